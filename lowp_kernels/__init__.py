@@ -1,0 +1,26 @@
+"""Correctly rounded low-precision kernels, and the error of any kernel in ULPs.
+
+The public interface is the names below and those of `lowp_kernels.plugin`.
+Every other module is private, and may change in any release.
+"""
+
+from lowp_kernels._api import cast, mean, norm, reference, sum, sum_of_squares, ulp_error
+from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
+from lowp_kernels.plugin._dispatch import get_default_backends, set_default_backends
+from lowp_kernels.plugin._threads import get_num_threads, set_num_threads
+
+__all__ = [
+    "UnavailableError",
+    "UnsupportedError",
+    "cast",
+    "get_default_backends",
+    "get_num_threads",
+    "mean",
+    "norm",
+    "reference",
+    "set_default_backends",
+    "set_num_threads",
+    "sum",
+    "sum_of_squares",
+    "ulp_error",
+]

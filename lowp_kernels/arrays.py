@@ -1,0 +1,76 @@
+"""Private. NumPy arrays and torch tensors, and views of each as the other.
+
+torch is imported only once a tensor is asked for.
+"""
+
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.formats import DTYPES, Array
+
+
+def is_tensor(x: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(x, torch.Tensor)
+
+
+@cache
+def torch_dtype(name: str) -> Any:
+    import torch
+
+    return getattr(torch, name)
+
+
+@cache
+def _bridge(dtype: Any) -> tuple[Any, Any] | None:
+    """For a format that torch and NumPy cannot exchange: an integer type of its size to cross
+    in, and its dtype on the other side."""
+    name = str(dtype).removeprefix("torch.")
+    if name not in DTYPES or DTYPES[name].type.__module__ == "numpy":
+        return None
+    carrier = f"int{8 * DTYPES[name].itemsize}"
+    if isinstance(dtype, np.dtype):
+        return DTYPES[carrier], torch_dtype(name)
+    return torch_dtype(carrier), DTYPES[name]
+
+
+def tensor_to_numpy(tensor: Any) -> Array:
+    bridge = _bridge(tensor.dtype)
+    array: Array = tensor.view(bridge[0]).numpy().view(bridge[1]) if bridge else tensor.numpy()
+    return array
+
+
+def share_with_torch(array: Array) -> Any:
+    """A tensor on the memory of a writable array with no negative stride."""
+    bridge, from_numpy = _bridge(array.dtype), sys.modules["torch"].from_numpy
+    return from_numpy(array.view(bridge[0])).view(bridge[1]) if bridge else from_numpy(array)
+
+
+def numpy_to_tensor(array: Array) -> Any:
+    """A view where torch can express one, and otherwise a copy."""
+    torch_dtype(array.dtype.name)
+    expressible = all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
+    shareable = expressible and array.flags.writeable and array.flags.aligned
+    return share_with_torch(array if shareable else array.copy(order="K"))
+
+
+def as_numpy(x: Any, argument: str) -> Array:
+    """Any array-like as a plain array in the machine's byte order, viewed where possible."""
+    if is_tensor(x):
+        if x.is_meta or str(x.layout) != "torch.strided":
+            raise TypeError(f"{argument} must be a dense tensor that holds data")
+        return tensor_to_numpy(x.detach().resolve_conj().resolve_neg().cpu())
+    if "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray):
+        raise TypeError(f"{argument} is a masked array: pass {argument}.filled(value)")
+    try:
+        array = np.asarray(x)
+    except ValueError as error:
+        raise TypeError(f"{argument} must be an array or a tensor: {error}") from None
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def as_bits(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")

@@ -1,0 +1,101 @@
+"""What an op is made of."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowp_kernels.formats import Array, Format, dtype_name
+from lowp_kernels.ops.exact import Exact
+from lowp_kernels.support.names import suggestion
+
+Shape = tuple[int, ...]
+
+
+class Operand(NamedTuple):
+    """All that checking needs to know of an input."""
+
+    dtype: str
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Call:
+    """An op's checked arguments."""
+
+    options: Mapping[str, Any]
+    """Every option, normalised as kernels get it."""
+    required: frozenset[str]
+    """The options that the result depends on. A kernel that lacks one cannot serve."""
+    format: Format
+    kernel_shape: Shape
+    """What a kernel returns."""
+    shape: Shape
+    """What the caller gets."""
+    combined_axes: Shape = ()
+    """The input's axes along which elements meet in one result."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Catalogue cases: one for each kind of input, layout and thread setting."""
+
+    dtype: str
+    shape: Shape
+    options: Mapping[str, Any] = field(default_factory=dict)
+    inputs: tuple[str, ...] | None = ("normal",)
+    """None stands for every kind."""
+    layouts: tuple[str, ...] = ("contiguous",)
+    threads: tuple[str, ...] = ("1",)
+
+
+BOTH_LAYOUTS = ("contiguous", "channels_last")
+ONE_AND_ALL = ("1", "all")
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    name: str
+    dtypes: tuple[str, ...]
+    """The formats that the input may have."""
+    check: Callable[..., Call]
+    """Has the public function's arguments, with an Operand for the array."""
+    reference: Callable[[Call, Array], Exact]
+    selection: Callable[[], Iterable[Entry]]
+    """The telling cases, which run when no op is named."""
+    catalogue: Callable[[], Iterable[Entry]]
+    """The rest."""
+
+    @cached_property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(inspect.signature(self.check).parameters)
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return self.parameters[1:]
+
+    def bind(self, dtype: Any, shape: Shape, /, *arguments: Any, **options: Any) -> Call:
+        for name in options:
+            if name not in self.options:
+                hint = suggestion(name, self.options)
+                raise TypeError(f"{self.name} has no option {name!r}. {hint}")
+        name = dtype_name(dtype, self.dtypes, f"the format of {self.parameters[0]} in {self.name}")
+        return self.check(Operand(name, shape), *arguments, **options)
+
+
+def check_flag(argument: str, value: object) -> bool:
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise TypeError(f"{argument} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def is_integer(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def differing(options: Mapping[str, Any], **neutral: Any) -> frozenset[str]:
+    """The names of the options that do not have their neutral value."""
+    return frozenset(name for name, value in neutral.items() if options[name] != value)

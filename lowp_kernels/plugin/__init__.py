@@ -1,0 +1,16 @@
+"""Everything that a backend may import."""
+
+from lowp_kernels.formats import FLOATS, FORMATS, INTEGERS, Format
+from lowp_kernels.plugin._backend import Backend
+from lowp_kernels.plugin._threads import get_num_threads
+from lowp_kernels.support.fpenv import ieee_arithmetic
+
+__all__ = [
+    "FLOATS",
+    "FORMATS",
+    "INTEGERS",
+    "Backend",
+    "Format",
+    "get_num_threads",
+    "ieee_arithmetic",
+]

@@ -1,0 +1,147 @@
+"""A backend, its kernels and their promises."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, TypeVar
+
+from lowp_kernels.formats import dtype_name
+from lowp_kernels.ops import find_op
+from lowp_kernels.ops.definition import Call, Op, check_flag
+from lowp_kernels.support.names import choose, suggestion
+
+ACCURACIES = ("exact", "fast", "unspecified")
+"""Best first. A kernel of one class also serves a request for any later one."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_TORCH_SPELLINGS = {"dim": "axis", "keepdim": "keepdims"}
+
+
+class UnsupportedError(ValueError):
+    """The backend has no kernel for this op, format, option or accuracy."""
+
+
+class UnavailableError(RuntimeError):
+    """The backend cannot be loaded here."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What a kernel offers. It holds no code, so it can be sent to another process."""
+
+    op: str
+    dtype: str
+    accuracy: str
+    promise: Mapping[str, float | bool] | None
+    options: tuple[str, ...]
+
+
+def choose_kernel(
+    backend: str, kernels: Iterable[Kernel], op: str, dtype: str, call: Call, accuracy: str | None
+) -> Kernel:
+    """The kernel of that class or the next better one. With no class, the most accurate."""
+    offered = [kernel for kernel in kernels if (kernel.op, kernel.dtype) == (op, dtype)]
+    if not offered:
+        raise UnsupportedError(f"backend {backend!r} has no {op} kernel for {dtype}")
+    order = ACCURACIES if accuracy is None else ACCURACIES[ACCURACIES.index(accuracy) :: -1]
+    accurate = [kernel for name in order for kernel in offered if kernel.accuracy == name]
+    if not accurate:
+        raise UnsupportedError(
+            f"backend {backend!r} does not promise accuracy={accuracy!r} for {op} in {dtype}"
+        )
+    for kernel in accurate:
+        if call.required <= set(kernel.options):
+            return kernel
+    missing = ", ".join(map(repr, sorted(call.required - set(accurate[0].options))))
+    raise UnsupportedError(f"the {op} kernel of backend {backend!r} does not take {missing}")
+
+
+def _read_options(op: Op, function: Callable[..., Any]) -> tuple[str, ...]:
+    parameters = list(inspect.signature(function).parameters.values())
+    if not parameters or parameters[0].kind > inspect.Parameter.VAR_POSITIONAL:
+        raise TypeError("must take the input array as its first, positional argument")
+    named = [p for p in parameters[1:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    for parameter in named:
+        if parameter.name not in op.options:
+            hint = suggestion(_TORCH_SPELLINGS.get(parameter.name, parameter.name), op.options)
+            raise TypeError(f"takes {parameter.name!r}, which {op.name} does not have. {hint}")
+        if parameter.kind == parameter.POSITIONAL_ONLY:
+            raise TypeError(f"must accept {parameter.name!r} as a keyword")
+    return tuple(parameter.name for parameter in named)
+
+
+def _read_promise(exact: bool, **bounds: float | None) -> tuple[str, dict[str, float] | None]:
+    given = {}
+    for name, bound in bounds.items():
+        if bound is None:
+            continue
+        if isinstance(bound, bool) or not isinstance(bound, Real) or not 0 <= bound < math.inf:
+            raise ValueError(f"{name} must be a finite number, zero or more, not {bound!r}")
+        given[name] = float(bound)
+    if not check_flag("exact", exact):
+        return ("fast", given) if given else ("unspecified", None)
+    if given:
+        raise ValueError("promise exact=True or a bound, not both")
+    return "exact", {"exact": True}
+
+
+class Backend:
+    """A named set of kernels.
+
+    `arrays` is the kind of array that its kernels take and return, and `device` where they run.
+    `description` is shown by `lowp backends` and stored with results.
+    """
+
+    def __init__(
+        self, name: str, *, arrays: str = "numpy", device: str = "cpu", description: str = ""
+    ) -> None:
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise ValueError(f"a backend's name must be one line of text, not {name!r}")
+        self.name = name
+        self.arrays = choose("arrays", arrays, ("numpy", "torch", "cupy"))
+        self.device = choose("device", device, ("cpu", "cuda"))
+        self.description = str(description)
+        self._kernels: list[Kernel] = []
+        self._functions: dict[tuple[str, str, str], Callable[..., Any]] = {}
+
+    def kernel(
+        self,
+        op: str,
+        *,
+        dtypes: Iterable[Any],
+        exact: bool = False,
+        max_ulp: float | None = None,
+        scaled_ulp: float | None = None,
+    ) -> Callable[[_Function], _Function]:
+        """Register the decorated function as `op` for inputs in `dtypes`.
+
+        `exact`, `max_ulp` and `scaled_ulp` are promises, checked at every measurement.
+        """
+        where = f"backend {self.name!r}: kernel {op!r}"
+        try:
+            definition = find_op(op)
+            several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
+            listed = dtypes if several else [dtypes]
+            names = dict.fromkeys(dtype_name(d, definition.dtypes, "dtypes") for d in listed)
+            accuracy, promise = _read_promise(exact, max_ulp=max_ulp, scaled_ulp=scaled_ulp)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{where}: {error}") from None
+
+        def register(function: _Function) -> _Function:
+            try:
+                options = _read_options(definition, function)
+            except TypeError as error:
+                raise TypeError(f"{where} {error}") from None
+            for name in names:
+                if (definition.name, name, accuracy) in self._functions:
+                    raise ValueError(f"{where} is the second of class {accuracy!r} for {name}")
+                self._functions[definition.name, name, accuracy] = function
+                self._kernels.append(Kernel(definition.name, name, accuracy, promise, options))
+            return function
+
+        return register
+
+    def __repr__(self) -> str:
+        return f"Backend({self.name!r})"

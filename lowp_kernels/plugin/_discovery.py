@@ -1,0 +1,104 @@
+"""Backends by entry-point name or by file, each loaded when it is first used."""
+
+import hashlib
+import importlib.util
+import os
+import sys
+import threading
+import traceback
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lowp_kernels.plugin._backend import Backend, UnavailableError
+from lowp_kernels.support.names import choose, one_line
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+GROUP = "lowp_kernels.backends"
+
+_loaded: dict[str, Backend | str] = {}
+"""Each backend that was asked for, or the reason why it failed to load."""
+_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+@cache
+def installed() -> dict[str, "EntryPoint"]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point for point in sorted(entry_points(group=GROUP), key=lambda p: p.name)}
+
+
+def locate(backend: str | os.PathLike[str]) -> str:
+    """An installed backend's name, or a file's absolute path. Nothing is loaded."""
+    if not isinstance(backend, str | os.PathLike):
+        raise TypeError(f"backend must be a name, a .py file or a Backend, not {backend!r}")
+    if isinstance(backend, str) and not backend.lower().endswith(".py") and os.sep not in backend:
+        return choose("backend", backend, installed())
+    path = Path(backend).expanduser()
+    if not path.is_file():
+        raise ValueError(f"backend file {os.fspath(backend)!r} does not exist")
+    return str(path.resolve())
+
+
+def _run_file(path: str) -> object:
+    from importlib.machinery import SourceFileLoader
+
+    name = "_lowp_backend_" + hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+    loader = SourceFileLoader(name, path)
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Modules beside the file can be imported, as they can from a script.
+    sys.path.append(str(Path(path).parent))
+    # Cached bytecode would hide an edit of the same length, made within the same second.
+    exec(loader.source_to_code(loader.get_data(path), path), vars(module))
+    return module
+
+
+def _backend_in(found: object) -> Backend:
+    members = getattr(found, "__dict__", {})
+    for candidate in (found, members.get("backend")):
+        if isinstance(candidate, Backend):
+            return candidate
+    backends = {value for value in members.values() if isinstance(value, Backend)}
+    if len(backends) != 1:
+        raise ImportError(f"it defines {len(backends)} backends: write backend = Backend('name')")
+    return backends.pop()
+
+
+def _try_loading(source: str) -> Backend | str:
+    try:
+        point = installed().get(source)
+        backend = _backend_in(point.load() if point else _run_file(source))
+    except (Exception, SystemExit) as error:
+        reason = str(error) if type(error) is ImportError else one_line(error)
+        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == source]
+        return f"line {lines[-1]}: {reason}" if lines else reason
+    if backend.device != "cpu" or backend.arrays == "cupy":
+        return "this version runs kernels on the CPU only"
+    if backend.arrays == "torch" and importlib.util.find_spec("torch") is None:
+        return "its kernels take tensors, and torch is not installed"
+    return backend
+
+
+def load(backend: str | os.PathLike[str] | Backend) -> Backend:
+    if isinstance(backend, Backend):
+        return backend
+    source = locate(backend)
+    with _lock:
+        if source not in _loaded:
+            _loaded[source] = _try_loading(source)
+    found = _loaded[source]
+    if isinstance(found, str):
+        raise UnavailableError(f"backend {os.fspath(backend)!r} is unavailable: {found}")
+    return found

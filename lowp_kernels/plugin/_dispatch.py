@@ -1,0 +1,131 @@
+"""From a public function's arguments to a kernel's result."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels import arrays
+from lowp_kernels.formats import dtype_name
+from lowp_kernels.ops.definition import Call, Op, Shape
+from lowp_kernels.plugin._backend import (
+    ACCURACIES,
+    Backend,
+    UnavailableError,
+    UnsupportedError,
+    choose_kernel,
+)
+from lowp_kernels.plugin._discovery import installed, load, locate
+from lowp_kernels.support.names import choose
+
+Runner = Callable[[Any], Any]
+
+_FACTORY_DEFAULTS = ("cuda", "cpp", "numpy")
+_defaults: tuple[str | Backend, ...] = _FACTORY_DEFAULTS
+
+
+def get_default_backends() -> list[str | Backend]:
+    """The backends that are tried, in order, when a call names none."""
+    return list(_defaults)
+
+
+def set_default_backends(backends: Iterable[str | Backend] | None) -> None:
+    """Set the backends that are tried when a call names none. None restores the default."""
+    global _defaults
+    if isinstance(backends, str) or not isinstance(backends, Iterable | None):
+        raise TypeError(f"backends must be a list of backends or None, not {backends!r}")
+    chosen = tuple(
+        backend if isinstance(backend, Backend) or backend in _FACTORY_DEFAULTS else locate(backend)
+        for backend in (_FACTORY_DEFAULTS if backends is None else backends)
+    )
+    if not chosen:
+        raise ValueError("backends must name at least one backend")
+    _defaults = chosen
+    _cached_plan.cache_clear()
+
+
+def bind_kernel(backend: Backend, op: Op, dtype: str, call: Call, accuracy: str | None) -> Runner:
+    """The kernel with its options filled in. It takes and returns the backend's kind of array."""
+    kernel = choose_kernel(backend.name, backend._kernels, op.name, dtype, call, accuracy)
+    options = {name: call.options[name] for name in kernel.options}
+    if backend.arrays == "torch" and "dtype" in options:
+        options["dtype"] = arrays.torch_dtype(options["dtype"].name)
+    return partial(backend._functions[op.name, dtype, kernel.accuracy], **options)
+
+
+def _first_default(op: Op, dtype: str, call: Call, accuracy: str) -> tuple[Backend, Runner]:
+    reasons = []
+    for candidate in _defaults:
+        if candidate in _FACTORY_DEFAULTS and candidate not in installed():
+            reasons.append(f"backend {candidate!r} is not installed")
+            continue
+        try:
+            backend = load(candidate)
+            return backend, bind_kernel(backend, op, dtype, call, accuracy)
+        except (UnavailableError, UnsupportedError) as error:
+            reasons.append(str(error))
+    raise UnsupportedError(f"no default backend serves this call: {'; '.join(reasons)}")
+
+
+def _chain(*steps: Runner) -> Runner:
+    def run_steps(x: Any) -> Any:
+        for step in steps:
+            x = step(x)
+        return x
+
+    return run_steps
+
+
+def _plan(
+    op: Op, dtype: Any, shape: Shape, backend: Any, accuracy: Any, *arguments: Any
+) -> Runner:
+    call = op.bind(dtype, tuple(shape), *arguments)
+    name = dtype_name(dtype)
+    if accuracy is not None:
+        accuracy = choose("accuracy", accuracy, ACCURACIES)
+    if backend is None:
+        backend, kernel = _first_default(op, name, call, accuracy or "exact")
+    else:
+        backend = load(backend)
+        kernel = bind_kernel(backend, op, name, call, accuracy)
+
+    is_tensor, steps = not isinstance(dtype, np.dtype), [kernel]
+    if backend.arrays == "numpy" and is_tensor:
+        steps = [arrays.tensor_to_numpy, kernel, np.asarray, arrays.share_with_torch]
+    elif backend.arrays == "torch" and not is_tensor:
+        steps = [arrays.numpy_to_tensor, kernel, arrays.tensor_to_numpy]
+    if call.shape != call.kernel_shape:
+        steps.append(lambda result: result.reshape(call.shape))
+    if not is_tensor and call.shape == () and "axis" in call.options:
+        steps.append(lambda result: result[()])  # NumPy reduces to a scalar.
+    return _chain(*steps) if len(steps) > 1 else kernel
+
+
+# Checking arguments costs several times what a small kernel does, so it is done once per shape.
+_cached_plan = lru_cache(maxsize=1024, typed=True)(_plan)
+
+
+def _checked_tensor(op: Op, x: Any) -> Any:
+    import torch
+
+    name = op.parameters[0]
+    if x.layout is not torch.strided or x.is_nested:
+        raise TypeError(f"{name} must be a dense tensor")
+    if not x.is_cpu:
+        raise UnsupportedError(f"{name} is on {x.device}, and this version runs on the CPU only")
+    if x.requires_grad:
+        if torch.is_grad_enabled():
+            raise ValueError(f"{name} requires grad, and {op.name} has none: pass {name}.detach()")
+        x = x.detach()
+    return x.resolve_neg() if x.is_neg() else x
+
+
+def run(op: Op, x: Any, backend: Any, accuracy: Any, *arguments: Any) -> Any:
+    if type(x) is not np.ndarray or not x.dtype.isnative:
+        x = _checked_tensor(op, x) if arrays.is_tensor(x) else arrays.as_numpy(x, op.parameters[0])
+    try:
+        plan = _cached_plan(op, x.dtype, x.shape, backend, accuracy, *arguments)
+    except TypeError:
+        plan = None  # An argument cannot be hashed, or is wrong and raises again below.
+    return (plan or _plan(op, x.dtype, x.shape, backend, accuracy, *arguments))(x)

@@ -1,0 +1,1 @@
+"""Private. Small helpers that know nothing of kernels."""

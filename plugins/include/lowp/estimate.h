@@ -1,0 +1,44 @@
+// A sum in two doubles with a rigorous bound. T is double, or a vector of doubles.
+#pragma once
+
+#include "lowp/portable.h"
+
+namespace lowp {
+
+// The largest relative error of one rounding in double.
+constexpr double kUnitRoundoff = 0x1p-53;
+
+template <class T>
+LOWP_INLINE T magnitude(T x) {
+  if constexpr (sizeof(T) == sizeof(double)) {
+    return __builtin_fabs(x);
+  } else {
+    return T(decltype(x < x)(x) & INT64_MAX);
+  }
+}
+
+// Adds x to sum and returns exactly what the rounding lost (Knuth's TwoSum).
+template <class T>
+LOWP_INLINE T add_with_error(T& sum, T x) {
+  const T before = sum;
+  sum = before + x;
+  const T taken = sum - before;
+  return (before - (sum - taken)) + (x - taken);
+}
+
+// The true sum is within `error` of high + low, so an error of zero proves it exact.
+// `error` is itself rounded: its users double it. If a term was not finite, only `high` counts.
+template <class T>
+struct Estimate {
+  T high, low, error;
+
+  LOWP_INLINE void add_low(T x) { error += magnitude(add_with_error(low, x)); }
+  LOWP_INLINE void add(T x) { add_low(add_with_error(high, x)); }
+  LOWP_INLINE void add(const Estimate& other) {
+    add(other.high);
+    add_low(other.low);
+    error += other.error;
+  }
+};
+
+}  // namespace lowp

@@ -1,0 +1,60 @@
+// A real number known well enough to be rounded once.
+#pragma once
+
+#include <math.h>
+
+#include "lowp/format.h"
+
+namespace lowp {
+
+// The magnitude is digits * 2^exponent, plus less than one more digit if `sticky`.
+// A sticky value has at least 55 digits, so the unknown part never reaches a rounding bit.
+struct Real {
+  Uint128 digits;
+  int exponent;
+  bool negative, sticky;
+};
+
+// x has 128 digits or is zero, and 0 < divisor < 2^63.
+LOWP_INLINE Real divide(Real x, uint64_t divisor) {
+  const Uint128 quotient = x.digits / divisor;
+  return {quotient, x.exponent, x.negative, x.sticky || quotient * divisor != x.digits};
+}
+
+// x has 128 digits or is zero, and is not negative.
+LOWP_INLINE Real square_root(Real x) {
+  if (x.digits == 0) return x;
+  const int dropped = 2 + (x.exponent & 1);
+  const Uint128 square = x.digits >> dropped;
+  // A Newton step from a 53-bit guess lands on the integer root or just above it.
+  Uint128 root = uint64_t(sqrt(double(uint64_t(square >> 64))) * 0x1p32);
+  root = (root + square / root) / 2;
+  while (root * root > square) --root;
+  const bool sticky = x.sticky || (root * root) << dropped != x.digits;
+  return {root, (x.exponent + dropped) / 2, false, sticky};
+}
+
+// The bits of x in the format: to nearest, ties to even.
+LOWP_INLINE uint64_t round_to(Format format, Real x) {
+  const uint64_t sign = x.negative ? format.sign_bit() : 0;
+  if (x.digits == 0) return sign;
+  const int leading = x.exponent + bit_length(x.digits) - 1;
+  if (leading > format.max_exponent()) return sign | format.overflow_code();
+  const int binade = greater(leading, format.min_exponent());
+  const int dropped = binade - format.fraction_bits - x.exponent;
+  if (dropped > 128) return sign;
+  uint64_t kept;
+  if (dropped <= 0) {
+    kept = uint64_t(x.digits) << -dropped;
+  } else {
+    const Uint128 halves = x.digits >> (dropped - 1);
+    const bool above_tie = x.sticky || halves << (dropped - 1) != x.digits;
+    kept = uint64_t(halves >> 1);
+    kept += (halves & 1) && (above_tie || (kept & 1));
+  }
+  // The leading bit of `kept`, and a carry out of it, each add one to the exponent field.
+  const uint64_t code = (uint64_t(binade - format.min_exponent()) << format.fraction_bits) + kept;
+  return sign | lesser(code, format.overflow_code());
+}
+
+}  // namespace lowp

@@ -1,0 +1,33 @@
+"""The compiled library, with its instruction set chosen."""
+
+import os
+from importlib import resources
+
+import numpy as np
+
+from lowp_kernels.plugin import get_num_threads
+
+try:
+    import lowp_cpp._native as native
+except ModuleNotFoundError:
+    _note = resources.files("lowp_cpp") / "not_built.txt"
+    _reason = _note.read_text() if _note.is_file() else "its extension module is missing"
+    raise ImportError(
+        f"not built, because {_reason}. Install GCC or Clang and Python's headers, "
+        "then reinstall with pip's --no-cache-dir"
+    ) from None
+
+_available = native.available_isas()
+ISA = os.environ.get("LOWP_CPP_ISA", "").strip().lower() or _available[-1]
+if ISA not in _available:
+    raise ImportError(f"LOWP_CPP_ISA is {ISA!r}, but this processor runs {', '.join(_available)}")
+native.select_isa(ISA)
+
+TYPES = {np.dtype(name): index for index, name in enumerate(native.TYPES)}
+
+__all__ = ["ISA", "TYPES", "native", "threads_for"]
+
+
+def threads_for(elements: int) -> int:
+    """The thread limit, without its system call where no second thread could help."""
+    return get_num_threads() if elements > 4096 else 1

@@ -1,0 +1,33 @@
+add_library(lowp_options INTERFACE)
+target_include_directories(lowp_options INTERFACE . "${PROJECT_SOURCE_DIR}/plugins/include")
+# Error-free transformations need each operation rounded as written: no contraction, no fast math.
+target_compile_options(lowp_options INTERFACE
+  -fno-fast-math -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wconversion
+  $<$<BOOL:${LOWP_WERROR}>:-Werror>)
+
+add_library(lowp_core STATIC
+  cast.cpp reduce/layout.cpp reduce/reduce.cpp reduce/settle.cpp
+  runtime/array.cpp runtime/fpenv.cpp runtime/isa.cpp runtime/pool.cpp)
+target_link_libraries(lowp_core PUBLIC lowp_options Threads::Threads)
+
+file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp)
+function(add_instruction_set name vector_bytes)
+  add_library(lowp_${name} OBJECT ${simd_sources})
+  target_link_libraries(lowp_${name} PRIVATE lowp_options)
+  target_compile_definitions(lowp_${name} PRIVATE LOWP_ISA=${name} LOWP_VECTOR_BYTES=${vector_bytes})
+  target_compile_options(lowp_${name} PRIVATE ${ARGN})
+  target_sources(lowp_core PRIVATE $<TARGET_OBJECTS:lowp_${name}>)
+endfunction()
+
+add_instruction_set(baseline 16)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_instruction_set(avx2 32 -mavx2 -mfma -mf16c)
+  add_instruction_set(avx512 64 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+endif()
+
+if(SKBUILD)
+  find_package(nanobind CONFIG REQUIRED)
+  nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS module.cpp)
+  target_link_libraries(_native PRIVATE lowp_core)
+  install(TARGETS _native LIBRARY DESTINATION lowp_cpp)
+endif()

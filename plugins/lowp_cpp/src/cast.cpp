@@ -1,0 +1,66 @@
+#include "cast.h"
+
+#include "runtime/isa.h"
+#include "runtime/pool.h"
+
+namespace lowp {
+
+Converter::Converter(Type from, Type to, Rounding rounding, bool saturate)
+    : in_size_(size_of(from)), out_size_(size_of(to)) {
+  if (from == to && !saturate) return;
+  const CastKernels& table = kernels().cast;
+  Type held = from;
+  const auto append = [&](Convert step, Type result) { steps_[length_++] = step, held = result; };
+
+  if (held != kFloat32 && table.to_float[held]) append(table.to_float[held], kFloat32);
+  if (held != kFloat64 && (held != kFloat32 || to == kFloat64)) {
+    append(table.to_double[held][to == kFloat64 ? rounding : kToOdd], kFloat64);
+  }
+  if (to == kFloat64) {
+    if (saturate) append(table.saturate_double, to);
+    return;
+  }
+  if (held == kFloat64) append(table.double_to_float[to == kFloat32 ? rounding : kToOdd], kFloat32);
+  if (to != kFloat32 || saturate) append(table.from_float[to][rounding][saturate], to);
+}
+
+void Converter::operator()(const void* in, void* out, int64_t count) const {
+  if (length_ == 0) return void(memcpy(out, in, size_t(count * in_size_)));
+  if (length_ == 1) return steps_[0](in, out, count);
+  constexpr int64_t block = 256;
+  alignas(64) double between[2][block];
+  for (int64_t done = 0; done < count; done += block) {
+    const void* from = static_cast<const char*>(in) + done * in_size_;
+    for (int i = 0; i < length_; ++i) {
+      void* to = static_cast<char*>(out) + done * out_size_;
+      if (i + 1 < length_) to = between[i];
+      steps_[i](from, to, lesser(block, count - done));
+      from = to;
+    }
+  }
+}
+
+void cast(const Array& in, const Array& out, Rounding rounding, bool saturate, int max_threads) {
+  Loops loops;
+  for (int d = 0; d < in.rank; ++d) loops.add({in.shape[d], in.strides[d], out.strides[d]});
+  const int64_t count = loops.count();
+  if (count == 0) return;
+  loops.arrange(&Axis::out_stride);
+
+  const Converter convert(in.type, out.type, rounding, saturate);
+  const int in_size = size_of(in.type), out_size = size_of(out.type);
+  const int threads = threads_for(count * (in_size + out_size), max_threads);
+  // Large shares keep threads from faulting in the same huge page.
+  const int64_t share = round_up<int64_t>(ceil_div<int64_t>(count, 4 * threads), 1024);
+  parallel_for(ceil_div(count, share), threads, [&](int64_t task) {
+    const int64_t begin = task * share;
+    char* to = out.data + begin * out_size;
+    for_each_run(in.data, loops, in_size, begin, lesser(count, begin + share),
+                 [&](const char* run, int64_t length) {
+                   convert(run, to, length);
+                   to += length * out_size;
+                 });
+  });
+}
+
+}  // namespace lowp

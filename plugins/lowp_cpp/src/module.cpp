@@ -1,0 +1,82 @@
+// The Python binding. Arguments were checked by lowp_kernels, and outputs made by the caller.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+
+#include "cast.h"
+#include "reduce/reduce.h"
+#include "runtime/isa.h"
+
+namespace nb = nanobind;
+
+namespace lowp {
+namespace {
+
+// NumPy's array interface protocol. Unlike DLPack and buffers, it carries ml_dtypes' formats.
+struct ArrayInterface {
+  int two, rank;
+  char kind;
+  int item_size, flags;
+  const int64_t *shape, *strides;
+  char* data;
+};
+static_assert(sizeof(Py_intptr_t) == sizeof(int64_t), "a 64-bit platform is required");
+
+class Borrowed {
+ public:
+  Borrowed(nb::handle object, int type) : capsule_(object.attr("__array_struct__")) {
+    const auto* view = static_cast<ArrayInterface*>(PyCapsule_GetPointer(capsule_.ptr(), nullptr));
+    if (!view) throw nb::python_error();
+    if (type < 0 || type >= kTypes || view->item_size != size_of(Type(type))) {
+      throw nb::type_error("the array does not have the stated element type");
+    }
+    array = {view->data, Type(type), view->rank, view->shape, view->strides};
+    for (int d = 0; d < view->rank; ++d) count *= view->shape[d];
+  }
+
+  Array array;
+  int64_t count = 1;
+
+ private:
+  nb::object capsule_;
+};
+
+// Getting the GIL back can take far longer than a small kernel does.
+class Unlocked {
+ public:
+  explicit Unlocked(int64_t elements) {
+    if (elements >= 4096) release_.emplace();
+  }
+
+ private:
+  std::optional<nb::gil_scoped_release> release_;
+};
+
+}  // namespace
+}  // namespace lowp
+
+NB_MODULE(_native, module) {
+  using namespace lowp;
+  module.attr("TYPES") = nb::make_tuple("float64", "float32", "float16", "bfloat16",
+                                        "float8_e4m3fn", "float8_e5m2", "uint8", "int8", "uint16",
+                                        "int16", "uint32", "int32", "uint64", "int64");
+  module.attr("REDUCTIONS") = nb::make_tuple("sum", "mean", "sum_of_squares", "norm");
+  module.def("available_isas", available_isas);
+  module.def("select_isa", select_isa);
+
+  module.def("cast", [](nb::handle x, int from, nb::handle result, int to, bool toward_zero,
+                        bool saturate, int threads) {
+    const Borrowed in(x, from), out(result, to);
+    const Unlocked unlocked(in.count);
+    cast(in.array, out.array, toward_zero ? kTowardZero : kNearestEven, saturate, threads);
+  });
+
+  module.def("reduce", [](int reduction, nb::handle x, int from, nb::handle result, int to,
+                          uint64_t axes, bool fast, int threads) {
+    const Borrowed in(x, from), out(result, to);
+    const Unlocked unlocked(in.count);
+    reduce(Reduction(reduction), in.array, out.array, axes, fast, threads);
+  });
+}

@@ -1,0 +1,108 @@
+// How a reduction's terms lie in memory, and walks that feed them to the kernels.
+#pragma once
+
+#include "runtime/array.h"
+#include "runtime/pool.h"
+#include "simd/kernels.h"
+
+namespace lowp {
+
+// A half-open range of outputs, or of each output's terms.
+struct Range {
+  int64_t begin, end;
+  int64_t size() const { return end - begin; }
+};
+
+enum class Walk {
+  kRuns,         // one output at a time, along its terms
+  kColumns,      // neighbouring outputs side by side, read in place
+  kInterleaved,  // a few adjacent outputs, as in channels-last: several terms fill one row
+  kGathered,     // outputs side by side, from a packed copy
+};
+
+struct Layout {
+  Layout(const Array& input, const Array& output, uint64_t axes);
+
+  const char* in;
+  char* out;
+  int in_size;
+  Loops kept, reduced;
+  Walk walk;
+
+  // Where the terms of one output start.
+  const char* origin(int64_t output) const {
+    const char* start = in;
+    kept.for_each_stretch(output, output + 1, [&](int64_t at, int64_t, int64_t) { start += at; });
+    return start;
+  }
+
+  // Lane i of a row belongs to output i % outputs.
+  int64_t row_width(int64_t outputs) const {
+    if (walk != Walk::kInterleaved) return outputs;
+    const int64_t unit = outputs * kTilePadding / lesser(outputs & -outputs, kTilePadding);
+    return unit <= 512 ? 256 / unit * unit + (unit > 256) * unit : 512 / outputs * outputs;
+  }
+
+  // Calls visit(rows) on kTileRows rows at a time, padded with rows of zeros.
+  // But for kGathered, the outputs lie in one stretch of the inner kept loop.
+  template <class Visit>
+  void for_each_rows(Range outputs, Range terms, Visit visit) const;
+};
+
+struct RowScratch {
+  alignas(64) char packed[kTileRows][kTileWidth * sizeof(double) + 64];
+  int64_t offsets[kTileWidth];
+};
+
+alignas(64) inline constexpr char kZeroRow[kTileWidth * sizeof(double)] = {};
+
+template <class Visit>
+void Layout::for_each_rows(Range outputs, Range terms, Visit visit) const {
+  const char* rows[kTileRows];
+  int filled = 0;
+  const auto push = [&](const char* row) {
+    rows[filled++] = row;
+    if (filled == kTileRows) visit(rows), filled = 0;
+  };
+  const int64_t stride = reduced.inner().in_stride, count = outputs.size();
+  const auto for_each_term = [&](auto use) {
+    reduced.for_each_stretch(terms.begin, terms.end, [&](int64_t at, int64_t, int64_t length) {
+      for (int64_t i = 0; i < length; ++i) use(at + i * stride);
+    });
+  };
+  const char* const start = origin(outputs.begin);
+
+  if (walk == Walk::kColumns) {
+    for_each_term([&](int64_t at) { push(start + at); });
+  } else if (walk == Walk::kInterleaved) {
+    const int64_t per_row = row_width(count) / count;
+    reduced.for_each_stretch(terms.begin, terms.end, [&](int64_t at, int64_t, int64_t length) {
+      for (; length >= per_row; length -= per_row, at += per_row * stride) push(start + at);
+      if (length == 0) return;
+      char* row = scratch<RowScratch>().packed[filled];
+      memcpy(row, start + at, size_t(length * stride));
+      memset(row + length * stride, 0, size_t((per_row - length) * stride));
+      push(row);
+    });
+  } else {
+    RowScratch& space = scratch<RowScratch>();
+    int64_t* const offsets = space.offsets;
+    int64_t lane = 0;
+    kept.for_each_stretch(outputs.begin, outputs.end, [&](int64_t at, int64_t, int64_t length) {
+      for (int64_t i = 0; i < length; ++i) offsets[lane++] = at + i * kept.inner().in_stride;
+    });
+    for_each_term([&](int64_t at) {
+      char* const row = space.packed[filled];
+      with_word(in_size, [=, from = in + at](auto word) {
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < count; ++i) {
+          memcpy(row + size_t(i) * sizeof word, from + offsets[i], sizeof word);
+        }
+      });
+      push(row);
+    });
+  }
+  while (filled) push(kZeroRow);
+}
+
+}  // namespace lowp

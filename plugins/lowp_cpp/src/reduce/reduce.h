@@ -1,0 +1,13 @@
+// Correctly rounded sum, mean, sum of squares and norm.
+#pragma once
+
+#include "runtime/array.h"
+#include "simd/kernels.h"
+
+namespace lowp {
+
+// Bit d of `axes` is set if axis d is reduced. `out` has the rank of `in`, and size 1 on those.
+void reduce(Reduction reduction, const Array& in, const Array& out, uint64_t axes, bool fast,
+            int max_threads);
+
+}  // namespace lowp

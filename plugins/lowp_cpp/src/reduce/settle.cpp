@@ -1,0 +1,174 @@
+#include "reduce/settle.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "cast.h"
+#include "lowp/exact_sum.h"
+#include "runtime/isa.h"
+
+namespace lowp {
+namespace {
+
+// This many neighbouring outputs are settled in one pass, with their bins in the first-level cache.
+constexpr int64_t kGroup = 128;
+
+// Empty between uses.
+struct Accumulators {
+  ExactSum sums[kGroup];
+  alignas(64) double bins[kTileWidth][kBins] = {};
+  alignas(64) double values[kTileRows * kTileWidth];
+};
+
+// Where the threads' parts meet.
+struct Totals {
+  ExactSum sums[kGroup];
+};
+
+class Summation {
+ public:
+  explicit Summation(const Problem& problem)
+      : problem_(problem),
+        layout_(problem.layout),
+        widen_(problem.in_type, kFloat64),
+        add_to_bins_(problem.squares() ? nullptr : kernels().reduce.add_to_bins[problem.in_type]) {}
+
+  // Adds one output's terms to space.sums[0].
+  void along(int64_t output, Range terms, Accumulators& space) const {
+    const char* origin = layout_.origin(output);
+    const int size = layout_.in_size;
+    if (add_to_bins_ && terms.size() >= 64) {
+      for (int64_t begin = terms.begin; begin < terms.end; begin += kBinCapacity) {
+        for_each_run(origin, layout_.reduced, size, begin, lesser(terms.end, begin + kBinCapacity),
+                     [&](const char* run, int64_t length) {
+                       add_to_bins_(run, length, kTilePadding, space.bins);
+                     });
+        drain(space, kTilePadding, 1);
+      }
+      return;
+    }
+    for_each_run(origin, layout_.reduced, size, terms.begin, terms.end,
+                 [&](const char* run, int64_t length) {
+                   for (int64_t done = 0; done < length; done += kTileWidth) {
+                     const int64_t count = lesser(kTileWidth, length - done);
+                     widen_(run + done * size, space.values, count);
+                     add(space.sums[0], space.values, count, 1);
+                   }
+                 });
+  }
+
+  // Adds the terms of neighbouring outputs to space.sums.
+  void across(Range outputs, Range terms, Accumulators& space) const {
+    const int64_t count = outputs.size(), width = layout_.row_width(count);
+    for (int64_t begin = terms.begin; begin < terms.end; begin += kBinCapacity) {
+      const Range part{begin, lesser(terms.end, begin + kBinCapacity)};
+      layout_.for_each_rows(outputs, part, [&](const char* const* rows) {
+        for (int r = 0; r < kTileRows; ++r) {
+          if (add_to_bins_) {
+            add_to_bins_(rows[r], width, kTileWidth, space.bins);
+          } else {
+            widen_(rows[r], space.values + r * width, width);
+          }
+        }
+        if (add_to_bins_) return;
+        for (int64_t i = 0; i < count; ++i) {
+          add(space.sums[i], space.values + i, kTileRows * width / count, count);
+        }
+      });
+      if (add_to_bins_) drain(space, width, count);
+    }
+  }
+
+  // Rounds the sum into `code`, and empties it.
+  void finish(ExactSum& sum, char* code) const {
+    const Format format = format_of(problem_.out_type);
+    const double special = sum.special();
+    uint64_t bits;
+    if (special != special) {
+      bits = format.nan_code();
+    } else if (special != 0) {
+      bits = format.overflow_code() | (special < 0 ? format.sign_bit() : 0);
+    } else {
+      Real result = sum.total();
+      if (problem_.reduction == kMean) result = divide(result, uint64_t(layout_.reduced.count()));
+      if (problem_.reduction == kNorm) result = square_root(result);
+      bits = round_to(format, result);
+    }
+    with_word(size_of(problem_.out_type), [=](auto word) {
+      word = decltype(word)(bits);
+      memcpy(code, &word, sizeof word);
+    });
+    sum.clear();
+  }
+
+ private:
+  void add(ExactSum& sum, const double* values, int64_t count, int64_t step) const {
+    if (problem_.squares()) return sum.accumulate<true>(values, count, step);
+    sum.accumulate<false>(values, count, step);
+  }
+
+  // An output's lanes hold at most kBinCapacity terms together, so they too add exactly.
+  static void drain(Accumulators& space, int64_t lanes, int64_t outputs) {
+    for (int64_t i = 0; i < outputs; ++i) {
+      double bins[kBins] = {};
+      for (int64_t lane = i; lane < lanes; lane += outputs) {
+        for (int b = 0; b < kBins; ++b) bins[b] += space.bins[lane][b];
+      }
+      space.sums[i].add_all(bins, kBins);
+    }
+    memset(space.bins, 0, size_t(lanes) * sizeof space.bins[0]);
+  }
+
+  const Problem& problem_;
+  const Layout& layout_;
+  const Converter widen_;
+  const AddToBins add_to_bins_;
+};
+
+}  // namespace
+
+void settle(const Problem& problem, Range outputs, const bool* undecided, char* codes,
+            int threads) {
+  const Summation summation(problem);
+  const int64_t terms = problem.layout.reduced.count();
+  Accumulators& own = scratch<Accumulators>();
+
+  // Runs add(terms, space) over all terms, and rounds the `count` sums from `first` on.
+  const auto solve = [&](int64_t first, int64_t count, auto add) {
+    ExactSum* sums = own.sums;
+    if (threads == 1) {
+      add(Range{0, terms}, own);
+    } else {
+      sums = scratch<Totals>().sums;
+      std::mutex lock;
+      const int64_t share = ceil_div<int64_t>(terms, 2 * threads);
+      parallel_for(ceil_div(terms, share), threads, [&](int64_t task) {
+        Accumulators& space = scratch<Accumulators>();
+        add(Range{task * share, lesser(terms, (task + 1) * share)}, space);
+        const std::lock_guard<std::mutex> guard(lock);
+        for (int64_t i = 0; i < count; ++i) sums[i].absorb(space.sums[i]);
+      });
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      summation.finish(sums[i], codes + (first + i) * size_of(problem.out_type));
+    }
+  };
+
+  for (int64_t first = 0; first < outputs.size(); first += kGroup) {
+    const int64_t count = lesser(kGroup, outputs.size() - first), start = outputs.begin + first;
+    const int64_t open = std::count(undecided + first, undecided + first + count, true);
+    if (problem.layout.walk != Walk::kRuns && terms >= 16 && open * 8 > count) {
+      solve(first, count, [&](Range part, Accumulators& space) {
+        summation.across({start, start + count}, part, space);
+      });
+      continue;
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      if (!undecided[first + i]) continue;
+      solve(first + i, 1,
+            [&](Range part, Accumulators& space) { summation.along(start + i, part, space); });
+    }
+  }
+}
+
+}  // namespace lowp

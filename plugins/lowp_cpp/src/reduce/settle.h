@@ -1,0 +1,19 @@
+// The last stage: outputs that the estimate left undecided, summed with no rounding at all.
+#pragma once
+
+#include "reduce/layout.h"
+
+namespace lowp {
+
+struct Problem {
+  Layout layout;
+  Reduction reduction;
+  Type in_type, out_type;
+
+  bool squares() const { return reduction >= kSumOfSquares; }
+};
+
+// Writes the result of each output i with undecided[i - outputs.begin] to that place in `codes`.
+void settle(const Problem& problem, Range outputs, const bool* undecided, char* codes, int threads);
+
+}  // namespace lowp

@@ -1,0 +1,12 @@
+#include "runtime/fpenv.h"
+
+namespace lowp {
+
+const bool kInexactFlagWorks = [] {
+  IeeeScope scope;
+  volatile double sum = 1;
+  sum = sum + 0x1p-80;
+  return inexact_flag();
+}();
+
+}  // namespace lowp

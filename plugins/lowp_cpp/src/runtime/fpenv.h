@@ -1,0 +1,68 @@
+// The floating-point control and status registers.
+#pragma once
+
+#include <cfenv>
+
+#include "lowp/portable.h"
+
+namespace lowp {
+
+// Each access clobbers memory, so arithmetic on loaded or stored values cannot move across it.
+#if defined(__x86_64__)
+LOWP_INLINE uint32_t read_mxcsr() {
+  uint32_t state;
+  asm volatile("stmxcsr %0" : "=m"(state) : : "memory");
+  return state;
+}
+LOWP_INLINE void write_mxcsr(uint32_t state) {
+  asm volatile("ldmxcsr %0" : : "m"(state) : "memory");
+}
+constexpr uint32_t kDefaultMxcsr = 0x1f80;
+LOWP_INLINE bool inexact_flag() { return read_mxcsr() & 0x20; }
+LOWP_INLINE void clear_inexact_flag() { write_mxcsr(kDefaultMxcsr); }
+#elif defined(__aarch64__)
+LOWP_INLINE bool inexact_flag() {
+  uint64_t status;
+  asm volatile("mrs %0, fpsr" : "=r"(status) : : "memory");
+  return status & 0x10;
+}
+LOWP_INLINE void clear_inexact_flag() { asm volatile("msr fpsr, xzr" : : : "memory"); }
+#else
+LOWP_INLINE bool inexact_flag() { return std::fetestexcept(FE_INEXACT); }
+LOWP_INLINE void clear_inexact_flag() { std::feclearexcept(FE_INEXACT); }
+#endif
+
+// False under emulators that never raise the flag, such as Valgrind.
+extern const bool kInexactFlagWorks;
+
+// Whether anything, up to and including the values at `results`, was rounded since the last call.
+// A flag left by other code costs time, never correctness.
+LOWP_INLINE bool was_rounded(const void* results) {
+  asm volatile("" : : "r"(results) : "memory");
+  if (!inexact_flag()) return !kInexactFlagWorks;
+  clear_inexact_flag();
+  return true;
+}
+
+// Round to nearest and keep subnormals, whatever another library left set on this thread.
+class IeeeScope {
+ public:
+#if defined(__x86_64__)
+  IeeeScope() : saved_(read_mxcsr()) { write_mxcsr(kDefaultMxcsr); }
+  ~IeeeScope() { write_mxcsr(saved_); }
+#else
+  IeeeScope() { std::fegetenv(&saved_), std::fesetenv(FE_DFL_ENV); }
+  ~IeeeScope() { std::fesetenv(&saved_); }
+#endif
+  IeeeScope(const IeeeScope&) = delete;
+  IeeeScope& operator=(const IeeeScope&) = delete;
+
+ private:
+#if defined(__x86_64__)
+  uint32_t saved_;
+#else
+  std::fenv_t saved_;
+#endif
+};
+
+}  // namespace lowp

@@ -1,0 +1,51 @@
+#include "runtime/isa.h"
+
+#include <stdexcept>
+
+namespace lowp {
+
+namespace baseline { void fill(Kernels&); }
+namespace avx2 { void fill(Kernels&); }
+namespace avx512 { void fill(Kernels&); }
+
+namespace {
+
+struct Isa {
+  const char* name;
+  void (*fill)(Kernels&);
+};
+
+std::vector<Isa> detect() {
+  std::vector<Isa> found = {{"baseline", baseline::fill}};
+#if defined(__x86_64__)
+  // These builtins also check that the system saves the wide registers. F16C predates AVX2.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return found;
+  found.push_back({"avx2", avx2::fill});
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    found.push_back({"avx512", avx512::fill});
+  }
+#endif
+  return found;
+}
+
+Kernels selected;
+
+}  // namespace
+
+std::vector<std::string> available_isas() {
+  std::vector<std::string> names;
+  for (const Isa& isa : detect()) names.emplace_back(isa.name);
+  return names;
+}
+
+void select_isa(const std::string& name) {
+  for (const Isa& isa : detect()) {
+    if (name == isa.name) return isa.fill(selected);
+  }
+  throw std::invalid_argument("this processor cannot run '" + name + "'");
+}
+
+const Kernels& kernels() { return selected; }
+
+}  // namespace lowp

@@ -1,0 +1,35 @@
+// The process-wide thread pool.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "runtime/fpenv.h"
+
+namespace lowp {
+
+void run_on_pool(int64_t tasks, int threads, const std::function<void(int64_t)>& task);
+
+// Calls task(0) ... task(tasks - 1) in any order, on up to `threads` threads, the caller included.
+// Each runs in an IeeeScope. While another call holds the pool, the caller works alone.
+template <class Task>
+void parallel_for(int64_t tasks, int threads, const Task& task) {
+  if (threads > 1 && tasks > 1) return run_on_pool(tasks, threads, std::cref(task));
+  IeeeScope scope;
+  for (int64_t i = 0; i < tasks; ++i) task(i);
+}
+
+// How many of `limit` threads repay their start on this many bytes.
+inline int threads_for(int64_t bytes, int limit) {
+  return int(greater<int64_t>(1, lesser<int64_t>(bytes >> 17, limit)));
+}
+
+// One T per thread, on the heap: a caller's stack may be small.
+template <class T>
+T& scratch() {
+  thread_local const std::unique_ptr<T> owner(new T);
+  return *owner;
+}
+
+}  // namespace lowp

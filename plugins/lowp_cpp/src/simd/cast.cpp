@@ -1,0 +1,117 @@
+// The steps that casts are chained from. All are exact or correctly rounded.
+#include "simd/codec.h"
+#include "simd/table.h"
+
+namespace lowp::LOWP_ISA {
+namespace {
+
+// Applies Step, which converts Count elements, to any number of them.
+template <int Count, int InSize, int OutSize, void (*Step)(const char*, char*)>
+void convert(const void* source, void* target, int64_t count) {
+  const char* in = static_cast<const char*>(source);
+  char* out = static_cast<char*>(target);
+#pragma GCC unroll 2
+  for (; count >= Count; count -= Count, in += Count * InSize, out += Count * OutSize) {
+    Step(in, out);
+  }
+  if (count == 0) return;
+  char last[Count * OutSize];
+  Step(Padded<Count * InSize>().fill(in, count * InSize), last);
+  memcpy(out, last, size_t(count * OutSize));
+}
+
+template <Type T>
+LOWP_INLINE void to_float(const char* in, char* out) {
+  store(out, load_floats<T>(in));
+}
+
+template <Type T, Rounding R, bool Saturate>
+LOWP_INLINE void from_float(const char* in, char* out) {
+  F32 a = load<F32>(in), b = load<F32>(in + sizeof a);
+  if constexpr (Saturate && T != kUint8) a = saturated<T>(a), b = saturated<T>(b);
+  store_floats<T, R>(out, a, b);
+}
+
+LOWP_INLINE void float_to_double(const char* in, char* out) { store(out, load_as_doubles(in)); }
+
+template <class Int>
+LOWP_INLINE void int32_to_double(const char* in, char* out) {
+  store(out, __builtin_convertvector(load<Vector<Int, kDoubleLanes>>(in), F64));
+}
+
+template <bool Signed, Rounding R>
+LOWP_INLINE void int64_to_double(const char* in, char* out) {
+  // Each half is placed in the fraction of a power of two, which is then taken away.
+  const U64 x = load<U64>(in) ^ (uint64_t{Signed} << 63);
+  F64 sum = F64(x >> 32 | bit_cast<uint64_t>(0x1p84)) - (0x1p84 + (Signed ? 0x1p63 : 0));
+  const F64 lost = add_with_error(sum, F64((x & 0xffffffff) | bit_cast<uint64_t>(0x1p52)) - 0x1p52);
+  I64 bits = I64(sum);
+  if (R != kNearestEven) bits += I64(sum * lost < 0);
+  if (R == kToOdd) bits |= I64(lost != 0) & 1;
+  store(out, bits);
+}
+
+template <Rounding R>
+LOWP_INLINE void double_to_float(const char* in, char* out) {
+  using Floats = Vector<float, kDoubleLanes>;
+  F64 x = load<F64>(in);
+  if (R == kToOdd) {
+    // Thirteen digits: two more than float16 has, and few enough that a float subnormal holds
+    // them all wherever bfloat16 does not round to zero.
+    constexpr uint64_t tail = (uint64_t{1} << 40) - 1;
+    x = F64((U64(x) | ((U64(x) & tail) + tail)) & ~tail);
+    // A finite value stays finite, as rounding toward zero tells it from infinity.
+    const F64 size = magnitude(x);
+    const I64 large = I64(size > 0x1.fffp127) & I64(size < __builtin_inf());
+    x = F64(I64(x) ^ (large & (I64(size) ^ bit_cast<int64_t>(0x1.fffp127))));
+  }
+  Floats rounded = __builtin_convertvector(x, Floats);
+  if (R == kTowardZero) {
+    using Ints = Vector<int32_t, kDoubleLanes>;
+    const I64 grew = I64(magnitude(load_as_doubles(&rounded)) > magnitude(x));
+    rounded = Floats(Ints(rounded) + __builtin_convertvector(grew, Ints));
+  }
+  store(out, rounded);
+}
+
+LOWP_INLINE void saturate_double(const char* in, char* out) {
+  const F64 largest = splat<F64>(__DBL_MAX__);
+  store(out, max(-largest, min(largest, load<F64>(in))));
+}
+
+template <Type... T>
+void fill_to_float(CastKernels& table) {
+  ((table.to_float[T] = convert<kLanes, size_of(T), 4, to_float<T>>), ...);
+}
+
+template <Rounding R, Type... T>
+void fill_from_float(CastKernels& table) {
+  ((table.from_float[T][R][0] = convert<2 * kLanes, 4, size_of(T), from_float<T, R, false>>), ...);
+  ((table.from_float[T][R][1] = convert<2 * kLanes, 4, size_of(T), from_float<T, R, true>>), ...);
+}
+
+template <Rounding R>
+void fill_rounding(CastKernels& table) {
+  table.to_double[kFloat32][R] = convert<kDoubleLanes, 4, 8, float_to_double>;
+  table.to_double[kInt32][R] = convert<kDoubleLanes, 4, 8, int32_to_double<int32_t>>;
+  table.to_double[kUint32][R] = convert<kDoubleLanes, 4, 8, int32_to_double<uint32_t>>;
+  table.to_double[kInt64][R] = convert<kDoubleLanes, 8, 8, int64_to_double<true, R>>;
+  table.to_double[kUint64][R] = convert<kDoubleLanes, 8, 8, int64_to_double<false, R>>;
+  table.double_to_float[R] = convert<kDoubleLanes, 8, 4, double_to_float<R>>;
+  if constexpr (R != kToOdd) {
+    fill_from_float<R, kFloat32, kFloat16, kBfloat16, kFloat8E4M3FN, kFloat8E5M2, kUint8>(table);
+  }
+}
+
+}  // namespace
+
+void fill_cast(CastKernels& table) {
+  fill_to_float<kFloat32, kFloat16, kBfloat16, kFloat8E4M3FN, kFloat8E5M2, kUint8, kInt8, kUint16,
+                kInt16>(table);
+  fill_rounding<kNearestEven>(table);
+  fill_rounding<kTowardZero>(table);
+  fill_rounding<kToOdd>(table);
+  table.saturate_double = convert<kDoubleLanes, 8, 8, saturate_double>;
+}
+
+}  // namespace lowp::LOWP_ISA

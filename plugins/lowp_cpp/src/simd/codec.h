@@ -1,0 +1,138 @@
+// Vectors of floats to and from each format of 32 bits or fewer.
+#pragma once
+
+#include "simd/kernels.h"
+#include "simd/vec.h"
+
+namespace lowp::LOWP_ISA {
+
+template <Type T>
+using Word = std::conditional_t<size_of(T) == 1, uint8_t,
+                                std::conditional_t<size_of(T) == 2, uint16_t, uint32_t>>;
+
+constexpr int32_t kFloatInfinity = 0x7f800000;
+
+constexpr int32_t bits_of_power(int exponent) { return (exponent + 127) << 23; }
+
+// The float bits of a normal value, given by its code in another format.
+constexpr int32_t float_bits(Format format, uint64_t code) {
+  return int32_t(code << (23 - format.fraction_bits)) + bits_of_power(-format.bias());
+}
+
+#if LOWP_AVX512
+LOWP_INLINE F32 halves_to_floats(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
+template <int Mode>
+LOWP_INLINE __m256i floats_to_halves(F32 x) {
+  return _mm512_maskz_cvtps_ph(0xffff, x, Mode);
+}
+#elif LOWP_AVX2
+LOWP_INLINE F32 halves_to_floats(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
+template <int Mode>
+LOWP_INLINE __m128i floats_to_halves(F32 x) {
+  return _mm256_cvtps_ph(x, Mode);
+}
+#endif
+
+// No float subnormal arises, since those stall some processors.
+template <Type T>
+LOWP_INLINE F32 decode(I32 code) {
+  constexpr Format format = format_of(T);
+  const I32 size = code & int32_t(format.nan_code());
+  const I32 normal = (size << (23 - format.fraction_bits)) + bits_of_power(-format.bias());
+  const F32 step = F32(splat<I32>(bits_of_power(format.min_exponent() - format.fraction_bits)));
+  const I32 subnormal = I32(__builtin_convertvector(size, F32) * step);
+  I32 bits = size < (1 << format.fraction_bits) ? subnormal : normal;
+  bits |= (size > int32_t(format.max_code())) & kFloatInfinity;
+  return F32(U32(bits) | U32(code ^ size) << (32 - 8 * size_of(T)));
+}
+
+// kLanes elements, exactly.
+template <Type T>
+LOWP_INLINE F32 load_floats(const char* from) {
+  if constexpr (T == kFloat32) {
+    return load<F32>(from);
+  } else if constexpr (T == kBfloat16) {
+    return F32(U32(load_extended<uint16_t>(from)) << 16);
+  } else if constexpr (T == kUint8 || T == kUint16) {
+    return __builtin_convertvector(load_extended<Word<T>>(from), F32);
+  } else if constexpr (T == kInt8 || T == kInt16) {
+    return __builtin_convertvector(load_extended<std::make_signed_t<Word<T>>>(from), F32);
+#if LOWP_AVX512 || LOWP_AVX2
+  } else if constexpr (T == kFloat16) {
+    return halves_to_floats(from);
+#endif
+  } else {
+    return decode<T>(load_extended<Word<T>>(from));
+  }
+}
+
+// 2 * kLanes elements in whatever order is quickest. in_order() undoes it.
+template <Type T>
+LOWP_INLINE Pair<F32> load_shuffled(const char* from) {
+  if constexpr (T == kBfloat16) {
+    const U32 both = load<U32>(from);
+    return {F32(both << 16), F32(both & 0xffff0000)};
+  } else {
+    return {load_floats<T>(from), load_floats<T>(from + kLanes * size_of(T))};
+  }
+}
+
+template <Type T>
+LOWP_INLINE Pair<F32> in_order(Pair<F32> v) {
+  return T == kBfloat16 ? interleave(v.first, v.second) : v;
+}
+
+// NaN passes through.
+template <Type T>
+LOWP_INLINE F32 saturated(F32 x) {
+  constexpr int32_t bits = float_bits(format_of(T), format_of(T).max_code());
+  const F32 largest = F32(splat<I32>(bits));
+  return max(-largest, min(largest, x));
+}
+
+// The code of each lane in a format of 8 or 16 bits. In uint8, NaN gives 0.
+template <Type T, Rounding R>
+LOWP_INLINE I32 encode(F32 x) {
+  if constexpr (T == kUint8) {
+    const F32 clamped = min(max(x, F32{}), splat<F32>(255.0f));
+    if (R == kTowardZero) return __builtin_convertvector(clamped, I32);
+    return I32(clamped + 0x1p23f) & 0xff;
+  } else if constexpr (T == kBfloat16) {
+    // Adding 0x7fff plus the lowest kept bit carries exactly when nearest-even rounds up.
+    U32 bits = U32(x);
+    if (R == kNearestEven) bits += 0x7fff + (bits >> 16 & 1);
+    return I32((bits | U32(x != x)) >> 16);
+  } else {
+    constexpr Format format = format_of(T);
+    constexpr int dropped = 23 - format.fraction_bits;
+    constexpr int32_t smallest_normal = bits_of_power(format.min_exponent());
+    constexpr int32_t limit =
+        float_bits(format, R == kTowardZero ? format.max_code() : format.overflow_code());
+    const I32 size = I32(x) & INT32_MAX, clamped = min(size, splat<I32>(limit));
+    // A float whose spacing is the target's: adding it rounds, and leaves the digits at the bottom.
+    const I32 binade = max(clamped & kFloatInfinity, splat<I32>(smallest_normal));
+    const I32 anchor = binade + (dropped << 23);
+    const F32 rounded = F32(clamped) + F32(anchor);
+    I32 code = I32(rounded) - anchor + ((binade - smallest_normal) >> dropped);
+    if (R == kTowardZero) code += (rounded - F32(anchor) > F32(clamped)) - (size == kFloatInfinity);
+    code |= (size > kFloatInfinity) & int32_t(format.nan_code());
+    return code | I32(U32(I32(x) ^ size) >> (32 - 8 * size_of(T)));
+  }
+}
+
+// Rounds and stores 2 * kLanes elements.
+template <Type T, Rounding R = kNearestEven>
+LOWP_INLINE void store_floats(char* to, F32 a, F32 b) {
+  if constexpr (T == kFloat32) {
+    store(to, a), store(to + sizeof a, b);
+#if LOWP_AVX512 || LOWP_AVX2
+  } else if constexpr (T == kFloat16) {
+    constexpr int mode = R == kTowardZero ? _MM_FROUND_TO_ZERO : _MM_FROUND_TO_NEAREST_INT;
+    store(to, floats_to_halves<mode>(a)), store(to + 2 * kLanes, floats_to_halves<mode>(b));
+#endif
+  } else {
+    store_narrowed<Word<T>>(to, encode<T, R>(a), encode<T, R>(b));
+  }
+}
+
+}  // namespace lowp::LOWP_ISA

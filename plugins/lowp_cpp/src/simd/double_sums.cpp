@@ -1,0 +1,88 @@
+// Sums of float64, carried in two doubles.
+#include "simd/rows.h"
+#include "simd/table.h"
+
+namespace lowp::LOWP_ISA {
+namespace {
+
+template <bool Squares>
+struct Exactly {
+  template <class Address>
+  LOWP_INLINE static void add_four(Estimate<F64>& sum, Address address) {
+    for (int i = 0; i < 4; ++i) {
+      const F64 x = load<F64>(address(i));
+      if constexpr (Squares) {
+        const F64 square = x * x;
+        const F64 lost = add_with_error(sum.high, square) + product_error(x, x, square);
+        sum.low += lost;
+        // Two plain additions, and what underflow can have taken from a square that is not zero.
+        const F64 underflow = min(magnitude(x), splat<F64>(0x1p-1000));
+        sum.error += (magnitude(lost) + magnitude(sum.low)) * kUnitRoundoff + underflow;
+      } else {
+        sum.add(x);
+      }
+    }
+  }
+};
+
+// At most 3.5 scaled ULP. A term is rounded twice in its group of four, and once more if squared,
+// each time by under one spacing of the absolute sum. The final rounding adds half a spacing.
+// The worst input has every group round the same way, with the sum just under a power of two.
+template <bool Squares>
+struct Quickly {
+  template <class Address>
+  LOWP_INLINE static void add_four(Estimate<F64>& sum, Address address) {
+    const auto term = [=](int i) {
+      const F64 x = load<F64>(address(i));
+      return Squares ? x * x : x;
+    };
+    sum.low += add_with_error(sum.high, (term(0) + term(1)) + (term(2) + term(3)));
+  }
+};
+
+template <class Method>
+Estimate<double> sum_run(const char* in, int64_t count, Backoff&) {
+  constexpr int step = 8 * kDoubleLanes;
+  Estimate<F64> total{};
+  while (count > 0) {
+    // Short blocks keep the low parts small, and their plain additions harmless.
+    Estimate<F64> a{}, b{};
+    const auto add = [&](const char* from) __attribute__((always_inline)) {
+      Method::add_four(a, [=](int i) { return from + i * sizeof(F64); });
+      Method::add_four(b, [=](int i) { return from + (4 + i) * sizeof(F64); });
+    };
+    for (int i = 0; i < 256 && count >= step; ++i, count -= step, in += step * 8) add(in);
+    if (0 < count && count < step) add(Padded<step * 8>().fill(in, count * 8)), count = 0;
+    total.add(a), total.add(b);
+  }
+  Estimate<double> sum{};
+  for (int i = 0; i < kDoubleLanes; ++i) sum.add({total.high[i], total.low[i], total.error[i]});
+  return sum;
+}
+
+template <class Method>
+void add_rows(const char* const source[kTileRows], int64_t width, Tile& tile, Backoff&) {
+  tile.expand(width);
+  for_each_step<kDoubleLanes, 8>(
+      source, 0, width, [&](const char* const* rows, int64_t offset, int64_t lane) {
+        Estimate<F64> sum = load_estimates(tile, lane);
+        for (int r = 0; r < kTileRows; r += 4) {
+          Method::add_four(sum, [=](int i) { return rows[r + i] + offset; });
+        }
+        store_estimates(tile, lane, sum);
+      });
+}
+
+template <class Method>
+constexpr SumKernels kKernels = {sum_run<Method>, add_rows<Method>};
+
+}  // namespace
+
+void fill_double_sums(ReduceKernels& table) {
+  table.exact[kFloat64][0] = kKernels<Exactly<false>>;
+  table.exact[kFloat64][1] = kKernels<Exactly<true>>;
+  table.fast[kFloat64][0] = kKernels<Quickly<false>>;
+  table.fast[kFloat64][1] = kKernels<Quickly<true>>;
+}
+
+}  // namespace lowp::LOWP_ISA

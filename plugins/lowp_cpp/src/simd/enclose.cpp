@@ -1,0 +1,88 @@
+// From estimated sums to an interval around each result.
+#include "simd/rows.h"
+#include "simd/table.h"
+
+namespace lowp::LOWP_ISA {
+namespace {
+
+// The true result is within `error` of high + low, and low is at most two spacings of high.
+LOWP_INLINE Estimate<F64> mean(Estimate<F64> sum, int64_t terms) {
+  const F64 count = splat<F64>(double(terms)), quotient = sum.high / count;
+  if ((terms & (terms - 1)) == 0) return {quotient, sum.low / count, sum.error / count};
+  const F64 product = quotient * count;
+  const F64 remainder = (sum.high - product) - product_error(quotient, count, product);
+  const F64 correction = (remainder + sum.low) / count;
+  return {quotient, correction, sum.error / count + magnitude(correction) * 0x1p-50};
+}
+
+LOWP_INLINE Estimate<F64> root(Estimate<F64> sum) {
+  const F64 guess = square_root(sum.high), square = guess * guess;
+  const F64 remainder = (sum.high - square) - product_error(guess, guess, square);
+  const F64 divisor = guess == 0 ? splat<F64>(1.0) : guess;
+  const F64 correction = (remainder + sum.low) / (2 * divisor);
+  return {guess, correction, sum.error / divisor + magnitude(correction) * 0x1p-50};
+}
+
+// high + low rounded to odd, which a narrower format then rounds as it would the exact sum.
+LOWP_INLINE F64 add_to_odd(F64 high, F64 low) {
+  const F64 lost = add_with_error(high, low);
+  const I64 inexact = I64(lost != 0), grew = inexact & (I64(lost < 0) ^ I64(high < 0));
+  return F64((I64(high) + grew) | (inexact & 1));
+}
+
+void enclose(Tile& tile, int64_t width, const Enclosure& how, double* lower, double* upper) {
+  tile.expand(width);
+  for (int64_t lane = 0; lane < width; lane += kDoubleLanes) {
+    Estimate<F64> sum = load_estimates(tile, lane);
+    const F64 raw = sum.high;
+    sum.low = add_with_error(sum.high, sum.low);
+    sum.error = how.fast ? F64{} : 2 * sum.error;
+
+    // A quotient or root is trusted only where neither it nor its correction can underflow.
+    // A fast sum of squares may have lost terms that underflowed.
+    I64 unknown{};
+    const bool squares = how.reduction >= kSumOfSquares;
+    if (how.reduction == kMean || how.reduction == kNorm || (squares && how.fast)) {
+      const auto is_tiny = [](F64 x) { return I64(magnitude(x) < 0x1p-800) & I64(x != 0); };
+      unknown = is_tiny(sum.high) | is_tiny(sum.low);
+      unknown |= I64(sum.high == 0) & (I64(sum.error != 0) | -int64_t{squares && how.fast});
+      sum.error = is_tiny(sum.error) ? splat<F64>(0x1p-800) : sum.error;
+    }
+    Estimate<F64> result = sum;
+    if (how.reduction == kMean) result = mean(sum, how.terms);
+    if (how.reduction == kNorm) result = root(sum);
+
+    // The widening covers the rounding of low - reach and low + reach.
+    F64 reach = result.error == 0 ? F64{} : result.error + magnitude(result.low) * 0x1p-51;
+    unknown |= ~I64(magnitude(result.high) + magnitude(result.low) + reach < __builtin_inf());
+    if (how.fast) reach = F64{};
+    const F64 down = result.low - reach, up = result.low + reach;
+    F64 low_end = how.to_double ? result.high + down : add_to_odd(result.high, down);
+    F64 high_end = how.to_double ? result.high + up : add_to_odd(result.high, up);
+    low_end = unknown ? F64{} : low_end;
+    high_end = unknown ? splat<F64>(__builtin_inf()) : high_end;
+    if (how.trust_specials) {
+      const I64 finite = I64(magnitude(raw) < __builtin_inf());
+      low_end = finite ? low_end : raw, high_end = finite ? high_end : raw;
+    }
+    store(lower + lane, low_end), store(upper + lane, high_end);
+  }
+}
+
+void merge(Tile& into, Tile& from, int64_t width) {
+  into.expand(width), from.expand(width);
+  for (int64_t lane = 0; lane < width; lane += kDoubleLanes) {
+    Estimate<F64> sum = load_estimates(into, lane);
+    sum.add(load_estimates(from, lane));
+    store_estimates(into, lane, sum);
+  }
+}
+
+}  // namespace
+
+void fill_enclose(ReduceKernels& table) {
+  table.merge = merge;
+  table.enclose = enclose;
+}
+
+}  // namespace lowp::LOWP_ISA

@@ -1,0 +1,104 @@
+// The inner loops. This folder is compiled once per instruction set, each into its own namespace,
+// and everything outside it reaches them through one table.
+#pragma once
+
+#include "lowp/estimate.h"
+#include "lowp/format.h"
+
+namespace lowp {
+
+// Rounding to odd keeps a sticky bit, so a later, narrower rounding acts as the only one.
+enum Rounding : int { kNearestEven, kTowardZero, kToOdd };
+
+using Convert = void (*)(const void* in, void* out, int64_t count);
+
+struct CastKernels {
+  Convert to_float[kTypes];                // for types that float holds exactly; else null
+  Convert to_double[kTypes][3];            // [type][rounding], for float32 and wider integers
+  Convert double_to_float[3];              // [rounding]; kToOdd serves targets of 11 bits or fewer
+  Convert from_float[kResultTypes][2][2];  // [type][rounding][saturate], but for float64
+  Convert saturate_double;
+};
+
+// A tile is this many sums side by side, fed this many rows at a time.
+constexpr int64_t kTileWidth = 1024;
+constexpr int kTileRows = 8;
+// Kernels may touch a tile's arrays up to the next multiple of this.
+constexpr int64_t kTilePadding = 32;
+
+// Counts down the steps for which a failed shortcut is not tried again.
+struct Backoff {
+  int wait = 0, failures = 0;
+};
+
+// One Estimate per lane.
+struct Tile {
+  alignas(64) double sums[2][kTileWidth];
+  alignas(64) double low[kTileWidth];
+  alignas(64) double error[kTileWidth];
+  int current;  // which of `sums` is the high part
+  bool plain;   // low and error are zero, and their arrays unset
+
+  LOWP_INLINE double* high() { return sums[current]; }
+
+  LOWP_INLINE void reset(int64_t width) {
+    current = 0, plain = true;
+    memset(high(), 0, padded_bytes(width));
+  }
+
+  LOWP_INLINE void expand(int64_t width) {
+    if (!plain) return;
+    plain = false;
+    memset(low, 0, padded_bytes(width));
+    memset(error, 0, padded_bytes(width));
+  }
+
+  LOWP_INLINE Estimate<double> get(int64_t lane) const {
+    return {sums[current][lane], plain ? 0 : low[lane], plain ? 0 : error[lane]};
+  }
+
+  LOWP_INLINE void set(int64_t lane, Estimate<double> sum) {
+    high()[lane] = sum.high, low[lane] = sum.low, error[lane] = sum.error;
+  }
+
+  LOWP_INLINE static size_t padded_bytes(int64_t width) {
+    return size_t(round_up(width, kTilePadding)) * sizeof(double);
+  }
+};
+
+struct SumKernels {
+  Estimate<double> (*sum_run)(const char* in, int64_t count, Backoff&);
+  void (*add_rows)(const char* const rows[kTileRows], int64_t width, Tile&, Backoff&);
+};
+
+// A bin takes the floats of 16 binades. They span 39 bits, so a double adds this many exactly.
+constexpr int kBins = 16;
+constexpr int64_t kBinCapacity = 1 << 14;
+// Adds in[i] to its bin among bins[i % lanes]. `lanes` is a multiple of kTilePadding.
+using AddToBins = void (*)(const char* in, int64_t count, int64_t lanes, double (*bins)[kBins]);
+
+enum Reduction : int { kSum, kMean, kSumOfSquares, kNorm };
+
+struct Enclosure {
+  Reduction reduction;
+  int64_t terms;
+  bool to_double;       // the result is float64
+  bool trust_specials;  // no finite input can have overflowed
+  bool fast;            // the estimate itself is good enough
+};
+
+struct ReduceKernels {
+  SumKernels exact[kFloatTypes][2];  // [type][squares]
+  SumKernels fast[kFloatTypes][2];   // null where the exact kernel serves
+  AddToBins add_to_bins[kFloatTypes];
+  void (*merge)(Tile& into, Tile& from, int64_t width);
+  // Gives two doubles per lane. If both round to the same result, that is the right one.
+  void (*enclose)(Tile&, int64_t width, const Enclosure&, double* lower, double* upper);
+};
+
+struct Kernels {
+  CastKernels cast;
+  ReduceKernels reduce;
+};
+
+}  // namespace lowp

@@ -1,0 +1,12 @@
+#include "simd/table.h"
+
+namespace lowp::LOWP_ISA {
+
+void fill(Kernels& table) {
+  fill_cast(table.cast);
+  fill_float_sums(table.reduce);
+  fill_double_sums(table.reduce);
+  fill_enclose(table.reduce);
+}
+
+}  // namespace lowp::LOWP_ISA

@@ -1,0 +1,13 @@
+// Each file of this folder fills its part of the table.
+#pragma once
+
+#include "simd/kernels.h"
+
+namespace lowp::LOWP_ISA {
+
+void fill_cast(CastKernels&);
+void fill_float_sums(ReduceKernels&);
+void fill_double_sums(ReduceKernels&);
+void fill_enclose(ReduceKernels&);
+
+}  // namespace lowp::LOWP_ISA

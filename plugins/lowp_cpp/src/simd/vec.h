@@ -1,0 +1,241 @@
+// The vector layer: the compiler's vector types, and the few operations that need intrinsics.
+// Each has a portable form, which is the baseline on x86 and on Arm.
+#pragma once
+
+#if defined(__AVX2__)
+// GCC 12 warns about the deliberately undefined operands in its own AVX-512 header.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#endif
+
+#include <utility>
+
+#include "lowp/portable.h"
+
+#if defined(__AVX512F__) && LOWP_VECTOR_BYTES == 64
+#define LOWP_AVX512 1
+#elif defined(__AVX2__) && LOWP_VECTOR_BYTES == 32
+#define LOWP_AVX2 1
+#endif
+
+namespace lowp::LOWP_ISA {
+
+constexpr int kLanes = LOWP_VECTOR_BYTES / 4;
+constexpr int kDoubleLanes = kLanes / 2;
+
+template <class T, int Lanes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(Lanes * sizeof(T))));
+};
+template <class T, int Lanes = int(LOWP_VECTOR_BYTES / sizeof(T))>
+using Vector = typename VectorOf<T, Lanes>::type;
+
+using F32 = Vector<float>;
+using I32 = Vector<int32_t>;
+using U32 = Vector<uint32_t>;
+using F64 = Vector<double>;
+using I64 = Vector<int64_t>;
+using U64 = Vector<uint64_t>;
+
+template <class V>
+struct Pair {
+  V first, second;
+};
+
+template <class V>
+LOWP_INLINE V load(const void* from) {
+  V v;
+  memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class V>
+LOWP_INLINE void store(void* to, V v) {
+  memcpy(to, &v, sizeof v);
+}
+
+template <class V, class T>
+LOWP_INLINE V splat(T x) {
+  return x - V{};
+}
+
+// Like the x86 instructions, these give b if either is NaN.
+template <class V>
+LOWP_INLINE V min(V a, V b) {
+  return a < b ? a : b;
+}
+
+template <class V>
+LOWP_INLINE V max(V a, V b) {
+  return a > b ? a : b;
+}
+
+// Element i of the result is element Index(i) of a followed by b.
+template <int (*Index)(int), int... I>
+LOWP_INLINE U32 shuffle(U32 a, U32 b, std::integer_sequence<int, I...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Index(I)...);
+#else
+  return __builtin_shuffle(a, b, U32{uint32_t(Index(I))...});
+#endif
+}
+
+template <int (*Index)(int), class V>
+LOWP_INLINE V shuffle(V a, V b) {
+  return V(shuffle<Index>(U32(a), U32(b), std::make_integer_sequence<int, kLanes>{}));
+}
+
+constexpr int zip_low(int i) { return i / 2 + i % 2 * kLanes; }
+constexpr int zip_high(int i) { return zip_low(i) + kLanes / 2; }
+
+template <class V>
+LOWP_INLINE Pair<V> interleave(V even, V odd) {
+  return {shuffle<zip_low>(even, odd), shuffle<zip_high>(even, odd)};
+}
+
+template <int Distance>
+constexpr int partner(int i) {
+  return i ^ Distance;
+}
+
+template <int Distance = kLanes / 2>
+LOWP_INLINE double sum_lanes(F64 v) {
+  if constexpr (Distance == 1) {
+    return v[0];
+  } else {
+    return sum_lanes<Distance / 2>(v + shuffle<partner<Distance>>(v, v));
+  }
+}
+
+// kLanes integers of type T, each extended to 32 bits.
+template <class T>
+LOWP_INLINE I32 load_extended(const void* from) {
+  [[maybe_unused]] constexpr bool is_signed = T(-1) < 0;
+#if LOWP_AVX512
+  if constexpr (sizeof(T) == 1) {
+    const __m128i v = load<__m128i>(from);
+    return I32(is_signed ? _mm512_cvtepi8_epi32(v) : _mm512_cvtepu8_epi32(v));
+  } else {
+    const __m256i v = load<__m256i>(from);
+    return I32(is_signed ? _mm512_cvtepi16_epi32(v) : _mm512_cvtepu16_epi32(v));
+  }
+#elif LOWP_AVX2
+  if constexpr (sizeof(T) == 1) {
+    const __m128i v = _mm_cvtsi64_si128(load<int64_t>(from));
+    return I32(is_signed ? _mm256_cvtepi8_epi32(v) : _mm256_cvtepu8_epi32(v));
+  } else {
+    const __m128i v = load<__m128i>(from);
+    return I32(is_signed ? _mm256_cvtepi16_epi32(v) : _mm256_cvtepu16_epi32(v));
+  }
+#else
+  return __builtin_convertvector(load<Vector<T, kLanes>>(from), I32);
+#endif
+}
+
+// Stores 2 * kLanes values, each of which fits the unsigned type T.
+template <class T>
+LOWP_INLINE void store_narrowed(void* to, I32 a, I32 b) {
+#if LOWP_AVX2
+  const __m256i words = _mm256_permute4x64_epi64(_mm256_packus_epi32(__m256i(a), __m256i(b)), 0xd8);
+  if constexpr (sizeof(T) == 2) {
+    store(to, words);
+  } else {
+    store(to, _mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+  }
+#else
+  char* second = static_cast<char*>(to) + kLanes * sizeof(T);
+#if LOWP_AVX512
+  if constexpr (sizeof(T) == 2) {
+    store(to, _mm512_cvtepi32_epi16(__m512i(a))), store(second, _mm512_cvtepi32_epi16(__m512i(b)));
+  } else {
+    store(to, _mm512_cvtepi32_epi8(__m512i(a))), store(second, _mm512_cvtepi32_epi8(__m512i(b)));
+  }
+#else
+  store(to, __builtin_convertvector(a, Vector<T, kLanes>));
+  store(second, __builtin_convertvector(b, Vector<T, kLanes>));
+#endif
+#endif
+}
+
+// kDoubleLanes floats, as doubles.
+LOWP_INLINE F64 load_as_doubles(const void* from) {
+#if LOWP_AVX512
+  return _mm512_cvtps_pd(load<__m256>(from));
+#elif LOWP_AVX2
+  return _mm256_cvtps_pd(load<__m128>(from));
+#else
+  return __builtin_convertvector(load<Vector<float, kDoubleLanes>>(from), F64);
+#endif
+}
+
+// On x86 the conversion has three times the throughput from memory that it has from a register.
+LOWP_INLINE Pair<F64> to_doubles(F32 v) {
+#if LOWP_AVX512 || LOWP_AVX2
+  asm("" : "+m"(v));
+#endif
+  const char* bytes = reinterpret_cast<const char*>(&v);
+  return {load_as_doubles(bytes), load_as_doubles(bytes + sizeof v / 2)};
+}
+
+// a * b + c, for use where the product is exact, so that fusing changes nothing.
+template <class V>
+LOWP_INLINE V multiply_add(V a, V b, V c) {
+#if LOWP_AVX512
+  if constexpr (sizeof a[0] == 4) return _mm512_fmadd_ps(a, b, c);
+  else return _mm512_fmadd_pd(a, b, c);
+#elif LOWP_AVX2
+  if constexpr (sizeof a[0] == 4) return _mm256_fmadd_ps(a, b, c);
+  else return _mm256_fmadd_pd(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+// a + b on the multiplier's ports, which conversions leave idle.
+template <class V>
+LOWP_INLINE V add_aside(V a, V b) {
+#if LOWP_AVX512 || LOWP_AVX2
+  V one = V{} + 1;
+  asm("" : "+v"(one));
+  return multiply_add(a, one, b);
+#else
+  return a + b;
+#endif
+}
+
+// Exactly a * b - product, where product is the rounded a * b, barring underflow.
+// On overflow it is not finite.
+LOWP_INLINE F64 product_error(F64 a, F64 b, F64 product) {
+#if LOWP_AVX512 || LOWP_AVX2
+  return multiply_add(a, b, -product);
+#else
+  const auto upper_half = [](F64 x) {
+    const F64 scaled = x * (0x1p27 + 1);
+    return scaled - (scaled - x);
+  };
+  const F64 a1 = upper_half(a), a0 = a - a1, b1 = upper_half(b), b0 = b - b1;
+  return ((a1 * b1 - product) + a1 * b0 + a0 * b1) + a0 * b0;
+#endif
+}
+
+LOWP_INLINE F64 square_root(F64 v) {
+  for (int i = 0; i < kDoubleLanes; ++i) v[i] = __builtin_sqrt(v[i]);
+  return v;
+}
+
+// The last `bytes` of an array, padded with zeros so that a whole step can read them.
+template <int Capacity>
+struct Padded {
+  alignas(LOWP_VECTOR_BYTES) char bytes[Capacity] = {};
+  LOWP_INLINE const char* fill(const char* from, int64_t count) {
+    memcpy(bytes, from, size_t(count));
+    return bytes;
+  }
+};
+
+}  // namespace lowp::LOWP_ISA

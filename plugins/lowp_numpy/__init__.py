@@ -1,0 +1,10 @@
+"""Private. The numpy backend: correctly rounded, and in need of no compiler."""
+
+import numpy as np
+
+from lowp_kernels.plugin import Backend
+from lowp_numpy import cast, reductions
+
+backend = Backend("numpy", description=f"NumPy {np.__version__}")
+cast.register(backend)
+reductions.register(backend)

@@ -1,0 +1,53 @@
+"""float64 to any format in one rounding, by arithmetic on the bits."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lowp_kernels.plugin import Format
+
+Array = NDArray[Any]
+
+BLOCK = 1 << 15
+"""Elements handled at once, so that temporaries stay in cache."""
+
+
+def encode(
+    values: Array, fmt: Format, *, toward_zero: bool = False, saturate: bool = False
+) -> Array:
+    if fmt.name == "uint8":
+        clamped = np.fmin(np.fmax(values, 0), fmt.max_value)
+        return np.asarray(clamped if toward_zero else np.rint(clamped)).astype(np.uint8)
+    if saturate:
+        values = np.clip(values, -fmt.max_value, fmt.max_value)
+    if fmt.name == "float64":
+        return values
+
+    word = np.dtype(f"u{fmt.dtype.itemsize}")
+    sign_bit = 1 << (8 * word.itemsize - 1)
+    max_code = int(np.array(fmt.max_value, fmt.dtype).view(word))
+    dropped, smallest_normal = 53 - fmt.precision, (fmt.min_exponent + 1023) << 52
+
+    size = np.fmin(np.abs(values), 2 * fmt.max_value)
+    binade = np.maximum(size.view(np.int64) & (0x7FF << 52), smallest_normal)
+    # A float64 whose spacing is the target's: adding it rounds, and leaves the digits at the bottom.
+    anchor = binade + (dropped << 52)
+    rounded = size + anchor.view(np.float64)
+    wide = rounded.view(np.int64) - anchor + ((binade - smallest_normal) >> dropped)
+    if toward_zero:
+        wide -= rounded - anchor.view(np.float64) > size
+    # The code after the largest value is infinity, or NaN where the format has no infinity.
+    codes: Array = np.minimum(wide, max_code + (not toward_zero)).astype(word)
+    if toward_zero:
+        codes[np.isinf(values)] = max_code + 1
+    codes[np.isnan(values)] = sign_bit - 1
+    codes |= np.signbit(values) * word.type(sign_bit)
+    return codes.view(fmt.dtype)
+
+
+def add_with_error(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum, and exactly what the rounding lost."""
+    total = a + b
+    taken = total - a
+    return total, (a - (total - taken)) + (b - taken)

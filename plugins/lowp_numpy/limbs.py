@@ -1,0 +1,80 @@
+"""Reductions with no rounding but the last: terms are added into integer limbs."""
+
+from collections.abc import Iterator
+
+import gmpy2
+import numpy as np
+
+from lowp_kernels.plugin import Format
+from lowp_numpy.encode import BLOCK, Array
+
+# A piece has at most 27 bits, and 42 once shifted within its limb. A block adds at most 2^17
+# pieces to a limb, so int64 holds the sum.
+_LIMB_BITS, _PIECE_BITS = 16, 27
+_UNIT = -1074 - 53
+"""No float64, written as a 53-bit integer times a power of two, has a lower exponent."""
+
+
+def wide_blocks(rows: Array) -> Iterator[Array]:
+    for start in range(0, rows.shape[1], BLOCK):
+        yield rows[:, start : start + BLOCK].astype(np.float64)
+
+
+def _split(digits: Array, position: Array) -> list[tuple[Array, Array]]:
+    low = digits & ((1 << _PIECE_BITS) - 1)
+    return [(low, position), (digits >> _PIECE_BITS, position + _PIECE_BITS)]
+
+
+def _sum_block(block: Array, squares: bool) -> Array:
+    """Each row's sum as a Python integer, in units of 2**_UNIT or of its square."""
+    fraction, exponent = np.frexp(block)
+    pieces = _split((fraction * 2.0**53).astype(np.int64), exponent.astype(np.int64) - 53 - _UNIT)
+    if squares:
+        (low, low_at), (high, high_at) = pieces
+        pieces = [
+            *_split(low * low, 2 * low_at),
+            *_split(2 * low * high, low_at + high_at),
+            *_split(high * high, 2 * high_at),
+        ]
+    first = min(int(at.min()) for _, at in pieces) // _LIMB_BITS
+    width = max(int(at.max()) for _, at in pieces) // _LIMB_BITS - first + 1
+    limbs = np.zeros(len(block) * width, np.int64)
+    starts = np.arange(len(block))[:, None] * width - first
+    for digits, at in pieces:
+        np.add.at(limbs, (starts + (at >> 4)).ravel(), (digits << (at & 15)).ravel())
+    used = np.flatnonzero(limbs)
+    totals = np.zeros(len(block), object)
+    shifts = (used % width + first) * _LIMB_BITS
+    np.add.at(totals, used // width, limbs[used].astype(object) << shifts.astype(object))
+    return totals
+
+
+def settle(op: str, rows: Array, fmt: Format) -> Array:
+    """Each row's correctly rounded result, held in float64."""
+    squares = op in ("sum_of_squares", "norm")
+    special, totals = np.zeros(len(rows)), np.zeros(len(rows), object)
+    for block in wide_blocks(rows):
+        finite = np.isfinite(block)
+        if not finite.all():
+            special += np.where(finite, 0, np.abs(block) if squares else block).sum(axis=1)
+            block[~finite] = 0
+        totals += _sum_block(block, squares)
+
+    unit = gmpy2.mpq(1, 1 << -_UNIT * (2 if squares else 1))
+    if op == "norm":
+        exact = gmpy2.context()
+        inputs = [
+            exact.plus(0) if total == 0 else gmpy2.mpfr(total * unit, total.bit_length() + 1, exact)
+            for total in totals
+        ]
+    else:
+        unit /= rows.shape[1] if op == "mean" else 1
+        inputs = [total * unit for total in totals]
+    # With no upper limit on the exponent, an overflow stays a large number for encode() to judge.
+    lowest = fmt.min_exponent - fmt.precision + 2
+    context = gmpy2.context(precision=fmt.precision, emin=lowest, subnormalize=True)
+    if op == "norm":
+        rounded = [context.sqrt(value) for value in inputs]
+    else:
+        rounded = [gmpy2.mpfr(value, 0, context) for value in inputs]
+    return np.where(special != 0, special, np.array([float(value) for value in rounded]))
