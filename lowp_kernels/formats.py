@@ -28,7 +28,8 @@ class Format:
 
 
 def _float_format(scalar: type) -> Format:
-    info, dtype = ml_dtypes.finfo(scalar), np.dtype[Any](scalar)
+    info = ml_dtypes.finfo(scalar)  # type: ignore[no-untyped-call]
+    dtype = np.dtype[Any](scalar)
     has_infinity = bool(np.isinf(np.array(np.inf).astype(dtype)))
     return Format(dtype.name, dtype, info.nmant + 1, info.minexp, float(info.max), has_infinity)
 
@@ -64,7 +65,9 @@ def dtype_name(dtype: Any, allowed: Sequence[str] = tuple(DTYPES), argument: str
     if isinstance(dtype, str):
         spelled = dtype.strip().lower().removeprefix("torch.")
         if spelled not in _SPELLINGS:
-            raise ValueError(f"unknown format {dtype!r} for {argument}. {suggestion(spelled, allowed)}")
+            raise ValueError(
+                f"unknown format {dtype!r} for {argument}. {suggestion(spelled, allowed)}"
+            )
         name = _SPELLINGS[spelled]
     elif type(dtype).__module__ == "torch":
         name = str(dtype).removeprefix("torch.")

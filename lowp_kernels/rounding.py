@@ -64,7 +64,9 @@ def units_of_integers(values: Array, fmt: Format) -> Units:
     shift = np.maximum(spacing, 0).astype(np.uint64)
     whole = np.ldexp((size >> shift << shift).astype(np.float64), -spacing)
     rest = size - (size >> shift << shift)
-    sticky = np.where(shift > 53, rest >> 11 << 11 | (rest & 2047 != 0).astype(np.uint64) << 11, rest)
+    sticky = np.where(
+        shift > 53, rest >> 11 << 11 | (rest & 2047 != 0).astype(np.uint64) << 11, rest
+    )
     return Units(values < 0, whole, np.ldexp(sticky.astype(np.float64), -spacing), spacing)
 
 

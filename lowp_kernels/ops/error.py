@@ -44,9 +44,9 @@ def measure_error(result: Array, exact: Exact) -> UlpError:
         equal = got == due
         both_nan = np.isnan(got) & np.isnan(due)
         right = equal & (np.signbit(got) == np.signbit(due)) if exact.signed_zeros else equal
-        misrounded += got.size - np.count_nonzero(right | both_nan)
+        misrounded += got.size - int(np.count_nonzero(right | both_nan))
         mismatched = ~(equal | both_nan | (np.isfinite(got) & np.isfinite(due)))
-        mismatches += np.count_nonzero(mismatched)
+        mismatches += int(np.count_nonzero(mismatched))
 
         excused = both_nan | (equal & exact.overflowed[part])
         plain = scaled = _distances(got, due, exact, part, exact.spacing[part])
@@ -59,4 +59,4 @@ def measure_error(result: Array, exact: Exact) -> UlpError:
         if plain[here] > max_ulp:
             worst, max_ulp = part.start + here, float(plain[here])
     index = tuple(map(int, np.unravel_index(worst, exact.shape))) if flat.size else None
-    return UlpError(max_ulp, scaled_ulp, int(misrounded), int(mismatches), index)
+    return UlpError(max_ulp, scaled_ulp, misrounded, mismatches, index)

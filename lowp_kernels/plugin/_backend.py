@@ -4,8 +4,9 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, TypeVar
+
+import numpy as np
 
 from lowp_kernels.formats import dtype_name
 from lowp_kernels.ops import find_op
@@ -73,11 +74,12 @@ def _read_options(op: Op, function: Callable[..., Any]) -> tuple[str, ...]:
 
 
 def _read_promise(exact: bool, **bounds: float | None) -> tuple[str, dict[str, float] | None]:
-    given = {}
+    given: dict[str, float] = {}
     for name, bound in bounds.items():
         if bound is None:
             continue
-        if isinstance(bound, bool) or not isinstance(bound, Real) or not 0 <= bound < math.inf:
+        is_number = isinstance(bound, int | float | np.number)
+        if isinstance(bound, bool) or not is_number or not 0 <= bound < math.inf:
             raise ValueError(f"{name} must be a finite number, zero or more, not {bound!r}")
         given[name] = float(bound)
     if not check_flag("exact", exact):

@@ -82,7 +82,9 @@ def _try_loading(source: str) -> Backend | str:
         backend = _backend_in(point.load() if point else _run_file(source))
     except (Exception, SystemExit) as error:
         reason = str(error) if type(error) is ImportError else one_line(error)
-        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == source]
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == source
+        ]
         return f"line {lines[-1]}: {reason}" if lines else reason
     if backend.device != "cpu" or backend.arrays == "cupy":
         return "this version runs kernels on the CPU only"

@@ -77,9 +77,7 @@ def _chain(*steps: Runner) -> Runner:
     return run_steps
 
 
-def _plan(
-    op: Op, dtype: Any, shape: Shape, backend: Any, accuracy: Any, *arguments: Any
-) -> Runner:
+def _plan(op: Op, dtype: Any, shape: Shape, backend: Any, accuracy: Any, *arguments: Any) -> Runner:
     call = op.bind(dtype, tuple(shape), *arguments)
     name = dtype_name(dtype)
     if accuracy is not None:

@@ -31,7 +31,7 @@ def encode(
 
     size = np.fmin(np.abs(values), 2 * fmt.max_value)
     binade = np.maximum(size.view(np.int64) & (0x7FF << 52), smallest_normal)
-    # A float64 whose spacing is the target's: adding it rounds, and leaves the digits at the bottom.
+    # A float64 whose spacing is the target's: adding it rounds, and leaves the digits lowest.
     anchor = binade + (dropped << 52)
     rounded = size + anchor.view(np.float64)
     wide = rounded.view(np.int64) - anchor + ((binade - smallest_normal) >> dropped)

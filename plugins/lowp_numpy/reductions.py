@@ -68,7 +68,9 @@ def _reduce(op: str, x: Array, *, axis: tuple[int, ...], dtype: np.dtype[Any]) -
     flat = np.empty(out.size, dtype)
     step = min(max(1, BLOCK // count), 4096)
     for start in range(0, out.size, step):
-        flat[start : start + step] = _reduce_rows(op, rows[start : start + step], FORMATS[dtype.name])
+        flat[start : start + step] = _reduce_rows(
+            op, rows[start : start + step], FORMATS[dtype.name]
+        )
     out[...] = flat.reshape(out.shape)
     return out
 

@@ -11,7 +11,8 @@
 namespace lowp {
 namespace {
 
-// Lanes start afresh after this many rows, as the error bound grows with the square of the count.
+// Lanes start afresh after this many rows, as the error bound grows with the square of the count,
+// and as float16 sums are then exact in double.
 constexpr int64_t kSegmentRows = 4096;
 
 struct Workspace {
@@ -27,7 +28,7 @@ class Reducer {
       : problem_(problem),
         layout_(problem.layout),
         table_(kernels().reduce),
-        fast_(fast && table_.fast[problem.in_type][problem.squares()].sum_run),
+        fast_(fast && table_.fast[problem.in_type][problem.squares()].sum_runs),
         sums_((fast_ ? table_.fast : table_.exact)[problem.in_type][problem.squares()]),
         round_(kFloat64, problem.out_type),
         out_size_(size_of(problem.out_type)) {}
@@ -47,7 +48,7 @@ class Reducer {
                  scratch<Workspace>().lanes);
       });
       space.total.reset(count);
-      for (size_t i = 0; i < tasks; ++i) table_.merge(space.total, parts[i], count);
+      for (size_t i = 0; i < tasks; ++i) table_.merge(space.total, parts[i]);
     }
     if (!decide(space, count)) settle(problem_, outputs, space.undecided, space.codes, threads);
     const char* codes = space.codes;
@@ -62,7 +63,7 @@ class Reducer {
   void estimate(Range outputs, Range terms, Tile& total, Tile& lanes) const {
     total.reset(outputs.size());
     clear_inexact_flag();
-    if (layout_.walk == Walk::kRuns) return estimate_runs(outputs, terms, total);
+    if (layout_.walk == Walk::kRuns) return estimate_runs(outputs, terms, total, lanes);
     const int64_t count = outputs.size(), width = layout_.row_width(count);
     const int64_t segment = kSegmentRows * (width / count);
     Backoff backoff;
@@ -72,44 +73,73 @@ class Reducer {
       if (!direct) lanes.reset(width);
       layout_.for_each_rows(outputs, {begin, lesser(terms.end, begin + segment)},
                             [&](const char* const* rows) {
-                              sums_.add_rows(rows, width, tile, backoff);
+                              sums_.add_rows(rows, tile, backoff);
                             });
       if (direct) continue;
-      fold(lanes, width, total, count);
+      fold(lanes, total);
       clear_inexact_flag();
     }
   }
 
-  void fold(Tile& lanes, int64_t width, Tile& total, int64_t count) const {
-    if (width == count) return table_.merge(total, lanes, count);
-    total.expand(count);
-    for (int64_t i = 0; i < count; ++i) {
-      Estimate<double> sum = total.get(i);
-      for (int64_t lane = i; lane < width; lane += count) sum.add(lanes.get(lane));
-      total.set(i, sum);
+  // Lane i belongs to output i % total.width.
+  void fold(Tile& lanes, Tile& total) const {
+    if (lanes.width == total.width) return table_.merge(total, lanes);
+    total.expand();
+    for (int64_t i = 0; i < total.width; ++i) {
+      total.set(i, join(total.get(i), lanes, {i, lanes.width}, total.width));
     }
   }
 
-  void estimate_runs(Range outputs, Range terms, Tile& total) const {
-    total.expand(outputs.size());
+  static Estimate<double> join(Estimate<double> sum, const Tile& tile, Range lanes, int64_t step) {
+    for (int64_t lane = lanes.begin; lane < lanes.end; lane += step) sum.add(tile.get(lane));
+    return sum;
+  }
+
+  void estimate_runs(Range outputs, Range terms, Tile& total, Tile& pieces) const {
+    const int64_t stride = layout_.kept.inner().in_stride, size = layout_.in_size;
+    const bool one_run = layout_.reduced.rank() == 1 && terms.size() <= sums_.longest_run &&
+                         layout_.reduced.inner().in_stride == size;
     Backoff backoff;
     int64_t lane = 0;
     layout_.kept.for_each_stretch(outputs.begin, outputs.end, [&](int64_t at, int64_t, int64_t n) {
-      for (; n > 0; --n, at += layout_.kept.inner().in_stride) {
-        Estimate<double> sum{};
-        bool first = true;
-        for_each_run(layout_.in + at, layout_.reduced, layout_.in_size, terms.begin, terms.end,
-                     [&](const char* run, int64_t length) {
-                       const Estimate<double> part = sums_.sum_run(run, length, backoff);
-                       if (first) {
-                         sum = part, first = false;
-                       } else {
-                         sum.add(part), was_rounded(&sum);
-                       }
-                     });
-        total.set(lane++, sum);
+      const char* origin = layout_.in + at;
+      if (one_run) {
+        sums_.sum_runs({origin + terms.begin * size, stride, n, terms.size()}, total, lane, backoff);
+      } else {
+        total.expand();
+        for (int64_t i = 0; i < n; ++i) {
+          total.set(lane + i, estimate_in_pieces(origin + i * stride, terms, pieces, backoff));
+        }
       }
+      lane += n;
     });
+  }
+
+  // Joining pieces may raise the inexact flag, so it is done for many at once.
+  Estimate<double> estimate_in_pieces(const char* origin, Range terms, Tile& pieces,
+                                      Backoff& backoff) const {
+    constexpr int64_t capacity = 64;
+    Estimate<double> sum{};
+    int64_t filled = 0;
+    const auto flush = [&] {
+      sum = join(sum, pieces, {0, filled}, 1);
+      was_rounded(&sum);
+      filled = 0;
+    };
+    for_each_run(origin, layout_.reduced, layout_.in_size, terms.begin, terms.end,
+                 [&](const char* run, int64_t rest) {
+                   while (rest > 0) {
+                     if (filled == 0) pieces.reset(capacity);
+                     const int64_t length = lesser(rest, sums_.longest_run);
+                     const int64_t bytes = length * layout_.in_size;
+                     const int64_t count = lesser(rest / length, capacity - filled);
+                     sums_.sum_runs({run, bytes, count, length}, pieces, filled, backoff);
+                     run += count * bytes, rest -= count * length, filled += count;
+                     if (filled == capacity) flush();
+                   }
+                 });
+    flush();
+    return sum;
   }
 
   // Rounds the estimates into space.codes. If some are undecided, marks them and returns false.
@@ -121,7 +151,7 @@ class Reducer {
     }
     const Enclosure how{reduction, layout_.reduced.count(), problem_.out_type == kFloat64,
                         problem_.in_type != kFloat64, fast_};
-    table_.enclose(space.total, count, how, space.lower, space.upper);
+    table_.enclose(space.total, how, space.lower, space.upper);
     round_(space.lower, space.codes, count);
     round_(space.upper, space.upper_codes, count);
     if (memcmp(space.codes, space.upper_codes, size_t(count * out_size_)) == 0) return true;

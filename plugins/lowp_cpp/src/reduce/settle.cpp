@@ -16,7 +16,8 @@ constexpr int64_t kGroup = 128;
 // Empty between uses.
 struct Accumulators {
   ExactSum sums[kGroup];
-  alignas(64) double bins[kTileWidth][kBins] = {};
+  Bins bins[kTileWidth / kBinLanes] = {};
+  Tile pieces;
   alignas(64) double values[kTileRows * kTileWidth];
 };
 
@@ -37,13 +38,17 @@ class Summation {
   void along(int64_t output, Range terms, Accumulators& space) const {
     const char* origin = layout_.origin(output);
     const int size = layout_.in_size;
-    if (add_to_bins_ && terms.size() >= 64) {
+    if (add_to_bins_ && terms.size() >= 32) {
+      // In a long sum, few pieces may be the ones that rounded.
+      Backoff tries;
+      if (terms.size() < 4 * kBinCapacity) tries.wait = INT32_MAX;
       for (int64_t begin = terms.begin; begin < terms.end; begin += kBinCapacity) {
         for_each_run(origin, layout_.reduced, size, begin, lesser(terms.end, begin + kBinCapacity),
                      [&](const char* run, int64_t length) {
-                       add_to_bins_(run, length, kTilePadding, space.bins);
+                       if (tries.should_try() && tries.note(add_if_exact(run, length, space))) return;
+                       add_to_bins_(run, length, space.bins, false);
                      });
-        drain(space, kTilePadding, 1);
+        drain(space, kBinLanes, 1);
       }
       return;
     }
@@ -63,9 +68,14 @@ class Summation {
     for (int64_t begin = terms.begin; begin < terms.end; begin += kBinCapacity) {
       const Range part{begin, lesser(terms.end, begin + kBinCapacity)};
       layout_.for_each_rows(outputs, part, [&](const char* const* rows) {
+        // Rows are far apart, so the processor does not foresee the next ones.
+        const uintptr_t next = kTileRows * (uintptr_t(rows[1]) - uintptr_t(rows[0]));
         for (int r = 0; r < kTileRows; ++r) {
+          for (int64_t line = 0; line < width * layout_.in_size; line += 64) {
+            __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(rows[r] + line) + next));
+          }
           if (add_to_bins_) {
-            add_to_bins_(rows[r], width, kTileWidth, space.bins);
+            add_to_bins_(rows[r], width, space.bins, true);
           } else {
             widen_(rows[r], space.values + r * width, width);
           }
@@ -79,7 +89,6 @@ class Summation {
     }
   }
 
-  // Rounds the sum into `code`, and empties it.
   void finish(ExactSum& sum, char* code) const {
     const Format format = format_of(problem_.out_type);
     const double special = sum.special();
@@ -98,7 +107,6 @@ class Summation {
       word = decltype(word)(bits);
       memcpy(code, &word, sizeof word);
     });
-    sum.clear();
   }
 
  private:
@@ -107,16 +115,36 @@ class Summation {
     sum.accumulate<false>(values, count, step);
   }
 
+  bool add_if_exact(const char* run, int64_t length, Accumulators& space) const {
+    const SumKernels& kernel = kernels().reduce.exact[problem_.in_type][0];
+    const int64_t piece = lesser(length, kernel.longest_run), count = length / piece;
+    if (count * piece != length) return false;
+    Backoff backoff;
+    space.pieces.reset(count);
+    clear_inexact_flag();
+    kernel.sum_runs({run, piece * layout_.in_size, count, piece}, space.pieces, 0, backoff);
+    if (space.pieces.plain) space.sums[0].add_all(space.pieces.high(), count);
+    return space.pieces.plain;
+  }
+
   // An output's lanes hold at most kBinCapacity terms together, so they too add exactly.
   static void drain(Accumulators& space, int64_t lanes, int64_t outputs) {
     for (int64_t i = 0; i < outputs; ++i) {
-      double bins[kBins] = {};
-      for (int64_t lane = i; lane < lanes; lane += outputs) {
-        for (int b = 0; b < kBins; ++b) bins[b] += space.bins[lane][b];
+      double values[kBins], unit = 0x1p-150;
+      for (int b = 0; b < kBins; ++b, unit *= 0x1p16) {
+        int64_t sum = 0;
+        if (outputs == 1 && lanes == kBinLanes) {
+          for (int64_t part : space.bins[0].sums[b]) sum += part;
+        } else {
+          for (size_t lane = size_t(i); lane < size_t(lanes); lane += size_t(outputs)) {
+            sum += space.bins[lane / kBinLanes].sums[b][lane % kBinLanes];
+          }
+        }
+        values[b] = double(sum) * unit;
       }
-      space.sums[i].add_all(bins, kBins);
+      space.sums[i].add_all(values, kBins);
     }
-    memset(space.bins, 0, size_t(lanes) * sizeof space.bins[0]);
+    memset(space.bins, 0, size_t(ceil_div<int64_t>(lanes, kBinLanes)) * sizeof(Bins));
   }
 
   const Problem& problem_;
@@ -150,7 +178,10 @@ void settle(const Problem& problem, Range outputs, const bool* undecided, char* 
       });
     }
     for (int64_t i = 0; i < count; ++i) {
-      summation.finish(sums[i], codes + (first + i) * size_of(problem.out_type));
+      if (undecided[first + i]) {
+        summation.finish(sums[i], codes + (first + i) * size_of(problem.out_type));
+      }
+      sums[i].clear();
     }
   };
 

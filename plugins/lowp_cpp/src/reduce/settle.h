@@ -13,6 +13,7 @@ struct Problem {
   bool squares() const { return reduction >= kSumOfSquares; }
 };
 
+// Only for float64 input may an undecided output have a term that is not finite.
 // Writes the result of each output i with undecided[i - outputs.begin] to that place in `codes`.
 void settle(const Problem& problem, Range outputs, const bool* undecided, char* codes, int threads);
 

@@ -41,30 +41,31 @@ struct Quickly {
 };
 
 template <class Method>
-Estimate<double> sum_run(const char* in, int64_t count, Backoff&) {
+void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff&) {
   constexpr int step = 8 * kDoubleLanes;
-  Estimate<F64> total{};
-  while (count > 0) {
-    // Short blocks keep the low parts small, and their plain additions harmless.
+  tile.expand();
+  for (int64_t run = 0; run < runs.count; ++run) {
     Estimate<F64> a{}, b{};
     const auto add = [&](const char* from) __attribute__((always_inline)) {
-      Method::add_four(a, [=](int i) { return from + i * sizeof(F64); });
-      Method::add_four(b, [=](int i) { return from + (4 + i) * sizeof(F64); });
+      Method::add_four(a, [=](int i) { return from + size_t(i) * sizeof(F64); });
+      Method::add_four(b, [=](int i) { return from + size_t(4 + i) * sizeof(F64); });
     };
-    for (int i = 0; i < 256 && count >= step; ++i, count -= step, in += step * 8) add(in);
-    if (0 < count && count < step) add(Padded<step * 8>().fill(in, count * 8)), count = 0;
-    total.add(a), total.add(b);
+    const char* in = runs.start + run * runs.stride;
+    int64_t count = runs.length;
+    for (; count >= step; count -= step, in += step * 8) prefetch<step * 8>(in), add(in);
+    if (count) add(Padded<step * 8>().fill(in, count * 8));
+    a.add(b);
+    Estimate<double> sum{a.high[0], a.low[0], a.error[0]};
+    for (int i = 1; i < kDoubleLanes; ++i) sum.add({a.high[i], a.low[i], a.error[i]});
+    tile.set(lane + run, sum);
   }
-  Estimate<double> sum{};
-  for (int i = 0; i < kDoubleLanes; ++i) sum.add({total.high[i], total.low[i], total.error[i]});
-  return sum;
 }
 
 template <class Method>
-void add_rows(const char* const source[kTileRows], int64_t width, Tile& tile, Backoff&) {
-  tile.expand(width);
+void add_rows(const char* const source[kTileRows], Tile& tile, Backoff&) {
+  tile.expand();
   for_each_step<kDoubleLanes, 8>(
-      source, 0, width, [&](const char* const* rows, int64_t offset, int64_t lane) {
+      source, 0, tile.width, [&](const char* const* rows, int64_t offset, int64_t lane) {
         Estimate<F64> sum = load_estimates(tile, lane);
         for (int r = 0; r < kTileRows; r += 4) {
           Method::add_four(sum, [=](int i) { return rows[r + i] + offset; });
@@ -73,8 +74,9 @@ void add_rows(const char* const source[kTileRows], int64_t width, Tile& tile, Ba
       });
 }
 
+// Short runs keep the low parts small, and their plain additions harmless.
 template <class Method>
-constexpr SumKernels kKernels = {sum_run<Method>, add_rows<Method>};
+constexpr SumKernels kKernels = {8192, sum_runs<Method>, add_rows<Method>};
 
 }  // namespace
 

@@ -30,9 +30,9 @@ LOWP_INLINE F64 add_to_odd(F64 high, F64 low) {
   return F64((I64(high) + grew) | (inexact & 1));
 }
 
-void enclose(Tile& tile, int64_t width, const Enclosure& how, double* lower, double* upper) {
-  tile.expand(width);
-  for (int64_t lane = 0; lane < width; lane += kDoubleLanes) {
+void enclose(Tile& tile, const Enclosure& how, double* lower, double* upper) {
+  tile.expand();
+  for (int64_t lane = 0; lane < tile.width; lane += kDoubleLanes) {
     Estimate<F64> sum = load_estimates(tile, lane);
     const F64 raw = sum.high;
     sum.low = add_with_error(sum.high, sum.low);
@@ -69,9 +69,9 @@ void enclose(Tile& tile, int64_t width, const Enclosure& how, double* lower, dou
   }
 }
 
-void merge(Tile& into, Tile& from, int64_t width) {
-  into.expand(width), from.expand(width);
-  for (int64_t lane = 0; lane < width; lane += kDoubleLanes) {
+void merge(Tile& into, Tile& from) {
+  into.expand(), from.expand();
+  for (int64_t lane = 0; lane < into.width; lane += kDoubleLanes) {
     Estimate<F64> sum = load_estimates(into, lane);
     sum.add(load_estimates(from, lane));
     store_estimates(into, lane, sum);

@@ -16,20 +16,14 @@ constexpr int kStep = 2 * kLanes;
 
 // A chunk is short enough that normal data seldom rounds in it. Longer significands round sooner.
 template <Type T>
-constexpr int64_t kChunk = T == kFloat16 ? 1024 : 4096;
+constexpr int64_t kChunk = T == kFloat16 ? 1024 : 8192;
 
 template <Type T, bool Squares>
 constexpr bool kGroupsInFloat = size_of(T) <= 2 && !Squares;
 
-LOWP_INLINE bool should_try(Backoff& backoff) { return backoff.wait == 0 || --backoff.wait == 0; }
-
-// After three failures in a row, the first try rests for a while.
-LOWP_INLINE bool succeeded(Backoff& backoff, const void* results) {
-  const bool exact = !was_rounded(results);
-  backoff.failures = exact ? 0 : lesser(backoff.failures + 1, 3);
-  if (backoff.failures == 3) backoff.wait = 16;
-  return exact;
-}
+// These formats span at most 40 bits, so a double holds any sum of up to 8192 terms.
+template <Type T, bool Squares>
+constexpr bool kNeverRounds = format_of(T).exponent_bits <= 5 && !Squares;
 
 // kStep sums in double.
 struct Lanes {
@@ -42,7 +36,7 @@ struct Lanes {
 
   template <bool Squares>
   LOWP_INLINE void add(Pair<F32> x) {
-    const Pair<F64> a = to_doubles(x.first), b = to_doubles(x.second);
+    Pair<F64> a = to_doubles(x.first), b = to_doubles(x.second);
     add<Squares>(0, a.first), add<Squares>(1, a.second);
     add<Squares>(2, b.first), add<Squares>(3, b.second);
   }
@@ -75,22 +69,24 @@ LOWP_INLINE Pair<F32> group(Address address) {
   if constexpr (Count == 1) {
     return load_shuffled<T>(address(First));
   } else {
-    const Pair<F32> a = group<T, Count / 2, First>(address);
-    const Pair<F32> b = group<T, Count / 2, First + Count / 2>(address);
+    Pair<F32> a = group<T, Count / 2, First>(address);
+    Pair<F32> b = group<T, Count / 2, First + Count / 2>(address);
     return {add_aside(a.first, b.first), a.second + b.second};
   }
 }
 
 template <Type T, bool Squares, bool Grouped>
-LOWP_INLINE double sum_chunk(const char* in, int64_t count) {
+LOWP_INLINE double sum_run(const char* in, int64_t count) {
   constexpr int bytes = kStep * size_of(T);
   Lanes a{}, b{};
   if constexpr (Grouped) {
     for (; count >= 8 * kStep; count -= 8 * kStep, in += 8 * bytes) {
+      prefetch<8 * bytes>(in);
       a.add<false>(group<T, 8>([=](int i) { return in + i * bytes; }));
     }
   }
   for (; count >= 2 * kStep; count -= 2 * kStep, in += 2 * bytes) {
+    prefetch<2 * bytes>(in);
     a.add_from<T, Squares, false>(in);
     b.add_from<T, Squares, false>(in + bytes);
   }
@@ -121,43 +117,40 @@ double largest_magnitude(const char* in, int64_t count) {
   return double(load_floats<T>(reinterpret_cast<const char*>(&codes))[0]);
 }
 
-template <Type T, bool Squares>
-LOWP_INLINE Estimate<double> estimate_chunk(const char* in, int64_t count, Backoff& backoff) {
-  double sum;
-  if (kGroupsInFloat<T, Squares> && count >= 8 * kStep && should_try(backoff)) {
-    sum = sum_chunk<T, Squares, kGroupsInFloat<T, Squares>>(in, count);
-    if (succeeded(backoff, &sum)) return {sum, 0, 0};
+template <Type T, bool Squares, bool Grouped>
+LOWP_INLINE void sum_each(Runs runs, double* sums) {
+  for (int64_t i = 0; i < runs.count; ++i) {
+    sums[i] = sum_run<T, Squares, Grouped>(runs.start + i * runs.stride, runs.length);
   }
-  sum = sum_chunk<T, Squares, false>(in, count);
-  if (!was_rounded(&sum)) return {sum, 0, 0};
-  // A term passes through its lane's additions, and at most eight more across the lanes.
-  const double roundings = double(count / (2 * kStep) + 8);
-  const double scale = Squares ? sum : double(count) * largest_magnitude<T>(in, count);
-  Estimate<double> bounded{sum, 0, roundings * kUnitRoundoff * scale};
-  was_rounded(&bounded);
-  return bounded;
 }
 
 template <Type T, bool Squares>
-Estimate<double> sum_run(const char* in, int64_t count, Backoff& backoff) {
-  if (count <= kChunk<T>) return estimate_chunk<T, Squares>(in, count, backoff);
-  // Joining chunks may raise the flag, so it is done for many at once.
-  Estimate<double> total{}, chunks[32];
-  while (count > 0) {
-    int filled = 0;
-    while (filled < 32 && count > 0) {
-      const int64_t length = lesser(count, kChunk<T>);
-      chunks[filled++] = estimate_chunk<T, Squares>(in, length, backoff);
-      in += length * size_of(T), count -= length;
+void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff& backoff) {
+  const int64_t per_chunk = kChunk<T> / runs.length;
+  for (int64_t done = 0; done < runs.count; done += per_chunk) {
+    const Runs chunk{runs.start + done * runs.stride, runs.stride,
+                     lesser(per_chunk, runs.count - done), runs.length};
+    double* sums = tile.high() + lane + done;
+    if (kGroupsInFloat<T, Squares> && runs.length >= 8 * kStep && backoff.should_try()) {
+      sum_each<T, Squares, kGroupsInFloat<T, Squares>>(chunk, sums);
+      if (backoff.note(!was_rounded(sums))) continue;
     }
-    for (int i = 0; i < filled; ++i) total.add(chunks[i]);
-    was_rounded(&total);
+    sum_each<T, Squares, false>(chunk, sums);
+    if (kNeverRounds<T, Squares> || !was_rounded(sums)) continue;
+    tile.expand();
+    // A term passes through its lane's additions, and at most eight more across the lanes.
+    const double relative = double(runs.length / (2 * kStep) + 8) * kUnitRoundoff;
+    for (int64_t i = 0; i < chunk.count; ++i) {
+      const char* run = chunk.start + i * runs.stride;
+      tile.error[lane + done + i] =
+          relative * (Squares ? sums[i] : double(runs.length) * largest_magnitude<T>(run, runs.length));
+    }
+    was_rounded(tile.error);
   }
-  return total;
 }
 
 template <Type T, bool Squares, bool Grouped>
-LOWP_INLINE void add_span(const char* const source[kTileRows], int64_t begin, int64_t end,
+LOWP_INLINE void add_group(const char* const source[kTileRows], int64_t begin, int64_t end,
                           const double* before, double* after) {
   for_each_step<kStep, size_of(T)>(
       source, begin, end,
@@ -173,9 +166,9 @@ LOWP_INLINE void add_span(const char* const source[kTileRows], int64_t begin, in
       });
 }
 
-// Each of the span's additions errs by at most a unit roundoff of the largest partial sum.
+// Each of the group's additions errs by at most a unit roundoff of the largest partial sum.
 template <Type T, bool Squares>
-void bound_span(const char* const source[kTileRows], int64_t begin, int64_t end,
+void bound_group(const char* const source[kTileRows], int64_t begin, int64_t end,
                 const double* after, double* error) {
   for_each_step<kStep, size_of(T)>(
       source, begin, end, [=](const char* const* rows, int64_t offset, int64_t lane) {
@@ -196,61 +189,30 @@ void bound_span(const char* const source[kTileRows], int64_t begin, int64_t end,
 }
 
 template <Type T, bool Squares>
-void add_rows(const char* const rows[kTileRows], int64_t width, Tile& tile, Backoff& backoff) {
+void add_rows(const char* const rows[kTileRows], Tile& tile, Backoff& backoff) {
   // The sums move to the other array, so that a failed try has spoiled nothing.
   const double* before = tile.high();
   tile.current ^= 1;
   double* after = tile.high();
   constexpr int64_t span = kChunk<T> / kTileRows;
-  for (int64_t begin = 0; begin < width; begin += span) {
-    const int64_t end = lesser(width, begin + span);
-    if (kGroupsInFloat<T, Squares> && should_try(backoff)) {
-      add_span<T, Squares, kGroupsInFloat<T, Squares>>(rows, begin, end, before, after);
-      if (succeeded(backoff, after)) continue;
+  for (int64_t begin = 0; begin < tile.width; begin += span) {
+    const int64_t end = lesser(tile.width, begin + span);
+    if (kGroupsInFloat<T, Squares> && backoff.should_try()) {
+      add_group<T, Squares, kGroupsInFloat<T, Squares>>(rows, begin, end, before, after);
+      if (backoff.note(!was_rounded(after))) continue;
     }
-    add_span<T, Squares, false>(rows, begin, end, before, after);
-    if (!was_rounded(after)) continue;
-    tile.expand(width);
-    bound_span<T, Squares>(rows, begin, end, after, tile.error);
+    add_group<T, Squares, false>(rows, begin, end, before, after);
+    if (kNeverRounds<T, Squares> || !was_rounded(after)) continue;
+    tile.expand();
+    bound_group<T, Squares>(rows, begin, end, after, tile.error);
     was_rounded(tile.error);
   }
 }
 
-template <Type T>
-void add_to_bins(const char* in, int64_t count, int64_t lanes, double (*bins)[kBins]) {
-  constexpr int block = kTilePadding;
-  I32 first_bins{};
-  for (int i = 0; i < kLanes; ++i) first_bins[i] = i * kBins;
-  const auto add_block = [=](const char* from, double* to) __attribute__((always_inline)) {
-    float values[block];
-    uint32_t slots[block];
-    double terms[block];
-    for (int i = 0; i < block; i += kLanes) {
-      const F32 x = load_floats<T>(from + i * size_of(T));
-      store(values + i, x);
-      store(slots + i, (I32(x) >> 27 & (kBins - 1)) + first_bins + i * kBins);
-    }
-    asm("" : "+m"(values));
-    for (int i = 0; i < block; i += kDoubleLanes) store(terms + i, load_as_doubles(values + i));
-    asm("" : "+m"(slots), "+m"(terms));
-#pragma GCC unroll 32
-    for (int i = 0; i < block; ++i) to[slots[i]] += terms[i];
-  };
-  double* const flat = reinterpret_cast<double*>(bins);
-  int64_t lane = 0;
-  for (; count >= block; count -= block, in += block * size_of(T)) {
-    add_block(in, flat + lane * kBins);
-    lane = lane + block == lanes ? 0 : lane + block;
-  }
-  if (count == 0) return;
-  add_block(Padded<block * size_of(T)>().fill(in, count * size_of(T)), flat + lane * kBins);
-}
-
 template <Type... T>
 void fill_types(ReduceKernels& table) {
-  ((table.exact[T][0] = {sum_run<T, false>, add_rows<T, false>}), ...);
-  ((table.exact[T][1] = {sum_run<T, true>, add_rows<T, true>}), ...);
-  ((table.add_to_bins[T] = add_to_bins<T>), ...);
+  ((table.exact[T][0] = {kChunk<T>, sum_runs<T, false>, add_rows<T, false>}), ...);
+  ((table.exact[T][1] = {kChunk<T>, sum_runs<T, true>, add_rows<T, true>}), ...);
 }
 
 }  // namespace

@@ -26,9 +26,16 @@ constexpr int kTileRows = 8;
 // Kernels may touch a tile's arrays up to the next multiple of this.
 constexpr int64_t kTilePadding = 32;
 
-// Counts down the steps for which a failed shortcut is not tried again.
+// Rests a shortcut for a while once it has failed three times in a row.
 struct Backoff {
   int wait = 0, failures = 0;
+
+  LOWP_INLINE bool should_try() { return wait == 0 || --wait == 0; }
+  LOWP_INLINE bool note(bool success) {
+    failures = success ? 0 : lesser(failures + 1, 3);
+    if (failures == 3) wait = 16;
+    return success;
+  }
 };
 
 // One Estimate per lane.
@@ -36,21 +43,22 @@ struct Tile {
   alignas(64) double sums[2][kTileWidth];
   alignas(64) double low[kTileWidth];
   alignas(64) double error[kTileWidth];
+  int64_t width;
   int current;  // which of `sums` is the high part
   bool plain;   // low and error are zero, and their arrays unset
 
   LOWP_INLINE double* high() { return sums[current]; }
 
-  LOWP_INLINE void reset(int64_t width) {
-    current = 0, plain = true;
-    memset(high(), 0, padded_bytes(width));
+  LOWP_INLINE void reset(int64_t lanes) {
+    width = lanes, current = 0, plain = true;
+    memset(high(), 0, padded_bytes());
   }
 
-  LOWP_INLINE void expand(int64_t width) {
+  LOWP_INLINE void expand() {
     if (!plain) return;
     plain = false;
-    memset(low, 0, padded_bytes(width));
-    memset(error, 0, padded_bytes(width));
+    memset(low, 0, padded_bytes());
+    memset(error, 0, padded_bytes());
   }
 
   LOWP_INLINE Estimate<double> get(int64_t lane) const {
@@ -61,21 +69,34 @@ struct Tile {
     high()[lane] = sum.high, low[lane] = sum.low, error[lane] = sum.error;
   }
 
-  LOWP_INLINE static size_t padded_bytes(int64_t width) {
+  LOWP_INLINE size_t padded_bytes() const {
     return size_t(round_up(width, kTilePadding)) * sizeof(double);
   }
 };
 
-struct SumKernels {
-  Estimate<double> (*sum_run)(const char* in, int64_t count, Backoff&);
-  void (*add_rows)(const char* const rows[kTileRows], int64_t width, Tile&, Backoff&);
+// `count` runs of `length` contiguous elements, `stride` bytes apart.
+struct Runs {
+  const char* start;
+  int64_t stride, count, length;
 };
 
-// A bin takes the floats of 16 binades. They span 39 bits, so a double adds this many exactly.
-constexpr int kBins = 16;
+struct SumKernels {
+  int64_t longest_run;
+  // Sums each run on its own, into the tile's lanes from `lane` on.
+  void (*sum_runs)(Runs, Tile&, int64_t lane, Backoff&);
+  void (*add_rows)(const char* const rows[kTileRows], Tile&, Backoff&);
+};
+
+// Bin b takes the floats of 16 binades, as integers in units of 2^(16 b - 150).
+// They span 39 bits, so the sum of this many fits a double.
 constexpr int64_t kBinCapacity = 1 << 14;
-// Adds in[i] to its bin among bins[i % lanes]. `lanes` is a multiple of kTilePadding.
-using AddToBins = void (*)(const char* in, int64_t count, int64_t lanes, double (*bins)[kBins]);
+constexpr int kBins = 16, kBinLanes = 16;
+struct Bins {
+  alignas(64) int64_t sums[kBins][kBinLanes];
+};
+// Element i goes to lane i % kBinLanes, of bins[i / kBinLanes] if side by side and else of bins[0].
+// An element that is not finite spoils its lane.
+using AddToBins = void (*)(const char* in, int64_t count, Bins* bins, bool side_by_side);
 
 enum Reduction : int { kSum, kMean, kSumOfSquares, kNorm };
 
@@ -91,9 +112,9 @@ struct ReduceKernels {
   SumKernels exact[kFloatTypes][2];  // [type][squares]
   SumKernels fast[kFloatTypes][2];   // null where the exact kernel serves
   AddToBins add_to_bins[kFloatTypes];
-  void (*merge)(Tile& into, Tile& from, int64_t width);
+  void (*merge)(Tile& into, Tile& from);
   // Gives two doubles per lane. If both round to the same result, that is the right one.
-  void (*enclose)(Tile&, int64_t width, const Enclosure&, double* lower, double* upper);
+  void (*enclose)(Tile&, const Enclosure&, double* lower, double* upper);
 };
 
 struct Kernels {

@@ -228,6 +228,15 @@ LOWP_INLINE F64 square_root(F64 v) {
   return v;
 }
 
+// Asks early for the bytes a page ahead of these. They need not exist.
+template <int Bytes>
+LOWP_INLINE void prefetch(const char* from) {
+  constexpr int ahead = 4096;
+  for (int line = 0; line < Bytes; line += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(from) + uintptr_t(ahead + line)));
+  }
+}
+
 // The last `bytes` of an array, padded with zeros so that a whole step can read them.
 template <int Capacity>
 struct Padded {

@@ -1,0 +1,25 @@
+"""The pytest-benchmark suite. Each saved benchmark has the error figures in its `extra_info`."""
+
+from typing import Any
+
+import pytest
+
+from benchmarks import CASES
+
+
+@pytest.mark.parametrize("kernel", ["numpy", "cpp", "cpp:fast", "torch"])
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.benchmark(max_time=0.1, min_rounds=10)
+def test_kernel(benchmark: Any, case: str, kernel: str) -> None:
+    # asv imports every file here before it forks, so the package is imported late.
+    from lowp_kernels.measure.suite import Benchmark
+
+    try:
+        subject = Benchmark(case, kernel)
+    except NotImplementedError as error:
+        pytest.skip(str(error))
+    benchmark.group = case
+    benchmark(subject.call)
+    figures = subject.figures()
+    benchmark.extra_info.update(figures)
+    assert figures["promise_kept"] is not False, figures

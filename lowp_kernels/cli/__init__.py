@@ -1,0 +1,39 @@
+"""Private. The `lowp` command: one file per subcommand."""
+
+import io
+import signal
+import sys
+from typing import NoReturn
+
+import typer
+
+from lowp_kernels.cli.backends import backends
+from lowp_kernels.cli.compare import compare
+from lowp_kernels.cli.status import BAD_USAGE, INTERRUPTED, UsageError, say
+
+app = typer.Typer(
+    help="Speed and ULP error of low-precision kernels.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower},
+)
+app.command()(backends)
+app.command()(compare)
+
+
+def main() -> NoReturn:
+    # A terminated run keeps its rows, as one stopped by Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        status = app(sys.argv[1:] or ["--help"], prog_name="lowp", standalone_mode=False)
+    except (UsageError, OSError) as error:
+        say(f"error: {error}")
+        status = BAD_USAGE
+    except typer.TyperException as error:
+        say(f"error: {error.format_message()}")
+        status = BAD_USAGE
+    except (KeyboardInterrupt, typer.Abort):
+        status = INTERRUPTED
+    sys.exit(status or 0)

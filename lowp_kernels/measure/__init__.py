@@ -1,0 +1,1 @@
+"""Private. A case becomes a record: inputs, error, timing and workers."""

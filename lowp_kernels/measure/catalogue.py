@@ -1,0 +1,113 @@
+"""The catalogue of cases, and the user's choice from it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from lowp_kernels.formats import dtype_name
+from lowp_kernels.measure import case as parsing
+from lowp_kernels.measure.case import Case
+from lowp_kernels.measure.kinds import KINDS
+from lowp_kernels.ops import OPS, find_op
+from lowp_kernels.ops.definition import Entry, Op, Shape
+from lowp_kernels.support.names import choose
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Text as typed. `ops` and `dtypes` select from the catalogue, and the rest override it."""
+
+    ops: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    shapes: Sequence[str] = ()
+    settings: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    layouts: Sequence[str] = ()
+    threads: Sequence[str] = ()
+
+
+def _parse_settings(settings: Sequence[str], ops: Sequence[Op]) -> list[dict[str, Any]]:
+    """Every combination of the values given for each option."""
+    known = dict.fromkeys(name for op in ops for name in op.options)
+    values: dict[str, list[Any]] = {}
+    for setting in settings:
+        name, _, text = setting.partition("=")
+        if not text.strip():
+            raise ValueError(f"--set takes OPTION=VALUE, as in axis=0, not {setting!r}")
+        name = choose("option", name.replace("-", "_"), known)
+        values.setdefault(name, []).append(parsing.parse_value(text))
+    return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
+
+
+def _entries(ops: Sequence[Op], dtypes: Sequence[str], *, whole: bool) -> list[tuple[Op, Entry]]:
+    return [
+        (op, entry)
+        for op in ops
+        for entry in (*op.selection(), *(op.catalogue() if whole else ()))
+        if not dtypes or entry.dtype in dtypes
+    ]
+
+
+def _fitted(op: Op, entry: Entry, shape: Shape, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's settings, and as many of the entry's options as fit them and the shape."""
+    options = {name: value for name, value in entry.options.items() if name not in settings}
+    attempts = [options, *({k: v for k, v in options.items() if k != drop} for drop in options)]
+    failures = []
+    for attempt in attempts:
+        try:
+            op.bind(entry.dtype, shape, **attempt, **settings)
+        except (TypeError, ValueError) as error:
+            failures.append(error)
+        else:
+            return {**attempt, **settings}
+    raise failures[0]
+
+
+def select_cases(choice: Choice) -> list[Case]:
+    """Raises ValueError or TypeError, in the user's terms, if a part of the choice has no case."""
+    ops = [find_op(name) for name in choice.ops] or list(OPS.values())
+    dtypes = [dtype_name(name, argument="--dtype") for name in choice.dtypes]
+    shapes = [parsing.parse_shape(text) for text in choice.shapes]
+    kinds = [parsing.parse_kind(text) for text in choice.inputs]
+    layouts = [parsing.parse_layout(text) for text in choice.layouts]
+    threads = [parsing.parse_threads(text) for text in choice.threads]
+    combinations = _parse_settings(choice.settings, ops)
+
+    entries = _entries(ops, dtypes, whole=bool(choice.ops))
+    for dtype in dtypes:
+        if all(entry.dtype != dtype for _, entry in entries):
+            entries += _entries(ops, [dtype], whole=True)
+        if all(entry.dtype != dtype for _, entry in entries):
+            raise ValueError(f"{ops[0].name} takes {', '.join(ops[0].dtypes)}, not {dtype}")
+
+    def expand(op: Op, entry: Entry, shape: Shape, settings: Mapping[str, Any]) -> Iterator[Case]:
+        # An op without one of the user's options still runs if it was named.
+        options = _fitted(op, entry, shape, {k: v for k, v in settings.items() if k in op.options})
+        own_layouts = entry.layouts if len(shape) >= 3 else ("contiguous",)
+        for kind, layout, count in product(
+            kinds or entry.inputs or KINDS, layouts or own_layouts, threads or entry.threads
+        ):
+            if layout == "contiguous" or len(shape) >= 3 or "contiguous" not in layouts:
+                yield Case.create(op.name, entry.dtype, shape, options, kind, layout, count)
+
+    cases: dict[Case, None] = {}
+    overrides: list[Shape | None] = [*shapes] or [None]
+    for shape, settings in product(overrides, combinations):
+        found: list[Case] = []
+        failures = []
+        for op, entry in entries:
+            if choice.ops or set(settings) <= set(op.options):
+                try:
+                    found += expand(op, entry, entry.shape if shape is None else shape, settings)
+                except (TypeError, ValueError) as error:
+                    failures.append(error)
+        if not found:
+            raise failures[0] if failures else ValueError(f"no op takes {', '.join(settings)}")
+        cases.update(dict.fromkeys(found))
+
+    # Cases with the same data come together, and so share one reference.
+    groups: dict[str, list[Case]] = {}
+    for case in cases:
+        groups.setdefault(case.id.rsplit("/", 2)[0], []).append(case)
+    return [case for group in groups.values() for case in group]

@@ -1,0 +1,140 @@
+"""One kernel on one case, in this process: its calls, their timing and their outputs."""
+
+import gc
+import math
+import sys
+import time
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from lowp_kernels import arrays
+from lowp_kernels.formats import Array
+from lowp_kernels.measure.case import Case
+from lowp_kernels.measure.inputs import lay_out
+from lowp_kernels.ops import OPS
+from lowp_kernels.ops.exact import chunks
+from lowp_kernels.plugin._backend import Backend
+from lowp_kernels.plugin._dispatch import bind_kernel
+from lowp_kernels.plugin._threads import set_num_threads
+
+SAMPLE_SECONDS = 0.005
+_WARM_UP_SECONDS = 0.003
+_SLOW_SECONDS = 0.02
+"""A call this long warms itself up, and is a sample on its own."""
+
+Output = tuple[int, Array]
+"""Which input was given, and what came back."""
+
+
+class InvalidKernelError(Exception):
+    """The kernel broke the rules, so its figures would mean nothing."""
+
+
+def limit_threads(count: int) -> None:
+    """Set our limit, and that of the thread pools which other people's kernels use."""
+    set_num_threads(count)
+    threadpool_limits(count)
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(count)
+
+
+def _memory(x: Array) -> Array:
+    """The bits of a dense array, as a flat view."""
+    return arrays.as_bits(x).ravel(order="K")
+
+
+class Trial:
+    def __init__(
+        self, backend: Backend, case: Case, accuracy: str | None, inputs: Sequence[Array]
+    ) -> None:
+        self._call = case.call
+        self._kernel = bind_kernel(backend, OPS[case.op], case.dtype, self._call, accuracy)
+        self._buffers = [lay_out(x, case.layout) for x in inputs]
+        self._arguments: list[Any] = self._buffers
+        if backend.arrays == "torch":
+            self._arguments = [arrays.numpy_to_tensor(buffer) for buffer in self._buffers]
+        self._checksums = [zlib.crc32(_memory(buffer).data) for buffer in self._buffers]
+        self._variants = [0, 1]
+        """Which input each buffer holds."""
+        self._turn = 0
+        self._first_outputs: dict[int, Array] = {}
+        self._seconds = math.inf
+        limit_threads(case.thread_count)
+
+    def call(self) -> Any:
+        """Run the kernel on the input that it did not get last time."""
+        self._turn ^= 1
+        return self._kernel(self._arguments[self._turn])
+
+    def check(self, result: Any) -> list[Output]:
+        """The last call's result, unless it has the same bits as the first one for that input."""
+        if not (arrays.is_tensor(result) or isinstance(result, np.ndarray | np.generic)):
+            raise InvalidKernelError(f"returned {type(result).__name__}, not an array")
+        output, call = arrays.as_numpy(result, "the result"), self._call
+        if (output.dtype, output.shape) != (call.format.dtype, call.kernel_shape):
+            raise InvalidKernelError(
+                f"returned {output.dtype} of shape {output.shape}, "
+                f"where {call.format.name} of shape {call.kernel_shape} is due"
+            )
+        variant = self._variants[self._turn]
+        first = self._first_outputs.get(variant)
+        if first is not None and np.array_equal(arrays.as_bits(first), arrays.as_bits(output)):
+            return []
+        output = output.copy(order="K")
+        self._first_outputs.setdefault(variant, output)
+        return [(variant, output)]
+
+    def start(self) -> list[Output]:
+        """Make the first call on each input, untimed."""
+        outputs = []
+        for _ in self._buffers:
+            begin = time.perf_counter()
+            result = self.call()
+            self._seconds = time.perf_counter() - begin
+            outputs += self.check(result)
+        self.check_inputs()
+        return outputs
+
+    def check_inputs(self) -> None:
+        for buffer, variant in zip(self._buffers, self._variants, strict=True):
+            if zlib.crc32(_memory(buffer).data) != self._checksums[variant]:
+                raise InvalidKernelError("wrote to its input")
+
+    def swap_inputs(self) -> None:
+        """Exchange the buffers' contents, so that an answer remembered by address is wrong."""
+        first, second = map(_memory, self._buffers)
+        for part in chunks(first.size):
+            first[part], second[part] = second[part], first[part].copy()
+        self._variants.reverse()
+
+    def sample(self) -> tuple[float, list[Output]]:
+        """Seconds per call, and the last timed output if it is new."""
+        self.swap_inputs()
+        calls = 1
+        if self._seconds < _SLOW_SECONDS:
+            # Other backends ran since the last sample, so caches are cold and threads asleep.
+            begin, warm_calls = time.perf_counter(), 0
+            while warm_calls < 2 or time.perf_counter() < begin + _WARM_UP_SECONDS:
+                self.call()
+                warm_calls += 1
+            calls = math.ceil(SAMPLE_SECONDS * warm_calls / (time.perf_counter() - begin))
+        self._seconds, result = self._time(calls)
+        return self._seconds, self.check(result)
+
+    def _time(self, calls: int) -> tuple[float, Any]:
+        kernel = self._kernel
+        *earlier, last = (self._arguments[(self._turn + 1 + i) % 2] for i in range(calls))
+        self._turn = (self._turn + calls) % 2
+        gc.disable()
+        try:
+            begin = time.perf_counter()
+            for argument in earlier:
+                kernel(argument)
+            result = kernel(last)
+            return (time.perf_counter() - begin) / calls, result
+        finally:
+            gc.enable()

@@ -1,0 +1,1 @@
+"""Private. Records as tables and pages."""

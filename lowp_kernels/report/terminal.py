@@ -1,0 +1,92 @@
+"""Tables for a terminal of 100 columns."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from lowp_kernels.measure.record import Record
+from lowp_kernels.measure.team import Member
+from lowp_kernels.report import rows as words
+from lowp_kernels.report.rows import PEER, Row, plain
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal and "COLUMNS" not in os.environ:
+        console.width = 100
+    return console
+
+
+def _table(headings: Sequence[str], text_columns: int, *, lines: bool = False) -> Table:
+    table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False, show_lines=lines)
+    table.padding = (0, 1, 0, 0)
+    for index, heading in enumerate(headings):
+        if index < text_columns:
+            table.add_column(heading, overflow="fold")
+        else:
+            table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _style(row: Row) -> str:
+    if row.problem:
+        return "bold red"
+    if row.record.error is None:
+        return "dim"
+    return "yellow" if row.record.error.misrounded else ""
+
+
+def _short(name: str, limit: int = 16) -> str:
+    """A name that wrapped would put its figures on the wrong lines."""
+    return name if len(name) <= limit else f"{name[: limit - 7]}…{name[-6:]}"
+
+
+def print_records(console: Console, records: Sequence[Record]) -> None:
+    by_case = words.rows_by_case(records)
+    headings = ("case", "backend", "time", "95%", f"vs {PEER}", "of copy", "max ULP", "misrounded")
+    table = _table(headings, 1, lines=True)
+    table.columns[1].justify = "left"
+    for case, rows in by_case.items():
+        lines = [[Text(c, _style(row)) for c in (_short(row.kernel), *row.cells)] for row in rows]
+        columns = (Text("\n").join(column) for column in zip(*lines, strict=True))
+        table.add_row("\n".join(words.describe_case(case)), *columns)
+    every_row = [row for rows in by_case.values() for row in rows]
+    if every_row:
+        console.print(table)
+    if len(by_case) > 1 and (summary := words.summarise(every_row)):
+        table = _table(words.SUMMARY_HEADINGS, 2)
+        for line in summary:
+            table.add_row(*line)
+        console.print("", table, sep="\n")
+        console.print(f"\nvs {PEER}: geometric mean of the speed-ups on normal data.", style="dim")
+
+    skipped = (r.reason for r in records if r.status == "unsupported" and r.reason)
+    for reason in dict.fromkeys(skipped):
+        console.print(f"unsupported: {plain(reason)}", style="dim")
+    for row in every_row:
+        if row.problem:
+            console.print(
+                f"FAILED {row.record.case.id}\n  {row.kernel}: {row.problem}", style="red"
+            )
+
+
+def _summarise_kernels(member: Member) -> str:
+    by_class: dict[str, dict[str, None]] = {}
+    for kernel in member.offer.kernels:
+        by_class.setdefault(kernel.accuracy, {})[kernel.op] = None
+    return "\n".join(f"{accuracy}: {', '.join(ops)}" for accuracy, ops in by_class.items())
+
+
+def print_backends(console: Console, members: Iterable[Member]) -> None:
+    table = _table(("backend", "status", "details"), 3)
+    for member in members:
+        if member.problem is None:
+            details = [plain(member.offer.description), _summarise_kernels(member) or "no kernels"]
+            table.add_row(plain(member.name), "available", "\n".join(filter(None, details)))
+        else:
+            table.add_row(plain(member.name), Text("unavailable", "red"), plain(member.problem))
+    console.print(table)
