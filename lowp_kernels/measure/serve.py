@@ -1,11 +1,14 @@
 """The program of a worker process: it hosts one backend, and answers requests on a socket."""
 
+import contextlib
 import ctypes
 import signal
 import sys
+import time
 import traceback
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from lowp_kernels.formats import Array
@@ -27,6 +30,24 @@ class Offer:
     kernels: tuple[Kernel, ...]
 
 
+def _running_threads() -> int:
+    count = 0
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # The thread has just ended.
+            count += (task / "stat").read_bytes().rpartition(b")")[2].split()[0] == b"R"
+    return count
+
+
+def _wait_until_idle() -> None:
+    """Thread pools spin for milliseconds after a call, on cores that the next backend needs."""
+    if sys.platform != "linux":
+        time.sleep(0.02)
+        return
+    deadline = time.monotonic() + 0.25
+    while _running_threads() > 1 and time.monotonic() < deadline:
+        time.sleep(0.0005)
+
+
 class _Host:
     def __init__(self, source: str) -> None:
         self._source = source
@@ -45,7 +66,9 @@ class _Host:
         return self._trial.start()
 
     def sample(self) -> tuple[float, list[Output]]:
-        return self._trial.sample()
+        sample = self._trial.sample()
+        _wait_until_idle()
+        return sample
 
     def finish(self) -> None:
         self._trial.check_inputs()

@@ -2,8 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
-
-#include <optional>
+#include <unistd.h>
 
 #include "cast.h"
 #include "reduce/reduce.h"
@@ -46,12 +45,21 @@ class Borrowed {
 // Getting the GIL back can take far longer than a small kernel does.
 class Unlocked {
  public:
-  explicit Unlocked(int64_t elements) {
-    if (elements >= 4096) release_.emplace();
+  explicit Unlocked(int64_t elements) : state_(elements >= 4096 ? PyEval_SaveThread() : nullptr) {}
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+
+  ~Unlocked() {
+    try {
+      if (state_) PyEval_RestoreThread(state_);
+    } catch (...) {
+      // At exit, Python before 3.14 unwinds a daemon thread here, which would abort the process.
+      while (true) pause();
+    }
   }
 
  private:
-  std::optional<nb::gil_scoped_release> release_;
+  PyThreadState* state_;
 };
 
 }  // namespace

@@ -12,6 +12,7 @@ void convert(const void* source, void* target, int64_t count) {
   char* out = static_cast<char*>(target);
 #pragma GCC unroll 2
   for (; count >= Count; count -= Count, in += Count * InSize, out += Count * OutSize) {
+    if (Count * InSize >= 64) prefetch<Count * InSize>(in);
     Step(in, out);
   }
   if (count == 0) return;

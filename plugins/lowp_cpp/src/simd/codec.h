@@ -109,14 +109,15 @@ LOWP_INLINE I32 encode(F32 x) {
     constexpr int32_t limit =
         float_bits(format, R == kTowardZero ? format.max_code() : format.overflow_code());
     const I32 size = I32(x) & INT32_MAX, clamped = min(size, splat<I32>(limit));
-    // A float whose spacing is the target's: adding it rounds, and leaves the digits at the bottom.
+    // The anchor's spacing is the target's, so adding it rounds. Its low bits hold the target's
+    // exponent field, which the digits then join to make the code.
     const I32 binade = max(clamped & kFloatInfinity, splat<I32>(smallest_normal));
-    const I32 anchor = binade + (dropped << 23);
+    const I32 anchor = binade + (binade >> dropped) + ((dropped << 23) - (smallest_normal >> dropped));
     const F32 rounded = F32(clamped) + F32(anchor);
-    I32 code = I32(rounded) - anchor + ((binade - smallest_normal) >> dropped);
+    I32 code = I32(rounded);
     if (R == kTowardZero) code += (rounded - F32(anchor) > F32(clamped)) - (size == kFloatInfinity);
-    code |= (size > kFloatInfinity) & int32_t(format.nan_code());
-    return code | I32(U32(I32(x) ^ size) >> (32 - 8 * size_of(T)));
+    if (format.has_infinity || R == kTowardZero) code |= size > kFloatInfinity;
+    return (code & int32_t(format.nan_code())) | I32(U32(I32(x) ^ size) >> (32 - 8 * size_of(T)));
   }
 }
 

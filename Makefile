@@ -1,0 +1,61 @@
+# Each target first sets up what it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+NATIVE_SOURCES := CMakeLists.txt $(shell find plugins/include plugins/lowp_cpp/src -type f)
+COMMITS ?= 5
+
+.PHONY: setup bench test lint native sanitize exhaustive full history cases targets clean
+.DEFAULT_GOAL := test
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt $(NATIVE_SOURCES)
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) pip scikit-build-core nanobind --upgrade
+	$(PIP) --no-build-isolation --config-settings build-dir=build/editable --editable '.[dev]'
+	@touch $@
+
+# ARGS go to `lowp compare`, as in ARGS="--op sum".
+bench: setup
+	$(BIN)/lowp compare --json reports/latest.json --html reports/html $(ARGS)
+
+test: setup
+	$(BIN)/pytest $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The C++ tests, with warnings as errors.
+native: OPTIONS = -DCMAKE_BUILD_TYPE=Release
+sanitize: OPTIONS = -DLOWP_SANITIZE=ON -DCMAKE_CXX_FLAGS=-O1
+native sanitize:
+	cmake -S . -B build/$@ -DLOWP_TESTS=ON -DLOWP_WERROR=ON $(OPTIONS)
+	cmake --build build/$@ --parallel $(shell getconf _NPROCESSORS_ONLN)
+	build/$@/tests/cpp/check_kernels
+
+exhaustive: setup
+	$(BIN)/pytest -m slow tests/kernels/test_exhaustive.py
+
+full: lint native sanitize
+	$(BIN)/pytest -m ''
+
+history: setup
+	@test -f ~/.asv-machine.json || $(BIN)/asv machine --yes
+	git rev-list --first-parent --max-count=$(COMMITS) HEAD > .venv/commits.txt
+	$(BIN)/asv run --skip-existing-commits HASHFILE:.venv/commits.txt $(ARGS)
+	$(BIN)/asv publish
+
+cases: setup
+	$(BIN)/python -c 'from lowp_kernels.measure.suite import case_ids; print(*case_ids(), sep="\n")' \
+		> benchmarks/cases.new && mv benchmarks/cases.new benchmarks/cases.txt
+
+# The figures of docs/performance.md.
+targets: setup
+	$(BIN)/python -m benchmarks.targets $(ARGS)
+
+clean:
+	rm -rf .venv build .asv/env

@@ -1,0 +1,48 @@
+import hypothesis
+import pytest
+
+import lowp_kernels as lk
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+try:
+    from lowp_cpp import library
+except ImportError:
+    library = None
+
+CPP = [f"cpp-{isa}" for isa in library.native.available_isas()] if library else []
+
+
+def _use(name):
+    backend, _, isa = name.partition("-")
+    if isa:
+        library.native.select_isa(isa)
+    yield backend
+    if isa:
+        library.native.select_isa(library.ISA)
+
+
+@pytest.fixture(params=["numpy", *CPP])
+def exact_backend(request):
+    """Each of our backends, on each instruction set that the machine has."""
+    yield from _use(request.param)
+
+
+@pytest.fixture(params=CPP)
+def cpp(request):
+    yield from _use(request.param)
+
+
+@pytest.fixture(autouse=True)
+def _default_settings():
+    yield
+    lk.set_num_threads(None)
+    lk.set_default_backends(None)

@@ -1,0 +1,2 @@
+add_executable(check_kernels check_kernels.cpp)
+target_link_libraries(check_kernels PRIVATE lowp_core)

@@ -1,0 +1,192 @@
+// Checks every vector kernel against the scalar integer arithmetic of plugins/include, on every
+// instruction set. Buffers have no slack, so a sanitizer sees any stray access. It needs no
+// Python, so it also runs cross-compiled or under an emulator.
+#include <atomic>
+#include <cstdio>
+#include <random>
+#include <stdexcept>
+#include <thread>
+#include <vector>
+
+#include "cast.h"
+#include "lowp/exact_sum.h"
+#include "reduce/reduce.h"
+#include "runtime/isa.h"
+#include "runtime/pool.h"
+
+using namespace lowp;
+
+namespace {
+
+std::mt19937_64 rng(1);
+int passed = 0, failed = 0;
+
+void check(bool ok, const char* what, int a, int b, int64_t c) {
+  ++(ok ? passed : failed);
+  if (!ok) std::printf("FAILED %s %d %d %lld\n", what, a, b, static_cast<long long>(c));
+}
+
+// Starts one byte in, so that nothing is aligned.
+struct Buffer {
+  Buffer(Type element, int64_t count) : type(element), bytes(size_t(count * size_of(type) + 1)) {}
+  char* at(int64_t i) { return bytes.data() + 1 + i * size_of(type); }
+  void set(int64_t i, uint64_t code) { memcpy(at(i), &code, size_t(size_of(type))); }
+  uint64_t get(int64_t i) {
+    uint64_t code = 0;
+    memcpy(&code, at(i), size_t(size_of(type)));
+    return code;
+  }
+  Type type;
+  std::vector<char> bytes;
+};
+
+double value_of(Type type, uint64_t code) {
+  const Format format = format_of(type);
+  const uint64_t size = code & format.nan_code(), one = uint64_t{1} << format.fraction_bits;
+  const int field = int(size >> format.fraction_bits);
+  double value = ldexp(double(size % one + (field ? one : 0)),
+                       greater(field, 1) - format.bias() - format.fraction_bits);
+  if (size > format.max_code()) value = format.has_infinity && size % one == 0 ? HUGE_VAL : nan("");
+  return code & format.sign_bit() ? -value : value;
+}
+
+uint64_t code_of_special(Type type, double value) {
+  const Format format = format_of(type);
+  if (value != value) return format.nan_code();
+  return format.overflow_code() | (value < 0 ? format.sign_bit() : 0);
+}
+
+bool same(Type type, uint64_t a, uint64_t b) {
+  return a == b || (isnan(value_of(type, a)) && isnan(value_of(type, b)));
+}
+
+uint64_t expected_cast(Type from, uint64_t code, Type to, Rounding rounding, bool saturate) {
+  const Format format = format_of(to);
+  Real x{code, 0, false, false};
+  double special = 0;
+  if (from < kFloatTypes) {
+    const double value = value_of(from, code);
+    if (!isfinite(value)) special = value;
+    const double fraction = special != 0 ? 0 : frexp(fabs(value), &x.exponent);
+    x = {uint64_t(ldexp(fraction, 53)), x.exponent - 53, bool(signbit(value)), false};
+  } else if (const int unused = 64 - 8 * size_of(from); from % 2 && int64_t(code << unused) < 0) {
+    x = {0 - uint64_t(int64_t(code << unused) >> unused), 0, true, false};
+  }
+  if (special != special) return format.nan_code();
+  const uint64_t sign = x.negative ? format.sign_bit() : 0;
+  if (rounding == kTowardZero) {
+    const int binade = greater(x.exponent + bit_length(x.digits) - 1, format.min_exponent());
+    const int dropped = lesser(binade - format.fraction_bits - x.exponent, 100);
+    if (dropped > 0) x.digits = x.digits >> dropped << dropped;
+  }
+  const uint64_t size = special != 0 ? format.overflow_code() : round_to(format, x) ^ sign;
+  const bool clamps = saturate || (rounding == kTowardZero && special == 0);
+  return sign | (clamps ? lesser(size, format.max_code()) : size);
+}
+
+void check_cast(Type from, Type to, Rounding rounding, bool saturate, int64_t count) {
+  Buffer in(from, count), out(to, count);
+  for (int64_t i = 0; i < count; ++i) in.set(i, rng() >> rng() % 40 * (i % 2) << rng() % 50 * (i % 3 / 2));
+  const int64_t in_stride = size_of(from), out_stride = size_of(to);
+  cast({in.at(0), from, 1, &count, &in_stride}, {out.at(0), to, 1, &count, &out_stride}, rounding,
+       saturate, 3);
+  bool ok = true;
+  for (int64_t i = 0; i < count; ++i) {
+    ok &= same(to, out.get(i), expected_cast(from, in.get(i), to, rounding, saturate));
+  }
+  check(ok, "cast", from, to, count);
+}
+
+enum Data { kNarrow, kWide, kCancelling, kAnyBits };
+
+// Reduces the middle axis of an array of shape (outer, terms, inner).
+void check_reduce(Reduction reduction, Type from, Type to, const int64_t (&shape)[3], Data data) {
+  const auto [outer, terms, inner] = shape;
+  const Format format = format_of(from);
+  Buffer in(from, outer * terms * inner), out(to, outer * inner);
+  for (int64_t i = 0; i < outer * terms * inner; ++i) {
+    const uint64_t binade = uint64_t{1} << format.fraction_bits;
+    uint64_t code = data == kNarrow ? uint64_t(format.bias() - 3) * binade + rng() % (4 * binade)
+                                    : rng() % (format.max_code() + 1);
+    code = data == kAnyBits ? rng() : code | (rng() & format.sign_bit());
+    const bool mirrors = data == kCancelling && i / inner % terms > terms / 2;
+    in.set(i, mirrors ? in.get(i - terms / 2 * inner) ^ format.sign_bit() : code);
+  }
+  const int64_t size = size_of(from), kept[] = {outer, 1, inner};
+  const int64_t strides[] = {terms * inner * size, inner * size, size};
+  const int64_t out_strides[] = {inner * size_of(to), 0, size_of(to)};
+  reduce(reduction, {in.at(0), from, 3, shape, strides}, {out.at(0), to, 3, kept, out_strides}, 2,
+         false, int(1 + rng() % 3));
+
+  bool ok = true;
+  for (int64_t i = 0; i < outer * inner; ++i) {
+    ExactSum sum;
+    for (int64_t t = 0; t < terms; ++t) {
+      const double x = value_of(from, in.get((i / inner * terms + t) * inner + i % inner));
+      reduction >= kSumOfSquares ? sum.accumulate<true>(&x, 1, 1) : sum.add(x);
+    }
+    Real total = sum.total();
+    if (reduction == kMean) total = divide(total, uint64_t(terms));
+    if (reduction == kNorm) total = square_root(total);
+    const double special = sum.special();
+    ok &= same(to, out.get(i),
+               special != 0 ? code_of_special(to, special) : round_to(format_of(to), total));
+  }
+  check(ok, "reduce", reduction * 10 + data, from, terms);
+}
+
+void check_pool() {
+  std::atomic<int64_t> sum{0};
+  const auto caller = [&] {
+    for (int i = 0; i < 100; ++i) parallel_for(10, 2 + i % 3, [&](int64_t task) { sum += task; });
+  };
+  std::thread other(caller);
+  caller();
+  other.join();
+  check(sum == 2 * 100 * 45, "pool", 0, 0, sum);
+  bool caught = false;
+  try {
+    parallel_for(10, 3, [](int64_t task) { task == 7 ? throw std::bad_alloc() : void(); });
+  } catch (const std::bad_alloc&) {
+    caught = true;
+  }
+  check(caught, "pool exception", 0, 0, 0);
+}
+
+void check_kernels() {
+  for (int from = 0; from < kTypes; ++from) {
+    for (int to = 0; to < kFloatTypes; ++to) {
+      for (int policy = 0; policy < 4; ++policy) {
+        for (int64_t count : {0, 1, 15, 64, 65, 1031}) {
+          check_cast(Type(from), Type(to), Rounding(policy & 1), policy & 2, count);
+        }
+      }
+    }
+  }
+  check_cast(kFloat64, kBfloat16, kNearestEven, false, 70001);
+  const int64_t shapes[][3] = {{1, 1, 1},   {300, 3, 1},  {5, 65, 1},   {20, 257, 1}, {1, 140001, 1},
+                               {2, 9, 17},  {1, 33, 1030}, {1, 4201, 33}, {2, 1501, 3}, {30, 19, 2},
+                               {1, 99, 127}};
+  for (int from = 0; from < kFloatTypes; ++from) {
+    for (const auto& shape : shapes) {
+      for (Data data : {kNarrow, kWide, kCancelling, kAnyBits}) {
+        check_reduce(kSum, Type(from), Type(from), shape, data);
+        check_reduce(Reduction(1 + rng() % 3), Type(from), Type(rng() % kFloatTypes), shape, data);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+// With an argument, only that instruction set is checked.
+int main(int argc, char** argv) {
+  check_pool();
+  for (const std::string& isa : argc > 1 ? std::vector<std::string>{argv[1]} : available_isas()) {
+    select_isa(isa);
+    check_kernels();
+    std::printf("checked %s\n", isa.c_str());
+  }
+  std::printf("%d passed, %d failed\n", passed, failed);
+  return failed != 0;
+}

@@ -1,0 +1,43 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+NO_COMPILER = {"CXX": "/no/such/compiler"}
+
+
+def run(*command, cwd, check=True, **environment):
+    result = subprocess.run(
+        [*map(str, command)],
+        cwd=cwd,
+        env=os.environ | environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert not check or result.returncode == 0, result.stdout
+    return result
+
+
+def commit(repository, message):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    run("git", "add", "--all", cwd=repository)
+    run("git", *identity, "commit", "--allow-empty", "--no-gpg-sign", "-m", message, cwd=repository)
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """The working tree, as the only commit of a new repository."""
+    copy = tmp_path / "repository"
+    listed = run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listed.stdout.splitlines():
+        if (ROOT / name).exists():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    run("git", "init", cwd=copy)
+    commit(copy, "Start")
+    return copy
