@@ -1,0 +1,34 @@
+import re
+import shlex
+import sys
+
+import pytest
+
+import lowp_kernels
+import lowp_kernels.plugin
+from tests.project.conftest import ROOT, run
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = [
+    pytest.param(code, id=page.name)
+    for page in PAGES
+    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+]
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_the_examples_hold(code):
+    assert "assert " in code
+    exec(code, {})
+
+
+@pytest.mark.parametrize("command", re.findall("^lowp (.*)", PAGES[0].read_text(), re.MULTILINE))
+def test_the_readmes_commands_run(command):
+    result = run(sys.executable, "-m", "lowp_kernels", *shlex.split(command), cwd=ROOT)
+    assert "backend" in result.stdout
+
+
+def test_every_public_name_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    names = lowp_kernels.__all__ + lowp_kernels.plugin.__all__
+    assert [name for name in names if not re.search(rf"[`.]{name}\b", manual)] == []
