@@ -5,27 +5,44 @@ import statistics
 import timeit
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 # asv imports every file here, so the package and torch are imported late.
 SIZES = ("1024x1024", "4096x4096")
 
 
-def _speedups(title: str, **choice: Sequence[str]) -> str:
+def _select(**choice: Sequence[str]) -> list[Any]:
     from lowp_kernels.measure.catalogue import Choice, select_cases
+
+    settings = {"inputs": ["normal"], "layouts": ["contiguous"], "threads": ["1", "all"], **choice}
+    return select_cases(Choice(**settings))
+
+
+def _ratios(
+    cases: Sequence[Any], peers: Sequence[str] = ("torch",)
+) -> list[tuple[Any, str, float]]:
+    """Each case, a peer that ran it, and that peer's time over ours."""
     from lowp_kernels.measure.compare import compare
     from lowp_kernels.measure.team import Team
 
-    settings = {"inputs": ["normal"], "layouts": ["contiguous"], "threads": ["1", "all"], **choice}
-    ratios: dict[str, list[float]] = {}
-    with Team(["cpp", "torch"], timeout=60) as team:
-        for ours, *_, peer in compare(team, select_cases(Choice(**settings)), []):
+    found = []
+    with Team(["cpp", *peers], timeout=60) as team:
+        for ours, *others in compare(team, cases, []):
             assert ours.promise_kept, ours
             assert ours.seconds
-            assert peer.seconds
-            ratios.setdefault(ours.case.threads, []).append(peer.seconds / ours.seconds)
-    cells = (f"{statistics.geometric_mean(r):.2f}× ({min(r):.2f}×)" for r in ratios.values())
+            found += [(r.case, r.backend, r.seconds / ours.seconds) for r in others if r.seconds]
+    return found
+
+
+def _line(title: str, ratios: Sequence[tuple[Any, str, float]]) -> str:
+    columns = ([r for case, _, r in ratios if case.threads == threads] for threads in ("1", "all"))
+    cells = (f"{statistics.geometric_mean(c):.2f}× ({min(c):.2f}×)" for c in columns)
     return f"| {title} | {' | '.join(cells)} |"
+
+
+def _speedups(title: str, **choice: Sequence[str]) -> str:
+    return _line(title, _ratios(_select(**choice)))
 
 
 def _in_turns(*calls: Callable[[], Any], number: int) -> list[float]:
@@ -97,8 +114,70 @@ def hard_data() -> Iterator[str]:
     lk.set_num_threads(None)
 
 
+def resampling() -> Iterator[str]:
+    from lowp_kernels.measure.catalogue import Choice, select_cases
+    from lowp_kernels.ops.interpolate_cases import DOUBLED
+
+    catalogue = select_cases(Choice(["interpolate", "interpolate_backward"], ["bf16", "uint8"]))
+    doubled, odd, photos = [], [], []
+    for case in catalogue:
+        small = case.options.get("input_size", case.shape)
+        size = case.options.get("size")
+        if small == DOUBLED.get(case.options.get("mode", "nearest")):
+            doubled.append(case)
+        elif small == (1, 3, 540, 540):
+            odd.append(case)
+        elif size == (224, 224):
+            photos.append(case)
+
+    yield "| geometric mean (slowest) | one thread | all threads |\n|---|---|---|"
+    ratios = _ratios(doubled)
+    for mode in DOUBLED:
+        yield _line(
+            f"{mode} ×2", [r for r in ratios if r[0].options.get("mode", "nearest") == mode]
+        )
+    yield _line("**all of these**", ratios)
+    ratios = _ratios(odd)
+    for op in ("interpolate", "interpolate_backward"):
+        yield _line(f"no simple ratio, `{op}`", [r for r in ratios if r[0].op == op])
+    ratios = _ratios(photos, ("torch", "opencv", "pillow"))
+    for peer in ("torch", "opencv", "pillow"):
+        for layout in ("contiguous", "channels_last"):
+            chosen = [r for r in ratios if (r[0].layout, r[1]) == (layout, peer)]
+            yield _line(f"uint8 to 224×224, {layout}, beside {peer}", chosen)
+
+
+def hard_images() -> Iterator[str]:
+    import lowp_kernels as lk
+    from lowp_kernels.measure.case import Case
+    from lowp_kernels.measure.inputs import make_inputs
+
+    lk.set_num_threads(1)
+    kinds = ("normal", "constant", "sparse", "checker", "offset", "wide")
+    yield f"| time over normal data | {' | '.join(kinds[1:])} |\n{'|---' * len(kinds)}|"
+    for dtype in ("bfloat16", "uint8"):
+        ratios = []
+        for mode, size in product(("bilinear", "bicubic"), ((1080, 1080), (777, 1001), (333, 401))):
+            options: dict[str, Any] = {"mode": mode, "size": size}
+            cases = [Case.create("interpolate", dtype, (1, 1, 540, 540), options, k) for k in kinds]
+            calls = [partial(lk.interpolate, make_inputs(case)[0], **options) for case in cases]
+            normal, *others = _in_turns(*calls, number=1)
+            ratios.append([time / normal for time in others])
+        yield f"| {dtype} | {' | '.join(f'{max(r):.1f}×' for r in zip(*ratios, strict=True))} |"
+
+    photo = make_inputs(Case.create("interpolate", "uint8", (1, 3, 400, 530), {"size": 1}))[0]
+    crops = (photo[..., :h, :w].copy() for w in range(490, 511) for h in range(371, 381))
+    resize = partial(lk.interpolate, size=224, mode="bilinear", antialias=True)
+    unseen, same = iter(list(crops)), iter([photo[..., :375, :500].copy() for _ in range(210)])
+    new, old = _in_turns(lambda: resize(next(unseen)), lambda: resize(next(same)), number=10)
+    yield f"\nA size never seen before takes {new / old:.2f}× the time of a repeated one."
+    lk.set_num_threads(None)
+
+
 def main() -> None:
-    tables = {table.__name__: table for table in (speed, overhead, hard_data)}
+    tables = {
+        table.__name__: table for table in (speed, overhead, hard_data, resampling, hard_images)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", choices=tables, action="append", help="default: all")
     for name in parser.parse_args().table or tables:

@@ -4,7 +4,18 @@ The public interface is the names below and those of `lowp_kernels.plugin`.
 Every other module is private, and may change in any release.
 """
 
-from lowp_kernels._api import cast, mean, norm, reference, sum, sum_of_squares, ulp_error
+from lowp_kernels._api import (
+    cast,
+    fractional_max_pool2d,
+    interpolate,
+    interpolate_backward,
+    mean,
+    norm,
+    reference,
+    sum,
+    sum_of_squares,
+    ulp_error,
+)
 from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
 from lowp_kernels.plugin._dispatch import get_default_backends, set_default_backends
 from lowp_kernels.plugin._threads import get_num_threads, set_num_threads
@@ -13,8 +24,11 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "cast",
+    "fractional_max_pool2d",
     "get_default_backends",
     "get_num_threads",
+    "interpolate",
+    "interpolate_backward",
     "mean",
     "norm",
     "reference",

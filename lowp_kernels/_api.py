@@ -5,10 +5,11 @@ With no `backend`, the result is exact: the real-number result, rounded once.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from os import PathLike
 from typing import Any
 
-from lowp_kernels.arrays import as_numpy
+from lowp_kernels.arrays import as_numpy, is_tensor
 from lowp_kernels.formats import FORMATS, dtype_name
 from lowp_kernels.ops import OPS, find_op
 from lowp_kernels.ops.error import UlpError, measure_error
@@ -87,6 +88,81 @@ def norm(
 ) -> Any:
     """The Euclidean norm over `axis`, in the format `dtype` or else that of `x`."""
     return run(OPS["norm"], x, backend, accuracy, axis, keepdims, dtype)
+
+
+def _with_gradient(
+    op: str, x: Any, backend: _Backend, accuracy: str | None, *arguments: Any
+) -> Any:
+    """Run `interpolate` or its transpose, with the other as the gradient if `x` needs one."""
+
+    def apply(array: Any) -> Any:
+        return run(OPS[op], array, backend, accuracy, *arguments)
+
+    if not (is_tensor(x) and x.requires_grad):
+        return apply(x)
+    from lowp_kernels.plugin._autograd import differentiable
+
+    options = OPS[op].bind(x.dtype, tuple(x.shape), *arguments).options
+    method = {name: options[name] for name in ("scale_factor", "mode", "antialias")}
+    method |= {"align_corners": options["align_corners"] or None}
+    method |= {"backend": backend, "accuracy": accuracy}
+    if op == "interpolate":
+        transpose = partial(interpolate_backward, input_size=tuple(x.shape), **method)
+    else:
+        size = None if options["scale_factor"] else tuple(x.shape[2:])
+        transpose = partial(interpolate, size=size, **method)
+    return differentiable(x, apply, transpose)
+
+
+def interpolate(
+    x: Any,
+    size: int | Sequence[int] | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+    *,
+    backend: _Backend = None,
+    accuracy: str | None = None,
+) -> Any:
+    """`torch.nn.functional.interpolate`, with its formulas evaluated exactly. Differentiable."""
+    arguments = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+    return _with_gradient("interpolate", x, backend, accuracy, *arguments)
+
+
+def interpolate_backward(
+    grad: Any,
+    input_size: Sequence[int],
+    *,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    antialias: bool = False,
+    backend: _Backend = None,
+    accuracy: str | None = None,
+) -> Any:
+    """The transpose of `interpolate` on an input of shape `input_size`, N and C included."""
+    arguments = input_size, scale_factor, mode, align_corners, antialias
+    return _with_gradient("interpolate_backward", grad, backend, accuracy, *arguments)
+
+
+def fractional_max_pool2d(
+    x: Any,
+    kernel_size: int | Sequence[int],
+    output_size: int | Sequence[int],
+    samples: Any,
+    *,
+    return_indices: bool = False,
+    backend: _Backend = None,
+    accuracy: str | None = None,
+) -> Any:
+    """The largest value of each window, and with `return_indices` also its place in the plane.
+
+    `samples[n, c]` places the windows: two numbers in [0, 1), for the width and then the height.
+    """
+    arguments = kernel_size, output_size, as_numpy(samples, "samples"), return_indices
+    return run(OPS["fractional_max_pool2d"], x, backend, accuracy, *arguments)
 
 
 def reference(op: str, x: Any, /, *arguments: Any, **options: Any) -> Exact:

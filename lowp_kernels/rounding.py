@@ -4,6 +4,7 @@ Floats, integers and ratios each have a way into `Units`, and one function round
 """
 
 from collections.abc import Iterable
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -88,7 +89,8 @@ def _units_of_ratio(ratio: Ratio, fmt: Format) -> tuple[bool, int, float, int]:
 
 
 def units_of_ratios(ratios: Iterable[Ratio], fmt: Format) -> Units:
-    table = np.array([_units_of_ratio(ratio, fmt) for ratio in ratios], np.float64).reshape(-1, 4)
+    measure = cache(partial(_units_of_ratio, fmt=fmt))  # Constant data repeats a few ratios.
+    table = np.array(list(map(measure, ratios)), np.float64).reshape(-1, 4)
     return Units(table[:, 0] != 0, table[:, 1], table[:, 2], table[:, 3].astype(np.int32))
 
 

@@ -41,6 +41,14 @@ def cpp(request):
     yield from _use(request.param)
 
 
+@pytest.fixture
+def every_exact_backend():
+    """For a test whose expected values cost too much to repeat: a function to loop over."""
+    yield lambda: (backend for name in ["numpy", *CPP] for backend in _use(name))
+    if library:
+        library.native.select_isa(library.ISA)
+
+
 @pytest.fixture(autouse=True)
 def _default_settings():
     yield

@@ -97,10 +97,10 @@ class Case:
         layout = parse_layout(layout)
         if layout == "channels_last" and len(shape) < 3:
             raise ValueError(f"layout channels_last needs three or more axes, not {len(shape)}")
+        identity = call.identity or {name: call.options[name] for name in call.required}
         kept = {
             name: value.name if isinstance(value, np.dtype) else value
-            for name, value in sorted(call.options.items())
-            if name in call.required
+            for name, value in sorted(identity.items())
         }
         settings = parse_kind(kind), layout, parse_threads(threads)
         return cls(definition.name, dtype_name(dtype), shape, kept, *settings)

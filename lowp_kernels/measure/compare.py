@@ -109,7 +109,8 @@ def _line_up(team: Team, case: Case, accuracies: Sequence[str]) -> Iterator[Reco
                 record = Record(case, member.name, kernel.accuracy, kernel.promise)
                 yield _Contestant(team, member, seat, record)
         except UnsupportedError as error:
-            if team.named or not accuracies:
+            has_op = any(kernel.op == case.op for kernel in member.offer.kernels)
+            if team.named or (has_op and not accuracies):
                 yield Record(case, member.name, status="unsupported", reason=str(error))
 
 

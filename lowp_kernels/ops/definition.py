@@ -37,6 +37,8 @@ class Call:
     """What the caller gets."""
     combined_axes: Shape = ()
     """The input's axes along which elements meet in one result."""
+    identity: Mapping[str, Any] | None = None
+    """Arguments that repeat the call, where the required options would not."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Entry:
     threads: tuple[str, ...] = ("1",)
 
 
+IMAGE_FORMATS = ("bfloat16", "float16", "float32", "float64")
 BOTH_LAYOUTS = ("contiguous", "channels_last")
 ONE_AND_ALL = ("1", "all")
 
@@ -94,6 +97,16 @@ def check_flag(argument: str, value: object) -> bool:
 
 def is_integer(value: object) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def check_sizes(argument: str, value: Any, count: int, least: int = 1) -> Shape:
+    """One size for each of `count` axes, from one for all or a sequence."""
+    sizes = value if isinstance(value, tuple | list) else (value,) * count
+    if not all(map(is_integer, sizes)):
+        raise TypeError(f"{argument} must be an integer, or one per axis, not {value!r}")
+    if len(sizes) != count or min(sizes) < least:
+        raise ValueError(f"{argument} must be {count} sizes of at least {least}, not {value!r}")
+    return tuple(map(int, sizes))
 
 
 def differing(options: Mapping[str, Any], **neutral: Any) -> frozenset[str]:

@@ -19,7 +19,7 @@ from lowp_kernels.rounding import (
 CHUNK = 1 << 15
 """Elements handled at once, so that temporaries stay in cache."""
 
-_MAX_MARGIN = 1e-7
+_MAX_MARGIN = 8e-7
 """In spacings. A wider margin would spoil the sixth decimal of an error."""
 _BELOW_ONE = 1 - 2.0**-24
 

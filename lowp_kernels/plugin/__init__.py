@@ -1,6 +1,7 @@
 """Everything that a backend may import."""
 
 from lowp_kernels.formats import FLOATS, FORMATS, INTEGERS, Format
+from lowp_kernels.ops.taps import Taps, interpolation_taps, step_of, window_starts
 from lowp_kernels.plugin._backend import Backend
 from lowp_kernels.plugin._threads import get_num_threads
 from lowp_kernels.support.fpenv import ieee_arithmetic
@@ -11,6 +12,10 @@ __all__ = [
     "INTEGERS",
     "Backend",
     "Format",
+    "Taps",
     "get_num_threads",
     "ieee_arithmetic",
+    "interpolation_taps",
+    "step_of",
+    "window_starts",
 ]

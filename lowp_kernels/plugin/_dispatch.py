@@ -49,8 +49,11 @@ def bind_kernel(backend: Backend, op: Op, dtype: str, call: Call, accuracy: str 
     """The kernel with its options filled in. It takes and returns the backend's kind of array."""
     kernel = choose_kernel(backend.name, backend._kernels, op.name, dtype, call, accuracy)
     options = {name: call.options[name] for name in kernel.options}
-    if backend.arrays == "torch" and "dtype" in options:
-        options["dtype"] = arrays.torch_dtype(options["dtype"].name)
+    for name, value in options.items():
+        if backend.arrays == "torch" and isinstance(value, np.dtype):
+            options[name] = arrays.torch_dtype(value.name)
+        elif backend.arrays == "torch" and isinstance(value, np.ndarray):
+            options[name] = arrays.numpy_to_tensor(value)
     return partial(backend._functions[op.name, dtype, kernel.accuracy], **options)
 
 
@@ -88,11 +91,15 @@ def _plan(op: Op, dtype: Any, shape: Shape, backend: Any, accuracy: Any, *argume
         backend = load(backend)
         kernel = bind_kernel(backend, op, name, call, accuracy)
 
+    def each(convert: Runner) -> Runner:
+        several = call.options.get("return_indices")
+        return (lambda results: tuple(map(convert, results))) if several else convert
+
     is_tensor, steps = not isinstance(dtype, np.dtype), [kernel]
     if backend.arrays == "numpy" and is_tensor:
-        steps = [arrays.tensor_to_numpy, kernel, np.asarray, arrays.share_with_torch]
+        steps = [arrays.tensor_to_numpy, kernel, each(np.asarray), each(arrays.share_with_torch)]
     elif backend.arrays == "torch" and not is_tensor:
-        steps = [arrays.numpy_to_tensor, kernel, arrays.tensor_to_numpy]
+        steps = [arrays.numpy_to_tensor, kernel, each(arrays.tensor_to_numpy)]
     if call.shape != call.kernel_shape:
         steps.append(lambda result: result.reshape(call.shape))
     if not is_tensor and call.shape == () and "axis" in call.options:

@@ -1,9 +1,10 @@
 """Private. The cpp backend: correctly rounded vector kernels on a thread pool."""
 
-from lowp_cpp import cast, reductions
+from lowp_cpp import cast, reductions, resample
 from lowp_cpp.library import ISA
 from lowp_kernels.plugin import Backend
 
 backend = Backend("cpp", description=f"C++, {ISA}")
 cast.register(backend)
 reductions.register(backend)
+resample.register(backend)

@@ -28,3 +28,27 @@ def reduce(
     threads: int,
     /,
 ) -> None: ...
+def interpolate(
+    x: NDArray[Any],
+    out: NDArray[Any],
+    element_type: int,
+    planes: int,
+    channels: int,
+    axes: list[tuple[int, ...]],
+    backward: bool,
+    threads: int,
+    /,
+) -> None: ...
+def max_pool(
+    x: NDArray[Any],
+    out: NDArray[Any],
+    indices: NDArray[Any] | None,
+    element_type: int,
+    planes: int,
+    channels: int,
+    window: tuple[int, ...],
+    tops: NDArray[Any],
+    lefts: NDArray[Any],
+    threads: int,
+    /,
+) -> None: ...

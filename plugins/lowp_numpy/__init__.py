@@ -3,8 +3,9 @@
 import numpy as np
 
 from lowp_kernels.plugin import Backend
-from lowp_numpy import cast, reductions
+from lowp_numpy import cast, reductions, resample
 
 backend = Backend("numpy", description=f"NumPy {np.__version__}")
 cast.register(backend)
 reductions.register(backend)
+resample.register(backend)

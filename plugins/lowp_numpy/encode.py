@@ -1,7 +1,9 @@
-"""float64 to any format in one rounding, by arithmetic on the bits."""
+"""float64 values and rationals to any format, in one rounding."""
 
+from collections.abc import Iterable
 from typing import Any
 
+import gmpy2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -44,6 +46,20 @@ def encode(
     codes[np.isnan(values)] = sign_bit - 1
     codes |= np.signbit(values) * word.type(sign_bit)
     return codes.view(fmt.dtype)
+
+
+def rounding_context(fmt: Format) -> Any:
+    """With no upper limit on the exponent, an overflow stays a number for encode() to judge."""
+    lowest = fmt.min_exponent - fmt.precision + 2
+    return gmpy2.context(precision=fmt.precision, emin=lowest, subnormalize=True)
+
+
+def round_rationals(values: Iterable[Any], fmt: Format) -> Array:
+    """gmpy2 rationals, correctly rounded and held in float64."""
+    if fmt.name == "uint8":
+        return np.array([float(round(value)) for value in values])
+    context = rounding_context(fmt)
+    return np.array([float(gmpy2.mpfr(value, 0, context)) for value in values])
 
 
 def add_with_error(a: Array, b: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ import gmpy2
 import numpy as np
 
 from lowp_kernels.plugin import Format
-from lowp_numpy.encode import BLOCK, Array
+from lowp_numpy.encode import BLOCK, Array, round_rationals, rounding_context
 
 # A piece has at most 27 bits, and 42 once shifted within its limb. A block adds at most 2^17
 # pieces to a limb, so int64 holds the sum.
@@ -62,19 +62,11 @@ def settle(op: str, rows: Array, fmt: Format) -> Array:
 
     unit = gmpy2.mpq(1, 1 << -_UNIT * (2 if squares else 1))
     if op == "norm":
-        exact = gmpy2.context()
-        inputs = [
-            exact.plus(0) if total == 0 else gmpy2.mpfr(total * unit, total.bit_length() + 1, exact)
-            for total in totals
-        ]
+        exact, context = gmpy2.context(), rounding_context(fmt)
+        # With as many digits as the total has, only the root is rounded.
+        sums = (gmpy2.mpfr(total * unit, total.bit_length() + 2, exact) for total in totals)
+        results = np.array([float(context.sqrt(value)) for value in sums])
     else:
         unit /= rows.shape[1] if op == "mean" else 1
-        inputs = [total * unit for total in totals]
-    # With no upper limit on the exponent, an overflow stays a large number for encode() to judge.
-    lowest = fmt.min_exponent - fmt.precision + 2
-    context = gmpy2.context(precision=fmt.precision, emin=lowest, subnormalize=True)
-    if op == "norm":
-        rounded = [context.sqrt(value) for value in inputs]
-    else:
-        rounded = [gmpy2.mpfr(value, 0, context) for value in inputs]
-    return np.where(special != 0, special, np.array([float(value) for value in rounded]))
+        results = round_rationals((total * unit for total in totals), fmt)
+    return np.where(special != 0, special, results)

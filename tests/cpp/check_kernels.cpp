@@ -11,6 +11,7 @@
 #include "cast.h"
 #include "lowp/exact_sum.h"
 #include "reduce/reduce.h"
+#include "resample/grid.h"
 #include "runtime/isa.h"
 #include "runtime/pool.h"
 
@@ -50,12 +51,6 @@ double value_of(Type type, uint64_t code) {
   return code & format.sign_bit() ? -value : value;
 }
 
-uint64_t code_of_special(Type type, double value) {
-  const Format format = format_of(type);
-  if (value != value) return format.nan_code();
-  return format.overflow_code() | (value < 0 ? format.sign_bit() : 0);
-}
-
 bool same(Type type, uint64_t a, uint64_t b) {
   return a == b || (isnan(value_of(type, a)) && isnan(value_of(type, b)));
 }
@@ -86,7 +81,10 @@ uint64_t expected_cast(Type from, uint64_t code, Type to, Rounding rounding, boo
 
 void check_cast(Type from, Type to, Rounding rounding, bool saturate, int64_t count) {
   Buffer in(from, count), out(to, count);
-  for (int64_t i = 0; i < count; ++i) in.set(i, rng() >> rng() % 40 * (i % 2) << rng() % 50 * (i % 3 / 2));
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t bits = i % 2 ? rng() >> rng() % 40 : rng();
+    in.set(i, i % 3 ? bits : bits << rng() % 50);
+  }
   const int64_t in_stride = size_of(from), out_stride = size_of(to);
   cast({in.at(0), from, 1, &count, &in_stride}, {out.at(0), to, 1, &count, &out_stride}, rounding,
        saturate, 3);
@@ -97,6 +95,14 @@ void check_cast(Type from, Type to, Rounding rounding, bool saturate, int64_t co
   check(ok, "cast", from, to, count);
 }
 
+// Of either sign: within a few binades of 1, or from the whole range.
+uint64_t finite_code(Type type, bool narrow) {
+  const Format format = format_of(type);
+  const uint64_t binade = uint64_t{1} << format.fraction_bits, sign = rng() & format.sign_bit();
+  return sign | (narrow ? uint64_t(format.bias() - 3) * binade + rng() % (4 * binade)
+                        : rng() % (format.max_code() + 1));
+}
+
 enum Data { kNarrow, kWide, kCancelling, kAnyBits };
 
 // Reduces the middle axis of an array of shape (outer, terms, inner).
@@ -105,10 +111,7 @@ void check_reduce(Reduction reduction, Type from, Type to, const int64_t (&shape
   const Format format = format_of(from);
   Buffer in(from, outer * terms * inner), out(to, outer * inner);
   for (int64_t i = 0; i < outer * terms * inner; ++i) {
-    const uint64_t binade = uint64_t{1} << format.fraction_bits;
-    uint64_t code = data == kNarrow ? uint64_t(format.bias() - 3) * binade + rng() % (4 * binade)
-                                    : rng() % (format.max_code() + 1);
-    code = data == kAnyBits ? rng() : code | (rng() & format.sign_bit());
+    const uint64_t code = data == kAnyBits ? rng() : finite_code(from, data == kNarrow);
     const bool mirrors = data == kCancelling && i / inner % terms > terms / 2;
     in.set(i, mirrors ? in.get(i - terms / 2 * inner) ^ format.sign_bit() : code);
   }
@@ -130,9 +133,52 @@ void check_reduce(Reduction reduction, Type from, Type to, const int64_t (&shape
     if (reduction == kNorm) total = square_root(total);
     const double special = sum.special();
     ok &= same(to, out.get(i),
-               special != 0 ? code_of_special(to, special) : round_to(format_of(to), total));
+               special != 0 ? code_of_special(format_of(to), special) : round_to(format_of(to), total));
   }
   check(ok, "reduce", reduction * 10 + data, from, terms);
+}
+
+// Every element against the integer stage, which the vector stages must agree with.
+void check_interpolate(Type type, Mode mode, bool backward, int round) {
+  const auto pick = [](int64_t most) { return int64_t(1 + rng() % uint64_t(most)); };
+  const int64_t planes = pick(2), channels = round % 3 ? pick(3) : pick(20);
+  const bool antialias = (mode == kLinear || mode == kCubic) && round % 4 == 0;
+  const int64_t longest[] = {round % 5 ? 1 : 3, 7, round % 6 ? 24 : 1400 / channels};
+  AxisPlan axes[3];
+  int64_t small = planes * channels, large = small;
+  for (int d = 0; d < 3; ++d) {
+    const int64_t n = pick(longest[d]), m = round % 2 && d ? 2 * n : pick(longest[d]);
+    axes[d] = {n, m, n, m, mode, false, antialias};
+    small *= n, large *= m;
+  }
+  const int64_t inputs = backward ? large : small, outputs = backward ? small : large;
+  Buffer in(type, inputs), got(type, outputs), expected(type, outputs);
+  for (int64_t i = 0; i < inputs; ++i) {
+    in.set(i, type == kUint8 || round % 7 == 0 ? rng() : finite_code(type, round % 7 > 1));
+  }
+  interpolate({in.at(0), got.at(0), type, planes, channels}, axes, backward, int(pick(3)));
+  const Grid grid({in.at(0), expected.at(0), type, planes, channels}, axes, backward);
+  bool ok = true;
+  for (int64_t i = 0; i < outputs; ++i) {
+    const int64_t pixel = i / channels, width = grid.width.outputs;
+    settle_element(grid, pixel / width, pixel % width, i % channels);
+    // Nearest copies the sign of a zero, which a sum drops.
+    const bool zeros = type != kUint8 && mode <= kNearestExact && value_of(type, got.get(i)) == 0;
+    ok &= type == kUint8 ? got.get(i) == expected.get(i)
+                         : same(type, zeros ? 0 : got.get(i), expected.get(i));
+  }
+  check(ok, "interpolate", type, mode * 10 + backward, round);
+}
+
+void check_max_pool() {
+  const int64_t tops[] = {0, 1}, lefts[] = {0, 3};
+  const uint8_t in[] = {1, 2, 0, 0, 0, 3, 3, 0, 0, 5, 0, 0, 0, 0, 9};
+  std::vector<uint8_t> out(4);
+  std::vector<int64_t> indices(4);
+  max_pool({reinterpret_cast<const char*>(in), reinterpret_cast<char*>(out.data()), kUint8, 1, 1},
+           {3, 2, 2, tops}, {5, 2, 2, lefts}, indices.data(), 2);
+  check(out == std::vector<uint8_t>{3, 5, 3, 9} && indices == std::vector<int64_t>{5, 9, 5, 14},
+        "max pool", 0, 0, 0);
 }
 
 void check_pool() {
@@ -175,6 +221,15 @@ void check_kernels() {
       }
     }
   }
+  for (Type type : {kFloat32, kFloat16, kBfloat16, kUint8}) {
+    for (Mode mode : {kNearest, kNearestExact, kLinear, kCubic, kArea}) {
+      for (int round = 0; round < 14; ++round) {
+        check_interpolate(type, mode, false, round);
+        if (type != kUint8) check_interpolate(type, mode, true, round);
+      }
+    }
+  }
+  check_max_pool();
 }
 
 }  // namespace

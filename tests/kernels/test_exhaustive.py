@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lowp_kernels as lk
-from tests.conftest import CPP, library
+from tests.conftest import CPP
 from tests.oracle import assert_same
 
 BLOCK = 1 << 20
@@ -22,28 +22,21 @@ void convert(const float* in, unsigned short* out, long count, int toward_zero) 
 """
 
 
-def check_blocks(step, dtype, rounding, expect):
+def check_blocks(backends, step, dtype, rounding, expect):
     offsets = np.arange(BLOCK, dtype=np.uint32)
-    try:
-        for start in range(0, 1 << 32, BLOCK * step):
-            x = (offsets + np.uint32(start)).view(np.float32)
-            expected = expect(x)
-            for backend, _, isa in (name.partition("-") for name in ["numpy", *CPP]):
-                if isa:
-                    library.native.select_isa(isa)
-                got = lk.cast(x, dtype, rounding=rounding, backend=backend)
-                if got.tobytes() != expected.tobytes():
-                    differ = got.view(f"u{got.itemsize}") != expected.view(f"u{got.itemsize}")
-                    assert_same(got[differ], expected[differ])
-    finally:
-        if library:
-            library.native.select_isa(library.ISA)
+    for start in range(0, 1 << 32, BLOCK * step):
+        x = (offsets + np.uint32(start)).view(np.float32)
+        expected = expect(x)
+        for backend in backends():
+            got = lk.cast(x, dtype, rounding=rounding, backend=backend)
+            differ = got.view(f"u{got.itemsize}") != expected.view(f"u{got.itemsize}")
+            assert_same(got[differ], expected[differ])
 
 
 @pytest.mark.parametrize("step", STEPS)
 @pytest.mark.parametrize("rounding", ["nearest_even", "toward_zero"])
 @pytest.mark.skipif("cpp-avx2" not in CPP, reason=f"no F16C on this {platform.machine()}")
-def test_float16_agrees_with_f16c(tmp_path, rounding, step):
+def test_float16_agrees_with_f16c(every_exact_backend, tmp_path, rounding, step):
     command = ["cc", "-O2", "-mf16c", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "f16c.so"]
     subprocess.run(command, input=F16C, text=True, check=True)
     convert = ctypes.CDLL(tmp_path / "f16c.so").convert
@@ -53,11 +46,11 @@ def test_float16_agrees_with_f16c(tmp_path, rounding, step):
         convert(x.ctypes, out.ctypes, ctypes.c_long(x.size), rounding == "toward_zero")
         return out
 
-    check_blocks(step, "float16", rounding, expect)
+    check_blocks(every_exact_backend, step, "float16", rounding, expect)
 
 
 @pytest.mark.parametrize("step", STEPS)
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
-def test_others_agree_with_ml_dtypes(dtype, step):
+def test_others_agree_with_ml_dtypes(every_exact_backend, dtype, step):
     with np.errstate(all="ignore"):
-        check_blocks(step, dtype, "nearest_even", lambda x: x.astype(dtype))
+        check_blocks(every_exact_backend, step, dtype, "nearest_even", lambda x: x.astype(dtype))

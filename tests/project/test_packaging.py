@@ -20,7 +20,9 @@ def statuses(folder):
     run("env/bin/lowp", "compare", *SMALL, "--json", "run.json", "--html", "page", cwd=folder)
     assert (folder / "page/index.html").exists()
     records = json.loads((folder / "run.json").read_text())["records"]
-    return {record["backend"]: record["status"] for record in records}
+    found = {record["backend"]: record["status"] for record in records}
+    assert (found.pop("opencv"), found.pop("pillow")) == ("unavailable", "unavailable")
+    return found
 
 
 @pytest.mark.parametrize(

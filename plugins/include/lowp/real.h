@@ -34,6 +34,11 @@ LOWP_INLINE Real square_root(Real x) {
   return {root, (x.exponent + dropped) / 2, false, sticky};
 }
 
+// The bits of an infinity or a NaN in the format.
+LOWP_INLINE uint64_t code_of_special(Format format, double x) {
+  return x != x ? format.nan_code() : format.overflow_code() | (x < 0 ? format.sign_bit() : 0);
+}
+
 // The bits of x in the format: to nearest, ties to even.
 LOWP_INLINE uint64_t round_to(Format format, Real x) {
   const uint64_t sign = x.negative ? format.sign_bit() : 0;

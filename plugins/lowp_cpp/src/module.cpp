@@ -1,11 +1,13 @@
 // The Python binding. Arguments were checked by lowp_kernels, and outputs made by the caller.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
 #include "cast.h"
 #include "reduce/reduce.h"
+#include "resample/resample.h"
 #include "runtime/isa.h"
 
 namespace nb = nanobind;
@@ -87,4 +89,33 @@ NB_MODULE(_native, module) {
     const Unlocked unlocked(in.count);
     reduce(Reduction(reduction), in.array, out.array, axes, fast, threads);
   });
+
+  // Each axis is (inputs, outputs, step, step_over, mode, align_corners, antialias).
+  module.def("interpolate", [](nb::handle x, nb::handle result, int type, int64_t planes,
+                               int64_t channels, std::array<std::array<int64_t, 7>, 3> given,
+                               bool backward, int threads) {
+    const Borrowed in(x, type), out(result, type);
+    AxisPlan axes[3];
+    for (size_t d = 0; d < 3; ++d) {
+      const auto& a = given[d];
+      axes[d] = {a[0], a[1], a[2], a[3], Mode(a[4]), a[5] != 0, a[6] != 0};
+    }
+    const Unlocked unlocked(in.count + out.count);
+    interpolate({in.array.data, out.array.data, Type(type), planes, channels}, axes, backward,
+                threads);
+  });
+
+  // x and result have the shape (images, channels, height, width).
+  module.def("max_pool", [](nb::handle x, nb::handle result, nb::handle indices, int type,
+                            int64_t planes, int64_t channels, std::array<int64_t, 2> window,
+                            nb::handle tops, nb::handle lefts, int threads) {
+    const Borrowed in(x, type), out(result, type), rows(tops, kInt64), columns(lefts, kInt64);
+    const auto integers = [](const Borrowed& b) { return reinterpret_cast<int64_t*>(b.array.data); };
+    int64_t* const winners = indices.is_none() ? nullptr : integers(Borrowed(indices, kInt64));
+    const Unlocked unlocked(in.count);
+    max_pool({in.array.data, out.array.data, Type(type), planes, channels},
+             {in.array.shape[2], out.array.shape[2], window[0], integers(rows)},
+             {in.array.shape[3], out.array.shape[3], window[1], integers(columns)}, winners, threads);
+  }, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+     nb::arg(), nb::arg());
 }

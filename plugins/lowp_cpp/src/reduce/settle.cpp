@@ -91,22 +91,12 @@ class Summation {
 
   void finish(ExactSum& sum, char* code) const {
     const Format format = format_of(problem_.out_type);
+    Real result = sum.total();
+    if (problem_.reduction == kMean) result = divide(result, uint64_t(layout_.reduced.count()));
+    if (problem_.reduction == kNorm) result = square_root(result);
     const double special = sum.special();
-    uint64_t bits;
-    if (special != special) {
-      bits = format.nan_code();
-    } else if (special != 0) {
-      bits = format.overflow_code() | (special < 0 ? format.sign_bit() : 0);
-    } else {
-      Real result = sum.total();
-      if (problem_.reduction == kMean) result = divide(result, uint64_t(layout_.reduced.count()));
-      if (problem_.reduction == kNorm) result = square_root(result);
-      bits = round_to(format, result);
-    }
-    with_word(size_of(problem_.out_type), [=](auto word) {
-      word = decltype(word)(bits);
-      memcpy(code, &word, sizeof word);
-    });
+    store_code(code, special != 0 ? code_of_special(format, special) : round_to(format, result),
+               problem_.out_type);
   }
 
  private:

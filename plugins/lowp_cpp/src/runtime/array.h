@@ -73,6 +73,13 @@ LOWP_INLINE void with_word(int size, Body body) {
   }
 }
 
+LOWP_INLINE void store_code(char* to, uint64_t code, Type type) {
+  with_word(size_of(type), [=](auto word) {
+    word = decltype(word)(code);
+    memcpy(to, &word, sizeof word);
+  });
+}
+
 LOWP_INLINE void copy_strided(const char* in, int64_t in_stride, char* out, int64_t out_stride,
                               int64_t count, int size) {
   if (in_stride == size && out_stride == size && count > 8) {

@@ -5,22 +5,6 @@
 namespace lowp::LOWP_ISA {
 namespace {
 
-// Applies Step, which converts Count elements, to any number of them.
-template <int Count, int InSize, int OutSize, void (*Step)(const char*, char*)>
-void convert(const void* source, void* target, int64_t count) {
-  const char* in = static_cast<const char*>(source);
-  char* out = static_cast<char*>(target);
-#pragma GCC unroll 2
-  for (; count >= Count; count -= Count, in += Count * InSize, out += Count * OutSize) {
-    if (Count * InSize >= 64) prefetch<Count * InSize>(in);
-    Step(in, out);
-  }
-  if (count == 0) return;
-  char last[Count * OutSize];
-  Step(Padded<Count * InSize>().fill(in, count * InSize), last);
-  memcpy(out, last, size_t(count * OutSize));
-}
-
 template <Type T>
 LOWP_INLINE void to_float(const char* in, char* out) {
   store(out, load_floats<T>(in));
@@ -57,10 +41,7 @@ LOWP_INLINE void double_to_float(const char* in, char* out) {
   using Floats = Vector<float, kDoubleLanes>;
   F64 x = load<F64>(in);
   if (R == kToOdd) {
-    // Thirteen digits: two more than float16 has, and few enough that a float subnormal holds
-    // them all wherever bfloat16 does not round to zero.
-    constexpr uint64_t tail = (uint64_t{1} << 40) - 1;
-    x = F64((U64(x) | ((U64(x) & tail) + tail)) & ~tail);
+    x = to_odd_13(x);
     // A finite value stays finite, as rounding toward zero tells it from infinity.
     const F64 size = magnitude(x);
     const I64 large = I64(size > 0x1.fffp127) & I64(size < __builtin_inf());

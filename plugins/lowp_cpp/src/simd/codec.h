@@ -136,4 +136,31 @@ LOWP_INLINE void store_floats(char* to, F32 a, F32 b) {
   }
 }
 
+// Rounded to odd at thirteen digits: two more than float16 has, and few enough that a float
+// subnormal holds them all wherever bfloat16 does not round to zero.
+LOWP_INLINE F64 to_odd_13(F64 x) {
+  constexpr uint64_t tail = (uint64_t{1} << 40) - 1;
+  return F64((U64(x) | ((U64(x) & tail) + tail)) & ~tail);
+}
+
+// Applies Step, which converts Count elements, to any number of them.
+template <int Count, int InSize, int OutSize, void (*Step)(const char*, char*)>
+void convert(const void* source, void* target, int64_t count) {
+  const char* in = static_cast<const char*>(source);
+  char* out = static_cast<char*>(target);
+#pragma GCC unroll 2
+  for (; count >= Count; count -= Count, in += Count * InSize, out += Count * OutSize) {
+    if (Count * InSize >= 64) prefetch<Count * InSize>(in);
+    Step(in, out);
+  }
+  if (count == 0) return;
+  if (in != source) {
+    // The last step overlaps the one before.
+    return Step(in + (count - Count) * InSize, out + (count - Count) * OutSize);
+  }
+  char last[Count * OutSize];
+  Step(Padded<Count * InSize>().fill(in, count * InSize), last);
+  memcpy(out, last, size_t(count * OutSize));
+}
+
 }  // namespace lowp::LOWP_ISA

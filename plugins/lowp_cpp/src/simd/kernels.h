@@ -117,9 +117,46 @@ struct ReduceKernels {
   void (*enclose)(Tile&, const Enclosure&, double* lower, double* upper);
 };
 
+// Output i is the sum of weight[t] * input[index[t]], for t from first[i] up to first[i + 1].
+struct TapView {
+  const int64_t *first, *index;
+  const double* weight;
+};
+
+// Byte `to` + i of an output row is byte `from` + picks[i] of the input row.
+constexpr int kShuffleBytes = 16;
+struct Shuffle {
+  uint8_t picks[kShuffleBytes];
+  int32_t from, to;
+};
+
+// Rows of doubles have room for 16 more than their length.
+struct ResampleKernels {
+  int batch;  // how many rows become the lanes
+  Convert to_floats[kResultTypes][2], to_doubles[kResultTypes][2];  // [type][absolute]
+  // A weighted sum of up to eight rows. [rows are double, not float]
+  void (*combine[2])(const void* const* rows, const double* weights, int count, int64_t length,
+                     bool accumulate, double* out);
+  // Output pixels [begin, end), of a batch of channels or more. `in` starts at pixel `origin`.
+  // [absolute weights]
+  void (*mix[2])(const double* in, int64_t origin, TapView, int64_t begin, int64_t end,
+                 int64_t channels, double* out);
+  void (*rows_to_lanes)(const double* rows, int64_t pitch, int64_t length, double* lanes);
+  void (*lanes_to_rows)(const double* lanes, int64_t length, double* rows, int64_t pitch);
+  // Rounds sums[i] / (divisors[i] * divisor), or sums[i] if there are no divisors.
+  void (*store_exact[kResultTypes])(const double* sums, int64_t count, const double* divisors,
+                                    double divisor, char* out);
+  // Rounds sums[i], which is within error * sizes[i] of the truth, or within `error` for uint8.
+  // Lists those that this leaves undecided, and returns how many they are.
+  int64_t (*store_bounded[kResultTypes])(const double* sums, int64_t count, const double* sizes,
+                                         double error, char* out, int32_t* undecided);
+  void (*shuffle_bytes)(const char* in, const Shuffle* shuffles, int64_t count, char* out);
+};
+
 struct Kernels {
   CastKernels cast;
   ReduceKernels reduce;
+  ResampleKernels resample;
 };
 
 }  // namespace lowp

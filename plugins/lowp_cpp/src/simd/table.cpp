@@ -8,6 +8,8 @@ void fill(Kernels& table) {
   fill_double_sums(table.reduce);
   fill_bins(table.reduce);
   fill_enclose(table.reduce);
+  fill_resample_passes(table.resample);
+  fill_resample_rows(table.resample);
 }
 
 }  // namespace lowp::LOWP_ISA

@@ -10,5 +10,7 @@ void fill_float_sums(ReduceKernels&);
 void fill_double_sums(ReduceKernels&);
 void fill_bins(ReduceKernels&);
 void fill_enclose(ReduceKernels&);
+void fill_resample_passes(ResampleKernels&);
+void fill_resample_rows(ResampleKernels&);
 
 }  // namespace lowp::LOWP_ISA

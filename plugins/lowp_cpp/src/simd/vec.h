@@ -182,7 +182,18 @@ LOWP_INLINE Pair<F64> to_doubles(F32 v) {
   return {load_as_doubles(bytes), load_as_doubles(bytes + sizeof v / 2)};
 }
 
-// a * b + c, for use where the product is exact, so that fusing changes nothing.
+// To nearest.
+LOWP_INLINE F32 to_floats(F64 a, F64 b) {
+#if LOWP_AVX512
+  return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(a)), _mm512_cvtpd_ps(b), 1);
+#elif LOWP_AVX2
+  return _mm256_set_m128(_mm256_cvtpd_ps(b), _mm256_cvtpd_ps(a));
+#else
+  return F32{float(a[0]), float(a[1]), float(b[0]), float(b[1])};
+#endif
+}
+
+// a * b + c, fused or not. For use where the result may not depend on which.
 template <class V>
 LOWP_INLINE V multiply_add(V a, V b, V c) {
 #if LOWP_AVX512

@@ -1,0 +1,48 @@
+// An interpolation as rows: each output row is a weighted sum of input rows, resampled in width.
+#pragma once
+
+#include "resample/resample.h"
+
+namespace lowp {
+
+struct Grid {
+  Grid(const Images& data, const AxisPlan (&axes)[3], bool backward)
+      : images(data), depth(axes[0], backward), height(axes[1], backward), width(axes[2], backward) {}
+
+  Images images;
+  Taps depth, height, width;
+
+  int64_t rows_in() const { return images.planes * depth.inputs * height.inputs; }
+  int64_t rows_out() const { return images.planes * depth.outputs * height.outputs; }
+  const char* input(int64_t row, int64_t column) const {
+    return images.in + (row * width.inputs + column) * images.channels * size_of(images.type);
+  }
+  char* output(int64_t row, int64_t column) const {
+    return images.out + (row * width.outputs + column) * images.channels * size_of(images.type);
+  }
+
+  struct Position {
+    int64_t plane;
+    size_t z, y;
+  };
+  Position locate(int64_t row) const {
+    const int64_t slice = row / height.outputs;
+    return {slice / depth.outputs, size_t(slice % depth.outputs), size_t(row % height.outputs)};
+  }
+
+  // Calls visit(input row, depth tap, height tap) by rising input row.
+  template <class Visit>
+  void for_each_source(Position at, Visit visit) const {
+    for (int64_t d = depth.first[at.z]; d < depth.first[at.z + 1]; ++d) {
+      const int64_t top = (at.plane * depth.inputs + depth.index[size_t(d)]) * height.inputs;
+      for (int64_t h = height.first[at.y]; h < height.first[at.y + 1]; ++h) {
+        visit(top + height.index[size_t(h)], d, h);
+      }
+    }
+  }
+};
+
+// The last stage: one element in integers, whatever its format, weights and data.
+void settle_element(const Grid& grid, int64_t row, int64_t column, int64_t channel);
+
+}  // namespace lowp

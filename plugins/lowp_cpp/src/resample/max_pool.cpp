@@ -1,0 +1,70 @@
+#include "resample/resample.h"
+#include "runtime/array.h"
+#include "runtime/pool.h"
+
+namespace lowp {
+namespace {
+
+// Codes as integers that order as their values do. Both zeros are equal, and NaN is above all.
+template <class Word>
+struct Ranking {
+  int64_t sign_bit, infinity;
+
+  int64_t operator()(Word code) const {
+    const int64_t size = int64_t(code) & ~sign_bit;
+    return size > infinity ? INT64_MAX : int64_t(code) & sign_bit ? -size : size;
+  }
+};
+
+template <class Word>
+void pool_row(const Images& images, PoolAxis height, PoolAxis width, int64_t* indices, int64_t row) {
+  Ranking<Word> rank{0, INT64_MAX};
+  if (images.type != kUint8) {
+    const Format format = format_of(images.type);
+    rank = {int64_t(format.sign_bit()), int64_t(format.overflow_code())};
+  }
+  const int64_t plane = row / height.outputs, y = row % height.outputs, channels = images.channels;
+  for (int64_t c = 0; c < channels; ++c) {
+    const int64_t channel = plane * channels + c, top = height.starts[channel * height.outputs + y];
+    const char* in = images.in + (plane * height.inputs * width.inputs * channels + c) * size_of(images.type);
+    const auto read = [=](int64_t index) {
+      Word code;
+      memcpy(&code, in + size_t(index * channels) * sizeof code, sizeof code);
+      return code;
+    };
+    for (int64_t x = 0; x < width.outputs; ++x) {
+      const int64_t corner = top * width.inputs + width.starts[channel * width.outputs + x];
+      int64_t best = INT64_MIN, winner = corner;
+      for (int64_t i = 0; i < height.window; ++i) {
+        for (int64_t index = corner + i * width.inputs, j = 0; j < width.window; ++j, ++index) {
+          const int64_t value = rank(read(index));
+          winner = value > best ? index : winner;
+          best = greater(best, value);
+        }
+      }
+      const int64_t place = (row * width.outputs + x) * channels + c;
+      const Word code = read(winner);
+      memcpy(images.out + size_t(place) * sizeof code, &code, sizeof code);
+      if (indices) indices[place] = winner;
+    }
+  }
+}
+
+}  // namespace
+
+void max_pool(const Images& images, PoolAxis height, PoolAxis width, int64_t* indices,
+              int max_threads) {
+  const int64_t rows = images.planes * height.outputs;
+  if (rows == 0) return;
+  const int threads = threads_for(rows * width.outputs * images.channels * 32, max_threads);
+  const int64_t band = ceil_div<int64_t>(rows, 4 * threads);
+  parallel_for(ceil_div(rows, band), threads, [&](int64_t task) {
+    with_word(size_of(images.type), [&](auto word) {
+      for (int64_t row = task * band; row < lesser(rows, (task + 1) * band); ++row) {
+        pool_row<decltype(word)>(images, height, width, indices, row);
+      }
+    });
+  });
+}
+
+}  // namespace lowp

@@ -1,0 +1,127 @@
+#include "resample/pipeline.h"
+
+#include "runtime/isa.h"
+
+namespace lowp {
+namespace {
+
+constexpr int64_t kCacheBytes = 1 << 20;
+constexpr int kGroup = 8;
+
+// Room for a last whole step, and an odd number of cache lines so that rows do not share sets.
+int64_t pitch_for(int64_t count) { return round_up<int64_t>(count + 16, 16) + 8; }
+
+}  // namespace
+
+double* Buffer::reserve(int64_t count) {
+  if (storage_.size() < size_t(count) + 8) storage_.resize(size_t(count) + 8);
+  return storage_.data() + (-reinterpret_cast<uintptr_t>(storage_.data()) % 64) / 8;
+}
+
+void Pipeline::start(const Grid& grid, Strip strip, Pass pass) {
+  grid_ = &grid, kernels_ = &kernels().resample, strip_ = strip, pass_ = pass;
+  const int64_t channels = grid.images.channels, batch = kernels_->batch;
+  width_first_ = grid.rows_out() >= grid.rows_in();
+  in_count_ = (strip.source_end - strip.source_begin) * channels;
+  out_count_ = (strip.end - strip.begin) * channels;
+  in_pitch_ = pitch_for(in_count_), out_pitch_ = pitch_for(out_count_);
+  slot_pitch_ = width_first_ ? out_pitch_ : pitch_for(ceil_div<int64_t>(in_count_, 2));
+
+  // Enough rows that each is made once, within a limit.
+  const int64_t span = (grid.depth.most_taps - (grid.depth.inputs == 1)) * grid.height.inputs +
+                       grid.height.most_taps + (width_first_ ? batch : 0);
+  int64_t slots = width_first_ ? 2 * batch : 2;
+  while (slots < span && 2 * slots * slot_pitch_ * 8 <= kCacheBytes) slots *= 2;
+  tags_.assign(size_t(slots), -1);
+
+  cache_ = storage_.reserve(slots * slot_pitch_ + 2 * batch * (in_pitch_ + out_pitch_));
+  rows_in_ = cache_ + slots * slot_pitch_;
+  turned_in_ = rows_in_ + batch * in_pitch_;
+  turned_out_ = turned_in_ + batch * in_pitch_;
+  rows_out_ = turned_out_ + batch * out_pitch_;
+  // Stale values in the padding would raise the inexact flag.
+  const auto clear_tails = [](double* rows, int64_t count, int64_t pitch, int64_t used) {
+    for (int64_t r = 0; r < count; ++r) memset(rows + r * pitch + used, 0, size_t(pitch - used) * 8);
+  };
+  clear_tails(cache_, slots, slot_pitch_, width_first_ ? out_count_ : in_count_ / 2);
+  clear_tails(rows_in_, batch, in_pitch_, in_count_);
+  clear_tails(turned_out_, 1, batch * out_pitch_, batch * out_count_);
+}
+
+void Pipeline::load(int64_t source, Convert widen, void* out) const {
+  widen(grid_->input(source, strip_.source_begin), out, in_count_);
+}
+
+void Pipeline::resample_width(const double* in, double* out, int count) {
+  const int64_t channels = grid_->images.channels, batch = kernels_->batch;
+  const auto mix = kernels_->mix[pass_ == Pass::kMagnitude];
+  const TapView taps = grid_->width.view(pass_ == Pass::kWhole);
+  if (channels >= batch) {
+    for (int r = 0; r < count; ++r) {
+      mix(in + r * in_pitch_, strip_.source_begin, taps, strip_.begin, strip_.end, channels,
+          out + r * out_pitch_);
+    }
+    return;
+  }
+  // With few channels the rows become the lanes, so no tap needs a gather.
+  for (int64_t r = count; r < batch; ++r) {
+    memset(rows_in_ + r * in_pitch_, 0, size_t(in_count_) * 8);
+  }
+  kernels_->rows_to_lanes(in, in_pitch_, in_count_, turned_in_);
+  mix(turned_in_, strip_.source_begin, taps, strip_.begin, strip_.end, channels * batch, turned_out_);
+  kernels_->lanes_to_rows(turned_out_, out_count_, out, out_pitch_);
+}
+
+const void* Pipeline::cached(int64_t source) {
+  const int64_t mask = int64_t(tags_.size()) - 1;
+  double* const slot = cache_ + (source & mask) * slot_pitch_;
+  if (tags_[size_t(source & mask)] == source) return slot;
+  const bool absolute = pass_ == Pass::kMagnitude;
+  if (!width_first_) {
+    load(source, kernels_->to_floats[grid_->images.type][absolute], slot);
+    tags_[size_t(source & mask)] = source;
+    return slot;
+  }
+  const int64_t first = source & -int64_t{kernels_->batch};
+  const int count = int(lesser<int64_t>(kernels_->batch, grid_->rows_in() - first));
+  for (int r = 0; r < count; ++r) {
+    load(first + r, kernels_->to_doubles[grid_->images.type][absolute], rows_in_ + r * in_pitch_);
+    tags_[size_t((first + r) & mask)] = first + r;
+  }
+  resample_width(rows_in_, cache_ + (first & mask) * slot_pitch_, count);
+  return slot;
+}
+
+void Pipeline::sum_rows(int64_t row, double* out) {
+  const bool whole = pass_ == Pass::kWhole;
+  const double *deep = grid_->depth.view(whole).weight, *high = grid_->height.view(whole).weight;
+  const void* rows[kGroup];
+  double weights[kGroup];
+  int filled = 0;
+  int64_t oldest = 0;
+  bool started = false;
+  const auto flush = [&] {
+    kernels_->combine[width_first_](rows, weights, filled, width_first_ ? out_count_ : in_count_,
+                                    started, out);
+    started = true, filled = 0;
+  };
+  // Rows this far apart could evict one another from the cache.
+  const int64_t apart = int64_t(tags_.size()) - (width_first_ ? kernels_->batch : 0);
+  grid_->for_each_source(grid_->locate(row), [&](int64_t source, int64_t d, int64_t h) {
+    if (filled == kGroup || (filled && source - oldest >= apart)) flush();
+    if (filled == 0) oldest = source;
+    weights[filled] = pass_ == Pass::kMagnitude ? fabs(deep[d] * high[h]) : deep[d] * high[h];
+    rows[filled++] = cached(source);
+  });
+  flush();
+}
+
+const double* Pipeline::compute(int64_t row, int count) {
+  for (int r = 0; r < count; ++r) {
+    sum_rows(row + r, width_first_ ? rows_out_ + r * out_pitch_ : rows_in_ + r * in_pitch_);
+  }
+  if (!width_first_) resample_width(rows_in_, rows_out_, count);
+  return rows_out_;
+}
+
+}  // namespace lowp

@@ -1,0 +1,60 @@
+// The separable passes, in double, over a strip of columns.
+#pragma once
+
+#include <memory>
+
+#include "cast.h"
+#include "resample/grid.h"
+
+namespace lowp {
+
+// Output columns [begin, end), and the input columns [source_begin, source_end) that they read.
+struct Strip {
+  int64_t begin, end, source_begin, source_end;
+};
+
+// Aligned doubles that only grow. What kernels read past a row's end is finite, or was an input.
+class Buffer {
+ public:
+  double* reserve(int64_t count);
+
+ private:
+  std::vector<double> storage_;
+};
+
+enum class Pass {
+  kWhole,      // whole weights: the result still has to be divided
+  kRounded,    // weights rounded to double
+  kMagnitude,  // those on absolute weights and inputs, which bounds their error
+};
+
+class Pipeline {
+ public:
+  void start(const Grid& grid, Strip strip, Pass pass);
+  // Forgets the cached rows.
+  void invalidate() { tags_.assign(tags_.size(), -1); }
+
+  // Up to a batch of output rows from `row` on, pitch() apart. Good until the next call.
+  const double* compute(int64_t row, int count);
+  int64_t pitch() const { return out_pitch_; }
+
+ private:
+  void sum_rows(int64_t row, double* out);
+  const void* cached(int64_t source);
+  void load(int64_t source, Convert widen, void* out) const;
+  void resample_width(const double* in, double* out, int count);
+
+  const Grid* grid_;
+  const ResampleKernels* kernels_;
+  Strip strip_;
+  Pass pass_;
+  // Width comes first where there are more output rows than input rows, and the cache then holds
+  // resampled rows. Otherwise it holds input rows as floats.
+  bool width_first_;
+  int64_t in_count_, out_count_, in_pitch_, out_pitch_, slot_pitch_;
+  std::vector<int64_t> tags_;
+  Buffer storage_;
+  double *cache_, *rows_in_, *rows_out_, *turned_in_, *turned_out_;
+};
+
+}  // namespace lowp

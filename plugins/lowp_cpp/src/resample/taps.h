@@ -1,0 +1,56 @@
+// Which inputs each output of one axis reads, and with what exact weights.
+#pragma once
+
+#include <vector>
+
+#include "resample/big.h"
+#include "simd/kernels.h"
+
+namespace lowp {
+
+enum Mode : int { kNearest, kNearestExact, kLinear, kCubic, kArea };
+
+// One axis of the forward op. Output coordinates advance by step / step_over in the input.
+struct AxisPlan {
+  int64_t inputs, outputs, step, step_over;
+  Mode mode;
+  bool align_corners, antialias;
+
+  int64_t nearest(int64_t output) const {
+    const Int128 twice = 2 * Int128(output) + (mode == kNearestExact);
+    return int64_t(lesser<Int128>(twice * step / (2 * step_over), inputs - 1));
+  }
+};
+
+// Output i has the taps first[i] ... first[i + 1] - 1, by rising index. No weight is zero.
+struct Taps {
+  // `backward` gives the transpose. Throws std::length_error if a weight could pass 127 bits.
+  Taps(const AxisPlan& plan, bool backward);
+
+  int64_t inputs, outputs;
+  std::vector<int64_t> first, index;
+  // A tap's weight is numerator / denominators[the forward output that it belongs to].
+  std::vector<Int128> numerator, denominators;
+  bool transposed;
+
+  std::vector<double> weight;  // within three roundings
+  // For each output, whole weights over one divisor. Where every divisor would be a power of two,
+  // it is folded into the weights. Empty if a number is too large for that to be exact.
+  std::vector<double> whole, divisor;
+  double largest_divisor = 1;  // 1 if folded
+  double largest_gain = 0;     // the largest sum of an output's absolute weights
+  int64_t most_taps = 0;
+
+  Int128 denominator(int64_t output, int64_t tap) const {
+    return denominators[size_t(transposed ? index[size_t(tap)] : output)];
+  }
+  TapView view(bool exact) const {
+    return {first.data(), index.data(), (exact ? whole : weight).data()};
+  }
+
+ private:
+  void transpose();
+  void derive_doubles();
+};
+
+}  // namespace lowp

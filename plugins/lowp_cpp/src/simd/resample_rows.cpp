@@ -1,0 +1,105 @@
+// Rows into and out of resampling's double arithmetic.
+#include "simd/codec.h"
+#include "simd/table.h"
+
+namespace lowp::LOWP_ISA {
+namespace {
+
+constexpr int kStep = 2 * kLanes;
+
+template <Type T, bool Absolute, bool Doubles>
+LOWP_INLINE void widen(const char* in, char* out) {
+  for (int i = 0; i < kStep; i += kLanes) {
+    F32 x = load_floats<T>(in + i * size_of(T));
+    if (Absolute) x = F32(I32(x) & INT32_MAX);
+    if constexpr (Doubles) {
+      Pair<F64> wide = to_doubles(x);
+      store(out + 8 * i, wide.first), store(out + 8 * i + sizeof x, wide.second);
+    } else {
+      store(out + 4 * i, x);
+    }
+  }
+}
+
+// kLanes floats that round to T as the doubles at(i) and at(i + kDoubleLanes) would.
+template <Type T, class At>
+LOWP_INLINE F32 narrow(At at, int64_t i) {
+  if (T == kFloat32) return to_floats(at(i), at(i + kDoubleLanes));
+  return to_floats(to_odd_13(at(i)), to_odd_13(at(i + kDoubleLanes)));
+}
+
+template <Type T, class At>
+LOWP_INLINE void round_step(At at, int64_t i, char* out) {
+  store_floats<T>(out, narrow<T>(at, i), narrow<T>(at, i + kLanes));
+}
+
+// Calls step(i, out) to fill the row. A last, partial step overlaps the one before if it can.
+template <Type T, class Step>
+LOWP_INLINE void fill_row(int64_t count, char* out, Step step) {
+  if (count < kStep) {
+    char whole[kStep * size_of(T)];
+    step(0, whole);
+    memcpy(out, whole, size_t(count * size_of(T)));
+    return;
+  }
+  for (int64_t i = 0; i < count - kStep; i += kStep) step(i, out + i * size_of(T));
+  step(count - kStep, out + (count - kStep) * size_of(T));
+}
+
+template <Type T>
+void store_exact(const double* sums, int64_t count, const double* divisors, double divisor,
+                 char* out) {
+  const auto store_all = [=](auto at) __attribute__((always_inline)) {
+    fill_row<T>(count, out,
+                [=](int64_t i, char* to) __attribute__((always_inline)) { round_step<T>(at, i, to); });
+  };
+  if (!divisors) return store_all([=](int64_t i) { return load<F64>(sums + i); });
+  store_all([=](int64_t i) { return load<F64>(sums + i) / (load<F64>(divisors + i) * divisor); });
+}
+
+template <Type T>
+int64_t store_bounded(const double* sums, int64_t count, const double* sizes, double error,
+                      char* out, int32_t* undecided) {
+  constexpr int size = size_of(T);
+  int64_t open = 0, done = 0;
+  // An infinite size comes from a term that is not finite, and the sum is then right as it is.
+  const auto reach = [=](int64_t i) {
+    if (T == kUint8) return splat<F64>(error);
+    return min(load<F64>(sizes + i) * error, splat<F64>(0x1p1000));
+  };
+  fill_row<T>(count, out, [&](int64_t i, char* to) __attribute__((always_inline)) {
+    char lower[kStep * size], upper[kStep * size];
+    round_step<T>([=](int64_t j) { return load<F64>(sums + j) - reach(j); }, i, lower);
+    round_step<T>([=](int64_t j) { return load<F64>(sums + j) + reach(j); }, i, upper);
+    memcpy(to, upper, sizeof upper);
+    uint64_t differ = 0;
+    for (size_t at = 0; at < sizeof upper; at += 8) {
+      differ |= load<uint64_t>(lower + at) ^ load<uint64_t>(upper + at);
+    }
+    const int64_t end = lesser(i + kStep, count);
+    for (int64_t j = greater(i, done); differ && j < end; ++j) {
+      if (memcmp(lower + (j - i) * size, upper + (j - i) * size, size)) undecided[open++] = int32_t(j);
+    }
+    done = end;
+  });
+  return open;
+}
+
+template <Type T>
+void fill_type(ResampleKernels& table) {
+  table.to_floats[T][0] = convert<kStep, size_of(T), 4, widen<T, false, false>>;
+  table.to_floats[T][1] = convert<kStep, size_of(T), 4, widen<T, true, false>>;
+  table.to_doubles[T][0] = convert<kStep, size_of(T), 8, widen<T, false, true>>;
+  table.to_doubles[T][1] = convert<kStep, size_of(T), 8, widen<T, true, true>>;
+  table.store_exact[T] = store_exact<T>;
+  table.store_bounded[T] = store_bounded<T>;
+}
+
+}  // namespace
+
+void fill_resample_rows(ResampleKernels& table) {
+  fill_type<kFloat32>(table), fill_type<kFloat16>(table);
+  fill_type<kBfloat16>(table), fill_type<kUint8>(table);
+}
+
+}  // namespace lowp::LOWP_ISA

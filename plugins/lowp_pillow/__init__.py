@@ -1,0 +1,48 @@
+"""Private. Pillow's resize as a peer, for the calls where it defines the same result.
+
+Its times include the copies between arrays and Pillow's own images.
+"""
+
+from importlib.util import find_spec
+from typing import Any
+
+if find_spec("PIL") is None:
+    raise ImportError("Pillow is not installed: pip install pillow")
+
+import numpy as np
+import PIL
+from numpy.typing import NDArray
+from PIL import Image
+
+from lowp_kernels.plugin import Backend
+
+backend = Backend("pillow", description=f"Pillow {PIL.__version__}")
+
+_FILTERS = {
+    ("nearest-exact", False): Image.Resampling.NEAREST,
+    ("bilinear", True): Image.Resampling.BILINEAR,
+    ("bicubic", True): Image.Resampling.BICUBIC,
+}
+
+
+@backend.kernel("interpolate", dtypes=["uint8", "float32"])
+def _interpolate(
+    x: NDArray[Any], *, size: tuple[int, ...], mode: str, antialias: bool
+) -> NDArray[Any]:
+    if x.ndim != 4 or (mode, antialias) not in _FILTERS:
+        raise NotImplementedError("Pillow has only 2-d nearest-exact and the antialiased modes")
+
+    def resize(array: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(
+            Image.fromarray(array).resize((size[1], size[0]), _FILTERS[mode, antialias])
+        )
+
+    out = np.empty_like(x, shape=(*x.shape[:2], *size))
+    # Two or four channels would be taken as having alpha, and be premultiplied.
+    if x.dtype == np.uint8 and x.shape[1] == 3 and x.strides[1] == 1:
+        for image, result in zip(x.transpose(0, 2, 3, 1), out.transpose(0, 2, 3, 1), strict=True):
+            result[...] = resize(image)
+    else:
+        for plane in np.ndindex(x.shape[:2]):
+            out[plane] = resize(x[plane])
+    return out
