@@ -8,7 +8,7 @@
 namespace lowp {
 
 // The magnitude is digits * 2^exponent, plus less than one more digit if `sticky`.
-// A sticky value has at least 55 digits, so the unknown part never reaches a rounding bit.
+// A sticky value has at least two more digits than the format that it is rounded to.
 struct Real {
   Uint128 digits;
   int exponent;

@@ -9,7 +9,7 @@ namespace lowp {
 namespace {
 
 // A strip's longer side, in elements: a batch of its rows then stays in the second-level cache.
-constexpr int64_t kStripElements = 1024;
+constexpr int64_t kStripElements = 2048;
 // Past this many elements under a single output column, rows would take too much memory.
 constexpr int64_t kWidestSupport = 1 << 15;
 
@@ -105,7 +105,7 @@ class Interpolator {
   bool try_whole(Pipeline& whole, Strip strip, int64_t row, int count, const double* divisors) const {
     clear_inexact_flag();
     const double* sums = whole.compute(row, count);
-    if (was_rounded(sums)) {
+    if (was_rounded(sums) || !sums) {
       whole.invalidate();
       return false;
     }

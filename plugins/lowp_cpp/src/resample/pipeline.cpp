@@ -1,5 +1,6 @@
 #include "resample/pipeline.h"
 
+#include "runtime/fpenv.h"
 #include "runtime/isa.h"
 
 namespace lowp {
@@ -21,9 +22,11 @@ double* Buffer::reserve(int64_t count) {
 void Pipeline::start(const Grid& grid, Strip strip, Pass pass) {
   grid_ = &grid, kernels_ = &kernels().resample, strip_ = strip, pass_ = pass;
   const int64_t channels = grid.images.channels, batch = kernels_->batch;
-  width_first_ = grid.rows_out() >= grid.rows_in();
+  width_first_ = grid.rows_out() > grid.rows_in();
+  in_float_ = {};
   in_count_ = (strip.source_end - strip.source_begin) * channels;
   out_count_ = (strip.end - strip.begin) * channels;
+  ahead_ = ceil_div(grid.height.inputs, grid.height.outputs) * (grid.input(1, 0) - grid.input(0, 0));
   in_pitch_ = pitch_for(in_count_), out_pitch_ = pitch_for(out_count_);
   slot_pitch_ = width_first_ ? out_pitch_ : pitch_for(ceil_div<int64_t>(in_count_, 2));
 
@@ -49,7 +52,14 @@ void Pipeline::start(const Grid& grid, Strip strip, Pass pass) {
 }
 
 void Pipeline::load(int64_t source, Convert widen, void* out) const {
-  widen(grid_->input(source, strip_.source_begin), out, in_count_);
+  const char* in = grid_->input(source, strip_.source_begin);
+  // A strip's rows are too short for the processor to see the next one coming.
+  const int64_t bytes = in_count_ * size_of(grid_->images.type);
+  if (source + 1 < grid_->rows_in() && in_count_ < grid_->width.inputs * grid_->images.channels) {
+    const char* next = grid_->input(source + 1, strip_.source_begin);
+    for (int64_t line = 0; line < bytes; line += 64) __builtin_prefetch(next + line);
+  }
+  widen(in, out, in_count_);
 }
 
 void Pipeline::resample_width(const double* in, double* out, int count) {
@@ -92,6 +102,19 @@ const void* Pipeline::cached(int64_t source) {
   return slot;
 }
 
+// Returns whether float was enough, as it mostly is for narrow formats and small weights.
+bool Pipeline::sum_rows_in_float(int64_t row, double* out) {
+  const void* rows[kMostInputRows];
+  double weights[kMostInputRows];
+  int filled = 0;
+  grid_->for_each_source(grid_->locate(row), [&](int64_t source, int64_t d, int64_t h) {
+    weights[filled] = grid_->depth.whole[size_t(d)] * grid_->height.whole[size_t(h)];
+    rows[filled++] = grid_->input(source, strip_.source_begin);
+  });
+  kernels_->combine_inputs[grid_->images.type](rows, weights, filled, in_count_, ahead_, out);
+  return !was_rounded(out);
+}
+
 void Pipeline::sum_rows(int64_t row, double* out) {
   const bool whole = pass_ == Pass::kWhole;
   const double *deep = grid_->depth.view(whole).weight, *high = grid_->height.view(whole).weight;
@@ -117,7 +140,16 @@ void Pipeline::sum_rows(int64_t row, double* out) {
 }
 
 const double* Pipeline::compute(int64_t row, int count) {
+  const bool try_float = pass_ == Pass::kWhole && !width_first_ && in_count_ >= 32 &&
+                         grid_->depth.most_taps * grid_->height.most_taps <= kMostInputRows;
+  bool flag_clear = true;
   for (int r = 0; r < count; ++r) {
+    if (try_float && in_float_.should_try()) {
+      if (!flag_clear && was_rounded(rows_in_)) return nullptr;
+      flag_clear = true;
+      if (in_float_.note(sum_rows_in_float(row + r, rows_in_ + r * in_pitch_))) continue;
+    }
+    flag_clear = false;
     sum_rows(row + r, width_first_ ? rows_out_ + r * out_pitch_ : rows_in_ + r * in_pitch_);
   }
   if (!width_first_) resample_width(rows_in_, rows_out_, count);

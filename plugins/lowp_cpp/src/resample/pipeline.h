@@ -35,10 +35,12 @@ class Pipeline {
   void invalidate() { tags_.assign(tags_.size(), -1); }
 
   // Up to a batch of output rows from `row` on, pitch() apart. Good until the next call.
+  // With whole weights, they are exact unless this is null or the inexact flag was raised.
   const double* compute(int64_t row, int count);
   int64_t pitch() const { return out_pitch_; }
 
  private:
+  bool sum_rows_in_float(int64_t row, double* out);
   void sum_rows(int64_t row, double* out);
   const void* cached(int64_t source);
   void load(int64_t source, Convert widen, void* out) const;
@@ -51,7 +53,8 @@ class Pipeline {
   // Width comes first where there are more output rows than input rows, and the cache then holds
   // resampled rows. Otherwise it holds input rows as floats.
   bool width_first_;
-  int64_t in_count_, out_count_, in_pitch_, out_pitch_, slot_pitch_;
+  int64_t in_count_, out_count_, in_pitch_, out_pitch_, slot_pitch_, ahead_;
+  Backoff in_float_;
   std::vector<int64_t> tags_;
   Buffer storage_;
   double *cache_, *rows_in_, *rows_out_, *turned_in_, *turned_out_;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "cast.h"
 #include "resample/grid.h"
@@ -49,6 +50,154 @@ struct Numbers {
   Big total, line, term, factor;
   std::vector<char> codes;
   std::vector<double> values;
+  std::vector<Int128> small[3];
+};
+
+// A finite double as an odd integer times a power of two.
+struct Dyadic {
+  explicit Dyadic(double x) {
+    const uint64_t bits = bit_cast<uint64_t>(x), field = bits >> 52 & 0x7ff;
+    const uint64_t size = (bits & ((uint64_t{1} << 52) - 1)) | uint64_t{field != 0} << 52;
+    const int zeros = __builtin_ctzll(size);
+    digits = int64_t(size >> zeros) * (x < 0 ? -1 : 1);
+    exponent = greater(int(field), 1) - 1075 + zeros;
+  }
+  int64_t digits;
+  int exponent;
+};
+
+// One element's inputs, row by row.
+class Element {
+ public:
+  Element(const Grid& grid, int64_t row, int64_t column, int64_t channel)
+      : grid_(grid), at_(grid.locate(row)), column_(column), n_(scratch<Numbers>()) {
+    const int size = size_of(grid.images.type);
+    const int64_t first = grid.width.first[size_t(column)];
+    columns_ = grid.width.first[size_t(column) + 1] - first;
+    const auto taps = [](const Taps& axis, size_t i) { return axis.first[i + 1] - axis.first[i]; };
+    const int64_t count = taps(grid.depth, at_.z) * taps(grid.height, at_.y) * columns_;
+    n_.codes.resize(size_t(count * size) + 1), n_.values.resize(size_t(count));
+    char* code = n_.codes.data();
+    with_word(size, [&](auto word) {
+      grid.for_each_source(at_, [&](int64_t source, int64_t, int64_t) {
+        for (int64_t t = first; t < first + columns_; ++t, code += sizeof word) {
+          memcpy(code, grid.input(source, grid.width.index[size_t(t)]) + channel * size, sizeof word);
+        }
+      });
+    });
+    if (count) Converter(grid.images.type, kFloat64)(n_.codes.data(), n_.values.data(), count);
+    for (double x : n_.values) {
+      if (!isfinite(x)) has_special_ = true;
+      if (!isfinite(x) || x == 0) continue;
+      unit_ = lesser(unit_, Dyadic(x).exponent), largest_ = greater(largest_, fabs(x));
+    }
+  }
+
+  bool has_special() const { return has_special_; }
+
+  // The sum of the terms that are not finite.
+  double special() const {
+    const Int128* across = grid_.width.numerator.data() + grid_.width.first[size_t(column_)];
+    const double* x = n_.values.data();
+    double sum = 0;
+    grid_.for_each_source(at_, [&](int64_t, int64_t d, int64_t h) {
+      const bool flips = (grid_.depth.numerator[size_t(d)] < 0) != (grid_.height.numerator[size_t(h)] < 0);
+      for (int64_t t = 0; t < columns_; ++t, ++x) {
+        if (!isfinite(*x)) sum += flips != (across[t] < 0) ? -*x : *x;
+      }
+    });
+    return sum;
+  }
+
+  Real value() const {
+    Real result{};
+    return largest_ == 0 || in_128_bits(result) ? result : in_any_length();
+  }
+
+ private:
+  // The weights over their least common denominator, or zero if that is large.
+  static int64_t common_weights(const Taps& taps, size_t output, std::vector<Int128>& weights) {
+    const int64_t begin = taps.first[output], end = taps.first[output + 1];
+    Int128 common = taps.denominator(int64_t(output), begin);
+    for (int64_t t = begin; t < end && common < Int128{1} << 60; ++t) {
+      const Int128 below = taps.denominator(int64_t(output), t);
+      if (below >> 60) return 0;
+      if (below != common) common = int64_t(common) / std::gcd(int64_t(common), int64_t(below)) * below;
+    }
+    if (common >> 60) return 0;
+    weights.assign(taps.numerator.begin() + begin, taps.numerator.begin() + end);
+    for (int64_t t = begin; taps.transposed && t < end; ++t) {
+      weights[size_t(t - begin)] *= int64_t(common) / int64_t(taps.denominator(int64_t(output), t));
+    }
+    return int64_t(common);
+  }
+
+  bool in_128_bits(Real& result) const {
+    const int64_t deep = common_weights(grid_.depth, at_.z, n_.small[0]);
+    const int64_t high = common_weights(grid_.height, at_.y, n_.small[1]);
+    const int64_t wide = common_weights(grid_.width, size_t(column_), n_.small[2]);
+    const double divisor = double(deep) * double(high) * double(wide);
+    const double gain = grid_.depth.largest_gain * grid_.height.largest_gain * grid_.width.largest_gain;
+    // The quotient must keep two more digits than the format has.
+    const double roomiest = grid_.images.type == kFloat64 ? 0x1p70 : 0x1p99;
+    const double span = ldexp(largest_, -unit_);
+    if (divisor == 0 || divisor > roomiest || span > 0x1p62 || span * divisor * gain > 0x1p125 ||
+        unit_ < -1000) {
+      return false;
+    }
+    const double* x = n_.values.data();
+    const double scale = ldexp(1, -unit_);
+    Int128 total = 0;
+    for (Int128 d : n_.small[0]) {
+      for (Int128 h : n_.small[1]) {
+        Int128 line = 0;
+        for (Int128 w : n_.small[2]) line += w * int64_t(*x++ * scale);
+        total += line * d * h;
+      }
+    }
+    if (total == 0) return true;
+    const Uint128 size = Uint128(total < 0 ? -total : total), below = Uint128(deep) * Uint128(high) * Uint128(wide);
+    const int shift = 128 - bit_length(size);
+    const Uint128 quotient = (size << shift) / below;
+    result = {quotient, unit_ - shift, total < 0, quotient * below != size << shift};
+    return true;
+  }
+
+  Real in_any_length() const {
+    Numbers& n = n_;
+    n.depth.assign(grid_.depth, int64_t(at_.z));
+    n.height.assign(grid_.height, int64_t(at_.y));
+    n.width.assign(grid_.width, column_);
+    const double* x = n.values.data();
+    n.total.assign(0);
+    grid_.for_each_source(at_, [&](int64_t, int64_t d, int64_t h) {
+      n.line.assign(0);
+      for (size_t t = 0; t < n.width.count; ++t, ++x) {
+        if (*x == 0) continue;
+        const Dyadic term(*x);
+        n.factor.assign(term.digits);
+        n.term.assign_product(n.factor, n.width.values[t]);
+        n.term.shift_left(term.exponent - unit_);
+        n.line.add(n.term);
+      }
+      n.factor.assign_product(n.depth.values[size_t(d - n.depth.begin)],
+                              n.height.values[size_t(h - n.height.begin)]);
+      n.term.assign_product(n.line, n.factor);
+      n.total.add(n.term);
+    });
+    n.factor.assign_product(n.depth.denominator, n.height.denominator);
+    n.line.assign_product(n.factor, n.width.denominator);
+    return n.total.over(n.line, unit_, n.term);
+  }
+
+  const Grid& grid_;
+  const Grid::Position at_;
+  const int64_t column_;
+  Numbers& n_;
+  int64_t columns_;
+  int unit_ = 1024;  // every finite input is a multiple of 2^unit_
+  double largest_ = 0;
+  bool has_special_ = false;
 };
 
 uint64_t round_to_uint8(Real x) {
@@ -60,61 +209,12 @@ uint64_t round_to_uint8(Real x) {
 }  // namespace
 
 void settle_element(const Grid& grid, int64_t row, int64_t column, int64_t channel) {
-  Numbers& n = scratch<Numbers>();
   const Type type = grid.images.type;
-  const size_t size = size_t(size_of(type));
-  const Grid::Position at = grid.locate(row);
-  n.depth.assign(grid.depth, int64_t(at.z));
-  n.height.assign(grid.height, int64_t(at.y));
-  n.width.assign(grid.width, column);
-  const int64_t* columns = grid.width.index.data() + n.width.begin;
-  const Int128* across = grid.width.numerator.data() + n.width.begin;
-  n.codes.resize(n.width.count * size + 1), n.values.resize(n.width.count + 1);
-
-  // The total is in units of 2^unit, which falls as smaller terms arrive.
-  constexpr int kUnset = 2000;
-  int unit = kUnset;
-  double special = 0;
-  const Converter widen(type, kFloat64);
-  n.total.assign(0);
-  grid.for_each_source(at, [&](int64_t source, int64_t d, int64_t h) {
-    for (size_t t = 0; t < n.width.count; ++t) {
-      copy_strided(grid.input(source, columns[t]) + size_t(channel) * size, 0, &n.codes[t * size], 0,
-                   1, int(size));
-    }
-    widen(n.codes.data(), n.values.data(), int64_t(n.width.count));
-    const bool flips = (grid.depth.numerator[size_t(d)] < 0) != (grid.height.numerator[size_t(h)] < 0);
-    n.line.assign(0);
-    for (size_t t = 0; t < n.width.count; ++t) {
-      const double x = n.values[t];
-      if (!isfinite(x)) special += flips != (across[t] < 0) ? -x : x;
-      if (!isfinite(x) || x == 0) continue;
-      int exponent;
-      int64_t digits = int64_t(frexp(x, &exponent) * 0x1p53);
-      const int zeros = __builtin_ctzll(uint64_t(digits));
-      digits >>= zeros, exponent += zeros - 53;
-      if (exponent < unit) {
-        n.total.shift_left(unit - exponent), n.line.shift_left(unit - exponent);
-        unit = exponent;
-      }
-      n.factor.assign(digits);
-      n.term.assign_product(n.factor, n.width.values[t]);
-      n.term.shift_left(exponent - unit);
-      n.line.add(n.term);
-    }
-    n.factor.assign_product(n.depth.values[size_t(d - n.depth.begin)],
-                            n.height.values[size_t(h - n.height.begin)]);
-    n.term.assign_product(n.line, n.factor);
-    n.total.add(n.term);
-  });
-
-  n.factor.assign_product(n.depth.denominator, n.height.denominator);
-  n.line.assign_product(n.factor, n.width.denominator);
-  const Real result = n.total.over(n.line, unit, n.term);
-  const uint64_t code = type == kUint8  ? round_to_uint8(result)
-                        : special != 0 ? code_of_special(format_of(type), special)
-                                       : round_to(format_of(type), result);
-  store_code(grid.output(row, column) + size_t(channel) * size, code, type);
+  const Element element(grid, row, column, channel);
+  const uint64_t code = type == kUint8          ? round_to_uint8(element.value())
+                        : element.has_special() ? code_of_special(format_of(type), element.special())
+                                                : round_to(format_of(type), element.value());
+  store_code(grid.output(row, column) + channel * size_of(type), code, type);
 }
 
 }  // namespace lowp

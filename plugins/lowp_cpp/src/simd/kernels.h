@@ -130,6 +130,8 @@ struct Shuffle {
   int32_t from, to;
 };
 
+constexpr int kMostInputRows = 32;
+
 // Rows of doubles have room for 16 more than their length.
 struct ResampleKernels {
   int batch;  // how many rows become the lanes
@@ -137,6 +139,10 @@ struct ResampleKernels {
   // A weighted sum of up to eight rows. [rows are double, not float]
   void (*combine[2])(const void* const* rows, const double* weights, int count, int64_t length,
                      bool accumulate, double* out);
+  // The same in float, straight from up to kMostInputRows of 32 elements or more.
+  // The rows for the next call are `ahead` bytes on.
+  void (*combine_inputs[kResultTypes])(const void* const* rows, const double* weights, int count,
+                                       int64_t length, int64_t ahead, double* out);
   // Output pixels [begin, end), of a batch of channels or more. `in` starts at pixel `origin`.
   // [absolute weights]
   void (*mix[2])(const double* in, int64_t origin, TapView, int64_t begin, int64_t end,

@@ -43,40 +43,59 @@ void combine(const void* const* rows, const double* weights, int count, int64_t 
   combine_some<Element, Count>(rows, weights, length, accumulate, out);
 }
 
+// Pixels from `i` on, for as long as they have Count taps. A Count of 0 takes one pixel with any
+// number. Fixed counts spare the short inner loop its branches.
+template <bool Absolute, int Vectors, int Count>
+LOWP_INLINE int64_t mix_run(const double* in, TapView taps, int64_t i, int64_t end, int64_t channels,
+                            double* out) {
+  int64_t tap = taps.first[i];
+  do {
+    const int64_t count = Count ? Count : taps.first[i + 1] - tap;
+    for (int64_t next = 0; next < channels; next += Vectors * kDoubleLanes) {
+      const int64_t c = lesser<int64_t>(next, channels - Vectors * kDoubleLanes);
+      F64 sums[Vectors] = {};
+      for (int64_t t = 0; t < count; ++t) {
+        const double weight = taps.weight[tap + t];
+        const F64 factor = splat<F64>(Absolute ? magnitude(weight) : weight);
+        const double* pixel = in + (taps.index[tap + t] * channels + c);
+        for (int v = 0; v < Vectors; ++v) {
+          sums[v] = multiply_add(load<F64>(pixel + v * kDoubleLanes), factor, sums[v]);
+        }
+      }
+      for (int v = 0; v < Vectors; ++v) store(out + (i * channels + c + v * kDoubleLanes), sums[v]);
+    }
+    tap += count;
+  } while (++i < end && Count && taps.first[i + 1] == tap + Count);
+  return i;
+}
+
 template <bool Absolute, int Vectors>
-LOWP_INLINE void mix_pixel(const double* in, int64_t origin, TapView taps, int64_t tap, int64_t end,
-                           int64_t channels, double* out) {
-  F64 sums[Vectors] = {};
-  for (; tap < end; ++tap) {
-    const F64 weight = splat<F64>(Absolute ? magnitude(taps.weight[tap]) : taps.weight[tap]);
-    const double* pixel = in + (taps.index[tap] - origin) * channels;
-    for (int v = 0; v < Vectors; ++v) {
-      sums[v] = multiply_add(load<F64>(pixel + v * kDoubleLanes), weight, sums[v]);
+LOWP_INLINE void mix_all(const double* in, TapView taps, int64_t i, int64_t end, int64_t channels,
+                         double* out) {
+  while (i < end) {
+    switch (taps.first[i + 1] - taps.first[i]) {
+      case 2: i = mix_run<Absolute, Vectors, 2>(in, taps, i, end, channels, out); break;
+      case 4: i = mix_run<Absolute, Vectors, 4>(in, taps, i, end, channels, out); break;
+      case 8: i = mix_run<Absolute, Vectors, 8>(in, taps, i, end, channels, out); break;
+      default: i = mix_run<Absolute, Vectors, 0>(in, taps, i, end, channels, out);
     }
   }
-  for (int v = 0; v < Vectors; ++v) store(out + v * kDoubleLanes, sums[v]);
+}
+
+// Where pixel 0 would be, which is never read.
+template <class T>
+LOWP_INLINE T* rebased(T* pixel, int64_t number, int64_t channels) {
+  return reinterpret_cast<T*>(uintptr_t(pixel) - uintptr_t(number * channels) * sizeof(T));
 }
 
 template <bool Absolute>
 void mix(const double* in, int64_t origin, TapView taps, int64_t begin, int64_t end,
          int64_t channels, double* out) {
-  if (channels == kBatch) {
-    for (int64_t i = begin; i < end; ++i, out += kBatch) {
-      mix_pixel<Absolute, 2>(in, origin, taps, taps.first[i], taps.first[i + 1], kBatch, out);
-    }
-    return;
-  }
-  for (int64_t i = begin; i < end; ++i, out += channels) {
-    const int64_t tap = taps.first[i], last = taps.first[i + 1];
-    int64_t c = 0;
-    for (; c + 3 * kBatch <= channels; c += 3 * kBatch) {
-      mix_pixel<Absolute, 6>(in + c, origin, taps, tap, last, channels, out + c);
-    }
-    for (; c < channels; c += kBatch) {
-      const int64_t at = lesser(c, channels - kBatch);
-      mix_pixel<Absolute, 2>(in + at, origin, taps, tap, last, channels, out + at);
-    }
-  }
+  in = rebased(in, origin, channels), out = rebased(out, begin, channels);
+  if (channels == kBatch) return mix_all<Absolute, 2>(in, taps, begin, end, kBatch, out);
+  if (channels == 3 * kBatch) return mix_all<Absolute, 6>(in, taps, begin, end, 3 * kBatch, out);
+  if (channels >= 4 * kBatch) return mix_all<Absolute, 8>(in, taps, begin, end, channels, out);
+  mix_all<Absolute, 2>(in, taps, begin, end, channels, out);
 }
 
 // Exchanges the off-diagonal blocks of Size doubles between two vectors.

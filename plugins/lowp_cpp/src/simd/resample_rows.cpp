@@ -7,16 +7,47 @@ namespace {
 
 constexpr int kStep = 2 * kLanes;
 
+LOWP_INLINE void store_as_doubles(void* out, F32 x) {
+  Pair<F64> wide = to_doubles(x);
+  store(out, wide.first), store(static_cast<char*>(out) + sizeof x, wide.second);
+}
+
 template <Type T, bool Absolute, bool Doubles>
 LOWP_INLINE void widen(const char* in, char* out) {
   for (int i = 0; i < kStep; i += kLanes) {
     F32 x = load_floats<T>(in + i * size_of(T));
     if (Absolute) x = F32(I32(x) & INT32_MAX);
     if constexpr (Doubles) {
-      Pair<F64> wide = to_doubles(x);
-      store(out + 8 * i, wide.first), store(out + 8 * i + sizeof x, wide.second);
+      store_as_doubles(out + 8 * i, x);
     } else {
       store(out + 4 * i, x);
+    }
+  }
+}
+
+template <Type T>
+void combine_inputs(const void* const* rows, const double* weights, int count, int64_t length,
+                    int64_t ahead, double* out) {
+  constexpr int block = 32, pairs = block / kStep;
+  float factors[kMostInputRows];
+  for (int r = 0; r < count; ++r) factors[r] = float(weights[r]);
+  for (int64_t next = 0; next < length; next += block) {
+    const int64_t i = lesser(next, length - block);
+    Pair<F32> sums[pairs] = {};
+    for (int r = 0; r < count; ++r) {
+      const char* in = static_cast<const char*>(rows[r]) + i * size_of(T);
+      prefetch<block * size_of(T)>(in, ahead);
+      const F32 factor = splat<F32>(factors[r]);
+      for (int p = 0; p < pairs; ++p) {
+        Pair<F32> x = load_shuffled<T>(in + p * kStep * size_of(T));
+        sums[p].first = multiply_add(x.first, factor, sums[p].first);
+        sums[p].second = multiply_add(x.second, factor, sums[p].second);
+      }
+    }
+    for (int p = 0; p < pairs; ++p) {
+      Pair<F32> sum = in_order<T>(sums[p]);
+      store_as_doubles(out + i + p * kStep, sum.first);
+      store_as_doubles(out + i + p * kStep + kLanes, sum.second);
     }
   }
 }
@@ -91,6 +122,7 @@ void fill_type(ResampleKernels& table) {
   table.to_floats[T][1] = convert<kStep, size_of(T), 4, widen<T, true, false>>;
   table.to_doubles[T][0] = convert<kStep, size_of(T), 8, widen<T, false, true>>;
   table.to_doubles[T][1] = convert<kStep, size_of(T), 8, widen<T, true, true>>;
+  table.combine_inputs[T] = combine_inputs<T>;
   table.store_exact[T] = store_exact<T>;
   table.store_bounded[T] = store_bounded<T>;
 }

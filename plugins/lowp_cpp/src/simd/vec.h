@@ -239,10 +239,9 @@ LOWP_INLINE F64 square_root(F64 v) {
   return v;
 }
 
-// Asks early for the bytes a page ahead of these. They need not exist.
+// Asks early for the bytes `ahead` of these. They need not exist.
 template <int Bytes>
-LOWP_INLINE void prefetch(const char* from) {
-  constexpr int ahead = 4096;
+LOWP_INLINE void prefetch(const char* from, int64_t ahead = 4096) {
   for (int line = 0; line < Bytes; line += 64) {
     __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(from) + uintptr_t(ahead + line)));
   }
