@@ -26,6 +26,7 @@ test: setup
 lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run --Werror $(filter %.h %.cpp,$(NATIVE_SOURCES)) tests/cpp/*.cpp
 	$(BIN)/mypy
 	$(BIN)/mypy examples
 	$(BIN)/lint-imports
@@ -41,7 +42,7 @@ native sanitize:
 exhaustive: setup
 	$(BIN)/pytest -m slow tests/kernels/test_exhaustive.py
 
-full: lint native sanitize
+full: setup lint native sanitize
 	$(BIN)/pytest -m ''
 
 history: setup

@@ -132,8 +132,9 @@ void check_reduce(Reduction reduction, Type from, Type to, const int64_t (&shape
     if (reduction == kMean) total = divide(total, uint64_t(terms));
     if (reduction == kNorm) total = square_root(total);
     const double special = sum.special();
-    ok &= same(to, out.get(i),
-               special != 0 ? code_of_special(format_of(to), special) : round_to(format_of(to), total));
+    ok &= same(
+        to, out.get(i),
+        special != 0 ? code_of_special(format_of(to), special) : round_to(format_of(to), total));
   }
   check(ok, "reduce", reduction * 10 + data, from, terms);
 }
@@ -210,9 +211,9 @@ void check_kernels() {
     }
   }
   check_cast(kFloat64, kBfloat16, kNearestEven, false, 70001);
-  const int64_t shapes[][3] = {{1, 1, 1},   {300, 3, 1},  {5, 65, 1},   {20, 257, 1}, {1, 140001, 1},
-                               {2, 9, 17},  {1, 33, 1030}, {1, 4201, 33}, {2, 1501, 3}, {30, 19, 2},
-                               {1, 99, 127}};
+  const int64_t shapes[][3] = {{1, 1, 1},      {300, 3, 1}, {5, 65, 1},    {20, 257, 1},
+                               {1, 140001, 1}, {2, 9, 17},  {1, 33, 1030}, {1, 4201, 33},
+                               {2, 1501, 3},   {30, 19, 2}, {1, 99, 127}};
   for (int from = 0; from < kFloatTypes; ++from) {
     for (const auto& shape : shapes) {
       for (Data data : {kNarrow, kWide, kCancelling, kAnyBits}) {

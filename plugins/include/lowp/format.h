@@ -6,8 +6,20 @@
 namespace lowp {
 
 enum Type : int {
-  kFloat64, kFloat32, kFloat16, kBfloat16, kFloat8E4M3FN, kFloat8E5M2,
-  kUint8, kInt8, kUint16, kInt16, kUint32, kInt32, kUint64, kInt64,
+  kFloat64,
+  kFloat32,
+  kFloat16,
+  kBfloat16,
+  kFloat8E4M3FN,
+  kFloat8E5M2,
+  kUint8,
+  kInt8,
+  kUint16,
+  kInt16,
+  kUint32,
+  kInt32,
+  kUint64,
+  kInt64,
 };
 constexpr int kFloatTypes = kUint8;
 constexpr int kResultTypes = kUint8 + 1;

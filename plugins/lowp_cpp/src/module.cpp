@@ -69,9 +69,9 @@ class Unlocked {
 
 NB_MODULE(_native, module) {
   using namespace lowp;
-  module.attr("TYPES") = nb::make_tuple("float64", "float32", "float16", "bfloat16",
-                                        "float8_e4m3fn", "float8_e5m2", "uint8", "int8", "uint16",
-                                        "int16", "uint32", "int32", "uint64", "int64");
+  module.attr("TYPES") =
+      nb::make_tuple("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2",
+                     "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64");
   module.attr("REDUCTIONS") = nb::make_tuple("sum", "mean", "sum_of_squares", "norm");
   module.def("available_isas", available_isas);
   module.def("select_isa", select_isa);
@@ -91,31 +91,37 @@ NB_MODULE(_native, module) {
   });
 
   // Each axis is (inputs, outputs, step, step_over, mode, align_corners, antialias).
-  module.def("interpolate", [](nb::handle x, nb::handle result, int type, int64_t planes,
-                               int64_t channels, std::array<std::array<int64_t, 7>, 3> given,
-                               bool backward, int threads) {
-    const Borrowed in(x, type), out(result, type);
-    AxisPlan axes[3];
-    for (size_t d = 0; d < 3; ++d) {
-      const auto& a = given[d];
-      axes[d] = {a[0], a[1], a[2], a[3], Mode(a[4]), a[5] != 0, a[6] != 0};
-    }
-    const Unlocked unlocked(in.count + out.count);
-    interpolate({in.array.data, out.array.data, Type(type), planes, channels}, axes, backward,
-                threads);
-  });
+  module.def("interpolate",
+             [](nb::handle x, nb::handle result, int type, int64_t planes, int64_t channels,
+                std::array<std::array<int64_t, 7>, 3> given, bool backward, int threads) {
+               const Borrowed in(x, type), out(result, type);
+               AxisPlan axes[3];
+               for (size_t d = 0; d < 3; ++d) {
+                 const auto& a = given[d];
+                 axes[d] = {a[0], a[1], a[2], a[3], Mode(a[4]), a[5] != 0, a[6] != 0};
+               }
+               const Unlocked unlocked(in.count + out.count);
+               interpolate({in.array.data, out.array.data, Type(type), planes, channels}, axes,
+                           backward, threads);
+             });
 
   // x and result have the shape (images, channels, height, width).
-  module.def("max_pool", [](nb::handle x, nb::handle result, nb::handle indices, int type,
-                            int64_t planes, int64_t channels, std::array<int64_t, 2> window,
-                            nb::handle tops, nb::handle lefts, int threads) {
-    const Borrowed in(x, type), out(result, type), rows(tops, kInt64), columns(lefts, kInt64);
-    const auto integers = [](const Borrowed& b) { return reinterpret_cast<int64_t*>(b.array.data); };
-    int64_t* const winners = indices.is_none() ? nullptr : integers(Borrowed(indices, kInt64));
-    const Unlocked unlocked(in.count);
-    max_pool({in.array.data, out.array.data, Type(type), planes, channels},
-             {in.array.shape[2], out.array.shape[2], window[0], integers(rows)},
-             {in.array.shape[3], out.array.shape[3], window[1], integers(columns)}, winners, threads);
-  }, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-     nb::arg(), nb::arg());
+  module.def(
+      "max_pool",
+      [](nb::handle x, nb::handle result, nb::handle indices, int type, int64_t planes,
+         int64_t channels, std::array<int64_t, 2> window, nb::handle tops, nb::handle lefts,
+         int threads) {
+        const Borrowed in(x, type), out(result, type), rows(tops, kInt64), columns(lefts, kInt64);
+        const auto integers = [](const Borrowed& b) {
+          return reinterpret_cast<int64_t*>(b.array.data);
+        };
+        int64_t* const winners = indices.is_none() ? nullptr : integers(Borrowed(indices, kInt64));
+        const Unlocked unlocked(in.count);
+        max_pool({in.array.data, out.array.data, Type(type), planes, channels},
+                 {in.array.shape[2], out.array.shape[2], window[0], integers(rows)},
+                 {in.array.shape[3], out.array.shape[3], window[1], integers(columns)}, winners,
+                 threads);
+      },
+      nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+      nb::arg(), nb::arg());
 }

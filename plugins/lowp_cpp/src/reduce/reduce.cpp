@@ -72,9 +72,7 @@ class Reducer {
       Tile& tile = direct ? total : lanes;
       if (!direct) lanes.reset(width);
       layout_.for_each_rows(outputs, {begin, lesser(terms.end, begin + segment)},
-                            [&](const char* const* rows) {
-                              sums_.add_rows(rows, tile, backoff);
-                            });
+                            [&](const char* const* rows) { sums_.add_rows(rows, tile, backoff); });
       if (direct) continue;
       fold(lanes, total);
       clear_inexact_flag();
@@ -104,7 +102,8 @@ class Reducer {
     layout_.kept.for_each_stretch(outputs.begin, outputs.end, [&](int64_t at, int64_t, int64_t n) {
       const char* origin = layout_.in + at;
       if (one_run) {
-        sums_.sum_runs({origin + terms.begin * size, stride, n, terms.size()}, total, lane, backoff);
+        sums_.sum_runs({origin + terms.begin * size, stride, n, terms.size()}, total, lane,
+                       backoff);
       } else {
         total.expand();
         for (int64_t i = 0; i < n; ++i) {

@@ -45,7 +45,8 @@ class Summation {
       for (int64_t begin = terms.begin; begin < terms.end; begin += kBinCapacity) {
         for_each_run(origin, layout_.reduced, size, begin, lesser(terms.end, begin + kBinCapacity),
                      [&](const char* run, int64_t length) {
-                       if (tries.should_try() && tries.note(add_if_exact(run, length, space))) return;
+                       if (tries.should_try() && tries.note(add_if_exact(run, length, space)))
+                         return;
                        add_to_bins_(run, length, space.bins, false);
                      });
         drain(space, kBinLanes, 1);

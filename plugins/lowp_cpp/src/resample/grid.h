@@ -7,7 +7,10 @@ namespace lowp {
 
 struct Grid {
   Grid(const Images& data, const AxisPlan (&axes)[3], bool backward)
-      : images(data), depth(axes[0], backward), height(axes[1], backward), width(axes[2], backward) {}
+      : images(data),
+        depth(axes[0], backward),
+        height(axes[1], backward),
+        width(axes[2], backward) {}
 
   Images images;
   Taps depth, height, width;

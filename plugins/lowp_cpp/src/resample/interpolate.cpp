@@ -1,6 +1,9 @@
-// Each batch of rows is first summed with whole weights. If the inexact flag stays clear, one
-// division gives the result, ties included. Otherwise it is summed with rounded weights beside an
-// error bound, and the elements that leaves undecided are settled in integers.
+// Each batch of rows takes the first of these that serves:
+//   1. Sums in float. For floats, with weights that float holds, if the inexact flag stays clear.
+//      For uint8, with an error bound, if that leaves few elements undecided.
+//   2. Sums in double with whole weights. If the flag stays clear, one division gives the result.
+//   3. Sums in double with rounded weights, beside an error bound.
+// Undecided elements are settled in integers.
 #include "resample/pipeline.h"
 #include "runtime/isa.h"
 #include "runtime/pool.h"
@@ -14,14 +17,17 @@ constexpr int64_t kStripElements = 2048;
 constexpr int64_t kWidestSupport = 1 << 15;
 
 struct Workspace {
-  Pipeline whole, rounded, magnitude;
-  Buffer divisors;
+  Pipeline<float> narrow;
+  Pipeline<double> whole, rounded, magnitude;
+  Buffer<double> divisors;
   std::vector<int32_t> undecided;
+  bool spoiled;
 };
 
 std::vector<Strip> cut_into_strips(const Taps& width, int64_t channels) {
   const int64_t longer = greater(width.inputs, width.outputs);
-  const int64_t pixels = greater(kStripElements / channels, lesser<int64_t>(16, 8192 / channels + 1));
+  const int64_t pixels =
+      greater(kStripElements / channels, lesser<int64_t>(16, 8192 / channels + 1));
   const int64_t step = ceil_div(width.outputs, lesser(ceil_div(longer, pixels), width.outputs));
   std::vector<Strip> strips;
   for (int64_t begin = 0; begin < width.outputs; begin += step) {
@@ -51,6 +57,11 @@ class Interpolator {
     // multiplied and at most once per tap. Twice that covers the bound's own rounding.
     relative_error_ = 2 * kUnitRoundoff * double(14 + d.most_taps * h.most_taps + w.most_taps);
     largest_uint8_ = 255 * d.largest_gain * h.largest_gain * w.largest_gain;
+    exact_in_float_ = d.exact_in_float && h.exact_in_float && w.exact_in_float;
+    // One rounding for each pass's weight, product and tap, one for the test, and one to spare.
+    const double roundings = double(6 + d.most_taps * h.most_taps + w.most_taps);
+    float_error_ = float(0x1p-24 * roundings * largest_uint8_);
+    tries_float_ = exact_in_float_ ? type_ != kFloat32 : type_ == kUint8 && roundings < 200;
   }
 
   void run(Strip strip, int64_t begin, int64_t end) const {
@@ -62,19 +73,24 @@ class Interpolator {
       return;
     }
     Workspace& space = scratch<Workspace>();
-    const double* divisors = tries_whole_ ? start_whole(space, strip) : nullptr;
-    bool bounding = false;
-    Backoff backoff;
+    space.undecided.resize(size_t(count_of(strip)));
+    if (tries_float_) space.narrow.start(grid_, strip, Pass::kRounded), space.spoiled = false;
+    const double* divisors = nullptr;
+    bool summing_whole = false, bounding = false;
+    Backoff in_float, in_double;
     for (int64_t row = begin; row < end; row += table_.batch) {
       const int count = int(lesser<int64_t>(table_.batch, end - row));
-      if (tries_whole_ && backoff.should_try() &&
-          backoff.note(try_whole(space.whole, strip, row, count, divisors))) {
+      if (tries_float_ && in_float.should_try() &&
+          in_float.note(try_float(space, strip, row, count))) {
         continue;
+      }
+      if (tries_whole_ && in_double.should_try()) {
+        if (!summing_whole) divisors = start_whole(space, strip), summing_whole = true;
+        if (in_double.note(try_whole(space.whole, strip, row, count, divisors))) continue;
       }
       if (!bounding) {
         space.rounded.start(grid_, strip, Pass::kRounded);
         if (type_ != kUint8) space.magnitude.start(grid_, strip, Pass::kMagnitude);
-        space.undecided.resize(size_t(count_of(strip)));
         bounding = true;
       }
       bound(space, strip, row, count);
@@ -102,7 +118,33 @@ class Interpolator {
     return divisors;
   }
 
-  bool try_whole(Pipeline& whole, Strip strip, int64_t row, int count, const double* divisors) const {
+  bool try_float(Workspace& space, Strip strip, int64_t row, int count) const {
+    clear_inexact_flag();
+    const float* sums = space.narrow.compute(row, count);
+    const bool rounded = was_rounded(sums);
+    // A cached row from an earlier batch may have been rounded too.
+    space.spoiled = space.spoiled || rounded;
+    const bool exact = exact_in_float_ && !space.spoiled;
+    if (!exact && type_ != kUint8) {
+      space.narrow.invalidate(), space.spoiled = false;
+      return false;
+    }
+    for (int r = 0; r < count; ++r, sums += space.narrow.pitch()) {
+      char* const out = grid_.output(row + r, strip.begin);
+      if (exact) {
+        kernels().cast.from_float[type_][kNearestEven][false](sums, out, count_of(strip));
+        continue;
+      }
+      const int64_t open = table_.store_bounded_uint8(sums, count_of(strip), float_error_, out,
+                                                      space.undecided.data());
+      if (open > 3 + count_of(strip) / 100) return false;
+      for (int64_t i = 0; i < open; ++i) settle(strip, row + r, space.undecided[size_t(i)]);
+    }
+    return true;
+  }
+
+  bool try_whole(Pipeline<double>& whole, Strip strip, int64_t row, int count,
+                 const double* divisors) const {
     clear_inexact_flag();
     const double* sums = whole.compute(row, count);
     if (was_rounded(sums) || !sums) {
@@ -137,7 +179,8 @@ class Interpolator {
   const Grid& grid_;
   const ResampleKernels& table_;
   const Type type_;
-  bool tries_whole_, divides_;
+  bool tries_float_, exact_in_float_, tries_whole_, divides_;
+  float float_error_;
   double relative_error_, largest_uint8_;
 };
 
@@ -155,7 +198,8 @@ void interpolate(const Images& images, const AxisPlan (&axes)[3], bool backward,
   const int64_t elements = grid.rows_in() * grid.width.inputs + rows * grid.width.outputs;
   const int threads = threads_for(elements * images.channels * 4, max_threads);
   // A band of rows repeats some work at its top, so there are only as many as balance needs.
-  const int64_t wanted = threads == 1 ? 1 : ceil_div<int64_t>(4 * threads, lesser<int64_t>(across, 2));
+  const int64_t wanted =
+      threads == 1 ? 1 : ceil_div<int64_t>(4 * threads, lesser<int64_t>(across, 2));
   const int64_t band = round_up<int64_t>(ceil_div(rows, wanted), kernels().resample.batch);
   parallel_for(ceil_div(rows, band) * across, threads, [&](int64_t task) {
     const int64_t begin = task / across * band;

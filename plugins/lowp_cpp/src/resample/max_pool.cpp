@@ -17,7 +17,8 @@ struct Ranking {
 };
 
 template <class Word>
-void pool_row(const Images& images, PoolAxis height, PoolAxis width, int64_t* indices, int64_t row) {
+void pool_row(const Images& images, PoolAxis height, PoolAxis width, int64_t* indices,
+              int64_t row) {
   Ranking<Word> rank{0, INT64_MAX};
   if (images.type != kUint8) {
     const Format format = format_of(images.type);
@@ -26,7 +27,8 @@ void pool_row(const Images& images, PoolAxis height, PoolAxis width, int64_t* in
   const int64_t plane = row / height.outputs, y = row % height.outputs, channels = images.channels;
   for (int64_t c = 0; c < channels; ++c) {
     const int64_t channel = plane * channels + c, top = height.starts[channel * height.outputs + y];
-    const char* in = images.in + (plane * height.inputs * width.inputs * channels + c) * size_of(images.type);
+    const char* in =
+        images.in + (plane * height.inputs * width.inputs * channels + c) * size_of(images.type);
     const auto read = [=](int64_t index) {
       Word code;
       memcpy(&code, in + size_t(index * channels) * sizeof code, sizeof code);

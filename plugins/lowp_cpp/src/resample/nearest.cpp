@@ -22,7 +22,8 @@ class RowCopier {
     const int64_t pixel = pixel_, count = int64_t(offsets_.size());
     const int64_t* offsets = offsets_.data();
     if (pixel > 8 || (pixel & (pixel - 1))) {
-      for (int64_t i = shuffled_; i < count; ++i) memcpy(out + i * pixel, in + offsets[i], size_t(pixel));
+      for (int64_t i = shuffled_; i < count; ++i)
+        memcpy(out + i * pixel, in + offsets[i], size_t(pixel));
       return;
     }
     with_word(int(pixel), [=, first = shuffled_](auto word) {
@@ -71,7 +72,8 @@ void copy_nearest(const Images& images, const AxisPlan (&axes)[3], int max_threa
     int64_t row = task * band, previous = -1;
     for (const int64_t end = lesser(rows, row + band); row < end;) {
       const int64_t slice = row / height.outputs, plane = slice / depth.outputs;
-      const int64_t top = (plane * depth.inputs + depth.nearest(slice % depth.outputs)) * height.inputs;
+      const int64_t top =
+          (plane * depth.inputs + depth.nearest(slice % depth.outputs)) * height.inputs;
       for (size_t y = size_t(row % height.outputs); y < sources.size() && row < end; ++y, ++row) {
         char* out = images.out + row * out_bytes;
         if (top + sources[y] == previous) {

@@ -9,32 +9,35 @@ namespace {
 constexpr int64_t kCacheBytes = 1 << 20;
 constexpr int kGroup = 8;
 
-// Room for a last whole step, and an odd number of cache lines so that rows do not share sets.
-int64_t pitch_for(int64_t count) { return round_up<int64_t>(count + 16, 16) + 8; }
+// Room for a last whole step, and no power of two, so that rows do not share cache sets.
+int64_t pitch_for(int64_t count) { return round_up<int64_t>(count + 32, 32) + 16; }
 
 }  // namespace
 
-double* Buffer::reserve(int64_t count) {
-  if (storage_.size() < size_t(count) + 8) storage_.resize(size_t(count) + 8);
-  return storage_.data() + (-reinterpret_cast<uintptr_t>(storage_.data()) % 64) / 8;
-}
-
-void Pipeline::start(const Grid& grid, Strip strip, Pass pass) {
-  grid_ = &grid, kernels_ = &kernels().resample, strip_ = strip, pass_ = pass;
-  const int64_t channels = grid.images.channels, batch = kernels_->batch;
+template <class Number>
+void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
+  grid_ = &grid, strip_ = strip, pass_ = pass, batch_ = kernels().resample.batch;
+  if constexpr (sizeof(Number) == 4)
+    kernels_ = &kernels().resample.in_float;
+  else
+    kernels_ = &kernels().resample.in_double;
+  const int64_t channels = grid.images.channels, batch = batch_;
   width_first_ = grid.rows_out() > grid.rows_in();
   in_float_ = {};
   in_count_ = (strip.source_end - strip.source_begin) * channels;
   out_count_ = (strip.end - strip.begin) * channels;
-  ahead_ = ceil_div(grid.height.inputs, grid.height.outputs) * (grid.input(1, 0) - grid.input(0, 0));
+  ahead_ =
+      ceil_div(grid.height.inputs, grid.height.outputs) * (grid.input(1, 0) - grid.input(0, 0));
   in_pitch_ = pitch_for(in_count_), out_pitch_ = pitch_for(out_count_);
-  slot_pitch_ = width_first_ ? out_pitch_ : pitch_for(ceil_div<int64_t>(in_count_, 2));
+  const int64_t floats = in_count_ * 4 / int64_t(sizeof(Number)) + 1;
+  slot_pitch_ = width_first_ ? out_pitch_ : pitch_for(floats);
 
   // Enough rows that each is made once, within a limit.
   const int64_t span = (grid.depth.most_taps - (grid.depth.inputs == 1)) * grid.height.inputs +
                        grid.height.most_taps + (width_first_ ? batch : 0);
   int64_t slots = width_first_ ? 2 * batch : 2;
-  while (slots < span && 2 * slots * slot_pitch_ * 8 <= kCacheBytes) slots *= 2;
+  while (slots < span && 2 * slots * slot_pitch_ * int64_t(sizeof(Number)) <= kCacheBytes)
+    slots *= 2;
   tags_.assign(size_t(slots), -1);
 
   cache_ = storage_.reserve(slots * slot_pitch_ + 2 * batch * (in_pitch_ + out_pitch_));
@@ -43,15 +46,17 @@ void Pipeline::start(const Grid& grid, Strip strip, Pass pass) {
   turned_out_ = turned_in_ + batch * in_pitch_;
   rows_out_ = turned_out_ + batch * out_pitch_;
   // Stale values in the padding would raise the inexact flag.
-  const auto clear_tails = [](double* rows, int64_t count, int64_t pitch, int64_t used) {
-    for (int64_t r = 0; r < count; ++r) memset(rows + r * pitch + used, 0, size_t(pitch - used) * 8);
+  const auto clear_tails = [](Number* rows, int64_t count, int64_t pitch, int64_t used) {
+    for (int64_t r = 0; r < count; ++r)
+      memset(rows + r * pitch + used, 0, size_t(pitch - used) * sizeof(Number));
   };
-  clear_tails(cache_, slots, slot_pitch_, width_first_ ? out_count_ : in_count_ / 2);
+  clear_tails(cache_, slots, slot_pitch_, width_first_ ? out_count_ : floats - 1);
   clear_tails(rows_in_, batch, in_pitch_, in_count_);
   clear_tails(turned_out_, 1, batch * out_pitch_, batch * out_count_);
 }
 
-void Pipeline::load(int64_t source, Convert widen, void* out) const {
+template <class Number>
+void Pipeline<Number>::load(int64_t source, Convert widen, void* out) const {
   const char* in = grid_->input(source, strip_.source_begin);
   // A strip's rows are too short for the processor to see the next one coming.
   const int64_t bytes = in_count_ * size_of(grid_->images.type);
@@ -62,10 +67,11 @@ void Pipeline::load(int64_t source, Convert widen, void* out) const {
   widen(in, out, in_count_);
 }
 
-void Pipeline::resample_width(const double* in, double* out, int count) {
-  const int64_t channels = grid_->images.channels, batch = kernels_->batch;
+template <class Number>
+void Pipeline<Number>::resample_width(const Number* in, Number* out, int count) {
+  const int64_t channels = grid_->images.channels, batch = batch_;
   const auto mix = kernels_->mix[pass_ == Pass::kMagnitude];
-  const TapView taps = grid_->width.view(pass_ == Pass::kWhole);
+  const TapView<Number> taps = grid_->width.view<Number>(pass_ == Pass::kWhole);
   if (channels >= batch) {
     for (int r = 0; r < count; ++r) {
       mix(in + r * in_pitch_, strip_.source_begin, taps, strip_.begin, strip_.end, channels,
@@ -75,27 +81,29 @@ void Pipeline::resample_width(const double* in, double* out, int count) {
   }
   // With few channels the rows become the lanes, so no tap needs a gather.
   for (int64_t r = count; r < batch; ++r) {
-    memset(rows_in_ + r * in_pitch_, 0, size_t(in_count_) * 8);
+    memset(rows_in_ + r * in_pitch_, 0, size_t(in_count_) * sizeof(Number));
   }
   kernels_->rows_to_lanes(in, in_pitch_, in_count_, turned_in_);
-  mix(turned_in_, strip_.source_begin, taps, strip_.begin, strip_.end, channels * batch, turned_out_);
+  mix(turned_in_, strip_.source_begin, taps, strip_.begin, strip_.end, channels * batch,
+      turned_out_);
   kernels_->lanes_to_rows(turned_out_, out_count_, out, out_pitch_);
 }
 
-const void* Pipeline::cached(int64_t source) {
+template <class Number>
+const void* Pipeline<Number>::cached(int64_t source) {
   const int64_t mask = int64_t(tags_.size()) - 1;
-  double* const slot = cache_ + (source & mask) * slot_pitch_;
+  Number* const slot = cache_ + (source & mask) * slot_pitch_;
   if (tags_[size_t(source & mask)] == source) return slot;
   const bool absolute = pass_ == Pass::kMagnitude;
   if (!width_first_) {
-    load(source, kernels_->to_floats[grid_->images.type][absolute], slot);
+    load(source, kernels().resample.in_float.widen[grid_->images.type][absolute], slot);
     tags_[size_t(source & mask)] = source;
     return slot;
   }
-  const int64_t first = source & -int64_t{kernels_->batch};
-  const int count = int(lesser<int64_t>(kernels_->batch, grid_->rows_in() - first));
+  const int64_t first = source & -int64_t{batch_};
+  const int count = int(lesser<int64_t>(batch_, grid_->rows_in() - first));
   for (int r = 0; r < count; ++r) {
-    load(first + r, kernels_->to_doubles[grid_->images.type][absolute], rows_in_ + r * in_pitch_);
+    load(first + r, kernels_->widen[grid_->images.type][absolute], rows_in_ + r * in_pitch_);
     tags_[size_t((first + r) & mask)] = first + r;
   }
   resample_width(rows_in_, cache_ + (first & mask) * slot_pitch_, count);
@@ -103,21 +111,27 @@ const void* Pipeline::cached(int64_t source) {
 }
 
 // Returns whether float was enough, as it mostly is for narrow formats and small weights.
-bool Pipeline::sum_rows_in_float(int64_t row, double* out) {
+template <class Number>
+bool Pipeline<Number>::sum_rows_in_float(int64_t row, Number* out) {
   const void* rows[kMostInputRows];
   double weights[kMostInputRows];
+  const bool whole = pass_ == Pass::kWhole;
+  const double *deep = grid_->depth.view<double>(whole).weight,
+               *high = grid_->height.view<double>(whole).weight;
   int filled = 0;
   grid_->for_each_source(grid_->locate(row), [&](int64_t source, int64_t d, int64_t h) {
-    weights[filled] = grid_->depth.whole[size_t(d)] * grid_->height.whole[size_t(h)];
+    weights[filled] = deep[d] * high[h];
     rows[filled++] = grid_->input(source, strip_.source_begin);
   });
   kernels_->combine_inputs[grid_->images.type](rows, weights, filled, in_count_, ahead_, out);
-  return !was_rounded(out);
+  return sizeof(Number) == 4 || !was_rounded(out);
 }
 
-void Pipeline::sum_rows(int64_t row, double* out) {
+template <class Number>
+void Pipeline<Number>::sum_rows(int64_t row, Number* out) {
   const bool whole = pass_ == Pass::kWhole;
-  const double *deep = grid_->depth.view(whole).weight, *high = grid_->height.view(whole).weight;
+  const double *deep = grid_->depth.view<double>(whole).weight,
+               *high = grid_->height.view<double>(whole).weight;
   const void* rows[kGroup];
   double weights[kGroup];
   int filled = 0;
@@ -129,7 +143,7 @@ void Pipeline::sum_rows(int64_t row, double* out) {
     started = true, filled = 0;
   };
   // Rows this far apart could evict one another from the cache.
-  const int64_t apart = int64_t(tags_.size()) - (width_first_ ? kernels_->batch : 0);
+  const int64_t apart = int64_t(tags_.size()) - (width_first_ ? batch_ : 0);
   grid_->for_each_source(grid_->locate(row), [&](int64_t source, int64_t d, int64_t h) {
     if (filled == kGroup || (filled && source - oldest >= apart)) flush();
     if (filled == 0) oldest = source;
@@ -139,13 +153,15 @@ void Pipeline::sum_rows(int64_t row, double* out) {
   flush();
 }
 
-const double* Pipeline::compute(int64_t row, int count) {
-  const bool try_float = pass_ == Pass::kWhole && !width_first_ && in_count_ >= 32 &&
+template <class Number>
+const Number* Pipeline<Number>::compute(int64_t row, int count) {
+  const bool try_float = (pass_ == Pass::kWhole || sizeof(Number) == 4) && !width_first_ &&
+                         in_count_ >= 32 &&
                          grid_->depth.most_taps * grid_->height.most_taps <= kMostInputRows;
   bool flag_clear = true;
   for (int r = 0; r < count; ++r) {
     if (try_float && in_float_.should_try()) {
-      if (!flag_clear && was_rounded(rows_in_)) return nullptr;
+      if (sizeof(Number) == 8 && !flag_clear && was_rounded(rows_in_)) return nullptr;
       flag_clear = true;
       if (in_float_.note(sum_rows_in_float(row + r, rows_in_ + r * in_pitch_))) continue;
     }
@@ -155,5 +171,8 @@ const double* Pipeline::compute(int64_t row, int count) {
   if (!width_first_) resample_width(rows_in_, rows_out_, count);
   return rows_out_;
 }
+
+template class Pipeline<float>;
+template class Pipeline<double>;
 
 }  // namespace lowp

@@ -1,9 +1,6 @@
-// The separable passes, in double, over a strip of columns.
+// The separable passes, in float or double, over a strip of columns.
 #pragma once
 
-#include <memory>
-
-#include "cast.h"
 #include "resample/grid.h"
 
 namespace lowp {
@@ -13,21 +10,26 @@ struct Strip {
   int64_t begin, end, source_begin, source_end;
 };
 
-// Aligned doubles that only grow. What kernels read past a row's end is finite, or was an input.
+// Aligned storage that only grows.
+template <class Number>
 class Buffer {
  public:
-  double* reserve(int64_t count);
+  Number* reserve(int64_t count) {
+    if (storage_.size() < size_t(count) + 16) storage_.resize(size_t(count) + 16);
+    return storage_.data() + -reinterpret_cast<uintptr_t>(storage_.data()) % 64 / sizeof(Number);
+  }
 
  private:
-  std::vector<double> storage_;
+  std::vector<Number> storage_;
 };
 
 enum class Pass {
   kWhole,      // whole weights: the result still has to be divided
-  kRounded,    // weights rounded to double
+  kRounded,    // rounded weights
   kMagnitude,  // those on absolute weights and inputs, which bounds their error
 };
 
+template <class Number>
 class Pipeline {
  public:
   void start(const Grid& grid, Strip strip, Pass pass);
@@ -36,18 +38,19 @@ class Pipeline {
 
   // Up to a batch of output rows from `row` on, pitch() apart. Good until the next call.
   // With whole weights, they are exact unless this is null or the inexact flag was raised.
-  const double* compute(int64_t row, int count);
+  const Number* compute(int64_t row, int count);
   int64_t pitch() const { return out_pitch_; }
 
  private:
-  bool sum_rows_in_float(int64_t row, double* out);
-  void sum_rows(int64_t row, double* out);
+  bool sum_rows_in_float(int64_t row, Number* out);
+  void sum_rows(int64_t row, Number* out);
   const void* cached(int64_t source);
   void load(int64_t source, Convert widen, void* out) const;
-  void resample_width(const double* in, double* out, int count);
+  void resample_width(const Number* in, Number* out, int count);
 
   const Grid* grid_;
-  const ResampleKernels* kernels_;
+  const PassKernels<Number>* kernels_;
+  int batch_;
   Strip strip_;
   Pass pass_;
   // Width comes first where there are more output rows than input rows, and the cache then holds
@@ -56,8 +59,8 @@ class Pipeline {
   int64_t in_count_, out_count_, in_pitch_, out_pitch_, slot_pitch_, ahead_;
   Backoff in_float_;
   std::vector<int64_t> tags_;
-  Buffer storage_;
-  double *cache_, *rows_in_, *rows_out_, *turned_in_, *turned_out_;
+  Buffer<Number> storage_;
+  Number *cache_, *rows_in_, *rows_out_, *turned_in_, *turned_out_;
 };
 
 }  // namespace lowp

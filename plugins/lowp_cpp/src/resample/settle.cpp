@@ -80,12 +80,21 @@ class Element {
     char* code = n_.codes.data();
     with_word(size, [&](auto word) {
       grid.for_each_source(at_, [&](int64_t source, int64_t, int64_t) {
-        for (int64_t t = first; t < first + columns_; ++t, code += sizeof word) {
-          memcpy(code, grid.input(source, grid.width.index[size_t(t)]) + channel * size, sizeof word);
+        const char* in = grid.input(source, 0) + channel * size;
+        const int64_t* index = grid.width.index.data() + first;
+        const int64_t pixel = grid.images.channels * size, length = columns_;
+        char* const line = code;
+        for (int64_t t = 0; t < length; ++t) {
+          memcpy(line + size_t(t) * sizeof word, in + index[t] * pixel, sizeof word);
         }
+        code += length * size;
       });
     });
     if (count) Converter(grid.images.type, kFloat64)(n_.codes.data(), n_.values.data(), count);
+    if (grid.images.type == kUint8) {
+      unit_ = 0, largest_ = 255;
+      return;
+    }
     for (double x : n_.values) {
       if (!isfinite(x)) has_special_ = true;
       if (!isfinite(x) || x == 0) continue;
@@ -101,7 +110,8 @@ class Element {
     const double* x = n_.values.data();
     double sum = 0;
     grid_.for_each_source(at_, [&](int64_t, int64_t d, int64_t h) {
-      const bool flips = (grid_.depth.numerator[size_t(d)] < 0) != (grid_.height.numerator[size_t(h)] < 0);
+      const bool flips =
+          (grid_.depth.numerator[size_t(d)] < 0) != (grid_.height.numerator[size_t(h)] < 0);
       for (int64_t t = 0; t < columns_; ++t, ++x) {
         if (!isfinite(*x)) sum += flips != (across[t] < 0) ? -*x : *x;
       }
@@ -122,7 +132,8 @@ class Element {
     for (int64_t t = begin; t < end && common < Int128{1} << 60; ++t) {
       const Int128 below = taps.denominator(int64_t(output), t);
       if (below >> 60) return 0;
-      if (below != common) common = int64_t(common) / std::gcd(int64_t(common), int64_t(below)) * below;
+      if (below != common)
+        common = int64_t(common) / std::gcd(int64_t(common), int64_t(below)) * below;
     }
     if (common >> 60) return 0;
     weights.assign(taps.numerator.begin() + begin, taps.numerator.begin() + end);
@@ -137,7 +148,8 @@ class Element {
     const int64_t high = common_weights(grid_.height, at_.y, n_.small[1]);
     const int64_t wide = common_weights(grid_.width, size_t(column_), n_.small[2]);
     const double divisor = double(deep) * double(high) * double(wide);
-    const double gain = grid_.depth.largest_gain * grid_.height.largest_gain * grid_.width.largest_gain;
+    const double gain =
+        grid_.depth.largest_gain * grid_.height.largest_gain * grid_.width.largest_gain;
     // The quotient must keep two more digits than the format has.
     const double roomiest = grid_.images.type == kFloat64 ? 0x1p70 : 0x1p99;
     const double span = ldexp(largest_, -unit_);
@@ -156,7 +168,8 @@ class Element {
       }
     }
     if (total == 0) return true;
-    const Uint128 size = Uint128(total < 0 ? -total : total), below = Uint128(deep) * Uint128(high) * Uint128(wide);
+    const Uint128 size = Uint128(total < 0 ? -total : total),
+                  below = Uint128(deep) * Uint128(high) * Uint128(wide);
     const int shift = 128 - bit_length(size);
     const Uint128 quotient = (size << shift) / below;
     result = {quotient, unit_ - shift, total < 0, quotient * below != size << shift};
@@ -211,9 +224,10 @@ uint64_t round_to_uint8(Real x) {
 void settle_element(const Grid& grid, int64_t row, int64_t column, int64_t channel) {
   const Type type = grid.images.type;
   const Element element(grid, row, column, channel);
-  const uint64_t code = type == kUint8          ? round_to_uint8(element.value())
-                        : element.has_special() ? code_of_special(format_of(type), element.special())
-                                                : round_to(format_of(type), element.value());
+  const uint64_t code = type == kUint8 ? round_to_uint8(element.value())
+                        : element.has_special()
+                            ? code_of_special(format_of(type), element.special())
+                            : round_to(format_of(type), element.value());
   store_code(grid.output(row, column) + channel * size_of(type), code, type);
 }
 

@@ -64,6 +64,7 @@ Taps::Taps(const AxisPlan& plan, bool backward)
     throw std::length_error("the axis is too long for exact cubic weights");
   }
   first.reserve(size_t(outputs) + 1), denominators.reserve(size_t(outputs));
+  index.reserve(2 * size_t(outputs)), numerator.reserve(2 * size_t(outputs));
   for (int64_t i = 0; i < outputs; ++i) {
     const size_t begin = index.size();
     first.push_back(int64_t(begin));
@@ -136,11 +137,13 @@ void Taps::derive_doubles() {
     largest_divisor = greater(largest_divisor, divisor[size_t(i)] = to_double(common));
     dyadic = dyadic && (common & (common - 1)) == 0;
   }
+  float_weight.assign(weight.begin(), weight.end());
   if (!small) {
     whole.clear(), largest_divisor = HUGE_VAL;
   } else if (dyadic) {
     whole = weight, largest_divisor = 1;
     divisor.assign(divisor.size(), 1);
+    exact_in_float = std::equal(weight.begin(), weight.end(), float_weight.begin());
   }
 }
 

@@ -37,15 +37,21 @@ struct Taps {
   // For each output, whole weights over one divisor. Where every divisor would be a power of two,
   // it is folded into the weights. Empty if a number is too large for that to be exact.
   std::vector<double> whole, divisor;
-  double largest_divisor = 1;  // 1 if folded
-  double largest_gain = 0;     // the largest sum of an output's absolute weights
+  std::vector<float> float_weight;
+  bool exact_in_float = false;  // the divisor is folded, and floats hold the weights
+  double largest_divisor = 1;   // 1 if folded
+  double largest_gain = 0;      // the largest sum of an output's absolute weights
   int64_t most_taps = 0;
 
   Int128 denominator(int64_t output, int64_t tap) const {
     return denominators[size_t(transposed ? index[size_t(tap)] : output)];
   }
-  TapView view(bool exact) const {
-    return {first.data(), index.data(), (exact ? whole : weight).data()};
+  template <class Number>
+  TapView<Number> view(bool exact) const {
+    if constexpr (sizeof(Number) == 4)
+      return {first.data(), index.data(), float_weight.data()};
+    else
+      return {first.data(), index.data(), (exact ? whole : weight).data()};
   }
 
  private:

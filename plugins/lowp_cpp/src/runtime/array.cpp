@@ -10,7 +10,7 @@ void Loops::add(Axis axis) {
   if (axis.size != 1) axes_[rank_++] = axis;
 }
 
-void Loops::arrange(int64_t Axis::*stride) {
+void Loops::arrange(int64_t Axis::* stride) {
   if (rank_ == 0) axes_[rank_++] = {1, 0, 0};
   // A broadcast axis goes outermost, where it does not break up contiguous runs.
   const auto key = [=](const Axis& axis) { return uint64_t(std::abs(axis.*stride)) - 1; };

@@ -25,7 +25,7 @@ class Loops {
  public:
   void add(Axis axis);
   // Orders the loops by falling stride and fuses neighbours. Leaves at least one.
-  void arrange(int64_t Axis::*stride);
+  void arrange(int64_t Axis::* stride);
 
   int64_t count() const { return count_; }
   int rank() const { return rank_; }

@@ -4,9 +4,15 @@
 
 namespace lowp {
 
-namespace baseline { void fill(Kernels&); }
-namespace avx2 { void fill(Kernels&); }
-namespace avx512 { void fill(Kernels&); }
+namespace baseline {
+void fill(Kernels&);
+}
+namespace avx2 {
+void fill(Kernels&);
+}
+namespace avx512 {
+void fill(Kernels&);
+}
 
 namespace {
 

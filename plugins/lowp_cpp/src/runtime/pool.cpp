@@ -113,7 +113,8 @@ class Pool {
     cpu_set_t mask;
     if (sched_getaffinity(0, sizeof mask, &mask) != 0 || CPU_EQUAL(&mask, &mask_)) return;
     mask_ = mask;
-    for (auto& worker : workers_) pthread_setaffinity_np(worker.native_handle(), sizeof mask, &mask);
+    for (auto& worker : workers_)
+      pthread_setaffinity_np(worker.native_handle(), sizeof mask, &mask);
 #endif
   }
 

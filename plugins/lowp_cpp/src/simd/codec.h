@@ -112,7 +112,8 @@ LOWP_INLINE I32 encode(F32 x) {
     // The anchor's spacing is the target's, so adding it rounds. Its low bits hold the target's
     // exponent field, which the digits then join to make the code.
     const I32 binade = max(clamped & kFloatInfinity, splat<I32>(smallest_normal));
-    const I32 anchor = binade + (binade >> dropped) + ((dropped << 23) - (smallest_normal >> dropped));
+    const I32 anchor =
+        binade + (binade >> dropped) + ((dropped << 23) - (smallest_normal >> dropped));
     const F32 rounded = F32(clamped) + F32(anchor);
     I32 code = I32(rounded);
     if (R == kTowardZero) code += (rounded - F32(anchor) > F32(clamped)) - (size == kFloatInfinity);

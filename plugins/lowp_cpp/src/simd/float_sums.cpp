@@ -96,9 +96,8 @@ LOWP_INLINE double sum_run(const char* in, int64_t count) {
 }
 
 template <Type T>
-using Codes = Vector<std::make_signed_t<Word<T>>, kStep < kLanes * 4 / size_of(T)
-                                                      ? kStep
-                                                      : kLanes * 4 / size_of(T)>;
+using Codes = Vector < std::make_signed_t<Word<T>>,
+      kStep<kLanes * 4 / size_of(T) ? kStep : kLanes * 4 / size_of(T)>;
 
 // Without their signs, codes order as their values do.
 template <Type T>
@@ -143,7 +142,8 @@ void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff& backoff) {
     for (int64_t i = 0; i < chunk.count; ++i) {
       const char* run = chunk.start + i * runs.stride;
       tile.error[lane + done + i] =
-          relative * (Squares ? sums[i] : double(runs.length) * largest_magnitude<T>(run, runs.length));
+          relative *
+          (Squares ? sums[i] : double(runs.length) * largest_magnitude<T>(run, runs.length));
     }
     was_rounded(tile.error);
   }
@@ -151,14 +151,15 @@ void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff& backoff) {
 
 template <Type T, bool Squares, bool Grouped>
 LOWP_INLINE void add_group(const char* const source[kTileRows], int64_t begin, int64_t end,
-                          const double* before, double* after) {
+                           const double* before, double* after) {
   for_each_step<kStep, size_of(T)>(
       source, begin, end,
       [=](const char* const* rows, int64_t offset, int64_t lane) __attribute__((always_inline)) {
         Lanes sums;
         sums.load_from(before + lane);
         if constexpr (Grouped) {
-          sums.add<false>(in_order<T>(group<T, kTileRows>([=](int r) { return rows[r] + offset; })));
+          sums.add<false>(
+              in_order<T>(group<T, kTileRows>([=](int r) { return rows[r] + offset; })));
         } else {
           for (int r = 0; r < kTileRows; ++r) sums.add_from<T, Squares, true>(rows[r] + offset);
         }
@@ -169,7 +170,7 @@ LOWP_INLINE void add_group(const char* const source[kTileRows], int64_t begin, i
 // Each of the group's additions errs by at most a unit roundoff of the largest partial sum.
 template <Type T, bool Squares>
 void bound_group(const char* const source[kTileRows], int64_t begin, int64_t end,
-                const double* after, double* error) {
+                 const double* after, double* error) {
   for_each_step<kStep, size_of(T)>(
       source, begin, end, [=](const char* const* rows, int64_t offset, int64_t lane) {
         Lanes largest{};

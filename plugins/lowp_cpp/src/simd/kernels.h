@@ -118,9 +118,10 @@ struct ReduceKernels {
 };
 
 // Output i is the sum of weight[t] * input[index[t]], for t from first[i] up to first[i + 1].
+template <class Number>
 struct TapView {
   const int64_t *first, *index;
-  const double* weight;
+  const Number* weight;
 };
 
 // Byte `to` + i of an output row is byte `from` + picks[i] of the input row.
@@ -130,25 +131,31 @@ struct Shuffle {
   int32_t from, to;
 };
 
-constexpr int kMostInputRows = 32;
+constexpr int kMostInputRows = 40;
 
-// Rows of doubles have room for 16 more than their length.
-struct ResampleKernels {
-  int batch;  // how many rows become the lanes
-  Convert to_floats[kResultTypes][2], to_doubles[kResultTypes][2];  // [type][absolute]
-  // A weighted sum of up to eight rows. [rows are double, not float]
+// The weighted sums, in float or in double. Rows have room for 32 more than their length.
+template <class Number>
+struct PassKernels {
+  Convert widen[kResultTypes][2];  // [type][absolute]
+  // A weighted sum of up to eight rows. [rows hold Number, and not float]
   void (*combine[2])(const void* const* rows, const double* weights, int count, int64_t length,
-                     bool accumulate, double* out);
+                     bool accumulate, Number* out);
   // The same in float, straight from up to kMostInputRows of 32 elements or more.
   // The rows for the next call are `ahead` bytes on.
   void (*combine_inputs[kResultTypes])(const void* const* rows, const double* weights, int count,
-                                       int64_t length, int64_t ahead, double* out);
+                                       int64_t length, int64_t ahead, Number* out);
   // Output pixels [begin, end), of a batch of channels or more. `in` starts at pixel `origin`.
   // [absolute weights]
-  void (*mix[2])(const double* in, int64_t origin, TapView, int64_t begin, int64_t end,
-                 int64_t channels, double* out);
-  void (*rows_to_lanes)(const double* rows, int64_t pitch, int64_t length, double* lanes);
-  void (*lanes_to_rows)(const double* lanes, int64_t length, double* rows, int64_t pitch);
+  void (*mix[2])(const Number* in, int64_t origin, TapView<Number>, int64_t begin, int64_t end,
+                 int64_t channels, Number* out);
+  void (*rows_to_lanes)(const Number* rows, int64_t pitch, int64_t length, Number* lanes);
+  void (*lanes_to_rows)(const Number* lanes, int64_t length, Number* rows, int64_t pitch);
+};
+
+struct ResampleKernels {
+  int batch;  // how many rows become the lanes
+  PassKernels<float> in_float;
+  PassKernels<double> in_double;
   // Rounds sums[i] / (divisors[i] * divisor), or sums[i] if there are no divisors.
   void (*store_exact[kResultTypes])(const double* sums, int64_t count, const double* divisors,
                                     double divisor, char* out);
@@ -156,6 +163,8 @@ struct ResampleKernels {
   // Lists those that this leaves undecided, and returns how many they are.
   int64_t (*store_bounded[kResultTypes])(const double* sums, int64_t count, const double* sizes,
                                          double error, char* out, int32_t* undecided);
+  int64_t (*store_bounded_uint8)(const float* sums, int64_t count, float error, char* out,
+                                 int32_t* undecided);
   void (*shuffle_bytes)(const char* in, const Shuffle* shuffles, int64_t count, char* out);
 };
 

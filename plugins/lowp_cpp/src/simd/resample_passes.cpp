@@ -1,4 +1,4 @@
-// The weighted sums of resampling, in double. Fusing a multiply only removes a rounding, which
+// The weighted sums of resampling. Fusing a multiply only removes a rounding, which
 // neither the inexact flag nor the error bound minds.
 #include "simd/table.h"
 #include "simd/vec.h"
@@ -6,78 +6,90 @@
 namespace lowp::LOWP_ISA {
 namespace {
 
-constexpr int kBatch = 2 * kDoubleLanes;
+constexpr int kBatch = kLanes;
 
-template <class Element>
-LOWP_INLINE F64 load_row(const void* row, int64_t i) {
+template <class Number>
+constexpr int kWidth = int(sizeof(Vector<Number>) / sizeof(Number));
+
+template <class Number, class Element>
+LOWP_INLINE Vector<Number> load_row(const void* row, int64_t i) {
   const Element* from = static_cast<const Element*>(row) + i;
-  return sizeof(Element) == 8 ? load<F64>(from) : load_as_doubles(from);
+  if constexpr (sizeof(Element) == sizeof(Number))
+    return load<Vector<Number>>(from);
+  else
+    return load_as_doubles(from);
 }
 
-template <class Element, int Count>
+template <class Number, class Element, int Count>
 LOWP_INLINE void combine_some(const void* const* source, const double* weights, int64_t length,
-                              bool accumulate, double* out) {
+                              bool accumulate, Number* out) {
+  using V = Vector<Number>;
+  constexpr int width = kWidth<Number>;
   const void* rows[Count + 1];
-  F64 factors[Count + 1];
-  for (int r = 0; r < Count; ++r) rows[r] = source[r], factors[r] = splat<F64>(weights[r]);
+  V factors[Count + 1];
+  for (int r = 0; r < Count; ++r) rows[r] = source[r], factors[r] = splat<V>(Number(weights[r]));
   const auto sweep = [&](auto adding) __attribute__((always_inline)) {
-    for (int64_t i = 0; i < length; i += kBatch) {
-      F64 a = adding ? load<F64>(out + i) : F64{};
-      F64 b = adding ? load<F64>(out + i + kDoubleLanes) : F64{};
+    for (int64_t i = 0; i < length; i += 2 * width) {
+      V a = adding ? load<V>(out + i) : V{}, b = adding ? load<V>(out + i + width) : V{};
       for (int r = 0; r < Count; ++r) {
-        a = multiply_add(load_row<Element>(rows[r], i), factors[r], a);
-        b = multiply_add(load_row<Element>(rows[r], i + kDoubleLanes), factors[r], b);
+        a = multiply_add(load_row<Number, Element>(rows[r], i), factors[r], a);
+        b = multiply_add(load_row<Number, Element>(rows[r], i + width), factors[r], b);
       }
-      store(out + i, a), store(out + i + kDoubleLanes, b);
+      store(out + i, a), store(out + i + width, b);
     }
   };
   accumulate ? sweep(std::true_type{}) : sweep(std::false_type{});
 }
 
-template <class Element, int Count = 8>
+template <class Number, class Element, int Count = 8>
 void combine(const void* const* rows, const double* weights, int count, int64_t length,
-             bool accumulate, double* out) {
+             bool accumulate, Number* out) {
   if constexpr (Count > 0) {
-    if (count < Count) return combine<Element, Count - 1>(rows, weights, count, length, accumulate, out);
+    if (count < Count) {
+      return combine<Number, Element, Count - 1>(rows, weights, count, length, accumulate, out);
+    }
   }
-  combine_some<Element, Count>(rows, weights, length, accumulate, out);
+  combine_some<Number, Element, Count>(rows, weights, length, accumulate, out);
 }
 
 // Pixels from `i` on, for as long as they have Count taps. A Count of 0 takes one pixel with any
 // number. Fixed counts spare the short inner loop its branches.
-template <bool Absolute, int Vectors, int Count>
-LOWP_INLINE int64_t mix_run(const double* in, TapView taps, int64_t i, int64_t end, int64_t channels,
-                            double* out) {
+template <bool Absolute, int Batches, int Count, class Number>
+LOWP_INLINE int64_t mix_run(const Number* in, TapView<Number> taps, int64_t i, int64_t end,
+                            int64_t channels, Number* out) {
+  using V = Vector<Number>;
+  constexpr int vectors = Batches * kBatch / kWidth<Number>;
   int64_t tap = taps.first[i];
   do {
     const int64_t count = Count ? Count : taps.first[i + 1] - tap;
-    for (int64_t next = 0; next < channels; next += Vectors * kDoubleLanes) {
-      const int64_t c = lesser<int64_t>(next, channels - Vectors * kDoubleLanes);
-      F64 sums[Vectors] = {};
+    for (int64_t next = 0; next < channels; next += Batches * kBatch) {
+      const int64_t c = lesser<int64_t>(next, channels - Batches * kBatch);
+      V sums[vectors] = {};
       for (int64_t t = 0; t < count; ++t) {
-        const double weight = taps.weight[tap + t];
-        const F64 factor = splat<F64>(Absolute ? magnitude(weight) : weight);
-        const double* pixel = in + (taps.index[tap + t] * channels + c);
-        for (int v = 0; v < Vectors; ++v) {
-          sums[v] = multiply_add(load<F64>(pixel + v * kDoubleLanes), factor, sums[v]);
+        const Number weight = taps.weight[tap + t];
+        const V factor = splat<V>(Absolute ? Number(magnitude(double(weight))) : weight);
+        const Number* pixel = in + (taps.index[tap + t] * channels + c);
+        for (int v = 0; v < vectors; ++v) {
+          sums[v] = multiply_add(load<V>(pixel + v * kWidth<Number>), factor, sums[v]);
         }
       }
-      for (int v = 0; v < Vectors; ++v) store(out + (i * channels + c + v * kDoubleLanes), sums[v]);
+      for (int v = 0; v < vectors; ++v)
+        store(out + (i * channels + c + v * kWidth<Number>), sums[v]);
     }
     tap += count;
   } while (++i < end && Count && taps.first[i + 1] == tap + Count);
   return i;
 }
 
-template <bool Absolute, int Vectors>
-LOWP_INLINE void mix_all(const double* in, TapView taps, int64_t i, int64_t end, int64_t channels,
-                         double* out) {
+template <bool Absolute, int Batches, class Number>
+LOWP_INLINE void mix_all(const Number* in, TapView<Number> taps, int64_t i, int64_t end,
+                         int64_t channels, Number* out) {
   while (i < end) {
     switch (taps.first[i + 1] - taps.first[i]) {
-      case 2: i = mix_run<Absolute, Vectors, 2>(in, taps, i, end, channels, out); break;
-      case 4: i = mix_run<Absolute, Vectors, 4>(in, taps, i, end, channels, out); break;
-      case 8: i = mix_run<Absolute, Vectors, 8>(in, taps, i, end, channels, out); break;
-      default: i = mix_run<Absolute, Vectors, 0>(in, taps, i, end, channels, out);
+      case 2: i = mix_run<Absolute, Batches, 2>(in, taps, i, end, channels, out); break;
+      case 4: i = mix_run<Absolute, Batches, 4>(in, taps, i, end, channels, out); break;
+      case 8: i = mix_run<Absolute, Batches, 8>(in, taps, i, end, channels, out); break;
+      default: i = mix_run<Absolute, Batches, 0>(in, taps, i, end, channels, out);
     }
   }
 }
@@ -88,67 +100,93 @@ LOWP_INLINE T* rebased(T* pixel, int64_t number, int64_t channels) {
   return reinterpret_cast<T*>(uintptr_t(pixel) - uintptr_t(number * channels) * sizeof(T));
 }
 
-template <bool Absolute>
-void mix(const double* in, int64_t origin, TapView taps, int64_t begin, int64_t end,
-         int64_t channels, double* out) {
+template <bool Absolute, class Number>
+void mix(const Number* in, int64_t origin, TapView<Number> taps, int64_t begin, int64_t end,
+         int64_t channels, Number* out) {
   in = rebased(in, origin, channels), out = rebased(out, begin, channels);
-  if (channels == kBatch) return mix_all<Absolute, 2>(in, taps, begin, end, kBatch, out);
-  if (channels == 3 * kBatch) return mix_all<Absolute, 6>(in, taps, begin, end, 3 * kBatch, out);
-  if (channels >= 4 * kBatch) return mix_all<Absolute, 8>(in, taps, begin, end, channels, out);
-  mix_all<Absolute, 2>(in, taps, begin, end, channels, out);
+  if (channels == kBatch) return mix_all<Absolute, 1>(in, taps, begin, end, kBatch, out);
+  if (channels == 3 * kBatch) return mix_all<Absolute, 3>(in, taps, begin, end, 3 * kBatch, out);
+  if (channels >= 4 * kBatch) return mix_all<Absolute, 4>(in, taps, begin, end, channels, out);
+  mix_all<Absolute, 1>(in, taps, begin, end, channels, out);
 }
 
-// Exchanges the off-diagonal blocks of Size doubles between two vectors.
+// Exchanges the off-diagonal blocks of Size 32-bit lanes between two vectors.
 template <int Size, bool Upper>
 constexpr int exchanged(int i) {
-  const bool second = i / (2 * Size) % 2;
-  return second ? kLanes + i - (Upper ? 0 : 2 * Size) : i + (Upper ? 2 * Size : 0);
+  const bool second = i / Size % 2;
+  return second ? kLanes + i - (Upper ? 0 : Size) : i + (Upper ? Size : 0);
 }
 
-// Transposes a square of kDoubleLanes.
-LOWP_INLINE void turn(const double* in, int64_t in_pitch, double* out, int64_t out_pitch) {
+// Transposes a square of kWidth<Number>.
+template <class Number>
+LOWP_INLINE void turn(const Number* in, int64_t in_pitch, Number* out, int64_t out_pitch) {
+  using V = Vector<Number>;
+  constexpr int width = kWidth<Number>;
 #if LOWP_AVX2
   // Loading halves leaves only the shuffles that stay within a half, which are the quick ones.
-  for (int half = 0; half < 4; half += 2) {
-    const __m256d a = _mm256_loadu2_m128d(in + 2 * in_pitch + half, in + half);
-    const __m256d b = _mm256_loadu2_m128d(in + 3 * in_pitch + half, in + in_pitch + half);
-    store(out + half * out_pitch, _mm256_unpacklo_pd(a, b));
-    store(out + (half + 1) * out_pitch, _mm256_unpackhi_pd(a, b));
+  for (int half = 0; half < width; half += width / 2) {
+    const auto row = [=](int r) {
+      return V(_mm256_set_m128(load<__m128>(in + (r + width / 2) * in_pitch + half),
+                               load<__m128>(in + r * in_pitch + half)));
+    };
+    Number* const to = out + half * out_pitch;
+    if constexpr (sizeof(Number) == 8) {
+      const V a = row(0), b = row(1);
+      store(to, _mm256_unpacklo_pd(a, b)), store(to + out_pitch, _mm256_unpackhi_pd(a, b));
+    } else {
+      const V a = row(0), b = row(1), c = row(2), d = row(3);
+      const V low = _mm256_shuffle_ps(a, b, 0x44), next_low = _mm256_shuffle_ps(c, d, 0x44);
+      const V high = _mm256_shuffle_ps(a, b, 0xee), next_high = _mm256_shuffle_ps(c, d, 0xee);
+      store(to, _mm256_shuffle_ps(low, next_low, 0x88));
+      store(to + out_pitch, _mm256_shuffle_ps(low, next_low, 0xdd));
+      store(to + 2 * out_pitch, _mm256_shuffle_ps(high, next_high, 0x88));
+      store(to + 3 * out_pitch, _mm256_shuffle_ps(high, next_high, 0xdd));
+    }
   }
 #else
-  F64 v[kDoubleLanes];
-  for (int r = 0; r < kDoubleLanes; ++r) v[r] = load<F64>(in + r * in_pitch);
+  V v[width];
+  for (int r = 0; r < width; ++r) v[r] = load<V>(in + r * in_pitch);
   const auto exchange = [&](auto size) __attribute__((always_inline)) {
-    constexpr int kSize = decltype(size)::value;
-    if constexpr (kSize < kDoubleLanes) {
-#pragma GCC unroll 8
-      for (int r = 0; r < kDoubleLanes; ++r) {
+    constexpr int kSize = decltype(size)::value, kWords = kSize * int(sizeof(Number)) / 4;
+    if constexpr (kSize < kWidth<Number>) {
+#pragma GCC unroll 16
+      for (int r = 0; r < width; ++r) {
         if (r & kSize) continue;
-        const F64 a = v[r], b = v[r + kSize];
-        v[r] = shuffle<exchanged<kSize, false>>(a, b);
-        v[r + kSize] = shuffle<exchanged<kSize, true>>(a, b);
+        const V a = v[r], b = v[r + kSize];
+        v[r] = shuffle<exchanged<kWords, false>>(a, b);
+        v[r + kSize] = shuffle<exchanged<kWords, true>>(a, b);
       }
     }
   };
-  exchange(std::integral_constant<int, 1>{});
-  exchange(std::integral_constant<int, 2>{});
-  exchange(std::integral_constant<int, 4>{});
-  for (int r = 0; r < kDoubleLanes; ++r) store(out + r * out_pitch, v[r]);
+  exchange(std::integral_constant<int, 1>{}), exchange(std::integral_constant<int, 2>{});
+  exchange(std::integral_constant<int, 4>{}), exchange(std::integral_constant<int, 8>{});
+  for (int r = 0; r < width; ++r) store(out + r * out_pitch, v[r]);
 #endif
 }
 
-void rows_to_lanes(const double* rows, int64_t pitch, int64_t length, double* lanes) {
-  for (int64_t i = 0; i < length; i += kDoubleLanes) {
-    turn(rows + i, pitch, lanes + i * kBatch, kBatch);
-    turn(rows + kDoubleLanes * pitch + i, pitch, lanes + i * kBatch + kDoubleLanes, kBatch);
+template <class Number>
+void rows_to_lanes(const Number* rows, int64_t pitch, int64_t length, Number* lanes) {
+  for (int64_t i = 0; i < length; i += kWidth<Number>) {
+    for (int r = 0; r < kBatch; r += kWidth<Number>) {
+      turn(rows + r * pitch + i, pitch, lanes + i * kBatch + r, kBatch);
+    }
   }
 }
 
-void lanes_to_rows(const double* lanes, int64_t length, double* rows, int64_t pitch) {
-  for (int64_t i = 0; i < length; i += kDoubleLanes) {
-    turn(lanes + i * kBatch, kBatch, rows + i, pitch);
-    turn(lanes + i * kBatch + kDoubleLanes, kBatch, rows + kDoubleLanes * pitch + i, pitch);
+template <class Number>
+void lanes_to_rows(const Number* lanes, int64_t length, Number* rows, int64_t pitch) {
+  for (int64_t i = 0; i < length; i += kWidth<Number>) {
+    for (int r = 0; r < kBatch; r += kWidth<Number>) {
+      turn(lanes + i * kBatch + r, kBatch, rows + r * pitch + i, pitch);
+    }
   }
+}
+
+template <class Number>
+void fill_passes(PassKernels<Number>& table) {
+  table.combine[0] = combine<Number, float>, table.combine[1] = combine<Number, Number>;
+  table.mix[0] = mix<false, Number>, table.mix[1] = mix<true, Number>;
+  table.rows_to_lanes = rows_to_lanes<Number>, table.lanes_to_rows = lanes_to_rows<Number>;
 }
 
 void shuffle_bytes(const char* in, const Shuffle* shuffles, int64_t count, char* out) {
@@ -165,9 +203,7 @@ void shuffle_bytes(const char* in, const Shuffle* shuffles, int64_t count, char*
 
 void fill_resample_passes(ResampleKernels& table) {
   table.batch = kBatch;
-  table.combine[0] = combine<float>, table.combine[1] = combine<double>;
-  table.mix[0] = mix<false>, table.mix[1] = mix<true>;
-  table.rows_to_lanes = rows_to_lanes, table.lanes_to_rows = lanes_to_rows;
+  fill_passes(table.in_float), fill_passes(table.in_double);
   table.shuffle_bytes = shuffle_bytes;
 }
 

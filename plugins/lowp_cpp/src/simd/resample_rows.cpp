@@ -1,4 +1,4 @@
-// Rows into and out of resampling's double arithmetic.
+// Rows into and out of resampling's arithmetic.
 #include "simd/codec.h"
 #include "simd/table.h"
 
@@ -7,27 +7,24 @@ namespace {
 
 constexpr int kStep = 2 * kLanes;
 
-LOWP_INLINE void store_as_doubles(void* out, F32 x) {
+template <class Number>
+LOWP_INLINE void store_as(void* out, F32 x) {
+  if (sizeof(Number) == 4) return store(out, x);
   Pair<F64> wide = to_doubles(x);
   store(out, wide.first), store(static_cast<char*>(out) + sizeof x, wide.second);
 }
 
-template <Type T, bool Absolute, bool Doubles>
+template <Type T, bool Absolute, class Number>
 LOWP_INLINE void widen(const char* in, char* out) {
   for (int i = 0; i < kStep; i += kLanes) {
-    F32 x = load_floats<T>(in + i * size_of(T));
-    if (Absolute) x = F32(I32(x) & INT32_MAX);
-    if constexpr (Doubles) {
-      store_as_doubles(out + 8 * i, x);
-    } else {
-      store(out + 4 * i, x);
-    }
+    const F32 x = load_floats<T>(in + i * size_of(T));
+    store_as<Number>(out + i * int(sizeof(Number)), Absolute ? F32(I32(x) & INT32_MAX) : x);
   }
 }
 
-template <Type T>
+template <Type T, class Number>
 void combine_inputs(const void* const* rows, const double* weights, int count, int64_t length,
-                    int64_t ahead, double* out) {
+                    int64_t ahead, Number* out) {
   constexpr int block = 32, pairs = block / kStep;
   float factors[kMostInputRows];
   for (int r = 0; r < count; ++r) factors[r] = float(weights[r]);
@@ -46,8 +43,8 @@ void combine_inputs(const void* const* rows, const double* weights, int count, i
     }
     for (int p = 0; p < pairs; ++p) {
       Pair<F32> sum = in_order<T>(sums[p]);
-      store_as_doubles(out + i + p * kStep, sum.first);
-      store_as_doubles(out + i + p * kStep + kLanes, sum.second);
+      store_as<Number>(out + i + p * kStep, sum.first);
+      store_as<Number>(out + i + p * kStep + kLanes, sum.second);
     }
   }
 }
@@ -81,8 +78,9 @@ template <Type T>
 void store_exact(const double* sums, int64_t count, const double* divisors, double divisor,
                  char* out) {
   const auto store_all = [=](auto at) __attribute__((always_inline)) {
-    fill_row<T>(count, out,
-                [=](int64_t i, char* to) __attribute__((always_inline)) { round_step<T>(at, i, to); });
+    fill_row<T>(count, out, [=](int64_t i, char* to) __attribute__((always_inline)) {
+      round_step<T>(at, i, to);
+    });
   };
   if (!divisors) return store_all([=](int64_t i) { return load<F64>(sums + i); });
   store_all([=](int64_t i) { return load<F64>(sums + i) / (load<F64>(divisors + i) * divisor); });
@@ -109,20 +107,46 @@ int64_t store_bounded(const double* sums, int64_t count, const double* sizes, do
     }
     const int64_t end = lesser(i + kStep, count);
     for (int64_t j = greater(i, done); differ && j < end; ++j) {
-      if (memcmp(lower + (j - i) * size, upper + (j - i) * size, size)) undecided[open++] = int32_t(j);
+      if (memcmp(lower + (j - i) * size, upper + (j - i) * size, size))
+        undecided[open++] = int32_t(j);
     }
     done = end;
   });
   return open;
 }
 
+int64_t store_bounded_uint8(const float* sums, int64_t count, float error, char* out,
+                            int32_t* undecided) {
+  int64_t open = 0, done = 0;
+  const auto distance = [](F32 x) {
+    return F32(I32(x - ((x + 0x1.8p23f) - 0x1.8p23f)) & INT32_MAX);
+  };
+  fill_row<kUint8>(count, out, [&](int64_t i, char* to) __attribute__((always_inline)) {
+    const F32 a = load<F32>(sums + i), b = load<F32>(sums + i + kLanes);
+    store_floats<kUint8>(to, a, b);
+    const int64_t end = lesser(i + kStep, count);
+    if (any(max(distance(a), distance(b)) >= 0.5f - error)) {
+      const F32 distances[2] = {distance(a), distance(b)};
+      for (int64_t j = greater(i, done); j < end; ++j) {
+        if (distances[(j - i) / kLanes][(j - i) % kLanes] >= 0.5f - error)
+          undecided[open++] = int32_t(j);
+      }
+    }
+    done = end;
+  });
+  return open;
+}
+
+template <Type T, class Number>
+void fill_inputs(PassKernels<Number>& table) {
+  table.widen[T][0] = convert<kStep, size_of(T), sizeof(Number), widen<T, false, Number>>;
+  table.widen[T][1] = convert<kStep, size_of(T), sizeof(Number), widen<T, true, Number>>;
+  table.combine_inputs[T] = combine_inputs<T, Number>;
+}
+
 template <Type T>
 void fill_type(ResampleKernels& table) {
-  table.to_floats[T][0] = convert<kStep, size_of(T), 4, widen<T, false, false>>;
-  table.to_floats[T][1] = convert<kStep, size_of(T), 4, widen<T, true, false>>;
-  table.to_doubles[T][0] = convert<kStep, size_of(T), 8, widen<T, false, true>>;
-  table.to_doubles[T][1] = convert<kStep, size_of(T), 8, widen<T, true, true>>;
-  table.combine_inputs[T] = combine_inputs<T>;
+  fill_inputs<T>(table.in_float), fill_inputs<T>(table.in_double);
   table.store_exact[T] = store_exact<T>;
   table.store_bounded[T] = store_bounded<T>;
 }
@@ -132,6 +156,7 @@ void fill_type(ResampleKernels& table) {
 void fill_resample_rows(ResampleKernels& table) {
   fill_type<kFloat32>(table), fill_type<kFloat16>(table);
   fill_type<kBfloat16>(table), fill_type<kUint8>(table);
+  table.store_bounded_uint8 = store_bounded_uint8;
 }
 
 }  // namespace lowp::LOWP_ISA

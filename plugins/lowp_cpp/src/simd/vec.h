@@ -112,6 +112,16 @@ LOWP_INLINE double sum_lanes(F64 v) {
   }
 }
 
+LOWP_INLINE bool any(I32 mask) {
+#if LOWP_AVX512
+  return _mm512_movepi32_mask(__m512i(mask));
+#elif LOWP_AVX2
+  return _mm256_movemask_ps(F32(mask));
+#else
+  return U64(mask)[0] | U64(mask)[1];
+#endif
+}
+
 // kLanes integers of type T, each extended to 32 bits.
 template <class T>
 LOWP_INLINE I32 load_extended(const void* from) {
@@ -197,11 +207,15 @@ LOWP_INLINE F32 to_floats(F64 a, F64 b) {
 template <class V>
 LOWP_INLINE V multiply_add(V a, V b, V c) {
 #if LOWP_AVX512
-  if constexpr (sizeof a[0] == 4) return _mm512_fmadd_ps(a, b, c);
-  else return _mm512_fmadd_pd(a, b, c);
+  if constexpr (sizeof a[0] == 4)
+    return _mm512_fmadd_ps(a, b, c);
+  else
+    return _mm512_fmadd_pd(a, b, c);
 #elif LOWP_AVX2
-  if constexpr (sizeof a[0] == 4) return _mm256_fmadd_ps(a, b, c);
-  else return _mm256_fmadd_pd(a, b, c);
+  if constexpr (sizeof a[0] == 4)
+    return _mm256_fmadd_ps(a, b, c);
+  else
+    return _mm256_fmadd_pd(a, b, c);
 #else
   return a * b + c;
 #endif
