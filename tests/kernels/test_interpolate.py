@@ -140,6 +140,18 @@ def test_larger_shapes_on_any_layout_and_threads(every_exact_backend, seed):
             assert (np.moveaxis(got, 1, -1) if view is last else got).flags.c_contiguous
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize(("dtype", "pair"), [("uint8", [0, 255]), ("float16", [1, 1 + 2**-10])])
+def test_rows_of_ties_at_sizes_with_no_simple_ratio(cpp, mode, dtype, pair):
+    x = array(pair, dtype)[np.indices((1, 1, 540, 540)).sum(0) % 2]
+    for size in ((777, 201), (333, 1001)):
+        error = lk.ulp_error(
+            lk.interpolate(x, size, mode=mode, backend=cpp),
+            lk.reference("interpolate", x, size, mode=mode),
+        )
+        assert (error.max_ulp, error.misrounded) == (pytest.approx(0.5), 0)
+
+
 def test_an_axis_longer_than_2_to_the_24(exact_backend):
     n = 2**24 + 43
     x = np.zeros((1, 1, n), np.float32)

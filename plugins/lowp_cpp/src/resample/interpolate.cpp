@@ -21,7 +21,9 @@ struct Workspace {
   Pipeline<double> whole, rounded, magnitude;
   Buffer<double> divisors;
   std::vector<int32_t> undecided;
-  bool spoiled;
+  bool spoiled;  // `narrow` holds a row that was rounded
+  bool whole_started;
+  const double* shares;  // each element's share of the divisor, or null if there is none
 };
 
 std::vector<Strip> cut_into_strips(const Taps& width, int64_t channels) {
@@ -51,7 +53,8 @@ class Interpolator {
     // While a midpoint times the divisor fits a double, a rounded quotient falls on a midpoint
     // only if the true one does.
     const int digits = type_ == kUint8 ? 9 : format_of(type_).fraction_bits + 2;
-    tries_whole_ = divisor <= ldexp(1, 52 - digits);
+    divisor_limit_ = ldexp(1, 52 - digits);
+    tries_whole_ = divisor <= divisor_limit_;
     divides_ = divisor != 1;
     // Each weight is rounded three times, their product once, and each term once when it is
     // multiplied and at most once per tap. Twice that covers the bound's own rounding.
@@ -75,8 +78,8 @@ class Interpolator {
     Workspace& space = scratch<Workspace>();
     space.undecided.resize(size_t(count_of(strip)));
     if (tries_float_) space.narrow.start(grid_, strip, Pass::kRounded), space.spoiled = false;
-    const double* divisors = nullptr;
-    bool summing_whole = false, bounding = false;
+    space.whole_started = false;
+    bool bounding = false;
     Backoff in_float, in_double;
     for (int64_t row = begin; row < end; row += table_.batch) {
       const int count = int(lesser<int64_t>(table_.batch, end - row));
@@ -84,9 +87,9 @@ class Interpolator {
           in_float.note(try_float(space, strip, row, count))) {
         continue;
       }
-      if (tries_whole_ && in_double.should_try()) {
-        if (!summing_whole) divisors = start_whole(space, strip), summing_whole = true;
-        if (in_double.note(try_whole(space.whole, strip, row, count, divisors))) continue;
+      if (tries_whole_ && in_double.should_try() &&
+          in_double.note(try_whole(space, strip, row, count))) {
+        continue;
       }
       if (!bounding) {
         space.rounded.start(grid_, strip, Pass::kRounded);
@@ -105,17 +108,17 @@ class Interpolator {
     settle_element(grid_, row, strip.begin + i / channels, i % channels);
   }
 
-  // Returns each element's share of the divisor, or null if there is none.
-  const double* start_whole(Workspace& space, Strip strip) const {
+  void start_whole(Workspace& space, Strip strip) const {
     space.whole.start(grid_, strip, Pass::kWhole);
-    if (!divides_) return nullptr;
+    space.whole_started = true, space.shares = nullptr;
+    if (!divides_) return;
     double* const divisors = space.divisors.reserve(count_of(strip) + 32);
     double* next = divisors;
     for (int64_t column = strip.begin; column < strip.end; ++column) {
       next = std::fill_n(next, grid_.images.channels, grid_.width.divisor[size_t(column)]);
     }
     std::fill_n(next, 32, 1.0);
-    return divisors;
+    space.shares = divisors;
   }
 
   bool try_float(Workspace& space, Strip strip, int64_t row, int count) const {
@@ -137,30 +140,46 @@ class Interpolator {
       }
       const int64_t open = table_.store_bounded_uint8(sums, count_of(strip), float_error_, out,
                                                       space.undecided.data());
-      if (open > 3 + count_of(strip) / 100) return false;
+      if (is_many(strip, open)) {
+        if (try_row_whole(space, strip, row + r)) continue;
+        return false;
+      }
       for (int64_t i = 0; i < open; ++i) settle(strip, row + r, space.undecided[size_t(i)]);
     }
     return true;
   }
 
-  bool try_whole(Pipeline<double>& whole, Strip strip, int64_t row, int count,
-                 const double* divisors) const {
+  double row_divisor(int64_t row) const {
+    const Grid::Position at = grid_.locate(row);
+    return grid_.depth.divisor[at.z] * grid_.height.divisor[at.y];
+  }
+
+  bool try_whole(Workspace& space, Strip strip, int64_t row, int count) const {
+    if (!space.whole_started) start_whole(space, strip);
     clear_inexact_flag();
-    const double* sums = whole.compute(row, count);
+    const double* sums = space.whole.compute(row, count);
     if (was_rounded(sums) || !sums) {
-      whole.invalidate();
+      space.whole.invalidate();
       return false;
     }
-    for (int r = 0; r < count; ++r) {
-      double divisor = 1;
-      if (divisors) {
-        const Grid::Position at = grid_.locate(row + r);
-        divisor = grid_.depth.divisor[at.z] * grid_.height.divisor[at.y];
-      }
-      table_.store_exact[type_](sums + r * whole.pitch(), count_of(strip), divisors, divisor,
+    for (int r = 0; r < count; ++r, sums += space.whole.pitch()) {
+      table_.store_exact[type_](sums, count_of(strip), space.shares,
+                                divides_ ? row_divisor(row + r) : 1,
                                 grid_.output(row + r, strip.begin));
     }
     return true;
+  }
+
+  // A row full of ties lies halfway between two input rows, so its own weights are small even if
+  // the other rows' are not.
+  bool try_row_whole(Workspace& space, Strip strip, int64_t row) const {
+    return !tries_whole_ && !grid_.depth.whole.empty() && !grid_.height.whole.empty() &&
+           row_divisor(row) * grid_.width.largest_divisor <= divisor_limit_ &&
+           try_whole(space, strip, row, 1);
+  }
+
+  bool is_many(Strip strip, int64_t undecided) const {
+    return undecided > 3 + count_of(strip) / 100;
   }
 
   void bound(Workspace& space, Strip strip, int64_t row, int count) const {
@@ -172,6 +191,7 @@ class Interpolator {
       const int64_t open = table_.store_bounded[type_](
           sums + offset, count_of(strip), sizes ? sizes + offset : nullptr, error,
           grid_.output(row + r, strip.begin), space.undecided.data());
+      if (is_many(strip, open) && try_row_whole(space, strip, row + r)) continue;
       for (int64_t i = 0; i < open; ++i) settle(strip, row + r, space.undecided[size_t(i)]);
     }
   }
@@ -181,7 +201,7 @@ class Interpolator {
   const Type type_;
   bool tries_float_, exact_in_float_, tries_whole_, divides_;
   float float_error_;
-  double relative_error_, largest_uint8_;
+  double divisor_limit_, relative_error_, largest_uint8_;
 };
 
 }  // namespace
