@@ -18,8 +18,15 @@ pytestmark = pytest.mark.skipif(not CPP, reason="the cpp backend is not built")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process interface")
 
 
+PRELUDE = """
+import os, numpy as np, lowp_kernels as lk
+def peak():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
+"""
+
+
 def python(code, **environment):
-    program = "import os, numpy as np, lowp_kernels as lk\n" + textwrap.dedent(code)
+    program = PRELUDE + textwrap.dedent(code)
     result = subprocess.run(
         [sys.executable, "-c", program],
         env=os.environ | environment,
@@ -97,10 +104,26 @@ def test_workers_follow_the_callers_affinity():
 
 
 @linux_only
+def test_resampling_takes_little_memory_and_remembers_no_sizes():
+    code = """
+        lk.set_num_threads(1)
+        photo = np.ones((1, 1080, 1920, 3), "u1").transpose(0, 3, 1, 2)
+        volume, image = np.ones((3, 3, 3, 100, 100), "f2"), np.ones((1, 3, 540, 540), "f2")
+        lk.interpolate(image, 2, backend="cpp")
+        before = peak()
+        lk.interpolate(photo, 224, mode="bicubic", antialias=True, backend="cpp")
+        lk.interpolate(volume, scale_factor=2, mode="trilinear", backend="cpp")
+        lk.interpolate(image, (777, 1001), mode="bicubic", backend="cpp")
+        for width in range(1, 3000):
+            lk.interpolate(image[:, :1, :2], (2, width), mode="bicubic", backend="cpp")
+        print(peak() - before - 3 * 777 * 1001 * 2 / 2**20)
+    """
+    assert float(python(code)) < 16
+
+
+@linux_only
 def test_memory_is_the_output_and_little_more():
     code = """
-        def peak():
-            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
         x = np.empty((4096, 4096), "f4")
         x[:2048], x[2048:] = 2.0**100, -2.0**100
         x[::4] = 1

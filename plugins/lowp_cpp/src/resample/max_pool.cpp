@@ -6,13 +6,16 @@ namespace lowp {
 namespace {
 
 // Codes as integers that order as their values do. Both zeros are equal, and NaN is above all.
+// Masks stand in for branches here, which random data would mispredict half the time.
 template <class Word>
 struct Ranking {
   int64_t sign_bit, infinity;
 
   int64_t operator()(Word code) const {
     const int64_t size = int64_t(code) & ~sign_bit;
-    return size > infinity ? INT64_MAX : int64_t(code) & sign_bit ? -size : size;
+    const int64_t flip = -int64_t((int64_t(code) & sign_bit) != 0);
+    const uint64_t is_nan = 0 - uint64_t(size > infinity);
+    return int64_t((uint64_t((size ^ flip) - flip) & ~is_nan) | is_nan >> 1);
   }
 };
 
@@ -40,7 +43,7 @@ void pool_row(const Images& images, PoolAxis height, PoolAxis width, int64_t* in
       for (int64_t i = 0; i < height.window; ++i) {
         for (int64_t index = corner + i * width.inputs, j = 0; j < width.window; ++j, ++index) {
           const int64_t value = rank(read(index));
-          winner = value > best ? index : winner;
+          winner += (index - winner) & -int64_t(value > best);
           best = greater(best, value);
         }
       }
