@@ -16,7 +16,7 @@ Scales = tuple[float, ...] | None
 _MODES = {"nearest": 0, "nearest-exact": 1, "linear": 2, "bilinear": 2, "trilinear": 2}
 _MODES |= {"bicubic": 3, "area": 4}
 _FORMATS = ("bfloat16", "float16", "float32", "float64")
-_MOST_CHANNELS = 8192
+_MOST_CHANNELS = 2048
 """A pixel with more does not fit the kernels' row buffers."""
 
 

@@ -152,6 +152,17 @@ def test_rows_of_ties_at_sizes_with_no_simple_ratio(cpp, mode, dtype, pair):
         assert (error.max_ulp, error.misrounded) == (pytest.approx(0.5), 0)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_volumes_whose_slices_outgrow_the_row_cache(cpp, dtype):
+    lk.set_num_threads(1)
+    for height in (11, 21, 27, 45):
+        x = np.random.default_rng(0).integers(1, 9, (1, 1, 2, height, 1024)).astype(dtype)
+        got, expected = (
+            lk.interpolate(x, scale_factor=2, mode="trilinear", backend=b) for b in (cpp, "numpy")
+        )
+        assert_same(got, expected)
+
+
 def test_an_axis_longer_than_2_to_the_24(exact_backend):
     n = 2**24 + 43
     x = np.zeros((1, 1, n), np.float32)
@@ -175,7 +186,7 @@ def test_extreme_shapes(exact_backend):
     assert_same(
         lk.interpolate(ones(1, 1, 70000), 1, mode="area", backend=exact_backend), ones(1, 1, 1)
     )
-    for channels in (3000, 9000):
+    for channels in (2000, 9000):
         x = ones(1, 2, 2, channels).transpose(0, 3, 1, 2)
         got = lk.interpolate(x, 3, mode="bicubic", backend=exact_backend)
         assert_same(got, ones(1, channels, 3, 3))

@@ -104,8 +104,9 @@ const void* Pipeline<Number>::cached(int64_t source) {
   const int count = int(lesser<int64_t>(batch_, grid_->rows_in() - first));
   for (int r = 0; r < count; ++r) {
     load(first + r, kernels_->widen[grid_->images.type][absolute], rows_in_ + r * in_pitch_);
-    tags_[size_t((first + r) & mask)] = first + r;
   }
+  // A short last batch still overwrites a whole batch of slots.
+  for (int r = 0; r < batch_; ++r) tags_[size_t((first + r) & mask)] = r < count ? first + r : -1;
   resample_width(rows_in_, cache_ + (first & mask) * slot_pitch_, count);
   return slot;
 }
