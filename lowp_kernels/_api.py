@@ -9,7 +9,7 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
-from lowp_kernels.arrays import as_numpy, is_tensor
+from lowp_kernels.arrays import as_numpy, carries_derivative, is_tensor
 from lowp_kernels.formats import FORMATS, dtype_name
 from lowp_kernels.ops import OPS, find_op
 from lowp_kernels.ops.error import UlpError, measure_error
@@ -98,7 +98,7 @@ def _with_gradient(
     def apply(array: Any) -> Any:
         return run(OPS[op], array, backend, accuracy, *arguments)
 
-    if not (is_tensor(x) and x.requires_grad):
+    if not (is_tensor(x) and carries_derivative(x)):
         return apply(x)
     from lowp_kernels.plugin._autograd import differentiable
 
@@ -114,6 +114,13 @@ def _with_gradient(
     return differentiable(x, apply, transpose)
 
 
+def _untensored(size: Any) -> Any:
+    """Models compute sizes from tensors."""
+    if isinstance(size, tuple | list):
+        return tuple(map(_untensored, size))
+    return _untensored(size.tolist()) if is_tensor(size) else size
+
+
 def interpolate(
     x: Any,
     size: int | Sequence[int] | None = None,
@@ -127,7 +134,14 @@ def interpolate(
     accuracy: str | None = None,
 ) -> Any:
     """`torch.nn.functional.interpolate`, with its formulas evaluated exactly. Differentiable."""
-    arguments = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+    arguments = (
+        _untensored(size),
+        scale_factor,
+        mode,
+        align_corners,
+        recompute_scale_factor,
+        antialias,
+    )
     return _with_gradient("interpolate", x, backend, accuracy, *arguments)
 
 
@@ -176,6 +190,10 @@ def reference(op: str, x: Any, /, *arguments: Any, **options: Any) -> Exact:
 
 def ulp_error(result: Any, exact: Any) -> UlpError:
     """The error of `result` against a `reference`, or against a float64 array."""
+    if isinstance(result, tuple):
+        raise TypeError(
+            "result must be one array, not a tuple: pass the values without the indices"
+        )
     array = as_numpy(result, "result")
     fmt = FORMATS[dtype_name(array.dtype, tuple(FORMATS), "the format of result")]
     if not isinstance(exact, Exact):

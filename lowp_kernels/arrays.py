@@ -17,6 +17,20 @@ def is_tensor(x: object) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
+def carries_derivative(tensor: Any) -> bool:
+    """Whether autograd follows the tensor, in reverse or in forward mode."""
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def is_channels_last(x: Array) -> bool:
+    """Whether axis 1 is nearer in memory than each axis after it."""
+    steps = [abs(step) for step, size in zip(x.strides[2:], x.shape[2:], strict=True) if size > 1]
+    return x.shape[1] > 1 and 0 < abs(x.strides[1]) < min(steps or map(abs, x.strides[2:]))
+
+
 @cache
 def torch_dtype(name: str) -> Any:
     import torch

@@ -34,7 +34,7 @@ def parse_value(text: str) -> Any:
     text = text.strip()
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
-    if re.search(r"^[\[(].*[\])]$|,|^\d+([x×]\d+)+$", text, re.IGNORECASE):
+    if re.search(r"^[\[(].*[\])]$|,|^[\d.]+([x×][\d.]+)+$", text, re.IGNORECASE):
         parts = re.split(r"[,x×X]", text.strip("[]() "))
         return tuple(parse_value(part) for part in parts if part.strip())
     for number in (int, float):
@@ -94,6 +94,8 @@ class Case:
     ) -> "Case":
         definition = find_op(op)
         call = definition.bind(dtype, shape, **options)
+        if call.options.get("return_indices"):
+            raise ValueError("return_indices cannot be measured: only values have an error")
         layout = parse_layout(layout)
         if layout == "channels_last" and len(shape) < 3:
             raise ValueError(f"layout channels_last needs three or more axes, not {len(shape)}")

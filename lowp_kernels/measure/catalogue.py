@@ -61,7 +61,14 @@ def _fitted(op: Op, entry: Entry, shape: Shape, settings: Mapping[str, Any]) -> 
             failures.append(error)
         else:
             return {**attempt, **settings}
-    raise failures[0]
+    # If dropping an option of ours changes the complaint about the user's, that one is the cause.
+    for failure in failures[1:]:
+        if str(failure) != str(failures[0]) and str(failure).startswith(tuple(settings)):
+            raise failure
+    if not options or str(failures[0]).startswith(tuple(settings)):
+        raise failures[0]
+    ours = " ".join(f"{name}={parsing.format_value(value)}" for name, value in options.items())
+    raise ValueError(f"{failures[0]} (the catalogue has {ours}; choose others with --set)")
 
 
 def select_cases(choice: Choice) -> list[Case]:

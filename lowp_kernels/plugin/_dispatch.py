@@ -1,5 +1,6 @@
 """From a public function's arguments to a kernel's result."""
 
+import sys
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any
@@ -119,16 +120,26 @@ def _checked_tensor(op: Op, x: Any) -> Any:
         raise TypeError(f"{name} must be a dense tensor")
     if not x.is_cpu:
         raise UnsupportedError(f"{name} is on {x.device}, and this version runs on the CPU only")
+    if arrays.carries_derivative(x):
+        raise ValueError(f"{name} needs a gradient, and {op.name} has none: pass {name}.detach()")
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        raise UnsupportedError(
+            f"torch.jit.trace would record the result of {op.name} as a constant"
+        )
     if x.requires_grad:
-        if torch.is_grad_enabled():
-            raise ValueError(f"{name} requires grad, and {op.name} has none: pass {name}.detach()")
         x = x.detach()
     return x.resolve_neg() if x.is_neg() else x
 
 
 def run(op: Op, x: Any, backend: Any, accuracy: Any, *arguments: Any) -> Any:
     if type(x) is not np.ndarray or not x.dtype.isnative:
-        x = _checked_tensor(op, x) if arrays.is_tensor(x) else arrays.as_numpy(x, op.parameters[0])
+        if not arrays.is_tensor(x):
+            x = arrays.as_numpy(x, op.parameters[0])
+        elif (compiler := sys.modules["torch"].compiler).is_dynamo_compiling():
+            # torch.compile would rewrite a kernel's NumPy calls as its own, inexact ones.
+            return compiler.disable(run)(op, x, backend, accuracy, *arguments)
+        else:
+            x = _checked_tensor(op, x)
     try:
         plan = _cached_plan(op, x.dtype, x.shape, backend, accuracy, *arguments)
     except TypeError:

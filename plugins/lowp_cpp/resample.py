@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowp_cpp.library import TYPES, native, threads_for
-from lowp_kernels.plugin import Backend, step_of, window_starts
+from lowp_kernels.plugin import Backend, is_channels_last, step_of, window_starts
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -29,10 +29,7 @@ def _empty(shape: Shape, dtype: Any, channels_last: bool) -> Array:
 
 def _dense(x: Array) -> tuple[Array, bool]:
     """x as a contiguous or a channels-last array, and whether it is the latter."""
-    if x.flags.c_contiguous:
-        return x, False
-    steps = [abs(step) for step, size in zip(x.strides[2:], x.shape[2:], strict=True) if size > 1]
-    if x.shape[1] > 1 and 0 < abs(x.strides[1]) < min(steps, default=0):
+    if is_channels_last(x):
         last = np.ascontiguousarray(x.transpose(0, *range(2, x.ndim), 1))
         return last.transpose(0, -1, *range(1, x.ndim - 1)), True
     return np.ascontiguousarray(x), False

@@ -17,6 +17,7 @@ from lowp_kernels.plugin import (
     Taps,
     ieee_arithmetic,
     interpolation_taps,
+    is_channels_last,
     window_starts,
 )
 from lowp_numpy.encode import BLOCK, Array, encode, round_rationals
@@ -106,8 +107,7 @@ def _resample_planes(planes: Array, taps: Sequence[Taps]) -> Array:
 
 def _empty_like(x: Array, size: Shape, dtype: Any = None) -> Array:
     """Channels-last if x is, and otherwise contiguous."""
-    channels_last = not x.flags.c_contiguous and 0 < abs(x.strides[1]) < abs(x.strides[-1])
-    if channels_last:
+    if is_channels_last(x):
         return np.moveaxis(np.empty((len(x), *size, x.shape[1]), dtype or x.dtype), -1, 1)
     return np.empty((*x.shape[:2], *size), dtype or x.dtype)
 

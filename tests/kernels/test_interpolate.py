@@ -1,10 +1,12 @@
 import itertools
+import warnings
 from fractions import Fraction
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
+from torch.autograd import forward_ad
 
 import lowp_kernels as lk
 from tests import oracle, resampling
@@ -196,7 +198,9 @@ def test_extreme_shapes(exact_backend):
 @pytest.mark.parametrize("given", [{"size": (5, 3)}, {"scale_factor": 1.3}])
 def test_gradients_of_any_order(method, given):
     x = torch.rand(1, 2, 3, 4, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda t: lk.interpolate(t, **given, **method), x)
+    assert torch.autograd.gradcheck(
+        lambda t: lk.interpolate(t, **given, **method), x, check_forward_ad=True
+    )
     assert torch.autograd.gradgradcheck(lambda t: lk.interpolate(t, **given, **method) ** 2, x)
 
 
@@ -206,6 +210,32 @@ def test_it_replaces_torchs_function_in_a_model():
     assert y.is_contiguous(memory_format=torch.channels_last)
     y.relu_().sum().backward()
     assert x.grad.unique().tolist() == [1024]
+
+
+def test_torchs_transforms_work_or_refuse():
+    x = torch.ones(1, 2, 3, 3, dtype=torch.bfloat16)
+
+    def double(t):
+        return lk.interpolate(t, [torch.tensor(6), 6])
+
+    assert torch.func.grad(lambda t: double(t).sum())(x).unique().tolist() == [4]
+    assert torch.compile(double, backend="eager")(3 * x).unique().tolist() == [3]
+    with (
+        pytest.raises(lk.UnsupportedError, match="constant"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        torch.jit.trace(double, x)
+    with pytest.raises(RuntimeError):
+        torch.vmap(double)(x[None])
+    with forward_ad.dual_level(), pytest.raises(ValueError, match="needs a gradient"):
+        lk.sum(forward_ad.make_dual(x, x))
+
+
+def test_a_single_pixel_keeps_its_layout(exact_backend):
+    x = torch.ones(2, 1, 1, 3)
+    last = lk.interpolate(x.permute(0, 3, 1, 2), 4, backend=exact_backend)
+    first = lk.interpolate(torch.ones(2, 3, 1, 1), 4, backend=exact_backend)
+    assert (last.stride(1), first.stride(1)) == (1, 16)
 
 
 X = np.ones((1, 2, 4, 4), np.float32)
