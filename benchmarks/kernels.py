@@ -1,11 +1,26 @@
 """The asv suite: time, max ULP and the misrounded count of our kernels."""
 
+from importlib import import_module
+from types import ModuleType
 from typing import ClassVar
 
 from . import CASES
 
 # asv hangs on an infinite value when it publishes, and takes NaN for a skip.
 _INFINITE_ULP = 1e30
+
+
+def _import_suite() -> ModuleType | None:
+    """Done once, before asv forks. It loads no backend, whose threads might not survive that."""
+    try:
+        return import_module("lowp_kernels.measure.suite")
+    except ModuleNotFoundError as error:
+        if not (error.name or "").startswith("lowp_kernels.measure"):
+            raise
+        return None
+
+
+_SUITE = _import_suite()
 
 
 class Kernels:
@@ -20,14 +35,9 @@ class Kernels:
         # asv repeats the setup before each sample, in a process that serves one case.
         if hasattr(self, "benchmark"):
             return
-        # Imported after asv's fork, which a backend's threads might not survive.
-        try:
-            from lowp_kernels.measure.suite import Benchmark
-        except ModuleNotFoundError as error:
-            if not (error.name or "").startswith("lowp_kernels.measure"):
-                raise
-            raise NotImplementedError("this commit has no benchmark interface") from None
-        self.benchmark = Benchmark(case, kernel)
+        if _SUITE is None:
+            raise NotImplementedError("this commit has no benchmark interface")
+        self.benchmark = _SUITE.Benchmark(case, kernel)
 
     def time_call(self, case: str, kernel: str) -> None:
         self.benchmark.call()

@@ -11,7 +11,7 @@ from benchmarks import CASES
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.benchmark(max_time=0.1, min_rounds=10)
 def test_kernel(benchmark: Any, case: str, kernel: str) -> None:
-    # asv imports every file here before it forks, so the package is imported late.
+    # asv imports every file here, also for a commit that lacks this module.
     from lowp_kernels.measure.suite import Benchmark
 
     try:
