@@ -3,9 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 NATIVE_SOURCES := CMakeLists.txt $(shell find plugins/include plugins/lowp_cpp/src -type f)
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 COMMITS ?= 5
 
-.PHONY: setup bench test lint native sanitize exhaustive full history cases targets clean
+.PHONY: setup bench test lint native sanitize exhaustive full history cases targets trial synthetic clean
 .DEFAULT_GOAL := test
 
 setup: .venv/installed
@@ -21,7 +22,7 @@ bench: setup
 	$(BIN)/lowp compare --json reports/latest.json --html reports/html $(ARGS)
 
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check
@@ -43,13 +44,11 @@ exhaustive: setup
 	$(BIN)/pytest -m slow tests/kernels/test_exhaustive.py
 
 full: setup lint native sanitize
-	$(BIN)/pytest -m ''
+	$(PYTEST) -m ''
 
 history: setup
-	@test -f ~/.asv-machine.json || $(BIN)/asv machine --yes
-	git rev-list --first-parent --max-count=$(COMMITS) HEAD > .venv/commits.txt
-	$(BIN)/asv run --skip-existing-commits HASHFILE:.venv/commits.txt $(ARGS)
-	$(BIN)/asv publish
+	$(BIN)/lowp run HEAD~$(COMMITS)..HEAD $(ARGS)
+	$(BIN)/lowp report --output reports/html
 
 cases: setup
 	$(BIN)/python -c 'from lowp_kernels.measure.suite import case_ids; print(*case_ids(), sep="\n")' \
@@ -58,6 +57,12 @@ cases: setup
 # The figures of docs/performance.md.
 targets: setup
 	$(BIN)/python -m benchmarks.targets $(ARGS)
+
+trial: setup
+	$(BIN)/python -m benchmarks.gate $(ARGS)
+
+synthetic: setup
+	$(BIN)/python -m benchmarks.synthetic $(ARGS)
 
 clean:
 	rm -rf .venv build .asv/env

@@ -25,10 +25,12 @@ def _ratios(
     """Each case, a peer that ran it, and that peer's time over ours."""
     from lowp_kernels.measure.compare import compare
     from lowp_kernels.measure.team import Team
+    from lowp_kernels.measure.umpire import Umpire
 
-    found = []
-    with Team(["cpp", *peers], timeout=60) as team:
-        for ours, *others in compare(team, cases, []):
+    found, umpire = [], Umpire()
+    with Team.here(["cpp", *peers], timeout=60) as team:
+        for case in cases:
+            ours, *others = compare(team, umpire, case, [])
             assert ours.promise_kept, ours
             assert ours.seconds
             found += [(r.case, r.backend, r.seconds / ours.seconds) for r in others if r.seconds]

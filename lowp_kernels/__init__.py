@@ -16,6 +16,7 @@ from lowp_kernels._api import (
     sum_of_squares,
     ulp_error,
 )
+from lowp_kernels._harness import case_input, load_results
 from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
 from lowp_kernels.plugin._dispatch import get_default_backends, set_default_backends
 from lowp_kernels.plugin._threads import get_num_threads, set_num_threads
@@ -23,12 +24,14 @@ from lowp_kernels.plugin._threads import get_num_threads, set_num_threads
 __all__ = [
     "UnavailableError",
     "UnsupportedError",
+    "case_input",
     "cast",
     "fractional_max_pool2d",
     "get_default_backends",
     "get_num_threads",
     "interpolate",
     "interpolate_backward",
+    "load_results",
     "mean",
     "norm",
     "reference",

@@ -1,7 +1,12 @@
+import signal
+import subprocess
+import sys
+
 import hypothesis
 import pytest
 
 import lowp_kernels as lk
+from lowp_kernels.cli import main
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -54,3 +59,20 @@ def _default_settings():
     yield
     lk.set_num_threads(None)
     lk.set_default_backends(None)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """Runs `lowp` in this process, which saves seconds of imports, and in `tmp_path`."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setenv("COLUMNS", "100")
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["lowp", *map(str, arguments)])
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return subprocess.CompletedProcess(arguments, ending.value.code, *capfd.readouterr())
+
+    return run

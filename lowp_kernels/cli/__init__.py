@@ -8,7 +8,13 @@ from typing import NoReturn
 import typer
 
 from lowp_kernels.cli.backends import backends
+from lowp_kernels.cli.bisect import bisect
 from lowp_kernels.cli.compare import compare
+from lowp_kernels.cli.continuous import continuous
+from lowp_kernels.cli.diff import diff
+from lowp_kernels.cli.explain import explain
+from lowp_kernels.cli.report import report
+from lowp_kernels.cli.run import run
 from lowp_kernels.cli.status import BAD_USAGE, INTERRUPTED, UsageError, say
 
 app = typer.Typer(
@@ -17,8 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower},
 )
-app.command()(backends)
-app.command()(compare)
+for command in (backends, compare, explain, diff, continuous, run, bisect, report):
+    app.command()(command)
 
 
 def main() -> NoReturn:

@@ -17,7 +17,7 @@ def backends(
 ) -> int:
     """List the backends, what they offer, and why any is unavailable."""
     with checking_arguments():
-        team = Team(backend or (), timeout=0)
+        team = Team.here(backend or (), timeout=0)
     with team:
         print_backends(make_console(), team.members)
     return BAD_USAGE if team.lacks_a_named_backend else 0

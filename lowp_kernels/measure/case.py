@@ -1,54 +1,19 @@
-"""One thing to measure, and its id."""
+"""One thing to measure."""
 
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from lowp_kernels.formats import dtype_name
 from lowp_kernels.measure.kinds import KINDS
+from lowp_kernels.measure.label import Label, case_id, read_label
 from lowp_kernels.ops import OPS, find_op
 from lowp_kernels.ops.definition import BOTH_LAYOUTS, Call, Shape
 from lowp_kernels.plugin._threads import MAX_THREADS, usable_cores
 from lowp_kernels.support.names import choose
-
-_WORDS = {"none": None, "true": True, "false": False}
-
-
-def parse_shape(text: str) -> Shape:
-    """`3x5`, `3,5`, `[3, 5]` and `(3, 5)` are the same. `[]` has no axes."""
-    inner = re.sub(r"^[\[(](.*)[\])]$", r"\1", text.strip()).strip().removesuffix(",")
-    sizes = re.split(r"\s*[x×,]\s*|\s+", inner.lower()) if inner else []
-    if not text.strip() or not all(re.fullmatch("[0-9]{1,30}", size) for size in sizes):
-        raise ValueError(f"shape must be whole numbers, as in 3x5, 3,5 or [3, 5], not {text!r}")
-    if len(sizes) > 32:
-        raise ValueError(f"shape may have at most 32 axes, not {len(sizes)}")
-    return tuple(map(int, sizes))
-
-
-def parse_value(text: str) -> Any:
-    """An option's value as typed: a number, several of them, true, false, none or a name."""
-    text = text.strip()
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    if re.search(r"^[\[(].*[\])]$|,|^[\d.]+([x×][\d.]+)+$", text, re.IGNORECASE):
-        parts = re.split(r"[,x×X]", text.strip("[]() "))
-        return tuple(parse_value(part) for part in parts if part.strip())
-    for number in (int, float):
-        try:
-            return number(text)
-        except ValueError:
-            continue
-    return text
-
-
-def format_value(value: Any) -> str:
-    if isinstance(value, tuple | list):
-        return ",".join(map(format_value, value)) or "[]"
-    return str(value).lower()
 
 
 def parse_layout(text: str) -> str:
@@ -68,18 +33,8 @@ def parse_threads(text: str) -> str:
     return text
 
 
-@dataclass(frozen=True)
-class Case:
-    """Make one with `create`, so that equal cases have equal ids."""
-
-    op: str
-    dtype: str
-    shape: Shape
-    options: Mapping[str, Any] = field(hash=False)
-    """Only those that the result depends on, normalised."""
-    input: str
-    layout: str
-    threads: str
+class Case(Label):
+    """A label that this version can measure. `create` gives equal cases equal ids."""
 
     @classmethod
     def create(
@@ -105,22 +60,16 @@ class Case:
             for name, value in sorted(identity.items())
         }
         settings = parse_kind(kind), layout, parse_threads(threads)
-        return cls(definition.name, dtype_name(dtype), shape, kept, *settings)
+        parts = definition.name, dtype_name(dtype), shape, kept, *settings
+        return cls(case_id(*parts), *parts)
 
     @classmethod
-    def from_id(cls, case_id: str) -> "Case":
+    def from_id(cls, text: str) -> "Case":
         """Raises ValueError or TypeError for an id that this version does not know."""
-        op, dtype, shape, *pairs, kind, layout, threads = case_id.split("/")
-        options = {name: parse_value(text) for name, text in (pair.split("=") for pair in pairs)}
-        threads = threads.removeprefix("threads=")
-        return cls.create(op, dtype, parse_shape(shape), options, kind, layout, threads)
-
-    @property
-    def id(self) -> str:
-        shape = "x".join(map(str, self.shape)) or "[]"
-        pairs = [f"{name}={format_value(value)}" for name, value in self.options.items()]
-        settings = [self.input, self.layout, f"threads={self.threads}"]
-        return "/".join([self.op, self.dtype, shape, *pairs, *settings])
+        if not isinstance(text, str) or not (x := read_label(text.strip())).op:
+            example = "sum/bfloat16/1024x1024/axis=0/normal/contiguous/threads=1"
+            raise ValueError(f"a case is an id such as {example}, not {text!r}")
+        return cls.create(x.op, x.dtype, x.shape, x.options, x.input, x.layout, x.threads)
 
     @property
     def call(self) -> Call:

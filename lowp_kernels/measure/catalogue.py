@@ -1,16 +1,18 @@
 """The catalogue of cases, and the user's choice from it."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from itertools import product
 from typing import Any
 
 from lowp_kernels.formats import dtype_name
-from lowp_kernels.measure import case as parsing
-from lowp_kernels.measure.case import Case
+from lowp_kernels.measure.case import Case, parse_kind, parse_layout, parse_threads
 from lowp_kernels.measure.kinds import KINDS
+from lowp_kernels.measure.label import format_value, parse_shape, parse_value
 from lowp_kernels.ops import OPS, find_op
 from lowp_kernels.ops.definition import Entry, Op, Shape
+from lowp_kernels.support.memory import require_memory
 from lowp_kernels.support.names import choose
 
 
@@ -25,6 +27,8 @@ class Choice:
     inputs: Sequence[str] = ()
     layouts: Sequence[str] = ()
     threads: Sequence[str] = ()
+    ids: Sequence[str] = ()
+    """Whole cases, in place of all the above."""
 
 
 def _parse_settings(settings: Sequence[str], ops: Sequence[Op]) -> list[dict[str, Any]]:
@@ -36,7 +40,7 @@ def _parse_settings(settings: Sequence[str], ops: Sequence[Op]) -> list[dict[str
         if not text.strip():
             raise ValueError(f"--set takes OPTION=VALUE, as in axis=0, not {setting!r}")
         name = choose("option", name.replace("-", "_"), known)
-        values.setdefault(name, []).append(parsing.parse_value(text))
+        values.setdefault(name, []).append(parse_value(text))
     return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
 
 
@@ -67,18 +71,22 @@ def _fitted(op: Op, entry: Entry, shape: Shape, settings: Mapping[str, Any]) -> 
             raise failure
     if not options or str(failures[0]).startswith(tuple(settings)):
         raise failures[0]
-    ours = " ".join(f"{name}={parsing.format_value(value)}" for name, value in options.items())
+    ours = " ".join(f"{name}={format_value(value)}" for name, value in options.items())
     raise ValueError(f"{failures[0]} (the catalogue has {ours}; choose others with --set)")
 
 
 def select_cases(choice: Choice) -> list[Case]:
     """Raises ValueError or TypeError, in the user's terms, if a part of the choice has no case."""
+    if choice.ids:
+        if any(astuple(replace(choice, ids=()))):
+            raise ValueError("--case names whole cases, so it takes no other choice of cases")
+        return list(dict.fromkeys(map(Case.from_id, choice.ids)))
     ops = [find_op(name) for name in choice.ops] or list(OPS.values())
     dtypes = [dtype_name(name, argument="--dtype") for name in choice.dtypes]
-    shapes = [parsing.parse_shape(text) for text in choice.shapes]
-    kinds = [parsing.parse_kind(text) for text in choice.inputs]
-    layouts = [parsing.parse_layout(text) for text in choice.layouts]
-    threads = [parsing.parse_threads(text) for text in choice.threads]
+    shapes = [parse_shape(text) for text in choice.shapes]
+    kinds = [parse_kind(text) for text in choice.inputs]
+    layouts = [parse_layout(text) for text in choice.layouts]
+    threads = [parse_threads(text) for text in choice.threads]
     combinations = _parse_settings(choice.settings, ops)
 
     entries = _entries(ops, dtypes, whole=bool(choice.ops))
@@ -116,5 +124,17 @@ def select_cases(choice: Choice) -> list[Case]:
     # Cases with the same data come together, and so share one reference.
     groups: dict[str, list[Case]] = {}
     for case in cases:
-        groups.setdefault(case.id.rsplit("/", 2)[0], []).append(case)
+        groups.setdefault(case.data, []).append(case)
     return [case for group in groups.values() for case in group]
+
+
+def check_memory(cases: Sequence[Case], backends: int) -> None:
+    """Refuse, before anything is allocated, a case that would not fit."""
+    for case in cases:
+        # The harness holds two inputs, their references and one array in transit. Each worker
+        # holds two inputs and three outputs, and its kernel may need as much again.
+        harness = 5 * case.input_bytes + 6 * case.output_bytes + 18 * math.prod(case.call.shape)
+        worker = 4 * case.input_bytes + 6 * case.output_bytes
+        require_memory(harness + backends * worker, f"case {case.id}")
+        if max(case.shape, default=0) >= 2**48:
+            raise ValueError(f"case {case.id} has an axis that is too long")

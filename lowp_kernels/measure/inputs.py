@@ -43,7 +43,7 @@ def _integers(kind: str, draws: Draws, dtype: np.dtype[np.integer]) -> Array:
 
 
 @ieee_arithmetic()
-def _make_input(case: Case, variant: int) -> Array:
+def make_input(case: Case, variant: int) -> Array:
     call, dtype = case.call, DTYPES[case.dtype]
     combined = call.combined_axes
     order = [axis for axis in range(len(case.shape)) if axis not in combined] + list(combined)
@@ -71,7 +71,7 @@ def make_inputs(case: Case) -> list[Array]:
 
     Their values do not depend on the case's layout or threads.
     """
-    return [_make_input(case, variant) for variant in (0, 1)]
+    return [make_input(case, variant) for variant in (0, 1)]
 
 
 def lay_out(x: Array, layout: str) -> Array:

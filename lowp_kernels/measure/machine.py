@@ -1,6 +1,8 @@
 """What a time was measured on."""
 
 import platform
+from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -9,10 +11,14 @@ import psutil
 
 from lowp_kernels.plugin._threads import usable_cores
 
+_SOFTWARE = ("python", "lowp_kernels")
 
+
+@cache
 def describe_machine() -> dict[str, Any]:
     cpu = cpuinfo.get_cpu_info()
     return {
+        "name": platform.node(),
         "cpu": cpu.get("brand_raw") or platform.machine(),
         "cpu_family": cpu.get("family"),
         "cpu_model": cpu.get("model"),
@@ -23,3 +29,12 @@ def describe_machine() -> dict[str, Any]:
         "python": platform.python_version(),
         "lowp_kernels": version("lowp-kernels"),
     }
+
+
+def hardware(machine: Mapping[str, Any]) -> dict[str, Any]:
+    """What must be equal for two times to be compared."""
+    found = {key: value for key, value in machine.items() if key not in _SOFTWARE}
+    if isinstance(found.get("memory_bytes"), int):
+        # The system's share of memory changes a little from boot to boot.
+        found["memory_bytes"] = round(found["memory_bytes"] / 2**30) << 30
+    return found

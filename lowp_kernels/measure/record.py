@@ -1,33 +1,49 @@
-"""The outcome of one kernel on one case, and the JSON form of a run."""
+"""The outcome of one kernel on one case, and a run of them."""
 
-import json
 import math
 import statistics
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.yardstick import is_kept
+from lowp_kernels.measure.label import Label
 from lowp_kernels.ops.error import UlpError
 
-FORMAT_VERSION = 1
 FAILURES = ("error", "crash", "timeout", "invalid")
-_FIGURES = ("max_ulp", "scaled_ulp", "misrounded", "special_mismatches", "worst_index")
+STATUSES = ("ok", "unsupported", "unavailable", *FAILURES)
+FIGURES = ("max_ulp", "scaled_ulp", "misrounded", "special_mismatches")
+ULP_TOLERANCE = 1e-6
+"""Errors are good to six decimals, so less than this is no difference."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Record:
-    case: Case
+    case: Label
     backend: str
     accuracy: str | None = None
     promise: Mapping[str, float | bool] | None = None
+    is_default: bool = True
+    """Whether it is the kernel that the backend runs when no accuracy is asked for."""
+    threads: int | None = None
+    traffic: int | None = None
+    """Bytes read and written by a call."""
     status: str = "ok"
     reason: str | None = None
     samples: list[float] = field(default_factory=list)
+    control: tuple[float, float] | None = None
+    """The quartiles of a fixed loop's time in the same turns: how fast the machine was."""
     error: UlpError | None = None
+    """The worst of each figure, over the outputs that were checked."""
+    least: UlpError | None = None
+    """The other end of the spread, if the kernel's bits vary from call to call."""
+    detail: Mapping[str, Any] | None = None
     fingerprint: str | None = None
     copy_bandwidth: float | None = None
+
+    @property
+    def kernel(self) -> str:
+        """As asv's parameter has it: `cpp`, or `cpp:fast`."""
+        return self.backend if self.is_default else f"{self.backend}:{self.accuracy}"
 
     @property
     def seconds(self) -> float | None:
@@ -36,49 +52,73 @@ class Record:
     @property
     def interval(self) -> tuple[float, float] | None:
         """Order statistics that hold the true median with a probability of 95% or more."""
-        if not self.samples:
+        if len(self.samples) < 2:
             return None
         ordered, count, skipped = sorted(self.samples), len(self.samples), 0
-        while sum(math.comb(count, i) for i in range(skipped + 2)) <= 0.025 * 2**count:
+        while 40 * sum(math.comb(count, i) for i in range(skipped + 2)) <= 2**count:
             skipped += 1
         return ordered[skipped], ordered[-1 - skipped]
 
     @property
     def bandwidth_share(self) -> float | None:
-        if not self.seconds or not self.copy_bandwidth:
+        if not self.seconds or not self.copy_bandwidth or self.traffic is None:
             return None
-        return (self.case.input_bytes + self.case.output_bytes) / self.seconds / self.copy_bandwidth
+        return self.traffic / self.seconds / self.copy_bandwidth
 
     @property
     def promise_kept(self) -> bool | None:
-        return is_kept(self.promise, self.error) if self.error else None
+        if self.promise is None or self.error is None:
+            return None
+        if "exact" in self.promise:
+            return self.error.misrounded == 0
+        bounds = self.promise.items()
+        return not any(getattr(self.error, name) > bound + ULP_TOLERANCE for name, bound in bounds)
 
     @property
     def failed(self) -> bool:
         return self.status in FAILURES or self.promise_kept is False
 
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "case": self.case.id,
-            **asdict(self.case),
-            "threads": self.case.thread_count,
-            "backend": self.backend,
-            "accuracy": self.accuracy,
-            "promise": self.promise,
-            "promise_kept": self.promise_kept,
-            "status": self.status,
-            "reason": self.reason,
-            "seconds": self.seconds,
-            "samples": self.samples or None,
-            "copy_bandwidth": self.copy_bandwidth,
-            **_figures_as_json(self.error),
-            "fingerprint": self.fingerprint,
-        }
+    @property
+    def problem(self) -> str | None:
+        """What makes it fail."""
+        if not self.failed:
+            return None
+        if self.error is None or self.promise is None:
+            return ": ".join(filter(None, (self.status, self.reason)))
+        if "exact" in self.promise:
+            return f"broken promise: exact, but {self.error.misrounded:,} misrounded"
+        bounds = (
+            f"{name} ≤ {bound:g}, measured {getattr(self.error, name):.7g}"
+            for name, bound in self.promise.items()
+        )
+        return f"broken promise: {'; '.join(bounds)}"
 
 
-def _figures_as_json(error: UlpError | None) -> dict[str, Any]:
-    values = {name: getattr(error, name, None) for name in _FIGURES}
-    return {name: "inf" if value == math.inf else value for name, value in values.items()}
+def _combine(choose: Callable[..., Any], errors: Iterable[UlpError]) -> UlpError:
+    listed = list(errors)
+    figures = {name: choose(getattr(error, name) for error in listed) for name in FIGURES}
+    index = choose(listed, key=lambda error: error.max_ulp).worst_index
+    return UlpError(**figures, worst_index=index)
+
+
+class Tally:
+    """Keeps a record's error figures up to date with the umpire's judgements."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._seen: dict[int, dict[str, UlpError]] = {}
+        self._worst = (False, -1.0)
+
+    def add(self, variant: int, judgement: Mapping[str, Any]) -> None:
+        record = self._record
+        error = UlpError(*(judgement["error"][name] for name in (*FIGURES, "worst_index")))
+        self._seen.setdefault(variant, {})[judgement["bits"]] = error
+        if (error.misrounded > 0, error.max_ulp) > self._worst:
+            self._worst, record.detail = (error.misrounded > 0, error.max_ulp), judgement["detail"]
+        record.error = _combine(max, [record.error or error, error])
+        if any(len(outputs) > 1 for outputs in self._seen.values()):
+            bests = (_combine(min, outputs.values()) for outputs in self._seen.values())
+            record.least = _combine(max, bests)
 
 
 @dataclass
@@ -89,15 +129,5 @@ class Run:
     started: str
     records: list[Record] = field(default_factory=list)
     complete: bool = False
-
-    def to_json(self) -> str:
-        """Strict JSON, with a record on each line so that files diff well."""
-        head = {
-            "format": FORMAT_VERSION,
-            "machine": self.machine,
-            "backends": self.backends,
-            "started": self.started,
-            "complete": self.complete,
-        }
-        lines = [json.dumps(r.as_json(), allow_nan=False) for r in self.records]
-        return json.dumps(head)[:-1] + ', "records": [\n' + ",\n".join(lines) + "\n]}\n"
+    commit: Mapping[str, Any] | None = None
+    """Its hash, date and subject, if a commit was measured."""

@@ -1,4 +1,8 @@
-"""The program of a worker process: it hosts one backend, and answers requests on a socket."""
+"""The program of a worker process: it hosts one backend or an umpire, and answers on a socket.
+
+The gate runs this program as each commit has it. So the requests, which are the methods of `_Host`,
+carry only built-in types and arrays, and may be added to but not changed.
+"""
 
 import contextlib
 import ctypes
@@ -6,28 +10,21 @@ import signal
 import sys
 import time
 import traceback
-from dataclasses import dataclass
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from lowp_kernels.formats import Array
 from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.trial import InvalidKernelError, Output, Trial
-from lowp_kernels.plugin._backend import Kernel, UnavailableError, UnsupportedError
+from lowp_kernels.measure.trial import InvalidKernelError, Output, Trial, offers, time_control
+from lowp_kernels.measure.umpire import Umpire
+from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
 from lowp_kernels.plugin._discovery import load
 from lowp_kernels.support.names import one_line
 
+PROTOCOL = 1
 _PR_SET_PDEATHSIG = 1
-
-
-@dataclass(frozen=True)
-class Offer:
-    """A loaded backend, as the harness sees it."""
-
-    name: str
-    description: str
-    kernels: tuple[Kernel, ...]
 
 
 def _running_threads() -> int:
@@ -48,27 +45,43 @@ def _wait_until_idle() -> None:
         time.sleep(0.0005)
 
 
-class _Host:
+class _Host(Umpire):
     def __init__(self, source: str) -> None:
+        super().__init__()
         self._source = source
         self._inputs: list[Array] = []
 
-    def describe(self) -> Offer:
+    def protocol(self) -> int:
+        return PROTOCOL
+
+    def describe(self) -> dict[str, Any]:
         backend = load(self._source)
-        return Offer(backend.name, backend.description, tuple(backend._kernels))
+        return {
+            "name": backend.name,
+            "description": backend.description,
+            "arrays": backend.arrays,
+            "kernels": list(dict.fromkeys((k.op, k.accuracy) for k in backend._kernels)),
+        }
+
+    def kernels(self, case_id: str, accuracies: Sequence[str]) -> list[dict[str, Any]]:
+        try:
+            case = Case.from_id(case_id)
+        except (TypeError, ValueError) as error:
+            raise UnsupportedError(f"this commit has no such case: {error}") from None
+        return offers(load(self._source), case, accuracies)
 
     def receive(self, x: Array) -> None:
         self._inputs.append(x)
 
-    def start(self, case: Case, accuracy: str) -> list[Output]:
-        self._trial = Trial(load(self._source), case, accuracy, self._inputs)
-        self._inputs.clear()
+    def start(self, case_id: str, accuracy: str) -> list[Output]:
+        inputs, self._inputs = self._inputs, []
+        self._trial = Trial(load(self._source), Case.from_id(case_id), accuracy, inputs)
         return self._trial.start()
 
-    def sample(self) -> tuple[float, list[Output]]:
-        sample = self._trial.sample()
+    def sample(self) -> dict[str, Any]:
+        seconds, outputs = self._trial.sample()
         _wait_until_idle()
-        return sample
+        return {"seconds": seconds, "outputs": outputs, "control": time_control()}
 
     def finish(self) -> None:
         self._trial.check_inputs()

@@ -1,12 +1,11 @@
 """The backends of a run, each behind its own worker processes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import TracebackType
 
-from lowp_kernels.measure.serve import Offer
-from lowp_kernels.measure.worker import KernelError, Worker
+from lowp_kernels.measure.worker import KernelError, Site, Worker
 from lowp_kernels.plugin._discovery import installed, locate
 
 _LOAD_SECONDS = 30.0
@@ -16,29 +15,30 @@ _LOAD_SECONDS = 30.0
 @dataclass(frozen=True)
 class Member:
     source: str
-    """An installed name or a file."""
-    offer: Offer
+    """An installed name, or a file's absolute path."""
+    name: str
+    description: str = ""
+    arrays: str = "numpy"
+    kernels: Sequence[tuple[str, str]] = ()
+    """Each op with each of its accuracy classes."""
     problem: str | None = None
     """Why it is unavailable."""
 
-    @property
-    def name(self) -> str:
-        return self.offer.name
-
 
 class Team:
-    """With no backend named, every installed one. Use it in a `with` block."""
+    """Use it in a `with` block. Unless `named`, a backend is left out of the ops that it lacks."""
 
-    def __init__(self, backends: Sequence[str], timeout: float) -> None:
-        self.named = bool(backends)
-        self.timeout = timeout
+    def __init__(self, sources: Sequence[str], site: Site, timeout: float, *, named: bool) -> None:
+        self.sources, self.site, self.timeout, self.named = sources, site, timeout, named
         self.members: list[Member] = []
-        self._sources = list(dict.fromkeys(map(locate, backends))) or list(installed())
         self._workers: dict[tuple[str, int], Worker] = {}
+        self._loading: set[Worker] = set()
 
-    @property
-    def size(self) -> int:
-        return len(self._sources)
+    @classmethod
+    def here(cls, backends: Sequence[str], timeout: float) -> "Team":
+        """In this Python. With no backend named, every installed one."""
+        sources = list(dict.fromkeys(map(locate, backends))) or list(installed())
+        return cls(sources, Site(), timeout, named=bool(backends))
 
     @property
     def lacks_a_named_backend(self) -> bool:
@@ -46,44 +46,73 @@ class Team:
 
     def __enter__(self) -> "Team":
         try:
-            for source in self._sources:
-                self._workers[source, 0] = Worker(source)
-                self._workers[source, 0].send("describe")
-            for source in self._sources:
-                self.members.append(self._enlist(source))
+            self.launch()
+            self.enlist()
         except BaseException:
-            self._stop()
+            self.stop()
             raise
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._stop()
+        self.stop()
 
-    def _stop(self) -> None:
+    def launch(self) -> None:
+        for source in self.sources:
+            self._launch(source, 0)
+
+    def enlist(self) -> None:
+        """Wait for what `launch` started."""
+        for source in self.sources:
+            self.members.append(self._enlist(source))
+
+    def stop(self) -> None:
         for worker in self._workers.values():
             worker.stop()
 
+    def _launch(self, source: str, seat: int) -> Worker:
+        worker = self._workers[source, seat] = Worker(source, self.site)
+        worker.send("describe")
+        self._loading.add(worker)
+        return worker
+
+    def _loaded(self, source: str, worker: Worker) -> Member:
+        self._loading.remove(worker)
+        try:
+            found = worker.answer(max(self.timeout, _LOAD_SECONDS))
+        except KernelError:
+            worker.stop()
+            raise
+        return Member(source, *(found[key] for key in ("name", "description", "arrays", "kernels")))
+
     def _enlist(self, source: str) -> Member:
         try:
-            offer = self._workers[source, 0].answer(max(self.timeout, _LOAD_SECONDS))
+            member = self._loaded(source, self._workers[source, 0])
         except KernelError as error:
             reason = f"{error}" if error.status == "unavailable" else f"{error.status}: {error}"
         else:
-            if source in installed():
-                return Member(source, Offer(source, offer.description, offer.kernels))
-            taken = [*self._sources, *(member.name for member in self.members)]
-            if offer.name.lower() not in map(str.lower, taken):
-                return Member(source, offer)
-            reason = f"its name {offer.name!r} is taken"
-        self._workers[source, 0].stop()
-        return Member(source, Offer(Path(source).name, "", ()), reason)
+            if not Path(source).is_absolute():
+                return replace(member, name=source)
+            taken = [*self.sources, *(member.name for member in self.members)]
+            if member.name.lower() not in map(str.lower, taken):
+                return member
+            reason = f"its name {member.name!r} is taken"
+            self._workers[source, 0].stop()
+        return Member(source, Path(source).name, problem=reason)
+
+    def renew(self, member: Member, seat: int) -> None:
+        """Start a new process in this seat, without waiting for it."""
+        if old := self._workers.get((member.source, seat)):
+            old.stop()
+            self._loading.discard(old)
+        self._launch(member.source, seat)
 
     def worker(self, member: Member, seat: int) -> Worker:
         """A loaded worker. Kernels of one backend that share a case take different seats."""
         worker = self._workers.get((member.source, seat))
         if worker is None or worker.stopped:
-            worker = self._workers[member.source, seat] = Worker(member.source)
-            worker.ask(max(self.timeout, _LOAD_SECONDS), "describe")
+            worker = self._launch(member.source, seat)
+        if worker in self._loading:
+            self._loaded(member.source, worker)
         return worker

@@ -6,6 +6,7 @@ import sys
 import time
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from lowp_kernels.measure.case import Case
 from lowp_kernels.measure.inputs import lay_out
 from lowp_kernels.ops import OPS
 from lowp_kernels.ops.exact import chunks
-from lowp_kernels.plugin._backend import Backend
+from lowp_kernels.plugin._backend import ACCURACIES, Backend, UnsupportedError, choose_kernel
 from lowp_kernels.plugin._dispatch import bind_kernel
 from lowp_kernels.plugin._threads import set_num_threads
 
@@ -40,6 +41,37 @@ def limit_threads(count: int) -> None:
     threadpool_limits(count)
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(count)
+
+
+def offers(backend: Backend, case: Case, accuracies: Sequence[str]) -> list[dict[str, Any]]:
+    """The kernel that each accuracy would run, or every kernel if none is asked for."""
+    choose = partial(choose_kernel, backend.name, backend._kernels, case.op, case.dtype, case.call)
+    best = choose(None)
+    found, failure = {}, None
+    for accuracy in accuracies or ACCURACIES:
+        try:
+            kernel = choose(accuracy)
+        except UnsupportedError as error:
+            failure = error
+        else:
+            found[kernel.accuracy] = {
+                "accuracy": kernel.accuracy,
+                "promise": kernel.promise,
+                "is_default": kernel is best,
+                "threads": case.thread_count,
+                "traffic": case.input_bytes + case.output_bytes,
+            }
+    if failure and not found:
+        raise failure
+    return list(found.values())
+
+
+def time_control() -> float:
+    """Seconds for a fixed loop. A shared core can be half as fast from one second to the next."""
+    begin, total = time.monotonic(), 0
+    for number in range(4000):
+        total += number * number
+    return time.monotonic() - begin
 
 
 def _memory(x: Array) -> Array:

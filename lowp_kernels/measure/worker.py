@@ -7,6 +7,8 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -21,17 +23,28 @@ class KernelError(Exception):
         self.status = status
 
 
+@dataclass(frozen=True)
+class Site:
+    """The Python that workers run in."""
+
+    python: str = sys.executable
+    environment: Mapping[str, str] | None = None
+    root: str = "."
+    """Records name a backend's file relative to this."""
+
+
 class Worker:
     """The process starts at once, and loads the backend at the first request that needs it."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, site: Site) -> None:
         # Whatever a kernel prints stays out of the table, and its last line explains a crash.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno()), source],
+                [site.python, "-P", "-c", _PROGRAM, str(theirs.fileno()), source],
+                env=site.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,

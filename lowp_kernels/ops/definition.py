@@ -13,6 +13,7 @@ from lowp_kernels.ops.exact import Exact
 from lowp_kernels.support.names import suggestion
 
 Shape = tuple[int, ...]
+Box = tuple[slice, ...]
 
 
 class Operand(NamedTuple):
@@ -71,6 +72,8 @@ class Op:
     """The telling cases, which run when no op is named."""
     catalogue: Callable[[], Iterable[Entry]]
     """The rest."""
+    sources: Callable[[Call, Shape, Shape], Box]
+    """From the input's shape and one result's index, the part of the input that it comes from."""
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
@@ -87,6 +90,10 @@ class Op:
                 raise TypeError(f"{self.name} has no option {name!r}. {hint}")
         name = dtype_name(dtype, self.dtypes, f"the format of {self.parameters[0]} in {self.name}")
         return self.check(Operand(name, shape), *arguments, **options)
+
+
+def box_at(index: Iterable[int]) -> Box:
+    return tuple(slice(i, i + 1) for i in index)
 
 
 def check_flag(argument: str, value: object) -> bool:

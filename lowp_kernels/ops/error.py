@@ -1,5 +1,6 @@
 """The error figures of a result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,8 +36,13 @@ def _distances(got: Array, due: Array, exact: Exact, part: slice, spacing: Array
 
 
 @ieee_arithmetic()
-def measure_error(result: Array, exact: Exact) -> UlpError:
-    """`result` has the format and shape of `exact`."""
+def measure_error(
+    result: Array, exact: Exact, watch: Callable[[slice, Array, Array], None] | None = None
+) -> UlpError:
+    """`result` has the format and shape of `exact`.
+
+    `watch` gets each run of flat indices, their errors in ULPs, and which are misrounded.
+    """
     flat = result.reshape(-1)
     worst, max_ulp, scaled_ulp, misrounded, mismatches = 0, 0.0, 0.0, 0, 0
     for part in chunks(flat.size):
@@ -44,7 +50,8 @@ def measure_error(result: Array, exact: Exact) -> UlpError:
         equal = got == due
         both_nan = np.isnan(got) & np.isnan(due)
         right = equal & (np.signbit(got) == np.signbit(due)) if exact.signed_zeros else equal
-        misrounded += got.size - int(np.count_nonzero(right | both_nan))
+        wrong = ~(right | both_nan)
+        misrounded += int(np.count_nonzero(wrong))
         mismatched = ~(equal | both_nan | (np.isfinite(got) & np.isfinite(due)))
         mismatches += int(np.count_nonzero(mismatched))
 
@@ -54,6 +61,8 @@ def measure_error(result: Array, exact: Exact) -> UlpError:
             scaled = _distances(got, due, exact, part, exact.scaled_spacing[part])
         for distances in (plain, scaled):
             distances[excused], distances[mismatched] = 0, np.inf
+        if watch:
+            watch(part, plain, wrong)
         scaled_ulp = max(scaled_ulp, float(scaled.max()))
         here = int(plain.argmax())
         if plain[here] > max_ulp:

@@ -17,7 +17,7 @@ from lowp_kernels.ops.definition import (
     check_sizes,
     differing,
 )
-from lowp_kernels.ops.interpolate_reference import interpolate_exactly
+from lowp_kernels.ops.interpolate_reference import interpolate_exactly, pixels_read
 from lowp_kernels.ops.taps import step_of
 from lowp_kernels.support.memory import require_room_for
 from lowp_kernels.support.names import choose
@@ -152,6 +152,7 @@ INTERPOLATE = Op(
     interpolate_exactly,
     cases.forward_selection,
     cases.forward_catalogue,
+    pixels_read,
 )
 INTERPOLATE_BACKWARD = Op(
     "interpolate_backward",
@@ -160,4 +161,5 @@ INTERPOLATE_BACKWARD = Op(
     interpolate_exactly,
     cases.backward_selection,
     cases.backward_catalogue,
+    pixels_read,
 )

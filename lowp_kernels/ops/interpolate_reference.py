@@ -10,7 +10,7 @@ import numpy as np
 from gmpy2 import mpq
 
 from lowp_kernels.formats import FORMATS, Array
-from lowp_kernels.ops.definition import Call
+from lowp_kernels.ops.definition import Box, Call, Shape, box_at
 from lowp_kernels.ops.exact import Estimate, Exact, chunks
 from lowp_kernels.rounding import Ratio
 from lowp_kernels.support.fpenv import ieee_arithmetic
@@ -158,6 +158,14 @@ def _axes(options: Mapping[str, Any], shape: Sequence[int]) -> list[_Axis]:
     method = options["mode"], options["align_corners"], options["antialias"], backward
     scales = options["scale_factor"] or [None] * len(shape)
     return [_axis(*sizes, *method) for sizes in zip(small, large, scales, strict=True)]
+
+
+def pixels_read(call: Call, shape: Shape, index: Shape) -> Box:
+    box = box_at(index[:2])
+    for axis, i in zip(_axes(call.options, shape[2:]), index[2:], strict=True):
+        read = [int(place) for place in axis.index[i] if place >= 0]
+        box += (slice(min(read, default=0), max(read, default=-1) + 1),)
+    return box
 
 
 @ieee_arithmetic()

@@ -13,10 +13,13 @@ from lowp_kernels.ops.definition import (
     BOTH_LAYOUTS,
     IMAGE_FORMATS,
     ONE_AND_ALL,
+    Box,
     Call,
     Entry,
     Op,
     Operand,
+    Shape,
+    box_at,
     check_flag,
     check_sizes,
     differing,
@@ -88,6 +91,16 @@ def _reference(call: Call, x: Array) -> Exact:
     return exact_from_floats(largest, call.format)
 
 
+def _sources(call: Call, shape: Shape, index: Shape) -> Box:
+    box, options = box_at(index[:2]), call.options
+    for axis, sample in enumerate(options["samples"][index[:2]][::-1]):
+        window = options["kernel_size"][axis]
+        starts = _starts(shape[2 + axis], call.shape[2 + axis], window, sample)
+        start = int(starts[index[2 + axis]])
+        box += (slice(start, start + window),)
+    return box
+
+
 def _selection() -> Iterator[Entry]:
     yield Entry(
         "bfloat16", (1, 3, 540, 540), {"kernel_size": 2, "output_size": 300, "samples": 0.5}
@@ -103,5 +116,11 @@ def _catalogue() -> Iterator[Entry]:
 
 
 FRACTIONAL_MAX_POOL2D = Op(
-    "fractional_max_pool2d", (*IMAGE_FORMATS, "uint8"), _check, _reference, _selection, _catalogue
+    "fractional_max_pool2d",
+    (*IMAGE_FORMATS, "uint8"),
+    _check,
+    _reference,
+    _selection,
+    _catalogue,
+    _sources,
 )

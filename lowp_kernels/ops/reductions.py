@@ -10,11 +10,13 @@ from lowp_kernels.formats import DTYPES, FLOATS, FORMATS, dtype_name
 from lowp_kernels.ops.definition import (
     BOTH_LAYOUTS,
     ONE_AND_ALL,
+    Box,
     Call,
     Entry,
     Op,
     Operand,
     Shape,
+    box_at,
     check_flag,
     differing,
     is_integer,
@@ -49,6 +51,13 @@ def _check(x: Operand, axis: Any = None, keepdims: bool = False, dtype: Any = No
     kept = tuple(1 if index in axes else size for index, size in enumerate(x.shape))
     shape = kept if check_flag("keepdims", keepdims) else reduced
     return Call(options, required, fmt, reduced, shape, combined_axes=axes)
+
+
+def _sources(call: Call, shape: Shape, index: Shape) -> Box:
+    kept = iter(box_at(index))
+    return tuple(
+        slice(0, n) if a in call.combined_axes else next(kept) for a, n in enumerate(shape)
+    )
 
 
 _SMALL, _MEDIUM, _LARGE, _IMAGES = (257, 300), (1024, 1024), (4096, 4096), (16, 64, 32, 32)
@@ -93,8 +102,8 @@ def _catalogue(op: str) -> Iterator[Entry]:
 
 
 def _define(name: str) -> Op:
-    reference = partial(reduce_exactly, name)
-    return Op(name, FLOATS, _check, reference, partial(_selection, name), partial(_catalogue, name))
+    cases = partial(_selection, name), partial(_catalogue, name)
+    return Op(name, FLOATS, _check, partial(reduce_exactly, name), *cases, _sources)
 
 
 REDUCTIONS = tuple(map(_define, ("sum", "mean", "sum_of_squares", "norm")))

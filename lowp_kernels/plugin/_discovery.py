@@ -38,11 +38,15 @@ def installed() -> dict[str, "EntryPoint"]:
     return {point.name: point for point in sorted(entry_points(group=GROUP), key=lambda p: p.name)}
 
 
+def is_file_name(backend: str) -> bool:
+    return backend.lower().endswith(".py") or os.sep in backend
+
+
 def locate(backend: str | os.PathLike[str]) -> str:
     """An installed backend's name, or a file's absolute path. Nothing is loaded."""
     if not isinstance(backend, str | os.PathLike):
         raise TypeError(f"backend must be a name, a .py file or a Backend, not {backend!r}")
-    if isinstance(backend, str) and not backend.lower().endswith(".py") and os.sep not in backend:
+    if isinstance(backend, str) and not is_file_name(backend):
         return choose("backend", backend, installed())
     path = Path(backend).expanduser()
     if not path.is_file():

@@ -1,10 +1,11 @@
 """The figures and words that the terminal and the page both show."""
 
+import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from lowp_kernels.measure.case import Case, format_value
+from lowp_kernels.measure.label import Label, format_value
 from lowp_kernels.measure.record import Record
 
 PEER = "torch"
@@ -23,6 +24,8 @@ def format_seconds(seconds: float) -> str:
 
 
 def format_ulp(ulp: float) -> str:
+    if math.isnan(ulp):
+        return ""
     if ulp >= 1e5:
         return f"{ulp:.1e}"
     return f"{ulp:.3f}" if ulp < 10 else f"{ulp:.1f}"
@@ -34,8 +37,10 @@ def format_ratio(ratio: float | None) -> str:
     return f"{ratio:.{3 if ratio < 0.1 else 2 if ratio < 10 else 1}f}×"
 
 
-def describe_case(case: Case) -> tuple[str, str, str]:
+def describe_case(case: Label) -> tuple[str, str, str]:
     """What is computed, on which shape, and under which conditions."""
+    if not case.op:
+        return case.id, "", ""
     options = dict(case.options)
     result = f"→{options.pop('dtype')}" if "dtype" in options else ""
     pairs = [f"{name}={format_value(value)}" for name, value in options.items()]
@@ -46,6 +51,12 @@ def describe_case(case: Case) -> tuple[str, str, str]:
     return f"{case.op} {case.dtype}{result}", " ".join([shape, *pairs]), ", ".join(conditions)
 
 
+def kernel_name(record: Record) -> str:
+    """The backend, and the class where that is not its usual one."""
+    is_special = record.accuracy == "fast" or not record.is_default
+    return plain(f"{record.backend} {record.accuracy}" if is_special else record.backend)
+
+
 @dataclass(frozen=True)
 class Row:
     record: Record
@@ -54,46 +65,36 @@ class Row:
 
     @property
     def kernel(self) -> str:
-        """The backend, and the class where that is not its usual one."""
-        record = self.record
-        return plain(record.backend) + (" fast" if record.accuracy == "fast" else "")
+        return kernel_name(self.record)
 
     @property
     def cells(self) -> list[str]:
         """Time, interval, speed-up, share of copy, max ULP, misrounded."""
         record, error = self.record, self.record.error
-        if record.seconds is None or record.interval is None or error is None:
+        if error is None:
             return [record.status, "", "", "", "", ""]
-        low, high = record.interval
+        seconds, spread = record.seconds, ""
+        if seconds and (ends := record.interval):
+            spread = f"±{max(seconds - ends[0], ends[1] - seconds) / seconds:.0%}"
         share = record.bandwidth_share
         return [
-            format_seconds(record.seconds),
-            f"±{max(record.seconds - low, high - record.seconds) / record.seconds:.0%}",
+            format_seconds(seconds) if seconds else "",
+            spread,
             format_ratio(self.speedup),
             "" if share is None else f"{share:.0%}",
             format_ulp(error.max_ulp),
-            f"{error.misrounded:,}",
+            f"{error.misrounded:,}" if error.misrounded >= 0 else "",  # asv may not have it.
         ]
 
     @property
     def problem(self) -> str | None:
         """What makes this row fail the run."""
-        record, error = self.record, self.record.error
-        if not record.failed:
-            return None
-        if error is None or record.promise is None:
-            return plain(f"{record.status}: {record.reason}")
-        if "exact" in record.promise:
-            return f"broken promise: exact, but {error.misrounded:,} misrounded"
-        bounds = (
-            f"{k} ≤ {v:g}, measured {getattr(error, k):.7g}" for k, v in record.promise.items()
-        )
-        return f"broken promise: {'; '.join(bounds)}"
+        return self.record.problem and plain(self.record.problem)
 
 
-def rows_by_case(records: Iterable[Record]) -> dict[Case, list[Row]]:
+def rows_by_case(records: Iterable[Record]) -> dict[Label, list[Row]]:
     """Unavailable backends are left out: one note serves for all their rows."""
-    grouped: dict[Case, list[Record]] = {}
+    grouped: dict[Label, list[Record]] = {}
     for record in records:
         if record.status != "unavailable":
             grouped.setdefault(record.case, []).append(record)

@@ -21,7 +21,7 @@ def make_console(*, stderr: bool = False) -> Console:
     return console
 
 
-def _table(headings: Sequence[str], text_columns: int, *, lines: bool = False) -> Table:
+def make_table(headings: Sequence[str], text_columns: int, *, lines: bool = False) -> Table:
     table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False, show_lines=lines)
     table.padding = (0, 1, 0, 0)
     for index, heading in enumerate(headings):
@@ -48,7 +48,7 @@ def _short(name: str, limit: int = 16) -> str:
 def print_records(console: Console, records: Sequence[Record]) -> None:
     by_case = words.rows_by_case(records)
     headings = ("case", "backend", "time", "95%", f"vs {PEER}", "of copy", "max ULP", "misrounded")
-    table = _table(headings, 1, lines=True)
+    table = make_table(headings, 1, lines=True)
     table.columns[1].justify = "left"
     for case, rows in by_case.items():
         lines = [[Text(c, _style(row)) for c in (_short(row.kernel), *row.cells)] for row in rows]
@@ -58,7 +58,7 @@ def print_records(console: Console, records: Sequence[Record]) -> None:
     if every_row:
         console.print(table)
     if len(by_case) > 1 and (summary := words.summarise(every_row)):
-        table = _table(words.SUMMARY_HEADINGS, 2)
+        table = make_table(words.SUMMARY_HEADINGS, 2)
         for line in summary:
             table.add_row(*line)
         console.print("", table, sep="\n")
@@ -68,6 +68,11 @@ def print_records(console: Console, records: Sequence[Record]) -> None:
     for reason in dict.fromkeys(skipped):
         console.print(f"unsupported: {plain(reason)}", style="dim")
     for row in every_row:
+        if row.record.least:
+            console.print(
+                f"{row.kernel} varies from call to call on {row.record.case.id}", style="dim"
+            )
+    for row in every_row:
         if row.problem:
             console.print(
                 f"FAILED {row.record.case.id}\n  {row.kernel}: {row.problem}", style="red"
@@ -76,16 +81,16 @@ def print_records(console: Console, records: Sequence[Record]) -> None:
 
 def _summarise_kernels(member: Member) -> str:
     by_class: dict[str, dict[str, None]] = {}
-    for kernel in member.offer.kernels:
-        by_class.setdefault(kernel.accuracy, {})[kernel.op] = None
+    for op, accuracy in member.kernels:
+        by_class.setdefault(accuracy, {})[op] = None
     return "\n".join(f"{accuracy}: {', '.join(ops)}" for accuracy, ops in by_class.items())
 
 
 def print_backends(console: Console, members: Iterable[Member]) -> None:
-    table = _table(("backend", "status", "details"), 3)
+    table = make_table(("backend", "status", "details"), 3)
     for member in members:
         if member.problem is None:
-            details = [plain(member.offer.description), _summarise_kernels(member) or "no kernels"]
+            details = [plain(member.description), _summarise_kernels(member) or "no kernels"]
             table.add_row(plain(member.name), "available", "\n".join(filter(None, details)))
         else:
             table.add_row(plain(member.name), Text("unavailable", "red"), plain(member.problem))

@@ -1,5 +1,6 @@
 """Files that are whole or absent, never cut."""
 
+import codecs
 import os
 import tempfile
 import uuid
@@ -42,3 +43,15 @@ def write_atomically(path: Path, text: str) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or what a byte order mark says: Windows tools write both. Raises ValueError."""
+    data = path.read_bytes()
+    encoding = (
+        "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    )
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"it is not UTF-8 text (byte {error.start})") from None

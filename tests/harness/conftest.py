@@ -1,6 +1,5 @@
 import json
 import shlex
-import subprocess
 import sys
 import textwrap
 
@@ -15,23 +14,11 @@ def refuse(constant):
 
 
 @pytest.fixture
-def lowp(tmp_path):
-    def run(*arguments):
-        result = subprocess.run(
-            [*LOWP, *map(str, arguments)], cwd=tmp_path, capture_output=True, text=True, timeout=300
-        )
-        assert "Traceback" not in result.stderr
-        return result
-
-    return run
-
-
-@pytest.fixture
-def compare(lowp, tmp_path):
+def compare(cli, tmp_path):
     """Runs `lowp compare`, and adds the file that it wrote as `.run` and `.records`."""
 
     def run(*arguments):
-        result = lowp("compare", *arguments, "--json", "out/run.json")
+        result = cli("compare", *arguments, "--json", "out/run.json")
         result.run = json.loads((tmp_path / "out/run.json").read_text(), parse_constant=refuse)
         result.records = result.run["records"]
         return result

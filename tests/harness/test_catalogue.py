@@ -5,10 +5,11 @@ import pytest
 
 import lowp_kernels as lk
 from benchmarks import CASES
-from lowp_kernels.measure.case import Case, parse_shape
+from lowp_kernels.measure.case import Case
 from lowp_kernels.measure.catalogue import Choice, select_cases
 from lowp_kernels.measure.inputs import lay_out, make_inputs
 from lowp_kernels.measure.kinds import KINDS
+from lowp_kernels.measure.label import parse_shape
 from lowp_kernels.measure.suite import Benchmark, case_ids
 from lowp_kernels.ops import OPS
 from tests import oracle

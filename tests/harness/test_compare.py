@@ -104,16 +104,16 @@ def test_unsupported_is_no_failure(compare, plugin):
 
 
 @pytest.mark.parametrize("source", ["def (", "import os; os.abort()", "x = 1"])
-def test_a_backend_that_cannot_load_harms_no_other(compare, lowp, tmp_path, source):
+def test_a_backend_that_cannot_load_harms_no_other(compare, cli, tmp_path, source):
     (tmp_path / "bad.py").write_text(source)
     result = compare(*SMALL, "--backend", "./bad.py", "--backend", "numpy")
     assert result.returncode == 2
     assert [record["status"] for record in result.records] == ["unavailable", "ok"]
-    assert "unavailable" in lowp("backends", "--backend", "bad.py").stdout
+    assert "unavailable" in cli("backends", "--backend", "bad.py").stdout
 
 
-def test_backends_are_listed(lowp):
-    result = lowp("backends")
+def test_backends_are_listed(cli):
+    result = cli("backends")
     rows = [line.split()[:2] for line in result.stdout.splitlines()]
     assert result.returncode == 0
     assert ["numpy", "available"] in rows
@@ -147,8 +147,8 @@ def test_backends_are_listed(lowp):
         ("--html /dev/null/page", "cannot write"),
     ],
 )
-def test_a_mistake_gets_one_line(lowp, arguments, message):
-    result = lowp("compare", *arguments.split())
+def test_a_mistake_gets_one_line(cli, arguments, message):
+    result = cli("compare", *arguments.split())
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert message in result.stderr
 

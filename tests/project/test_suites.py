@@ -1,11 +1,13 @@
 """The asv and pytest-benchmark suites, run as their users run them."""
 
 import json
+import math
 import re
 import sys
 
 import pytest
 
+import lowp_kernels as lk
 from tests.project.conftest import NO_COMPILER, ROOT, commit, run
 
 CASE = "cast/float32/257x65/dtype=bfloat16/subnormal/contiguous/threads=1"
@@ -20,14 +22,13 @@ FAULTS = {
 )
 def test_asv_continuous_fails_on_one_wrong_result(repository, tmp_path, environment):
     machine_file = tmp_path / "machine.json"
-    program = (
+    machine = (
         "import asv.machine, asv.main;"
-        f"asv.machine.MachineCollection.get_machine_file_path = lambda: {str(machine_file)!r};"
-        "asv.main.main()"
+        f"asv.machine.MachineCollection.get_machine_file_path = lambda: {str(machine_file)!r}"
     )
 
     def asv(*arguments, check=True):
-        command = [sys.executable, "-P", "-c", program, *arguments]
+        command = [sys.executable, "-P", "-c", f"{machine}; asv.main.main()", *arguments]
         return run(*command, cwd=repository, check=check, **environment)
 
     (repository / "benchmarks/cases.txt").write_text(f"{CASE}\nfft/float32/8/normal/contiguous/1\n")
@@ -44,24 +45,87 @@ def test_asv_continuous_fails_on_one_wrong_result(repository, tmp_path, environm
         assert result.returncode == 1, result.stdout
         assert re.search(r"\| +0 +\| +1 +\|.*track_misrounded", result.stdout), result.stdout
         assert "time_call" in result.stdout
+
+    # Plain asv's results and ours go in one store, and each tool reads all of it.
+    backend, other = "numpy" if environment else "cpp", CASE.replace("257x65", "9x9")
+    lowp = sys.executable, "-P", "-c", f"{machine}; from lowp_kernels.cli import main; main()"
+    choice = "--backend", backend, "--case", CASE
+    skipped = run(*lowp, "run", *choice, cwd=repository, **environment)
+    assert "0 measured, 1 stored already" in skipped.stdout
+    added = run(*lowp, "run", *choice, "--case", other, cwd=repository, check=False, **environment)
+    assert (added.returncode, "broken promise" in added.stdout) == (1, True), added.stdout
+    table = lk.load_results(repository / ".asv/results").query("kernel == @backend")
+    assert table[["case", "misrounded", "max_ulp"]].round(1).to_numpy().tolist()[-2:] == [
+        [other, 1, math.inf],
+        [CASE, 1, math.inf],
+    ]
+    assert table["misrounded"].tolist() == [0, 0, 1, 1, 1]
+    assert (table["machine"].nunique(), table["environment"].nunique()) == (1, 1)
     asv("publish")
-    assert (repository / "reports/history/index.html").exists()
+    published = json.loads((repository / "reports/history/index.json").read_text())
+    cases = published["benchmarks"]["kernels.Kernels.track_max_ulp"]["params"][0]
+    assert {repr(CASE), repr(other)} <= set(cases)
+    assert len(published["graph_param_list"]) == 1
+    run(*lowp, "report", cwd=repository)
+    page = (repository / "reports/html/index.html").read_text()
+    assert re.search("Misround one result.*?misrounded 0 → 1", page, re.DOTALL)
 
 
 def test_pytest_benchmark_shows_and_saves_the_error(tmp_path):
-    def benchmark(*flags):
+    def benchmark(*flags, check=True):
         test = f"benchmarks/test_kernels.py::test_kernel[{CASE}-numpy]"
         storage = f"--benchmark-storage={tmp_path}"
-        return run(sys.executable, "-m", "pytest", test, storage, *flags, cwd=ROOT).stdout
+        return run(sys.executable, "-m", "pytest", test, storage, *flags, cwd=ROOT, check=check)
 
-    assert re.search(r"numpy +0\.5 ULP +0 misrounded +[\d,.]+", benchmark("--benchmark-save=old"))
+    table = benchmark("--benchmark-save=old").stdout
+    assert re.search(r"numpy +0\.5 ULP +0 misrounded +[\d,.]+", table)
     (path,) = tmp_path.rglob("*_old.json")
     saved = json.loads(path.read_text())
     figures = saved["benchmarks"][0]["extra_info"]
     assert (figures["case"], figures["misrounded"]) == (CASE, 0)
 
-    figures["misrounded"] = 77
-    path.write_text(json.dumps(saved))
-    compared = benchmark("--benchmark-compare")
-    assert "77 misrounded (0001_old)" in compared
-    assert " 0 misrounded (NOW)" in compared
+    assert len(figures["samples"]) >= 10
+    assert "Passed: 1 unchanged" in benchmark("--benchmark-compare").stdout
+
+    def compare_with(**changes):
+        saved["benchmarks"][0]["extra_info"] = figures | changes
+        path.write_text(json.dumps(saved))
+        return benchmark("--benchmark-compare", check=False)
+
+    better = compare_with(misrounded=77, promise=None)
+    assert better.returncode == 0
+    assert "77 misrounded (0001_old)" in better.stdout
+    assert " 0 misrounded (NOW)" in better.stdout
+    worse = compare_with(max_ulp=0.49, scaled_ulp=0.49)
+    assert worse.returncode == 1
+    assert "max ULP 0.49 → 0.5" in worse.stdout
+
+    path.with_name("0002_cut.json").write_text(path.read_text()[:99])
+    cut = benchmark("--benchmark-compare", check=False)
+    assert cut.returncode == pytest.ExitCode.USAGE_ERROR
+    assert "0002_cut.json: it is cut short" in cut.stdout
+
+
+def test_pytest_benchmark_fails_on_a_case_that_is_gone_but_not_on_one_left_out(tmp_path, cli):
+    def benchmark(*flags):
+        command = sys.executable, "-m", "pytest", "benchmarks", f"--benchmark-storage={tmp_path}"
+        chosen = "-k", "cast and subnormal and numpy"
+        return run(*command, *chosen, *flags, cwd=ROOT, check=False)
+
+    path = tmp_path / "old.json"
+    assert benchmark(f"--benchmark-json={path}").returncode == 0
+    saved = json.loads(path.read_text())
+    (first,) = saved["benchmarks"]
+    for case in (CASE.replace("subnormal", "special"), CASE.replace("257x65", "3x3")):
+        extra = {"fullname": case, "extra_info": first["extra_info"] | {"case": case}}
+        saved["benchmarks"].append(first | extra)
+    (tmp_path / "more.json").write_text(json.dumps(saved))
+    result = benchmark(f"--benchmark-compare={tmp_path / 'more.json'}")
+    assert result.returncode == 1
+    assert re.search(r"3x3/\S+\s+gone", result.stdout)
+    assert "Failed: 1 regressed, 1 unchanged" in result.stdout
+
+    assert "Passed: 1 unchanged" in cli("diff", path, path).stdout
+    assert "Failed: 2 regressed" in cli("diff", "more.json", path).stdout
+    assert cli("report", path, "--output", "site").returncode == 0
+    assert CASE in (tmp_path / "site/index.html").read_text()

@@ -1,0 +1,119 @@
+"""A synthetic history, to time `lowp report` on. None of its figures was measured."""
+
+import argparse
+import hashlib
+import math
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+# asv imports every file here, so the package is imported late.
+_ENVIRONMENT = SimpleNamespace(name="synthetic", python="3.11", requirements={}, env_vars={})
+_MACHINE = {"machine": "synthetic", "cpu": "invented figures", "arch": "none", "num_cpu": "8"}
+_CONDITIONS = ("contiguous/threads=1", "contiguous/threads=all", "channels_last/threads=1")
+
+
+def _template() -> Any:
+    """One real record, so that the files are as large as real ones."""
+    from lowp_kernels.measure.run_json import record_from_json
+    from lowp_kernels.measure.suite import Benchmark
+
+    return record_from_json(
+        Benchmark(f"sum/float32/2x3x9x9/axis=2,3/normal/{_CONDITIONS[0]}", "numpy").figures()
+    )
+
+
+def _cases(count: int) -> Iterator[str]:
+    work = product(
+        range(8, 8 + count), ("sum", "mean", "norm"), ("bfloat16", "float16"), _CONDITIONS
+    )
+    for _, (size, op, dtype, conditions) in zip(range(count), work, strict=False):
+        yield f"{op}/{dtype}/{size}x64x32x32/axis=2,3/normal/{conditions}"
+
+
+def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str, str]]:
+    """Returns the planted steps, each as a commit's hash, a case, and `speed` or `error`."""
+    from lowp_kernels.history.git import Commit
+    from lowp_kernels.history.store import Store
+    from lowp_kernels.measure.label import read_label
+    from lowp_kernels.measure.record import Run
+
+    chance, template, store = random.Random(0), _template(), Store(folder, print, tidy=False)
+    records = [
+        replace(template, case=read_label(case), backend="invented") for case in _cases(cases)
+    ]
+    levels = [chance.uniform(1e-4, 1e-3) for _ in records]
+    planted = set()
+    for number in range(commits):
+        name = hashlib.sha1(str(number).encode()).hexdigest()
+        for index, record in enumerate(records):
+            if number and chance.random() < 0.5 / commits:
+                levels[index] *= chance.choice((1.4, 1 / 1.4))
+                planted.add((name, record.case.id, "speed"))
+            if number and chance.random() < 0.1 / commits:
+                record.error = replace(record.error, max_ulp=record.error.max_ulp + 0.25)
+                planted.add((name, record.case.id, "error"))
+            seconds = levels[index] * math.exp(chance.gauss(0, 0.02))
+            record.samples = [seconds * (0.97 + 0.06 * chance.random()) for _ in range(12)]
+        commit = Commit(name, 1_700_000_000 + 86_400 * number, f"Synthetic commit {number}")
+        run = Run({}, {}, "", records, complete=True)
+        store.save(_MACHINE, _ENVIRONMENT, commit, run)
+        store.share(_MACHINE, _ENVIRONMENT, commit, run)
+    return planted
+
+
+def open_page(page: Path) -> tuple[float, float, set[tuple[str, str, str]]]:
+    """Seconds until it has loaded and until its plot is drawn, and the steps that it lists."""
+    import shutil
+
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        begin = time.monotonic()
+        tab.goto(page.resolve().as_uri())
+        tab.wait_for_selector(".changes details:not([hidden])")
+        loaded = time.monotonic() - begin
+        tab.wait_for_selector(".scatter .point")
+        drawn = time.monotonic() - begin
+        listed = tab.eval_on_selector_all(
+            ".changes li",
+            """items => items.flatMap(item => item.children[0].textContent.split("; ").map(text => [
+                item.closest("details").querySelector("code").textContent,
+                item.dataset.case,
+                text.includes("ULP") ? "error" : "speed"]))""",
+        )
+    return loaded, drawn, {(commit, case, topic) for commit, case, topic in listed}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--commits", type=int, default=1000)
+    parser.add_argument("--cases", type=int, default=500)
+    parser.add_argument("--keep", type=Path, help="A new folder for the results and the site.")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = arguments.keep or Path(scratch)
+        steps = write_history(folder / "results", arguments.commits, arguments.cases)
+        command = [sys.executable, "-m", "lowp_kernels", "report", "results", "--output", "site"]
+        begin = time.monotonic()
+        subprocess.run(command, cwd=folder, check=True)
+        seconds = time.monotonic() - begin
+        loaded, drawn, listed = open_page(folder / "site/index.html")
+    planted = {(name[:8], case, topic) for name, case, topic in steps}
+    size, right = f"{arguments.commits} commits by {arguments.cases} cases", len(planted & listed)
+    print(f"synthetic, {size}: published in {seconds:.0f} s")
+    print(f"first page loaded in {loaded:.2f} s, and its plot was drawn by {drawn:.2f} s")
+    print(f"{right} of {len(planted)} steps at their commit, and {len(listed) - right} others")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""The public functions over cases and stored results. They import what they need when called."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lowp_kernels.formats import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def case_input(case: str, variant: int = 0) -> Array:
+    """One of the two inputs of the case with this id, in the case's layout."""
+    from lowp_kernels.measure.case import Case
+    from lowp_kernels.measure.catalogue import check_memory
+    from lowp_kernels.measure.inputs import lay_out, make_input
+
+    if type(variant) is not int or variant not in (0, 1):
+        raise ValueError(f"variant must be 0 or 1, not {variant!r}")
+    found = Case.from_id(case)
+    check_memory([found], 0)
+    return lay_out(make_input(found, variant), found.layout)
+
+
+def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
+    """A row for each kernel, case and commit, oldest first.
+
+    Each path is a results file or a folder of asv's results. With none, it reads the history of
+    the project around the current folder. A damaged file in a folder gets a warning.
+    """
+    from lowp_kernels.history.table import Results
+
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"each argument must be one path, not {path!r}")
+    problems: list[str] = []
+    table = Results.load([Path(path) for path in paths], problems.append, tidy=False).table()
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
+    return table

@@ -1,0 +1,51 @@
+"""`lowp bisect`."""
+
+from typing import Annotated
+
+import typer
+
+from lowp_kernels.cli import options
+from lowp_kernels.cli.progress import track
+from lowp_kernels.cli.selection import select
+from lowp_kernels.cli.status import checking_arguments, say
+from lowp_kernels.report.rows import plain
+from lowp_kernels.report.terminal import make_console
+from lowp_kernels.report.verdicts import print_changes
+from lowp_kernels.support.names import choose
+
+
+def bisect(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="A commit from before the change.")],
+    new: Annotated[str, typer.Argument(metavar="[NEW]", help="One from after it.")] = "HEAD",
+    op: options.Op = None,
+    dtype: options.Dtype = None,
+    case: options.CaseId = None,
+    backend: options.OwnBackend = None,
+    accuracy: options.Accuracy = None,
+    shape: options.Shape = None,
+    setting: options.Setting = None,
+    kind: options.Kind = None,
+    layout: options.Layout = None,
+    threads: options.Threads = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="error|speed", help="Default: whichever changed.")
+    ] = None,
+    timeout: options.Timeout = 60,
+    environment: options.Environment = None,
+) -> int:
+    """Find the commit that changed a case's error or speed."""
+    choice = options.choice_of(op, dtype, shape, setting, kind, layout, threads, case)
+    selection = select(choice, backend, accuracy, timeout, environment)
+
+    from lowp_kernels.history import bisect as search  # asv is slow to import.
+
+    with checking_arguments():
+        metric = None if metric is None else choose("metric", metric, search.METRICS)
+        commits, step = search.bisect((old, new), selection, metric, say, track)
+    print_changes(make_console(), step)
+    if len(commits) > 1:
+        print("The change is in one of these commits, of which only the last can be measured:")
+    for commit in commits:
+        lead = "  " if len(commits) > 1 else "The change is in "
+        print(plain(f"{lead}{commit.hash} ({commit.subject})"))
+    return 0

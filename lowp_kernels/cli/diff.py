@@ -1,0 +1,31 @@
+"""`lowp diff`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lowp_kernels.cli import options
+from lowp_kernels.cli.verdicts import Outputs
+from lowp_kernels.history.diff import diff as compare_runs
+from lowp_kernels.history.files import read_run
+from lowp_kernels.history.settings import load_settings
+from lowp_kernels.history.verdict import Comparison
+
+
+def diff(
+    old: Annotated[Path, typer.Argument(metavar="OLD.json", help="The results to hold to.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW.json", help="The results to judge.")],
+    markdown: options.Markdown = None,
+    junit: options.Junit = None,
+) -> int:
+    """Fail if stored results are less accurate or slower than earlier ones.
+
+    The files come from `lowp compare --json` or from pytest-benchmark.
+    """
+    outputs, names = Outputs(markdown, junit, old, new), (str(old), str(new))
+    try:
+        given = read_run(old), read_run(new), names, load_settings(Path.cwd())
+    except (OSError, ValueError) as error:
+        return outputs.publish(Comparison(*names, problems=[str(error)]))
+    return outputs.publish(compare_runs(*given))

@@ -1,0 +1,41 @@
+"""`lowp explain`."""
+
+from typing import Annotated
+
+import typer
+
+from lowp_kernels.cli import options
+from lowp_kernels.cli.status import BAD_USAGE, FAILED, checking_arguments, say
+from lowp_kernels.measure.case import Case
+from lowp_kernels.measure.catalogue import check_memory
+from lowp_kernels.measure.compare import compare
+from lowp_kernels.measure.team import Team
+from lowp_kernels.measure.umpire import Umpire
+from lowp_kernels.report.explanation import print_explanation
+from lowp_kernels.report.terminal import make_console
+
+
+def explain(
+    case: Annotated[
+        str, typer.Argument(metavar="CASE", help="An id, as a verdict or page has it.")
+    ],
+    backend: options.Backend = None,
+    accuracy: options.Accuracy = None,
+    timeout: options.Timeout = 60,
+) -> int:
+    """Show where a kernel's error is: its worst element, a histogram, a map and a snippet."""
+    with checking_arguments():
+        team = Team.here(backend or (), options.check_timeout(timeout))
+        chosen, accuracies = Case.from_id(case), options.accuracies_of(accuracy)
+        check_memory([chosen], len(team.sources))
+    with team:
+        records = compare(team, Umpire(), chosen, accuracies)
+    console = make_console()
+    for record in records:
+        if record.status != "unavailable":
+            print_explanation(console, record)
+        elif team.named:
+            say(f"error: backend {record.backend!r} is unavailable: {record.reason}")
+    if team.lacks_a_named_backend:
+        return BAD_USAGE
+    return FAILED if any(record.failed for record in records) else 0

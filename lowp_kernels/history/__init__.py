@@ -1,0 +1,1 @@
+"""Private. Records over time: verdicts, the commits behind them, and the store."""

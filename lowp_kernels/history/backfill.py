@@ -1,0 +1,124 @@
+"""Commits measured into the store."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lowp_kernels.history.builds import Builder, BuildError
+from lowp_kernels.history.git import Commit
+from lowp_kernels.history.project import Project, Say, Track
+from lowp_kernels.history.side import (
+    Selection,
+    Side,
+    UmpireError,
+    backends_of,
+    check_backends,
+    open_sides,
+)
+from lowp_kernels.history.store import Snapshot, Store
+from lowp_kernels.measure.catalogue import select_cases
+from lowp_kernels.measure.compare import compare, start_run
+from lowp_kernels.measure.label import Label
+from lowp_kernels.measure.record import Record
+from lowp_kernels.plugin._discovery import is_file_name
+
+
+@dataclass
+class Summary:
+    folder: Path
+    measured: int = 0
+    skipped: int = 0
+    failures: list[tuple[Commit, Record]] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def _finished(snapshot: Snapshot | None) -> set[tuple[str, str]]:
+    """Cases and backends that need no measuring. asv's may lack a figure."""
+
+    def is_whole(record: Record) -> bool:
+        if record.error is None:
+            return record.status != "unavailable"
+        return bool(record.samples) and record.error.max_ulp + record.error.misrounded >= 0
+
+    records = snapshot.records if snapshot else ()
+    return {(r.case.id, r.backend) for r in records if r.is_default and is_whole(r)}
+
+
+class _Backfill:
+    def __init__(self, project: Project, selection: Selection, say: Say, track: Track) -> None:
+        self._project, self._selection, self._say, self._track = project, selection, say, track
+        self._builder = Builder(project, selection.environment, say)
+        self._store = Store(project.results, lambda text: say(f"warning: {text}"), tidy=True)
+        self._place = self._store.this_machine(), self._builder.environment
+        # Today's cases at every commit, so that each has an unbroken history.
+        self._cases: Sequence[Label] = select_cases(selection.choice)
+        given = selection.backends or project.settings.backends
+        self._names: Collection[str] = () if any(map(is_file_name, given)) else given
+        """The backends' names, once they are known without a build."""
+        self.summary = Summary(project.results)
+
+    def _missing(self, finished: Collection[tuple[str, str]]) -> list[Label]:
+        if not self._names:
+            return list(self._cases)
+        return [c for c in self._cases if any((c.id, n) not in finished for n in self._names)]
+
+    def _measure(self, side: Side, stored: Snapshot | None, finished: set[tuple[str, str]]) -> bool:
+        commit, run = side.build.commit, start_run(side.team)
+        if stored and stored.run:
+            run.records, run.backends = stored.run.records, {**stored.run.backends, **run.backends}
+        self._names = [member.name for member in side.team.members]
+        for member in side.team.members:
+            if member.problem is not None:
+                problem = f"backend {member.name!r} is unavailable in {commit}: {member.problem}"
+                self.summary.problems.append(problem)
+        cases = self._missing(finished)
+        for case in self._track(cases, commit.name):
+            members = [m for m in side.team.members if (case.id, m.name) not in finished]
+            try:
+                records = compare(side.team, side.umpire, case, (), members)
+            except UmpireError as error:
+                self.summary.problems.append(
+                    f"the reference of {case.id} failed in {commit}: {error}"
+                )
+                continue
+            fresh = {(case.id, member.name) for member in members}
+            run.records = [r for r in run.records if (r.case.id, r.backend) not in fresh] + records
+            run.complete = case is cases[-1]
+            self._store.save(*self._place, commit, run)
+            self.summary.failures += [(commit, record) for record in records if record.failed]
+        return bool(cases)
+
+    def visit(self, commit: Commit, *, again: bool) -> None:
+        path = self._store.path(*self._place, commit)
+        stored, has_measured = self._store.snapshot(path), False
+        finished = set() if again else _finished(stored)
+        try:
+            if self._missing(finished):
+                build = self._builder.build(commit)
+                backends = backends_of(self._project, self._selection, [build])
+                with open_sides(self._project, [build], self._selection, backends) as (side,):
+                    has_measured = self._measure(side, stored, finished)
+        except BuildError as error:
+            self.summary.problems.append(str(error))
+            return
+        finally:
+            # Also if nothing was measured: a run that was killed may have left asv's file behind.
+            if (latest := self._store.snapshot(path)) and latest.run:
+                self._store.share(*self._place, commit, latest.run)
+        self.summary.measured += has_measured
+        self.summary.skipped += not has_measured
+        self._say(f"{commit}: {'measured' if has_measured else 'measured before'}")
+
+
+def backfill(commits: str, selection: Selection, say: Say, track: Track, *, again: bool) -> Summary:
+    """The newest first, so that a run which is stopped has the history that matters most."""
+    project = Project(Path.cwd())
+    chosen = project.repository.commits(commits)
+    check_backends(project, selection, [chosen[0], chosen[-1]])
+    if chosen[-1] == project.repository.commit("HEAD") and project.working_tree().is_working_tree:
+        say("note: uncommitted changes are not measured")
+    with project.alone(say):
+        job = _Backfill(project, selection, say, track)
+        for commit in reversed(chosen):
+            job.visit(commit, again=again)
+    return job.summary

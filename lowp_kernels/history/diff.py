@@ -1,0 +1,56 @@
+"""Two stored runs compared."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lowp_kernels.history import speed
+from lowp_kernels.history.settings import Settings
+from lowp_kernels.history.verdict import Comparison, Pair, judge, pair_up
+from lowp_kernels.measure.machine import hardware
+from lowp_kernels.measure.record import Record, Run
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    old, new = hardware(old), hardware(new)
+    keys = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    return [f"{key} {old.get(key, 'unknown')} and {new.get(key, 'unknown')}" for key in keys]
+
+
+def _machine_change(old: Record, new: Record) -> tuple[float, float]:
+    """The least and the most that the logarithm of the control's time rose by."""
+    if not (old.control and new.control):
+        return 0.0, 0.0
+    return math.log(new.control[0] / old.control[1]), math.log(new.control[1] / old.control[0])
+
+
+def _speeds(pairs: Sequence[Pair], settings: Settings) -> dict[int, speed.Speed]:
+    timed = {
+        index: (old, new, math.log(new.seconds / old.seconds), _machine_change(old, new))
+        for index, (old, new) in enumerate(pairs)
+        if old and new and old.seconds and new.seconds and old.threads == new.threads
+    }
+    unexplained = [change - sum(machine) / 2 for _, _, change, machine in timed.values()]
+    drift, speeds = speed.drift(unexplained, len(timed)), {}
+    for index, (old, new, change, (low, high)) in timed.items():
+        noise = drift + max(high if change > 0 else -low, 0)
+        least = settings.least_slowdown(new)
+        speeds[index] = speed.from_stored(old.samples, new.samples, least, noise, len(timed))
+    return speeds
+
+
+def diff(old: Run, new: Run, names: tuple[str, str], settings: Settings) -> Comparison:
+    comparison, pairs, speeds = Comparison(*names), pair_up(old.records, new.records), {}
+    for name, run in zip(names, (old, new), strict=True):
+        if not run.complete:
+            comparison.problems.append(f"{name} is from an interrupted run: measure it again")
+    if not any(record.error or record.failed for record in old.records):
+        comparison.problems.append(f"{names[0]} has no measured case to compare with")
+    if differences := _differences(old.machine, new.machine):
+        comparison.notes.append(
+            f"Times from different machines are not compared: {'; '.join(differences)}."
+        )
+    else:
+        speeds = _speeds(pairs, settings)
+    comparison.verdicts = [judge(pair, speeds.get(i), settings) for i, pair in enumerate(pairs)]
+    return comparison

@@ -1,0 +1,171 @@
+"""The repository whose commits are measured."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_SHALLOW = (
+    "this is a shallow clone: run `git fetch --unshallow`, or set `fetch-depth: 0` in "
+    "actions/checkout"
+)
+_SNAPSHOT = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (
+        ("NAME", "lowp"),
+        ("EMAIL", "lowp@localhost"),
+        ("DATE", "@1000000000 +0000"),
+    )
+}
+"""Fixed, so that the same tree gets the same hash, and is built once."""
+_INHERITED = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+"""Set inside git's hooks, where they would point commands for a checkout at the user's files."""
+
+
+class HistoryError(ValueError):
+    """A repository, commit or build that cannot serve. The message says what to do."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    hash: str
+    date: int
+    """The author's, in seconds since 1970."""
+    subject: str
+    is_working_tree: bool = False
+
+    @property
+    def name(self) -> str:
+        return "the working tree" if self.is_working_tree else self.hash[:8]
+
+    def __str__(self) -> str:
+        return self.name if self.is_working_tree else f"{self.name} ({self.subject})"
+
+
+def clean_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _INHERITED}
+
+
+def _git(folder: Path, *arguments: str | Path, given: str = "", **environment: str) -> str:
+    try:
+        done = subprocess.run(
+            ["git", "-c", "advice.detachedHead=false", *arguments],
+            cwd=folder,
+            env=clean_environment() | environment,
+            input=given.encode(),
+            capture_output=True,
+        )
+    except FileNotFoundError:
+        raise HistoryError("git is not installed, or not on PATH") from None
+    if done.returncode:
+        complaint = " ".join(done.stderr.decode(errors="replace").split())
+        raise HistoryError(f"git {arguments[0]} failed: {complaint}")
+    return done.stdout.decode(errors="replace").removesuffix("\n")
+
+
+class Repository:
+    def __init__(self, folder: Path) -> None:
+        try:
+            self.root = Path(_git(folder, "rev-parse", "--show-toplevel"))
+        except HistoryError as error:
+            raise HistoryError(f"run this inside a git repository ({error})") from None
+
+    @property
+    def is_shallow(self) -> bool:
+        return _git(self.root, "rev-parse", "--is-shallow-repository") == "true"
+
+    def _log(self, *arguments: str, given: str = "") -> list[Commit]:
+        flags = "--no-commit-header", "--encoding=UTF-8", "--format=%H %at %s"
+        lines = _git(self.root, "rev-list", *flags, *arguments, "--", given=given).split("\n")
+        parts = (line.split(" ", 2) for line in lines if line)
+        return [Commit(name, int(date or 0), subject) for name, date, subject in parts]
+
+    def commit(self, name: str) -> Commit:
+        try:
+            found = _git(
+                self.root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"
+            )
+            return self._log("--no-walk", found)[0]
+        except (HistoryError, IndexError):
+            advice = "check the name with `git log`, or `git fetch` the branch that has it"
+            if self.is_shallow:
+                advice = _SHALLOW
+            elif ".." in name:
+                advice = "give two commits here, and not a range"
+            raise HistoryError(f"unknown commit {name!r}: {advice}") from None
+
+    def line(self, start: Commit | None, end: Commit) -> list[Commit]:
+        """The first parents from just after `start` up to `end`, oldest first."""
+        before = [f"^{start.hash}"] if start else []
+        return self._log("--first-parent", "--reverse", end.hash, *before)
+
+    def commits(self, text: str) -> list[Commit]:
+        """One commit, or a range `A..B`. With no A it starts at the first commit."""
+        if ".." not in text:
+            return [self.commit(text)]
+        first, _, last = text.partition("..")
+        if not first and self.is_shallow:
+            raise HistoryError(f"{text} is the whole history, and {_SHALLOW}")
+        found = self.line(self.commit(first) if first else None, self.commit(last or "HEAD"))
+        if not found:
+            raise HistoryError(f"the range {text} has no commit: write the older one first")
+        return found
+
+    def known(self, hashes: Sequence[str]) -> list[Commit]:
+        """Those of the hashes that this clone has."""
+        given = "".join(f"{name}\n" for name in hashes if name.isalnum())
+        return self._log("--no-walk", "--ignore-missing", "--stdin", given=given) if given else []
+
+    def require_ancestor(self, old: Commit, new: Commit) -> None:
+        if self._log(old.hash, f"^{new.hash}", "--max-count=1"):
+            advice = _SHALLOW if self.is_shallow else "give the older commit first"
+            raise HistoryError(f"{old.name} is not an ancestor of {new.name}: {advice}")
+
+    def mentions(self, commit: Commit, text: str, *files: Path) -> bool:
+        """Whether the commit has one of the files, with the text in it."""
+        found = ""
+        with contextlib.suppress(HistoryError):
+            search = "grep", "--files-with-matches", "--fixed-strings", "-e", text, commit.hash
+            found = _git(self.root, "--literal-pathspecs", *search, "--", *files)
+        return bool(found)
+
+    def read(self, commit: Commit, path: Path) -> str:
+        return _git(self.root, "show", f"{commit.hash}:{path.relative_to(self.root).as_posix()}")
+
+    def working_tree(self, without: Sequence[Path]) -> Commit:
+        """HEAD, or a commit on no branch with every file that is not ignored, as it is now."""
+        head = self.commit("HEAD")
+        skipped = [
+            f":(exclude,literal){path.relative_to(self.root)}"
+            for path in without
+            if path.is_relative_to(self.root) and path != self.root
+        ]
+        with tempfile.TemporaryDirectory() as folder:
+            index = {"GIT_INDEX_FILE": f"{folder}/index"}
+            own = self.root / _git(self.root, "rev-parse", "--git-path", "index")
+            if own.exists():
+                shutil.copy2(own, index["GIT_INDEX_FILE"])
+            listing = "ls-files", "-z", "--modified", "--others", "--exclude-standard"
+            changed = _git(self.root, *listing, "--", ".", *skipped, **index)
+            update = "update-index", "-z", "--add", "--remove", "--replace", "--stdin"
+            _git(self.root, *update, given=changed, **index)
+            tree = _git(self.root, "write-tree", **index)
+        if tree == _git(self.root, "rev-parse", f"{head.hash}^{{tree}}"):
+            return head
+        command = "commit-tree", "--no-gpg-sign", "-p", head.hash, "-m", "Working tree", tree
+        return Commit(_git(self.root, *command, **_SNAPSHOT), head.date, "", is_working_tree=True)
+
+    def check_out(self, commit: str, folder: Path) -> None:
+        _git(self.root, "clone", "--quiet", "--shared", "--no-checkout", self.root, folder)
+        # A clone of a shallow repository shares nothing, and so would lack commits on no branch.
+        objects = self.root / _git(self.root, "rev-parse", "--git-path", "objects")
+        (folder / ".git/objects/info/alternates").write_bytes(bytes(objects.resolve()) + b"\n")
+        _git(folder, "checkout", "--quiet", "--force", commit)
+        if (folder / ".gitmodules").exists():
+            allow = "-c", "protocol.file.allow=always"  # As asv does, for relative addresses.
+            _git(folder, *allow, "submodule", "update", "--quiet", "--init", "--recursive")

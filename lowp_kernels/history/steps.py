@@ -1,0 +1,141 @@
+"""Where in a history each kernel's time or error changed."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+from asv.step_detect import detect_steps
+
+from lowp_kernels.formats import Array
+from lowp_kernels.history.speed import FALSE_ALARMS, deviation
+from lowp_kernels.history.verdict import FIGURE_NAMES, exceeds, show_change, show_ratio
+from lowp_kernels.measure.record import FAILURES, FIGURES
+
+_RECENT, _BLOCKS = 40, 100
+
+
+@dataclass(frozen=True)
+class Step:
+    topic: str
+    """`speed`, `error`, `status` or `fingerprint`."""
+    effect: str
+    """`worse`, `better`, or `note` where the yardstick changed."""
+    text: str
+    before: int
+    """The last point that was measured before it."""
+    after: int
+
+
+def _blocks(count: int) -> Array:
+    """Where each block starts. asv takes 0.1 s for 1,000 points, so old ones go in as medians."""
+    old = max(count - _RECENT, 0)
+    size = max(math.ceil(old / _BLOCKS), 1)
+    return np.concatenate([np.arange(0, old, size), np.arange(old, count + 1)])
+
+
+def _proposed(logs: Array) -> list[int]:
+    """asv's steps, each moved to the best point within the blocks around it."""
+    edges = _blocks(logs.size)
+    medians = [sorted(logs[a:b])[(b - a) // 2] for a, b in pairwise(edges)]
+    # asv weighs the noise against the values themselves, so they must not be near zero.
+    heights = (np.array(medians) - min(medians) + 1).tolist()
+    levels = detect_steps(heights, np.sqrt(np.diff(edges)).tolist())
+    found = set()
+    for left, right in pairwise(levels):
+        low, high = edges[right[0] - 1], edges[right[0] + 1]
+        near = logs[low:high] - min(medians) + 1
+        gain = np.cumsum(np.abs(near - left[2]) - np.abs(near - right[2]))[:-1]
+        found.add(int(low + 1 + gain.argmin()))
+    return sorted(found)
+
+
+def _jumps(logs: Array, least: float) -> list[int]:
+    """asv passes over a step near either end, and the newest commit's is the one to know of."""
+    padded = np.pad(logs, 1, "edge")
+    without_spikes = np.median([padded[:-2], logs, padded[2:]], axis=0)
+    return (1 + np.flatnonzero(np.abs(np.diff(without_spikes)) > least)).tolist()
+
+
+def _level_changes(logs: Array, edges: Sequence[int]) -> Array:
+    """Zero beside a stretch that has no values."""
+    parts = (logs[a:b][np.isfinite(logs[a:b])] for a, b in pairwise(edges))
+    return np.nan_to_num(np.diff([np.median(part) if part.size else np.nan for part in parts]))
+
+
+def time_steps(
+    seconds: Array, control: Array, least: float, noise: float, kernels: int
+) -> list[Step]:
+    """`control` and `noise` are logarithms: of the control's time, and of a time's usual error."""
+    at = np.flatnonzero(seconds > 0)
+    logs, control = np.log(seconds[at]), control[at]
+    if logs.size < 2:
+        return []
+    if logs.size > 8:
+        noise = max(noise, deviation(np.diff(logs)) / math.sqrt(2))
+    sigmas = NormalDist().inv_cdf(1 - FALSE_ALARMS / kernels / logs.size)
+    jumps = _jumps(logs, math.log1p(least) + sigmas * noise)
+    edges = [0, *sorted({*_proposed(logs), *jumps}), logs.size]
+    while True:
+        sizes, changes = np.diff(edges), _level_changes(logs, edges)
+        machine = np.maximum(np.sign(changes) * _level_changes(control, edges), 0)
+        slack = math.log1p(least) + sigmas * noise * np.sqrt(1 / sizes[:-1] + 1 / sizes[1:])
+        margins = np.abs(changes) - machine - slack
+        if not margins.size or margins.min() > 0:
+            break
+        del edges[1 + int(margins.argmin())]
+    return [
+        Step("speed", "worse" if x > 0 else "better", show_ratio(math.exp(x)), at[i - 1], at[i])
+        for i, x in zip(edges[1:], changes, strict=False)
+    ]
+
+
+def _pairs(at: Array, known: Array, *columns: Array) -> Iterator[tuple[int, int]]:
+    """Neighbours among the known places that differ in some column."""
+    places = np.flatnonzero(known)
+    differs = np.any([column[places[1:]] != column[places[:-1]] for column in columns], axis=0)
+    return zip(places[:-1][differs].tolist(), places[1:][differs].tolist(), strict=True)
+
+
+def error_steps(at: Array, series: Mapping[str, Array]) -> Iterator[Step]:
+    """Error has no noise, so these follow the gate's rules from one point to the next."""
+    prints, varies, moved = series["fingerprint"], series["varies"], set()
+    for i, j in _pairs(at, pd.notna(prints), prints):
+        moved.add(j)
+        yield Step("fingerprint", "note", "its input or reference changed", at[i], at[j])
+    for figure in FIGURES:
+        least, worst = series[f"least_{figure}"], series[figure]
+        for i, j in _pairs(at, ~np.isnan(worst), least, worst):
+            if figure == "scaled_ulp" and (worst[[i, j]] == series["max_ulp"][[i, j]]).all():
+                continue
+            if j in moved and not series["misrounded"][[i, j]].any():
+                continue
+            kind = float if figure.endswith("ulp") else int
+            text = f"{FIGURE_NAMES[figure]} {show_change(kind(worst[i]), kind(worst[j]))}"
+            old, new = (least[i], worst[i]), (least[j], worst[j])
+            if exceeds(figure, old, new, varies[i]):
+                yield Step("error", "worse", text, at[i], at[j])
+            elif exceeds(figure, new, old, varies[i] or varies[j]):
+                yield Step("error", "better", text, at[i], at[j])
+
+
+def status_steps(at: Array, statuses: Array) -> Iterator[Step]:
+    for i, j in _pairs(at, np.ones(at.size, bool), statuses):
+        if statuses[i] == "ok" or (statuses[j] in FAILURES and statuses[i] not in FAILURES):
+            yield Step("status", "worse", f"{statuses[i]} → {statuses[j]}", at[i], at[j])
+        elif statuses[j] == "ok":
+            yield Step("status", "better", f"{statuses[i]} → ok", at[i], at[j])
+
+
+def typical_noise(times: Sequence[Array]) -> float:
+    """From the moves between neighbouring points of all kernels, nearly all of which are noise.
+
+    Each is taken about the median move at its place, since one commit may change them all.
+    """
+    moves = np.diff(np.log(np.array(times)), axis=1)
+    moves = moves[:, np.isfinite(moves).sum(axis=0) >= 5]
+    centred = moves - np.nanmedian(moves, axis=0) if moves.size else moves
+    return deviation(centred[np.isfinite(centred)]) / math.sqrt(2) if moves.size else 0.0

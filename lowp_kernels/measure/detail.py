@@ -1,0 +1,92 @@
+"""Where a result's error is: its worst element, a histogram and a map."""
+
+import math
+from decimal import Context, Decimal
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.formats import Array
+from lowp_kernels.measure.case import Case
+from lowp_kernels.ops import OPS
+from lowp_kernels.ops.exact import Exact
+
+_FIRST, _LAST = -4, 16
+BIN_EDGES = (*(2.0**power for power in range(_FIRST, _LAST + 1)), math.inf)
+"""Each bin's largest error in ULPs. One more bin follows, for NaN and infinities not due."""
+_MAP_CELLS, _INPUTS_SHOWN = 32, 16
+
+
+def _exact_text(exact: Exact, place: int) -> str:
+    """To six more digits than the format has, which is what the reference keeps."""
+    fmt, near, offset = exact.format, float(exact.rounded[place]), float(exact.offset[place])
+    if exact.overflowed[place]:
+        near = math.copysign(fmt.max_value if offset else math.inf, offset)
+    if not offset or not math.isfinite(near):
+        return repr(near)
+    step = Decimal(offset) * Decimal(2) ** int(exact.spacing[place])
+    context = Context(prec=math.ceil(fmt.precision * math.log10(2)) + 6)
+    return f"{context.add(Decimal(near), step).normalize(context):g}"
+
+
+def _sources(case: Case, x: Array, index: tuple[int, ...]) -> dict[str, Any]:
+    box = OPS[case.op].sources(case.call, case.shape, index)
+    values = np.asarray(x[box])
+    places = (f"{s.start}" if s.stop == s.start + 1 else f"{s.start}:{s.stop}" for s in box)
+    number = int if values.dtype.kind in "iu" else float
+    return {
+        "source": f"x[{', '.join(places)}]" if box else "x",
+        "source_count": values.size,
+        "inputs": [repr(number(value)) for value in values.flat[:_INPUTS_SHOWN]],
+    }
+
+
+class Survey:
+    """Give `watch` to `measure_error`, and then ask for the `detail`."""
+
+    def __init__(self, exact: Exact) -> None:
+        self._exact = exact
+        self._bins = np.empty(exact.rounded.size, np.uint8)
+        self._counts = np.zeros(len(BIN_EDGES) + 1, np.int64)
+        self._worst, self._place = (False, -1.0), 0
+
+    def watch(self, part: slice, errors: Array, wrong: Array) -> None:
+        # One below a power of two has the exponent before it, so each bin keeps its upper edge.
+        powers = ((errors.view(np.int64) - 1) >> 52) - 1022
+        bins = np.clip(powers - _FIRST, 0, len(BIN_EDGES) - 1) + np.isinf(errors)
+        self._bins[part] = bins
+        self._counts += np.bincount(bins, minlength=self._counts.size)
+        # A misrounded tie, or a zero of the wrong sign, is no farther off than a right result.
+        any_wrong = bool(wrong.any())
+        here = int((np.where(wrong, errors, -1) if any_wrong else errors).argmax())
+        if (any_wrong, errors[here]) > self._worst:
+            self._worst, self._place = (any_wrong, float(errors[here])), part.start + here
+
+    def _map(self) -> list[str] | None:
+        """The worst bin in each cell of the last two axes, as a letter: `a` is the first bin."""
+        shape = self._exact.shape
+        if len(shape) < 3:
+            return None
+        cells = self._bins.reshape(-1, *shape[-2:]).max(axis=0)
+        for axis, length in enumerate(cells.shape):
+            count = min(length, _MAP_CELLS)
+            cells = np.maximum.reduceat(cells, np.arange(count) * length // count, axis)
+        return [bytes(row + ord("a")).decode() for row in cells]
+
+    def detail(self, case: Case, variant: int, x: Array, result: Array) -> dict[str, Any] | None:
+        if not result.size:
+            return None
+        index = tuple(map(int, np.unravel_index(self._place, result.shape)))
+        error = self._worst[1]
+        return {
+            "variant": variant,
+            "shape": list(result.shape),
+            "index": list(index),
+            **_sources(case, x, index),
+            "exact": _exact_text(self._exact, self._place),
+            "rounded": repr(float(self._exact.rounded[self._place])),
+            "got": repr(float(result[index])),
+            "ulp": "inf" if error == math.inf else error,
+            "histogram": np.trim_zeros(self._counts, "b").tolist(),
+            "map": self._map(),
+        }

@@ -1,0 +1,80 @@
+"""Where a record's error is, in the words that the terminal and the site both show."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lowp_kernels.measure.detail import BIN_EDGES
+from lowp_kernels.measure.record import Record
+from lowp_kernels.report.rows import format_ulp, plain
+
+_FRACTIONS = {0.0625: "1/16", 0.125: "1/8", 0.25: "1/4", 0.5: "1/2"}
+BIN_NAMES = (
+    *(f"≤ {_FRACTIONS.get(edge, f'{edge:.0f}')}" for edge in BIN_EDGES[:-1]),
+    f"> {BIN_EDGES[-2]:.0f}",
+    "NaN or ∞",
+)
+ROUNDED_BINS = BIN_EDGES.index(0.5) + 1
+"""So many bins hold errors that rounding to nearest can make."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    worst: list[tuple[str, str]]
+    histogram: list[int]
+    map: list[list[int]] | None
+    """Bins, with the first row at the top."""
+    map_of: str
+    snippet: str
+
+
+def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
+    case = record.case
+    if not all(name.isidentifier() for name in (case.op, *case.options)):
+        return ""
+    values = {name: tuple(x) if isinstance(x, list) else x for name, x in case.options.items()}
+    arguments = ", ".join(["x", *(f"{name}={value!r}" for name, value in values.items())])
+    kernel = f"backend={detail.get('backend', record.backend)!r}"
+    if not record.is_default:
+        kernel += f", accuracy={record.accuracy!r}"
+    modules = ["lk", "torch"] if detail.get("arrays") == "torch" else ["lk"]
+    lines = [
+        "import lowp_kernels as lk",
+        *(f"import {module}" for module in modules[1:]),
+        "",
+        *(f"{module}.set_num_threads({record.threads!r})" for module in modules),
+        f"x = lk.case_input({case.id!r}, {int(detail['variant'])})",
+        f"got = lk.{case.op}({arguments}, {kernel})",
+        f"error = lk.ulp_error(got, lk.reference({case.op!r}, {arguments}))",
+        f"print(float(got[{', '.join(str(int(i)) for i in detail['index']) or '()'}]), error)",
+    ]
+    return "\n".join(lines)
+
+
+def _explain(record: Record, detail: Mapping[str, Any]) -> Explanation:
+    inputs, count = list(map(str, detail["inputs"])), int(detail["source_count"])
+    more = f", … ({count:,} in all)" if count > len(inputs) else ""
+    worst = [
+        ("element", f"{list(detail['index'])} of the result, for input {int(detail['variant'])}"),
+        ("inputs", f"{detail['source']} = {', '.join(inputs) or 'nothing'}{more}"),
+        ("exact", detail["exact"]),
+        ("rounded", detail["rounded"]),
+        ("got", f"{detail['got']}, which is {format_ulp(float(detail['ulp']))} ULP from exact"),
+    ]
+    last = len(BIN_NAMES) - 1
+    cells = [[min(max(ord(c) - ord("a"), 0), last) for c in row] for row in detail["map"] or ()]
+    return Explanation(
+        [(name, plain(str(text))) for name, text in worst],
+        [int(count) for count in detail["histogram"]][: last + 1],
+        cells or None,
+        "×".join(str(int(size)) for size in detail["shape"][-2:]),
+        _snippet(record, detail),
+    )
+
+
+def explain(record: Record) -> Explanation | None:
+    """None if the record has no detail, or one that was damaged."""
+    try:
+        return _explain(record, record.detail) if record.detail else None
+    except (KeyError, OverflowError, TypeError, ValueError):
+        return None

@@ -1,0 +1,38 @@
+"""A comparison as JUnit XML: one test for each kernel on each case."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from lowp_kernels.history.verdict import Comparison
+from lowp_kernels.report import comparison as words
+from lowp_kernels.report.rows import plain
+
+_TAGS = {"regressed": "failure", "inconclusive": "skipped", "skipped": "skipped"}
+
+
+def as_junit(comparison: Comparison) -> str:
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", name=plain(f"lowp: {comparison.old} → {comparison.new}"))
+    for number, problem in enumerate(comparison.problems, 1):
+        test = SubElement(suite, "testcase", classname="lowp", name=f"problem {number}")
+        SubElement(test, "error", message=plain(problem))
+    for verdict in comparison.verdicts:
+        case, kernel, found, time, ulp = words.cells(verdict)
+        test = SubElement(suite, "testcase", classname=kernel, name=case)
+        if tag := _TAGS.get(verdict.outcome):
+            why = "; ".join(words.findings(verdict)) or plain(verdict.record.reason or "")
+            SubElement(test, tag, message=f"{verdict.outcome}: {why}").text = found
+        summary = f"{verdict.outcome}; time {time}; max ULP {ulp}\n{found}"
+        SubElement(test, "system-out").text = summary.strip()
+    if comparison.notes:
+        SubElement(suite, "system-out").text = "\n".join(map(plain, comparison.notes))
+    totals = {
+        "tests": "testcase",
+        "failures": "*/failure",
+        "errors": "*/error",
+        "skipped": "*/skipped",
+    }
+    for name, path in totals.items():
+        for element in (root, suite):
+            element.set(name, str(len(suite.findall(path))))
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'

@@ -1,0 +1,59 @@
+"""A comparison as Markdown, for a pull request."""
+
+import re
+
+from lowp_kernels.history.verdict import Comparison
+from lowp_kernels.report import comparison as words
+from lowp_kernels.report.rows import plain
+
+_LONGEST = 60_000
+"""GitHub refuses a comment of more than 65,536 characters."""
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    """Only in a code span does GitHub leave mentions, addresses and issue numbers alone."""
+    text = plain(text)
+    pad = " " if "`" in text else ""
+    return f"{_fence(text, 1)}{pad}{text}{pad}{_fence(text, 1)}" if text.strip() else ""
+
+
+def _cell(text: str) -> str:
+    return "<br>".join(_code(line).replace("|", "\\|") for line in text.split("\n"))
+
+
+def as_markdown(comparison: Comparison) -> str:
+    lines = [
+        f"## Speed and ULP error: {words.headline(comparison).lower()}",
+        "",
+        f"{_code(comparison.old)} → {_code(comparison.new)}: {words.counts(comparison)}.",
+        "",
+        *(f"- **Error:** {_code(problem)}" for problem in comparison.problems[:20]),
+        *(f"- {_code(note)}" for note in comparison.notes),
+    ]
+    ending = []
+    if settings := words.acceptance(comparison):
+        fence = _fence(settings, 3)
+        ending = ["", words.ACCEPT_HINT, "", f"{fence}toml", settings, fence]
+    room = _LONGEST - sum(map(len, lines + ending))
+    for title, verdicts in words.sections(comparison).items():
+        rows = []
+        for verdict in verdicts:
+            *texts, time, ulp = words.cells(verdict)
+            row = f"| {' | '.join(map(_cell, texts))} | {time} | {ulp} |"
+            if (room := room - len(row) - 1) > 0:
+                rows.append(row)
+        table = (
+            [f"| {' | '.join(words.HEADINGS)} |", "|---|---|---|--:|--:|", *rows] if rows else []
+        )
+        if len(rows) < len(verdicts):
+            table += ["", f"{len(verdicts) - len(rows)} more do not fit here."]
+        if title in ("Regressed", "Accepted", "Improved"):
+            lines += ["", f"### {title}", "", *table]
+        else:
+            lines += ["", f"<details><summary>{title} ({len(verdicts)})</summary>", ""]
+            lines += [*table, "", "</details>"]
+    return re.sub("\n{3,}", "\n\n", "\n".join(lines + ending)).rstrip() + "\n"

@@ -1,0 +1,23 @@
+"""The table of results as CSV."""
+
+import pandas as pd
+
+from lowp_kernels.report.rows import plain
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula. After an apostrophe it is text."""
+    if not isinstance(value, str):
+        return value
+    text = plain(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """With a byte order mark, without which Excel does not read UTF-8."""
+    safe = {
+        str(name): column.map({value: _as_text(value) for value in column.dropna().unique()})
+        for name, column in table.items()
+        if column.dtype.kind == "O"
+    }
+    return "\ufeff" + table.assign(**safe).to_csv(index=False, date_format="%Y-%m-%d %H:%M:%S")

@@ -1,0 +1,43 @@
+"""A comparison in the terminal: lines and no table, so that a case's id can be copied whole."""
+
+from rich.console import Console
+from rich.text import Text
+
+from lowp_kernels.history.verdict import Comparison
+from lowp_kernels.report import comparison as words
+from lowp_kernels.report.rows import plain
+
+_STYLES = {"Regressed": "red", "Improved": "green", "Accepted": "yellow"}
+_MOST_ROWS = 10
+"""Of each of the other sections."""
+
+
+def print_changes(console: Console, comparison: Comparison) -> None:
+    def line(text: str | Text = "", style: str = "") -> None:
+        console.print(text, style=style, soft_wrap=True)
+
+    line(plain(f"{comparison.old} → {comparison.new}"), "bold")
+    for title, verdicts in words.sections(comparison).items():
+        line(f"\n{title}", f"bold {_STYLES.get(title, '')}")
+        shown = verdicts if title in _STYLES else verdicts[:_MOST_ROWS]
+        for verdict in shown:
+            case, kernel, _, time, ulp = words.cells(verdict)
+            line(Text.assemble("  ", (kernel, "bold"), "  ", case))
+            for finding in words.findings(verdict):
+                line(f"      {finding}", _STYLES.get(title, ""))
+            if verdict.new and verdict.new.error:
+                line(f"      time {time}, max ULP {ulp}", "dim")
+        if hidden := len(verdicts) - len(shown):
+            line(f"  and {hidden} more, which --markdown and --junit list", "dim")
+    line()
+    for note in comparison.notes:
+        line(f"note: {plain(note)}")
+
+
+def print_comparison(console: Console, comparison: Comparison) -> None:
+    print_changes(console, comparison)
+    if settings := words.acceptance(comparison):
+        console.print(f"{words.ACCEPT_HINT}\n\n{settings}\n", style="dim", soft_wrap=True)
+    headline = words.headline(comparison)
+    style = "bold green" if headline == "Passed" else "bold red"
+    console.print(f"{headline}: {words.counts(comparison)}.", style=style, soft_wrap=True)

@@ -1,0 +1,151 @@
+"""`lowp continuous` on small real repositories."""
+
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from tests.history.conftest import BARELY, case, choose, verdicts
+from tests.project.conftest import commit, run
+
+ROWS = {
+    "the same": ("", "", 0, "unchanged"),
+    "0.5 to 0.54": ("", BARELY, 1, r"regressed.*max ULP 0\.5 → 0\.5\d.*misrounded 0 → 1"),
+    "0.5 to 100": ("", "out[0] += 100 * np.spacing(out[0])", 1, r"regressed.*0\.5 → (99|100)"),
+    "NaN": ("", "out[0] = np.nan", 1, "regressed.*special mismatches 0 → 1"),
+    "infinity": ("", "out[0] = np.inf", 1, "regressed.*max ULP 0.5 → inf"),
+    "skipped": ("", "raise NotImplementedError", 1, "regressed.*unsupported"),
+    "an exception": ("", "raise KeyError('oops')", 1, "regressed.*error: KeyError"),
+    "a crash": ("", "os.abort()", 1, "regressed.*crash"),
+    "only the base fails": ("os.abort()", "", 0, "improved.*no longer fails"),
+    "more accurate": (BARELY, "", 0, "improved.*misrounded 1 → 0"),
+    "slower": ("", "cost *= 1.15", 1, "regressed.*1[456]% slower"),
+    "faster": ("", "cost /= 2", 0, r"improved.*(1\.9|2\.0)\d× as fast"),
+    "varying": (
+        *["out += np.random.default_rng().normal(0, 1e-3, 50).astype('f4')"] * 2,
+        0,
+        "unchanged.*bits vary",
+    ),
+}
+
+
+def test_each_kind_of_change_gets_its_verdict_beside_the_others(cli, change):
+    for side in (0, 1):
+        bodies = (textwrap.indent(row[side] or "pass", "    ") for row in ROWS.values())
+        change("\n".join(f"if len(x) == {40 + i}:\n{body}" for i, body in enumerate(bodies)))
+    result = cli("continuous", "HEAD~1", *choose(*range(40, 40 + len(ROWS))), "--junit", "gate.xml")
+    assert result.returncode == 1
+    found = verdicts()
+    for i, (name, row) in enumerate(ROWS.items()):
+        assert re.match(row[3], found[case(40 + i)][1], re.DOTALL), name
+    assert "Failed: 8 regressed, 3 improved, 2 unchanged." in result.stdout
+
+
+QUICK = ("0.5 to 0.54", "only the base fails")
+
+
+@pytest.mark.parametrize(
+    "row", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in ROWS]
+)
+def test_each_kind_of_change_gets_its_status(cli, change, row):
+    before, after, status, pattern = ROWS[row]
+    change(before), change(after)
+    assert (
+        cli("continuous", "HEAD~1", "HEAD", *choose(), "--junit", "gate.xml").returncode == status
+    )
+    assert re.match(pattern, verdicts()[case()][1], re.DOTALL)
+
+
+def test_the_working_tree_is_the_head_and_is_left_as_it_was(cli, change, tmp_path):
+    change()
+    change("from helper import out", message=None)
+    Path("helper.py").write_text("import numpy; out = numpy.zeros(50, 'f4')")
+    before = run("git", "status", "--porcelain", cwd=tmp_path).stdout
+    result = cli("continuous", "HEAD", *choose())
+    assert (result.returncode, "misrounded 0 → 50" in result.stdout) == (1, True)
+    assert run("git", "status", "--porcelain", cwd=tmp_path).stdout == before
+    committed = cli("continuous", "HEAD", "HEAD", *choose())
+    assert (committed.returncode, "Uncommitted changes" in committed.stdout) == (0, True)
+
+
+def test_bits_that_differ_only_between_processes_are_seen_to_vary(cli, change):
+    body = "out += np.random.default_rng(os.getpid()).normal(0, {}, 50).astype('f4')"
+    change(body.format(1e-4)), change(body.format(1e-1))
+    result = cli("continuous", "HEAD~1", *choose())
+    assert (result.returncode, "bits vary" in result.stdout) == (1, True)
+
+
+@pytest.mark.slow
+def test_an_accepted_slowdown_serves_once(cli, change):
+    change()
+    trade = '[[tool.lowp.accept]]\ncase = "*"\nslowdown_percent = 120\nreason = "Worth it"\n'
+    Path("pyproject.toml").write_text(trade)
+    change("cost *= 2")
+    assert "Passed: 1 accepted" in cli("continuous", "HEAD~1", *choose()).stdout
+    change("cost *= 4")
+    again = cli("continuous", "HEAD~1", *choose())
+    assert (again.returncode, "not accepted again" in again.stdout) == (1, True)
+
+
+def test_a_backend_that_no_longer_loads_fails(cli, change):
+    Path("pyproject.toml").write_bytes(b'\xef\xbb\xbf[tool.lowp]\r\nbackends = ["mine.py"]\r\n')
+    change(), change("def (")
+    result = cli("continuous", "HEAD~1", "--case", case())
+    assert result.returncode == 1
+    assert re.search(r"mine .*\s+unavailable: SyntaxError", result.stdout)
+
+
+def test_a_shallow_clone_serves_if_it_has_both_commits(cli, change, tmp_path, monkeypatch):
+    change(), change(), change()
+    run("git", "clone", "--depth", 2, tmp_path.as_uri(), "shallow", cwd=tmp_path)
+    monkeypatch.chdir("shallow")
+    result = cli("continuous", "HEAD~2", *choose())
+    assert (result.returncode, "git fetch --unshallow" in result.stderr) == (2, True)
+    Path("new.txt").write_text("An untracked file makes the head a commit on no branch.")
+    assert "working tree\n\nPassed: 1 unchanged" in cli("continuous", "HEAD~1", *choose()).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("continuous mian", "unknown commit 'mian': check the name"),
+        ("continuous HEAD~1..HEAD", "not a range"),
+        ("continuous -- --all", "unknown commit"),
+        ("continuous HEAD --op summ", "Did you mean 'sum'?"),
+        ("continuous HEAD --backend nunpy", "Did you mean 'numpy'?"),
+        ("continuous HEAD --backend absent.py", "does not exist"),
+        ("continuous HEAD HEAD --backend untracked.py", "commit it"),
+        ("continuous HEAD HEAD", "name one with --backend"),
+        ("continuous HEAD --case sum", "an id such as"),
+        (f"continuous HEAD --case {case()} --op sum", "no other choice"),
+        ("continuous HEAD --backend mine.py --environment x", "unknown environment"),
+        ("run HEAD..HEAD~1", "older one first"),
+        ("bisect HEAD HEAD~1", "older commit first"),
+        ("bisect HEAD", "both ends"),
+        ("bisect HEAD~1 --metric sped", "Did you mean 'speed'?"),
+        ("report", "measure some with `lowp run`"),
+    ],
+)
+def test_a_mistake_says_what_to_do(cli, change, arguments, message):
+    change(), change()
+    Path("untracked.py").write_text("pass")
+    result = cli(*arguments.split())
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert message in result.stderr
+
+
+def test_outside_a_repository(cli):
+    result = cli("continuous", "HEAD~1")
+    assert (result.returncode, "inside a git repository" in result.stderr) == (2, True)
+
+
+def test_a_commit_that_does_not_build_is_named_with_its_log(cli, change, tmp_path):
+    change()
+    Path("pyproject.toml").write_text('[build-system]\nrequires = []\nbuild-backend = "absent"\n')
+    commit(tmp_path, "Break the build")
+    result = cli("continuous", "HEAD~1", *choose(), "--junit", "gate.xml")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "(Break the build) does not build" in result.stderr
+    assert "absent" in Path(re.search(r"output is in (\S+)\)", result.stderr)[1]).read_text()
+    assert 'errors="1"' in Path("gate.xml").read_text()

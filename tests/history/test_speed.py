@@ -1,0 +1,43 @@
+"""The decision on speed, on simulated machines."""
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from lowp_kernels.history.speed import MAX_RETESTS, from_turns
+
+
+def outcomes(ratio, by_round, by_process, count=60):
+    chance, found = np.random.default_rng(0), Counter()
+    for _ in range(count):
+        passes, settled = [], False
+        while not settled:
+            rounds = chance.standard_t(3, 4 if passes else 12) * by_round
+            passes.append(math.log(ratio) + chance.normal(0, by_process) + rounds)
+            speed, settled = from_turns(passes, 0.05, 100)
+        assert len(passes) <= 1 + MAX_RETESTS
+        found[speed.outcome] += 1
+    return found
+
+
+def test_a_change_is_found_in_either_direction():
+    assert outcomes(1.15, 0.03, 0.02) == {"slower": 60}
+    assert outcomes(1 / 1.15, 0.03, 0.02) == {"faster": 60}
+
+
+def test_a_change_under_the_threshold_is_none_however_clear_it_is():
+    assert outcomes(1.04, 0.002, 0) == {"same": 60}
+
+
+def test_luck_that_lasts_as_long_as_a_process_is_no_change():
+    assert outcomes(1, 0.005, 0.08, count=200).keys() <= {"same", "inconclusive"}
+
+
+def test_a_wild_machine_is_inconclusive():
+    assert outcomes(1.1, 1, 0.3, count=20).most_common(1)[0][0] == "inconclusive"
+
+
+def test_the_first_pass_alone_never_fails():
+    speed, settled = from_turns([np.linspace(2, 2.1, 12)], 0.05, 1)
+    assert (speed.outcome, settled) == ("inconclusive", False)

@@ -1,0 +1,116 @@
+import re
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import lowp_kernels as lk
+from lowp_kernels.measure.case import Case
+from lowp_kernels.measure.run_json import record_from_json
+from lowp_kernels.measure.suite import Benchmark
+from lowp_kernels.measure.umpire import Umpire
+from lowp_kernels.ops import OPS
+from lowp_kernels.report.detail import BIN_NAMES, explain
+
+END = "normal/contiguous/threads=1"
+CASES = [
+    f"cast/float64/7x9/dtype=float16/rounding=toward_zero/{END}",
+    f"cast/int64/[]/dtype=bfloat16/{END}",
+    f"sum/float32/9x7/{END}",
+    "mean/bfloat16/2x3x9x7/axis=0,2/normal/channels_last/threads=all",
+    f"sum_of_squares/float16/9x7/axis=1/dtype=float32/{END}",
+    f"norm/float32/9x7/axis=0/{END}",
+    f"interpolate/float32/2x2x9x7/mode=bicubic/size=13,5/{END}",
+    f"interpolate/float32/1x2x9/mode=linear/scale_factor=1.7/{END}",
+    f"interpolate_backward/float32/1x2x9x8/input_size=1,2,4,3/mode=bilinear/{END}",
+    f"fractional_max_pool2d/float32/1x2x9x12/kernel_size=2,3/output_size=4,5/samples=0.9,0.2/{END}",
+]
+
+
+def test_every_op_is_covered():
+    assert {case.partition("/")[0] for case in CASES} == set(OPS)
+
+
+@pytest.mark.parametrize("case_id", CASES)
+def test_the_snippet_repeats_the_worst_element_and_its_inputs_alone_decide_it(case_id, capsys):
+    record = record_from_json(Benchmark(case_id, "numpy").figures())
+    names, detail = {}, record.detail
+    exec(explain(record).snippet, names)
+    assert capsys.readouterr().out.startswith(f"{detail['got']} ")
+    assert names["error"].max_ulp == record.error.max_ulp
+
+    x, case = names["x"], Case.from_id(case_id)
+    source = eval(detail["source"], names)
+    assert list(map(float, detail["inputs"])) == list(map(float, np.ravel(source)[:16]))
+    others = np.full_like(x, 99)
+    exec(
+        f"{detail['source'].replace('x', 'y')}{'[...]' * (x.ndim == 0)} = source",
+        {"y": others, "source": source},
+    )
+    again = getattr(lk, case.op)(others, **case.options)
+    assert float(again[tuple(detail["index"])]) == float(detail["got"])
+
+
+def test_the_histogram_and_the_map_count_and_place_each_error():
+    umpire, x = Umpire(), np.ones((1, 2, 64, 4), np.float32)
+    umpire.prepare(f"cast/float32/1x2x64x4/dtype=float16/{END}", [x, x])
+    got = x.astype(np.float16)
+    got[0, 1, 63, 0], got[0, 0, 2, 3], got[0, 0, 0, 0] = 1 + 2**-10, 1 + 5 * 2**-10, np.nan
+    detail = umpire.judge(0, got)["detail"]
+    counts = {
+        name: count for name, count in zip(BIN_NAMES, detail["histogram"], strict=True) if count
+    }
+    assert counts == {"≤ 1/16": 509, "≤ 1": 1, "≤ 8": 1, "NaN or ∞": 1}
+    cells = {
+        (i, j): BIN_NAMES[ord(c) - 97]
+        for i, row in enumerate(detail["map"])
+        for j, c in enumerate(row)
+        if c != "a"
+    }
+    assert cells == {(31, 0): "≤ 1", (1, 3): "≤ 8", (0, 0): "NaN or ∞"}
+    assert (detail["index"], detail["got"], detail["ulp"]) == ([0, 0, 0, 0], "nan", "inf")
+
+
+@pytest.mark.parametrize("value", [0.1, -70000.0, 1e300, 1e-9, -np.inf])
+def test_the_exact_value_is_shown_also_beyond_the_format(value):
+    umpire, x = Umpire(), np.array([value])
+    umpire.prepare(f"cast/float64/1/dtype=float16/{END}", [x, x])
+    detail = umpire.judge(0, np.ones(1, np.float16))["detail"]
+    assert float(detail["exact"]) == pytest.approx(value, rel=1e-6)
+
+
+def test_a_zero_of_the_wrong_sign_is_the_worst_element():
+    umpire, x = Umpire(), np.array([0.1, -0.0])
+    umpire.prepare(f"cast/float64/2/dtype=float16/{END}", [x, x])
+    assert umpire.judge(0, np.array([0.1, 0.0], np.float16))["detail"]["index"] == [1]
+
+
+def test_explain_points_at_a_planted_fault(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from lowp_kernels.plugin import Backend\n"
+        "backend = Backend('mine')\n"
+        "@backend.kernel('sum', dtypes=['float32'])\n"
+        "def total(x, axis):\n"
+        "    out = x.sum(axis, 'f8').astype('f4'); out[1, 2, 3] = 1e9; return out\n"
+    )
+    case = f"sum/float32/3x2x4x5/axis=0/{END}"
+    result = cli("explain", case, "--backend", "mine.py")
+    assert result.returncode == 0
+    variant = int(
+        re.search(r"element +\[1, 2, 3\] of the result, for input (\d)", result.stdout)[1]
+    )
+    terms = lk.case_input(case, variant)[:, 1, 2, 3].tolist()
+    assert f"x[0:3, 1, 2, 3] = {terms[0]!r}," in result.stdout
+    exact = float(re.search(r"exact +(\S+)", result.stdout)[1])
+    assert exact == pytest.approx(float(sum(map(Fraction, terms))), rel=1e-12)
+    assert "\n  ······██··\n" in result.stdout
+    assert "backend='mine.py'" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [("sum", "an id such as"), (f"summ/float32/3/{END}", "Did you mean 'sum'?")],
+)
+def test_an_unknown_case_is_a_mistake(cli, case, message):
+    result = cli("explain", case, "--backend", "numpy")
+    assert (result.returncode, message in result.stderr) == (2, True)
