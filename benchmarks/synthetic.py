@@ -62,7 +62,8 @@ def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str,
                 record.error = replace(record.error, max_ulp=record.error.max_ulp + 0.25)
                 planted.add((name, record.case.id, "error"))
             seconds = levels[index] * math.exp(chance.gauss(0, 0.02))
-            record.samples = [seconds * (0.97 + 0.06 * chance.random()) for _ in range(12)]
+            record.samples = [round(seconds * chance.uniform(0.97, 1.03), 10) for _ in range(12)]
+            record.control = 0.0002011, 0.0002034
         commit = Commit(name, 1_700_000_000 + 86_400 * number, f"Synthetic commit {number}")
         run = Run({}, {}, "", records, complete=True)
         store.save(_MACHINE, _ENVIRONMENT, commit, run)
@@ -71,7 +72,7 @@ def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str,
 
 
 def open_page(page: Path) -> tuple[float, float, set[tuple[str, str, str]]]:
-    """Seconds until it has loaded and until its plot is drawn, and the steps that it lists."""
+    """Seconds until it has loaded, then until its plot is drawn, and the steps that it lists."""
     import shutil
 
     from playwright.sync_api import sync_playwright
@@ -82,8 +83,9 @@ def open_page(page: Path) -> tuple[float, float, set[tuple[str, str, str]]]:
         tab.goto(page.resolve().as_uri())
         tab.wait_for_selector(".changes details:not([hidden])")
         loaded = time.monotonic() - begin
+        tab.locator(".scatter").scroll_into_view_if_needed()
         tab.wait_for_selector(".scatter .point")
-        drawn = time.monotonic() - begin
+        drawn = time.monotonic() - begin - loaded
         listed = tab.eval_on_selector_all(
             ".changes li",
             """items => items.flatMap(item => item.children[0].textContent.split("; ").map(text => [
@@ -111,7 +113,7 @@ def main() -> None:
     planted = {(name[:8], case, topic) for name, case, topic in steps}
     size, right = f"{arguments.commits} commits by {arguments.cases} cases", len(planted & listed)
     print(f"synthetic, {size}: published in {seconds:.0f} s")
-    print(f"first page loaded in {loaded:.2f} s, and its plot was drawn by {drawn:.2f} s")
+    print(f"first page loaded in {loaded:.2f} s, and its plot {drawn:.2f} s after scrolling to it")
     print(f"{right} of {len(planted)} steps at their commit, and {len(listed) - right} others")
 
 

@@ -30,13 +30,14 @@ def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
     Each path is a results file or a folder of asv's results. With none, it reads the history of
     the project around the current folder. A damaged file in a folder gets a warning.
     """
-    from lowp_kernels.history.table import Results
+    from lowp_kernels.history.results import load
+    from lowp_kernels.history.table import tidy_table
 
     for path in paths:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"each argument must be one path, not {path!r}")
     problems: list[str] = []
-    table = Results.load([Path(path) for path in paths], problems.append, tidy=False).table()
+    table = tidy_table(load([Path(path) for path in paths], problems.append, tidy=False))
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
     return table

@@ -8,6 +8,7 @@ import typer
 from lowp_kernels.cli.status import UsageError, checking_arguments, say
 from lowp_kernels.history.settings import load_settings
 from lowp_kernels.support.files import check_writable, write_atomically
+from lowp_kernels.support.parallel import in_parallel
 
 
 def report(
@@ -24,7 +25,8 @@ def report(
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every result.")] = None,
 ) -> int:
     """Publish results as a site that needs no server and no network, and as CSV."""
-    from lowp_kernels.history.table import Results  # pandas and asv are slow to import.
+    from lowp_kernels.history.results import load  # pandas and asv are slow to import.
+    from lowp_kernels.history.table import tidy_table
     from lowp_kernels.report.site import write_site
     from lowp_kernels.report.spreadsheet import as_csv
 
@@ -34,18 +36,19 @@ def report(
         warnings.append(text)
         say(f"warning: {text}")
 
+    for path in filter(None, (output / "index.html", csv)):
+        if any(path.resolve() == given.resolve() for given in files or ()):
+            raise UsageError(f"cannot write {path}: it is one of the results")
     with checking_arguments():
         settings = load_settings(Path.cwd())
-        results = Results.load(files or (), warn, tidy=True)
-    if results.rows.empty:
-        places = ", ".join(map(str, results.paths))
+        results = load(files or (), warn, tidy=True, mapper=in_parallel)
+    if not results:
+        places = ", ".join(map(str, files or ())) or "this project"
         raise UsageError(f"no results in {places}: measure some with `lowp run` or `lowp compare`")
     for path in filter(None, (output / "index.html", csv)):
         check_writable(path)
-        if any(path.resolve() == given.resolve() for given in results.paths):
-            raise UsageError(f"cannot write {path}: it is one of the results")
     if csv:
-        write_atomically(csv, as_csv(results.table()))
+        write_atomically(csv, as_csv(tidy_table(results)))
         say(f"wrote {csv}")
     write_site(results, settings, output, len(warnings))
     say(f"wrote {output / 'index.html'}")

@@ -15,7 +15,7 @@ from lowp_kernels.history.speed import FALSE_ALARMS, deviation
 from lowp_kernels.history.verdict import FIGURE_NAMES, exceeds, show_change, show_ratio
 from lowp_kernels.measure.record import FAILURES, FIGURES
 
-_RECENT, _BLOCKS = 40, 100
+_RECENT, _BLOCKS = 30, 80
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -52,7 +52,7 @@ class Store:
     """`warn` hears of each file that cannot be read. With `tidy` they are also set aside."""
 
     def __init__(self, folder: Path, warn: Callable[[str], None], *, tidy: bool) -> None:
-        self.folder, self._warn, self._tidy = folder, warn, tidy
+        self.folder, self.warn, self.tidy = folder, warn, tidy
 
     def _read(self, path: Path, parse: Callable[[Path], _T]) -> _T | None:
         try:
@@ -63,14 +63,14 @@ class Store:
             raise NewerFormatError(f"cannot read {path}: {error}") from None
         except ValueError as error:
             message = f"cannot read {path}: {error}"
-        if self._tidy:
+        if self.tidy:
             # asv reads only names that end in .json.
             names = (path.with_name(f"{path.name}.unreadable-{n}") for n in count(1))
             aside = path.rename(next(name for name in names if not name.exists()))
             message += (
                 f". It is kept as {aside.name}, and `lowp run` can measure that commit again."
             )
-        self._warn(message)
+        self.warn(message)
         return None
 
     def snapshot(self, path: Path) -> Snapshot | None:
@@ -89,11 +89,10 @@ class Store:
 
         return self._read(path, add_theirs) or ours
 
-    def snapshots(self) -> Iterator[Snapshot]:
+    def paths(self) -> list[Path]:
+        """One for each snapshot, named as asv's file is, even if only ours exists."""
         files = (path for path in self.folder.glob("*/*") if path.suffix in (".json", _SUFFIX))
-        for path in sorted({path.with_suffix(".json") for path in files}):
-            if path.name != "machine.json" and (snapshot := self.snapshot(path)):
-                yield snapshot
+        return sorted({path.with_suffix(".json") for path in files if path.name != "machine.json"})
 
     def _is_another(self, info: Mapping[str, Any]) -> bool:
         """Whether this name's results are from other hardware, as a container's name may be."""

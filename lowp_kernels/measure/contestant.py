@@ -78,8 +78,9 @@ class Contestant:
     def sample(self, judge: Judge | None) -> None:
         with self._recording_failure():
             sample = self._ask("sample")
-            self.record.samples.append(sample["seconds"])
-            self._controls.append(sample["control"])
+            # Seven digits are plenty, and keep stored files small.
+            self.record.samples.append(float(f"{sample['seconds']:.7g}"))
+            self._controls.append(float(f"{sample['control']:.4g}"))
             ordered, quarter = sorted(self._controls), len(self._controls) // 4
             self.record.control = ordered[quarter], ordered[-1 - quarter]
             self._judge(sample["outputs"], judge)

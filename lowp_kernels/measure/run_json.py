@@ -2,12 +2,13 @@
 
 import json
 import math
+import pickle
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import lru_cache
 from typing import Any
 
-from lowp_kernels.measure.label import read_label
+from lowp_kernels.measure.label import Label, read_label
 from lowp_kernels.measure.record import FIGURES, STATUSES, Record, Run
 from lowp_kernels.ops.error import UlpError
 
@@ -101,7 +102,11 @@ def _read_promise(fields: Mapping[str, Any]) -> Any:
     return promise
 
 
-_label = lru_cache(maxsize=1 << 14)(read_label)
+@lru_cache(maxsize=1 << 14)
+def _label(case: str, options: bytes) -> Label:
+    """A long history has each label a thousand times. The options are pickled to be hashable."""
+    label, given = read_label(case), pickle.loads(options)
+    return label if given is None else replace(label, options=given)
 
 
 def record_from_json(fields: Any) -> Record:
@@ -113,9 +118,8 @@ def record_from_json(fields: Any) -> Record:
         raise ValueError("its case and backend must be text")
     if status not in STATUSES:
         raise ValueError(f"'status' cannot be {status!r:.40}")
-    label, options = _label(case), _get(fields, "options", dict)
     record = Record(
-        label if options is None or options == label.options else replace(label, options=options),
+        _label(case, pickle.dumps(_get(fields, "options", dict))),
         backend,
         _get(fields, "accuracy", str),
         _read_promise(fields),

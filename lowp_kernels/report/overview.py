@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from lowp_kernels.history.results import Point
 from lowp_kernels.history.steps import Step
-from lowp_kernels.history.table import Point
 from lowp_kernels.history.timeline import Series, Timeline
 from lowp_kernels.measure.label import Label
 from lowp_kernels.measure.record import Record
@@ -108,5 +108,5 @@ class Overview:
                 change.earliest = min(change.earliest, int(step.before))
         for change in found.values():
             start = self.timeline.points[change.earliest]
-            change.gap = not start.file and change.point.order[0] - start.order[0] > 1
+            change.gap = not start.file and change.point.rank - start.rank > 1
         return [found[at] for at in sorted(found, reverse=True)]

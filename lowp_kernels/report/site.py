@@ -13,8 +13,8 @@ import numpy as np
 from plotly.offline import get_plotlyjs
 
 from lowp_kernels.formats import Array
+from lowp_kernels.history.results import Results
 from lowp_kernels.history.settings import Settings
-from lowp_kernels.history.table import Results, from_run
 from lowp_kernels.history.timeline import timelines
 from lowp_kernels.measure.label import Label
 from lowp_kernels.measure.record import Run
@@ -142,4 +142,4 @@ def write_site(results: Results, settings: Settings, folder: Path, unreadable: i
 
 
 def write_run(run: Run, folder: Path) -> None:
-    write_site(Results([from_run(run, "this run", 0)]), Settings(), folder)
+    write_site(Results().add_run(run, "this run"), Settings(), folder)

@@ -73,6 +73,12 @@ def site(cli):
     assert cli("report", "1.json", "2.json", "3.json", "--output", "site").returncode == 0
 
 
+def plotted(page, selector):
+    """A plot is drawn once it is in sight."""
+    page.locator(selector).scroll_into_view_if_needed()
+    return page.locator(selector)
+
+
 def shown_cases(page):
     return page.locator(".backends tbody tr:visible").evaluate_all(
         "rows => rows.map(r => r.dataset.case)"
@@ -119,7 +125,7 @@ def test_the_pareto_front_leaves_out_a_kernel_that_is_beaten_on_both(site, visit
         "c => c.map(x => x.dataset.kernel)"
     )
     assert sorted(front) == sorted(["mine", NASTY])
-    expect(page.locator(".scatter .scatterlayer .point")).to_have_count(3)
+    expect(plotted(page, ".scatter").locator(".scatterlayer .point")).to_have_count(3)
     assert page.evaluate("document.querySelector('.scatter').data[0].x") == pytest.approx([2, 40])
 
 
@@ -137,7 +143,7 @@ def test_a_case_has_time_and_error_on_one_axis_for_every_thread_count_and_layout
 
 def test_the_page_and_the_terminal_show_the_same_worst_element(site, visit, cli):
     page = visit(case=IMAGE)
-    expect(page.locator("#map image")).to_have_count(1)
+    expect(plotted(page, "#map").locator("image")).to_have_count(1)
     expect(page.locator("#histogram .point").first).to_be_visible()
     printed = cli("explain", IMAGE, "--backend", "torch").stdout
     facts = page.locator("#worst dd").all_inner_texts()
@@ -150,7 +156,9 @@ def test_users_text_stays_text(site, visit):
     assert "<img" not in Path("site/index.html").read_text()
     page = visit()
     expect(page.locator(".failing li")).to_contain_text(f"error: {SHOWN}")
-    expect(page.locator(".scatter .legendtext", has_text="</script><img src=x")).to_have_count(1)
+    expect(
+        plotted(page, ".scatter").locator(".legendtext", has_text="</script><img src=x")
+    ).to_have_count(1)
     page.click(".failing a")
     expect(page.locator("#where-note")).to_have_text(f"error: {SHOWN}")
     expect(visit(case="<img src=x onerror=alert(1)>").locator("#case-title")).to_contain_text(
@@ -170,7 +178,7 @@ def test_it_reads_on_a_phone_in_light_and_dark(site, visit, scheme):
     phone = {"viewport": {"width": 360, "height": 700}, "color_scheme": scheme}
     for state, plot in (({}, ".scatter"), ({"case": IMAGE}, "#histogram")):
         page = visit(context=phone, **state)
-        expect(page.locator(f"{plot} .main-svg").first).to_be_visible()
+        expect(plotted(page, plot).locator(".main-svg").first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
     paper = luminance(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert (paper < 0.1) == (scheme == "dark")

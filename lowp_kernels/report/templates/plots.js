@@ -47,13 +47,28 @@ function logAxis(values, text, format) {
 const timeAxis = (values, text) =>
   logAxis(values, text, (seconds) => formatSeconds(seconds).replace(/\.0+ |(\.\d)0 /, "$1 "));
 
+// plotly holds the page up for a second or more as it loads, so it waits until a plot is in sight.
+function whenInSight(box) {
+  return new Promise((resolve) => {
+    const watcher = new IntersectionObserver((entries) => {
+      if (!entries.some((entry) => entry.isIntersecting)) return;
+      watcher.disconnect();
+      requestAnimationFrame(() => setTimeout(resolve));
+    }, { rootMargin: "300px" });
+    watcher.observe(box);
+  });
+}
+
 async function draw(box, traces, layout) {
+  const turn = (box.turn = Symbol());
+  if (!window.Plotly) await whenInSight(box);
   try {
     await loadScript("plotly.min.js");
   } catch (error) {
     box.textContent = error.message;
     return;
   }
+  if (box.turn !== turn) return;
   for (const name of Object.keys(layout).filter((key) => /^[xy]axis/.test(key))) {
     layout[name] = { gridcolor: GRID, zeroline: false, automargin: true, ...layout[name] };
   }

@@ -1,0 +1,184 @@
+"""Stored results, read from files and from asv's folders."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from lowp_kernels.history.files import read_run
+from lowp_kernels.history.git import Commit, HistoryError, Repository
+from lowp_kernels.history.project import Project
+from lowp_kernels.history.store import Snapshot, Store, snapshot_of
+from lowp_kernels.measure.machine import hardware
+from lowp_kernels.measure.record import FIGURES, Record, Run
+from lowp_kernels.support.parallel import Mapper
+
+MEASURED = (
+    *("backend", "accuracy", "kernel", "status", "reason", "seconds", *FIGURES),
+    *("promise_kept", "varies", "fingerprint"),
+)
+_ROW = ("case", *MEASURED, "scatter", "control", *(f"least_{name}" for name in FIGURES))
+_UNMEASURED = (math.nan,) * len(FIGURES)
+
+
+@dataclass
+class Point:
+    """One place on the axis of a history."""
+
+    commit: Commit
+    machine: tuple[str, ...]
+    environment: str
+    is_complete: bool
+    backends: dict[str, str] = field(default_factory=dict)
+    file: str | None = None
+    """The name of the file, where it is not known to be of a commit."""
+    rank: int = -1
+    """A commit that a shallow clone lacks is older than all that it has."""
+    is_on_branch: bool = True
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return self.rank, self.commit.date
+
+
+def _figures(error: Any) -> tuple[float, ...]:
+    if error is None:
+        return _UNMEASURED
+    return error.max_ulp, error.scaled_ulp, error.misrounded, error.special_mismatches
+
+
+def _row(r: Record) -> tuple[Any, ...]:
+    times = sorted(r.samples)
+    seconds = scatter = math.nan
+    control = math.log(r.control[0] * r.control[1]) / 2 if r.control else math.nan
+    if count := len(times):
+        seconds = (times[count // 2] + times[(count - 1) // 2]) / 2
+        scatter = math.log(times[-1 - count // 4] / times[count // 4])
+    return (
+        *(r.case.id, r.backend, r.accuracy, r.kernel, r.status, r.reason, seconds),
+        *_figures(r.error),
+        *(r.promise_kept, r.least is not None, r.fingerprint, scatter, control),
+        *_figures(r.least or r.error),
+    )
+
+
+def _point(snapshot: Snapshot) -> Point:
+    is_complete, backends = (
+        (snapshot.run.complete, snapshot.run.backends) if snapshot.run else (True, {})
+    )
+    return Point(
+        snapshot.commit, snapshot.machine, snapshot.environment, is_complete, dict(backends)
+    )
+
+
+def _as_snapshot(run: Run, name: str) -> Snapshot:
+    if run.commit:
+        try:
+            return snapshot_of(run)
+        except ValueError as error:
+            raise ValueError(f"cannot read {name}: {error}") from None
+    try:
+        date = int(datetime.fromisoformat(run.started).timestamp())
+    except ValueError:
+        date = 0
+    about = hardware(run.machine)
+    names = [about.pop(key, None) or "" for key in ("name", "cpu", "architecture", "cores")]
+    machine = (*map(str, names), *(f"{key} {value}" for key, value in sorted(about.items())))
+    return Snapshot(Commit("", date, ""), machine, "", run.records, run)
+
+
+def _place(points: Sequence[Point], folder: Path) -> None:
+    """Order them by HEAD's first parents, in the repository around them or around the user."""
+    for place in (folder, Path.cwd()):
+        try:
+            repository = Repository(place)
+            line = repository.line(None, repository.commit("HEAD"))
+            known = {c.hash: c for c in repository.known([point.commit.hash for point in points])}
+        except HistoryError:
+            continue
+        ranks = {commit.hash: rank for rank, commit in enumerate(line)}
+        has_branch = bool(known.keys() & ranks)
+        for point in points:
+            name = point.commit.hash
+            point.commit, point.rank = known.get(name, point.commit), ranks.get(name, -1)
+            point.is_on_branch = name in ranks or name not in known or not has_branch
+        if known:
+            return
+
+
+def _summarise(folder: Path, tidy: bool, path: Path) -> tuple[Any, list[str]]:
+    warnings: list[str] = []
+    snapshot = Store(folder, warnings.append, tidy=tidy).snapshot(path)
+    return snapshot and (_point(snapshot), list(map(_row, snapshot.records))), warnings
+
+
+def _reread(folder: Path, path: Path) -> Snapshot | None:
+    return Store(folder, lambda warning: None, tidy=False).snapshot(path)
+
+
+class Results:
+    """A row for every record. The whole records of a long history would not fit in memory."""
+
+    def __init__(self) -> None:
+        self.points: list[Point] = []
+        self._rows: list[tuple[Any, ...]] = []
+        self._owners: list[int] = []
+        self._readers: list[Callable[[], Snapshot | None]] = []
+        self.records = lru_cache(maxsize=1)(self._records)
+
+    def _add(self, point: Point, rows: list[Any], reader: Callable[[], Snapshot | None]) -> None:
+        self._rows += rows
+        self._owners += [len(self.points)] * len(rows)
+        self.points.append(point)
+        self._readers.append(reader)
+
+    def add_run(self, run: Run, name: str) -> "Results":
+        """Files keep the order that they are added in, after every commit."""
+        snapshot = _as_snapshot(run, name)
+        point = _point(snapshot)
+        point.rank, point.file = 2**40 + len(self.points), None if run.commit else name
+        self._add(point, list(map(_row, snapshot.records)), lambda: snapshot)
+        return self
+
+    def add_store(self, store: Store, mapper: Mapper) -> None:
+        paths, first = store.paths(), len(self.points)
+        summaries = mapper(partial(_summarise, store.folder, store.tidy), paths)
+        for path, (summary, warnings) in zip(paths, summaries, strict=True):
+            for warning in warnings:
+                store.warn(warning)
+            if summary:
+                self._add(summary[0], summary[1], partial(_reread, store.folder, path))
+        if paths:
+            _place(self.points[first:], store.folder)
+
+    def rows(self) -> pd.DataFrame:
+        """Its `point` is an index into `points`."""
+        return pd.DataFrame(self._rows, columns=list(_ROW)).assign(
+            point=pd.array(self._owners, "int64")
+        )
+
+    def _records(self, point: int) -> dict[tuple[str, str], Record]:
+        """By case and kernel."""
+        snapshot = self._readers[point]()
+        return {(r.case.id, r.kernel): r for r in (snapshot.records if snapshot else ())}
+
+    def __bool__(self) -> bool:
+        return bool(self._rows)
+
+
+def load(
+    paths: Sequence[Path], warn: Callable[[str], None], *, tidy: bool, mapper: Mapper = map
+) -> Results:
+    """Files and results folders. With none, the folder of the project around the user."""
+    results = Results()
+    for path in paths or [Project(Path.cwd()).results]:
+        if path.is_dir() or not paths:
+            results.add_store(Store(path, warn, tidy=tidy), mapper)
+        else:
+            results.add_run(read_run(path), str(path))
+    return results
