@@ -123,7 +123,7 @@ def make_project(folder: Path) -> None:
             _run(folder, *git, *step).check_returncode()
     (folder / ".asv").mkdir()
     _asv(folder, "machine", "--yes").check_returncode()
-    _asv(folder, "setup").check_returncode()
+    _asv(folder, "setup")  # It exits with 1 even when it succeeds.
     (packages,) = folder.glob(".asv/env/*/lib/*/site-packages")
     lines = (f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages())
     (packages / "lowp.pth").write_text("".join(lines))

@@ -113,7 +113,7 @@ def _place(points: Sequence[Point], folder: Path) -> None:
 
 def _summarise(folder: Path, tidy: bool, path: Path) -> tuple[Any, list[str]]:
     warnings: list[str] = []
-    snapshot = Store(folder, warnings.append, tidy=tidy).snapshot(path)
+    snapshot = Store(folder, warnings.append, tidy=tidy).snapshot(path, brief=True)
     return snapshot and (_point(snapshot), list(map(_row, snapshot.records))), warnings
 
 

@@ -17,7 +17,7 @@ from lowp_kernels.history.files import parse_json, parse_run
 from lowp_kernels.history.git import Commit
 from lowp_kernels.measure.machine import describe_machine, hardware
 from lowp_kernels.measure.record import Record, Run
-from lowp_kernels.measure.run_json import NewerFormatError, run_as_json
+from lowp_kernels.measure.run_json import NewerFormatError, brief_run, run_as_json
 from lowp_kernels.support.files import write_atomically
 
 _SUFFIX = ".lowp"
@@ -73,9 +73,13 @@ class Store:
         self.warn(message)
         return None
 
-    def snapshot(self, path: Path) -> Snapshot | None:
+    def snapshot(self, path: Path, *, brief: bool = False) -> Snapshot | None:
         """From asv's file at this path and ours beside it. Ours wins where both have a kernel."""
-        ours = self._read(path.with_suffix(_SUFFIX), lambda p: snapshot_of(parse_run(p)))
+
+        def read_ours(path: Path) -> Snapshot:
+            return snapshot_of((brief_run(path.read_bytes()) if brief else None) or parse_run(path))
+
+        ours = self._read(path.with_suffix(_SUFFIX), read_ours)
 
         def add_theirs(path: Path) -> Snapshot:
             results = asv_format.load(path)

@@ -4,13 +4,13 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from lowp_kernels.measure.label import Label
 from lowp_kernels.ops.error import UlpError
 
 FAILURES = ("error", "crash", "timeout", "invalid")
-STATUSES = ("ok", "unsupported", "unavailable", *FAILURES)
+Status = Literal["ok", "unsupported", "unavailable", "error", "crash", "timeout", "invalid"]
 FIGURES = ("max_ulp", "scaled_ulp", "misrounded", "special_mismatches")
 ULP_TOLERANCE = 1e-6
 """Errors are good to six decimals, so less than this is no difference."""

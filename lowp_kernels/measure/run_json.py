@@ -2,14 +2,14 @@
 
 import json
 import math
-import pickle
-from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 
-from lowp_kernels.measure.label import Label, read_label
-from lowp_kernels.measure.record import FIGURES, STATUSES, Record, Run
+import msgspec
+
+from lowp_kernels.measure.label import read_label
+from lowp_kernels.measure.record import FIGURES, Record, Run, Status
 from lowp_kernels.ops.error import UlpError
 
 FORMAT_VERSION = 1
@@ -64,128 +64,132 @@ def run_as_json(run: Run) -> str:
     return json.dumps(head)[:-1] + ', "records": [\n' + ",\n".join(lines) + "\n]}\n"
 
 
-def _get(fields: Mapping[str, Any], name: str, *kinds: type) -> Any:
-    """A field that may be absent or null."""
-    value = fields.get(name)
-    if value is not None and type(value) not in kinds:
-        raise ValueError(f"{name!r} cannot be {value!r:.40}")
-    return value
+_Time = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+_Ulp = float | Literal["inf"] | None
 
 
-def _read_error(fields: Mapping[str, Any]) -> UlpError | None:
-    """None if a figure is null or NaN."""
-    values: list[Any] = [math.inf if fields[name] == "inf" else fields[name] for name in FIGURES]
-    for name, value in zip(FIGURES, values, strict=True):
-        if value is None or value != value:
+class _Figures(msgspec.Struct, kw_only=True):
+    max_ulp: _Ulp
+    scaled_ulp: _Ulp
+    misrounded: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None
+    special_mismatches: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None
+
+    def error(self, worst_index: tuple[int, ...] | None = None) -> UlpError | None:
+        """None if a figure is null or NaN."""
+        counts, ulps = (self.misrounded, self.special_mismatches), (self.max_ulp, self.scaled_ulp)
+        if None in counts or None in ulps:
             return None
-        if type(value) not in (int, float) or value < 0:
-            raise ValueError(f"{name!r} cannot be {value!r:.40}")
-    index = _get(fields, "worst_index", list, tuple)
-    ulp, scaled, misrounded, special = values
-    return UlpError(ulp, scaled, misrounded, special, None if index is None else tuple(index))
+        plain, scaled = float(ulps[0] or 0), float(ulps[1] or 0)
+        if not (plain >= 0 and scaled >= 0):
+            return None
+        return UlpError(plain, scaled, counts[0] or 0, counts[1] or 0, worst_index)
 
 
-def _times(samples: list[Any]) -> list[float]:
-    try:
-        if not samples or (min(samples) > 0 and sum(samples) < math.inf):
-            return samples
-    except TypeError:
-        pass
-    raise ValueError("its times must be positive numbers")
+class _Brief(_Figures, kw_only=True):
+    """A record without the parts that are slow to read, and that a history has no use for."""
+
+    case: str
+    backend: str
+    status: Status
+    accuracy: str | None = None
+    promise: dict[Literal["exact", "max_ulp", "scaled_ulp"], bool | float] | None = None
+    is_default: bool = True
+    threads: int | None = None
+    traffic: int | None = None
+    reason: str | None = None
+    seconds: _Time | None = None
+    samples: list[_Time] | None = None
+    control: tuple[_Time, _Time] | None = None
+    copy_bandwidth: float | None = None
+    worst_index: tuple[int, ...] | None = None
+    least: _Figures | None = None
+    fingerprint: str | None = None
+
+    def record(self) -> Record:
+        record = Record(
+            _label(self.case),
+            *(self.backend, self.accuracy, cast(Any, self.promise), self.is_default),
+            *(self.threads, self.traffic, self.status, self.reason),
+            fingerprint=self.fingerprint,
+            copy_bandwidth=self.copy_bandwidth,
+        )
+        if self.status == "ok":
+            record.error = self.error(self.worst_index)
+            if record.error is None:
+                record.status, record.reason = "invalid", "an error figure is missing or NaN"
+            else:
+                record.samples = self.samples or ([self.seconds] if self.seconds else [])
+                record.control = self.control
+                record.least = self.least.error() if self.least else None
+        return record
 
 
-def _read_promise(fields: Mapping[str, Any]) -> Any:
-    promise = _get(fields, "promise", dict)
-    for name, bound in (promise or {}).items():
-        if name not in ("exact", *FIGURES) or not isinstance(bound, int | float):
-            raise ValueError(f"'promise' cannot be {promise!r:.40}")
-    return promise
+class _Whole(_Brief, kw_only=True):
+    options: dict[str, Any] | None = None
+    detail: dict[str, Any] | None = None
+
+    def record(self) -> Record:
+        record = super().record()
+        record.detail = self.detail if record.error else None
+        if self.options is not None:
+            record.case = replace(record.case, options=self.options)
+        return record
 
 
-@lru_cache(maxsize=1 << 14)
-def _label(case: str, options: bytes) -> Label:
-    """A long history has each label a thousand times. The options are pickled to be hashable."""
-    label, given = read_label(case), pickle.loads(options)
-    return label if given is None else replace(label, options=given)
+_Fields = TypeVar("_Fields", bound=_Brief)
+
+
+class _File(msgspec.Struct, Generic[_Fields]):
+    format: Literal[1]
+    records: list[_Fields]
+    machine: dict[str, Any] = {}
+    backends: dict[str, Any] = {}
+    started: str = ""
+    complete: bool = True
+    commit: dict[str, Any] | None = None
+
+    def run(self) -> Run:
+        records: dict[tuple[str, str, str | None], Record] = {}
+        defaults = set()
+        for fields in self.records:
+            key = fields.case, fields.backend, fields.accuracy
+            if key in records:
+                raise ValueError(f"it has {fields.backend} on {fields.case} twice")
+            record = records[key] = fields.record()
+            # Where the file does not say, a backend's first kernel is its default.
+            record.is_default &= key[:2] not in defaults
+            if record.is_default:
+                defaults.add(key[:2])
+        listed = list(records.values())
+        return Run(self.machine, self.backends, self.started, listed, self.complete, self.commit)
+
+
+_label = lru_cache(maxsize=1 << 14)(read_label)
 
 
 def record_from_json(fields: Any) -> Record:
-    """Raises ValueError or KeyError."""
-    if not isinstance(fields, dict):
-        raise ValueError("it is not an object")
-    case, backend, status = fields["case"], fields["backend"], fields["status"]
-    if not isinstance(case, str) or not isinstance(backend, str):
-        raise ValueError("its case and backend must be text")
-    if status not in STATUSES:
-        raise ValueError(f"'status' cannot be {status!r:.40}")
-    record = Record(
-        _label(case, pickle.dumps(_get(fields, "options", dict))),
-        backend,
-        _get(fields, "accuracy", str),
-        _read_promise(fields),
-        _get(fields, "is_default", bool) is not False,
-        _get(fields, "threads", int),
-        _get(fields, "traffic", int),
-        status,
-        _get(fields, "reason", str),
-        fingerprint=_get(fields, "fingerprint", str),
-        copy_bandwidth=_get(fields, "copy_bandwidth", float, int),
-    )
-    if status == "ok":
-        record.error = _read_error(fields)
-        if record.error is None:
-            record.status, record.reason = "invalid", "an error figure is missing or NaN"
-        else:
-            least = _get(fields, "least", dict)
-            record.least = _read_error(least) if least else None
-            seconds, control = (
-                _get(fields, "seconds", float, int),
-                _get(fields, "control", list, tuple),
-            )
-            record.samples = _times(
-                _get(fields, "samples", list) or [seconds] * (seconds is not None)
-            )
-            record.control = (min(_times(control)), max(control)) if control else None
-            record.detail = _get(fields, "detail", dict)
-    return record
-
-
-def records_from_json(listed: list[Any]) -> list[Record]:
-    records: dict[tuple[str, str, str | None], Record] = {}
-    kernels = set()
-    for number, fields in enumerate(listed, 1):
-        try:
-            record = record_from_json(fields)
-        except KeyError as error:
-            raise ValueError(f"record {number} has no {error}") from None
-        except ValueError as error:
-            raise ValueError(f"in record {number}, {error}") from None
-        key = record.case.id, record.backend, record.accuracy
-        if key in records:
-            raise ValueError(f"it has {record.backend} on {record.case.id} twice")
-        # Where the file does not say, a backend's first kernel is its default.
-        record.is_default &= key[:2] not in kernels
-        if record.is_default:
-            kernels.add(key[:2])
-        records[key] = record
-    return list(records.values())
+    return msgspec.convert(fields, _Whole).record()
 
 
 def run_from_json(document: Any) -> Run:
     """Raises ValueError, with a reason that reads well after the file's name."""
     version = document.get("format") if isinstance(document, dict) else None
-    if type(version) is int and version > FORMAT_VERSION:
+    if type(version) is not int or version < 1:
+        raise ValueError("it is not a results file of lowp or pytest-benchmark")
+    if version > FORMAT_VERSION:
         raise NewerFormatError(
             f"it has format {version}, and this version reads up to format {FORMAT_VERSION}: "
             "upgrade lowp-kernels"
         )
-    if type(version) is not int or version < 1 or not isinstance(document.get("records"), list):
-        raise ValueError("it is not a results file of lowp or pytest-benchmark")
-    return Run(
-        _get(document, "machine", dict) or {},
-        _get(document, "backends", dict) or {},
-        _get(document, "started", str) or "",
-        records_from_json(document["records"]),
-        _get(document, "complete", bool) is not False,
-        _get(document, "commit", dict),
-    )
+    try:
+        return msgspec.convert(document, _File[_Whole]).run()
+    except msgspec.ValidationError as error:
+        raise ValueError(f"it is damaged: {error}") from None
+
+
+def brief_run(data: bytes) -> Run | None:
+    """Several times as fast, with no `detail`. None if anything is amiss, which the other tells."""
+    try:
+        return msgspec.json.decode(data, type=_File[_Brief]).run()
+    except (msgspec.DecodeError, RecursionError, ValueError):
+        return None

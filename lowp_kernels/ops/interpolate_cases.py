@@ -51,8 +51,10 @@ def _transposed(entry: Entry) -> Entry:
 
 def forward_selection() -> Iterator[Entry]:
     for entry in _doubled():
-        if entry.options["mode"] in ("nearest", "bicubic"):
+        if entry.options["mode"] == "nearest":
             yield replace(entry, threads=("1",), layouts=("contiguous",))
+        elif entry.options["mode"] == "bicubic":
+            yield entry
     yield Entry("bfloat16", (1, 1, 540, 540), {"mode": "bilinear", "size": (777, 1001)})
     corners = {"mode": "bilinear", "size": (2, 2), "align_corners": True}
     yield Entry("bfloat16", (1, 10, 540, 540), corners)

@@ -76,7 +76,9 @@ def _selection(op: str) -> Iterator[Entry]:
         yield Entry("float16", _MEDIUM, inputs=("cancelling",), threads=("all",))
         yield Entry("float32", _SMALL, {"axis": 0}, ("one_sign", "wide"))
     elif op == "mean":
-        yield Entry("bfloat16", _IMAGES, {"axis": (2, 3)}, layouts=BOTH_LAYOUTS)
+        yield Entry(
+            "bfloat16", _IMAGES, {"axis": (2, 3)}, layouts=BOTH_LAYOUTS, threads=ONE_AND_ALL
+        )
         yield Entry("float32", (2**19, 2), {"axis": 0}, ("constant",))
         yield Entry("float16", _SMALL, {"axis": 1}, ("offset",))
     elif op == "sum_of_squares":

@@ -12,8 +12,7 @@ async function loadCase(name) {
 const numbers = (values) => values.map((value) => (value === null ? NaN : Number(value)));
 const nameOf = (series) => [series.kernel, series.conditions].filter(Boolean).join(", ");
 
-function historyTraces(series, axis, dash) {
-  const { color, symbol } = styleOf(series.kernel);
+function historyTraces(series, axis, { color, symbol, dash }) {
   const [seconds, ulp] = [numbers(series.seconds), numbers(series.ulp)];
   const x = [...axis.keys()].filter((at) => seconds[at] > 0 || ulp[at] >= 0);
   const describe = (at, ...more) =>
@@ -60,9 +59,13 @@ function showHistory(shown, axis) {
   byId("history").hidden = axis.length < 2;
   if (axis.length < 2) return;
   const conditions = [...new Set(shown.map((series) => series.conditions))];
-  const traces = shown.flatMap((series) =>
-    historyTraces(series, axis, DASHES[conditions.indexOf(series.conditions) % DASHES.length]),
-  );
+  // Dashes are lost in a long, noisy line, so the conditions take the colours where they can.
+  const isOneKernel = shown.every((series) => series.kernel === shown[0].kernel);
+  const traces = shown.flatMap((series) => {
+    const index = conditions.indexOf(series.conditions);
+    const style = isOneKernel ? styleAt(index) : styleOf(series.kernel);
+    return historyTraces(series, axis, { ...style, dash: DASHES[index % DASHES.length] });
+  });
   const steps = shown.flatMap((series) => series.steps.map((step) => ({ ...step, series })));
   const box = byId("history-plot");
   const every = Math.ceil(axis.length / Math.max(box.clientWidth / 110, 2));
@@ -122,7 +125,8 @@ function drawMap(where) {
     colorbar: { tickvals, ticktext: tickvals.map((bin) => asLabel(DATA.bins[bin])), thickness: 12 },
   };
   byId("map-title").textContent = `Worst error over the ${where.map_of} result`;
-  draw(byId("map"), [heatmap], { xaxis: { visible: false }, yaxis: { visible: false, autorange: "reversed" } });
+  const yaxis = { visible: false, autorange: "reversed", scaleanchor: "x", constrain: "domain" };
+  draw(byId("map"), [heatmap], { xaxis: { visible: false, constrain: "domain" }, yaxis });
 }
 
 function showWhere(series) {

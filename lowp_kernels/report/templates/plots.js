@@ -8,10 +8,8 @@ const asLabel = (text) => text.replace(/[&<>]/g, (c) => `&#${c.charCodeAt(0)};`)
 const asLines = (...lines) => lines.filter(Boolean).map(asLabel).join("<br>");
 const ink = () => getComputedStyle(document.body).color;
 
-function styleOf(kernel) {
-  const index = Math.max(DATA.kernels.indexOf(kernel), 0);
-  return { color: COLOURS[index % COLOURS.length], symbol: SHAPES[index % SHAPES.length] };
-}
+const styleAt = (i) => ({ color: COLOURS[i % COLOURS.length], symbol: SHAPES[i % SHAPES.length] });
+const styleOf = (kernel) => styleAt(DATA.kernels.indexOf(kernel));
 
 // Linear up to 1 and logarithmic above, as errors are zero, near a half, huge or infinite.
 const HIGHEST = 1e6;
