@@ -152,6 +152,7 @@ def _lowp_flags(folder: Path, head: str, planted: str) -> tuple[set[str], int]:
 def _asv_flags(folder: Path, head: str, planted: str) -> tuple[set[str], int]:
     done = _asv(folder, "continuous", "base", head, "--bench", "time_call", PLANTED=planted)
     failed = set(re.findall(r"^\| \+ .*time_call\('([^']*)'", done.stdout, re.MULTILINE))
+    assert "time_call" in done.stdout, done.stdout + done.stderr
     assert done.returncode == bool(failed), done.stdout + done.stderr
     return failed, 0
 

@@ -18,8 +18,9 @@ from lowp_kernels.history.verdict import Comparison, Finding, error_findings, ex
 from lowp_kernels.measure.contestant import ROUNDS, Contestant, Judge, line_up, renew, take_turns
 from lowp_kernels.measure.label import Label
 from lowp_kernels.measure.record import Record
+from lowp_kernels.measure.trial import SAMPLE_SECONDS
 
-_RETEST_ROUNDS = 4
+_RETEST_ROUNDS, _RETEST_ROUNDS_IF_SLOW = 8, 4
 _CHECKS, _CHECKS_IF_VARYING = 2, 8
 """In how many processes a worse error is measured: bits may be steady only within one."""
 
@@ -149,7 +150,10 @@ class Duel:
             if umpire:
                 umpire.prepare(case.id)
                 match.checks += 1
-            rounds = _RETEST_ROUNDS if self._is_timed and not match.settled else 0
+            is_slow = any((c.record.seconds or 0) > SAMPLE_SECONDS for c in match.both)
+            rounds = _RETEST_ROUNDS_IF_SLOW if is_slow else _RETEST_ROUNDS
+            if match.settled or not self._is_timed:
+                rounds = 0
             take_turns(match.both, inputs, umpire, rounds)
             if rounds:
                 match.add_pass(rounds, self._settings, kernels)
