@@ -103,7 +103,8 @@ class _Backfill:
             return
         finally:
             # Also if nothing was measured: a run that was killed may have left asv's file behind.
-            if (latest := self._store.snapshot(path)) and latest.run:
+            latest = self._store.snapshot(path) if self._store.is_behind(path) else None
+            if latest and latest.run:
                 self._store.share(*self._place, commit, latest.run)
         self.summary.measured += has_measured
         self.summary.skipped += not has_measured

@@ -90,7 +90,8 @@ def bisect(
         whole, sought = _pick(ends, metric)
         record, timed = whole.record, sought.topic == "speed"
         say(f"looking for {sought.text}, in {record.kernel} on {record.case.id}")
-        selection = selection.only(record.case.id)
+        if whole.old and whole.new:  # Asked for by its id, a case is never gone or new.
+            selection = selection.only(record.case.id)
 
         def own(comparison: Comparison) -> list[Verdict]:
             key = record.case, record.kernel

@@ -88,6 +88,20 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
     def dir_name(self) -> str:
         return f"lowp/{self._shared.dir_name[:8]}-{self._commit.hash[:16]}"
 
+    def run_executable(self, executable: str, args: list[str], **options: Any) -> Any:
+        """Build tools from asv's matrix, such as meson, are in the shared environment."""
+        variables = dict(options.pop("env", os.environ))
+        variables["PATH"] = os.pathsep.join(
+            [f"{self._shared._path}/bin", variables.get("PATH", "")]
+        )
+        return super().run_executable(executable, args, env=variables, **options)
+
+    def find_executable(self, executable: str) -> Any:
+        try:
+            return super().find_executable(executable)
+        except OSError:
+            return self._shared.find_executable(executable)
+
     def checkout_project(self, repo: Any, commit_hash: str) -> None:
         self._set_commit_hash(commit_hash)  # `Builder` has checked it out.
 
@@ -184,7 +198,7 @@ class Builder:
         else:
             try:
                 self._install(environment, commit)
-            except (ProcessError, UserError, ValueError) as error:
+            except (OSError, ProcessError, UserError, ValueError) as error:
                 cause = self._failure(error, commit.hash[:8])
                 raise BuildError(
                     f"{commit} does not build: {cause}. Mend the build, or choose another commit."

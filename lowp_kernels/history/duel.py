@@ -22,7 +22,7 @@ from lowp_kernels.measure.trial import SAMPLE_SECONDS
 
 _RETEST_ROUNDS, _RETEST_ROUNDS_IF_SLOW = 8, 4
 _CHECKS, _CHECKS_IF_VARYING = 2, 8
-"""In how many processes a worse error is measured: bits may be steady only within one."""
+"""In how many processes a change of error is measured: bits may be steady only within one."""
 
 
 @dataclass
@@ -42,10 +42,9 @@ class _Match:
 
     @property
     def needs_checking(self) -> bool:
-        records = [contestant.record for contestant in self.both]
-        findings = error_findings(records[0], records[1]) if records else ()
-        enough = _CHECKS_IF_VARYING if any(record.least for record in records) else _CHECKS
-        return self.checks < enough and any(finding.effect == "worse" for finding in findings)
+        old, new = (contestant.record for contestant in self.both)
+        enough = _CHECKS_IF_VARYING if old.least or new.least else _CHECKS
+        return self.checks < enough and any(error_findings(old, new))
 
     def add_pass(self, rounds: int, settings: Settings, kernels: int) -> None:
         self.timing, self.settled = None, True
@@ -121,8 +120,8 @@ class Duel:
 
     def _first_pass(self, case: Label, kernels: int) -> Sequence[Array]:
         matches = self._line_up(case)
-        # An old kernel with no successor needs no time: it is enough to know that it ran.
         turns = [c for m in matches for c in (m.both or filter(None, [m.new])) if c.ok]
+        # An old kernel with no successor needs no time: it is enough to know that it ran.
         left = [m.old for m in matches if m.old and m.old.ok and not m.both]
         inputs: Sequence[Array] = ()
         if turns or left:

@@ -43,6 +43,9 @@ def _read_configuration(path: Path | None) -> Any:
             raise ValueError("it is not an object")
         if given.get("version", 1) != Config.api_version:
             raise ValueError(f"asv does not read version {given['version']!r}")
+        for key in ("repo", "repo_subdir", "project", "env_dir", "results_dir"):
+            if not isinstance(given.get(key) or "", str):
+                raise ValueError(f"its {key} must be text")
         return Config.from_json(_DEFAULTS | {k: v for k, v in given.items() if v is not None})
     except (UserError, ValueError) as error:
         raise HistoryError(f"cannot read {path}: {error}") from None
@@ -61,7 +64,9 @@ class Project:
         self.environments: Path = (self.folder / conf.env_dir).resolve()
         self.results: Path = (self.folder / conf.results_dir).resolve()
         conf.env_dir = str(self.environments)
-        self.source: Path = root / conf.repo_subdir
+        if (self.folder / conf.repo).is_dir():  # For an address, this clone serves.
+            self.repository = Repository(self.folder / conf.repo)
+        self.source: Path = self.repository.root / conf.repo_subdir
         self.settings = load_settings(self.source)
         # asv logs to the root logger, and we say in our own words what went wrong.
         logging.getLogger().addHandler(logging.NullHandler())

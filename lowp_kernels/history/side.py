@@ -1,5 +1,6 @@
 """One commit at work: its own umpire, and its own backends."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -54,7 +55,7 @@ class RemoteUmpire:
             self._ask("protocol")
         except UmpireError as error:
             commit = self._build.commit
-            if str(error).startswith("AttributeError") or "lowp_kernels.measure" in str(error):
+            if re.search(r"^AttributeError|named 'lowp_kernels\.measure(\.serve)?'", str(error)):
                 advice = "its lowp-kernels predates the gate. Choose a later one, or use `asv run`"
                 raise BuildError(f"{commit} cannot be measured: {advice}.") from None
             raise BuildError(f"{commit} cannot be imported: {error}") from None

@@ -136,6 +136,14 @@ class Store:
             asv_format.save_document(machine, Machine.api_version, path.with_name("machine.json"))
         write_atomically(path.with_suffix(_SUFFIX), run_as_json(run))
 
+    def is_behind(self, path: Path) -> bool:
+        """Whether asv's files may lack something that ours has."""
+        ours = path.with_suffix(_SUFFIX)
+        if not (path.exists() and ours.exists()):
+            return True
+        catalogue = self._read(self.folder / "benchmarks.json", asv_format.load_catalogue)
+        return not catalogue or path.stat().st_mtime_ns <= ours.stat().st_mtime_ns
+
     def share(self, machine: Mapping[str, Any], environment: Any, commit: Commit, run: Run) -> None:
         """Bring asv's files up to date with ours."""
         path, listing = self.path(machine, environment, commit), self.folder / "benchmarks.json"

@@ -132,16 +132,12 @@ def exceeds(figure: str, old: tuple[float, float], new: tuple[float, float], var
 
 
 def error_findings(old: Record, new: Record, where: str = "") -> Iterator[Finding]:
-    varies = old.least is not None
+    varies, plain = old.least is not None, (spread_of(old, "max_ulp"), spread_of(new, "max_ulp"))
     for figure, name in FIGURE_NAMES.items():
         before, after = spread_of(old, figure), spread_of(new, figure)
-        is_repeat = figure == "scaled_ulp" and (before, after) == (
-            spread_of(old, "max_ulp"),
-            spread_of(new, "max_ulp"),
-        )
-        text = f"{name} {show_change(before[1], after[1])}{where}"
-        if is_repeat:
+        if figure == "scaled_ulp" and (before, after) == plain:
             continue
+        text = f"{name} {show_change(before[1], after[1])}{where}"
         if exceeds(figure, before, after, varies):
             yield Finding("error", "worse", text, (figure, after[1]))
         elif exceeds(figure, after, before, varies or new.least is not None):

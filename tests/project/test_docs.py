@@ -1,12 +1,14 @@
 import re
 import shlex
-import sys
 
 import pytest
+import typer
 
 import lowp_kernels
 import lowp_kernels.plugin
-from tests.project.conftest import ROOT, run
+from lowp_kernels.cli import app
+from lowp_kernels.history.settings import Settings, parse_settings
+from tests.project.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUAL = "".join(page.read_text() for page in PAGES)
@@ -18,15 +20,41 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_the_examples_hold(code):
+def test_the_examples_hold(code, monkeypatch):
+    monkeypatch.chdir(ROOT)
     assert "assert " in code
     exec(code, {})
 
 
-@pytest.mark.parametrize("command", re.findall("^lowp (.*)", MANUAL, re.MULTILINE))
-def test_the_commands_run(command):
-    result = run(sys.executable, "-m", "lowp_kernels", *shlex.split(command), cwd=ROOT)
-    assert "backend" in result.stdout
+COMMANDS = [
+    shlex.split(line, comments=True) for line in re.findall("^lowp (.*)", MANUAL, re.MULTILINE)
+]
+
+
+@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
+def test_the_commands_run(words, cli, monkeypatch):
+    """Those that need commits or earlier results are only parsed."""
+    monkeypatch.chdir(ROOT)
+    if words[0] in ("backends", "compare", "explain") and "--json" not in words:
+        result = cli(*words)
+        assert (result.returncode, bool(result.stdout)) == (0, True)
+    else:
+        command = typer.main.get_command(app).commands[words[0]]
+        assert command.make_context(words[0], words[1:]).args == []
+
+
+@pytest.mark.parametrize("text", re.findall(r"```toml\n(\[+tool.lowp.*?)```", MANUAL, re.DOTALL))
+def test_the_settings_are_valid(text):
+    assert parse_settings(text) != Settings()
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^:#)]*)#?([^:)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            headings = re.findall("^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
 
 
 def test_every_public_name_is_documented():
