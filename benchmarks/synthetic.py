@@ -52,6 +52,7 @@ def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str,
     ]
     levels = [chance.uniform(1e-4, 1e-3) for _ in records]
     planted = set()
+    store.describe(_MACHINE)
     for number in range(commits):
         name = hashlib.sha1(str(number).encode()).hexdigest()
         for index, record in enumerate(records):

@@ -44,7 +44,8 @@ def report(
         results = load(files or (), warn, tidy=True, mapper=in_parallel)
     if not results:
         places = ", ".join(map(str, files or ())) or "this project"
-        raise UsageError(f"no results in {places}: measure some with `lowp run` or `lowp compare`")
+        advice = "measure some with `lowp run`, or name the files of `lowp compare --json`"
+        raise UsageError(f"no results in {places}: {advice}")
     for path in filter(None, (output / "index.html", csv)):
         check_writable(path)
     if csv:

@@ -3,7 +3,6 @@
 import ast
 import json
 import math
-import statistics
 import tempfile
 from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -93,9 +92,8 @@ def records_in(results: Any, skip: Container[Key] = ()) -> list[Record]:
             ulp, count = (values.get(f"track_{x}", math.nan) for x in ("max_ulp", "misrounded"))
             unknown: Any = math.nan
             count = int(count) if math.isfinite(count) else unknown
-            record.error = UlpError(
-                ulp if not ulp >= _INFINITE_ULP else math.inf, unknown, count, unknown, None
-            )
+            ulp = math.inf if ulp >= _INFINITE_ULP else ulp
+            record.error = UlpError(ulp, unknown, count, unknown, None)
             record.samples = [values["time_call"]] if values.get("time_call", 0) > 0 else []
         records.append(record)
     return records
@@ -112,6 +110,15 @@ def load_catalogue(path: Path) -> dict[str, Any]:
     return document
 
 
+def load_machine(path: Path) -> dict[str, Any]:
+    """machine.json. Raises ValueError with the reason alone."""
+    document = parse_json(path)
+    if not isinstance(document, dict) or not document.keys() >= {"machine", "version"}:
+        raise ValueError("it is not asv's description of a machine")
+    _refuse_newer(document, 1)
+    return document
+
+
 def _merged(*tables: Sequence[Sequence[str]]) -> list[list[str]]:
     pairs = [table for table in tables if len(table) == 2]
     return [list(dict.fromkeys(x for table in pairs for x in table[i])) for i in (0, 1)]
@@ -121,7 +128,7 @@ def _value(record: Record, figure: str) -> float | None:
     if record.error is None:
         return None if record.failed else math.nan
     if figure == "time_call":
-        return statistics.median(record.samples)
+        return record.seconds or math.nan
     return min(getattr(record.error, figure.removeprefix("track_")), _INFINITE_ULP)
 
 

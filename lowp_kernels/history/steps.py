@@ -93,7 +93,7 @@ def time_steps(
     ]
 
 
-def _pairs(at: Array, known: Array, *columns: Array) -> Iterator[tuple[int, int]]:
+def _pairs(known: Array, *columns: Array) -> Iterator[tuple[int, int]]:
     """Neighbours among the known places that differ in some column."""
     places = np.flatnonzero(known)
     differs = np.any([column[places[1:]] != column[places[:-1]] for column in columns], axis=0)
@@ -103,12 +103,12 @@ def _pairs(at: Array, known: Array, *columns: Array) -> Iterator[tuple[int, int]
 def error_steps(at: Array, series: Mapping[str, Array]) -> Iterator[Step]:
     """Error has no noise, so these follow the gate's rules from one point to the next."""
     prints, varies, moved = series["fingerprint"], series["varies"], set()
-    for i, j in _pairs(at, pd.notna(prints), prints):
+    for i, j in _pairs(pd.notna(prints), prints):
         moved.add(j)
         yield Step("fingerprint", "note", "its input or reference changed", at[i], at[j])
     for figure in FIGURES:
         least, worst = series[f"least_{figure}"], series[figure]
-        for i, j in _pairs(at, ~np.isnan(worst), least, worst):
+        for i, j in _pairs(~np.isnan(worst), least, worst):
             if figure == "scaled_ulp" and (worst[[i, j]] == series["max_ulp"][[i, j]]).all():
                 continue
             if j in moved and not series["misrounded"][[i, j]].any():
@@ -123,7 +123,7 @@ def error_steps(at: Array, series: Mapping[str, Array]) -> Iterator[Step]:
 
 
 def status_steps(at: Array, statuses: Array) -> Iterator[Step]:
-    for i, j in _pairs(at, np.ones(at.size, bool), statuses):
+    for i, j in _pairs(np.ones(at.size, bool), statuses):
         if statuses[i] == "ok" or (statuses[j] in FAILURES and statuses[i] not in FAILURES):
             yield Step("status", "worse", f"{statuses[i]} → {statuses[j]}", at[i], at[j])
         elif statuses[j] == "ok":

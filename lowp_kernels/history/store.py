@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from asv.results import Results, get_filename
 from asv.util import UserError
 
 from lowp_kernels.history import asv_format
-from lowp_kernels.history.files import parse_json, parse_run
+from lowp_kernels.history.files import parse_run
 from lowp_kernels.history.git import Commit
 from lowp_kernels.measure.machine import describe_machine, hardware
 from lowp_kernels.measure.record import Record, Run
@@ -67,9 +67,7 @@ class Store:
             # asv reads only names that end in .json.
             names = (path.with_name(f"{path.name}.unreadable-{n}") for n in count(1))
             aside = path.rename(next(name for name in names if not name.exists()))
-            message += (
-                f". It is kept as {aside.name}, and `lowp run` can measure that commit again."
-            )
+            message += f". It is kept as {aside.name}, and `lowp run` will replace what it held."
         self.warn(message)
         return None
 
@@ -95,14 +93,17 @@ class Store:
 
     def paths(self) -> list[Path]:
         """One for each snapshot, named as asv's file is, even if only ours exists."""
-        files = (path for path in self.folder.glob("*/*") if path.suffix in (".json", _SUFFIX))
-        return sorted({path.with_suffix(".json") for path in files if path.name != "machine.json"})
+        # Only a machine's folder is looked into: files in any other are not ours to set aside.
+        marks = chain(self.folder.glob("*/machine.json"), self.folder.glob(f"*/*{_SUFFIX}"))
+        files = (path for folder in {mark.parent for mark in marks} for path in folder.iterdir())
+        chosen = (path for path in files if path.suffix in (".json", _SUFFIX) and path.is_file())
+        return sorted({path.with_suffix(".json") for path in chosen if path.name != "machine.json"})
 
     def _is_another(self, info: Mapping[str, Any]) -> bool:
         """Whether this name's results are from other hardware, as a container's name may be."""
         folder = self.folder / info["machine"]
-        described = self._read(folder / "machine.json", parse_json)
-        if isinstance(described, dict) and any(described.get(k) != info.get(k) for k in _HARDWARE):
+        described = self._read(folder / "machine.json", asv_format.load_machine)
+        if described and any(described.get(k) != info.get(k) for k in _HARDWARE):
             return True
         runs = (self._read(path, parse_run) for path in sorted(folder.glob(f"*{_SUFFIX}")))
         run = next(filter(None, runs), None)
@@ -117,7 +118,14 @@ class Store:
         if self._is_another(info):
             digest = hashlib.sha256(json.dumps(hardware(describe_machine())).encode()).hexdigest()
             info["machine"] += f"-{digest[:6]}"
+        self.describe(info)
         return info
+
+    def describe(self, machine: Mapping[str, Any]) -> None:
+        """asv reads no results in a folder that lacks this file."""
+        path = self.folder / machine["machine"] / "machine.json"
+        if self._read(path, asv_format.load_machine) is None:
+            asv_format.save_document(machine, Machine.api_version, path)
 
     def path(self, machine: Mapping[str, Any], environment: Any, commit: Commit) -> Path:
         return self.folder / get_filename(machine["machine"], commit.hash, environment.name)
@@ -132,8 +140,6 @@ class Store:
             "asv_machine": {key: machine.get(key) for key in _HARDWARE},
         }
         path = self.path(machine, environment, commit)
-        if self._read(path.with_name("machine.json"), parse_json) is None:
-            asv_format.save_document(machine, Machine.api_version, path.with_name("machine.json"))
         write_atomically(path.with_suffix(_SUFFIX), run_as_json(run))
 
     def is_behind(self, path: Path) -> bool:

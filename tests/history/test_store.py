@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -130,3 +131,26 @@ def test_other_hardware_under_the_same_name_gets_a_history_of_its_own(cli, chang
     monkeypatch.setitem(describe_machine(), "cpu_model", "another")
     assert "1 measured" in cli("run", *choose()).stdout
     assert lk.load_results()["machine"].value_counts().tolist() == [1, 1]
+
+
+def test_a_folder_that_is_no_store_is_left_alone(cli):
+    other = Path("web/package.json")
+    other.parent.mkdir()
+    other.write_text("{")
+    result = cli("report", ".")
+    assert (result.returncode, "no results in ." in result.stderr) == (2, True)
+    assert other.read_text() == "{"
+
+
+def test_commits_follow_the_branch_whatever_their_dates(cli, change, tmp_path, monkeypatch):
+    commits = []
+    for year, body in ((2030, ""), (2020, BARELY), (2025, "os.abort()")):
+        monkeypatch.setenv("GIT_AUTHOR_DATE", f"{year}-01-01T00:00:00Z")
+        commits.append(change(body, NASTY.replace("\x1b", "") if body == BARELY else "Change"))
+    cli("run", "..HEAD", *choose())
+    run("git", "reset", "--hard", "HEAD~1", cwd=tmp_path)
+    assert cli("report", "--output", "site").returncode == 0
+    page = Path("site/index.html").read_text()
+    assert re.search(rf'effect="worse".*{commits[1][:8]}.*misrounded 0 → 1', page, re.DOTALL)
+    assert ("left out: 1" in page, "crash" in page, "<img" in page) == (True, False, False)
+    assert set(lk.load_results()["commit"]) == set(commits)
