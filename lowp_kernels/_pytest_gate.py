@@ -87,8 +87,9 @@ class Gate:
         is_whole_suite = not any("::" in argument for argument in self._config.args)
         return key in self._run or (is_whole_suite and key not in self._collected)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        """A wrapper, so that it comes before pytest-benchmark's, which saves the run."""
         records = []
         for benchmark in self._benchmarks.benchmarks:
             if "case" in benchmark.extra_info and benchmark.stats.data:
@@ -101,6 +102,7 @@ class Gate:
             self._comparisons.append(Comparison(path.name, "this run", verdicts))
         if not session.exitstatus and any(c.having("regressed") for c in self._comparisons):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        return (yield)
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

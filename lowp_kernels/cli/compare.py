@@ -29,7 +29,7 @@ def _publish(run: Run, json: Path | None, html: Path | None) -> None:
             if html:
                 from lowp_kernels.report.site import write_run  # pandas is slow to import.
 
-                write_run(run, html)
+                write_run(run, html, say)
         finally:
             print_records(make_console(), run.records)
     for path in filter(None, (json, html and html / "index.html")):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lowp_kernels.cli.status import UsageError, checking_arguments, say
+from lowp_kernels.cli.status import UsageError, check_output, checking_arguments, say
 from lowp_kernels.history.settings import load_settings
 from lowp_kernels.support.files import check_writable, write_atomically
 from lowp_kernels.support.parallel import in_parallel
@@ -15,7 +15,7 @@ def report(
     files: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[FILE.json ...]",
+            metavar="FILE.json",
             help="Results, oldest first, or a folder of asv's. Default: the project's history.",
         ),
     ] = None,
@@ -36,9 +36,7 @@ def report(
         warnings.append(text)
         say(f"warning: {text}")
 
-    for path in filter(None, (output / "index.html", csv)):
-        if any(path.resolve() == given.resolve() for given in files or ()):
-            raise UsageError(f"cannot write {path}: it is one of the results")
+    check_output("--csv", csv)
     with checking_arguments():
         settings = load_settings(Path.cwd())
         results = load(files or (), warn, tidy=True, mapper=in_parallel)
@@ -46,11 +44,10 @@ def report(
         places = ", ".join(map(str, files or ())) or "this project"
         advice = "measure some with `lowp run`, or name the files of `lowp compare --json`"
         raise UsageError(f"no results in {places}: {advice}")
-    for path in filter(None, (output / "index.html", csv)):
-        check_writable(path)
+    check_writable(output / "index.html")
     if csv:
         write_atomically(csv, as_csv(tidy_table(results)))
         say(f"wrote {csv}")
-    write_site(results, settings, output, len(warnings))
+    write_site(results, settings, output, say, len(warnings))
     say(f"wrote {output / 'index.html'}")
     return 0

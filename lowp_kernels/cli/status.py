@@ -3,8 +3,10 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from lowp_kernels.report.rows import plain
+from lowp_kernels.support.files import check_writable
 
 FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -19,6 +21,14 @@ def checking_arguments() -> Iterator[None]:
         yield
     except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
+
+
+def check_output(flag: str, path: Path | None) -> None:
+    """A flag taken for a switch would get the results file that follows it."""
+    if path and path.suffix.lower() in (".json", ".lowp"):
+        raise UsageError(f"{flag} takes the file to write, and {path} looks like one of results")
+    if path:
+        check_writable(path)
 
 
 def say(message: str) -> None:

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lowp_kernels.cli.status import BAD_USAGE, FAILED, say
-from lowp_kernels.support.files import check_writable, write_atomically
+from lowp_kernels.cli.status import BAD_USAGE, FAILED, check_output, say
+from lowp_kernels.support.files import write_atomically
 
 if TYPE_CHECKING:
     from lowp_kernels.history.verdict import Comparison
@@ -14,8 +14,9 @@ class Outputs:
     def __init__(self, markdown: Path | None, junit: Path | None, *inputs: Path) -> None:
         self._markdown, self._junit = markdown, junit
         self.paths = [path for path in (markdown, junit) if path]
+        check_output("--markdown", markdown)
+        check_output("--junit", junit)
         for index, path in enumerate(self.paths):
-            check_writable(path)
             if any(path.resolve() == other.resolve() for other in (*inputs, *self.paths[:index])):
                 raise OSError(f"cannot write {path}: this command has another use for it")
 

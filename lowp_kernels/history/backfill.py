@@ -7,14 +7,8 @@ from pathlib import Path
 from lowp_kernels.history.builds import Builder, BuildError
 from lowp_kernels.history.git import Commit
 from lowp_kernels.history.project import Project, Say, Track
-from lowp_kernels.history.side import (
-    Selection,
-    Side,
-    UmpireError,
-    backends_of,
-    check_backends,
-    open_sides,
-)
+from lowp_kernels.history.side import Selection, Side, UmpireError, open_sides
+from lowp_kernels.history.sources import check_backends
 from lowp_kernels.history.store import Snapshot, Store
 from lowp_kernels.measure.catalogue import select_cases
 from lowp_kernels.measure.compare import compare, start_run
@@ -32,7 +26,7 @@ class Summary:
     problems: list[str] = field(default_factory=list)
 
 
-def _finished(snapshot: Snapshot | None) -> set[tuple[str, str]]:
+def _finished(records: Sequence[Record]) -> set[tuple[str, str]]:
     """Cases and backends that need no measuring. asv's may lack a figure."""
 
     def is_whole(record: Record) -> bool:
@@ -40,7 +34,6 @@ def _finished(snapshot: Snapshot | None) -> set[tuple[str, str]]:
             return record.status != "unavailable"
         return bool(record.samples) and record.error.max_ulp + record.error.misrounded >= 0
 
-    records = snapshot.records if snapshot else ()
     return {(r.case.id, r.backend) for r in records if r.is_default and is_whole(r)}
 
 
@@ -91,12 +84,14 @@ class _Backfill:
     def visit(self, commit: Commit, *, again: bool) -> None:
         path = self._store.path(*self._place, commit)
         stored, has_measured = self._store.snapshot(path), False
-        finished = set() if again else _finished(stored)
+        records = stored.records if stored else []
+        if self._store.has_lost(path):  # What asv's file has left of them lacks their detail.
+            records = stored.run.records if stored and stored.run else []
+        finished = set() if again else _finished(records)
         try:
             if self._missing(finished):
                 build = self._builder.build(commit)
-                backends = backends_of(self._project, self._selection, [build])
-                with open_sides(self._project, [build], self._selection, backends) as (side,):
+                with open_sides(self._project, [build], self._selection) as (side,):
                     has_measured = self._measure(side, stored, finished)
         except BuildError as error:
             self.summary.problems.append(str(error))
@@ -115,7 +110,7 @@ def backfill(commits: str, selection: Selection, say: Say, track: Track, *, agai
     """The newest first, so that a run which is stopped has the history that matters most."""
     project = Project(Path.cwd())
     chosen = project.repository.commits(commits)
-    check_backends(project, selection, [chosen[0], chosen[-1]])
+    check_backends(project, selection.backends, [chosen[0], chosen[-1]])
     if chosen[-1] == project.repository.commit("HEAD") and project.working_tree().is_working_tree:
         say("note: uncommitted changes are not measured")
     with project.alone(say):

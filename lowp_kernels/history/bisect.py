@@ -9,7 +9,8 @@ from lowp_kernels.history.builds import Builder, BuildError
 from lowp_kernels.history.gate import Gate
 from lowp_kernels.history.git import Commit, HistoryError
 from lowp_kernels.history.project import Project, Say, Track
-from lowp_kernels.history.side import Selection, check_backends
+from lowp_kernels.history.side import Selection
+from lowp_kernels.history.sources import check_backends
 from lowp_kernels.history.verdict import Comparison, Finding, Verdict
 
 METRICS = ("error", "speed")
@@ -73,7 +74,7 @@ def bisect(
     commits = project.repository.line(start, end)
     if not commits:
         raise HistoryError(f"both ends are {start}: give an older commit first")
-    check_backends(project, selection, [start, end])
+    check_backends(project, selection.backends, [start, end])
     settings = replace(project.settings, accept=())
 
     with project.alone(say):

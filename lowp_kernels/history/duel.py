@@ -3,7 +3,7 @@
 import pickle
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
@@ -63,11 +63,6 @@ class Duel:
         self._old, self._new, self._accuracies, self._settings = old, new, accuracies, settings
         self._umpires: dict[Label, Judge] = {}
         self._matches: dict[Label, list[_Match]] = {}
-        # A file that does not load has not told its backend's name.
-        for ours, theirs in ((old.team, new.team), (new.team, old.team)):
-            for index, (member, other) in enumerate(zip(ours.members, theirs.members, strict=True)):
-                if member.problem is not None and other.problem is None:
-                    ours.members[index] = replace(member, name=other.name)
 
     def _line_up(self, case: Label) -> list[_Match]:
         sides = [

@@ -137,6 +137,12 @@ class Repository:
     def read(self, commit: Commit, path: Path) -> str:
         return _git(self.root, "show", f"{commit.hash}:{path.relative_to(self.root).as_posix()}")
 
+    def edited_submodules(self) -> list[str]:
+        flags = "--porcelain=v2", "--untracked-files=no", "--ignore-submodules=untracked"
+        lines = _git(self.root, "--no-optional-locks", "status", *flags).split("\n")
+        entries = (line.split(" ", 8) for line in lines if line.startswith("1 "))
+        return [entry[8] for entry in entries if entry[2][0::2] == "SM"]
+
     def working_tree(self, without: Sequence[Path]) -> Commit:
         """HEAD, or a commit on no branch with every file that is not ignored, as it is now."""
         head = self.commit("HEAD")

@@ -21,6 +21,7 @@ Track = Callable[[Sequence[Label], str], Iterator[Label]]
 """Yields the cases, and shows the progress through them under a title."""
 
 _NAMES = ("asv.conf.json", "asv.conf.jsonc")
+_PACKAGING = ("pyproject.toml", "setup.py")
 _UNCONFIGURED = {
     "repo": ".",
     "environment_type": "existing",
@@ -59,12 +60,15 @@ class Project:
         root, folder = self.repository.root, folder.resolve()
         places = [place for place in (folder, *folder.parents) if place.is_relative_to(root)]
         path = next((p / name for p in places for name in _NAMES if (p / name).is_file()), None)
-        self.folder = path.parent if path else root
+        packages = (p for p in places if any((p / name).is_file() for name in _PACKAGING))
+        self.folder = path.parent if path else next(packages, root)
         self.conf = conf = _read_configuration(path)
         self.environments: Path = (self.folder / conf.env_dir).resolve()
         self.results: Path = (self.folder / conf.results_dir).resolve()
         conf.env_dir = str(self.environments)
-        if (self.folder / conf.repo).is_dir():  # For an address, this clone serves.
+        if path is None:
+            conf.repo_subdir = str(self.folder.relative_to(root))
+        elif (self.folder / conf.repo).is_dir():  # For an address, this clone serves.
             self.repository = Repository(self.folder / conf.repo)
         self.source: Path = self.repository.root / conf.repo_subdir
         self.settings = load_settings(self.source)

@@ -9,14 +9,13 @@ from typing import Any
 
 from lowp_kernels.formats import Array
 from lowp_kernels.history.builds import Build, BuildError
-from lowp_kernels.history.git import Commit, HistoryError
+from lowp_kernels.history.git import HistoryError
 from lowp_kernels.history.project import Project
+from lowp_kernels.history.sources import backends_of, in_checkout
 from lowp_kernels.measure.catalogue import Choice
 from lowp_kernels.measure.label import Label
-from lowp_kernels.measure.team import Team
+from lowp_kernels.measure.team import Member, Team
 from lowp_kernels.measure.worker import KernelError, Worker
-from lowp_kernels.plugin._discovery import installed, is_file_name, locate
-from lowp_kernels.support.names import suggestion
 
 _UMPIRE_SECONDS = 1800.0
 
@@ -83,71 +82,61 @@ class Side:
     build: Build
     umpire: RemoteUmpire
     team: Team
+    sources: Sequence[str]
+    """The backends, with each file by its path in the working tree."""
     cases: Sequence[Label]
     refusal: str | None
     """Why it has no cases."""
 
-
-def check_backends(project: Project, selection: Selection, commits: Sequence[Commit]) -> None:
-    """Refuse, before anything is built, a backend that none of the commits can have."""
-    repository = project.repository
-    packaging = [project.source / name for name in ("pyproject.toml", "setup.py", "setup.cfg")]
-    for name in selection.backends:
-        path = Path(name).expanduser().resolve()
-        if not is_file_name(name):
-            if name not in installed() and not any(
-                repository.mentions(commit, name, *packaging) for commit in commits
-            ):
-                raise HistoryError(f"unknown backend {name!r}. {suggestion(name, installed())}")
-        elif not path.is_relative_to(repository.root):
-            locate(path)
-        elif not any(repository.mentions(commit, "", path) for commit in commits):
-            cause = "is in none of these commits: commit it" if path.exists() else "does not exist"
-            raise HistoryError(f"backend file {name!r} {cause}")
+    @property
+    def members(self) -> list[tuple[str, Member]]:
+        return list(zip(self.sources, self.team.members, strict=True))
 
 
-def backends_of(project: Project, selection: Selection, builds: Sequence[Build]) -> list[str]:
-    """Names, and absolute paths in the working tree."""
-    own = [name for build in builds for name in build.backends]
-    given = selection.backends or project.settings.backends or own
-    if not given:
-        raise HistoryError(
-            "this project installs no backend: name one with --backend, or list them as "
-            "`backends` under [tool.lowp] in pyproject.toml"
-        )
-    folder = Path.cwd() if selection.backends else project.source
-    paths = (
-        str((folder / Path(x).expanduser()).resolve()) if is_file_name(x) else x for x in given
-    )
-    return list(dict.fromkeys(paths))
-
-
-def _in_checkout(project: Project, build: Build, source: str) -> str:
-    """A file in the repository is taken as the commit has it."""
-    path, root = Path(source), project.repository.root
-    return str(build.site.root / path.relative_to(root)) if path.is_relative_to(root) else source
+def _refuse_working_tree(project: Project, team: Team) -> None:
+    """Through an editable installation, every commit would run the same code, and pass."""
+    root = project.repository.root
+    for member in team.members:
+        for path in map(Path, member.imports):
+            if path.is_relative_to(root) and not path.is_relative_to(project.environments):
+                raise HistoryError(
+                    f"backend {member.name!r} imports {path} from the working tree, and not from "
+                    "the commit: run this in that package's folder, or name the folder as "
+                    "`repo_subdir` in asv.conf.json"
+                )
 
 
 @contextmanager
 def open_sides(
-    project: Project, builds: Sequence[Build], selection: Selection, backends: Sequence[str]
+    project: Project, builds: Sequence[Build], selection: Selection
 ) -> Iterator[list[Side]]:
+    backends = [backends_of(project, selection.backends, build) for build in builds]
+    if not any(backends):
+        raise BuildError(
+            f"{builds[-1].commit} installs no backend: name one with --backend, or list them as "
+            f"`backends` under [tool.lowp] in {project.source / 'pyproject.toml'}"
+        )
     with ExitStack() as stack:
         # Every process is started before any is waited for.
         started = []
-        for build in builds:
-            sources = [_in_checkout(project, build, source) for source in backends]
-            umpire, team = (
-                RemoteUmpire(build),
-                Team(sources, build.site, selection.timeout, named=True),
-            )
+        for build, sources in zip(builds, backends, strict=True):
+            umpire = RemoteUmpire(build)
             stack.callback(umpire.stop)
+            places = [in_checkout(project, build, source) for source in sources]
+            team = Team(places, build.site, selection.timeout, named=True)
             stack.callback(team.stop)
             team.launch()
-            started.append((build, umpire, team))
+            started.append((build, umpire, team, sources))
         sides = []
-        for build, umpire, team in started:
-            cases, refusal = umpire.cases(selection.choice, len(builds) * len(backends))
+        for build, umpire, team, sources in started:
+            cases, refusal = umpire.cases(selection.choice, sum(map(len, backends)))
             team.enlist()
-            sides.append(Side(build, umpire, team, cases, refusal))
+            _refuse_working_tree(project, team)
+            sides.append(Side(build, umpire, team, sources, cases, refusal))
+        # A file that does not load has not told its backend's name, but another commit's may have.
+        names = {s: m.name for side in sides for s, m in side.members if m.problem is None}
+        for side in sides:
+            side.team.members = [
+                replace(m, name=names.get(s, m.name)) if m.problem else m for s, m in side.members
+            ]
         yield sides

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from lowp_kernels.history.git import Commit
 from lowp_kernels.measure.machine import describe_machine, hardware
 from lowp_kernels.measure.record import Record, Run
 from lowp_kernels.measure.run_json import NewerFormatError, brief_run, run_as_json
-from lowp_kernels.support.files import write_atomically
+from lowp_kernels.support.files import set_aside, write_atomically
 
 _SUFFIX = ".lowp"
 _HARDWARE = ("machine", "cpu", "arch", "num_cpu")
@@ -65,8 +65,7 @@ class Store:
             message = f"cannot read {path}: {error}"
         if self.tidy:
             # asv reads only names that end in .json.
-            names = (path.with_name(f"{path.name}.unreadable-{n}") for n in count(1))
-            aside = path.rename(next(name for name in names if not name.exists()))
+            aside = set_aside(path, "unreadable")
             message += f". It is kept as {aside.name}, and `lowp run` will replace what it held."
         self.warn(message)
         return None
@@ -141,6 +140,10 @@ class Store:
         }
         path = self.path(machine, environment, commit)
         write_atomically(path.with_suffix(_SUFFIX), run_as_json(run))
+
+    def has_lost(self, path: Path) -> bool:
+        """Whether a file of ours was ever set aside here."""
+        return path.with_suffix(f"{_SUFFIX}.unreadable-1").exists()
 
     def is_behind(self, path: Path) -> bool:
         """Whether asv's files may lack something that ours has."""

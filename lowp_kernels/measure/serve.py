@@ -6,6 +6,8 @@ carry only built-in types and arrays, and may be added to but not changed.
 
 import contextlib
 import ctypes
+import os
+import re
 import signal
 import sys
 import time
@@ -45,6 +47,14 @@ def _wait_until_idle() -> None:
         time.sleep(0.0005)
 
 
+def _loose_modules() -> list[str]:
+    """Ours are left out: a project may well keep a clone of lowp-kernels among its files."""
+    modules = (m for name, m in sys.modules.copy().items() if not name.startswith("lowp_"))
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
+    paths = (os.path.realpath(file) for file in files if isinstance(file, str) and "/" in file)
+    return [path for path in paths if not re.search(r"/lib\w*/python[\d.]+t?/", path)]
+
+
 class _Host(Umpire):
     def __init__(self, source: str) -> None:
         super().__init__()
@@ -61,6 +71,7 @@ class _Host(Umpire):
             "description": backend.description,
             "arrays": backend.arrays,
             "kernels": list(dict.fromkeys((k.op, k.accuracy) for k in backend._kernels)),
+            "imports": _loose_modules(),
         }
 
     def kernels(self, case_id: str, accuracies: Sequence[str]) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ from lowp_kernels.plugin._discovery import installed, locate
 
 _LOAD_SECONDS = 30.0
 """Importing a large library may take this long, however short the timeout for a kernel is."""
+_DESCRIBED = ("name", "description", "arrays", "kernels", "imports")
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Member:
     arrays: str = "numpy"
     kernels: Sequence[tuple[str, str]] = ()
     """Each op with each of its accuracy classes."""
+    imports: Sequence[str] = ()
+    """The files that loading it imported from outside of any installation."""
     problem: str | None = None
     """Why it is unavailable."""
 
@@ -84,7 +87,7 @@ class Team:
         except KernelError:
             worker.stop()
             raise
-        return Member(source, *(found[key] for key in ("name", "description", "arrays", "kernels")))
+        return Member(source, **{key: found[key] for key in _DESCRIBED if key in found})
 
     def _enlist(self, source: str) -> Member:
         try:

@@ -74,7 +74,8 @@ def acceptance(comparison: Comparison) -> str:
         needed, record = dict(trades(verdict)), verdict.record
         if fingerprint := needed.pop("fingerprint", None):
             fingerprints[plain(fingerprint)] = None
-        if needed and len(entries) < _MOST_ENTRIES:
+        is_hopeless = any(finding.fails and not finding.trade for finding in verdict.findings)
+        if needed and not is_hopeless and len(entries) < _MOST_ENTRIES:
             entries.append(
                 {"case": plain(record.case.id), "backend": plain(record.kernel), **needed}
             )

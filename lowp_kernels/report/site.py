@@ -13,6 +13,7 @@ import numpy as np
 from plotly.offline import get_plotlyjs
 
 from lowp_kernels.formats import Array
+from lowp_kernels.history.project import Say
 from lowp_kernels.history.results import Results
 from lowp_kernels.history.settings import Settings
 from lowp_kernels.history.timeline import timelines
@@ -21,7 +22,7 @@ from lowp_kernels.measure.record import Run
 from lowp_kernels.report import overview, rows
 from lowp_kernels.report.detail import BIN_NAMES, ROUNDED_BINS, explain
 from lowp_kernels.report.overview import Cell, Overview
-from lowp_kernels.support.files import write_atomically
+from lowp_kernels.support.files import set_aside, write_atomically
 
 _FILTERS = {
     "op": "op",
@@ -124,7 +125,9 @@ def _page(views: Sequence[Overview], **facts: Any) -> str:
     )
 
 
-def write_site(results: Results, settings: Settings, folder: Path, unreadable: int = 0) -> None:
+def write_site(
+    results: Results, settings: Settings, folder: Path, say: Say, unreadable: int = 0
+) -> None:
     """The page goes last, so that it never names a file that is not there yet."""
     views, written = _overviews(results, settings), set()
     for view in views:
@@ -133,13 +136,14 @@ def write_site(results: Results, settings: Settings, folder: Path, unreadable: i
             written.add(name)
     write_atomically(folder / "plotly.min.js", get_plotlyjs())
     off_branch = len({point.commit.hash for point in results.points if not point.is_on_branch})
-    write_atomically(
-        folder / "index.html", _page(views, unreadable=unreadable, off_branch=off_branch)
-    )
+    page = folder / "index.html"
+    if page.is_file() and b"<title>Speed and ULP error</title>" not in page.read_bytes():
+        say(f"note: {page} was not a report, and is kept as {set_aside(page, 'replaced').name}")
+    write_atomically(page, _page(views, unreadable=unreadable, off_branch=off_branch))
     for path in folder.glob("cases/*.js"):
         if path.name not in written and re.fullmatch("[0-9a-f]{16}", path.stem):
             path.unlink()
 
 
-def write_run(run: Run, folder: Path) -> None:
-    write_site(Results().add_run(run, "this run"), Settings(), folder)
+def write_run(run: Run, folder: Path, say: Say) -> None:
+    write_site(Results().add_run(run, "this run"), Settings(), folder, say)

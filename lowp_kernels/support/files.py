@@ -4,6 +4,7 @@ import codecs
 import os
 import tempfile
 import uuid
+from itertools import count
 from pathlib import Path
 
 
@@ -43,6 +44,12 @@ def write_atomically(path: Path, text: str) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def set_aside(path: Path, why: str) -> Path:
+    """Rename the file, to a name that no other has."""
+    names = (path.with_name(f"{path.name}.{why}-{number}") for number in count(1))
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 def read_text(path: Path) -> str:

@@ -52,12 +52,13 @@ def verdicts(path="gate.xml"):
 def change(tmp_path, monkeypatch):
     """Writes mine.py with these lines in its kernel, and commits it. Returns the commit's hash."""
     run("git", "init", cwd=tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path / ".git"))  # Keeps the user's ~/.asv-machine.json out.
+    machines = str(tmp_path / ".git/machines.json")
+    monkeypatch.setattr("asv.machine.MachineCollection.get_machine_file_path", lambda: machines)
 
     def write(body="", message="Change"):
         (tmp_path / "mine.py").write_text(KERNEL.format(body=textwrap.indent(body, "    ")))
         if message:
             commit(tmp_path, message)
-        return run("git", "rev-parse", "HEAD", cwd=tmp_path).stdout.strip()
+        return message and run("git", "rev-parse", "HEAD", cwd=tmp_path).stdout.strip()
 
     return write

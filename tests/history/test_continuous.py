@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.history.conftest import BARELY, case, choose, verdicts
+from tests.history.conftest import BARELY, KERNEL, case, choose, verdicts
 from tests.project.conftest import commit, run
 
 ROWS = {
@@ -149,3 +149,56 @@ def test_a_commit_that_does_not_build_is_named_with_its_log(cli, change, tmp_pat
     assert "(Break the build) does not build" in result.stderr
     assert "absent" in Path(re.search(r"output is in (\S+)\)", result.stderr)[1]).read_text()
     assert 'errors="1"' in Path("gate.xml").read_text()
+
+
+def test_a_backend_that_is_renamed_or_dropped_is_still_compared(cli, change):
+    settings = "[tool.lowp]\nbackends = {}\n"
+    Path("pyproject.toml").write_text(settings.format(["mine.py", "numpy"]))
+    change(), change(BARELY, message=None)
+    Path("mine.py").rename("moved.py")
+    Path("pyproject.toml").write_text(settings.format(["moved.py"]))
+    result = cli("continuous", "HEAD", "--case", case())
+    assert result.returncode == 1
+    assert re.search(r"mine .*misrounded 0 → 1.*numpy .*gone", result.stdout, re.DOTALL)
+    Path("pyproject.toml").write_text(settings.format(["mvoed.py"]))
+    assert "pyproject.toml lists the backend 'mvoed.py'" in cli("continuous", "HEAD").stderr
+
+
+def test_code_from_the_working_tree_is_refused(cli, change, tmp_path):
+    """As an editable installation would bring it in."""
+    change()
+    Path("shim.py").write_text(
+        f"import sys; sys.path.insert(0, {str(tmp_path)!r})\nfrom mine import *"
+    )
+    result = cli("continuous", "HEAD", "--backend", "shim.py", "--case", case())
+    assert (result.returncode, "mine.py from the working tree" in result.stderr) == (2, True)
+
+
+def test_a_package_in_a_subfolder_is_built(cli, change, tmp_path, monkeypatch):
+    Path("python").mkdir()
+    Path("python/pyproject.toml").write_text(
+        '[project]\nname = "mono"\nversion = "1"\n'
+        'entry-points."lowp_kernels.backends".mine = "mine:backend"\n'
+    )
+    for body in ("", BARELY):
+        change(body, message=None)
+        Path("mine.py").rename("python/mine.py")
+        commit(tmp_path, "Change")
+    monkeypatch.chdir("python")
+    result = cli("continuous", "HEAD~1", "--case", case())
+    assert (result.returncode, "misrounded 0 → 1" in result.stdout) == (1, True), result.stderr
+
+
+def test_a_submodule_is_measured_as_committed_and_edits_in_it_are_refused(cli, change, tmp_path):
+    def put(body):
+        Path("lib/mine.py").write_text(KERNEL.format(body=textwrap.indent(body, "    ")))
+
+    run("git", "init", "lib", cwd=tmp_path)
+    put(""), commit(tmp_path / "lib", "Start")
+    run("git", "submodule", "add", "./lib", "lib", cwd=tmp_path)
+    commit(tmp_path, "Add a submodule")
+    put(BARELY)
+    arguments = "continuous", "HEAD", "--backend", "lib/mine.py", "--case", case()
+    assert "changes in the submodule lib cannot be measured" in cli(*arguments).stderr
+    commit(tmp_path / "lib", "Misround")
+    assert "misrounded 0 → 1" in cli(*arguments).stdout

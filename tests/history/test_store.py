@@ -116,6 +116,9 @@ def test_damaged_files_are_set_aside_and_newer_ones_refused(cli, change):
         assert Path(f"{path}.unreadable-1").read_text() == text[:50]
         assert json.loads(path.read_text())
 
+    stored("*/*.lowp")[0].write_text("{")
+    assert "1 measured" in cli("run", *choose()).stdout
+
     foreign = paths[-1].with_name("notes.json")
     foreign.write_text('{"version": 99}')
     result = cli("report")

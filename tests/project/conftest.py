@@ -10,10 +10,12 @@ NO_COMPILER = {"CXX": "/no/such/compiler"}
 
 
 def run(*command, cwd, check=True, **environment):
+    # pytest-benchmark measures nothing if it sees the variables of an xdist worker.
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_XDIST")}
     result = subprocess.run(
         [*map(str, command)],
         cwd=cwd,
-        env=os.environ | environment,
+        env=inherited | environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -56,3 +56,19 @@ def test_csv_has_numbers_as_numbers_and_no_formula(cli):
     assert (first["backend"], first["max_ulp"], first["misrounded"]) == (f"'{SHOWN}", "inf", "0")
     assert (first["commit"], float(first["seconds"])) == ("run.json", 1e-3)
     assert (second["reason"], second["seconds"]) == ("'-1+µ", "")
+
+
+def test_no_file_of_the_users_is_overwritten(cli):
+    text = Path(write("old.json", record())).read_text()
+    assert cli("report", "--csv", "old.json", write("new.json", record())).returncode == 2
+    assert Path("old.json").read_text() == text
+    Path("index.html").write_text("My home page")
+    for _ in range(2):
+        assert cli("report", "old.json", "--output", ".").returncode == 0
+    assert [path.read_text() for path in Path().glob("index.html.*")] == ["My home page"]
+
+
+def test_no_settings_are_suggested_for_what_they_cannot_accept(cli):
+    exact = {"accuracy": "exact", "promise": {"exact": True}}
+    result = diff(cli, [record(**exact)], [record(**exact, misrounded=1)])
+    assert ("broken promise" in result.stdout, "accept" in result.stdout) == (True, False)

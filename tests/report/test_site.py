@@ -111,7 +111,7 @@ def test_filters_and_order_live_in_the_address_and_survive_links(site, visit):
     page.click(".backends tbody tr:visible a")
     expect(page.locator("#case-id")).to_have_text(case())
     shared = visit(**dict(parse_qsl(urlsplit(page.url).fragment)))
-    shared.click("text=All cases")
+    shared.click("text=← All cases")
     expect(shared.locator(".shown")).to_contain_text("2 of 6")
     assert shown_cases(shared) == [case(), THREADED]
     assert shown_cases(visit(dtype="bfloat16")) == [CAST]
