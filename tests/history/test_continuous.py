@@ -202,3 +202,18 @@ def test_a_submodule_is_measured_as_committed_and_edits_in_it_are_refused(cli, c
     assert "changes in the submodule lib cannot be measured" in cli(*arguments).stderr
     commit(tmp_path / "lib", "Misround")
     assert "misrounded 0 → 1" in cli(*arguments).stdout
+
+
+@pytest.mark.slow
+def test_an_error_that_leaves_zero_fails(cli, change):
+    change(), change("out[0] += np.spacing(out[0])")
+    result = cli("continuous", "HEAD~1", *choose(1))
+    assert (result.returncode, "max ULP 0 → 1" in result.stdout) == (1, True)
+
+
+@pytest.mark.slow
+def test_a_kernel_that_disappears_fails(cli, change):
+    change()
+    Path("mine.py").write_text(Path("mine.py").read_text().replace('"sum"', '"mean"'))
+    result = cli("continuous", "HEAD", *choose())
+    assert (result.returncode, "has no sum kernel" in result.stdout) == (1, True)
