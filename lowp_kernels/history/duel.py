@@ -77,15 +77,18 @@ class Duel:
 
     def _yardstick(self, case: Label, matches: Sequence[_Match]) -> tuple[Judge, bool]:
         """The old commit's, unless the settings accept the new one. Says if they did."""
-        fingerprints = []
-        for side, contestants in (
-            (self._old, [match.old for match in matches]),
-            (self._new, [match.new for match in matches]),
-        ):
-            running = [c.record for c in contestants if c and c.ok]
-            fingerprints.append(side.umpire.prepare(case.id) if running else None)
-            for record in running:
-                record.fingerprint = fingerprints[-1]
+        running = (
+            (self._old.umpire, [m.old.record for m in matches if m.old and m.old.ok]),
+            (self._new.umpire, [m.new.record for m in matches if m.new and m.new.ok]),
+        )
+        # Nothing is being timed, so both can work at once.
+        for umpire, records in running:
+            if records:
+                umpire.start_preparing(case.id)
+        fingerprints = [umpire.answer() if records else None for umpire, records in running]
+        for fingerprint, (_, records) in zip(fingerprints, running, strict=True):
+            for record in records:
+                record.fingerprint = fingerprint
         if fingerprints[0] is None:
             return self._new.umpire, False
         accepted = fingerprints[0] != fingerprints[1] and any(

@@ -38,15 +38,30 @@ class UmpireError(HistoryError):
 
 class RemoteUmpire:
     def __init__(self, build: Build) -> None:
-        self._build, self._worker = build, Worker("", build.site)
+        self._build, self._worker, self._is_busy = build, Worker("", build.site), False
 
-    def _ask(self, request: str, *arguments: Any) -> Any:
-        if self._worker.stopped:
+    def _send(self, request: str, *arguments: Any) -> None:
+        # After a request whose answer was never read, that answer would pass for this one's.
+        if self._worker.stopped or self._is_busy:
+            self._worker.stop()
             self._worker = Worker("", self._build.site)
+        self._worker.send(request, *arguments)
+        self._is_busy = True
+
+    def answer(self) -> Any:
+        self._is_busy = False
         try:
-            return self._worker.ask(_UMPIRE_SECONDS, request, *arguments)
+            return self._worker.answer(_UMPIRE_SECONDS)
         except KernelError as error:
             raise UmpireError(str(error)) from None
+
+    def _ask(self, request: str, *arguments: Any) -> Any:
+        self._send(request, *arguments)
+        return self.answer()
+
+    def start_preparing(self, case_id: str) -> None:
+        """`answer` then gives the fingerprint."""
+        self._send("prepare", case_id, None)
 
     def cases(self, choice: Choice, workers: int) -> tuple[list[Label], str | None]:
         """The commit's cases, or why it has none for this choice."""
