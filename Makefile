@@ -6,7 +6,7 @@ NATIVE_SOURCES := CMakeLists.txt $(shell find plugins/include plugins/lowp_cpp/s
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 COMMITS ?= 5
 
-.PHONY: setup bench test lint native sanitize exhaustive full history cases targets trial synthetic clean
+.PHONY: setup bench test lint native sanitize exhaustive full history cases coefficients sweeps targets trial synthetic clean
 .DEFAULT_GOAL := test
 
 setup: .venv/installed
@@ -53,6 +53,15 @@ history: setup
 cases: setup
 	$(BIN)/python -c 'from lowp_kernels.measure.suite import case_ids; print(*case_ids(), sep="\n")' \
 		> benchmarks/cases.new && mv benchmarks/cases.new benchmarks/cases.txt
+
+coefficients:
+	$(BIN)/python tools/derive_coefficients.py > build/coefficients.h
+	mv build/coefficients.h plugins/include/lowp/math/
+
+# The figures of docs/math.md.
+sweeps: setup
+	$(BIN)/lowp sweep exp log sqrt sin cos tan atan tanh erf sigmoid atan2 --dtype float32 \
+		--backend cpp --backend torch --backend numpy-native --json reports/sweeps.json $(ARGS)
 
 # The figures of docs/performance.md.
 targets: setup

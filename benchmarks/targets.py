@@ -1,4 +1,4 @@
-"""The figures of docs/performance.md: exact cpp beside torch, each from one run on this machine."""
+"""The figures of docs/performance.md: cpp beside torch, each from one run on this machine."""
 
 import argparse
 import statistics
@@ -20,7 +20,7 @@ def _select(**choice: Sequence[str]) -> list[Any]:
 
 
 def _ratios(
-    cases: Sequence[Any], peers: Sequence[str] = ("torch",)
+    cases: Sequence[Any], peers: Sequence[str] = ("torch",), accuracy: str = "exact"
 ) -> list[tuple[Any, str, float]]:
     """Each case, a peer that ran it, and that peer's time over ours."""
     from lowp_kernels.measure.compare import compare
@@ -30,7 +30,9 @@ def _ratios(
     found, umpire = [], Umpire()
     with Team.here(["cpp", *peers], timeout=60) as team:
         for case in cases:
-            ours, *others = compare(team, umpire, case, [])
+            records = compare(team, umpire, case, [])
+            ours = next(record for record in records if record.accuracy == accuracy)
+            others = [record for record in records if record.backend != "cpp"]
             assert ours.promise_kept, ours
             assert ours.seconds
             found += [(r.case, r.backend, r.seconds / ours.seconds) for r in others if r.seconds]
@@ -176,10 +178,44 @@ def hard_images() -> Iterator[str]:
     lk.set_num_threads(None)
 
 
-def main() -> None:
-    tables = {
-        table.__name__: table for table in (speed, overhead, hard_data, resampling, hard_images)
+def math_functions() -> Iterator[str]:
+    from lowp_kernels.measure.case import Case
+    from lowp_kernels.ops.elementwise import ARITHMETIC, UNARY
+
+    def cases(ops: Sequence[str], dtypes: Sequence[str]) -> list[Any]:
+        chosen = product(ops, dtypes, ("1", "all"))
+        return [Case.create(op, dtype, (1024, 1024), {}, threads=n) for op, dtype, n in chosen]
+
+    nine, halves = [op for op in UNARY if op != "sqrt"], ("bfloat16", "float16")
+    yield "| geometric mean (slowest) | one thread | all threads |\n|---|---|---|"
+    for title, ops in (("nine functions", nine), ("atan2", ["atan2"])):
+        yield _line(f"{title}, 16 bits", _ratios(cases(ops, halves)))
+        for accuracy in ("exact", "fast"):
+            ratios = _ratios(cases(ops, ["float32"]), accuracy=accuracy)
+            yield _line(f"{title}, float32 {accuracy}", ratios)
+    for title, others in (("sqrt", ["sqrt"]), ("arithmetic", list(ARITHMETIC))):
+        yield _line(f"{title}, 16 bits", _ratios(cases(others, halves)))
+        yield _line(f"{title}, float32", _ratios(cases(others, ["float32"])))
+
+
+def first_call() -> Iterator[str]:
+    import numpy as np
+
+    import lowp_kernels as lk
+    from lowp_kernels.ops.elementwise import UNARY
+
+    lk.cast(np.ones(1), "float16", backend="cpp")
+    calls = {
+        f"{op} in {dtype}": partial(getattr(lk, op), np.ones(1, dtype), backend="cpp")
+        for op, dtype in product(UNARY, ("bfloat16", "float16"))
     }
+    seconds, name = max((timeit.timeit(call, number=1), name) for name, call in calls.items())
+    yield f"The slowest first call, which builds a table, takes {seconds * 1e3:.1f} ms: {name}."
+
+
+def main() -> None:
+    every = speed, overhead, hard_data, resampling, hard_images, math_functions, first_call
+    tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", choices=tables, action="append", help="default: all")
     for name in parser.parse_args().table or tables:

@@ -6,7 +6,6 @@ With no `backend`, the result is exact: the real-number result, rounded once.
 
 from collections.abc import Sequence
 from functools import partial
-from os import PathLike
 from typing import Any
 
 from lowp_kernels.arrays import as_numpy, carries_derivative, is_tensor
@@ -14,12 +13,11 @@ from lowp_kernels.formats import FORMATS, dtype_name
 from lowp_kernels.ops import OPS, find_op
 from lowp_kernels.ops.error import UlpError, measure_error
 from lowp_kernels.ops.exact import Exact, exact_from_floats
-from lowp_kernels.plugin._backend import Backend
-from lowp_kernels.plugin._dispatch import run
+from lowp_kernels.ops.operands import operand_of, pair_of
+from lowp_kernels.plugin._dispatch import BackendChoice, run
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
 _Axis = int | Sequence[int] | None
-_Backend = str | PathLike[str] | Backend | None
 
 
 def cast(
@@ -28,7 +26,7 @@ def cast(
     *,
     rounding: str = "nearest_even",
     saturate: bool = False,
-    backend: _Backend = None,
+    backend: BackendChoice = None,
     accuracy: str | None = None,
 ) -> Any:
     """`x` in the format `dtype`, rounded to "nearest_even" or "toward_zero".
@@ -44,7 +42,7 @@ def sum(
     *,
     keepdims: bool = False,
     dtype: Any = None,
-    backend: _Backend = None,
+    backend: BackendChoice = None,
     accuracy: str | None = None,
 ) -> Any:
     """The sum over `axis`, in the format `dtype` or else that of `x`."""
@@ -57,7 +55,7 @@ def mean(
     *,
     keepdims: bool = False,
     dtype: Any = None,
-    backend: _Backend = None,
+    backend: BackendChoice = None,
     accuracy: str | None = None,
 ) -> Any:
     """The mean over `axis`, in the format `dtype` or else that of `x`."""
@@ -70,7 +68,7 @@ def sum_of_squares(
     *,
     keepdims: bool = False,
     dtype: Any = None,
-    backend: _Backend = None,
+    backend: BackendChoice = None,
     accuracy: str | None = None,
 ) -> Any:
     """The sum of squares over `axis`, in the format `dtype` or else that of `x`."""
@@ -83,7 +81,7 @@ def norm(
     *,
     keepdims: bool = False,
     dtype: Any = None,
-    backend: _Backend = None,
+    backend: BackendChoice = None,
     accuracy: str | None = None,
 ) -> Any:
     """The Euclidean norm over `axis`, in the format `dtype` or else that of `x`."""
@@ -91,7 +89,7 @@ def norm(
 
 
 def _with_gradient(
-    op: str, x: Any, backend: _Backend, accuracy: str | None, *arguments: Any
+    op: str, x: Any, backend: BackendChoice, accuracy: str | None, *arguments: Any
 ) -> Any:
     """Run `interpolate` or its transpose, with the other as the gradient if `x` needs one."""
 
@@ -130,7 +128,7 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
     *,
-    backend: _Backend = None,
+    backend: BackendChoice = None,
     accuracy: str | None = None,
 ) -> Any:
     """`torch.nn.functional.interpolate`, with its formulas evaluated exactly. Differentiable."""
@@ -153,7 +151,7 @@ def interpolate_backward(
     mode: str = "nearest",
     align_corners: bool | None = None,
     antialias: bool = False,
-    backend: _Backend = None,
+    backend: BackendChoice = None,
     accuracy: str | None = None,
 ) -> Any:
     """The transpose of `interpolate` on an input of shape `input_size`, N and C included."""
@@ -168,7 +166,7 @@ def fractional_max_pool2d(
     samples: Any,
     *,
     return_indices: bool = False,
-    backend: _Backend = None,
+    backend: BackendChoice = None,
     accuracy: str | None = None,
 ) -> Any:
     """The largest value of each window, and with `return_indices` also its place in the plane.
@@ -182,10 +180,15 @@ def fractional_max_pool2d(
 def reference(op: str, x: Any, /, *arguments: Any, **options: Any) -> Exact:
     """The real-number result of the op with these arguments, for `ulp_error`."""
     definition = find_op(op)
-    array = as_numpy(x, definition.parameters[0])
-    return definition.reference(
-        definition.bind(array.dtype, array.shape, *arguments, **options), array
-    )
+    if len(definition.operands) == 1:
+        array = operand_of(definition, x)
+        call = definition.bind(array.dtype, array.shape, *arguments, **options)
+        return definition.reference(call, array)
+    arguments += tuple(options.pop(name) for name in definition.operands[1:] if name in options)
+    if len(arguments) != 1 or options:
+        raise TypeError(f"{definition.name} takes {' and '.join(definition.operands)}, and no more")
+    a, b = pair_of(definition, x, *arguments)
+    return definition.reference(definition.bind(a.dtype, a.shape, b.shape), a, b)
 
 
 def ulp_error(result: Any, exact: Any) -> UlpError:

@@ -3,16 +3,17 @@
 import os
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from lowp_kernels.formats import Array
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def case_input(case: str, variant: int = 0) -> Array:
-    """One of the two inputs of the case with this id, in the case's layout."""
+def case_input(case: str, variant: int = 0) -> Any:
+    """One of the two inputs of the case with this id, in the case's layout.
+
+    For an op of two operands it is a pair of arrays.
+    """
     from lowp_kernels.measure.case import Case
     from lowp_kernels.measure.catalogue import check_memory
     from lowp_kernels.measure.inputs import lay_out, make_input
@@ -21,7 +22,8 @@ def case_input(case: str, variant: int = 0) -> Array:
         raise ValueError(f"variant must be 0 or 1, not {variant!r}")
     found = Case.from_id(case)
     check_memory([found], 0)
-    return lay_out(make_input(found, variant), found.layout)
+    operands = [lay_out(x, found.layout) for x in found.operands(make_input(found, variant))]
+    return operands[0] if len(operands) == 1 else tuple(operands)
 
 
 def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":

@@ -31,6 +31,14 @@ def is_channels_last(x: Array) -> bool:
     return x.shape[1] > 1 and 0 < abs(x.strides[1]) < min(steps or map(abs, x.strides[2:]))
 
 
+def empty_result(a: Array, b: Array) -> Array:
+    """Room for an elementwise result, with its axes in the order that the operands have."""
+    if a.shape == b.shape or not b.shape:
+        return np.empty_like(a)
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    return np.empty_like(a if (a.ndim, a.size) >= (b.ndim, b.size) else b, shape=shape)
+
+
 @cache
 def torch_dtype(name: str) -> Any:
     import torch

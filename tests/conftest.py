@@ -19,7 +19,7 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 try:
-    from lowp_cpp import library
+    from lowp_cpp import elementwise, library
 except ImportError:
     library = None
 
@@ -30,6 +30,7 @@ def _use(name):
     backend, _, isa = name.partition("-")
     if isa:
         library.native.select_isa(isa)
+        elementwise.table.cache_clear()
     yield backend
     if isa:
         library.native.select_isa(library.ISA)

@@ -16,6 +16,7 @@ from lowp_kernels.cli.explain import explain
 from lowp_kernels.cli.report import report
 from lowp_kernels.cli.run import run
 from lowp_kernels.cli.status import BAD_USAGE, INTERRUPTED, UsageError, say
+from lowp_kernels.cli.sweep import sweep
 
 app = typer.Typer(
     help="Speed and ULP error of low-precision kernels.",
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower},
 )
-for command in (backends, compare, explain, diff, continuous, run, bisect, report):
+for command in (backends, compare, explain, sweep, diff, continuous, run, bisect, report):
     app.command()(command)
 
 

@@ -41,6 +41,8 @@ Timeout = Annotated[
 Environment = Annotated[
     str | None, typer.Option(metavar="NAME", help="One of asv's, if it has several.")
 ]
+Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the records.")]
+Html = Annotated[Path | None, typer.Option(metavar="DIR", help="Write DIR/index.html.")]
 Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Write it for a pull request.")]
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as JUnit XML.")]
 

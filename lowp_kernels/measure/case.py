@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lowp_kernels.formats import dtype_name
+from lowp_kernels.formats import Array, dtype_name
 from lowp_kernels.measure.kinds import KINDS
 from lowp_kernels.measure.label import Label, case_id, read_label
 from lowp_kernels.ops import OPS, find_op
@@ -69,6 +69,8 @@ class Case(Label):
         if not isinstance(text, str) or not (x := read_label(text.strip())).op:
             example = "sum/bfloat16/1024x1024/axis=0/normal/contiguous/threads=1"
             raise ValueError(f"a case is an id such as {example}, not {text!r}")
+        if x.is_sweep:
+            raise ValueError(f"{text} is the id of a sweep, which only `lowp sweep` measures")
         return cls.create(x.op, x.dtype, x.shape, x.options, x.input, x.layout, x.threads)
 
     @property
@@ -80,8 +82,21 @@ class Case(Label):
         return usable_cores() if self.threads == "all" else int(self.threads)
 
     @property
+    def shapes(self) -> list[Shape]:
+        """Of each operand."""
+        second = self.call.second_shape
+        return [self.shape] if second is None else [self.shape, second]
+
+    def operands(self, x: Array) -> list[Array]:
+        """Views of an input. Two operands travel as one flat array, the first before the second."""
+        if len(shapes := self.shapes) == 1:
+            return [x]
+        parts = np.split(x, [math.prod(self.shape)])
+        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    @property
     def input_bytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        return sum(map(math.prod, self.shapes)) * np.dtype(self.dtype).itemsize
 
     @property
     def output_bytes(self) -> int:

@@ -31,7 +31,7 @@ class Choice:
     """Whole cases, in place of all the above."""
 
 
-def _parse_settings(settings: Sequence[str], ops: Sequence[Op]) -> list[dict[str, Any]]:
+def parse_settings(settings: Sequence[str], ops: Sequence[Op]) -> list[dict[str, Any]]:
     """Every combination of the values given for each option."""
     known = dict.fromkeys(name for op in ops for name in op.options)
     values: dict[str, list[Any]] = {}
@@ -87,7 +87,7 @@ def select_cases(choice: Choice) -> list[Case]:
     kinds = [parse_kind(text) for text in choice.inputs]
     layouts = [parse_layout(text) for text in choice.layouts]
     threads = [parse_threads(text) for text in choice.threads]
-    combinations = _parse_settings(choice.settings, ops)
+    combinations = parse_settings(choice.settings, ops)
 
     entries = _entries(ops, dtypes, whole=bool(choice.ops))
     for dtype in dtypes:

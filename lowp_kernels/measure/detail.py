@@ -17,7 +17,7 @@ BIN_EDGES = (*(2.0**power for power in range(_FIRST, _LAST + 1)), math.inf)
 _MAP_CELLS, _INPUTS_SHOWN = 32, 16
 
 
-def _exact_text(exact: Exact, place: int) -> str:
+def exact_text(exact: Exact, place: int) -> str:
     """To six more digits than the format has, which is what the reference keeps."""
     fmt, near, offset = exact.format, float(exact.rounded[place]), float(exact.offset[place])
     if exact.overflowed[place]:
@@ -29,16 +29,30 @@ def _exact_text(exact: Exact, place: int) -> str:
     return f"{context.add(Decimal(near), step).normalize(context):g}"
 
 
+def number_text(value: Any) -> str:
+    return repr(int(value) if value.dtype.kind in "iu" else float(value))
+
+
 def _sources(case: Case, x: Array, index: tuple[int, ...]) -> dict[str, Any]:
-    box = OPS[case.op].sources(case.call, case.shape, index)
-    values = np.asarray(x[box])
-    places = (f"{s.start}" if s.stop == s.start + 1 else f"{s.start}:{s.stop}" for s in box)
-    number = int if values.dtype.kind in "iu" else float
-    return {
-        "source": f"x[{', '.join(places)}]" if box else "x",
-        "source_count": values.size,
-        "inputs": [repr(number(value)) for value in values.flat[:_INPUTS_SHOWN]],
-    }
+    op, texts, count, shown = OPS[case.op], [], 0, []
+    names = op.operands if len(op.operands) > 1 else ("x",)
+    for name, operand in zip(names, case.operands(x), strict=True):
+        box = op.sources(case.call, operand.shape, index)
+        values = np.asarray(operand[box])
+        places = (f"{s.start}" if s.stop == s.start + 1 else f"{s.start}:{s.stop}" for s in box)
+        texts.append(f"{name}[{', '.join(places)}]" if box else name)
+        count += values.size
+        shown += map(number_text, values.flat[:_INPUTS_SHOWN])
+    return {"source": ", ".join(texts), "source_count": count, "inputs": shown}
+
+
+def worst_of(errors: Array, wrong: Array) -> tuple[tuple[bool, float], int]:
+    """Whether the worst element is misrounded, its error, and its place."""
+    # A misrounded tie, or a zero of the wrong sign, is no farther off than a right result.
+    here = int(errors.argmax())
+    if not wrong[here] and wrong.any():
+        here = int(np.where(wrong, errors, -1).argmax())
+    return (bool(wrong[here]), float(errors[here])), here
 
 
 class Survey:
@@ -56,11 +70,9 @@ class Survey:
         bins = np.clip(powers - _FIRST, 0, len(BIN_EDGES) - 1) + np.isinf(errors)
         self._bins[part] = bins
         self._counts += np.bincount(bins, minlength=self._counts.size)
-        # A misrounded tie, or a zero of the wrong sign, is no farther off than a right result.
-        any_wrong = bool(wrong.any())
-        here = int((np.where(wrong, errors, -1) if any_wrong else errors).argmax())
-        if (any_wrong, errors[here]) > self._worst:
-            self._worst, self._place = (any_wrong, float(errors[here])), part.start + here
+        rank, here = worst_of(errors, wrong)
+        if rank > self._worst:
+            self._worst, self._place = rank, part.start + here
 
     def _map(self) -> list[str] | None:
         """The worst bin in each cell of the last two axes, as a letter: `a` is the first bin."""
@@ -83,7 +95,7 @@ class Survey:
             "shape": list(result.shape),
             "index": list(index),
             **_sources(case, x, index),
-            "exact": _exact_text(self._exact, self._place),
+            "exact": exact_text(self._exact, self._place),
             "rounded": repr(float(self._exact.rounded[self._place])),
             "got": repr(float(result[index])),
             "ulp": "inf" if error == math.inf else error,

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from lowp_kernels.formats import DTYPES, FORMATS, Array
 from lowp_kernels.measure.case import Case
 from lowp_kernels.measure.draws import Draws
 from lowp_kernels.measure.kinds import KINDS
+from lowp_kernels.ops import OPS
+from lowp_kernels.ops.definition import Shape
 from lowp_kernels.ops.exact import chunks
 from lowp_kernels.rounding import round_floats
 from lowp_kernels.support.fpenv import ieee_arithmetic
@@ -42,28 +45,39 @@ def _integers(kind: str, draws: Draws, dtype: np.dtype[np.integer]) -> Array:
     return np.clip(np.rint(wide), info.min, np.nextafter(info.max + 1.0, 0)).astype(dtype)
 
 
-@ieee_arithmetic()
-def make_input(case: Case, variant: int) -> Array:
+def draw(kind: str, draws: Draws, dtype: np.dtype[Any]) -> Array:
+    return _integers(kind, draws, dtype) if dtype.kind in "iu" else _floats(kind, draws)
+
+
+def _operand(case: Case, variant: int, own_shape: Shape, number: int) -> Array:
+    """To the kinds, the two operands of an elementwise op are the two terms of each result."""
     call, dtype = case.call, DTYPES[case.dtype]
     combined = call.combined_axes
-    order = [axis for axis in range(len(case.shape)) if axis not in combined] + list(combined)
-    shape = [case.shape[axis] for axis in order]
-    terms = math.prod(case.shape[axis] for axis in combined)
+    order = [axis for axis in range(len(own_shape)) if axis not in combined] + list(combined)
+    shape = [own_shape[axis] for axis in order]
+    own_terms = math.prod(own_shape[axis] for axis in combined)
+    terms = own_terms * len(case.shapes)
     seed = int.from_bytes(hashlib.sha256(f"{case.input}/{variant}".encode()).digest()[:8])
     source = FORMATS[case.dtype if dtype.kind not in "iu" else "float64"]
 
     flat = np.empty(math.prod(shape), dtype)
     for part in chunks(flat.size):
         position = np.arange(part.start, part.stop)
-        row, term = np.divmod(position, terms)
+        row, term = np.divmod(position, own_terms)
         if case.input == "checker" and shape:
             term = np.sum(np.unravel_index(position, shape), axis=0)
-        draws = Draws(seed, variant, row, term, terms, source, call.format)
-        is_integer = dtype.kind in "iu"
-        flat[part] = (
-            _integers(case.input, draws, dtype) if is_integer else _floats(case.input, draws)
-        )
+        draws = Draws(seed, variant, row, term + number, terms, source, call.format)
+        flat[part] = draw(case.input, draws, dtype)
+    if OPS[case.op].needs_positive and case.input != "special":
+        flat = np.abs(flat)
     return np.asarray(flat.reshape(shape).transpose(np.argsort(order)), order="C")
+
+
+@ieee_arithmetic()
+def make_input(case: Case, variant: int) -> Array:
+    """`Case.operands` takes it apart."""
+    made = [_operand(case, variant, shape, n) for n, shape in enumerate(case.shapes)]
+    return made[0] if len(made) == 1 else np.concatenate(made, axis=None)
 
 
 def make_inputs(case: Case) -> list[Array]:
@@ -76,6 +90,6 @@ def make_inputs(case: Case) -> list[Array]:
 
 def lay_out(x: Array, layout: str) -> Array:
     """A copy of x. In channels-last, axis 1 is innermost in memory."""
-    if layout == "contiguous":
+    if layout == "contiguous" or x.ndim < 3:
         return x.copy(order="C")
     return np.moveaxis(np.moveaxis(x, 1, -1).copy(order="C"), -1, 1)

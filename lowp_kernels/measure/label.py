@@ -7,6 +7,7 @@ from typing import Any
 
 from lowp_kernels.ops.definition import Shape
 
+EVERY, SAMPLED = "every", "sampled"
 _WORDS = {"none": None, "true": True, "false": False}
 
 
@@ -56,6 +57,11 @@ class Label:
     input: str = field(default="", compare=False)
     layout: str = field(default="", compare=False)
     threads: str = field(default="", compare=False)
+
+    @property
+    def is_sweep(self) -> bool:
+        """Then the shape is the number of inputs."""
+        return self.input in (EVERY, SAMPLED)
 
     @property
     def data(self) -> str:

@@ -39,6 +39,8 @@ class Record:
     detail: Mapping[str, Any] | None = None
     fingerprint: str | None = None
     copy_bandwidth: float | None = None
+    sweep: Mapping[str, Any] | None = None
+    """If it is a sweep's: the worst input, and the error by binade or angle."""
 
     @property
     def kernel(self) -> str:

@@ -47,6 +47,7 @@ def record_as_json(record: Record) -> dict[str, Any]:
         "least": record.least and _figures_as_json(record.least),
         "fingerprint": record.fingerprint,
         "detail": record.detail,
+        **({"sweep": record.sweep} if record.sweep else {}),
     }
 
 
@@ -127,10 +128,12 @@ class _Brief(_Figures, kw_only=True):
 class _Whole(_Brief, kw_only=True):
     options: dict[str, Any] | None = None
     detail: dict[str, Any] | None = None
+    sweep: dict[str, Any] | None = None
 
     def record(self) -> Record:
         record = super().record()
-        record.detail = self.detail if record.error else None
+        if record.error:
+            record.detail, record.sweep = self.detail, self.sweep
         if self.options is not None:
             record.case = replace(record.case, options=self.options)
         return record

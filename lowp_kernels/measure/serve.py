@@ -6,12 +6,9 @@ carry only built-in types and arrays, and may be added to but not changed.
 
 import contextlib
 import ctypes
-import os
-import re
 import signal
 import sys
 import time
-import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -19,11 +16,12 @@ from typing import Any
 
 from lowp_kernels.formats import Array
 from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.trial import InvalidKernelError, Output, Trial, offers, time_control
+from lowp_kernels.measure.loaded import build_of, loose_modules
+from lowp_kernels.measure.sweep.task import measure_task
+from lowp_kernels.measure.trial import Output, Trial, failure_of, offers, time_control
 from lowp_kernels.measure.umpire import Umpire
-from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
+from lowp_kernels.plugin._backend import UnsupportedError
 from lowp_kernels.plugin._discovery import load
-from lowp_kernels.support.names import one_line
 
 PROTOCOL = 1
 _PR_SET_PDEATHSIG = 1
@@ -47,14 +45,6 @@ def _wait_until_idle() -> None:
         time.sleep(0.0005)
 
 
-def _loose_modules() -> list[str]:
-    """Ours are left out: a project may well keep a clone of lowp-kernels among its files."""
-    modules = (m for name, m in sys.modules.copy().items() if not name.startswith("lowp_"))
-    files = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
-    paths = (os.path.realpath(file) for file in files if isinstance(file, str) and "/" in file)
-    return [path for path in paths if not re.search(r"/lib\w*/python[\d.]+t?/", path)]
-
-
 class _Host(Umpire):
     def __init__(self, source: str) -> None:
         super().__init__()
@@ -71,7 +61,7 @@ class _Host(Umpire):
             "description": backend.description,
             "arrays": backend.arrays,
             "kernels": list(dict.fromkeys((k.op, k.accuracy) for k in backend._kernels)),
-            "imports": _loose_modules(),
+            "imports": loose_modules(),
         }
 
     def kernels(self, case_id: str, accuracies: Sequence[str]) -> list[dict[str, Any]]:
@@ -98,20 +88,19 @@ class _Host(Umpire):
         self._trial.check_inputs()
         del self._trial
 
+    def build(self, sources: tuple[str, ...]) -> str:
+        return build_of(sources)
+
+    def sweep(self, *task: Any) -> Any:
+        """Only this same version asks for it, so its data need not be plain."""
+        return measure_task(*task)
+
     def answer(self, request: str, *arguments: Any) -> tuple[str, Any]:
         """A status, and the result or the reason."""
         try:
             return "ok", getattr(self, request)(*arguments)
-        except UnavailableError as error:
-            return "unavailable", str(error).partition(" is unavailable: ")[2]
-        except (UnsupportedError, NotImplementedError) as error:
-            return "unsupported", " ".join(str(error).split()) or "not implemented"
-        except InvalidKernelError as error:
-            return "invalid", str(error)
         except (Exception, SystemExit) as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [frame.lineno for frame in frames if frame.filename == self._source]
-            return "error", one_line(error) + (f" (line {lines[-1]})" if lines else "")
+            return failure_of(error, self._source)
 
 
 def main(descriptor: str, source: str) -> None:

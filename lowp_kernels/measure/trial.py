@@ -4,6 +4,7 @@ import gc
 import math
 import sys
 import time
+import traceback
 import zlib
 from collections.abc import Sequence
 from functools import partial
@@ -17,10 +18,18 @@ from lowp_kernels.formats import Array
 from lowp_kernels.measure.case import Case
 from lowp_kernels.measure.inputs import lay_out
 from lowp_kernels.ops import OPS
+from lowp_kernels.ops.definition import Call
 from lowp_kernels.ops.exact import chunks
-from lowp_kernels.plugin._backend import ACCURACIES, Backend, UnsupportedError, choose_kernel
+from lowp_kernels.plugin._backend import (
+    ACCURACIES,
+    Backend,
+    UnavailableError,
+    UnsupportedError,
+    choose_kernel,
+)
 from lowp_kernels.plugin._dispatch import bind_kernel
 from lowp_kernels.plugin._threads import set_num_threads
+from lowp_kernels.support.names import one_line
 
 SAMPLE_SECONDS = 0.005
 _WARM_UP_SECONDS = 0.003
@@ -33,6 +42,19 @@ Output = tuple[int, Array]
 
 class InvalidKernelError(Exception):
     """The kernel broke the rules, so its figures would mean nothing."""
+
+
+def failure_of(error: BaseException, source: str) -> tuple[str, str]:
+    """The status and the reason that a record gets for what its backend raised."""
+    if isinstance(error, UnavailableError):
+        return "unavailable", str(error).partition(" is unavailable: ")[2]
+    if isinstance(error, UnsupportedError | NotImplementedError):
+        return "unsupported", " ".join(str(error).split()) or "not implemented"
+    if isinstance(error, InvalidKernelError):
+        return "invalid", str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == source]
+    return "error", one_line(error) + (f" (line {lines[-1]})" if lines else "")
 
 
 def limit_threads(count: int) -> None:
@@ -79,17 +101,36 @@ def _memory(x: Array) -> Array:
     return arrays.as_bits(x).ravel(order="K")
 
 
+def _checksums(operands: Sequence[Array]) -> list[int]:
+    return [zlib.crc32(_memory(x).data) for x in operands]
+
+
+def as_arguments(backend: Backend, operands: Sequence[Array]) -> tuple[Any, ...]:
+    """Views, of the kind that the backend takes."""
+    return tuple(map(arrays.numpy_to_tensor, operands) if backend.arrays == "torch" else operands)
+
+
+def as_output(result: Any, call: Call) -> Array:
+    if not (arrays.is_tensor(result) or isinstance(result, np.ndarray | np.generic)):
+        raise InvalidKernelError(f"returned {type(result).__name__}, not an array")
+    output = arrays.as_numpy(result, "the result")
+    if (output.dtype, output.shape) != (call.format.dtype, call.kernel_shape):
+        raise InvalidKernelError(
+            f"returned {output.dtype} of shape {output.shape}, "
+            f"where {call.format.name} of shape {call.kernel_shape} is due"
+        )
+    return output
+
+
 class Trial:
     def __init__(
         self, backend: Backend, case: Case, accuracy: str | None, inputs: Sequence[Array]
     ) -> None:
         self._call = case.call
         self._kernel = bind_kernel(backend, OPS[case.op], case.dtype, self._call, accuracy)
-        self._buffers = [lay_out(x, case.layout) for x in inputs]
-        self._arguments: list[Any] = self._buffers
-        if backend.arrays == "torch":
-            self._arguments = [arrays.numpy_to_tensor(buffer) for buffer in self._buffers]
-        self._checksums = [zlib.crc32(_memory(buffer).data) for buffer in self._buffers]
+        self._buffers = [[lay_out(x, case.layout) for x in case.operands(one)] for one in inputs]
+        self._arguments = [as_arguments(backend, operands) for operands in self._buffers]
+        self._checksums = list(map(_checksums, self._buffers))
         self._variants = [0, 1]
         """Which input each buffer holds."""
         self._turn = 0
@@ -100,18 +141,11 @@ class Trial:
     def call(self) -> Any:
         """Run the kernel on the input that it did not get last time."""
         self._turn ^= 1
-        return self._kernel(self._arguments[self._turn])
+        return self._kernel(*self._arguments[self._turn])
 
     def check(self, result: Any) -> list[Output]:
         """The last call's result, unless it has the same bits as the first one for that input."""
-        if not (arrays.is_tensor(result) or isinstance(result, np.ndarray | np.generic)):
-            raise InvalidKernelError(f"returned {type(result).__name__}, not an array")
-        output, call = arrays.as_numpy(result, "the result"), self._call
-        if (output.dtype, output.shape) != (call.format.dtype, call.kernel_shape):
-            raise InvalidKernelError(
-                f"returned {output.dtype} of shape {output.shape}, "
-                f"where {call.format.name} of shape {call.kernel_shape} is due"
-            )
+        output = as_output(result, self._call)
         variant = self._variants[self._turn]
         first = self._first_outputs.get(variant)
         if first is not None and np.array_equal(arrays.as_bits(first), arrays.as_bits(output)):
@@ -132,15 +166,16 @@ class Trial:
         return outputs
 
     def check_inputs(self) -> None:
-        for buffer, variant in zip(self._buffers, self._variants, strict=True):
-            if zlib.crc32(_memory(buffer).data) != self._checksums[variant]:
+        for operands, variant in zip(self._buffers, self._variants, strict=True):
+            if _checksums(operands) != self._checksums[variant]:
                 raise InvalidKernelError("wrote to its input")
 
     def swap_inputs(self) -> None:
         """Exchange the buffers' contents, so that an answer remembered by address is wrong."""
-        first, second = map(_memory, self._buffers)
-        for part in chunks(first.size):
-            first[part], second[part] = second[part], first[part].copy()
+        for pair in zip(*self._buffers, strict=True):
+            first, second = map(_memory, pair)
+            for part in chunks(first.size):
+                first[part], second[part] = second[part], first[part].copy()
         self._variants.reverse()
 
     def sample(self) -> tuple[float, list[Output]]:
@@ -164,9 +199,9 @@ class Trial:
         gc.disable()
         try:
             begin = time.perf_counter()
-            for argument in earlier:
-                kernel(argument)
-            result = kernel(last)
+            for arguments in earlier:
+                kernel(*arguments)
+            result = kernel(*last)
             return (time.perf_counter() - begin) / calls, result
         finally:
             gc.enable()

@@ -47,7 +47,8 @@ class Umpire:
         if inputs is not None or case.data != self._data:
             self._data, self._given, self._exact, self._judged = None, [], [], {}  # Frees them.
             self._given = make_inputs(case) if inputs is None else inputs
-            self._exact = [OPS[case.op].reference(case.call, x) for x in self._given]
+            reference = OPS[case.op].reference
+            self._exact = [reference(case.call, *case.operands(x)) for x in self._given]
             digest = hashlib.sha256()
             for x, exact in zip(self._given, self._exact, strict=True):
                 digest.update(as_bits(x.reshape(-1)).data)

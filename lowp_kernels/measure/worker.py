@@ -89,11 +89,16 @@ class Worker:
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         return f"{cause}; its last output was: {lines[-1]}" if lines else cause
 
+    def kill(self) -> None:
+        """Unlike `stop`, this is safe while another thread waits for an answer."""
+        if not self.stopped:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
     def stop(self) -> None:
         if self.stopped:
             return
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self.kill()
         self._process.wait()
         self._connection.close()
         self._log.close()

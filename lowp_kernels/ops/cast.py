@@ -8,13 +8,11 @@ import numpy as np
 from lowp_kernels.formats import DTYPES, FORMATS, INTEGERS, Array, dtype_name
 from lowp_kernels.ops.definition import (
     ONE_AND_ALL,
-    Box,
     Call,
     Entry,
     Op,
     Operand,
-    Shape,
-    box_at,
+    broadcast_sources,
     check_flag,
     differing,
 )
@@ -49,10 +47,6 @@ def _reference(call: Call, x: Array) -> Exact:
             units = units_of_floats(flat[part].astype(np.float64), call.format)
         exact.fill(part, units, toward_zero=toward_zero, saturate=call.options["saturate"])
     return exact
-
-
-def _sources(call: Call, shape: Shape, index: Shape) -> Box:
-    return box_at(index)
 
 
 _NARROW = ("bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
@@ -99,4 +93,13 @@ def _catalogue() -> Iterator[Entry]:
             yield Entry(source, _SMALL, {"dtype": target}, ("wide", "midpoints"))
 
 
-CAST = Op("cast", tuple(DTYPES), _check, _reference, _selection, _catalogue, _sources)
+CAST = Op(
+    "cast",
+    tuple(DTYPES),
+    _check,
+    _reference,
+    _selection,
+    _catalogue,
+    broadcast_sources,
+    is_elementwise=True,
+)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowp_kernels.formats import Array, Format, dtype_name
+from lowp_kernels.formats import Format, dtype_name
 from lowp_kernels.ops.exact import Exact
 from lowp_kernels.support.names import suggestion
 
@@ -40,6 +40,10 @@ class Call:
     """The input's axes along which elements meet in one result."""
     identity: Mapping[str, Any] | None = None
     """Arguments that repeat the call, where the required options would not."""
+    second_shape: Shape | None = None
+    """That of the second array, if the op takes two."""
+    gives_scalar: bool = False
+    """Whether a result with no axes is a NumPy scalar, as it is from NumPy's own function."""
 
 
 @dataclass(frozen=True)
@@ -67,29 +71,37 @@ class Op:
     """The formats that the input may have."""
     check: Callable[..., Call]
     """Has the public function's arguments, with an Operand for the array."""
-    reference: Callable[[Call, Array], Exact]
+    reference: Callable[..., Exact]
+    """Takes the `Call`, and then each array."""
     selection: Callable[[], Iterable[Entry]]
     """The telling cases, which run when no op is named."""
     catalogue: Callable[[], Iterable[Entry]]
     """The rest."""
     sources: Callable[[Call, Shape, Shape], Box]
-    """From the input's shape and one result's index, the part of the input that it comes from."""
+    """From an input's shape and one result's index, the part of that input that it comes from."""
+    operands: tuple[str, ...] = ("x",)
+    """The names of its arrays. With two, `check` has the second one's shape as its first option."""
+    is_elementwise: bool = False
+    needs_positive: bool = False
+    """Whether negative inputs only give NaN, so that most cases do without them."""
 
     @cached_property
-    def parameters(self) -> tuple[str, ...]:
-        return tuple(inspect.signature(self.check).parameters)
-
-    @property
     def options(self) -> tuple[str, ...]:
-        return self.parameters[1:]
+        return tuple(inspect.signature(self.check).parameters)[1:]
 
     def bind(self, dtype: Any, shape: Shape, /, *arguments: Any, **options: Any) -> Call:
         for name in options:
             if name not in self.options:
                 hint = suggestion(name, self.options)
                 raise TypeError(f"{self.name} has no option {name!r}. {hint}")
-        name = dtype_name(dtype, self.dtypes, f"the format of {self.parameters[0]} in {self.name}")
+        name = dtype_name(dtype, self.dtypes, f"the format of {self.operands[0]} in {self.name}")
         return self.check(Operand(name, shape), *arguments, **options)
+
+
+def broadcast_sources(call: Call, shape: Shape, index: Shape) -> Box:
+    """`Op.sources` for an elementwise op."""
+    own = index[len(index) - len(shape) :]
+    return box_at(min(i, size - 1) for i, size in zip(own, shape, strict=True))
 
 
 def box_at(index: Iterable[int]) -> Box:

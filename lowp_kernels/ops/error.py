@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lowp_kernels.arrays import as_bits
 from lowp_kernels.formats import Array
 from lowp_kernels.ops.exact import Exact, chunks
 from lowp_kernels.support.fpenv import ieee_arithmetic
@@ -24,15 +25,49 @@ class UlpError:
     """Where `max_ulp` is reached. None if the result is empty."""
 
 
-def _distances(got: Array, due: Array, exact: Exact, part: slice, spacing: Array) -> Array:
+def _distances(got: Array, due: Array, exact: Exact, places: Array, spacing: Array) -> Array:
     """|got - exact value| in units of 2**spacing, where both are finite."""
     gap = np.ldexp(got - due, -spacing)
     # Two float64 values can differ by more than the largest one.
     huge = np.isinf(gap)
     gap[huge] = np.ldexp(got[huge] / 2 - due[huge] / 2, 1 - spacing[huge])
-    offset = np.ldexp(exact.offset[part].astype(np.float64), exact.spacing[part] - spacing)
+    offset = np.ldexp(exact.offset[places].astype(np.float64), exact.spacing[places] - spacing)
     distances: Array = np.abs(gap - offset)
     return distances
+
+
+def _differing(got: Array, due: Array) -> Array:
+    """Where the bits differ, unless both are NaN."""
+    differs = as_bits(got) != as_bits(due)
+    if differs.any():
+        differs &= ~(np.isnan(got) & np.isnan(due))
+    return differs
+
+
+def _measure_part(got: Array, exact: Exact, part: slice) -> tuple[Array, Array, Array, int]:
+    """The plain and scaled errors, which elements are misrounded, and the special mismatches."""
+    # Most elements are the rounded result, whose error the reference holds already.
+    plain = scaled = np.abs(exact.offset[part]).astype(np.float64)
+    if exact.overflowed[part].any():
+        plain[exact.overflowed[part]] = 0
+    outputs = [(plain, exact.spacing)]
+    if exact.scaled_spacing is not exact.spacing:
+        scaled = np.ldexp(plain, exact.spacing[part] - exact.scaled_spacing[part])
+        outputs.append((scaled, exact.scaled_spacing))
+    wrong = _differing(got, exact.rounded[part])
+    if not wrong.any():
+        return plain, scaled, wrong, 0
+    others = np.flatnonzero(wrong)
+    places = others + part.start
+    got, due = got[others].astype(np.float64), exact.rounded[places].astype(np.float64)
+    if not exact.signed_zeros:
+        wrong[others] = got != due
+    mismatched = ~(np.isfinite(got) & np.isfinite(due))
+    for errors, spacing in outputs:
+        distances = _distances(got, due, exact, places, spacing[places])
+        distances[mismatched] = np.inf
+        errors[others] = distances
+    return plain, scaled, wrong, int(np.count_nonzero(mismatched))
 
 
 @ieee_arithmetic()
@@ -46,26 +81,14 @@ def measure_error(
     flat = result.reshape(-1)
     worst, max_ulp, scaled_ulp, misrounded, mismatches = 0, 0.0, 0.0, 0, 0
     for part in chunks(flat.size):
-        got, due = flat[part].astype(np.float64), exact.rounded[part].astype(np.float64)
-        equal = got == due
-        both_nan = np.isnan(got) & np.isnan(due)
-        right = equal & (np.signbit(got) == np.signbit(due)) if exact.signed_zeros else equal
-        wrong = ~(right | both_nan)
+        plain, scaled, wrong, mismatched = _measure_part(flat[part], exact, part)
         misrounded += int(np.count_nonzero(wrong))
-        mismatched = ~(equal | both_nan | (np.isfinite(got) & np.isfinite(due)))
-        mismatches += int(np.count_nonzero(mismatched))
-
-        excused = both_nan | (equal & exact.overflowed[part])
-        plain = scaled = _distances(got, due, exact, part, exact.spacing[part])
-        if exact.scaled_spacing is not exact.spacing:
-            scaled = _distances(got, due, exact, part, exact.scaled_spacing[part])
-        for distances in (plain, scaled):
-            distances[excused], distances[mismatched] = 0, np.inf
+        mismatches += mismatched
         if watch:
             watch(part, plain, wrong)
-        scaled_ulp = max(scaled_ulp, float(scaled.max()))
         here = int(plain.argmax())
         if plain[here] > max_ulp:
             worst, max_ulp = part.start + here, float(plain[here])
+        scaled_ulp = max_ulp if scaled is plain else max(scaled_ulp, float(scaled.max()))
     index = tuple(map(int, np.unravel_index(worst, exact.shape))) if flat.size else None
     return UlpError(max_ulp, scaled_ulp, misrounded, mismatches, index)

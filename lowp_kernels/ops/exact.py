@@ -78,7 +78,7 @@ class Exact:
         self.spacing = np.empty(count, np.int16)
         self.scaled_spacing = np.empty(count, np.int16) if scaled else self.spacing
 
-    def fill(self, where: slice, units: Units, **policy: bool) -> None:
+    def fill(self, where: slice | Array, units: Units, **policy: bool) -> None:
         values, offset, overflowed = round_units(units, self.format, **policy)
         self.rounded[where], self.overflowed[where] = values, overflowed
         # A fraction just under 1 must not round up to it in float32.

@@ -162,4 +162,5 @@ INTERPOLATE_BACKWARD = Op(
     cases.backward_selection,
     cases.backward_catalogue,
     pixels_read,
+    operands=("grad",),
 )

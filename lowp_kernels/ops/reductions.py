@@ -50,7 +50,7 @@ def _check(x: Operand, axis: Any = None, keepdims: bool = False, dtype: Any = No
     reduced = tuple(size for index, size in enumerate(x.shape) if index not in axes)
     kept = tuple(1 if index in axes else size for index, size in enumerate(x.shape))
     shape = kept if check_flag("keepdims", keepdims) else reduced
-    return Call(options, required, fmt, reduced, shape, combined_axes=axes)
+    return Call(options, required, fmt, reduced, shape, combined_axes=axes, gives_scalar=True)
 
 
 def _sources(call: Call, shape: Shape, index: Shape) -> Box:

@@ -1,6 +1,6 @@
 """Everything that a backend may import."""
 
-from lowp_kernels.arrays import is_channels_last
+from lowp_kernels.arrays import empty_result, is_channels_last
 from lowp_kernels.formats import FLOATS, FORMATS, INTEGERS, Format
 from lowp_kernels.ops.taps import Taps, interpolation_taps, step_of, window_starts
 from lowp_kernels.plugin._backend import Backend
@@ -14,6 +14,7 @@ __all__ = [
     "Backend",
     "Format",
     "Taps",
+    "empty_result",
     "get_num_threads",
     "ieee_arithmetic",
     "interpolation_taps",

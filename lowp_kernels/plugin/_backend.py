@@ -61,9 +61,14 @@ def choose_kernel(
 
 def _read_options(op: Op, function: Callable[..., Any]) -> tuple[str, ...]:
     parameters = list(inspect.signature(function).parameters.values())
-    if not parameters or parameters[0].kind > inspect.Parameter.VAR_POSITIONAL:
+    count = len(op.operands)
+    positional = [p for p in parameters[:count] if p.kind <= p.VAR_POSITIONAL]
+    if len(positional) < count and all(p.kind != p.VAR_POSITIONAL for p in positional):
+        if count > 1:
+            raise TypeError(f"must take {' and '.join(op.operands)} as positional arguments")
         raise TypeError("must take the input array as its first, positional argument")
-    named = [p for p in parameters[1:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    rest = parameters[len(positional) :]
+    named = [p for p in rest if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     for parameter in named:
         if parameter.name not in op.options:
             hint = suggestion(_TORCH_SPELLINGS.get(parameter.name, parameter.name), op.options)

@@ -1,8 +1,9 @@
 """From a public function's arguments to a kernel's result."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from lowp_kernels import arrays
 from lowp_kernels.formats import dtype_name
 from lowp_kernels.ops.definition import Call, Op, Shape
+from lowp_kernels.ops.operands import operand_of, pair_of
 from lowp_kernels.plugin._backend import (
     ACCURACIES,
     Backend,
@@ -20,7 +22,8 @@ from lowp_kernels.plugin._backend import (
 from lowp_kernels.plugin._discovery import installed, load, locate
 from lowp_kernels.support.names import choose
 
-Runner = Callable[[Any], Any]
+Runner = Callable[..., Any]
+BackendChoice = str | PathLike[str] | Backend | None
 
 _FACTORY_DEFAULTS = ("cuda", "cpp", "numpy")
 _defaults: tuple[str | Backend, ...] = _FACTORY_DEFAULTS
@@ -72,13 +75,14 @@ def _first_default(op: Op, dtype: str, call: Call, accuracy: str) -> tuple[Backe
     raise UnsupportedError(f"no default backend serves this call: {'; '.join(reasons)}")
 
 
-def _chain(*steps: Runner) -> Runner:
-    def run_steps(x: Any) -> Any:
-        for step in steps:
-            x = step(x)
-        return x
+def _chain(before: Runner | None, kernel: Runner, after: Sequence[Runner]) -> Runner:
+    def run_steps(*operands: Any) -> Any:
+        result = kernel(*map(before, operands)) if before else kernel(*operands)
+        for step in after:
+            result = step(result)
+        return result
 
-    return run_steps
+    return run_steps if before or after else kernel
 
 
 def _plan(op: Op, dtype: Any, shape: Shape, backend: Any, accuracy: Any, *arguments: Any) -> Runner:
@@ -96,26 +100,25 @@ def _plan(op: Op, dtype: Any, shape: Shape, backend: Any, accuracy: Any, *argume
         several = call.options.get("return_indices")
         return (lambda results: tuple(map(convert, results))) if several else convert
 
-    is_tensor, steps = not isinstance(dtype, np.dtype), [kernel]
+    is_tensor, before, after = not isinstance(dtype, np.dtype), None, []
     if backend.arrays == "numpy" and is_tensor:
-        steps = [arrays.tensor_to_numpy, kernel, each(np.asarray), each(arrays.share_with_torch)]
+        before, after = arrays.tensor_to_numpy, [each(np.asarray), each(arrays.share_with_torch)]
     elif backend.arrays == "torch" and not is_tensor:
-        steps = [arrays.numpy_to_tensor, kernel, each(arrays.tensor_to_numpy)]
+        before, after = arrays.numpy_to_tensor, [each(arrays.tensor_to_numpy)]
     if call.shape != call.kernel_shape:
-        steps.append(lambda result: result.reshape(call.shape))
-    if not is_tensor and call.shape == () and "axis" in call.options:
-        steps.append(lambda result: result[()])  # NumPy reduces to a scalar.
-    return _chain(*steps) if len(steps) > 1 else kernel
+        after.append(lambda result: result.reshape(call.shape))
+    if not is_tensor and call.shape == () and call.gives_scalar:
+        after.append(lambda result: result[()])
+    return _chain(before, kernel, after)
 
 
 # Checking arguments costs several times what a small kernel does, so it is done once per shape.
 _cached_plan = lru_cache(maxsize=1024, typed=True)(_plan)
 
 
-def _checked_tensor(op: Op, x: Any) -> Any:
+def _checked_tensor(op: Op, name: str, x: Any) -> Any:
     import torch
 
-    name = op.parameters[0]
     if x.layout is not torch.strided or x.is_nested:
         raise TypeError(f"{name} must be a dense tensor")
     if not x.is_cpu:
@@ -131,17 +134,35 @@ def _checked_tensor(op: Op, x: Any) -> Any:
     return x.resolve_neg() if x.is_neg() else x
 
 
+def _find_plan(*arguments: Any) -> Runner:
+    try:
+        return _cached_plan(*arguments)
+    except TypeError:
+        pass  # An argument cannot be hashed, or is wrong and raises again below.
+    return _plan(*arguments)
+
+
 def run(op: Op, x: Any, backend: Any, accuracy: Any, *arguments: Any) -> Any:
     if type(x) is not np.ndarray or not x.dtype.isnative:
         if not arrays.is_tensor(x):
-            x = arrays.as_numpy(x, op.parameters[0])
+            x = operand_of(op, x)
         elif (compiler := sys.modules["torch"].compiler).is_dynamo_compiling():
             # torch.compile would rewrite a kernel's NumPy calls as its own, inexact ones.
             return compiler.disable(run)(op, x, backend, accuracy, *arguments)
         else:
-            x = _checked_tensor(op, x)
-    try:
-        plan = _cached_plan(op, x.dtype, x.shape, backend, accuracy, *arguments)
-    except TypeError:
-        plan = None  # An argument cannot be hashed, or is wrong and raises again below.
-    return (plan or _plan(op, x.dtype, x.shape, backend, accuracy, *arguments))(x)
+            x = _checked_tensor(op, op.operands[0], x)
+    return _find_plan(op, x.dtype, x.shape, backend, accuracy, *arguments)(x)
+
+
+def run_on_pair(op: Op, a: Any, b: Any, backend: Any, accuracy: Any) -> Any:
+    """The result is a tensor if either operand is one."""
+    if arrays.is_tensor(a) or arrays.is_tensor(b):
+        if (compiler := sys.modules["torch"].compiler).is_dynamo_compiling():
+            return compiler.disable(run_on_pair)(op, a, b, backend, accuracy)
+        named = zip(op.operands, (a, b), strict=True)
+        a, b = (_checked_tensor(op, name, x) if arrays.is_tensor(x) else x for name, x in named)
+        if not (arrays.is_tensor(a) and arrays.is_tensor(b) and a.dtype == b.dtype):
+            a, b = map(arrays.numpy_to_tensor, pair_of(op, a, b))
+    elif not (type(a) is type(b) is np.ndarray and a.dtype == b.dtype and a.dtype.isnative):
+        a, b = pair_of(op, a, b)
+    return _find_plan(op, a.dtype, a.shape, backend, accuracy, b.shape)(a, b)

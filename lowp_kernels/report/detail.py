@@ -6,6 +6,7 @@ from typing import Any
 
 from lowp_kernels.measure.detail import BIN_EDGES
 from lowp_kernels.measure.record import Record
+from lowp_kernels.ops import OPS
 from lowp_kernels.report.rows import format_ulp, plain
 
 _FRACTIONS = {0.0625: "1/16", 0.125: "1/8", 0.25: "1/4", 0.5: "1/2"}
@@ -33,7 +34,10 @@ def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
     if not all(name.isidentifier() for name in (case.op, *case.options)):
         return ""
     values = {name: tuple(x) if isinstance(x, list) else x for name, x in case.options.items()}
-    arguments = ", ".join(["x", *(f"{name}={value!r}" for name, value in values.items())])
+    values.pop("second_shape", None)
+    operands = OPS[case.op].operands if case.op in OPS else ()
+    inputs = ", ".join(operands) if len(operands) > 1 else "x"
+    arguments = ", ".join([inputs, *(f"{name}={value!r}" for name, value in values.items())])
     kernel = f"backend={detail.get('backend', record.backend)!r}"
     if not record.is_default:
         kernel += f", accuracy={record.accuracy!r}"
@@ -43,7 +47,7 @@ def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
         *(f"import {module}" for module in modules[1:]),
         "",
         *(f"{module}.set_num_threads({record.threads!r})" for module in modules),
-        f"x = lk.case_input({case.id!r}, {int(detail['variant'])})",
+        f"{inputs} = lk.case_input({case.id!r}, {int(detail['variant'])})",
         f"got = lk.{case.op}({arguments}, {kernel})",
         f"error = lk.ulp_error(got, lk.reference({case.op!r}, {arguments}))",
         f"print(float(got[{', '.join(str(int(i)) for i in detail['index']) or '()'}]), error)",

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from lowp_kernels.measure.label import Label, format_value
+from lowp_kernels.measure.label import EVERY, Label, format_value
 from lowp_kernels.measure.record import Record
 
 PEER = "torch"
@@ -48,6 +48,10 @@ def describe_case(case: Label) -> tuple[str, str, str]:
     if case.layout != "contiguous":
         conditions.append("channels-last")
     shape = "×".join(map(str, case.shape)) or "0-d"
+    if case.is_sweep:
+        count = f"{math.prod(case.shape):,} inputs"
+        shape = f"all {count}" if case.input == EVERY else f"a sample of {count}"
+        conditions = ["swept"]
     return f"{case.op} {case.dtype}{result}", " ".join([shape, *pairs]), ", ".join(conditions)
 
 

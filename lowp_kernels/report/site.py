@@ -22,6 +22,7 @@ from lowp_kernels.measure.record import Run
 from lowp_kernels.report import overview, rows
 from lowp_kernels.report.detail import BIN_NAMES, ROUNDED_BINS, explain
 from lowp_kernels.report.overview import Cell, Overview
+from lowp_kernels.report.sweeps import swept
 from lowp_kernels.support.files import set_aside, write_atomically
 
 _FILTERS = {
@@ -45,7 +46,7 @@ def _numbers(values: Array, digits: int) -> list[float | str | None]:
 
 def _series_data(cell: Cell) -> dict[str, Any]:
     series, record = cell.series, cell.series.latest
-    explanation = explain(record)
+    explanation, sweep = explain(record), swept(record)
     return {
         "case": record.case.id,
         "conditions": rows.describe_case(record.case)[2].partition(", ")[2],
@@ -65,6 +66,7 @@ def _series_data(cell: Cell) -> dict[str, Any]:
             for step in series.steps
         ],
         "where": explanation and asdict(explanation),
+        "sweep": sweep and asdict(sweep),
     }
 
 
@@ -74,8 +76,9 @@ def _case_files(view: Overview) -> Iterator[tuple[str, str]]:
     for case in view.cases:
         groups.setdefault(view.file_of(case), []).append(case)
     for name, cases in groups.items():
+        kind = "" if cases[0].is_sweep else cases[0].input
         data = {
-            "title": " ".join([*rows.describe_case(cases[0])[:2], cases[0].input]),
+            "title": " ".join([*rows.describe_case(cases[0])[:2], kind]).strip(),
             "series": [_series_data(cell) for case in cases for cell in view.cases[case]],
         }
         yield f"{name}.js", f'caseFiles.get("{name}")({json.dumps(data, separators=(",", ":"))});\n'

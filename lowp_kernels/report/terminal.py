@@ -32,7 +32,7 @@ def make_table(headings: Sequence[str], text_columns: int, *, lines: bool = Fals
     return table
 
 
-def _style(row: Row) -> str:
+def row_style(row: Row) -> str:
     if row.problem:
         return "bold red"
     if row.record.error is None:
@@ -51,7 +51,9 @@ def print_records(console: Console, records: Sequence[Record]) -> None:
     table = make_table(headings, 1, lines=True)
     table.columns[1].justify = "left"
     for case, rows in by_case.items():
-        lines = [[Text(c, _style(row)) for c in (_short(row.kernel), *row.cells)] for row in rows]
+        lines = [
+            [Text(c, row_style(row)) for c in (_short(row.kernel), *row.cells)] for row in rows
+        ]
         columns = (Text("\n").join(column) for column in zip(*lines, strict=True))
         table.add_row("\n".join(words.describe_case(case)), *columns)
     every_row = [row for rows in by_case.values() for row in rows]
@@ -63,7 +65,11 @@ def print_records(console: Console, records: Sequence[Record]) -> None:
             table.add_row(*line)
         console.print("", table, sep="\n")
         console.print(f"\nvs {PEER}: geometric mean of the speed-ups on normal data.", style="dim")
+    print_problems(console, every_row)
 
+
+def print_problems(console: Console, every_row: Sequence[Row]) -> None:
+    records = (row.record for row in every_row)
     skipped = (r.reason for r in records if r.status == "unsupported" and r.reason)
     for reason in dict.fromkeys(skipped):
         console.print(f"unsupported: {plain(reason)}", style="dim")

@@ -8,7 +8,9 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     """A sentence with the nearest valid name, or with all of them if none is near."""
     names = list(valid)
     nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(names)}."
+    if nearest:
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from {', '.join(names)}." if names else "There are none."
 
 
 def choose(argument: str, name: object, valid: Iterable[str]) -> str:

@@ -1,6 +1,6 @@
 """Private. The cpp backend: correctly rounded vector kernels on a thread pool."""
 
-from lowp_cpp import cast, reductions, resample
+from lowp_cpp import cast, elementwise, reductions, resample
 from lowp_cpp.library import ISA
 from lowp_kernels.plugin import Backend
 
@@ -8,3 +8,4 @@ backend = Backend("cpp", description=f"C++, {ISA}")
 cast.register(backend)
 reductions.register(backend)
 resample.register(backend)
+elementwise.register(backend)

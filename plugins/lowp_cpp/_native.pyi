@@ -4,6 +4,7 @@ from numpy.typing import NDArray
 
 TYPES: tuple[str, ...]
 REDUCTIONS: tuple[str, ...]
+FUNCTIONS: tuple[str, ...]
 
 def available_isas() -> list[str]: ...
 def select_isa(name: str, /) -> None: ...
@@ -27,6 +28,21 @@ def reduce(
     fast: bool,
     threads: int,
     /,
+) -> None: ...
+def operands_of(function: int, /) -> int: ...
+def fast_bound(function: int, /) -> float: ...
+def elementwise(
+    function: int,
+    fast: bool,
+    x: NDArray[Any],
+    y: NDArray[Any],
+    out: NDArray[Any],
+    element_type: int,
+    threads: int,
+    /,
+) -> None: ...
+def look_up(
+    table: NDArray[Any], x: NDArray[Any], out: NDArray[Any], element_type: int, threads: int, /
 ) -> None: ...
 def interpolate(
     x: NDArray[Any],

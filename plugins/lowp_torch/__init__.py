@@ -8,9 +8,10 @@ if find_spec("torch") is None:
 import torch
 
 from lowp_kernels.plugin import Backend
-from lowp_torch import cast, reductions, resample
+from lowp_torch import cast, elementwise, reductions, resample
 
 backend = Backend("torch", arrays="torch", description=f"PyTorch {torch.__version__}")
 cast.register(backend)
 reductions.register(backend)
 resample.register(backend)
+elementwise.register(backend)

@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "cast.h"
+#include "elementwise/elementwise.h"
 #include "lowp/exact_sum.h"
+#include "lowp/math/functions.h"
 #include "reduce/reduce.h"
 #include "resample/grid.h"
 #include "runtime/isa.h"
@@ -182,6 +184,70 @@ void check_max_pool() {
         "max pool", 0, 0, 0);
 }
 
+// x has the shape (rows, 67), and y is one row, or one column.
+template <class Expect>
+void check_elementwise(Function name, Type type, bool fast, int64_t rows, Expect expect) {
+  const int64_t size = size_of(type), columns = 67, is_column = rows % 2;
+  const int64_t shape[] = {rows, columns}, strides[] = {columns * size, size};
+  const int64_t other[] = {is_column ? rows : 1, is_column ? 1 : columns}, steps[] = {size, size};
+  Buffer x(type, rows * columns), y(type, other[0] * other[1]), out(type, rows * columns);
+  for (int64_t i = 0; i < rows * columns; ++i) x.set(i, i % 97 ? finite_code(type, i % 5) : rng());
+  for (int64_t i = 0; i < other[0] * other[1]; ++i) y.set(i, finite_code(type, i % 5));
+  const Array in[] = {{x.at(0), type, 2, shape, strides}, {y.at(0), type, 2, other, steps}};
+  elementwise(name, fast, in, {out.at(0), type, 2, shape, strides}, 2);
+  bool ok = true;
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    const double b = value_of(type, y.get(is_column ? i / columns : i % columns));
+    const uint64_t wide = bit_cast<uint64_t>(double(expect(value_of(type, x.get(i)), b)));
+    ok &= same(type, out.get(i), expected_cast(kFloat64, wide, type, kNearestEven, false));
+  }
+  check(ok, "elementwise", name, type * 10 + fast, rows);
+}
+
+// The exact kernels against the C library in long double, and the fast ones against their source
+// in scalars.
+template <class Math, class Library>
+void check_function(Function name, Library library) {
+  const auto truth = [=](long double a, long double b) { return library(a, b); };
+  check_elementwise(name, kFloat32, false, 1001, truth);
+  check_elementwise(name, kFloat16, false, 50, truth);
+  if (kernels().elementwise.fast[name] == kernels().elementwise.exact[name]) return;
+  check_elementwise(name, kFloat32, true, 50, [](double a, [[maybe_unused]] double b) {
+    if constexpr (std::is_same_v<Math, math::Atan2>) {
+      return math::within_bound<Math>(float(a), float(b));
+    } else {
+      return math::within_bound<Math>(float(a));
+    }
+  });
+}
+
+void check_functions() {
+  check_function<math::Exp>(kExp, [](auto x, auto) { return expl(x); });
+  check_function<math::Log>(kLog, [](auto x, auto) { return logl(x); });
+  check_function<math::Sin>(kSin, [](auto x, auto) { return sinl(x); });
+  check_function<math::Cos>(kCos, [](auto x, auto) { return cosl(x); });
+  check_function<math::Tan>(kTan, [](auto x, auto) { return tanl(x); });
+  check_function<math::Atan>(kAtan, [](auto x, auto) { return atanl(x); });
+  check_function<math::Tanh>(kTanh, [](auto x, auto) { return tanhl(x); });
+  check_function<math::Erf>(kErf, [](auto x, auto) { return erfl(x); });
+  check_function<math::Sigmoid>(kSigmoid, [](auto x, auto) { return 1 / (1 + expl(-x)); });
+  check_function<math::Atan2>(kAtan2, [](auto y, auto x) { return atan2l(y, x); });
+  for (Type type : {kFloat32, kFloat16, kBfloat16, kFloat8E4M3FN, kFloat8E5M2}) {
+    check_elementwise(kSqrt, type, false, 1, [](double a, double) { return sqrt(a); });
+    check_elementwise(kAdd, type, false, 40, std::plus<double>());
+    check_elementwise(kSubtract, type, false, 41, std::minus<double>());
+    check_elementwise(kMultiply, type, false, 40, std::multiplies<double>());
+    check_elementwise(kDivide, type, false, 41, std::divides<double>());
+  }
+  Buffer table(kFloat16, 1 << 16), in(kFloat16, 67), out(kFloat16, 67);
+  const int64_t count = 67, stride = 2;
+  for (int64_t i = 0; i < 1 << 16; ++i) table.set(i, ~uint64_t(i));
+  for (int64_t i = 0; i < count; ++i) in.set(i, 0xffff - uint64_t(i));
+  look_up(table.at(0), {in.at(0), kFloat16, 1, &count, &stride},
+          {out.at(0), kFloat16, 1, &count, &stride}, 1);
+  for (int64_t i = 0; i < count; ++i) check(out.get(i) == uint64_t(i), "look up", 0, 0, i);
+}
+
 void check_pool() {
   std::atomic<int64_t> sum{0};
   const auto caller = [&] {
@@ -231,6 +297,7 @@ void check_kernels() {
     }
   }
   check_max_pool();
+  check_functions();
 }
 
 }  // namespace

@@ -66,11 +66,12 @@ def test_a_gradient_is_never_dropped_in_silence():
         assert lk.sum(x) == 3
 
 
+@pytest.mark.parametrize("peer", ["torch", "numpy-native"])
 @pytest.mark.parametrize("op", REDUCTIONS)
 @pytest.mark.parametrize("axis", [None, 0, (), (0, 1)])
-def test_the_peer_computes_the_same_op(op, axis):
+def test_the_peer_computes_the_same_op(op, axis, peer):
     x = np.random.default_rng(0).standard_normal((5, 7))[::-1]
-    got = getattr(lk, op)(x, axis, keepdims=True, backend="torch")
+    got = getattr(lk, op)(x, axis, keepdims=True, backend=peer)
     np.testing.assert_allclose(got, getattr(lk, op)(x, axis, keepdims=True), rtol=1e-12)
 
 

@@ -22,6 +22,7 @@ def statuses(folder):
     records = json.loads((folder / "run.json").read_text())["records"]
     found = {record["backend"]: record["status"] for record in records}
     assert (found.pop("opencv"), found.pop("pillow")) == ("unavailable", "unavailable")
+    assert found.pop("numpy-native") == "ok"
     return found
 
 

@@ -11,6 +11,7 @@ from lowp_kernels.measure.suite import Benchmark
 from lowp_kernels.measure.umpire import Umpire
 from lowp_kernels.ops import OPS
 from lowp_kernels.report.detail import BIN_NAMES, explain
+from tests.math_oracle import BINARY, UNARY
 
 END = "normal/contiguous/threads=1"
 CASES = [
@@ -24,6 +25,9 @@ CASES = [
     f"interpolate/float32/1x2x9/mode=linear/scale_factor=1.7/{END}",
     f"interpolate_backward/float32/1x2x9x8/input_size=1,2,4,3/mode=bilinear/{END}",
     f"fractional_max_pool2d/float32/1x2x9x12/kernel_size=2,3/output_size=4,5/samples=0.9,0.2/{END}",
+    *(f"{op}/float32/9x7/{END}" for op in UNARY + BINARY),
+    "atan2/float16/2x3x1x7/second_shape=3,5,1/normal/channels_last/threads=1",
+    f"divide/bfloat16/9/second_shape=[]/{END}",
 ]
 
 
@@ -39,15 +43,13 @@ def test_the_snippet_repeats_the_worst_element_and_its_inputs_alone_decide_it(ca
     assert capsys.readouterr().out.startswith(f"{detail['got']} ")
     assert names["error"].max_ulp == record.error.max_ulp
 
-    x, case = names["x"], Case.from_id(case_id)
-    source = eval(detail["source"], names)
+    case, source = Case.from_id(case_id), eval(detail["source"], names)
     assert list(map(float, detail["inputs"])) == list(map(float, np.ravel(source)[:16]))
-    others = np.full_like(x, 99)
-    exec(
-        f"{detail['source'].replace('x', 'y')}{'[...]' * (x.ndim == 0)} = source",
-        {"y": others, "source": source},
-    )
-    again = getattr(lk, case.op)(others, **case.options)
+    operands = OPS[case.op].operands if case.op in BINARY else ("x",)
+    others = {name: np.full_like(names[name], 99) for name in operands}
+    exec(f"{detail['source']} = source", {"source": source}, others)
+    options = {} if case.op in BINARY else case.options
+    again = getattr(lk, case.op)(*others.values(), **options)
     assert float(again[tuple(detail["index"])]) == float(detail["got"])
 
 

@@ -107,6 +107,9 @@ function showLatest(shown, chosen) {
     if (series === chosen) row.setAttribute("aria-current", "true");
     return row;
   });
+  const isSweep = shown.some((series) => series.sweep);
+  byId("timing-note").hidden = isSweep;
+  byId("latest-table").className = isSweep ? "untimed" : "";
   byId("latest").replaceChildren(...rows);
 }
 
@@ -130,16 +133,16 @@ function drawMap(where) {
 }
 
 function showWhere(series) {
-  const { where } = series;
+  const { where, sweep } = series;
   const absent = series.reason ?? "This result has no detail. `lowp explain` measures it.";
   const varies = series.varies && "Its bits vary from call to call, and this is the worst call.";
   byId("where-title").textContent = `Where the error is: ${nameOf(series)}`;
-  byId("where-note").textContent = series.problem || (where ? varies || "" : absent);
+  byId("where-note").textContent = series.problem || (where || sweep ? varies || "" : absent);
   byId("where-note").className = series.problem ? "worse" : "faint";
   byId("where").hidden = !where;
+  const facts = (where ?? sweep)?.worst ?? [];
+  byId("worst").replaceChildren(...facts.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]));
   if (!where) return;
-  const facts = where.worst.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]);
-  byId("worst").replaceChildren(...facts);
   byId("snippet").textContent = where.snippet;
   byId("map-box").hidden = !where.map;
   const bins = [...where.histogram.keys()];
@@ -195,6 +198,7 @@ async function showCase(root, state) {
   const worst = own.reduce((a, b) => (errorOf(b) > errorOf(a) ? b : a));
   const chosen = own.find((series) => series.kernel === state.kernel) ?? worst;
   showHistory(shown, DATA.axes[root.dataset.machine]);
+  showSweep(own);
   showLatest(shown, chosen);
   showWhere(chosen);
   showFront(rivals);

@@ -6,7 +6,8 @@ target_compile_options(lowp_options INTERFACE
   $<$<BOOL:${LOWP_WERROR}>:-Werror>)
 
 add_library(lowp_core STATIC
-  cast.cpp reduce/layout.cpp reduce/reduce.cpp reduce/settle.cpp
+  cast.cpp elementwise/elementwise.cpp elementwise/scalar.cpp
+  reduce/layout.cpp reduce/reduce.cpp reduce/settle.cpp
   resample/big.cpp resample/interpolate.cpp resample/max_pool.cpp resample/nearest.cpp
   resample/pipeline.cpp resample/settle.cpp resample/taps.cpp
   runtime/array.cpp runtime/fpenv.cpp runtime/isa.cpp runtime/pool.cpp)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cast.h"
+#include "elementwise/elementwise.h"
 #include "reduce/reduce.h"
 #include "resample/resample.h"
 #include "runtime/isa.h"
@@ -73,6 +74,11 @@ NB_MODULE(_native, module) {
       nb::make_tuple("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2",
                      "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64");
   module.attr("REDUCTIONS") = nb::make_tuple("sum", "mean", "sum_of_squares", "norm");
+  module.attr("FUNCTIONS") =
+      nb::make_tuple("exp", "log", "sin", "cos", "tan", "atan", "tanh", "erf", "sigmoid", "atan2",
+                     "sqrt", "add", "subtract", "multiply", "divide");
+  module.def("operands_of", [](int function) { return operands_of(Function(function)); });
+  module.def("fast_bound", [](int function) { return fast_bound(Function(function)); });
   module.def("available_isas", available_isas);
   module.def("select_isa", select_isa);
 
@@ -89,6 +95,22 @@ NB_MODULE(_native, module) {
     const Unlocked unlocked(in.count);
     reduce(Reduction(reduction), in.array, out.array, axes, fast, threads);
   });
+
+  // A function of one argument does not read the second.
+  module.def("elementwise", [](int function, bool fast, nb::handle x, nb::handle y,
+                               nb::handle result, int type, int threads) {
+    const Borrowed first(x, type), second(y, type), out(result, type);
+    const Array in[] = {first.array, second.array};
+    const Unlocked unlocked(out.count);
+    elementwise(Function(function), fast, in, out.array, threads);
+  });
+
+  module.def("look_up",
+             [](nb::handle results, nb::handle x, nb::handle result, int type, int threads) {
+               const Borrowed table(results, type), in(x, type), out(result, type);
+               const Unlocked unlocked(out.count);
+               look_up(table.array.data, in.array, out.array, threads);
+             });
 
   // Each axis is (inputs, outputs, step, step_over, mode, align_corners, antialias).
   module.def("interpolate",

@@ -87,6 +87,11 @@ LOWP_INLINE void copy_strided(const char* in, int64_t in_stride, char* out, int6
     return;
   }
   with_word(size, [=](auto word) {
+    if (in_stride == 0 && out_stride == size && count > 8) {
+      memcpy(&word, in, sizeof word);
+      for (size_t i = 0; i < size_t(count); ++i) memcpy(out + i * sizeof word, &word, sizeof word);
+      return;
+    }
     for (int64_t i = 0; i < count; ++i) {
       memcpy(out + i * out_stride, in + i * in_stride, sizeof word);
     }

@@ -168,10 +168,51 @@ struct ResampleKernels {
   void (*shuffle_bytes)(const char* in, const Shuffle* shuffles, int64_t count, char* out);
 };
 
+enum Function : int {
+  kExp,
+  kLog,
+  kSin,
+  kCos,
+  kTan,
+  kAtan,
+  kTanh,
+  kErf,
+  kSigmoid,
+  kAtan2,
+  kSqrt,  // From here on, IEEE 754 has an instruction for each.
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+};
+constexpr int kFunctions = kDivide + 1;
+
+LOWP_INLINE constexpr int operands_of(Function name) {
+  return name < kAtan2 || name == kSqrt ? 1 : 2;
+}
+
+// The result of a math function on finite arguments, slowly, and good for one more rounding.
+double settle_slowly(Function, float x, float second = 0);
+
+struct Operands {
+  const char* start[2];
+  LOWP_INLINE const char* operator[](int n) const { return start[n]; }
+};
+
+// `count` is a multiple of kMapStep.
+using Map = void (*)(Operands in, char* out, int64_t count);
+constexpr int64_t kMapStep = 64;
+
+struct ElementwiseKernels {
+  Map exact[kSqrt], fast[kSqrt];                    // [function], on floats
+  Map arithmetic[kFloatTypes][kFunctions - kSqrt];  // [type][function - kSqrt], but for float64
+};
+
 struct Kernels {
   CastKernels cast;
   ReduceKernels reduce;
   ResampleKernels resample;
+  ElementwiseKernels elementwise;
 };
 
 }  // namespace lowp

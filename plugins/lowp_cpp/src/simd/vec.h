@@ -11,6 +11,8 @@
 #endif
 #include <immintrin.h>
 #pragma GCC diagnostic pop
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include <utility>
@@ -122,6 +124,19 @@ LOWP_INLINE bool any(I32 mask) {
 #endif
 }
 
+// a in the lanes where the mask has its highest bit set, and b in the others.
+template <class Mask, class V>
+LOWP_INLINE V blend(Mask mask, V a, V b) {
+#if LOWP_AVX2
+  if constexpr (sizeof a[0] == 4)
+    return _mm256_blendv_ps(b, a, V(mask));
+  else
+    return _mm256_blendv_pd(b, a, V(mask));
+#else
+  return mask < 0 ? a : b;
+#endif
+}
+
 // kLanes integers of type T, each extended to 32 bits.
 template <class T>
 LOWP_INLINE I32 load_extended(const void* from) {
@@ -203,7 +218,13 @@ LOWP_INLINE F32 to_floats(F64 a, F64 b) {
 #endif
 }
 
-// a * b + c, fused or not. For use where the result may not depend on which.
+#if LOWP_AVX512 || LOWP_AVX2 || defined(__aarch64__)
+constexpr bool kFusesMultiplyAdd = true;
+#else
+constexpr bool kFusesMultiplyAdd = false;
+#endif
+
+// a * b + c, in one rounding if kFusesMultiplyAdd.
 template <class V>
 LOWP_INLINE V multiply_add(V a, V b, V c) {
 #if LOWP_AVX512
@@ -216,6 +237,11 @@ LOWP_INLINE V multiply_add(V a, V b, V c) {
     return _mm256_fmadd_ps(a, b, c);
   else
     return _mm256_fmadd_pd(a, b, c);
+#elif defined(__aarch64__)
+  if constexpr (sizeof a[0] == 4)
+    return V(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
+  else
+    return V(vfmaq_f64(float64x2_t(c), float64x2_t(a), float64x2_t(b)));
 #else
   return a * b + c;
 #endif
@@ -251,6 +277,17 @@ LOWP_INLINE F64 product_error(F64 a, F64 b, F64 product) {
 LOWP_INLINE F64 square_root(F64 v) {
   for (int i = 0; i < kDoubleLanes; ++i) v[i] = __builtin_sqrt(v[i]);
   return v;
+}
+
+LOWP_INLINE F32 square_root(F32 v) {
+#if LOWP_AVX512
+  return _mm512_sqrt_ps(v);
+#elif LOWP_AVX2
+  return _mm256_sqrt_ps(v);
+#else
+  for (int i = 0; i < kLanes; ++i) v[i] = __builtin_sqrtf(v[i]);
+  return v;
+#endif
 }
 
 // Asks early for the bytes `ahead` of these. They need not exist.

@@ -1,0 +1,59 @@
+"""How a command that measures backends begins and ends."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from lowp_kernels.cli.status import BAD_USAGE, FAILED, INTERRUPTED, say
+from lowp_kernels.measure.record import Record, Run
+from lowp_kernels.measure.run_json import run_as_json
+from lowp_kernels.measure.team import Team
+from lowp_kernels.report.terminal import make_console
+from lowp_kernels.support.files import check_writable, write_atomically
+
+
+def _files(json: Path | None, html: Path | None) -> list[Path]:
+    return list(filter(None, (json, html and html / "index.html")))
+
+
+def check_outputs(json: Path | None, html: Path | None) -> None:
+    for path in _files(json, html):
+        check_writable(path)
+
+
+def note_unavailable(team: Team) -> None:
+    for member in team.members:
+        if member.problem is not None:
+            level = "error" if team.named else "note"
+            say(f"{level}: backend {member.name!r} is unavailable: {member.problem}")
+
+
+def publish(
+    run: Run,
+    json: Path | None,
+    html: Path | None,
+    show: Callable[[Console, Sequence[Record]], None],
+) -> None:
+    """The files come first, as a closed pipe can end the table. No failure stops the others."""
+    try:
+        if json:
+            write_atomically(json, run_as_json(run))
+    finally:
+        try:
+            if html:
+                from lowp_kernels.report.site import write_run  # pandas is slow to import.
+
+                write_run(run, html, say)
+        finally:
+            show(make_console(), run.records)
+    for path in _files(json, html):
+        say(f"wrote {path}")
+
+
+def exit_status(run: Run, team: Team) -> int:
+    if not run.complete:
+        return INTERRUPTED
+    if team.lacks_a_named_backend:
+        return BAD_USAGE
+    return FAILED if any(record.failed for record in run.records) else 0

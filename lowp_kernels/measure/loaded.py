@@ -1,0 +1,67 @@
+"""The code that this process has loaded."""
+
+import contextlib
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from lowp_kernels.plugin._discovery import installed, load
+
+_YARDSTICK = ("lowp_kernels.ops", "lowp_kernels.rounding", "lowp_kernels.measure.sweep")
+_LIBRARIES = ("numpy", "scipy", "ml_dtypes", "gmpy2")
+
+
+def _is_installed(path: str) -> bool:
+    return bool(re.search(r"/lib\w*/python[\d.]+t?/", path))
+
+
+def _module_files() -> Iterator[tuple[str, str]]:
+    for name, module in sys.modules.copy().items():
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and "/" in file:
+            yield name, os.path.realpath(file)
+
+
+def loose_modules() -> list[str]:
+    """Ours are left out: a project may well keep a clone of lowp-kernels among its files."""
+    files = _module_files()
+    return [path for name, path in files if not (name.startswith("lowp_") or _is_installed(path))]
+
+
+def _loose_libraries() -> set[str]:
+    """Shared libraries, as ctypes loads them, but for the system's and those of packages."""
+    with contextlib.suppress(OSError):
+        paths = re.findall(r" (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE)
+        return {p for p in paths if not (p.startswith(("/usr/", "/lib")) or _is_installed(p))}
+    return set()
+
+
+@cache
+def build_of(sources: tuple[str, ...]) -> str:
+    """Loads the backends, and hashes all that their figures rest on. Call it in a new process.
+
+    That is their own files, the reference's, and the versions of the packages that they import.
+    """
+    modules, libraries = set(sys.modules), _loose_libraries()
+    facts = [load(source).description for source in sources]
+    packages = [installed()[s].module.partition(".")[0] for s in sources if s in installed()]
+    own = tuple(f"{name}." for name in (*packages, *_YARDSTICK))
+    files = {
+        path
+        for name, path in _module_files()
+        if f"{name}.".startswith(own) or not (name in modules or _is_installed(path))
+    }
+    files |= _loose_libraries() - libraries
+    facts += sorted(
+        hashlib.sha256(Path(p).read_bytes()).hexdigest() for p in files if Path(p).is_file()
+    )
+    facts += map(version, _LIBRARIES)
+    for name in sorted(name for name in set(sys.modules) - modules if "." not in name):
+        if number := getattr(sys.modules[name], "__dict__", {}).get("__version__"):
+            facts.append(f"{name} {number}")
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]

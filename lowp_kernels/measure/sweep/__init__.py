@@ -1,0 +1,1 @@
+"""An elementwise op measured on every input, or on a sample where those are too many."""

@@ -1,0 +1,53 @@
+"""The findings of unfinished sweeps, on disk. The format is private to a build."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from lowp_kernels.measure.sweep.figures import Findings
+from lowp_kernels.support.files import read_text, write_atomically
+
+
+@dataclass(frozen=True)
+class Subject:
+    sweeps: list[str]
+    kernels: list[str]
+
+    @property
+    def default_path(self) -> Path:
+        """In the current folder, and the same for the same command."""
+        digest = hashlib.sha256(ascii(self).encode()).hexdigest()[:12]
+        return Path(f"lowp-sweep-{digest}.checkpoint")
+
+
+@dataclass
+class Checkpoint:
+    subject: Subject
+    build: str
+    findings: dict[str, Findings] = field(default_factory=dict)
+    """By the sweep's id."""
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, json.dumps(msgspec.to_builtins(self, order="deterministic")))
+
+    def resume(self, path: Path) -> None:
+        """Takes up the file's findings, if there is one. Raises ValueError if they do not fit."""
+        if not path.exists():
+            return
+        advice = "Delete it to start afresh, or name another file with --checkpoint."
+        try:
+            stored = msgspec.convert(json.loads(read_text(path)), Checkpoint, str_keys=True)
+        except (ValueError, RecursionError):
+            raise ValueError(f"{path} is damaged, or is not a checkpoint. {advice}") from None
+        for kind, old, new in (
+            ("of", stored.subject.sweeps, self.subject.sweeps),
+            ("of", stored.subject.kernels, self.subject.kernels),
+            ("from build", [stored.build], [self.build]),
+        ):
+            if old != new:
+                was, now = ", ".join(old), ", ".join(new)
+                raise ValueError(f"checkpoint {path} is {kind} {was}, not {now}. {advice}")
+        self.findings = stored.findings

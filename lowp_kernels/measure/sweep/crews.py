@@ -1,0 +1,85 @@
+"""Where a sweep's tasks run: on this machine's cores, or on a Dask cluster."""
+
+import logging
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from lowp_kernels.measure.sweep.figures import Findings
+from lowp_kernels.measure.sweep.hosts import Hosts, Setup, SweepError
+from lowp_kernels.measure.sweep.space import Space
+from lowp_kernels.measure.sweep.task import Entrant
+from lowp_kernels.support.names import one_line
+
+_CONNECT_SECONDS = 3
+
+_on_this_worker: dict[str, Hosts] = {}
+
+
+@dataclass(frozen=True)
+class Crew:
+    build: str
+    submit: Callable[[Space, Mapping[int, Entrant], int], Future[Findings]]
+    size: Callable[[], int]
+    """How many tasks it can run at once just now."""
+
+
+@contextmanager
+def local_crew(setup: Setup, processes: int) -> Iterator[Crew]:
+    hosts = Hosts(setup)
+    with ThreadPoolExecutor(processes) as threads:
+        try:
+            hosts.ask("protocol")
+            assert hosts.build
+            yield Crew(hosts.build, partial(threads.submit, hosts.measure), lambda: processes)
+        finally:
+            hosts.close()
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    if find_spec("distributed") is None:
+        raise SweepError("--scheduler needs Dask: pip install 'lowp-kernels[dask]'")
+    from distributed import Client
+
+    # Its logs are tracebacks, of what the errors here say in a line.
+    for name in ("distributed", "tornado", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    try:
+        # With no address, Client would start a cluster of its own.
+        client = Client(address.strip() or "-", timeout=_CONNECT_SECONDS, set_as_default=False)
+    except Exception as error:
+        raise SweepError(
+            f"no Dask scheduler answers at {address!r} ({one_line(error)}). "
+            "Give the address that `dask scheduler` prints, as in tcp://HOST:8786"
+        ) from None
+    try:
+        yield client
+    finally:
+        client.close()
+
+
+def _measure_on_worker(run: str, setup: Setup, *task: Any) -> Findings:
+    return _on_this_worker.setdefault(run, Hosts(setup)).measure(*task)
+
+
+@contextmanager
+def cluster_crew(setup: Setup, client: Any) -> Iterator[Crew]:
+    """Dask runs again whatever a lost worker had in hand."""
+    with local_crew(setup, 1) as here:
+        setup = Setup(setup.sources, setup.timeout, here.build)
+    executor = client.get_executor(pure=False)
+
+    def asking(call: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return call(*arguments)
+        except Exception as error:
+            raise SweepError(f"the scheduler is lost: {one_line(error)}") from None
+
+    submit = partial(asking, executor.submit, _measure_on_worker, uuid.uuid4().hex, setup)
+    yield Crew(here.build, submit, lambda: sum(asking(client.nthreads).values()))

@@ -1,0 +1,189 @@
+// exp, log, tanh, sigmoid and erf of a float. functions.h says what each member is for.
+#pragma once
+
+#include "lowp/math/twofold.h"
+
+namespace lowp::math {
+
+// e^x is scale * (1 + excess), where scale is a power of two.
+template <class T>
+struct Exponential {
+  T scale, excess;
+
+  // The scale must be a normal number.
+  LOWP_INLINE explicit Exponential(T x) {
+    constexpr Lane<T> rounder = kRounder<T> + kBias<T>;
+    T biased = multiply_add(x, T(Lane<T>(kOneOverLn2)), T(rounder)), octaves = biased - rounder;
+    T r = multiply_add(octaves, T(-Lane<T>(kLn2)), x);
+    if constexpr (!kIsDouble<T>) r = multiply_add(octaves, T(-kFloatLn2Low), r);
+    scale = with_bits(bits_of(biased) << kFractionBits<T>);
+    excess = multiply_add(expm1_tail(r), r * r, r);
+  }
+
+  LOWP_INLINE T value() { return multiply_add(scale, excess, scale); }
+  LOWP_INLINE T value_less_one() { return multiply_add(scale, excess, scale - 1); }
+};
+
+// Beyond this e^x overflows a float, or rounds to zero in one. NaN passes through.
+template <class T>
+LOWP_INLINE T within_exp_range(T x) {
+  return greater(T(-110), lesser(T(110), x));
+}
+
+LOWP_INLINE Twofold twofold_exp(double x) {
+  const double biased = x * kOneOverLn2 + (kRounder<double> + kBias<double>);
+  const double octaves = biased - (kRounder<double> + kBias<double>);
+  const EvenAndOdd parts = taylor_series(x - octaves * Twofold(kLn2, kLn2Low), false);
+  return (parts.even + parts.odd) * with_bits(bits_of(biased) << kFractionBits<double>);
+}
+
+struct Exp {
+  template <class T>
+  static LOWP_INLINE T estimate(T x) {
+    return Exponential<T>(within_exp_range(x)).value();
+  }
+
+  static LOWP_INLINE Twofold settle(double x) { return twofold_exp(within_exp_range(x)); }
+
+  // WORST exp
+  static constexpr double kFastUlp = 1.1;
+  template <class T>
+  static LOWP_INLINE T fast(T x) {
+    return Exponential<T>(x).value();
+  }
+
+  template <class T>
+  static LOWP_INLINE auto is_beyond_fast(T x) {
+    return absolute(x) > 87;
+  }
+};
+
+struct Log {
+  // A positive, normal x is 2^octaves * the result, which is within a factor of sqrt(2) of 1.
+  template <class T>
+  static LOWP_INLINE T split(T x, T& octaves) {
+    constexpr Lane<T> whole = Lane<T>(uint64_t{1} << kFractionBits<T>);
+    const auto start = bits_of(Lane<T>(kRootHalf)), one = bits_of(Lane<T>(1));
+    auto moved = bits_of(x) + (one - start);
+    octaves = with_bits(moved >> kFractionBits<T> | bits_of(whole)) - (whole + kBias<T>);
+    return with_bits((moved & (bits_of(Lane<T>(2)) - one - 1)) + start);
+  }
+
+  template <class T>
+  static LOWP_INLINE T estimate(T x) {
+    T octaves = 0, m = split(x, octaves), r = (m - 1) / (m + 1);
+    T y = multiply_add(octaves, T(kLn2), r * log_of_quotient(r * r));
+    // Zero, infinity, NaN and a sign bit each give an exponent that no float has.
+    auto is_special = absolute(octaves) > 200;
+    if (any(is_special)) {
+      y = select(is_special, select(x < 0, T(__builtin_nan("")), x), y);
+      y = select(x == 0, T(-__builtin_inf()), y);
+    }
+    return y;
+  }
+
+  // One correction of the estimate. Its error is absolute, so 80 bits are right next to x = 1.
+  static LOWP_INLINE Twofold settle(double x) {
+    const double guess = estimate(x);
+    const Twofold excess = x * twofold_exp(-guess) - 1;
+    return guess + (excess - excess.high * excess.high / 2);
+  }
+
+  // WORST log
+  static constexpr double kFastUlp = 1.2;
+  template <class T>
+  static LOWP_INLINE T fast(T x) {
+    T octaves = 0, r = split(x, octaves) - 1;
+    return multiply_add(octaves, T(kFloatLn2), multiply_add(log1p_tail(r), r * r, r));
+  }
+
+  template <class T>
+  static LOWP_INLINE auto is_beyond_fast(T x) {
+    T octaves = 0;
+    split(x, octaves);
+    return absolute(octaves) > 125;
+  }
+};
+
+struct Tanh {
+  template <class T>
+  static LOWP_INLINE T estimate(T x) {
+    T size = lesser(T(10), absolute(x)), less_one = Exponential<T>(size + size).value_less_one();
+    return flip_sign(less_one / (less_one + 2), bits_of(x));
+  }
+
+  static LOWP_INLINE Twofold settle(double x) {
+    const Twofold power = twofold_exp(within_exp_range(x + x));
+    return (power - 1) / (power + 1);
+  }
+
+  // WORST tanh
+  static constexpr double kFastUlp = 2.6;
+  template <class T>
+  static LOWP_INLINE T fast(T x) {
+    return estimate(x);
+  }
+
+  template <class T>
+  static LOWP_INLINE bool is_beyond_fast(T) {
+    return false;
+  }
+};
+
+struct Sigmoid {
+  template <class T>
+  static LOWP_INLINE T estimate(T x) {
+    return fast(within_exp_range(x));
+  }
+
+  static LOWP_INLINE Twofold settle(double x) { return 1 / (1 + Exp::settle(-x)); }
+
+  // WORST sigmoid
+  static constexpr double kFastUlp = 2.5;
+  template <class T>
+  static LOWP_INLINE T fast(T x) {
+    return 1 / (1 + Exponential<T>(-x).value());
+  }
+
+  template <class T>
+  static LOWP_INLINE auto is_beyond_fast(T x) {
+    return Exp::is_beyond_fast(x);
+  }
+};
+
+// From 4 on, erf rounds to 1 in a float.
+struct Erf {
+  template <class T>
+  static LOWP_INLINE T estimate(T x) {
+    T r = greater(T(-4), lesser(T(4), x)), square = r * r;
+    return r * erf_above(square) / erf_below(square);
+  }
+
+  // Taylor's series, whose alternating terms cancel at most 20 bits.
+  static LOWP_INLINE Twofold settle(double x) {
+    const double r = greater(-4.0, lesser(4.0, x));
+    Twofold power = r, sum = r;
+    for (int n = 1; absolute(power.high) > 0x1p-90 * absolute(r); ++n) {
+      power = power * (Twofold(-r * r) / n);
+      sum = sum + power / (2 * n + 1);
+    }
+    return sum * Twofold(kTwoOverRootPi, kTwoOverRootPiLow);
+  }
+
+  // WORST erf
+  static constexpr double kFastUlp = 2.4;
+  template <class T>
+  static LOWP_INLINE T fast(T x) {
+    T size = lesser(T(4), absolute(x)), root = erfc_root(size - 1);
+    root = root * root, root = root * root;
+    T far = multiply_add(-root, root, T(1)), near = multiply_add(erf_tail(x * x), size, size);
+    return flip_sign(select(size > 1, far, near), bits_of(x));
+  }
+
+  template <class T>
+  static LOWP_INLINE bool is_beyond_fast(T) {
+    return false;
+  }
+};
+
+}  // namespace lowp::math

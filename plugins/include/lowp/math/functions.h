@@ -1,0 +1,31 @@
+// The transcendental functions of floats. Each is a struct with these members:
+//
+//   estimate        In double lanes, within kEstimateError of the truth, with C99's special values.
+//   settle          One result to 80 bits or more, for finite arguments. Slow.
+//   fast            In float lanes, within kFastUlp. Its multiply_add must be fused.
+//   is_beyond_fast  The lanes that `fast` does not cover, and that get the exact result instead.
+//
+// That 80 bits decide every rounding is shown by `lowp sweep`, for each function of one argument.
+#pragma once
+
+#include "lowp/math/angles.h"
+#include "lowp/math/exponentials.h"
+
+namespace lowp::math {
+
+// Relative. No fit is worse than 2^-41.8, and no evaluation adds more than 2^-45.
+constexpr double kEstimateError = 0x1p-41;
+
+template <class Function, class... Floats>
+LOWP_INLINE float correctly_rounded(Floats... x) {
+  const double y = Function::estimate(double(x)...);
+  const float inner = float(y * (1 - kEstimateError)), outer = float(y * (1 + kEstimateError));
+  return bits_of(inner) == bits_of(outer) ? inner : float(to_odd(Function::settle(x...)));
+}
+
+template <class Function, class... Floats>
+LOWP_INLINE float within_bound(Floats... x) {
+  return Function::is_beyond_fast(x...) ? correctly_rounded<Function>(x...) : Function::fast(x...);
+}
+
+}  // namespace lowp::math

@@ -1,0 +1,86 @@
+// Broadcast operands, handed to a kernel as contiguous blocks in the order of the result.
+#pragma once
+
+#include "runtime/array.h"
+#include "runtime/pool.h"
+#include "simd/kernels.h"
+
+namespace lowp {
+
+constexpr int64_t kBlock = 1024;
+
+class Source {
+ public:
+  void attach(const Array& in, const Array& out) {
+    data_ = in.data, size_ = size_of(in.type);
+    for (int d = 0; d < out.rank; ++d) {
+      const int own = d - (out.rank - in.rank);
+      const bool repeats = own < 0 || in.shape[own] == 1;
+      loops_.add({out.shape[d], repeats ? 0 : in.strides[own], out.strides[d]});
+    }
+    loops_.arrange(&Axis::out_stride);
+  }
+
+  int64_t count() const { return loops_.count(); }
+  bool is_contiguous() const { return loops_.rank() == 1 && loops_.inner().in_stride == size_; }
+  bool is_constant() const { return loops_.rank() == 1 && loops_.inner().in_stride == 0; }
+
+  // Elements [begin, begin + count): in place if they lie in a row, and otherwise in `packed`.
+  const char* read(int64_t begin, int64_t count, char* packed) const {
+    const int64_t stride = loops_.inner().in_stride;
+    const char* found = packed;
+    loops_.for_each_stretch(begin, begin + count, [&](int64_t offset, int64_t, int64_t length) {
+      if (length == count && stride == size_) {
+        found = data_ + offset;
+      } else {
+        copy_strided(data_ + offset, stride, packed, size_, length, size_);
+        packed += length * size_;
+      }
+    });
+    return found;
+  }
+
+ private:
+  Loops loops_;
+  const char* data_;
+  int size_;
+};
+
+// Calls kernel(operands, out, count), with a count that is a multiple of kMapStep.
+// `cost` is its time for an element, as a number of bytes copied.
+template <class Kernel>
+void for_each_block(const Array* in, int operands, const Array& out, int cost, int max_threads,
+                    const Kernel& kernel) {
+  Source sources[2];
+  bool in_place = true;
+  for (int n = 0; n < operands; ++n) {
+    sources[n].attach(in[n], out);
+    in_place &= sources[n].is_contiguous();
+  }
+  const int64_t count = sources[0].count(), size = size_of(out.type);
+  if (count == 0) return;
+  const int threads = threads_for(count * cost, max_threads);
+  const int64_t share = round_up(ceil_div<int64_t>(count, 4 * threads), kBlock);
+  parallel_for(ceil_div(count, share), threads, [&](int64_t task) {
+    alignas(64) char packed[2][4 * kBlock], last[3][4 * kMapStep];
+    const int64_t begin = task * share, end = lesser(count, begin + share);
+    Operands blocks = {};
+    for (int64_t at = begin; at < end; at += in_place ? share : kBlock) {
+      const int64_t length = lesser(in_place ? share : kBlock, end - at);
+      for (int n = 0; n < operands; ++n) {
+        if (at > begin && sources[n].is_constant()) continue;
+        blocks.start[n] = sources[n].read(at, length, packed[n]);
+      }
+      const int64_t whole = length / kMapStep * kMapStep;
+      kernel(blocks, out.data + at * size, whole);
+      if (const size_t rest = size_t((length - whole) * size)) {
+        memset(last, 0, sizeof last);
+        for (int n = 0; n < operands; ++n) memcpy(last[n], blocks[n] + whole * size, rest);
+        kernel(Operands{last[0], last[1]}, last[2], kMapStep);
+        memcpy(out.data + (at + whole) * size, last[2], rest);
+      }
+    }
+  });
+}
+
+}  // namespace lowp

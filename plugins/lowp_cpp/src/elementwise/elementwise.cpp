@@ -1,0 +1,95 @@
+#include "elementwise/elementwise.h"
+
+#include "cast.h"
+#include "elementwise/blocks.h"
+#include "runtime/isa.h"
+
+namespace lowp {
+namespace {
+
+// A function in 8 or 16 bits, by way of its correctly rounded float. Rounding that again can go
+// wrong only if it is a midpoint, and then the floats on either side of it round apart.
+class Narrowed {
+ public:
+  Narrowed(Function name, Type type)
+      : name_(name),
+        size_(size_of(type)),
+        widen_(type, kFloat32),
+        narrow_(kFloat32, type),
+        narrow_double_(kFloat64, type) {}
+
+  void operator()(Operands in, char* out, int64_t count) const {
+    for (int64_t at = 0; at < count * size_; at += kLength * size_) {
+      block({in[0] + at, in[operands_of(name_) - 1] + at}, out + at,
+            lesser(kLength, count - at / size_));
+    }
+  }
+
+ private:
+  static constexpr int64_t kLength = 4 * kMapStep;
+
+  void block(Operands in, char* out, int64_t count) const {
+    alignas(64) float x[2][kLength];
+    alignas(64) uint32_t inner[kLength], outer[kLength];
+    alignas(64) char other[2 * kLength];
+    for (int n = 0; n < 2; ++n) widen_(in[n], x[n], count);
+    const auto bytes = [](void* data) { return static_cast<char*>(data); };
+    kernels().elementwise.exact[name_]({bytes(x[0]), bytes(x[1])}, bytes(inner), count);
+    for (int64_t i = 0; i < count; ++i) {
+      const int32_t size = int32_t(inner[i] & INT32_MAX);
+      const uint32_t is_ordinary = (size > 0) & (size < 0x7f800000);
+      outer[i] = inner[i] + is_ordinary, inner[i] -= is_ordinary;
+    }
+    narrow_(inner, out, count), narrow_(outer, other, count);
+    if (memcmp(out, other, size_t(count * size_)) == 0) return;
+    for (int64_t i = 0, at = 0; i < count; ++i, at += size_) {
+      if (out[at] == other[at]) continue;  // Neighbouring codes differ in their lowest byte.
+      const double result = settle_slowly(name_, x[0][i], x[1][i]);
+      narrow_double_(&result, out + at, 1);
+    }
+  }
+
+  Function name_;
+  int size_;
+  Converter widen_, narrow_, narrow_double_;
+};
+
+// Plain loads are as quick as a gather instruction, and on many processors far quicker.
+template <class Word>
+void look_up_words(const char* table, const char* in, char* out, int64_t count) {
+  constexpr int64_t size = sizeof(Word);
+  for (int64_t at = 0; at < count * size; at += 8 * size) {
+    Word words[8];
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; ++i) {
+      memcpy(&words[i], in + at + i * size, size);
+      memcpy(&words[i], table + words[i] * size, size);
+    }
+    memcpy(out + at, words, sizeof words);
+  }
+}
+
+}  // namespace
+
+void elementwise(Function name, bool fast, const Array* in, const Array& out, int max_threads) {
+  const ElementwiseKernels& table = kernels().elementwise;
+  const int operands = operands_of(name);
+  if (name >= kSqrt) {
+    const Map kernel = table.arithmetic[out.type][name - kSqrt];
+    for_each_block(in, operands, out, greater(3 * size_of(out.type), 8), max_threads, kernel);
+  } else if (out.type == kFloat32) {
+    const Map kernel = (fast ? table.fast : table.exact)[name];
+    for_each_block(in, operands, out, fast ? 8 : 16, max_threads, kernel);
+  } else {
+    for_each_block(in, operands, out, 32, max_threads, Narrowed(name, out.type));
+  }
+}
+
+void look_up(const char* table, const Array& in, const Array& out, int max_threads) {
+  const auto words = size_of(in.type) == 1 ? look_up_words<uint8_t> : look_up_words<uint16_t>;
+  for_each_block(&in, 1, out, 8, max_threads, [=](Operands codes, char* to, int64_t count) {
+    words(table, codes[0], to, count);
+  });
+}
+
+}  // namespace lowp

@@ -1,0 +1,47 @@
+// The four operations and the square root, in float. A float has at least two more than twice the
+// digits of each narrower format, and so rounding its result again gives what one rounding would.
+#include "simd/codec.h"
+#include "simd/table.h"
+
+namespace lowp::LOWP_ISA {
+namespace {
+
+template <Function Name>
+LOWP_INLINE F32 operate(F32 a, F32 b) {
+  if (Name == kSqrt) return square_root(a);
+  return Name == kAdd ? a + b : Name == kSubtract ? a - b : Name == kMultiply ? a * b : a / b;
+}
+
+template <Function Name, Type T>
+void combine(Operands in, char* out, int64_t count) {
+  constexpr int bytes = 2 * kLanes * size_of(T);
+  for (int64_t at = 0; at < count * size_of(T); at += bytes) {
+    Pair<F32> a = load_shuffled<T>(in[0] + at),
+              b = load_shuffled<T>(in[operands_of(Name) - 1] + at);
+    const F32 first = operate<Name>(a.first, b.first), second = operate<Name>(a.second, b.second);
+    if constexpr (T == kBfloat16) {
+      // These NaNs have no low bits, as they come from bfloat16 or are the default one. So the
+      // rounding cannot carry out of them.
+      const auto rounded = [](F32 x) { return U32(x) + 0x7fff + (U32(x) >> 16 & 1); };
+      store(out + at, rounded(first) >> 16 | (rounded(second) & 0xffff0000));
+    } else {
+      store_floats<T>(out + at, first, second);
+    }
+  }
+}
+
+template <Type T>
+void fill_type(ElementwiseKernels& table) {
+  const Map all[] = {combine<kSqrt, T>, combine<kAdd, T>, combine<kSubtract, T>,
+                     combine<kMultiply, T>, combine<kDivide, T>};
+  memcpy(table.arithmetic[T], all, sizeof all);
+}
+
+}  // namespace
+
+void fill_arithmetic(ElementwiseKernels& table) {
+  fill_type<kFloat32>(table), fill_type<kFloat16>(table), fill_type<kBfloat16>(table);
+  fill_type<kFloat8E4M3FN>(table), fill_type<kFloat8E5M2>(table);
+}
+
+}  // namespace lowp::LOWP_ISA

@@ -1,0 +1,81 @@
+"""Private. NumPy as a peer: each op is written as its users write it, and promises nothing.
+
+bfloat16 and float8 run the loops of ml_dtypes. NumPy has no erf, so that one is SciPy's.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from lowp_kernels.plugin import FLOATS, INTEGERS, Backend
+
+Array = NDArray[Any]
+Axes = tuple[int, ...]
+
+_versions = f"NumPy {np.__version__}, ml_dtypes {ml_dtypes.__version__}"
+backend = Backend("numpy-native", description=_versions)
+_quietly = np.errstate(all="ignore")
+
+
+@backend.kernel("cast", dtypes=FLOATS + INTEGERS)
+@_quietly
+def _cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
+    try:
+        return x.astype(dtype)
+    except TypeError as error:
+        raise NotImplementedError(error) from None
+
+
+def _asked(x: Array, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+    """Left to itself, NumPy takes the mean of float16 in float32."""
+    return None if dtype == x.dtype else dtype
+
+
+@backend.kernel("sum", dtypes=FLOATS)
+@_quietly
+def _sum(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
+    return x.sum(axis, dtype)
+
+
+@backend.kernel("mean", dtypes=FLOATS)
+@_quietly
+def _mean(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
+    return np.asarray(x.mean(axis, _asked(x, dtype)), dtype)
+
+
+@backend.kernel("sum_of_squares", dtypes=FLOATS)
+@_quietly
+def _sum_of_squares(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
+    return np.square(x.astype(dtype, copy=False)).sum(axis)
+
+
+@backend.kernel("norm", dtypes=FLOATS)
+@_quietly
+def _norm(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
+    return np.asarray(np.linalg.vector_norm(x.astype(dtype, copy=False), axis=axis), dtype)
+
+
+def _erf(x: Array) -> Array:
+    from scipy.special import erf
+
+    return erf(x)
+
+
+def _kernel(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Some of these return a wider format, which is then cast back."""
+    return _quietly(lambda *operands: np.asarray(function(*operands), operands[0].dtype))
+
+
+_UFUNCS = (
+    *("exp", "log", "sqrt", "sin", "cos", "tan", "atan", "tanh", "atan2"),
+    *("add", "subtract", "multiply", "divide"),
+)
+for _name, _function in {
+    **{name: getattr(np, name) for name in _UFUNCS},
+    "erf": _erf,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+}.items():
+    backend.kernel(_name, dtypes=FLOATS)(_kernel(_function))

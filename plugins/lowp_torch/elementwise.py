@@ -1,0 +1,23 @@
+"""The math functions and arithmetic. torch has none of them in float8."""
+
+from collections.abc import Callable
+
+import torch
+
+from lowp_kernels.plugin import Backend
+
+_NAMES = (
+    *("exp", "log", "sqrt", "sin", "cos", "tan", "atan", "tanh", "erf", "sigmoid", "atan2"),
+    *("add", "subtract", "multiply", "divide"),
+)
+
+
+def _kernel(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """torch's functions have no signature that Python can read."""
+    return lambda *operands: function(*operands)
+
+
+def register(backend: Backend) -> None:
+    for name in _NAMES:
+        dtypes = ["bfloat16", "float16", "float32", "float64"]
+        backend.kernel(name, dtypes=dtypes)(_kernel(getattr(torch, name)))

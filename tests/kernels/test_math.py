@@ -1,0 +1,172 @@
+"""The values of the math functions and of arithmetic."""
+
+import itertools
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import special
+
+import lowp_kernels as lk
+from tests import math_oracle
+from tests.conftest import CPP
+from tests.math_oracle import BINARY, NARROW, UNARY, edges, rounded
+from tests.oracle import FLOATS, GFLOAT, array, assert_same, every_value, random_bits, wide
+from tests.project.conftest import ROOT
+
+FAST = [op for op in [*UNARY, "atan2"] if op != "sqrt"]
+
+
+def operands_for(op, dtype, count):
+    """Edges, the whole range, the range where functions bend, and short numbers."""
+    rng = np.random.default_rng(0)
+    grid = list(itertools.product(edges(dtype), repeat=1 + (op in BINARY)))
+    made = []
+    for column in zip(*grid, strict=True):
+        bending = rng.standard_normal(count) * 2.0 ** rng.integers(-30, 8, count)
+        short = rng.integers(-15, 16, count) * 2.0 ** rng.integers(-30, 6, count)
+        usual = np.concatenate([rng.standard_normal(count), bending, short]).astype(dtype)
+        made.append(np.concatenate([np.array(column), random_bits(rng, (count,), dtype), usual]))
+    return made
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "operands", "right"),
+    [
+        ("atan2", "float32", (3, 3), 0.7853981852531433),
+        ("sigmoid", "float32", (0.3125,), 0.5774953365325928),
+        ("erf", "bfloat16", (float.fromhex("0x1.c4p-126"),), float.fromhex("0x1.fep-126")),
+        ("sigmoid", "bfloat16", (-90,), float.fromhex("0x1.2p-130")),
+        ("sin", "float32", (2.0**100,), -0.872183620929718),
+    ],
+)
+def test_inputs_that_others_get_wrong(exact_backend, op, dtype, operands, right):
+    got = getattr(lk, op)(*(array([x] * 65, dtype) for x in operands), backend=exact_backend)
+    assert_same(got, array([right] * 65, dtype))
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+@pytest.mark.parametrize("op", UNARY)
+def test_every_narrow_input(every_exact_backend, op, dtype):
+    x, expected = every_value(dtype), math_oracle.on_every_value(op, dtype)
+    for backend in every_exact_backend():
+        assert_same(getattr(lk, op)(x, backend=backend), expected)
+    assert lk.ulp_error(expected, lk.reference(op, x)).misrounded == 0
+
+
+@pytest.mark.parametrize("dtype", NARROW[:2])
+@pytest.mark.parametrize("op", BINARY)
+def test_every_float8_pair(every_exact_backend, op, dtype):
+    x = every_value(dtype)
+    expected = rounded(op, x.repeat(256), np.tile(x, 256)).reshape(256, 256)
+    for backend in every_exact_backend():
+        assert_same(getattr(lk, op)(x[:, None], x, backend=backend), expected)
+    assert lk.ulp_error(expected, lk.reference(op, x[:, None], x)).misrounded == 0
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [
+        *itertools.product(UNARY, ["float32", "float64"]),
+        *itertools.product(BINARY, ["bfloat16", "float16", "float32", "float64"]),
+    ],
+)
+def test_the_whole_range(every_exact_backend, op, dtype):
+    operands = operands_for(op, dtype, 300 if dtype == "float64" else 4000)
+    expected = rounded(op, *operands)
+    for backend in [None] if dtype == "float64" else every_exact_backend():
+        assert_same(getattr(lk, op)(*operands, backend=backend), expected)
+    assert lk.ulp_error(expected, lk.reference(op, *operands)).misrounded == 0
+
+
+@pytest.mark.parametrize("op", [op for op in UNARY if op != "sqrt"])
+def test_float32_results_next_to_a_midpoint(every_exact_backend, op):
+    """About one input in 30,000 leaves cpp's first stage open."""
+    rng = np.random.default_rng(1)
+    x = np.float32(rng.standard_normal(1 << 21) * 2.0 ** rng.integers(-8, 5, 1 << 21))
+    if op in ("sin", "cos", "tan", "atan", "log"):
+        x[::4] *= np.float32(2.0 ** rng.integers(0, 120, 1 << 19))
+    near = {"erf": special.erf, "sigmoid": special.expit}
+    with np.errstate(all="ignore"):
+        tail = (near.get(op) or getattr(np, op))(wide(x)).view(np.int64) % 2**29
+    x = x[np.abs(tail - 2**28) < 2**14]
+    assert x.size > 30
+    for backend in every_exact_backend():
+        assert_same(getattr(lk, op)(x, backend=backend), rounded(op, x))
+
+
+def test_angles_that_float64_cannot_round(every_exact_backend):
+    y, x = math_oracle.hard_angles(6000)
+    expected = rounded("atan2", y, x)
+    twice = np.float32(rounded("atan2", wide(y), wide(x)))
+    assert np.count_nonzero(twice != expected) > 50
+    for backend in every_exact_backend():
+        assert_same(lk.atan2(y, x, backend=backend), expected)
+    exact = lk.reference("atan2", y, x)
+    assert lk.ulp_error(twice, exact).misrounded == np.count_nonzero(twice != expected)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_tiny_angle_is_below_its_tangent(exact_backend, dtype):
+    """y / x is the midpoint of one and two subnormal steps, where a tie would round up."""
+    step = GFLOAT[dtype].smallest
+    y, x = array([3 * step, -3 * step], dtype), array([2, 2], dtype)
+    got = lk.atan2(y, x, backend=exact_backend if dtype != "float64" else "numpy")
+    assert_same(got, array([step, -step], dtype))
+
+
+@pytest.mark.parametrize("op", ["sin", "cos", "tan"])
+def test_floats_nearest_to_a_multiple_of_a_right_angle(exact_backend, op):
+    quarter = math_oracle.true_value("atan", math.inf, bits=400)
+    x = np.float32(
+        [math.ldexp(math_oracle.convergents(2**e / quarter % 1, 2**24)[1], e) for e in range(105)]
+    )
+    assert np.abs(np.sin(2 * wide(x))).min() < 1e-8
+    assert_same(getattr(lk, op)(x, backend=exact_backend), rounded(op, x))
+
+
+def fast_bound(op):
+    from lowp_cpp.library import native
+
+    return native.fast_bound(native.FUNCTIONS.index(op))
+
+
+@pytest.mark.parametrize("op", FAST)
+def test_fast_kernels_keep_their_bounds_wherever_an_element_lies(cpp, op):
+    operands = operands_for(op, "float32", 20000)
+    got = getattr(lk, op)(*operands, backend=cpp, accuracy="fast")
+    assert lk.ulp_error(got, lk.reference(op, *operands)).max_ulp <= fast_bound(op) <= 4
+    order = np.random.default_rng(0).permutation(got.size)
+    shuffled = getattr(lk, op)(*(x[order] for x in operands), backend=cpp, accuracy="fast")
+    assert_same(shuffled, got[order])
+    is_edge = np.logical_or.reduce([(x == 0) | ~np.isfinite(x) for x in operands])
+    assert_same(got[is_edge], rounded(op, *(x[is_edge] for x in operands)))
+    assert op not in ("sin", "cos", "tanh", "erf", "sigmoid") or np.nanmax(np.abs(got)) == 1
+
+
+@pytest.mark.parametrize("step", [1021, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.skipif(not CPP, reason="cpp is not built")
+def test_the_bound_of_fast_atan2_holds_for_every_quotient(step):
+    """Its result depends only on the octant and on the rounded quotient of the lesser operand by
+    the greater, so that covers all pairs. Below 2^-27 the quotient or a constant is the result."""
+    first, last = np.float32([2.0**-27, 1]).view(np.int32)
+    for start in range(first, last + 1, step << 20):
+        r = np.arange(start, min(start + (step << 20), last + 1), step, np.int32).view(np.float32)
+        ends = [np.atan((wide(r) + np.nextafter(r, end)) / 2) for end in np.float32([0, 1])]
+        for operands, origin, sense in [
+            ((r, 1), 0, 1),
+            ((1, r), math.pi / 2, -1),
+            ((1, -r), math.pi / 2, 1),
+            ((r, -1), math.pi, -1),
+        ]:
+            got = lk.atan2(*operands, backend="cpp", accuracy="fast")
+            for angle in (origin + sense * end for end in ends):
+                spacing = (angle.view(np.int64) >> 52 << 52).view(np.float64) * 2.0**-23
+                assert np.max(np.abs(got - angle) / spacing) <= fast_bound("atan2")
+
+
+def test_the_coefficients_are_those_that_the_script_derives():
+    derived = subprocess.check_output([sys.executable, ROOT / "tools/derive_coefficients.py"])
+    assert derived == (ROOT / "plugins/include/lowp/math/coefficients.h").read_bytes()
