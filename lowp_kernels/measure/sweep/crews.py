@@ -1,10 +1,11 @@
 """Where a sweep's tasks run: on this machine's cores, or on a Dask cluster."""
 
+import asyncio
 import logging
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -16,7 +17,7 @@ from lowp_kernels.measure.sweep.space import Space
 from lowp_kernels.measure.sweep.task import Entrant
 from lowp_kernels.support.names import one_line
 
-_CONNECT_SECONDS = 3
+_CONNECT_SECONDS, _ANSWER_SECONDS = 3, 10
 
 _on_this_worker: dict[str, Hosts] = {}
 
@@ -41,6 +42,15 @@ def local_crew(setup: Setup, processes: int) -> Iterator[Crew]:
             hosts.close()
 
 
+async def _greet(address: str) -> None:
+    """`Client` would wait for ever on a port that is open but silent."""
+    from distributed import rpc
+
+    async with rpc(address, timeout=_CONNECT_SECONDS) as peer:
+        if (kind := (await peer.identity())["type"]) != "Scheduler":
+            raise ValueError(f"it is a {kind}")
+
+
 @contextmanager
 def connect(address: str) -> Iterator[Any]:
     if find_spec("distributed") is None:
@@ -51,8 +61,8 @@ def connect(address: str) -> Iterator[Any]:
     for name in ("distributed", "tornado", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     try:
-        # With no address, Client would start a cluster of its own.
-        client = Client(address.strip() or "-", timeout=_CONNECT_SECONDS, set_as_default=False)
+        asyncio.run(asyncio.wait_for(_greet(address.strip()), _CONNECT_SECONDS + 1))
+        client = Client(address.strip(), timeout=_CONNECT_SECONDS, set_as_default=False)
     except Exception as error:
         raise SweepError(
             f"no Dask scheduler answers at {address!r} ({one_line(error)}). "
@@ -61,7 +71,8 @@ def connect(address: str) -> Iterator[Any]:
     try:
         yield client
     finally:
-        client.close()
+        with suppress(Exception):  # A lost scheduler has been reported already.
+            client.close()
 
 
 def _measure_on_worker(run: str, setup: Setup, *task: Any) -> Findings:
@@ -82,4 +93,5 @@ def cluster_crew(setup: Setup, client: Any) -> Iterator[Crew]:
             raise SweepError(f"the scheduler is lost: {one_line(error)}") from None
 
     submit = partial(asking, executor.submit, _measure_on_worker, uuid.uuid4().hex, setup)
-    yield Crew(here.build, submit, lambda: sum(asking(client.nthreads).values()))
+    threads = partial(client.nthreads, callback_timeout=_ANSWER_SECONDS)
+    yield Crew(here.build, submit, lambda: sum(asking(threads).values()))
