@@ -7,6 +7,7 @@ option(LOWP_TESTS "Build the C++ tests" OFF)
 
 if(SKBUILD)
   install(DIRECTORY plugins/include/ DESTINATION lowp_cpp/include)
+  install(DIRECTORY plugins/include/ DESTINATION lowp_cuda/include)
 endif()
 
 # Without a compiler the wheel is still built, and the cpp backend reads why it is missing.

@@ -6,7 +6,7 @@ NATIVE_SOURCES := CMakeLists.txt $(shell find plugins/include plugins/lowp_cpp/s
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 COMMITS ?= 5
 
-.PHONY: setup bench test lint native sanitize exhaustive full history cases coefficients sweeps targets trial synthetic clean
+.PHONY: setup bench test lint native sanitize exhaustive gpu full history cases coefficients sweeps targets trial synthetic clean
 .DEFAULT_GOAL := test
 
 setup: .venv/installed
@@ -27,7 +27,8 @@ test: setup
 lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/clang-format --dry-run --Werror $(filter %.h %.cpp,$(NATIVE_SOURCES)) tests/cpp/*.cpp
+	$(BIN)/clang-format --dry-run --Werror $(filter %.h %.cpp,$(NATIVE_SOURCES)) tests/cpp/*.cpp \
+		plugins/lowp_cuda/kernels/*.cuh tests/cuda/stand_in/*.h
 	$(BIN)/mypy
 	$(BIN)/mypy examples
 	$(BIN)/lint-imports
@@ -42,6 +43,11 @@ native sanitize:
 
 exhaustive: setup
 	$(BIN)/pytest -m slow tests/kernels/test_exhaustive.py
+
+gpu: setup
+	$(BIN)/lowp backends --backend cuda
+	LOWP_TEST_BACKENDS=cuda $(BIN)/pytest tests/kernels tests/cuda
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 full: setup lint native sanitize
 	$(PYTEST) -m ''

@@ -4,7 +4,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import ClassVar
 
-from . import CASES
+from . import CASES, GPU_KERNELS
 
 # asv hangs on an infinite value when it publishes, and takes NaN for a skip.
 _INFINITE_ULP = 1e30
@@ -24,7 +24,7 @@ _SUITE = _import_suite()
 
 
 class Kernels:
-    params: ClassVar = [CASES, ["numpy", "cpp", "cpp:fast"]]
+    params: ClassVar = [CASES, ["numpy", "cpp", "cpp:fast", *GPU_KERNELS]]
     param_names: ClassVar = ["case", "kernel"]
     # Left to itself asv hashes this source, and drops the history whenever it is edited.
     version = "1"

@@ -4,10 +4,12 @@ from typing import Any
 
 import pytest
 
-from benchmarks import CASES
+from benchmarks import CASES, GPU_KERNELS
+
+ON_GPU = [*GPU_KERNELS, "torch-cuda"] if GPU_KERNELS else []
 
 
-@pytest.mark.parametrize("kernel", ["numpy", "cpp", "cpp:fast", "torch"])
+@pytest.mark.parametrize("kernel", ["numpy", "cpp", "cpp:fast", "torch", *ON_GPU])
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.benchmark(max_time=0.1, min_rounds=10)
 def test_kernel(benchmark: Any, case: str, kernel: str) -> None:

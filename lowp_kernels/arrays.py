@@ -17,6 +17,16 @@ def is_tensor(x: object) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
+def is_cupy(x: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(x, cupy.ndarray)
+
+
+def memory_order(x: Any) -> list[int]:
+    """The axes of a NumPy or CuPy array, from the outermost in memory."""
+    return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+
+
 def carries_derivative(tensor: Any) -> bool:
     """Whether autograd follows the tensor, in reverse or in forward mode."""
     torch = sys.modules["torch"]
@@ -85,6 +95,10 @@ def as_numpy(x: Any, argument: str) -> Array:
         if x.is_meta or str(x.layout) != "torch.strided":
             raise TypeError(f"{argument} must be a dense tensor that holds data")
         return tensor_to_numpy(x.detach().resolve_conj().resolve_neg().cpu())
+    if is_cupy(x):
+        order = memory_order(x)
+        dense = x.view(f"i{x.itemsize}").transpose(order).get()
+        return dense.transpose(np.argsort(order)).view(x.dtype)
     if "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray):
         raise TypeError(f"{argument} is a masked array: pass {argument}.filled(value)")
     try:

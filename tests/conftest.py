@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import pytest
 
 import lowp_kernels as lk
 from lowp_kernels.cli import main
+from lowp_kernels.plugin import require_gpu
+from tests.cuda import stand_in
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -25,34 +28,82 @@ except ImportError:
 
 CPP = [f"cpp-{isa}" for isa in library.native.available_isas()] if library else []
 
+try:
+    require_gpu()
+    NO_GPU = None
+except ImportError as error:
+    NO_GPU = f"cuda is unavailable: {error}"
+needs_gpu = pytest.mark.skipif(bool(NO_GPU), reason=NO_GPU or "")
 
-def _use(name):
+CUDA = "stand_in" if NO_GPU else "cuda"
+"""The CUDA kernels run on the GPU if there is one, and otherwise on the host."""
+CHOSEN = os.environ.get("LOWP_TEST_BACKENDS", "").split()
+EXACT = CHOSEN or ["numpy", *CPP, CUDA]
+
+
+def pytest_collection_modifyitems(items):
+    """With backends chosen, the kernels' tests that run none of them are left out."""
+    shared = {"exact_backend", "every_exact_backend", "compiled"}
+    if CHOSEN:
+        items[:] = [
+            i for i in items if i.path.parent.name != "kernels" or shared & set(i.fixturenames)
+        ]
+
+
+def use(name):
+    if name == "stand_in":
+        with stand_in.in_place_of_cupy() as backend:
+            yield backend
+        return
     backend, _, isa = name.partition("-")
     if isa:
         library.native.select_isa(isa)
         elementwise.table.cache_clear()
-    yield backend
-    if isa:
-        library.native.select_isa(library.ISA)
+    try:
+        yield backend
+    finally:
+        if isa:
+            library.native.select_isa(library.ISA)
 
 
-@pytest.fixture(params=["numpy", *CPP])
+@pytest.fixture(params=EXACT)
 def exact_backend(request):
     """Each of our backends, on each instruction set that the machine has."""
-    yield from _use(request.param)
+    yield from use(request.param)
+
+
+@pytest.fixture(params=[name for name in EXACT if name != "numpy"])
+def compiled(request):
+    """Those that can be held to the numpy backend."""
+    yield from use(request.param)
+
+
+@pytest.fixture
+def cuda():
+    yield from use(CUDA)
 
 
 @pytest.fixture(params=CPP)
 def cpp(request):
-    yield from _use(request.param)
+    yield from use(request.param)
 
 
 @pytest.fixture
 def every_exact_backend():
     """For a test whose expected values cost too much to repeat: a function to loop over."""
-    yield lambda: (backend for name in ["numpy", *CPP] for backend in _use(name))
-    if library:
-        library.native.select_isa(library.ISA)
+    loops = []
+
+    def each(names):
+        for name in names:
+            yield from use(name)
+
+    def start(*, but=()):
+        loops.append(each([name for name in EXACT if name not in but]))
+        return loops[-1]
+
+    yield start
+    for loop in loops:
+        loop.close()
 
 
 @pytest.fixture(autouse=True)

@@ -1,1 +1,1 @@
-"""Scripts that write parts of the source."""
+"""Scripts for the development of the project."""

@@ -179,7 +179,7 @@ def _listing(values: Sequence[Number], kind: str, indent: int) -> str:
     return ",".join(f"\n{' ' * indent}{line}" for line in lines)
 
 
-def _polynomial(name: str, versions: dict[str, Sequence[Number]]) -> str:
+def _polynomial(name: str, versions: dict[str, list[Number]]) -> str:
     indent = 4 + 2 * len(versions)
     calls = [f"return horner(x,{_listing(v, kind, indent)});" for kind, v in versions.items()]
     body = calls[0]

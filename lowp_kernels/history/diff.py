@@ -28,7 +28,11 @@ def _speeds(pairs: Sequence[Pair], settings: Settings) -> dict[int, speed.Speed]
     timed = {
         index: (old, new, math.log(new.seconds / old.seconds), _machine_change(old, new))
         for index, (old, new) in enumerate(pairs)
-        if old and new and old.seconds and new.seconds and old.threads == new.threads
+        if old
+        and new
+        and old.seconds
+        and new.seconds
+        and (old.threads, old.gpu) == (new.threads, new.gpu)
     }
     unexplained = [change - sum(machine) / 2 for _, _, change, machine in timed.values()]
     drift, speeds = speed.drift(unexplained, len(timed)), {}
@@ -52,5 +56,8 @@ def diff(old: Run, new: Run, names: tuple[str, str], settings: Settings) -> Comp
         )
     else:
         speeds = _speeds(pairs, settings)
+    changed = {(a.gpu, b.gpu) for a, b in pairs if a and b and a.gpu and b.gpu and a.gpu != b.gpu}
+    for before, after in sorted(changed):
+        comparison.notes.append(f"Times from different GPUs are not compared: {before}; {after}.")
     comparison.verdicts = [judge(pair, speeds.get(i), settings) for i, pair in enumerate(pairs)]
     return comparison

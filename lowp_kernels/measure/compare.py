@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from lowp_kernels.measure.bandwidth import copy_bandwidth
 from lowp_kernels.measure.contestant import ROUNDS, Judge, line_up, take_turns
 from lowp_kernels.measure.label import Label
 from lowp_kernels.measure.machine import describe_machine
@@ -21,10 +20,10 @@ def compare(
 ) -> list[Record]:
     """With no members given, the whole team."""
     contestants = [c for m in members or team.members for c in line_up(team, m, case, accuracies)]
-    if running := [contestant.record for contestant in contestants if contestant.ok]:
+    if running := [contestant for contestant in contestants if contestant.ok]:
         fingerprint = judge.prepare(case.id)
-        for record in running:
-            record.fingerprint = fingerprint
-            record.copy_bandwidth = copy_bandwidth(record.traffic or 0, record.threads or 1)
+        for contestant in running:
+            contestant.record.fingerprint = fingerprint
+            contestant.measure_copy()
         take_turns(contestants, judge.inputs(), judge, ROUNDS)
     return [contestant.record for contestant in contestants]

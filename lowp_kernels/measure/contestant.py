@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from lowp_kernels.formats import Array
+from lowp_kernels.measure.bandwidth import copy_bandwidth
 from lowp_kernels.measure.label import Label
 from lowp_kernels.measure.record import Record, Tally
 from lowp_kernels.measure.team import Member, Team
@@ -69,6 +70,15 @@ class Contestant:
         with self._recording_failure():
             self._worker = self.team.worker(self.member, self.seat)
 
+    def measure_copy(self) -> None:
+        record = self.record
+        if record.gpu is None:
+            record.copy_bandwidth = copy_bandwidth(record.traffic or 0, record.threads or 1)
+            return
+        with self._recording_failure():
+            self._worker = self.team.worker(self.member, self.seat)
+            record.copy_bandwidth = self._ask("copy_bandwidth", record.traffic)
+
     def start(self, inputs: Sequence[Array], judge: Judge | None) -> None:
         with self._recording_failure():
             for x in inputs:
@@ -107,8 +117,9 @@ def line_up(team: Team, member: Member, case: Label, accuracies: Sequence[str]) 
         except KernelError as error:
             status, reason = error.status, str(error)
         else:
-            fields = ("accuracy", "promise", "is_default", "threads", "traffic")
-            records = (Record(case, member.name, *(offer[k] for k in fields)) for offer in offers)
+            fields = ("accuracy", "promise", "is_default", "threads", "traffic", "gpu")
+            known = ({k: offer[k] for k in fields if k in offer} for offer in offers)
+            records = (Record(case, member.name, **offer) for offer in known)
             return [Contestant(team, member, *seated) for seated in enumerate(records)]
     has_op = any(op == case.op for op, _ in member.kernels)
     if status == "unsupported" and not (team.named or (has_op and not accuracies)):

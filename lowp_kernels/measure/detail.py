@@ -34,7 +34,8 @@ def number_text(value: Any) -> str:
 
 
 def _sources(case: Case, x: Array, index: tuple[int, ...]) -> dict[str, Any]:
-    op, texts, count, shown = OPS[case.op], [], 0, []
+    op, texts, count = OPS[case.op], [], 0
+    shown: list[str] = []
     names = op.operands if len(op.operands) > 1 else ("x",)
     for name, operand in zip(names, case.operands(x), strict=True):
         box = op.sources(case.call, operand.shape, index)

@@ -39,6 +39,8 @@ class Record:
     detail: Mapping[str, Any] | None = None
     fingerprint: str | None = None
     copy_bandwidth: float | None = None
+    gpu: str | None = None
+    """Its name and its driver's, if the kernel ran on one."""
     sweep: Mapping[str, Any] | None = None
     """If it is a sweep's: the worst input, and the error by binade or angle."""
 

@@ -47,6 +47,7 @@ def record_as_json(record: Record) -> dict[str, Any]:
         "least": record.least and _figures_as_json(record.least),
         "fingerprint": record.fingerprint,
         "detail": record.detail,
+        **({"gpu": record.gpu} if record.gpu else {}),
         **({"sweep": record.sweep} if record.sweep else {}),
     }
 
@@ -105,6 +106,7 @@ class _Brief(_Figures, kw_only=True):
     worst_index: tuple[int, ...] | None = None
     least: _Figures | None = None
     fingerprint: str | None = None
+    gpu: str | None = None
 
     def record(self) -> Record:
         record = Record(
@@ -113,6 +115,7 @@ class _Brief(_Figures, kw_only=True):
             *(self.threads, self.traffic, self.status, self.reason),
             fingerprint=self.fingerprint,
             copy_bandwidth=self.copy_bandwidth,
+            gpu=self.gpu,
         )
         if self.status == "ok":
             record.error = self.error(self.worst_index)

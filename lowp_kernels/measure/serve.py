@@ -16,6 +16,7 @@ from typing import Any
 
 from lowp_kernels.formats import Array
 from lowp_kernels.measure.case import Case
+from lowp_kernels.measure.gpu import gpu_for
 from lowp_kernels.measure.loaded import build_of, loose_modules
 from lowp_kernels.measure.sweep.task import measure_task
 from lowp_kernels.measure.trial import Output, Trial, failure_of, offers, time_control
@@ -87,6 +88,11 @@ class _Host(Umpire):
     def finish(self) -> None:
         self._trial.check_inputs()
         del self._trial
+
+    def copy_bandwidth(self, traffic: int) -> float | None:
+        """Of the backend's GPU."""
+        gpu = gpu_for(load(self._source))
+        return gpu.copy_bandwidth(traffic) if gpu else None
 
     def build(self, sources: tuple[str, ...]) -> str:
         return build_of(sources)

@@ -2,20 +2,23 @@
 
 import gc
 import math
+import statistics
 import sys
 import time
 import traceback
 import zlib
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from lowp_kernels import arrays
+from lowp_kernels import arrays, devices
 from lowp_kernels.formats import Array
 from lowp_kernels.measure.case import Case
+from lowp_kernels.measure.gpu import Gpu, gpu_for
 from lowp_kernels.measure.inputs import lay_out
 from lowp_kernels.ops import OPS
 from lowp_kernels.ops.definition import Call
@@ -35,6 +38,7 @@ SAMPLE_SECONDS = 0.005
 _WARM_UP_SECONDS = 0.003
 _SLOW_SECONDS = 0.02
 """A call this long warms itself up, and is a sample on its own."""
+_MOST_GPU_CALLS = 15
 
 Output = tuple[int, Array]
 """Which input was given, and what came back."""
@@ -82,6 +86,7 @@ def offers(backend: Backend, case: Case, accuracies: Sequence[str]) -> list[dict
                 "is_default": kernel is best,
                 "threads": case.thread_count,
                 "traffic": case.input_bytes + case.output_bytes,
+                "gpu": gpu.description if (gpu := gpu_for(backend)) else None,
             }
     if failure and not found:
         raise failure
@@ -106,12 +111,22 @@ def _checksums(operands: Sequence[Array]) -> list[int]:
 
 
 def as_arguments(backend: Backend, operands: Sequence[Array]) -> tuple[Any, ...]:
-    """Views, of the kind that the backend takes."""
+    """Of the kind that the backend takes: views, or copies on the GPU."""
+    if backend._takes_gpu_arrays:
+        return tuple(devices.to_gpu(x, backend.arrays) for x in operands)
     return tuple(map(arrays.numpy_to_tensor, operands) if backend.arrays == "torch" else operands)
 
 
+def on_host(arguments: Sequence[Any]) -> list[Array]:
+    return [arrays.as_numpy(x, "the input") for x in arguments]
+
+
 def as_output(result: Any, call: Call) -> Array:
-    if not (arrays.is_tensor(result) or isinstance(result, np.ndarray | np.generic)):
+    if not (
+        arrays.is_tensor(result)
+        or arrays.is_cupy(result)
+        or isinstance(result, np.ndarray | np.generic)
+    ):
         raise InvalidKernelError(f"returned {type(result).__name__}, not an array")
     output = arrays.as_numpy(result, "the result")
     if (output.dtype, output.shape) != (call.format.dtype, call.kernel_shape):
@@ -126,7 +141,7 @@ class Trial:
     def __init__(
         self, backend: Backend, case: Case, accuracy: str | None, inputs: Sequence[Array]
     ) -> None:
-        self._call = case.call
+        self._call, self._gpu = case.call, gpu_for(backend)
         self._kernel = bind_kernel(backend, OPS[case.op], case.dtype, self._call, accuracy)
         self._buffers = [[lay_out(x, case.layout) for x in case.operands(one)] for one in inputs]
         self._arguments = [as_arguments(backend, operands) for operands in self._buffers]
@@ -141,7 +156,10 @@ class Trial:
     def call(self) -> Any:
         """Run the kernel on the input that it did not get last time."""
         self._turn ^= 1
-        return self._kernel(*self._arguments[self._turn])
+        result = self._kernel(*self._arguments[self._turn])
+        if self._gpu:
+            self._gpu.wait()
+        return result
 
     def check(self, result: Any) -> list[Output]:
         """The last call's result, unless it has the same bits as the first one for that input."""
@@ -166,16 +184,21 @@ class Trial:
         return outputs
 
     def check_inputs(self) -> None:
-        for operands, variant in zip(self._buffers, self._variants, strict=True):
-            if _checksums(operands) != self._checksums[variant]:
+        for operands, variant in zip(self._arguments, self._variants, strict=True):
+            if _checksums(on_host(operands)) != self._checksums[variant]:
                 raise InvalidKernelError("wrote to its input")
 
     def swap_inputs(self) -> None:
         """Exchange the buffers' contents, so that an answer remembered by address is wrong."""
+        if self._gpu:
+            self.check_inputs()  # The copy below would hide a write.
         for pair in zip(*self._buffers, strict=True):
             first, second = map(_memory, pair)
             for part in chunks(first.size):
                 first[part], second[part] = second[part], first[part].copy()
+        if self._gpu:
+            for target, host in zip(chain(*self._arguments), chain(*self._buffers), strict=True):
+                devices.overwrite(target, host)
         self._variants.reverse()
 
     def sample(self) -> tuple[float, list[Output]]:
@@ -193,6 +216,8 @@ class Trial:
         return self._seconds, self.check(result)
 
     def _time(self, calls: int) -> tuple[float, Any]:
+        if self._gpu:
+            return self._time_on_gpu(self._gpu, min(calls, _MOST_GPU_CALLS))
         kernel = self._kernel
         *earlier, last = (self._arguments[(self._turn + 1 + i) % 2] for i in range(calls))
         self._turn = (self._turn + calls) % 2
@@ -205,3 +230,12 @@ class Trial:
             return (time.perf_counter() - begin) / calls, result
         finally:
             gc.enable()
+
+    def _time_on_gpu(self, gpu: Gpu, calls: int) -> tuple[float, Any]:
+        """Each call alone, as the cache is flushed before it."""
+        times, result = [], None
+        for _ in range(calls):
+            self._turn, result = self._turn ^ 1, None  # Its memory serves the next one.
+            seconds, result = gpu.time(partial(self._kernel, *self._arguments[self._turn]))
+            times.append(seconds)
+        return statistics.median(times), result

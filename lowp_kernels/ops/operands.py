@@ -1,5 +1,6 @@
 """What users give an op, as arrays. Python numbers follow NumPy's rules."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,10 @@ def operand_of(op: Op, x: Any) -> Array:
     return as_numpy(x, op.operands[0])
 
 
-def pair_of(op: Op, a: Any, b: Any) -> tuple[Array, Array]:
+def pair_of(op: Op, a: Any, b: Any, as_array: Callable[..., Any] = as_numpy) -> tuple[Any, Any]:
     """Two arrays of one format. A Python number is first rounded to the other's, or to float64."""
     given = dict(zip(op.operands, (a, b), strict=True))
-    arrays = {name: as_numpy(x, name) for name, x in given.items() if type(x) not in _NUMBERS}
+    arrays = {name: as_array(x, name) for name, x in given.items() if type(x) not in _NUMBERS}
     formats = {
         name: dtype_name(x.dtype, FLOATS, f"the format of {name} in {op.name}")
         for name, x in arrays.items()

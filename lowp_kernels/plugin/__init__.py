@@ -1,6 +1,7 @@
 """Everything that a backend may import."""
 
 from lowp_kernels.arrays import empty_result, is_channels_last
+from lowp_kernels.devices import require_gpu
 from lowp_kernels.formats import FLOATS, FORMATS, INTEGERS, Format
 from lowp_kernels.ops.taps import Taps, interpolation_taps, step_of, window_starts
 from lowp_kernels.plugin._backend import Backend
@@ -19,6 +20,7 @@ __all__ = [
     "ieee_arithmetic",
     "interpolation_taps",
     "is_channels_last",
+    "require_gpu",
     "step_of",
     "window_starts",
 ]

@@ -109,6 +109,9 @@ class Backend:
         self.name = name
         self.arrays = choose("arrays", arrays, ("numpy", "torch", "cupy"))
         self.device = choose("device", device, ("cpu", "cuda"))
+        if self.arrays == "cupy":
+            self.device = "cuda"
+        self._takes_gpu_arrays = self.device == "cuda" and self.arrays != "numpy"
         self.description = str(description)
         self._kernels: list[Kernel] = []
         self._functions: dict[tuple[str, str, str], Callable[..., Any]] = {}

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lowp_kernels.devices import require_gpu
 from lowp_kernels.plugin._backend import Backend, UnavailableError
 from lowp_kernels.support.names import choose, one_line
 
@@ -84,14 +85,14 @@ def _try_loading(source: str) -> Backend | str:
     try:
         point = installed().get(source)
         backend = _backend_in(point.load() if point else _run_file(source))
+        if backend._takes_gpu_arrays:
+            require_gpu(backend.arrays)
     except (Exception, SystemExit) as error:
         reason = str(error) if type(error) is ImportError else one_line(error)
         lines = [
             f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == source
         ]
         return f"line {lines[-1]}: {reason}" if lines else reason
-    if backend.device != "cpu" or backend.arrays == "cupy":
-        return "this version runs kernels on the CPU only"
     if backend.arrays == "torch" and importlib.util.find_spec("torch") is None:
         return "its kernels take tensors, and torch is not installed"
     return backend

@@ -11,7 +11,7 @@ from lowp_kernels.history.steps import Step
 from lowp_kernels.history.timeline import Series, Timeline
 from lowp_kernels.measure.label import Label
 from lowp_kernels.measure.record import Record
-from lowp_kernels.report.rows import PEER, Row, plain
+from lowp_kernels.report.rows import Row, plain, row_among
 
 
 def point_name(point: Point) -> str:
@@ -54,14 +54,10 @@ def _cells(group: Sequence[Series]) -> Iterator[Cell]:
     for series, own in zip(group, places, strict=True):
         # A speed-up is only ever between two times from one run.
         peers = (s.latest for s in group if s.latest_at == series.latest_at)
-        peer = next((record.seconds for record in peers if record.backend == PEER), None)
-        seconds = series.latest.seconds
         is_on_front = own is not None and not any(
             other and other != own and other[0] <= own[0] and other[1] <= own[1] for other in places
         )
-        yield Cell(
-            series, Row(series.latest, peer / seconds if peer and seconds else None), is_on_front
-        )
+        yield Cell(series, row_among(series.latest, peers), is_on_front)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from lowp_kernels.measure.label import EVERY, Label, format_value
 from lowp_kernels.measure.record import Record
 
-PEER = "torch"
+PEER, _GPU_PEER = "torch", "torch-cuda"
 
 
 def plain(text: str) -> str:
@@ -96,6 +96,13 @@ class Row:
         return self.record.problem and plain(self.record.problem)
 
 
+def row_among(record: Record, rivals: Iterable[Record]) -> Row:
+    """Its speed-up is over the peer on its own kind of device."""
+    name = _GPU_PEER if record.gpu else PEER
+    peer = next((rival.seconds for rival in rivals if rival.backend == name), None)
+    return Row(record, peer / record.seconds if peer and record.seconds else None)
+
+
 def rows_by_case(records: Iterable[Record]) -> dict[Label, list[Row]]:
     """Unavailable backends are left out: one note serves for all their rows."""
     grouped: dict[Label, list[Record]] = {}
@@ -104,8 +111,7 @@ def rows_by_case(records: Iterable[Record]) -> dict[Label, list[Row]]:
             grouped.setdefault(record.case, []).append(record)
     rows = {}
     for case, group in grouped.items():
-        peer = next((record.seconds for record in group if record.backend == PEER), None)
-        rows[case] = [Row(r, peer / r.seconds if peer and r.seconds else None) for r in group]
+        rows[case] = [row_among(record, group) for record in group]
     return rows
 
 

@@ -76,9 +76,11 @@ def _case_files(view: Overview) -> Iterator[tuple[str, str]]:
     for case in view.cases:
         groups.setdefault(view.file_of(case), []).append(case)
     for name, cases in groups.items():
-        kind = "" if cases[0].is_sweep else cases[0].input
+        what, size, _ = rows.describe_case(cases[0])
         data = {
-            "title": " ".join([*rows.describe_case(cases[0])[:2], kind]).strip(),
+            "title": f"{what}, on {size}"
+            if cases[0].is_sweep
+            else f"{what} {size} {cases[0].input}",
             "series": [_series_data(cell) for case in cases for cell in view.cases[case]],
         }
         yield f"{name}.js", f'caseFiles.get("{name}")({json.dumps(data, separators=(",", ":"))});\n'

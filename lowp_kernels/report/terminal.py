@@ -65,6 +65,8 @@ def print_records(console: Console, records: Sequence[Record]) -> None:
             table.add_row(*line)
         console.print("", table, sep="\n")
         console.print(f"\nvs {PEER}: geometric mean of the speed-ups on normal data.", style="dim")
+    for backend, gpu in dict.fromkeys((r.backend, r.gpu) for r in records if r.gpu):
+        console.print(plain(f"{backend} ran on {gpu}"), style="dim")
     print_problems(console, every_row)
 
 

@@ -2,16 +2,19 @@
 
 from importlib.util import find_spec
 
+from lowp_kernels.plugin import Backend
+
 if find_spec("torch") is None:
     raise ImportError("torch is not installed: pip install torch")
 
-import torch
 
-from lowp_kernels.plugin import Backend
-from lowp_torch import cast, elementwise, reductions, resample
+def make_backend(name: str, device: str) -> Backend:
+    import torch
 
-backend = Backend("torch", arrays="torch", description=f"PyTorch {torch.__version__}")
-cast.register(backend)
-reductions.register(backend)
-resample.register(backend)
-elementwise.register(backend)
+    from lowp_torch import cast, elementwise, reductions, resample
+
+    about = f"PyTorch {torch.__version__}"
+    backend = Backend(name, arrays="torch", device=device, description=about)
+    for family in (cast, reductions, resample, elementwise):
+        family.register(backend)
+    return backend

@@ -67,6 +67,7 @@ def test_a_lost_scheduler_costs_no_finished_task(cluster, start, sweep, backend,
     scheduler.kill()
     message = client.communicate(timeout=60)[1].decode()
     worker.kill()
+    print(message)
     assert (client.returncode, "Traceback" in message, "goes on from" in message) == (
         2,
         False,

@@ -1,3 +1,4 @@
+import hashlib
 import math
 import signal
 import subprocess
@@ -151,3 +152,13 @@ def test_a_stored_sweep_can_be_compared(sweep, backend, cli, tmp_path):
     sweep("exp", "--dtype", "f16", *backend("y.view('u2')[x == 3] += 1"))
     result = cli("diff", "old.json", "out.json")
     assert (result.returncode, "misrounded 0 → 1" in result.stdout) == (1, True)
+
+
+def test_samples_have_the_same_bits_everywhere():
+    """Stored fingerprints rest on these bits. The digest was recorded, not derived."""
+    digest = hashlib.sha256()
+    ops = ["exp", "sin", "add", "divide", "atan2", "cast"]
+    for space in choose_spaces(ops, ["f32", "f64"], [], 3000):
+        for x in next(space.blocks(0))[1]:
+            digest.update(x.tobytes())
+    assert digest.hexdigest()[:16] == "bb7ca34c2c6a3a86"

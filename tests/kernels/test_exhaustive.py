@@ -27,7 +27,7 @@ def check_blocks(backends, step, dtype, rounding, expect):
     for start in range(0, 1 << 32, BLOCK * step):
         x = (offsets + np.uint32(start)).view(np.float32)
         expected = expect(x)
-        for backend in backends():
+        for backend in backends(but=["stand_in"] if step == 1 else []):
             got = lk.cast(x, dtype, rounding=rounding, backend=backend)
             differ = got.view(f"u{got.itemsize}") != expected.view(f"u{got.itemsize}")
             assert_same(got[differ], expected[differ])

@@ -144,23 +144,24 @@ def test_larger_shapes_on_any_layout_and_threads(every_exact_backend, seed):
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 @pytest.mark.parametrize(("dtype", "pair"), [("uint8", [0, 255]), ("float16", [1, 1 + 2**-10])])
-def test_rows_of_ties_at_sizes_with_no_simple_ratio(cpp, mode, dtype, pair):
+def test_rows_of_ties_at_sizes_with_no_simple_ratio(compiled, mode, dtype, pair):
     x = array(pair, dtype)[np.indices((1, 1, 540, 540)).sum(0) % 2]
     for size in ((777, 201), (333, 1001)):
         error = lk.ulp_error(
-            lk.interpolate(x, size, mode=mode, backend=cpp),
+            lk.interpolate(x, size, mode=mode, backend=compiled),
             lk.reference("interpolate", x, size, mode=mode),
         )
         assert (error.max_ulp, error.misrounded) == (pytest.approx(0.5), 0)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_volumes_whose_slices_outgrow_the_row_cache(cpp, dtype):
+def test_volumes_whose_slices_outgrow_the_row_cache(compiled, dtype):
     lk.set_num_threads(1)
     for height in (11, 21, 27, 45):
         x = np.random.default_rng(0).integers(1, 9, (1, 1, 2, height, 1024)).astype(dtype)
         got, expected = (
-            lk.interpolate(x, scale_factor=2, mode="trilinear", backend=b) for b in (cpp, "numpy")
+            lk.interpolate(x, scale_factor=2, mode="trilinear", backend=b)
+            for b in (compiled, "numpy")
         )
         assert_same(got, expected)
 

@@ -134,12 +134,12 @@ def fast_bound(op):
 
 
 @pytest.mark.parametrize("op", FAST)
-def test_fast_kernels_keep_their_bounds_wherever_an_element_lies(cpp, op):
+def test_fast_kernels_keep_their_bounds_wherever_an_element_lies(compiled, op):
     operands = operands_for(op, "float32", 20000)
-    got = getattr(lk, op)(*operands, backend=cpp, accuracy="fast")
+    got = getattr(lk, op)(*operands, backend=compiled, accuracy="fast")
     assert lk.ulp_error(got, lk.reference(op, *operands)).max_ulp <= fast_bound(op) <= 4
     order = np.random.default_rng(0).permutation(got.size)
-    shuffled = getattr(lk, op)(*(x[order] for x in operands), backend=cpp, accuracy="fast")
+    shuffled = getattr(lk, op)(*(x[order] for x in operands), backend=compiled, accuracy="fast")
     assert_same(shuffled, got[order])
     is_edge = np.logical_or.reduce([(x == 0) | ~np.isfinite(x) for x in operands])
     assert_same(got[is_edge], rounded(op, *(x[is_edge] for x in operands)))

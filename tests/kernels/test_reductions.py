@@ -52,7 +52,7 @@ def test_agrees_with_fractions(exact_backend, op, x, dtype):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_every_kind_of_input_on_every_walk(cpp, dtype, kind):
+def test_every_kind_of_input_on_every_walk(compiled, dtype, kind):
     """Long rows, columns, interleaved channels and short rows, shared among threads."""
     for shape, op in [
         ((70001,), "sum"),
@@ -66,19 +66,19 @@ def test_every_kind_of_input_on_every_walk(cpp, dtype, kind):
         assert lk.ulp_error(expected, exact).misrounded == 0
         for threads, order in itertools.product([1, 3], "CF"):
             lk.set_num_threads(threads)
-            assert_same(getattr(lk, op)(x.copy(order), -1, backend=cpp), expected)
+            assert_same(getattr(lk, op)(x.copy(order), -1, backend=compiled), expected)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
 @pytest.mark.parametrize("shape", [(2**19 + 5,), (20000, 19), (9000, 131), (70, 2100), (80000, 6)])
-def test_large_sums_that_cancel_over_the_whole_range(cpp, dtype, shape):
+def test_large_sums_that_cancel_over_the_whole_range(compiled, dtype, shape):
     rng = np.random.default_rng(2)
     half = array(np.ldexp(rng.uniform(-2, 2, shape), rng.integers(-130, 127, shape)), dtype)
     rest = array(rng.standard_normal((1, *shape[1:])), dtype)
     x = rng.permutation(np.concatenate([half, rest, -half]))
     for threads in (1, 2, 7):
         lk.set_num_threads(threads)
-        assert_same(lk.sum(x, 0, backend=cpp), rest[0])
+        assert_same(lk.sum(x, 0, backend=compiled), rest[0])
 
 
 @settings(max_examples=200)

@@ -33,9 +33,10 @@ COMMANDS = [
 
 @pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
 def test_the_commands_run(words, cli, monkeypatch):
-    """Those that need commits or earlier results are only parsed."""
+    """Those that need commits earlier results, minutes or hardware are only parsed."""
     monkeypatch.chdir(ROOT)
-    if words[0] in ("backends", "compare", "explain") and "--json" not in words:
+    is_heavy = {"--json", "--scheduler", "cuda"} & set(words)
+    if words[0] in ("backends", "compare", "explain", "sweep") and not is_heavy:
         result = cli(*words)
         assert (result.returncode, bool(result.stdout)) == (0, True)
     else:

@@ -21,7 +21,8 @@ def statuses(folder):
     assert (folder / "page/index.html").exists()
     records = json.loads((folder / "run.json").read_text())["records"]
     found = {record["backend"]: record["status"] for record in records}
-    assert (found.pop("opencv"), found.pop("pillow")) == ("unavailable", "unavailable")
+    assert {found.pop(name) for name in ("opencv", "pillow", "cuda")} == {"unavailable"}
+    del found["torch-cuda"]
     assert found.pop("numpy-native") == "ok"
     return found
 
@@ -42,6 +43,8 @@ def test_the_installed_package_compares(repository, tmp_path, source, with_torch
     install(tmp_path, requirement)
     assert statuses(tmp_path) == {"cpp": "ok", "numpy": "ok", "torch": "unavailable"}
     assert list(tmp_path.glob("env/lib/*/site-packages/lowp_cpp/include/lowp/format.h"))
+    for name in ("include/lowp/math/lanes.h", "kernels/walk.cuh"):
+        assert list(tmp_path.glob(f"env/lib/*/site-packages/lowp_cuda/{name}"))
     if with_torch:
         install(tmp_path, "torch")
         assert statuses(tmp_path) == {"cpp": "ok", "numpy": "ok", "torch": "ok"}

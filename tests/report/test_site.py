@@ -225,3 +225,29 @@ def test_compare_writes_the_same_site(cli, visit):
     page = visit()
     expect(page.locator(".scatter .scatterlayer .point")).to_have_count(2)
     assert page.locator(".changes").count() == 0
+
+
+@pytest.mark.parametrize(
+    ("op", "wrong", "place", "label"),
+    [
+        ("exp", "x == -4", "−2^2 to −2^3", "by binade"),
+        ("atan2", "x == y[0]", "45° to 46°", "angle"),
+    ],
+)
+def test_a_sweep_is_plotted_against_its_input(cli, visit, tmp_path, op, wrong, place, label):
+    (tmp_path / "mine.py").write_text(
+        "import lowp_kernels as lk\nfrom lowp_kernels.plugin import Backend\n"
+        f"backend = Backend('mine')\n@backend.kernel({op!r}, dtypes=['e4m3'])\n"
+        f"def kernel(x, *y):\n    out = lk.{op}(x, *y)\n"
+        f"    out.view('u1')[({wrong}) & ((x > 0) | (not y))] += 3\n    return out\n"
+    )
+    flags = "--dtype", "e4m3", "--backend", "mine.py", "--backend", "numpy", "--html", "site"
+    assert cli("sweep", op, *flags).returncode == 0
+    page = visit()
+    page.locator(".backends tbody a").click()
+    expect(page.locator("#sweep-plot .xtitle")).to_contain_text(label)
+    expect(page.locator("#worst")).to_contain_text("worst input")
+    traces = page.evaluate("document.getElementById('sweep-plot').data")
+    assert [trace["name"] for trace in traces] == ["mine", "mine", "numpy", "numpy"]
+    assert place in max(zip(traces[0]["y"], traces[0]["hovertext"], strict=True))[1]
+    assert max(traces[2]["y"]) <= 0.5

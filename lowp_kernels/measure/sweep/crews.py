@@ -37,7 +37,8 @@ def local_crew(setup: Setup, processes: int) -> Iterator[Crew]:
         try:
             hosts.ask("protocol")
             assert hosts.build
-            yield Crew(hosts.build, partial(threads.submit, hosts.measure), lambda: processes)
+            submit: Callable[..., Any] = threads.submit
+            yield Crew(hosts.build, partial(submit, hosts.measure), lambda: processes)
         finally:
             hosts.close()
 
@@ -57,22 +58,23 @@ def connect(address: str) -> Iterator[Any]:
         raise SweepError("--scheduler needs Dask: pip install 'lowp-kernels[dask]'")
     from distributed import Client
 
-    # Its logs are tracebacks, of what the errors here say in a line.
-    for name in ("distributed", "tornado", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    client = None
+    logging.disable()  # Its logs are tracebacks, of what the errors here say in a line.
     try:
-        asyncio.run(asyncio.wait_for(_greet(address.strip()), _CONNECT_SECONDS + 1))
-        client = Client(address.strip(), timeout=_CONNECT_SECONDS, set_as_default=False)
-    except Exception as error:
-        raise SweepError(
-            f"no Dask scheduler answers at {address!r} ({one_line(error)}). "
-            "Give the address that `dask scheduler` prints, as in tcp://HOST:8786"
-        ) from None
-    try:
+        try:
+            asyncio.run(asyncio.wait_for(_greet(address.strip()), _CONNECT_SECONDS + 1))
+            client = Client(address.strip(), timeout=_CONNECT_SECONDS, set_as_default=False)
+        except Exception as error:
+            raise SweepError(
+                f"no Dask scheduler answers at {address!r} ({one_line(error)}). "
+                "Give the address that `dask scheduler` prints, as in tcp://HOST:8786"
+            ) from None
         yield client
     finally:
-        with suppress(Exception):  # A lost scheduler has been reported already.
-            client.close()
+        if client:
+            with suppress(Exception):  # A lost scheduler has been reported already.
+                client.close()
+        logging.disable(logging.NOTSET)
 
 
 def _measure_on_worker(run: str, setup: Setup, *task: Any) -> Findings:

@@ -122,7 +122,13 @@ def _kind(name: str) -> Recipe:
     return lambda d: draw(name, d, d.source.dtype)
 
 
-_USUAL = (_every_binade, _close_binades, _moderate, _kind("subnormal"), partial(_among, _edges))
+_USUAL: tuple[Recipe, ...] = (
+    _every_binade,
+    _close_binades,
+    _moderate,
+    _kind("subnormal"),
+    partial(_among, _edges),
+)
 _HARD: dict[str, tuple[Recipe, ...]] = {
     "cast": (_kind("midpoints"), _kind("overflow")),
     **dict.fromkeys(("exp", "tanh", "sigmoid"), (partial(_among, _octaves),)),
@@ -137,7 +143,7 @@ _HARD: dict[str, tuple[Recipe, ...]] = {
 def sample(case: Case, start: int, count: int) -> list[Array]:
     """The operands of one block, in which each recipe has an equal part."""
     dtype, terms = DTYPES[case.dtype], len(case.shapes)
-    recipes = [*_USUAL, *_HARD.get(case.op, ())]
+    recipes: list[Recipe] = [*_USUAL, *_HARD.get(case.op, ())]
     if dtype.kind in "iu":
         recipes = [partial(draw, kind, dtype=dtype) for kind in ("wide", "midpoints")]
     source = FORMATS["float64" if dtype.kind in "iu" else case.dtype]

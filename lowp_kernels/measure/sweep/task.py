@@ -20,6 +20,7 @@ from lowp_kernels.measure.trial import (
     as_output,
     failure_of,
     limit_threads,
+    on_host,
 )
 from lowp_kernels.ops import OPS
 from lowp_kernels.ops.definition import Call
@@ -61,10 +62,10 @@ class _Scorer:
         self.figures = Figures()
 
     def _run(self, operands: Sequence[Array], call: Call) -> Array | None:
-        copies = [x.copy() for x in operands]
         try:
-            result = as_output(self._kernel(*as_arguments(self._backend, copies)), call)
-            if not all(map(np.array_equal, map(as_bits, copies), map(as_bits, operands))):
+            copies = as_arguments(self._backend, [x.copy() for x in operands])
+            result = as_output(self._kernel(*copies), call)
+            if not all(map(np.array_equal, map(as_bits, on_host(copies)), map(as_bits, operands))):
                 raise InvalidKernelError("wrote to its input")
         except (Exception, SystemExit) as error:
             status, reason = failure_of(error, self._source)

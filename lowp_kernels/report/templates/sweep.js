@@ -33,6 +33,9 @@ function showSweep(rivals) {
   byId("sweep").hidden = !swept.length;
   if (!swept.length) return;
   const { xaxis, placeOf } = sweepAxis(swept.map((series) => series.sweep));
+  const errors = swept.flatMap(({ sweep }) => sweep.bins.map((bin) => Number(bin[3])));
+  const isLinear = errors.every((ulp) => ulp <= 10);
+  const yaxis = isLinear ? { title: { text: "max ULP" }, rangemode: "tozero" } : errorAxis(errors);
   const traces = swept.flatMap(({ kernel, sweep }, index) => {
     const { color, symbol } = styleOf(kernel);
     const shared = {
@@ -47,14 +50,13 @@ function showSweep(rivals) {
       marker: { color, symbol, size: 6, maxdisplayed: 9 + 2 * index },
     };
     return [
-      { ...shared, y: sweep.bins.map((bin) => heightOf(Number(bin[3]))) },
+      { ...shared, y: sweep.bins.map((bin) => (isLinear ? bin[3] : heightOf(Number(bin[3])))) },
       { ...shared, y: sweep.bins.map((bin) => (100 * bin[4]) / bin[2]), yaxis: "y2", showlegend: false },
     ];
   });
-  const errors = swept.flatMap(({ sweep }) => sweep.bins.map((bin) => Number(bin[3])));
   draw(byId("sweep-plot"), traces, {
     xaxis: { ...xaxis, anchor: "y2" },
-    yaxis: { ...errorAxis(errors), domain: [0.42, 1] },
+    yaxis: { ...yaxis, domain: [0.42, 1] },
     yaxis2: { title: { text: "misrounded" }, ticksuffix: "%", rangemode: "nonnegative", domain: [0, 0.36] },
     showlegend: true,
   });

@@ -11,7 +11,7 @@ constexpr double kUnitRoundoff = 0x1p-53;
 template <class T>
 LOWP_INLINE T magnitude(T x) {
   if constexpr (sizeof(T) == sizeof(double)) {
-    return __builtin_fabs(x);
+    return fabs(x);
   } else {
     return T(decltype(x < x)(x) & INT64_MAX);
   }

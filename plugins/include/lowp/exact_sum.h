@@ -7,6 +7,9 @@ namespace lowp {
 
 class ExactSum {
  public:
+  static constexpr int kLowestExponent = -2 * 1074;
+  static constexpr int kLimbs = (2 * 1024 + 64 - kLowestExponent) / 32 + 2;
+
   LOWP_INLINE void add(double x) { add_all(&x, 1); }
 
   LOWP_INLINE void add_all(const double* values, int64_t count) {
@@ -51,11 +54,21 @@ class ExactSum {
     }
   }
 
+  // Leaves each limb below 2^32 in size, so that the limbs of many sums can be added. Those
+  // outside the span are zero.
+  struct Span {
+    int low, high;
+  };
+  LOWP_INLINE Span normalise() { return carry(), Span{low_, high_}; }
+  LOWP_INLINE int64_t limb(int i) const { return limbs_[i]; }
+  LOWP_INLINE void add_to_limb(int i, int64_t value) {
+    limbs_[i] += value, low_ = lesser(low_, i), high_ = greater(high_, i + 1);
+  }
+
   // Takes over the other's terms, and leaves it empty.
   LOWP_INLINE void absorb(ExactSum& other) {
-    other.carry();
-    for (int i = other.low_; i < other.high_; ++i) limbs_[i] += other.limbs_[i];
-    low_ = lesser(low_, other.low_), high_ = greater(high_, other.high_);
+    const Span used = other.normalise();
+    for (int i = used.low; i < used.high; ++i) add_to_limb(i, other.limb(i));
     special_ += other.special_;
     carry();
     other.clear();
@@ -93,8 +106,6 @@ class ExactSum {
   }
 
  private:
-  static constexpr int kLowestExponent = -2 * 1074;
-  static constexpr int kLimbs = (2 * 1024 + 64 - kLowestExponent) / 32 + 2;
   // A term adds under 2^53 to a limb, so this many cannot overflow one.
   static constexpr int kRoom = 1000;
   static constexpr uint64_t kLeading = uint64_t{1} << 52;

@@ -1,4 +1,5 @@
-// The element types, and one record for each floating-point format.
+// The element types, the ways to round and to reduce, and one record for each floating-point
+// format.
 #pragma once
 
 #include "lowp/portable.h"
@@ -29,6 +30,11 @@ LOWP_INLINE constexpr int size_of(Type type) {
   constexpr int sizes[kTypes] = {8, 4, 2, 2, 1, 1, 1, 1, 2, 2, 4, 4, 8, 8};
   return sizes[type];
 }
+
+// Rounding to odd keeps a sticky bit, so a later, narrower rounding acts as the only one.
+enum Rounding : int { kNearestEven, kTowardZero, kToOdd };
+
+enum Reduction : int { kSum, kMean, kSumOfSquares, kNorm };
 
 struct Format {
   int exponent_bits, fraction_bits;

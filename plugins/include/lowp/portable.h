@@ -1,8 +1,20 @@
 // What lets one scalar source serve every instruction set, and device code.
 #pragma once
 
+#ifdef __CUDACC_RTC__
+// NVRTC has no standard headers. The functions of these are built in.
+typedef unsigned char uint8_t;
+typedef unsigned short uint16_t;
+typedef unsigned uint32_t;
+typedef unsigned long uint64_t;
+typedef long int64_t;
+typedef int int32_t;
+#define INT64_MAX 0x7fffffffffffffff
+#else
+#include <math.h>
 #include <stdint.h>
 #include <string.h>
+#endif
 
 // Always inlined, so the linker cannot pick an AVX-512 copy for a baseline caller.
 #ifdef __CUDACC__
@@ -13,7 +25,7 @@
 
 namespace lowp {
 
-__extension__ typedef unsigned __int128 Uint128;
+typedef __uint128_t Uint128;
 
 template <class To, class From>
 LOWP_INLINE To bit_cast(const From& from) {
@@ -45,7 +57,14 @@ LOWP_INLINE constexpr T round_up(T a, T multiple) {
 
 LOWP_INLINE int bit_length(Uint128 x) {
   const uint64_t high = uint64_t(x >> 64), low = uint64_t(x);
+#ifdef __CUDA_ARCH__
+  return high ? 128 - __clzll(high) : 64 - __clzll(low);
+#else
   return high ? 128 - __builtin_clzll(high) : low ? 64 - __builtin_clzll(low) : 0;
+#endif
 }
+
+LOWP_INLINE double infinity() { return bit_cast<double>(uint64_t{0x7ff} << 52); }
+LOWP_INLINE double not_a_number() { return bit_cast<double>(uint64_t{0xfff} << 51); }
 
 }  // namespace lowp

@@ -1,8 +1,6 @@
 // A real number known well enough to be rounded once.
 #pragma once
 
-#include <math.h>
-
 #include "lowp/format.h"
 
 namespace lowp {
@@ -61,5 +59,24 @@ LOWP_INLINE uint64_t round_to(Format format, Real x) {
   const uint64_t code = (uint64_t(binade - format.min_exponent()) << format.fraction_bits) + kept;
   return sign | lesser(code, format.overflow_code());
 }
+
+LOWP_INLINE uint64_t round_to_uint8(Real x) {
+  // Scaled so that 1 is the smallest subnormal double, whose code is then the rounded value.
+  x.exponent -= 1074;
+  return x.negative ? 0 : lesser<uint64_t>(round_to(format_of(kFloat64), x), 255);
+}
+
+// A finite double, not zero, as an odd integer times a power of two.
+struct Dyadic {
+  LOWP_INLINE explicit Dyadic(double x) {
+    const uint64_t bits = bit_cast<uint64_t>(x), field = bits >> 52 & 0x7ff;
+    const uint64_t size = (bits & ((uint64_t{1} << 52) - 1)) | uint64_t{field != 0} << 52;
+    const int zeros = bit_length(size & (0 - size)) - 1;
+    digits = int64_t(size >> zeros) * (x < 0 ? -1 : 1);
+    exponent = greater(int(field), 1) - 1075 + zeros;
+  }
+  int64_t digits;
+  int exponent;
+};
 
 }  // namespace lowp

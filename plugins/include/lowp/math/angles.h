@@ -101,12 +101,12 @@ struct Wave {
 };
 
 struct Sin : Wave<false> {
-  // WORST sin
+  // The worst input is 0x1.f3d7eep+2, at 1.857 ULP.
   static constexpr double kFastUlp = 2.2;
 };
 
 struct Cos : Wave<true> {
-  // WORST cos
+  // The worst input is 0x1.42f1fap+14, at 1.849 ULP.
   static constexpr double kFastUlp = 2.2;
 };
 
@@ -132,7 +132,7 @@ struct Tan {
     return (parts.odd_as_sign() ? -cos / sin : sin / cos) * flip_sign(1.0, bits_of(x));
   }
 
-  // WORST tan
+  // The worst input is 0x1.b08d4ap+16, at 3.000 ULP.
   static constexpr double kFastUlp = 3.1;
   template <class T>
   static LOWP_INLINE T fast(T x) {
@@ -173,7 +173,8 @@ struct Atan2 {
     return guess + (y * cos - x * sin) / (x * cos + y * sin);
   }
 
-  // WORST atan2
+  // A test shows the bound for every quotient. The worst pair in a sample of 2^26 is
+  // (0x1.f996b4p-127, 0x1.f384p-127), at 2.008 ULP.
   static constexpr double kFastUlp = 3;
   template <class T>
   static LOWP_INLINE T fast(T y, T x) {
@@ -195,7 +196,7 @@ struct Atan {
 
   static LOWP_INLINE Twofold settle(double x) { return Atan2::settle(x, 1); }
 
-  // WORST atan
+  // The worst input is 0x1.05757cp+0, at 2.002 ULP.
   static constexpr double kFastUlp = 2.1;
   template <class T>
   static LOWP_INLINE T fast(T x) {

@@ -45,7 +45,7 @@ struct Exp {
 
   static LOWP_INLINE Twofold settle(double x) { return twofold_exp(within_exp_range(x)); }
 
-  // WORST exp
+  // The worst input is 0x1.abae6p+4, at 1.031 ULP.
   static constexpr double kFastUlp = 1.1;
   template <class T>
   static LOWP_INLINE T fast(T x) {
@@ -76,8 +76,8 @@ struct Log {
     // Zero, infinity, NaN and a sign bit each give an exponent that no float has.
     auto is_special = absolute(octaves) > 200;
     if (any(is_special)) {
-      y = select(is_special, select(x < 0, T(__builtin_nan("")), x), y);
-      y = select(x == 0, T(-__builtin_inf()), y);
+      y = select(is_special, select(x < 0, T(not_a_number()), x), y);
+      y = select(x == 0, T(-infinity()), y);
     }
     return y;
   }
@@ -89,7 +89,7 @@ struct Log {
     return guess + (excess - excess.high * excess.high / 2);
   }
 
-  // WORST log
+  // The worst input is 0x1.93dbdp-1, at 1.136 ULP.
   static constexpr double kFastUlp = 1.2;
   template <class T>
   static LOWP_INLINE T fast(T x) {
@@ -117,7 +117,7 @@ struct Tanh {
     return (power - 1) / (power + 1);
   }
 
-  // WORST tanh
+  // The worst input is 0x1.fc1832p-5, at 2.566 ULP.
   static constexpr double kFastUlp = 2.6;
   template <class T>
   static LOWP_INLINE T fast(T x) {
@@ -138,7 +138,7 @@ struct Sigmoid {
 
   static LOWP_INLINE Twofold settle(double x) { return 1 / (1 + Exp::settle(-x)); }
 
-  // WORST sigmoid
+  // The worst input is -0x1.0a2bd8p+4, at 2.481 ULP.
   static constexpr double kFastUlp = 2.5;
   template <class T>
   static LOWP_INLINE T fast(T x) {
@@ -170,7 +170,7 @@ struct Erf {
     return sum * Twofold(kTwoOverRootPi, kTwoOverRootPiLow);
   }
 
-  // WORST erf
+  // The worst input is 0x1.0238c2p+0, at 2.304 ULP.
   static constexpr double kFastUlp = 2.4;
   template <class T>
   static LOWP_INLINE T fast(T x) {

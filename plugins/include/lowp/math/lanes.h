@@ -41,8 +41,8 @@ LOWP_INLINE float with_bits(uint32_t bits) { return bit_cast<float>(bits); }
 LOWP_INLINE double with_bits(uint64_t bits) { return bit_cast<double>(bits); }
 
 // a * b + c. In float it must be fused. In double every bound also holds if it is not.
-LOWP_INLINE float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
-LOWP_INLINE double multiply_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
+LOWP_INLINE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+LOWP_INLINE double multiply_add(double a, double b, double c) { return fma(a, b, c); }
 
 LOWP_INLINE bool any(bool condition) { return condition; }
 LOWP_INLINE bool has_sign(float x) { return bits_of(x) >> 31; }

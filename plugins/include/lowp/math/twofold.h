@@ -28,13 +28,13 @@ LOWP_INLINE Twofold operator+(Twofold a, Twofold b) {
 LOWP_INLINE Twofold operator-(Twofold a, Twofold b) { return a + -b; }
 
 LOWP_INLINE Twofold operator*(Twofold a, Twofold b) {
-  const double product = a.high * b.high, lost = __builtin_fma(a.high, b.high, -product);
+  const double product = a.high * b.high, lost = fma(a.high, b.high, -product);
   return exact_sum(product, lost + (a.high * b.low + a.low * b.high));
 }
 
 LOWP_INLINE Twofold operator/(Twofold a, Twofold b) {
   const double guess = a.high / b.high;
-  const double rest = __builtin_fma(-guess, b.high, a.high) + (a.low - guess * b.low);
+  const double rest = fma(-guess, b.high, a.high) + (a.low - guess * b.low);
   return exact_sum(guess, rest / b.high);
 }
 

@@ -53,19 +53,6 @@ struct Numbers {
   std::vector<Int128> small[3];
 };
 
-// A finite double as an odd integer times a power of two.
-struct Dyadic {
-  explicit Dyadic(double x) {
-    const uint64_t bits = bit_cast<uint64_t>(x), field = bits >> 52 & 0x7ff;
-    const uint64_t size = (bits & ((uint64_t{1} << 52) - 1)) | uint64_t{field != 0} << 52;
-    const int zeros = __builtin_ctzll(size);
-    digits = int64_t(size >> zeros) * (x < 0 ? -1 : 1);
-    exponent = greater(int(field), 1) - 1075 + zeros;
-  }
-  int64_t digits;
-  int exponent;
-};
-
 // One element's inputs, row by row.
 class Element {
  public:
@@ -212,12 +199,6 @@ class Element {
   double largest_ = 0;
   bool has_special_ = false;
 };
-
-uint64_t round_to_uint8(Real x) {
-  // Scaled so that 1 is the smallest subnormal double, whose code is then the rounded value.
-  x.exponent -= 1074;
-  return x.negative ? 0 : lesser<uint64_t>(round_to(format_of(kFloat64), x), 255);
-}
 
 }  // namespace
 

@@ -7,9 +7,6 @@
 
 namespace lowp {
 
-// Rounding to odd keeps a sticky bit, so a later, narrower rounding acts as the only one.
-enum Rounding : int { kNearestEven, kTowardZero, kToOdd };
-
 using Convert = void (*)(const void* in, void* out, int64_t count);
 
 struct CastKernels {
@@ -97,8 +94,6 @@ struct Bins {
 // Element i goes to lane i % kBinLanes, of bins[i / kBinLanes] if side by side and else of bins[0].
 // An element that is not finite spoils its lane.
 using AddToBins = void (*)(const char* in, int64_t count, Bins* bins, bool side_by_side);
-
-enum Reduction : int { kSum, kMean, kSumOfSquares, kNorm };
 
 struct Enclosure {
   Reduction reduction;

@@ -1,0 +1,1 @@
+"""Private. The cuda backend: correctly rounded kernels, compiled by NVRTC on their first use."""

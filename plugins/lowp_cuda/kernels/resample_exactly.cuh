@@ -1,0 +1,176 @@
+// Interpolation in whole numbers, for the outputs that double left open. Weights can be of any
+// length, so the numbers are in `scratch`: four for each thread, of the most limbs that it can
+// need.
+#pragma once
+
+#include "resample.cuh"
+
+namespace lowp::cuda {
+
+// In two's complement, with limbs of 32 bits that lie `step` words apart, the lowest first.
+struct Whole {
+  uint32_t* data;
+  int64_t step;
+  int length;
+
+  static LOWP_DEVICE Whole constant(const uint32_t* table, int64_t index, int64_t limbs) {
+    return {const_cast<uint32_t*>(table + index * limbs), 1, int(limbs)};
+  }
+
+  LOWP_DEVICE uint32_t& operator[](int i) const { return data[i * step]; }
+
+  LOWP_DEVICE void clear() const {
+    for (int i = 0; i < length; ++i) (*this)[i] = 0;
+  }
+
+  // Adds or subtracts a * factor * 2^(32 * place). If `a` is negative, it is as long as this.
+  __device__ __noinline__ void add(Whole a, uint32_t factor, int place, bool subtract) const {
+    uint64_t product = 0;
+    int64_t carry = 0;
+    for (int i = 0; factor && place + i < length; ++i, product >>= 32, carry >>= 32) {
+      if (i < a.length) product += uint64_t(a[i]) * factor;
+      const int64_t term = uint32_t(product);
+      carry += (*this)[place + i] + (subtract ? -term : term);
+      (*this)[place + i] = uint32_t(carry);
+    }
+  }
+
+  // b is not negative.
+  LOWP_DEVICE void add_product(Whole a, Whole b, bool subtract = false) const {
+    for (int i = 0; i < b.length; ++i) add(a, b[i], i, subtract);
+  }
+
+  LOWP_DEVICE void assign_shifted(Whole a, int bits, bool negate = false) const {
+    clear(), add(a, 1u << bits % 32, bits / 32, negate);
+  }
+
+  LOWP_DEVICE bool is_negative() const { return (*this)[length - 1] >> 31; }
+
+  LOWP_DEVICE int bits() const {
+    int i = length - 1;
+    while (i > 0 && (*this)[i] == 0) --i;
+    return 32 * i + bit_length((*this)[i]);
+  }
+};
+
+struct ResampleExactly : Resampling {
+  struct Place {
+    const char* plane;
+    int64_t z, y, x;
+  };
+
+  // Calls visit(width tap, input) along one row.
+  template <class Visit>
+  LOWP_DEVICE void along_row(Place at, int64_t d, int64_t h, Visit visit) const {
+    const char* row =
+        at.plane + depth.index[d] * shape.depth_stride + height.index[h] * shape.row_stride;
+    for (int64_t w = width.first[at.x]; w < width.first[at.x + 1]; ++w) {
+      visit(w, read(shape.type, row + width.index[w] * shape.pixel_stride));
+    }
+  }
+
+  // The quotient of two numbers that are not zero, to `digits` digits or one fewer. It spoils them,
+  // and the two spare ones.
+  static LOWP_DEVICE Real quotient(Whole total, Whole divisor, Whole rest, Whole step, int digits) {
+    const bool negative = total.is_negative();
+    step.assign_shifted(total, 0, negative);
+    const int gap = step.bits() - divisor.bits();
+    rest.assign_shifted(step, greater(-gap, 0)), step.assign_shifted(divisor, greater(gap, 0));
+    uint64_t found = 0;
+    for (int i = 0; i < digits; ++i) {
+      rest.add(step, 1, 0, true);
+      found = 2 * found + !rest.is_negative();
+      if (rest.is_negative()) rest.add(step, 1, 0, false);
+      rest.add(rest, 1, 0, false);
+    }
+    return {found, gap - (digits - 1), negative, rest.bits() != 0};
+  }
+
+  // The inputs are finite, whole multiples of 2^unit, and below 2^top.
+  LOWP_DEVICE Real weigh(Place at, int unit, int top) const {
+    // Three limbs more hold the sum of any number of taps, and its sign.
+    const int length = (top - unit) / 32 + int(depth.limbs + height.limbs + width.limbs) + 3;
+    const auto number = [&](int n) {
+      return Whole{scratch + n * thread_count() + thread_index(), 4 * thread_count(), length};
+    };
+    const Whole line = number(0), slice = number(1), total = number(2), divisor = number(3);
+    total.clear();
+    for (int64_t d = depth.first[at.z]; d < depth.first[at.z + 1]; ++d) {
+      slice.clear();
+      for (int64_t h = height.first[at.y]; h < height.first[at.y + 1]; ++h) {
+        line.clear();
+        along_row(at, d, h, [&](int64_t w, double x) {
+          if (x == 0) return;
+          const Dyadic term(x);
+          const int shift = term.exponent - unit;
+          Uint128 digits = Uint128(uint64_t(x < 0 ? -term.digits : term.digits)) << shift % 32;
+          const Whole weight = Whole::constant(width.numerators, w, width.limbs);
+          for (int place = shift / 32; digits != 0; ++place, digits >>= 32) {
+            line.add(weight, uint32_t(digits), place, (x < 0) != has_sign(width.weight[w]));
+          }
+        });
+        slice.add_product(line, Whole::constant(height.numerators, h, height.limbs),
+                          has_sign(height.weight[h]));
+      }
+      total.add_product(slice, Whole::constant(depth.numerators, d, depth.limbs),
+                        has_sign(depth.weight[d]));
+    }
+    if (total.bits() == 0) return {};
+    line.clear(), divisor.clear();
+    line.add_product(Whole::constant(depth.denominators, at.z, depth.limbs),
+                     Whole::constant(height.denominators, at.y, height.limbs));
+    divisor.add_product(line, Whole::constant(width.denominators, at.x, width.limbs));
+    const int digits = shape.type == kUint8 ? 16 : format_of(Type(shape.type)).fraction_bits + 4;
+    Real result = quotient(total, divisor, line, slice, digits);
+    result.exponent += unit;
+    return result;
+  }
+
+  static LOWP_DEVICE bool has_sign(double x) { return bit_cast<int64_t>(x) < 0; }
+
+  __device__ __noinline__ uint64_t code_at(int64_t index) const {
+    const int64_t inner = take_digit(index, shape.channels), x = take_digit(index, shape.width);
+    const int64_t y = take_digit(index, shape.height), z = take_digit(index, shape.depth);
+    const int64_t column = (index * shape.width + x) * shape.channels + inner;
+    const Place at = {in + shape.column(column).source, z, y, x};
+
+    double special = 0;
+    int unit = 1024, top = -1074;
+    for (int64_t d = depth.first[z]; d < depth.first[z + 1]; ++d) {
+      for (int64_t h = height.first[y]; h < height.first[y + 1]; ++h) {
+        const bool flips = has_sign(depth.weight[d]) != has_sign(height.weight[h]);
+        along_row(at, d, h, [&](int64_t w, double value) {
+          if (!(fabs(value) < infinity())) {
+            special += flips != has_sign(width.weight[w]) ? -value : value;
+          } else if (value != 0) {
+            const Dyadic term(fabs(value));
+            unit = lesser(unit, term.exponent);
+            top = greater(top, term.exponent + bit_length(uint64_t(term.digits)));
+          }
+        });
+      }
+    }
+    if (special != 0) return code_of_special(format_of(Type(shape.type)), special);
+    const Real result = top > unit ? weigh(at, unit, top) : Real{};
+    return shape.type == kUint8 ? round_to_uint8(result)
+                                : round_to(format_of(Type(shape.type)), result);
+  }
+
+  LOWP_DEVICE void run() const {
+    const int64_t count = shape.columns() * shape.depth * shape.height;
+    if (!open) {
+      for (int64_t index = thread_index(); index < count; index += thread_count()) {
+        write_code(shape.type, out, index, code_at(index));
+      }
+    } else if (open[0]) {
+      for (int64_t word = thread_index(); 32 * word < count; word += thread_count()) {
+        for (uint32_t bits = open[1 + word]; bits; bits &= bits - 1) {
+          const int64_t index = 32 * word + bit_length(bits & (0 - bits)) - 1;
+          write_code(shape.type, out, index, code_at(index));
+        }
+      }
+    }
+  }
+};
+
+}  // namespace lowp::cuda

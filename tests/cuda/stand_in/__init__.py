@@ -1,0 +1,307 @@
+"""For tests only: the part of CuPy that the package calls, over host memory and threads.h.
+
+With it in place of `cupy`, the backend's own plans launch its own kernel source. It is no backend,
+and its events read a clock that only the tests move.
+"""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import re
+import subprocess
+import sys
+import types
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+HERE = Path(__file__).parent
+BUILD = HERE.parents[2] / "build/stand_in"
+IS_SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")
+
+
+class State:
+    """What a test may set or read."""
+
+    def __init__(self):
+        self.capabilities, self.device, self.stream = ["80", "90"], 0, 0
+        self.free_bytes, self.launches, self.uploads = 1 << 34, [], 0
+        self.now = self.busy_until = 0.0
+        self.is_cache_cold, self.fault = False, None
+
+
+state = State()
+_L2_BYTES = 1 << 12
+
+
+@cache
+def library(sanitized=IS_SANITIZED):
+    """The path of every variant compiled for the host, which is kept from run to run."""
+    from lowp_cuda.variants import VARIANTS, headers
+
+    files = headers() | {"threads.h": (HERE / "threads.h").read_text()}
+    included = ["threads.h", *dict.fromkeys(variant.file for variant in VARIANTS.values())]
+    launches = ", ".join(f"stand_in::launch<{variant.struct}>" for variant in VARIANTS.values())
+    files["all.cpp"] = "".join(f'#include "{name}"\n' for name in included) + (
+        "using namespace lowp;\nusing namespace lowp::cuda;\n"
+        'extern "C" __attribute__((visibility("default")))\n'
+        "int launch(int n, unsigned b, unsigned t, const void* a, size_t size, size_t shared) {\n"
+        f"  const decltype(&stand_in::launch<MaxPool>) all[] = {{{launches}}};\n"
+        "  return all[n](b, t, a, size, shared);\n}\n"
+    )
+    flags = [
+        "-std=c++17",
+        "-O1",
+        "-ffp-contract=off",
+        "-fno-strict-aliasing",
+        "-fvisibility=hidden",
+    ]
+    flags += ["-Wall", "-Wextra", "-Werror", "-Wno-unknown-pragmas", "-shared", "-fPIC"]
+    flags += ["-Og", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * sanitized
+    folder = BUILD / hashlib.sha256(ascii((files, flags)).encode()).hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):
+        if not (folder / "kernels.so").exists():
+            for name, text in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_text(text)
+            subprocess.run(
+                ["c++", *flags, "-I.", "all.cpp", "-o", "new.so"], cwd=folder, check=True
+            )
+            (folder / "new.so").rename(folder / "kernels.so")
+    return folder / "kernels.so"
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__({100: "cudaErrorNoDevice", 700: "cudaErrorIllegalAddress"}[status])
+        self.status = status
+
+
+class _Memory:
+    """From malloc and with no slack, so that a sanitizer sees any stray access."""
+
+    _libc = ctypes.CDLL(None)
+    _libc.malloc.restype = ctypes.c_void_p
+
+    def __init__(self, size):
+        self.address = None
+        if size > state.free_bytes:
+            raise MemoryError(f"Out of memory allocating {size:,} bytes")
+        self.address = self._libc.malloc(ctypes.c_size_t(max(size, 1)))
+        ctypes.memset(self.address, 0xA5, min(size, 1 << 26))
+        data = self.address, False
+        self.__array_interface__ = {"data": data, "shape": (size,), "typestr": "|u1", "version": 3}
+
+    def __del__(self, pointer=ctypes.c_void_p):
+        self._libc.free(pointer(self.address))
+
+
+class _Pointer:
+    def __init__(self, address):
+        self.ptr = address
+
+    def memset_async(self, value, size):
+        ctypes.memset(self.ptr, value, size)
+        state.is_cache_cold |= size >= _L2_BYTES
+
+    def copy_from_device_async(self, src, size):
+        ctypes.memmove(self.ptr, src.ptr, size)
+        occupy(size / 1e9)
+
+
+class ndarray:
+    def __init__(self, host, device):
+        self._host, self.device, self.data = host, device, _Pointer(host.ctypes.data)
+        for name in ("shape", "strides", "dtype", "size", "itemsize", "ndim"):
+            setattr(self, name, getattr(host, name))
+
+    def __array__(self, *_, **__):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed")
+
+    def _with(self, host):
+        return ndarray(host, self.device)
+
+    def __getitem__(self, index):
+        return self._with(self._host[index])
+
+    def view(self, dtype):
+        return self._with(self._host.view(dtype))
+
+    def transpose(self, axes):
+        return self._with(self._host.transpose(axes))
+
+    def reshape(self, shape):
+        return self._with(self._host.reshape(shape))
+
+    def get(self):
+        _synchronize()
+        return self._host.copy(order="C")
+
+    def set(self, arr):
+        assert (arr.shape, arr.dtype) == (self.shape, self.dtype)
+        assert self._host.flags.c_contiguous
+        self._host[...] = arr
+        state.uploads += 1
+        occupy(1.0)
+
+
+def empty(shape, dtype):
+    dtype = np.dtype(dtype)
+    assert not dtype.name.startswith("float8"), "CuPy refuses these"
+    memory = _Memory(int(np.prod(shape)) * dtype.itemsize)
+    return ndarray(np.asarray(memory).view(dtype).reshape(shape), Device())
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id = state.device if device is None else device
+        self.compute_capability = state.capabilities[self.id]
+        self.attributes = {
+            "MultiProcessorCount": 2,
+            "MaxSharedMemoryPerBlockOptin": 163 << 10,
+            "L2CacheSize": _L2_BYTES,
+        }
+
+    def __enter__(self):
+        self._before, state.device = state.device, self.id
+
+    def __exit__(self, *_):
+        state.device = self._before
+
+
+class Stream:
+    @staticmethod
+    @contextlib.contextmanager
+    def from_external(obj):
+        before, (version, state.stream) = state.stream, obj.__cuda_stream__()
+        assert version == 0
+        yield
+        state.stream = before
+
+
+def occupy(seconds):
+    """Work on some stream, which only a wait for the whole device sees the end of."""
+    state.busy_until = max(state.now, state.busy_until) + seconds
+
+
+def _synchronize():
+    if state.fault:
+        raise CUDARuntimeError(state.fault)
+    state.now = max(state.now, state.busy_until)
+
+
+class Event:
+    def record(self):
+        self.time = state.now
+
+
+@cache
+def _launcher():
+    return ctypes.PyDLL(library()).launch  # It keeps the GIL, as the stand-in has one block.
+
+
+class RawKernel:
+    max_dynamic_shared_size_bytes = 48 << 10
+
+    def __init__(self, struct):
+        from lowp_cuda.variants import VARIANTS
+
+        self._number = [variant.struct for variant in VARIANTS.values()].index(struct)
+        self._struct, self._device = struct, state.device
+
+    def __call__(self, grid, block, args, *, shared_mem=0):
+        (packed,), (blocks,), (threads,) = args, grid, block
+        assert (packed.size, self._device) == (1, state.device)
+        assert 0 < blocks < 2**31
+        assert packed.nbytes <= 4096
+        assert shared_mem <= self.max_dynamic_shared_size_bytes
+        state.launches.append((self._struct, state.device, state.stream))
+        sizes = map(ctypes.c_size_t, (packed.nbytes, shared_mem))
+        status = _launcher()(self._number, blocks, threads, packed.ctypes, *sizes)
+        assert status == 0, (self._struct, ["", "arguments of another size", "deadlock"][status])
+
+
+class RawModule:
+    def __init__(self, *, path):
+        self._source = Path(path).read_text()
+
+    def get_function(self, name):
+        if f"\n{name}(" not in self._source:
+            raise LookupError("CUDA_ERROR_INVALID_IMAGE")
+        return RawKernel(re.search("using Kernel = (.*);", self._source)[1])
+
+
+def _count_devices():
+    if not state.capabilities:
+        raise CUDARuntimeError(100)
+    return len(state.capabilities)
+
+
+def _module(name, **members):
+    module = types.ModuleType(name)
+    vars(module).update(members)
+    return module
+
+
+_cuda = _module(
+    "cupy.cuda",
+    Device=Device,
+    Event=Event,
+    Stream=Stream,
+    get_elapsed_time=lambda start_event, end_event: (end_event.time - start_event.time) * 1e3,
+    driver=_module("driver", CUDADriverError=LookupError),
+    runtime=_module(
+        "runtime",
+        CUDARuntimeError=CUDARuntimeError,
+        deviceSynchronize=_synchronize,
+        driverGetVersion=lambda: 13000,
+        getDevice=lambda: state.device,
+        getDeviceCount=_count_devices,
+        getDeviceProperties=lambda device: {"name": b"Stand-in"},
+    ),
+    nvrtc=_module(
+        "nvrtc",
+        NVRTCError=SyntaxError,
+        compileProgram=lambda prog, options: None,
+        createProgram=lambda src, name, headers, include_names: src,
+        destroyProgram=lambda prog: None,
+        getCUBIN=str.encode,
+        getSupportedArchs=lambda: (75, 80, 90),
+        getVersion=lambda: (0, 0),
+    ),
+)
+cupy = _module(
+    "cupy",
+    __version__="stand-in",
+    RawKernel=RawKernel,
+    RawModule=RawModule,
+    cuda=_cuda,
+    empty=empty,
+    ndarray=ndarray,
+)
+
+
+def install():
+    sys.modules.update({"cupy": cupy, "cupy.cuda": _cuda})
+    os.environ["XDG_CACHE_HOME"] = str(BUILD)
+
+
+@contextlib.contextmanager
+def in_place_of_cupy():
+    """Gives the cuda backend, which has then been imported with the stand-in."""
+    assert "cupy" not in sys.modules
+    state.__init__()
+    cache_home = os.environ.get("XDG_CACHE_HOME")
+    install()
+    try:
+        from lowp_cuda.entry import backend
+
+        yield backend
+    finally:
+        del sys.modules["cupy"], sys.modules["cupy.cuda"], os.environ["XDG_CACHE_HOME"]
+        if cache_home is not None:
+            os.environ["XDG_CACHE_HOME"] = cache_home

@@ -1,0 +1,154 @@
+"""How arrays find the GPU and come back, and what is said when they cannot."""
+
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import lowp_kernels as lk
+from lowp_kernels import devices
+from lowp_kernels.plugin import _discovery
+from tests.conftest import NO_GPU, needs_gpu
+from tests.cuda import stand_in
+
+X = np.float32([[1, 2], [3, 4]])
+without_gpu = pytest.mark.skipif(not NO_GPU, reason="this machine has a GPU")
+
+
+@pytest.fixture
+def state(monkeypatch):
+    """Two GPUs of the stand-in, and the cuda backend under its name."""
+    if not NO_GPU:
+        pytest.skip("the real CuPy is in use")
+    with stand_in.in_place_of_cupy() as backend:
+        monkeypatch.setitem(_discovery._loaded, "cuda", backend)
+        lk.set_default_backends(None)  # It forgets the plans.
+        yield stand_in.state
+
+
+def on_gpu(x, number=0):
+    with stand_in.Device(number):
+        return devices.to_gpu(x, "cupy")
+
+
+def test_an_array_chooses_the_backend_and_device_and_is_not_copied(state):
+    x = on_gpu(X, 1)
+    state.uploads = 0
+    total = lk.sum(x, 0, keepdims=True)
+    assert (type(total), total.device.id, total.get().tolist()) == (stand_in.ndarray, 1, [[4, 6]])
+    assert ({device for _, device, _ in state.launches}, state.uploads, state.device) == ({1}, 0, 0)
+    assert lk.ulp_error(lk.multiply(0.5, x), lk.reference("multiply", x, 0.5)).misrounded == 0
+    assert type(lk.sum(x)) is stand_in.ndarray
+
+
+def test_a_host_array_runs_on_the_gpu_only_by_name(state):
+    assert (lk.sum(X), state.launches) == (10, [])
+    assert repr(lk.sum(X, backend="cuda")) == "np.float32(10.0)"
+    assert state.launches
+
+
+def test_a_tensors_stream_becomes_cupys(state, monkeypatch):
+    monkeypatch.setattr(devices, "gpu_of", lambda x: 1)
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda n: SimpleNamespace(cuda_stream=700 + n)
+    )
+    with devices.on_device_of(torch.ones(1), "cupy"):
+        assert (state.device, state.stream) == (1, 701)
+    assert (state.device, state.stream) == (0, 0)
+
+
+def test_mistakes_about_devices_are_named(state):
+    with pytest.raises(ValueError, match="x is on cuda:0 and y is on cuda:1"):
+        lk.add(on_gpu(X), on_gpu(X, 1))
+    with pytest.raises(ValueError, match="x is on the CPU and y is on cuda:0"):
+        lk.add(X, on_gpu(X))
+    with pytest.raises(lk.UnsupportedError, match="on cuda:0, and backend 'numpy' takes arrays on"):
+        lk.sum(on_gpu(X), backend="numpy")
+    with pytest.raises(lk.UnsupportedError, match="'cuda' has no exp kernel for float64"):
+        lk.exp(on_gpu(np.ones(2)))
+
+
+def test_too_little_memory_is_named(state):
+    x, state.free_bytes = on_gpu(X), 20
+    with pytest.raises(MemoryError, match=r"cuda:0 has too little free memory.*32 bytes"):
+        lk.cast(x, "float64")
+
+
+def test_an_unsupported_gpu_is_named(state):
+    from lowp_cuda import compiler
+
+    state.capabilities.append("61")
+    with pytest.raises(RuntimeError, match=r"cuda:2.*capability 6\.1.*for 7\.5, 8\.0, 9\.0"):
+        lk.sum(on_gpu(X, 2))
+    state.capabilities = ["61"]
+    with pytest.raises(ImportError, match=r"capability 6\.1"):
+        compiler.describe()
+    state.capabilities = []
+    with pytest.raises(ImportError, match="driver finds no GPU"):
+        devices.require_gpu()
+
+
+@pytest.mark.parametrize("damage", ["cut", "no folder"])
+def test_the_cache_of_binaries_is_never_in_the_way(state, tmp_path, monkeypatch, damage):
+    from lowp_cuda import compiler, variants
+
+    variant = variants.VARIANTS["sqrt",]
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ("file" if damage == "no folder" else "")))
+    compiler.load(variant, 80)
+    for path in tmp_path.glob("lowp-kernels/*"):
+        path.write_text("cut")
+    assert compiler.load(variant, 80)._struct == "SquareRoot"
+    kept = [path.read_text() for path in tmp_path.glob("lowp-kernels/*")]
+    assert kept == [variant.source] * (damage == "cut")
+
+
+@without_gpu
+@pytest.mark.parametrize(
+    ("before", "reason"),
+    [
+        (
+            "import lowp_kernels.devices as d; d.find_spec = lambda name: None",
+            "CuPy is not installed",
+        ),
+        ("pass", NO_GPU),
+    ],
+)
+def test_asking_for_cuda_never_runs_on_the_cpu(before, reason):
+    code = f"{before}; import lowp_kernels as lk; lk.sum([1.0], backend='cuda')"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "UnavailableError: backend 'cuda' is unavailable" in result.stderr
+    assert reason.removeprefix("cuda is unavailable: ") in result.stderr
+
+
+@without_gpu
+def test_the_command_says_why(cli):
+    result = cli("backends", "--backend", "cuda")
+    assert (result.returncode, NO_GPU.partition(": ")[2][:20] in result.stdout) == (2, True)
+
+
+def test_nothing_starts_cuda_before_it_is_asked_for():
+    """asv forks after it has imported the suite."""
+    code = "import sys, benchmarks.kernels, lowp_kernels as lk; lk.sum([1.0]); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"cupy", "lowp_cuda", "torch"} & set(loaded)
+
+
+@needs_gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float8_e4m3fn])
+def test_a_cuda_tensor_stays_on_its_stream(dtype):
+    if not torch.cuda.is_available():
+        pytest.skip("this torch is built without CUDA")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(1 << 20, 3, device="cuda").to(dtype)
+        torch.cuda._sleep(10**8)
+        x.copy_(torch.ones(3, device="cuda").to(dtype).expand_as(x))
+        total = lk.sum(x.T, 1, dtype="float32")
+        assert (total.is_cuda, total.tolist()) == (True, [1 << 20] * 3)
+        assert lk.add(x, 1).dtype == dtype
+    image = torch.ones(1, 1, 4, 4, device="cuda", requires_grad=True)
+    lk.interpolate(image, scale_factor=2, mode="bilinear").sum().backward()
+    assert image.grad.unique().tolist() == [4]

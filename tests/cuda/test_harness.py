@@ -1,0 +1,108 @@
+"""The harness on a make-believe GPU, whose clock moves only as these kernels say."""
+
+import json
+import textwrap
+
+import pytest
+
+from tests.conftest import NO_GPU, needs_gpu
+from tests.harness.conftest import SMALL
+from tests.project.conftest import ROOT
+
+SOURCE = """
+import sys
+sys.path.insert(0, {root!r})
+from tests.cuda import stand_in
+from tests.cuda.stand_in import occupy, state
+stand_in.install()
+import lowp_kernels as lk
+from lowp_kernels.devices import to_gpu
+from lowp_kernels.plugin import Backend
+
+backend = Backend({name!r}, arrays="cupy")
+
+@backend.kernel("sum", dtypes=["float32"], exact=True)
+def total(x, *, axis):
+    out = stand_in.ndarray(lk.sum(x._host, axis, backend="numpy"), x.device)
+{body}
+    return out
+"""
+
+
+@pytest.fixture
+def measure(cli, tmp_path):
+    def run(*flags, **bodies):
+        for name, body in bodies.items():
+            name, body = name.replace("_", "-"), textwrap.indent(textwrap.dedent(body), "    ")
+            source = SOURCE.format(root=str(ROOT), name=name, body=body)
+            (tmp_path / f"{name}.py").write_text(source)
+            flags += "--backend", f"{name}.py"
+        result = cli("compare", *SMALL, *flags, "--json", "run.json")
+        result.records = json.loads((tmp_path / "run.json").read_text())["records"]
+        return result
+
+    return run
+
+
+def test_events_see_all_streams_and_a_cold_cache_but_no_transfer(measure, cli, tmp_path):
+    """A transfer takes the stand-in a second, and a copy runs at 2 GB/s, read plus written."""
+    body = "occupy({} if state.is_cache_cold else 1e-9); state.is_cache_cold = False"
+    result = measure("--backend", "torch", mine=body.format(1e-5), torch_cuda=body.format(3e-5))
+    host, mine, _ = result.records
+    assert mine["samples"] == pytest.approx([1e-5] * 12, rel=1e-4)
+    assert (mine["copy_bandwidth"], mine["misrounded"]) == (pytest.approx(2e9, rel=1e-4), 0)
+    assert (mine["gpu"].startswith("Stand-in, "), "gpu" in host) == (True, False)
+    assert "3.00×" in result.stdout
+    assert "mine ran on Stand-in" in result.stdout
+
+    text = (tmp_path / "run.json").read_text()
+    (tmp_path / "other.json").write_text(text.replace("Stand-in", "Other").replace("e-05", "e-02"))
+    verdict = cli("diff", "run.json", "other.json")
+    assert (verdict.returncode, "different GPUs" in verdict.stdout) == (0, True)
+
+
+def test_a_fault_spoils_one_row_and_the_next_case_gets_a_new_context(measure):
+    result = measure(
+        "--shape", "7x5", mine="occupy(1e-5)\nif len(x._host) == 40: state.fault = 700"
+    )
+    assert [(r["status"], r["shape"]) for r in result.records] == [
+        ("error", [40, 50]),
+        ("ok", [7, 5]),
+    ]
+    assert "cudaErrorIllegalAddress" in result.records[0]["reason"]
+
+
+def test_cheating_on_the_device_is_caught(measure):
+    late = "occupy(1e-5); state.calls = getattr(state, 'calls', 0) + 1\n"
+    result = measure(
+        writes=f"{late}if state.calls == 9: x._host[0, 0] = 99",
+        remembers=f"{late}out = vars(state).setdefault(str(x.data.ptr), out)",
+    )
+    found = [(r["status"], r["promise_kept"]) for r in result.records]
+    assert found == [("invalid", None), ("ok", False)]
+
+
+def test_the_table_of_make_gpu_is_made(cuda, monkeypatch):
+    """Without a GPU this tries the script alone: its times are made up."""
+    from benchmarks import gpu as script
+    from lowp_kernels.measure import gpu
+    from lowp_kernels.ops.interpolate_cases import DOUBLED
+    from lowp_kernels.plugin import _discovery
+
+    if NO_GPU:
+        monkeypatch.setitem(_discovery._loaded, "cuda", cuda)
+        monkeypatch.setattr(gpu.Gpu, "time", lambda self, call: (1.0, None))
+    for mode in set(DOUBLED) - {"linear"}:
+        monkeypatch.delitem(DOUBLED, mode)
+    assert len(list(script.tables(64, 1))) == 6
+
+
+@needs_gpu
+def test_compare_on_the_gpu(cli, tmp_path):
+    flags = "--backend", "cuda", "--shape", "2048x2048", "--json", "run.json"
+    assert cli("compare", *SMALL, *flags).returncode == 0
+    record = json.loads((tmp_path / "run.json").read_text())["records"][-1]
+    assert (record["promise_kept"], bool(record["gpu"] and record["copy_bandwidth"])) == (
+        True,
+        True,
+    )
