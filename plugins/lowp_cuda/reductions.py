@@ -55,7 +55,7 @@ def _plan(reduction: int, x: Layout, axis: Shape, dtype: np.dtype[Any], gpu: Gpu
     if splits > 1:
         lanes = _team(min(splits // _GROUPS_A_THREAD, capacity // max(outputs, 1)))
         launches.append(("join", device.blocks_for(outputs * lanes), lanes))
-    lanes = _WARP if terms > 4 * _WARP else 1
+    lanes = _WARP if terms > _WARP * _TERMS_A_THREAD else 1
     blocks = device.blocks_for(outputs * max(lanes, terms // 64))
     launches.append(("reduce exactly", min(blocks, gpu.blocks // 2), lanes))
 

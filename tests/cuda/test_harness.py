@@ -92,9 +92,9 @@ def test_the_table_of_make_gpu_is_made(cuda, monkeypatch):
     if NO_GPU:
         monkeypatch.setitem(_discovery._loaded, "cuda", cuda)
         monkeypatch.setattr(gpu.Gpu, "time", lambda self, call: (1.0, None))
-    for mode in set(DOUBLED) - {"linear"}:
-        monkeypatch.delitem(DOUBLED, mode)
-    assert len(list(script.tables(64, 1))) == 6
+    for mode, shape in DOUBLED.items():
+        monkeypatch.setitem(DOUBLED, mode, (1, 2, *[5] * (len(shape) - 2)))
+    assert len(list(script.tables(64, 2))) == 6
 
 
 @needs_gpu
