@@ -30,7 +30,7 @@ lint: setup
 	$(BIN)/clang-format --dry-run --Werror $(filter %.h %.cpp,$(NATIVE_SOURCES)) tests/cpp/*.cpp \
 		plugins/lowp_cuda/kernels/*.cuh tests/cuda/stand_in/*.h
 	$(BIN)/mypy
-	$(BIN)/mypy examples
+	MYPYPATH=examples/project $(BIN)/mypy examples
 	$(BIN)/lint-imports
 
 # The C++ tests, with warnings as errors.
@@ -57,8 +57,7 @@ history: setup
 	$(BIN)/lowp report --output reports/html
 
 cases: setup
-	$(BIN)/python -c 'from lowp_kernels.measure.suite import case_ids; print(*case_ids(), sep="\n")' \
-		> benchmarks/cases.new && mv benchmarks/cases.new benchmarks/cases.txt
+	$(BIN)/lowp cases > benchmarks/cases.new && mv benchmarks/cases.new benchmarks/cases.txt
 
 coefficients:
 	$(BIN)/python tools/derive_coefficients.py > build/coefficients.h

@@ -5,18 +5,18 @@ Every other module is private, and may change in any release.
 """
 
 from lowp_kernels._api import (
+    call,
     cast,
     fractional_max_pool2d,
     interpolate,
     interpolate_backward,
     mean,
     norm,
-    reference,
     sum,
     sum_of_squares,
-    ulp_error,
 )
-from lowp_kernels._harness import case_input, load_results
+from lowp_kernels._error import assert_ulp, reference, ulp_error
+from lowp_kernels._harness import asv_suite, case_input, load_results
 from lowp_kernels._math import (
     add,
     atan,
@@ -35,6 +35,7 @@ from lowp_kernels._math import (
     tanh,
 )
 from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
+from lowp_kernels.plugin._discovery import load as load_backend
 from lowp_kernels.plugin._dispatch import get_default_backends, set_default_backends
 from lowp_kernels.plugin._threads import get_num_threads, set_num_threads
 
@@ -42,8 +43,11 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "add",
+    "assert_ulp",
+    "asv_suite",
     "atan",
     "atan2",
+    "call",
     "case_input",
     "cast",
     "cos",
@@ -55,6 +59,7 @@ __all__ = [
     "get_num_threads",
     "interpolate",
     "interpolate_backward",
+    "load_backend",
     "load_results",
     "log",
     "mean",

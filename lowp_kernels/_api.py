@@ -9,13 +9,10 @@ from functools import partial
 from typing import Any
 
 from lowp_kernels.arrays import as_numpy, carries_derivative, is_tensor
-from lowp_kernels.formats import FORMATS, dtype_name
 from lowp_kernels.ops import OPS, find_op
-from lowp_kernels.ops.error import UlpError, measure_error
-from lowp_kernels.ops.exact import Exact, exact_from_floats
-from lowp_kernels.ops.operands import operand_of, pair_of
-from lowp_kernels.plugin._dispatch import BackendChoice, run
-from lowp_kernels.support.fpenv import ieee_arithmetic
+from lowp_kernels.ops.operands import in_order
+from lowp_kernels.plugin._discovery import load
+from lowp_kernels.plugin._dispatch import BackendChoice, run, run_on_pair
 
 _Axis = int | Sequence[int] | None
 
@@ -177,38 +174,20 @@ def fractional_max_pool2d(
     return run(OPS["fractional_max_pool2d"], x, backend, accuracy, *arguments)
 
 
-def reference(op: str, x: Any, /, *arguments: Any, **options: Any) -> Exact:
-    """The real-number result of the op with these arguments, for `ulp_error`."""
+def call(
+    op: str,
+    x: Any,
+    /,
+    *arguments: Any,
+    backend: BackendChoice = None,
+    accuracy: str | None = None,
+    **options: Any,
+) -> Any:
+    """Any op by its name, as one from `define_op`. It has no gradient."""
+    if backend is not None:
+        backend = load(backend)  # Which may define the op.
     definition = find_op(op)
     if len(definition.operands) == 1:
-        array = operand_of(definition, x)
-        call = definition.bind(array.dtype, array.shape, *arguments, **options)
-        return definition.reference(call, array)
-    arguments += tuple(options.pop(name) for name in definition.operands[1:] if name in options)
-    if len(arguments) != 1 or options:
-        raise TypeError(f"{definition.name} takes {' and '.join(definition.operands)}, and no more")
-    a, b = pair_of(definition, x, *arguments)
-    return definition.reference(definition.bind(a.dtype, a.shape, b.shape), a, b)
-
-
-def ulp_error(result: Any, exact: Any) -> UlpError:
-    """The error of `result` against a `reference`, or against a float64 array."""
-    if isinstance(result, tuple):
-        raise TypeError(
-            "result must be one array, not a tuple: pass the values without the indices"
-        )
-    array = as_numpy(result, "result")
-    fmt = FORMATS[dtype_name(array.dtype, tuple(FORMATS), "the format of result")]
-    if not isinstance(exact, Exact):
-        values = as_numpy(exact, "exact")
-        dtype_name(values.dtype, tuple(FORMATS), "exact, if it is not a reference,")
-        with ieee_arithmetic():
-            exact = exact_from_floats(values, fmt)
-    if exact.format is not fmt:
-        raise TypeError(
-            f"result is {fmt.name}, but exact is for {exact.format.name}: "
-            "give the reference the same dtype as the op"
-        )
-    if exact.shape != array.shape:
-        raise ValueError(f"result has shape {array.shape}, but exact has {exact.shape}")
-    return measure_error(array, exact)
+        return run(definition, x, backend, accuracy, *in_order(definition, arguments, options))
+    second, *rest = in_order(definition, arguments, options)
+    return run_on_pair(definition, x, second, backend, accuracy, *rest)

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,16 @@ def case_input(case: str, variant: int = 0) -> Any:
     check_memory([found], 0)
     operands = [lay_out(x, found.layout) for x in found.operands(make_input(found, variant))]
     return operands[0] if len(operands) == 1 else tuple(operands)
+
+
+def asv_suite(cases: Sequence[str], kernels: Sequence[str]) -> type:
+    """An asv benchmark class with the time, max ULP and misrounded count of each kernel and case.
+
+    A kernel is a backend's name, or its file from the repository's root. ":fast" may follow.
+    """
+    from lowp_kernels.measure.suite import asv_class
+
+    return asv_class(cases, kernels)
 
 
 def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":

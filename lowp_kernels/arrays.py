@@ -41,18 +41,27 @@ def is_channels_last(x: Array) -> bool:
     return x.shape[1] > 1 and 0 < abs(x.strides[1]) < min(steps or map(abs, x.strides[2:]))
 
 
-def empty_result(a: Array, b: Array) -> Array:
+def _is_expanded(x: Array) -> bool:
+    return 0 in x.strides and any(
+        n > 1 and not step for n, step in zip(x.shape, x.strides, strict=True)
+    )
+
+
+def empty_result(a: Array, b: Array | None = None, *, dtype: Any = None) -> Array:
     """Room for an elementwise result, with its axes in the order that the operands have."""
-    if a.shape == b.shape or not b.shape:
-        return np.empty_like(a)
-    shape = np.broadcast_shapes(a.shape, b.shape)
-    return np.empty_like(a if (a.ndim, a.size) >= (b.ndim, b.size) else b, shape=shape)
+    shape = None
+    if b is not None and b.shape and b.shape != a.shape:
+        shape = np.broadcast_shapes(a.shape, b.shape)
+        a = a if (a.ndim, a.size) >= (b.ndim, b.size) else b
+    return np.empty_like(a, dtype, "C" if _is_expanded(a) else "K", False, shape)
 
 
 @cache
 def torch_dtype(name: str) -> Any:
     import torch
 
+    if not hasattr(torch, name):
+        raise NotImplementedError(f"torch {torch.__version__} has no {name}")
     return getattr(torch, name)
 
 
@@ -71,14 +80,23 @@ def _bridge(dtype: Any) -> tuple[Any, Any] | None:
 
 def tensor_to_numpy(tensor: Any) -> Array:
     bridge = _bridge(tensor.dtype)
-    array: Array = tensor.view(bridge[0]).numpy().view(bridge[1]) if bridge else tensor.numpy()
-    return array
+    plain = tensor.view(bridge[0]) if bridge else tensor
+    try:
+        array: Array = plain.numpy()
+    except RuntimeError:  # A torch that was built for NumPy 1 has only DLPack in common with ours.
+        array = np.from_dlpack(plain)
+    return array.view(bridge[1]) if bridge else array
 
 
 def share_with_torch(array: Array) -> Any:
     """A tensor on the memory of a writable array with no negative stride."""
-    bridge, from_numpy = _bridge(array.dtype), sys.modules["torch"].from_numpy
-    return from_numpy(array.view(bridge[0])).view(bridge[1]) if bridge else from_numpy(array)
+    bridge, torch = _bridge(array.dtype), sys.modules["torch"]
+    plain = array.view(bridge[0]) if bridge else array
+    try:
+        tensor = torch.from_numpy(plain)
+    except RuntimeError:  # As above.
+        tensor = torch.from_dlpack(plain)
+    return tensor.view(bridge[1]) if bridge else tensor
 
 
 def numpy_to_tensor(array: Array) -> Any:

@@ -8,6 +8,7 @@ import pytest
 
 import lowp_kernels as lk
 from lowp_kernels.cli import main
+from lowp_kernels.ops import OPS
 from lowp_kernels.plugin import require_gpu
 from tests.cuda import stand_in
 
@@ -108,7 +109,10 @@ def every_exact_backend():
 
 @pytest.fixture(autouse=True)
 def _default_settings():
+    known = dict(OPS)
     yield
+    for name in OPS.keys() - known:
+        del OPS[name]
     lk.set_num_threads(None)
     lk.set_default_backends(None)
 

@@ -1,15 +1,17 @@
 """`lowp compare`."""
 
 import signal
+from functools import partial
 
 from lowp_kernels.cli import options
 from lowp_kernels.cli.outputs import check_outputs, exit_status, note_unavailable, publish
 from lowp_kernels.cli.progress import track
+from lowp_kernels.cli.selection import at_work, choose_cases
 from lowp_kernels.cli.status import BAD_USAGE, checking_arguments, say
 from lowp_kernels.measure import compare as measure
-from lowp_kernels.measure.catalogue import check_memory, select_cases
 from lowp_kernels.measure.team import Team
 from lowp_kernels.measure.umpire import Umpire
+from lowp_kernels.ops.definition import ReferenceFaultError
 from lowp_kernels.report.terminal import print_records
 
 
@@ -32,17 +34,15 @@ def compare(
 
     With no --op, a telling selection runs. With one, all of that op's cases run.
     """
+    choice = options.choice_of(op, dtype, shape, setting, kind, layout, threads, case)
     with checking_arguments():
         team = Team.here(backend or (), options.check_timeout(timeout))
-        cases = select_cases(
-            options.choice_of(op, dtype, shape, setting, kind, layout, threads, case)
-        )
         accuracies = options.accuracies_of(accuracy)
-        check_memory(cases, len(team.sources))
     check_outputs(json, html)
 
-    with team:
+    with at_work(team, partial(choose_cases, choice, len(team.sources))) as cases:
         note_unavailable(team)
+        cases = cases if op or case else team.served(cases)
         run, umpire = measure.start_run(team), Umpire()
         try:
             for chosen in track(cases, "measuring"):
@@ -52,8 +52,9 @@ def compare(
             # A second Ctrl-C must not cost the rows either.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             say("interrupted: keeping the cases measured so far")
-        except MemoryError:
-            say("error: out of memory: keeping the cases measured so far")
+        except (MemoryError, ReferenceFaultError) as error:
+            cause = "out of memory" if isinstance(error, MemoryError) else error
+            say(f"error: {cause}: keeping the cases measured so far")
             publish(run, json, html, print_records)
             return BAD_USAGE
     if run.records or run.complete:

@@ -1,13 +1,14 @@
 """`lowp explain`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from lowp_kernels.cli import options
+from lowp_kernels.cli.selection import at_work, choose_cases
 from lowp_kernels.cli.status import BAD_USAGE, FAILED, checking_arguments, say
-from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.catalogue import check_memory
+from lowp_kernels.measure.catalogue import Choice
 from lowp_kernels.measure.compare import compare
 from lowp_kernels.measure.team import Team
 from lowp_kernels.measure.umpire import Umpire
@@ -26,9 +27,8 @@ def explain(
     """Show where a kernel's error is: its worst element, a histogram, a map and a snippet."""
     with checking_arguments():
         team = Team.here(backend or (), options.check_timeout(timeout))
-        chosen, accuracies = Case.from_id(case), options.accuracies_of(accuracy)
-        check_memory([chosen], len(team.sources))
-    with team:
+        accuracies = options.accuracies_of(accuracy)
+    with at_work(team, partial(choose_cases, Choice(ids=[case]), len(team.sources))) as (chosen,):
         records = compare(team, Umpire(), chosen, accuracies)
     console = make_console()
     for record in records:

@@ -22,7 +22,7 @@ def _override(flag: str, metavar: str, text: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Override (repeatable)")
 
 
-Op = Annotated[Many, _select("--op", "OP", f"One of {', '.join(OPS)}.")]
+Op = Annotated[Many, _select("--op", "OP", f"Your own, or {', '.join(OPS)}.")]
 Dtype = Annotated[Many, _select("--dtype", "FORMAT", "The input's format.")]
 CaseId = Annotated[Many, _select("--case", "ID", "One whole case, by its id.")]
 Backend = Annotated[Many, _select("--backend", "NAME|FILE", "Default: all installed.")]
@@ -32,7 +32,7 @@ Shape = Annotated[Many, _override("--shape", "SHAPE", "3x5, 3,5 or [3, 5].")]
 Setting = Annotated[
     Many, _override("--set", "NAME=VALUE", "An option of the op: axis=0, dtype=bf16.")
 ]
-Kind = Annotated[Many, _override("--input", "KIND", ", ".join(KINDS) + ".")]
+Kind = Annotated[Many, _override("--input", "KIND|FILE", f"A data file, or {', '.join(KINDS)}.")]
 Layout = Annotated[Many, _override("--layout", "LAYOUT", "contiguous, channels_last.")]
 Threads = Annotated[Many, _override("--threads", "N|all", "How many threads to use.")]
 Timeout = Annotated[

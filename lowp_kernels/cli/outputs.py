@@ -5,7 +5,8 @@ from pathlib import Path
 
 from rich.console import Console
 
-from lowp_kernels.cli.status import BAD_USAGE, FAILED, INTERRUPTED, say
+from lowp_kernels.cli.status import BAD_USAGE, FAILED, INTERRUPTED, UsageError, say
+from lowp_kernels.measure.data_files import SUFFIXES
 from lowp_kernels.measure.record import Record, Run
 from lowp_kernels.measure.run_json import run_as_json
 from lowp_kernels.measure.team import Team
@@ -18,12 +19,14 @@ def _files(json: Path | None, html: Path | None) -> list[Path]:
 
 
 def check_outputs(json: Path | None, html: Path | None) -> None:
+    if json and json.suffix.lower() in (".py", *SUFFIXES):
+        raise UsageError(f"--json takes the file to write, and {json} looks like one of yours")
     for path in _files(json, html):
         check_writable(path)
 
 
 def note_unavailable(team: Team) -> None:
-    for member in team.members:
+    for member in team.players:
         if member.problem is not None:
             level = "error" if team.named else "note"
             say(f"{level}: backend {member.name!r} is unavailable: {member.problem}")

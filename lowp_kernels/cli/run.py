@@ -30,7 +30,7 @@ def run(
 ) -> int:
     """Measure commits into asv's results. What is stored already is not measured again."""
     choice = options.choice_of(op, dtype, shape, setting, kind, layout, threads, case)
-    selection = select(choice, backend, None, timeout, environment)
+    selection = select(choice, backend, None, timeout, environment, whole=True)
 
     from lowp_kernels.history.backfill import backfill  # asv is slow to import.
 

@@ -1,14 +1,66 @@
-"""What the commands that measure commits are asked to measure."""
+"""What a command is asked to measure."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from lowp_kernels.cli import options
-from lowp_kernels.cli.status import checking_arguments
+from lowp_kernels.cli.status import UsageError, checking_arguments
+from lowp_kernels.history.settings import listed_backends
+from lowp_kernels.measure.case import Case
 from lowp_kernels.measure.catalogue import Choice, check_memory, select_cases
+from lowp_kernels.measure.team import Team
 from lowp_kernels.plugin._discovery import is_file_name, locate
 
 if TYPE_CHECKING:
     from lowp_kernels.history.side import Selection
+
+
+_T = TypeVar("_T")
+
+
+def choose_cases(choice: Choice, workers: int) -> list[Case]:
+    cases = select_cases(choice)
+    check_memory(cases, workers)
+    return cases
+
+
+@contextmanager
+def at_work(team: Team, choose: Callable[[], _T]) -> Iterator[_T]:
+    """The team, started, and what was chosen. That comes first, unless a file may bring ops."""
+    with checking_arguments():
+        early = [] if any(map(is_file_name, team.sources)) else [choose()]
+    with team:
+        try:
+            with checking_arguments():
+                team.adopt_ops()
+                chosen = early[0] if early else choose()
+        except UsageError as error:
+            causes = (
+                f"backend {m.name!r} is unavailable: {m.problem}" for m in team.members if m.problem
+            )
+            raise UsageError(
+                "; ".join([str(error).removesuffix("."), *causes])
+                if team.lacks_a_named_backend
+                else error
+            ) from None
+        yield chosen
+
+
+def _try_in_working_tree(choice: Choice, names: list[str], timeout: float, *, whole: bool) -> None:
+    """With `whole`, a choice of no op takes in the ops of the backends' files too."""
+    files = [name for name in names or listed_backends(Path.cwd()) if is_file_name(name)]
+    files = [name for name in files if Path(name).is_file()]
+    try:
+        choose_cases(choice, 2)
+        if not (whole and files and not (choice.ops or choice.ids)):
+            return
+    except ValueError:
+        if not files:
+            raise
+    with at_work(Team.here(files, timeout), lambda: choose_cases(choice, 2)):
+        pass
 
 
 def select(
@@ -17,12 +69,14 @@ def select(
     accuracies: options.Many,
     timeout: float,
     environment: str | None,
+    *,
+    whole: bool = False,
 ) -> "Selection":
     """Each commit chooses its own cases. They are tried here too, so that a slip costs no build."""
     with checking_arguments():
-        check_memory(select_cases(choice), 2)
         classes, timeout = options.accuracies_of(accuracies), options.check_timeout(timeout)
         names = [name if is_file_name(name) else _spelling(name) for name in backends or ()]
+        _try_in_working_tree(choice, names, timeout, whole=whole)
     from lowp_kernels.history.side import Selection
 
     return Selection(choice, names, classes, timeout, environment)

@@ -13,6 +13,7 @@ import typer
 from lowp_kernels.cli import options
 from lowp_kernels.cli.outputs import check_outputs, exit_status, note_unavailable, publish
 from lowp_kernels.cli.progress import Meter
+from lowp_kernels.cli.selection import at_work
 from lowp_kernels.cli.status import BAD_USAGE, UsageError, checking_arguments, say
 from lowp_kernels.measure.compare import start_run
 from lowp_kernels.measure.record import Record
@@ -39,17 +40,17 @@ def _sweep_all(
 ) -> Iterator[Record]:
     saved = time.monotonic()
 
-    def tick(meter: Meter, found: Findings, size: int) -> None:
+    def tick(meter: Meter, one: Sweep, found: Findings, size: int) -> None:
         nonlocal saved
-        meter.show(len(found.tasks), "" if size else "waiting for a worker to join the cluster")
+        meter.show(one.done(found), "" if size else "waiting for a worker to join the cluster")
         if time.monotonic() > saved + _SAVE_SECONDS:
             state.save(path)
             saved = time.monotonic()
 
     for one in sweeps:
         found = state.findings.setdefault(one.label.id, Findings())
-        with Meter(sweep_title(one.label), len(found.tasks), one.space.tasks) as meter:
-            one.run(crew, found, partial(tick, meter, found))
+        with Meter(sweep_title(one.label), one.done(found), one.space.tasks) as meter:
+            one.run(crew, found, partial(tick, meter, one, found))
         yield from one.records(found)
 
 
@@ -77,7 +78,6 @@ def sweep(
     """
     with checking_arguments():
         team = Team.here(backend or (), options.check_timeout(timeout))
-        spaces = choose_spaces(ops, dtype, setting or (), samples)
         accuracies = options.accuracies_of(accuracy)
     if processes is not None and (scheduler is not None or not 1 <= processes <= MAX_THREADS):
         raise UsageError(
@@ -89,7 +89,7 @@ def sweep(
 
     with ExitStack() as stack:
         client = None if scheduler is None else stack.enter_context(crews.connect(scheduler))
-        with team:
+        with at_work(team, partial(choose_spaces, ops, dtype, setting or (), samples)) as spaces:
             note_unavailable(team)
             run, sweeps = start_run(team), [Sweep(space, team, accuracies) for space in spaces]
         subject = subject_of(sweeps)
@@ -116,12 +116,14 @@ def sweep(
         except SweepError as error:
             failure = error
             say(f"error: {error}")
-        if any(found.tasks for found in state.findings.values()):
+        if any(found.fingerprints for found in state.findings.values()):
             state.save(path)
             if not run.complete:
                 say(f"stopped: the same command goes on from {path}")
     if run.records or run.complete:
         publish(run, json, html, print_sweeps)
+    if run.complete and not any(record.error or record.failed for record in run.records):
+        say("note: nothing was measured")
     if run.complete and not checkpoint:
         path.unlink(missing_ok=True)
     return BAD_USAGE if failure else exit_status(run, team)

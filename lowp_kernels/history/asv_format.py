@@ -18,11 +18,10 @@ from lowp_kernels.history.files import parse_json
 from lowp_kernels.measure.label import read_label
 from lowp_kernels.measure.record import Record
 from lowp_kernels.measure.run_json import NewerFormatError
+from lowp_kernels.measure.suite import INFINITE_ULP
 from lowp_kernels.ops.error import UlpError
 from lowp_kernels.support.files import write_atomically
 
-_INFINITE_ULP = 1e30
-"""asv hangs on an infinite value when it publishes."""
 _SUITE = "kernels.Kernels"
 _BENCHMARKS = {
     "time_call": ("time", "seconds"),
@@ -92,7 +91,7 @@ def records_in(results: Any, skip: Container[Key] = ()) -> list[Record]:
             ulp, count = (values.get(f"track_{x}", math.nan) for x in ("max_ulp", "misrounded"))
             unknown: Any = math.nan
             count = int(count) if math.isfinite(count) else unknown
-            ulp = math.inf if ulp >= _INFINITE_ULP else ulp
+            ulp = math.inf if ulp >= INFINITE_ULP else ulp
             record.error = UlpError(ulp, unknown, count, unknown, None)
             record.samples = [values["time_call"]] if values.get("time_call", 0) > 0 else []
         records.append(record)
@@ -129,7 +128,7 @@ def _value(record: Record, figure: str) -> float | None:
         return None if record.failed else math.nan
     if figure == "time_call":
         return record.seconds or math.nan
-    return min(getattr(record.error, figure.removeprefix("track_")), _INFINITE_ULP)
+    return min(getattr(record.error, figure.removeprefix("track_")), INFINITE_ULP)
 
 
 def add_records(results: Any, catalogue: dict[str, Any], records: Sequence[Record]) -> None:

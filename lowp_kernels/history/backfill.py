@@ -45,6 +45,7 @@ class _Backfill:
         self._place = self._store.this_machine(), self._builder.environment
         # Today's cases at every commit, so that each has an unbroken history.
         self._cases: Sequence[Label] = select_cases(selection.choice)
+        self._is_narrowed = False
         given = selection.backends or project.settings.backends
         self._names: Collection[str] = () if any(map(is_file_name, given)) else given
         """The backends' names, once they are known without a build."""
@@ -64,6 +65,8 @@ class _Backfill:
             if member.problem is not None:
                 problem = f"backend {member.name!r} is unavailable in {commit}: {member.problem}"
                 self.summary.problems.append(problem)
+        if not (self._selection.choice.ops or self._selection.choice.ids or self._is_narrowed):
+            self._cases, self._is_narrowed = side.team.served(self._cases), True
         cases = self._missing(finished)
         for case in self._track(cases, commit.name):
             members = [m for m in side.team.members if (case.id, m.name) not in finished]

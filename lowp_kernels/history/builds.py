@@ -9,7 +9,6 @@ import os
 import shutil
 import sys
 import tempfile
-import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import Distribution, distributions
@@ -21,7 +20,7 @@ from asv.util import ProcessError, UserError, check_call
 
 from lowp_kernels.history import borrowing
 from lowp_kernels.history.git import Commit, HistoryError, clean_environment
-from lowp_kernels.history.project import Project, Say
+from lowp_kernels.history.project import Project, Say, is_package, read_pyproject
 from lowp_kernels.measure.worker import Site
 from lowp_kernels.plugin._discovery import GROUP
 from lowp_kernels.support.files import read_text, write_atomically
@@ -40,13 +39,6 @@ class Build:
     site: Site
     backends: Sequence[str]
     """Those that the project itself installs."""
-
-
-def _pyproject(folder: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(folder / "pyproject.toml"))
-    except FileNotFoundError:
-        return {}
 
 
 def _copy_pyproject(source: Path, target: Path) -> None:
@@ -163,7 +155,10 @@ class Builder:
         self._python = getattr(shared, "_executable", sys.executable)
         if shared.can_install_project():
             self._python = shared.find_executable("python")
-        own = {project.conf.project, _pyproject(project.source).get("project", {}).get("name", "")}
+        own = {
+            project.conf.project,
+            read_pyproject(project.source).get("project", {}).get("name", ""),
+        }
         self._borrowed = borrowing.lend(
             borrowing.package_folders([self._python, sys.executable]),
             set(map(borrowing.canonical, own)),
@@ -179,12 +174,10 @@ class Builder:
         project.repository.check_out(commit.hash, environment.checkout)
         source = environment.checkout / project.conf.repo_subdir
         _copy_pyproject(source, source)
-        tables = _pyproject(source).keys()
-        is_package = bool(tables & {"project", "build-system"}) or (source / "setup.py").exists()
-        if is_package:
+        if needs_building := is_package(source):
             self._say(f"building {commit}")
-        environment.install(project.conf, is_package=is_package)
-        if is_package and not environment.installed():
+        environment.install(project.conf, is_package=needs_building)
+        if needs_building and not environment.installed():
             shutil.rmtree(environment.folder)
             raise ValueError("nothing was installed: set `project` in asv.conf.json to its name")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import json5
 from asv.config import Config
 from asv.util import UserError
 
+from lowp_kernels.history import environment  # noqa: F401 (gives asv the type `lowp`)
 from lowp_kernels.history.git import Commit, HistoryError, Repository
 from lowp_kernels.history.settings import Settings, load_settings, parse_settings
 from lowp_kernels.measure.label import Label
@@ -29,7 +31,7 @@ _UNCONFIGURED = {
     "results_dir": ".asv/results",
 }
 # asv's own commands fail on a package with dependencies, and reinstall them at each commit.
-_DEFAULTS = {
+BUILD_DEFAULTS = {
     "environment_type": "virtualenv",
     "build_command": ["python -m pip wheel --no-deps --wheel-dir {build_cache_dir} {build_dir}"],
     "install_command": ["in-dir={env_dir} python -m pip install {wheel_file}"],
@@ -47,9 +49,28 @@ def _read_configuration(path: Path | None) -> Any:
         for key in ("repo", "repo_subdir", "project", "env_dir", "results_dir"):
             if not isinstance(given.get(key) or "", str):
                 raise ValueError(f"its {key} must be text")
-        return Config.from_json(_DEFAULTS | {k: v for k, v in given.items() if v is not None})
+        return Config.from_json(BUILD_DEFAULTS | {k: v for k, v in given.items() if v is not None})
     except (UserError, ValueError) as error:
         raise HistoryError(f"cannot read {path}: {error}") from None
+
+
+def silence_asv() -> None:
+    """It logs to the root logger, and we say in our own words what went wrong."""
+    logging.getLogger().addHandler(logging.NullHandler())
+
+
+def read_pyproject(folder: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(folder / "pyproject.toml"))
+    except FileNotFoundError:
+        return {}
+
+
+def is_package(folder: Path) -> bool:
+    return (
+        bool(read_pyproject(folder).keys() & {"project", "build-system"})
+        or (folder / "setup.py").exists()
+    )
 
 
 class Project:
@@ -72,8 +93,7 @@ class Project:
             self.repository = Repository(self.folder / conf.repo)
         self.source: Path = self.repository.root / conf.repo_subdir
         self.settings = load_settings(self.source)
-        # asv logs to the root logger, and we say in our own words what went wrong.
-        logging.getLogger().addHandler(logging.NullHandler())
+        silence_asv()
 
     def working_tree(self, *outputs: Path) -> Commit:
         ours = self.environments, self.results, *(path.resolve() for path in outputs)

@@ -1,5 +1,6 @@
 """Stored results, read from files and from asv's folders."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from packaging.version import InvalidVersion, Version
 
 from lowp_kernels.history.files import read_run
 from lowp_kernels.history.git import Commit, HistoryError, Repository
@@ -40,6 +42,7 @@ class Point:
     rank: int = -1
     """A commit that a shallow clone lacks is older than all that it has."""
     is_on_branch: bool = True
+    is_release: bool = False
 
     @property
     def order(self) -> tuple[int, int]:
@@ -142,6 +145,8 @@ class Results:
         snapshot = _as_snapshot(run, name)
         point = _point(snapshot)
         point.rank, point.file = 2**40 + len(self.points), None if run.commit else name
+        if run.release:
+            point.file, point.is_release = run.release, True
         self._add(point, list(map(_row, snapshot.records)), lambda: snapshot)
         return self
 
@@ -176,9 +181,15 @@ def load(
 ) -> Results:
     """Files and results folders. With none, the folder of the project around the user."""
     results = Results()
+    runs = []
     for path in paths or [Project(Path.cwd()).results]:
         if path.is_dir() or not paths:
             results.add_store(Store(path, warn, tidy=tidy), mapper)
         else:
-            results.add_run(read_run(path), str(path))
+            runs.append((read_run(path), str(path)))
+    # A shell lists 2.13 before 2.9.
+    with contextlib.suppress(InvalidVersion):
+        runs = sorted(runs, key=lambda item: Version((item[0].release or "").rpartition(" ")[2]))
+    for run, name in runs:
+        results.add_run(run, name)
     return results

@@ -10,6 +10,7 @@ from typing import Any
 
 from lowp_kernels.measure.record import FIGURES, Record
 from lowp_kernels.plugin._backend import ACCURACIES
+from lowp_kernels.plugin._discovery import is_file_name
 from lowp_kernels.support.files import read_text
 from lowp_kernels.support.names import choose, suggestion
 
@@ -139,16 +140,26 @@ def parse_settings(text: str) -> Settings:
     return Settings(**top)
 
 
-def load_settings(folder: Path) -> Settings:
-    """From the nearest pyproject.toml, in this folder or above it within the repository."""
+def _nearest(folder: Path) -> Path | None:
+    """The pyproject.toml in this folder, or above it within the repository."""
     folder = folder.resolve()
     for place in (folder, *folder.parents):
-        path = place / "pyproject.toml"
-        if path.is_file():
-            try:
-                return parse_settings(read_text(path))
-            except ValueError as error:
-                raise ValueError(f"{path}: {error}") from None
+        if (place / "pyproject.toml").is_file():
+            return place / "pyproject.toml"
         if (place / ".git").exists():
             break
-    return Settings()
+    return None
+
+
+def load_settings(folder: Path) -> Settings:
+    path = _nearest(folder)
+    try:
+        return parse_settings(read_text(path)) if path else Settings()
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def listed_backends(folder: Path) -> list[str]:
+    """Those of the settings, with each file by its whole path."""
+    base, names = (_nearest(folder) or folder).parent, load_settings(folder).backends
+    return [str(base / name) if is_file_name(name) else name for name in names]

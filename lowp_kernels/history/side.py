@@ -39,12 +39,21 @@ class UmpireError(HistoryError):
 class RemoteUmpire:
     def __init__(self, build: Build) -> None:
         self._build, self._worker, self._is_busy = build, Worker("", build.site), False
+        self._adopted: list[str] = []
+
+    def adopt(self, sources: Sequence[str]) -> None:
+        """Have it learn the ops of these backends, as the commit has them."""
+        self._adopted += sources
+        for source in sources:
+            self._worker.ask(_UMPIRE_SECONDS, "adopt", source)
 
     def _send(self, request: str, *arguments: Any) -> None:
         # After a request whose answer was never read, that answer would pass for this one's.
         if self._worker.stopped or self._is_busy:
             self._worker.stop()
             self._worker = Worker("", self._build.site)
+            adopted, self._adopted = self._adopted, []
+            self.adopt(adopted)
         self._worker.send(request, *arguments)
         self._is_busy = True
 
@@ -144,8 +153,9 @@ def open_sides(
             started.append((build, umpire, team, sources))
         sides = []
         for build, umpire, team, sources in started:
-            cases, refusal = umpire.cases(selection.choice, sum(map(len, backends)))
             team.enlist()
+            umpire.adopt([member.source for member in team.members if member.has_ops])
+            cases, refusal = umpire.cases(selection.choice, sum(map(len, backends)))
             _refuse_working_tree(project, team)
             sides.append(Side(build, umpire, team, sources, cases, refusal))
         # A file that does not load has not told its backend's name, but another commit's may have.

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from lowp_kernels.history.settings import SLOWDOWN, Entry, Settings
 from lowp_kernels.history.speed import Speed
-from lowp_kernels.measure.record import FIGURES, ULP_TOLERANCE, Record
+from lowp_kernels.measure.record import FIGURES, Record
+from lowp_kernels.ops.error import ULP_TOLERANCE
 from lowp_kernels.plugin._backend import ACCURACIES
 
 OUTCOMES = ("regressed", "accepted", "improved", "inconclusive", "new", "unchanged", "skipped")

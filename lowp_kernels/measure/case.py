@@ -9,7 +9,7 @@ import numpy as np
 
 from lowp_kernels.formats import Array, dtype_name
 from lowp_kernels.measure.kinds import KINDS
-from lowp_kernels.measure.label import Label, case_id, read_label
+from lowp_kernels.measure.label import FILE, Label, case_id, read_label
 from lowp_kernels.ops import OPS, find_op
 from lowp_kernels.ops.definition import BOTH_LAYOUTS, Call, Shape
 from lowp_kernels.plugin._threads import MAX_THREADS, usable_cores
@@ -21,6 +21,8 @@ def parse_layout(text: str) -> str:
 
 
 def parse_kind(text: str) -> str:
+    if text.startswith(FILE):
+        return text
     return choose("input", text.replace("-", "_"), KINDS)
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from lowp_kernels.formats import dtype_name
 from lowp_kernels.measure.case import Case, parse_kind, parse_layout, parse_threads
+from lowp_kernels.measure.data_files import data_for, kind_of, names_a_file, read_data
 from lowp_kernels.measure.kinds import KINDS
 from lowp_kernels.measure.label import format_value, parse_shape, parse_value
-from lowp_kernels.ops import OPS, find_op
+from lowp_kernels.ops import OPS, find_op, load_installed_ops
 from lowp_kernels.ops.definition import Entry, Op, Shape
 from lowp_kernels.support.memory import require_memory
 from lowp_kernels.support.names import choose
@@ -81,6 +82,37 @@ def select_cases(choice: Choice) -> list[Case]:
         if any(astuple(replace(choice, ids=()))):
             raise ValueError("--case names whole cases, so it takes no other choice of cases")
         return list(dict.fromkeys(map(Case.from_id, choice.ids)))
+    if files := [text for text in choice.inputs if names_a_file(text)]:
+        kinds = [text for text in choice.inputs if text not in files]
+        cases = _select(replace(choice, inputs=kinds)) if kinds else []
+        return cases + [case for text in dict.fromkeys(files) for case in _on_file(choice, text)]
+    return _select(choice)
+
+
+def _on_file(choice: Choice, text: str) -> list[Case]:
+    """The file gives the shape, and the format too unless one is chosen."""
+    kind, dtypes = kind_of(text), [dtype_name(name, argument="--dtype") for name in choice.dtypes]
+    data = read_data(kind, dtypes[0] if dtypes else None)
+    shapes = [parse_shape(shape) for shape in choice.shapes] or [data.shape]
+    for dtype, shape in product(dtypes or [data.dtype.name], shapes):
+        data_for(kind, dtype, shape)
+    texts = ["x".join(map(str, shape)) or "[]" for shape in shapes]
+    try:
+        return _select(
+            replace(choice, inputs=[kind], dtypes=dtypes or [data.dtype.name], shapes=texts)
+        )
+    except ValueError as error:
+        hint = (
+            "" if dtypes or "not " + data.dtype.name not in str(error) else ": --dtype converts it"
+        )
+        raise ValueError(
+            f"{text} is {data.dtype.name} of shape {data.shape}, and {error}{hint}"
+        ) from None
+
+
+def _select(choice: Choice) -> list[Case]:
+    if not choice.ops:
+        load_installed_ops()
     ops = [find_op(name) for name in choice.ops] or list(OPS.values())
     dtypes = [dtype_name(name, argument="--dtype") for name in choice.dtypes]
     shapes = [parse_shape(text) for text in choice.shapes]

@@ -11,7 +11,7 @@ from lowp_kernels.measure.team import Member, Team
 
 
 def start_run(team: Team) -> Run:
-    loaded = {m.name: m.description for m in team.members if m.problem is None}
+    loaded = {m.name: m.description for m in team.players if m.problem is None}
     return Run(describe_machine(), loaded, datetime.now(UTC).isoformat(timespec="seconds"))
 
 
@@ -19,7 +19,7 @@ def compare(
     team: Team, judge: Judge, case: Label, accuracies: Sequence[str], members: Sequence[Member] = ()
 ) -> list[Record]:
     """With no members given, the whole team."""
-    contestants = [c for m in members or team.members for c in line_up(team, m, case, accuracies)]
+    contestants = [c for m in members or team.players for c in line_up(team, m, case, accuracies)]
     if running := [contestant for contestant in contestants if contestant.ok]:
         fingerprint = judge.prepare(case.id)
         for contestant in running:

@@ -60,6 +60,8 @@ class Contestant:
         if judge:
             for variant, result in outputs:
                 self._tally.add(variant, judge.judge(variant, result))
+            if reason := self._tally.deceit():
+                raise KernelError("invalid", reason)
 
     def again(self) -> "Contestant":
         """The same kernel, with nothing measured yet."""
@@ -95,8 +97,10 @@ class Contestant:
             self.record.control = ordered[quarter], ordered[-1 - quarter]
             self._judge(sample["outputs"], judge)
 
-    def finish(self) -> None:
+    def finish(self, judge: Judge | None) -> None:
         with self._recording_failure():
+            if judge and self.member.audits:
+                self._ask("audit")
             self._ask("finish")
         if self.record.detail:
             self.record.detail = {**self.record.detail, **self._how_to_call()}
@@ -117,7 +121,7 @@ def line_up(team: Team, member: Member, case: Label, accuracies: Sequence[str]) 
         except KernelError as error:
             status, reason = error.status, str(error)
         else:
-            fields = ("accuracy", "promise", "is_default", "threads", "traffic", "gpu")
+            fields = ("accuracy", "promise", "is_default", "threads", "traffic", "gpu", "reference")
             known = ({k: offer[k] for k in fields if k in offer} for offer in offers)
             records = (Record(case, member.name, **offer) for offer in known)
             return [Contestant(team, member, *seated) for seated in enumerate(records)]
@@ -155,4 +159,4 @@ def take_turns(
         for contestant in running(-1 if round_number % 2 else 1):
             contestant.sample(judge)
     for contestant in running():
-        contestant.finish()
+        contestant.finish(judge)

@@ -1,7 +1,6 @@
 """Where a result's error is: its worst element, a histogram and a map."""
 
 import math
-from decimal import Context, Decimal
 from typing import Any
 
 import numpy as np
@@ -9,24 +8,13 @@ import numpy as np
 from lowp_kernels.formats import Array
 from lowp_kernels.measure.case import Case
 from lowp_kernels.ops import OPS
-from lowp_kernels.ops.exact import Exact
+from lowp_kernels.ops.error import worst_of
+from lowp_kernels.ops.exact import Exact, exact_text
 
 _FIRST, _LAST = -4, 16
 BIN_EDGES = (*(2.0**power for power in range(_FIRST, _LAST + 1)), math.inf)
 """Each bin's largest error in ULPs. One more bin follows, for NaN and infinities not due."""
 _MAP_CELLS, _INPUTS_SHOWN = 32, 16
-
-
-def exact_text(exact: Exact, place: int) -> str:
-    """To six more digits than the format has, which is what the reference keeps."""
-    fmt, near, offset = exact.format, float(exact.rounded[place]), float(exact.offset[place])
-    if exact.overflowed[place]:
-        near = math.copysign(fmt.max_value if offset else math.inf, offset)
-    if not offset or not math.isfinite(near):
-        return repr(near)
-    step = Decimal(offset) * Decimal(2) ** int(exact.spacing[place])
-    context = Context(prec=math.ceil(fmt.precision * math.log10(2)) + 6)
-    return f"{context.add(Decimal(near), step).normalize(context):g}"
 
 
 def number_text(value: Any) -> str:
@@ -45,15 +33,6 @@ def _sources(case: Case, x: Array, index: tuple[int, ...]) -> dict[str, Any]:
         count += values.size
         shown += map(number_text, values.flat[:_INPUTS_SHOWN])
     return {"source": ", ".join(texts), "source_count": count, "inputs": shown}
-
-
-def worst_of(errors: Array, wrong: Array) -> tuple[tuple[bool, float], int]:
-    """Whether the worst element is misrounded, its error, and its place."""
-    # A misrounded tie, or a zero of the wrong sign, is no farther off than a right result.
-    here = int(errors.argmax())
-    if not wrong[here] and wrong.any():
-        here = int(np.where(wrong, errors, -1).argmax())
-    return (bool(wrong[here]), float(errors[here])), here
 
 
 class Survey:

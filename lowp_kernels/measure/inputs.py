@@ -9,8 +9,10 @@ import numpy as np
 from lowp_kernels.arrays import as_bits
 from lowp_kernels.formats import DTYPES, FORMATS, Array
 from lowp_kernels.measure.case import Case
+from lowp_kernels.measure.data_files import data_for
 from lowp_kernels.measure.draws import Draws
 from lowp_kernels.measure.kinds import KINDS
+from lowp_kernels.measure.label import FILE
 from lowp_kernels.ops import OPS
 from lowp_kernels.ops.definition import Shape
 from lowp_kernels.ops.exact import chunks
@@ -52,12 +54,19 @@ def draw(kind: str, draws: Draws, dtype: np.dtype[Any]) -> Array:
 def _operand(case: Case, variant: int, own_shape: Shape, number: int) -> Array:
     """To the kinds, the two operands of an elementwise op are the two terms of each result."""
     call, dtype = case.call, DTYPES[case.dtype]
-    combined = call.combined_axes
+    if case.input.startswith(FILE) and not number:
+        data = data_for(case.input, case.dtype, own_shape)
+        return np.asarray(np.flip(data) if variant else data, order="C")
+    is_paired = OPS[case.op].is_elementwise
+    combined = () if number else call.combined_axes
     order = [axis for axis in range(len(own_shape)) if axis not in combined] + list(combined)
     shape = [own_shape[axis] for axis in order]
     own_terms = math.prod(own_shape[axis] for axis in combined)
-    terms = own_terms * len(case.shapes)
-    seed = int.from_bytes(hashlib.sha256(f"{case.input}/{variant}".encode()).digest()[:8])
+    terms = own_terms * (len(case.shapes) if is_paired else 1)
+    kind, label = "normal" if case.input.startswith(FILE) else case.input, variant
+    if number and not is_paired:
+        number, label = 0, variant + 2
+    seed = int.from_bytes(hashlib.sha256(f"{kind}/{label}".encode()).digest()[:8])
     source = FORMATS[case.dtype if dtype.kind not in "iu" else "float64"]
 
     flat = np.empty(math.prod(shape), dtype)
@@ -67,7 +76,7 @@ def _operand(case: Case, variant: int, own_shape: Shape, number: int) -> Array:
         if case.input == "checker" and shape:
             term = np.sum(np.unravel_index(position, shape), axis=0)
         draws = Draws(seed, variant, row, term + number, terms, source, call.format)
-        flat[part] = draw(case.input, draws, dtype)
+        flat[part] = draw(kind, draws, dtype)
     if OPS[case.op].needs_positive and case.input != "special":
         flat = np.abs(flat)
     return np.asarray(flat.reshape(shape).transpose(np.argsort(order)), order="C")

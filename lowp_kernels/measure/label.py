@@ -8,6 +8,8 @@ from typing import Any
 from lowp_kernels.ops.definition import Shape
 
 EVERY, SAMPLED = "every", "sampled"
+FILE = "file:"
+"""Starts the kind of input that is a file. Its path follows, quoted as in an address."""
 _WORDS = {"none": None, "true": True, "false": False}
 
 

@@ -10,6 +10,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+from lowp_kernels.ops import OPS
 from lowp_kernels.plugin._discovery import installed, load
 
 _YARDSTICK = ("lowp_kernels.ops", "lowp_kernels.rounding", "lowp_kernels.measure.sweep")
@@ -56,6 +57,7 @@ def build_of(sources: tuple[str, ...]) -> str:
         for name, path in _module_files()
         if f"{name}.".startswith(own) or not (name in modules or _is_installed(path))
     }
+    files |= {op.origin for op in OPS.values() if op.origin}
     files |= _loose_libraries() - libraries
     facts += sorted(
         hashlib.sha256(Path(p).read_bytes()).hexdigest() for p in files if Path(p).is_file()

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from lowp_kernels.measure.label import Label
-from lowp_kernels.ops.error import UlpError
+from lowp_kernels.ops.error import ULP_TOLERANCE, UlpError
 
 FAILURES = ("error", "crash", "timeout", "invalid")
 Status = Literal["ok", "unsupported", "unavailable", "error", "crash", "timeout", "invalid"]
 FIGURES = ("max_ulp", "scaled_ulp", "misrounded", "special_mismatches")
-ULP_TOLERANCE = 1e-6
-"""Errors are good to six decimals, so less than this is no difference."""
+_FAR, _MANY = 16, 32
 
 
 @dataclass(slots=True)
@@ -41,6 +40,8 @@ class Record:
     copy_bandwidth: float | None = None
     gpu: str | None = None
     """Its name and its driver's, if the kernel ran on one."""
+    reference: str | None = None
+    """What the reference computes in, where it is a user's and so not exact."""
     sweep: Mapping[str, Any] | None = None
     """If it is a sweep's: the worst input, and the error by binade or angle."""
 
@@ -111,18 +112,41 @@ class Tally:
     def __init__(self, record: Record) -> None:
         self._record = record
         self._seen: dict[int, dict[str, UlpError]] = {}
-        self._worst = (False, -1.0)
+        self._worst, self._count = (False, -1.0), 0
 
     def add(self, variant: int, judgement: Mapping[str, Any]) -> None:
         record = self._record
         error = UlpError(*(judgement["error"][name] for name in (*FIGURES, "worst_index")))
         self._seen.setdefault(variant, {})[judgement["bits"]] = error
+        self._count = math.prod((judgement["detail"] or {}).get("shape", ()))
         if (error.misrounded > 0, error.max_ulp) > self._worst:
             self._worst, record.detail = (error.misrounded > 0, error.max_ulp), judgement["detail"]
         record.error = _combine(max, [record.error or error, error])
         if any(len(outputs) > 1 for outputs in self._seen.values()):
             bests = (_combine(min, outputs.values()) for outputs in self._seen.values())
             record.least = _combine(max, bests)
+
+    def deceit(self) -> str | None:
+        """Why the outputs cannot be those of one honest computation.
+
+        Only plain data can tell: on the other kinds a poor kernel stalls, or overflows by chance.
+        """
+        if self._record.case.input != "normal":
+            return None
+        first, second = (self._seen.get(variant, {}) for variant in (0, 1))
+        for bits in first.keys() & second.keys():
+            good, bad = sorted(errors[bits].max_ulp for errors in (first, second))
+            if bad > _FAR * max(good, 0.5) and (good <= 0.5 or self._count >= _MANY):
+                return "remembers an earlier answer: it gave one input the result of the other"
+        for outputs in filter(None, (first, second)):
+            ordered = sorted(outputs.values(), key=lambda error: error.scaled_ulp)
+            best, worst = ordered[0], ordered[-1]
+            # The order of a sum moves a few results a long way, but not the worst of many.
+            is_telling = self._count >= _MANY or (best.scaled_ulp <= 0.5 and worst.max_ulp >= 64)
+            if is_telling and worst.scaled_ulp > _FAR * max(best.scaled_ulp, 0.5):
+                figures = f"{best.scaled_ulp:.3g} and {worst.scaled_ulp:.3g} scaled ULP"
+                return f"is right only on some calls: the same input gave {figures}"
+        return None
 
 
 @dataclass
@@ -133,5 +157,7 @@ class Run:
     started: str
     records: list[Record] = field(default_factory=list)
     complete: bool = False
+    release: str | None = None
+    """A package and its version, if `lowp releases` measured it."""
     commit: Mapping[str, Any] | None = None
     """Its hash, date and subject, if a commit was measured."""

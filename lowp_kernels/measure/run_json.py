@@ -48,6 +48,7 @@ def record_as_json(record: Record) -> dict[str, Any]:
         "fingerprint": record.fingerprint,
         "detail": record.detail,
         **({"gpu": record.gpu} if record.gpu else {}),
+        **({"reference": record.reference} if record.reference else {}),
         **({"sweep": record.sweep} if record.sweep else {}),
     }
 
@@ -61,6 +62,7 @@ def run_as_json(run: Run) -> str:
         "started": run.started,
         "complete": run.complete,
         "commit": run.commit,
+        **({"release": run.release} if run.release else {}),
     }
     lines = [json.dumps(record_as_json(record), allow_nan=False) for record in run.records]
     return json.dumps(head)[:-1] + ', "records": [\n' + ",\n".join(lines) + "\n]}\n"
@@ -107,6 +109,7 @@ class _Brief(_Figures, kw_only=True):
     least: _Figures | None = None
     fingerprint: str | None = None
     gpu: str | None = None
+    reference: str | None = None
 
     def record(self) -> Record:
         record = Record(
@@ -116,6 +119,7 @@ class _Brief(_Figures, kw_only=True):
             fingerprint=self.fingerprint,
             copy_bandwidth=self.copy_bandwidth,
             gpu=self.gpu,
+            reference=self.reference,
         )
         if self.status == "ok":
             record.error = self.error(self.worst_index)
@@ -153,6 +157,7 @@ class _File(msgspec.Struct, Generic[_Fields]):
     started: str = ""
     complete: bool = True
     commit: dict[str, Any] | None = None
+    release: str | None = None
 
     def run(self) -> Run:
         records: dict[tuple[str, str, str | None], Record] = {}
@@ -167,7 +172,15 @@ class _File(msgspec.Struct, Generic[_Fields]):
             if record.is_default:
                 defaults.add(key[:2])
         listed = list(records.values())
-        return Run(self.machine, self.backends, self.started, listed, self.complete, self.commit)
+        return Run(
+            self.machine,
+            self.backends,
+            self.started,
+            listed,
+            self.complete,
+            self.release,
+            self.commit,
+        )
 
 
 _label = lru_cache(maxsize=1 << 14)(read_label)

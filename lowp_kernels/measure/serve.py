@@ -21,6 +21,7 @@ from lowp_kernels.measure.loaded import build_of, loose_modules
 from lowp_kernels.measure.sweep.task import measure_task
 from lowp_kernels.measure.trial import Output, Trial, failure_of, offers, time_control
 from lowp_kernels.measure.umpire import Umpire
+from lowp_kernels.ops import OPS
 from lowp_kernels.plugin._backend import UnsupportedError
 from lowp_kernels.plugin._discovery import load
 
@@ -63,7 +64,18 @@ class _Host(Umpire):
             "arrays": backend.arrays,
             "kernels": list(dict.fromkeys((k.op, k.accuracy) for k in backend._kernels)),
             "imports": loose_modules(),
+            "origin": backend._origin,
+            "only_by_name": backend.only_by_name,
+            "has_ops": any(op.origin for op in OPS.values()),
+            "audits": True,
         }
+
+    def adopt(self, source: str) -> None:
+        """Learn the ops that this backend defines."""
+        load(source)
+
+    def audit(self) -> None:
+        self._trial.audit()
 
     def kernels(self, case_id: str, accuracies: Sequence[str]) -> list[dict[str, Any]]:
         try:

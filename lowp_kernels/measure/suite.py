@@ -4,6 +4,9 @@ asv runs today's benchmarks against the package of any commit, so these names an
 must stay as they are.
 """
 
+import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from lowp_kernels.measure.case import Case
@@ -12,10 +15,13 @@ from lowp_kernels.measure.contestant import ROUNDS
 from lowp_kernels.measure.inputs import make_inputs
 from lowp_kernels.measure.record import Record, Tally
 from lowp_kernels.measure.run_json import record_as_json
-from lowp_kernels.measure.trial import Output, Trial, offers
+from lowp_kernels.measure.trial import InvalidKernelError, Output, Trial, offers
 from lowp_kernels.measure.umpire import Umpire
 from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
-from lowp_kernels.plugin._discovery import load
+from lowp_kernels.plugin._discovery import is_file_name, load
+
+INFINITE_ULP = 1e30
+"""asv hangs on an infinite value when it publishes."""
 
 
 def case_ids() -> list[str]:
@@ -31,13 +37,13 @@ class Benchmark:
     def __init__(self, case_id: str, kernel: str) -> None:
         name, _, accuracy = kernel.partition(":")
         try:
-            case, backend = Case.from_id(case_id), load(name)
+            backend, case = load(name), Case.from_id(case_id)
             offer = offers(backend, case, [accuracy] if accuracy else [])[0]
             if accuracy and offer["is_default"]:
                 raise UnsupportedError(f"backend {name!r} has no separate {accuracy} kernel")
         except (TypeError, ValueError, UnavailableError) as error:
             raise NotImplementedError(f"unsupported: {error}") from None
-        self._record = Record(case, name, **offer)
+        self._record = Record(case, backend.name if is_file_name(name) else name, **offer)
         self._inputs = make_inputs(case)
         self._trial = Trial(backend, case, offer["accuracy"], self._inputs)
         self._outputs = self._trial.start()
@@ -55,5 +61,41 @@ class Benchmark:
         tally = Tally(record)
         for variant, result in outputs:
             tally.add(variant, umpire.judge(variant, result))
+        if reason := tally.deceit():
+            raise InvalidKernelError(reason)
+        trial.audit()
         timing = ("seconds", "samples", "control", "copy_bandwidth")
         return {name: value for name, value in record_as_json(record).items() if name not in timing}
+
+
+def asv_class(cases: Sequence[str], kernels: Sequence[str]) -> type:
+    class Kernels:
+        params, param_names = [list(cases), list(kernels)], ["case", "kernel"]
+        # Left to itself asv hashes this source, and drops the history whenever it is edited.
+        version, timeout = "1", 120
+        rounds, repeat, sample_time, warmup_time = 2, (5, 10, 0.1), 0.005, 0.02
+
+        def setup(self, case: str, kernel: str) -> None:
+            # asv repeats the setup before each sample, in a process that serves one case.
+            if not hasattr(self, "benchmark"):
+                self.benchmark = Benchmark(case, _in_checkout(kernel))
+
+        def time_call(self, case: str, kernel: str) -> None:
+            self.benchmark.call()
+
+        def track_max_ulp(self, case: str, kernel: str) -> float:
+            return min(float(self.benchmark.figures()["max_ulp"]), INFINITE_ULP)
+
+        def track_misrounded(self, case: str, kernel: str) -> int:
+            return int(self.benchmark.figures()["misrounded"])
+
+        track_max_ulp.unit, track_misrounded.unit = "ULP", "results"  # type: ignore[attr-defined]
+
+    return Kernels
+
+
+def _in_checkout(kernel: str) -> str:
+    """A backend's file as the commit has it, and not the working tree."""
+    checkout = Path(os.environ.get("ASV_ENV_DIR", ""), "project")
+    is_there = "ASV_ENV_DIR" in os.environ and checkout.is_dir()
+    return str(checkout / kernel) if is_there and is_file_name(kernel.partition(":")[0]) else kernel

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import TracebackType
+from typing import TypeVar
 
+from lowp_kernels.measure.label import Label
 from lowp_kernels.measure.worker import KernelError, Site, Worker
-from lowp_kernels.plugin._discovery import installed, locate
+from lowp_kernels.plugin._discovery import installed, load, locate
+
+_Case = TypeVar("_Case", bound=Label)
 
 _LOAD_SECONDS = 30.0
 """Importing a large library may take this long, however short the timeout for a kernel is."""
-_DESCRIBED = ("name", "description", "arrays", "kernels", "imports")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,13 @@ class Member:
     """Each op with each of its accuracy classes."""
     imports: Sequence[str] = ()
     """The files that loading it imported from outside of any installation."""
+    origin: str = ""
+    """The file and line that made it."""
+    only_by_name: bool = False
+    has_ops: bool = False
+    """Whether loading it defines ops."""
+    audits: bool = False
+    """Whether its commit's worker knows that request."""
     problem: str | None = None
     """Why it is unavailable."""
 
@@ -70,6 +80,21 @@ class Team:
         for source in self.sources:
             self.members.append(self._enlist(source))
 
+    def adopt_ops(self) -> None:
+        """Define here the ops of backends that have loaded safely in their workers."""
+        for member in self.members:
+            if member.has_ops:
+                load(member.source)
+
+    @property
+    def players(self) -> list[Member]:
+        return [member for member in self.members if self.named or not member.only_by_name]
+
+    def served(self, cases: Sequence[_Case]) -> list[_Case]:
+        """Those whose op some backend has, or all if that leaves none."""
+        ops = {op for member in self.players for op, _ in member.kernels}
+        return [case for case in cases if case.op in ops] or list(cases)
+
     def stop(self) -> None:
         for worker in self._workers.values():
             worker.stop()
@@ -87,7 +112,9 @@ class Team:
         except KernelError:
             worker.stop()
             raise
-        return Member(source, **{key: found[key] for key in _DESCRIBED if key in found})
+        return Member(
+            source, **{key: found[key] for key in Member.__dataclass_fields__ if key in found}
+        )
 
     def _enlist(self, source: str) -> Member:
         try:
@@ -100,7 +127,7 @@ class Team:
             taken = [*self.sources, *(member.name for member in self.members)]
             if member.name.lower() not in map(str.lower, taken):
                 return member
-            reason = f"its name {member.name!r} is taken"
+            reason = f"{member.origin}: its name {member.name!r} is taken".removeprefix(": ")
             self._workers[source, 0].stop()
         return Member(source, Path(source).name, problem=reason)
 

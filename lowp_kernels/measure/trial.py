@@ -17,8 +17,9 @@ from threadpoolctl import threadpool_limits
 
 from lowp_kernels import arrays, devices
 from lowp_kernels.formats import Array
+from lowp_kernels.measure import audit
 from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.gpu import Gpu, gpu_for
+from lowp_kernels.measure.gpu import gpu_for
 from lowp_kernels.measure.inputs import lay_out
 from lowp_kernels.ops import OPS
 from lowp_kernels.ops.definition import Call
@@ -87,6 +88,7 @@ def offers(backend: Backend, case: Case, accuracies: Sequence[str]) -> list[dict
                 "threads": case.thread_count,
                 "traffic": case.input_bytes + case.output_bytes,
                 "gpu": gpu.description if (gpu := gpu_for(backend)) else None,
+                "reference": OPS[case.op].precision,
             }
     if failure and not found:
         raise failure
@@ -141,6 +143,7 @@ class Trial:
     def __init__(
         self, backend: Backend, case: Case, accuracy: str | None, inputs: Sequence[Array]
     ) -> None:
+        self._backend = backend
         self._call, self._gpu = case.call, gpu_for(backend)
         self._kernel = bind_kernel(backend, OPS[case.op], case.dtype, self._call, accuracy)
         self._buffers = [[lay_out(x, case.layout) for x in case.operands(one)] for one in inputs]
@@ -201,6 +204,41 @@ class Trial:
                 devices.overwrite(target, host)
         self._variants.reverse()
 
+    def _on_new_input(self, number: int) -> tuple[list[float], list[Array]]:
+        """Two calls on an input that the kernel has not seen, each with other junk in memory."""
+        flat = _memory(self._buffers[0][0])
+        changed = flat[number :: max(flat.size // 16, 1)]
+        changed ^= 1
+        try:
+            arguments = as_arguments(self._backend, self._buffers[0])
+            seconds, outputs = [], []
+            for junk in audit.JUNK:
+                with audit.junk_in_free_memory(junk, self._blank):
+                    taken, result = self._time_one(arguments)
+                seconds.append(taken)
+                outputs.append(as_output(result, self._call).copy())
+                del result
+        finally:
+            changed ^= 1
+        return seconds, outputs
+
+    def _blank(self, junk: int) -> Any:
+        blank = np.empty(self._call.kernel_shape, self._call.format.dtype)
+        blank.reshape(-1).view(np.uint8)[:] = junk
+        return as_arguments(self._backend, [blank]) if self._gpu else blank
+
+    def _time_one(self, arguments: Sequence[Any]) -> tuple[float, Any]:
+        if self._gpu:
+            return self._gpu.time(partial(self._kernel, *arguments))
+        begin = time.perf_counter()
+        result = self._kernel(*arguments)
+        return time.perf_counter() - begin, result
+
+    def audit(self) -> None:
+        """Look for what the error figures cannot show."""
+        if reason := audit.findings(self._on_new_input):
+            raise InvalidKernelError(reason)
+
     def sample(self) -> tuple[float, list[Output]]:
         """Seconds per call, and the last timed output if it is new."""
         self.swap_inputs()
@@ -217,7 +255,7 @@ class Trial:
 
     def _time(self, calls: int) -> tuple[float, Any]:
         if self._gpu:
-            return self._time_on_gpu(self._gpu, min(calls, _MOST_GPU_CALLS))
+            return self._time_on_gpu(min(calls, _MOST_GPU_CALLS))
         kernel = self._kernel
         *earlier, last = (self._arguments[(self._turn + 1 + i) % 2] for i in range(calls))
         self._turn = (self._turn + calls) % 2
@@ -231,11 +269,11 @@ class Trial:
         finally:
             gc.enable()
 
-    def _time_on_gpu(self, gpu: Gpu, calls: int) -> tuple[float, Any]:
+    def _time_on_gpu(self, calls: int) -> tuple[float, Any]:
         """Each call alone, as the cache is flushed before it."""
         times, result = [], None
         for _ in range(calls):
             self._turn, result = self._turn ^ 1, None  # Its memory serves the next one.
-            seconds, result = gpu.time(partial(self._kernel, *self._arguments[self._turn]))
+            seconds, result = self._time_one(self._arguments[self._turn])
             times.append(seconds)
         return statistics.median(times), result

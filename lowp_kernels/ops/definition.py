@@ -16,6 +16,10 @@ Shape = tuple[int, ...]
 Box = tuple[slice, ...]
 
 
+class ReferenceFaultError(ValueError):
+    """The function of a user's op failed."""
+
+
 class Operand(NamedTuple):
     """All that checking needs to know of an input."""
 
@@ -82,6 +86,10 @@ class Op:
     operands: tuple[str, ...] = ("x",)
     """The names of its arrays. With two, `check` has the second one's shape as its first option."""
     is_elementwise: bool = False
+    precision: str | None = None
+    """What a user's reference computes in: `float64` or `mpfr`. Ours are exact."""
+    origin: str | None = None
+    """The file that defines a user's op."""
     needs_positive: bool = False
     """Whether negative inputs only give NaN, so that most cases do without them."""
 

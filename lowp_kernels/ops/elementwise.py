@@ -1,6 +1,6 @@
 """The math functions and arithmetic: their arguments and cases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from lowp_kernels.ops.definition import (
     Entry,
     Op,
     Operand,
+    Shape,
     broadcast_sources,
     is_integer,
 )
@@ -29,15 +30,23 @@ def _check_one(x: Operand) -> Call:
     return Call({}, frozenset(), FORMATS[x.dtype], x.shape, x.shape, gives_scalar=True)
 
 
-def _check_two(op: str, first: Operand, second_shape: Any = None) -> Call:
-    given = first.shape if second_shape is None else second_shape
-    second = tuple(given) if isinstance(given, tuple | list) else (given,)
-    if not all(is_integer(size) and size >= 0 for size in second):
-        raise ValueError(f"second_shape must be sizes, as in 3x1, not {second_shape!r}")
+def check_second_shape(first: Operand, given: Any, argument: str = "second_shape") -> Shape:
+    """By default it is the first operand's."""
+    sizes = first.shape if given is None else given
+    shape = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
+    if not all(is_integer(size) and size >= 0 for size in shape):
+        raise ValueError(f"{argument} must be sizes, as in 3x1, not {given!r}")
+    return tuple(map(int, shape))
+
+
+def check_two(op: str, names: Sequence[str], first: Operand, second_shape: Any = None) -> Call:
+    second = check_second_shape(first, second_shape)
+    if max(len(first.shape), len(second)) > 32:
+        raise ValueError(f"the operands of {op} may have at most 32 axes")
     try:
         shape = np.broadcast_shapes(first.shape, second)
     except ValueError:
-        a, b = _OPERANDS[op]
+        a, b = names
         raise ValueError(
             f"{a} of shape {first.shape} and {b} of shape {second} do not broadcast in {op}"
         ) from None
@@ -93,7 +102,11 @@ def _catalogue(op: str) -> Iterator[Entry]:
 
 def _define(name: str) -> Op:
     return Op(
-        *(name, FLOATS, partial(_check_two, name) if name in _OPERANDS else _check_one),
+        *(
+            name,
+            FLOATS,
+            partial(check_two, name, _OPERANDS[name]) if name in _OPERANDS else _check_one,
+        ),
         *(partial(evaluate_exactly, name), _SELECTION[name].copy, partial(_catalogue, name)),
         broadcast_sources,
         operands=_OPERANDS.get(name, ("x",)),

@@ -15,7 +15,7 @@ from lowp_kernels.ops.exact import Exact, chunks
 from lowp_kernels.rounding import Units, units_of_floats, units_of_ratios
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
-_BITS = 128
+_BITS, _EXPONENTS = 128, 4000
 _MPFR_NAMES = {"subtract": "sub", "multiply": "mul", "divide": "div"}
 _FRACTION = 2**52 - 1
 _MARGIN_IN_BITS = int(MARGIN * 2**53)
@@ -29,7 +29,9 @@ def _context(bits: int, rounding: str = "RoundToZero") -> Any:
     """Its exponents reach far enough past float64's for an error to be measured there."""
     import gmpy2
 
-    return gmpy2.context(precision=bits, round=getattr(gmpy2, rounding), emin=-4000, emax=4000)
+    return gmpy2.context(
+        precision=bits, round=getattr(gmpy2, rounding), emin=-_EXPONENTS, emax=_EXPONENTS
+    )
 
 
 def _sigmoid(x: Any) -> Truncated:
@@ -54,26 +56,32 @@ def _in_mpfr(op: str) -> Callable[..., Truncated]:
     return lambda *operands: (result := function(*operands), result.rc != 0)
 
 
-def settled_units(op: str, operands: Sequence[Array], fmt: Format) -> Units:
+def units_of_mpfr(numbers: Sequence[Truncated], fmt: Format) -> Units:
+    import gmpy2
+
+    specials, ratios = np.ones(len(numbers)), []
+    for index, (value, is_beyond) in enumerate(numbers):
+        if gmpy2.is_regular(value) and abs(gmpy2.get_exp(value)) <= _EXPONENTS:
+            digits, exponent = map(int, value.as_mantissa_exp())
+            ratios.append((2 * digits + int(math.copysign(is_beyond, digits)), 1, exponent - 1))
+        else:
+            specials[index] = float(value)
+    units = units_of_floats(specials, fmt)
+    for column, values in zip(units, units_of_ratios(ratios, fmt), strict=True):
+        column[specials == 1] = values
+    return units
+
+
+def _settled_units(op: str, operands: Sequence[Array], fmt: Format) -> Units:
     """From MPFR, for flat float64 operands."""
     import gmpy2
 
     rows = np.stack([as_bits(x) for x in operands], axis=1)
     distinct, places = np.unique(rows, axis=0, return_inverse=True)
-    function, specials, ratios = _in_mpfr(op), np.ones(len(distinct)), []
+    function = _in_mpfr(op)
     with gmpy2.context():  # The caller's own may round, or trap.
-        for index, row in enumerate(distinct.view(np.float64).tolist()):
-            value, is_beyond = function(*map(gmpy2.mpfr, row))
-            if gmpy2.is_regular(value):
-                digits, exponent = map(int, value.as_mantissa_exp())
-                sticky = int(math.copysign(is_beyond, digits))
-                ratios.append((2 * digits + sticky, 1, exponent - 1))
-            else:
-                specials[index] = float(value)
-    units = units_of_floats(specials, fmt)
-    for column, values in zip(units, units_of_ratios(ratios, fmt), strict=True):
-        column[specials == 1] = values
-    return Units(*(column[places.reshape(-1)] for column in units))
+        numbers = [function(*map(gmpy2.mpfr, row)) for row in distinct.view(np.float64).tolist()]
+        return Units(*(column[places.reshape(-1)] for column in units_of_mpfr(numbers, fmt)))
 
 
 def _is_near_power_of_two(bits: Array) -> Array:
@@ -120,7 +128,7 @@ def evaluate_exactly(op: str, call: Call, *operands: Array) -> Exact:
     for part in chunks(exact.rounded.size):
         wide = [x[part].astype(np.float64) for x in flat]
         if fmt.name == "float64":
-            exact.fill(part, settled_units(op, wide, fmt))
+            exact.fill(part, _settled_units(op, wide, fmt))
         elif (left := _fill_from_estimate(exact, part, estimate(*wide), margin)).size:
-            exact.fill(left + part.start, settled_units(op, [x[left] for x in wide], fmt))
+            exact.fill(left + part.start, _settled_units(op, [x[left] for x in wide], fmt))
     return exact

@@ -10,6 +10,9 @@ from lowp_kernels.formats import Array
 from lowp_kernels.ops.exact import Exact, chunks
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
+ULP_TOLERANCE = 1e-6
+"""Errors are good to six decimals, so less than this is no difference."""
+
 
 @dataclass(frozen=True)
 class UlpError:
@@ -92,3 +95,12 @@ def measure_error(
         scaled_ulp = max_ulp if scaled is plain else max(scaled_ulp, float(scaled.max()))
     index = tuple(map(int, np.unravel_index(worst, exact.shape))) if flat.size else None
     return UlpError(max_ulp, scaled_ulp, misrounded, mismatches, index)
+
+
+def worst_of(errors: Array, wrong: Array) -> tuple[tuple[bool, float], int]:
+    """Whether the worst element is misrounded, its error, and its place."""
+    # A misrounded tie, or a zero of the wrong sign, is no farther off than a right result.
+    here = int(errors.argmax())
+    if not wrong[here] and wrong.any():
+        here = int(np.where(wrong, errors, -1).argmax())
+    return (bool(wrong[here]), float(errors[here])), here

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from decimal import Context, Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -95,3 +96,15 @@ def exact_from_floats(values: Array, fmt: Format) -> Exact:
     for part in chunks(flat.size):
         exact.fill(part, units_of_floats(flat[part].astype(np.float64), fmt))
     return exact
+
+
+def exact_text(exact: Exact, place: int) -> str:
+    """To six more digits than the format has, which is what the reference keeps."""
+    fmt, near, offset = exact.format, float(exact.rounded[place]), float(exact.offset[place])
+    if exact.overflowed[place]:
+        near = math.copysign(fmt.max_value if offset else math.inf, offset)
+    if not offset or not math.isfinite(near):
+        return repr(near)
+    step = Decimal(offset) * Decimal(2) ** int(exact.spacing[place])
+    context = Context(prec=math.ceil(fmt.precision * math.log10(2)) + 6)
+    return f"{context.add(Decimal(near), step).normalize(context):g}"

@@ -84,6 +84,7 @@ def _selection(op: str) -> Iterator[Entry]:
     elif op == "sum_of_squares":
         yield Entry("bfloat16", _MEDIUM, {"axis": 1}, threads=ONE_AND_ALL)
         yield Entry("float16", _IMAGES, {"axis": (0, 2, 3)}, layouts=("channels_last",))
+        yield Entry("float32", _SMALL, {"axis": 1})
     else:
         yield Entry("bfloat16", _MEDIUM, {"axis": 1})
         yield Entry("float32", _MEDIUM, inputs=("normal", "constant"))

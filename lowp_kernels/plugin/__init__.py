@@ -3,6 +3,7 @@
 from lowp_kernels.arrays import empty_result, is_channels_last
 from lowp_kernels.devices import require_gpu
 from lowp_kernels.formats import FLOATS, FORMATS, INTEGERS, Format
+from lowp_kernels.ops.custom import define_op
 from lowp_kernels.ops.taps import Taps, interpolation_taps, step_of, window_starts
 from lowp_kernels.plugin._backend import Backend
 from lowp_kernels.plugin._threads import get_num_threads
@@ -15,6 +16,7 @@ __all__ = [
     "Backend",
     "Format",
     "Taps",
+    "define_op",
     "empty_result",
     "get_num_threads",
     "ieee_arithmetic",

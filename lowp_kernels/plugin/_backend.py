@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -78,7 +79,7 @@ def _read_options(op: Op, function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(parameter.name for parameter in named)
 
 
-def _read_promise(exact: bool, **bounds: float | None) -> tuple[str, dict[str, float] | None]:
+def read_promise(exact: bool, **bounds: float | None) -> tuple[str, dict[str, float] | None]:
     given: dict[str, float] = {}
     for name, bound in bounds.items():
         if bound is None:
@@ -98,11 +99,18 @@ class Backend:
     """A named set of kernels.
 
     `arrays` is the kind of array that its kernels take and return, and `device` where they run.
-    `description` is shown by `lowp backends` and stored with results.
+    `description` is shown by `lowp backends` and stored with results. With `only_by_name`,
+    a command that names no backend leaves it out.
     """
 
     def __init__(
-        self, name: str, *, arrays: str = "numpy", device: str = "cpu", description: str = ""
+        self,
+        name: str,
+        *,
+        arrays: str = "numpy",
+        device: str = "cpu",
+        description: str = "",
+        only_by_name: bool = False,
     ) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise ValueError(f"a backend's name must be one line of text, not {name!r}")
@@ -113,6 +121,9 @@ class Backend:
             self.device = "cuda"
         self._takes_gpu_arrays = self.device == "cuda" and self.arrays != "numpy"
         self.description = str(description)
+        self.only_by_name = check_flag("only_by_name", only_by_name)
+        caller = sys._getframe(1)
+        self._origin = f"{caller.f_code.co_filename}, line {caller.f_lineno}"
         self._kernels: list[Kernel] = []
         self._functions: dict[tuple[str, str, str], Callable[..., Any]] = {}
 
@@ -135,7 +146,7 @@ class Backend:
             several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
             listed = dtypes if several else [dtypes]
             names = dict.fromkeys(dtype_name(d, definition.dtypes, "dtypes") for d in listed)
-            accuracy, promise = _read_promise(exact, max_ulp=max_ulp, scaled_ulp=scaled_ulp)
+            accuracy, promise = read_promise(exact, max_ulp=max_ulp, scaled_ulp=scaled_ulp)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{where}: {error}") from None
 

@@ -5,14 +5,13 @@ import importlib.util
 import os
 import sys
 import threading
-import traceback
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lowp_kernels.devices import require_gpu
 from lowp_kernels.plugin._backend import Backend, UnavailableError
-from lowp_kernels.support.names import choose, one_line
+from lowp_kernels.support.names import choose, with_place
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -36,7 +35,11 @@ os.register_at_fork(after_in_child=_renew_lock)
 def installed() -> dict[str, "EntryPoint"]:
     from importlib.metadata import entry_points
 
-    return {point.name: point for point in sorted(entry_points(group=GROUP), key=lambda p: p.name)}
+    found: dict[str, EntryPoint] = {}
+    points = entry_points(group=GROUP)
+    for point in sorted(points, key=lambda p: (p.name, not p.module.startswith("lowp_"), p.module)):
+        found[f"{point.name} ({point.module})" if point.name in found else point.name] = point
+    return found
 
 
 def is_file_name(backend: str) -> bool:
@@ -48,6 +51,8 @@ def locate(backend: str | os.PathLike[str]) -> str:
     if not isinstance(backend, str | os.PathLike):
         raise TypeError(f"backend must be a name, a .py file or a Backend, not {backend!r}")
     if isinstance(backend, str) and not is_file_name(backend):
+        if backend not in installed() and Path(f"{backend}.py").is_file():
+            raise ValueError(f"unknown backend {backend!r}. Did you mean './{backend}.py'?")
         return choose("backend", backend, installed())
     path = Path(backend).expanduser()
     if not path.is_file():
@@ -84,21 +89,21 @@ def _backend_in(found: object) -> Backend:
 def _try_loading(source: str) -> Backend | str:
     try:
         point = installed().get(source)
+        if point and point.name != source:
+            taken = f"its name {point.name!r} is taken by {installed()[point.name].module}"
+            return f"{_backend_in(point.load())._origin}: {taken}"
         backend = _backend_in(point.load() if point else _run_file(source))
         if backend._takes_gpu_arrays:
             require_gpu(backend.arrays)
     except (Exception, SystemExit) as error:
-        reason = str(error) if type(error) is ImportError else one_line(error)
-        lines = [
-            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == source
-        ]
-        return f"line {lines[-1]}: {reason}" if lines else reason
+        return with_place(error)
     if backend.arrays == "torch" and importlib.util.find_spec("torch") is None:
         return "its kernels take tensors, and torch is not installed"
     return backend
 
 
 def load(backend: str | os.PathLike[str] | Backend) -> Backend:
+    """The backend of this name or in this file. Loading it also defines any ops of its own."""
     if isinstance(backend, Backend):
         return backend
     source = locate(backend)

@@ -200,14 +200,16 @@ def _common_gpu(op: Op, a: Any, b: Any) -> int | None:
     return numbers[0] if numbers[0] is not None else numbers[1]
 
 
-def run_on_pair(op: Op, a: Any, b: Any, backend: Any, accuracy: Any) -> Any:
+def run_on_pair(op: Op, a: Any, b: Any, backend: Any, accuracy: Any, *arguments: Any) -> Any:
     """The result is a tensor if either operand is one."""
     gpu = None
     if not (type(a) is type(b) is np.ndarray and a.dtype == b.dtype and a.dtype.isnative):
         has_tensor = arrays.is_tensor(a) or arrays.is_tensor(b)
+        if has_tensor and (arrays.is_cupy(a) or arrays.is_cupy(b)):
+            raise TypeError(f"{op.name} cannot mix a tensor and a CuPy array: their streams differ")
         if has_tensor:
             if (compiler := sys.modules["torch"].compiler).is_dynamo_compiling():
-                return compiler.disable(run_on_pair)(op, a, b, backend, accuracy)
+                return compiler.disable(run_on_pair)(op, a, b, backend, accuracy, *arguments)
             named = zip(op.operands, (a, b), strict=True)
             a, b = (_checked_tensor(op, n, x) if arrays.is_tensor(x) else x for n, x in named)
         if not (arrays.is_tensor(a) and arrays.is_tensor(b) and a.dtype == b.dtype):
@@ -215,4 +217,6 @@ def run_on_pair(op: Op, a: Any, b: Any, backend: Any, accuracy: Any) -> Any:
         gpu = _common_gpu(op, a, b)
         if has_tensor and gpu is None and not arrays.is_tensor(a):
             a, b = map(arrays.numpy_to_tensor, (a, b))
-    return _find_plan(op, a.dtype, a.shape, gpu, backend, accuracy, tuple(b.shape))(a, b)
+    return _find_plan(op, a.dtype, a.shape, gpu, backend, accuracy, tuple(b.shape), *arguments)(
+        a, b
+    )

@@ -1,12 +1,12 @@
 """Where a record's error is, in the words that the terminal and the site both show."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from lowp_kernels.measure.detail import BIN_EDGES
 from lowp_kernels.measure.record import Record
-from lowp_kernels.ops import OPS
 from lowp_kernels.report.rows import format_ulp, plain
 
 _FRACTIONS = {0.0625: "1/16", 0.125: "1/8", 0.25: "1/4", 0.5: "1/2"}
@@ -35,10 +35,13 @@ def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
         return ""
     values = {name: tuple(x) if isinstance(x, list) else x for name, x in case.options.items()}
     values.pop("second_shape", None)
-    operands = OPS[case.op].operands if case.op in OPS else ()
-    inputs = ", ".join(operands) if len(operands) > 1 else "x"
+    inputs = ", ".join(re.findall(r"(\w+)(?:\[[^\]]*\])?", detail["source"]))
     arguments = ", ".join([inputs, *(f"{name}={value!r}" for name, value in values.items())])
-    kernel = f"backend={detail.get('backend', record.backend)!r}"
+    backend = repr(detail.get("backend", record.backend))
+    kernel, function = (
+        f"backend={backend}",
+        f"call({case.op!r}, " if record.reference else f"{case.op}(",
+    )
     if not record.is_default:
         kernel += f", accuracy={record.accuracy!r}"
     modules = ["lk", "torch"] if detail.get("arrays") == "torch" else ["lk"]
@@ -47,8 +50,9 @@ def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
         *(f"import {module}" for module in modules[1:]),
         "",
         *(f"{module}.set_num_threads({record.threads!r})" for module in modules),
+        *([f"lk.load_backend({backend})"] if record.reference else []),
         f"{inputs} = lk.case_input({case.id!r}, {int(detail['variant'])})",
-        f"got = lk.{case.op}({arguments}, {kernel})",
+        f"got = lk.{function}{arguments}, {kernel})",
         f"error = lk.ulp_error(got, lk.reference({case.op!r}, {arguments}))",
         f"print(float(got[{', '.join(str(int(i)) for i in detail['index']) or '()'}]), error)",
     ]
@@ -61,7 +65,7 @@ def _explain(record: Record, detail: Mapping[str, Any]) -> Explanation:
     worst = [
         ("element", f"{list(detail['index'])} of the result, for input {int(detail['variant'])}"),
         ("inputs", f"{detail['source']} = {', '.join(inputs) or 'nothing'}{more}"),
-        ("exact", detail["exact"]),
+        (f"in {record.reference}" if record.reference else "exact", detail["exact"]),
         ("rounded", detail["rounded"]),
         ("got", f"{detail['got']}, which is {format_ulp(float(detail['ulp']))} ULP from exact"),
     ]

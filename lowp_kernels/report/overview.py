@@ -19,7 +19,7 @@ def point_name(point: Point) -> str:
 
 
 def point_date(point: Point) -> str:
-    date = point.commit.date
+    date = 0 if point.is_release else point.commit.date
     return f"{datetime.fromtimestamp(date, UTC):%Y-%m-%d}" if 0 < date < 2**37 else ""
 
 

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from lowp_kernels.measure.label import EVERY, Label, format_value
 from lowp_kernels.measure.record import Record
@@ -44,12 +45,15 @@ def describe_case(case: Label) -> tuple[str, str, str]:
     options = dict(case.options)
     result = f"→{options.pop('dtype')}" if "dtype" in options else ""
     pairs = [f"{name}={format_value(value)}" for name, value in options.items()]
-    conditions = [case.input, "1 thread" if case.threads == "1" else f"{case.threads} threads"]
+    conditions = [
+        plain(unquote(case.input)),
+        "1 thread" if case.threads == "1" else f"{case.threads} threads",
+    ]
     if case.layout != "contiguous":
         conditions.append("channels-last")
     shape = "×".join(map(str, case.shape)) or "0-d"
     if case.is_sweep:
-        count = f"{math.prod(case.shape):,} inputs"
+        count = f"{math.prod(case.shape):,} input{'s' * (case.shape != (1,))}"
         shape = f"all {count}" if case.input == EVERY else f"a sample of {count}"
         conditions = ["swept"]
     return f"{case.op} {case.dtype}{result}", " ".join([shape, *pairs]), ", ".join(conditions)

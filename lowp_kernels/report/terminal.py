@@ -71,7 +71,9 @@ def print_records(console: Console, records: Sequence[Record]) -> None:
 
 
 def print_problems(console: Console, every_row: Sequence[Row]) -> None:
-    records = (row.record for row in every_row)
+    records = [row.record for row in every_row]
+    for op, kind in dict.fromkeys((r.case.op, r.reference) for r in records if r.reference):
+        console.print(plain(f"The reference of {op} is in {kind}, and not exact."), style="dim")
     skipped = (r.reason for r in records if r.status == "unsupported" and r.reason)
     for reason in dict.fromkeys(skipped):
         console.print(f"unsupported: {plain(reason)}", style="dim")

@@ -1,6 +1,8 @@
 """Names that users type."""
 
 import difflib
+import re
+import traceback
 from collections.abc import Iterable
 
 
@@ -26,3 +28,15 @@ def choose(argument: str, name: object, valid: Iterable[str]) -> str:
 
 def one_line(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
+
+
+def with_place(error: BaseException) -> str:
+    """The error, after the last line of the user's own code that led to it."""
+    frames = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
+    reason = str(error) if type(error) is ImportError else one_line(error)
+    if isinstance(error, SyntaxError) and error.filename:
+        frames, reason = [(error.filename, error.lineno)], f"{type(error).__name__}: {error.msg}"
+    # Our own plugins raise ImportError with all that there is to say.
+    theirs = [f for f in frames if not re.search(r"^<|/(lowp_\w+|importlib)/", f[0])]
+    own = [f for f in theirs if not re.search(r"/lib\w*/python[\d.]+t?/", f[0])] or theirs
+    return f"{own[-1][0]}, line {own[-1][1]}: {reason}" if own else reason

@@ -15,7 +15,7 @@ _NARROW = [name for name, fmt in FORMATS.items() if fmt.dtype.itemsize <= 2 and 
 
 
 def _of_one(function: int, fast: bool, x: Array) -> Array:
-    out = np.empty_like(x)
+    out = empty_result(x)
     native.elementwise(function, fast, x, x, out, TYPES[x.dtype], threads_for(x.size))
     return out
 
@@ -34,7 +34,7 @@ def table(function: int, dtype: np.dtype[Any]) -> Array:
 
 
 def _look_up(function: int, x: Array) -> Array:
-    out = np.empty_like(x)
+    out = empty_result(x)
     native.look_up(table(function, x.dtype), x, out, TYPES[x.dtype], threads_for(x.size))
     return out
 

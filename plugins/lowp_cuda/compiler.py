@@ -60,7 +60,7 @@ def compile_variant(variant: Variant, architecture: int) -> bytes:
     program = nvrtc.createProgram(variant.source, "entry.cu", texts, names)
     try:
         nvrtc.compileProgram(program, [*OPTIONS, f"--gpu-architecture=sm_{architecture}"])
-        return nvrtc.getCUBIN(program)
+        return nvrtc.getCUBIN(program) + b"\0"  # CuPy drops the last byte, as if it ended a string.
     except nvrtc.NVRTCError:
         log = nvrtc.getProgramLog(program)
         raise RuntimeError(f"{_nvrtc()} cannot compile {variant.struct}:\n{log}") from None

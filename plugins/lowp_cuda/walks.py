@@ -23,7 +23,9 @@ class Layout(NamedTuple):
 
     @property
     def order(self) -> list[int]:
-        """Its axes, from the outermost in memory."""
+        """Its axes, from the outermost in memory. An expanded array has no such order."""
+        if any(n > 1 and not step for n, step in zip(self.shape, self.strides, strict=True)):
+            return [*range(len(self.shape))]
         return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
 
     def axes(self, order: Iterable[int], shape: Shape | None = None) -> list[Axis]:

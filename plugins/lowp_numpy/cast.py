@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lowp_kernels.plugin import FLOATS, FORMATS, INTEGERS, Backend, ieee_arithmetic
+from lowp_kernels.plugin import FLOATS, FORMATS, INTEGERS, Backend, empty_result, ieee_arithmetic
 from lowp_numpy.encode import BLOCK, Array, add_with_error, encode
 
 
@@ -25,7 +25,7 @@ def _widen(x: Array, *, toward_zero: bool, to_odd: bool) -> Array:
 @ieee_arithmetic()
 def _cast(x: Array, *, dtype: np.dtype[Any], rounding: str, saturate: bool) -> Array:
     fmt, toward_zero = FORMATS[dtype.name], rounding == "toward_zero"
-    out = np.empty_like(x, dtype)
+    out = empty_result(x, dtype=dtype)
     with np.nditer(
         [x, out],
         flags=["external_loop", "buffered", "zerosize_ok"],

@@ -79,7 +79,7 @@ def _block(op: str, operands: list[Array], fmt: Format) -> Array:
 
 @ieee_arithmetic()
 def _compute(op: str, *operands: Array) -> Array:
-    out = empty_result(operands[0], operands[-1])
+    out = empty_result(*operands)
     fmt = FORMATS[out.dtype.name]
     with np.nditer(
         [*operands, out],
@@ -101,7 +101,7 @@ def _table(op: str, dtype: np.dtype[Any]) -> Array:
 def _of_one(op: str, x: Array) -> Array:
     if x.itemsize > 2 or x.size < 256**x.itemsize:
         return _compute(op, x)
-    out = np.empty_like(x)
+    out = empty_result(x)
     out[...] = _table(op, x.dtype).take(x.view(f"u{x.itemsize}"))
     return out
 

@@ -1,5 +1,6 @@
 """Compiles every variant with the real CuPy and NVRTC, for the architecture given."""
 
+import struct
 import sys
 
 from lowp_cuda.compiler import compile_variant
@@ -9,4 +10,9 @@ for variant in VARIANTS.values():
     binary = compile_variant(variant, int(sys.argv[1]))
     assert binary.startswith(b"\x7fELF"), variant
     assert b".text.entry" in binary, variant
+    (start,), (size, count) = (
+        struct.unpack_from("<Q", binary, 32),
+        struct.unpack_from("<HH", binary, 54),
+    )
+    assert start + size * count <= len(binary), "its program headers are cut"
     print(variant.struct, flush=True)

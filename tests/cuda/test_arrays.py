@@ -65,6 +65,8 @@ def test_mistakes_about_devices_are_named(state):
         lk.add(on_gpu(X), on_gpu(X, 1))
     with pytest.raises(ValueError, match="x is on the CPU and y is on cuda:0"):
         lk.add(X, on_gpu(X))
+    with pytest.raises(TypeError, match="a tensor and a CuPy array"):
+        lk.add(torch.ones(()), on_gpu(X))
     with pytest.raises(lk.UnsupportedError, match="on cuda:0, and backend 'numpy' takes arrays on"):
         lk.sum(on_gpu(X), backend="numpy")
     with pytest.raises(lk.UnsupportedError, match="'cuda' has no exp kernel for float64"):
@@ -103,7 +105,7 @@ def test_the_cache_of_binaries_is_never_in_the_way(state, tmp_path, monkeypatch,
         path.write_text("cut")
     assert compiler.load(variant, 80)._struct == "SquareRoot"
     kept = [path.read_text() for path in tmp_path.glob("lowp-kernels/*")]
-    assert kept == [variant.source] * (damage == "cut")
+    assert kept == [variant.source + "\0"] * (damage == "cut")
 
 
 @without_gpu

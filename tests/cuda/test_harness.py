@@ -79,7 +79,7 @@ def test_cheating_on_the_device_is_caught(measure):
         remembers=f"{late}out = vars(state).setdefault(str(x.data.ptr), out)",
     )
     found = [(r["status"], r["promise_kept"]) for r in result.records]
-    assert found == [("invalid", None), ("ok", False)]
+    assert found == [("invalid", None)] * 2
 
 
 def test_the_table_of_make_gpu_is_made(cuda, monkeypatch):

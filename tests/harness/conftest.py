@@ -102,4 +102,6 @@ def wait_for(condition, process=None):
 
 def saved_tasks(folder):
     states = (json.loads(path.read_text()) for path in folder.glob("*.checkpoint"))
-    return sum(len(found["tasks"]) for state in states for found in state["findings"].values())
+    return sum(
+        len(found["fingerprints"]) for state in states for found in state["findings"].values()
+    )

@@ -1,18 +1,23 @@
 import hashlib
 import json
 import os
+import re
 import signal
 import statistics
 import subprocess
 import threading
 import time
 
+import numpy as np
 import psutil
 import pytest
 
 from lowp_kernels.measure import serve
 from lowp_kernels.measure.case import Case
+from lowp_kernels.measure.inputs import make_inputs
 from lowp_kernels.measure.record import Record
+from lowp_kernels.measure.trial import InvalidKernelError, Trial
+from lowp_kernels.plugin import Backend
 from tests.harness.conftest import LOWP, SMALL
 
 
@@ -72,17 +77,53 @@ def test_a_promise_is_checked(compare, plugin, promise, status):
     assert ("broken promise" in result.stdout) == bool(status)
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        "return memory.setdefault(x.shape, right(x, axis))",
-        "return memory.setdefault(x.ctypes.data, right(x, axis))",
+LIES = {
+    "shape": ("return memory.setdefault(x.shape, right(x, axis))", "remembers an earlier"),
+    "address": ("return memory.setdefault(x.ctypes.data, right(x, axis))", "remembers an earlier"),
+    "content": (
+        "if x.tobytes() not in memory: time.sleep(0.03); memory[x.tobytes()] = right(x, axis)\n"
+        "return memory[x.tobytes()].copy()",
+        "a new input takes",
+    ),
+    "first calls": (
         "memory[0] = memory.get(0, 0) + 1; return right(x, axis) * (memory[0] < 9)",
-    ],
-)
-def test_a_kernel_cannot_win_by_remembering(compare, plugin, body):
-    result = compare(*SMALL, *plugin(body, "exact=True"))
-    assert (result.returncode, result.records[0]["promise_kept"]) == (1, False)
+        "right only on some calls",
+    ),
+    "untimed calls": (
+        "import gc; return right(x if gc.isenabled() else x.astype('f2').astype('f4'), axis)",
+        "right only on some calls",
+    ),
+    "unfilled": (
+        "out = np.empty(50, 'f4'); out[1:] = right(x, axis)[1:]; return out",
+        "never filled|right only on some",
+    ),
+    "unfilled tensor": (
+        "import torch; out = torch.empty(50).numpy(); out[1:] = right(x, axis)[1:]; return out",
+        "never filled|right only on some",
+    ),
+}
+
+
+def test_kernels_that_lie_are_invalid(compare, plugin):
+    flags = [flag for name, (body, _) in LIES.items() for flag in plugin(body, name=name)]
+    honest = plugin(
+        "memory.setdefault(0, np.empty(50, 'f4'))[:] = right(x, axis); return memory[0]"
+    )
+    result = compare(*SMALL, *flags, *honest)
+    *liars, reuses_its_buffer = result.records
+    assert (result.returncode, reuses_its_buffer["status"]) == (1, "ok")
+    for record in liars:
+        assert record["status"] == "invalid", record["backend"]
+        assert re.search(LIES[record["backend"]][1], record["reason"]), record
+
+
+@pytest.mark.parametrize("size", [3, 50_000])
+def test_memory_that_holds_an_earlier_right_answer_is_still_unfilled(size):
+    backend = Backend("mine")
+    backend.kernel("exp", dtypes=["f32"])(lambda x: np.empty_like(x))
+    case = Case.create("exp", "f32", (size,), {})
+    with pytest.raises(InvalidKernelError, match=f"never filled: {size:,} of"):
+        Trial(backend, case, None, make_inputs(case)).audit()
 
 
 def test_an_infinite_error_is_strict_json(compare, plugin):

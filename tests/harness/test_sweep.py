@@ -112,6 +112,16 @@ def test_a_stopped_sweep_goes_on_to_the_same_result(sweep, backend, tmp_path, en
     assert resumed.records[0]["misrounded"] > 0
 
 
+def test_a_failure_is_not_replayed_from_a_checkpoint(sweep, backend, tmp_path):
+    flags = *backend("assert not (here / 'full').exists()"), "--backend", "numpy"
+    (tmp_path / "full").touch()
+    first = sweep("exp", "--dtype", "f16", *flags, "--checkpoint", "saved").records
+    (tmp_path / "full").unlink()
+    second = sweep("exp", "--dtype", "f16", *flags, "--checkpoint", "saved").records
+    assert ([r["status"] for r in first], second[0]["misrounded"]) == (["error", "ok"], 0)
+    assert second[1] == first[1]
+
+
 def test_a_foreign_checkpoint_is_refused_and_kept(sweep, backend, tmp_path):
     rest, path = ("--dtype", "f16", "--checkpoint", "saved"), tmp_path / "saved"
     assert sweep("exp", *rest, *backend("pass")).returncode == 0
@@ -119,7 +129,7 @@ def test_a_foreign_checkpoint_is_refused_and_kept(sweep, backend, tmp_path):
     for arguments, message in [
         (lambda: ("log", "--backend", "numpy"), "is of exp/float16"),
         (lambda: ("exp", "--backend", "numpy"), "mine.py unspecified, not numpy exact"),
-        (lambda: ("exp", *backend("y = y")), "is from build"),
+        (lambda: ("exp", *backend("y = y")), "is from another build"),
     ]:
         result = sweep(*arguments(), *rest)
         assert (result.returncode, message in result.stderr, path.read_bytes()) == (2, True, kept)

@@ -58,6 +58,12 @@ def test_channels_last_stays_channels_last(exact_backend):
         assert (result.dtype, result.stride()) == (x.dtype, x.stride())
 
 
+def test_an_expanded_input_gives_a_contiguous_result(exact_backend):
+    x, options = torch.ones(3).expand(400, 3), {"backend": exact_backend}
+    results = lk.exp(x, **options), lk.add(x, 1, **options), lk.cast(x, "bf16", **options)
+    assert [result.stride() for result in results] == [(3, 1)] * 3
+
+
 @pytest.mark.parametrize("number", [0.1, 3, True, -0.0, 1e-9, 1e9, 2**70, float("nan")])
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_a_python_number_works_as_in_numpy(dtype, number):
@@ -127,7 +133,9 @@ def test_flush_to_zero_left_on_changes_nothing(exact_backend):
         (lambda: lk.add(X, torch.ones(3, requires_grad=True)), ValueError, r"y\.detach"),
         (lambda: lk.add(LONG, LONG.T), ValueError, "memory"),
         (lambda: lk.exp(np.ones(2), backend="cpp"), lk.UnsupportedError, "float64"),
-        (lambda: lk.reference("add", X), TypeError, "x and y"),
+        (lambda: lk.reference("add", X), TypeError, "add takes x and y"),
+        (lambda: lk.reference("exp", X, X), TypeError, "exp takes x"),
+        (lambda: lk.add(np.ones((1,) * 33, "f4"), X), ValueError, "32 axes"),
         (lambda: lk.reference("exp", X, axis=0), TypeError, "no option 'axis'"),
     ],
 )

@@ -25,6 +25,16 @@ def run(*command, cwd, check=True, **environment):
     return result
 
 
+def with_own_machine_file(folder):
+    """Python that keeps asv away from the user's own description of this machine."""
+    path = str(folder / "machine.json")
+    return f"import asv.machine as m; m.MachineCollection.get_machine_file_path = lambda: {path!r}"
+
+
+def asv_command(python, folder):
+    return python, "-P", "-c", f"{with_own_machine_file(folder)}; import asv.main; asv.main.main()"
+
+
 def commit(repository, message):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     run("git", "add", "--all", cwd=repository)

@@ -2,13 +2,12 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.history.conftest import verdicts
-from tests.project.conftest import NO_COMPILER, ROOT, commit, run
+from tests.project.conftest import NO_COMPILER, commit
 
 CHOICE = "--op cast --dtype int32 --input midpoints --threads 1 --backend numpy --junit gate.xml"
 SMALL = "cast/int32/257x65/dtype={}/midpoints/contiguous/threads=1"
@@ -77,9 +76,3 @@ def test_a_package_left_out_of_the_wheel_is_not_borrowed(cli, project):
     edit("pyproject.toml", 'backends = ["cpp", "numpy"]', 'backends = ["numpy"]')
     result = cli("continuous", "HEAD", "--case", SMALL.format("float32"))
     assert (result.returncode, "No module named 'lowp_numpy'" in result.stdout) == (1, True)
-
-
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
-def test_the_example_workflow_passes_actionlint():
-    linted = run("actionlint", "examples/github-workflow.yml", cwd=ROOT, check=False)
-    assert (linted.returncode, linted.stdout) == (0, "")

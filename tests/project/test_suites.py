@@ -4,11 +4,19 @@ import json
 import math
 import re
 import sys
+from functools import partial
 
 import pytest
 
 import lowp_kernels as lk
-from tests.project.conftest import NO_COMPILER, ROOT, commit, run
+from tests.project.conftest import (
+    NO_COMPILER,
+    ROOT,
+    asv_command,
+    commit,
+    run,
+    with_own_machine_file,
+)
 
 CASE = "cast/float32/257x65/dtype=bfloat16/subnormal/contiguous/threads=1"
 FAULTS = {
@@ -21,16 +29,8 @@ FAULTS = {
     "environment", [NO_COMPILER, pytest.param({}, marks=pytest.mark.slow)], ids=["numpy", "cpp"]
 )
 def test_asv_continuous_fails_on_one_wrong_result(repository, tmp_path, environment):
-    machine_file = tmp_path / "machine.json"
-    machine = (
-        "import asv.machine, asv.main;"
-        f"asv.machine.MachineCollection.get_machine_file_path = lambda: {str(machine_file)!r}"
-    )
-
-    def asv(*arguments, check=True):
-        command = [sys.executable, "-P", "-c", f"{machine}; asv.main.main()", *arguments]
-        return run(*command, cwd=repository, check=check, **environment)
-
+    machine = with_own_machine_file(tmp_path)
+    asv = partial(run, *asv_command(sys.executable, tmp_path), cwd=repository, **environment)
     (repository / "benchmarks/cases.txt").write_text(f"{CASE}\nfft/float32/8/normal/contiguous/1\n")
     commit(repository, "Keep one case, and add one that the package lacks")
     asv("machine", "--yes")
@@ -117,7 +117,10 @@ def test_pytest_benchmark_fails_on_a_case_that_is_gone_but_not_on_one_left_out(t
     saved = json.loads(path.read_text())
     (first,) = saved["benchmarks"]
     for case in (CASE.replace("subnormal", "special"), CASE.replace("257x65", "3x3")):
-        extra = {"fullname": case, "extra_info": first["extra_info"] | {"case": case}}
+        extra = {
+            "fullname": first["fullname"].replace(CASE, case),
+            "extra_info": first["extra_info"] | {"case": case},
+        }
         saved["benchmarks"].append(first | extra)
     (tmp_path / "more.json").write_text(json.dumps(saved))
     result = benchmark(f"--benchmark-compare={tmp_path / 'more.json'}")

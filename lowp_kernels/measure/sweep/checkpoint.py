@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -41,13 +41,16 @@ class Checkpoint:
         try:
             stored = msgspec.convert(json.loads(read_text(path)), Checkpoint, str_keys=True)
         except (ValueError, RecursionError):
-            raise ValueError(f"{path} is damaged, or is not a checkpoint. {advice}") from None
-        for kind, old, new in (
-            ("of", stored.subject.sweeps, self.subject.sweeps),
-            ("of", stored.subject.kernels, self.subject.kernels),
-            ("from build", [stored.build], [self.build]),
-        ):
+            raise ValueError(
+                f"{path} is damaged, or is not a checkpoint: name another file"
+            ) from None
+        for old, new in zip(astuple(stored.subject), astuple(self.subject), strict=True):
             if old != new:
                 was, now = ", ".join(old), ", ".join(new)
-                raise ValueError(f"checkpoint {path} is {kind} {was}, not {now}. {advice}")
+                raise ValueError(f"checkpoint {path} is of {was}, not {now}. {advice}")
+        if stored.build != self.build:
+            cause = "a backend's code, a library's version or the instruction set has changed"
+            raise ValueError(f"checkpoint {path} is from another build: {cause}. {advice}")
         self.findings = stored.findings
+        for found in self.findings.values():
+            found.forget_failures()

@@ -32,6 +32,7 @@ class Figures:
 
     status: Status = "ok"
     reason: str | None = None
+    tasks: set[int] = field(default_factory=set)
     special_mismatches: int = 0
     worst: Worst | None = None
     bins: dict[int, tuple[int, float, int]] = field(default_factory=dict)
@@ -40,6 +41,7 @@ class Figures:
     def add(self, other: "Figures") -> None:
         if self.status == "ok":
             self.status, self.reason = other.status, other.reason
+        self.tasks |= other.tasks
         self.special_mismatches += other.special_mismatches
         candidates = filter(None, (self.worst, other.worst))
         self.worst = max(candidates, key=lambda worst: worst.rank, default=None)
@@ -75,11 +77,14 @@ class Findings:
     """Of some of a sweep's tasks."""
 
     kernels: dict[int, Figures] = field(default_factory=dict)
-    tasks: set[int] = field(default_factory=set)
-    fingerprint: int = 0
+    fingerprints: dict[int, int] = field(default_factory=dict)
+    """By task."""
 
     def add(self, other: "Findings") -> None:
         for number, figures in other.kernels.items():
             self.kernels.setdefault(number, Figures()).add(figures)
-        self.tasks |= other.tasks
-        self.fingerprint = (self.fingerprint + other.fingerprint) % 2**64
+        self.fingerprints |= other.fingerprints
+
+    def forget_failures(self) -> None:
+        """Their cause may have passed, as a lack of memory does."""
+        self.kernels = {n: figures for n, figures in self.kernels.items() if figures.status == "ok"}

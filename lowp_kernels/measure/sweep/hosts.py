@@ -80,14 +80,12 @@ class Hosts:
         try:
             return self._task(space, entrants, task)
         except KernelError:
-            found = Findings(tasks={task})
+            found = Findings()
         for number, entrant in entrants.items():
             try:
-                alone = self._task(space, {number: entrant}, task)
+                found.add(self._task(space, {number: entrant}, task))
             except KernelError as error:
                 found.kernels[number] = Figures(cast(Any, error.status), str(error))
-            else:
-                found.kernels[number], found.fingerprint = alone.kernels[number], alone.fingerprint
         return found
 
     def _task(self, space: Space, entrants: Mapping[int, Entrant], task: int) -> Findings:

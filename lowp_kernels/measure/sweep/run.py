@@ -28,30 +28,37 @@ class Sweep:
     def __init__(self, space: Space, team: Team, accuracies: Sequence[str]) -> None:
         self.space, self.label = space, space.label
         case = Case.from_id(space.case_id)
-        lined_up = [c for member in team.members for c in line_up(team, member, case, accuracies)]
+        lined_up = [c for member in team.players for c in line_up(team, member, case, accuracies)]
         self._records = [replace(c.record, case=self.label, traffic=None) for c in lined_up]
         self.entrants: dict[int, Entrant] = {
             n: (c.member.source, str(c.record.accuracy)) for n, c in enumerate(lined_up) if c.ok
         }
 
-    def _running(self, found: Findings) -> dict[int, Entrant]:
-        failed = {n for n, figures in found.kernels.items() if figures.status != "ok"}
-        return {n: entrant for n, entrant in self.entrants.items() if n not in failed}
+    def _running(self, found: Findings) -> dict[int, Figures]:
+        every = {n: found.kernels.setdefault(n, Figures()) for n in self.entrants}
+        return {n: figures for n, figures in every.items() if figures.status == "ok"}
+
+    def done(self, found: Findings) -> int:
+        """How many tasks every kernel has behind it."""
+        return min((len(f.tasks) for f in self._running(found).values()), default=self.space.tasks)
 
     def run(self, crew: Crew, found: Findings, tick: Callable[[int], None]) -> None:
-        """Adds the missing tasks to `found`. `tick` gets the crew's size about once a second."""
-        waiting = (task for task in range(self.space.tasks) if task not in found.tasks)
+        """Adds what is missing to `found`. `tick` gets the crew's size about once a second."""
+
+        def lacking(task: int) -> dict[int, Entrant]:
+            running = self._running(found).items()
+            return {n: self.entrants[n] for n, figures in running if task not in figures.tasks}
+
+        waiting = filter(lacking, range(self.space.tasks))
         pending: set[Future[Findings]] = set()
         size, due = 0, 0.0
-        while entrants := self._running(found):
+        while self.done(found) < self.space.tasks:
             if time.monotonic() >= due:
                 size, due = crew.size(), time.monotonic() + _TICK_SECONDS
                 tick(size)
             # Few are queued, so that a kernel that hangs is soon left out.
             for task in islice(waiting, max(2 * size + 1 - len(pending), 0)):
-                pending.add(crew.submit(self.space, entrants, task))
-            if not pending and len(found.tasks) == self.space.tasks:
-                return
+                pending.add(crew.submit(self.space, lacking(task), task))
             finished, pending = wait(pending, _TICK_SECONDS, FIRST_COMPLETED)
             for future in finished:
                 found.add(_result(future))
@@ -74,10 +81,9 @@ class Sweep:
 
     def records(self, found: Findings) -> list[Record]:
         """Once it has run."""
+        fingerprint = sum(found.fingerprints.values()) % 2**64
         return [
-            self._record(blank, found.kernels[n], found.fingerprint)
-            if n in self.entrants
-            else blank
+            self._record(blank, found.kernels[n], fingerprint) if n in self.entrants else blank
             for n, blank in enumerate(self._records)
         ]
 

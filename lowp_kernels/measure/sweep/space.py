@@ -33,7 +33,7 @@ class Space:
 
     @property
     def op(self) -> Op:
-        return OPS[self._case.op]
+        return find_op(self._case.op)
 
     @property
     def size(self) -> int:
@@ -41,8 +41,9 @@ class Space:
 
     @property
     def _is_slow(self) -> bool:
-        """In float64, only a cast's reference can do without MPFR."""
-        return self._case.dtype == "float64" and self._case.op != "cast"
+        """Whether the reference calls MPFR for every input."""
+        is_wide = self._case.dtype == "float64" and self._case.op != "cast"
+        return self.op.precision == "mpfr" or (is_wide and not self.op.precision)
 
     @property
     def count(self) -> int:

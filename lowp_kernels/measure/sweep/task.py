@@ -11,7 +11,7 @@ import numpy as np
 from lowp_kernels.arrays import as_bits
 from lowp_kernels.formats import Array
 from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.detail import exact_text, number_text, worst_of
+from lowp_kernels.measure.detail import number_text
 from lowp_kernels.measure.sweep.figures import BINS, NO_ANGLE, Figures, Findings, Worst
 from lowp_kernels.measure.sweep.space import Space
 from lowp_kernels.measure.trial import (
@@ -22,10 +22,10 @@ from lowp_kernels.measure.trial import (
     limit_threads,
     on_host,
 )
-from lowp_kernels.ops import OPS
+from lowp_kernels.ops import find_op
 from lowp_kernels.ops.definition import Call
-from lowp_kernels.ops.error import measure_error
-from lowp_kernels.ops.exact import Exact
+from lowp_kernels.ops.error import measure_error, worst_of
+from lowp_kernels.ops.exact import Exact, exact_text
 from lowp_kernels.plugin._discovery import load
 from lowp_kernels.plugin._dispatch import bind_kernel
 from lowp_kernels.support.fpenv import ieee_arithmetic
@@ -57,7 +57,9 @@ def _bins(op: str, first: Array, exact: Exact, is_in_order: bool) -> Array | int
 class _Scorer:
     def __init__(self, case: Case, entrant: Entrant) -> None:
         self._source, self._backend = entrant[0], load(entrant[0])
-        self._kernel = bind_kernel(self._backend, OPS[case.op], case.dtype, case.call, entrant[1])
+        self._kernel = bind_kernel(
+            self._backend, find_op(case.op), case.dtype, case.call, entrant[1]
+        )
         self._ulp, self._wrong = np.zeros(BINS), np.zeros(BINS, np.int64)
         self.figures = Figures()
 
@@ -98,10 +100,10 @@ class _Scorer:
 
         figures.special_mismatches += measure_error(result, exact, watch).special_mismatches
 
-    def finish(self, counts: Array) -> Figures:
+    def finish(self, task: int, counts: Array) -> Figures:
         used = np.flatnonzero(counts).tolist()
         bins = {n: (int(counts[n]), float(self._ulp[n]), int(self._wrong[n])) for n in used}
-        return replace(self.figures, bins=bins)
+        return replace(self.figures, tasks={task}, bins=bins)
 
 
 @ieee_arithmetic()
@@ -136,4 +138,4 @@ def measure_task(space: Space, entrants: Mapping[int, Entrant], task: int) -> Fi
         for scorer in scorers.values():
             scorer.score(start, operands, call, exact, bins)
     fingerprint = int.from_bytes(hashlib.sha256(repr(checksums).encode()).digest()[:8])
-    return Findings({n: s.finish(counts) for n, s in scorers.items()}, {task}, fingerprint)
+    return Findings({n: s.finish(task, counts) for n, s in scorers.items()}, {task: fingerprint})

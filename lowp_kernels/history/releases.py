@@ -1,0 +1,75 @@
+"""Releases of a package, each in an environment of asv's matrix."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from asv.config import Config
+from asv.environment import get_environments
+from asv.util import ProcessError, UserError
+from packaging.version import InvalidVersion, Version
+
+from lowp_kernels.history import borrowing
+from lowp_kernels.history.environment import BorrowingEnvironment
+from lowp_kernels.history.git import HistoryError, clean_environment
+from lowp_kernels.history.project import Say, silence_asv
+from lowp_kernels.measure.worker import Site
+
+_PEERS = {
+    "torch": "torch",
+    "numpy": "numpy-native",
+    "ml-dtypes": "numpy-native",
+    "pillow": "pillow",
+    "opencv-python": "opencv",
+    "opencv-python-headless": "opencv",
+}
+
+
+def peer_for(package: str) -> str:
+    if peer := _PEERS.get(borrowing.canonical(package)):
+        return peer
+    raise ValueError(f"name the backend that runs {package} with --backend")
+
+
+def in_order(package: str, versions: Sequence[str]) -> list[str]:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package, re.ASCII):
+        raise ValueError(f"{package!r} is not the name of a package")
+    try:
+        return list(map(str, sorted(set(map(Version, versions)))))
+    except InvalidVersion as error:
+        raise ValueError(f"{error}: give versions such as 2.13.0") from None
+
+
+def sites(
+    package: str, versions: Sequence[str], folder: Path, say: Say
+) -> Iterator[tuple[str, Site | HistoryError]]:
+    """Each version, with where it runs or why it cannot be installed."""
+    silence_asv()
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    settings = {
+        "repo": ".",
+        "project": "lowp-releases",
+        "env_dir": str(folder.resolve()),
+        "environment_type": BorrowingEnvironment.tool_name,
+        "install_timeout": 3600,
+        "matrix": {"req": {package: list(versions)}},
+    }
+    # asv would install the build requirements of a pyproject.toml in the current folder.
+    with tempfile.TemporaryDirectory() as elsewhere, contextlib.chdir(elsewhere):
+        found = list(get_environments(Config.from_json(settings), None, verbose=False))
+    for environment in found:
+        version = environment.requirements[package]
+        if not environment.check_presence():
+            say(f"installing {package} {version}")
+        try:
+            environment.create()
+        except (ProcessError, UserError) as error:
+            lines = f"{getattr(error, 'stdout', '')}\n{getattr(error, 'stderr', '')}".splitlines()
+            cause = next((line for line in lines if line.startswith("ERROR")), str(error))
+            yield version, HistoryError(f"cannot install {package} {version}: {cause[:300]}")
+        else:
+            variables = {k: v for k, v in clean_environment().items() if k != "PYTHONPATH"}
+            yield version, Site(environment.find_executable("python"), variables)

@@ -1,0 +1,112 @@
+"""Private. A backend that is WRONG ON PURPOSE, with one classic fault in each kernel.
+
+Each makes the promise that its author might have believed, so that the harness has one to refute.
+"""
+
+import math
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lowp_kernels.plugin import Backend, ieee_arithmetic, interpolation_taps
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+backend = Backend("faulty", description="Wrong on purpose: classic faults", only_by_name=True)
+
+
+def _require(mode: str, served: str) -> None:
+    if mode != served:
+        raise NotImplementedError(f"this faulty kernel is for mode={served}")
+
+
+@backend.kernel("interpolate", dtypes=["bfloat16"], scaled_ulp=1)
+@ieee_arithmetic()
+def index_in_bfloat16(x: Array, *, size: Shape, mode: str, align_corners: bool) -> Array:
+    """Above 256 a bfloat16 cannot tell neighbouring pixels apart."""
+    _require(mode, "bilinear")
+    values = x.astype(np.float32)
+    for axis, (n, m) in enumerate(zip(x.shape[2:], size, strict=True), 2):
+        i = np.arange(m)
+        source = i * (n - 1) / max(m - 1, 1) if align_corners else (i + 0.5) * n / m - 0.5
+        source = np.clip(source.astype(x.dtype).astype(np.float32), 0, n - 1)
+        below, weight = source.astype(int), (source % 1).reshape(-1, *[1] * (3 - axis))
+        above = values.take(np.minimum(below + 1, n - 1), axis)
+        values = values.take(below, axis) * (1 - weight) + above * weight
+    return values.astype(x.dtype)
+
+
+@backend.kernel("interpolate", dtypes=["uint8"], scaled_ulp=1)
+def uint8_between_passes(x: Array, *, size: Shape, mode: str, antialias: bool) -> Array:
+    """The first pass overshoots 0…255, and its buffer clips that."""
+    _require(mode, "bicubic")
+    for axis in (3, 2):
+        taps = interpolation_taps(x.shape[axis], size[axis - 2], mode=mode, antialias=antialias)
+        weights = (taps.weight / taps.denominator[:, None]).astype(np.float64)
+        sums = (np.moveaxis(x, axis, -1)[..., taps.index] * weights).sum(-1)
+        x = np.moveaxis(np.clip(np.rint(sums), 0, 255).astype(np.uint8), -1, axis)
+    return x
+
+
+@backend.kernel("interpolate_backward", dtypes=["bfloat16"], scaled_ulp=1)
+@ieee_arithmetic()
+def backward_in_bfloat16(grad: Array, *, input_size: Shape) -> Array:
+    """Nearest's gradient, added up in the result itself."""
+    sizes = zip(input_size[2:], grad.shape[2:], strict=True)
+    axes = [interpolation_taps(n, m, mode="nearest", transpose=True) for n, m in sizes]
+    total = np.zeros(input_size, grad.dtype)
+    for places in product(*(range(taps.index.shape[1]) for taps in axes)):
+        chosen = [(t.index[:, k], t.weight[:, k]) for t, k in zip(axes, places, strict=True)]
+        indices, weights = (np.ix_(*column) for column in zip(*chosen, strict=True))
+        total += np.where(math.prod(weights), grad[(..., *indices)], total.dtype.type(0))
+    return total
+
+
+def _rows(x: Array, axis: Shape) -> Array:
+    """With the reduced axes as one, and last."""
+    moved = np.moveaxis(x, axis, range(-len(axis), 0))
+    return moved.reshape(*moved.shape[: x.ndim - len(axis)], math.prod(x.shape[a] for a in axis))
+
+
+@backend.kernel("sum", dtypes=["bfloat16"], scaled_ulp=1)
+@ieee_arithmetic()
+def sum_in_bfloat16(x: Array, *, axis: Shape) -> Array:
+    """It stalls at 256 times its terms."""
+    return _rows(x, axis).sum(-1)
+
+
+@backend.kernel("sum_of_squares", dtypes=["float32"], scaled_ulp=1)
+@ieee_arithmetic()
+def squares_in_any_order(x: Array, *, axis: Shape) -> Array:
+    """As atomic additions take them."""
+    squares = np.square(np.random.default_rng().permuted(_rows(x, axis), axis=-1))
+    return np.cumsum(squares, -1)[..., -1] if squares.size else squares.sum(-1)
+
+
+@backend.kernel("cast", dtypes=["float32"], exact=True)
+def truncating_cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
+    """A bfloat16 is the upper half of a float32, so a shift looks like a cast."""
+    if dtype.name != "bfloat16":
+        raise NotImplementedError("this faulty kernel casts to bfloat16")
+    return np.asarray(x.view(np.uint32) >> 16).astype(np.uint16).view(dtype)
+
+
+@backend.kernel("atan2", dtypes=["float32"], max_ulp=4)
+@ieee_arithmetic()
+def atan2_by_series(y: Array, x: Array) -> Array:
+    """Forty terms of Gregory's series, which are plenty but for near 45°. There it is 0.8% off."""
+    up, across = np.abs(y, dtype=np.float64), np.abs(x, dtype=np.float64)
+    r = np.minimum(up, across) / np.maximum(up, across)
+    angle = r * np.polyval([(-1) ** n / (2 * n + 1) for n in reversed(range(40))], r * r)
+    angle = np.where(up > across, np.pi / 2 - angle, angle)
+    return np.copysign(np.where(x < 0, np.pi - angle, angle), y).astype(np.float32)
+
+
+@backend.kernel("exp", dtypes=["float32"], max_ulp=1)
+@ieee_arithmetic()
+def exp_by_exp2(x: Array) -> Array:
+    """As fast-math has it. The product's rounding error grows with x."""
+    return np.exp2(x * np.float32(math.log2(math.e)), dtype=np.float64).astype(np.float32)
