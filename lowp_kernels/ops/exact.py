@@ -82,6 +82,7 @@ class Exact:
     def fill(self, where: slice | Array, units: Units, **policy: bool) -> None:
         values, offset, overflowed = round_units(units, self.format, **policy)
         self.rounded[where], self.overflowed[where] = values, overflowed
+        offset[np.isnan(offset)] = 0
         # A fraction just under 1 must not round up to it in float32.
         self.offset[where] = np.where(overflowed, offset, np.clip(offset, -_BELOW_ONE, _BELOW_ONE))
         self.spacing[where] = units.spacing

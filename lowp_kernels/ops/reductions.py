@@ -73,6 +73,7 @@ def _selection(op: str) -> Iterator[Entry]:
         yield Entry("float64", _MEDIUM, {"axis": 1})
         yield Entry("float8_e4m3fn", _MEDIUM, {"dtype": "float32"})
         yield Entry("bfloat16", _SMALL, {"axis": 1}, ("remainder", "midpoints", "special"))
+        yield Entry("bfloat16", (16, 4096), {"axis": 1}, ("one_sign",))
         yield Entry("float16", _MEDIUM, inputs=("cancelling",), threads=("all",))
         yield Entry("float32", _SMALL, {"axis": 0}, ("one_sign", "wide"))
     elif op == "mean":

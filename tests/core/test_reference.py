@@ -104,3 +104,8 @@ def test_a_result_that_does_not_fit_its_reference_is_refused():
         lk.ulp_error(np.ones(2, "f2"), exact)
     with pytest.raises(TypeError, match=r"float32.*float16"):
         lk.ulp_error(np.ones(3, "f4"), exact)
+
+
+def test_a_due_nan_hides_no_other_error():
+    error = lk.ulp_error(np.float16([np.nan, 1, 3]), np.array([np.nan, 1, 2]))
+    assert (error.max_ulp, error.scaled_ulp, error.worst_index) == (512, 512, (2,))

@@ -43,8 +43,8 @@ FAULTS = {
         lambda d: d["ulp"] > 10,
     ),
     "a bfloat16 accumulator": (
-        "sum/bfloat16/1024x1024/normal/contiguous/threads=1",
-        lambda d: d["source"] == "x[0:1024, 0:1024]" and d["ulp"] > 10,
+        "sum/bfloat16/16x4096/",
+        lambda d: d["source"].endswith(", 0:4096]") and float(d["got"]) < float(d["exact"]) / 2,
     ),
     "a cast that truncates": (
         "cast/float32/1024x1024/dtype=bfloat16/normal/contiguous/threads=1",

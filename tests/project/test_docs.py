@@ -1,5 +1,6 @@
 import re
 import shlex
+import sys
 
 import pytest
 import typer
@@ -8,7 +9,7 @@ import lowp_kernels
 import lowp_kernels.plugin
 from lowp_kernels.cli import app
 from lowp_kernels.history.settings import Settings, parse_settings
-from tests.project.conftest import ROOT
+from tests.project.conftest import ROOT, commit, run
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUAL = "".join(page.read_text() for page in PAGES)
@@ -42,6 +43,27 @@ def test_the_commands_run(words, cli, monkeypatch):
     else:
         command = typer.main.get_command(app).commands[words[0]]
         assert command.make_context(words[0], words[1:]).args == []
+
+
+def test_the_guides_work_as_they_are_written(cli, tmp_path, monkeypatch):
+    """A `py` block is a file, named in its first line, and a `console` block has its commands."""
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_NAME", "test")
+        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
+    run("git", "init", cwd=tmp_path)
+    commit(tmp_path, "Start")
+    blocks = re.findall(r"```(py|console)\n(.*?)```", MANUAL, re.DOTALL)
+    assert len(blocks) > 8
+    for kind, text in blocks:
+        if kind == "py":
+            (tmp_path / text.split()[1]).write_text(text)
+            continue
+        for _, program, *words in map(shlex.split, text.splitlines()):
+            if program == "lowp":
+                result = cli(*words)
+                assert (result.returncode, bool(result.stdout)) == (0, True), result
+            else:
+                run(sys.executable if program == "python" else program, *words, cwd=tmp_path)
 
 
 @pytest.mark.parametrize("text", re.findall(r"```toml\n(\[+tool.lowp.*?)```", MANUAL, re.DOTALL))
