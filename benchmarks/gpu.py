@@ -16,8 +16,8 @@ from typing import Any
 def _measure(op: str, x: Any, **options: Any) -> tuple[float, float | None]:
     """Our share of a copy's bandwidth, and torch's time over ours if it has the op."""
     import lowp_kernels as lk
+    from lowp_kernels.measure.calling import as_arguments, as_output
     from lowp_kernels.measure.gpu import gpu_for
-    from lowp_kernels.measure.trial import as_arguments, as_output
     from lowp_kernels.ops import OPS
     from lowp_kernels.plugin._discovery import load
     from lowp_kernels.plugin._dispatch import bind_kernel

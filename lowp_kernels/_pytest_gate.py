@@ -5,13 +5,16 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytest
 from rich.console import Console
 
 from lowp_kernels._error import ulp_error
+from lowp_kernels.arrays import is_cupy, is_tensor
 from lowp_kernels.history.files import parse_json, read_run, thin
 from lowp_kernels.history.settings import load_settings
 from lowp_kernels.history.verdict import Comparison, judge, pair_up
+from lowp_kernels.measure.calling import on_host
 from lowp_kernels.measure.label import Label
 from lowp_kernels.measure.record import Record, Run
 from lowp_kernels.measure.run_json import record_as_json, record_from_json
@@ -32,7 +35,11 @@ class Recorder:
         self, function: Callable[..., Any], /, *arguments: Any, exact: Any, **options: Any
     ) -> Any:
         """Time the call, record its result's error against `exact`, and return that result."""
+        inputs = [x for x in arguments if isinstance(x, np.ndarray) or is_tensor(x) or is_cupy(x)]
+        before = [x.tobytes() for x in on_host(inputs)]
         result = self._benchmark(function, *arguments, **options)
+        if [x.tobytes() for x in on_host(inputs)] != before:
+            pytest.fail("the call wrote to its input, so its repeats had other results")
         record = Record(
             Label(self._item.nodeid), _TEST, "unspecified", error=ulp_error(result, exact)
         )
@@ -41,6 +48,8 @@ class Recorder:
 
     def case(self, case_id: str, kernel: str) -> None:
         """The same for a backend's kernel on a case. A broken promise fails the test."""
+        if not isinstance(kernel, str):
+            raise TypeError(f"kernel must be a backend's name or file, not {kernel!r}")
         try:
             subject = Benchmark(case_id, kernel)
         except NotImplementedError as error:

@@ -23,7 +23,9 @@ def is_cupy(x: object) -> bool:
 
 
 def memory_order(x: Any) -> list[int]:
-    """The axes of a NumPy or CuPy array, from the outermost in memory."""
+    """The axes of a NumPy or CuPy array, from the outermost in memory if it has an order."""
+    if _is_expanded(x):
+        return [*range(x.ndim)]
     return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
 
 

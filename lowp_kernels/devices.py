@@ -113,7 +113,7 @@ def _as_cupy(x: Any) -> Any:
         whole = x.view(arrays.torch_dtype(_carrier(x)))
         return cupy.from_dlpack(whole).view(DTYPES[dtype_name(x.dtype)])
     host = arrays.as_numpy(x, "x")
-    order = arrays.memory_order(arrays.empty_result(host))
+    order = arrays.memory_order(host)
     dense = cupy.empty([host.shape[axis] for axis in order], _carrier(host))
     copy = dense.transpose(np.argsort(order).tolist()).view(host.dtype)
     overwrite(copy, host)

@@ -54,8 +54,9 @@ def compare(
             say("interrupted: keeping the cases measured so far")
         except (MemoryError, ReferenceFaultError) as error:
             cause = "out of memory" if isinstance(error, MemoryError) else error
-            say(f"error: {cause}: keeping the cases measured so far")
-            publish(run, json, html, print_records)
+            say(f"error: {cause}" + ": keeping the cases measured so far" * bool(run.records))
+            if run.records:
+                publish(run, json, html, print_records)
             return BAD_USAGE
     if run.records or run.complete:
         publish(run, json, html, print_records)

@@ -22,5 +22,5 @@ def init(backend: options.OwnBackend = None) -> int:
         print(plain(f"{verb} {os.path.relpath(path)}"))
     for note in scaffold.notes:
         say(f"note: {note}")
-    print("Commit these. `lowp continuous HEAD` then holds the working tree to the last commit.")
+    print("Commit these. In this folder, `lowp continuous HEAD` then gates your next change.")
     return 0

@@ -52,6 +52,8 @@ def publish(
             show(make_console(), run.records)
     for path in _files(json, html):
         say(f"wrote {path}")
+    if not any(record.error or record.failed for record in run.records):
+        say("note: nothing was measured")
 
 
 def exit_status(run: Run, team: Team) -> int:

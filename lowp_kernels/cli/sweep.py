@@ -122,8 +122,6 @@ def sweep(
                 say(f"stopped: the same command goes on from {path}")
     if run.records or run.complete:
         publish(run, json, html, print_sweeps)
-    if run.complete and not any(record.error or record.failed for record in run.records):
-        say("note: nothing was measured")
     if run.complete and not checkpoint:
         path.unlink(missing_ok=True)
     return BAD_USAGE if failure else exit_status(run, team)

@@ -8,7 +8,7 @@ from typing import Any
 
 from lowp_kernels.measure.contestant import ROUNDS
 from lowp_kernels.measure.record import Run
-from lowp_kernels.measure.run_json import NewerFormatError, run_from_json
+from lowp_kernels.measure.run_json import FORMAT_VERSION, NewerFormatError, run_from_json
 from lowp_kernels.support.files import read_text
 
 
@@ -42,7 +42,9 @@ def _from_pytest(document: Mapping[str, Any]) -> Run:
     if not listed:
         raise ValueError("none of its benchmarks has error figures in its extra_info")
     machine, started = pytest_machine(document["machine_info"]), str(document.get("datetime", ""))
-    return run_from_json({"format": 1, "machine": machine, "started": started, "records": listed})
+    return run_from_json(
+        {"format": FORMAT_VERSION, "machine": machine, "started": started, "records": listed}
+    )
 
 
 def parse_json(path: Path) -> Any:

@@ -115,7 +115,11 @@ class Scaffold:
         templates = jinja2.Environment(
             *("<%", "%>", "<<", ">>"), loader=loader, trim_blocks=True, keep_trailing_newline=True
         )
-        places = {self.folder / "benchmarks" / name: name for name in _BENCHMARKS}
+        suite = self.folder / "benchmarks"
+        theirs = suite / "kernels.py"
+        is_taken = theirs.exists() and b"asv_suite" not in theirs.read_bytes()
+        facts["module"] = module = "lowp_suite" if is_taken else "kernels"
+        places = {suite / name.replace("kernels", module): name for name in _BENCHMARKS}
         places[self.root / ".github/workflows/lowp.yml"] = "workflow.yml"
         files = {self.folder / "asv.conf.json": self._configuration()}
         files |= {

@@ -9,7 +9,7 @@ import numpy as np
 
 from lowp_kernels.formats import DTYPES, FORMATS, Array
 from lowp_kernels.measure.label import FILE
-from lowp_kernels.measure.readers import READERS
+from lowp_kernels.measure.readers import IMAGES, READERS
 from lowp_kernels.ops.cast import CAST
 from lowp_kernels.ops.definition import Shape
 from lowp_kernels.support.memory import require_memory
@@ -88,6 +88,12 @@ def data_for(kind: str, dtype: str, shape: Shape) -> Array:
     if data.dtype.name != dtype:
         if dtype not in FORMATS:
             raise ValueError(f"{text} is {data.dtype.name}, and cannot be converted to {dtype}")
+        is_same_size = data.itemsize == DTYPES[dtype].itemsize and dtype != "uint8"
+        if is_same_size and data.dtype.kind in "iu" and not text.lower().endswith(IMAGES):
+            raise ValueError(
+                f"{text} holds {data.dtype.name}, which may be numbers or the bits of {dtype}: "
+                f"save x.astype({dtype!r}) or x.view({dtype!r})"
+            )
         require_memory(16 * data.size, f"converting {text}")
         data = CAST.reference(CAST.bind(data.dtype, data.shape, dtype), data).rounded
     return data.reshape(shape)

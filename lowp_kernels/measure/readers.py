@@ -22,6 +22,7 @@ from lowp_kernels.support.memory import require_memory
 
 Arrays = dict[str, Callable[[], Array]]
 
+IMAGES = (".png", ".jpg", ".jpeg")
 _LONGEST_HEADER = 1 << 27
 _SAFETENSORS = {
     "F64": "float64",
@@ -143,7 +144,7 @@ def _read_image(path: Path) -> Iterator[Arrays]:
     """As (1, channels, height, width), and upright, as a viewer shows it."""
     if find_spec("PIL") is None:
         raise ValueError("that needs Pillow: pip install pillow")
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     def pixels() -> Array:
         _check_claim((image.height, image.width), 4)
@@ -157,7 +158,7 @@ def _read_image(path: Path) -> Iterator[Arrays]:
         image = Image.open(path, formats=("PNG", "JPEG"))
     except Image.DecompressionBombError:
         raise ValueError("its header claims too many pixels to be read") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError("it is not a PNG or JPEG image") from None
     with image:
         yield {"": pixels}
@@ -168,5 +169,5 @@ READERS: dict[str, Callable[[Path], AbstractContextManager[Arrays]]] = {
     ".npz": _read_npz,
     ".safetensors": _read_safetensors,
     **dict.fromkeys((".pt", ".pth"), _read_torch),
-    **dict.fromkeys((".png", ".jpg", ".jpeg"), _read_image),
+    **dict.fromkeys(IMAGES, _read_image),
 }

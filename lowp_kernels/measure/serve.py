@@ -15,11 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from lowp_kernels.formats import Array
+from lowp_kernels.measure.calling import failure_of
 from lowp_kernels.measure.case import Case
 from lowp_kernels.measure.gpu import gpu_for
 from lowp_kernels.measure.loaded import build_of, loose_modules
 from lowp_kernels.measure.sweep.task import measure_task
-from lowp_kernels.measure.trial import Output, Trial, failure_of, offers, time_control
+from lowp_kernels.measure.trial import Output, Trial, offers, time_control
 from lowp_kernels.measure.umpire import Umpire
 from lowp_kernels.ops import OPS
 from lowp_kernels.plugin._backend import UnsupportedError

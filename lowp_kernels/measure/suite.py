@@ -9,23 +9,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lowp_kernels.measure.calling import InvalidKernelError
 from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.catalogue import Choice, select_cases
 from lowp_kernels.measure.contestant import ROUNDS
 from lowp_kernels.measure.inputs import make_inputs
 from lowp_kernels.measure.record import Record, Tally
 from lowp_kernels.measure.run_json import record_as_json
-from lowp_kernels.measure.trial import InvalidKernelError, Output, Trial, offers
+from lowp_kernels.measure.trial import Output, Trial, offers
 from lowp_kernels.measure.umpire import Umpire
 from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
 from lowp_kernels.plugin._discovery import is_file_name, load
 
 INFINITE_ULP = 1e30
 """asv hangs on an infinite value when it publishes."""
-
-
-def case_ids() -> list[str]:
-    return [case.id for case in select_cases(Choice())]
 
 
 class Benchmark:

@@ -3,9 +3,7 @@
 import gc
 import math
 import statistics
-import sys
 import time
-import traceback
 import zlib
 from collections.abc import Sequence
 from functools import partial
@@ -13,27 +11,30 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from lowp_kernels import arrays, devices
 from lowp_kernels.formats import Array
-from lowp_kernels.measure import audit
+from lowp_kernels.measure.audit import Audit
+from lowp_kernels.measure.calling import (
+    InvalidKernelError,
+    as_arguments,
+    as_output,
+    flat_bits,
+    limit_threads,
+    on_host,
+)
 from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.gpu import gpu_for
+from lowp_kernels.measure.gpu import Gpu, gpu_for
 from lowp_kernels.measure.inputs import lay_out
 from lowp_kernels.ops import OPS
-from lowp_kernels.ops.definition import Call
 from lowp_kernels.ops.exact import chunks
 from lowp_kernels.plugin._backend import (
     ACCURACIES,
     Backend,
-    UnavailableError,
     UnsupportedError,
     choose_kernel,
 )
 from lowp_kernels.plugin._dispatch import bind_kernel
-from lowp_kernels.plugin._threads import set_num_threads
-from lowp_kernels.support.names import one_line
 
 SAMPLE_SECONDS = 0.005
 _WARM_UP_SECONDS = 0.003
@@ -43,31 +44,6 @@ _MOST_GPU_CALLS = 15
 
 Output = tuple[int, Array]
 """Which input was given, and what came back."""
-
-
-class InvalidKernelError(Exception):
-    """The kernel broke the rules, so its figures would mean nothing."""
-
-
-def failure_of(error: BaseException, source: str) -> tuple[str, str]:
-    """The status and the reason that a record gets for what its backend raised."""
-    if isinstance(error, UnavailableError):
-        return "unavailable", str(error).partition(" is unavailable: ")[2]
-    if isinstance(error, UnsupportedError | NotImplementedError):
-        return "unsupported", " ".join(str(error).split()) or "not implemented"
-    if isinstance(error, InvalidKernelError):
-        return "invalid", str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == source]
-    return "error", one_line(error) + (f" (line {lines[-1]})" if lines else "")
-
-
-def limit_threads(count: int) -> None:
-    """Set our limit, and that of the thread pools which other people's kernels use."""
-    set_num_threads(count)
-    threadpool_limits(count)
-    if "torch" in sys.modules:
-        sys.modules["torch"].set_num_threads(count)
 
 
 def offers(backend: Backend, case: Case, accuracies: Sequence[str]) -> list[dict[str, Any]]:
@@ -103,40 +79,8 @@ def time_control() -> float:
     return time.monotonic() - begin
 
 
-def _memory(x: Array) -> Array:
-    """The bits of a dense array, as a flat view."""
-    return arrays.as_bits(x).ravel(order="K")
-
-
 def _checksums(operands: Sequence[Array]) -> list[int]:
-    return [zlib.crc32(_memory(x).data) for x in operands]
-
-
-def as_arguments(backend: Backend, operands: Sequence[Array]) -> tuple[Any, ...]:
-    """Of the kind that the backend takes: views, or copies on the GPU."""
-    if backend._takes_gpu_arrays:
-        return tuple(devices.to_gpu(x, backend.arrays) for x in operands)
-    return tuple(map(arrays.numpy_to_tensor, operands) if backend.arrays == "torch" else operands)
-
-
-def on_host(arguments: Sequence[Any]) -> list[Array]:
-    return [arrays.as_numpy(x, "the input") for x in arguments]
-
-
-def as_output(result: Any, call: Call) -> Array:
-    if not (
-        arrays.is_tensor(result)
-        or arrays.is_cupy(result)
-        or isinstance(result, np.ndarray | np.generic)
-    ):
-        raise InvalidKernelError(f"returned {type(result).__name__}, not an array")
-    output = arrays.as_numpy(result, "the result")
-    if (output.dtype, output.shape) != (call.format.dtype, call.kernel_shape):
-        raise InvalidKernelError(
-            f"returned {output.dtype} of shape {output.shape}, "
-            f"where {call.format.name} of shape {call.kernel_shape} is due"
-        )
-    return output
+    return [zlib.crc32(flat_bits(x).data) for x in operands]
 
 
 class Trial:
@@ -196,7 +140,7 @@ class Trial:
         if self._gpu:
             self.check_inputs()  # The copy below would hide a write.
         for pair in zip(*self._buffers, strict=True):
-            first, second = map(_memory, pair)
+            first, second = map(flat_bits, pair)
             for part in chunks(first.size):
                 first[part], second[part] = second[part], first[part].copy()
         if self._gpu:
@@ -204,40 +148,9 @@ class Trial:
                 devices.overwrite(target, host)
         self._variants.reverse()
 
-    def _on_new_input(self, number: int) -> tuple[list[float], list[Array]]:
-        """Two calls on an input that the kernel has not seen, each with other junk in memory."""
-        flat = _memory(self._buffers[0][0])
-        changed = flat[number :: max(flat.size // 16, 1)]
-        changed ^= 1
-        try:
-            arguments = as_arguments(self._backend, self._buffers[0])
-            seconds, outputs = [], []
-            for junk in audit.JUNK:
-                with audit.junk_in_free_memory(junk, self._blank):
-                    taken, result = self._time_one(arguments)
-                seconds.append(taken)
-                outputs.append(as_output(result, self._call).copy())
-                del result
-        finally:
-            changed ^= 1
-        return seconds, outputs
-
-    def _blank(self, junk: int) -> Any:
-        blank = np.empty(self._call.kernel_shape, self._call.format.dtype)
-        blank.reshape(-1).view(np.uint8)[:] = junk
-        return as_arguments(self._backend, [blank]) if self._gpu else blank
-
-    def _time_one(self, arguments: Sequence[Any]) -> tuple[float, Any]:
-        if self._gpu:
-            return self._gpu.time(partial(self._kernel, *arguments))
-        begin = time.perf_counter()
-        result = self._kernel(*arguments)
-        return time.perf_counter() - begin, result
-
     def audit(self) -> None:
         """Look for what the error figures cannot show."""
-        if reason := audit.findings(self._on_new_input):
-            raise InvalidKernelError(reason)
+        Audit(self._backend, self._call, self._kernel, self._buffers[0], self._arguments[1]).run()
 
     def sample(self) -> tuple[float, list[Output]]:
         """Seconds per call, and the last timed output if it is new."""
@@ -255,7 +168,7 @@ class Trial:
 
     def _time(self, calls: int) -> tuple[float, Any]:
         if self._gpu:
-            return self._time_on_gpu(min(calls, _MOST_GPU_CALLS))
+            return self._time_on_gpu(self._gpu, min(calls, _MOST_GPU_CALLS))
         kernel = self._kernel
         *earlier, last = (self._arguments[(self._turn + 1 + i) % 2] for i in range(calls))
         self._turn = (self._turn + calls) % 2
@@ -269,11 +182,11 @@ class Trial:
         finally:
             gc.enable()
 
-    def _time_on_gpu(self, calls: int) -> tuple[float, Any]:
+    def _time_on_gpu(self, gpu: Gpu, calls: int) -> tuple[float, Any]:
         """Each call alone, as the cache is flushed before it."""
         times, result = [], None
         for _ in range(calls):
             self._turn, result = self._turn ^ 1, None  # Its memory serves the next one.
-            seconds, result = self._time_one(self._arguments[self._turn])
+            seconds, result = gpu.time(partial(self._kernel, *self._arguments[self._turn]))
             times.append(seconds)
         return statistics.median(times), result

@@ -51,10 +51,7 @@ def test_the_stand_in_has_nothing_that_cupy_lacks():
     assert checked > 10
 
 
-SAMPLE = (
-    "traps or layout or strides or shapes or midpoint or walk or every_float8_pair or pooling"
-    " or (agrees_with_fractions and not integers) or plans"
-)
+SAMPLE = "traps or any_shapes or next_to_a_midpoint or pooling or interpolate and agrees or plans"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the sanitizer is preloaded as on Linux")

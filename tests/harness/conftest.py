@@ -1,5 +1,6 @@
 import json
 import shlex
+import signal
 import sys
 import textwrap
 import time
@@ -8,6 +9,11 @@ import pytest
 
 LOWP = [sys.executable, "-m", "lowp_kernels"]
 SMALL = shlex.split("--op sum --dtype f32 --shape 40x50 --set axis=0 --input normal --threads 1")
+
+
+def heed_interrupts():
+    """A job in the background starts with them ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def refuse(constant):

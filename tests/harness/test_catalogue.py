@@ -10,7 +10,7 @@ from lowp_kernels.measure.catalogue import Choice, select_cases
 from lowp_kernels.measure.inputs import lay_out, make_inputs
 from lowp_kernels.measure.kinds import KINDS
 from lowp_kernels.measure.label import parse_shape
-from lowp_kernels.measure.suite import Benchmark, case_ids
+from lowp_kernels.measure.suite import Benchmark
 from lowp_kernels.ops import OPS
 from tests import oracle
 from tests.oracle import FLOATS, INTEGERS
@@ -25,7 +25,7 @@ def data(kind, source="float32", shape=(200, 300), op="sum", **options):
 
 
 def test_the_checked_in_list_is_current():
-    assert case_ids() == CASES, "run `make cases`"
+    assert ids() == CASES, "run `make cases`"
 
 
 def test_every_id_names_its_case():

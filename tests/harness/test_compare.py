@@ -13,12 +13,13 @@ import psutil
 import pytest
 
 from lowp_kernels.measure import serve
+from lowp_kernels.measure.calling import InvalidKernelError
 from lowp_kernels.measure.case import Case
 from lowp_kernels.measure.inputs import make_inputs
 from lowp_kernels.measure.record import Record
-from lowp_kernels.measure.trial import InvalidKernelError, Trial
+from lowp_kernels.measure.trial import Trial
 from lowp_kernels.plugin import Backend
-from tests.harness.conftest import LOWP, SMALL
+from tests.harness.conftest import LOWP, SMALL, heed_interrupts
 
 
 def test_records_and_table(compare):
@@ -95,6 +96,10 @@ LIES = {
     ),
     "unfilled": (
         "out = np.empty(50, 'f4'); out[1:] = right(x, axis)[1:]; return out",
+        "never filled|right only on some",
+    ),
+    "accumulates on junk": (
+        "out = np.empty(50, 'f8'); out += right(x, axis); return out.astype('f4')",
         "never filled|right only on some",
     ),
     "unfilled tensor": (
@@ -206,7 +211,7 @@ def test_stopping_keeps_the_rows_and_leaves_no_worker(plugin, tmp_path, stop):
         cwd=tmp_path,
         start_new_session=True,
         stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_interrupts,
     )
     while not (tmp_path / "hung").exists():
         assert process.poll() is None

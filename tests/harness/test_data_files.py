@@ -62,6 +62,12 @@ def test_raw_single_bytes_need_their_format():
     assert_same(read("x.npy", "e4m3"), VALUES.astype("float8_e4m3fn"))
 
 
+def test_integers_that_may_be_bits_are_not_guessed_at():
+    np.save("x.npy", VALUES.astype("bfloat16").view("u2"))
+    with pytest.raises(ValueError, match="numbers or the bits of bfloat16"):
+        read("x.npy", "bf16")
+
+
 def test_a_format_converts_in_one_rounding_and_a_shape_regroups():
     np.save("x.npy", np.full((2, 3), 2 + 2**-7 + 2**-35))
     assert_same(read("x.npy", "bf16", shapes=["6"]), array([2.015625] * 6, "bfloat16"))

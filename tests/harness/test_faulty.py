@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import lowp_kernels as lk
+from benchmarks import CASES
 from lowp_kernels.measure.run_json import record_from_json
-from lowp_kernels.measure.suite import Benchmark, case_ids
+from lowp_kernels.measure.suite import Benchmark
 from lowp_kernels.report.detail import explain
 from tests.harness.conftest import SMALL
 from tests.project.conftest import ROOT
@@ -62,7 +63,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_default_catalogue_catches_it_and_the_explanation_points_at_it(fault):
     start, is_telling = FAULTS[fault]
-    (case,) = (case for case in case_ids() if case.startswith(start))
+    (case,) = (case for case in CASES if case.startswith(start))
     record = record_from_json(Benchmark(case, "faulty").figures())
     assert record.problem.startswith("broken promise")
     assert is_telling(record.detail), record.detail

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lowp_kernels.measure.sweep.space import choose_spaces
-from tests.harness.conftest import COUNTED, LOWP, SAMPLED, saved_tasks, wait_for
+from tests.harness.conftest import COUNTED, LOWP, SAMPLED, heed_interrupts, saved_tasks, wait_for
 from tests.math_oracle import on_every_value, rounded, true_value
 from tests.oracle import every_value, spacing, wide
 
@@ -99,7 +99,9 @@ def test_a_failing_kernel_spoils_only_its_own_row(sweep, backend):
 def test_a_stopped_sweep_goes_on_to_the_same_result(sweep, backend, tmp_path, ending):
     arguments = *SAMPLED, *backend(COUNTED), "--processes", 1
     (tmp_path / "hold").touch()
-    with subprocess.Popen([*LOWP, "sweep", *map(str, arguments)], cwd=tmp_path) as process:
+    with subprocess.Popen(
+        [*LOWP, "sweep", *map(str, arguments)], cwd=tmp_path, preexec_fn=heed_interrupts
+    ) as process:
         wait_for((tmp_path / "held").exists, process)
         wait_for(lambda: saved_tasks(tmp_path) == 3, process)
         process.send_signal(ending)

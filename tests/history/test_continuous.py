@@ -93,7 +93,7 @@ def test_a_backend_that_no_longer_loads_fails(cli, change):
     change(), change("def (")
     result = cli("continuous", "HEAD~1", "--case", case())
     assert result.returncode == 1
-    assert re.search(r"mine .*\s+unavailable: SyntaxError", result.stdout)
+    assert re.search(r"(?s)mine .*unavailable:.*line\s+\d+:\s+SyntaxError", result.stdout)
 
 
 def test_a_shallow_clone_serves_if_it_has_both_commits(cli, change, tmp_path, monkeypatch):

@@ -110,7 +110,8 @@ def test_every_pair_of_sizes_up_to_48(every_exact_backend, method, step):
             halves = [resampling.data(rng, (1, 1, 1, length), dtype, k) for k in ("normal", "ties")]
             x = np.concatenate(halves, 1)
             exact = lk.reference(op, x, size, **method)
-            for backend in every_exact_backend():
+            # The stand-in is too slow for all pairs, and takes the sample.
+            for backend in every_exact_backend(but=["stand_in"] if step == 1 else []):
                 got = getattr(lk, op)(x, size, **method, backend=backend)
                 assert lk.ulp_error(got, exact).misrounded == 0, (op, n, m, backend)
 
@@ -155,6 +156,7 @@ def test_rows_of_ties_at_sizes_with_no_simple_ratio(compiled, mode, dtype, pair)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.heavy
 def test_volumes_whose_slices_outgrow_the_row_cache(compiled, dtype):
     lk.set_num_threads(1)
     for height in (11, 21, 27, 45):

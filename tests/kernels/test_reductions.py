@@ -52,6 +52,7 @@ def test_agrees_with_fractions(exact_backend, op, x, dtype):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.heavy
 def test_every_kind_of_input_on_every_walk(compiled, dtype, kind):
     """Long rows, columns, interleaved channels and short rows, shared among threads."""
     for shape, op in [
@@ -71,6 +72,7 @@ def test_every_kind_of_input_on_every_walk(compiled, dtype, kind):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
 @pytest.mark.parametrize("shape", [(2**19 + 5,), (20000, 19), (9000, 131), (70, 2100), (80000, 6)])
+@pytest.mark.heavy
 def test_large_sums_that_cancel_over_the_whole_range(compiled, dtype, shape):
     rng = np.random.default_rng(2)
     half = array(np.ldexp(rng.uniform(-2, 2, shape), rng.integers(-130, 127, shape)), dtype)

@@ -36,6 +36,17 @@ def test_the_fixture_records_any_callable_and_gates_it(tmp_path):
     assert (worse.returncode, "max ULP 0 → 476" in worse.stdout) == (1, True)
 
 
+def test_the_fixture_refuses_a_call_that_changes_its_input(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import numpy as np\ndef test_it(lowp):\n    x = np.ones(3, 'f2')\n"
+        "    lowp(np.add, x, x, out=x, exact=np.full(3, 2.0))"
+    )
+    assert (
+        "wrote to its input"
+        in run(sys.executable, "-m", "pytest", cwd=tmp_path, check=False).stdout
+    )
+
+
 def test_an_unrelated_run_loads_nothing_but_the_plugin(tmp_path):
     (tmp_path / "test_it.py").write_text(
         "import sys\ndef test_it(benchmark):\n    benchmark(int)\n"
@@ -51,7 +62,12 @@ def start(folder):
 
 
 def test_init_overwrites_nothing(cli, tmp_path):
-    kept = {"asv.conf.json": b"{}", "pyproject.toml": b"\xef\xbb\xbf[tool.ruff]\r\nfix = true"}
+    kept = {
+        "benchmarks/kernels.py": b"",
+        "asv.conf.json": b"{}",
+        "pyproject.toml": b"\xef\xbb\xbf[tool.ruff]\r\nfix = true",
+    }
+    (tmp_path / "benchmarks").mkdir()
     for name, data in (kept | {"mine.py": FILE.encode()}).items():
         (tmp_path / name).write_bytes(data)
     assert "git" in cli("init").stderr
@@ -61,6 +77,7 @@ def test_init_overwrites_nothing(cli, tmp_path):
     added = b'\r\n[tool.lowp]\r\nbackends = ["mine.py"]\r\n'
     assert (tmp_path / "pyproject.toml").read_bytes() == kept["pyproject.toml"] + added
     assert (tmp_path / "asv.conf.json").read_bytes() == b"{}"
+    assert "from .lowp_suite import" in (tmp_path / "benchmarks/test_lowp_suite.py").read_text()
     assert {line.split()[0] for line in cli("init").stdout.splitlines()[:-1]} == {"kept"}
     if not shutil.which("actionlint"):
         pytest.skip("actionlint is not installed")

@@ -10,11 +10,7 @@ import numpy as np
 
 from lowp_kernels.arrays import as_bits
 from lowp_kernels.formats import Array
-from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.detail import number_text
-from lowp_kernels.measure.sweep.figures import BINS, NO_ANGLE, Figures, Findings, Worst
-from lowp_kernels.measure.sweep.space import Space
-from lowp_kernels.measure.trial import (
+from lowp_kernels.measure.calling import (
     InvalidKernelError,
     as_arguments,
     as_output,
@@ -22,6 +18,10 @@ from lowp_kernels.measure.trial import (
     limit_threads,
     on_host,
 )
+from lowp_kernels.measure.case import Case
+from lowp_kernels.measure.detail import number_text
+from lowp_kernels.measure.sweep.figures import BINS, NO_ANGLE, Figures, Findings, Worst
+from lowp_kernels.measure.sweep.space import Space
 from lowp_kernels.ops import find_op
 from lowp_kernels.ops.definition import Call
 from lowp_kernels.ops.error import measure_error, worst_of
