@@ -4,7 +4,7 @@ torch is imported only once a tensor is asked for.
 """
 
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -49,11 +49,14 @@ def _is_expanded(x: Array) -> bool:
     )
 
 
+_broadcast = lru_cache(maxsize=256)(np.broadcast_shapes)
+
+
 def empty_result(a: Array, b: Array | None = None, *, dtype: Any = None) -> Array:
     """Room for an elementwise result, with its axes in the order that the operands have."""
     shape = None
     if b is not None and b.shape and b.shape != a.shape:
-        shape = np.broadcast_shapes(a.shape, b.shape)
+        shape = _broadcast(a.shape, b.shape)
         a = a if (a.ndim, a.size) >= (b.ndim, b.size) else b
     return np.empty_like(a, dtype, "C" if _is_expanded(a) else "K", False, shape)
 

@@ -38,9 +38,7 @@ def test_the_stand_in_has_nothing_that_cupy_lacks():
     found = dict(members(stand_in.cupy, "cupy"))
     found |= dict(members(stand_in._Pointer, "cupy.cuda.MemoryPointer"))
     script = "".join(f"print(repr(str({name}.__doc__).strip()[:200]))\n" for name in found)
-    output = subprocess.check_output(
-        [sys.executable, "-c", f"import cupy\n{script}"], text=True
-    )
+    output = subprocess.check_output([sys.executable, "-c", f"import cupy\n{script}"], text=True)
     checked = 0
     for (name, member), line in zip(found.items(), output.splitlines(), strict=True):
         signature = re.match(r"'[\w.]+\((.*?)\)", line)
