@@ -88,7 +88,7 @@ def data_for(kind: str, dtype: str, shape: Shape) -> Array:
     if data.dtype.name != dtype:
         if dtype not in FORMATS:
             raise ValueError(f"{text} is {data.dtype.name}, and cannot be converted to {dtype}")
-        is_same_size = data.itemsize == DTYPES[dtype].itemsize and dtype != "uint8"
+        is_same_size = data.itemsize == DTYPES[dtype].itemsize <= 2 and dtype != "uint8"
         if is_same_size and data.dtype.kind in "iu" and not text.lower().endswith(IMAGES):
             raise ValueError(
                 f"{text} holds {data.dtype.name}, which may be numbers or the bits of {dtype}: "

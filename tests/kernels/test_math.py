@@ -83,7 +83,7 @@ def test_the_whole_range(every_exact_backend, op, dtype):
 
 @pytest.mark.parametrize("op", [op for op in UNARY if op != "sqrt"])
 def test_float32_results_next_to_a_midpoint(every_exact_backend, op):
-    """About one input in 30,000 leaves cpp's first stage open."""
+    """About one input in 100,000 leaves cpp's first stage open."""
     rng = np.random.default_rng(1)
     x = np.float32(rng.standard_normal(1 << 21) * 2.0 ** rng.integers(-8, 5, 1 << 21))
     if op in ("sin", "cos", "tan", "atan", "log"):
