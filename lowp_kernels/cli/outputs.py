@@ -39,6 +39,10 @@ def publish(
     show: Callable[[Console, Sequence[Record]], None],
 ) -> None:
     """The files come first, as a closed pipe can end the table. No failure stops the others."""
+    earlier = [path for path in _files(json, html) if path.is_file()]
+    if earlier and {record.status for record in run.records} == {"unavailable"}:
+        say(f"note: no backend loaded: keeping {' and '.join(map(str, earlier))}")
+        json = html = None
     try:
         if json:
             write_atomically(json, run_as_json(run))

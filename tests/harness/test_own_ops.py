@@ -120,6 +120,15 @@ def test_faults_in_plugins_give_the_file_and_line_and_the_others_run(compare, pl
     assert all(message in result.stderr for _, message in faults.values())
 
 
+@pytest.mark.parametrize("command", [("compare", *SMALL), ("sweep", "exp", "--dtype=bf16")])
+def test_a_plugin_that_does_not_load_costs_no_earlier_results(cli, tmp_path, command):
+    (tmp_path / "typo.py").write_text("def (")
+    (tmp_path / "run.json").write_text("earlier")
+    result = cli(*command, "--backend=typo.py", "--json=run.json")
+    assert (result.returncode, "typo.py, line 1" in result.stderr) == (2, True)
+    assert (tmp_path / "run.json").read_text() == "earlier"
+
+
 def test_installed_plugins_that_are_broken_or_take_a_name(tmp_path):
     (tmp_path / "theirs-1.dist-info").mkdir()
     (tmp_path / "theirs-1.dist-info/METADATA").write_text("Name: theirs\nVersion: 1\n")
