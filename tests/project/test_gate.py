@@ -63,7 +63,7 @@ def test_neither_a_dropped_case_nor_a_kinder_input_hides_a_regression(cli, proje
 
 @pytest.mark.slow
 def test_a_commit_cannot_blind_the_judge(cli, project):
-    edit("lowp_kernels/ops/error.py", "flat[part].astype", "exact.rounded[part].astype")
+    edit("lowp_kernels/ops/error.py", "_part(flat[part],", "_part(exact.rounded[part],")
     fault = "    out.view('u1').flat[0] ^= 1\n"
     edit("plugins/lowp_numpy/cast.py", "    return out\n", f"{fault}    return out\n")
     result = cli("continuous", "HEAD", "--backend", "numpy", "--case", SMALL.format("float32"))
