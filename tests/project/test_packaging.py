@@ -27,13 +27,9 @@ def statuses(folder):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("source", "with_torch"),
-    [
-        ("wheel", False),
-        pytest.param("wheel", True, marks=pytest.mark.slow),
-        pytest.param("git", True, marks=pytest.mark.slow),
-    ],
+    ("source", "with_torch"), [("wheel", False), ("wheel", True), ("git", True)]
 )
 def test_the_installed_package_compares(repository, tmp_path, source, with_torch):
     requirement = f"git+{repository.as_uri()}"
