@@ -49,6 +49,17 @@ if(LOWP_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+if(SKBUILD)
+  find_package(nanobind CONFIG REQUIRED)
+  include(tools/native_cache.cmake)
+  # Warnings show only in a real build.
+  if(EXISTS "${LOWP_CACHED_MODULE}" AND NOT LOWP_WERROR)
+    message(STATUS "The C++ has not changed: using ${LOWP_CACHED_MODULE}")
+    install(PROGRAMS "${LOWP_CACHED_MODULE}" DESTINATION lowp_cpp)
+    return()
+  endif()
+endif()
+
 add_subdirectory(plugins/lowp_cpp/src)
 if(LOWP_TESTS)
   add_subdirectory(tests/cpp)

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-NATIVE_SOURCES := CMakeLists.txt $(shell find plugins/include plugins/lowp_cpp/src -type f)
+NATIVE_SOURCES := CMakeLists.txt tools/native_cache.cmake $(shell find plugins/include plugins/lowp_cpp/src -type f)
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 COMMITS ?= 5
 
@@ -14,7 +14,8 @@ setup: .venv/installed
 .venv/installed: pyproject.toml constraints.txt $(NATIVE_SOURCES)
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(PIP) pip scikit-build-core nanobind --upgrade
-	$(PIP) --no-build-isolation --config-settings build-dir=build/editable --editable '.[dev]'
+	LOWP_NATIVE_CACHE="$(CURDIR)/.asv/native" \
+		$(PIP) --no-build-isolation --config-settings build-dir=build/editable --editable '.[dev]'
 	@touch $@
 
 # ARGS go to `lowp compare`, as in ARGS="--op sum".
@@ -79,4 +80,4 @@ synthetic: setup
 	$(BIN)/python -m benchmarks.synthetic $(ARGS)
 
 clean:
-	rm -rf .venv build .asv/env
+	rm -rf .venv build .asv/env .asv/native

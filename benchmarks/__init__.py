@@ -5,7 +5,8 @@ from pathlib import Path
 
 # asv takes this folder from the working tree and the package from each commit, and picks
 # parameters by position. So the ids come from a file here, which `make cases` writes.
-CASES = Path(__file__).with_name("cases.txt").read_text(encoding="utf-8-sig").split()
+_LINES = Path(__file__).with_name("cases.txt").read_text(encoding="utf-8-sig").splitlines()
+CASES = [case for line in _LINES for case in line.partition("#")[0].split()]
 
 # Asking CUDA itself would start it, and it does not survive asv's fork.
 GPU_KERNELS = ["cuda", "cuda:fast"] if shutil.which("nvidia-smi") else []

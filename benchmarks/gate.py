@@ -1,7 +1,7 @@
 """The gate on trial: false alarms on identical code, and planted slowdowns caught.
 
 It makes a small project whose kernels call ours, and then wait for a share of the time that they
-took. `lowp continuous` and plain `asv continuous` get the same commits and the same cases.
+took. `lowp continuous` and `asv continuous` get the same commits and the same cases.
 """
 
 import argparse
@@ -9,7 +9,6 @@ import json
 import os
 import re
 import shutil
-import site
 import subprocess
 import sys
 import tempfile
@@ -101,11 +100,18 @@ def make_project(folder: Path) -> None:
     (folder / "benchmarks").mkdir(parents=True)
     shutil.copy(here / "__init__.py", folder / "benchmarks")
     suite = (here / "kernels.py").read_text().replace('"numpy", "cpp", "cpp:fast"', '"planted"')
-    configuration = json.loads((here.parent / "asv.conf.json").read_text())
+    (folder / "tools").mkdir()
+    shutil.copy(here.parent / "tools/install_wheel.py", folder / "tools")
+    configuration = json.loads((here.parent / "asv.conf.json").read_text()) | {
+        "project": "planted",
+        "plugins": [".lowp_kernels.asv_plugin"],
+        "environment_type": "lowp",
+        "matrix": {},
+    }
     files = {
         "benchmarks/kernels.py": suite,
         "benchmarks/cases.txt": "\n".join(CASES),
-        "asv.conf.json": json.dumps(configuration | {"project": "planted", "matrix": {}}),
+        "asv.conf.json": json.dumps(configuration),
         "pyproject.toml": _PYPROJECT,
         ".gitignore": ".asv\n__pycache__\n*.xml\n",
     }
@@ -123,10 +129,8 @@ def make_project(folder: Path) -> None:
             _run(folder, *git, *step).check_returncode()
     (folder / ".asv").mkdir()
     _asv(folder, "machine", "--yes").check_returncode()
-    _asv(folder, "setup")  # It exits with 1 even when it succeeds.
-    (packages,) = folder.glob(".asv/env/*/lib/*/site-packages")
-    lines = (f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages())
-    (packages / "lowp.pth").write_text("".join(lines))
+    for head in ("same", "slower"):  # So that no comparison's time has a build in it.
+        _asv(folder, "continuous", "base", head, "--quick", PLANTED="{}").check_returncode()
 
 
 def _lowp_flags(folder: Path, head: str, planted: str) -> tuple[set[str], int]:
@@ -150,11 +154,12 @@ def _lowp_flags(folder: Path, head: str, planted: str) -> tuple[set[str], int]:
 
 
 def _asv_flags(folder: Path, head: str, planted: str) -> tuple[set[str], int]:
-    done = _asv(folder, "continuous", "base", head, "--bench", "time_call", PLANTED=planted)
-    failed = set(re.findall(r"^\| \+ .*time_call\('([^']*)'", done.stdout, re.MULTILINE))
-    assert "time_call" in done.stdout, done.stdout + done.stderr
-    assert done.returncode == bool(failed), done.stdout + done.stderr
-    return failed, 0
+    done = _asv(folder, "continuous", "base", head, PLANTED=planted)
+    regressed = done.stdout.partition("\nRegressed\n")[2].partition("\n\n")[0]
+    failed = set(re.findall(r"^  planted  (\S+)", regressed, re.MULTILINE))
+    counts = {name: int(n) for n, name in re.findall(r"(\d+) (\w+)", done.stdout.splitlines()[-1])}
+    assert (done.returncode, sum(counts.values())) == (bool(failed), len(CASES)), done.stderr
+    return failed, counts.get("inconclusive", 0)
 
 
 def trial(folder: Path, tool: str, count: int) -> str:

@@ -46,7 +46,7 @@ def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str,
     from lowp_kernels.measure.label import read_label
     from lowp_kernels.measure.record import Run
 
-    chance, template, store = random.Random(0), _template(), Store(folder, print, tidy=False)
+    chance, template, store = random.Random(0), _template(), Store(folder, print)
     records = [
         replace(template, case=read_label(case), backend="invented") for case in _cases(cases)
     ]

@@ -117,18 +117,25 @@ def _untensored(size: Any) -> Any:
 
 
 def interpolate(
-    x: Any,
+    x: Any = None,
     size: int | Sequence[int] | None = None,
     scale_factor: float | Sequence[float] | None = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
-    antialias: bool = False,
+    antialias: bool | None = False,
     *,
     backend: BackendChoice = None,
     accuracy: str | None = None,
+    input: Any = None,
 ) -> Any:
-    """`torch.nn.functional.interpolate`, with its formulas evaluated exactly. Differentiable."""
+    """`torch.nn.functional.interpolate`, with its formulas evaluated exactly. Differentiable.
+
+    `input` is torch's name for `x`.
+    """
+    if (x is None) == (input is None):
+        raise TypeError("interpolate takes one array: first, or as x= or input=")
+    x = input if x is None else x
     arguments = (
         _untensored(size),
         scale_factor,

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,10 +27,11 @@ def case_input(case: str, variant: int = 0) -> Any:
     return operands[0] if len(operands) == 1 else tuple(operands)
 
 
-def asv_suite(cases: Sequence[str], kernels: Sequence[str]) -> type:
+def asv_suite(cases: Sequence[str], kernels: Sequence[str] | Mapping[str, str]) -> type:
     """An asv benchmark class with the time, max ULP and misrounded count of each kernel and case.
 
     A kernel is a backend's name, or its file from the repository's root. ":fast" may follow.
+    A mapping gives each the name that its results have, as in `{"mine": "kernels/mine.py"}`.
     """
     from lowp_kernels.measure.suite import asv_class
 
@@ -40,8 +41,8 @@ def asv_suite(cases: Sequence[str], kernels: Sequence[str]) -> type:
 def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
     """A row for each kernel, case and commit, oldest first.
 
-    Each path is a results file or a folder of asv's results. With none, it reads the history of
-    the project around the current folder. A damaged file in a folder gets a warning.
+    Each path is a results file, or a folder of asv's or pytest-benchmark's. With none, it reads
+    the history of the project around the current folder. A damaged file in a folder gets a warning.
     """
     from lowp_kernels.history.results import load
     from lowp_kernels.history.table import tidy_table
@@ -50,7 +51,7 @@ def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"each argument must be one path, not {path!r}")
     problems: list[str] = []
-    table = tidy_table(load([Path(path) for path in paths], problems.append, tidy=False))
+    table = tidy_table(load([Path(path) for path in paths], problems.append))
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
     return table

@@ -130,6 +130,8 @@ def cli(tmp_path, monkeypatch, capfd):
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["lowp", *map(str, arguments)])
+        # With one environment for all tests, their workers share one import of the harness.
+        os.environ.pop("PYTEST_CURRENT_TEST", None)
         capfd.readouterr()
         with pytest.raises(SystemExit) as ending:
             main()

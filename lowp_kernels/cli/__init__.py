@@ -1,9 +1,10 @@
-"""Private. The `lowp` command: one file per subcommand."""
+"""Private. The `lowp` command: one file per subcommand.
 
-import io
-import signal
+Each imports what it needs when it runs, so that help needs nothing but Typer.
+"""
+
 import sys
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -18,9 +19,8 @@ from lowp_kernels.cli.init import init
 from lowp_kernels.cli.releases import releases
 from lowp_kernels.cli.report import report
 from lowp_kernels.cli.run import run
-from lowp_kernels.cli.status import BAD_USAGE, INTERRUPTED, UsageError, say
+from lowp_kernels.cli.status import UsageError, status_of
 from lowp_kernels.cli.sweep import sweep
-from lowp_kernels.ops.definition import ReferenceFaultError
 
 app = typer.Typer(
     help="Speed and ULP error of low-precision kernels.",
@@ -35,19 +35,32 @@ for command in (
     app.command()(command)
 
 
-def main() -> NoReturn:
-    # A terminated run keeps its rows, as one stopped by Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"lowp {version('lowp-kernels')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass
+
+
+def _run() -> int:
     try:
-        status = app(sys.argv[1:] or ["--help"], prog_name="lowp", standalone_mode=False)
-    except (UsageError, OSError, ReferenceFaultError) as error:
-        say(f"error: {error}")
-        status = BAD_USAGE
+        return app(sys.argv[1:] or ["--help"], prog_name="lowp", standalone_mode=False) or 0
     except typer.TyperException as error:
-        say(f"error: {error.format_message()}")
-        status = BAD_USAGE
-    except (KeyboardInterrupt, typer.Abort):
-        status = INTERRUPTED
-    sys.exit(status or 0)
+        raise UsageError(error.format_message()) from None
+    except typer.Abort:
+        raise KeyboardInterrupt from None
+
+
+def main() -> NoReturn:
+    sys.exit(status_of(_run))

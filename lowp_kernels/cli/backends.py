@@ -5,8 +5,6 @@ from typing import Annotated
 import typer
 
 from lowp_kernels.cli.status import BAD_USAGE, checking_arguments
-from lowp_kernels.measure.team import Team
-from lowp_kernels.report.terminal import make_console, print_backends
 
 
 def backends(
@@ -16,6 +14,9 @@ def backends(
     ] = None,
 ) -> int:
     """List the backends, what they offer, and why any is unavailable."""
+    from lowp_kernels.measure.team import Team
+    from lowp_kernels.report.terminal import make_console, print_backends
+
     with checking_arguments():
         team = Team.here(backend or (), timeout=0)
     with team:

@@ -5,13 +5,8 @@ from typing import Annotated
 import typer
 
 from lowp_kernels.cli import options
-from lowp_kernels.cli.progress import track
-from lowp_kernels.cli.selection import select
 from lowp_kernels.cli.status import checking_arguments, say
-from lowp_kernels.report.rows import plain
-from lowp_kernels.report.terminal import make_console
-from lowp_kernels.report.verdicts import print_changes
-from lowp_kernels.support.names import choose
+from lowp_kernels.support.names import choose, plain
 
 
 def bisect(
@@ -34,10 +29,14 @@ def bisect(
     environment: options.Environment = None,
 ) -> int:
     """Find the commit that changed a case's error or speed."""
+    from lowp_kernels.cli.progress import track
+    from lowp_kernels.cli.selection import select
+    from lowp_kernels.history import bisect as search
+    from lowp_kernels.report.terminal import make_console
+    from lowp_kernels.report.verdicts import print_changes
+
     choice = options.choice_of(op, dtype, shape, setting, kind, layout, threads, case)
     selection = select(choice, backend, accuracy, timeout, environment)
-
-    from lowp_kernels.history import bisect as search  # asv is slow to import.
 
     with checking_arguments():
         metric = None if metric is None else choose("metric", metric, search.METRICS)

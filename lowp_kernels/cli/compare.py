@@ -4,15 +4,7 @@ import signal
 from functools import partial
 
 from lowp_kernels.cli import options
-from lowp_kernels.cli.outputs import check_outputs, exit_status, note_unavailable, publish
-from lowp_kernels.cli.progress import track
-from lowp_kernels.cli.selection import at_work, choose_cases
 from lowp_kernels.cli.status import BAD_USAGE, checking_arguments, say
-from lowp_kernels.measure import compare as measure
-from lowp_kernels.measure.team import Team
-from lowp_kernels.measure.umpire import Umpire
-from lowp_kernels.ops.definition import ReferenceFaultError
-from lowp_kernels.report.terminal import print_records
 
 
 def compare(
@@ -34,6 +26,15 @@ def compare(
 
     With no --op, a telling selection runs. With one, all of that op's cases run.
     """
+    from lowp_kernels.cli.outputs import check_outputs, exit_status, note_unavailable, publish
+    from lowp_kernels.cli.progress import track
+    from lowp_kernels.cli.selection import at_work, choose_cases
+    from lowp_kernels.measure import compare as measure
+    from lowp_kernels.measure.team import Team
+    from lowp_kernels.measure.umpire import Umpire
+    from lowp_kernels.ops.definition import ReferenceFaultError
+    from lowp_kernels.report.terminal import print_records
+
     choice = options.choice_of(op, dtype, shape, setting, kind, layout, threads, case)
     with checking_arguments():
         team = Team.here(backend or (), options.check_timeout(timeout))

@@ -5,11 +5,7 @@ from typing import Annotated
 import typer
 
 from lowp_kernels.cli import options
-from lowp_kernels.cli.progress import track
-from lowp_kernels.cli.selection import select
-from lowp_kernels.cli.status import INTERRUPTED, say
-from lowp_kernels.cli.verdicts import Outputs
-from lowp_kernels.history.verdict import Comparison
+from lowp_kernels.cli.status import INTERRUPTED, UsageError, say
 
 
 def continuous(
@@ -30,18 +26,25 @@ def continuous(
     markdown: options.Markdown = None,
     junit: options.Junit = None,
     timeout: options.Timeout = 60,
+    budget: options.Budget = None,
     environment: options.Environment = None,
 ) -> int:
     """Measure two commits in turns, and fail if the second is less accurate or slower."""
+    from lowp_kernels.cli.progress import track
+    from lowp_kernels.cli.selection import select
+    from lowp_kernels.cli.verdicts import Outputs
+    from lowp_kernels.history.gate import run_gate
+    from lowp_kernels.history.verdict import Comparison
+
     choice = options.choice_of(op, dtype, shape, setting, kind, layout, threads, case)
+    if budget is not None and not budget >= 0:
+        raise UsageError(f"--budget must be zero or more, not {budget:g}")
     selection = select(choice, backend, accuracy, timeout, environment)
     outputs = Outputs(markdown, junit)
 
-    from lowp_kernels.history.gate import run_gate  # asv is slow to import.
-
     comparison = Comparison(base, head or "the working tree")
     try:
-        run_gate(comparison, (base, head), selection, outputs.paths, say, track)
+        run_gate(comparison, (base, head), selection, outputs.paths, say, track, budget)
     except (OSError, ValueError) as error:
         comparison.problems.append(str(error))
     except KeyboardInterrupt:

@@ -6,11 +6,6 @@ from typing import Annotated
 import typer
 
 from lowp_kernels.cli import options
-from lowp_kernels.cli.verdicts import Outputs
-from lowp_kernels.history.diff import diff as compare_runs
-from lowp_kernels.history.files import read_run
-from lowp_kernels.history.settings import load_settings
-from lowp_kernels.history.verdict import Comparison
 
 
 def diff(
@@ -21,8 +16,14 @@ def diff(
 ) -> int:
     """Fail if stored results are less accurate or slower than earlier ones.
 
-    The files come from `lowp compare --json` or from pytest-benchmark.
+    The files come from `lowp compare --json`, asv or pytest-benchmark.
     """
+    from lowp_kernels.cli.verdicts import Outputs
+    from lowp_kernels.history.diff import diff as compare_runs
+    from lowp_kernels.history.files import read_run
+    from lowp_kernels.history.settings import load_settings
+    from lowp_kernels.history.verdict import Comparison
+
     outputs, names = Outputs(markdown, junit, old, new), (str(old), str(new))
     try:
         given = read_run(old), read_run(new), names, load_settings(Path.cwd())

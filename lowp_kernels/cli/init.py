@@ -2,25 +2,40 @@
 
 import os
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from lowp_kernels.cli import options
-from lowp_kernels.cli.cases import ids_for
-from lowp_kernels.cli.status import checking_arguments, say
-from lowp_kernels.measure.catalogue import Choice
-from lowp_kernels.report.rows import plain
+from lowp_kernels.cli.status import UsageError, checking_arguments, say
+from lowp_kernels.support.names import plain
 
 
-def init(backend: options.OwnBackend = None) -> int:
+def init(
+    backend: options.OwnBackend = None,
+    source: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Where the workflow's pip gets lowp-kernels."),
+    ] = None,
+) -> int:
     """Set this repository up for asv, pytest-benchmark and the gate. Nothing is overwritten."""
-    from lowp_kernels.history.scaffold import Scaffold  # asv is slow to import.
+    from lowp_kernels.cli.selection import ids_for
+    from lowp_kernels.history.scaffold import Scaffold
+    from lowp_kernels.measure.catalogue import Choice
 
     with checking_arguments():
         scaffold = Scaffold(Path.cwd())
         backends = scaffold.backends(backend or ())
-    ids, members = ids_for(Choice(), backends)
-    for verb, path in scaffold.write(ids, members):
-        print(plain(f"{verb} {os.path.relpath(path)}"))
+        ids, members = ids_for(Choice(), backends)
+        for verb, path in scaffold.write(ids, members, source):
+            print(plain(f"{verb} {os.path.relpath(path)}"))
     for note in scaffold.notes:
         say(f"note: {note}")
-    print("Commit these. In this folder, `lowp continuous HEAD` then gates your next change.")
+    try:
+        scaffold.check()
+    except ValueError as error:
+        raise UsageError(f"the gate cannot run here yet: {error}") from None
+    place = os.path.relpath(scaffold.folder)
+    where = "this folder" if place == "." else plain(place)
+    print(f"Commit these. In {where}, `asv continuous HEAD~1 HEAD` then gates a commit.")
     return 0

@@ -7,7 +7,7 @@ from rich.console import Console
 
 from lowp_kernels.cli.status import BAD_USAGE, FAILED, INTERRUPTED, UsageError, say
 from lowp_kernels.measure.data_files import SUFFIXES
-from lowp_kernels.measure.record import Record, Run
+from lowp_kernels.measure.record import Record, Run, nothing_measured
 from lowp_kernels.measure.run_json import run_as_json
 from lowp_kernels.measure.team import Team
 from lowp_kernels.report.terminal import make_console
@@ -56,13 +56,18 @@ def publish(
             show(make_console(), run.records)
     for path in _files(json, html):
         say(f"wrote {path}")
-    if not any(record.error or record.failed for record in run.records):
-        say("note: nothing was measured")
 
 
 def exit_status(run: Run, team: Team) -> int:
     if not run.complete:
         return INTERRUPTED
-    if team.lacks_a_named_backend:
+    return BAD_USAGE if team.lacks_a_named_backend else status_of_records(run.records)
+
+
+def status_of_records(records: Sequence[Record]) -> int:
+    if any(record.failed for record in records):
+        return FAILED
+    if not any(record.error for record in records):
+        say(f"error: {nothing_measured(records)}")
         return BAD_USAGE
-    return FAILED if any(record.failed for record in run.records) else 0
+    return 0

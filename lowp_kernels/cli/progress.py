@@ -3,14 +3,22 @@
 import time
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from functools import partial
+from pathlib import Path
 
 from rich import progress
 
 from lowp_kernels.cli.status import say
 from lowp_kernels.measure.label import Label
+from lowp_kernels.measure.record import Record
+from lowp_kernels.measure.sweep import crews
+from lowp_kernels.measure.sweep.checkpoint import Checkpoint
+from lowp_kernels.measure.sweep.figures import Findings
+from lowp_kernels.measure.sweep.run import Sweep
+from lowp_kernels.report.sweeps import sweep_title
 from lowp_kernels.report.terminal import make_console
 
-_LINE_SECONDS = 10.0
+_LINE_SECONDS, _SAVE_SECONDS = 10.0, 3.0
 
 
 def _bar(*columns: progress.ProgressColumn) -> progress.Progress:
@@ -66,3 +74,23 @@ class Meter:
         if self._bar.disable and (now > self._said + _LINE_SECONDS or note != self._note):
             self._said, self._note = now, note
             say(f"{self._title}: {text}")
+
+
+def track_sweeps(
+    sweeps: Sequence[Sweep], crew: crews.Crew, state: Checkpoint, path: Path
+) -> Iterator[Record]:
+    """Run them with a meter, and keep the checkpoint at `path` up to date."""
+    saved = time.monotonic()
+
+    def tick(meter: Meter, one: Sweep, found: Findings, size: int) -> None:
+        nonlocal saved
+        meter.show(one.done(found), "" if size else "waiting for a worker to join the cluster")
+        if time.monotonic() > saved + _SAVE_SECONDS:
+            state.save(path)
+            saved = time.monotonic()
+
+    for one in sweeps:
+        found = state.findings.setdefault(one.label.id, Findings())
+        with Meter(sweep_title(one.label), one.done(found), one.space.tasks) as meter:
+            one.run(crew, found, partial(tick, meter, one, found))
+        yield from one.records(found)

@@ -8,16 +8,7 @@ from typing import Annotated
 import typer
 
 from lowp_kernels.cli import options
-from lowp_kernels.cli.outputs import exit_status, note_unavailable
-from lowp_kernels.cli.progress import track
-from lowp_kernels.cli.selection import at_work, choose_cases
 from lowp_kernels.cli.status import BAD_USAGE, checking_arguments, say
-from lowp_kernels.measure.compare import compare, start_run
-from lowp_kernels.measure.record import Record
-from lowp_kernels.measure.run_json import run_as_json
-from lowp_kernels.measure.team import Team
-from lowp_kernels.measure.umpire import Umpire
-from lowp_kernels.report.terminal import make_console, print_records
 from lowp_kernels.support.files import check_writable, write_atomically
 
 
@@ -41,7 +32,16 @@ def releases(
     timeout: options.Timeout = 60,
 ) -> int:
     """Measure releases of a dependency, each in an environment of its own."""
-    from lowp_kernels.history import releases as history  # asv is slow to import.
+    from lowp_kernels.cli.outputs import exit_status, note_unavailable
+    from lowp_kernels.cli.progress import track
+    from lowp_kernels.cli.selection import at_work, choose_cases
+    from lowp_kernels.history import releases as history
+    from lowp_kernels.measure.compare import compare, start_run
+    from lowp_kernels.measure.record import Record
+    from lowp_kernels.measure.run_json import run_as_json
+    from lowp_kernels.measure.team import Team
+    from lowp_kernels.measure.umpire import Umpire
+    from lowp_kernels.report.terminal import make_console, print_records
 
     choice = options.choice_of(op, dtype, shape, setting, kind, layout, threads, case)
     with checking_arguments():

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from lowp_kernels.cli.status import UsageError, check_output, checking_arguments, say
-from lowp_kernels.history.settings import load_settings
 from lowp_kernels.support.files import check_writable, write_atomically
 from lowp_kernels.support.parallel import in_parallel
 
@@ -25,7 +24,8 @@ def report(
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every result.")] = None,
 ) -> int:
     """Publish results as a site that needs no server and no network, and as CSV."""
-    from lowp_kernels.history.results import load  # pandas and asv are slow to import.
+    from lowp_kernels.history.results import load
+    from lowp_kernels.history.settings import load_settings
     from lowp_kernels.history.table import tidy_table
     from lowp_kernels.report.site import write_site
     from lowp_kernels.report.spreadsheet import as_csv
@@ -39,11 +39,15 @@ def report(
     check_output("--csv", csv)
     with checking_arguments():
         settings = load_settings(Path.cwd())
-        results = load(files or (), warn, tidy=True, mapper=in_parallel)
+        results = load(files or (), warn, mapper=in_parallel)
     if not results:
         places = ", ".join(map(str, files or ())) or "this project"
         advice = "measure some with `lowp run`, or name the files of `lowp compare --json`"
         raise UsageError(f"no results in {places}: {advice}")
+    if results.timed_only:
+        say(
+            f"note: the error is unknown for {results.timed_only:,} results, which hold times alone"
+        )
     check_writable(output / "index.html")
     if csv:
         write_atomically(csv, as_csv(tidy_table(results)))

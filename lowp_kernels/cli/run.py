@@ -5,10 +5,8 @@ from typing import Annotated
 import typer
 
 from lowp_kernels.cli import options
-from lowp_kernels.cli.progress import track
-from lowp_kernels.cli.selection import select
 from lowp_kernels.cli.status import BAD_USAGE, FAILED, checking_arguments, say
-from lowp_kernels.report.rows import kernel_name, plain
+from lowp_kernels.support.names import plain
 
 
 def run(
@@ -29,10 +27,13 @@ def run(
     environment: options.Environment = None,
 ) -> int:
     """Measure commits into asv's results. What is stored already is not measured again."""
+    from lowp_kernels.cli.progress import track
+    from lowp_kernels.cli.selection import select
+    from lowp_kernels.history.backfill import backfill
+    from lowp_kernels.report.rows import kernel_name
+
     choice = options.choice_of(op, dtype, shape, setting, kind, layout, threads, case)
     selection = select(choice, backend, None, timeout, environment, whole=True)
-
-    from lowp_kernels.history.backfill import backfill  # asv is slow to import.
 
     with checking_arguments():
         summary = backfill(commits, selection, say, track, again=again)

@@ -1,7 +1,8 @@
 """What a command is asked to measure."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -10,7 +11,7 @@ from lowp_kernels.cli.status import UsageError, checking_arguments
 from lowp_kernels.history.settings import listed_backends
 from lowp_kernels.measure.case import Case
 from lowp_kernels.measure.catalogue import Choice, check_memory, select_cases
-from lowp_kernels.measure.team import Team
+from lowp_kernels.measure.team import Member, Team
 from lowp_kernels.plugin._discovery import is_file_name, locate
 
 if TYPE_CHECKING:
@@ -46,6 +47,19 @@ def at_work(team: Team, choose: Callable[[], _T]) -> Iterator[_T]:
                 else error
             ) from None
         yield chosen
+
+
+def ids_for(choice: Choice, backends: Sequence[str]) -> tuple[list[str], list[Member]]:
+    """With backends, only the cases of the ops that one of them has."""
+    with checking_arguments():
+        if not backends:
+            return [case.id for case in choose_cases(choice, 0)], []
+        team = Team.here(backends, timeout=60)
+    with at_work(team, partial(choose_cases, choice, 0)) as chosen:
+        for member in team.members:
+            if member.problem is not None:
+                raise UsageError(f"backend {member.name!r} is unavailable: {member.problem}")
+        return [case.id for case in team.served(chosen)], team.members
 
 
 def _try_in_working_tree(choice: Choice, names: list[str], timeout: float, *, whole: bool) -> None:

@@ -1,12 +1,16 @@
 """Exit statuses, and the one-line messages that go with them."""
 
+import io
+import os
+import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lowp_kernels.report.rows import plain
 from lowp_kernels.support.files import check_writable
+from lowp_kernels.support.names import plain
 
 FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -33,3 +37,47 @@ def check_output(flag: str, path: Path | None) -> None:
 
 def say(message: str) -> None:
     print(plain(message), file=sys.stderr)
+
+
+def _is_reference_fault(error: BaseException) -> bool:
+    from lowp_kernels.ops.definition import ReferenceFaultError
+
+    return isinstance(error, ReferenceFaultError)
+
+
+def _report(error: BaseException) -> None:
+    if isinstance(error, MemoryError):
+        say("error: out of memory")
+    elif isinstance(error, UsageError | OSError) or _is_reference_fault(error):
+        say(f"error: {error}")
+    elif not isinstance(error, SystemExit):  # Rich and Typer exit with 1 on a closed pipe.
+        traceback.print_exception(error)
+        say("error: this is a fault in lowp-kernels")
+
+
+def status_of(command: Callable[[], int]) -> int:
+    """Run a command. Status 1 is a verdict, so no exception may end the process with it."""
+    # A terminated run keeps its rows, as one stopped by Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        try:
+            return command()
+        finally:
+            _flush_output()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except (Exception, SystemExit) as error:
+        with suppress(OSError):
+            _report(error)
+        return BAD_USAGE
+
+
+def _flush_output() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        # Python would try again at exit, and change the status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise OSError(f"cannot write to standard output: {error.strerror}") from None

@@ -1,8 +1,6 @@
 """`lowp sweep`."""
 
 import signal
-import time
-from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -11,47 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from lowp_kernels.cli import options
-from lowp_kernels.cli.outputs import check_outputs, exit_status, note_unavailable, publish
-from lowp_kernels.cli.progress import Meter
-from lowp_kernels.cli.selection import at_work
 from lowp_kernels.cli.status import BAD_USAGE, UsageError, checking_arguments, say
-from lowp_kernels.measure.compare import start_run
-from lowp_kernels.measure.record import Record
-from lowp_kernels.measure.sweep import crews
-from lowp_kernels.measure.sweep.checkpoint import Checkpoint
-from lowp_kernels.measure.sweep.figures import Findings
-from lowp_kernels.measure.sweep.hosts import Setup, SweepError
-from lowp_kernels.measure.sweep.run import Sweep, subject_of
-from lowp_kernels.measure.sweep.space import choose_spaces
-from lowp_kernels.measure.team import Team
-from lowp_kernels.plugin._threads import MAX_THREADS, usable_cores
-from lowp_kernels.report.sweeps import print_sweeps, sweep_title
 from lowp_kernels.support.files import check_writable
-
-_SAVE_SECONDS = 3.0
 
 
 def _option(metavar: str, text: str, *flags: str) -> Any:
     return typer.Option(*flags, metavar=metavar, help=text)
-
-
-def _sweep_all(
-    sweeps: Sequence[Sweep], crew: crews.Crew, state: Checkpoint, path: Path
-) -> Iterator[Record]:
-    saved = time.monotonic()
-
-    def tick(meter: Meter, one: Sweep, found: Findings, size: int) -> None:
-        nonlocal saved
-        meter.show(one.done(found), "" if size else "waiting for a worker to join the cluster")
-        if time.monotonic() > saved + _SAVE_SECONDS:
-            state.save(path)
-            saved = time.monotonic()
-
-    for one in sweeps:
-        found = state.findings.setdefault(one.label.id, Findings())
-        with Meter(sweep_title(one.label), one.done(found), one.space.tasks) as meter:
-            one.run(crew, found, partial(tick, meter, one, found))
-        yield from one.records(found)
 
 
 def sweep(
@@ -76,6 +39,19 @@ def sweep(
 
     A sweep that was stopped goes on when the same command is given again.
     """
+    from lowp_kernels.cli.outputs import check_outputs, exit_status, note_unavailable, publish
+    from lowp_kernels.cli.progress import track_sweeps
+    from lowp_kernels.cli.selection import at_work
+    from lowp_kernels.measure.compare import start_run
+    from lowp_kernels.measure.sweep import crews
+    from lowp_kernels.measure.sweep.checkpoint import Checkpoint
+    from lowp_kernels.measure.sweep.hosts import Setup, SweepError
+    from lowp_kernels.measure.sweep.run import Sweep, subject_of
+    from lowp_kernels.measure.sweep.space import choose_spaces
+    from lowp_kernels.measure.team import Team
+    from lowp_kernels.plugin._threads import MAX_THREADS, usable_cores
+    from lowp_kernels.report.sweeps import print_sweeps
+
     with checking_arguments():
         team = Team.here(backend or (), options.check_timeout(timeout))
         accuracies = options.accuracies_of(accuracy)
@@ -108,7 +84,7 @@ def sweep(
         if state.findings:
             say(f"resuming from {path}")
         try:
-            for record in _sweep_all(sweeps, crew, state, path):
+            for record in track_sweeps(sweeps, crew, state, path):
                 run.records.append(record)
             run.complete = True
         except KeyboardInterrupt:

@@ -20,7 +20,7 @@ class Outputs:
             if any(path.resolve() == other.resolve() for other in (*inputs, *self.paths[:index])):
                 raise OSError(f"cannot write {path}: this command has another use for it")
 
-    def publish(self, comparison: "Comparison") -> int:
+    def publish(self, comparison: "Comparison", *, every_row: bool = False) -> int:
         """Also if nothing was compared, so that an earlier run's files cannot stand for it."""
         from lowp_kernels.report.junit import as_junit
         from lowp_kernels.report.markdown import as_markdown
@@ -31,7 +31,7 @@ class Outputs:
             if path:
                 write_atomically(path, render(comparison))
         if comparison.verdicts:
-            print_comparison(make_console(), comparison)
+            print_comparison(make_console(), comparison, every_row=every_row)
         for problem in comparison.problems:
             say(f"error: {problem}")
         if comparison.problems:

@@ -1,10 +1,12 @@
 """Records to and from asv's own results, as the suite in benchmarks/ would have stored them."""
 
 import ast
+import contextlib
 import json
 import math
+import re
 import tempfile
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
@@ -14,15 +16,17 @@ from asv.results import Results
 from asv.runner import BenchmarkResult
 from asv.util import UserError
 
-from lowp_kernels.history.files import parse_json
-from lowp_kernels.measure.label import read_label
-from lowp_kernels.measure.record import Record
+from lowp_kernels.measure.label import Label, read_label
+from lowp_kernels.measure.record import Record, Run
 from lowp_kernels.measure.run_json import NewerFormatError
 from lowp_kernels.measure.suite import INFINITE_ULP
 from lowp_kernels.ops.error import UlpError
-from lowp_kernels.support.files import write_atomically
+from lowp_kernels.support.files import read_json, write_atomically, writing
 
-_SUITE = "kernels.Kernels"
+HARDWARE = ("machine", "cpu", "arch", "num_cpu")
+_THEIR_BACKEND = "asv"
+_TIMING = re.compile(r"(^|\.)(time_|timeraw_|Time[A-Z_]|Timeraw[A-Z_])[^.]+$")
+"""The names that asv times. Its other benchmarks are not in seconds."""
 _BENCHMARKS = {
     "time_call": ("time", "seconds"),
     "track_max_ulp": ("track", "ULP"),
@@ -40,21 +44,34 @@ def _refuse_newer(document: Any, newest: int) -> None:
         )
 
 
+def _load_converted(document: dict[str, Any]) -> Any:
+    """As after `asv update`, but with the file left as it is."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "results.json")
+        copy.write_text(json.dumps(document))
+        Results.update(str(copy))
+        return Results.load(str(copy))
+
+
 def load(path: Path) -> Any:
     """asv's `Results`. Raises ValueError with the reason alone."""
+    faults = UserError, AttributeError, LookupError, RecursionError, TypeError, ValueError
     try:
         results = Results.load(str(path))
-        if isinstance(results.commit_hash, str) and 0 <= results.date < 2**47:
-            return results
-    except (UserError, AttributeError, IndexError, TypeError, ValueError):
-        document = parse_json(path)
+    except faults:
+        document, results = read_json(path), None
         if isinstance(document, dict) and "commit_hash" in document:
             _refuse_newer(document, Results.api_version)
+            with contextlib.suppress(*faults):
+                results = _load_converted(document)
+    with contextlib.suppress(*faults):
+        if results and isinstance(results.commit_hash, str) and 0 <= results.date < 2**47:
+            return results
     raise ValueError("it is not a results file that asv reads")
 
 
 @lru_cache(maxsize=1 << 14)
-def _text(param: str) -> str:
+def param_text(param: str) -> str:
     """asv keeps a parameter as its repr."""
     try:
         return str(ast.literal_eval(param))
@@ -62,26 +79,32 @@ def _text(param: str) -> str:
         return param
 
 
-def _values(results: Any, skip: Container[Key]) -> Iterator[tuple[str, Key, float | None]]:
-    """None stands for a failure, and NaN, which is left out, for a skip."""
+def figure_of(name: str, params: Sequence[Sequence[str]] | None) -> str | None:
+    """Which of our benchmarks it is, if any. Ours are told by the ids of cases that they take."""
+    figure = name.rpartition(".")[2]
+    if figure in _BENCHMARKS and params and len(params) == 2:
+        return figure if any(read_label(param_text(case)).op for case in params[0]) else None
+    return None
+
+
+def _our_values(results: Any, skip: Container[Key]) -> Iterator[tuple[str, Key, float | None]]:
+    """NaN, which is left out, stands for a skip."""
     for name in results.get_all_result_keys():
-        figure, params = name.rpartition(".")[2], results.get_result_params(name)
-        if figure in _BENCHMARKS and len(params or ()) == 2:
-            keys = product(*(map(_text, column) for column in params))
-            for key, value in zip(keys, results.get_result_value(name, params), strict=False):
-                if value == value and key not in skip:
+        if figure := figure_of(name, params := results.get_result_params(name)):
+            keys = product(*(map(param_text, column) for column in params))
+            values = results.get_result_value(name, params)
+            # asv writes None for a failure, but also for what --bench left out of a file that
+            # has other results. So only a benchmark that has nothing else surely failed.
+            has_failed = all(value is None for value in values)
+            for key, value in zip(keys, values, strict=False):
+                if value == value and key not in skip and (has_failed or value is not None):
                     yield figure, key, None if value is None else float(value)  # type: ignore[misc]
 
 
-def records_in(results: Any, skip: Container[Key] = ()) -> list[Record]:
-    """A figure that asv did not measure is NaN. Raises ValueError."""
+def _our_records(results: Any, skip: Container[Key]) -> Iterator[Record]:
     found: dict[Key, dict[str, Any]] = {}
-    try:
-        for figure, key, value in _values(results, skip):
-            found.setdefault(key, {})[figure] = value
-    except TypeError:
-        raise ValueError("its results are not numbers") from None
-    records = []
+    for figure, key, value in _our_values(results, skip):
+        found.setdefault(key, {})[figure] = value
     for (case, kernel), values in found.items():
         backend, _, accuracy = kernel.partition(":")
         record = Record(read_label(case), backend, accuracy or None, is_default=not accuracy)
@@ -92,26 +115,72 @@ def records_in(results: Any, skip: Container[Key] = ()) -> list[Record]:
             unknown: Any = math.nan
             count = int(count) if math.isfinite(count) else unknown
             ulp = math.inf if ulp >= INFINITE_ULP else ulp
-            record.error = UlpError(ulp, unknown, count, unknown, None)
+            if values.keys() != {"time_call"}:
+                record.error = UlpError(ulp, unknown, count, unknown, None)
             record.samples = [values["time_call"]] if values.get("time_call", 0) > 0 else []
-        records.append(record)
-    return records
+        yield record
+
+
+def _times(values: Any) -> list[float]:
+    listed = values if isinstance(values, list) else [values]
+    return [float(x) for x in listed if isinstance(x, int | float) and 0 < x < 1e9]
+
+
+def _their_records(results: Any) -> Iterator[Record]:
+    """The project's own timings, whose error is unknown."""
+    for name in filter(_TIMING.search, results.get_all_result_keys()):
+        if figure_of(name, params := results.get_result_params(name) or []):
+            continue
+        getters = results.get_result_value, results.get_result_samples, results.get_result_stats
+        version = results.benchmark_version.get(name)
+        columns = product(*params), *(get(name, params) for get in getters)
+        for chosen, value, samples, stats in zip(*columns, strict=True):
+            if _times(value):
+                label = Label(f"{name}({', '.join(chosen)})" if chosen else name)
+                record = Record(label, _THEIR_BACKEND, samples=_times(samples) or _times(value))
+                record.fingerprint = str(version)[:16] if version else None
+                ends = _times([(stats or {}).get(key) for key in ("q_25", "q_75")])
+                if len(ends) == 2 and ((stats or {}).get("repeat") or 0) > 3:
+                    record.quartiles = ends[0], ends[1]
+                yield record
+
+
+def records_in(results: Any, skip: Container[Key] = ()) -> list[Record]:
+    """A figure that asv did not measure is NaN. Raises ValueError."""
+    try:
+        return [*_our_records(results, skip), *_their_records(results)]
+    except (AttributeError, OverflowError, TypeError):
+        raise ValueError("its results are not numbers") from None
+
+
+def about(commit: str, date: int, subject: str, environment: str, machine: Any) -> dict[str, Any]:
+    """A run's `commit`."""
+    where = {"environment": environment, "asv_machine": {k: machine.get(k) for k in HARDWARE}}
+    return {"hash": commit, "date": date, "subject": subject, **where}
+
+
+def run_in(results: Any) -> Run:
+    """Raises ValueError."""
+    given = results.params
+    machine = {key: given.get(key) for key in HARDWARE} | {"timer": "asv"}
+    commit = about(results.commit_hash, int(results.date) // 1000, "", results.env_name, given)
+    return Run(machine, {}, "", records_in(results), complete=True, commit=commit)
 
 
 def load_catalogue(path: Path) -> dict[str, Any]:
-    """benchmarks.json. Raises ValueError with the reason alone."""
-    document = parse_json(path)
+    """benchmarks.json, whose entries are the same in both formats. Raises ValueError."""
+    document = read_json(path)
     _refuse_newer(document, 2)
-    if not isinstance(document, dict) or document.pop("version", None) != 2:
+    if not isinstance(document, dict) or document.pop("version", None) not in (1, 2):
         raise ValueError("it is not asv's list of benchmarks")
-    if not all(isinstance(entry, dict) and "params" in entry for entry in document.values()):
+    if not all(isinstance(entry, dict) for entry in document.values()):
         raise ValueError("it is not asv's list of benchmarks")
-    return document
+    return {name: {"params": [], "version": None} | entry for name, entry in document.items()}
 
 
 def load_machine(path: Path) -> dict[str, Any]:
     """machine.json. Raises ValueError with the reason alone."""
-    document = parse_json(path)
+    document = read_json(path)
     if not isinstance(document, dict) or not document.keys() >= {"machine", "version"}:
         raise ValueError("it is not asv's description of a machine")
     _refuse_newer(document, 1)
@@ -131,15 +200,25 @@ def _value(record: Record, figure: str) -> float | None:
     return min(getattr(record.error, figure.removeprefix("track_")), INFINITE_ULP)
 
 
-def add_records(results: Any, catalogue: dict[str, Any], records: Sequence[Record]) -> None:
+def add_benchmarks(catalogue: dict[str, Any], discovered: Iterable[dict[str, Any]]) -> None:
+    """Ours, as the suite has them now, with the parameters that were listed before."""
+    for benchmark in discovered:
+        if figure_of(name := benchmark["name"], params := benchmark["params"]):
+            earlier = catalogue.get(name, {}).get("params", [])
+            catalogue[name] = benchmark | {"params": _merged(params, earlier)}
+
+
+def add_records(
+    results: Any, catalogue: dict[str, Any], records: Mapping[Key, Record], suite: str
+) -> None:
     """Keeps whatever else the results and the catalogue hold."""
-    ours = {(repr(record.case.id), repr(record.kernel)): record for record in records}
+    ours = {(repr(case), repr(kernel)): record for (case, kernel), record in records.items()}
     params = [[key[0] for key in ours], [key[1] for key in ours]]
     for figure, (kind, unit) in _BENCHMARKS.items():
-        listed = (
-            n for n, b in catalogue.items() if n.endswith(f".{figure}") and len(b["params"]) == 2
-        )
-        name = next(listed, f"{_SUITE}.{figure}")
+        listed = (n for n, b in catalogue.items() if figure_of(n, b["params"]) == figure)
+        name = next(listed, f"{suite}.{figure}")
+        if name in catalogue and not figure_of(name, catalogue[name]["params"]):
+            name = f"lowp_{name}"  # The user has one of that name.
         blank = {"name": name, "code": "", "params": [], "param_names": ["case", "kernel"]}
         benchmark = catalogue.setdefault(name, blank | {"type": kind, "unit": unit, "version": "1"})
         is_current = name in results.get_result_keys(catalogue)
@@ -159,7 +238,8 @@ def add_records(results: Any, catalogue: dict[str, Any], records: Sequence[Recor
 def save(results: Any, path: Path) -> None:
     """asv writes in place, and a cut file stops it from running that commit again."""
     with tempfile.TemporaryDirectory() as folder:
-        results.save(folder)
+        with writing(path):
+            results.save(folder)
         write_atomically(path, next(Path(folder).rglob("*.json")).read_text(encoding="utf-8"))
 
 

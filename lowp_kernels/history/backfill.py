@@ -1,19 +1,19 @@
 """Commits measured into the store."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lowp_kernels.history.builds import Builder, BuildError
+from lowp_kernels.history.builds import Builder, BuildError, choose_environment
 from lowp_kernels.history.git import Commit
 from lowp_kernels.history.project import Project, Say, Track
-from lowp_kernels.history.side import Selection, Side, UmpireError, open_sides
+from lowp_kernels.history.side import Selection, Side, UmpireError, open_sides, unrelated_error
 from lowp_kernels.history.sources import check_backends
 from lowp_kernels.history.store import Snapshot, Store
 from lowp_kernels.measure.catalogue import select_cases
 from lowp_kernels.measure.compare import compare, start_run
 from lowp_kernels.measure.label import Label
-from lowp_kernels.measure.record import Record
+from lowp_kernels.measure.record import Record, nothing_measured
 from lowp_kernels.plugin._discovery import is_file_name
 
 
@@ -24,6 +24,14 @@ class Summary:
     skipped: int = 0
     failures: list[tuple[Commit, Record]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    has_results: bool = False
+    """Whether any kernel ran on the chosen cases, now or before."""
+    skips: list[Record] = field(default_factory=list)
+
+    def note_any(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self.has_results |= record.is_measured or record.failed
+            self.skips += [] if self.has_results else [record]
 
 
 def _finished(records: Sequence[Record]) -> set[tuple[str, str]]:
@@ -31,7 +39,9 @@ def _finished(records: Sequence[Record]) -> set[tuple[str, str]]:
 
     def is_whole(record: Record) -> bool:
         if record.error is None:
-            return record.status != "unavailable"
+            # asv does not say why one failed, so that is measured again.
+            is_asvs = record.threads is None
+            return record.status not in ("ok", "unavailable") and not is_asvs
         return bool(record.samples) and record.error.max_ulp + record.error.misrounded >= 0
 
     return {(r.case.id, r.backend) for r in records if r.is_default and is_whole(r)}
@@ -40,8 +50,10 @@ def _finished(records: Sequence[Record]) -> set[tuple[str, str]]:
 class _Backfill:
     def __init__(self, project: Project, selection: Selection, say: Say, track: Track) -> None:
         self._project, self._selection, self._say, self._track = project, selection, say, track
-        self._builder = Builder(project, selection.environment, say)
-        self._store = Store(project.results, lambda text: say(f"warning: {text}"), tidy=True)
+        self._builder = Builder(
+            project, choose_environment(project, selection.environment, say), say
+        )
+        self._store = Store.of(project, say)
         self._place = self._store.this_machine(), self._builder.environment
         # Today's cases at every commit, so that each has an unbroken history.
         self._cases: Sequence[Label] = select_cases(selection.choice)
@@ -57,6 +69,12 @@ class _Backfill:
         return [c for c in self._cases if any((c.id, n) not in finished for n in self._names)]
 
     def _measure(self, side: Side, stored: Snapshot | None, finished: set[tuple[str, str]]) -> bool:
+        if side.unrelated:
+            raise unrelated_error(side.unrelated[0])
+        if not side.team.members or (side.left_out and self._selection.backends):
+            raise BuildError(side.left_out[0] if side.left_out else "it has no backend")
+        for text in side.left_out:
+            self._say(f"note: {text}")
         commit, run = side.build.commit, start_run(side.team)
         if stored and stored.run:
             run.records, run.backends = stored.run.records, {**stored.run.backends, **run.backends}
@@ -81,6 +99,7 @@ class _Backfill:
             run.records = [r for r in run.records if (r.case.id, r.backend) not in fresh] + records
             run.complete = case is cases[-1]
             self._store.save(*self._place, commit, run)
+            self.summary.note_any(records)
             self.summary.failures += [(commit, record) for record in records if record.failed]
         return bool(cases)
 
@@ -91,6 +110,12 @@ class _Backfill:
         if self._store.has_lost(path):  # What asv's file has left of them lacks their detail.
             records = stored.run.records if stored and stored.run else []
         finished = set() if again else _finished(records)
+        wanted, names = set(self._cases), self._names
+        self.summary.note_any(
+            r
+            for r in records
+            if not again and r.case in wanted and (r.backend in names or not names)
+        )
         try:
             if self._missing(finished):
                 build = self._builder.build(commit)
@@ -120,4 +145,6 @@ def backfill(commits: str, selection: Selection, say: Say, track: Track, *, agai
         job = _Backfill(project, selection, say, track)
         for commit in reversed(chosen):
             job.visit(commit, again=again)
+    if not (job.summary.has_results or job.summary.problems):
+        job.summary.problems.append(nothing_measured(job.summary.skips))
     return job.summary

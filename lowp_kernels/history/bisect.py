@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from lowp_kernels.history.builds import Builder, BuildError
+from lowp_kernels.history.builds import Builder, BuildError, choose_environment
 from lowp_kernels.history.gate import Gate
 from lowp_kernels.history.git import Commit, HistoryError
 from lowp_kernels.history.project import Project, Say, Track
@@ -76,9 +76,10 @@ def bisect(
         raise HistoryError(f"both ends are {start}: give an older commit first")
     check_backends(project, selection.backends, [start, end])
     settings = replace(project.settings, accept=())
+    environment = choose_environment(project, selection.environment, say)
 
     with project.alone(say):
-        gate = Gate(project, Builder(project, selection.environment, say), track)
+        gate = Gate(project, Builder(project, environment, say), track)
 
         def compare(old: Commit, new: Commit, *, timed: bool) -> Comparison:
             comparison = Comparison("", "")

@@ -4,28 +4,31 @@ asv makes the shared environment, and builds, caches and installs the wheels. A 
 holds only the project, and borrows the rest from asv's and from the one that `lowp` runs in.
 """
 
-import contextlib
 import os
 import shutil
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from typing import Any
 
-from asv.environment import Environment, EnvironmentUnavailable, get_environments
+from asv.environment import Environment
 from asv.util import ProcessError, UserError, check_call
 
 from lowp_kernels.history import borrowing
+from lowp_kernels.history.checkout import check_out
+from lowp_kernels.history.configuration import beside_pyproject, copy_pyproject
 from lowp_kernels.history.git import Commit, HistoryError, clean_environment
 from lowp_kernels.history.project import Project, Say, is_package, read_pyproject
 from lowp_kernels.measure.worker import Site
+from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
 from lowp_kernels.plugin._discovery import GROUP
-from lowp_kernels.support.files import read_text, write_atomically
-from lowp_kernels.support.names import choose, one_line
+from lowp_kernels.support.files import write_atomically
+from lowp_kernels.support.names import one_line
 
+ADOPTED = "lowp_adopted"
+"""The distribution that holds today's entry points in an older commit's installation."""
 _KEPT = 8
 
 
@@ -39,20 +42,12 @@ class Build:
     site: Site
     backends: Sequence[str]
     """Those that the project itself installs."""
+    packages: Path | None
+    """Where the commit is installed, if it is a package."""
 
-
-def _copy_pyproject(source: Path, target: Path) -> None:
-    """asv and pip both fail on a byte order mark."""
-    if (source / "pyproject.toml").is_file():
-        (target / "pyproject.toml").write_bytes(read_text(source / "pyproject.toml").encode())
-
-
-@contextlib.contextmanager
-def _beside_pyproject(project: Project) -> Iterator[None]:
-    """asv reads the build requirements from the current folder."""
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        _copy_pyproject(project.folder, Path(folder))
-        yield
+    @property
+    def checkout(self) -> Path:
+        return Path(self.site.root)
 
 
 class _CommitEnvironment(Environment):  # type: ignore[misc]
@@ -62,7 +57,7 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
 
     def __init__(self, project: Project, shared: Any, commit: Commit) -> None:
         self._shared, self._commit = shared, commit
-        with _beside_pyproject(project):
+        with beside_pyproject(project.folder):
             super().__init__(project.conf, shared.python, {}, shared._tagged_env_vars)
         self._global_env_vars |= {
             "ASV_CONF_DIR": str(project.folder),
@@ -71,6 +66,8 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
         self._cache = shared._cache
         self._uninstall_command: list[str] = []
         self.folder, self.checkout = Path(self._path), Path(self._build_root)
+        self.source: Path = self.checkout / project.conf.repo_subdir
+        self.python_path = self.folder / "bin/python"
 
     @property
     def name(self) -> str:
@@ -82,7 +79,7 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
 
     def run_executable(self, executable: str, args: list[str], **options: Any) -> Any:
         """Build tools from asv's matrix, such as meson, are in the shared environment."""
-        variables = dict(options.pop("env", os.environ))
+        variables = _compiler_cache(self.checkout) | dict(options.pop("env", os.environ))
         variables["PATH"] = os.pathsep.join(
             [f"{self._shared._path}/bin", variables.get("PATH", "")]
         )
@@ -101,37 +98,44 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
         """All that asv then asks of a repository."""
         return commit_hash[:length]
 
-    def install(self, conf: Any, *, is_package: bool) -> None:
-        if is_package:
-            self.install_project(conf, self, self._commit.hash)
-        else:
-            self._set_installed_commit_hash(self._commit.hash)
-
     @property
-    def packages(self) -> Path:
-        return next(self.folder.glob("lib/*/site-packages"))
+    def is_ready(self) -> bool:
+        is_current = self.installed_commit_hash == self._commit.hash
+        return is_current and (self.python_path.exists() or not is_package(self.source))
+
+    def mark_ready(self, is_ready: bool) -> None:
+        self._set_installed_commit_hash(self._commit.hash if is_ready else None)
 
     def installed(self) -> list[Distribution]:
-        return [d for d in distributions(path=[str(self.packages)]) if d.name != "pip"]
+        found = distributions(path=[str(_packages(self.folder))])
+        return [package for package in found if package.name not in ("pip", ADOPTED)]
+
+
+def _packages(folder: Path) -> Path:
+    return next(folder.glob("lib/*/site-packages"))
+
+
+def _compiler_cache(checkout: Path) -> dict[str, str]:
+    """Settings with which ccache, if it is there, knows a file from another commit's folder."""
+    if not shutil.which("ccache"):
+        return {}
+    launchers = {f"CMAKE_{name}_COMPILER_LAUNCHER": "ccache" for name in ("C", "CXX", "CUDA")}
+    return launchers | {"CCACHE_BASEDIR": str(checkout), "CCACHE_NOHASHDIR": "1"}
+
+
+def choose_environment(project: Project, name: str | None, say: Say) -> Any:
+    first, *others = project.asv_environments([name] if name else [])
+    if others:
+        say(f"note: using {first.name}; --environment chooses another of asv's")
+    return first
 
 
 class Builder:
     """Use it while the project is locked."""
 
-    def __init__(self, project: Project, name: str | None, say: Say) -> None:
-        self._project, self._say, self._python, self._borrowed = project, say, "", ""
-        try:
-            with _beside_pyproject(project):
-                found = {e.name: e for e in get_environments(project.conf, None, verbose=False)}
-        except (UserError, EnvironmentUnavailable) as error:
-            raise HistoryError(f"asv's configuration cannot serve: {error}") from None
-        if not found:
-            raise HistoryError(
-                "asv can make no environment: check `pythons` and `environment_type`"
-            )
-        self.environment = found[choose("environment", name or next(iter(found)), found)]
-        if len(found) > 1 and not name:
-            say(f"note: using {self.environment.name}; --environment chooses another of asv's")
+    def __init__(self, project: Project, environment: Any, say: Say) -> None:
+        self._project, self.environment, self._say = project, environment, say
+        self._python = self._borrowed = ""
 
     def _failure(self, error: Exception, log_name: str) -> str:
         if not isinstance(error, ProcessError):
@@ -165,44 +169,67 @@ class Builder:
             project.environments / f"lowp-links-{shared.dir_name[:8]}",
         )
 
+    def _make_python(self, folder: Path) -> None:
+        """A virtualenv with nothing of its own."""
+        if not (folder / "bin/python").exists():
+            flags = "--no-periodic-update", "--no-setuptools", "-p", self._python
+            check_call([sys.executable, "-m", "virtualenv", *flags, str(folder)])
+        write_atomically(_packages(folder) / "lowp-borrowed.pth", self._borrowed)
+
+    def _python_for_files(self) -> str:
+        """For the commits that are no package. They share it, and so one import of the harness."""
+        if self._python == sys.executable and not is_package(self._project.source):
+            return self._python
+        folder = self._project.environments / f"lowp-plain-{self.environment.dir_name[:8]}"
+        self._make_python(folder)
+        return str(folder / "bin/python")
+
     def _install(self, environment: _CommitEnvironment, commit: Commit) -> None:
-        project = self._project
+        def warn(text: str) -> None:
+            self._say(f"warning: in {commit.name}, {text}")
+
         shutil.rmtree(environment.folder, ignore_errors=True)
-        create = "-m", "virtualenv", "--no-periodic-update", "--no-setuptools", "-p", self._python
-        check_call([sys.executable, *create, str(environment.folder)])
-        (environment.packages / "lowp-borrowed.pth").write_text(self._borrowed)
-        project.repository.check_out(commit.hash, environment.checkout)
-        source = environment.checkout / project.conf.repo_subdir
-        _copy_pyproject(source, source)
-        if needs_building := is_package(source):
+        root = self._project.repository.root
+        is_whole = check_out(root, commit.hash, environment.checkout, warn)
+        copy_pyproject(environment.source, environment.source)
+        if is_package(environment.source):
             self._say(f"building {commit}")
-        environment.install(project.conf, is_package=needs_building)
-        if needs_building and not environment.installed():
-            shutil.rmtree(environment.folder)
-            raise ValueError("nothing was installed: set `project` in asv.conf.json to its name")
+            self._make_python(environment.folder)
+            environment.install_project(self._project.conf, environment, commit.hash)
+            if not environment.installed():
+                shutil.rmtree(environment.folder)
+                raise ValueError(
+                    "nothing was installed: set `project` in asv.conf.json to its name"
+                )
+        environment.mark_ready(is_whole)  # The next run may have the submodule.
 
     def build(self, commit: Commit) -> Build:
         if not self._python:
             self._share()
         environment = _CommitEnvironment(self._project, self.environment, commit)
-        python = environment.folder / "bin/python"
-        if environment.installed_commit_hash == commit.hash and python.exists():
-            (environment.packages / "lowp-borrowed.pth").write_text(self._borrowed)
-        else:
-            try:
+        try:
+            if not environment.is_ready:
                 self._install(environment, commit)
-            except (OSError, ProcessError, UserError, ValueError) as error:
-                cause = self._failure(error, commit.hash[:8])
-                raise BuildError(
-                    f"{commit} does not build: {cause}. Mend the build, or choose another commit."
-                ) from None
+            if is_package(environment.source):
+                self._make_python(environment.folder)
+                python, packages = str(environment.python_path), _packages(environment.folder)
+            else:
+                python, packages = self._python_for_files(), None
+        except (OSError, ProcessError, UserError, ValueError) as error:
+            cause = self._failure(error, commit.hash[:8])
+            raise BuildError(
+                f"{commit} does not build: {cause}. Mend the build, or choose another commit."
+            ) from None
         os.utime(environment.folder)
         for old in sorted(environment.folder.parent.iterdir(), key=os.path.getmtime)[:-_KEPT]:
             (old / "asv-install-status.json").unlink(missing_ok=True)  # In case this is cut short.
             shutil.rmtree(old)
 
-        variables = clean_environment() | environment.env_vars
+        # With one seed, the order of a set cannot pass for a difference between two commits.
+        variables = {"PYTHONHASHSEED": "0"} | clean_environment() | environment.env_vars
         variables.pop("PYTHONPATH", None)
-        points = (p for d in environment.installed() for p in d.entry_points if p.group == GROUP)
-        site = Site(str(python), variables, str(environment.checkout))
-        return Build(commit, site, sorted(point.name for point in points))
+        root = str(environment.checkout)
+        site = Site(python, variables, root, {CHECKOUT_VARIABLE: root})
+        installed = environment.installed() if packages else []
+        points = (p for d in installed for p in d.entry_points if p.group == GROUP)
+        return Build(commit, site, sorted(point.name for point in points), packages)

@@ -1,11 +1,16 @@
 """asv's environment type `lowp`, which asv finds as a subclass once this is imported."""
 
+import shutil
 import sys
+from importlib.metadata import distributions
 from pathlib import Path
+from typing import Any
 
+from asv.console import log
 from asv.plugins.virtualenv import Virtualenv
 
 from lowp_kernels.history import borrowing
+from lowp_kernels.history.checkout import check_out
 
 
 class BorrowingEnvironment(Virtualenv):  # type: ignore[misc]
@@ -15,11 +20,32 @@ class BorrowingEnvironment(Virtualenv):  # type: ignore[misc]
     matches_python_fallback = False
 
     def create(self) -> None:
-        if self._is_setup:
+        if not self._is_setup:
+            super().create()
+            self.borrow()
+
+    def checkout_project(self, repo: Any, commit_hash: str) -> None:
+        """asv's own way fails in a partial clone, and on a submodule with a relative address."""
+        if repo.dvcs != "git":
+            super().checkout_project(repo, commit_hash)
             return
-        super().create()
+        self._set_commit_hash(commit_hash)
+        shutil.rmtree(self._build_root, ignore_errors=True)
+        check_out(Path(repo._path), commit_hash, Path(self._build_root), log.warning)
+
+    def install_companions(self, *requirements: str) -> None:
+        """Have pip choose these to fit the matrix, in place of the borrowed ones."""
+        own = borrowing.package_folders([self.find_executable("python")])[0]
+        (own / "lowp-borrowed.pth").unlink(missing_ok=True)  # Or pip would take, or remove, those.
+        pins = (f"{name}=={version}" for name, version in self._requirements.items())
+        try:
+            self._run_pip(["install", "--only-binary=:all:", *pins, *requirements])
+        finally:
+            self.borrow()
+
+    def borrow(self) -> None:
         folder = Path(self._path)
         own, *lent = borrowing.package_folders([self.find_executable("python"), sys.executable])
-        names = [self._project, *(name.removeprefix("pip+") for name in self._requirements)]
+        names = [self._project, *(package.name or "" for package in distributions(path=[str(own)]))]
         links = borrowing.lend(lent, set(map(borrowing.canonical, names)), folder / "lowp-links")
         (own / "lowp-borrowed.pth").write_text(links)

@@ -1,17 +1,18 @@
 """Two commits compared: their builds, and what must hold before they duel."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lowp_kernels.history.builds import Builder
+from lowp_kernels.history.builds import Builder, choose_environment
 from lowp_kernels.history.duel import Duel
 from lowp_kernels.history.git import Commit, HistoryError
 from lowp_kernels.history.project import Project, Say, Track
 from lowp_kernels.history.settings import Settings
-from lowp_kernels.history.side import Selection, Side, open_sides
+from lowp_kernels.history.side import Selection, Side, open_sides, unrelated_error
 from lowp_kernels.history.sources import check_backends
 from lowp_kernels.history.verdict import Comparison
+from lowp_kernels.measure.record import Run, nothing_measured
 
 
 @dataclass(frozen=True)
@@ -30,39 +31,65 @@ class Gate:
         settings: Settings,
         *,
         timed: bool = True,
-    ) -> None:
-        """Fills `comparison`, which keeps its verdicts if this is interrupted."""
+    ) -> tuple[Run, Run]:
+        """Fills `comparison`, which keeps its verdicts if this is interrupted.
+
+        Returns what can be stored of each commit.
+        """
         comparison.old, comparison.new = map(str, commits)
         builds = [self.builder.build(commit) for commit in commits]
         with open_sides(self.project, builds, selection) as (old, new):
-            _check_sides(comparison, old, new, named=bool(selection.backends))
-            duel = Duel(old, new, selection.accuracies, settings, timed=timed)
+            _check_cases(comparison, old, new, selection)
+            _check_backends(comparison, old, new, named=bool(selection.backends))
+            duel = Duel(old, new, selection, settings, timed=timed)
             duel.run(comparison, self.track)
         if not comparison.problems and comparison.having("skipped") == comparison.verdicts:
-            reason = comparison.verdicts[0].record.reason if comparison.verdicts else "no case"
-            comparison.problems.append(f"nothing was measured: {reason}")
+            comparison.problems.append(nothing_measured(v.record for v in comparison.verdicts))
+        return duel.measured(old), duel.measured(new)
 
 
-def _check_sides(comparison: Comparison, old: Side, new: Side, *, named: bool) -> None:
-    if old.refusal and new.refusal:
+def _check_cases(comparison: Comparison, old: Side, new: Side, selection: Selection) -> None:
+    if not (old.cases or new.cases):
         raise HistoryError(f"neither commit has these cases: {new.refusal}")
+    for side in (old, new):
+        if side.refusal:
+            share = "lacks some" if side.cases else "has none"
+            comparison.notes.append(
+                f"{side.build.commit.name} {share} of these cases: {side.refusal}"
+            )
+    # A suite may list a case for other commits, but one that was typed is meant for these.
+    if old.refusal and old.refusal == new.refusal and selection.kernels is None:
+        raise HistoryError(f"neither commit has these cases: {new.refusal}")
+
+
+def _check_backends(comparison: Comparison, old: Side, new: Side, *, named: bool) -> None:
+    if new.left_out and not new.team.members:
+        raise HistoryError(new.left_out[0])
     working = {member.name for member in old.team.members if member.problem is None}
+    comparison.notes += old.left_out
+    comparison.problems += new.left_out
     for side in (old, new):
         name = side.build.commit.name
-        if side.refusal:
-            comparison.notes.append(f"{name} has none of these cases: {side.refusal}")
-        for member in side.team.members:
+        for source, member in side.members:
             # One that the head has lost is a regression, unless it was asked for by name.
             is_lacking = side is new and (named or member.name not in working)
             if member.problem is not None:
                 text = f"backend {member.name!r} is unavailable in {name}: {member.problem}"
                 (comparison.problems if is_lacking else comparison.notes).append(text)
-    for source, member in new.members:
-        is_built = source in new.build.backends or member.source != source
-        if member.problem is None and not is_built:
+            elif source.origin == "today":
+                comparison.notes.append(f"{name} ran today's backend {member.name!r}.")
+    if new.unrelated and not any(map(new.runs_commit, new.team.members)):
+        raise unrelated_error(new.unrelated[0])
+    for member in new.team.members:
+        if member.problem is None and not new.runs_commit(member):
             comparison.notes.append(
                 f"Backend {member.name!r} is not in these commits, so both run one copy of it."
             )
+
+
+def settings_between(project: Project, base: Commit) -> Settings:
+    """The working tree's, less the slowdowns that the base had accepted already."""
+    return project.settings.since(project.settings_at(base))
 
 
 def run_gate(
@@ -72,6 +99,7 @@ def run_gate(
     outputs: Sequence[Path],
     say: Say,
     track: Track,
+    budget: float | None,
 ) -> None:
     """With no second name, the head is the working tree."""
     project = Project(Path.cwd())
@@ -87,9 +115,12 @@ def run_gate(
     if base == head:
         comparison.notes.append("Both sides are the same commit.")
     check_backends(project, selection.backends, [base, head])
-    settings = project.settings.since(project.settings_at(base))
+    settings = settings_between(project, base)
+    if budget is not None:
+        settings = replace(settings, budget_seconds=budget)
+    environment = choose_environment(project, selection.environment, say)
     with project.alone(say):
-        gate = Gate(project, Builder(project, selection.environment, say), track)
+        gate = Gate(project, Builder(project, environment, say), track)
         gate.compare(comparison, (base, head), selection, settings)
     for verdict in comparison.having("regressed"):
         spent = project.settings.accepted(verdict.record) != settings.accepted(verdict.record)

@@ -2,13 +2,16 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+_OLDEST_GIT = (2, 33)
 _SHALLOW = (
     "this is a shallow clone: run `git fetch --unshallow`, or set `fetch-depth: 0` in "
     "actions/checkout"
@@ -51,43 +54,52 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _INHERITED}
 
 
-def _git(folder: Path, *arguments: str | Path, given: str = "", **environment: str) -> str:
+def git(folder: Path, *arguments: str | Path, given: str = "", **environment: str) -> str:
     try:
         done = subprocess.run(
-            ["git", "-c", "advice.detachedHead=false", *arguments],
+            ["git", *arguments],
             cwd=folder,
             env=clean_environment() | environment,
-            input=given.encode(),
+            input=os.fsencode(given),
             capture_output=True,
         )
     except FileNotFoundError:
         raise HistoryError("git is not installed, or not on PATH") from None
     if done.returncode:
         complaint = " ".join(done.stderr.decode(errors="replace").split())
-        raise HistoryError(f"git {arguments[0]} failed: {complaint}")
-    return done.stdout.decode(errors="replace").removesuffix("\n")
+        words = (word for word in map(str, arguments) if re.fullmatch("[a-z][a-z-]*", word))
+        raise HistoryError(f"git {next(words)} failed: {complaint}")
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+@cache
+def _require_recent_git() -> None:
+    text = git(Path("/"), "version")
+    if tuple(map(int, re.findall(r"\d+", text)[:2])) < _OLDEST_GIT:
+        raise HistoryError(f"this needs git {'.'.join(map(str, _OLDEST_GIT))} or later, not {text}")
 
 
 class Repository:
     def __init__(self, folder: Path) -> None:
+        _require_recent_git()
         try:
-            self.root = Path(_git(folder, "rev-parse", "--show-toplevel"))
+            self.root = Path(git(folder, "rev-parse", "--show-toplevel"))
         except HistoryError as error:
             raise HistoryError(f"run this inside a git repository ({error})") from None
 
     @property
     def is_shallow(self) -> bool:
-        return _git(self.root, "rev-parse", "--is-shallow-repository") == "true"
+        return git(self.root, "rev-parse", "--is-shallow-repository") == "true"
 
     def _log(self, *arguments: str, given: str = "") -> list[Commit]:
         flags = "--no-commit-header", "--encoding=UTF-8", "--format=%H %at %s"
-        lines = _git(self.root, "rev-list", *flags, *arguments, "--", given=given).split("\n")
+        lines = git(self.root, "rev-list", *flags, *arguments, "--", given=given).split("\n")
         parts = (line.split(" ", 2) for line in lines if line)
         return [Commit(name, int(date or 0), subject) for name, date, subject in parts]
 
     def commit(self, name: str) -> Commit:
         try:
-            found = _git(
+            found = git(
                 self.root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"
             )
             return self._log("--no-walk", found)[0]
@@ -131,15 +143,25 @@ class Repository:
         found = ""
         with contextlib.suppress(HistoryError):
             search = "grep", "--files-with-matches", "--fixed-strings", "-e", text, commit.hash
-            found = _git(self.root, "--literal-pathspecs", *search, "--", *files)
+            found = git(self.root, "--literal-pathspecs", *search, "--", *files)
         return bool(found)
 
+    def has_had(self, commit: Commit, path: Path) -> bool:
+        """Whether the file is in the commit, or was in an ancestor."""
+        search = "rev-list", "--max-count=1", commit.hash, "--", path
+        return bool(git(self.root, "--literal-pathspecs", *search))
+
+    def tracks(self, path: Path) -> bool:
+        """Whether git has this file, or any in this folder."""
+        search = "ls-files", "--recurse-submodules", "--", path
+        return bool(git(self.root, "--literal-pathspecs", *search))
+
     def read(self, commit: Commit, path: Path) -> str:
-        return _git(self.root, "show", f"{commit.hash}:{path.relative_to(self.root).as_posix()}")
+        return git(self.root, "show", f"{commit.hash}:{path.relative_to(self.root).as_posix()}")
 
     def edited_submodules(self) -> list[str]:
         flags = "--porcelain=v2", "--untracked-files=no", "--ignore-submodules=untracked"
-        lines = _git(self.root, "--no-optional-locks", "status", *flags).split("\n")
+        lines = git(self.root, "--no-optional-locks", "status", *flags).split("\n")
         entries = (line.split(" ", 8) for line in lines if line.startswith("1 "))
         return [entry[8] for entry in entries if entry[2][0::2] == "SM"]
 
@@ -153,25 +175,15 @@ class Repository:
         ]
         with tempfile.TemporaryDirectory() as folder:
             index = {"GIT_INDEX_FILE": f"{folder}/index"}
-            own = self.root / _git(self.root, "rev-parse", "--git-path", "index")
+            own = self.root / git(self.root, "rev-parse", "--git-path", "index")
             if own.exists():
                 shutil.copy2(own, index["GIT_INDEX_FILE"])
             listing = "ls-files", "-z", "--modified", "--others", "--exclude-standard"
-            changed = _git(self.root, *listing, "--", ".", *skipped, **index)
+            changed = git(self.root, *listing, "--", ".", *skipped, **index)
             update = "update-index", "-z", "--add", "--remove", "--replace", "--stdin"
-            _git(self.root, *update, given=changed, **index)
-            tree = _git(self.root, "write-tree", **index)
-        if tree == _git(self.root, "rev-parse", f"{head.hash}^{{tree}}"):
+            git(self.root, *update, given=changed, **index)
+            tree = git(self.root, "write-tree", **index)
+        if tree == git(self.root, "rev-parse", f"{head.hash}^{{tree}}"):
             return head
         command = "commit-tree", "--no-gpg-sign", "-p", head.hash, "-m", "Working tree", tree
-        return Commit(_git(self.root, *command, **_SNAPSHOT), head.date, "", is_working_tree=True)
-
-    def check_out(self, commit: str, folder: Path) -> None:
-        _git(self.root, "clone", "--quiet", "--shared", "--no-checkout", self.root, folder)
-        # A clone of a shallow repository shares nothing, and so would lack commits on no branch.
-        objects = self.root / _git(self.root, "rev-parse", "--git-path", "objects")
-        (folder / ".git/objects/info/alternates").write_bytes(bytes(objects.resolve()) + b"\n")
-        _git(folder, "checkout", "--quiet", "--force", commit)
-        if (folder / ".gitmodules").exists():
-            allow = "-c", "protocol.file.allow=always"  # As asv does, for relative addresses.
-            _git(folder, *allow, "submodule", "update", "--quiet", "--init", "--recursive")
+        return Commit(git(self.root, *command, **_SNAPSHOT), head.date, "", is_working_tree=True)

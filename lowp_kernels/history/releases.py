@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from asv.config import Config
 from asv.environment import get_environments
@@ -12,9 +13,10 @@ from asv.util import ProcessError, UserError
 from packaging.version import InvalidVersion, Version
 
 from lowp_kernels.history import borrowing
+from lowp_kernels.history.configuration import silence_asv
 from lowp_kernels.history.environment import BorrowingEnvironment
 from lowp_kernels.history.git import HistoryError, clean_environment
-from lowp_kernels.history.project import Say, silence_asv
+from lowp_kernels.history.project import Say
 from lowp_kernels.measure.worker import Site
 
 _PEERS = {
@@ -25,6 +27,8 @@ _PEERS = {
     "opencv-python": "opencv",
     "opencv-python-headless": "opencv",
 }
+_COMPANIONS = (("numpy", "ml_dtypes", "scipy"), ("numpy<2", "ml_dtypes", "scipy"))
+"""A wheel from before NumPy 2 could not declare that it fails with it."""
 
 
 def peer_for(package: str) -> str:
@@ -40,6 +44,18 @@ def in_order(package: str, versions: Sequence[str]) -> list[str]:
         return list(map(str, sorted(set(map(Version, versions)))))
     except InvalidVersion as error:
         raise ValueError(f"{error}: give versions such as 2.13.0") from None
+
+
+def _fit_companions(environment: Any, package: str, say: Say) -> None:
+    """The harness's own dependencies are borrowed, unless they do not load beside this release."""
+    probe = ["-P", "-c", "import lowp_kernels.measure.serve, scipy.special"]
+    for companions in _COMPANIONS:
+        with contextlib.suppress(ProcessError):
+            environment.run(probe, display_error=False)
+            return
+        say(f"installing {', '.join(companions)} to fit {package}")
+        environment.install_companions(*companions)
+    environment.run(probe, display_error=False)
 
 
 def sites(
@@ -66,9 +82,10 @@ def sites(
             say(f"installing {package} {version}")
         try:
             environment.create()
+            _fit_companions(environment, package, say)
         except (ProcessError, UserError) as error:
             lines = f"{getattr(error, 'stdout', '')}\n{getattr(error, 'stderr', '')}".splitlines()
-            cause = next((line for line in lines if line.startswith("ERROR")), str(error))
+            cause = next((x for x in lines if re.match(r"ERROR|\w+Error:", x)), str(error))
             yield version, HistoryError(f"cannot install {package} {version}: {cause[:300]}")
         else:
             variables = {k: v for k, v in clean_environment().items() if k != "PYTHONPATH"}

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache, partial
@@ -61,9 +61,11 @@ def _row(r: Record) -> tuple[Any, ...]:
     control = math.log(r.control[0] * r.control[1]) / 2 if r.control else math.nan
     if count := len(times):
         seconds = (times[count // 2] + times[(count - 1) // 2]) / 2
-        scatter = math.log(times[-1 - count // 4] / times[count // 4])
+        low, high = r.quartiles or (times[count // 4], times[-1 - count // 4])
+        scatter = math.log(high / low)
+    reason = "its error is unknown" if r.samples and not r.error else r.reason
     return (
-        *(r.case.id, r.backend, r.accuracy, r.kernel, r.status, r.reason, seconds),
+        *(r.case.id, r.backend, r.accuracy, r.kernel, r.status, reason, seconds),
         *_figures(r.error),
         *(r.promise_kept, r.least is not None, r.fingerprint, scatter, control),
         *_figures(r.least or r.error),
@@ -114,14 +116,14 @@ def _place(points: Sequence[Point], folder: Path) -> None:
             return
 
 
-def _summarise(folder: Path, tidy: bool, path: Path) -> tuple[Any, list[str]]:
+def _summarise(folder: Path, path: Path) -> tuple[Any, list[str]]:
     warnings: list[str] = []
-    snapshot = Store(folder, warnings.append, tidy=tidy).snapshot(path, brief=True)
+    snapshot = Store(folder, warnings.append).snapshot(path, brief=True)
     return snapshot and (_point(snapshot), list(map(_row, snapshot.records))), warnings
 
 
 def _reread(folder: Path, path: Path) -> Snapshot | None:
-    return Store(folder, lambda warning: None, tidy=False).snapshot(path)
+    return Store(folder, lambda warning: None).snapshot(path)
 
 
 class Results:
@@ -152,7 +154,7 @@ class Results:
 
     def add_store(self, store: Store, mapper: Mapper) -> None:
         paths, first = store.paths(), len(self.points)
-        summaries = mapper(partial(_summarise, store.folder, store.tidy), paths)
+        summaries = mapper(partial(_summarise, store.folder), paths)
         for path, (summary, warnings) in zip(paths, summaries, strict=True):
             for warning in warnings:
                 store.warn(warning)
@@ -172,19 +174,34 @@ class Results:
         snapshot = self._readers[point]()
         return {(r.case.id, r.kernel): r for r in (snapshot.records if snapshot else ())}
 
+    @property
+    def timed_only(self) -> int:
+        """How many rows have a time and no error."""
+        seconds, ulp, count = map(_ROW.index, ("seconds", "max_ulp", "misrounded"))
+        return sum(r[seconds] > 0 and not (r[ulp] >= 0 or r[count] >= 0) for r in self._rows)
+
     def __bool__(self) -> bool:
         return bool(self._rows)
 
 
-def load(
-    paths: Sequence[Path], warn: Callable[[str], None], *, tidy: bool, mapper: Mapper = map
-) -> Results:
+def _saved_by_pytest(folder: Path, warn: Callable[[str], None]) -> Iterator[tuple[Run, str]]:
+    """As in .benchmarks, which has a folder for each Python."""
+    pattern = "[0-9][0-9][0-9][0-9]_*.json"
+    for path in sorted([*folder.glob(pattern), *folder.glob(f"*/{pattern}")]):
+        try:
+            yield read_run(path), path.name
+        except ValueError as error:
+            warn(str(error))
+
+
+def load(paths: Sequence[Path], warn: Callable[[str], None], *, mapper: Mapper = map) -> Results:
     """Files and results folders. With none, the folder of the project around the user."""
     results = Results()
-    runs = []
+    runs: list[tuple[Run, str]] = []
     for path in paths or [Project(Path.cwd()).results]:
         if path.is_dir() or not paths:
-            results.add_store(Store(path, warn, tidy=tidy), mapper)
+            results.add_store(Store(path, warn), mapper)
+            runs += _saved_by_pytest(path, warn)
         else:
             runs.append((read_run(path), str(path)))
     # A shell lists 2.13 before 2.9.

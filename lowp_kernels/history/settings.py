@@ -1,6 +1,6 @@
 """The `[tool.lowp]` table of pyproject.toml."""
 
-import math
+import reprlib
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +29,9 @@ def _matches(entry: Entry, record: Record) -> bool:
 @dataclass(frozen=True)
 class Settings:
     backends: Sequence[str] = ()
+    backend_files: Sequence[str] = ()
     slowdown_percent: float = 5.0
+    budget_seconds: float = 300.0
     threshold: Sequence[Entry] = ()
     accept: Sequence[Entry] = ()
 
@@ -63,15 +65,23 @@ def _texts(value: Any) -> list[str]:
 
 
 def _bound(value: Any) -> float:
-    if type(value) not in (int, float) or not value >= 0:
+    if type(value) not in (int, float) or not (0 <= value <= 1e308 or value == float("inf")):
         raise ValueError("a number, zero or more")
     return value
 
 
 def _percent(value: Any) -> float:
-    if type(value) not in (int, float) or not 0 < value < math.inf:
+    if type(value) not in (int, float) or not 0 < value <= 1e308:
         raise ValueError("a number above zero, as 10 for 10%")
     return value
+
+
+def _patterns(value: Any) -> list[str]:
+    for text in _texts(value):
+        parts = Path(text).parts
+        if text.startswith("/") or not parts or any("**" in x and x != "**" for x in parts):
+            raise ValueError('patterns from this folder, such as "bench/**/*.c"')
+    return _texts(value)
 
 
 def _flag(value: Any) -> bool:
@@ -92,7 +102,14 @@ def _tables(value: Any) -> list[Any]:
 
 
 _Keys = Mapping[str, Callable[[Any], Any]]
-_TOP: _Keys = {"backends": _texts, SLOWDOWN: _percent, "threshold": _tables, "accept": _tables}
+_TOP: _Keys = {
+    "backends": _texts,
+    "backend_files": _patterns,
+    SLOWDOWN: _percent,
+    "budget_seconds": _bound,
+    "threshold": _tables,
+    "accept": _tables,
+}
 _THRESHOLD: _Keys = {"case": _texts, "backend": _texts, SLOWDOWN: _percent}
 _TRADES: _Keys = {
     SLOWDOWN: _percent,
@@ -106,7 +123,7 @@ _ACCEPT: _Keys = {"case": _texts, "backend": _texts, "reason": _text, **_TRADES}
 
 def _read_table(table: Any, where: str, keys: _Keys, *required: str) -> dict[str, Any]:
     if not isinstance(table, dict):
-        raise ValueError(f"{where} must be a table, not {table!r}")
+        raise ValueError(f"{where} must be a table, not {reprlib.repr(table)}")
     found = {}
     for key, value in table.items():
         if key not in keys:
@@ -114,7 +131,8 @@ def _read_table(table: Any, where: str, keys: _Keys, *required: str) -> dict[str
         try:
             found[key] = keys[key](value)
         except ValueError as error:
-            raise ValueError(f"{key} in {where} must be {error}, not {value!r}") from None
+            shown = reprlib.repr(value)
+            raise ValueError(f"{key} in {where} must be {error}, not {shown}") from None
     for key in required:
         if key not in found:
             raise ValueError(f"{where} needs a {key}")
@@ -122,7 +140,10 @@ def _read_table(table: Any, where: str, keys: _Keys, *required: str) -> dict[str
 
 
 def parse_settings(text: str) -> Settings:
-    tools = tomllib.loads(text).get("tool")
+    try:
+        tools = tomllib.loads(text).get("tool")
+    except RecursionError:
+        raise ValueError("it nests too deeply") from None
     tools = tools if isinstance(tools, dict) else {}
     for name in tools:
         if name != "lowp" and name.lower().replace("_", "-") in ("lowp", "lowp-kernels"):

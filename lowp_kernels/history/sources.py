@@ -1,64 +1,80 @@
 """Which backends each commit runs, and from where."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
+from lowp_kernels.history.adoption import Adoption
 from lowp_kernels.history.builds import Build
 from lowp_kernels.history.git import Commit, HistoryError
-from lowp_kernels.history.project import Project
+from lowp_kernels.history.project import Project, entry_points
 from lowp_kernels.plugin._discovery import installed, is_file_name
 from lowp_kernels.support.names import suggestion
+
+
+@dataclass(frozen=True)
+class Source:
+    """A backend of one commit."""
+
+    name: str
+    """An installed name, or a file's absolute path in the working tree or outside it."""
+    place: str
+    """What the commit's worker loads."""
+    origin: Literal["commit", "today", "outside", "peer"]
+    """`today` is the project's own, from after this commit. A `peer` is installed apart from it."""
 
 
 def _resolved(names: Sequence[str], folder: Path) -> list[str]:
     return [str((folder / Path(x).expanduser()).resolve()) if is_file_name(x) else x for x in names]
 
 
-def _lack(project: Project, path: Path, commits: Sequence[Commit]) -> str | None:
+def _exists(project: Project, path: Path, commits: Sequence[Commit]) -> bool:
     repository = project.repository
-    if path.is_relative_to(repository.root):
-        if any(repository.mentions(commit, "", path) for commit in commits):
-            return None
-        within = path.parents[: len(path.relative_to(repository.root).parts) - 1]
-        if path.exists() and not any((folder / ".git").exists() for folder in within):
-            return "is in none of these commits: commit it"
-    return None if path.is_file() else "does not exist"
+    is_inside = path.is_relative_to(repository.root)
+    return path.is_file() or (is_inside and any(repository.mentions(c, "", path) for c in commits))
 
 
 def check_backends(project: Project, named: Sequence[str], commits: Sequence[Commit]) -> None:
     """Refuse, before anything is built, a backend that none of the commits can have."""
     packaging = [project.source / name for name in ("pyproject.toml", "setup.py", "setup.cfg")]
+    declared = entry_points(project.source)
     for name, source in zip(named, _resolved(named, Path.cwd()), strict=True):
         if is_file_name(name):
-            if lack := _lack(project, Path(source), commits):
-                raise HistoryError(f"backend file {name!r} {lack}")
-        elif name not in installed() and not any(
+            if not _exists(project, Path(source), commits):
+                raise HistoryError(f"backend file {name!r} does not exist")
+        elif name not in {*installed(), *declared} and not any(
             project.repository.mentions(commit, name, *packaging) for commit in commits
         ):
             raise HistoryError(f"unknown backend {name!r}. {suggestion(name, installed())}")
     listed = () if named else project.settings.backends
     for name, source in zip(listed, _resolved(listed, project.source), strict=True):
-        if is_file_name(name) and _lack(project, Path(source), commits) == "does not exist":
+        if is_file_name(name) and not _exists(project, Path(source), commits):
             raise HistoryError(f"{packaging[0]} lists the backend {name!r}, which does not exist")
 
 
-def in_checkout(project: Project, build: Build, source: str) -> str:
-    """A file in the repository is taken as the commit has it."""
-    path, root = Path(source), project.repository.root
-    return str(build.site.root / path.relative_to(root)) if path.is_relative_to(root) else source
-
-
-def backends_of(project: Project, named: Sequence[str], build: Build) -> list[str]:
-    """Names, and absolute paths in the working tree.
-
-    A commit runs those of its own settings, so one that is renamed or dropped is still compared.
-    """
-    if named:
-        return list(dict.fromkeys(_resolved(named, Path.cwd())))
-    today = [
-        source
-        for source in _resolved(project.settings.backends, project.source)
-        if not is_file_name(source) or Path(in_checkout(project, build, source)).exists()
-    ]
-    own = _resolved(project.settings_at(build.commit).backends, project.source)
-    return list(dict.fromkeys([*own, *today]) or build.backends)
+def sources_of(
+    project: Project, named: Sequence[str], build: Build, adoption: Adoption
+) -> list[Source]:
+    """A commit runs those of its own settings too, so a renamed or dropped one is compared."""
+    root, given = project.repository.root, _resolved(named, Path.cwd())
+    today = given or _resolved(project.settings.backends, project.source)
+    own = given or _resolved(project.settings_at(build.commit).backends, project.source)
+    adopted = adoption.add_entry_points(today)
+    found = []
+    for name in dict.fromkeys([*own, *today] or [*build.backends, *adopted]):
+        if not is_file_name(name):
+            is_own = name in build.backends
+            found.append(
+                Source(name, name, "commit" if is_own else "today" if name in adopted else "peer")
+            )
+        elif not Path(name).is_relative_to(root):
+            found.append(Source(name, name, "outside"))
+        else:
+            place = build.checkout / Path(name).relative_to(root)
+            is_own = place.exists() and place not in adoption.files
+            if not is_own and adoption.add_file(Path(name)):
+                found.append(Source(name, str(place), "today"))
+            elif is_own or name in own:
+                found.append(Source(name, str(place), "commit"))
+    return found

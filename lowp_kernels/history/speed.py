@@ -8,12 +8,19 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lowp_kernels.formats import Array
+from lowp_kernels.measure.record import Record
 
 FALSE_ALARMS = 0.01
 """The chance allowed for any false alarm in one comparison, shared out among its kernels."""
 _CONFIDENCE = 0.02
-MAX_RETESTS, _MIN_RETESTS = 16, 6
+MAX_RETESTS, _MIN_RETESTS = 24, 6
 """Six is the fewest processes whose ranks can reach `_CONFIDENCE`."""
+GROSS = 1.5
+"""A ratio of times taken in turns that is never left open."""
+MOST_NOISE = math.log(2)
+"""A shared core can be half as fast from one run to the next. Noise excuses no more than that."""
+_MOST_DRIFT = math.log(1.25)
+"""A time that moved by more has changed, and says nothing of the noise."""
 
 Outcome = Literal["slower", "faster", "same", "inconclusive"]
 _Test = Callable[[int, float], float]
@@ -26,9 +33,8 @@ class Speed(NamedTuple):
     """The new time over the old."""
 
 
-def _is_steady(above: _Test, least: float) -> bool:
-    """Whether a slowdown of twice the threshold is ruled out."""
-    return above(-1, -math.log1p(2 * least)) < _CONFIDENCE
+def _rules_out(above: _Test, slowdown: float) -> bool:
+    return above(-1, -math.log1p(slowdown)) < _CONFIDENCE
 
 
 def _signed_rank(changes: Array) -> _Test:
@@ -58,17 +64,21 @@ def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Spe
     changes = np.concatenate(retests or passes)
     centre, by_round = _centre(changes), _signed_rank(changes)
     sign, ratio = 1 if centre > 0 else -1, math.exp(centre)
+    is_last = len(retests) >= MAX_RETESTS
     if len(retests) >= _MIN_RETESTS and abs(centre) > level:
         by_process = _signed_rank(np.array([np.median(one) for one in retests]))
         looks = MAX_RETESTS - _MIN_RETESTS + 1
         is_clear = by_round(sign, level) < FALSE_ALARMS / (kernels * looks)
-        if is_clear and by_process(sign, level) < _CONFIDENCE:
+        is_clear = is_clear and by_process(sign, level) < _CONFIDENCE
+        # An estimate just past the threshold counts in the end, if it surely is no mere noise.
+        is_clear |= is_last and by_process(sign, level / 2) < FALSE_ALARMS / kernels
+        if is_clear or (is_last and ratio > GROSS * (1 + least)):
             return Speed("slower" if sign > 0 else "faster", ratio), True
-    is_last = len(retests) >= MAX_RETESTS
-    is_small = abs(centre) < level if retests else -level < centre < level / 2
-    if (is_small or is_last) and len(retests) != 1 and _is_steady(by_round, least):
-        return Speed("same", ratio), True
-    return Speed("inconclusive", ratio), is_last
+    is_steady = _rules_out(by_round, 2 * least) and (is_last or abs(centre) < level)
+    # One lucky process must not clear a suspect, so two retests are needed, or none.
+    is_clear = len(retests) != 1 and (len(retests) >= _MIN_RETESTS or centre < level / 2)
+    is_settled = is_last or (is_steady and is_clear and _rules_out(by_round, 1.5 * least))
+    return Speed("same" if is_steady else "inconclusive", ratio), is_settled
 
 
 def deviation(values: Array) -> float:
@@ -76,33 +86,53 @@ def deviation(values: Array) -> float:
     return 1.4826 * float(np.median(np.abs(values - np.median(values))))
 
 
+def noise_among(changes: Array) -> float:
+    """The standard deviation of those logarithms of ratios that are no real change.
+
+    The smallest quarter sets a scale, so that real changes of most records cannot pass for noise.
+    """
+    small = changes[np.abs(changes) < _MOST_DRIFT]
+    if small.size < 5:
+        return 0.0
+    scale = np.quantile(np.abs(small), 0.25) / statistics.NormalDist().inv_cdf(0.625)
+    return deviation(small[np.abs(small) <= 4 * scale])
+
+
 def drift(changes: Sequence[float], kernels: int) -> float:
     """How far the logarithm of a time may move between two runs, going by the other cases.
 
     Samples from one run show nothing of this: they share a moment and a process.
     """
-    if len(changes) < 5:
-        return 0.0
-    return deviation(np.array(changes)) * statistics.NormalDist().inv_cdf(
-        1 - FALSE_ALARMS / kernels
-    )
+    sigmas = statistics.NormalDist().inv_cdf(1 - FALSE_ALARMS / max(kernels, 1))
+    return noise_among(np.array(changes)) * sigmas
 
 
-def from_stored(
-    old: Sequence[float], new: Sequence[float], least: float, noise: float, kernels: int
-) -> Speed:
-    """`noise` is added to the minimum effect."""
+def _quartiles(record: Record) -> Array:
+    return np.log(record.quartiles or np.quantile(record.samples, [0.25, 0.75]))
+
+
+def from_stored(old: Record, new: Record, least: float, noise: float, kernels: int) -> Speed:
+    """`noise` is added to the minimum effect, up to its bound."""
     from scipy.stats import mannwhitneyu
 
-    before, after = np.log(old), np.log(new)
+    before, after = np.log(old.samples), np.log(new.samples)
 
     def above(sign: int, level: float) -> float:
         test = mannwhitneyu(sign * after - level, sign * before, alternative="greater")
         return float(test.pvalue)
 
-    ratio = statistics.median(new) / statistics.median(old)
-    sign = 1 if ratio > 1 else -1
-    if above(sign, math.log1p(least) + noise) < FALSE_ALARMS / kernels:
+    ratio = statistics.median(new.samples) / statistics.median(old.samples)
+    sign, level = 1 if ratio > 1 else -1, math.log1p(least) + min(noise, MOST_NOISE)
+    (old_low, old_high), (new_low, new_high) = _quartiles(old), _quartiles(new)
+    gap = new_low - old_high if sign > 0 else old_low - new_high
+    # Too few samples for a rank test still show a change beyond all noise, and so do quartiles.
+    has_spread = bool(old.quartiles or new.quartiles) and all(
+        record.quartiles or len(record.samples) > 3 for record in (old, new)
+    )
+    is_apart = gap > (level if has_spread else math.log1p(least) + MOST_NOISE)
+    is_gross = abs(math.log(ratio)) > math.log1p(least) + 2 * MOST_NOISE
+    if is_apart or is_gross or above(sign, level) < FALSE_ALARMS / kernels:
         return Speed("slower" if sign > 0 else "faster", ratio)
-    is_same = sorted(old) == sorted(new) or _is_steady(above, least)
+    is_same = sorted(old.samples) == sorted(new.samples) or _rules_out(above, 2 * least)
+    is_same |= has_spread and new_high - old_low < math.log1p(2 * least)
     return Speed("same" if is_same else "inconclusive", ratio)

@@ -11,7 +11,7 @@ import pandas as pd
 from asv.step_detect import detect_steps
 
 from lowp_kernels.formats import Array
-from lowp_kernels.history.speed import FALSE_ALARMS, deviation
+from lowp_kernels.history.speed import FALSE_ALARMS, MOST_NOISE, deviation, noise_among
 from lowp_kernels.history.verdict import FIGURE_NAMES, exceeds, show_change, show_ratio
 from lowp_kernels.measure.record import FAILURES, FIGURES
 
@@ -77,13 +77,13 @@ def time_steps(
     if logs.size > 8:
         noise = max(noise, deviation(np.diff(logs)) / math.sqrt(2))
     sigmas = NormalDist().inv_cdf(1 - FALSE_ALARMS / kernels / logs.size)
-    jumps = _jumps(logs, math.log1p(least) + sigmas * noise)
+    jumps = _jumps(logs, math.log1p(least) + min(sigmas * noise, MOST_NOISE))
     edges = [0, *sorted({*_proposed(logs), *jumps}), logs.size]
     while True:
         sizes, changes = np.diff(edges), _level_changes(logs, edges)
         machine = np.maximum(np.sign(changes) * _level_changes(control, edges), 0)
-        slack = math.log1p(least) + sigmas * noise * np.sqrt(1 / sizes[:-1] + 1 / sizes[1:])
-        margins = np.abs(changes) - machine - slack
+        slack = machine + sigmas * noise * np.sqrt(1 / sizes[:-1] + 1 / sizes[1:])
+        margins = np.abs(changes) - math.log1p(least) - np.minimum(slack, MOST_NOISE)
         if not margins.size or margins.min() > 0:
             break
         del edges[1 + int(margins.argmin())]
@@ -131,11 +131,5 @@ def status_steps(at: Array, statuses: Array) -> Iterator[Step]:
 
 
 def typical_noise(times: Sequence[Array]) -> float:
-    """From the moves between neighbouring points of all kernels, nearly all of which are noise.
-
-    Each is taken about the median move at its place, since one commit may change them all.
-    """
-    moves = np.diff(np.log(np.array(times)), axis=1)
-    moves = moves[:, np.isfinite(moves).sum(axis=0) >= 5]
-    centred = moves - np.nanmedian(moves, axis=0) if moves.size else moves
-    return deviation(centred[np.isfinite(centred)]) / math.sqrt(2) if moves.size else 0.0
+    """From those moves between neighbouring points, of all kernels, that are no change."""
+    return noise_among(np.diff(np.log(np.array(times)), axis=1).ravel()) / math.sqrt(2)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -15,13 +15,14 @@ from asv.util import UserError
 from lowp_kernels.history import asv_format
 from lowp_kernels.history.files import parse_run
 from lowp_kernels.history.git import Commit
+from lowp_kernels.history.project import Project, Say
+from lowp_kernels.history.suite_files import Suite
 from lowp_kernels.measure.machine import describe_machine, hardware
 from lowp_kernels.measure.record import Record, Run
 from lowp_kernels.measure.run_json import NewerFormatError, brief_run, run_as_json
 from lowp_kernels.support.files import set_aside, write_atomically
 
 _SUFFIX = ".lowp"
-_HARDWARE = ("machine", "cpu", "arch", "num_cpu")
 _T = TypeVar("_T")
 
 
@@ -42,19 +43,44 @@ def snapshot_of(run: Run) -> Snapshot:
     try:
         about: Any = run.commit
         commit = Commit(str(about["hash"]), int(about["date"]), str(about["subject"]))
-        machine = tuple(str(about["asv_machine"].get(key)) for key in _HARDWARE)
+        machine = tuple(str(about["asv_machine"].get(key)) for key in asv_format.HARDWARE)
         return Snapshot(commit, machine, str(about["environment"]), run.records, run)
     except (AttributeError, KeyError, TypeError, ValueError):
         raise ValueError("it does not say which commit it is of") from None
 
 
+def _as_asv_has_them(run: Run) -> dict[asv_format.Key, Record]:
+    spellings = (run.commit or {}).get("asv_backends", {})
+    return {
+        (r.case.id, r.kernel.replace(r.backend, spellings.get(r.backend, r.backend), 1)): r
+        for r in run.records
+    }
+
+
 class Store:
-    """`warn` hears of each file that cannot be read. With `tidy` they are also set aside."""
+    """`warn` hears of each file that cannot be read.
 
-    def __init__(self, folder: Path, warn: Callable[[str], None], *, tidy: bool) -> None:
-        self.folder, self.warn, self.tidy = folder, warn, tidy
+    `tidy` is for a command that writes. It sets such a file aside, before it would replace it.
+    """
 
-    def _read(self, path: Path, parse: Callable[[Path], _T]) -> _T | None:
+    def __init__(
+        self,
+        folder: Path,
+        warn: Callable[[str], None],
+        *,
+        tidy: bool = False,
+        suite: Suite | None = None,
+    ) -> None:
+        self.folder, self.warn, self.tidy, self._suite = folder, warn, tidy, suite or Suite()
+
+    @classmethod
+    def of(cls, project: Project, say: Say, *, tidy: bool = True) -> "Store":
+        def warn(text: str) -> None:
+            say(f"warning: {text}")
+
+        return cls(project.results, warn, tidy=tidy, suite=Suite.of(project))
+
+    def _read(self, path: Path, parse: Callable[[Path], _T], *, ours: bool = True) -> _T | None:
         try:
             return parse(path)
         except FileNotFoundError:
@@ -63,7 +89,7 @@ class Store:
             raise NewerFormatError(f"cannot read {path}: {error}") from None
         except ValueError as error:
             message = f"cannot read {path}: {error}"
-        if self.tidy:
+        if self.tidy and ours:
             # asv reads only names that end in .json.
             aside = set_aside(path, "unreadable")
             message += f". It is kept as {aside.name}, and `lowp run` will replace what it held."
@@ -80,11 +106,12 @@ class Store:
 
         def add_theirs(path: Path) -> Snapshot:
             results = asv_format.load(path)
-            machine = tuple(str(results.params.get(key)) for key in _HARDWARE)
+            machine = tuple(str(results.params.get(key)) for key in asv_format.HARDWARE)
             if ours is None:
                 commit = Commit(results.commit_hash, int(results.date) // 1000, "")
                 return Snapshot(commit, machine, results.env_name, asv_format.records_in(results))
             known = {(record.case.id, record.kernel) for record in ours.records}
+            known |= _as_asv_has_them(ours.run).keys() if ours.run else set()
             more = asv_format.records_in(results, known) if machine == ours.machine else []
             return replace(ours, records=ours.records + more)
 
@@ -92,32 +119,35 @@ class Store:
 
     def paths(self) -> list[Path]:
         """One for each snapshot, named as asv's file is, even if only ours exists."""
-        # Only a machine's folder is looked into: files in any other are not ours to set aside.
-        marks = chain(self.folder.glob("*/machine.json"), self.folder.glob(f"*/*{_SUFFIX}"))
+        # As asv does, it looks only into machines' folders, at any depth.
+        marks = chain(self.folder.rglob("machine.json"), self.folder.glob(f"*/*{_SUFFIX}"))
         files = (path for folder in {mark.parent for mark in marks} for path in folder.iterdir())
         chosen = (path for path in files if path.suffix in (".json", _SUFFIX) and path.is_file())
-        return sorted({path.with_suffix(".json") for path in chosen if path.name != "machine.json"})
+        listings = ("machine.json", "benchmarks.json")
+        return sorted({path.with_suffix(".json") for path in chosen if path.name not in listings})
 
     def _is_another(self, info: Mapping[str, Any]) -> bool:
         """Whether this name's results are from other hardware, as a container's name may be."""
         folder = self.folder / info["machine"]
         described = self._read(folder / "machine.json", asv_format.load_machine)
-        if described and any(described.get(k) != info.get(k) for k in _HARDWARE):
+        if described and any(described.get(k) != info.get(k) for k in asv_format.HARDWARE):
             return True
-        runs = (self._read(path, parse_run) for path in sorted(folder.glob(f"*{_SUFFIX}")))
+        paths = sorted(folder.glob(f"*{_SUFFIX}"))
+        runs = (self._read(path, parse_run, ours=False) for path in paths)
         run = next(filter(None, runs), None)
         return run is not None and hardware(run.machine) != hardware(describe_machine())
 
-    def this_machine(self) -> dict[str, Any]:
+    def this_machine(self, name: str | None = None) -> dict[str, Any]:
         """As asv would describe it, whether or not `asv machine` has been run."""
         try:
-            info = dict(MachineCollection.load(Machine.get_unique_machine_name()))
+            info = dict(MachineCollection.load(name or Machine.get_unique_machine_name()))
         except UserError:
-            info = Machine.get_defaults()
+            info = Machine.get_defaults() | ({"machine": name} if name else {})
         if self._is_another(info):
             digest = hashlib.sha256(json.dumps(hardware(describe_machine())).encode()).hexdigest()
             info["machine"] += f"-{digest[:6]}"
-        self.describe(info)
+        if self.tidy:
+            self.describe(info)
         return info
 
     def describe(self, machine: Mapping[str, Any]) -> None:
@@ -131,15 +161,37 @@ class Store:
 
     def save(self, machine: Mapping[str, Any], environment: Any, commit: Commit, run: Run) -> None:
         """Our file alone, which is quick enough to do after every case."""
-        run.commit = {
-            "hash": commit.hash,
-            "date": commit.date,
-            "subject": commit.subject,
-            "environment": environment.name,
-            "asv_machine": {key: machine.get(key) for key in _HARDWARE},
-        }
-        path = self.path(machine, environment, commit)
+        about = asv_format.about(
+            commit.hash, commit.date, commit.subject, environment.name, machine
+        )
+        if spellings := {r.backend: name for r in run.records if (name := self._suite.spelling(r))}:
+            about["asv_backends"] = spellings
+        run.commit, path = about, self.path(machine, environment, commit)
         write_atomically(path.with_suffix(_SUFFIX), run_as_json(run))
+
+    def add(self, machine: Mapping[str, Any], environment: Any, commit: Commit, run: Run) -> None:
+        """These records, beside those that are stored. One with no time leaves a whole one be."""
+        stored = self.snapshot(self.path(machine, environment, commit))
+        earlier = stored.run if stored and stored.run else replace(run, records=[])
+        records = {(record.case.id, record.kernel): record for record in earlier.records}
+        for record in run.records:
+            key = record.case.id, record.kernel
+            is_less = key in records and records[key].samples and not record.samples
+            if not (is_less and record.error == records[key].error):
+                records[key] = record
+        # A backend's class is its default in one commit's records, or in none.
+        unique = {(r.case.id, r.backend, r.accuracy): r for r in records.values()}
+        if unique:
+            backends = {**earlier.backends, **run.backends}
+            whole = replace(run, records=list(unique.values()), backends=backends)
+            self.save(machine, environment, commit, whole)
+            self.share(machine, environment, commit, whole)
+
+    def add_benchmarks(self, discovered: Iterable[dict[str, Any]]) -> None:
+        listing = self.folder / "benchmarks.json"
+        catalogue = self._read(listing, asv_format.load_catalogue) or {}
+        asv_format.add_benchmarks(catalogue, discovered)
+        asv_format.save_document(catalogue, 2, listing)
 
     def has_lost(self, path: Path) -> bool:
         """Whether a file of ours was ever set aside here."""
@@ -166,6 +218,6 @@ class Store:
             environment.name,
             environment.env_vars,
         )
-        asv_format.add_records(results, catalogue, run.records)
+        asv_format.add_records(results, catalogue, _as_asv_has_them(run), self._suite.name)
         asv_format.save_document(catalogue, 2, listing)
         asv_format.save(results, path)

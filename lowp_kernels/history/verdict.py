@@ -51,13 +51,13 @@ class Verdict:
     @property
     def outcome(self) -> str:
         effects = {finding.effect for finding in self.findings}
-        measured = self.new is not None and self.new.error is not None
+        measured = self.new is not None and self.new.is_measured
         holds = (
             any(finding.fails for finding in self.findings),
             "worse" in effects,
             "better" in effects,
             "inconclusive" in effects,
-            measured and (self.old is None or self.old.error is None),
+            measured and (self.old is None or not self.old.is_measured),
             measured,
             True,
         )
@@ -72,6 +72,14 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     """Why the comparison is not whole. With any, the gate cannot pass."""
+
+    def note_unknown_errors(self) -> None:
+        pairs = [(v.old, v.new) for v in self.verdicts if v.old and v.new]
+        both = [(old, new) for old, new in pairs if old.is_measured and new.is_measured]
+        if count := sum(not (old.error and new.error) for old, new in both):
+            self.notes.append(
+                f"The error is unknown for {count} of {len(both)}, where a run holds times alone."
+            )
 
     def having(self, *outcomes: str) -> list[Verdict]:
         return [v for outcome in outcomes for v in self.verdicts if v.outcome == outcome]
@@ -149,7 +157,9 @@ def _status_findings(old: Record | None, new: Record | None) -> Iterator[Finding
     if new and new.failed:
         again = "still fails: " if old and old.failed else ""
         yield Finding("status", "worse", f"{again}{new.problem}")
-    elif old and (old.error or old.failed) and not (new and new.error):
+    elif old and old.error and new and new.samples and not new.error:
+        yield Finding("status", "worse", "its error is no longer measured", ("gone", True))
+    elif old and (old.is_measured or old.failed) and not (new and new.is_measured):
         text = "gone" if new is None else ": ".join(filter(None, (new.status, new.reason)))
         yield Finding("status", "worse", text, ("gone", True))
     elif old and old.failed:
@@ -216,7 +226,7 @@ def judge(
         # On other inputs a correctly rounded result has another max ULP, and is no worse for it.
         if one_yardstick or not changed or new.error.misrounded or new.error.max_ulp >= 1:
             findings += error_findings(old, new)
-        findings += _speed_findings(speed) if speed else ()
+    findings += _speed_findings(speed) if speed else ()
     record = Verdict(old, new, ()).record
     excused = [
         replace(f, excuse=excuse(settings, record, *f.trade)) if f.trade else f for f in findings

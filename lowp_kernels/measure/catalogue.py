@@ -167,6 +167,7 @@ def check_memory(cases: Sequence[Case], backends: int) -> None:
         # holds two inputs and three outputs, and its kernel may need as much again.
         harness = 5 * case.input_bytes + 6 * case.output_bytes + 18 * math.prod(case.call.shape)
         worker = 4 * case.input_bytes + 6 * case.output_bytes
-        require_memory(harness + backends * worker, f"case {case.id}")
+        largest = max(harness, worker * bool(backends))
+        require_memory(harness + backends * worker, f"case {case.id}", in_one_process=largest)
         if max(case.shape, default=0) >= 2**48:
             raise ValueError(f"case {case.id} has an axis that is too long")

@@ -1,6 +1,8 @@
 """Kernels taking turns on a case."""
 
 import os
+import random
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -87,9 +89,11 @@ class Contestant:
                 self._ask("receive", x)
             self._judge(self._ask("start", self.record.case.id, self.record.accuracy), judge)
 
-    def sample(self, judge: Judge | None) -> None:
+    def sample(self, judge: Judge | None, core: int | None) -> None:
+        assert self._worker
         with self._recording_failure():
-            sample = self._ask("sample")
+            with self._worker.on_core(core if self.record.threads == 1 else None):
+                sample = self._ask("sample")
             # Seven digits are plenty, and keep stored files small.
             self.record.samples.append(float(f"{sample['seconds']:.7g}"))
             self._controls.append(float(f"{sample['control']:.4g}"))
@@ -101,7 +105,8 @@ class Contestant:
         with self._recording_failure():
             if judge and self.member.audits:
                 self._ask("audit")
-            self._ask("finish")
+            if accesses := self._ask("finish"):
+                self.team.on_accesses(self.member, accesses)
         if self.record.detail:
             self.record.detail = {**self.record.detail, **self._how_to_call()}
 
@@ -142,10 +147,24 @@ def renew(contestants: Sequence[Contestant]) -> None:
         contestant.load()
 
 
+def _a_core() -> int | None:
+    """One of ours, by chance, so that two runs at once do not always share theirs."""
+    return random.choice(list(os.sched_getaffinity(0))) if sys.platform == "linux" else None
+
+
 def take_turns(
-    contestants: Sequence[Contestant], inputs: Sequence[Array], judge: Judge | None, rounds: int
+    contestants: Sequence[Contestant],
+    inputs: Sequence[Array],
+    judge: Judge | None,
+    rounds: int,
+    *,
+    in_pairs: bool = False,
 ) -> None:
-    """Add `rounds` samples to each record. With no judge, the outputs go unchecked."""
+    """Add `rounds` samples to each record. With no judge, the outputs go unchecked.
+
+    With `in_pairs`, kernels on one thread take each round on one core, as two cores of a shared
+    machine are seldom equally fast.
+    """
 
     def running(order: int = 1) -> list[Contestant]:
         return [contestant for contestant in contestants[::order] if contestant.ok]
@@ -156,7 +175,8 @@ def take_turns(
         contestant.start(inputs, judge)
     # Turns spread a noisy moment over all kernels, and reversing them evens out the order.
     for round_number in range(rounds):
+        core = _a_core() if in_pairs else None
         for contestant in running(-1 if round_number % 2 else 1):
-            contestant.sample(judge)
+            contestant.sample(judge, core)
     for contestant in running():
         contestant.finish(judge)

@@ -1,9 +1,10 @@
 """Users' data files as a case's input."""
 
 import math
+import os
 from functools import lru_cache
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote_to_bytes
 
 import numpy as np
 
@@ -25,7 +26,11 @@ def names_a_file(text: str) -> bool:
 
 
 def kind_of(text: str) -> str:
-    return FILE + quote(text.removeprefix("./"), safe=":")
+    return FILE + quote(os.fsencode(text.removeprefix("./")), safe=":")
+
+
+def _path_in(kind: str) -> str:
+    return os.fsdecode(unquote_to_bytes(kind.removeprefix(FILE)))
 
 
 def _read(path: Path, name: str, raw_format: str | None) -> Array:
@@ -64,7 +69,7 @@ def _cached(path: Path, name: str, raw_format: str | None, stamp: tuple[int, int
 
 def read_data(kind: str, raw_format: str | None) -> Array:
     """Raises ValueError that names the file."""
-    text, name = unquote(kind.removeprefix(FILE)), ""
+    text, name = _path_in(kind), ""
     if not Path(text).expanduser().exists() and ":" in text:
         text, _, name = text.rpartition(":")
     path = Path(text).expanduser()
@@ -82,7 +87,7 @@ def read_data(kind: str, raw_format: str | None) -> Array:
 
 def data_for(kind: str, dtype: str, shape: Shape) -> Array:
     """In this shape, and correctly rounded to this format."""
-    data, text = read_data(kind, dtype), unquote(kind.removeprefix(FILE))
+    data, text = read_data(kind, dtype), _path_in(kind)
     if data.size != math.prod(shape):
         raise ValueError(f"{text} has shape {data.shape}, which does not fill {shape}")
     if data.dtype.name != dtype:

@@ -17,7 +17,7 @@ _YARDSTICK = ("lowp_kernels.ops", "lowp_kernels.rounding", "lowp_kernels.measure
 _LIBRARIES = ("numpy", "scipy", "ml_dtypes", "gmpy2")
 
 
-def _is_installed(path: str) -> bool:
+def is_installed(path: str) -> bool:
     return bool(re.search(r"/lib\w*/python[\d.]+t?/", path))
 
 
@@ -31,14 +31,14 @@ def _module_files() -> Iterator[tuple[str, str]]:
 def loose_modules() -> list[str]:
     """Ours are left out: a project may well keep a clone of lowp-kernels among its files."""
     files = _module_files()
-    return [path for name, path in files if not (name.startswith("lowp_") or _is_installed(path))]
+    return [path for name, path in files if not (name.startswith("lowp_") or is_installed(path))]
 
 
 def _loose_libraries() -> set[str]:
     """Shared libraries, as ctypes loads them, but for the system's and those of packages."""
     with contextlib.suppress(OSError):
         paths = re.findall(r" (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE)
-        return {p for p in paths if not (p.startswith(("/usr/", "/lib")) or _is_installed(p))}
+        return {p for p in paths if not (p.startswith(("/usr/", "/lib")) or is_installed(p))}
     return set()
 
 
@@ -55,7 +55,7 @@ def build_of(sources: tuple[str, ...]) -> str:
     files = {
         path
         for name, path in _module_files()
-        if f"{name}.".startswith(own) or not (name in modules or _is_installed(path))
+        if f"{name}.".startswith(own) or not (name in modules or is_installed(path))
     }
     files |= {op.origin for op in OPS.values() if op.origin}
     files |= _loose_libraries() - libraries

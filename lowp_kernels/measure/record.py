@@ -44,6 +44,10 @@ class Record:
     """What the reference computes in, where it is a user's and so not exact."""
     sweep: Mapping[str, Any] | None = None
     """If it is a sweep's: the worst input, and the error by binade or angle."""
+    quartiles: tuple[float, float] | None = None
+    """Of its times, where another tool kept those and not the samples."""
+    test: str | None = None
+    """The id of the pytest test that made it."""
 
     @property
     def kernel(self) -> str:
@@ -53,6 +57,11 @@ class Record:
     @property
     def seconds(self) -> float | None:
         return statistics.median(self.samples) if self.samples else None
+
+    @property
+    def is_measured(self) -> bool:
+        """Another tool's benchmark has a time, and no error."""
+        return bool(self.error or self.samples)
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -97,6 +106,13 @@ class Record:
             for name, bound in self.promise.items()
         )
         return f"broken promise: {'; '.join(bounds)}"
+
+
+def nothing_measured(records: Iterable[Record]) -> str:
+    """The message for a run in which no kernel ran."""
+    ordered = sorted(records, key=lambda record: record.status != "unsupported")
+    reasons = (record.reason for record in ordered if record.reason)
+    return f"nothing was measured: {next(reasons, 'no backend has these cases')}"
 
 
 def _combine(choose: Callable[..., Any], errors: Iterable[UlpError]) -> UlpError:

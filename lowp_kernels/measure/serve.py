@@ -6,6 +6,7 @@ carry only built-in types and arrays, and may be added to but not changed.
 
 import contextlib
 import ctypes
+import os
 import signal
 import sys
 import time
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from lowp_kernels.formats import Array
+from lowp_kernels.measure.accesses import Accesses
 from lowp_kernels.measure.calling import failure_of
 from lowp_kernels.measure.case import Case
 from lowp_kernels.measure.gpu import gpu_for
@@ -24,6 +26,7 @@ from lowp_kernels.measure.trial import Output, Trial, offers, time_control
 from lowp_kernels.measure.umpire import Umpire
 from lowp_kernels.ops import OPS
 from lowp_kernels.plugin._backend import UnsupportedError
+from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
 from lowp_kernels.plugin._discovery import load
 
 PROTOCOL = 1
@@ -53,6 +56,7 @@ class _Host(Umpire):
         super().__init__()
         self._source = source
         self._inputs: list[Array] = []
+        self._accesses = Accesses() if source and CHECKOUT_VARIABLE in os.environ else None
 
     def protocol(self) -> int:
         return PROTOCOL
@@ -69,6 +73,7 @@ class _Host(Umpire):
             "only_by_name": backend.only_by_name,
             "has_ops": any(op.origin for op in OPS.values()),
             "audits": True,
+            "accesses": self._accesses and self._accesses.take(),
         }
 
     def adopt(self, source: str) -> None:
@@ -98,9 +103,10 @@ class _Host(Umpire):
         _wait_until_idle()
         return {"seconds": seconds, "outputs": outputs, "control": time_control()}
 
-    def finish(self) -> None:
+    def finish(self) -> dict[str, Any] | None:
         self._trial.check_inputs()
         del self._trial
+        return self._accesses.take() if self._accesses else None
 
     def copy_bandwidth(self, traffic: int) -> float | None:
         """Of the backend's GPU."""

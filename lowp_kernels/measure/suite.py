@@ -5,7 +5,7 @@ must stay as they are.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from lowp_kernels.measure.run_json import record_as_json
 from lowp_kernels.measure.trial import Output, Trial, offers
 from lowp_kernels.measure.umpire import Umpire
 from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
+from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
 from lowp_kernels.plugin._discovery import is_file_name, load
 
 INFINITE_ULP = 1e30
@@ -64,7 +65,9 @@ class Benchmark:
         return {name: value for name, value in record_as_json(record).items() if name not in timing}
 
 
-def asv_class(cases: Sequence[str], kernels: Sequence[str]) -> type:
+def asv_class(cases: Sequence[str], kernels: Sequence[str] | Mapping[str, str]) -> type:
+    sources = dict(kernels) if isinstance(kernels, Mapping) else {name: name for name in kernels}
+
     class Kernels:
         params, param_names = [list(cases), list(kernels)], ["case", "kernel"]
         # Left to itself asv hashes this source, and drops the history whenever it is edited.
@@ -74,7 +77,7 @@ def asv_class(cases: Sequence[str], kernels: Sequence[str]) -> type:
         def setup(self, case: str, kernel: str) -> None:
             # asv repeats the setup before each sample, in a process that serves one case.
             if not hasattr(self, "benchmark"):
-                self.benchmark = Benchmark(case, _in_checkout(kernel))
+                self.benchmark = Benchmark(case, _in_checkout(sources[kernel]))
 
         def time_call(self, case: str, kernel: str) -> None:
             self.benchmark.call()
@@ -87,11 +90,19 @@ def asv_class(cases: Sequence[str], kernels: Sequence[str]) -> type:
 
         track_max_ulp.unit, track_misrounded.unit = "ULP", "results"  # type: ignore[attr-defined]
 
+    for method in (Kernels.time_call, Kernels.track_max_ulp, Kernels.track_misrounded):
+        method.sources = sources  # type: ignore[union-attr]  # asv's discovery passes it on.
     return Kernels
 
 
 def _in_checkout(kernel: str) -> str:
     """A backend's file as the commit has it, and not the working tree."""
-    checkout = Path(os.environ.get("ASV_ENV_DIR", ""), "project")
-    is_there = "ASV_ENV_DIR" in os.environ and checkout.is_dir()
-    return str(checkout / kernel) if is_there and is_file_name(kernel.partition(":")[0]) else kernel
+    checkout, file = Path(os.environ.get("ASV_ENV_DIR", ""), "project"), kernel.partition(":")[0]
+    if "ASV_ENV_DIR" not in os.environ or not checkout.is_dir():
+        return kernel
+    os.environ[CHECKOUT_VARIABLE] = str(checkout)
+    if not is_file_name(file):
+        return kernel
+    if not (checkout / file).resolve().is_relative_to(checkout.resolve()):
+        raise ValueError(f"backend {file} is outside the repository: measure it with `lowp run`")
+    return str(checkout / kernel)

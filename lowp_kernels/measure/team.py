@@ -1,10 +1,10 @@
 """The backends of a run, each behind its own worker processes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import TracebackType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from lowp_kernels.measure.label import Label
 from lowp_kernels.measure.worker import KernelError, Site, Worker
@@ -34,6 +34,8 @@ class Member:
     """Whether loading it defines ops."""
     audits: bool = False
     """Whether its commit's worker knows that request."""
+    accesses: Mapping[str, Any] | None = None
+    """The files that loading it used, if it was loaded for a commit."""
     problem: str | None = None
     """Why it is unavailable."""
 
@@ -44,6 +46,10 @@ class Team:
     def __init__(self, sources: Sequence[str], site: Site, timeout: float, *, named: bool) -> None:
         self.sources, self.site, self.timeout, self.named = sources, site, timeout, named
         self.members: list[Member] = []
+        self.folders: dict[str, str] = {}
+        """The current folder of a backend's workers, where it is not ours."""
+        self.on_accesses: Callable[[Member, Mapping[str, Any]], None] = lambda *_: None
+        """Hears after each case which files a commit's backend has used."""
         self._workers: dict[tuple[str, int], Worker] = {}
         self._loading: set[Worker] = set()
 
@@ -100,7 +106,7 @@ class Team:
             worker.stop()
 
     def _launch(self, source: str, seat: int) -> Worker:
-        worker = self._workers[source, seat] = Worker(source, self.site)
+        worker = self._workers[source, seat] = Worker(source, self.site, self.folders.get(source))
         worker.send("describe")
         self._loading.add(worker)
         return worker

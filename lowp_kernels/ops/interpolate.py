@@ -44,7 +44,7 @@ def _check_method(
         raise ValueError(f"only the first axis of {argument} may be empty, not as in {shape}")
     if align_corners is not None and len(_RANKS[mode]) > 1:
         raise ValueError(f"align_corners is for the linear and cubic modes, not {mode!r}")
-    if check_flag("antialias", antialias) and _RANKS[mode] != (4,):
+    if antialias is not None and check_flag("antialias", antialias) and _RANKS[mode] != (4,):
         raise ValueError(f"antialias is for the modes 'bilinear' and 'bicubic', not {mode!r}")
     aligned = align_corners is not None and check_flag("align_corners", align_corners)
     return {"mode": mode, "align_corners": aligned, "antialias": bool(antialias)}

@@ -6,6 +6,7 @@ from lowp_kernels.formats import FLOATS, FORMATS, INTEGERS, Format
 from lowp_kernels.ops.custom import define_op
 from lowp_kernels.ops.taps import Taps, interpolation_taps, step_of, window_starts
 from lowp_kernels.plugin._backend import Backend
+from lowp_kernels.plugin._checkout import checkout
 from lowp_kernels.plugin._threads import get_num_threads
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
@@ -16,6 +17,7 @@ __all__ = [
     "Backend",
     "Format",
     "Taps",
+    "checkout",
     "define_op",
     "empty_result",
     "get_num_threads",

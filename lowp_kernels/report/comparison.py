@@ -8,7 +8,8 @@ from typing import Any
 from lowp_kernels.history.settings import SLOWDOWN
 from lowp_kernels.history.verdict import OUTCOMES, Comparison, Verdict, trades
 from lowp_kernels.measure.record import Record
-from lowp_kernels.report.rows import format_seconds, format_ulp, kernel_name, plain
+from lowp_kernels.report.rows import format_seconds, format_ulp, kernel_name
+from lowp_kernels.support.names import plain
 
 HEADINGS = ("case", "backend", "what changed", "time", "max ULP")
 _MOST_ENTRIES = 5
@@ -40,7 +41,9 @@ def _time(record: Record | None) -> str:
 
 
 def _ulp(record: Record | None) -> str:
-    return format_ulp(record.error.max_ulp) if record and record.error else "–"
+    if not (record and record.is_measured):
+        return "–"
+    return format_ulp(record.error.max_ulp if record.error else math.nan)
 
 
 def findings(verdict: Verdict) -> list[str]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from lowp_kernels.measure.detail import BIN_EDGES
 from lowp_kernels.measure.record import Record
-from lowp_kernels.report.rows import format_ulp, plain
+from lowp_kernels.report.rows import format_ulp
+from lowp_kernels.support.names import plain
 
 _FRACTIONS = {0.0625: "1/16", 0.125: "1/8", 0.25: "1/4", 0.5: "1/2"}
 BIN_NAMES = (

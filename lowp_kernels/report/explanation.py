@@ -8,7 +8,8 @@ from rich.table import Table
 
 from lowp_kernels.measure.record import Record
 from lowp_kernels.report.detail import BIN_NAMES, ROUNDED_BINS, Explanation, explain
-from lowp_kernels.report.rows import Row, format_ulp, plain
+from lowp_kernels.report.rows import Row, format_ulp
+from lowp_kernels.support.names import plain
 
 _SHADES = {"·": ROUNDED_BINS, "░": ROUNDED_BINS + 1, "▒": ROUNDED_BINS + 3, "▓": ROUNDED_BINS + 7}
 """Each stands for the bins below its number."""

@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from lowp_kernels.history.verdict import Comparison
 from lowp_kernels.report import comparison as words
-from lowp_kernels.report.rows import plain
+from lowp_kernels.support.names import plain
 
 _TAGS = {"regressed": "failure", "inconclusive": "skipped", "skipped": "skipped"}
 

@@ -4,7 +4,7 @@ import re
 
 from lowp_kernels.history.verdict import Comparison
 from lowp_kernels.report import comparison as words
-from lowp_kernels.report.rows import plain
+from lowp_kernels.support.names import plain
 
 _LONGEST = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""

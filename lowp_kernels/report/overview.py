@@ -11,7 +11,8 @@ from lowp_kernels.history.steps import Step
 from lowp_kernels.history.timeline import Series, Timeline
 from lowp_kernels.measure.label import Label
 from lowp_kernels.measure.record import Record
-from lowp_kernels.report.rows import Row, plain, row_among
+from lowp_kernels.report.rows import Row, row_among
+from lowp_kernels.support.names import plain
 
 
 def point_name(point: Point) -> str:
@@ -82,6 +83,8 @@ class Overview:
             groups.setdefault(series.latest.case, []).append(series)
         self.cases = {case: list(_cells(group)) for case, group in groups.items()}
         self.cells = [cell for cells in self.cases.values() for cell in cells]
+        records = (cell.row.record for cell in self.cells)
+        self.timed_only = sum(record.is_measured and not record.error for record in records)
         self.backend_of = {c.row.record.kernel: c.row.record.backend for c in self.cells}
 
     def kernels(self) -> list[str]:

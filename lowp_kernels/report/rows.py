@@ -8,13 +8,9 @@ from urllib.parse import unquote
 
 from lowp_kernels.measure.label import EVERY, Label, format_value
 from lowp_kernels.measure.record import Record
+from lowp_kernels.support.names import plain
 
 PEER, _GPU_PEER = "torch", "torch-cuda"
-
-
-def plain(text: str) -> str:
-    """Other people's text, with nothing in it that a terminal would obey."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def format_seconds(seconds: float) -> str:
@@ -26,7 +22,7 @@ def format_seconds(seconds: float) -> str:
 
 def format_ulp(ulp: float) -> str:
     if math.isnan(ulp):
-        return ""
+        return "unknown"
     if ulp >= 1e5:
         return f"{ulp:.1e}"
     return f"{ulp:.3f}" if ulp < 10 else f"{ulp:.1f}"
@@ -79,7 +75,7 @@ class Row:
     def cells(self) -> list[str]:
         """Time, interval, speed-up, share of copy, max ULP, misrounded."""
         record, error = self.record, self.record.error
-        if error is None:
+        if not record.is_measured:
             return [record.status, "", "", "", "", ""]
         seconds, spread = record.seconds, ""
         if seconds and (ends := record.interval):
@@ -90,8 +86,10 @@ class Row:
             spread,
             format_ratio(self.speedup),
             "" if share is None else f"{share:.0%}",
-            format_ulp(error.max_ulp),
-            f"{error.misrounded:,}" if error.misrounded >= 0 else "",  # asv may not have it.
+            format_ulp(error.max_ulp if error else math.nan),
+            f"{error.misrounded:,}"
+            if error and error.misrounded >= 0
+            else "",  # asv may not have it.
         ]
 
     @property

@@ -24,6 +24,7 @@ from lowp_kernels.report.detail import BIN_NAMES, ROUNDED_BINS, explain
 from lowp_kernels.report.overview import Cell, Overview
 from lowp_kernels.report.sweeps import swept
 from lowp_kernels.support.files import set_aside, write_atomically
+from lowp_kernels.support.names import plain
 
 _FILTERS = {
     "op": "op",
@@ -55,7 +56,9 @@ def _series_data(cell: Cell) -> dict[str, Any]:
         "at": series.latest_at,
         "cells": cell.row.cells,
         "problem": cell.row.problem,
-        "reason": record.reason and rows.plain(record.reason),
+        "reason": "Its error is unknown: this result holds a time alone."
+        if record.is_measured and not record.error
+        else record.reason and plain(record.reason),
         "varies": record.least is not None,
         "front": cell.is_on_front,
         "seconds": _numbers(series.seconds, 4),
@@ -103,7 +106,7 @@ def _page(views: Sequence[Overview], **facts: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["plain"] = rows.plain
+    environment.filters["plain"] = plain
     cases = [case for view in views for case in view.cases]
     records = [cell.row.record for view in views for cell in view.cells]
     filters = [
@@ -118,7 +121,7 @@ def _page(views: Sequence[Overview], **facts: Any) -> str:
         "roundedBins": ROUNDED_BINS,
         "axes": {
             view.name: [
-                [overview.point_name(p), overview.point_date(p), rows.plain(p.commit.subject)]
+                [overview.point_name(p), overview.point_date(p), plain(p.commit.subject)]
                 for p in view.timeline.points
             ]
             for view in views

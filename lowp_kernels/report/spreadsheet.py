@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from lowp_kernels.report.rows import plain
+from lowp_kernels.support.names import plain
 
 
 def _as_text(value: object) -> object:

@@ -11,8 +11,9 @@ from lowp_kernels.measure.label import Label, format_value
 from lowp_kernels.measure.record import Record
 from lowp_kernels.ops import OPS
 from lowp_kernels.report import rows as words
-from lowp_kernels.report.rows import Row, format_ulp, plain
+from lowp_kernels.report.rows import Row, format_ulp
 from lowp_kernels.report.terminal import make_table, print_problems, row_style
+from lowp_kernels.support.names import plain
 
 _BINS_SHOWN = 3
 

@@ -11,7 +11,8 @@ from rich.text import Text
 from lowp_kernels.measure.record import Record
 from lowp_kernels.measure.team import Member
 from lowp_kernels.report import rows as words
-from lowp_kernels.report.rows import PEER, Row, plain
+from lowp_kernels.report.rows import PEER, Row
+from lowp_kernels.support.names import plain
 
 
 def make_console(*, stderr: bool = False) -> Console:

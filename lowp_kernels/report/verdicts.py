@@ -5,37 +5,40 @@ from rich.text import Text
 
 from lowp_kernels.history.verdict import Comparison
 from lowp_kernels.report import comparison as words
-from lowp_kernels.report.rows import plain
+from lowp_kernels.support.names import plain
 
 _STYLES = {"Regressed": "red", "Improved": "green", "Accepted": "yellow"}
 _MOST_ROWS = 10
 """Of each of the other sections."""
 
 
-def print_changes(console: Console, comparison: Comparison) -> None:
+def print_changes(console: Console, comparison: Comparison, *, every_row: bool = False) -> None:
     def line(text: str | Text = "", style: str = "") -> None:
         console.print(text, style=style, soft_wrap=True)
 
     line(plain(f"{comparison.old} → {comparison.new}"), "bold")
-    for title, verdicts in words.sections(comparison).items():
+    sections = words.sections(comparison)
+    if every_row and (rest := [v for v in comparison.having("unchanged") if not v.findings]):
+        sections["Unchanged"] = rest
+    for title, verdicts in sections.items():
         line(f"\n{title}", f"bold {_STYLES.get(title, '')}")
-        shown = verdicts if title in _STYLES else verdicts[:_MOST_ROWS]
+        shown = verdicts if title in _STYLES or every_row else verdicts[:_MOST_ROWS]
         for verdict in shown:
             case, kernel, _, time, ulp = words.cells(verdict)
             line(Text.assemble("  ", (kernel, "bold"), "  ", case))
             for finding in words.findings(verdict):
                 line(f"      {finding}", _STYLES.get(title, ""))
-            if verdict.new and verdict.new.error:
+            if verdict.new and verdict.new.is_measured:
                 line(f"      time {time}, max ULP {ulp}", "dim")
         if hidden := len(verdicts) - len(shown):
-            line(f"  and {hidden} more, which --markdown and --junit list", "dim")
+            line(f"  and {hidden} more, which --markdown lists, and asv's --no-only-changed", "dim")
     line()
     for note in comparison.notes:
         line(f"note: {plain(note)}")
 
 
-def print_comparison(console: Console, comparison: Comparison) -> None:
-    print_changes(console, comparison)
+def print_comparison(console: Console, comparison: Comparison, *, every_row: bool = False) -> None:
+    print_changes(console, comparison, every_row=every_row)
     if settings := words.acceptance(comparison):
         console.print(f"{words.ACCEPT_HINT}\n\n{settings}\n", style="dim", soft_wrap=True)
     headline = words.headline(comparison)

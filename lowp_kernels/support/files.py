@@ -1,11 +1,16 @@
 """Files that are whole or absent, never cut."""
 
 import codecs
+import json
 import os
+import shutil
 import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 
 def _is_stream(path: Path) -> bool:
@@ -28,12 +33,25 @@ def check_writable(path: Path) -> None:
         raise OSError(f"cannot write {path}: {error.strerror}") from error
 
 
-def write_atomically(path: Path, text: str) -> None:
-    data = text.encode(errors="backslashreplace")
-    if _is_stream(path):
-        path.write_bytes(data)
-        return
-    target = path.resolve()
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Names the file in an OSError, which for a full disk has no name."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    with writing(path):
+        if _is_stream(path):
+            path.write_bytes(data)
+        else:
+            _replace(path.resolve(), data)
+
+
+def _replace(target: Path, data: bytes) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -41,6 +59,8 @@ def write_atomically(path: Path, text: str) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
@@ -62,3 +82,17 @@ def read_text(path: Path) -> str:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
         raise ValueError(f"it is not UTF-8 text (byte {error.start})") from None
+
+
+def read_json(path: Path) -> Any:
+    """Raises ValueError with the reason alone."""
+    text = read_text(path)
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        if not text.strip():
+            raise ValueError("it is empty") from None
+        cause = "cut short or damaged" if text.lstrip().startswith("{") else "not JSON"
+        raise ValueError(f"it is {cause} (line {error.lineno}, column {error.colno})") from None
+    except RecursionError:
+        raise ValueError("it is not a results file: it nests too deeply") from None

@@ -1,6 +1,8 @@
 """How much memory this process may still take."""
 
 import math
+import resource
+from collections.abc import Iterator
 from pathlib import Path
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -18,13 +20,29 @@ def available_bytes() -> int:
     return min(limits)
 
 
-def require_memory(needed: int, what: str) -> None:
-    available = available_bytes()
-    if needed > available:
-        raise ValueError(
-            f"{what} needs about {needed >> 30:,} GiB of memory, "
-            f"and {available / 2**30:.1f} GiB is available"
-        )
+def _process_limits() -> Iterator[tuple[int, str]]:
+    """What each of this process's own limits leaves."""
+    import psutil
+
+    used = psutil.Process().memory_info()
+    for kind, taken, flag in (
+        (resource.RLIMIT_AS, used.vms, "-v"),
+        (resource.RLIMIT_DATA, getattr(used, "data", 0), "-d"),
+    ):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield max(limit - taken, 0), f" under `ulimit {flag}`"
+
+
+def require_memory(needed: int, what: str, *, in_one_process: int | None = None) -> None:
+    """`in_one_process` is the largest share, if several processes need it between them."""
+    limits = [(needed, available_bytes(), "")]
+    limits += [(in_one_process or needed, *limit) for limit in _process_limits()]
+    for wanted, available, cause in limits:
+        if wanted > available:
+            raise ValueError(
+                f"{what} needs about {max(wanted >> 30, 1):,} GiB of memory, "
+                f"and {available / 2**30:.1f} GiB is available{cause}"
+            )
 
 
 def require_room_for(shape: tuple[int, ...], item_size: int, argument: str) -> None:

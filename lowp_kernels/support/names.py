@@ -26,6 +26,11 @@ def choose(argument: str, name: object, valid: Iterable[str]) -> str:
     raise ValueError(f"unknown {argument} {name!r}. {suggestion(name, names)}")
 
 
+def plain(text: str) -> str:
+    """Other people's text, with nothing in it that a terminal would obey."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def one_line(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
 

@@ -45,9 +45,10 @@ def local_crew(setup: Setup, processes: int) -> Iterator[Crew]:
 
 async def _greet(address: str) -> None:
     """`Client` would wait for ever on a port that is open but silent."""
-    from distributed import rpc
+    from distributed import Security, rpc
 
-    async with rpc(address, timeout=_CONNECT_SECONDS) as peer:
+    secured = Security().get_connection_args("client")  # From Dask's settings, as `Client` does.
+    async with rpc(address, timeout=_CONNECT_SECONDS, connection_args=secured) as peer:
         if (kind := (await peer.identity())["type"]) != "Scheduler":
             raise ValueError(f"it is a {kind}")
 

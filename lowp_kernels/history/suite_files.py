@@ -1,0 +1,43 @@
+"""What a project's asv suite calls our benchmarks and its backends."""
+
+import ast
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lowp_kernels.history.project import Project
+from lowp_kernels.measure.record import Record
+from lowp_kernels.plugin._discovery import is_file_name
+
+_MODULE, _SPARE_MODULE = "kernels", "lowp_suite"
+
+
+def module_in(folder: Path) -> str:
+    """The one that has our benchmarks, or will have: the usual name may be the user's own."""
+    usual = folder / f"{_MODULE}.py"
+    is_theirs = usual.exists() and b"lowp_kernels" not in usual.read_bytes()
+    return _SPARE_MODULE if is_theirs or (folder / f"{_SPARE_MODULE}.py").exists() else _MODULE
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str = f"{_MODULE}.Kernels"
+    files: Mapping[str, str] = field(default_factory=dict)
+    """Where it lists a backend by its file: that spelling, by the path from the root."""
+
+    @classmethod
+    def of(cls, project: Project) -> "Suite":
+        """From its text, since importing it would run the user's code."""
+        module, listed = module_in(project.benchmarks), []
+        with contextlib.suppress(OSError, SyntaxError, ValueError):
+            for line in ast.parse((project.benchmarks / f"{module}.py").read_bytes()).body:
+                match line:
+                    case ast.Assign(targets=[ast.Name("KERNELS")], value=ast.List() as value):
+                        listed = [str(kernel) for kernel in ast.literal_eval(value)]
+        names = (kernel.partition(":")[0] for kernel in listed)
+        return cls(f"{module}.Kernels", {str(Path(x)): x for x in names if is_file_name(x)})
+
+    def spelling(self, record: Record) -> str | None:
+        """Of the record's backend, if the suite does not use its name."""
+        return self.files.get((record.detail or {}).get("backend", ""))

@@ -1,0 +1,59 @@
+"""The files that a worker reads, loads or hands to other programs.
+
+They tell whether a backend runs the code of the commit that it is measured for.
+"""
+
+import contextlib
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lowp_kernels.measure.loaded import is_installed
+from lowp_kernels.plugin._checkout import CHECKOUT_EVENT
+
+_PATH_AT = {"open": 0, "ctypes.dlopen": 0, "import": 1, CHECKOUT_EVENT: 0}
+_COMMAND_AT = {"subprocess.Popen": 1, "os.system": 0, "os.posix_spawn": 1, "os.exec": 1}
+"""For each of Python's audit events, which of its arguments matters."""
+
+
+def _words(command: Any) -> Iterator[str]:
+    for argument in map(os.fsdecode, command if isinstance(command, list | tuple) else [command]):
+        for word in (argument, *re.split(r"""[\s"'=,;]+""", argument)):
+            yield re.sub("^-(I|L|isystem)", "", word)
+
+
+def _is_a_library_starting() -> bool:
+    """Some ask other programs about the system while they are imported."""
+    frames = (frame.f_code for frame, _ in traceback.walk_stack(None))
+    return any(code.co_name == "<module>" and is_installed(code.co_filename) for code in frames)
+
+
+class Accesses:
+    def __init__(self) -> None:
+        self._paths: set[str] = set()
+        self._runs_programs = False
+        sys.addaudithook(self._hear)
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _PATH_AT:
+            is_write = event == "open" and arguments[2] & os.O_WRONLY
+            with contextlib.suppress(TypeError):  # A descriptor, or no file.
+                if not is_write:
+                    self._paths.add(str(Path(os.fsdecode(arguments[_PATH_AT[event]])).absolute()))
+        elif event in _COMMAND_AT:
+            folder = (event == "subprocess.Popen" and arguments[2]) or ""
+            base = Path(os.fsdecode(folder)).absolute()
+            words = filter(None, _words(arguments[_COMMAND_AT[event]]))
+            self._paths.update(str(base / word) for word in words)
+            self._paths.update([str(base)] if folder else [])
+            self._runs_programs |= not _is_a_library_starting()
+
+    def take(self) -> dict[str, Any]:
+        """The `paths` since the last time, and whether it `runs_programs`."""
+        paths, self._paths = self._paths, set()
+        found = sorted(os.path.realpath(path) for path in filter(os.path.exists, paths))
+        return {"paths": found, "runs_programs": self._runs_programs}

@@ -1,0 +1,113 @@
+"""The program that imports the harness once, and then forks a worker for each request.
+
+It runs as a script in the Python of any commit, so it needs nothing of ours but `serve.main`.
+Each worker has a parent of its own, its guard, which ends whatever the worker started.
+"""
+
+import contextlib
+import ctypes
+import gc
+import json
+import mmap
+import os
+import random
+import signal
+import socket
+import sys
+import threading
+import traceback
+from typing import Any, NoReturn
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def _shuffle_memory() -> list[Any]:
+    """Forks share their addresses. A new process has its own, and with them its own speed."""
+    heap = [bytearray(16 * random.randrange(32, 4096)) for _ in range(8)]
+    objects = [bytes(size) for size in range(0, 480, 16) for _ in range(random.randrange(64))]
+    return [heap, objects, mmap.mmap(-1, mmap.PAGESIZE * random.randrange(1, 4096))]
+
+
+def _work(connection: int, request: dict[str, Any]) -> NoReturn:
+    os.setsid()
+    os.chdir(request["folder"])
+    os.environ.update(request["variables"])
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    _padding = _shuffle_memory()
+
+    from lowp_kernels.measure.serve import main
+
+    main(str(connection), request["source"])
+    os._exit(0)
+
+
+def _kill_group(leader: int) -> None:
+    for kill in (os.kill, os.killpg):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(leader, signal.SIGKILL)
+
+
+def _end_orphans() -> None:
+    """Those that left the worker's group, which Linux has made children of this process."""
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                import psutil
+
+                for child in psutil.Process().children():
+                    _kill_group(child.pid)
+
+
+def _guard(connection: int, lifeline: socket.socket, log: int) -> NoReturn:
+    """Tells the harness the worker's pid, and later its exit status."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    with lifeline.makefile("rb") as lines:
+        request = json.loads(lines.readline())
+    if not (worker := os.fork()):
+        lifeline.close()
+        _work(connection, request)
+    os.close(connection)
+    with contextlib.suppress(OSError):
+        lifeline.sendall(b"%d\n" % worker)
+
+    def kill_when_released() -> None:
+        with contextlib.suppress(OSError):
+            lifeline.recv(1)  # It returns when the harness shuts its end, or dies.
+        _kill_group(worker)
+
+    threading.Thread(target=kill_when_released, daemon=True).start()
+    status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+    _kill_group(worker)
+    _end_orphans()
+    lifeline.sendall(b"%d\n" % status)
+    os._exit(0)
+
+
+def run(requests: socket.socket) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with contextlib.suppress(Exception):  # Each worker then meets the same error, and reports it.
+        import lowp_kernels.measure.serve  # noqa: F401
+    gc.freeze()
+    while descriptors := socket.recv_fds(requests, 1, 3)[1]:
+        if not os.fork():
+            try:
+                requests.close()
+                for descriptor in descriptors:
+                    os.set_inheritable(descriptor, False)
+                connection, lifeline, log = descriptors
+                _guard(connection, socket.socket(fileno=lifeline), log)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+if __name__ == "__main__":
+    run(socket.socket(fileno=int(sys.argv[2])))
