@@ -18,13 +18,13 @@ from lowp_kernels.history.settings import Settings
 from lowp_kernels.history.side import Selection, Side, UmpireError
 from lowp_kernels.history.verdict import Comparison, Finding, error_findings, excuse, judge, pair_up
 from lowp_kernels.measure.compare import start_run
-from lowp_kernels.measure.contestant import ROUNDS, Contestant, Judge, line_up, renew, take_turns
+from lowp_kernels.measure.contestant import Contestant, Judge, line_up, renew, take_turns
 from lowp_kernels.measure.label import Label
 from lowp_kernels.measure.record import Record, Run
 from lowp_kernels.measure.trial import SAMPLE_SECONDS
 from lowp_kernels.support.files import writing
 
-_RETEST_ROUNDS, _RETEST_ROUNDS_IF_SLOW = 8, 4
+_ROUNDS, _RETEST_ROUNDS_IF_SLOW = 8, 4
 _FEW_ROUNDS = 4
 """Enough for the error, for bits that vary and for a gross slowdown."""
 _CHECKS, _CHECKS_IF_VARYING = 2, 8
@@ -160,7 +160,7 @@ class Duel:
             inputs, self._umpires[case] = umpire.inputs(), umpire
             take_turns(left, inputs, umpire, 0)
             is_timed = any(match.is_timed for match in matches) and not self._is_past_budget
-            rounds = ROUNDS if is_timed else _FEW_ROUNDS
+            rounds = _ROUNDS if is_timed else _FEW_ROUNDS
             take_turns(list(dict.fromkeys(turns)), inputs, umpire, rounds, in_pairs=True)
             for match in matches:
                 match.add_pass(rounds, self._settings, kernels)
@@ -191,7 +191,7 @@ class Duel:
             umpire.prepare(case.id)
             match.checks += 1
         is_slow = any((c.record.seconds or 0) > SAMPLE_SECONDS for c in match.both)
-        rounds = 0 if match.settled else _RETEST_ROUNDS_IF_SLOW if is_slow else _RETEST_ROUNDS
+        rounds = 0 if match.settled else _RETEST_ROUNDS_IF_SLOW if is_slow else _ROUNDS
         take_turns(match.both, inputs, umpire, rounds, in_pairs=True)
         if rounds:
             match.add_pass(rounds, self._settings, kernels)

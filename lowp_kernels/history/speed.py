@@ -42,7 +42,11 @@ def _signed_rank(changes: Array) -> _Test:
 
     def above(sign: int, level: float) -> float:
         excess = sign * changes - level
-        return float(wilcoxon(excess, alternative="greater").pvalue) if excess.any() else 1.0
+        if not excess.any():
+            return 1.0
+        # Left to itself, it spends seconds on permutations if a few values are equal.
+        method = "exact" if excess.size <= 50 else "auto"
+        return float(wilcoxon(excess, alternative="greater", method=method).pvalue)
 
     return above
 
@@ -74,11 +78,14 @@ def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Spe
         is_clear |= is_last and by_process(sign, level / 2) < FALSE_ALARMS / kernels
         if is_clear or (is_last and ratio > GROSS * (1 + least)):
             return Speed("slower" if sign > 0 else "faster", ratio), True
-    is_steady = _rules_out(by_round, 2 * least) and (is_last or abs(centre) < level)
-    # One lucky process must not clear a suspect, so two retests are needed, or none.
-    is_clear = len(retests) != 1 and (len(retests) >= _MIN_RETESTS or centre < level / 2)
-    is_settled = is_last or (is_steady and is_clear and _rules_out(by_round, 1.5 * least))
-    return Speed("same" if is_steady else "inconclusive", ratio), is_settled
+    if len(retests) < _MIN_RETESTS:
+        changes = np.concatenate(passes)
+        centre, by_round = _centre(changes), _signed_rank(changes)
+    is_steady = (is_last or abs(centre) < level) and _rules_out(by_round, 2 * least)
+    # One process can be lucky enough to hide a slowdown, so none may show one, of two at least.
+    is_agreed = len(retests) >= _MIN_RETESTS or (retests and max(map(np.median, passes)) < level)
+    is_settled = is_last or (is_steady and bool(is_agreed) and _rules_out(by_round, 1.5 * least))
+    return Speed("same" if is_steady else "inconclusive", math.exp(centre)), is_settled
 
 
 def deviation(values: Array) -> float:
