@@ -130,7 +130,7 @@ class Gate:
     def _why_no_saved_run(self) -> str:
         session, text = self._benchmarks, "there is no saved run"
         if hasattr(session.storage, "path") and (others := session.storage.query(f"*/{_NUMBERED}")):
-            latest = others[-1].relative_to(session.storage.path)
+            latest = others[-1].relative_to(session.storage.path).with_suffix("")
             text += (
                 f" for {session.machine_id}. --benchmark-compare={latest} takes another Python's"
             )

@@ -12,6 +12,8 @@ from lowp_kernels.ops import OPS
 from lowp_kernels.plugin import require_gpu
 from tests.cuda import stand_in
 
+pytest_plugins = ["pytester"]
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -128,13 +130,13 @@ def cli(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setenv("COLUMNS", "100")
 
-    def run(*arguments):
+    def run(*arguments, program=main):
         monkeypatch.setattr(sys, "argv", ["lowp", *map(str, arguments)])
         # With one environment for all tests, their workers share one import of the harness.
         os.environ.pop("PYTEST_CURRENT_TEST", None)
         capfd.readouterr()
         with pytest.raises(SystemExit) as ending:
-            main()
+            program()
         return subprocess.CompletedProcess(arguments, ending.value.code, *capfd.readouterr())
 
     return run

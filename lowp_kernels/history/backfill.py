@@ -1,6 +1,6 @@
 """Commits measured into the store."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,11 +27,6 @@ class Summary:
     has_results: bool = False
     """Whether any kernel ran on the chosen cases, now or before."""
     skips: list[Record] = field(default_factory=list)
-
-    def note_any(self, records: Iterable[Record]) -> None:
-        for record in records:
-            self.has_results |= record.is_measured or record.failed
-            self.skips += [] if self.has_results else [record]
 
 
 def _finished(records: Sequence[Record]) -> set[tuple[str, str]]:
@@ -99,9 +94,15 @@ class _Backfill:
             run.records = [r for r in run.records if (r.case.id, r.backend) not in fresh] + records
             run.complete = case is cases[-1]
             self._store.save(*self._place, commit, run)
-            self.summary.note_any(records)
             self.summary.failures += [(commit, record) for record in records if record.failed]
         return bool(cases)
+
+    def _note_results(self, path: Path) -> None:
+        if not self.summary.has_results and (stored := self._store.snapshot(path)):
+            ids = {case.id for case in self._cases}
+            chosen = [r for r in stored.records if r.case.id in ids and r.backend in self._names]
+            self.summary.has_results = any(r.is_measured or r.failed for r in chosen)
+            self.summary.skips += chosen
 
     def visit(self, commit: Commit, *, again: bool) -> None:
         path = self._store.path(*self._place, commit)
@@ -110,12 +111,6 @@ class _Backfill:
         if self._store.has_lost(path):  # What asv's file has left of them lacks their detail.
             records = stored.run.records if stored and stored.run else []
         finished = set() if again else _finished(records)
-        wanted, names = set(self._cases), self._names
-        self.summary.note_any(
-            r
-            for r in records
-            if not again and r.case in wanted and (r.backend in names or not names)
-        )
         try:
             if self._missing(finished):
                 build = self._builder.build(commit)
@@ -129,6 +124,7 @@ class _Backfill:
             latest = self._store.snapshot(path) if self._store.is_behind(path) else None
             if latest and latest.run:
                 self._store.share(*self._place, commit, latest.run)
+        self._note_results(path)
         self.summary.measured += has_measured
         self.summary.skipped += not has_measured
         self._say(f"{commit}: {'measured' if has_measured else 'measured before'}")

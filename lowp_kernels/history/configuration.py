@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import os
 import re
+import shutil
 import sys
 import tempfile
 import tomllib
@@ -137,6 +139,9 @@ def environments(conf: Any, folder: Path, path: Path | None, specs: Sequence[str
         raise HistoryError(f"cannot read {folder / 'pyproject.toml'}: {error}") from None
     except (UserError, EnvironmentUnavailable, AttributeError, OSError, re.error) as error:
         raise HistoryError(f"{where} gives no environment: {error}") from None
+    if not (shutil.which("conda") or "CONDA_EXE" in os.environ):
+        # asv looks for it only when it makes an environment.
+        found = [one for one in found if one.tool_name != "conda" or one.check_presence()]
     if specs and not found:
         hint = suggestion(specs[0], (one.name for one in own))
         raise HistoryError(f"unknown environment {specs[0]!r}. {hint}")

@@ -180,6 +180,10 @@ def _check_backends(side: Side) -> None:
         if source.origin == "today" and (member.problem or not side.runs_commit(member)):
             side.team.members.remove(member)
             cause = member.problem or "it uses nothing from that commit"
+            if member.problem and "No " in cause:  # No module, or no such file.
+                cause += ". `backend_files` under [tool.lowp] names files that go with it"
+            elif not member.problem:
+                cause += f". If it should, {ADVICE}"
             if not cause.endswith(" is taken"):  # The commit has it in another file.
                 side.left_out.append(
                     f"backend {member.name!r} is from after {side.build.commit.name}, and today's "

@@ -51,6 +51,14 @@ def _signed_rank(changes: Array) -> _Test:
     return above
 
 
+def _chance_of_luck(medians: Array) -> float:
+    """A t-test against no change. The ranks of a few processes cannot give so small a chance."""
+    from scipy.special import stdtr
+
+    error = max(float(medians.std(ddof=1)), 1e-9) / math.sqrt(medians.size)
+    return float(stdtr(medians.size - 1, -medians.mean() / error))
+
+
 def _centre(changes: Array) -> float:
     """Hodges and Lehmann's estimate, which is the one that the signed-rank test agrees with."""
     first, second = np.triu_indices(changes.size)
@@ -70,10 +78,13 @@ def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Spe
     sign, ratio = 1 if centre > 0 else -1, math.exp(centre)
     is_last = len(retests) >= MAX_RETESTS
     if len(retests) >= _MIN_RETESTS and abs(centre) > level:
-        by_process = _signed_rank(np.array([np.median(one) for one in retests]))
-        looks = MAX_RETESTS - _MIN_RETESTS + 1
-        is_clear = by_round(sign, level) < FALSE_ALARMS / (kernels * looks)
-        is_clear = is_clear and by_process(sign, level) < _CONFIDENCE
+        medians = np.array([np.median(one) for one in retests])
+        by_process, looks = _signed_rank(medians), MAX_RETESTS - _MIN_RETESTS + 1
+        is_clear = (
+            by_round(sign, level) < FALSE_ALARMS / (kernels * looks)
+            and by_process(sign, level) < _CONFIDENCE
+            and _chance_of_luck(sign * medians) < FALSE_ALARMS / kernels
+        )
         # An estimate just past the threshold counts in the end, if it surely is no mere noise.
         is_clear |= is_last and by_process(sign, level / 2) < FALSE_ALARMS / kernels
         if is_clear or (is_last and ratio > GROSS * (1 + least)):

@@ -3,6 +3,7 @@
 bfloat16 and float8 run the loops of ml_dtypes. NumPy has no erf, so that one is SciPy's.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -55,7 +56,10 @@ def _sum_of_squares(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
 @backend.kernel("norm", dtypes=FLOATS)
 @_quietly
 def _norm(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
-    return np.asarray(np.linalg.vector_norm(x.astype(dtype, copy=False), axis=axis), dtype)
+    # This is what `vector_norm` does, which NumPy 1 lacks.
+    front = np.moveaxis(x.astype(dtype, copy=False), axis, range(len(axis)))
+    terms = front.reshape(math.prod(front.shape[: len(axis)]), *front.shape[len(axis) :])
+    return np.asarray(np.linalg.norm(terms, axis=0), dtype)
 
 
 def _erf(x: Array) -> Array:
@@ -70,11 +74,13 @@ def _kernel(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 _UFUNCS = (
-    *("exp", "log", "sqrt", "sin", "cos", "tan", "atan", "tanh", "atan2"),
+    *("exp", "log", "sqrt", "sin", "cos", "tan", "tanh"),
     *("add", "subtract", "multiply", "divide"),
 )
 for _name, _function in {
     **{name: getattr(np, name) for name in _UFUNCS},
+    "atan": np.arctan,
+    "atan2": np.arctan2,
     "erf": _erf,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }.items():

@@ -63,3 +63,11 @@ def test_the_import_is_light():
     code = "import sys, lowp_kernels; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"torch", "pandas", "asv", "cupy", "plotly", "lowp_cpp", "lowp_numpy"}
+
+
+def test_interpolate_takes_torchs_own_spelling():
+    x = np.array([[[1, 2]]], "f4")
+    for array in ({"input": x}, {"x": x}):
+        assert lk.interpolate(**array, size=4, antialias=None).tolist() == [[[1, 1, 2, 2]]]
+    with pytest.raises(TypeError, match="one array"):
+        lk.interpolate(x, input=x, size=4)

@@ -16,7 +16,7 @@ needs_cupy = pytest.mark.skipif(find_spec("cupy") is None, reason="CuPy is not i
 
 
 @needs_cupy
-@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("architecture", [pytest.param(80, marks=pytest.mark.slow), 90])
 def test_every_variant_compiles(architecture):
     compiled = run(sys.executable, "tests/cuda/compile_all.py", architecture, cwd=ROOT).stdout
     assert compiled.splitlines() == [variant.struct for variant in VARIANTS.values()]

@@ -5,9 +5,11 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
+from lowp_kernels.measure.sweep.crews import connect
 from tests.harness.conftest import COUNTED, LOWP, SAMPLED, saved_tasks, wait_for
 
 pytest.importorskip("distributed")
@@ -96,3 +98,21 @@ def test_an_unreachable_scheduler_gets_a_message(sweep, is_listening):
             ours.listen()
         result = sweep(*SAMPLED, "--scheduler", f"127.0.0.1:{ours.getsockname()[1]}")
     assert (result.returncode, "no Dask scheduler answers" in result.stderr) == (2, True)
+
+
+def test_a_scheduler_with_tls_is_reached_through_dasks_settings(tmp_path):
+    import dask
+    from distributed import LocalCluster, Security
+
+    pem = str(tmp_path / "both.pem")
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout - -out -"
+    Path(pem).write_bytes(subprocess.run(request.split(), check=True, capture_output=True).stdout)
+    tls = {role: {"cert": pem, "key": pem} for role in ("client", "scheduler", "worker")}
+    settings = {f"distributed.comm.tls.{key}": x for key, x in (tls | {"ca-file": pem}).items()}
+    with dask.config.set(settings):
+        options = {"host": "127.0.0.1", "protocol": "tls", "dashboard_address": None}
+        with (
+            LocalCluster(n_workers=0, security=Security(), **options) as secured,
+            connect(secured.scheduler_address) as client,
+        ):
+            assert client.scheduler.address.startswith("tls://127.0.0.1")

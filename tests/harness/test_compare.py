@@ -145,8 +145,9 @@ def test_a_kernel_gets_the_layout_and_the_threads(compare, plugin):
 
 def test_unsupported_is_no_failure(compare, plugin):
     mine = plugin("raise NotImplementedError('too small')")
-    result = compare(*SMALL, "--dtype", "f16", *mine)
-    assert (result.returncode, {r["status"] for r in result.records}) == (0, {"unsupported"})
+    result = compare(*SMALL, "--dtype", "f16", *mine, "--backend", "numpy")
+    statuses = {r["status"] for r in result.records if r["backend"] == "mine"}
+    assert (result.returncode, statuses) == (0, {"unsupported"})
 
 
 @pytest.mark.parametrize("source", ["def (", "import os; os.abort()", "x = 1"])

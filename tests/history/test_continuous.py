@@ -115,7 +115,7 @@ def test_a_shallow_clone_serves_if_it_has_both_commits(cli, change, tmp_path, mo
         ("continuous HEAD --op summ", "Did you mean 'sum'?"),
         ("continuous HEAD --backend nunpy", "Did you mean 'numpy'?"),
         ("continuous HEAD --backend absent.py", "does not exist"),
-        ("continuous HEAD HEAD --backend untracked.py", "commit it"),
+        ("continuous HEAD HEAD --backend untracked.py", "defines 0 backends"),
         ("continuous HEAD HEAD", "name one with --backend"),
         ("continuous HEAD --case sum", "an id such as"),
         (f"continuous HEAD --case {case()} --op sum", "no other choice"),
@@ -217,3 +217,22 @@ def test_a_kernel_that_disappears_fails(cli, change):
     Path("mine.py").write_text(Path("mine.py").read_text().replace('"sum"', '"mean"'))
     result = cli("continuous", "HEAD", *choose())
     assert (result.returncode, "has no sum kernel" in result.stdout) == (1, True)
+
+
+def test_past_the_budget_error_and_a_gross_slowdown_are_still_settled(cli, change):
+    change()
+    change(
+        f"cost *= {{40: 1.2, 41: 2}}.get(len(x), 1)\nif len(x) == 42:{textwrap.indent(BARELY, ' ')}"
+    )
+    result = cli("continuous", "HEAD~1", *choose(40, 41, 42), "--budget", 0, "--junit", "gate.xml")
+    assert [verdicts()[case(n)][0] for n in (40, 41, 42)] == ["inconclusive", *["regressed"] * 2]
+    assert (result.returncode, "times left open" in result.stdout) == (1, True)
+
+
+def test_a_run_in_which_every_case_is_unsupported_is_no_success(cli, change):
+    change("raise NotImplementedError('not yet')"), change("raise NotImplementedError('not yet')")
+    for command in ("continuous HEAD~1", "run", "run", f"explain {case()}"):
+        result = cli(*command.split(), *choose()[: 2 if "explain" in command else None])
+        assert (result.returncode, "nothing was measured: not yet" in result.stderr) == (2, True), (
+            result
+        )

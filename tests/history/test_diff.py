@@ -74,6 +74,9 @@ def diff(cli):
         ({}, {"samples": [2e-3]}, 0, "1 inconclusive"),
         ({"control": [1, 1]}, {"seconds": 2e-3, "control": [2, 2]}, 0, "1 inconclusive"),
         ({"control": [1, 1]}, {"seconds": 3e-3, "control": [2, 2]}, 1, "3.00× as slow"),
+        ({"control": [1, 1]}, {"seconds": 9e-3, "control": [9, 9]}, 1, "9.00× as slow"),
+        ({"samples": [1e-3]}, {"samples": [3e-3]}, 1, "3.00× as slow"),
+        ({"scatter": 0.99}, {"seconds": 5e-3, "scatter": 0.99}, 1, "5.00× as slow"),
     ],
 )
 def test_verdicts(diff, old, new, status, text):
@@ -113,6 +116,30 @@ def test_drift_between_runs_is_no_alarm_and_a_slowdown_beyond_it_is(cli):
 
 
 @pytest.mark.parametrize(
+    "ratios",
+    [
+        [1] * 9 + [3400] * 9,
+        [1] * 9 + [1.2] * 9,
+        [1] * 3 + [1.2 + i / 9 for i in range(15)],
+        [1.2] * 18,
+        [100 * 1.3**i for i in range(18)],
+    ],
+)
+def test_slowdowns_are_not_taken_for_noise(cli, ratios):
+    chance = random.Random(2)
+
+    def run(name, times):
+        seconds = (1e-5 * time * chance.lognormvariate(0, 0.01) for time in times)
+        return write(name, *(record(time, case=case(i)) for i, time in enumerate(seconds)))
+
+    slowed = sum(ratio > 1 for ratio in ratios)
+    result = cli("diff", run("old.json", [1] * 18), run("new.json", ratios))
+    assert (result.returncode, f"Failed: {slowed} regressed" in result.stdout) == (1, True)
+    assert cli("report", "old.json", "new.json", "--output", "site").returncode == 0
+    assert f'<span class="count">{slowed}</span>' in Path("site/index.html").read_text()
+
+
+@pytest.mark.parametrize(
     ("damage", "message"),
     [
         (lambda text: text[:-20], "cut short"),
@@ -121,8 +148,8 @@ def test_drift_between_runs_is_no_alarm_and_a_slowdown_beyond_it_is(cli):
         (lambda text: "[" * 10**5, "not a results file"),
         (lambda text: "[]", "not a results file"),
         (lambda text: '{"name": "some-package"}', "not a results file"),
-        (lambda text: '{"result_columns": []}', "lowp report"),
-        (lambda text: '{"benchmarks": [], "machine_info": {}}', "error figures"),
+        (lambda text: '{"result_columns": []}', "asv reads"),
+        (lambda text: '{"benchmarks": [], "machine_info": {}}', "no benchmarks"),
         (lambda text: '{"benchmarks": [1], "machine_info": {}}', "pytest-benchmark"),
         (lambda text: text.replace('"format": 1', '"format": 7'), "format 7"),
         (

@@ -122,8 +122,9 @@ def test_damaged_files_are_set_aside_and_newer_ones_refused(cli, change):
     foreign = paths[-1].with_name("notes.json")
     foreign.write_text('{"version": 99}')
     result = cli("report")
-    assert (result.returncode, "notes.json.unreadable-1" in result.stderr) == (0, True)
-    assert len(lk.load_results()) == 1
+    assert (result.returncode, "notes.json: it is not" in result.stderr) == (0, True)
+    assert cli("run", *choose(41)).returncode == 0
+    assert foreign.read_text() == '{"version": 99}'
 
 
 def test_other_hardware_under_the_same_name_gets_a_history_of_its_own(cli, change, monkeypatch):

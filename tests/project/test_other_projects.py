@@ -11,40 +11,9 @@ from pathlib import Path
 
 import pytest
 
+import lowp_kernels as lk
 from tests.harness.test_own_ops import FILE
 from tests.project.conftest import ROOT, asv_command, commit, run
-
-TEST = """
-import numpy as np, lowp_kernels as lk
-
-def test_total(lowp):
-    x = np.ones((3000, 2), np.float16)
-    assert lowp(np.sum, x, exact=lk.reference("sum", x, 0), axis=0).shape == (2,)
-"""
-
-
-def test_the_fixture_records_any_callable_and_gates_it(tmp_path):
-    pytest_ = partial(
-        run, sys.executable, "-m", "pytest", "--benchmark-max-time=0.01", cwd=tmp_path
-    )
-    (tmp_path / "test_it.py").write_text(TEST.replace("np.sum", "lk.sum") + "\n")
-    assert re.search(
-        r"test_total +0 ULP +0 misrounded +[\d,.]+", pytest_("--benchmark-autosave").stdout
-    )
-    (tmp_path / "test_it.py").write_text(TEST)
-    worse = pytest_("--benchmark-compare", check=False)
-    assert (worse.returncode, "max ULP 0 → 476" in worse.stdout) == (1, True)
-
-
-def test_the_fixture_refuses_a_call_that_changes_its_input(tmp_path):
-    (tmp_path / "test_it.py").write_text(
-        "import numpy as np\ndef test_it(lowp):\n    x = np.ones(3, 'f2')\n"
-        "    lowp(np.add, x, x, out=x, exact=np.full(3, 2.0))"
-    )
-    assert (
-        "wrote to its input"
-        in run(sys.executable, "-m", "pytest", cwd=tmp_path, check=False).stdout
-    )
 
 
 def test_an_unrelated_run_loads_nothing_but_the_plugin(tmp_path):
@@ -59,29 +28,6 @@ def test_an_unrelated_run_loads_nothing_but_the_plugin(tmp_path):
 def start(folder):
     run("git", "init", cwd=folder)
     commit(folder, "Start")
-
-
-def test_init_overwrites_nothing(cli, tmp_path):
-    kept = {
-        "benchmarks/kernels.py": b"",
-        "asv.conf.json": b"{}",
-        "pyproject.toml": b"\xef\xbb\xbf[tool.ruff]\r\nfix = true",
-    }
-    (tmp_path / "benchmarks").mkdir()
-    for name, data in (kept | {"mine.py": FILE.encode()}).items():
-        (tmp_path / name).write_bytes(data)
-    assert "git" in cli("init").stderr
-    start(tmp_path)
-    assert "--backend ./mine.py" in cli("init").stderr
-    assert "kept asv.conf.json" in cli("init", "--backend", "mine.py").stdout
-    added = b'\r\n[tool.lowp]\r\nbackends = ["mine.py"]\r\n'
-    assert (tmp_path / "pyproject.toml").read_bytes() == kept["pyproject.toml"] + added
-    assert (tmp_path / "asv.conf.json").read_bytes() == b"{}"
-    assert "from .lowp_suite import" in (tmp_path / "benchmarks/test_lowp_suite.py").read_text()
-    assert {line.split()[0] for line in cli("init").stdout.splitlines()[:-1]} == {"kept"}
-    if not shutil.which("actionlint"):
-        pytest.skip("actionlint is not installed")
-    assert run("actionlint", ".github/workflows/lowp.yml", cwd=tmp_path).stdout == ""
 
 
 def edit(path, old, new):
@@ -102,16 +48,26 @@ def test_a_repository_of_one_file_is_gated(tmp_path):
     edit(project / "mine.py", "x * x * x * scale", "x * x * x * (scale * 1.01)")
     commit(project, "Plant a fault")
     assert "max ULP" in lowp("continuous", "HEAD~1", check=False).stdout
-    asv("machine", "--yes")
     assert asv("continuous", "HEAD~1", "HEAD", "--bench", "max_ulp", check=False).returncode == 1
     assert "2 measured" in lowp("run", "HEAD~2..HEAD").stdout
+    # asv's own run adds a commit to the same series.
+    commit(project, "Change nothing")
+    asv("machine", "--yes")
+    asv("run", "HEAD^!", "--bench", "max_ulp")
+    asv("publish")
+    (graph,) = project.glob(".asv/html/graphs/arch*/**/*.track_max_ulp.json")
+    first, second, third = (values for _, values in json.loads(graph.read_text()))
+    assert None not in first
+    assert first < second == third
+    assert lk.load_results(project / ".asv/results")["backend"].nunique() == 1
     # A reference that is bent to fit the kernel does not hide it.
     edit(project / "mine.py", "scale * x**3", "scale * 1.01 * x**3")
-    bent = lowp("continuous", "HEAD~1", check=False)
+    bent = lowp("continuous", "HEAD~2", check=False)
     assert (bent.returncode, "fingerprint" in bent.stdout) == (1, True)
     assert "1 passed" in run(sys.executable, "-m", "pytest", "benchmarks", cwd=project).stdout
 
 
+@pytest.mark.slow
 def test_the_example_project_goes_through_a_planted_regression(tmp_path):
     project, python = tmp_path / "project", tmp_path / "env/bin/python"
     shutil.copytree(ROOT / "examples/project", project)
@@ -134,11 +90,8 @@ def test_the_example_project_goes_through_a_planted_regression(tmp_path):
     )
     assert (verdict.returncode, "misrounded" in verdict.stdout) == (1, True), verdict.stdout
     asv = partial(run, *asv_command(python, tmp_path), cwd=project)
-    asv("machine", "--yes")
-    plain = asv("continuous", "HEAD~1", "HEAD", "--bench", "max_ulp", check=False)
-    assert (plain.returncode, "rms_norm" in plain.stdout.partition("Change")[2]) == (1, True), (
-        plain.stdout
-    )
+    gated = asv("continuous", "HEAD~1", "HEAD", "--bench", "max_ulp", check=False)
+    assert (gated.returncode, "rms_norm" in gated.stdout.partition("Regressed")[2]) == (1, True)
     lowp("report")
     page = (project / "reports/html/index.html").read_text()
     assert re.search(r"Truncate.*?max ULP 0\.5\d* → (1|0\.99)", page, re.DOTALL)
@@ -179,6 +132,18 @@ def test_releases_become_a_history(cli, tmp_path, monkeypatch):
     page = " ".join((tmp_path / "site/index.html").read_text().split())
     assert "2 releases, from lowp-test-dep 0.9 to lowp-test-dep 0.10" in page
     assert re.search(r"Improved.*?lowp-test-dep 0\.10.*?misrounded 1 → 0", page)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="ml_dtypes 0.2.0 has no later wheels")
+@pytest.mark.parametrize("release", ["numpy 1.26.4", "ml_dtypes 0.2.0"])
+def test_an_old_release_gets_companions_that_fit(cli, release):
+    ops = "--op sum --op norm --op atan --dtype bf16 --shape 9x9 --input normal --threads 1"
+    assert cli("releases", *release.split(), *ops.split()).returncode == 0
+    (path,) = Path("reports/releases").iterdir()
+    saved = json.loads(path.read_text())
+    assert release in saved["backends"]["numpy-native"].lower()
+    assert {record["status"] for record in saved["records"]} == {"ok"}
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
 """Installs into new environments, and runs them outside the checkout."""
 
 import json
+import re
 import sys
+import zipfile
 
 import pytest
 
+from lowp_kernels.history.borrowing import lend, package_folders
 from tests.harness.conftest import SMALL
 from tests.project.conftest import NO_COMPILER, ROOT, run
 
@@ -46,11 +49,41 @@ def test_the_installed_package_compares(repository, tmp_path, source, with_torch
         assert statuses(tmp_path) == {"cpp": "ok", "numpy": "ok", "torch": "ok"}
 
 
-def test_without_a_compiler_the_rest_works(repository, tmp_path):
-    install(tmp_path, f"git+{repository.as_uri()}", **NO_COMPILER)
+def lend_dependencies(folder):
+    """Those of this Python, but for the optional ones. It saves a minute of installing."""
+    run(sys.executable, "-m", "virtualenv", "--no-periodic-update", "env", cwd=folder)
+    optional = {"lowp-kernels", "torch", "pillow", "opencv-python-headless", "cupy-cuda13x"}
+    links = lend(package_folders([sys.executable]), optional, folder / "links")
+    next(folder.glob("env/lib/*/site-packages")).joinpath("lent.pth").write_text(links)
+
+
+@pytest.mark.parametrize("is_lent", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_without_a_compiler_the_rest_works(repository, tmp_path, is_lent):
+    if is_lent:
+        lend_dependencies(tmp_path)
+    flags = ["--no-build-isolation"] * is_lent
+    install(tmp_path, *flags, f"git+{repository.as_uri()}", **NO_COMPILER)
     assert "no working C++ compiler" in run("env/bin/lowp", "backends", cwd=tmp_path).stdout
     assert statuses(tmp_path) == {"cpp": "unavailable", "numpy": "ok", "torch": "unavailable"}
     code = "import lowp_kernels as lk; print(lk.sum([1.0, 2.0]))"
     assert run("env/bin/python", "-c", code, cwd=tmp_path).stdout == "3.0\n"
     named = run("env/bin/lowp", "compare", *SMALL, "--backend", "cpp", cwd=tmp_path, check=False)
     assert named.returncode == 2
+
+
+@pytest.mark.slow
+def test_the_compiled_module_is_reused_until_its_source_changes(repository, tmp_path):
+    def compiles():
+        build = "-m", "pip", "wheel", "--verbose", "--no-deps", "--no-build-isolation", repository
+        cache = {"LOWP_NATIVE_CACHE": str(tmp_path / "cache"), "CXXFLAGS": "-w"}
+        flags = ("--config-settings=cmake.build-type=None",)  # Unoptimised, which is quicker.
+        output = run(sys.executable, *build, *flags, cwd=tmp_path, **cache).stdout
+        with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+            assert any(re.match(r"lowp_cpp/_native.*\.so", name) for name in wheel.namelist())
+        return "Building CXX" in output
+
+    assert compiles()
+    for name, is_compiled in (("lowp_cpp/cast.py", False), ("include/lowp/real.h", True)):
+        with (repository / "plugins" / name).open("a") as file:
+            file.write("\n")
+        assert compiles() == is_compiled

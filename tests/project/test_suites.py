@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shutil
 import sys
 from functools import partial
 
@@ -10,7 +11,6 @@ import pytest
 
 import lowp_kernels as lk
 from tests.project.conftest import (
-    NO_COMPILER,
     ROOT,
     asv_command,
     commit,
@@ -25,34 +25,40 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize(
-    "environment", [NO_COMPILER, pytest.param({}, marks=pytest.mark.slow)], ids=["numpy", "cpp"]
-)
-def test_asv_continuous_fails_on_one_wrong_result(repository, tmp_path, environment):
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["numpy", "cpp"])
+def test_asv_continuous_fails_on_one_wrong_result(repository, tmp_path, backend):
     machine = with_own_machine_file(tmp_path)
-    asv = partial(run, *asv_command(sys.executable, tmp_path), cwd=repository, **environment)
+    asv = partial(run, *asv_command(sys.executable, tmp_path), cwd=repository)
+    if (ROOT / ".asv/native").is_dir():
+        shutil.copytree(ROOT / ".asv/native", repository / ".asv/native")
     (repository / "benchmarks/cases.txt").write_text(f"{CASE}\nfft/float32/8/normal/contiguous/1\n")
     commit(repository, "Keep one case, and add one that the package lacks")
-    asv("machine", "--yes")
-    asv("continuous", "HEAD~1", "HEAD", "--bench", "track_")
+    assert "Passed: 2 unchanged" in asv("continuous", "HEAD~1", "HEAD", "--bench", "track_").stdout
 
-    kernel = repository / "plugins" / ("lowp_numpy" if environment else "lowp_cpp") / "cast.py"
+    kernel = repository / f"plugins/lowp_{backend}/cast.py"
     source = kernel.read_text()
     for distance, (message, fault) in enumerate(FAULTS.items(), 1):
         kernel.write_text(source.replace("    return out\n", f"    {fault}\n    return out\n"))
         commit(repository, message)
         result = asv("continuous", f"HEAD~{distance}", "HEAD", check=False)
         assert result.returncode == 1, result.stdout
-        assert re.search(r"\| +0 +\| +1 +\|.*track_misrounded", result.stdout), result.stdout
-        assert "time_call" in result.stdout
+        assert re.search(rf"(?s){backend}  {CASE}\n.*misrounded 0 → 1", result.stdout), (
+            result.stdout
+        )
+
+    # asv's own way of measuring still works, and its figures are the gate's.
+    asv("machine", "--yes")
+    plain = asv("continuous", "HEAD~2", "HEAD", "--no-stats", "--bench", "misrounded", check=False)
+    assert re.search(r"\| +0 +\| +1 +\|.*track_misrounded", plain.stdout), plain.stdout
 
     # Plain asv's results and ours go in one store, and each tool reads all of it.
-    backend, other = "numpy" if environment else "cpp", CASE.replace("257x65", "9x9")
+    other = CASE.replace("257x65", "9x9")
     lowp = sys.executable, "-P", "-c", f"{machine}; from lowp_kernels.cli import main; main()"
     choice = "--backend", backend, "--case", CASE
-    skipped = run(*lowp, "run", *choice, cwd=repository, **environment)
+    skipped = run(*lowp, "run", *choice, cwd=repository)
     assert "0 measured, 1 stored already" in skipped.stdout
-    added = run(*lowp, "run", *choice, "--case", other, cwd=repository, check=False, **environment)
+    added = run(*lowp, "run", *choice, "--case", other, cwd=repository, check=False)
     assert (added.returncode, "broken promise" in added.stdout) == (1, True), added.stdout
     table = lk.load_results(repository / ".asv/results").query("kernel == @backend")
     assert table[["case", "misrounded", "max_ulp"]].round(1).to_numpy().tolist()[-2:] == [
