@@ -1,4 +1,6 @@
+import math
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -48,6 +50,14 @@ def pytest_collection_modifyitems(items):
     heavy = [i for i in items if i.get_closest_marker("heavy") and "stand_in" in i.name]
     for item in heavy:
         if item not in heavy[::7]:
+            item.add_marker("slow")
+    groups = {}
+    for item in items:
+        if (marker := item.get_closest_marker("sampled")) and not CHOSEN:
+            groups.setdefault((item.function, *marker.args), []).append(item)
+    for (_, share), group in groups.items():
+        # Chosen by chance, since a stride could keep in step with one of the parameters.
+        for item in random.Random(0).sample(group, len(group) - math.ceil(len(group) / share)):
             item.add_marker("slow")
     # With backends chosen, the kernels' tests that run none of them are left out.
     shared = {"exact_backend", "every_exact_backend", "compiled"}

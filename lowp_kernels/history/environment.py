@@ -19,6 +19,13 @@ class BorrowingEnvironment(Virtualenv):  # type: ignore[misc]
     tool_name = "lowp"
     matches_python_fallback = False
 
+    def _install_requirements(self) -> None:
+        if self._python == f"{sys.version_info.major}.{sys.version_info.minor}":
+            for name in ("pip+asv_runner", "pip+build", "pip+pympler"):  # They came with asv.
+                if self._base_requirements.get(name) == "":
+                    del self._base_requirements[name]
+        super()._install_requirements()
+
     def create(self) -> None:
         if not self._is_setup:
             super().create()

@@ -31,7 +31,7 @@ class Settings:
     backends: Sequence[str] = ()
     backend_files: Sequence[str] = ()
     slowdown_percent: float = 5.0
-    budget_seconds: float = 300.0
+    budget_seconds: float = 240.0
     threshold: Sequence[Entry] = ()
     accept: Sequence[Entry] = ()
 

@@ -60,6 +60,7 @@ def test_a_worker_killed_in_mid_sweep_changes_nothing(cluster, start, sweep, bac
     )
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_costs_no_finished_task(cluster, start, sweep, backend, tmp_path):
     scheduler, address, add_worker = cluster
     arguments, worker = (*SAMPLED, *backend(COUNTED)), add_worker()

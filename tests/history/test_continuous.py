@@ -174,6 +174,7 @@ def test_code_from_the_working_tree_is_refused(cli, change, tmp_path):
     assert (result.returncode, "mine.py from the working tree" in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_package_in_a_subfolder_is_built(cli, change, tmp_path, monkeypatch):
     Path("python").mkdir()
     Path("python/pyproject.toml").write_text(

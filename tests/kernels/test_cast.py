@@ -45,6 +45,7 @@ def test_floats_agree_with_gfloat(exact_backend, source, target):
 
 
 @pytest.mark.parametrize("source", INTEGERS)
+@pytest.mark.sampled(3)
 def test_integers_agree_with_fractions(exact_backend, source):
     x = hard_integers(source)
     for target in TARGETS:

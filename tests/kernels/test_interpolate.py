@@ -117,6 +117,7 @@ def test_every_pair_of_sizes_up_to_48(every_exact_backend, method, step):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.sampled(4)
 def test_larger_shapes_on_any_layout_and_threads(every_exact_backend, seed):
     rng = np.random.default_rng(seed)
     channels, dtype = int(rng.choice([1, 3, 5, 8, 37])), resampling.FORMATS[[0, 1, 2, 4][seed % 4]]

@@ -53,6 +53,7 @@ def test_agrees_with_fractions(exact_backend, op, x, dtype):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.heavy
+@pytest.mark.sampled(3)
 def test_every_kind_of_input_on_every_walk(compiled, dtype, kind):
     """Long rows, columns, interleaved channels and short rows, shared among threads."""
     for shape, op in [

@@ -77,6 +77,7 @@ def test_asv_continuous_fails_on_one_wrong_result(repository, tmp_path, backend)
     assert re.search("Misround one result.*?misrounded 0 → 1", page, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_pytest_benchmark_shows_and_saves_the_error(tmp_path):
     def benchmark(*flags, check=True):
         test = f"benchmarks/test_kernels.py::test_kernel[{CASE}-numpy]"

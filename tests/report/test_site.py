@@ -174,6 +174,7 @@ def luminance(colour):
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.sampled(2)
 def test_it_reads_on_a_phone_in_light_and_dark(site, visit, scheme):
     phone = {"viewport": {"width": 360, "height": 700}, "color_scheme": scheme}
     for state, plot in (({}, ".scatter"), ({"case": IMAGE}, "#histogram")):
