@@ -96,6 +96,8 @@ class Gate:
         test = record.test or ""
         if test in self._figures or not record.error or self._benchmarks.skip:
             return test in self._figures
+        if any(self._config.getoption(name, None) for name in ("ignore", "ignore_glob", "lf")):
+            return test in self._run  # These leave tests out before they are collected.
         file = (self._config.rootpath / test.partition("::")[0]).resolve()
         whole = (Path(argument).resolve() for argument in self._config.args if "::" not in argument)
         return test in self._run or (

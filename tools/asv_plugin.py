@@ -5,13 +5,13 @@ Where asv's Python lacks lowp-kernels, asv works as it does with no plugin.
 
 import sys
 
-from asv.plugins.virtualenv import Virtualenv
-
 
 def setup() -> None:
     try:
         from lowp_kernels import asv_plugin
     except ModuleNotFoundError as error:
+        from asv.plugins.virtualenv import Virtualenv
+
         # asv knows a type of environment by the subclasses that exist.
         globals()["Plain"] = type("Plain", (Virtualenv,), {"tool_name": "lowp"})
         if "continuous" in sys.argv:

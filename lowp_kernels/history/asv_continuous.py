@@ -5,7 +5,7 @@ import json
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
@@ -23,7 +23,9 @@ from lowp_kernels.history.gate import Gate, settings_between
 from lowp_kernels.history.git import Commit, HistoryError
 from lowp_kernels.history.project import Project, Say, Track
 from lowp_kernels.history.side import Selection
+from lowp_kernels.history.sources import check_backends, listed_at
 from lowp_kernels.history.store import Store
+from lowp_kernels.history.suite_files import cases_at
 from lowp_kernels.history.verdict import Comparison
 from lowp_kernels.measure.catalogue import Choice
 from lowp_kernels.measure.label import read_label
@@ -62,11 +64,13 @@ def _discover_in(project: Project, build: Build) -> list[dict[str, Any]]:
         listing, site = Path(folder, "benchmarks.json"), build.site
         command = site.python, BENCHMARK_RUN_SCRIPT, "discover", project.benchmarks, listing
         variables = {**(site.environment or {}), **site.variables, "ASV": "true"}
+        variables |= {"ASV_CONF_DIR": str(project.folder), "ASV_COMMIT": build.commit.hash}
+        variables |= {"ASV_ENV_DIR": str(build.checkout.parent)}
         try:
             subprocess.run(
                 command,
                 cwd=folder,
-                env=variables | {"ASV_CONF_DIR": str(project.folder)},
+                env=variables,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_DISCOVERY_SECONDS,
@@ -86,8 +90,8 @@ def _discover(project: Project, builder: Builder, commit: Commit) -> list[dict[s
     try:
         return _discover_in(project, build)
     except HistoryError:
-        if build.packages is None and builder.environment.can_install_project():
-            # The project's own benchmarks may need what its build commands make.
+        if builder.environment.can_install_project():
+            # The project's own benchmarks may need what only asv's own installation has.
             with contextlib.suppress(ProcessError, UserError):
                 conf, environments = project.conf, [builder.environment]
                 found = Benchmarks.discover(conf, get_repo(conf), environments, [commit.hash])
@@ -109,8 +113,22 @@ def _others(benchmarks: Any) -> Iterator[str]:
             yield from (f"{name}({', '.join(params)})" for params in _chosen(benchmarks, name))
 
 
+def _with_dropped(
+    project: Project, benchmark: dict[str, Any], commits: tuple[Commit, Commit]
+) -> dict[str, Any]:
+    """The suite is the working tree's, so a change could hide a regression by editing it."""
+    if not asv_format.figure_of(benchmark["name"], params := benchmark["params"]):
+        return benchmark
+    old_cases, new_cases = (cases_at(project, commit) for commit in commits)
+    old_backends, new_backends = (listed_at(project, commit) for commit in commits)
+    cases = [case for case in old_cases if case not in new_cases]
+    kernels = [x + kind for x in old_backends if x not in new_backends for kind in ("", ":fast")]
+    more = zip(params, (cases, kernels), strict=True)
+    return benchmark | {"params": [[*dict.fromkeys([*own, *map(repr, x)])] for own, x in more]}
+
+
 def _selection(
-    project: Project, benchmarks: Any, request: Request, notes: list[str]
+    project: Project, benchmarks: Any, request: Request, dropped: Collection[str], notes: list[str]
 ) -> Selection | None:
     wanted: dict[tuple[str, str, str], bool] = {}
     for name, benchmark in benchmarks.items():
@@ -130,6 +148,8 @@ def _selection(
     if not wanted:
         return None
     ids, sources = (list(dict.fromkeys(key[part] for key in wanted)) for part in (0, 1))
+    # One that the head has dropped comes from the base's own settings.
+    sources = [source for source in sources if source not in dropped] or sources
     return Selection(Choice(ids=ids), sources, (), request.timeout, None, wanted)
 
 
@@ -158,16 +178,20 @@ def run(outcome: Outcome, project: Project, request: Request, say: Say, track: T
     settings = settings_between(project, commits[0])
     if request.factor is not None:
         settings = replace(settings, slowdown_percent=100 * (request.factor - 1), threshold=())
+    dropped = set(listed_at(project, commits[0])) - set(listed_at(project, commits[1]))
     store = Store.of(project, say, tidy=not request.is_quick)
     with project.alone(say):
         outcome.machine = store.this_machine(request.machine)
         for environment in (environments := _environments(project, request, say)):
             builder, comparison = Builder(project, environment, say), Comparison("", "")
             listed = _discover(project, builder, commits[1])
-            benchmarks = Benchmarks(project.conf, listed, request.patterns)
+            whole = [_with_dropped(project, benchmark, commits) for benchmark in listed]
+            benchmarks = Benchmarks(project.conf, whole, request.patterns)
             outcome.others = list(_others(benchmarks))
-            if not (selection := _selection(project, benchmarks, request, comparison.notes)):
+            selection = _selection(project, benchmarks, request, dropped, comparison.notes)
+            if selection is None:
                 break
+            check_backends(project, selection.backends, commits)
             outcome.comparisons.append(comparison)
             comparison.notes += [f"This is in {environment.name}."] * (len(environments) > 1)
             if commits[1] == project.repository.commit("HEAD") != project.working_tree():

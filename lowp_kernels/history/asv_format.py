@@ -224,7 +224,14 @@ def add_records(
         is_current = name in results.get_result_keys(catalogue)
         earlier = results.get_result_params(name) if is_current else []
         benchmark["params"] = _merged(benchmark["params"], earlier, params)
-        keys, kept = list(product(*benchmark["params"])), set(product(*earlier)) - ours.keys()
+        # A record that lacks this figure for no fault of its kernel leaves an earlier value be.
+        fresh = {
+            key
+            for key, record in ours.items()
+            if record.status != "unavailable"
+            and (kind != "time" or record.samples or not record.error)
+        }
+        keys, kept = list(product(*benchmark["params"])), set(product(*earlier)) - fresh
         values = [_value(ours[key], figure) if key in ours else math.nan for key in keys]
         timed = [ours[key].samples if key in ours and kind == "time" else [] for key in keys]
         samples, numbers = [x or None for x in timed], [1 if x else None for x in timed]

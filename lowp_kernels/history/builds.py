@@ -105,6 +105,8 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
 
     def mark_ready(self, is_ready: bool) -> None:
         self._set_installed_commit_hash(self._commit.hash if is_ready else None)
+        if not is_ready:
+            self._cache._remove_cache_dir(self._commit.hash)
 
     def installed(self) -> list[Distribution]:
         found = distributions(path=[str(_packages(self.folder))])

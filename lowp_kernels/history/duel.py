@@ -60,7 +60,10 @@ class _Match:
         return (self.timing.ratio - 1) / settings.least_slowdown(self.both[1].record)
 
     def is_gross(self, settings: Settings) -> bool:
-        return bool(self.timing and self.timing.ratio > speed.GROSS) and self.slowdown(settings) > 1
+        """Whether it may be: the estimate can rest on a few rounds."""
+        return (
+            bool(self.timing and self.timing.ratio**2 > speed.GROSS) and self.slowdown(settings) > 1
+        )
 
     def add_pass(self, rounds: int, settings: Settings, kernels: int) -> None:
         self.timing, self.settled = None, True

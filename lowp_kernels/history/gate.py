@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lowp_kernels.history.builds import Builder, choose_environment
+from lowp_kernels.history.builds import Builder, BuildError, choose_environment
 from lowp_kernels.history.duel import Duel
 from lowp_kernels.history.git import Commit, HistoryError
 from lowp_kernels.history.project import Project, Say, Track
 from lowp_kernels.history.settings import Settings
 from lowp_kernels.history.side import Selection, Side, open_sides, unrelated_error
-from lowp_kernels.history.sources import check_backends
+from lowp_kernels.history.sources import check_backends, listed_at
 from lowp_kernels.history.verdict import Comparison
 from lowp_kernels.measure.record import Run, nothing_measured
 
@@ -40,7 +40,11 @@ class Gate:
         builds = [self.builder.build(commit) for commit in commits]
         with open_sides(self.project, builds, selection) as (old, new):
             _check_cases(comparison, old, new, selection)
-            _check_backends(comparison, old, new, named=bool(selection.backends))
+            is_suite = selection.kernels is not None
+            # A suite may list a backend for other machines, as one that needs a GPU.
+            needed = listed_at(self.project, commits[1]) if is_suite else ()
+            named = bool(selection.backends) and not is_suite
+            _check_backends(comparison, old, new, needed, named=named)
             duel = Duel(old, new, selection, settings, timed=timed)
             duel.run(comparison, self.track)
         if not comparison.problems and comparison.having("skipped") == comparison.verdicts:
@@ -62,9 +66,12 @@ def _check_cases(comparison: Comparison, old: Side, new: Side, selection: Select
         raise HistoryError(f"neither commit has these cases: {new.refusal}")
 
 
-def _check_backends(comparison: Comparison, old: Side, new: Side, *, named: bool) -> None:
+def _check_backends(
+    comparison: Comparison, old: Side, new: Side, needed: Sequence[str], *, named: bool
+) -> None:
+    """If `needed` has any backend, the others may be unavailable in both commits."""
     if new.left_out and not new.team.members:
-        raise HistoryError(new.left_out[0])
+        raise BuildError(new.left_out[0])
     working = {member.name for member in old.team.members if member.problem is None}
     comparison.notes += old.left_out
     comparison.problems += new.left_out
@@ -73,6 +80,7 @@ def _check_backends(comparison: Comparison, old: Side, new: Side, *, named: bool
         for source, member in side.members:
             # One that the head has lost is a regression, unless it was asked for by name.
             is_lacking = side is new and (named or member.name not in working)
+            is_lacking &= source.name in needed or not needed
             if member.problem is not None:
                 text = f"backend {member.name!r} is unavailable in {name}: {member.problem}"
                 (comparison.problems if is_lacking else comparison.notes).append(text)

@@ -27,7 +27,7 @@ class Provenance:
     def __init__(self, project: Project, build: Build, copies: Collection[Path]) -> None:
         self._project, self._build, self._copies = project, build, copies
         self.using_commit: set[str] = set()
-        self.running_programs: set[str] = set()
+        self.compiling_beside_itself: set[str] = set()
         """Both hold the sources of backends."""
 
     def _is_commits(self, path: Path) -> bool:
@@ -47,13 +47,18 @@ class Provenance:
             bool(_CODE & set(path.suffixes)) or project.repository.tracks(path)
         )
 
+    def _looks_beside_itself(self, file: Path) -> bool:
+        """A path inside a compiler's input is not heard, so the backend's text must tell."""
+        text = file.read_bytes() if file.is_absolute() else b""
+        return b"__file__" in text and bytes(self._project.repository.root) not in text
+
     def hear(self, member: Member, accesses: Mapping[str, Any]) -> None:
         """Raises HistoryError, as every commit would then run the same code, and pass."""
         paths = [_source_of(Path(path)) for path in accesses["paths"]]
         if any(map(self._is_commits, paths)):
             self.using_commit.add(member.source)
-        if accesses.get("runs_programs"):
-            self.running_programs.add(member.source)
+        if accesses.get("runs_programs") and self._looks_beside_itself(Path(member.source)):
+            self.compiling_beside_itself.add(member.source)
         if path := next(filter(self._is_working_trees, paths), None):
             advice = ADVICE
             if path.suffix == ".py":

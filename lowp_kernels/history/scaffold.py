@@ -16,7 +16,7 @@ from lowp_kernels.history import configuration, workflow
 from lowp_kernels.history.git import HistoryError, Repository
 from lowp_kernels.history.project import Project, entry_points, is_package, read_pyproject
 from lowp_kernels.history.settings import listed_backends
-from lowp_kernels.history.suite_files import module_in
+from lowp_kernels.history.suite_files import LISTING, SPARE_LISTING, module_in
 from lowp_kernels.measure.team import Member
 from lowp_kernels.plugin._discovery import installed, is_file_name
 from lowp_kernels.support.files import write_atomically
@@ -143,14 +143,8 @@ class Scaffold:
         """What it did with each file. `address` is where the workflow gets lowp-kernels."""
         yield self._add_plugin(), self._conf_path
         module = module_in(self._suite)
-        is_taken = (self._suite / "cases.txt").exists() and not (
-            self._suite / f"{module}.py"
-        ).exists()
-        listing = (
-            "lowp_cases.txt"
-            if is_taken or (self._suite / "lowp_cases.txt").exists()
-            else "cases.txt"
-        )
+        is_taken = (self._suite / LISTING).exists() and not (self._suite / f"{module}.py").exists()
+        listing = SPARE_LISTING if is_taken or (self._suite / SPARE_LISTING).exists() else LISTING
         facts = {
             "cases": cases,
             # A benchmark names a file from the root for asv, which has only the checkout.

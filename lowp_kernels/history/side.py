@@ -133,8 +133,7 @@ class Side:
     def runs_commit(self, member: Member) -> bool:
         """Whether the backend has been seen to depend on the commit."""
         origin, seen = self.sources[member.source].origin, self.provenance
-        # A copy's own folder and its current one are the commit's, so what it compiles is too.
-        compiles = origin == "today" and member.source in seen.running_programs
+        compiles = origin == "today" and member.source in seen.compiling_beside_itself
         return origin == "commit" or compiles or member.source in seen.using_commit
 
     @property
@@ -193,7 +192,9 @@ def _check_backends(side: Side) -> None:
 
 def _start(project: Project, build: Build, selection: Selection, stack: ExitStack) -> Side:
     adoption = Adoption(project, build)
-    sources = {s.place: s for s in sources_of(project, selection.backends, build, adoption)}
+    wanted = {source for _, source, _ in selection.kernels or ()}
+    found = sources_of(project, selection.backends, build, adoption, wanted)
+    sources = {source.place: source for source in found}
     umpire, provenance = RemoteUmpire(build), Provenance(project, build, adoption.files)
     stack.callback(umpire.stop)
     team = Team(list(sources), build.site, selection.timeout, named=True)

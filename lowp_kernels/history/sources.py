@@ -1,6 +1,6 @@
 """Which backends each commit runs, and from where."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -29,6 +29,11 @@ def _resolved(names: Sequence[str], folder: Path) -> list[str]:
     return [str((folder / Path(x).expanduser()).resolve()) if is_file_name(x) else x for x in names]
 
 
+def listed_at(project: Project, commit: Commit) -> list[str]:
+    """The backends of the commit's own settings, named as a `Source` is."""
+    return _resolved(project.settings_at(commit).backends, project.source)
+
+
 def _exists(project: Project, path: Path, commits: Sequence[Commit]) -> bool:
     repository = project.repository
     is_inside = path.is_relative_to(repository.root)
@@ -54,12 +59,21 @@ def check_backends(project: Project, named: Sequence[str], commits: Sequence[Com
 
 
 def sources_of(
-    project: Project, named: Sequence[str], build: Build, adoption: Adoption
+    project: Project,
+    named: Sequence[str],
+    build: Build,
+    adoption: Adoption,
+    also: Collection[str] = (),
 ) -> list[Source]:
-    """A commit runs those of its own settings too, so a renamed or dropped one is compared."""
+    """A commit runs those of its own settings too, so a renamed or dropped one is compared.
+
+    Where backends are named, it runs only those of its own that are in `also`.
+    """
     root, given = project.repository.root, _resolved(named, Path.cwd())
     today = given or _resolved(project.settings.backends, project.source)
-    own = given or _resolved(project.settings_at(build.commit).backends, project.source)
+    own = listed_at(project, build.commit)
+    if given:
+        own = [name for name in own if name in also] if also else given
     adopted = adoption.add_entry_points(today)
     found = []
     for name in dict.fromkeys([*own, *today] or [*build.backends, *adopted]):
@@ -77,4 +91,4 @@ def sources_of(
                 found.append(Source(name, str(place), "today"))
             elif is_own or name in own:
                 found.append(Source(name, str(place), "commit"))
-    return found
+    return sorted(found, key=lambda source: source.origin == "today")  # Its own keep their names.

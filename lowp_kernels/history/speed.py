@@ -1,4 +1,4 @@
-"""Whether a time changed: rank tests with a minimum effect."""
+"""Whether a time changed: tests by sign and rank, with a minimum effect."""
 
 import math
 import statistics
@@ -13,8 +13,8 @@ from lowp_kernels.measure.record import Record
 FALSE_ALARMS = 0.01
 """The chance allowed for any false alarm in one comparison, shared out among its kernels."""
 _CONFIDENCE = 0.02
-MAX_RETESTS, _MIN_RETESTS = 24, 6
-"""Six is the fewest processes whose ranks can reach `_CONFIDENCE`."""
+MAX_RETESTS, _MIN_RETESTS = 32, 6
+"""Six is the fewest processes whose signs can reach `_CONFIDENCE`."""
 GROSS = 1.5
 """A ratio of times taken in turns that is never left open."""
 MOST_NOISE = math.log(2)
@@ -37,66 +37,55 @@ def _rules_out(above: _Test, slowdown: float) -> bool:
     return above(-1, -math.log1p(slowdown)) < _CONFIDENCE
 
 
-def _signed_rank(changes: Array) -> _Test:
-    from scipy.stats import wilcoxon
+def _sign_test(changes: Array) -> _Test:
+    """Only the side that a change is on counts. Threads that meet on one core can double a time."""
+    from scipy.special import bdtr
 
-    def above(sign: int, level: float) -> float:
-        excess = sign * changes - level
-        if not excess.any():
-            return 1.0
-        # Left to itself, it spends seconds on permutations if a few values are equal.
-        method = "exact" if excess.size <= 50 else "auto"
-        return float(wilcoxon(excess, alternative="greater", method=method).pvalue)
-
-    return above
+    return lambda sign, level: float(bdtr(np.sum(sign * changes <= level), changes.size, 0.5))
 
 
 def _chance_of_luck(medians: Array) -> float:
-    """A t-test against no change. The ranks of a few processes cannot give so small a chance."""
+    """A trimmed t-test against no change. A few signs cannot give so small a chance."""
     from scipy.special import stdtr
 
-    error = max(float(medians.std(ddof=1)), 1e-9) / math.sqrt(medians.size)
-    return float(stdtr(medians.size - 1, -medians.mean() / error))
-
-
-def _centre(changes: Array) -> float:
-    """Hodges and Lehmann's estimate, which is the one that the signed-rank test agrees with."""
-    first, second = np.triu_indices(changes.size)
-    return float(np.median(changes[first] + changes[second])) / 2
+    ordered, count = np.sort(medians), medians.size
+    kept = ordered[(cut := max(count - 4, 0) // 3) : count - cut]
+    spread = float(ordered.clip(kept[0], kept[-1]).std(ddof=1))
+    error = max(spread, 1e-9) * math.sqrt(count) / kept.size
+    return float(stdtr(kept.size - 1, -kept.mean() / error))
 
 
 def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Speed, bool]:
     """The verdict so far, and whether it is settled.
 
     Each pass has log(new time / old time) per round, from a pair of processes of its own. The
-    first one only picks the suspects. Rounds within a process share its luck with memory, so a
-    change must also hold from process to process.
+    first one picks the suspects, so it cannot also convict them. Rounds within a process share its
+    luck with memory and cores, so a change must also hold from process to process.
     """
-    level, retests = math.log1p(least), passes[1:]
-    changes = np.concatenate(retests or passes)
-    centre, by_round = _centre(changes), _signed_rank(changes)
+    level, retests = math.log1p(least), len(passes) - 1
+    is_early, is_last = retests < _MIN_RETESTS, retests >= MAX_RETESTS
+    counted = passes if is_early else passes[1:]
+    changes, medians = np.concatenate(counted), np.array([np.median(one) for one in counted])
+    centre, by_round, by_process = float(np.median(changes)), *map(_sign_test, (changes, medians))
     sign, ratio = 1 if centre > 0 else -1, math.exp(centre)
-    is_last = len(retests) >= MAX_RETESTS
-    if len(retests) >= _MIN_RETESTS and abs(centre) > level:
-        medians = np.array([np.median(one) for one in retests])
-        by_process, looks = _signed_rank(medians), MAX_RETESTS - _MIN_RETESTS + 1
-        is_clear = (
-            by_round(sign, level) < FALSE_ALARMS / (kernels * looks)
-            and by_process(sign, level) < _CONFIDENCE
-            and _chance_of_luck(sign * medians) < FALSE_ALARMS / kernels
-        )
+    if not is_early and abs(centre) > level:
         # An estimate just past the threshold counts in the end, if it surely is no mere noise.
-        is_clear |= is_last and by_process(sign, level / 2) < FALSE_ALARMS / kernels
+        floor, looks = level / 2 if is_last else level, MAX_RETESTS - _MIN_RETESTS + 1
+        is_clear = (
+            by_round(sign, floor) < FALSE_ALARMS / (kernels * looks)
+            and by_process(sign, floor) < _CONFIDENCE
+            and _chance_of_luck(sign * medians) < FALSE_ALARMS / kernels / (1 if is_last else looks)
+        )
         if is_clear or (is_last and ratio > GROSS * (1 + least)):
             return Speed("slower" if sign > 0 else "faster", ratio), True
-    if len(retests) < _MIN_RETESTS:
-        changes = np.concatenate(passes)
-        centre, by_round = _centre(changes), _signed_rank(changes)
     is_steady = (is_last or abs(centre) < level) and _rules_out(by_round, 2 * least)
-    # One process can be lucky enough to hide a slowdown, so none may show one, of two at least.
-    is_agreed = len(retests) >= _MIN_RETESTS or (retests and max(map(np.median, passes)) < level)
-    is_settled = is_last or (is_steady and bool(is_agreed) and _rules_out(by_round, 1.5 * least))
-    return Speed("same" if is_steady else "inconclusive", math.exp(centre)), is_settled
+    # One process can be lucky enough to hide a slowdown, so two at least must agree.
+    if is_early:
+        is_agreed = retests > 0 and bool(np.abs(medians).max() < level)
+    else:
+        is_agreed = _rules_out(by_process, least)
+    is_settled = is_last or (is_steady and is_agreed and _rules_out(by_round, 1.5 * least))
+    return Speed("same" if is_steady else "inconclusive", ratio), is_settled
 
 
 def deviation(values: Array) -> float:

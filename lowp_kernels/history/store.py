@@ -110,9 +110,17 @@ class Store:
             if ours is None:
                 commit = Commit(results.commit_hash, int(results.date) // 1000, "")
                 return Snapshot(commit, machine, results.env_name, asv_format.records_in(results))
-            known = {(record.case.id, record.kernel) for record in ours.records}
-            known |= _as_asv_has_them(ours.run).keys() if ours.run else set()
-            more = asv_format.records_in(results, known) if machine == ours.machine else []
+            if machine != ours.machine:
+                return ours
+            known = {(record.case.id, record.kernel): record for record in ours.records}
+            known |= _as_asv_has_them(ours.run) if ours.run else {}
+            whole = {key for key, record in known.items() if record.samples or not record.error}
+            more = []
+            for record in asv_format.records_in(results, whole):
+                if untimed := known.get((record.case.id, record.kernel)):
+                    untimed.samples = record.samples
+                else:
+                    more.append(record)
             return replace(ours, records=ours.records + more)
 
         return self._read(path, add_theirs) or ours
@@ -159,26 +167,30 @@ class Store:
     def path(self, machine: Mapping[str, Any], environment: Any, commit: Commit) -> Path:
         return self.folder / get_filename(machine["machine"], commit.hash, environment.name)
 
+    def _spellings(self, run: Run) -> dict[str, str]:
+        return {r.backend: name for r in run.records if (name := self._suite.spelling(r))}
+
     def save(self, machine: Mapping[str, Any], environment: Any, commit: Commit, run: Run) -> None:
         """Our file alone, which is quick enough to do after every case."""
         about = asv_format.about(
             commit.hash, commit.date, commit.subject, environment.name, machine
         )
-        if spellings := {r.backend: name for r in run.records if (name := self._suite.spelling(r))}:
+        if spellings := self._spellings(run):
             about["asv_backends"] = spellings
         run.commit, path = about, self.path(machine, environment, commit)
         write_atomically(path.with_suffix(_SUFFIX), run_as_json(run))
 
     def add(self, machine: Mapping[str, Any], environment: Any, commit: Commit, run: Run) -> None:
-        """These records, beside those that are stored. One with no time leaves a whole one be."""
+        """These records, beside those that are stored, of which they lose nothing."""
         stored = self.snapshot(self.path(machine, environment, commit))
         earlier = stored.run if stored and stored.run else replace(run, records=[])
         records = {(record.case.id, record.kernel): record for record in earlier.records}
         for record in run.records:
-            key = record.case.id, record.kernel
-            is_less = key in records and records[key].samples and not record.samples
-            if not (is_less and record.error == records[key].error):
+            old = records.get(key := (record.case.id, record.kernel))
+            if old is None or old.error is None:
                 records[key] = record
+            elif record.samples or (record.error or old.error) != old.error:
+                records[key] = replace(record, copy_bandwidth=old.copy_bandwidth)
         # A backend's class is its default in one commit's records, or in none.
         unique = {(r.case.id, r.backend, r.accuracy): r for r in records.values()}
         if unique:
@@ -200,13 +212,16 @@ class Store:
     def is_behind(self, path: Path) -> bool:
         """Whether asv's files may lack something that ours has."""
         ours = path.with_suffix(_SUFFIX)
-        if not (path.exists() and ours.exists()):
+        # A file from before the suite's spelling was kept lacks the series of that name.
+        if self._suite.files or not (path.exists() and ours.exists()):
             return True
         catalogue = self._read(self.folder / "benchmarks.json", asv_format.load_catalogue)
         return not catalogue or path.stat().st_mtime_ns <= ours.stat().st_mtime_ns
 
     def share(self, machine: Mapping[str, Any], environment: Any, commit: Commit, run: Run) -> None:
         """Bring asv's files up to date with ours."""
+        if self._spellings(run) != (run.commit or {}).get("asv_backends", {}):
+            self.save(machine, environment, commit, run)
         path, listing = self.path(machine, environment, commit), self.folder / "benchmarks.json"
         catalogue = self._read(listing, asv_format.load_catalogue) or {}
         results = self._read(path, asv_format.load) or Results(

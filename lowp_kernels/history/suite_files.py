@@ -2,22 +2,36 @@
 
 import ast
 import contextlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lowp_kernels.history.git import Commit
 from lowp_kernels.history.project import Project
+from lowp_kernels.measure.label import read_label
 from lowp_kernels.measure.record import Record
 from lowp_kernels.plugin._discovery import is_file_name
 
 _MODULE, _SPARE_MODULE = "kernels", "lowp_suite"
+LISTING, SPARE_LISTING = "cases.txt", "lowp_cases.txt"
 
 
 def module_in(folder: Path) -> str:
     """The one that has our benchmarks, or will have: the usual name may be the user's own."""
     usual = folder / f"{_MODULE}.py"
-    is_theirs = usual.exists() and b"lowp_kernels" not in usual.read_bytes()
+    is_theirs = usual.exists() and not re.search(rb"asv_suite|measure\.suite", usual.read_bytes())
     return _SPARE_MODULE if is_theirs or (folder / f"{_SPARE_MODULE}.py").exists() else _MODULE
+
+
+def cases_at(project: Project, commit: Commit) -> list[str]:
+    """Those that the commit's own list has."""
+    for name in (SPARE_LISTING, LISTING):
+        with contextlib.suppress(ValueError):
+            text = project.repository.read(commit, project.benchmarks / name)
+            words = re.sub("\ufeff|#.*", "", text).split()
+            return [word for word in words if read_label(word).op]
+    return []
 
 
 @dataclass(frozen=True)

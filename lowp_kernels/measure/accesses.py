@@ -20,10 +20,17 @@ _COMMAND_AT = {"subprocess.Popen": 1, "os.system": 0, "os.posix_spawn": 1, "os.e
 """For each of Python's audit events, which of its arguments matters."""
 
 
-def _words(command: Any) -> Iterator[str]:
+def _paths_in(command: Any, folder: Path) -> Iterator[Path]:
+    """Its words that look like paths. A bare name is more often a program or a target."""
+    previous = ""
     for argument in map(os.fsdecode, command if isinstance(command, list | tuple) else [command]):
-        for word in (argument, *re.split(r"""[\s"'=,;]+""", argument)):
-            yield re.sub("^-(I|L|isystem)", "", word)
+        for word in dict.fromkeys([argument, *re.findall(r"""[^\s"'=,;]+""", argument)]):
+            name = re.sub("^-(I|L|isystem)", "", word)
+            if previous in ("cd", "-C", "--directory"):
+                yield (folder := folder / name)
+            elif name and (name != word or previous in ("-I", "-L") or re.search("[./]", name)):
+                yield folder / name
+            previous = word
 
 
 def _is_a_library_starting() -> bool:
@@ -40,15 +47,15 @@ class Accesses:
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _PATH_AT:
-            is_write = event == "open" and arguments[2] & os.O_WRONLY
-            with contextlib.suppress(TypeError):  # A descriptor, or no file.
-                if not is_write:
-                    self._paths.add(str(Path(os.fsdecode(arguments[_PATH_AT[event]])).absolute()))
+            with contextlib.suppress(OSError, TypeError):  # A descriptor, or no file.
+                path = Path(os.fsdecode(arguments[_PATH_AT[event]])).absolute()
+                # A folder is opened to be walked, by a name that may start from another folder.
+                if event != "open" or not (arguments[2] & os.O_WRONLY or path.is_dir()):
+                    self._paths.add(str(path))
         elif event in _COMMAND_AT:
             folder = (event == "subprocess.Popen" and arguments[2]) or ""
             base = Path(os.fsdecode(folder)).absolute()
-            words = filter(None, _words(arguments[_COMMAND_AT[event]]))
-            self._paths.update(str(base / word) for word in words)
+            self._paths.update(map(str, _paths_in(arguments[_COMMAND_AT[event]], base)))
             self._paths.update([str(base)] if folder else [])
             self._runs_programs |= not _is_a_library_starting()
 

@@ -89,6 +89,7 @@ def test_a_backend_outside_the_repository_gets_each_commit(cli, header, tmp_path
     [
         ("outside, by its path", "from the working tree"),
         ("outside, by a path that only the compiler sees", "uses nothing from the commit"),
+        ("today's, by a path that only the compiler sees", "uses nothing from that commit"),
         ("committed, by the current folder", "from the working tree"),
     ],
 )
@@ -104,9 +105,35 @@ def test_one_that_would_measure_the_working_tree_is_refused(
         text = BACKEND.format(place=repr(str(tmp_path)))
     path.write_text(text)
     header(2, 1)
+    if fault.startswith("today's"):
+        path = path.rename("half.py")
     result = cli(*command.split(), "--backend", path, *CASE)
     assert (result.returncode, message in result.stderr) == (2, True), result
     assert lk.load_results().empty
+
+
+def test_bisect_steps_over_a_commit_that_todays_backend_cannot_serve(cli, header, tmp_path):
+    (first,) = header(1, 1)
+    Path("half.h").write_text("#error unfinished")
+    commit(tmp_path, "Break it")
+    header(1, 0)
+    Path("half.py").write_text(BACKEND.format(place="checkout()"))
+    result = cli("bisect", first, "--backend", "half.py", *CASE, "--metric", "error")
+    assert (result.returncode, "in one of these commits" in result.stdout) == (0, True)
+
+
+def test_names_in_a_command_that_runs_in_the_checkout_are_the_checkouts(cli, change):
+    Path("lib").mkdir()
+    Path("lib/a.c").touch()
+    Path("Makefile").write_text("lib/a.c:\n")
+    change(
+        "import functools, pathlib, shutil, tempfile\n"
+        "if not clock:\n"
+        "    here, scratch = pathlib.Path(__file__).parent, tempfile.mkdtemp()\n"
+        "    os.system(f'make -C {here} lib/a.c lib; cd {here} && ls lib/a.c')\n"
+        "    os.mkdir(scratch + '/lib'); shutil.rmtree(scratch)"
+    )
+    assert cli("run", *choose()).returncode == 0
 
 
 def test_a_kernel_that_is_all_in_todays_file_has_no_earlier_history(cli, change, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import textwrap
 from pathlib import Path
 
 import asv.main
@@ -45,7 +46,7 @@ def test_it_passes_the_same_code_fails_one_result_and_stores_every_commit(asv_, 
     same = asv_(*RANGE)
     assert (same.returncode, "Passed: 2 unchanged." in same.stdout) == (0, True), same
     assert "note" not in same.stdout
-    commits.append(change(f"if len(x) == 41:\n    {BARELY.strip().replace(chr(10), '; ')}"))
+    commits.append(change(f"if len(x) == 41:{textwrap.indent(BARELY, ' ')}"))
     worse = asv_("continuous", "HEAD")
     assert worse.returncode == 1
     assert re.search(rf"mine  {case(41)}\n.*0\.5 → 0\.5\d", worse.stdout)
@@ -172,3 +173,38 @@ def test_asv_works_where_its_python_lacks_our_package(asv_, change, tmp_path):
     )
     shown = run(sys.executable, "-c", program, "continuous", cwd=tmp_path).stdout
     assert ("ULP error is not gated" in shown, "['mine'] ULP" in shown) == (True, True)
+
+
+def test_editing_the_suite_hides_no_regression(asv_, change, tmp_path):
+    change(), change(f"if len(x) == 41:{textwrap.indent(BARELY, ' ')}", message=None)
+    Path("mine.py").rename("moved.py")
+    for path in map(Path, ("pyproject.toml", "benchmarks/kernels.py")):
+        path.write_text(path.read_text().replace("mine.py", "moved.py"))
+    Path("benchmarks/cases.txt").write_text(case(40))
+    commit(tmp_path, "Tidy up")
+    result = asv_(*RANGE, "--quick")
+    assert (result.returncode, "Failed: 1 regressed, 1 unchanged" in result.stdout) == (1, True)
+
+
+def test_a_poorer_run_takes_nothing_from_the_store(asv_, change, monkeypatch):
+    change("if os.environ.get('BUSY'): time.sleep(9)"), change("pass")
+    assert asv_(*RANGE).returncode == 0
+    before = lk.load_results()[["seconds", "max_ulp"]]
+    for path in Path(".asv/results").glob("*/*.lowp"):
+        path.unlink()  # What is left is what `asv run` stores.
+    assert asv_(*RANGE, "--bench", "track").returncode == 0
+    monkeypatch.setenv("BUSY", "1")
+    assert "no longer fails (timeout" in asv_(*RANGE, "-b", "track", "-a", "timeout=0.5").stdout
+    assert lk.load_results()[["seconds", "max_ulp"]].equals(before)
+
+
+def test_a_backend_for_other_machines_is_a_note_and_one_of_the_settings_is_needed(asv_, change):
+    Path("gpu.py").write_text("raise ImportError('no GPU')")
+    suite = Path("benchmarks/kernels.py")
+    suite.write_text(suite.read_text().replace("KERNELS = {", "KERNELS = {'gpu': 'gpu.py', "))
+    change(), change()
+    result = asv_(*RANGE, "--quick")
+    assert (result.returncode, "no GPU" in result.stdout) == (0, True)
+    Path("pyproject.toml").write_text('[tool.lowp]\nbackends = ["mine.py", "gpu.py"]')
+    change()
+    assert asv_(*RANGE, "--quick").returncode == 2

@@ -124,10 +124,11 @@ def test_the_users_own_time_call_is_not_taken_for_ours(cli, change):
 
 
 def test_a_suite_that_lists_a_file_keeps_its_series(cli, change):
-    Path("benchmarks").mkdir()
-    Path("benchmarks/kernels.py").write_text('import lowp_kernels\nKERNELS = ["mine.py"]')
     change()
     assert cli("run", *choose()).returncode == 0
+    Path("benchmarks").mkdir()
+    Path("benchmarks/kernels.py").write_text('KERNELS = ["mine.py"]\nlk.asv_suite(CASES, KERNELS)')
+    assert "1 stored already" in cli("run", *choose()).stdout
     listed = json.loads(Path(".asv/results/benchmarks.json").read_text())
-    assert listed["kernels.Kernels.time_call"]["params"][1] == ["'mine.py'"]
+    assert listed["kernels.Kernels.time_call"]["params"][1] == ["'mine'", "'mine.py'"]
     assert lk.load_results()["kernel"].tolist() == ["mine"]

@@ -41,3 +41,15 @@ def test_a_wild_machine_is_inconclusive():
 def test_the_first_pass_alone_never_fails():
     speed, settled = from_turns([np.linspace(2, 2.1, 12)], 0.05, 1)
     assert (speed.outcome, settled) == ("inconclusive", False)
+
+
+def test_processes_whose_threads_met_on_one_core_hide_no_slowdown():
+    chance, found = np.random.default_rng(0), Counter()
+    for _ in range(100):
+        passes, settled = [], False
+        while not settled:
+            luck = chance.choice([-0.5, 0, 0.5], p=[0.1, 0.8, 0.1])
+            passes.append(math.log(1.12) + luck + chance.normal(0, 0.03, 8))
+            speed, settled = from_turns(passes, 0.05, 32)
+        found[speed.outcome] += 1
+    assert found["slower"] >= 98

@@ -37,7 +37,7 @@ def test_it_needs_a_repository_and_a_backend(cli, tmp_path):
 
 
 def test_it_overwrites_nothing(init, cli):
-    kept = {"benchmarks/kernels.py": "", "benchmarks/cases.txt": "theirs"}
+    kept = {"benchmarks/kernels.py": "import lowp_kernels", "benchmarks/cases.txt": "theirs"}
     settings = "\ufeff[tool.ruff]\r\nfix = true"
     assert init(kept | {"pyproject.toml": settings}).returncode == 0
     assert {name: Path(name).read_text() for name in kept} == kept
