@@ -140,9 +140,8 @@ def _selection(
                 source = str((project.repository.root / source).resolve())
             is_timed = figure == "time_call" and not request.is_quick
             if read_label(case).op:
-                wanted[case, source, accuracy] = is_timed or wanted.get(
-                    (case, source, accuracy), False
-                )
+                key = case, source, accuracy
+                wanted[key] = is_timed or wanted.get(key, False)
             elif (note := f"The suite lists {case!r}, which is no case's id.") not in notes:
                 notes.append(note)
     if not wanted:
@@ -194,7 +193,7 @@ def run(outcome: Outcome, project: Project, request: Request, say: Say, track: T
             check_backends(project, selection.backends, commits)
             outcome.comparisons.append(comparison)
             comparison.notes += [f"This is in {environment.name}."] * (len(environments) > 1)
-            if commits[1] == project.repository.commit("HEAD") != project.working_tree():
+            if commits[1] == project.repository.commit("HEAD") and project.repository.has_edits:
                 comparison.notes.append(
                     "Uncommitted changes were not measured: `lowp continuous BASE` has them."
                 )

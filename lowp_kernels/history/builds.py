@@ -122,7 +122,9 @@ def _compiler_cache(checkout: Path) -> dict[str, str]:
     if not shutil.which("ccache"):
         return {}
     launchers = {f"CMAKE_{name}_COMPILER_LAUNCHER": "ccache" for name in ("C", "CXX", "CUDA")}
-    return launchers | {"CCACHE_BASEDIR": str(checkout), "CCACHE_NOHASHDIR": "1"}
+    # scikit-build-core would build in a temporary folder, from which the paths differ.
+    places = {"CCACHE_BASEDIR": str(checkout), "SKBUILD_BUILD_DIR": str(checkout / ".lowp-build")}
+    return launchers | places | {"CCACHE_NOHASHDIR": "1"}
 
 
 def choose_environment(project: Project, name: str | None, say: Say) -> Any:

@@ -91,6 +91,11 @@ class Repository:
     def is_shallow(self) -> bool:
         return git(self.root, "rev-parse", "--is-shallow-repository") == "true"
 
+    @property
+    def has_edits(self) -> bool:
+        """To files that it tracks."""
+        return bool(git(self.root, "--no-optional-locks", "status", "-s", "--untracked-files=no"))
+
     def _log(self, *arguments: str, given: str = "") -> list[Commit]:
         flags = "--no-commit-header", "--encoding=UTF-8", "--format=%H %at %s"
         lines = git(self.root, "rev-list", *flags, *arguments, "--", given=given).split("\n")

@@ -159,3 +159,22 @@ def test_the_kept_run_shows_pytorchs_own_fix():
     runs = (json.loads(p.read_text()) for p in sorted(ROOT.glob("reports/releases/torch-*.json")))
     old, new = (one["records"][0]["max_ulp"] for one in runs)
     assert old > 100 > 0.51 > new
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("ccache"), reason="ccache is not installed")
+def test_c_that_did_not_change_is_compiled_once(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path / ".git/ccache"))
+    monkeypatch.setenv("CCACHE_STATSLOG", str(tmp_path / ".git/ccache.log"))
+    Path("pyproject.toml").write_text(
+        '[build-system]\nrequires = ["scikit-build-core"]\n'
+        'build-backend = "scikit_build_core.build"\n[project]\nname = "some"\nversion = "1"\n'
+    )
+    Path("CMakeLists.txt").write_text("project(some C)\nadd_library(some SHARED kernel.c)\n")
+    Path("kernel.c").write_text("int one(void) { return 1; }\n")
+    start(tmp_path)
+    commit(tmp_path, "Change nothing")
+    case = "--case", "sum/float32/9/normal/contiguous/threads=1"
+    assert cli("run", "..HEAD", "--backend", "numpy", *case).returncode == 0
+    log = Path(".git/ccache.log").read_text()
+    assert re.findall(r"kernel\.c\n\w*cache_(hit|miss)", log) == ["miss", "hit"]
