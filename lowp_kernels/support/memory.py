@@ -35,9 +35,8 @@ def _process_limits() -> Iterator[tuple[int, str]]:
 
 def require_memory(needed: int, what: str, *, in_one_process: int | None = None) -> None:
     """`in_one_process` is the largest share, if several processes need it between them."""
-    limits = [(needed, available_bytes(), "")]
-    limits += [(in_one_process or needed, *limit) for limit in _process_limits()]
-    for wanted, available, cause in limits:
+    limits = [(in_one_process or needed, *limit) for limit in _process_limits()]
+    for wanted, available, cause in (*limits, (needed, available_bytes(), "")):
         if wanted > available:
             raise ValueError(
                 f"{what} needs about {max(wanted >> 30, 1):,} GiB of memory, "

@@ -112,7 +112,7 @@ def test_a_case_is_refused_under_a_limit_of_address_space():
         [*LOWP, "compare", *flags], preexec_fn=limit, env=variables, capture_output=True, timeout=60
     )
     assert (done.returncode, done.stderr.count(b"\n")) == (2, 1)
-    assert b"20000x20000" in done.stderr
+    assert (b"20000x20000" in done.stderr, b"under `ulimit -v`" in done.stderr) == (True, True)
 
 
 SPAWNS = """
