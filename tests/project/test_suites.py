@@ -34,6 +34,7 @@ def test_asv_continuous_fails_on_one_wrong_result(repository, tmp_path, backend)
         shutil.copytree(ROOT / ".asv/native", repository / ".asv/native")
     (repository / "benchmarks/cases.txt").write_text(f"{CASE}\nfft/float32/8/normal/contiguous/1\n")
     commit(repository, "Keep one case, and add one that the package lacks")
+    commit(repository, "Change nothing")
     assert "Passed: 2 unchanged" in asv("continuous", "HEAD~1", "HEAD", "--bench", "track_").stdout
 
     kernel = repository / f"plugins/lowp_{backend}/cast.py"
