@@ -63,8 +63,8 @@ def test_asv_continuous_fails_on_one_wrong_result(repository, tmp_path, backend)
     assert (added.returncode, "broken promise" in added.stdout) == (1, True), added.stdout
     table = lk.load_results(repository / ".asv/results").query("kernel == @backend")
     assert table[["case", "misrounded", "max_ulp"]].round(1).to_numpy().tolist()[-2:] == [
-        [other, 1, math.inf],
         [CASE, 1, math.inf],
+        [other, 1, math.inf],
     ]
     assert table["misrounded"].tolist() == [0, 0, 1, 1, 1]
     assert (table["machine"].nunique(), table["environment"].nunique()) == (1, 1)
