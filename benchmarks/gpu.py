@@ -10,33 +10,34 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+from . import UNARY
+
 # asv imports every file here, so the package is imported late.
 
 
 def _measure(op: str, x: Any, **options: Any) -> tuple[float, float | None]:
     """Our share of a copy's bandwidth, and torch's time over ours if it has the op."""
     import lowp_kernels as lk
-    from lowp_kernels.measure.calling import as_arguments, as_output
     from lowp_kernels.measure.gpu import gpu_for
     from lowp_kernels.ops import OPS
     from lowp_kernels.plugin._discovery import load
-    from lowp_kernels.plugin._dispatch import bind_kernel
+    from lowp_kernels.plugin._kernel import BoundKernel
 
-    call, expected = OPS[op].bind(x.dtype, x.shape, **options), getattr(lk, op)(x, **options)
+    call, expected = OPS[op].bind([(x.dtype, x.shape)], **options), getattr(lk, op)(x, **options)
     traffic, seconds = x.nbytes + expected.nbytes, {}
     for name in ("torch-cuda", "cuda"):
         try:
             backend = load(name)
-            kernel = bind_kernel(backend, OPS[op], x.dtype.name, call, None)
+            kernel = BoundKernel(backend, OPS[op], call, None)
         except (lk.UnavailableError, lk.UnsupportedError):
             if name == "cuda":
                 raise
             continue
-        gpu, run = gpu_for(backend), partial(kernel, *as_arguments(backend, [x]))
+        gpu, run = gpu_for(backend), partial(kernel.function, kernel.argument(x))
         assert gpu
         seconds[name] = statistics.median([gpu.time(run)[0] for _ in range(24)][3:])
     assert gpu
-    assert as_output(run(), call).tobytes() == expected.tobytes(), (op, options)
+    assert kernel.outputs(run())[0].tobytes() == expected.tobytes(), (op, options)
     share = traffic / seconds["cuda"] / (gpu.copy_bandwidth(traffic) or float("nan"))
     return share, seconds["torch-cuda"] / seconds["cuda"] if len(seconds) > 1 else None
 
@@ -51,15 +52,14 @@ def tables(side: int, batch: int) -> Iterator[str]:
     import numpy as np
 
     import lowp_kernels as lk
-    from lowp_kernels.measure.catalogue import Choice, select_cases
-    from lowp_kernels.measure.inputs import lay_out
-    from lowp_kernels.ops.elementwise import UNARY
-    from lowp_kernels.ops.interpolate_cases import DOUBLED
+    from lowp_kernels.cases.inputs import lay_out
+    from lowp_kernels.cases.selection import Choice, select_cases
+    from lowp_kernels.ops.interpolate.cases import DOUBLED
 
     normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
     x = normal((side, side))
     halves = [lk.cast(x, name) for name in ("bfloat16", "float16")]
-    yield "| geometric mean (slowest) | of copy | vs torch |\n|---|---|---|"
+    yield "| geometric mean (slowest) | % of bandwidth | vs torch |\n|---|---|---|"
     targets = "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2"
     yield _line("casts from float32", [_measure("cast", x, dtype=name) for name in targets])
     sums = product([*halves, x], (None, 0, 1))

@@ -23,8 +23,8 @@ _CONDITIONS = ("contiguous/threads=1", "contiguous/threads=all", "channels_last/
 
 def _template() -> Any:
     """One real record, so that the files are as large as real ones."""
-    from lowp_kernels.measure.run_json import record_from_json
     from lowp_kernels.measure.suite import Benchmark
+    from lowp_kernels.records.lowp_format import record_from_json
 
     return record_from_json(
         Benchmark(f"sum/float32/2x3x9x9/axis=2,3/normal/{_CONDITIONS[0]}", "numpy").figures()
@@ -41,10 +41,9 @@ def _cases(count: int) -> Iterator[str]:
 
 def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str, str]]:
     """Returns the planted steps, each as a commit's hash, a case, and `speed` or `error`."""
-    from lowp_kernels.history.git import Commit
-    from lowp_kernels.history.store import Store
-    from lowp_kernels.measure.label import read_label
-    from lowp_kernels.measure.record import Run
+    from lowp_kernels.cases.label import read_label
+    from lowp_kernels.records.record import Commit, Run
+    from lowp_kernels.records.store import Store
 
     chance, template, store = random.Random(0), _template(), Store(folder, print)
     records = [

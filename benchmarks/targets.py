@@ -8,12 +8,14 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+from . import UNARY
+
 # asv imports every file here, so the package and torch are imported late.
 SIZES = ("1024x1024", "4096x4096")
 
 
 def _select(**choice: Sequence[str]) -> list[Any]:
-    from lowp_kernels.measure.catalogue import Choice, select_cases
+    from lowp_kernels.cases.selection import Choice, select_cases
 
     settings = {"inputs": ["normal"], "layouts": ["contiguous"], "threads": ["1", "all"], **choice}
     return select_cases(Choice(**settings))
@@ -23,14 +25,14 @@ def _ratios(
     cases: Sequence[Any], peers: Sequence[str] = ("torch",), accuracy: str = "exact"
 ) -> list[tuple[Any, str, float]]:
     """Each case, a peer that ran it, and that peer's time over ours."""
+    from lowp_kernels.measure.backends import BackendWorkers
     from lowp_kernels.measure.compare import compare
-    from lowp_kernels.measure.team import Team
-    from lowp_kernels.measure.umpire import Umpire
+    from lowp_kernels.measure.reference import CaseReference
 
-    found, umpire = [], Umpire()
-    with Team.here(["cpp", *peers], timeout=60) as team:
+    found, reference = [], CaseReference()
+    with BackendWorkers.here(["cpp", *peers], timeout=60) as workers:
         for case in cases:
-            records = compare(team, umpire, case, [])
+            records = compare(workers, reference, case, [])
             ours = next(record for record in records if record.accuracy == accuracy)
             others = [record for record in records if record.backend != "cpp"]
             assert ours.promise_kept, ours
@@ -94,8 +96,8 @@ def hard_data() -> Iterator[str]:
     import numpy as np
 
     import lowp_kernels as lk
-    from lowp_kernels.measure.case import Case
-    from lowp_kernels.measure.inputs import make_inputs
+    from lowp_kernels.cases.case import Case
+    from lowp_kernels.cases.inputs import make_input
 
     def total(inputs: Sequence[Any], axis: int | None) -> None:
         for x in inputs:
@@ -109,7 +111,7 @@ def hard_data() -> Iterator[str]:
         ratios = []
         for axis in (None, 0, 1):
             cases = [Case.create("sum", dtype, (1024, 1024), {"axis": axis}, k) for k in kinds]
-            data = [make_inputs(case) for case in cases]
+            data = [[make_input(case, variant)[0] for variant in (0, 1)] for case in cases]
             halves = [np.split(x, 2, axis or 0)[0] for x in data[-1]]
             data.append([np.concatenate([half, -half], axis or 0) for half in halves])
             normal, *others = _in_turns(*(partial(total, d, axis) for d in data), number=5)
@@ -119,8 +121,8 @@ def hard_data() -> Iterator[str]:
 
 
 def resampling() -> Iterator[str]:
-    from lowp_kernels.measure.catalogue import Choice, select_cases
-    from lowp_kernels.ops.interpolate_cases import DOUBLED
+    from lowp_kernels.cases.selection import Choice, select_cases
+    from lowp_kernels.ops.interpolate.cases import DOUBLED
 
     catalogue = select_cases(Choice(["interpolate", "interpolate_backward"], ["bf16", "uint8"]))
     doubled, odd, photos = [], [], []
@@ -153,8 +155,8 @@ def resampling() -> Iterator[str]:
 
 def hard_images() -> Iterator[str]:
     import lowp_kernels as lk
-    from lowp_kernels.measure.case import Case
-    from lowp_kernels.measure.inputs import make_inputs
+    from lowp_kernels.cases.case import Case
+    from lowp_kernels.cases.inputs import make_input
 
     lk.set_num_threads(1)
     kinds = ("normal", "constant", "sparse", "checker", "offset", "wide")
@@ -164,12 +166,12 @@ def hard_images() -> Iterator[str]:
         for mode, size in product(("bilinear", "bicubic"), ((1080, 1080), (777, 1001), (333, 401))):
             options: dict[str, Any] = {"mode": mode, "size": size}
             cases = [Case.create("interpolate", dtype, (1, 1, 540, 540), options, k) for k in kinds]
-            calls = [partial(lk.interpolate, make_inputs(case)[0], **options) for case in cases]
+            calls = [partial(lk.interpolate, make_input(case, 0)[0], **options) for case in cases]
             normal, *others = _in_turns(*calls, number=1)
             ratios.append([time / normal for time in others])
         yield f"| {dtype} | {' | '.join(f'{max(r):.1f}×' for r in zip(*ratios, strict=True))} |"
 
-    photo = make_inputs(Case.create("interpolate", "uint8", (1, 3, 400, 530), {"size": 1}))[0]
+    photo = make_input(Case.create("interpolate", "uint8", (1, 3, 400, 530), {"size": 1}), 0)[0]
     crops = (photo[..., :h, :w].copy() for w in range(490, 511) for h in range(371, 381))
     resize = partial(lk.interpolate, size=224, mode="bilinear", antialias=True)
     unseen, same = iter(list(crops)), iter([photo[..., :375, :500].copy() for _ in range(210)])
@@ -179,8 +181,7 @@ def hard_images() -> Iterator[str]:
 
 
 def math_functions() -> Iterator[str]:
-    from lowp_kernels.measure.case import Case
-    from lowp_kernels.ops.elementwise import ARITHMETIC, UNARY
+    from lowp_kernels.cases.case import Case
 
     def cases(ops: Sequence[str], dtypes: Sequence[str]) -> list[Any]:
         chosen = product(ops, dtypes, ("1", "all"))
@@ -193,7 +194,10 @@ def math_functions() -> Iterator[str]:
         for accuracy in ("exact", "fast"):
             ratios = _ratios(cases(ops, ["float32"]), accuracy=accuracy)
             yield _line(f"{title}, float32 {accuracy}", ratios)
-    for title, others in (("sqrt", ["sqrt"]), ("arithmetic", list(ARITHMETIC))):
+    for title, others in (
+        ("sqrt", ["sqrt"]),
+        ("arithmetic", ["add", "subtract", "multiply", "divide"]),
+    ):
         yield _line(f"{title}, 16 bits", _ratios(cases(others, halves)))
         yield _line(f"{title}, float32", _ratios(cases(others, ["float32"])))
 
@@ -202,7 +206,6 @@ def first_call() -> Iterator[str]:
     import numpy as np
 
     import lowp_kernels as lk
-    from lowp_kernels.ops.elementwise import UNARY
 
     lk.cast(np.ones(1), "float16", backend="cpp")
     calls = {

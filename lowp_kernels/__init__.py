@@ -1,80 +1,20 @@
 """Correctly rounded low-precision kernels, and the error of any kernel in ULPs.
 
-The public interface is the names below and those of `lowp_kernels.plugin`.
-Every other module is private, and may change in any release.
+Each op takes NumPy arrays or tensors, and returns the same kind. With no `backend`, the result is
+exact: the real-number result, rounded once. `accuracy="fast"` allows a declared bound instead.
+
+The public interface is `__all__` here and in `lowp_kernels.plugin`. Every other module is private,
+and may change in any release.
 """
 
-from lowp_kernels._api import (
-    call,
-    cast,
-    fractional_max_pool2d,
-    interpolate,
-    interpolate_backward,
-    mean,
-    norm,
-    sum,
-    sum_of_squares,
-)
-from lowp_kernels._error import assert_ulp, reference, ulp_error
-from lowp_kernels._harness import asv_suite, case_input, load_results
-from lowp_kernels._math import (
-    add,
-    atan,
-    atan2,
-    cos,
-    divide,
-    erf,
-    exp,
-    log,
-    multiply,
-    sigmoid,
-    sin,
-    sqrt,
-    subtract,
-    tan,
-    tanh,
-)
-from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
-from lowp_kernels.plugin._discovery import load as load_backend
-from lowp_kernels.plugin._dispatch import get_default_backends, set_default_backends
-from lowp_kernels.plugin._threads import get_num_threads, set_num_threads
+import typing as _typing
 
-__all__ = [
-    "UnavailableError",
-    "UnsupportedError",
-    "add",
-    "assert_ulp",
-    "asv_suite",
-    "atan",
-    "atan2",
-    "call",
-    "case_input",
-    "cast",
-    "cos",
-    "divide",
-    "erf",
-    "exp",
-    "fractional_max_pool2d",
-    "get_default_backends",
-    "get_num_threads",
-    "interpolate",
-    "interpolate_backward",
-    "load_backend",
-    "load_results",
-    "log",
-    "mean",
-    "multiply",
-    "norm",
-    "reference",
-    "set_default_backends",
-    "set_num_threads",
-    "sigmoid",
-    "sin",
-    "sqrt",
-    "subtract",
-    "sum",
-    "sum_of_squares",
-    "tan",
-    "tanh",
-    "ulp_error",
-]
+from lowp_kernels._harness import *
+from lowp_kernels.api.elementwise import *
+from lowp_kernels.api.error import *
+from lowp_kernels.api.general import *
+from lowp_kernels.api.images import *
+from lowp_kernels.api.reductions import *
+
+if not _typing.TYPE_CHECKING:  # A type checker follows the `__all__` of each module above.
+    __all__ = sorted(name for name, x in globals().items() if callable(x) and name[0] != "_")

@@ -10,20 +10,21 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+__all__ = ["asv_suite", "case_input", "load_results"]
+
+
 def case_input(case: str, variant: int = 0) -> Any:
     """One of the two inputs of the case with this id, in the case's layout.
 
-    For an op of two operands it is a pair of arrays.
+    For an op of several operands it is a tuple of arrays.
     """
-    from lowp_kernels.measure.case import Case
-    from lowp_kernels.measure.catalogue import check_memory
-    from lowp_kernels.measure.inputs import lay_out, make_input
+    from lowp_kernels.cases.inputs import laid_out, make_input
+    from lowp_kernels.cases.selection import Choice, select_cases
 
     if type(variant) is not int or variant not in (0, 1):
         raise ValueError(f"variant must be 0 or 1, not {variant!r}")
-    found = Case.from_id(case)
-    check_memory([found], 0)
-    operands = [lay_out(x, found.layout) for x in found.operands(make_input(found, variant))]
+    (found,) = select_cases(Choice(ids=[case]), workers=0)
+    operands = laid_out(found, make_input(found, variant))
     return operands[0] if len(operands) == 1 else tuple(operands)
 
 
@@ -44,8 +45,8 @@ def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
     Each path is a results file, or a folder of asv's or pytest-benchmark's. With none, it reads
     the history of the project around the current folder. A damaged file in a folder gets a warning.
     """
-    from lowp_kernels.history.results import load
-    from lowp_kernels.history.table import tidy_table
+    from lowp_kernels.commits.history import load
+    from lowp_kernels.records.table import tidy_table
 
     for path in paths:
         if not isinstance(path, str | os.PathLike):

@@ -19,8 +19,8 @@ from lowp_kernels.cli.init import init
 from lowp_kernels.cli.releases import releases
 from lowp_kernels.cli.report import report
 from lowp_kernels.cli.run import run
-from lowp_kernels.cli.status import UsageError, status_of
 from lowp_kernels.cli.sweep import sweep
+from lowp_kernels.support.status import UsageError, status_of
 
 app = typer.Typer(
     help="Speed and ULP error of low-precision kernels.",

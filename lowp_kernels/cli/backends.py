@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from lowp_kernels.cli.status import BAD_USAGE, checking_arguments
+from lowp_kernels.support.status import BAD_USAGE
 
 
 def backends(
@@ -14,11 +14,9 @@ def backends(
     ] = None,
 ) -> int:
     """List the backends, what they offer, and why any is unavailable."""
-    from lowp_kernels.measure.team import Team
+    from lowp_kernels.measure.backends import BackendWorkers
     from lowp_kernels.report.terminal import make_console, print_backends
 
-    with checking_arguments():
-        team = Team.here(backend or (), timeout=0)
-    with team:
-        print_backends(make_console(), team.members)
-    return BAD_USAGE if team.lacks_a_named_backend else 0
+    with BackendWorkers.here(backend, timeout=0) as workers:
+        print_backends(make_console(), workers.backends)
+    return BAD_USAGE if workers.lacks_a_named_backend else 0

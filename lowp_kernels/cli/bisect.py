@@ -5,23 +5,17 @@ from typing import Annotated
 import typer
 
 from lowp_kernels.cli import options
-from lowp_kernels.cli.status import checking_arguments, say
 from lowp_kernels.support.names import choose, plain
+from lowp_kernels.support.status import checking_arguments, say
 
 
+@options.choosing_cases
 def bisect(
+    choice: options.Chosen,
     old: Annotated[str, typer.Argument(metavar="OLD", help="A commit from before the change.")],
     new: Annotated[str, typer.Argument(metavar="[NEW]", help="One from after it.")] = "HEAD",
-    op: options.Op = None,
-    dtype: options.Dtype = None,
-    case: options.CaseId = None,
     backend: options.OwnBackend = None,
     accuracy: options.Accuracy = None,
-    shape: options.Shape = None,
-    setting: options.Setting = None,
-    kind: options.Kind = None,
-    layout: options.Layout = None,
-    threads: options.Threads = None,
     metric: Annotated[
         str | None, typer.Option(metavar="error|speed", help="Default: whichever changed.")
     ] = None,
@@ -29,14 +23,15 @@ def bisect(
     environment: options.Environment = None,
 ) -> int:
     """Find the commit that changed a case's error or speed."""
-    from lowp_kernels.cli.progress import track
-    from lowp_kernels.cli.selection import select
-    from lowp_kernels.history import bisect as search
+    from lowp_kernels.commits import bisect as search
+    from lowp_kernels.commits.selection import check_selection
+    from lowp_kernels.report.progress import track
     from lowp_kernels.report.terminal import make_console
     from lowp_kernels.report.verdicts import print_changes
 
-    choice = options.choice_of(op, dtype, shape, setting, kind, layout, threads, case)
-    selection = select(choice, backend, accuracy, timeout, environment)
+    selection = check_selection(
+        choice, backend, options.accuracies_of(accuracy), timeout, environment
+    )
 
     with checking_arguments():
         metric = None if metric is None else choose("metric", metric, search.METRICS)

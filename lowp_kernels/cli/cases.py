@@ -3,19 +3,13 @@
 from lowp_kernels.cli import options
 
 
+@options.choosing_cases
 def cases(
-    op: options.Op = None,
-    dtype: options.Dtype = None,
+    choice: options.Chosen,
     backend: options.Backend = None,
-    shape: options.Shape = None,
-    setting: options.Setting = None,
-    kind: options.Kind = None,
-    layout: options.Layout = None,
-    threads: options.Threads = None,
 ) -> int:
     """List the ids of the cases that these choices give, as benchmarks/cases.txt has them."""
-    from lowp_kernels.cli.selection import ids_for
+    from lowp_kernels.measure.backends import cases_for
 
-    choice = options.choice_of(op, dtype, shape, setting, kind, layout, threads)
-    print(*ids_for(choice, backend or ())[0], sep="\n")
+    print(*(case.id for case in cases_for(choice, backend or ())[0]), sep="\n")
     return 0

@@ -18,13 +18,13 @@ def diff(
 
     The files come from `lowp compare --json`, asv or pytest-benchmark.
     """
-    from lowp_kernels.cli.verdicts import Outputs
-    from lowp_kernels.history.diff import diff as compare_runs
-    from lowp_kernels.history.files import read_run
-    from lowp_kernels.history.settings import load_settings
-    from lowp_kernels.history.verdict import Comparison
+    from lowp_kernels.records.files import read_run
+    from lowp_kernels.regression.diff import diff as compare_runs
+    from lowp_kernels.regression.settings import load_settings
+    from lowp_kernels.regression.verdict import Comparison
+    from lowp_kernels.report.outputs import VerdictOutputs
 
-    outputs, names = Outputs(markdown, junit, old, new), (str(old), str(new))
+    outputs, names = VerdictOutputs(markdown, junit, old, new), (str(old), str(new))
     try:
         given = read_run(old), read_run(new), names, load_settings(Path.cwd())
     except (OSError, ValueError) as error:

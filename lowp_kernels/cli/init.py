@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from lowp_kernels.cli import options
-from lowp_kernels.cli.status import UsageError, checking_arguments, say
 from lowp_kernels.support.names import plain
+from lowp_kernels.support.status import UsageError, checking_arguments, say
 
 
 def init(
@@ -19,15 +19,14 @@ def init(
     ] = None,
 ) -> int:
     """Set this repository up for asv, pytest-benchmark and the gate. Nothing is overwritten."""
-    from lowp_kernels.cli.selection import ids_for
-    from lowp_kernels.history.scaffold import Scaffold
-    from lowp_kernels.measure.catalogue import Choice
+    from lowp_kernels.cases.selection import Choice
+    from lowp_kernels.commits.init.scaffold import Scaffold
+    from lowp_kernels.measure.backends import cases_for
 
     with checking_arguments():
         scaffold = Scaffold(Path.cwd())
-        backends = scaffold.backends(backend or ())
-        ids, members = ids_for(Choice(), backends)
-        for verb, path in scaffold.write(ids, members, source):
+        cases, backends = cases_for(Choice(), scaffold.backends(backend or ()))
+        for verb, path in scaffold.write([case.id for case in cases], backends, source):
             print(plain(f"{verb} {os.path.relpath(path)}"))
     for note in scaffold.notes:
         say(f"note: {note}")

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from lowp_kernels.cli.status import UsageError, check_output, checking_arguments, say
 from lowp_kernels.support.files import check_writable, write_atomically
 from lowp_kernels.support.parallel import in_parallel
+from lowp_kernels.support.status import UsageError, checking_arguments, say
 
 
 def report(
@@ -24,9 +24,10 @@ def report(
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every result.")] = None,
 ) -> int:
     """Publish results as a site that needs no server and no network, and as CSV."""
-    from lowp_kernels.history.results import load
-    from lowp_kernels.history.settings import load_settings
-    from lowp_kernels.history.table import tidy_table
+    from lowp_kernels.commits.history import load
+    from lowp_kernels.records.table import tidy_table
+    from lowp_kernels.regression.settings import load_settings
+    from lowp_kernels.report.outputs import check_output
     from lowp_kernels.report.site import write_site
     from lowp_kernels.report.spreadsheet import as_csv
 

@@ -1,4 +1,4 @@
-"""What a kernel is handed, and what it may give back."""
+"""What a measured kernel is handed, and the status that it gets for what it raises."""
 
 import sys
 import traceback
@@ -8,19 +8,15 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from lowp_kernels import arrays, devices
-from lowp_kernels.formats import Array
-from lowp_kernels.ops.definition import Call
-from lowp_kernels.plugin._backend import Backend, UnavailableError, UnsupportedError
+from lowp_kernels.numbers import arrays, devices
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.plugin._backend import InvalidKernelError, UnavailableError, UnsupportedError
+from lowp_kernels.plugin._kernel import BoundKernel
 from lowp_kernels.plugin._threads import set_num_threads
 from lowp_kernels.support.names import one_line
 
 
-class InvalidKernelError(Exception):
-    """The kernel broke the rules, so its figures would mean nothing."""
-
-
-def failure_of(error: BaseException, source: str) -> tuple[str, str]:
+def failure_of(error: BaseException, source: str) -> tuple[Any, str]:
     """The status and the reason that a record gets for what its backend raised."""
     if isinstance(error, UnavailableError):
         return "unavailable", str(error).partition(" is unavailable: ")[2]
@@ -41,33 +37,28 @@ def limit_threads(count: int) -> None:
         sys.modules["torch"].set_num_threads(count)
 
 
-def flat_bits(x: Array) -> Array:
-    """The bits of a dense array, as a flat view."""
-    return arrays.as_bits(x).ravel(order="K")
+class Arguments:
+    """One input as a kernel takes it. It gets the `copies`, and must leave them as they are."""
+
+    def __init__(
+        self, kernel: BoundKernel, operands: Sequence[Array], copies: Sequence[Array]
+    ) -> None:
+        self._op, self.operands, self.copies = kernel.op, operands, copies
+        self.values = tuple(map(kernel.argument, copies))
+
+    def refill(self, operands: Sequence[Array]) -> None:
+        """Put another input at the same addresses."""
+        self.operands = operands
+        for value, copy, x in zip(self.values, self.copies, operands, strict=True):
+            np.copyto(arrays.as_bits(copy), arrays.as_bits(x))
+            if devices.gpu_of(value) is not None:
+                devices.overwrite(value, copy)
+
+    def check_unchanged(self) -> None:
+        for name, value, x in zip(self._op.operands, self.values, self.operands, strict=True):
+            if not same_bits([arrays.as_numpy(value, name)], [x]):
+                raise InvalidKernelError(f"wrote to its input: {name} of {self._op.name}")
 
 
-def as_arguments(backend: Backend, operands: Sequence[Array]) -> tuple[Any, ...]:
-    """Of the kind that the backend takes: views, or copies on the GPU."""
-    if backend._takes_gpu_arrays:
-        return tuple(devices.to_gpu(x, backend.arrays) for x in operands)
-    return tuple(map(arrays.numpy_to_tensor, operands) if backend.arrays == "torch" else operands)
-
-
-def on_host(arguments: Sequence[Any]) -> list[Array]:
-    return [arrays.as_numpy(x, "the input") for x in arguments]
-
-
-def as_output(result: Any, call: Call) -> Array:
-    if not (
-        arrays.is_tensor(result)
-        or arrays.is_cupy(result)
-        or isinstance(result, np.ndarray | np.generic)
-    ):
-        raise InvalidKernelError(f"returned {type(result).__name__}, not an array")
-    output = arrays.as_numpy(result, "the result")
-    if (output.dtype, output.shape) != (call.format.dtype, call.kernel_shape):
-        raise InvalidKernelError(
-            f"returned {output.dtype} of shape {output.shape}, "
-            f"where {call.format.name} of shape {call.kernel_shape} is due"
-        )
-    return output
+def same_bits(first: Sequence[Array], second: Sequence[Array]) -> bool:
+    return all(map(np.array_equal, map(arrays.as_bits, first), map(arrays.as_bits, second)))

@@ -1,29 +1,54 @@
 """Backends measured side by side."""
 
-from collections.abc import Sequence
+import signal
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from lowp_kernels.measure.contestant import ROUNDS, Judge, line_up, take_turns
-from lowp_kernels.measure.label import Label
-from lowp_kernels.measure.machine import describe_machine
-from lowp_kernels.measure.record import Record, Run
-from lowp_kernels.measure.team import Member, Team
+from lowp_kernels.cases.label import Label
+from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
+from lowp_kernels.measure.reference import CaseReference, Reference
+from lowp_kernels.measure.runner import runners_for, take_turns
+from lowp_kernels.ops.op import CaseError
+from lowp_kernels.records.machine import describe_machine
+from lowp_kernels.records.record import SAMPLES, Record, Run
 
 
-def start_run(team: Team) -> Run:
-    loaded = {m.name: m.description for m in team.players if m.problem is None}
+def start_run(workers: BackendWorkers) -> Run:
+    loaded = {one.name: one.description for one in workers.chosen if one.problem is None}
     return Run(describe_machine(), loaded, datetime.now(UTC).isoformat(timespec="seconds"))
 
 
 def compare(
-    team: Team, judge: Judge, case: Label, accuracies: Sequence[str], members: Sequence[Member] = ()
+    workers: BackendWorkers,
+    reference: Reference,
+    case: Label,
+    accuracies: Sequence[str],
+    backends: Sequence[BackendInfo] = (),
 ) -> list[Record]:
-    """With no members given, the whole team."""
-    contestants = [c for m in members or team.players for c in line_up(team, m, case, accuracies)]
-    if running := [contestant for contestant in contestants if contestant.ok]:
-        fingerprint = judge.prepare(case.id)
-        for contestant in running:
-            contestant.record.fingerprint = fingerprint
-            contestant.measure_copy()
-        take_turns(contestants, judge.inputs(), judge, ROUNDS)
-    return [contestant.record for contestant in contestants]
+    """One case on the given backends, or else on all. Raises CaseError."""
+    chosen = backends or workers.chosen
+    runners = [one for backend in chosen for one in runners_for(workers, backend, case, accuracies)]
+    if running := [runner for runner in runners if runner.ok]:
+        fingerprint = reference.prepare(case.id)
+        take_turns(runners, reference.inputs(), reference, SAMPLES)
+        for runner in running:
+            runner.record.fingerprint = fingerprint
+            if runner.ok:
+                runner.measure_copy()
+    return [runner.record for runner in runners]
+
+
+def compare_all(workers: BackendWorkers, cases: Iterable[Label], accuracies: Sequence[str]) -> Run:
+    """After Ctrl-C the run is not complete, and has the cases measured so far."""
+    run, reference = start_run(workers), CaseReference()
+    try:
+        for case in cases:
+            try:
+                run.records += compare(workers, reference, case, accuracies)
+            except (CaseError, MemoryError) as error:
+                cause = error if isinstance(error, CaseError) else "out of memory"
+                run.problems.append(f"cannot measure {case.id}: {cause}")
+        run.complete = True
+    except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second one must not cost the rows either.
+    return run

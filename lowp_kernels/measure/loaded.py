@@ -13,7 +13,7 @@ from pathlib import Path
 from lowp_kernels.ops import OPS
 from lowp_kernels.plugin._discovery import installed, load
 
-_YARDSTICK = ("lowp_kernels.ops", "lowp_kernels.rounding", "lowp_kernels.measure.sweep")
+_REFERENCE = [f"lowp_kernels.{name}" for name in ("numbers", "accuracy", "ops", "measure.sweep")]
 _LIBRARIES = ("numpy", "scipy", "ml_dtypes", "gmpy2")
 
 
@@ -51,7 +51,7 @@ def build_of(sources: tuple[str, ...]) -> str:
     modules, libraries = set(sys.modules), _loose_libraries()
     facts = [load(source).description for source in sources]
     packages = [installed()[s].module.partition(".")[0] for s in sources if s in installed()]
-    own = tuple(f"{name}." for name in (*packages, *_YARDSTICK))
+    own = tuple(f"{name}." for name in (*packages, *_REFERENCE))
     files = {
         path
         for name, path in _module_files()

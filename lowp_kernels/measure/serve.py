@@ -1,7 +1,7 @@
-"""The program of a worker process: it hosts one backend or an umpire, and answers on a socket.
+"""The program of a worker process: it hosts one backend or a reference, and answers on a socket.
 
-The gate runs this program as each commit has it. So the requests, which are the methods of `_Host`,
-carry only built-in types and arrays, and may be added to but not changed.
+The gate runs this program as each commit has it. So the requests, which are the methods of
+`_Server`, carry only built-in types and arrays, and may be added to but not changed.
 """
 
 import contextlib
@@ -10,20 +10,23 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from lowp_kernels.formats import Array
+from lowp_kernels.cases.case import Case
+from lowp_kernels.cases.inputs import unpack
+from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.measure.accesses import Accesses
 from lowp_kernels.measure.calling import failure_of
-from lowp_kernels.measure.case import Case
 from lowp_kernels.measure.gpu import gpu_for
 from lowp_kernels.measure.loaded import build_of, loose_modules
+from lowp_kernels.measure.reference import CaseReference
 from lowp_kernels.measure.sweep.task import measure_task
-from lowp_kernels.measure.trial import Output, Trial, offers, time_control
-from lowp_kernels.measure.umpire import Umpire
+from lowp_kernels.measure.timing import Output, TimedKernel, offers, time_control
+from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops import OPS
 from lowp_kernels.plugin._backend import UnsupportedError
 from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
@@ -51,7 +54,9 @@ def _wait_until_idle() -> None:
         time.sleep(0.0005)
 
 
-class _Host(Umpire):
+class _Server(CaseReference):
+    judge = CaseReference.measure
+
     def __init__(self, source: str) -> None:
         super().__init__()
         self._source = source
@@ -76,12 +81,15 @@ class _Host(Umpire):
             "accesses": self._accesses and self._accesses.take(),
         }
 
+    def cases(self, choice: Mapping[str, Sequence[str]], workers: int) -> list[dict[str, Any]]:
+        return [asdict(case) for case in select_cases(Choice(**choice), workers=workers)]
+
     def adopt(self, source: str) -> None:
-        """Learn the ops that this backend defines."""
+        """Define the ops that this backend brings."""
         load(source)
 
     def audit(self) -> None:
-        self._trial.audit()
+        self._kernel.check_for_shortcuts()
 
     def kernels(self, case_id: str, accuracies: Sequence[str]) -> list[dict[str, Any]]:
         try:
@@ -94,18 +102,19 @@ class _Host(Umpire):
         self._inputs.append(x)
 
     def start(self, case_id: str, accuracy: str) -> list[Output]:
-        inputs, self._inputs = self._inputs, []
-        self._trial = Trial(load(self._source), Case.from_id(case_id), accuracy, inputs)
-        return self._trial.start()
+        case, packed, self._inputs = Case.from_id(case_id), self._inputs, []
+        inputs = [unpack(case, x) for x in packed]
+        self._kernel = TimedKernel(load(self._source), case, accuracy, inputs)
+        return self._kernel.start()
 
     def sample(self) -> dict[str, Any]:
-        seconds, outputs = self._trial.sample()
+        seconds, outputs = self._kernel.sample()
         _wait_until_idle()
         return {"seconds": seconds, "outputs": outputs, "control": time_control()}
 
     def finish(self) -> dict[str, Any] | None:
-        self._trial.check_inputs()
-        del self._trial
+        self._kernel.check_inputs()
+        del self._kernel
         return self._accesses.take() if self._accesses else None
 
     def copy_bandwidth(self, traffic: int) -> float | None:
@@ -132,10 +141,10 @@ def main(descriptor: str, source: str) -> None:
     if sys.platform == "linux":
         # Even a kernel that hangs must not outlive a harness that was killed.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    host = _Host(source)
+    server = _Server(source)
     with Connection(int(descriptor)) as connection:
         try:
             while True:
-                connection.send(host.answer(*connection.recv()))
+                connection.send(server.answer(*connection.recv()))
         except (EOFError, ConnectionError):
             return

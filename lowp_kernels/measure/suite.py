@@ -9,20 +9,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lowp_kernels.measure.calling import InvalidKernelError
-from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.contestant import ROUNDS
-from lowp_kernels.measure.inputs import make_inputs
-from lowp_kernels.measure.record import Record, Tally
-from lowp_kernels.measure.run_json import record_as_json
-from lowp_kernels.measure.trial import Output, Trial, offers
-from lowp_kernels.measure.umpire import Umpire
+from lowp_kernels.cases.case import Case
+from lowp_kernels.cases.inputs import make_input, pack
+from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.tally import ErrorTally
+from lowp_kernels.measure.timing import Output, TimedKernel, offers
 from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
 from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
 from lowp_kernels.plugin._discovery import is_file_name, load
-
-INFINITE_ULP = 1e30
-"""asv hangs on an infinite value when it publishes."""
+from lowp_kernels.records.lowp_format import record_as_json
+from lowp_kernels.records.record import INFINITE_ULP, SAMPLES, Record
 
 
 class Benchmark:
@@ -41,26 +37,24 @@ class Benchmark:
         except (TypeError, ValueError, UnavailableError) as error:
             raise NotImplementedError(f"unsupported: {error}") from None
         self._record = Record(case, backend.name if is_file_name(name) else name, **offer)
-        self._inputs = make_inputs(case)
-        self._trial = Trial(backend, case, offer["accuracy"], self._inputs)
-        self._outputs = self._trial.start()
-        self.call = self._trial.call
+        self._inputs = [make_input(case, variant) for variant in (0, 1)]
+        self._timed = TimedKernel(backend, case, offer["accuracy"], self._inputs)
+        self._outputs = self._timed.start()
+        self.call = self._timed.call
 
     def figures(self) -> dict[str, Any]:
         """The record as in a results file, with no timing. Checks first and fresh calls."""
-        record, trial, umpire = self._record, self._trial, Umpire()
-        record.fingerprint = umpire.prepare(record.case.id, self._inputs)
-        trial.swap_inputs()
-        outputs: list[Output] = self._outputs + trial.start()
+        record, timed, reference = self._record, self._timed, CaseReference()
+        record.fingerprint = reference.prepare(record.case.id, list(map(pack, self._inputs)))
+        timed.swap_inputs()
+        outputs: list[Output] = self._outputs + timed.start()
         if len(outputs) > len(self._outputs):
             # The bits vary, and a spread needs more than two calls.
-            outputs += [output for _ in range(ROUNDS // 2) for output in trial.start()]
-        tally = Tally(record)
+            outputs += [output for _ in range(SAMPLES // 2) for output in timed.start()]
+        tally = ErrorTally(record)
         for variant, result in outputs:
-            tally.add(variant, umpire.judge(variant, result))
-        if reason := tally.deceit():
-            raise InvalidKernelError(reason)
-        trial.audit()
+            tally.add(variant, reference.measure(variant, result))
+        timed.check_for_shortcuts()
         timing = ("seconds", "samples", "control", "copy_bandwidth")
         return {name: value for name, value in record_as_json(record).items() if name not in timing}
 

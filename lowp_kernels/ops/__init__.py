@@ -1,19 +1,19 @@
 """Private. Each op's arguments, exact reference and benchmark cases."""
 
+import pkgutil
 from functools import cache
 from importlib import import_module
 
-from lowp_kernels.ops.cast import CAST
-from lowp_kernels.ops.definition import Op
-from lowp_kernels.ops.elementwise import ELEMENTWISE
-from lowp_kernels.ops.interpolate import INTERPOLATE, INTERPOLATE_BACKWARD
-from lowp_kernels.ops.pooling import FRACTIONAL_MAX_POOL2D
-from lowp_kernels.ops.reductions import REDUCTIONS
+from lowp_kernels.ops.op import Op
 from lowp_kernels.support.names import choose, with_place
 
-_ALL = (CAST, *REDUCTIONS, INTERPOLATE, INTERPOLATE_BACKWARD, FRACTIONAL_MAX_POOL2D, *ELEMENTWISE)
-OPS = {op.name: op for op in _ALL}
-"""Ours, and then those that users have defined in this process."""
+OPS: dict[str, Op] = {
+    op.name: op
+    for family in pkgutil.iter_modules(__path__)
+    if family.ispkg
+    for op in import_module(f"{__name__}.{family.name}.definition").FAMILY
+}
+"""Those of each folder here, and then those that users have defined in this process."""
 
 GROUP = "lowp_kernels.ops"
 

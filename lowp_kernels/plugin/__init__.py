@@ -1,12 +1,13 @@
 """Everything that a backend may import."""
 
-from lowp_kernels.arrays import empty_result, is_channels_last
-from lowp_kernels.devices import require_gpu
-from lowp_kernels.formats import FLOATS, FORMATS, INTEGERS, Format
-from lowp_kernels.ops.custom import define_op
-from lowp_kernels.ops.taps import Taps, interpolation_taps, step_of, window_starts
+from lowp_kernels.numbers.arrays import empty_result, is_channels_last
+from lowp_kernels.numbers.devices import require_gpu
+from lowp_kernels.numbers.formats import FLOATS, FORMATS, INTEGERS, Format
+from lowp_kernels.ops.interpolate.taps import Taps, interpolation_taps, step_of
+from lowp_kernels.ops.pooling.windows import window_starts
 from lowp_kernels.plugin._backend import Backend
 from lowp_kernels.plugin._checkout import checkout
+from lowp_kernels.plugin._define import define_op
 from lowp_kernels.plugin._threads import get_num_threads
 from lowp_kernels.support.fpenv import ieee_arithmetic
 

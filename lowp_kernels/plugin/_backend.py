@@ -4,15 +4,18 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from lowp_kernels.formats import dtype_name
+from lowp_kernels.numbers.formats import dtype_name
 from lowp_kernels.ops import find_op
-from lowp_kernels.ops.definition import Call, Op, check_flag
-from lowp_kernels.support.names import choose, suggestion
+from lowp_kernels.ops.checks import check_flag
+from lowp_kernels.ops.op import Call, Op
+from lowp_kernels.support.names import choose, listing, suggestion
 
 ACCURACIES = ("exact", "fast", "unspecified")
 """Best first. A kernel of one class also serves a request for any later one."""
@@ -29,54 +32,71 @@ class UnavailableError(RuntimeError):
     """The backend cannot be loaded here."""
 
 
+class InvalidKernelError(Exception):
+    """The kernel broke the rules, so its figures would mean nothing."""
+
+
+IS_LOADING = ContextVar("is_loading", default=False)
+"""Whether a backend's file or entry point is being run."""
+
+
 @dataclass(frozen=True)
 class Kernel:
-    """What a kernel offers. It holds no code, so it can be sent to another process."""
-
     op: str
     dtype: str
     accuracy: str
     promise: Mapping[str, float | bool] | None
     options: tuple[str, ...]
+    function: Callable[..., Any]
 
 
-def choose_kernel(
-    backend: str, kernels: Iterable[Kernel], op: str, dtype: str, call: Call, accuracy: str | None
-) -> Kernel:
+def choose_kernel(backend: "Backend", op: str, call: Call, accuracy: str | None) -> Kernel:
     """The kernel of that class or the next better one. With no class, the most accurate."""
-    offered = [kernel for kernel in kernels if (kernel.op, kernel.dtype) == (op, dtype)]
+    name, dtype = backend.name, call.dtype
+    offered = [kernel for kernel in backend._kernels if (kernel.op, kernel.dtype) == (op, dtype)]
     if not offered:
-        raise UnsupportedError(f"backend {backend!r} has no {op} kernel for {dtype}")
+        raise UnsupportedError(f"backend {name!r} has no {op} kernel for {dtype}")
     order = ACCURACIES if accuracy is None else ACCURACIES[ACCURACIES.index(accuracy) :: -1]
-    accurate = [kernel for name in order for kernel in offered if kernel.accuracy == name]
+    accurate = [kernel for kind in order for kernel in offered if kernel.accuracy == kind]
     if not accurate:
         raise UnsupportedError(
-            f"backend {backend!r} does not promise accuracy={accuracy!r} for {op} in {dtype}"
+            f"backend {name!r} does not promise accuracy={accuracy!r} for {op} in {dtype}"
         )
     for kernel in accurate:
         if call.required <= set(kernel.options):
             return kernel
     missing = ", ".join(map(repr, sorted(call.required - set(accurate[0].options))))
-    raise UnsupportedError(f"the {op} kernel of backend {backend!r} does not take {missing}")
+    raise UnsupportedError(f"the {op} kernel of backend {name!r} does not take {missing}")
 
 
 def _read_options(op: Op, function: Callable[..., Any]) -> tuple[str, ...]:
     parameters = list(inspect.signature(function).parameters.values())
     count = len(op.operands)
     positional = [p for p in parameters[:count] if p.kind <= p.VAR_POSITIONAL]
-    if len(positional) < count and all(p.kind != p.VAR_POSITIONAL for p in positional):
+    names = [p.name for p in positional if p.name in op.operands or p.name not in op.defaults]
+    if len(names) < count and all(p.kind != p.VAR_POSITIONAL for p in positional):
         if count > 1:
-            raise TypeError(f"must take {' and '.join(op.operands)} as positional arguments")
-        raise TypeError("must take the input array as its first, positional argument")
+            lacking = listing(op.operands[len(names) :])
+            raise TypeError(
+                f"must take {listing(op.operands)} as positional arguments: it lacks {lacking}"
+            )
+        if not positional:
+            raise TypeError("must take the input array as its first, positional argument")
     rest = parameters[len(positional) :]
     named = [p for p in rest if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     for parameter in named:
         if parameter.name not in op.options:
             hint = suggestion(_TORCH_SPELLINGS.get(parameter.name, parameter.name), op.options)
+            if count > 1 and parameter.kind != parameter.KEYWORD_ONLY:
+                hint = f"Its operands are {listing(op.operands)}."
             raise TypeError(f"takes {parameter.name!r}, which {op.name} does not have. {hint}")
         if parameter.kind == parameter.POSITIONAL_ONLY:
             raise TypeError(f"must accept {parameter.name!r} as a keyword")
     return tuple(parameter.name for parameter in named)
+
+
+def _refuse(reason: str, /, *operands: Any, **options: Any) -> None:
+    raise InvalidKernelError(reason)
 
 
 def read_promise(exact: bool, **bounds: float | None) -> tuple[str, dict[str, float] | None]:
@@ -125,7 +145,6 @@ class Backend:
         caller = sys._getframe(1)
         self._origin = f"{caller.f_code.co_filename}, line {caller.f_lineno}"
         self._kernels: list[Kernel] = []
-        self._functions: dict[tuple[str, str, str], Callable[..., Any]] = {}
 
     def kernel(
         self,
@@ -151,15 +170,23 @@ class Backend:
             raise type(error)(f"{where}: {error}") from None
 
         def register(function: _Function) -> _Function:
+            runs: Callable[..., Any] = function
             try:
                 options = _read_options(definition, function)
             except TypeError as error:
-                raise TypeError(f"{where} {error}") from None
+                if len(definition.operands) == 1 or not IS_LOADING.get():
+                    raise TypeError(f"{where} {error}") from None
+                # It fails on its own cases, and the backend's other kernels still run.
+                options, runs = definition.options, partial(_refuse, f"{where} {error}")
+            taken = {
+                k.dtype for k in self._kernels if (k.op, k.accuracy) == (definition.name, accuracy)
+            }
             for name in names:
-                if (definition.name, name, accuracy) in self._functions:
+                if name in taken:
                     raise ValueError(f"{where} is the second of class {accuracy!r} for {name}")
-                self._functions[definition.name, name, accuracy] = function
-                self._kernels.append(Kernel(definition.name, name, accuracy, promise, options))
+                self._kernels.append(
+                    Kernel(definition.name, name, accuracy, promise, options, runs)
+                )
             return function
 
         return register

@@ -5,12 +5,13 @@ import importlib.util
 import os
 import sys
 import threading
+from contextvars import copy_context
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lowp_kernels.devices import require_gpu
-from lowp_kernels.plugin._backend import Backend, UnavailableError
+from lowp_kernels.numbers.devices import require_gpu
+from lowp_kernels.plugin._backend import IS_LOADING, Backend, UnavailableError
 from lowp_kernels.support.names import choose, with_place
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ def _backend_in(found: object) -> Backend:
 
 
 def _try_loading(source: str) -> Backend | str:
+    IS_LOADING.set(True)
     try:
         point = installed().get(source)
         if point and point.name != source:
@@ -109,7 +111,7 @@ def load(backend: str | os.PathLike[str] | Backend) -> Backend:
     source = locate(backend)
     with _lock:
         if source not in _loaded:
-            _loaded[source] = _try_loading(source)
+            _loaded[source] = copy_context().run(_try_loading, source)
     found = _loaded[source]
     if isinstance(found, str):
         raise UnavailableError(f"backend {os.fspath(backend)!r} is unavailable: {found}")

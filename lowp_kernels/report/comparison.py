@@ -5,9 +5,9 @@ import math
 from collections import Counter
 from typing import Any
 
-from lowp_kernels.history.settings import SLOWDOWN
-from lowp_kernels.history.verdict import OUTCOMES, Comparison, Verdict, trades
-from lowp_kernels.measure.record import Record
+from lowp_kernels.records.record import Record
+from lowp_kernels.regression.settings import SLOWDOWN
+from lowp_kernels.regression.verdict import OUTCOMES, Comparison, Verdict, trades
 from lowp_kernels.report.rows import format_seconds, format_ulp, kernel_name
 from lowp_kernels.support.names import plain
 

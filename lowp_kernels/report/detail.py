@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lowp_kernels.measure.detail import BIN_EDGES
-from lowp_kernels.measure.record import Record
+from lowp_kernels.accuracy.distribution import BIN_EDGES
+from lowp_kernels.records.record import Record
 from lowp_kernels.report.rows import format_ulp
 from lowp_kernels.support.names import plain
 
@@ -32,10 +32,11 @@ class Explanation:
 
 def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
     case = record.case
-    if not all(name.isidentifier() for name in (case.op, *case.options)):
+    if not all(name.isidentifier() for name in (case.op, *case.arguments)):
         return ""
-    values = {name: tuple(x) if isinstance(x, list) else x for name, x in case.options.items()}
-    values.pop("second_shape", None)
+    values = {name: tuple(x) if isinstance(x, list) else x for name, x in case.arguments.items()}
+    which = f"[{list(record.results).index(detail['result'])}]" if record.results else ""
+    index = ", ".join(str(int(i)) for i in detail["index"]) or "()"
     inputs = ", ".join(re.findall(r"(\w+)(?:\[[^\]]*\])?", detail["source"]))
     arguments = ", ".join([inputs, *(f"{name}={value!r}" for name, value in values.items())])
     backend = repr(detail.get("backend", record.backend))
@@ -55,7 +56,7 @@ def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
         f"{inputs} = lk.case_input({case.id!r}, {int(detail['variant'])})",
         f"got = lk.{function}{arguments}, {kernel})",
         f"error = lk.ulp_error(got, lk.reference({case.op!r}, {arguments}))",
-        f"print(float(got[{', '.join(str(int(i)) for i in detail['index']) or '()'}]), error)",
+        f"print(float(got{which}[{index}]), error)",
     ]
     return "\n".join(lines)
 
@@ -63,8 +64,12 @@ def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
 def _explain(record: Record, detail: Mapping[str, Any]) -> Explanation:
     inputs, count = list(map(str, detail["inputs"])), int(detail["source_count"])
     more = f", … ({count:,} in all)" if count > len(inputs) else ""
+    place = f"{list(detail['index'])} of {detail.get('result', 'the result')}"
     worst = [
-        ("element", f"{list(detail['index'])} of the result, for input {int(detail['variant'])}"),
+        (
+            "element",
+            f"{place}, for input {int(detail['variant'])}",
+        ),
         ("inputs", f"{detail['source']} = {', '.join(inputs) or 'nothing'}{more}"),
         (f"in {record.reference}" if record.reference else "exact", detail["exact"]),
         ("rounded", detail["rounded"]),

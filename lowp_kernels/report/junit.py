@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from lowp_kernels.history.verdict import Comparison
+from lowp_kernels.regression.verdict import Comparison
 from lowp_kernels.report import comparison as words
 from lowp_kernels.support.names import plain
 

@@ -2,7 +2,7 @@
 
 import re
 
-from lowp_kernels.history.verdict import Comparison
+from lowp_kernels.regression.verdict import Comparison
 from lowp_kernels.report import comparison as words
 from lowp_kernels.support.names import plain
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from lowp_kernels.history.results import Point
-from lowp_kernels.history.steps import Step
-from lowp_kernels.history.timeline import Series, Timeline
-from lowp_kernels.measure.label import Label
-from lowp_kernels.measure.record import Record
+from lowp_kernels.cases.label import Label
+from lowp_kernels.records.record import Record
+from lowp_kernels.records.results import Point
+from lowp_kernels.regression.steps import Step
+from lowp_kernels.regression.timeline import Series, Timeline
 from lowp_kernels.report.rows import Row, row_among
 from lowp_kernels.support.names import plain
 

@@ -2,12 +2,15 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import unquote
 
-from lowp_kernels.measure.label import EVERY, Label, format_value
-from lowp_kernels.measure.record import Record
+from lowp_kernels.accuracy.error import UlpError
+from lowp_kernels.cases.label import EVERY, Label, format_value
+from lowp_kernels.ops.op import OPERAND_KEYS
+from lowp_kernels.records.record import Record
 from lowp_kernels.support.names import plain
 
 PEER, _GPU_PEER = "torch", "torch-cuda"
@@ -34,19 +37,39 @@ def format_ratio(ratio: float | None) -> str:
     return f"{ratio:.{3 if ratio < 0.1 else 2 if ratio < 10 else 1}f}×"
 
 
+def _describe_operands(options: Mapping[str, Any]) -> list[str]:
+    """As in `weight[70 float32]`."""
+    parts: dict[str, list[str]] = {}
+    for key in OPERAND_KEYS:
+        for name, value in options.items():
+            if name.endswith(f".{key}"):
+                text = format_value(value).replace(",", {"shape": "×", "range": "…"}.get(key, ","))
+                parts.setdefault(name.rpartition(".")[0], []).append(plain(unquote(text)))
+    return [f"{name}[{' '.join(words)}]" for name, words in parts.items()]
+
+
+def _error_cells(error: UlpError | None) -> list[str]:
+    has_count = error and error.misrounded >= 0  # asv may not have it.
+    return [
+        format_ulp(error.max_ulp if error else math.nan),
+        f"{error.misrounded:,}" if error and has_count else "",
+    ]
+
+
 def describe_case(case: Label) -> tuple[str, str, str]:
     """What is computed, on which shape, and under which conditions."""
     if not case.op:
         return case.id, "", ""
     options = dict(case.options)
     result = f"→{options.pop('dtype')}" if "dtype" in options else ""
-    pairs = [f"{name}={format_value(value)}" for name, value in options.items()]
+    pairs = [f"{name}={format_value(value)}" for name, value in options.items() if "." not in name]
+    pairs += _describe_operands(options)
     conditions = [
         plain(unquote(case.input)),
         "1 thread" if case.threads == "1" else f"{case.threads} threads",
     ]
     if case.layout != "contiguous":
-        conditions.append("channels-last")
+        conditions.append(case.layout.replace("_", "-"))
     shape = "×".join(map(str, case.shape)) or "0-d"
     if case.is_sweep:
         count = f"{math.prod(case.shape):,} input{'s' * (case.shape != (1,))}"
@@ -73,8 +96,8 @@ class Row:
 
     @property
     def cells(self) -> list[str]:
-        """Time, interval, speed-up, share of copy, max ULP, misrounded."""
-        record, error = self.record, self.record.error
+        """Time, interval, speed-up, share of bandwidth, max ULP, misrounded."""
+        record = self.record
         if not record.is_measured:
             return [record.status, "", "", "", "", ""]
         seconds, spread = record.seconds, ""
@@ -86,11 +109,14 @@ class Row:
             spread,
             format_ratio(self.speedup),
             "" if share is None else f"{share:.0%}",
-            format_ulp(error.max_ulp if error else math.nan),
-            f"{error.misrounded:,}"
-            if error and error.misrounded >= 0
-            else "",  # asv may not have it.
+            *_error_cells(record.error),
         ]
+
+    @property
+    def result_cells(self) -> dict[str, list[str]]:
+        """The same for each of several results, which have only their errors."""
+        results = (self.record.results or {}).items()
+        return {plain(name): [""] * 4 + _error_cells(own.error) for name, own in results}
 
     @property
     def problem(self) -> str | None:

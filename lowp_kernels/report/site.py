@@ -7,24 +7,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import jinja2
 import numpy as np
 from plotly.offline import get_plotlyjs
 
-from lowp_kernels.formats import Array
-from lowp_kernels.history.project import Say
-from lowp_kernels.history.results import Results
-from lowp_kernels.history.settings import Settings
-from lowp_kernels.history.timeline import timelines
-from lowp_kernels.measure.label import Label
-from lowp_kernels.measure.record import Run
+from lowp_kernels.cases.label import Label
+from lowp_kernels.commits.project import Say
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.records.record import Run
+from lowp_kernels.records.results import Results
+from lowp_kernels.regression.settings import Settings
+from lowp_kernels.regression.timeline import timelines
 from lowp_kernels.report import overview, rows
 from lowp_kernels.report.detail import BIN_NAMES, ROUNDED_BINS, explain
 from lowp_kernels.report.overview import Cell, Overview
 from lowp_kernels.report.sweeps import swept
 from lowp_kernels.support.files import set_aside, write_atomically
 from lowp_kernels.support.names import plain
+from lowp_kernels.support.parallel import in_parallel
 
 _FILTERS = {
     "op": "op",
@@ -55,6 +57,7 @@ def _series_data(cell: Cell) -> dict[str, Any]:
         "backend": record.backend,
         "at": series.latest_at,
         "cells": cell.row.cells,
+        "results": cell.row.result_cells,
         "problem": cell.row.problem,
         "reason": "Its error is unknown: this result holds a time alone."
         if record.is_measured and not record.error
@@ -83,7 +86,7 @@ def _case_files(view: Overview) -> Iterator[tuple[str, str]]:
         data = {
             "title": f"{what}, on {size}"
             if cases[0].is_sweep
-            else f"{what} {size} {cases[0].input}",
+            else f"{what} {size} {plain(unquote(cases[0].input))}",
             "series": [_series_data(cell) for case in cases for cell in view.cases[case]],
         }
         yield f"{name}.js", f'caseFiles.get("{name}")({json.dumps(data, separators=(",", ":"))});\n'
@@ -91,7 +94,7 @@ def _case_files(view: Overview) -> Iterator[tuple[str, str]]:
 
 def _overviews(results: Results, settings: Settings) -> list[Overview]:
     views: dict[str, Overview] = {}
-    for timeline in timelines(results, settings):
+    for timeline in timelines(results, settings, in_parallel):
         name = overview.machine_name(timeline)
         name += f" ({len(views) + 1})" if name in views else ""
         views[name] = Overview(timeline, name)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from rich.console import Console
 
-from lowp_kernels.measure.label import Label, format_value
-from lowp_kernels.measure.record import Record
+from lowp_kernels.cases.label import Label, format_value
 from lowp_kernels.ops import OPS
+from lowp_kernels.records.record import Record
 from lowp_kernels.report import rows as words
 from lowp_kernels.report.rows import Row, format_ulp
 from lowp_kernels.report.terminal import make_table, print_problems, row_style
@@ -52,7 +52,7 @@ def _bin_name(start: float, by_angle: bool) -> str:
 def _swept(record: Record) -> Swept:
     assert record.sweep
     facts, op = record.sweep, record.case.op
-    names = OPS[op].operands if op in OPS else ("x", "y")
+    names = facts.get("operands") or (OPS[op].operands if op in OPS else ("x", "y"))
     worst, by_angle = facts["worst"], facts["axis"] == "angle"
     inputs = ", ".join(f"{name} = {x}" for name, x in zip(names, worst["inputs"], strict=False))
     lines = {
@@ -105,6 +105,8 @@ def print_sweeps(console: Console, records: Sequence[Record]) -> None:
             if (found := swept(row.record)) and (error := row.record.error):
                 cells = [found.worst[0][1], *row.cells[-2:], f"{error.special_mismatches:,}"]
             table.add_row(row.kernel, *cells, style=row_style(row))
+            for name, own in row.result_cells.items():
+                table.add_row(f"  {name}", "", *own[-2:], "", style="dim")
         console.print(", on ".join(words.describe_case(case)[:2]), style="bold")
         console.print(table)
         for row in rows:

@@ -1,15 +1,15 @@
 """Tables for a terminal of 100 columns."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lowp_kernels.measure.record import Record
-from lowp_kernels.measure.team import Member
+from lowp_kernels.measure.backends import BackendInfo
+from lowp_kernels.records.record import Record
 from lowp_kernels.report import rows as words
 from lowp_kernels.report.rows import PEER, Row
 from lowp_kernels.support.names import plain
@@ -46,14 +46,30 @@ def _short(name: str, limit: int = 16) -> str:
     return name if len(name) <= limit else f"{name[: limit - 7]}…{name[-6:]}"
 
 
+def _lines(row: Row) -> Iterator[tuple[list[str], str]]:
+    """The cells and the style of the row, and then of each of its results."""
+    yield [_short(row.kernel), *row.cells], row_style(row)
+    for name, cells in row.result_cells.items():
+        yield [_short(f"  {name}"), *cells], "dim"
+
+
 def print_records(console: Console, records: Sequence[Record]) -> None:
     by_case = words.rows_by_case(records)
-    headings = ("case", "backend", "time", "95%", f"vs {PEER}", "of copy", "max ULP", "misrounded")
+    headings = (
+        "case",
+        "backend",
+        "time",
+        "95%",
+        f"vs {PEER}",
+        "% of bandwidth",
+        "max ULP",
+        "misrounded",
+    )
     table = make_table(headings, 1, lines=True)
     table.columns[1].justify = "left"
     for case, rows in by_case.items():
         lines = [
-            [Text(c, row_style(row)) for c in (_short(row.kernel), *row.cells)] for row in rows
+            [Text(cell, style) for cell in cells] for row in rows for cells, style in _lines(row)
         ]
         columns = (Text("\n").join(column) for column in zip(*lines, strict=True))
         table.add_row("\n".join(words.describe_case(case)), *columns)
@@ -90,19 +106,19 @@ def print_problems(console: Console, every_row: Sequence[Row]) -> None:
             )
 
 
-def _summarise_kernels(member: Member) -> str:
+def _summarise_kernels(backend: BackendInfo) -> str:
     by_class: dict[str, dict[str, None]] = {}
-    for op, accuracy in member.kernels:
+    for op, accuracy in backend.kernels:
         by_class.setdefault(accuracy, {})[op] = None
     return "\n".join(f"{accuracy}: {', '.join(ops)}" for accuracy, ops in by_class.items())
 
 
-def print_backends(console: Console, members: Iterable[Member]) -> None:
+def print_backends(console: Console, backends: Iterable[BackendInfo]) -> None:
     table = make_table(("backend", "status", "details"), 3)
-    for member in members:
-        if member.problem is None:
-            details = [plain(member.description), _summarise_kernels(member) or "no kernels"]
-            table.add_row(plain(member.name), "available", "\n".join(filter(None, details)))
+    for backend in backends:
+        if backend.problem is None:
+            details = [plain(backend.description), _summarise_kernels(backend) or "no kernels"]
+            table.add_row(plain(backend.name), "available", "\n".join(filter(None, details)))
         else:
-            table.add_row(plain(member.name), Text("unavailable", "red"), plain(member.problem))
+            table.add_row(plain(backend.name), Text("unavailable", "red"), plain(backend.problem))
     console.print(table)

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from lowp_kernels.history.verdict import Comparison
+from lowp_kernels.regression.verdict import Comparison
 from lowp_kernels.report import comparison as words
 from lowp_kernels.support.names import plain
 

@@ -1,6 +1,5 @@
 """Files that are whole or absent, never cut."""
 
-import codecs
 import json
 import os
 import shutil
@@ -73,26 +72,16 @@ def set_aside(path: Path, why: str) -> Path:
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or what a byte order mark says: Windows tools write both. Raises ValueError."""
-    data = path.read_bytes()
-    encoding = (
-        "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    )
+    """Raises ValueError with the reason alone."""
     try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"it is not UTF-8 text (byte {error.start})") from None
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text: save it as that") from None
 
 
 def read_json(path: Path) -> Any:
     """Raises ValueError with the reason alone."""
-    text = read_text(path)
     try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        if not text.strip():
-            raise ValueError("it is empty") from None
-        cause = "cut short or damaged" if text.lstrip().startswith("{") else "not JSON"
-        raise ValueError(f"it is {cause} (line {error.lineno}, column {error.colno})") from None
-    except RecursionError:
-        raise ValueError("it is not a results file: it nests too deeply") from None
+        return json.loads(path.read_bytes())
+    except (RecursionError, ValueError) as error:
+        raise ValueError(f"it is cut short, or is not JSON ({error})") from None

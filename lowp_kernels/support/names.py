@@ -26,6 +26,12 @@ def choose(argument: str, name: object, valid: Iterable[str]) -> str:
     raise ValueError(f"unknown {argument} {name!r}. {suggestion(name, names)}")
 
 
+def listing(names: Iterable[str]) -> str:
+    """As in "a, b and c"."""
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def plain(text: str) -> str:
     """Other people's text, with nothing in it that a terminal would obey."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

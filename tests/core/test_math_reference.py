@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lowp_kernels as lk
-from lowp_kernels.ops.estimates import APPROXIMATE, MARGIN
+from lowp_kernels.ops.elementwise.functions import FUNCTIONS, MARGIN
 from tests.kernels.test_math import operands_for
 from tests.math_oracle import BINARY, UNARY, rounded, true_value
 from tests.oracle import array, spacing, wide
@@ -65,6 +65,9 @@ def test_special_results():
     assert lk.ulp_error(np.float32([1, np.inf, 0, np.inf]), exact).max_ulp == 0
     error = lk.ulp_error(np.float32([1, 3e38, -0.0, np.nan]), exact)
     assert (error.max_ulp, error.misrounded, error.special_mismatches) == (math.inf, 3, 2)
+
+
+APPROXIMATE = {function.name: function.estimate for function in FUNCTIONS if function.margin}
 
 
 @pytest.mark.parametrize("op", APPROXIMATE)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import lowp_kernels as lk
-from lowp_kernels import devices
+from lowp_kernels.numbers import devices
 from lowp_kernels.plugin import _discovery
 from tests.conftest import NO_GPU, needs_gpu
 from tests.cuda import stand_in
@@ -113,7 +113,7 @@ def test_the_cache_of_binaries_is_never_in_the_way(state, tmp_path, monkeypatch,
     ("before", "reason"),
     [
         (
-            "import lowp_kernels.devices as d; d.find_spec = lambda name: None",
+            "import lowp_kernels.numbers.devices as d; d.find_spec = lambda name: None",
             "CuPy is not installed",
         ),
         ("pass", NO_GPU),

@@ -86,7 +86,7 @@ def test_the_table_of_make_gpu_is_made(cuda, monkeypatch):
     """Without a GPU this tries the script alone: its times are made up."""
     from benchmarks import gpu as script
     from lowp_kernels.measure import gpu
-    from lowp_kernels.ops.interpolate_cases import DOUBLED
+    from lowp_kernels.ops.interpolate.cases import DOUBLED
     from lowp_kernels.plugin import _discovery
 
     if NO_GPU:

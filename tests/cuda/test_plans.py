@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import lowp_kernels as lk
-from lowp_kernels import devices
-from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.inputs import make_input
+from lowp_kernels.cases.case import Case
+from lowp_kernels.cases.inputs import make_input
+from lowp_kernels.numbers import devices
 from lowp_kernels.plugin._discovery import load
 from tests.conftest import NO_GPU
 from tests.oracle import assert_same, random_bits
@@ -71,7 +71,7 @@ def test_a_table_in_shared_memory(cuda, dtype):
     ],
 )
 def test_split_reductions_give_the_same_bits_each_time(cuda, dtype, shape, axis, kind):
-    x = make_input(Case.create("sum", dtype, shape, {"axis": axis}, kind), 0)
+    x = make_input(Case.create("sum", dtype, shape, {"axis": axis}, kind), 0)[0]
     for op in ("sum", "norm"):
         same_as_numpy(cuda, op, [x], [on_gpu(x)], axis, repeats=REPEATS)
 
@@ -89,7 +89,7 @@ def test_backward_gives_the_same_bits_each_time(cuda, dtype, antialias):
     options = {"input_size": (1, 2, 5, 7), "mode": "bicubic", "antialias": antialias}
     grad = make_input(
         Case.create("interpolate_backward", dtype, (1, 2, 101, 67), options, "wide"), 0
-    )
+    )[0]
     same_as_numpy(cuda, "interpolate_backward", [grad], [on_gpu(grad)], repeats=REPEATS, **options)
 
 

@@ -5,11 +5,11 @@ import pytest
 
 import lowp_kernels as lk
 from benchmarks import CASES
-from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.catalogue import Choice, select_cases
-from lowp_kernels.measure.inputs import lay_out, make_inputs
-from lowp_kernels.measure.kinds import KINDS
-from lowp_kernels.measure.label import parse_shape
+from lowp_kernels.cases.case import Case
+from lowp_kernels.cases.inputs import lay_out, make_input
+from lowp_kernels.cases.kinds import KINDS
+from lowp_kernels.cases.label import parse_shape
+from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.measure.suite import Benchmark
 from lowp_kernels.ops import OPS
 from tests import oracle
@@ -21,7 +21,7 @@ def ids(**choice):
 
 
 def data(kind, source="float32", shape=(200, 300), op="sum", **options):
-    return make_inputs(Case.create(op, source, shape, options or {"axis": 1}, kind))[0]
+    return make_input(Case.create(op, source, shape, options or {"axis": 1}, kind), 0)[0]
 
 
 def test_the_checked_in_list_is_current():

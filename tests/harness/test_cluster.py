@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lowp_kernels.measure.sweep.crews import connect
+from lowp_kernels.measure.sweep.executors import connect
 from tests.harness.conftest import COUNTED, LOWP, SAMPLED, saved_tasks, wait_for
 
 pytest.importorskip("distributed")

@@ -31,7 +31,7 @@ def test_help_loads_no_numpy(tmp_path, words):
 
 
 def test_a_fault_of_ours_is_no_regression(cli, monkeypatch):
-    monkeypatch.setattr("lowp_kernels.history.files.parse_run", lambda path: 1 / 0)
+    monkeypatch.setattr("lowp_kernels.records.files.parse_run", lambda path: 1 / 0)
     result = cli("diff", "a.json", "b.json")
     assert (result.returncode, "a fault in lowp-kernels" in result.stderr) == (2, True)
 

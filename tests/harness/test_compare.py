@@ -12,13 +12,13 @@ import numpy as np
 import psutil
 import pytest
 
+from lowp_kernels.cases.case import Case
+from lowp_kernels.cases.inputs import make_input
 from lowp_kernels.measure import serve
-from lowp_kernels.measure.calling import InvalidKernelError
-from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.inputs import make_inputs
-from lowp_kernels.measure.record import Record
-from lowp_kernels.measure.trial import Trial
+from lowp_kernels.measure.timing import TimedKernel
 from lowp_kernels.plugin import Backend
+from lowp_kernels.plugin._backend import InvalidKernelError
+from lowp_kernels.records.record import Record
 from tests.harness.conftest import LOWP, SMALL, heed_interrupts
 
 
@@ -127,8 +127,10 @@ def test_memory_that_holds_an_earlier_right_answer_is_still_unfilled(size):
     backend = Backend("mine")
     backend.kernel("exp", dtypes=["f32"])(lambda x: np.empty_like(x))
     case = Case.create("exp", "f32", (size,), {})
+    timed = TimedKernel(backend, case, None, [make_input(case, n) for n in (0, 1)])
+    timed.start()
     with pytest.raises(InvalidKernelError, match=f"never filled: {size:,} of"):
-        Trial(backend, case, None, make_inputs(case)).audit()
+        timed.check_for_shortcuts()
 
 
 def test_an_infinite_error_is_strict_json(compare, plugin):
@@ -182,7 +184,7 @@ def test_backends_are_listed(cli):
         ("--input normall", "Did you mean 'normal'?"),
         ("--accuracy exakt", "Did you mean 'exact'?"),
         ("--shape 3x-5", "3x5, 3,5 or [3, 5]"),
-        ("--shape 3x5 --layout channels_last", "three or more axes"),
+        ("--shape 3x5 --layout channels_last", "3 or more axes"),
         ("--shape 1000000x1000000", "GiB of memory"),
         ("--op interpolate --shape 1x3x9x9 --set scale_factor=0.01", "at least 1, not 0.01"),
         ("--op fractional_max_pool2d --dtype f32 --shape 1x1x9x9", "choose others with --set"),

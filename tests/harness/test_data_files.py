@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 import lowp_kernels as lk
-from lowp_kernels.measure.catalogue import Choice, select_cases
+from lowp_kernels.cases.selection import Choice, select_cases
 from tests.oracle import array, assert_same
 
 VALUES = np.float32([[1, 2, 3], [-4, 0.5, 6]])

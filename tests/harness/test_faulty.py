@@ -9,8 +9,8 @@ import torch
 
 import lowp_kernels as lk
 from benchmarks import CASES
-from lowp_kernels.measure.run_json import record_from_json
 from lowp_kernels.measure.suite import Benchmark
+from lowp_kernels.records.lowp_format import record_from_json
 from lowp_kernels.report.detail import explain
 from tests.harness.conftest import SMALL
 from tests.project.conftest import ROOT

@@ -57,7 +57,7 @@ def test_mpfr_decides_what_float64_cannot():
     [
         ("sum", {}, lambda x: x, "taken by lowp-kernels"),
         ("a/b", {}, lambda x: x, "lower-case"),
-        ("f", {}, lambda x, y, z: x, "one or two arrays"),
+        ("f", {}, lambda *arrays: 0, "must name each array"),
         ("f", {}, lambda x, shape=1: x, "cannot be called 'shape'"),
         ("f", {}, lambda x, mode="A/B": x, "lower-case word"),
         ("f", {"cases": []}, lambda x: x, "at least one"),

@@ -1,6 +1,6 @@
 import pytest
 
-from lowp_kernels.history.bisect import search
+from lowp_kernels.commits.bisect import search
 from tests.history.conftest import BARELY, choose
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lowp_kernels.history.checkout import check_out
+from lowp_kernels.commits.checkout import check_out
 from tests.history.conftest import BARELY, choose
 from tests.project.conftest import commit, run
 

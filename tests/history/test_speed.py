@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from lowp_kernels.history.speed import MAX_RETESTS, from_turns
+from lowp_kernels.regression.speed import MAX_RETESTS, from_turns
 
 
 def outcomes(ratio, by_round, by_process, count=60):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lowp_kernels.history.steps import time_steps
+from lowp_kernels.regression.steps import time_steps
 
 
 def found(seconds, control=np.nan):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import lowp_kernels as lk
-from lowp_kernels.measure.machine import describe_machine
+from lowp_kernels.records.machine import describe_machine
 from tests.harness.conftest import LOWP
 from tests.history.conftest import BARELY, case, choose
 from tests.project.conftest import run

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lowp_kernels as lk
-from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.inputs import make_inputs
-from lowp_kernels.measure.kinds import KINDS
+from lowp_kernels.cases.case import Case
+from lowp_kernels.cases.inputs import make_input
+from lowp_kernels.cases.kinds import KINDS
 from tests import oracle
 from tests.oracle import FLOATS, REDUCTIONS, array, assert_same
 from tests.samples import matrices
@@ -62,7 +62,7 @@ def test_every_kind_of_input_on_every_walk(compiled, dtype, kind):
         ((150, 700), "sum"),
         ((900, 5), "norm"),
     ]:
-        x = make_inputs(Case.create(op, dtype, shape, {"axis": -1}, kind))[0]
+        x = make_input(Case.create(op, dtype, shape, {"axis": -1}, kind), 0)[0]
         exact = lk.reference(op, x, axis=-1)
         expected = getattr(lk, op)(x, -1, backend="numpy")
         assert lk.ulp_error(expected, exact).misrounded == 0
@@ -113,7 +113,7 @@ def test_fast_float64_keeps_its_bound(cpp, op, x):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("op", REDUCTIONS)
 def test_fast_float64_keeps_its_bound_on_long_sums(cpp, op, kind):
-    x = make_inputs(Case.create(op, "float64", (20, 1500), {"axis": 1}, kind))[0]
+    x = make_input(Case.create(op, "float64", (20, 1500), {"axis": 1}, kind), 0)[0]
     exact = lk.reference(op, x, 1)
     for order in "CF":
         got = getattr(lk, op)(x.copy(order), 1, backend=cpp, accuracy="fast")

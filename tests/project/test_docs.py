@@ -8,7 +8,7 @@ import typer
 import lowp_kernels
 import lowp_kernels.plugin
 from lowp_kernels.cli import app
-from lowp_kernels.history.settings import Settings, parse_settings
+from lowp_kernels.regression.settings import Settings, parse_settings
 from tests.project.conftest import ROOT, commit, run
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

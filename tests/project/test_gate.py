@@ -32,9 +32,11 @@ def project(cli, repository, monkeypatch):
 
 
 def test_neither_a_dropped_case_nor_a_kinder_input_hides_a_regression(cli, project):
-    edit("lowp_kernels/ops/cast.py", 'Entry(source, _MEDIUM, {"dtype": "bfloat16"})', "from ()")
     edit(
-        "lowp_kernels/measure/inputs.py",
+        "lowp_kernels/ops/cast/cases.py", 'Entry(source, _MEDIUM, {"dtype": "bfloat16"})', "from ()"
+    )
+    edit(
+        "lowp_kernels/cases/inputs.py",
         "        values = size.astype",
         "        size %= 99\n        values = size.astype",
     )
@@ -62,8 +64,8 @@ def test_neither_a_dropped_case_nor_a_kinder_input_hides_a_regression(cli, proje
 
 
 @pytest.mark.slow
-def test_a_commit_cannot_blind_the_judge(cli, project):
-    edit("lowp_kernels/ops/error.py", "_part(flat[part],", "_part(exact.rounded[part],")
+def test_a_commit_cannot_blind_the_reference(cli, project):
+    edit("lowp_kernels/accuracy/error.py", "_part(flat[part],", "_part(exact.rounded[part],")
     fault = "    out.view('u1').flat[0] ^= 1\n"
     edit("plugins/lowp_numpy/cast.py", "    return out\n", f"{fault}    return out\n")
     result = cli("continuous", "HEAD", "--backend", "numpy", "--case", SMALL.format("float32"))
@@ -71,7 +73,7 @@ def test_a_commit_cannot_blind_the_judge(cli, project):
 
 
 @pytest.mark.slow
-def test_a_package_left_out_of_the_wheel_is_not_borrowed(cli, project):
+def test_a_package_left_out_of_the_wheel_is_not_taken_from_the_working_tree(cli, project):
     edit("pyproject.toml", '    "plugins/lowp_numpy",\n', "")
     edit("pyproject.toml", 'backends = ["cpp", "numpy"]', 'backends = ["numpy"]')
     result = cli("continuous", "HEAD", "--case", SMALL.format("float32"))

@@ -9,9 +9,9 @@ import json5
 import pytest
 import yaml
 
-from lowp_kernels.history import workflow
-from lowp_kernels.history.configuration import PYTHON
-from lowp_kernels.history.scaffold import with_plugin
+from lowp_kernels.commits.configuration import PYTHON
+from lowp_kernels.commits.init import workflow
+from lowp_kernels.commits.init.scaffold import with_plugin
 from tests.harness.test_own_ops import FILE
 from tests.project.conftest import commit, run
 

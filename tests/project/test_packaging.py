@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from lowp_kernels.history.borrowing import lend, package_folders
+from lowp_kernels.commits.site_packages import link, package_folders
 from tests.harness.conftest import SMALL
 from tests.project.conftest import NO_COMPILER, ROOT, run
 
@@ -53,7 +53,7 @@ def lend_dependencies(folder):
     """Those of this Python, but for the optional ones. It saves a minute of installing."""
     run(sys.executable, "-m", "virtualenv", "--no-periodic-update", "env", cwd=folder)
     optional = {"lowp-kernels", "torch", "pillow", "opencv-python-headless", "cupy-cuda13x"}
-    links = lend(package_folders([sys.executable]), optional, folder / "links")
+    links = link(package_folders([sys.executable]), optional, folder / "links")
     next(folder.glob("env/lib/*/site-packages")).joinpath("lent.pth").write_text(links)
 
 

@@ -10,13 +10,7 @@ from functools import partial
 import pytest
 
 import lowp_kernels as lk
-from tests.project.conftest import (
-    ROOT,
-    asv_command,
-    commit,
-    run,
-    with_own_machine_file,
-)
+from tests.project.conftest import ROOT, asv_command, commit, run, with_own_machine_file
 
 CASE = "cast/float32/257x65/dtype=bfloat16/subnormal/contiguous/threads=1"
 FAULTS = {

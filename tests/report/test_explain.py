@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import lowp_kernels as lk
-from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.run_json import record_from_json
+from lowp_kernels.cases.case import Case
+from lowp_kernels.measure.reference import CaseReference
 from lowp_kernels.measure.suite import Benchmark
-from lowp_kernels.measure.umpire import Umpire
 from lowp_kernels.ops import OPS
+from lowp_kernels.records.lowp_format import record_from_json
 from lowp_kernels.report.detail import BIN_NAMES, explain
 from tests.math_oracle import BINARY, UNARY
 
@@ -54,11 +54,11 @@ def test_the_snippet_repeats_the_worst_element_and_its_inputs_alone_decide_it(ca
 
 
 def test_the_histogram_and_the_map_count_and_place_each_error():
-    umpire, x = Umpire(), np.ones((1, 2, 64, 4), np.float32)
-    umpire.prepare(f"cast/float32/1x2x64x4/dtype=float16/{END}", [x, x])
+    reference, x = CaseReference(), np.ones((1, 2, 64, 4), np.float32)
+    reference.prepare(f"cast/float32/1x2x64x4/dtype=float16/{END}", [x, x])
     got = x.astype(np.float16)
     got[0, 1, 63, 0], got[0, 0, 2, 3], got[0, 0, 0, 0] = 1 + 2**-10, 1 + 5 * 2**-10, np.nan
-    detail = umpire.judge(0, got)["detail"]
+    detail = reference.measure(0, got)["detail"]
     counts = {
         name: count for name, count in zip(BIN_NAMES, detail["histogram"], strict=True) if count
     }
@@ -75,16 +75,16 @@ def test_the_histogram_and_the_map_count_and_place_each_error():
 
 @pytest.mark.parametrize("value", [0.1, -70000.0, 1e300, 1e-9, -np.inf])
 def test_the_exact_value_is_shown_also_beyond_the_format(value):
-    umpire, x = Umpire(), np.array([value])
-    umpire.prepare(f"cast/float64/1/dtype=float16/{END}", [x, x])
-    detail = umpire.judge(0, np.ones(1, np.float16))["detail"]
+    reference, x = CaseReference(), np.array([value])
+    reference.prepare(f"cast/float64/1/dtype=float16/{END}", [x, x])
+    detail = reference.measure(0, np.ones(1, np.float16))["detail"]
     assert float(detail["exact"]) == pytest.approx(value, rel=1e-6)
 
 
 def test_a_zero_of_the_wrong_sign_is_the_worst_element():
-    umpire, x = Umpire(), np.array([0.1, -0.0])
-    umpire.prepare(f"cast/float64/2/dtype=float16/{END}", [x, x])
-    assert umpire.judge(0, np.array([0.1, 0.0], np.float16))["detail"]["index"] == [1]
+    reference, x = CaseReference(), np.array([0.1, -0.0])
+    reference.prepare(f"cast/float64/2/dtype=float16/{END}", [x, x])
+    assert reference.measure(0, np.array([0.1, 0.0], np.float16))["detail"]["index"] == [1]
 
 
 def test_explain_points_at_a_planted_fault(cli, tmp_path):

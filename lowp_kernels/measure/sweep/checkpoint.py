@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from lowp_kernels.measure.sweep.figures import Findings
-from lowp_kernels.support.files import read_text, write_atomically
+from lowp_kernels.support.files import read_json, write_atomically
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class Checkpoint:
             return
         advice = "Delete it to start afresh, or name another file with --checkpoint."
         try:
-            stored = msgspec.convert(json.loads(read_text(path)), Checkpoint, str_keys=True)
-        except (ValueError, RecursionError):
+            stored = msgspec.convert(read_json(path), Checkpoint, str_keys=True)
+        except (ValueError, msgspec.ValidationError):
             raise ValueError(
                 f"{path} is damaged, or is not a checkpoint: name another file"
             ) from None

@@ -1,50 +1,39 @@
 """What part of a sweep found. Parts add up to the same whole in any order."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lowp_kernels.measure.record import Status
+from lowp_kernels.accuracy.error import UlpError, WorstElement, combined
+from lowp_kernels.records.lowp_format import strict
+from lowp_kernels.records.record import Status
 
 BINS = 4096
 """A binade's number is the sign and exponent of float64, and an angle's its degrees plus 180."""
 NO_ANGLE = 2047
 
 
-@dataclass(frozen=True)
-class Worst:
-    is_misrounded: bool
-    ulp: float
-    position: int
-    inputs: list[str]
-    exact: str
-    rounded: str
-    got: str
-
-    @property
-    def rank(self) -> tuple[bool, float, int]:
-        return self.is_misrounded, self.ulp, -self.position
-
-
 @dataclass
-class Figures:
-    """Of one kernel."""
-
+class KernelFindings:
     status: Status = "ok"
     reason: str | None = None
     tasks: set[int] = field(default_factory=set)
-    special_mismatches: int = 0
-    worst: Worst | None = None
+    errors: dict[str, UlpError] = field(default_factory=dict)
+    """By result."""
+    worst: WorstElement | None = None
+    worst_inputs: list[str] = field(default_factory=list)
     bins: dict[int, tuple[int, float, int]] = field(default_factory=dict)
     """How many inputs each has had, their max ULP, and how many are misrounded."""
 
-    def add(self, other: "Figures") -> None:
+    def add(self, other: "KernelFindings") -> None:
         if self.status == "ok":
             self.status, self.reason = other.status, other.reason
         self.tasks |= other.tasks
-        self.special_mismatches += other.special_mismatches
-        candidates = filter(None, (self.worst, other.worst))
-        self.worst = max(candidates, key=lambda worst: worst.rank, default=None)
+        for name, error in other.errors.items():
+            whole = combined([self.errors[name], error]) if name in self.errors else error
+            self.errors[name] = replace(whole, worst_index=None)
+        if other.worst and (self.worst is None or other.worst.rank > self.worst.rank):
+            self.worst, self.worst_inputs = other.worst, other.worst_inputs
         for number, (count, ulp, wrong) in other.bins.items():
             own = self.bins.get(number, (0, 0.0, 0))
             self.bins[number] = own[0] + count, max(own[1], ulp), own[2] + wrong
@@ -67,22 +56,17 @@ def _start(number: int) -> float:
     return -size if negative else size
 
 
-def strict(number: float) -> float | str:
-    """As strict JSON can hold it."""
-    return number if math.isfinite(number) else repr(number)
-
-
 @dataclass
 class Findings:
     """Of some of a sweep's tasks."""
 
-    kernels: dict[int, Figures] = field(default_factory=dict)
+    kernels: dict[int, KernelFindings] = field(default_factory=dict)
     fingerprints: dict[int, int] = field(default_factory=dict)
     """By task."""
 
     def add(self, other: "Findings") -> None:
         for number, figures in other.kernels.items():
-            self.kernels.setdefault(number, Figures()).add(figures)
+            self.kernels.setdefault(number, KernelFindings()).add(figures)
         self.fingerprints |= other.fingerprints
 
     def forget_failures(self) -> None:

@@ -11,12 +11,14 @@ from functools import cache, partial
 import gmpy2
 import numpy as np
 
-from lowp_kernels.arrays import as_bits
-from lowp_kernels.formats import DTYPES, FORMATS, Array, Format
-from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.draws import Draws
-from lowp_kernels.measure.inputs import draw
-from lowp_kernels.rounding import round_floats, spacing_at
+from lowp_kernels.cases.case import Case, CaseOperand
+from lowp_kernels.cases.draws import Draws
+from lowp_kernels.cases.inputs import draw, draw_within, draws_for
+from lowp_kernels.cases.kinds import KINDS
+from lowp_kernels.numbers.arrays import as_bits
+from lowp_kernels.numbers.formats import DTYPES, INTEGERS, Array, Format
+from lowp_kernels.numbers.rounding import round_floats, spacing_at
+from lowp_kernels.ops.op import Op
 
 _SEED = 0x5EED
 _PER_CONVERGENT = 128
@@ -129,28 +131,35 @@ _USUAL: tuple[Recipe, ...] = (
     _kind("subnormal"),
     partial(_among, _edges),
 )
-_HARD: dict[str, tuple[Recipe, ...]] = {
-    "cast": (_kind("midpoints"), _kind("overflow")),
-    **dict.fromkeys(("exp", "tanh", "sigmoid"), (partial(_among, _octaves),)),
-    **dict.fromkeys(("sin", "cos", "tan"), (partial(_among, _right_angles),)),
-    **dict.fromkeys(("add", "subtract"), (_kind("midpoints"), _kind("cancelling"))),
-    "divide": (partial(_convergents, False),),
-    "atan2": (partial(_convergents, True), _kind("offset"), _kind("cancelling")),
+_HARD: dict[str, Recipe] = {
+    "octaves": partial(_among, _octaves),
+    "right_angles": partial(_among, _right_angles),
+    "near_quotients": partial(_convergents, False),
+    "near_tangents": partial(_convergents, True),
+    **{name: _kind(name) for name in KINDS},
 }
+"""Those that an op may ask for."""
+
+
+def _recipes(op: Op, x: CaseOperand) -> list[Recipe]:
+    if x.range:
+        return [partial(draw_within, x.range, dtype=DTYPES[x.dtype])]
+    if x.dtype in INTEGERS:
+        return [partial(draw, kind, dtype=DTYPES[x.dtype]) for kind in ("wide", "midpoints")]
+    assert op.elementwise
+    return [*_USUAL, *(_HARD[name] for name in op.elementwise.hard_inputs)]
 
 
 @np.errstate(all="ignore")
 def sample(case: Case, start: int, count: int) -> list[Array]:
     """The operands of one block, in which each recipe has an equal part."""
-    dtype, terms = DTYPES[case.dtype], len(case.shapes)
-    recipes: list[Recipe] = [*_USUAL, *_HARD.get(case.op, ())]
-    if dtype.kind in "iu":
-        recipes = [partial(draw, kind, dtype=dtype) for kind in ("wide", "midpoints")]
-    source = FORMATS["float64" if dtype.kind in "iu" else case.dtype]
-    operands: list[list[Array]] = [[] for _ in range(terms)]
-    parts = np.array_split(np.arange(start, start + count), len(recipes))
-    for recipe, rows in zip(recipes[:count], parts, strict=False):
-        for term, pieces in enumerate(operands):
-            draws = Draws(_SEED, 0, rows, np.full_like(rows, term), terms, source, case.call.format)
-            pieces.append(recipe(draws))
-    return list(map(np.concatenate, operands))
+    found, terms = [], len(case.operands)
+    for term, x in enumerate(case.operands):
+        recipes, make_draws = _recipes(case.definition, x), draws_for(case, x.dtype)
+        parts = np.array_split(np.arange(start, start + count), len(recipes))
+        pieces = [
+            recipe(make_draws(_SEED, 0, rows, np.full_like(rows, term), terms))
+            for recipe, rows in zip(recipes[:count], parts, strict=False)
+        ]
+        found.append(np.concatenate(pieces))
+    return found

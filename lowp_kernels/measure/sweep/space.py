@@ -1,23 +1,46 @@
 """The inputs of a sweep, numbered, so that any part of them can be made anywhere."""
 
+import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import numpy as np
 
-from lowp_kernels.formats import DTYPES, Array, dtype_name
-from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.catalogue import parse_settings
-from lowp_kernels.measure.label import EVERY, SAMPLED, Label, case_id, read_label
+from lowp_kernels.accuracy.exact import chunks
+from lowp_kernels.cases.case import Case, CaseOperand
+from lowp_kernels.cases.label import EVERY, SAMPLED, Label, case_id, read_label
+from lowp_kernels.cases.selection import Choice, expand
 from lowp_kernels.measure.sweep.samples import sample
+from lowp_kernels.numbers.formats import DTYPES, Array, dtype_name
 from lowp_kernels.ops import OPS, find_op
-from lowp_kernels.ops.definition import Op
-from lowp_kernels.ops.exact import chunks
+from lowp_kernels.ops.op import Elementwise, Entry, Op
 
 _BLOCK = 1 << 18
 _MOST_SWEPT = 2**32
 MOST_SAMPLES = 2**40
+
+Block = tuple[int, list[Array]]
+"""The number of its first input, and its operands."""
+
+
+def _choices(x: CaseOperand) -> int:
+    return x.range[1] - x.range[0] if x.range else 256 ** DTYPES[x.dtype].itemsize
+
+
+def _numbered(operands: Sequence[CaseOperand], numbers: Array) -> list[Array]:
+    """The last operand changes fastest."""
+    found = []
+    for index, x in reversed(list(enumerate(operands))):
+        codes = numbers
+        if index:
+            numbers, codes = np.divmod(numbers, _choices(x))
+        if x.range:
+            codes = codes.astype(np.int64) + x.range[0]
+        found.append(codes.astype(f"u{DTYPES[x.dtype].itemsize}").view(x.dtype))
+    return found[::-1]
 
 
 @dataclass(frozen=True)
@@ -27,23 +50,26 @@ class Space:
     samples: int | None = None
     """By default the space is sampled only if it must be."""
 
-    @property
-    def _case(self) -> Label:
-        return read_label(self.case_id)
+    @cached_property
+    def _case(self) -> Case:
+        return Case.from_id(self.case_id)
 
     @property
     def op(self) -> Op:
-        return find_op(self._case.op)
+        return self._case.definition
 
     @property
+    def elementwise(self) -> Elementwise:
+        assert self.op.elementwise
+        return self.op.elementwise
+
+    @cached_property
     def size(self) -> int:
-        return int(256 ** (DTYPES[self._case.dtype].itemsize * len(self.op.operands)))
+        return math.prod(_choices(x) for x in self._case.operands)
 
     @property
     def _is_slow(self) -> bool:
-        """Whether the reference calls MPFR for every input."""
-        is_wide = self._case.dtype == "float64" and self._case.op != "cast"
-        return self.op.precision == "mpfr" or (is_wide and not self.op.precision)
+        return self._case.dtype in self.elementwise.mpfr_formats
 
     @property
     def count(self) -> int:
@@ -69,25 +95,18 @@ class Space:
     def tasks(self) -> int:
         return -(-self.count // self._task_size)
 
-    def blocks(self, task: int) -> Iterator[tuple[int, list[Array]]]:
-        """The number of each block's first input, and its operands."""
-        case, first = Case.from_id(self.case_id), task * self._task_size
-        dtype, is_sampled, arity = DTYPES[case.dtype], self.is_sampled, len(self.op.operands)
+    def blocks(self, task: int) -> Iterator[Block]:
+        first = task * self._task_size
         for part in chunks(min(self._task_size, self.count - first), _BLOCK):
             start, count = first + part.start, part.stop - part.start
-            if is_sampled:
-                yield start, sample(case, start, count)
-                continue
-            numbers = np.arange(count, dtype=np.uint32) + start
-            codes = [numbers >> 8 * dtype.itemsize, numbers] if arity == 2 else [numbers]
-            yield start, [code.astype(f"u{dtype.itemsize}").view(dtype) for code in codes]
+            if self.is_sampled:
+                yield start, sample(self._case, start, count)
+            else:
+                yield start, _numbered(self._case.operands, np.arange(count, dtype="u4") + start)
 
 
-def _targets(op: Op, dtype: str) -> list[dict[str, str]]:
-    """The formats that the catalogue casts this one to."""
-    entries = (entry for entry in op.catalogue() if entry.dtype == dtype)
-    names = dict.fromkeys(entry.options["dtype"] for entry in entries if "dtype" in entry.options)
-    return [{"dtype": name} for name in names] or [{}]
+def _refuse(reason: str) -> None:
+    raise ValueError(reason)
 
 
 def choose_spaces(
@@ -96,16 +115,18 @@ def choose_spaces(
     """From text as typed. Raises ValueError or TypeError."""
     if samples is not None and not 1 <= samples <= MOST_SAMPLES:
         raise ValueError(f"--samples must be from 1 to {MOST_SAMPLES}, not {samples}")
-    chosen = [find_op(name) for name in ops]
-    for op in chosen:
-        if not op.is_elementwise:
-            names = ", ".join(name for name, other in OPS.items() if other.is_elementwise)
+    for setting in settings:
+        if re.search(r"^[^=]*[._-](shape|input|layout)\s*=", setting, re.IGNORECASE):
+            raise ValueError(
+                f"{setting} cannot be set: a sweep makes its own operands, of one shape"
+            )
+    entries = []
+    for op, name in product(map(find_op, ops), dtypes):
+        if not op.elementwise:
+            names = ", ".join(name for name, other in OPS.items() if other.elementwise)
             raise ValueError(f"{op.name} is not elementwise. A sweep takes {names}")
-    formats = [dtype_name(name, argument="--dtype") for name in dtypes]
-    cases = []
-    for op, dtype, given in product(chosen, formats, parse_settings(settings, chosen)):
-        if "second_shape" in given:
-            raise ValueError("second_shape cannot be set: a sweep's operands have one shape")
-        own = {name: value for name, value in given.items() if name in op.options}
-        cases += [Case.create(op.name, dtype, (1,), base | own) for base in _targets(op, dtype)]
-    return [Space(case.id, samples) for case in dict.fromkeys(cases)]
+        dtype = op.format_of(op.main, dtype_name(name, argument="--dtype"))
+        entries += [(op, Entry(dtype, (1,), own)) for own in op.elementwise.swept_options(dtype)]
+    return [
+        Space(case.id, samples) for case in expand(entries, Choice(ops, settings=settings), _refuse)
+    ]

@@ -3,39 +3,25 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any, cast
+from functools import cache, partial
 
 import numpy as np
 
-from lowp_kernels.arrays import as_bits
-from lowp_kernels.formats import Array
-from lowp_kernels.measure.calling import (
-    InvalidKernelError,
-    as_arguments,
-    as_output,
-    failure_of,
-    limit_threads,
-    on_host,
-)
-from lowp_kernels.measure.case import Case
-from lowp_kernels.measure.detail import number_text
-from lowp_kernels.measure.sweep.figures import BINS, NO_ANGLE, Figures, Findings, Worst
-from lowp_kernels.measure.sweep.space import Space
-from lowp_kernels.ops import find_op
-from lowp_kernels.ops.definition import Call
-from lowp_kernels.ops.error import measure_error, worst_of
-from lowp_kernels.ops.exact import Exact, exact_text
+from lowp_kernels.accuracy.error import measure_error
+from lowp_kernels.accuracy.exact import Exact
+from lowp_kernels.cases.case import Case
+from lowp_kernels.measure.calling import Arguments, failure_of, limit_threads
+from lowp_kernels.measure.sweep.figures import BINS, NO_ANGLE, Findings, KernelFindings
+from lowp_kernels.measure.sweep.space import Block, Space
+from lowp_kernels.numbers.arrays import as_bits, number_text
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.ops.op import Call, Op
 from lowp_kernels.plugin._discovery import load
-from lowp_kernels.plugin._dispatch import bind_kernel
+from lowp_kernels.plugin._kernel import BoundKernel
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
-Entrant = tuple[str, str]
+KernelName = tuple[str, str]
 """A backend's source, and an accuracy class."""
-
-
-def is_by_angle(op: str) -> bool:
-    return op == "atan2"
 
 
 def _binades(x: Array) -> Array:
@@ -43,9 +29,9 @@ def _binades(x: Array) -> Array:
 
 
 @ieee_arithmetic()
-def _bins(op: str, first: Array, exact: Exact, is_in_order: bool) -> Array | int:
+def _bins(by_angle: bool, first: Array, exact: Exact, is_in_order: bool) -> Array | int:
     """Each input's bin, or the one that they all share."""
-    if is_by_angle(op):
+    if by_angle:
         angle = exact.rounded.astype(np.float64) + np.ldexp(exact.offset, exact.spacing)
         # The slight shift keeps the diagonals and axes, whose offsets are rounded, in one bin.
         degrees = np.floor(np.degrees(angle) + 1e-5).clip(-180, 179) + 180
@@ -55,55 +41,48 @@ def _bins(op: str, first: Array, exact: Exact, is_in_order: bool) -> Array | int
 
 
 class _Scorer:
-    def __init__(self, case: Case, entrant: Entrant) -> None:
-        self._source, self._backend = entrant[0], load(entrant[0])
-        self._kernel = bind_kernel(
-            self._backend, find_op(case.op), case.dtype, case.call, entrant[1]
-        )
-        self._ulp, self._wrong = np.zeros(BINS), np.zeros(BINS, np.int64)
-        self.figures = Figures()
+    """Runs one kernel on a task's blocks, and adds up what it finds."""
 
-    def _run(self, operands: Sequence[Array], call: Call) -> Array | None:
-        try:
-            copies = as_arguments(self._backend, [x.copy() for x in operands])
-            result = as_output(self._kernel(*copies), call)
-            if not all(map(np.array_equal, map(as_bits, on_host(copies)), map(as_bits, operands))):
-                raise InvalidKernelError("wrote to its input")
-        except (Exception, SystemExit) as error:
-            status, reason = failure_of(error, self._source)
-            self.figures = Figures(cast(Any, status), reason)
-            return None
-        return result
+    def __init__(self, kernel: KernelName) -> None:
+        (self._source, self._accuracy), self._backend = kernel, load(kernel[0])
+        self._ulp, self._wrong = np.zeros(BINS), np.zeros(BINS, np.int64)
+        self._found = KernelFindings()
+
+    def _watch(self, bins: Array | int, part: slice, errors: Array, wrong: Array) -> None:
+        if isinstance(bins, int):
+            self._ulp[bins] = max(self._ulp[bins], errors.max())
+            self._wrong[bins] += np.count_nonzero(wrong)
+        else:
+            np.maximum.at(self._ulp, bins[part], errors)
+            np.add.at(self._wrong, bins[part][wrong], 1)
 
     def score(
-        self, start: int, operands: Sequence[Array], call: Call, exact: Exact, bins: Array | int
+        self, op: Op, call: Call, block: Block, due: Sequence[Exact], bins: Array | int
     ) -> None:
-        figures = self.figures
-        if figures.status != "ok" or (result := self._run(operands, call)) is None:
+        if self._found.status != "ok":
             return
+        start, operands = block
+        try:
+            kernel = BoundKernel(self._backend, op, call, self._accuracy)
+            arguments = Arguments(kernel, operands, [x.copy() for x in operands])
+            outputs = kernel.outputs(kernel.function(*arguments.values))
+            arguments.check_unchanged()
+        except (Exception, SystemExit) as failure:
+            self._found = KernelFindings(*failure_of(failure, self._source))
+            return
+        for result, exact in zip(outputs, due, strict=True):
+            error, worst = measure_error(result, exact, partial(self._watch, bins))
+            assert worst
+            inputs = [number_text(x[worst.position]) for x in operands]
+            worst = replace(worst, position=start + worst.position)
+            self._found.add(
+                KernelFindings(errors={exact.name: error}, worst=worst, worst_inputs=inputs)
+            )
 
-        def watch(part: slice, errors: Array, wrong: Array) -> None:
-            if isinstance(bins, int):
-                self._ulp[bins] = max(self._ulp[bins], errors.max())
-                self._wrong[bins] += np.count_nonzero(wrong)
-            else:
-                np.maximum.at(self._ulp, bins[part], errors)
-                np.add.at(self._wrong, bins[part][wrong], 1)
-            rank, here = worst_of(errors, wrong)
-            if figures.worst is None or rank > figures.worst.rank[:2]:
-                at = part.start + here
-                inputs = [number_text(x[at]) for x in operands]
-                rounded, got = (repr(float(x[at])) for x in (exact.rounded, result))
-                figures.worst = Worst(
-                    *rank, start + at, inputs, exact_text(exact, at), rounded, got
-                )
-
-        figures.special_mismatches += measure_error(result, exact, watch).special_mismatches
-
-    def finish(self, task: int, counts: Array) -> Figures:
+    def finish(self, task: int, counts: Array) -> KernelFindings:
         used = np.flatnonzero(counts).tolist()
         bins = {n: (int(counts[n]), float(self._ulp[n]), int(self._wrong[n])) for n in used}
-        return replace(self.figures, tasks={task}, bins=bins)
+        return replace(self._found, tasks={task}, bins=bins)
 
 
 @ieee_arithmetic()
@@ -120,22 +99,21 @@ def _prepare_process() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def measure_task(space: Space, entrants: Mapping[int, Entrant], task: int) -> Findings:
+def measure_task(space: Space, kernels: Mapping[int, KernelName], task: int) -> Findings:
     case, op, is_sampled = Case.from_id(space.case_id), space.op, space.is_sampled
-    scorers = {number: _Scorer(case, entrant) for number, entrant in entrants.items()}
+    scorers = {number: _Scorer(kernel) for number, kernel in kernels.items()}
     _prepare_process()
     counts, checksums = np.zeros(BINS, np.int64), [task]
-    bind = cache(lambda shape: op.bind(case.dtype, shape, **case.options))
     for start, operands in space.blocks(task):
-        call = bind(operands[0].shape)
-        exact = op.reference(call, *operands)
-        checksums += map(_checksum, [exact.rounded, *(operands if is_sampled else ())])
-        bins = _bins(op.name, operands[0], exact, not is_sampled)
+        call = op.bind([(x.dtype, x.shape) for x in operands], **case.arguments)
+        due = op.evaluate(call, *operands)
+        checksums += map(_checksum, [*(x.rounded for x in due), *(operands if is_sampled else ())])
+        bins = _bins(space.elementwise.gives_angle, operands[0], due[0], not is_sampled)
         if isinstance(bins, int):
             counts[bins] += operands[0].size
         else:
             counts += np.bincount(bins, minlength=BINS)
         for scorer in scorers.values():
-            scorer.score(start, operands, call, exact, bins)
+            scorer.score(op, call, (start, operands), due, bins)
     fingerprint = int.from_bytes(hashlib.sha256(repr(checksums).encode()).digest()[:8])
     return Findings({n: s.finish(task, counts) for n, s in scorers.items()}, {task: fingerprint})

@@ -94,7 +94,7 @@ function showHistory(shown, axis) {
 }
 
 function showLatest(shown, chosen) {
-  const rows = shown.map((series) => {
+  const rows = shown.flatMap((series) => {
     const href = addressOf({ case: series.case, kernel: series.kernel });
     const isInexact = series.misrounded[series.at] > 0;
     const row = element(
@@ -105,7 +105,15 @@ function showLatest(shown, chosen) {
       ...series.cells.map((text, i) => element("td", { className: i > 3 && isInexact ? "inexact" : "" }, text)),
     );
     if (series === chosen) row.setAttribute("aria-current", "true");
-    return row;
+    const results = Object.entries(series.results).map(([name, cells]) =>
+      element(
+        "tr",
+        { className: "faint result" },
+        ...["", `result ${name}`].map((text) => element("td", { className: "text" }, text)),
+        ...cells.map((text) => element("td", {}, text)),
+      ),
+    );
+    return [row, ...results];
   });
   const isSweep = shown.some((series) => series.sweep);
   byId("timing-note").hidden = isSweep;

@@ -1,0 +1,1 @@
+"""Private. Exact values, and the error of a result against them."""

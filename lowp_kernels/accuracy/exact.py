@@ -1,0 +1,128 @@
+"""An exact result, kept as its correct rounding and the distance from there."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Context, Decimal
+from typing import NamedTuple
+
+import numpy as np
+
+from lowp_kernels.numbers.arrays import number_text
+from lowp_kernels.numbers.formats import FORMATS, Array, Format
+from lowp_kernels.numbers.rounding import (
+    Ratio,
+    Units,
+    round_units,
+    spacing_at,
+    units_of_floats,
+    units_of_integers,
+    units_of_ratios,
+)
+from lowp_kernels.support.fpenv import ieee_arithmetic
+
+CHUNK = 1 << 15
+"""Elements handled at once, so that temporaries stay in cache."""
+
+_MAX_MARGIN = 8e-7
+"""In spacings. A wider margin would spoil the sixth decimal of an error."""
+_BELOW_ONE = 1 - 2.0**-24
+
+
+def chunks(count: int, size: int = CHUNK) -> Iterator[slice]:
+    for start in range(0, count, size):
+        yield slice(start, min(start + size, count))
+
+
+class Estimate(NamedTuple):
+    """float64 values, each within `margin` of the truth, and a way to get the truth."""
+
+    value: Array
+    margin: Array
+    """Zero where the value is exact, as a due NaN or infinity is. Infinite if nothing is known."""
+    settle: Callable[[Array], Iterable[Ratio]]
+    """The exact values at some indices."""
+
+    def _in_one_binade(self, fmt: Format) -> Array:
+        size = np.abs(self.value)
+        same = spacing_at(size - self.margin, fmt) == spacing_at(size + self.margin, fmt)
+        steady: Array = same & (size > self.margin) & (size + self.margin < np.inf)
+        return steady
+
+    def _settled(self, units: Units, decided: Array, fmt: Format) -> Units:
+        doubtful = np.flatnonzero(~decided & (self.margin != 0))
+        if doubtful.size:
+            exact = units_of_ratios(self.settle(doubtful), fmt)
+            for column, values in zip(units, exact, strict=True):
+                column[doubtful] = values
+        return units
+
+    def units(self, fmt: Format) -> Units:
+        """Good for rounding to nearest."""
+        units = units_of_floats(self.value, fmt)
+        margin = np.ldexp(self.margin, -units.spacing)
+        decided = (margin < _MAX_MARGIN) & (np.abs(units.fraction - 0.5) > margin)
+        return self._settled(units, decided & self._in_one_binade(fmt), fmt)
+
+    def spacing(self, fmt: Format) -> Array:
+        units = units_of_floats(self.value, fmt)
+        return self._settled(units, self._in_one_binade(fmt), fmt).spacing
+
+
+class Exact:
+    """The real-number result of an op. Pass it to `ulp_error`; its attributes are private."""
+
+    name = ""
+    """That of the op's result."""
+
+    def __init__(
+        self, fmt: Format, shape: tuple[int, ...], *, signed_zeros: bool, scaled: bool
+    ) -> None:
+        self.format, self.shape, self.signed_zeros = fmt, shape, signed_zeros
+        count = math.prod(shape)
+        self.rounded = np.empty(count, fmt.dtype)
+        self.offset = np.empty(count, np.float32)
+        self.overflowed = np.empty(count, np.bool_)
+        self.spacing = np.empty(count, np.int16)
+        self.scaled_spacing = np.empty(count, np.int16) if scaled else self.spacing
+
+    def fill(self, where: slice | Array, units: Units, **policy: bool) -> None:
+        values, offset, overflowed = round_units(units, self.format, **policy)
+        self.rounded[where], self.overflowed[where] = values, overflowed
+        offset[np.isnan(offset)] = 0
+        # A fraction just under 1 must not round up to it in float32.
+        self.offset[where] = np.where(overflowed, offset, np.clip(offset, -_BELOW_ONE, _BELOW_ONE))
+        self.spacing[where] = units.spacing
+
+    def __repr__(self) -> str:
+        return f"<exact result of shape {self.shape}, to be rounded to {self.format.name}>"
+
+
+@ieee_arithmetic()
+def exact_from(values: Array, fmt: Format, *, signed_zeros: bool = False, **policy: bool) -> Exact:
+    """Numbers of any format, taken as exact. `policy` is that of `round_units`."""
+    exact = Exact(fmt, values.shape, signed_zeros=signed_zeros, scaled=False)
+    flat = values.reshape(-1)
+    if fmt.name not in FORMATS:  # Indices or counts, which are not rounded.
+        exact.rounded[:], exact.signed_zeros = flat, True
+        exact.offset[:] = exact.overflowed[:] = exact.spacing[:] = 0
+        if (exact.rounded != flat).any():
+            raise ValueError(f"not every value is a whole number that {fmt.name} holds")
+        return exact
+    for part in chunks(flat.size):
+        if flat.dtype.kind in "iu":
+            exact.fill(part, units_of_integers(flat[part], fmt), **policy)
+        else:
+            exact.fill(part, units_of_floats(flat[part].astype(np.float64), fmt), **policy)
+    return exact
+
+
+def exact_text(exact: Exact, place: int) -> str:
+    """To six more digits than the format has, which is what the reference keeps."""
+    fmt, near, offset = exact.format, float(exact.rounded[place]), float(exact.offset[place])
+    if exact.overflowed[place]:
+        near = math.copysign(fmt.max_value if offset else math.inf, offset)
+    if not offset or not math.isfinite(near):
+        return repr(near) if exact.overflowed[place] else number_text(exact.rounded[place])
+    step = Decimal(offset) * Decimal(2) ** int(exact.spacing[place])
+    context = Context(prec=math.ceil(fmt.precision * math.log10(2)) + 6)
+    return f"{context.add(Decimal(near), step).normalize(context):g}"

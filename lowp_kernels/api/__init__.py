@@ -1,0 +1,1 @@
+"""Private. The modules of the public functions, which `lowp_kernels` exports."""

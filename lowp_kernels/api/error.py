@@ -1,0 +1,90 @@
+"""The public functions that measure error."""
+
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.accuracy.error import UlpError, broken_bounds, combined, measure_error
+from lowp_kernels.accuracy.exact import Exact, exact_from
+from lowp_kernels.numbers.arrays import as_numpy, as_tuple
+from lowp_kernels.numbers.formats import ALL_FORMATS, Array, dtype_name
+from lowp_kernels.ops import find_op
+from lowp_kernels.ops.arguments import as_operands, in_order
+from lowp_kernels.plugin._backend import read_promise
+
+__all__ = ["assert_ulp", "reference", "ulp_error"]
+
+
+def reference(op: str, x: Any, /, *arguments: Any, **options: Any) -> Any:
+    """The op's real-number result, or a tuple of its results, for `ulp_error`."""
+    definition = find_op(op)
+    given, values = in_order(definition, [x, *arguments], options)
+    operands = as_operands(definition, given)
+    call = definition.bind([(array.dtype, array.shape) for array in operands], *values)
+    found = definition.evaluate(call, *operands)
+    return found if len(found) > 1 else found[0]
+
+
+def _paired(result: Any, exact: Any) -> tuple[Array, Exact]:
+    array = as_numpy(result, "result")
+    if not isinstance(exact, Exact):
+        values = as_numpy(exact, "exact")
+        fmt = ALL_FORMATS[dtype_name(array.dtype, argument="the format of result")]
+        dtype_name(values.dtype, argument="exact, if it is not a reference,")
+        exact = exact_from(values, fmt)
+    if exact.format.dtype != array.dtype:
+        raise TypeError(
+            f"result is {array.dtype.name}, but exact is for {exact.format.name}: "
+            "give the reference the same dtype as the op"
+        )
+    if exact.shape != array.shape:
+        raise ValueError(f"result has shape {array.shape}, but exact has {exact.shape}")
+    return array, exact
+
+
+def pair_results(result: Any, exact: Any) -> dict[str, tuple[Array, Exact]]:
+    """Each result with its exact value, by its name or else by its position."""
+    if not isinstance(result, tuple) and not any(isinstance(x, Exact) for x in as_tuple(exact)[1:]):
+        return {"": _paired(result, exact)}
+    results, due = as_tuple(result), as_tuple(exact)
+    if len(results) != len(due):
+        raise TypeError(
+            f"result has {len(results)} arrays and exact has {len(due)}: they must be alike"
+        )
+    pairs = list(map(_paired, results, due))
+    is_named = len({x.name for _, x in pairs} - {""}) == len(pairs)
+    return {pair[1].name if is_named else str(n): pair for n, pair in enumerate(pairs)}
+
+
+def ulp_error(result: Any, exact: Any) -> UlpError:
+    """The error of `result` against a `reference`, or against a float64 array.
+
+    For tuples of both, the figures cover all the results.
+    """
+    return combined([measure_error(*pair)[0] for pair in pair_results(result, exact).values()])
+
+
+def assert_ulp(
+    result: Any, exact: Any, max_ulp: float | None = None, *, scaled_ulp: float | None = None
+) -> None:
+    """Raise AssertionError, with the worst element, unless the error is within the bounds.
+
+    With no bound, every element must be correctly rounded.
+    """
+    __tracebackhide__ = True
+    bounds = read_promise(False, max_ulp=max_ulp, scaled_ulp=scaled_ulp)[1] or {}
+    for name, (array, due) in pair_results(result, exact).items():
+        error, worst = measure_error(array, due)
+        broken = broken_bounds(error, bounds)
+        if worst and (broken if bounds else error.misrounded):
+            faults = (f"{x} is {getattr(error, x):.7g}, above {bounds[x]:g}" for x in broken)
+            index = list(map(int, np.unravel_index(worst.position, array.shape)))
+            raise AssertionError(
+                f"{name and f'result {name}: '}{'; '.join(faults) or 'not correctly rounded'}\n"
+                f"{error.misrounded:,} of {array.size:,} {array.dtype.name} elements are "
+                f"misrounded, with {error.special_mismatches:,} special mismatches. "
+                f"The worst is at {index}:\n"
+                f"  exact    {worst.exact}\n"
+                f"  rounded  {worst.rounded}\n"
+                f"  got      {worst.got}, which is {worst.ulp:.7g} ULP from exact"
+            )

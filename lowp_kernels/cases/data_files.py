@@ -1,0 +1,131 @@
+"""Users' data files as a case's input."""
+
+import math
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
+
+import numpy as np
+
+from lowp_kernels.accuracy.exact import exact_from
+from lowp_kernels.cases.label import FILE
+from lowp_kernels.cases.readers import IMAGES, READERS, Arrays
+from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FLOATS, FORMATS, Array
+from lowp_kernels.ops.op import Shape
+from lowp_kernels.support.memory import require_memory
+from lowp_kernels.support.names import one_line, suggestion
+
+SUFFIXES = tuple(READERS)
+_SHOWN = 8
+
+
+def names_a_file(text: str) -> bool:
+    """No kind of input has any of these marks."""
+    return bool({".", "/"} & set(text)) and not text.startswith(FILE)
+
+
+def kind_of(text: str) -> str:
+    return FILE + quote(os.fsencode(text.removeprefix("./")), safe=":")
+
+
+def text_of(kind: str) -> str:
+    """The reverse of `kind_of`."""
+    return os.fsdecode(unquote_to_bytes(kind.removeprefix(FILE)))
+
+
+@contextmanager
+def _opened(kind: str) -> Iterator[tuple[Path, Arrays, str]]:
+    """The file, its arrays, and the name that was asked for. Raises ValueError that names it."""
+    text, name = text_of(kind), ""
+    if not Path(text).expanduser().exists() and ":" in text:
+        text, _, name = text.rpartition(":")
+    path = Path(text).expanduser()
+    try:
+        if not path.stat().st_size:
+            raise ValueError("it is empty")
+        if path.suffix.lower() not in READERS:
+            raise ValueError(f"its name must end in one of {', '.join(SUFFIXES)}")
+        with READERS[path.suffix.lower()](path) as found:
+            if not found:
+                raise ValueError("it holds no array")
+            yield path, found, name
+        return
+    except ValueError as error:
+        reason = str(error)
+    except OSError as error:
+        reason = error.strerror or f"it is cut short or damaged ({error})"
+    except Exception as error:  # Each library has errors of its own for a damaged file.
+        reason = f"it is cut short or damaged ({one_line(error)[:200]})"
+    raise ValueError(f"cannot read {path}: {reason}")
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join([*names][:_SHOWN]) + ", …" * (len(names) > _SHOWN)
+
+
+def matches(kind: str) -> dict[tuple[str, ...], str]:
+    """The arrays that `FILE:PATTERN` names, by the text that its `*` and `?` stand for in each."""
+    with _opened(kind) as (_, found, name):
+        if name in found or not {"*", "?"} & set(name):
+            return {(): kind}
+        pattern = re.escape(name).replace(r"\*", "(.*)").replace(r"\?", "(.)")
+        if not (fitting := list(filter(None, (re.fullmatch(pattern, own) for own in found)))):
+            raise ValueError(f"none of its arrays ({_some(found)}) matches {name!r}")
+    return {
+        match.groups(): kind_of(text_of(kind).removesuffix(name) + match[0]) for match in fitting
+    }
+
+
+def _as_numbers(array: Array, raw_format: str | None) -> Array:
+    if array.dtype.kind == "V" and array.dtype.type is np.void and not array.dtype.names:
+        # NumPy saves the formats of ml_dtypes as raw bytes, and only bfloat16 has two.
+        if array.itemsize == 1 and not (raw_format or "").startswith("float8"):
+            raise ValueError("it holds raw single bytes: give their format, as in --dtype e4m3")
+        array = array.view({1: raw_format, 2: "bfloat16"}.get(array.itemsize) or array.dtype)
+    array = array.astype(np.uint8) if array.dtype == np.bool_ else array
+    if array.dtype.name not in DTYPES:
+        raise ValueError(f"it holds {array.dtype}, and not real numbers")
+    return np.asarray(array, DTYPES[array.dtype.name], order="C")
+
+
+def read_data(kind: str, raw_format: str | None) -> Array:
+    with _opened(kind) as (path, found, name):
+        if name and name not in found:
+            hint = suggestion(name, found) if "" not in found else "Its only one has no name."
+            raise ValueError(f"it has no array {name!r}. {hint}")
+        if not name and len(found) > 1:
+            example = f"--input {path}:{next(iter(found))}, or several by a pattern with *"
+            raise ValueError(
+                f"it holds {len(found)} arrays ({_some(found)}). Choose one, as in {example}"
+            )
+        return _as_numbers(found[name or next(iter(found))](), raw_format)
+
+
+def shape_of(kind: str, dtype: str) -> Shape:
+    """A file that cannot be read is reported when its case is measured."""
+    try:
+        return read_data(kind, dtype).shape
+    except ValueError:
+        return ()
+
+
+def data_for(kind: str, dtype: str, shape: Shape) -> Array:
+    """In this shape, and correctly rounded to this format."""
+    data, text = read_data(kind, dtype), text_of(kind)
+    if data.size != math.prod(shape):
+        raise ValueError(f"{text} has shape {data.shape}, which does not fill {shape}")
+    if data.dtype.name != dtype:
+        if dtype not in FORMATS and data.dtype.kind not in "iu":
+            raise ValueError(f"{text} is {data.dtype.name}, and cannot be converted to {dtype}")
+        is_same_size = data.itemsize == DTYPES[dtype].itemsize <= 2 and dtype in FLOATS
+        if is_same_size and data.dtype.kind in "iu" and not text.lower().endswith(IMAGES):
+            raise ValueError(
+                f"{text} holds {data.dtype.name}, which may be numbers or the bits of {dtype}: "
+                f"save x.astype({dtype!r}) or x.view({dtype!r})"
+            )
+        require_memory(16 * data.size, f"converting {text}")
+        data = exact_from(data, ALL_FORMATS[dtype]).rounded
+    return data.reshape(shape)

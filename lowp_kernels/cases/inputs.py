@@ -1,0 +1,144 @@
+"""A case's input arrays."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.accuracy.exact import chunks
+from lowp_kernels.cases.case import LAYOUTS, Case, CaseOperand
+from lowp_kernels.cases.data_files import data_for, text_of
+from lowp_kernels.cases.draws import Draws
+from lowp_kernels.cases.kinds import KINDS
+from lowp_kernels.cases.label import FILE
+from lowp_kernels.numbers.arrays import as_bits
+from lowp_kernels.numbers.formats import DTYPES, FORMATS, INTEGERS, Array
+from lowp_kernels.numbers.rounding import round_floats
+from lowp_kernels.ops.op import CaseError
+from lowp_kernels.support.fpenv import ieee_arithmetic
+
+
+def _floats(kind: str, draws: Draws) -> Array:
+    values: Array = round_floats(KINDS[kind](draws), draws.source)
+    # Converters disagree on a NaN's sign and payload, so the bits are set here.
+    as_bits(values)[np.isnan(values)] = 2 ** (8 * values.itemsize - 1) - 1
+    return values
+
+
+def _integers(kind: str, draws: Draws, dtype: np.dtype[np.integer]) -> Array:
+    info = np.iinfo(dtype)
+    digits = info.bits - (info.min < 0)
+    if kind in ("wide", "midpoints"):
+        length: Array = draws.integers(1, 1, digits).astype(np.uint64)
+        size: Array = (draws.bits(0) | 1 << 63) >> (64 - length)
+        if kind == "midpoints":
+            dropped = length - np.minimum(length, draws.result.precision)
+            half = np.uint64(1) << dropped >> 1
+            nudge = np.where(half > 1, draws.integers(2, -1, 1), 0).astype(np.uint64)
+            size = (size >> dropped << dropped) + half + nudge
+        values = size.astype(dtype)
+        return values * draws.signs(3).astype(dtype) if info.min else values
+    wide = np.nan_to_num(KINDS[kind](draws))
+    if kind in ("normal", "one_sign", "constant", "cancelling", "special", "sparse"):
+        centre = 4 if kind == "normal" and not info.min else 0
+        wide = np.ldexp(wide + centre, digits - 3)
+    return np.clip(np.rint(wide), info.min, np.nextafter(info.max + 1.0, 0)).astype(dtype)
+
+
+def draw(kind: str, draws: Draws, dtype: np.dtype[Any]) -> Array:
+    return _integers(kind, draws, dtype) if dtype.kind in "iu" else _floats(kind, draws)
+
+
+def draw_within(ends: tuple[int, int], draws: Draws, dtype: np.dtype[Any]) -> Array:
+    """Integers from the first end up to just before the second, all about equally likely."""
+    steps = draws.bits(0) % np.uint64(min(ends[1] - ends[0], 2**64 - 1))
+    return (steps + np.uint64(ends[0] % 2**64)).astype(dtype)
+
+
+def draws_for(case: Case, dtype: str) -> Callable[..., Draws]:
+    """`Draws`, with the formats of this operand and of the case's result filled in."""
+    source, result = FORMATS["float64" if dtype in INTEGERS else dtype], case.call.format
+    return partial(Draws, source=source, result=FORMATS.get(result.name, source))
+
+
+def _from_file(x: CaseOperand, variant: int) -> Array:
+    data = data_for(x.input, x.dtype, x.shape)
+    if x.range and data.size and not x.range[0] <= data.min() <= data.max() < x.range[1]:
+        held = f"{data.min()} to {data.max()}"
+        raise ValueError(f"{text_of(x.input)} holds {held}, outside the range {x.range}")
+    return np.asarray(np.flip(data) if variant else data, order="C")
+
+
+def _generated(case: Case, x: CaseOperand, number: int, variant: int) -> Array:
+    """To the kinds, the operands of an elementwise op are the terms of each result."""
+    op, dtype, make_draws = case.definition, DTYPES[x.dtype], draws_for(case, x.dtype)
+    combined = () if number else case.call.combined_axes
+    order = [axis for axis in range(len(x.shape)) if axis not in combined] + list(combined)
+    shape = [x.shape[axis] for axis in order]
+    own_terms = math.prod(x.shape[axis] for axis in combined)
+    terms, first_term, label = own_terms, 0, variant + 2 * number
+    if op.elementwise:
+        terms, first_term, label = own_terms * len(op.operands), number, variant
+    seed = int.from_bytes(hashlib.sha256(f"{x.input}/{label}".encode()).digest()[:8])
+
+    flat = np.empty(math.prod(shape), dtype)
+    for part in chunks(flat.size):
+        position = np.arange(part.start, part.stop)
+        row, term = np.divmod(position, own_terms)
+        if x.input == "checker" and shape:
+            term = np.sum(np.unravel_index(position, shape), axis=0)
+        draws = make_draws(seed, variant, row, term + first_term, terms)
+        flat[part] = draw_within(x.range, draws, dtype) if x.range else draw(x.input, draws, dtype)
+    if op.into_domain and x.input != "special":
+        flat = op.into_domain(flat)
+    return np.asarray(flat.reshape(shape).transpose(np.argsort(order)), order="C")
+
+
+@ieee_arithmetic()
+def make_input(case: Case, variant: int) -> list[Array]:
+    """The operands in row-major order. Timed calls alternate between variants 0 and 1.
+
+    Their values do not depend on the case's layout or threads. Raises CaseError.
+    """
+    op, made = case.definition, []
+    if problem := op.unknown_operand(case.options):
+        raise CaseError(problem)
+    numbered = sorted(op.operands, key=lambda name: name != op.main)
+    for x in case.operands:
+        try:
+            if x.input.startswith(FILE):
+                made.append(_from_file(x, variant))
+            else:
+                made.append(_generated(case, x, numbered.index(x.name), variant))
+        except ValueError as error:
+            raise CaseError(f"operand {x.name} of {op.name}: {error}") from None
+    return made
+
+
+def lay_out(x: Array, layout: str) -> Array:
+    """A copy of x. Innermost in memory is axis 1 in channels-last, and -2 if it is transposed."""
+    if layout == "contiguous" or x.ndim < LAYOUTS[layout]:
+        return x.copy(order="C")
+    axis = 1 if layout == "channels_last" else -2
+    return np.moveaxis(np.moveaxis(x, axis, -1).copy(order="C"), -1, axis)
+
+
+def laid_out(case: Case, operands: Sequence[Array]) -> list[Array]:
+    return [lay_out(x, own.layout) for x, own in zip(operands, case.operands, strict=True)]
+
+
+def pack(operands: Sequence[Array]) -> Array:
+    """One input as one array, which is how the workers of every commit send and receive it."""
+    if len(operands) == 1:
+        return operands[0]
+    is_mixed = len({x.dtype for x in operands}) > 1
+    return np.concatenate([x.reshape(-1).view("u1" if is_mixed else x.dtype) for x in operands])
+
+
+def unpack(case: Case, packed: Array) -> list[Array]:
+    operands = case.operands
+    parts = np.split(packed.reshape(-1).view("u1"), np.cumsum([x.size for x in operands])[:-1])
+    return [part.view(x.dtype).reshape(x.shape) for part, x in zip(parts, operands, strict=True)]

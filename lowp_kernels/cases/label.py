@@ -1,0 +1,99 @@
+"""A case as text. Stored results may name ops that this version lacks, so nothing is checked."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from lowp_kernels.ops.op import SECOND_SHAPE, Shape
+from lowp_kernels.plugin._threads import usable_cores
+
+EVERY, SAMPLED = "every", "sampled"
+FILE = "file:"
+"""Starts the kind of input that is a file. Its path follows, quoted as in an address."""
+_WORDS = {"none": None, "true": True, "false": False}
+
+
+def parse_shape(text: str) -> Shape:
+    """`3x5`, `3,5`, `[3, 5]` and `(3, 5)` are the same. `[]` has no axes."""
+    inner = re.sub(r"^[\[(](.*)[\])]$", r"\1", text.strip()).strip().removesuffix(",")
+    sizes = re.split(r"\s*[x×,]\s*|\s+", inner.lower()) if inner else []
+    if not text.strip() or not all(re.fullmatch("[0-9]{1,30}", size) for size in sizes):
+        raise ValueError(f"shape must be whole numbers, as in 3x5, 3,5 or [3, 5], not {text!r}")
+    if len(sizes) > 32:
+        raise ValueError(f"shape may have at most 32 axes, not {len(sizes)}")
+    return tuple(map(int, sizes))
+
+
+def parse_value(text: str) -> Any:
+    """An option's value as typed: a number, several of them, true, false, none or a name."""
+    text = text.strip()
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if re.search(r"^[\[(].*[\])]$|,|^[\d.]+([x×][\d.]+)+$", text, re.IGNORECASE):
+        parts = re.split(r"[,x×X]", text.strip("[]() "))
+        return tuple(parse_value(part) for part in parts if part.strip())
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return text
+
+
+def format_value(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return ",".join(map(format_value, value)) or "[]"
+    return value if isinstance(value, str) and value.startswith(FILE) else str(value).lower()
+
+
+@dataclass(frozen=True)
+class Label:
+    """A case's id and its parts."""
+
+    id: str
+    op: str = field(default="", compare=False)
+    dtype: str = field(default="", compare=False)
+    shape: Shape = field(default=(), compare=False)
+    options: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """Those that the result depends on, and those of single operands, such as `weight.dtype`."""
+    input: str = field(default="", compare=False)
+    layout: str = field(default="", compare=False)
+    threads: str = field(default="", compare=False)
+
+    @property
+    def is_sweep(self) -> bool:
+        """Then the shape is the number of inputs."""
+        return self.input in (EVERY, SAMPLED)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The options that are the op's own."""
+        return {k: v for k, v in self.options.items() if "." not in k and k != SECOND_SHAPE}
+
+    @property
+    def thread_count(self) -> int:
+        return usable_cores() if self.threads == "all" else int(self.threads)
+
+    @property
+    def data(self) -> str:
+        """Shared by the cases that differ only in layout and threads."""
+        return self.id.rsplit("/", 2)[0] if self.op else self.id
+
+
+def case_id(op: str, dtype: str, shape: Shape, options: Mapping[str, Any], *rest: str) -> str:
+    kind, layout, threads = rest
+    pairs = [f"{name}={format_value(value)}" for name, value in options.items()]
+    size = "x".join(map(str, shape)) or "[]"
+    return "/".join([op, dtype, size, *pairs, kind, layout, f"threads={threads}"])
+
+
+def read_label(text: str) -> Label:
+    """The parts are empty if the text is not an id."""
+    try:
+        op, dtype, shape, *pairs, kind, layout, threads = text.split("/")
+        options = {name: parse_value(value) for name, value in (pair.split("=") for pair in pairs)}
+        threads = threads.removeprefix("threads=")
+        return Label(text, op, dtype, parse_shape(shape), options, kind, layout, threads)
+    except ValueError:
+        return Label(text)

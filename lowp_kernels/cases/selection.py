@@ -1,0 +1,215 @@
+"""The catalogue of cases, and the user's choice from it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from itertools import product
+from typing import Any
+
+from lowp_kernels.cases.case import LAYOUTS, Case, by_operand_name, parse_layout, parse_threads
+from lowp_kernels.cases.data_files import data_for, read_data, text_of
+from lowp_kernels.cases.kinds import KINDS
+from lowp_kernels.cases.label import FILE, format_value, parse_shape, parse_value
+from lowp_kernels.cases.patterns import input_sets, split_operand
+from lowp_kernels.numbers.formats import dtype_name
+from lowp_kernels.ops import OPS, find_op, load_installed_ops
+from lowp_kernels.ops.op import Entry, Op, Shape
+from lowp_kernels.support.memory import require_memory
+from lowp_kernels.support.names import choose
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Text as typed. `ops` and `dtypes` select from the catalogue, and the rest override it.
+
+    A shape, format, input or layout that starts with `OPERAND=` is for that operand alone.
+    """
+
+    ops: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    shapes: Sequence[str] = ()
+    settings: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    layouts: Sequence[str] = ()
+    threads: Sequence[str] = ()
+    ids: Sequence[str] = ()
+    """Whole cases, in place of all the above."""
+
+
+Skip = Callable[[str], None]
+"""Hears why a part of a choice has no case, where other parts have some."""
+_Entries = Sequence[tuple[Op, Entry]]
+
+
+def _parse_settings(settings: Sequence[str], ops: Sequence[Op]) -> list[dict[str, Any]]:
+    """Every combination of the values given for each option."""
+    known = dict.fromkeys(name for op in ops for name in op.settings)
+    values: dict[str, list[Any]] = {}
+    for setting in settings:
+        name, _, text = setting.partition("=")
+        if not text.strip():
+            raise ValueError(f"--set takes OPTION=VALUE, as in axis=0, not {setting!r}")
+        if all(problems := [op.unknown_operand([name.strip()]) for op in ops]):
+            raise ValueError(problems[0] if len(ops) == 1 else f"no op has the operand of {name}")
+        name = choose("option", name.replace("-", "_"), known)
+        values.setdefault(name, []).append(text if name.endswith(".input") else parse_value(text))
+    return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
+
+
+def _catalogue(ops: Sequence[Op], dtypes: Sequence[str], *, whole: bool) -> _Entries:
+    entries = [
+        (op, entry)
+        for op in ops
+        for entry in (*op.selection(), *(op.catalogue() if whole else ()))
+        if not dtypes or entry.dtype in dtypes
+    ]
+    for dtype in dtypes:
+        if all(entry.dtype != dtype for _, entry in entries):
+            if whole:
+                raise ValueError(f"{ops[0].name} takes {', '.join(ops[0].dtypes)}, not {dtype}")
+            entries += _catalogue(ops, [dtype], whole=True)
+    return entries
+
+
+def _fitted(op: Op, entry: Entry, settings: Mapping[str, Any], kind: str) -> Case:
+    """With the user's settings, and as many of the entry's options as fit them and the shape."""
+    options = {k: v for k, v in by_operand_name(op, entry.options).items() if k not in settings}
+    droppable = [key for key in options if "." not in key or key.endswith(".shape")]
+    failures = []
+    for drop in (None, *droppable):
+        kept = {key: value for key, value in options.items() if key != drop}
+        try:
+            return Case.create(op.name, entry.dtype, entry.shape, {**kept, **settings}, kind)
+        except (TypeError, ValueError) as error:
+            failures.append(error)
+    # If dropping an option of ours changes the complaint about the user's, that one is the cause.
+    for failure in failures[1:]:
+        if str(failure) != str(failures[0]) and str(failure).startswith(tuple(settings)):
+            raise failure
+    if not options or str(failures[0]).startswith((*settings, "operand ")):
+        raise failures[0]
+    ours = " ".join(f"{name}={format_value(value)}" for name, value in options.items())
+    raise ValueError(f"{failures[0]} (the catalogue has {ours}; choose others with --set)")
+
+
+def _cases_of(op: Op, entry: Entry, settings: Mapping[str, Any], choice: Choice) -> Iterator[Case]:
+    # An op without one of the user's options still runs if it was named.
+    own = by_operand_name(op, {key: value for key, value in settings.items() if key in op.settings})
+    # The user's input replaces the entry's, and a file brings its own shape.
+    replaced = {f"{op.main}.input"} if choice.inputs else set()
+    replaced |= {f"{x}.shape" for x in op.operands if str(own.get(f"{x}.input")).startswith(FILE)}
+    options = {k: v for k, v in by_operand_name(op, entry.options).items() if k not in replaced}
+    shape = None if f"{op.main}.shape" in replaced else entry.shape
+    kinds = list(choice.inputs or entry.inputs or KINDS)
+    base = _fitted(op, replace(entry, options=options, shape=shape), own, kinds[0])
+    asked = list(map(parse_layout, choice.layouts or entry.layouts))
+    layouts = [name for name in asked if len(base.shape) >= LAYOUTS[name]]
+    kinds = [base.input] if base.input.startswith(FILE) and len(kinds) == 1 else kinds
+    for conditions in product(
+        kinds,
+        layouts or (asked if choice.layouts else ["contiguous"]),
+        choice.threads or entry.threads,
+    ):
+        yield Case.create(op.name, base.dtype, base.shape, base.options, *conditions)
+
+
+def expand(entries: _Entries, choice: Choice, skip: Skip) -> list[Case]:
+    """The entries' cases, with the choice's overrides."""
+    cases: list[Case] = []
+    ops = list(dict.fromkeys(op for op, _ in entries))
+    shapes: list[Shape | None] = [*map(parse_shape, choice.shapes)] or [None]
+    for shape, settings in product(shapes, _parse_settings(choice.settings, ops)):
+        found: list[Case] = []
+        failures: dict[str, Exception] = {}
+        for op, entry in entries:
+            if choice.ops or set(settings) <= set(op.settings):
+                try:
+                    own = entry if shape is None else replace(entry, shape=shape)
+                    found += _cases_of(op, own, settings, choice)
+                except (TypeError, ValueError) as error:
+                    failures.setdefault(op.name, error)
+        if not found:
+            raise next(iter(failures.values()), ValueError(f"no op takes {', '.join(settings)}"))
+        is_overridden = shape is not None or settings or choice.inputs or choice.layouts
+        for name, failure in failures.items():
+            if not is_overridden or (choice.ops and all(case.op != name for case in found)):
+                skip(f"a case of {name} is left out: {failure}")
+        cases += found
+    return list(dict.fromkeys(cases))
+
+
+def _from_catalogue(ops: Sequence[Op], choice: Choice, skip: Skip) -> list[Case]:
+    """For one input at most. A file gives the shape, and the format unless one is chosen."""
+    dtypes = [dtype_name(name, argument="--dtype") for name in choice.dtypes]
+    if not (kind := next(iter(choice.inputs), "")).startswith(FILE):
+        return expand(_catalogue(ops, dtypes, whole=bool(choice.ops)), choice, skip)
+    data = read_data(kind, dtypes[0] if dtypes else None)
+    formats, own = dtypes or [data.dtype.name], "x".join(map(str, data.shape)) or "[]"
+    try:
+        for dtype, shape in product(formats, choice.shapes or [own]):
+            data_for(kind, dtype, parse_shape(shape))
+        entries = _catalogue(ops, formats, whole=bool(choice.ops))
+        return expand(entries, replace(choice, shapes=choice.shapes or [own]), skip)
+    except (TypeError, ValueError) as error:
+        owner = f", for {ops[0].main} of {ops[0].name}," if len(ops) == 1 else ""
+        hint = ": --dtype converts it" * (not dtypes and f"not {data.dtype.name}" in str(error))
+        facts = f"{text_of(kind)}{owner} is {data.dtype.name} of shape {data.shape}"
+        raise ValueError(f"{facts}, and {error}{hint}") from None
+
+
+def _chosen(choice: Choice, skip: Skip) -> Iterator[Case]:
+    if not choice.ops:
+        load_installed_ops()
+    ops, settings = list(map(find_op, choice.ops)) or list(OPS.values()), list(choice.settings)
+    shared: dict[str, Any] = {"threads": list(map(parse_threads, choice.threads))}
+    for key in ("shape", "dtype", "layout"):
+        pairs = list(map(split_operand, getattr(choice, f"{key}s")))
+        shared[f"{key}s"] = [value for name, value in pairs if not name]
+        for name, value in (pair for pair in pairs if pair[0]):
+            settings.append(
+                f"{name}.{key}={format_value(parse_shape(value)) if key == 'shape' else value}"
+            )
+    for alternatives in input_sets(ops, choice.inputs):
+        failures = []
+        for inputs in alternatives:
+            own = [*settings, *(f"{name}.input={kind}" for name, kind in inputs.items() if name)]
+            part = replace(
+                choice, **shared, settings=own, inputs=[inputs[""]] if "" in inputs else ()
+            )
+            try:
+                yield from _from_catalogue(ops, part, skip)
+            except ValueError as error:
+                failures.append(error)
+        if len(failures) == len(alternatives):
+            raise failures[0]
+        for failure in failures:
+            skip(f"left out: {failure}")
+
+
+def _check_memory(case: Case, workers: int) -> None:
+    # The harness holds two inputs, their references and one array in transit. Each worker holds
+    # two inputs twice and three outputs, and its kernel may need as much again.
+    read, written, elements = case.sizes
+    harness, worker = 6 * read + 6 * written + 18 * elements, 6 * read + 6 * written
+    require_memory(harness + workers * worker, f"case {case.id}", in_one_process=harness)
+    if max(case.shape, default=0) >= 2**48:
+        raise ValueError(f"case {case.id} has an axis that is too long")
+
+
+def select_cases(
+    choice: Choice, *, workers: int | None = None, skip: Skip = lambda reason: None
+) -> list[Case]:
+    """Raises ValueError or TypeError, in the user's terms, if a part of the choice has no case.
+
+    With a number of `workers`, it also refuses a case that would not fit in memory.
+    """
+    if choice.ids and any(astuple(replace(choice, ids=()))):
+        raise ValueError("--case names whole cases, so it takes no other choice of cases")
+    # Cases with the same data come together, and so share one reference.
+    groups: dict[str, list[Case]] = {}
+    for case in dict.fromkeys(
+        map(Case.from_id, choice.ids) if choice.ids else _chosen(choice, skip)
+    ):
+        groups.setdefault(case.id if choice.ids else case.data, []).append(case)
+        if workers is not None:
+            _check_memory(case, workers)
+    return [case for group in groups.values() for case in group]

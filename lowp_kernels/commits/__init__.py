@@ -1,0 +1,1 @@
+"""Private. Commits and releases: their checkouts and builds, and the gate between two."""

@@ -1,0 +1,122 @@
+"""The commit that changed a kernel's error or speed."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from lowp_kernels.commits.builds import Builder, BuildError, choose_environment
+from lowp_kernels.commits.gate import Gate
+from lowp_kernels.commits.git import HistoryError
+from lowp_kernels.commits.project import Project, Say, Track
+from lowp_kernels.commits.selection import Selection
+from lowp_kernels.commits.sources import check_backends
+from lowp_kernels.records.record import Commit
+from lowp_kernels.regression.verdict import Comparison, Finding, Verdict
+
+METRICS = ("error", "speed")
+
+
+def _changes(verdict: Verdict, metric: str | None) -> list[Finding]:
+    is_still_failing = verdict.old and verdict.new and verdict.old.failed and verdict.new.failed
+    return [
+        finding
+        for finding in verdict.findings
+        if finding.effect in ("worse", "better")
+        and metric in (None, "speed" if finding.topic == "speed" else "error")
+        and not (finding.topic == "status" and is_still_failing)
+    ]
+
+
+def _pick(comparison: Comparison, metric: str | None) -> tuple[Verdict, Finding]:
+    """A regression before an improvement, and error before speed."""
+    found = [(v, finding) for v in comparison.verdicts for finding in _changes(v, metric)]
+    if not found:
+        noisy = ", or the times were too noisy to tell" if comparison.having("inconclusive") else ""
+        what = metric or "error or speed"
+        raise HistoryError(f"no change of {what} from {comparison.old} to {comparison.new}{noisy}")
+    return min(found, key=lambda pair: (pair[1].effect != "worse", pair[1].topic == "speed"))
+
+
+def _has_changed(verdict: Verdict, whole: Verdict, sought: Finding) -> bool | None:
+    """None if this commit cannot tell."""
+    if sought.topic == "speed":
+        assert whole.speed
+        # Halfway between the two ends is where noise is least likely to mislead.
+        share = verdict.speed and math.log(verdict.speed.ratio) / math.log(whole.speed.ratio)
+        return None if share is None else share > 0.5
+    if sought.topic != "status" and not (verdict.new and verdict.new.error):
+        return None
+    return any((f.topic, f.effect) == (sought.topic, sought.effect) for f in verdict.findings)
+
+
+def search(count: int, has_changed: Callable[[int], bool | None]) -> range:
+    """The places where the change may first be, given that the last of `count` has it."""
+    clean, changed, skipped = -1, count - 1, set()
+    while untried := [i for i in range(clean + 1, changed) if i not in skipped]:
+        middle = untried[len(untried) // 2]
+        answer = has_changed(middle)
+        if answer is None:
+            skipped.add(middle)
+        elif answer:
+            changed = middle
+        else:
+            clean = middle
+    return range(clean + 1, changed + 1)
+
+
+def bisect(
+    names: tuple[str, str], selection: Selection, metric: str | None, say: Say, track: Track
+) -> tuple[list[Commit], Comparison]:
+    """The commit, with any unmeasurable ones just before it, and the change that they make."""
+    project = Project(Path.cwd())
+    start, end = map(project.repository.commit, names)
+    project.repository.require_ancestor(start, end)
+    commits = project.repository.line(start, end)
+    if not commits:
+        raise HistoryError(f"both ends are {start}: give an older commit first")
+    check_backends(project, selection.backends, [start, end])
+    settings = replace(project.settings, accept=())
+    environment = choose_environment(project, selection.environment, say)
+
+    with project.alone(say):
+        gate = Gate(project, Builder(project, environment, say), track)
+
+        def compare(old: Commit, new: Commit, *, timed: bool) -> Comparison:
+            comparison = Comparison("", "")
+            gate.compare(comparison, (old, new), selection, settings, timed=timed)
+            return comparison
+
+        ends = compare(start, end, timed=metric != "error")
+        if ends.problems and not ends.having("regressed"):
+            raise HistoryError(ends.problems[0])
+        whole, sought = _pick(ends, metric)
+        record, timed = whole.record, sought.topic == "speed"
+        say(f"looking for {sought.text}, in {record.kernel} on {record.case.id}")
+        if whole.old and whole.new:  # Asked for by its id, a case is never gone or new.
+            selection = selection.only(record.case.id)
+
+        def own(comparison: Comparison) -> list[Verdict]:
+            key = record.case, record.kernel
+            return [v for v in comparison.verdicts if (v.record.case, v.record.kernel) == key]
+
+        def has_changed(index: int) -> bool | None:
+            try:
+                verdicts = own(compare(start, commits[index], timed=timed))
+            except BuildError as error:
+                say(f"skipped: {error}")
+                return None
+            answer = _has_changed(verdicts[0], whole, sought) if verdicts else None
+            words = {True: "changed", False: "as before", None: "cannot be measured"}
+            say(f"{commits[index]}: {words[answer]}")
+            return answer
+
+        found = search(len(commits), has_changed)
+        before, after = [start, *commits][found[0]], commits[found[-1]]
+        step = ends if (before, after) == (start, end) else compare(before, after, timed=timed)
+    step.verdicts = own(step)
+    if not any(_changes(verdict, "speed" if timed else "error") for verdict in step.verdicts):
+        step.notes.append(
+            "Alone it makes no clear change: the whole may be the sum of small steps."
+        )
+    return [commits[index] for index in found], step

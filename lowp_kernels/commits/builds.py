@@ -1,0 +1,240 @@
+"""Each commit installed in an environment of its own, so that two can take turns.
+
+asv makes the shared environment, and builds, caches and installs the wheels. A commit's environment
+holds only the project, and links to the rest in asv's and in the one that `lowp` runs in.
+"""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import Distribution, distributions
+from pathlib import Path
+from typing import Any
+
+from asv.environment import Environment
+from asv.util import ProcessError, UserError, check_call
+
+from lowp_kernels.commits import site_packages
+from lowp_kernels.commits.checkout import check_out
+from lowp_kernels.commits.configuration import beside_pyproject, copy_pyproject
+from lowp_kernels.commits.git import HistoryError, clean_environment
+from lowp_kernels.commits.project import Project, Say, is_package, read_pyproject
+from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
+from lowp_kernels.plugin._discovery import GROUP
+from lowp_kernels.records.record import Commit
+from lowp_kernels.support.files import write_atomically
+from lowp_kernels.support.names import one_line
+from lowp_kernels.workers.process import Interpreter
+
+ADOPTED = "lowp_adopted"
+"""The distribution that holds today's entry points in an older commit's installation."""
+_KEPT = 8
+
+
+class BuildError(HistoryError):
+    """One commit cannot be measured. Others may be."""
+
+
+@dataclass(frozen=True)
+class Build:
+    commit: Commit
+    interpreter: Interpreter
+    backends: Sequence[str]
+    """Those that the project itself installs."""
+    packages: Path | None
+    """Where the commit is installed, if it is a package."""
+
+    @property
+    def checkout(self) -> Path:
+        return Path(self.interpreter.root)
+
+
+class _CommitEnvironment(Environment):  # type: ignore[misc]
+    """Built with the shared environment's variables and cache."""
+
+    matches_python_fallback = False
+
+    def __init__(self, project: Project, shared: Any, commit: Commit) -> None:
+        self._shared, self._commit = shared, commit
+        with beside_pyproject(project.folder):
+            super().__init__(project.conf, shared.python, {}, shared._tagged_env_vars)
+        self._global_env_vars |= {
+            "ASV_CONF_DIR": str(project.folder),
+            "ASV_ENV_TYPE": shared.tool_name,
+        }
+        self._cache = shared._cache
+        self._uninstall_command: list[str] = []
+        self.folder, self.checkout = Path(self._path), Path(self._build_root)
+        self.source: Path = self.checkout / project.conf.repo_subdir
+        self.python_path = self.folder / "bin/python"
+
+    @property
+    def name(self) -> str:
+        return str(self._shared.name)
+
+    @property
+    def dir_name(self) -> str:
+        return f"lowp/{self._shared.dir_name[:8]}-{self._commit.hash[:16]}"
+
+    def run_executable(self, executable: str, args: list[str], **options: Any) -> Any:
+        """Build tools from asv's matrix, such as meson, are in the shared environment."""
+        variables = _compiler_cache(self.checkout) | dict(options.pop("env", os.environ))
+        variables["PATH"] = os.pathsep.join(
+            [f"{self._shared._path}/bin", variables.get("PATH", "")]
+        )
+        return super().run_executable(executable, args, env=variables, **options)
+
+    def find_executable(self, executable: str) -> Any:
+        try:
+            return super().find_executable(executable)
+        except OSError:
+            return self._shared.find_executable(executable)
+
+    def checkout_project(self, repo: Any, commit_hash: str) -> None:
+        self._set_commit_hash(commit_hash)  # `Builder` has checked it out.
+
+    def get_decorated_hash(self, commit_hash: str, length: int) -> str:
+        """All that asv then asks of a repository."""
+        return commit_hash[:length]
+
+    @property
+    def is_ready(self) -> bool:
+        is_current = self.installed_commit_hash == self._commit.hash
+        return is_current and (self.python_path.exists() or not is_package(self.source))
+
+    def mark_ready(self, is_ready: bool) -> None:
+        self._set_installed_commit_hash(self._commit.hash if is_ready else None)
+        if not is_ready:
+            self._cache._remove_cache_dir(self._commit.hash)
+
+    def installed(self) -> list[Distribution]:
+        found = distributions(path=[str(_packages(self.folder))])
+        return [package for package in found if package.name not in ("pip", ADOPTED)]
+
+
+def _packages(folder: Path) -> Path:
+    return next(folder.glob("lib/*/site-packages"))
+
+
+def _compiler_cache(checkout: Path) -> dict[str, str]:
+    """Settings with which ccache, if it is there, knows a file from another commit's folder."""
+    if not shutil.which("ccache"):
+        return {}
+    launchers = {f"CMAKE_{name}_COMPILER_LAUNCHER": "ccache" for name in ("C", "CXX", "CUDA")}
+    # scikit-build-core would build in a temporary folder, from which the paths differ.
+    places = {"CCACHE_BASEDIR": str(checkout), "SKBUILD_BUILD_DIR": str(checkout / ".lowp-build")}
+    return launchers | places | {"CCACHE_NOHASHDIR": "1"}
+
+
+def choose_environment(project: Project, name: str | None, say: Say) -> Any:
+    first, *others = project.asv_environments([name] if name else [])
+    if others:
+        say(f"note: using {first.name}; --environment chooses another of asv's")
+    return first
+
+
+class Builder:
+    """Use it while the project is locked."""
+
+    def __init__(self, project: Project, environment: Any, say: Say) -> None:
+        self._project, self.environment, self._say = project, environment, say
+        self._python = self._links = ""
+
+    def _failure(self, error: Exception, log_name: str) -> str:
+        if not isinstance(error, ProcessError):
+            return one_line(error)
+        log = self._project.environments / f"lowp-{log_name}.log"
+        output = f"{error.stdout}\n{error.stderr}"
+        write_atomically(log, f"{error}\n{output}")
+        lines = [line.strip() for line in output.splitlines() if line.strip()]
+        telling = [x for x in lines if "error" in x.lower() and "subprocess" not in x.lower()]
+        return f"{(telling or lines or [str(error)])[0][:300]} (the whole output is in {log})"
+
+    def _share(self) -> None:
+        project, shared = self._project, self.environment
+        if not shared.check_presence():
+            self._say(f"creating asv's environment {shared.name}")
+        try:
+            shared.create()
+        except (ProcessError, UserError) as error:
+            cause = self._failure(error, "environment")
+            raise HistoryError(f"asv cannot create {shared.name}: {cause}") from None
+        self._python = getattr(shared, "_executable", sys.executable)
+        if shared.can_install_project():
+            self._python = shared.find_executable("python")
+        own = {
+            project.conf.project,
+            read_pyproject(project.source).get("project", {}).get("name", ""),
+        }
+        self._links = site_packages.link(
+            site_packages.package_folders([self._python, sys.executable]),
+            set(map(site_packages.canonical, own)),
+            project.environments / f"lowp-links-{shared.dir_name[:8]}",
+        )
+
+    def _make_python(self, folder: Path) -> None:
+        """A virtualenv with nothing of its own."""
+        if not (folder / "bin/python").exists():
+            flags = "--no-periodic-update", "--no-setuptools", "-p", self._python
+            check_call([sys.executable, "-m", "virtualenv", *flags, str(folder)])
+        write_atomically(_packages(folder) / "lowp-borrowed.pth", self._links)
+
+    def _python_for_files(self) -> str:
+        """For the commits that are no package. They share it, and so one import of the harness."""
+        if self._python == sys.executable and not is_package(self._project.source):
+            return self._python
+        folder = self._project.environments / f"lowp-plain-{self.environment.dir_name[:8]}"
+        self._make_python(folder)
+        return str(folder / "bin/python")
+
+    def _install(self, environment: _CommitEnvironment, commit: Commit) -> None:
+        def warn(text: str) -> None:
+            self._say(f"warning: in {commit.name}, {text}")
+
+        shutil.rmtree(environment.folder, ignore_errors=True)
+        root = self._project.repository.root
+        is_whole = check_out(root, commit.hash, environment.checkout, warn)
+        copy_pyproject(environment.source, environment.source)
+        if is_package(environment.source):
+            self._say(f"building {commit}")
+            self._make_python(environment.folder)
+            environment.install_project(self._project.conf, environment, commit.hash)
+            if not environment.installed():
+                shutil.rmtree(environment.folder)
+                raise ValueError(
+                    "nothing was installed: set `project` in asv.conf.json to its name"
+                )
+        environment.mark_ready(is_whole)  # The next run may have the submodule.
+
+    def build(self, commit: Commit) -> Build:
+        if not self._python:
+            self._share()
+        environment = _CommitEnvironment(self._project, self.environment, commit)
+        try:
+            if not environment.is_ready:
+                self._install(environment, commit)
+            if is_package(environment.source):
+                self._make_python(environment.folder)
+                python, packages = str(environment.python_path), _packages(environment.folder)
+            else:
+                python, packages = self._python_for_files(), None
+        except (OSError, ProcessError, UserError, ValueError) as error:
+            cause = self._failure(error, commit.hash[:8])
+            raise BuildError(
+                f"{commit} does not build: {cause}. Mend the build, or choose another commit."
+            ) from None
+        os.utime(environment.folder)
+        for old in sorted(environment.folder.parent.iterdir(), key=os.path.getmtime)[:-_KEPT]:
+            (old / "asv-install-status.json").unlink(missing_ok=True)  # In case this is cut short.
+            shutil.rmtree(old)
+
+        # With one seed, the order of a set cannot pass for a difference between two commits.
+        variables = {"PYTHONHASHSEED": "0"} | clean_environment() | environment.env_vars
+        variables.pop("PYTHONPATH", None)
+        root = str(environment.checkout)
+        interpreter = Interpreter(python, variables, root, {CHECKOUT_VARIABLE: root})
+        installed = environment.installed() if packages else []
+        points = (p for d in installed for p in d.entry_points if p.group == GROUP)
+        return Build(commit, interpreter, sorted(point.name for point in points), packages)

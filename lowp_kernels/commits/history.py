@@ -1,0 +1,63 @@
+"""Stored results, found in files and folders, and ordered by the commits that they are of."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from lowp_kernels.commits.git import HistoryError, Repository
+from lowp_kernels.commits.project import Project
+from lowp_kernels.records.files import read_run
+from lowp_kernels.records.record import Run
+from lowp_kernels.records.results import Point, Results
+from lowp_kernels.records.store import Store
+from lowp_kernels.support.parallel import Mapper
+
+
+def _place(points: Sequence[Point], folder: Path) -> None:
+    """Order them by HEAD's first parents, in the repository around them or around the user."""
+    for place in (folder, Path.cwd()):
+        try:
+            repository = Repository(place)
+            line = repository.line(None, repository.commit("HEAD"))
+            known = {c.hash: c for c in repository.known([point.commit.hash for point in points])}
+        except HistoryError:
+            continue
+        ranks = {commit.hash: rank for rank, commit in enumerate(line)}
+        has_branch = bool(known.keys() & ranks)
+        for point in points:
+            name = point.commit.hash
+            point.commit, point.rank = known.get(name, point.commit), ranks.get(name, -1)
+            point.is_on_branch = name in ranks or name not in known or not has_branch
+        if known:
+            return
+
+
+def _saved_by_pytest(folder: Path, warn: Callable[[str], None]) -> Iterator[tuple[Run, str]]:
+    """As in .benchmarks, which has a folder for each Python."""
+    pattern = "[0-9][0-9][0-9][0-9]_*.json"
+    for path in sorted([*folder.glob(pattern), *folder.glob(f"*/{pattern}")]):
+        try:
+            yield read_run(path), path.name
+        except ValueError as error:
+            warn(str(error))
+
+
+def load(paths: Sequence[Path], warn: Callable[[str], None], *, mapper: Mapper = map) -> Results:
+    """Files and results folders. With none, the folder of the project around the user."""
+    results = Results()
+    runs: list[tuple[Run, str]] = []
+    for path in paths or [Project(Path.cwd()).results]:
+        if path.is_dir() or not paths:
+            if points := results.add_store(Store(path, warn), mapper):
+                _place(points, path)
+            runs += _saved_by_pytest(path, warn)
+        else:
+            runs.append((read_run(path), str(path)))
+    # A shell lists 2.13 before 2.9.
+    with contextlib.suppress(InvalidVersion):
+        runs = sorted(runs, key=lambda item: Version((item[0].release or "").rpartition(" ")[2]))
+    for run, name in runs:
+        results.add_run(run, name)
+    return results

@@ -1,0 +1,1 @@
+"""What `lowp init` writes."""

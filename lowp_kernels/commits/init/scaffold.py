@@ -1,0 +1,199 @@
+"""The files that `lowp init` gives another project."""
+
+import codecs
+import contextlib
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import jinja2
+import json5
+
+from lowp_kernels.commits import configuration
+from lowp_kernels.commits.git import HistoryError, Repository
+from lowp_kernels.commits.init import workflow
+from lowp_kernels.commits.project import Project, entry_points, is_package, read_pyproject
+from lowp_kernels.commits.suite_files import LISTING, SPARE_LISTING, module_in
+from lowp_kernels.measure.backends import BackendInfo
+from lowp_kernels.plugin._discovery import installed, is_file_name
+from lowp_kernels.regression.settings import listed_backends
+from lowp_kernels.support.files import write_atomically
+
+_PLUGIN = "_lowp_asv"
+"""With the underscore, setuptools does not take it for one of the project's modules."""
+
+
+def _has_second_class(backend: BackendInfo) -> bool:
+    return any((op, "fast") in backend.kernels for op, kind in backend.kernels if kind == "exact")
+
+
+def with_plugin(text: str) -> str | None:
+    """asv's configuration with our plugin added, and its comments and layout kept."""
+    given, name = json5.loads(text), f".{_PLUGIN}"
+    wanted = given | {"plugins": [name, *given.get("plugins", ())]}
+    newline = "\r\n" if "\r\n" in text else "\n"
+    place, addition = r"\{", f'{newline}    "plugins": ["{name}"],'
+    if "plugins" in given:
+        place, addition = r"""plugins["']?\s*:\s*\[""", f'"{name}"' + ", " * bool(given["plugins"])
+    for found in re.finditer(place, text):  # The first may be in a comment.
+        changed = text[: found.end()] + addition + text[found.end() :]
+        with contextlib.suppress(ValueError):
+            if json5.loads(changed) == wanted:
+                return changed
+    return None
+
+
+class Scaffold:
+    def __init__(self, folder: Path) -> None:
+        self.root, folder = Repository(folder).root, folder.resolve()
+        self.notes: list[str] = []
+        self.folder = self.source = folder
+        """Where asv's configuration is, and where the settings are."""
+        self._conf_path, self._suite = folder / configuration.NAMES[0], folder / "benchmarks"
+        if path := configuration.find([folder]):
+            self._conf_path, self.folder = path, path.parent
+            self._suite = self.folder / "benchmarks"
+            with contextlib.suppress(HistoryError):  # `check` reports it.
+                project = Project(folder, path)
+                self.source, self._suite = project.source, project.benchmarks
+        self.pyproject = read_pyproject(self.source)
+
+    def backends(self, named: Sequence[str]) -> list[str]:
+        """Those named, or else those of the settings or of the entry points."""
+        points = entry_points(self.source)
+        if not (found := list(named or listed_backends(self.source) or points)):
+            raise ValueError("name this project's backend, as in `lowp init --backend ./mine.py`")
+        for name in found:
+            if is_file_name(name) and not Path(name).resolve().is_relative_to(self.root):
+                raise ValueError(f"backend file {name!r} is outside this repository")
+            if re.search("[\ud800-\udfff]", name):
+                raise ValueError(f"the name of {name} is not UTF-8, so no setting can hold it")
+            if name in points and name not in installed():
+                raise ValueError(f"backend {name!r} is not installed yet: run `pip install -e .`")
+        return found
+
+    def _names(self, backends: Sequence[BackendInfo], base: Path) -> list[str]:
+        sources = (backend.source for backend in backends)
+        return [os.path.relpath(x, base) if is_file_name(x) else x for x in sources]
+
+    def _configuration(self) -> str:
+        project = self.pyproject.get("project", {}).get("name", self.root.name)
+        nothing: dict[str, list[str]] = {
+            f"{step}_command": [] for step in ("build", "install", "uninstall")
+        }
+        settings = {
+            "version": 1,
+            "project": project,
+            "repo": os.path.relpath(self.root, self.folder),
+            "repo_subdir": ""
+            if self.root == self.folder
+            else str(self.folder.relative_to(self.root)),
+            "branches": ["HEAD"],
+            "plugins": [f".{_PLUGIN}"],
+            **(configuration.BUILD_DEFAULTS | ({} if is_package(self.folder) else nothing)),
+            "environment_type": "lowp",
+            "matrix": {"req": {"pytest": [""]}},
+            "launch_method": "forkserver",
+            "benchmark_dir": "benchmarks",
+            **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
+        }
+        return json.dumps(settings, indent=4) + "\n"
+
+    def _add_plugin(self) -> str:
+        path = self._conf_path
+        if not path.exists():
+            write_atomically(path, self._configuration())
+            return "wrote"
+        with contextlib.suppress(ValueError):  # `check` reports it.
+            if {f".{_PLUGIN}", ".lowp_kernels.asv_plugin"} & set(configuration.read(path).plugins):
+                return "kept"
+            if changed := with_plugin(path.read_bytes().decode()):
+                write_atomically(path, changed)
+                return "added the plugin to"
+        self.notes.append(f'for `asv continuous`, add ".{_PLUGIN}" to the plugins of {path.name}')
+        return "kept"
+
+    def _add_settings(self, backends: Sequence[BackendInfo]) -> str:
+        path = self.source / "pyproject.toml"
+        if "lowp" in self.pyproject.get("tool", {}):
+            return "kept"
+        before = path.read_bytes() if path.exists() else b""
+        names = json.dumps(self._names(backends, self.source), ensure_ascii=False)
+        text = "\n" * bool(before) + f"[tool.lowp]\nbackends = {names}\n"
+        added = text.replace("\n", "\r\n" if b"\r\n" in before else "\n").encode()
+        try:
+            tomllib.loads((before.removeprefix(codecs.BOM_UTF8) + added).decode())
+        except ValueError:
+            self.notes.append(f"add `backends = {names}` under [tool.lowp] in {path.name} yourself")
+            return "kept"
+        write_atomically(path, before + added)
+        return "added [tool.lowp] to" if before else "wrote"
+
+    def _python(self) -> str:
+        try:
+            return workflow.python_of(Project(self.folder, self._conf_path))
+        except ValueError:
+            return configuration.PYTHON
+
+    def write(
+        self, cases: Sequence[str], backends: Sequence[BackendInfo], address: str | None
+    ) -> Iterator[tuple[str, Path]]:
+        """What it did with each file. `address` is where the workflow gets lowp-kernels."""
+        yield self._add_plugin(), self._conf_path
+        module = module_in(self._suite)
+        is_taken = (self._suite / LISTING).exists() and not (self._suite / f"{module}.py").exists()
+        listing = SPARE_LISTING if is_taken or (self._suite / SPARE_LISTING).exists() else LISTING
+        facts = {
+            "cases": cases,
+            # A benchmark names a file from the root for asv, which has only the checkout.
+            "kernels": {
+                f"{backend.name}{suffix}": f"{name}{suffix}"
+                for name, backend in zip(self._names(backends, self.root), backends, strict=True)
+                for suffix in ("", *([":fast"] if _has_second_class(backend) else []))
+            },
+            "module": module,
+            "listing": listing,
+            "up": len(self._suite.relative_to(self.root).parts),
+            "is_package": is_package(self.source),
+            "address": address or workflow.own_address(),
+            "python": self._python(),
+            "folder": os.path.relpath(self.folder, self.root),
+            "source": os.path.relpath(self.source, self.root),
+        }
+        flow = self.root / ".github/workflows/lowp.yml"
+        if facts["address"] is None and not flow.exists():
+            self.notes.append(
+                f"this lowp-kernels came from no repository on the network, so set LOWP_KERNELS in "
+                f"{os.path.relpath(flow)} to where pip can get it. --source does that at the start."
+            )
+        loader = jinja2.PackageLoader("lowp_kernels.commits.init")
+        templates = jinja2.Environment(
+            *("<%", "%>", "<<", ">>"), loader=loader, trim_blocks=True, keep_trailing_newline=True
+        )
+        places = {
+            self.folder / f"{_PLUGIN}.py": "plugin.py",
+            self._suite / "__init__.py": "__init__.py",
+            self._suite / f"{module}.py": "kernels.py",
+            self._suite / f"test_{module}.py": "test_kernels.py",
+            self._suite / listing: "cases.txt",
+            flow: "workflow.yml",
+        }
+        for path, name in places.items():
+            if is_new := not os.path.lexists(path):
+                write_atomically(path, templates.get_template(f"{name}.jinja").render(facts))
+            yield "wrote" if is_new else "kept", path
+        yield self._add_settings(backends), self.source / "pyproject.toml"
+
+    def check(self) -> None:
+        """Raises HistoryError if the gate would refuse asv's configuration."""
+        project = Project(self.folder, self._conf_path)
+        first = project.asv_environments()[0]
+        names = [*first.requirements, *self.pyproject.get("project", {}).get("dependencies", ())]
+        if first.python != configuration.PYTHON and not re.search("lowp[-_]kernels", str(names)):
+            raise HistoryError(
+                f"{self._conf_path} asks for Python {first.python}, which cannot use the "
+                f"lowp-kernels of this one: add {configuration.PYTHON} to its `pythons`"
+            )

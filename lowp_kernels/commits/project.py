@@ -1,0 +1,101 @@
+"""A project: its repository, its settings, and asv's configuration."""
+
+import contextlib
+import tomllib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from lowp_kernels.cases.label import Label
+from lowp_kernels.commits import configuration
+from lowp_kernels.commits.git import HistoryError, Repository
+from lowp_kernels.plugin._discovery import GROUP
+from lowp_kernels.records.record import Commit
+from lowp_kernels.regression.settings import Settings, load_settings, parse_settings
+from lowp_kernels.support.files import read_text, write_atomically
+
+Say = Callable[[str], None]
+Track = Callable[[Sequence[Label], str], Iterator[Label]]
+"""Yields the cases, and shows the progress through them under a title."""
+
+_PACKAGING = ("pyproject.toml", "setup.py")
+
+
+def read_pyproject(folder: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(folder / "pyproject.toml"))
+    except FileNotFoundError:
+        return {}
+    except (RecursionError, ValueError) as error:
+        cause = "it nests too deeply" if isinstance(error, RecursionError) else error
+        raise HistoryError(f"cannot read {folder / 'pyproject.toml'}: {cause}") from None
+
+
+def entry_points(folder: Path, group: str = GROUP) -> dict[str, str]:
+    """Those that the package in this folder declares."""
+    return read_pyproject(folder).get("project", {}).get("entry-points", {}).get(group, {})
+
+
+def is_package(folder: Path) -> bool:
+    return (
+        bool(read_pyproject(folder).keys() & {"project", "build-system"})
+        or (folder / "setup.py").exists()
+    )
+
+
+class Project:
+    """The one around a folder. It needs no asv.conf.json."""
+
+    def __init__(self, folder: Path, path: Path | None = None) -> None:
+        self.repository = Repository(folder)
+        root, folder = self.repository.root, folder.resolve()
+        places = [place for place in (folder, *folder.parents) if place.is_relative_to(root)]
+        self.conf_path = path = path or configuration.find(places)
+        packages = (p for p in places if any((p / name).is_file() for name in _PACKAGING))
+        self.folder = path.parent if path else next(packages, root)
+        self.conf = conf = configuration.read(path)
+        self.environments: Path = (self.folder / conf.env_dir).resolve()
+        self.results: Path = (self.folder / conf.results_dir).resolve()
+        conf.env_dir = str(self.environments)
+        if path is None:
+            conf.repo_subdir = str(self.folder.relative_to(root))
+        elif (self.folder / conf.repo).is_dir():  # For an address, this clone serves.
+            self.repository = Repository(self.folder / conf.repo)
+        self.source: Path = (self.repository.root / conf.repo_subdir).resolve()
+        self.settings = load_settings(self.source)
+        self.benchmarks: Path = (self.folder / conf.benchmark_dir).resolve()
+        configuration.silence_asv()
+
+    def asv_environments(self, specs: Sequence[str] = ()) -> list[Any]:
+        return configuration.environments(self.conf, self.folder, self.conf_path, specs)
+
+    def working_tree(self, *outputs: Path) -> Commit:
+        ours = self.environments, self.results, *(path.resolve() for path in outputs)
+        return self.repository.working_tree(ours)
+
+    def settings_at(self, commit: Commit) -> Settings:
+        try:
+            text = self.repository.read(commit, self.source / "pyproject.toml")
+            return parse_settings(text.removeprefix("\ufeff"))
+        except ValueError:
+            return Settings()
+
+    @contextlib.contextmanager
+    def alone(self, say: Say) -> Iterator[None]:
+        """Two runs at once would spoil each other's builds and times, so the second one waits."""
+        self.environments.mkdir(parents=True, exist_ok=True)
+        ignore = self.environments / ".gitignore"
+        if not ignore.exists():
+            write_atomically(ignore, "*\n")
+        lock = filelock.FileLock(self.environments / "lowp.lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            say("waiting for another run in this project to end")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()

@@ -1,1 +1,0 @@
-"""Private. Records over time: verdicts, the commits behind them, and the store."""

@@ -1,0 +1,1 @@
+"""Private. The plugins for asv and pytest."""

@@ -1,0 +1,211 @@
+"""`asv continuous` with our plugin: our benchmarks go through the gate, and are stored."""
+
+import contextlib
+import json
+import re
+import subprocess
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from asv.benchmarks import Benchmarks
+from asv.repo import get_repo
+from asv.runner import BENCHMARK_RUN_SCRIPT
+from asv.util import ProcessError, UserError
+
+from lowp_kernels.cases.label import read_label
+from lowp_kernels.cases.selection import Choice
+from lowp_kernels.commits.builds import Build, Builder
+from lowp_kernels.commits.configuration import PYTHON
+from lowp_kernels.commits.gate import Gate, settings_between
+from lowp_kernels.commits.git import HistoryError
+from lowp_kernels.commits.project import Project, Say, Track
+from lowp_kernels.commits.selection import Selection
+from lowp_kernels.commits.sources import check_backends, listed_at
+from lowp_kernels.commits.suite_files import cases_at, store_of
+from lowp_kernels.plugin._discovery import is_file_name
+from lowp_kernels.records import asv_format
+from lowp_kernels.records.record import Commit
+from lowp_kernels.regression.verdict import Comparison
+
+_DISCOVERY_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Request:
+    """The flags of `asv continuous` that the gate honours."""
+
+    base: str | None
+    head: str | None
+    patterns: Sequence[str]
+    environments: Sequence[str]
+    machine: str | None
+    factor: float | None
+    timeout: float
+    is_quick: bool
+
+
+@dataclass
+class Outcome:
+    comparisons: list[Comparison] = field(default_factory=list)
+    """One for each environment, if any of our benchmarks was chosen."""
+    others: list[str] = field(default_factory=list)
+    """The project's own benchmarks that were chosen, as asv's --bench sees them."""
+    machine: dict[str, Any] = field(default_factory=dict)
+
+
+def _discover_in(project: Project, build: Build) -> list[dict[str, Any]]:
+    """As asv does it, but in a build that the gate has anyway."""
+    Benchmarks.check_tree(str(project.benchmarks))
+    with tempfile.TemporaryDirectory() as folder:
+        listing, interpreter = Path(folder, "benchmarks.json"), build.interpreter
+        command = interpreter.python, BENCHMARK_RUN_SCRIPT, "discover", project.benchmarks, listing
+        variables = {**(interpreter.environment or {}), **interpreter.variables, "ASV": "true"}
+        variables |= {"ASV_CONF_DIR": str(project.folder), "ASV_COMMIT": build.commit.hash}
+        variables |= {"ASV_ENV_DIR": str(build.checkout.parent)}
+        try:
+            subprocess.run(
+                command,
+                cwd=folder,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_DISCOVERY_SECONDS,
+                check=True,
+            )
+        except subprocess.SubprocessError as error:
+            lines = (getattr(error, "stderr", None) or b"").decode(errors="replace").splitlines()
+            raise HistoryError(
+                f"asv cannot load {project.benchmarks} with {build.commit}: "
+                f"{lines[-1] if lines else error}"
+            ) from None
+        return json.loads(listing.read_bytes())
+
+
+def _discover(project: Project, builder: Builder, commit: Commit) -> list[dict[str, Any]]:
+    build = builder.build(commit)
+    try:
+        return _discover_in(project, build)
+    except HistoryError:
+        if builder.environment.can_install_project():
+            # The project's own benchmarks may need what only asv's own installation has.
+            with contextlib.suppress(ProcessError, UserError):
+                conf, environments = project.conf, [builder.environment]
+                found = Benchmarks.discover(conf, get_repo(conf), environments, [commit.hash])
+                return list(found.values())
+        raise
+
+
+def _chosen(benchmarks: Any, name: str) -> Iterator[tuple[str, ...]]:
+    """The parameters that --bench leaves, each as its repr."""
+    combinations = list(product(*benchmarks[name]["params"]))
+    return (combinations[index] for index in benchmarks.benchmark_selection[name] or ())
+
+
+def _others(benchmarks: Any) -> Iterator[str]:
+    for name, benchmark in benchmarks.items():
+        if not benchmark["params"]:
+            yield name
+        elif not asv_format.figure_of(name, benchmark["params"]):
+            yield from (f"{name}({', '.join(params)})" for params in _chosen(benchmarks, name))
+
+
+def _with_dropped(
+    project: Project, benchmark: dict[str, Any], commits: tuple[Commit, Commit]
+) -> dict[str, Any]:
+    """The suite is the working tree's, so a change could hide a regression by editing it."""
+    if not asv_format.figure_of(benchmark["name"], params := benchmark["params"]):
+        return benchmark
+    old_cases, new_cases = (cases_at(project, commit) for commit in commits)
+    old_backends, new_backends = (listed_at(project, commit) for commit in commits)
+    cases = [case for case in old_cases if case not in new_cases]
+    kernels = [x + kind for x in old_backends if x not in new_backends for kind in ("", ":fast")]
+    more = zip(params, (cases, kernels), strict=True)
+    return benchmark | {"params": [[*dict.fromkeys([*own, *map(repr, x)])] for own, x in more]}
+
+
+def _selection(
+    project: Project, benchmarks: Any, request: Request, dropped: Collection[str], notes: list[str]
+) -> Selection | None:
+    wanted: dict[tuple[str, str, str], bool] = {}
+    for name, benchmark in benchmarks.items():
+        figure = asv_format.figure_of(name, benchmark["params"])
+        for params in _chosen(benchmarks, name) if figure else ():
+            case, kernel = map(asv_format.param_text, params)
+            source, _, accuracy = benchmark.get("sources", {}).get(kernel, kernel).partition(":")
+            if is_file_name(source):
+                source = str((project.repository.root / source).resolve())
+            is_timed = figure == "time_call" and not request.is_quick
+            if read_label(case).op:
+                key = case, source, accuracy
+                wanted[key] = is_timed or wanted.get(key, False)
+            elif (note := f"The suite lists {case!r}, which is no case's id.") not in notes:
+                notes.append(note)
+    if not wanted:
+        return None
+    ids, sources = (list(dict.fromkeys(key[part] for key in wanted)) for part in (0, 1))
+    # One that the head has dropped comes from the base's own settings.
+    sources = [source for source in sources if source not in dropped] or sources
+    return Selection(Choice(ids=ids), sources, (), request.timeout, None, wanted)
+
+
+def _commits(project: Project, request: Request) -> tuple[Commit, Commit]:
+    name = request.head or project.conf.branches[0] or "HEAD"
+    return project.repository.commit(request.base or f"{name}^"), project.repository.commit(name)
+
+
+def _environments(project: Project, request: Request, say: Say) -> list[Any]:
+    """Another Python cannot use our lowp-kernels, so it serves only if none has ours."""
+    found = project.asv_environments(request.environments)
+    chosen = [one for one in found if one.python == PYTHON or request.environments] or found
+    for other in (one for one in found if one not in chosen):
+        say(f"note: the gate leaves out {other.name}, which has another Python")
+    return chosen
+
+
+def run(outcome: Outcome, project: Project, request: Request, say: Say, track: Track) -> None:
+    """Fills `outcome`, which keeps its verdicts if this is interrupted."""
+    for pattern in request.patterns:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise HistoryError(f"--bench {pattern!r} is no regular expression: {error}") from None
+    commits = _commits(project, request)
+    settings = settings_between(project, commits[0])
+    if request.factor is not None:
+        settings = replace(settings, slowdown_percent=100 * (request.factor - 1), threshold=())
+    dropped = set(listed_at(project, commits[0])) - set(listed_at(project, commits[1]))
+    store = store_of(project, say, tidy=not request.is_quick)
+    with project.alone(say):
+        outcome.machine = store.this_machine(request.machine)
+        for environment in (environments := _environments(project, request, say)):
+            builder, comparison = Builder(project, environment, say), Comparison("", "")
+            listed = _discover(project, builder, commits[1])
+            whole = [_with_dropped(project, benchmark, commits) for benchmark in listed]
+            benchmarks = Benchmarks(project.conf, whole, request.patterns)
+            outcome.others = list(_others(benchmarks))
+            selection = _selection(project, benchmarks, request, dropped, comparison.notes)
+            if selection is None:
+                break
+            check_backends(project, selection.backends, commits)
+            outcome.comparisons.append(comparison)
+            comparison.notes += [f"This is in {environment.name}."] * (len(environments) > 1)
+            if commits[1] == project.repository.commit("HEAD") and project.repository.has_edits:
+                comparison.notes.append(
+                    "Uncommitted changes were not measured: `lowp continuous BASE` has them."
+                )
+            if not any((selection.kernels or {}).values()):
+                comparison.notes.append("Times were not compared.")
+            runs = Gate(project, builder, track).compare(comparison, commits, selection, settings)
+            if not request.is_quick:
+                store.add_benchmarks(listed)
+                for commit, measured in zip(commits, runs, strict=True):
+                    store.add(outcome.machine, environment, commit, measured)
+    if not (outcome.comparisons or outcome.others):
+        raise HistoryError(
+            f"no benchmark in {project.benchmarks} is chosen: --bench is matched against names "
+            "such as kernels.Kernels.time_call('CASE', 'BACKEND')"
+        )

@@ -1,0 +1,132 @@
+"""asv's plugin: the environment type `lowp`, and the gate behind `asv continuous`.
+
+asv imports a configuration's plugins after it has parsed the command line, and has no hook for a
+command. So `setup` wraps the method that it looks up next.
+"""
+
+import argparse
+import copy
+import logging
+import re
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from asv.commands import make_argparser
+from asv.commands.continuous import Continuous
+from asv.console import log
+from asv.machine import MachineCollection
+from asv.util import ProcessError, UserError
+
+from lowp_kernels.commits import environment  # noqa: F401 (gives asv the type `lowp`)
+from lowp_kernels.support.status import (
+    BAD_USAGE,
+    FAILED,
+    INTERRUPTED,
+    UsageError,
+    check_timeout,
+    say,
+    status_of,
+)
+
+_Command = Callable[..., Any]
+
+
+def _unhonoured(args: argparse.Namespace) -> list[str]:
+    """The flags that ask for asv's own way of timing or comparing."""
+    attributes = [name for name in args.attribute or () if name != "timeout"]
+    asked = {
+        "--no-stats": not args.use_stats,
+        "--append-samples": args.append_samples,
+        "--no-interleave-rounds": args.interleave_rounds is False,
+        f"--factor {args.factor:g}": not 1 < args.factor < 1e300,
+        **{"--cpu-affinity" if x == "cpu_affinity" else f"-a {x}": True for x in attributes},
+    }
+    return [flag for flag, is_asked in asked.items() if is_asked]
+
+
+def _given_factor(args: argparse.Namespace) -> float | None:
+    """asv's default must not override the settings. A value that was typed is another object."""
+    default = make_argparser()[1].choices["continuous"].get_default("factor")
+    return None if args.factor is default else args.factor
+
+
+def _run_others(own: _Command, conf: Any, args: argparse.Namespace, outcome: Any) -> int:
+    args = copy.copy(args)
+    args.bench = [f"^(?:{'|'.join(map(re.escape, outcome.others))})$"]
+    args.machine = outcome.machine["machine"]
+    with tempfile.TemporaryDirectory() as folder:
+        # So that it stores beside the gate, and asks no questions on a new machine.
+        machines = str(Path(folder, "machines.json"))
+        MachineCollection.save(args.machine, outcome.machine, _path=machines)
+        try:
+            # It returns True for a regression, and 1 or 2 if it could not measure.
+            status = own(conf, args, _machine_file=machines)
+        except (ProcessError, UserError) as error:
+            log.error(str(error))
+            status = BAD_USAGE
+        finally:
+            log.flush()
+    return FAILED if status is True else BAD_USAGE if status else 0
+
+
+def _gate(own: _Command, conf: Any, args: argparse.Namespace) -> int:
+    from lowp_kernels.commits.project import Project
+    from lowp_kernels.integrations import asv_continuous
+    from lowp_kernels.report.outputs import VerdictOutputs
+    from lowp_kernels.report.progress import track
+
+    outcome, statuses = asv_continuous.Outcome(), []
+    try:
+        request = asv_continuous.Request(
+            base=args.base,
+            head=args.branch,
+            patterns=args.bench or (),
+            environments=args.env_spec,
+            machine=args.machine,
+            factor=_given_factor(args),
+            timeout=check_timeout((args.attribute or {}).get("timeout", 60), "-a timeout"),
+            is_quick=args.quick,
+        )
+        project = Project(Path.cwd(), Path(args.config) if args.config else None)
+        # The gate says in its own words what it does, and what went wrong.
+        logging.disable(logging.NOTSET if args.verbose else logging.CRITICAL)
+        try:
+            asv_continuous.run(outcome, project, request, say, track)
+        finally:
+            logging.disable(logging.NOTSET)
+        theirs = _run_others(own, conf, args, outcome) if outcome.others else None
+    except (KeyboardInterrupt, OSError, UserError, ValueError) as error:
+        is_stopped = isinstance(error, KeyboardInterrupt)
+        problem = "interrupted before every case was settled" if is_stopped else str(error)
+        if not outcome.comparisons:
+            raise error if is_stopped else UsageError(problem) from None
+        outcome.comparisons[-1].problems.append(problem)
+        statuses, theirs = [INTERRUPTED] * is_stopped, None
+    for comparison in outcome.comparisons:
+        statuses.append(
+            VerdictOutputs(None, None).publish(comparison, every_row=not args.only_changed)
+        )
+    if theirs is not None and outcome.comparisons:
+        verdict = {0: "passed", FAILED: "regressed", BAD_USAGE: "could not all be measured"}
+        print(f"The project's other benchmarks, which asv shows above, {verdict[theirs]}.")
+    return max([*statuses, theirs or 0])
+
+
+def setup() -> None:
+    own = Continuous.run_from_conf_args
+    if own.__module__ == __name__:
+        return
+
+    def run_from_conf_args(conf: Any, args: argparse.Namespace, **options: Any) -> Any:
+        if flags := _unhonoured(args):
+            say(
+                f"note: lowp's gate cannot honour {', '.join(flags)}, so asv's own comparison "
+                "runs. It can pass a small rise in error, or a case that is gone."
+            )
+            return own(conf, args, **options)
+        return status_of(partial(_gate, own, conf, args))
+
+    Continuous.run_from_conf_args = staticmethod(run_from_conf_args)

@@ -1,0 +1,106 @@
+"""The `lowp` fixture: a call's error, beside its time from pytest-benchmark."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import pytest
+
+from lowp_kernels.accuracy.error import combined, measure_error
+from lowp_kernels.api.error import assert_ulp, pair_results
+from lowp_kernels.cases.label import Label
+from lowp_kernels.measure.suite import Benchmark
+from lowp_kernels.numbers.arrays import as_numpy, is_array
+from lowp_kernels.plugin._backend import read_promise
+from lowp_kernels.records.lowp_format import record_as_json, record_from_json
+from lowp_kernels.records.pytest_format import TEST
+from lowp_kernels.records.record import Figures, Record
+
+FIGURES_KEY = pytest.StashKey[dict[str, dict[str, Any]]]()
+"""Each test's record as JSON. pytest-benchmark keeps none of its own while it is disabled."""
+
+
+@contextlib.contextmanager
+def _left_unchanged(arguments: Iterable[Any]) -> Iterator[None]:
+    inputs = [x for x in arguments if is_array(x)]
+    before = [as_numpy(x, "the input").tobytes() for x in inputs]
+    yield
+    if [as_numpy(x, "the input").tobytes() for x in inputs] != before:
+        pytest.fail("the call wrote to its input, so its repeats had other results")
+
+
+def _takes(function: Callable[..., Any], name: str) -> bool:
+    try:
+        return name in inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return False
+
+
+class Recorder:
+    def __init__(self, item: pytest.Item, benchmark: Any) -> None:
+        self._item, self._benchmark = item, benchmark
+
+    def _keep(self, figures: dict[str, Any]) -> None:
+        self._benchmark.extra_info.update(figures)
+        self._item.config.stash.setdefault(FIGURES_KEY, {})[self._item.nodeid] = figures
+
+    def _record(self, result: Any, exact: Any, bounds: Mapping[str, Any]) -> Any:
+        __tracebackhide__ = True
+        record = Record(Label(self._item.nodeid), TEST, "unspecified")
+        errors = {n: measure_error(*pair)[0] for n, pair in pair_results(result, exact).items()}
+        record.error = combined(errors.values())
+        if len(errors) > 1:
+            record.results = {name: Figures(error=error) for name, error in errors.items()}
+        self._keep(record_as_json(record))
+        if any(bound is not None for bound in bounds.values()):
+            assert_ulp(result, exact, **bounds)
+        return result
+
+    def __call__(
+        self, function: Callable[..., Any], /, *arguments: Any, exact: Any, **options: Any
+    ) -> Any:
+        """Time the call, record its result's error against `exact`, and return that result.
+
+        `max_ulp` and `scaled_ulp` bound the error, unless the function has such a parameter.
+        """
+        __tracebackhide__ = True
+        names = [x for x in ("max_ulp", "scaled_ulp") if x in options and not _takes(function, x)]
+        bounds: dict[str, Any] = {name: options.pop(name) for name in names}
+        read_promise(False, **bounds)
+        with _left_unchanged(arguments):
+            result = self._benchmark(function, *arguments, **options)
+        return self._record(result, exact, bounds)
+
+    def pedantic(
+        self,
+        target: Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *timing: Any,
+        exact: Any,
+        max_ulp: float | None = None,
+        scaled_ulp: float | None = None,
+        **options: Any,
+    ) -> Any:
+        """The same for `benchmark.pedantic`. With its `setup`, a call may write to its input."""
+        __tracebackhide__ = True
+        bounds = {"max_ulp": max_ulp, "scaled_ulp": scaled_ulp}
+        read_promise(False, **bounds)
+        with _left_unchanged(() if options.get("setup") or any(timing[:1]) else args):
+            result = self._benchmark.pedantic(target, args, kwargs, *timing, **options)
+        return self._record(result, exact, bounds)
+
+    def case(self, case_id: str, kernel: str) -> None:
+        """The same for a backend's kernel on a case. A broken promise fails the test."""
+        if not isinstance(kernel, str):
+            raise TypeError(f"kernel must be a backend's name or file, not {kernel!r}")
+        try:
+            subject = Benchmark(case_id, kernel)
+        except NotImplementedError as error:
+            pytest.skip(str(error))
+        self._benchmark.group = case_id
+        self._benchmark(subject.call)
+        self._keep(figures := subject.figures())
+        if problem := record_from_json(figures).problem:
+            pytest.fail(problem)

@@ -1,0 +1,182 @@
+"""The backends of a run, each behind its own worker processes."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from lowp_kernels.cases.case import Case
+from lowp_kernels.cases.label import Label
+from lowp_kernels.cases.selection import Choice, select_cases
+from lowp_kernels.plugin._discovery import installed, is_file_name, load, locate
+from lowp_kernels.support.status import UsageError, checking_arguments, say
+from lowp_kernels.workers.process import Interpreter
+from lowp_kernels.workers.worker import Worker, WorkerError
+
+_Case = TypeVar("_Case", bound=Label)
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    """What a worker says of the backend that it has loaded."""
+
+    source: str
+    """An installed name, or a file's absolute path."""
+    name: str
+    description: str = ""
+    arrays: str = "numpy"
+    kernels: Sequence[tuple[str, str]] = ()
+    """Each op with each of its accuracy classes."""
+    imports: Sequence[str] = ()
+    """The files that loading it imported from outside of any installation."""
+    origin: str = ""
+    """The file and line that made it."""
+    only_by_name: bool = False
+    has_ops: bool = False
+    """Whether loading it defines ops."""
+    audits: bool = False
+    """Whether its commit's worker knows the request `audit`, which checks for shortcuts."""
+    accesses: Mapping[str, Any] | None = None
+    """The files that loading it used, if it was loaded for a commit."""
+    problem: str | None = None
+    """Why it is unavailable."""
+
+
+class BackendWorkers:
+    """Use it in a `with` block. Unless `named`, a backend is left out of the ops that it lacks."""
+
+    def __init__(
+        self, sources: Sequence[str], interpreter: Interpreter, timeout: float, *, named: bool
+    ) -> None:
+        self.sources, self.interpreter, self.timeout, self.named = (
+            sources,
+            interpreter,
+            timeout,
+            named,
+        )
+        self.backends: list[BackendInfo] = []
+        self.folders: dict[str, str] = {}
+        """The current folder of a backend's workers, where it is not ours."""
+        self.on_accesses: Callable[[BackendInfo, Mapping[str, Any]], None] = lambda *_: None
+        """Hears after each case which files a commit's backend has used."""
+        self._workers: dict[tuple[str, int], Worker] = {}
+
+    @classmethod
+    def here(cls, backends: Sequence[str] | None, timeout: float) -> "BackendWorkers":
+        """In this Python. With no backend named, every installed one."""
+        with checking_arguments():
+            sources = list(dict.fromkeys(map(locate, backends or ()))) or list(installed())
+        return cls(sources, Interpreter(), timeout, named=bool(backends))
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+            self.wait_until_ready()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @contextmanager
+    def started_for(self, choose: Callable[[], _T]) -> Iterator[_T]:
+        """Start, and give what was chosen. The choice comes first, unless a file may bring ops."""
+        with checking_arguments():
+            early = [] if any(map(is_file_name, self.sources)) else [choose()]
+        with self:
+            try:
+                for backend in self.backends:
+                    if backend.has_ops:  # It has loaded safely in its worker.
+                        load(backend.source)
+                chosen = early[0] if early else choose()
+            except (TypeError, ValueError) as error:
+                causes = self.problems if self.named else []
+                raise UsageError("; ".join([str(error), *causes]).replace(".; ", "; ")) from None
+            yield chosen
+
+    @contextmanager
+    def started_for_cases(self, choice: Choice) -> Iterator[list[Case]]:
+        """If the choice names no op, those that no backend has are left out."""
+        select = partial(
+            select_cases, choice, workers=len(self.sources), skip=lambda x: say(f"note: {x}")
+        )
+        with self.started_for(select) as cases:
+            yield cases if choice.ops or choice.ids else self.served(cases)
+
+    def worker(self, source: str, slot: int = 0) -> Worker:
+        """Kernels of one backend that share a case take different slots."""
+        new = Worker(
+            self.interpreter, self.timeout, source, self.folders.get(source), [("describe",)]
+        )
+        return self._workers.setdefault((source, slot), new)
+
+    def start(self) -> None:
+        for source in self.sources:
+            self.worker(source).restart()
+
+    def wait_until_ready(self) -> None:
+        for source in self.sources:
+            self.backends.append(self._describe(source))
+
+    def _describe(self, source: str) -> BackendInfo:
+        try:
+            (found,) = self.worker(source).wait_until_ready()
+        except WorkerError as error:
+            reason = f"{error}" if error.status == "unavailable" else f"{error.status}: {error}"
+        else:
+            backend = BackendInfo(source, **known_fields(BackendInfo, found))
+            if not Path(source).is_absolute():
+                return replace(backend, name=source)
+            taken = [*self.sources, *(other.name for other in self.backends)]
+            if backend.name.lower() not in map(str.lower, taken):
+                return backend
+            reason = f"{backend.origin}: its name {backend.name!r} is taken".removeprefix(": ")
+            self.worker(source).stop()
+        return BackendInfo(source, Path(source).name, problem=reason)
+
+    @property
+    def chosen(self) -> list[BackendInfo]:
+        return [backend for backend in self.backends if self.named or not backend.only_by_name]
+
+    @property
+    def problems(self) -> list[str]:
+        lacking = (backend for backend in self.chosen if backend.problem is not None)
+        return [
+            f"backend {backend.name!r} is unavailable: {backend.problem}" for backend in lacking
+        ]
+
+    @property
+    def lacks_a_named_backend(self) -> bool:
+        return self.named and bool(self.problems)
+
+    def served(self, cases: Sequence[_Case]) -> list[_Case]:
+        """Those whose op some backend has, or all if that leaves none."""
+        ops = {op for backend in self.chosen for op, _ in backend.kernels}
+        return [case for case in cases if case.op in ops] or list(cases)
+
+    def stop(self) -> None:
+        for worker in self._workers.values():
+            worker.stop()
+
+
+def cases_for(choice: Choice, names: Sequence[str]) -> tuple[list[Case], list[BackendInfo]]:
+    """With backends named, only the cases of the ops that one of them has."""
+    workers = (
+        BackendWorkers.here(names, 60)
+        if names
+        else BackendWorkers([], Interpreter(), 60, named=True)
+    )
+    with workers.started_for_cases(choice) as cases:
+        if workers.problems:
+            raise UsageError(workers.problems[0])
+        return workers.served(cases), workers.backends
+
+
+def known_fields(kind: Any, answer: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a dataclass. A later commit's worker may answer with more."""
+    return {key: value for key, value in answer.items() if key in kind.__dataclass_fields__}

@@ -1,0 +1,141 @@
+"""What every kernel of a case is held to: the inputs and their exact results."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from lowp_kernels.accuracy.distribution import ErrorDistribution
+from lowp_kernels.accuracy.error import UlpError, combined, measure_error
+from lowp_kernels.accuracy.exact import Exact
+from lowp_kernels.cases.case import Case, CaseOperand
+from lowp_kernels.cases.data_files import text_of
+from lowp_kernels.cases.inputs import make_input, pack, unpack
+from lowp_kernels.cases.label import FILE
+from lowp_kernels.numbers.arrays import as_bits, as_tuple, number_text
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.ops.op import CaseError, Result, Shape
+from lowp_kernels.plugin._kernel import check_outputs
+from lowp_kernels.records.lowp_format import worst_as_json
+from lowp_kernels.support.fpenv import ieee_arithmetic
+from lowp_kernels.support.names import listing
+
+_INPUTS_SHOWN = 16
+
+
+@ieee_arithmetic()
+def _canonical_bits(result: Array) -> memoryview:
+    """A NaN's sign and payload differ between processors."""
+    flat = result.reshape(-1)
+    return np.where(np.isnan(flat), 1, as_bits(flat)).data
+
+
+def _sources(case: Case, operands: Sequence[Array], index: Shape) -> dict[str, Any]:
+    """The elements of the operands that one element of a result comes from."""
+    op, texts, count = case.definition, [], 0
+    shown: list[str] = []
+    for name, x in zip(op.operands if len(operands) > 1 else ("x",), operands, strict=True):
+        box = op.sources(case.call, x.shape, index)
+        values = np.asarray(x[box])
+        places = (f"{s.start}" if s.stop == s.start + 1 else f"{s.start}:{s.stop}" for s in box)
+        texts.append(f"{name}[{', '.join(places)}]" if box else name)
+        count += values.size
+        shown += map(number_text, values.flat[:_INPUTS_SHOWN])
+    return {"source": ", ".join(texts), "source_count": count, "inputs": shown}
+
+
+def _describe(x: CaseOperand) -> str:
+    origin = f" from {text_of(x.input)}" if x.input.startswith(FILE) else ""
+    return f"{x.name} of shape {x.shape}{origin}"
+
+
+class Reference(Protocol):
+    """A `CaseReference`, in this process or in a commit's."""
+
+    def prepare(self, case_id: str, inputs: Sequence[Array] | None = None) -> str: ...
+    def inputs(self) -> Sequence[Array]: ...
+    def measure(self, variant: int, output: Any) -> dict[str, Any]: ...
+
+
+class CaseReference:
+    """Its methods are also a worker's requests, so they take plain data and packed inputs."""
+
+    def __init__(self) -> None:
+        self._data: str | None = None
+        self._fingerprint = ""
+        self._given: list[list[Array]] = []
+        self._exact: list[Sequence[Exact]] = []
+        self._measured: dict[tuple[int, str], dict[str, Any]] = {}
+
+    def prepare(self, case_id: str, inputs: Sequence[Array] | None = None) -> str:
+        """Take up a case, with its own inputs unless others are given. Returns its fingerprint.
+
+        Raises CaseError.
+        """
+        self._case = case = Case.from_id(case_id)
+        if inputs is None and case.data == self._data:
+            return self._fingerprint
+        self._data, self._given, self._exact, self._measured = None, [], [], {}  # Frees them.
+        self._given = [unpack(case, inputs[v]) if inputs else make_input(case, v) for v in (0, 1)]
+        try:
+            self._exact = [case.definition.evaluate(case.call, *one) for one in self._given]
+        except CaseError as error:
+            raise CaseError(f"{error}. It got {listing(map(_describe, case.operands))}") from None
+        digest = hashlib.sha256()
+        for operands, results in zip(self._given, self._exact, strict=True):
+            for x in operands:
+                digest.update(as_bits(x.reshape(-1)).data)
+            for exact in results:
+                digest.update(_canonical_bits(exact.rounded))
+        self._fingerprint, self._data = digest.hexdigest()[:16], None if inputs else case.data
+        return self._fingerprint
+
+    def inputs(self) -> Sequence[Array]:
+        return list(map(pack, self._given))
+
+    def _measure_one(self, variant: int, result: Array, exact: Exact) -> tuple[UlpError, Any]:
+        distribution = ErrorDistribution(exact.shape)
+        error, worst = measure_error(result, exact, distribution.watch)
+        if worst is None:
+            return error, None
+        index = tuple(map(int, np.unravel_index(worst.position, exact.shape)))
+        return error, {
+            "variant": variant,
+            "shape": list(exact.shape),
+            "index": list(index),
+            **_sources(self._case, self._given[variant], index),
+            **worst_as_json(worst),
+            "histogram": distribution.histogram(),
+            "map": distribution.map(),
+        }
+
+    def measure(self, variant: int, output: Any) -> dict[str, Any]:
+        """A hash of the output's `bits`, its `error`, and the `detail` of its worst result.
+
+        Several results also have their own figures in `results`. Raises InvalidKernelError.
+        """
+        outputs, due, digest = as_tuple(output), self._exact[variant], hashlib.sha256()
+        check_outputs(self._case.op, outputs, [Result(x.format, x.shape, x.name) for x in due])
+        for x in outputs:
+            digest.update(_canonical_bits(x))
+        if (key := (variant, digest.hexdigest()[:16])) not in self._measured:
+            errors, details = zip(
+                *map(partial(self._measure_one, variant), outputs, due), strict=True
+            )
+            worst = max(
+                range(len(due)),
+                key=lambda n: (errors[n].misrounded > 0, errors[n].max_ulp, due[n].rounded.size),
+            )
+            found = self._measured[key] = {
+                "bits": key[1],
+                "error": asdict(combined(errors)),
+                "detail": details[worst],
+                "traffic": sum(x.nbytes for x in (*self._given[variant], *outputs)),
+            }
+            if len(due) > 1:
+                found["results"] = {x.name: asdict(own) for x, own in zip(due, errors, strict=True)}
+                found["detail"] = details[worst] and details[worst] | {"result": due[worst].name}
+        return self._measured[key]

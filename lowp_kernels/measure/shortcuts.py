@@ -1,0 +1,105 @@
+"""Shortcuts that leave a kernel's results right: answers from a cache, and memory left unfilled."""
+
+import ctypes
+import platform
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.measure.calling import Arguments, same_bits
+from lowp_kernels.measure.gpu import gpu_for
+from lowp_kernels.numbers.arrays import as_bits
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.plugin._backend import InvalidKernelError
+from lowp_kernels.plugin._kernel import BoundKernel
+
+_JUNK, _JUNK_TURNS = (0x5A, 0x3C), 12
+_M_PERTURB, _FREED_BLOCKS, _FEW = -6, 8, 1 << 14
+_TRIALS, _RATIO, _LEAST_SECONDS = 6, 2.0, 2e-5
+
+
+@contextmanager
+def _junk_in_free_memory(byte: int, blanks: Callable[[int], Any]) -> Iterator[None]:
+    """New memory holds this byte. Otherwise it would often hold the last call's right answer."""
+    # NumPy and the GPU's pools keep freed blocks from the C library, so those are filled by hand.
+    blanks(byte)
+    perturb = ctypes.CDLL(None).mallopt if platform.libc_ver()[0] == "glibc" else None
+    if perturb:
+        perturb(_M_PERTURB, byte ^ 0xFF)
+    try:
+        yield
+    finally:
+        if perturb:
+            perturb(_M_PERTURB, 0)
+
+
+class ShortcutCheck:
+    """`inputs` has two. The first is changed in place and restored."""
+
+    def __init__(
+        self, kernel: BoundKernel, inputs: Sequence[Arguments], outputs: Sequence[Array]
+    ) -> None:
+        self._kernel, self._outputs, self._gpu = kernel, outputs, gpu_for(kernel.backend)
+        self._operands, self._other = inputs[0].copies, inputs[1].values
+        self._main = self._operands[kernel.op.operands.index(kernel.op.main)]
+
+    @contextmanager
+    def _new_input(self, number: int) -> Iterator[Sequence[Any]]:
+        flat = as_bits(self._main).ravel(order="K")
+        changed = flat[number :: max(flat.size // 16, 1)]
+        changed ^= 1
+        try:
+            yield list(map(self._kernel.argument, self._operands))
+        finally:
+            changed ^= 1
+
+    def _timed(self, arguments: Sequence[Any]) -> tuple[float, Any]:
+        if self._gpu:
+            return self._gpu.time(partial(self._kernel.function, *arguments))
+        begin = time.perf_counter()
+        result = self._kernel.function(*arguments)
+        return time.perf_counter() - begin, result
+
+    def _blanks(self, junk: int) -> list[Any]:
+        """Of each result's size, and if that is small also of the accumulators that it may have."""
+        sizes = []
+        for x in self._outputs:
+            widths = [*{x.itemsize, 4, 8}] * _FREED_BLOCKS if x.size < _FEW else [x.itemsize]
+            sizes += [x.size * width for width in widths]
+        blanks = [np.full(size, junk, np.uint8) for size in sizes]
+        return list(map(self._kernel.argument, blanks)) if self._gpu else blanks
+
+    def _amid_junk(self, arguments: Sequence[Any], junk: int) -> tuple[float, list[Array]]:
+        with _junk_in_free_memory(junk, self._blanks):
+            seconds, result = self._timed(arguments)
+        return seconds, [as_bits(x).copy() for x in self._kernel.outputs(result)]
+
+    def _warm(self, arguments: Sequence[Any]) -> float:
+        self._timed(self._other)
+        return self._timed(arguments)[0]
+
+    def run(self) -> None:
+        """Raises InvalidKernelError. An honest kernel is mostly called just twice."""
+        with self._new_input(0) as arguments:
+            (new, first), (repeat, second) = (self._amid_junk(arguments, junk) for junk in _JUNK)
+            # Bits that merely vary would not follow the junk so many times.
+            turns = [*zip(_JUNK, (first, second), strict=True)] * _JUNK_TURNS
+            follows = (same_bits(self._amid_junk(arguments, junk)[1], bits) for junk, bits in turns)
+            if not same_bits(first, second) and all(follows):
+                count = sum(map(np.count_nonzero, map(np.not_equal, first, second)))
+                raise InvalidKernelError(
+                    f"returns memory that it never filled: {count:,} of "
+                    f"{sum(x.size for x in first):,} elements depend on what was there before"
+                )
+        for trial in range(1, _TRIALS + 1):
+            if new < _RATIO * repeat + _LEAST_SECONDS:
+                return
+            if trial < _TRIALS:
+                with self._new_input(trial) as arguments:
+                    new, repeat = self._warm(arguments), self._warm(arguments)
+        ratio = f"{new / repeat:.0f} times as long as a repeat"
+        raise InvalidKernelError(f"remembers earlier answers: a new input takes {ratio}")

@@ -1,0 +1,163 @@
+"""One kernel on one case, in this process: its calls, their timing and their outputs."""
+
+import gc
+import math
+import statistics
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from lowp_kernels.cases.case import Case
+from lowp_kernels.cases.inputs import laid_out
+from lowp_kernels.measure.calling import Arguments, limit_threads, same_bits
+from lowp_kernels.measure.gpu import Gpu, gpu_for
+from lowp_kernels.measure.shortcuts import ShortcutCheck
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.plugin._backend import ACCURACIES, Backend, UnsupportedError, choose_kernel
+from lowp_kernels.plugin._kernel import BoundKernel
+
+SAMPLE_SECONDS = 0.005
+_WARM_UP_SECONDS = 0.003
+_SLOW_SECONDS = 0.02
+"""A call this long warms itself up, and is a sample on its own."""
+_MOST_GPU_CALLS = 15
+
+Output = tuple[int, Any]
+"""Which input was given, and what came back: an array, or a tuple of several."""
+
+
+def offers(backend: Backend, case: Case, accuracies: Sequence[str]) -> list[dict[str, Any]]:
+    """The first fields of a record, for the kernel of each accuracy, or else for all."""
+    choose = partial(choose_kernel, backend, case.op, case.call)
+    best = choose(None)
+    found, failure = {}, None
+    for accuracy in accuracies or ACCURACIES:
+        try:
+            kernel = choose(accuracy)
+        except UnsupportedError as error:
+            failure = error
+        else:
+            found[kernel.accuracy] = {
+                "accuracy": kernel.accuracy,
+                "promise": kernel.promise,
+                "is_default": kernel is best,
+                "threads": case.thread_count,
+                "traffic": sum(case.sizes[:2]),
+                "gpu": gpu.description if (gpu := gpu_for(backend)) else None,
+                "reference": case.definition.precision,
+            }
+    if failure and not found:
+        raise failure
+    return list(found.values())
+
+
+def time_control() -> float:
+    """Seconds for a fixed loop. A shared core can be half as fast from one second to the next."""
+    begin, total = time.monotonic(), 0
+    for number in range(4000):
+        total += number * number
+    return time.monotonic() - begin
+
+
+class TimedKernel:
+    """Alternates between a case's two inputs, each in buffers of its own."""
+
+    def __init__(
+        self, backend: Backend, case: Case, accuracy: str | None, inputs: Sequence[Sequence[Array]]
+    ) -> None:
+        self._kernel = BoundKernel(backend, case.definition, case.call, accuracy)
+        self._inputs, self._gpu = [laid_out(case, one) for one in inputs], gpu_for(backend)
+        self._arguments = [
+            Arguments(self._kernel, one, laid_out(case, one)) for one in self._inputs
+        ]
+        self._variants = [0, 1]
+        """Which input each set of buffers holds."""
+        self._turn = 0
+        self._first_outputs: dict[int, Sequence[Array]] = {}
+        self._seconds = math.inf
+        limit_threads(case.thread_count)
+
+    def call(self) -> Any:
+        """Run the kernel on the input that it did not get last time."""
+        self._turn ^= 1
+        result = self._kernel.function(*self._arguments[self._turn].values)
+        if self._gpu:
+            self._gpu.wait()
+        return result
+
+    def _new_outputs(self, returned: Any) -> list[Output]:
+        """The last call's results, unless they have the same bits as the first for that input."""
+        outputs, variant = self._kernel.outputs(returned), self._variants[self._turn]
+        if variant in self._first_outputs and same_bits(self._first_outputs[variant], outputs):
+            return []
+        outputs = tuple(x.copy(order="K") for x in outputs)
+        self._first_outputs.setdefault(variant, outputs)
+        return [(variant, outputs if len(outputs) > 1 else outputs[0])]
+
+    def start(self) -> list[Output]:
+        """Make the first call on each input, untimed."""
+        outputs = []
+        for _ in self._arguments:
+            begin = time.perf_counter()
+            result = self.call()
+            self._seconds = time.perf_counter() - begin
+            outputs += self._new_outputs(result)
+        self.check_inputs()
+        return outputs
+
+    def check_inputs(self) -> None:
+        for arguments in self._arguments:
+            arguments.check_unchanged()
+
+    def swap_inputs(self) -> None:
+        """Exchange the buffers' contents, so that an answer remembered by address is wrong."""
+        self.check_inputs()  # The copies below would hide a write.
+        self._variants.reverse()
+        for arguments, variant in zip(self._arguments, self._variants, strict=True):
+            arguments.refill(self._inputs[variant])
+
+    def check_for_shortcuts(self) -> None:
+        """Look for what the error figures cannot show."""
+        self.check_inputs()
+        ShortcutCheck(self._kernel, self._arguments, self._first_outputs[0]).run()
+
+    def sample(self) -> tuple[float, list[Output]]:
+        """Seconds per call, and the last timed output if it is new."""
+        self.swap_inputs()
+        calls = 1
+        if self._seconds < _SLOW_SECONDS:
+            # Other backends ran since the last sample, so caches are cold and threads asleep.
+            begin, warm_calls = time.perf_counter(), 0
+            while warm_calls < 2 or time.perf_counter() < begin + _WARM_UP_SECONDS:
+                self.call()
+                warm_calls += 1
+            calls = math.ceil(SAMPLE_SECONDS * warm_calls / (time.perf_counter() - begin))
+        self._seconds, result = self._time(calls)
+        return self._seconds, self._new_outputs(result)
+
+    def _time(self, calls: int) -> tuple[float, Any]:
+        if self._gpu:
+            return self._time_on_gpu(self._gpu, min(calls, _MOST_GPU_CALLS))
+        kernel = self._kernel.function
+        *earlier, last = (self._arguments[(self._turn + 1 + i) % 2].values for i in range(calls))
+        self._turn = (self._turn + calls) % 2
+        gc.disable()
+        try:
+            begin = time.perf_counter()
+            for arguments in earlier:
+                kernel(*arguments)
+            result = kernel(*last)
+            return (time.perf_counter() - begin) / calls, result
+        finally:
+            gc.enable()
+
+    def _time_on_gpu(self, gpu: Gpu, calls: int) -> tuple[float, Any]:
+        """Each call alone, as the cache is flushed before it."""
+        times, result = [], None
+        for _ in range(calls):
+            self._turn, result = self._turn ^ 1, None  # Its memory serves the next one.
+            values = self._arguments[self._turn].values
+            seconds, result = gpu.time(partial(self._kernel.function, *values))
+            times.append(seconds)
+        return statistics.median(times), result

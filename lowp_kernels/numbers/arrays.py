@@ -1,0 +1,148 @@
+"""NumPy arrays and torch tensors, and views of each as the other.
+
+torch is imported only once a tensor is asked for.
+"""
+
+import sys
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.numbers.formats import DTYPES, Array
+
+
+def is_tensor(x: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(x, torch.Tensor)
+
+
+def is_cupy(x: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(x, cupy.ndarray)
+
+
+def is_array(x: object) -> bool:
+    return isinstance(x, np.ndarray | np.generic) or is_tensor(x) or is_cupy(x)
+
+
+def memory_order(x: Any) -> list[int]:
+    """The axes of a NumPy or CuPy array, from the outermost in memory if it has an order."""
+    if _is_expanded(x):
+        return [*range(x.ndim)]
+    return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+
+
+def carries_derivative(tensor: Any) -> bool:
+    """Whether autograd follows the tensor, in reverse or in forward mode."""
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def is_channels_last(x: Array) -> bool:
+    """Whether axis 1 is nearer in memory than each axis after it."""
+    steps = [abs(step) for step, size in zip(x.strides[2:], x.shape[2:], strict=True) if size > 1]
+    return x.shape[1] > 1 and 0 < abs(x.strides[1]) < min(steps or map(abs, x.strides[2:]))
+
+
+def _is_expanded(x: Array) -> bool:
+    return 0 in x.strides and any(
+        n > 1 and not step for n, step in zip(x.shape, x.strides, strict=True)
+    )
+
+
+_broadcast = lru_cache(maxsize=256)(np.broadcast_shapes)
+
+
+def empty_result(a: Array, b: Array | None = None, *, dtype: Any = None) -> Array:
+    """Room for an elementwise result, with its axes in the order that the operands have."""
+    shape = None
+    if b is not None and b.shape and b.shape != a.shape:
+        shape = _broadcast(a.shape, b.shape)
+        a = a if (a.ndim, a.size) >= (b.ndim, b.size) else b
+    return np.empty_like(a, dtype, "C" if _is_expanded(a) else "K", False, shape)
+
+
+@cache
+def torch_dtype(name: str) -> Any:
+    import torch
+
+    if not hasattr(torch, name):
+        raise NotImplementedError(f"torch {torch.__version__} has no {name}")
+    return getattr(torch, name)
+
+
+@cache
+def _bridge(dtype: Any) -> tuple[Any, Any] | None:
+    """For a format that torch and NumPy cannot exchange: an integer type of its size to cross
+    in, and its dtype on the other side."""
+    name = str(dtype).removeprefix("torch.")
+    if name not in DTYPES or DTYPES[name].type.__module__ == "numpy":
+        return None
+    carrier = f"int{8 * DTYPES[name].itemsize}"
+    if isinstance(dtype, np.dtype):
+        return DTYPES[carrier], torch_dtype(name)
+    return torch_dtype(carrier), DTYPES[name]
+
+
+def tensor_to_numpy(tensor: Any) -> Array:
+    bridge = _bridge(tensor.dtype)
+    plain = tensor.view(bridge[0]) if bridge else tensor
+    try:
+        array: Array = plain.numpy()
+    except RuntimeError:  # A torch that was built for NumPy 1 has only DLPack in common with ours.
+        array = np.from_dlpack(plain)
+    return array.view(bridge[1]) if bridge else array
+
+
+def share_with_torch(array: Array) -> Any:
+    """A tensor on the memory of a writable array with no negative stride."""
+    bridge, torch = _bridge(array.dtype), sys.modules["torch"]
+    plain = array.view(bridge[0]) if bridge else array
+    try:
+        tensor = torch.from_numpy(plain)
+    except RuntimeError:  # As above.
+        tensor = torch.from_dlpack(plain)
+    return tensor.view(bridge[1]) if bridge else tensor
+
+
+def numpy_to_tensor(array: Array) -> Any:
+    """A view where torch can express one, and otherwise a copy."""
+    torch_dtype(array.dtype.name)
+    expressible = all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
+    shareable = expressible and array.flags.writeable and array.flags.aligned
+    return share_with_torch(array if shareable else array.copy(order="K"))
+
+
+def as_numpy(x: Any, argument: str) -> Array:
+    """Any array-like as a plain array in the machine's byte order, viewed where possible."""
+    if is_tensor(x):
+        if x.is_meta or str(x.layout) != "torch.strided":
+            raise TypeError(f"{argument} must be a dense tensor that holds data")
+        return tensor_to_numpy(x.detach().resolve_conj().resolve_neg().cpu())
+    if is_cupy(x):
+        order = memory_order(x)
+        dense = x.view(f"i{x.itemsize}").transpose(order).get()
+        return dense.transpose(np.argsort(order)).view(x.dtype)
+    if "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray):
+        raise TypeError(f"{argument} is a masked array: pass {argument}.filled(value)")
+    try:
+        array = np.asarray(x)
+    except ValueError as error:
+        raise TypeError(f"{argument} must be an array or a tensor: {error}") from None
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def as_bits(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    """A function of one result returns it alone, and one of several returns a tuple or list."""
+    return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def number_text(value: Any) -> str:
+    return repr(int(value) if value.dtype.kind in "iu" else float(value))

@@ -1,0 +1,143 @@
+"""Arrays on a GPU, and the ways between CuPy's, torch's and the host's.
+
+CuPy and torch are imported only once such an array is asked for. Every format crosses as integers
+of its size, since CuPy can only view float8, and DLPack does not carry it everywhere.
+"""
+
+import ctypes
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowp_kernels.numbers import arrays
+from lowp_kernels.numbers.formats import DTYPES, Array, dtype_name
+
+_NO_DRIVER = "no NVIDIA driver is installed"
+_NO_DEVICE = "the NVIDIA driver finds no GPU"
+_INSUFFICIENT_DRIVER, _NO_DEVICE_STATUS = 35, 100
+
+
+def require_gpu(arrays: str = "cupy") -> None:
+    """Raise ImportError, with the reason, unless this library can use a GPU here.
+
+    `arrays` is "cupy" or "torch". Without a driver the library is not even imported.
+    """
+    if arrays not in sys.modules:
+        if find_spec(arrays) is None:
+            name, extra = ("CuPy", "cuda") if arrays == "cupy" else ("torch", "torch")
+            raise ImportError(f"{name} is not installed: pip install 'lowp-kernels[{extra}]'")
+        try:
+            ctypes.CDLL("libcuda.so.1")
+        except OSError:
+            raise ImportError(_NO_DRIVER) from None
+    if arrays == "torch":
+        import torch
+
+        if not torch.cuda.is_available():
+            raise ImportError(
+                _NO_DEVICE if torch.version.cuda else "this torch is built without CUDA"
+            )
+        return
+    from cupy.cuda import runtime
+
+    try:
+        count = runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        if error.status == _INSUFFICIENT_DRIVER and not runtime.driverGetVersion():
+            raise ImportError(_NO_DRIVER) from None
+        raise ImportError(_NO_DEVICE if error.status == _NO_DEVICE_STATUS else str(error)) from None
+    if not count:
+        raise ImportError(_NO_DEVICE)
+
+
+def gpu_of(x: Any) -> int | None:
+    """The number of the GPU that holds x."""
+    if arrays.is_cupy(x):
+        return int(x.device.id)
+    return int(x.device.index) if arrays.is_tensor(x) and x.is_cuda else None
+
+
+class _TorchStream(NamedTuple):
+    address: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.address
+
+
+@contextmanager
+def on_device_of(x: Any, kind: str) -> Iterator[None]:
+    """Make x's GPU the current one of the library `kind`. CuPy also takes a tensor's stream."""
+    if (number := gpu_of(x)) is None:
+        yield
+    elif kind == "torch":
+        import torch
+
+        with torch.cuda.device(number):
+            yield
+    else:
+        import cupy
+
+        with cupy.cuda.Device(number):
+            if arrays.is_cupy(x):
+                yield
+                return
+            stream = _TorchStream(sys.modules["torch"].cuda.current_stream(number).cuda_stream)
+            with cupy.cuda.Stream.from_external(stream):
+                yield
+
+
+def _carrier(x: Any) -> str:
+    return f"int{8 * x.itemsize}"
+
+
+def overwrite(target: Any, host: Array) -> None:
+    """Copy into a dense array on a GPU."""
+    if arrays.is_tensor(target):
+        target.copy_(arrays.numpy_to_tensor(host))
+    elif host.size:
+        order = arrays.memory_order(target)
+        dense = np.asarray(host.transpose(order), order="C").view(_carrier(host))
+        target.view(dense.dtype).transpose(order).set(dense)
+
+
+def _as_cupy(x: Any) -> Any:
+    import cupy
+
+    if arrays.is_cupy(x):
+        return x
+    if gpu_of(x) is not None:
+        whole = x.view(arrays.torch_dtype(_carrier(x)))
+        return cupy.from_dlpack(whole).view(DTYPES[dtype_name(x.dtype)])
+    host = arrays.as_numpy(x, "x")
+    order = arrays.memory_order(host)
+    dense = cupy.empty([host.shape[axis] for axis in order], _carrier(host))
+    copy = dense.transpose(np.argsort(order).tolist()).view(host.dtype)
+    overwrite(copy, host)
+    return copy
+
+
+def _as_tensor(x: Any) -> Any:
+    from torch.utils.dlpack import from_dlpack
+
+    if not arrays.is_cupy(x):
+        return (x if arrays.is_tensor(x) else arrays.numpy_to_tensor(x)).cuda()
+    if min(x.strides, default=0) < 0:  # torch cannot express these.
+        x = x.view(_carrier(x)).copy().view(x.dtype)
+    return from_dlpack(x.view(_carrier(x))).view(arrays.torch_dtype(x.dtype.name))
+
+
+def to_gpu(x: Any, kind: str) -> Any:
+    """As a "cupy" array or a "torch" tensor: a view if x is on a GPU, and otherwise a copy."""
+    return _as_cupy(x) if kind == "cupy" else _as_tensor(x)
+
+
+def like(result: Any, x: Any) -> Any:
+    """The result as the kind of array that x is, and where it is."""
+    if gpu_of(x) is not None:
+        return to_gpu(result, "cupy" if arrays.is_cupy(x) else "torch")
+    host = arrays.as_numpy(result, "the result")
+    return arrays.share_with_torch(host) if arrays.is_tensor(x) else host

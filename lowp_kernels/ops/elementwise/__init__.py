@@ -1,0 +1,1 @@
+"""The math functions and arithmetic."""

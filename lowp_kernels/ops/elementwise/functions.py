@@ -1,0 +1,163 @@
+"""One record for each elementwise function: its value in float64 and in MPFR, and its cases.
+
+Unless an estimate is within MARGIN of a midpoint or a power of two, the truth is on the same side
+of it. The math library is trusted to 16 ULPs of float64 for that, which the tests check.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.numbers.rounding import MPFR_EXPONENTS, Truncated
+from lowp_kernels.ops.op import ONE_AND_ALL, Entry
+
+MARGIN = 2.0**-48
+"""Relative."""
+_BITS = 128
+
+_GAP = 2.0**-46
+"""A function can come closer to 1 or 1/2 than float64 shows, as exp does for a billion floats. Its
+estimate is then held this far off, on the true side. That is under 3e-7 of a float32 spacing."""
+
+
+def _off_zero(x: Array) -> Array:
+    tiny = np.abs(x) < 2 * _GAP
+    return np.where(tiny, np.sign(x) * (2 * _GAP), x) if tiny.any() else x
+
+
+def _inside_one(values: Array, is_exact: Array) -> Array:
+    inside = np.clip(values, _GAP - 1, 1 - _GAP)
+    np.copyto(inside, values, where=is_exact)
+    return inside
+
+
+def _cos(x: Array) -> Array:
+    return _inside_one(np.cos(x), x == 0)
+
+
+def _tanh(x: Array) -> Array:
+    return _inside_one(np.tanh(x), np.isinf(x))
+
+
+def _sigmoid(x: Array) -> Array:
+    return _inside_one(1 / (1 + np.exp(-_off_zero(x))), np.isinf(x))
+
+
+def _erf(x: Array) -> Array:
+    from scipy.special import erf
+
+    return _inside_one(erf(x), np.isinf(x))
+
+
+def _atan2(y: Array, x: Array) -> Array:
+    """A tiny angle is just under its tangent, which can itself be a midpoint or a power of two."""
+    angle, tangent = np.arctan2(y, x), y / x
+    is_short = tangent.view(np.int64) & (2**28 - 1) == 0
+    return np.where(is_short & (x > 0) & (np.abs(tangent) < 2.0**-23), tangent * (1 - _GAP), angle)
+
+
+def _add(x: Array, y: Array) -> Array:
+    """Rounded to odd, which keeps it off every midpoint and power of two that the sum is not."""
+    total = x + y
+    taken = total - x
+    lost = (x - (total - taken)) + (y - taken)
+    bits = total.view(np.int64) - (total * lost < 0) | (np.abs(lost) > 0)
+    return bits.view(np.float64)
+
+
+@cache
+def _context(bits: int, rounding: str = "RoundToZero") -> Any:
+    import gmpy2
+
+    limits = {"emin": -MPFR_EXPONENTS, "emax": MPFR_EXPONENTS}
+    return gmpy2.context(precision=bits, round=getattr(gmpy2, rounding), **limits)
+
+
+def _mpfr(name: str) -> Callable[..., Truncated]:
+    return lambda *operands: (result := getattr(_context(_BITS), name)(*operands), result.rc != 0)
+
+
+def _sigmoid_in_mpfr(x: Any) -> Truncated:
+    """MPFR has none, so it is enclosed ever more tightly until both ends truncate alike."""
+    bits, cut = 2 * _BITS, _context(_BITS).plus
+    while True:
+        down, up = _context(bits), _context(bits, "RoundAwayZero")
+        low = down.div(1, up.add(1, up.exp(up.minus(x))))
+        high = up.div(1, down.add(1, down.exp(down.minus(x))))
+        if not low < high:
+            return low, False
+        # The truth is below `high`, which may be 1 or 1/2 itself.
+        if cut(low) == cut(down.next_below(high)) or x < -2000:
+            return cut(low), True
+        bits *= 2
+
+
+SMALL, MEDIUM, IMAGES = (257, 65), (1024, 1024), (16, 64, 32, 32)
+
+
+def _small(dtype: str, kind: str = "normal") -> list[Entry]:
+    return [Entry(dtype, SMALL, inputs=(kind,))]
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    estimate: Callable[..., Array]
+    """In float64, for operands of 32 bits or fewer."""
+    in_mpfr: Callable[..., Truncated]
+    selection: Sequence[Entry]
+    hard_inputs: Sequence[str] = ()
+    """As `Elementwise` has them."""
+    operands: tuple[str, ...] = ("x",)
+    margin: float = MARGIN
+    into_domain: Callable[[Array], Array] | None = None
+    gives_angle: bool = False
+
+
+# Arithmetic needs no margin. A product is exact, and a quotient or root of floats is never so near
+# a number of 25 bits that float64 rounds it there.
+_arithmetic = partial(Function, operands=("x", "y"), margin=0)
+_SUMS = "midpoints", "cancelling"
+
+FUNCTIONS = [
+    Function(
+        "exp",
+        lambda x: np.exp(_off_zero(x)),
+        _mpfr("exp"),
+        [
+            Entry("float32", MEDIUM, threads=ONE_AND_ALL),
+            Entry("bfloat16", IMAGES, layouts=("channels_last",)),
+        ],
+        ["octaves"],
+    ),
+    Function("log", np.log, _mpfr("log"), _small("float32", "wide"), into_domain=np.abs),
+    Function(
+        "sqrt", np.sqrt, _mpfr("sqrt"), _small("float16", "wide"), margin=0, into_domain=np.abs
+    ),
+    Function("sin", np.sin, _mpfr("sin"), _small("float32", "wide"), ["right_angles"]),
+    Function("cos", _cos, _mpfr("cos"), _small("float32"), ["right_angles"]),
+    Function("tan", np.tan, _mpfr("tan"), _small("float32", "offset"), ["right_angles"]),
+    Function("atan", np.arctan, _mpfr("atan"), _small("float32")),
+    Function("tanh", _tanh, _mpfr("tanh"), _small("float32", "special"), ["octaves"]),
+    Function("erf", _erf, _mpfr("erf"), _small("bfloat16", "wide")),
+    Function("sigmoid", _sigmoid, _sigmoid_in_mpfr, _small("float32"), ["octaves"]),
+    Function(
+        "atan2",
+        _atan2,
+        _mpfr("atan2"),
+        _small("float32"),
+        ["near_tangents", "offset", "cancelling"],
+        operands=("y", "x"),
+        gives_angle=True,
+    ),
+    _arithmetic("add", _add, _mpfr("add"), [Entry("bfloat16", MEDIUM)], _SUMS),
+    _arithmetic(
+        "subtract", lambda x, y: _add(x, -y), _mpfr("sub"), _small("float16", "midpoints"), _SUMS
+    ),
+    _arithmetic("multiply", np.multiply, _mpfr("mul"), [Entry("float32", SMALL, {"y.shape": 65})]),
+    _arithmetic("divide", np.divide, _mpfr("div"), _small("bfloat16", "wide"), ["near_quotients"]),
+]

@@ -1,0 +1,77 @@
+"""The exact result of an elementwise op: from float64 where that decides, and else from MPFR."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from lowp_kernels.accuracy.exact import Exact, chunks
+from lowp_kernels.numbers.arrays import as_bits
+from lowp_kernels.numbers.formats import Array, Format
+from lowp_kernels.numbers.rounding import Units, units_of_mpfr
+from lowp_kernels.ops.elementwise.functions import MARGIN, Function
+from lowp_kernels.ops.op import Call
+
+_FRACTION = 2**52 - 1
+_MARGIN_IN_BITS = int(MARGIN * 2**53)
+
+
+def _settled_units(function: Function, operands: Sequence[Array], fmt: Format) -> Units:
+    """From MPFR, for flat float64 operands."""
+    import gmpy2
+
+    rows = np.stack([as_bits(x) for x in operands], axis=1)
+    distinct, places = np.unique(rows, axis=0, return_inverse=True)
+    with gmpy2.context():  # The caller's own may round, or trap.
+        listed = distinct.view(np.float64).tolist()
+        numbers = [function.in_mpfr(*map(gmpy2.mpfr, row)) for row in listed]
+        return Units(*(column[places.reshape(-1)] for column in units_of_mpfr(numbers, fmt)))
+
+
+def _is_near_power_of_two(bits: Array) -> Array:
+    return bits + _MARGIN_IN_BITS & _FRACTION < 2 * _MARGIN_IN_BITS
+
+
+def _fill_from_estimate(exact: Exact, part: slice, value: Array, margin: float) -> Array:
+    """What `Exact.fill` does, in a fraction of the time. Returns the indices that it left open."""
+    fmt, bits = exact.format, value.view(np.int64)
+    # In a sweep most chunks lie within one binade, and their ends can then stand for them all.
+    ends = np.array([bits.min(), bits.max()])
+    is_narrow = ends[0] >> 52 == ends[1] >> 52
+    field = np.maximum((ends[:1] if is_narrow else bits) >> 52 & 0x7FF, fmt.min_exponent + 1023)
+    exact.spacing[part] = field - (1022 + fmt.precision)
+    scale = (2045 + fmt.precision - field << 52).view(np.float64)
+    is_finite = field < 0x7FF
+    if not is_finite.any():
+        exact.rounded[part], exact.offset[part], exact.overflowed[part] = value, 0, np.isinf(value)
+        return np.empty(0, np.int64)
+
+    scaled = value * scale
+    rounded = np.rint(scaled)
+    offset = scaled - rounded
+    rounded *= 1 / scale
+    is_open, overflowed = np.abs(offset) > 0.5 - margin * 2**fmt.precision, np.zeros(1, np.bool_)
+    if margin and (not is_narrow or _is_near_power_of_two(ends).any()):
+        is_open |= _is_near_power_of_two(bits) & (value != 0)
+    if field.max() >= 1022 + math.frexp(fmt.max_value)[1]:
+        overflowed = np.abs(rounded) > fmt.max_value
+        is_open &= is_finite & ~overflowed
+        beyond = scaled - np.copysign(fmt.max_value * scale, value)
+        offset = np.where(is_finite, np.where(overflowed, beyond, offset), 0)
+        rounded = np.where(overflowed, value * np.inf, rounded)
+    exact.rounded[part], exact.offset[part], exact.overflowed[part] = rounded, offset, overflowed
+    return np.flatnonzero(is_open)
+
+
+def evaluate_exactly(function: Function, call: Call, *operands: Array) -> Exact:
+    fmt = call.format
+    exact = Exact(fmt, call.shape, signed_zeros=True, scaled=False)
+    flat = [np.broadcast_to(x, call.shape).reshape(-1) for x in operands]
+    estimate, margin = function.estimate, function.margin
+    for part in chunks(exact.rounded.size):
+        wide = [x[part].astype(np.float64) for x in flat]
+        if fmt.name == "float64":
+            exact.fill(part, _settled_units(function, wide, fmt))
+        elif (left := _fill_from_estimate(exact, part, estimate(*wide), margin)).size:
+            exact.fill(left + part.start, _settled_units(function, [x[left] for x in wide], fmt))
+    return exact

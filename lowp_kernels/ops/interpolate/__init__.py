@@ -1,0 +1,1 @@
+"""Interpolation and its transpose."""

@@ -1,0 +1,106 @@
+"""Resampling's indices and weights as integers, for backends. The reference derives its own."""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from lowp_kernels.numbers.formats import Array
+
+
+class Taps(NamedTuple):
+    """Output i is the sum of weight[i, k] * input[index[i, k]], over denominator[i].
+
+    An output has each index at most once with a weight that is not zero. The other places must
+    not be read. Weights are int64, or Python integers where they could pass it.
+    """
+
+    index: Array  # type: ignore[assignment]
+    weight: Array
+    denominator: Array
+
+
+def step_of(
+    inputs: int, outputs: int, scale_factor: float | None = None, align_corners: bool = False
+) -> Fraction:
+    """How far apart two neighbouring outputs are in the input."""
+    if align_corners:
+        return Fraction(inputs - 1, outputs - 1) if outputs > 1 else Fraction(0)
+    if scale_factor is None:
+        return Fraction(inputs, outputs)
+    return 1 / Fraction(scale_factor).limit_denominator(10**6)
+
+
+def _filter(distance: Array, width: int, mode: str, quarters: int) -> Array:
+    """At distance / width. The cubic has a = -quarters / 4, and is multiplied by 4 width^3."""
+    d = np.abs(distance)
+    if mode != "bicubic":
+        return np.maximum(width - d, 0)
+    near = (d - width) * ((8 - quarters) * d * d - 4 * width * d - 4 * width * width)
+    far = -quarters * (d - width) * (d - 2 * width) ** 2
+    return np.where(d < width, near, np.where(d < 2 * width, far, 0))
+
+
+def _forward(n: int, m: int, step: Fraction, mode: str, aligned: bool, antialias: bool) -> Taps:
+    # Positions are in units of 1 / q of a pixel.
+    p, q = step.numerator, 2 * step.denominator
+    width, reach = max(2 * p, q) if antialias else q, 2 if mode == "bicubic" else 1
+    count = 2 * reach * width // q + antialias
+    largest = max(4 * (m + 1) * max(p, n) + 8 * width, 512 * count * width ** (2 * reach - 1))
+    i = np.arange(m).astype(np.int64 if largest < 2**62 else object)[:, None]
+    centre = (2 * i + 1) * p
+    if mode in ("nearest", "nearest-exact"):
+        index = (2 * i * p if mode == "nearest" else centre) // q
+        weight = np.ones((m, 1), np.int64)
+    elif mode == "area":
+        index = i * n // m + np.arange(n // m + 2)
+        weight = (index < -(-(i + 1) * n // m)).astype(np.int64)
+    elif antialias:
+        index = (centre - reach * width + q // 2) // q + np.arange(count)
+        weight = _filter(index * q + q // 2 - centre, width, mode, 2) * ((index >= 0) & (index < n))
+    else:
+        source = 2 * i * p if aligned else centre - q // 2
+        index = source // q + np.arange(1 - reach, 1 + reach)
+        weight = _filter(index * q - source, q, mode, 3)
+    index = np.clip(index, 0, n - 1).astype(np.intp)
+    if not antialias and mode != "area":
+        for k in range(1, index.shape[1]):
+            moved = weight[:, k - 1] * (index[:, k] == index[:, k - 1])
+            weight[:, k] += moved
+            weight[:, k - 1] -= moved
+    weight //= np.gcd.reduce(weight, axis=1, keepdims=True)
+    weight *= np.sign(weight.sum(axis=1, keepdims=True))
+    return Taps(index, weight, weight.sum(axis=1))
+
+
+def _transpose(forward: Taps, inputs: int) -> Taps:
+    output, place = np.nonzero(forward.weight)
+    order = np.argsort(forward.index[output, place], kind="stable")
+    output, place = output[order], place[order]
+    row = forward.index[output, place]
+    column = np.arange(row.size) - np.searchsorted(row, row)
+    shape = inputs, int(column.max()) + 1
+    index, weight, below = np.zeros(shape, np.intp), np.zeros(shape, object), np.ones(shape, object)
+    index[row, column], weight[row, column] = output, forward.weight[output, place]
+    below[row, column] = forward.denominator[output]
+    common = np.lcm.reduce(below, axis=1)
+    weight *= common[:, None] // below
+    if max(common.max(), np.abs(weight).max()) < 2**62:
+        return Taps(index, weight.astype(np.int64), common.astype(np.int64))
+    return Taps(index, weight, common)
+
+
+def interpolation_taps(
+    inputs: int,
+    outputs: int,
+    *,
+    mode: str,
+    scale_factor: float | None = None,
+    align_corners: bool = False,
+    antialias: bool = False,
+    transpose: bool = False,
+) -> Taps:
+    """One axis of `interpolate`, or with `transpose` of `interpolate_backward`."""
+    step = step_of(inputs, outputs, scale_factor, align_corners)
+    forward = _forward(inputs, outputs, step, mode, align_corners, antialias)
+    return _transpose(forward, inputs) if transpose else forward

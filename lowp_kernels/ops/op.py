@@ -1,0 +1,224 @@
+"""What an op is made of, and what one call of it resolves to."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowp_kernels.accuracy.exact import Exact
+from lowp_kernels.numbers.arrays import as_tuple
+from lowp_kernels.numbers.formats import DTYPES, Array, Format, dtype_name
+from lowp_kernels.support.fpenv import ieee_arithmetic
+from lowp_kernels.support.names import suggestion
+from lowp_kernels.support.status import UsageError
+
+Shape = tuple[int, ...]
+Box = tuple[slice, ...]
+
+IMAGE_FORMATS = ("bfloat16", "float16", "float32", "float64")
+BOTH_LAYOUTS = ("contiguous", "channels_last")
+ONE_AND_ALL = ("1", "all")
+OPERAND_KEYS = ("shape", "dtype", "range", "input", "layout")
+"""What a case can say of one operand, as an option such as `weight.dtype`."""
+SECOND_SHAPE = "second_shape"
+"""Another name for the shape of the second of two operands."""
+
+
+class CaseError(UsageError, ValueError):
+    """One case's inputs or reference cannot be made. Other cases may still be measured."""
+
+
+class Operand(NamedTuple):
+    dtype: str
+    shape: Shape
+
+
+class Result(NamedTuple):
+    format: Format
+    shape: Shape | None
+    """None if only the reference can tell."""
+    name: str = "y"
+
+
+@dataclass(frozen=True)
+class Call:
+    """An op's validated arguments, and the results that they give."""
+
+    results: Sequence[Result]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Every option, normalised as kernels get it."""
+    required: frozenset[str] = frozenset()
+    """The options that the results depend on. A kernel that lacks one cannot serve."""
+    identity: Mapping[str, Any] | None = None
+    """Arguments that repeat the call, where the required options would not."""
+    combined_axes: Shape = ()
+    """The main operand's axes along which elements meet in one result."""
+    reshapes: bool = False
+    """Whether kernels leave out axes of length 1, which the caller gets back."""
+    gives_scalar: bool = False
+    """Whether a result with no axes is a NumPy scalar, as it is from NumPy's own function."""
+    unmeasurable: str | None = None
+    """Why no case can make this call."""
+    dtype: str = ""
+    """The main operand's format, which chooses the kernel. `Op.bind` sets it."""
+
+    @property
+    def format(self) -> Format:
+        """That of the first result."""
+        return self.results[0].format
+
+    @property
+    def shape(self) -> Shape:
+        """That of the first result, for an op that knows it."""
+        assert self.results[0].shape is not None
+        return self.results[0].shape
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Catalogue cases: one for each kind of input, layout and thread setting."""
+
+    dtype: str
+    shape: Shape | None
+    """None leaves it to the input's file."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    inputs: tuple[str, ...] | None = ("normal",)
+    """None stands for every kind."""
+    layouts: tuple[str, ...] = ("contiguous",)
+    threads: tuple[str, ...] = ("1",)
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """What a sweep needs to know of an op whose operands broadcast, and meet element by element."""
+
+    hard_inputs: Sequence[str] = ()
+    """The recipes of measure/sweep/samples.py that aim at its faults."""
+    mpfr_formats: Collection[str] = ()
+    """Those in which the reference calls MPFR for every input."""
+    gives_angle: bool = False
+    swept_options: Callable[[str], Sequence[Mapping[str, Any]]] = lambda dtype: [{}]
+
+
+def whole_operand(call: Call, shape: Shape, index: Shape) -> Box:
+    return tuple(slice(0, size) for size in shape)
+
+
+def broadcast_sources(call: Call, shape: Shape, index: Shape) -> Box:
+    own = index[len(index) - len(shape) :]
+    return box_at(min(i, size - 1) for i, size in zip(own, shape, strict=True))
+
+
+@dataclass(eq=False, kw_only=True)
+class Op:
+    name: str
+    dtypes: tuple[str, ...]
+    """The formats that the main operand may have."""
+    operands: tuple[str, ...] = ("x",)
+    main: str = ""
+    """The operand whose format and shape are the case's. By default it is the first."""
+    own_formats: frozenset[str] = frozenset()
+    """The operands that may have any format. The others share the main one's."""
+    check: Callable[..., Call]
+    """Takes an `Operand` for each array and then the options, and validates them."""
+    reference: Callable[..., Exact | Sequence[Exact]]
+    """Takes the `Call`, and then each array."""
+    selection: Callable[[], Iterable[Entry]]
+    """The cases that run when no op is named."""
+    catalogue: Callable[[], Iterable[Entry]]
+    """The other cases."""
+    sources: Callable[[Call, Shape, Shape], Box] = broadcast_sources
+    """From an operand's shape and one result's index, the part of the operand that it reads."""
+    elementwise: Elementwise | None = None
+    into_domain: Callable[[Array], Array] | None = None
+    """Moves generated inputs to where the op does not merely give NaN."""
+    precision: str | None = None
+    """What the reference computes in, if it is not exact: `float64` or `mpfr`."""
+    origin: str | None = None
+    """The file that defines it, if that is not one of ours."""
+
+    def __post_init__(self) -> None:
+        self.main = self.main or self.operands[0]
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """Of each option."""
+        parameters = list(inspect.signature(self.check).parameters.values())
+        return {p.name: p.default for p in parameters[len(self.operands) :]}
+
+    @cached_property
+    def options(self) -> tuple[str, ...]:
+        """Those that a kernel may ask for."""
+        return (*self.defaults, *[SECOND_SHAPE] * (len(self.operands) == 2))
+
+    @cached_property
+    def settings(self) -> tuple[str, ...]:
+        """The options that a case may have."""
+        return (*self.options, *(f"{name}.{key}" for name in self.operands for key in OPERAND_KEYS))
+
+    def require_options(self, names: Iterable[str], known: Collection[str]) -> None:
+        if unknown := next((name for name in names if name not in known), None):
+            raise TypeError(f"{self.name} has no option {unknown!r}. {suggestion(unknown, known)}")
+
+    def format_of(self, name: str, dtype: Any) -> str:
+        allowed = tuple(DTYPES) if name in self.own_formats else self.dtypes
+        return dtype_name(dtype, allowed, f"the format of {name} in {self.name}")
+
+    def operands_in(self, dtype: str, shape: Shape, options: Mapping[str, Any]) -> list[Operand]:
+        """Those of a case. Each has the case's format and shape, unless an option names it."""
+        return [
+            Operand(
+                self.format_of(name, options.get(f"{name}.dtype", dtype)),
+                check_shape(f"the shape of {name}", options.get(f"{name}.shape", shape)),
+            )
+            for name in self.operands
+        ]
+
+    def unknown_operand(self, options: Iterable[str]) -> str | None:
+        """The complaint, if one of a case's options is about an operand that the op lacks."""
+        for name in (key.rpartition(".")[0] for key in options):
+            if name and name not in self.operands:
+                return f"{self.name} has no operand {name!r}. {suggestion(name, self.operands)}"
+        return None
+
+    def bind(self, given: Sequence[tuple[Any, Shape]], /, *arguments: Any, **options: Any) -> Call:
+        """Validate each operand's format and shape, and the options. Returns the resolved call."""
+        self.require_options(options, self.defaults)
+        operands = {
+            name: Operand(self.format_of(name, dtype), tuple(shape))
+            for name, (dtype, shape) in zip(self.operands, given, strict=True)
+        }
+        dtype = operands[self.main].dtype
+        for name, operand in operands.items():
+            if operand.dtype != dtype and name not in self.own_formats:
+                both = f"{self.main} is {dtype} and {name} is {operand.dtype}"
+                raise TypeError(f"{self.name} needs one format, but {both}: cast one of them")
+        call = self.check(*operands.values(), *arguments, **options)
+        more = {SECOND_SHAPE: tuple(given[1][1])} if SECOND_SHAPE in self.options else {}
+        return replace(call, dtype=dtype, options={**call.options, **more})
+
+    @ieee_arithmetic()
+    def evaluate(self, call: Call, *operands: Array) -> tuple[Exact, ...]:
+        """The exact value of each result."""
+        found = as_tuple(self.reference(call, *operands))
+        for exact, result in zip(found, call.results, strict=False):
+            exact.name = result.name
+        return found
+
+
+def check_shape(argument: str, given: Any) -> Shape:
+    shape = tuple(given) if isinstance(given, tuple | list) else (given,)
+    if not all(is_integer(size) and size >= 0 for size in shape):
+        raise ValueError(f"{argument} must be sizes, as in 3x1, not {given!r}")
+    return tuple(map(int, shape))
+
+
+def is_integer(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def box_at(index: Iterable[int]) -> Box:
+    return tuple(slice(i, i + 1) for i in index)

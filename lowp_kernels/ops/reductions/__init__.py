@@ -1,0 +1,1 @@
+"""Sum, mean, sum of squares and norm."""

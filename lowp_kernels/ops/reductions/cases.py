@@ -1,0 +1,50 @@
+"""The catalogue's reductions."""
+
+from collections.abc import Iterator
+
+from lowp_kernels.numbers.formats import FLOATS
+from lowp_kernels.ops.op import BOTH_LAYOUTS, ONE_AND_ALL, Entry
+
+_SMALL, _MEDIUM, _LARGE, _IMAGES = (257, 300), (1024, 1024), (4096, 4096), (16, 64, 32, 32)
+_COMMON = ("bfloat16", "float16", "float32")
+
+
+def selection(op: str) -> Iterator[Entry]:
+    if op == "sum":
+        for dtype in _COMMON:
+            for axis in (None, 0, 1):
+                yield Entry(dtype, _MEDIUM, {"axis": axis}, threads=ONE_AND_ALL)
+        yield Entry("bfloat16", _LARGE, threads=("all",))
+        yield Entry("float64", _MEDIUM, {"axis": 1})
+        yield Entry("float8_e4m3fn", _MEDIUM, {"dtype": "float32"})
+        yield Entry("bfloat16", _SMALL, {"axis": 1}, ("remainder", "midpoints", "special"))
+        yield Entry("bfloat16", (16, 4096), {"axis": 1}, ("one_sign",))
+        yield Entry("float16", _MEDIUM, inputs=("cancelling",), threads=("all",))
+        yield Entry("float32", _SMALL, {"axis": 0}, ("one_sign", "wide"))
+    elif op == "mean":
+        yield Entry(
+            "bfloat16", _IMAGES, {"axis": (2, 3)}, layouts=BOTH_LAYOUTS, threads=ONE_AND_ALL
+        )
+        yield Entry("float32", (2**19, 2), {"axis": 0}, ("constant",))
+        yield Entry("float16", _SMALL, {"axis": 1}, ("offset",))
+    elif op == "sum_of_squares":
+        yield Entry("bfloat16", _MEDIUM, {"axis": 1}, threads=ONE_AND_ALL)
+        yield Entry("float16", _IMAGES, {"axis": (0, 2, 3)}, layouts=("channels_last",))
+        yield Entry("float32", _SMALL, {"axis": 1})
+    else:
+        yield Entry("bfloat16", _MEDIUM, {"axis": 1})
+        yield Entry("float32", _MEDIUM, inputs=("normal", "constant"))
+        yield Entry("float32", _SMALL, {"axis": 1}, ("wide", "subnormal"))
+
+
+def catalogue(op: str) -> Iterator[Entry]:
+    for dtype in FLOATS:
+        for axis in (None, 0, 1):
+            yield Entry(dtype, _MEDIUM, {"axis": axis}, threads=ONE_AND_ALL)
+            if op == "sum" and dtype in _COMMON:
+                yield Entry(dtype, _LARGE, {"axis": axis}, threads=ONE_AND_ALL)
+        for axis in (0, 1):
+            yield Entry(dtype, _SMALL, {"axis": axis}, inputs=None)
+        for length in (1, 64, 65):
+            yield Entry(dtype, (257, length), {"axis": 1})
+        yield Entry(dtype, _IMAGES, {"axis": (2, 3)}, layouts=BOTH_LAYOUTS)

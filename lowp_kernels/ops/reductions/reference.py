@@ -1,0 +1,91 @@
+"""The exact value of a reduction: float64 with a margin, and Python integers where that fails."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from lowp_kernels.accuracy.exact import CHUNK, Estimate, Exact, chunks
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.numbers.rounding import Ratio
+from lowp_kernels.ops.op import Call
+
+_EPSILON = 2.0**-52
+_SQUARING = ("sum_of_squares", "norm")
+
+
+def _blocks(rows: Array) -> Iterator[Array]:
+    for part in chunks(rows.shape[1]):
+        yield rows[:, part].astype(np.float64)
+
+
+def _settle(op: str, rows: Array, indices: Array) -> Iterator[Ratio]:
+    power = 2 if op in _SQUARING else 1
+    rows = rows[indices]
+    lowest = min(int(np.frexp(block)[1].min()) for block in _blocks(rows))
+    totals = np.zeros(len(rows), object)
+    for block in _blocks(rows):
+        fraction, exponent = np.frexp(block)
+        digits = np.ldexp(fraction, 53).astype(np.int64).astype(object)
+        terms = digits * digits if power == 2 else digits
+        totals += (terms << (power * (exponent - lowest)).astype(object)).sum(axis=1)
+    for total in totals:
+        if op == "norm":
+            # With 100 extra bits and a sticky one, the root rounds as the true one does.
+            root = math.isqrt(total << 200)
+            yield 2 * root + (root * root != total << 200), 1, lowest - 53 - 101
+        else:
+            yield total, rows.shape[1] if op == "mean" else 1, power * (lowest - 53)
+
+
+def _is_short(values: Array) -> Array:
+    """Whether a value's product with any 26-bit number is exact in float64."""
+    short: Array = np.ldexp(np.frexp(values)[0], 26) % 1 == 0
+    return short
+
+
+def _estimate(op: str, rows: Array) -> Estimate:
+    count, squares = rows.shape[1], op in _SQUARING
+    special, size, coarse, fine, fine_size = np.zeros((5, len(rows)))
+    for block in _blocks(rows):
+        terms = np.abs(block) if squares else block
+        special += np.where(np.isfinite(terms), 0, terms).sum(axis=1)
+        size += np.abs(terms * terms if squares else terms).sum(axis=1)
+
+    # Adding the anchor cuts each term at one bit position, above which the sum is exact.
+    anchor = np.ldexp(2.0, np.frexp(size)[1])[:, None]
+    for block in _blocks(rows):
+        terms = block * block if squares else block
+        upper = (terms + anchor) - anchor
+        coarse += upper.sum(axis=1)
+        fine += (terms - upper).sum(axis=1)
+        fine_size += np.abs(terms - upper).sum(axis=1)
+    total = coarse + fine
+    margin = np.where(fine_size == 0, 0, (count * fine_size + np.abs(total)) * _EPSILON + 5e-324)
+
+    value = total
+    if op in ("mean", "norm"):
+        value = total / count if op == "mean" else np.sqrt(total)
+        factor = np.full_like(value, count) if op == "mean" else value
+        is_exact = (margin == 0) & _is_short(value) & _is_short(factor) & (value * factor == total)
+        margin = np.where(is_exact, 0, 2 * margin / factor + np.abs(value) * _EPSILON + 5e-324)
+
+    # Only narrower formats square exactly in float64, and only float64 can overflow it.
+    unknown = ~np.isfinite(size + value) | (squares and rows.itemsize == 8)
+    margin = np.where(special != 0, 0, np.where(unknown, np.inf, margin))
+    if count == 0:
+        margin[:] = 0
+    return Estimate(np.where(special != 0, special, value), margin, partial(_settle, op, rows))
+
+
+def reduce_exactly(op: str, call: Call, x: Array) -> Exact:
+    axes = call.options["axis"]
+    count = math.prod(x.shape[axis] for axis in axes)
+    rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(math.prod(call.shape), count)
+    exact = Exact(call.format, call.shape, signed_zeros=False, scaled=op not in _SQUARING)
+    for part in chunks(len(rows), max(1, CHUNK // max(count, 1))):
+        exact.fill(part, _estimate(op, rows[part]).units(call.format))
+        if op not in _SQUARING:
+            exact.scaled_spacing[part] = _estimate(op, np.abs(rows[part])).spacing(call.format)
+    return exact

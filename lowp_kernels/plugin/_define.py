@@ -1,0 +1,189 @@
+"""`define_op`: an op from a user's function, and its cases from dicts."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from lowp_kernels.numbers.formats import ALL_FORMATS, FLOATS, Format, dtype_name
+from lowp_kernels.ops import OPS
+from lowp_kernels.ops.checks import check_flag
+from lowp_kernels.ops.function import ReferenceFunction, operands_of
+from lowp_kernels.ops.op import (
+    OPERAND_KEYS,
+    SECOND_SHAPE,
+    Elementwise,
+    Entry,
+    Op,
+    broadcast_sources,
+    check_shape,
+    whole_operand,
+)
+from lowp_kernels.support.names import choose
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_CASE_KEYS = ("shape", "dtype", "input", "layout", "threads")
+_RESERVED = (*_CASE_KEYS, SECOND_SHAPE, "backend", "accuracy")
+
+
+def _result_formats(results: Any) -> dict[str, Format | None]:
+    names = [results] if isinstance(results, str) else list(results)
+    if len({name for name in names if str(name).isidentifier()}) != max(len(names), 1):
+        raise ValueError(f"results must be names, each given once, not {results!r}")
+    given = results if isinstance(results, Mapping) else dict.fromkeys(names)
+    return {
+        name: None if dtype is None else ALL_FORMATS[dtype_name(dtype, argument=f"result {name}")]
+        for name, dtype in given.items()
+    }
+
+
+def _flattened(case: Any, operands: Sequence[str]) -> dict[str, Any]:
+    """The case, with what it says of each operand as keys such as `weight.dtype`."""
+    if not isinstance(case, Mapping) or not case.keys() & {"shape", "operands"}:
+        raise TypeError(f"each case must be a dict with a shape or operands, not {case!r}")
+    flat = dict(case)
+    if SECOND_SHAPE in flat and len(operands) == 2 and flat[SECOND_SHAPE] is not None:
+        flat[f"{operands[1]}.shape"] = flat.pop(SECOND_SHAPE)
+    # A released op may have an option of this name.
+    described = flat.pop("operands") if isinstance(flat.get("operands"), Mapping) else {}
+    for name, own in described.items():
+        if not isinstance(own, Mapping):
+            raise TypeError(f"operand {name} must be a dict, as {{'shape': (3, 5)}}, not {own!r}")
+        if "range" in own:
+            flat[f"{name}.dtype"] = "int64"
+        for key, value in own.items():
+            key = choose(f"key of operand {name}", key, OPERAND_KEYS)
+            flat[f"{name}.{key}"] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return flat
+
+
+def _main_operand(
+    operands: Sequence[str], cases: Sequence[Mapping[str, Any]], dtypes: Sequence[str]
+) -> tuple[str, frozenset[str]]:
+    """The first one in the case's format, and the others that some case gives their own."""
+    given = {
+        name: {dtype_name(c[key], argument=key) for c in cases if (key := f"{name}.dtype") in c}
+        for name in operands
+    }
+    if not (fitting := [name for name in operands if given[name] <= set(dtypes)]):
+        raise ValueError(f"one operand must be in the case's format: {', '.join(dtypes)}")
+    main = min(fitting, key=lambda name: bool(given[name]))
+    return main, frozenset(name for name in operands if given[name] and name != main)
+
+
+def _entries(case: Mapping[str, Any], main: str, dtypes: Sequence[str]) -> list[Entry]:
+    def several(key: str, *default: str) -> tuple[str, ...]:
+        value = case.get(key, default)
+        return tuple(map(str, value if isinstance(value, tuple | list) else [value]))
+
+    options = {key: value for key, value in case.items() if key not in _CASE_KEYS}
+    size = options.pop(f"{main}.shape", case.get("shape"))
+    own = options.pop(f"{main}.dtype", None)
+    return [
+        Entry(
+            dtype_name(dtype, dtypes),
+            None if size is None else check_shape(f"the shape of {main}", size),
+            options,
+            inputs=several("input", "normal"),
+            layouts=several("layout", "contiguous"),
+            threads=several("threads", "1"),
+        )
+        for dtype in (several("dtype", *dtypes) if own is None else [own])
+    ]
+
+
+def _check_entries(op: Op, entries: Sequence[Entry]) -> None:
+    """A case that names an unknown operand is reported when it is measured, if others can run."""
+    if not entries:
+        raise ValueError("it needs at least one format and one case")
+    for entry in entries:
+        options = {key: value for key, value in entry.options.items() if "." not in key}
+        options.pop(SECOND_SHAPE, None)
+        op.bind(op.operands_in(entry.dtype, entry.shape or (), entry.options), **options)
+        inputs = (entry.options.get(f"{op.main}.input"), *(entry.inputs or ()))
+        is_shaped = entry.shape is not None or any("." in str(kind) for kind in inputs)
+        if not (is_shaped or op.unknown_operand(entry.options)):
+            raise ValueError(f"each case must give {op.main} a shape, or a file")
+    if all(problems := [op.unknown_operand(entry.options) for entry in entries]):
+        raise ValueError(problems[0])
+
+
+def define_op(
+    name: str,
+    *,
+    dtypes: Iterable[Any],
+    cases: Iterable[Mapping[str, Any]],
+    precision: str = "float64",
+    elementwise: bool = False,
+    result_shape: Callable[..., Sequence[int]] | None = None,
+    results: Sequence[str] | Mapping[str, Any] = ("y",),
+) -> Callable[[_Function], _Function]:
+    """Make the decorated function the reference of a new op, for which backends can have kernels.
+
+    Its parameters with defaults are the op's options, and the others its operands. Floats arrive
+    as float64, or with `precision="mpfr"` as gmpy2 numbers, and integers as they are. `results`
+    names what it returns. As a mapping, it also gives each result a format, or None for the case's.
+    """
+
+    def op_of(function: Callable[..., Any]) -> Op:
+        origin, operands = inspect.getfile(function), operands_of(function)
+        if not isinstance(name, str) or not re.fullmatch("[a-z][a-z0-9_]*", name):
+            raise ValueError("its name must be lower-case letters, digits and underscores")
+        if name in OPS and OPS[name].origin != origin:
+            raise ValueError(f"its name is taken by {OPS[name].origin or 'lowp-kernels'}")
+        listed = [dtypes] if isinstance(dtypes, str) else dtypes
+        formats = tuple(dict.fromkeys(dtype_name(d, FLOATS, "dtypes") for d in listed))
+        flat = [_flattened(case, operands) for case in cases]
+        main, own_formats = _main_operand(operands, flat, formats)
+        entries = [entry for case in flat for entry in _entries(case, main, formats)]
+        own = ReferenceFunction(
+            name,
+            function,
+            main=operands.index(main),
+            formats=_result_formats(results),
+            precision=choose("precision", precision, ("float64", "mpfr")),
+            is_elementwise=check_flag("elementwise", elementwise),
+            result_shape=result_shape,
+        )
+        swept = {
+            k: v for case in flat[:1] for k, v in case.items() if k.endswith((".dtype", ".range"))
+        }
+        swept.pop(f"{main}.dtype", None)
+        sweeps = Elementwise(
+            (), formats if own.precision == "mpfr" else (), swept_options=lambda _: [swept]
+        )
+        op = Op(
+            name=name,
+            dtypes=formats,
+            operands=operands,
+            main=main,
+            own_formats=own_formats,
+            check=own,
+            reference=own.reference,
+            selection=entries.copy,
+            catalogue=[
+                replace(entry, inputs=None, threads=("1",))
+                for entry in entries
+                if entry.shape is not None
+            ].copy,
+            sources=broadcast_sources if elementwise else whole_operand,
+            elementwise=sweeps if elementwise else None,
+            precision=own.precision,
+            origin=origin,
+        )
+        if reserved := op.defaults.keys() & _RESERVED:
+            raise TypeError(f"an option cannot be called {reserved.pop()!r}")
+        _check_entries(op, entries)
+        return op
+
+    def define(function: _Function) -> _Function:
+        try:
+            OPS[name] = op_of(function)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"op {name!r}: {error}") from None
+        return function
+
+    return define

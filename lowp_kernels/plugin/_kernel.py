@@ -1,0 +1,66 @@
+"""A kernel bound to one call: the one way from a call's arrays to a kernel and back."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.numbers import arrays, devices
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.ops.op import Call, Op, Result
+from lowp_kernels.plugin._backend import Backend, InvalidKernelError, choose_kernel
+from lowp_kernels.support.names import listing
+
+
+class BoundKernel:
+    """`function` has its options filled in. It takes and returns the backend's kind of array."""
+
+    def __init__(self, backend: Backend, op: Op, call: Call, accuracy: str | None) -> None:
+        self.backend, self.op, self.call = backend, op, call
+        kernel = choose_kernel(backend, op.name, call, accuracy)
+        options = {name: call.options[name] for name in kernel.options}
+        for name, value in options.items() if backend.arrays == "torch" else ():
+            if isinstance(value, np.dtype):
+                options[name] = arrays.torch_dtype(value.name)
+            elif isinstance(value, np.ndarray):
+                options[name] = self.argument(value)
+        self.function = partial(kernel.function, **options)
+
+    def argument(self, x: Any) -> Any:
+        """An array as the backend takes it: a view, or a copy on the GPU."""
+        if self.backend._takes_gpu_arrays:
+            return devices.to_gpu(x, self.backend.arrays)
+        return arrays.numpy_to_tensor(x) if self.backend.arrays == "torch" else x
+
+    def split(self, returned: Any) -> tuple[Any, ...]:
+        """What the function returned, as one item for each result."""
+        found, names = arrays.as_tuple(returned), [result.name for result in self.call.results]
+        if len(found) != len(names):
+            raise InvalidKernelError(
+                f"returned {len(found)} result{'s' * (len(found) != 1)}, "
+                f"where {self.op.name} has {len(names)}: {listing(names)}"
+            )
+        return found
+
+    def outputs(self, returned: Any) -> tuple[Array, ...]:
+        """What the function returned, as NumPy arrays. Raises InvalidKernelError."""
+        for x, result in zip(found := self.split(returned), self.call.results, strict=True):
+            if not arrays.is_array(x):
+                raise InvalidKernelError(
+                    f"returned {type(x).__name__}, not an array, "
+                    f"for {result.name} of {self.op.name}"
+                )
+        outputs = tuple(arrays.as_numpy(x, "the result") for x in found)
+        check_outputs(self.op.name, outputs, self.call.results)
+        return outputs
+
+
+def check_outputs(op: str, outputs: Sequence[Array], due: Sequence[Result]) -> None:
+    for x, (fmt, shape, name) in zip(outputs, due, strict=True):
+        if x.dtype != fmt.dtype or shape not in (None, x.shape):
+            size = "" if shape is None else f" of shape {shape}"
+            raise InvalidKernelError(
+                f"returned {x.dtype} of shape {x.shape}, where {fmt.name}{size} is due "
+                f"for {name} of {op}"
+            )

@@ -1,0 +1,165 @@
+"""The schema of what is stored: the outcome of one kernel on one case, and a run of them."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from lowp_kernels.accuracy.error import UlpError, broken_bounds
+from lowp_kernels.cases.label import Label
+
+FAILURES = ("error", "crash", "timeout", "invalid")
+Status = Literal["ok", "unsupported", "unavailable", "error", "crash", "timeout", "invalid"]
+SAMPLES = 12
+"""How many times a record of a comparison has."""
+INFINITE_ULP = 1e30
+"""Stands for an infinite error in asv's results, as asv hangs on that when it publishes."""
+_Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+
+
+@dataclass(slots=True, kw_only=True)
+class Figures:
+    error: UlpError | None = None
+    """The worst of each figure, over the outputs that were checked."""
+    least: UlpError | None = None
+    """The other end of the spread, if the kernel's bits vary from call to call."""
+
+
+@dataclass(slots=True)
+class Record(Figures):
+    """Its own figures cover all the op's results."""
+
+    case: Label
+    backend: str
+    accuracy: str | None = None
+    promise: Mapping[Literal["exact", "max_ulp", "scaled_ulp"], bool | float] | None = None
+    is_default: bool = True
+    """Whether it is the kernel that the backend runs when no accuracy is asked for."""
+    threads: int | None = None
+    traffic: int | None = None
+    """Bytes read and written by a call."""
+    status: Status = "ok"
+    reason: str | None = None
+    samples: list[_Seconds] = field(default_factory=list)
+    control: tuple[_Seconds, _Seconds] | None = None
+    """The quartiles of a fixed loop's time in the same turns: how fast the machine was."""
+    results: Mapping[str, Figures] | None = None
+    """The figures of each result, if the op has several."""
+    detail: Mapping[str, Any] | None = None
+    """The worst element, and how the error of its result is distributed."""
+    fingerprint: str | None = None
+    copy_bandwidth: float | None = None
+    gpu: str | None = None
+    """Its name and its driver's, if the kernel ran on one."""
+    reference: str | None = None
+    """What the reference computes in, where it is a user's and so not exact."""
+    sweep: Mapping[str, Any] | None = None
+    """If it is a sweep's: the worst input, and the error by binade or angle."""
+    quartiles: tuple[float, float] | None = None
+    """Of its times, where another tool kept those and not the samples."""
+    test: str | None = None
+    """The id of the pytest test that made it."""
+
+    @property
+    def kernel(self) -> str:
+        """As asv's parameter has it: `cpp`, or `cpp:fast`."""
+        return self.backend if self.is_default else f"{self.backend}:{self.accuracy}"
+
+    def clear(self, status: Any, reason: str | None) -> None:
+        """Drop what was measured, and take this status."""
+        self.status, self.reason, self.samples = status, reason, []
+        self.error = self.least = self.results = self.detail = self.sweep = self.control = None
+
+    @property
+    def seconds(self) -> float | None:
+        return statistics.median(self.samples) if self.samples else None
+
+    @property
+    def is_measured(self) -> bool:
+        """Another tool's benchmark has a time, and no error."""
+        return bool(self.error or self.samples)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Order statistics that hold the true median with a probability of 95% or more."""
+        if len(self.samples) < 2:
+            return None
+        ordered, count, skipped = sorted(self.samples), len(self.samples), 0
+        while 40 * sum(math.comb(count, i) for i in range(skipped + 2)) <= 2**count:
+            skipped += 1
+        return ordered[skipped], ordered[-1 - skipped]
+
+    @property
+    def bandwidth_share(self) -> float | None:
+        if not self.seconds or not self.copy_bandwidth or self.traffic is None:
+            return None
+        return self.traffic / self.seconds / self.copy_bandwidth
+
+    @property
+    def promise_kept(self) -> bool | None:
+        if self.promise is None or self.error is None:
+            return None
+        if "exact" in self.promise:
+            return self.error.misrounded == 0
+        return not broken_bounds(self.error, self.promise)
+
+    @property
+    def failed(self) -> bool:
+        return self.status in FAILURES or self.promise_kept is False
+
+    @property
+    def problem(self) -> str | None:
+        """What makes it fail."""
+        if not self.failed:
+            return None
+        if self.error is None or self.promise is None:
+            return ": ".join(filter(None, (self.status, self.reason)))
+        if "exact" in self.promise:
+            return f"broken promise: exact, but {self.error.misrounded:,} misrounded"
+        bounds = (
+            f"{name} ≤ {bound:g}, measured {getattr(self.error, name):.7g}"
+            for name, bound in self.promise.items()
+        )
+        return f"broken promise: {'; '.join(bounds)}"
+
+
+def nothing_measured(records: Iterable[Record]) -> str:
+    """The message for a run in which no kernel ran."""
+    ordered = sorted(records, key=lambda record: record.status != "unsupported")
+    reasons = (record.reason for record in ordered if record.reason)
+    return f"nothing was measured: {next(reasons, 'no backend has these cases')}"
+
+
+@dataclass(frozen=True)
+class Commit:
+    hash: str
+    date: int
+    """The author's, in seconds since 1970."""
+    subject: str
+    is_working_tree: bool = False
+
+    @property
+    def name(self) -> str:
+        return "the working tree" if self.is_working_tree else self.hash[:8]
+
+    def __str__(self) -> str:
+        return self.name if self.is_working_tree else f"{self.name} ({self.subject})"
+
+
+@dataclass
+class Run:
+    machine: Mapping[str, Any] = field(default_factory=dict)
+    backends: Mapping[str, Any] = field(default_factory=dict)
+    """The description of each backend that loaded."""
+    started: str = ""
+    records: list[Record] = field(default_factory=list)
+    complete: bool = False
+    problems: list[str] = field(default_factory=list)
+    """Why each of the cases that could not be measured could not."""
+    release: str | None = None
+    """A package and its version, if `lowp releases` measured it."""
+    commit: Mapping[str, Any] | None = None
+    """Its hash, date and subject, if a commit was measured."""

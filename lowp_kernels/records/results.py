@@ -1,0 +1,169 @@
+"""Many runs as one table of rows, with a point on the axis of a history for each run."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from lowp_kernels.accuracy.error import FIGURES
+from lowp_kernels.records.machine import hardware
+from lowp_kernels.records.record import Commit, Figures, Record, Run
+from lowp_kernels.records.store import Snapshot, Store, snapshot_of
+from lowp_kernels.support.parallel import Mapper
+
+MEASURED = (
+    *("backend", "accuracy", "kernel", "status", "reason", "seconds", *FIGURES),
+    *("promise_kept", "varies", "fingerprint"),
+)
+_LEAST = tuple(f"least_{name}" for name in FIGURES)
+_ROW = ("case", *MEASURED, "scatter", "control", *_LEAST, "results")
+_UNMEASURED = (math.nan,) * len(FIGURES)
+
+
+@dataclass
+class Point:
+    """One place on the axis of a history."""
+
+    commit: Commit
+    machine: tuple[str, ...]
+    environment: str
+    is_complete: bool
+    backends: dict[str, str] = field(default_factory=dict)
+    file: str | None = None
+    """The name of the file, where it is not known to be of a commit."""
+    rank: int = -1
+    """A commit that a shallow clone lacks is older than all that it has."""
+    is_on_branch: bool = True
+    is_release: bool = False
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return self.rank, self.commit.date
+
+
+def _figures(error: Any) -> tuple[float, ...]:
+    if error is None:
+        return _UNMEASURED
+    return error.max_ulp, error.scaled_ulp, error.misrounded, error.special_mismatches
+
+
+def _columns_by_result(results: Mapping[str, Figures]) -> Iterator[tuple[str, float]]:
+    for result, own in results.items():
+        values = *_figures(own.error), *_figures(own.least or own.error)
+        yield from zip((f"{result}.{name}" for name in (*FIGURES, *_LEAST)), values, strict=True)
+
+
+def _row(r: Record) -> tuple[Any, ...]:
+    times = sorted(r.samples)
+    seconds = scatter = math.nan
+    control = math.log(r.control[0] * r.control[1]) / 2 if r.control else math.nan
+    if count := len(times):
+        seconds = (times[count // 2] + times[(count - 1) // 2]) / 2
+        low, high = r.quartiles or (times[count // 4], times[-1 - count // 4])
+        scatter = math.log(high / low)
+    reason = "its error is unknown" if r.samples and not r.error else r.reason
+    return (
+        *(r.case.id, r.backend, r.accuracy, r.kernel, r.status, reason, seconds),
+        *_figures(r.error),
+        *(r.promise_kept, r.least is not None, r.fingerprint, scatter, control),
+        *_figures(r.least or r.error),
+        r.results and dict(_columns_by_result(r.results)),
+    )
+
+
+def _point(snapshot: Snapshot) -> Point:
+    is_complete, backends = (
+        (snapshot.run.complete, snapshot.run.backends) if snapshot.run else (True, {})
+    )
+    return Point(
+        snapshot.commit, snapshot.machine, snapshot.environment, is_complete, dict(backends)
+    )
+
+
+def _as_snapshot(run: Run, name: str) -> Snapshot:
+    if run.commit:
+        try:
+            return snapshot_of(run)
+        except ValueError as error:
+            raise ValueError(f"cannot read {name}: {error}") from None
+    try:
+        date = int(datetime.fromisoformat(run.started).timestamp())
+    except ValueError:
+        date = 0
+    about = hardware(run.machine)
+    names = [about.pop(key, None) or "" for key in ("name", "cpu", "architecture", "cores")]
+    machine = (*map(str, names), *(f"{key} {value}" for key, value in sorted(about.items())))
+    return Snapshot(Commit("", date, ""), machine, "", run.records, run)
+
+
+def _summarise(folder: Path, path: Path) -> tuple[Any, list[str]]:
+    warnings: list[str] = []
+    snapshot = Store(folder, warnings.append).snapshot(path)
+    return snapshot and (_point(snapshot), list(map(_row, snapshot.records))), warnings
+
+
+def _reread(folder: Path, path: Path) -> Snapshot | None:
+    return Store(folder, lambda warning: None).snapshot(path)
+
+
+class Results:
+    """A row for every record. The whole records of a long history would not fit in memory."""
+
+    def __init__(self) -> None:
+        self.points: list[Point] = []
+        self._rows: list[tuple[Any, ...]] = []
+        self._owners: list[int] = []
+        self._readers: list[Callable[[], Snapshot | None]] = []
+        self.records = lru_cache(maxsize=1)(self._records)
+
+    def _add(self, point: Point, rows: list[Any], reader: Callable[[], Snapshot | None]) -> None:
+        self._rows += rows
+        self._owners += [len(self.points)] * len(rows)
+        self.points.append(point)
+        self._readers.append(reader)
+
+    def add_run(self, run: Run, name: str) -> "Results":
+        """Files keep the order that they are added in, after every commit."""
+        snapshot = _as_snapshot(run, name)
+        point = _point(snapshot)
+        point.rank, point.file = 2**40 + len(self.points), None if run.commit else name
+        if run.release:
+            point.file, point.is_release = run.release, True
+        self._add(point, list(map(_row, snapshot.records)), lambda: snapshot)
+        return self
+
+    def add_store(self, store: Store, mapper: Mapper) -> list[Point]:
+        paths, first = store.paths(), len(self.points)
+        summaries = mapper(partial(_summarise, store.folder), paths)
+        for path, (summary, warnings) in zip(paths, summaries, strict=True):
+            for warning in warnings:
+                store.warn(warning)
+            if summary:
+                self._add(summary[0], summary[1], partial(_reread, store.folder, path))
+        return self.points[first:]
+
+    def rows(self) -> pd.DataFrame:
+        """Its `point` is an index into `points`. One of several results has `NAME.max_ulp` too."""
+        table = pd.DataFrame(self._rows, columns=list(_ROW))
+        own = table.pop("results").dropna()
+        by_result = pd.DataFrame(own.tolist(), own.index)
+        return table.join(by_result).assign(point=pd.array(self._owners, "int64"))
+
+    def _records(self, point: int) -> dict[tuple[str, str], Record]:
+        """By case and kernel."""
+        snapshot = self._readers[point]()
+        return {(r.case.id, r.kernel): r for r in (snapshot.records if snapshot else ())}
+
+    @property
+    def timed_only(self) -> int:
+        """How many rows have a time and no error."""
+        seconds, ulp, count = map(_ROW.index, ("seconds", "max_ulp", "misrounded"))
+        return sum(r[seconds] > 0 and not (r[ulp] >= 0 or r[count] >= 0) for r in self._rows)
+
+    def __bool__(self) -> bool:
+        return bool(self._rows)

@@ -1,0 +1,1 @@
+"""Private. Verdicts on pairs of records, and steps in a history of them."""

@@ -1,0 +1,84 @@
+"""Two stored runs compared."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lowp_kernels.records.machine import hardware
+from lowp_kernels.records.pytest_format import follow_tests
+from lowp_kernels.records.record import Record, Run
+from lowp_kernels.regression import speed
+from lowp_kernels.regression.settings import Settings
+from lowp_kernels.regression.verdict import Comparison, Pair, pair_up, verdict_on
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    old, new = hardware(old), hardware(new)
+    keys = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    return [f"{key} {old.get(key, 'unknown')} and {new.get(key, 'unknown')}" for key in keys]
+
+
+def _machine_change(old: Record, new: Record) -> tuple[float, float]:
+    """The least and the most that the logarithm of the control's time rose by."""
+    if not (old.control and new.control):
+        return 0.0, 0.0
+    return math.log(new.control[0] / old.control[1]), math.log(new.control[1] / old.control[0])
+
+
+def _is_rewritten(old: Record, new: Record) -> bool:
+    """The fingerprint of a benchmark of asv's is its version, which follows its code."""
+    versions = {record.fingerprint for record in (old, new) if not record.error}
+    return len(versions - {None}) > 1
+
+
+def _speeds(pairs: Sequence[Pair], settings: Settings) -> dict[int, speed.Speed]:
+    timed = {
+        index: (old, new, math.log(new.seconds / old.seconds), _machine_change(old, new))
+        for index, (old, new) in enumerate(pairs)
+        if old
+        and new
+        and old.seconds
+        and new.seconds
+        and (old.threads, old.gpu) == (new.threads, new.gpu)
+        and not _is_rewritten(old, new)
+    }
+    unexplained = [change - sum(machine) / 2 for _, _, change, machine in timed.values()]
+    drift, speeds = speed.drift(unexplained, len(timed)), {}
+    for index, (old, new, change, (low, high)) in timed.items():
+        noise = drift + max(high if change > 0 else -low, 0)
+        least = settings.least_slowdown(new)
+        speeds[index] = speed.from_stored(old, new, least, noise, len(timed))
+    return speeds
+
+
+def diff(old: Run, new: Run, names: tuple[str, str], settings: Settings) -> Comparison:
+    comparison, speeds = Comparison(*names), {}
+    pairs = pair_up(follow_tests(old.records, new.records), new.records)
+    for name, run in zip(names, (old, new), strict=True):
+        if not run.complete:
+            comparison.problems.append(f"{name} is from an interrupted run: measure it again")
+        comparison.problems += [f"in {name}, {problem}" for problem in run.problems]
+    if not any(record.is_measured or record.failed for record in old.records):
+        comparison.problems.append(f"{names[0]} has no measured case to compare with")
+    if differences := _differences(old.machine, new.machine):
+        comparison.notes.append(
+            f"Times from different machines are not compared: {'; '.join(differences)}."
+        )
+    else:
+        speeds = _speeds(pairs, settings)
+    changed = {(a.gpu, b.gpu) for a, b in pairs if a and b and a.gpu and b.gpu and a.gpu != b.gpu}
+    for before, after in sorted(changed):
+        comparison.notes.append(f"Times from different GPUs are not compared: {before}; {after}.")
+    comparison.verdicts = [
+        verdict_on(pair, speeds.get(i), settings) for i, pair in enumerate(pairs)
+    ]
+    comparison.note_unknown_errors()
+    both = [(a, b) for a, b in pairs if a and b]
+    if rewritten := sum(_is_rewritten(*pair) for pair in both):
+        comparison.notes.append(f"Benchmarks whose code changed are not compared: {rewritten}.")
+    is_judged = speeds or any(a.error and b.error for a, b in both)
+    if not (
+        is_judged or comparison.problems or comparison.having("regressed", "improved", "accepted")
+    ):
+        comparison.problems.append("nothing was compared: neither an error nor a time")
+    return comparison

@@ -1,0 +1,145 @@
+"""Whether a time changed: tests by sign and rank, with a minimum effect."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.records.record import Record
+
+FALSE_ALARMS = 0.01
+"""The chance allowed for any false alarm in one comparison, shared out among its kernels."""
+_CONFIDENCE = 0.02
+MAX_RETESTS, _MIN_RETESTS = 32, 6
+"""Six is the fewest processes whose signs can reach `_CONFIDENCE`."""
+GROSS = 1.5
+"""A ratio of times taken in turns that is never left open."""
+MOST_NOISE = math.log(2)
+"""A shared core can be half as fast from one run to the next. Noise excuses no more than that."""
+_MOST_DRIFT = math.log(1.25)
+"""A time that moved by more has changed, and says nothing of the noise."""
+
+Outcome = Literal["slower", "faster", "same", "inconclusive"]
+_Test = Callable[[int, float], float]
+"""The p-value for `sign` times the logarithm of the ratio being above a level."""
+
+
+class Speed(NamedTuple):
+    outcome: Outcome
+    ratio: float
+    """The new time over the old."""
+
+
+def _rules_out(above: _Test, slowdown: float) -> bool:
+    return above(-1, -math.log1p(slowdown)) < _CONFIDENCE
+
+
+def _sign_test(changes: Array) -> _Test:
+    """Only the side that a change is on counts. Threads that meet on one core can double a time."""
+    from scipy.special import bdtr
+
+    return lambda sign, level: float(bdtr(np.sum(sign * changes <= level), changes.size, 0.5))
+
+
+def _chance_of_luck(medians: Array) -> float:
+    """A trimmed t-test against no change. A few signs cannot give so small a chance."""
+    from scipy.special import stdtr
+
+    ordered, count = np.sort(medians), medians.size
+    kept = ordered[(cut := max(count - 4, 0) // 3) : count - cut]
+    spread = float(ordered.clip(kept[0], kept[-1]).std(ddof=1))
+    error = max(spread, 1e-9) * math.sqrt(count) / kept.size
+    return float(stdtr(kept.size - 1, -kept.mean() / error))
+
+
+def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Speed, bool]:
+    """The verdict so far, and whether it is settled.
+
+    Each pass has log(new time / old time) per round, from a pair of processes of its own. The
+    first one picks the suspects, so it cannot also convict them. Rounds within a process share its
+    luck with memory and cores, so a change must also hold from process to process.
+    """
+    level, retests = math.log1p(least), len(passes) - 1
+    is_early, is_last = retests < _MIN_RETESTS, retests >= MAX_RETESTS
+    counted = passes if is_early else passes[1:]
+    changes, medians = np.concatenate(counted), np.array([np.median(one) for one in counted])
+    centre, by_round, by_process = float(np.median(changes)), *map(_sign_test, (changes, medians))
+    sign, ratio = 1 if centre > 0 else -1, math.exp(centre)
+    if not is_early and abs(centre) > level:
+        # An estimate just past the threshold counts in the end, if it surely is no mere noise.
+        floor, looks = level / 2 if is_last else level, MAX_RETESTS - _MIN_RETESTS + 1
+        is_clear = (
+            by_round(sign, floor) < FALSE_ALARMS / (kernels * looks)
+            and by_process(sign, floor) < _CONFIDENCE
+            and _chance_of_luck(sign * medians) < FALSE_ALARMS / kernels / (1 if is_last else looks)
+        )
+        if is_clear or (is_last and ratio > GROSS * (1 + least)):
+            return Speed("slower" if sign > 0 else "faster", ratio), True
+    is_steady = (is_last or abs(centre) < level) and _rules_out(by_round, 2 * least)
+    # One process can be lucky enough to hide a slowdown, so two at least must agree.
+    if is_early:
+        is_agreed = retests > 0 and bool(np.abs(medians).max() < level)
+    else:
+        is_agreed = _rules_out(by_process, least)
+    is_settled = is_last or (is_steady and is_agreed and _rules_out(by_round, 1.5 * least))
+    return Speed("same" if is_steady else "inconclusive", ratio), is_settled
+
+
+def deviation(values: Array) -> float:
+    """The standard deviation, going by the middle half of the values."""
+    return 1.4826 * float(np.median(np.abs(values - np.median(values))))
+
+
+def noise_among(changes: Array) -> float:
+    """The standard deviation of those logarithms of ratios that are no real change.
+
+    The smallest quarter sets a scale, so that real changes of most records cannot pass for noise.
+    """
+    small = changes[np.abs(changes) < _MOST_DRIFT]
+    if small.size < 5:
+        return 0.0
+    scale = np.quantile(np.abs(small), 0.25) / statistics.NormalDist().inv_cdf(0.625)
+    return deviation(small[np.abs(small) <= 4 * scale])
+
+
+def drift(changes: Sequence[float], kernels: int) -> float:
+    """How far the logarithm of a time may move between two runs, going by the other cases.
+
+    Samples from one run show nothing of this: they share a moment and a process.
+    """
+    sigmas = statistics.NormalDist().inv_cdf(1 - FALSE_ALARMS / max(kernels, 1))
+    return noise_among(np.array(changes)) * sigmas
+
+
+def _quartiles(record: Record) -> Array:
+    return np.log(record.quartiles or np.quantile(record.samples, [0.25, 0.75]))
+
+
+def from_stored(old: Record, new: Record, least: float, noise: float, kernels: int) -> Speed:
+    """`noise` is added to the minimum effect, up to its bound."""
+    from scipy.stats import mannwhitneyu
+
+    before, after = np.log(old.samples), np.log(new.samples)
+
+    def above(sign: int, level: float) -> float:
+        test = mannwhitneyu(sign * after - level, sign * before, alternative="greater")
+        return float(test.pvalue)
+
+    ratio = statistics.median(new.samples) / statistics.median(old.samples)
+    sign, level = 1 if ratio > 1 else -1, math.log1p(least) + min(noise, MOST_NOISE)
+    (old_low, old_high), (new_low, new_high) = _quartiles(old), _quartiles(new)
+    gap = new_low - old_high if sign > 0 else old_low - new_high
+    # Too few samples for a rank test still show a change beyond all noise, and so do quartiles.
+    has_spread = bool(old.quartiles or new.quartiles) and all(
+        record.quartiles or len(record.samples) > 3 for record in (old, new)
+    )
+    is_apart = gap > (level if has_spread else math.log1p(least) + MOST_NOISE)
+    is_gross = abs(math.log(ratio)) > math.log1p(least) + 2 * MOST_NOISE
+    if is_apart or is_gross or above(sign, level) < FALSE_ALARMS / kernels:
+        return Speed("slower" if sign > 0 else "faster", ratio)
+    is_same = sorted(old.samples) == sorted(new.samples) or _rules_out(above, 2 * least)
+    is_same |= has_spread and new_high - old_low < math.log1p(2 * least)
+    return Speed("same" if is_same else "inconclusive", ratio)

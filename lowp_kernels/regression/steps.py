@@ -1,0 +1,142 @@
+"""Where in a history each kernel's time or error changed."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, product
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+from asv.step_detect import detect_steps
+
+from lowp_kernels.accuracy.error import FIGURES
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.records.record import FAILURES
+from lowp_kernels.regression.speed import FALSE_ALARMS, MOST_NOISE, deviation, noise_among
+from lowp_kernels.regression.verdict import FIGURE_NAMES, exceeds, show_change, show_ratio
+
+_RECENT, _BLOCKS = 30, 80
+
+
+@dataclass(frozen=True)
+class Step:
+    topic: str
+    """`speed`, `error`, `status` or `fingerprint`."""
+    effect: str
+    """`worse`, `better`, or `note` where the input or the reference changed."""
+    text: str
+    before: int
+    """The last point that was measured before it."""
+    after: int
+
+
+def _blocks(count: int) -> Array:
+    """Where each block starts. asv takes 0.1 s for 1,000 points, so old ones go in as medians."""
+    old = max(count - _RECENT, 0)
+    size = max(math.ceil(old / _BLOCKS), 1)
+    return np.concatenate([np.arange(0, old, size), np.arange(old, count + 1)])
+
+
+def _proposed(logs: Array) -> list[int]:
+    """asv's steps, each moved to the best point within the blocks around it."""
+    edges = _blocks(logs.size)
+    medians = [sorted(logs[a:b])[(b - a) // 2] for a, b in pairwise(edges)]
+    # asv weighs the noise against the values themselves, so they must not be near zero.
+    heights = (np.array(medians) - min(medians) + 1).tolist()
+    levels = detect_steps(heights, np.sqrt(np.diff(edges)).tolist())
+    found = set()
+    for left, right in pairwise(levels):
+        low, high = edges[right[0] - 1], edges[right[0] + 1]
+        near = logs[low:high] - min(medians) + 1
+        gain = np.cumsum(np.abs(near - left[2]) - np.abs(near - right[2]))[:-1]
+        found.add(int(low + 1 + gain.argmin()))
+    return sorted(found)
+
+
+def _jumps(logs: Array, least: float) -> list[int]:
+    """asv passes over a step near either end, and the newest commit's is the one to know of."""
+    padded = np.pad(logs, 1, "edge")
+    without_spikes = np.median([padded[:-2], logs, padded[2:]], axis=0)
+    return (1 + np.flatnonzero(np.abs(np.diff(without_spikes)) > least)).tolist()
+
+
+def _level_changes(logs: Array, edges: Sequence[int]) -> Array:
+    """Zero beside a stretch that has no values."""
+    parts = (logs[a:b][np.isfinite(logs[a:b])] for a, b in pairwise(edges))
+    return np.nan_to_num(np.diff([np.median(part) if part.size else np.nan for part in parts]))
+
+
+def time_steps(
+    seconds: Array, control: Array, least: float, noise: float, kernels: int
+) -> list[Step]:
+    """`control` and `noise` are logarithms: of the control's time, and of a time's usual error."""
+    at = np.flatnonzero(seconds > 0)
+    logs, control = np.log(seconds[at]), control[at]
+    if logs.size < 2:
+        return []
+    if logs.size > 8:
+        noise = max(noise, deviation(np.diff(logs)) / math.sqrt(2))
+    sigmas = NormalDist().inv_cdf(1 - FALSE_ALARMS / kernels / logs.size)
+    jumps = _jumps(logs, math.log1p(least) + min(sigmas * noise, MOST_NOISE))
+    edges = [0, *sorted({*_proposed(logs), *jumps}), logs.size]
+    while True:
+        sizes, changes = np.diff(edges), _level_changes(logs, edges)
+        machine = np.maximum(np.sign(changes) * _level_changes(control, edges), 0)
+        slack = machine + sigmas * noise * np.sqrt(1 / sizes[:-1] + 1 / sizes[1:])
+        margins = np.abs(changes) - math.log1p(least) - np.minimum(slack, MOST_NOISE)
+        if not margins.size or margins.min() > 0:
+            break
+        del edges[1 + int(margins.argmin())]
+    return [
+        Step("speed", "worse" if x > 0 else "better", show_ratio(math.exp(x)), at[i - 1], at[i])
+        for i, x in zip(edges[1:], changes, strict=False)
+    ]
+
+
+def _pairs(known: Array, *columns: Array) -> Iterator[tuple[int, int]]:
+    """Neighbours among the known places that differ in some column."""
+    places = np.flatnonzero(known)
+    differs = np.any([column[places[1:]] != column[places[:-1]] for column in columns], axis=0)
+    return zip(places[:-1][differs].tolist(), places[1:][differs].tolist(), strict=True)
+
+
+def error_steps(at: Array, series: Mapping[str, Array]) -> Iterator[Step]:
+    """Error has no noise, so these follow the gate's rules from one point to the next."""
+    prints, varies, moved = series["fingerprint"], series["varies"], set()
+    for i, j in _pairs(pd.notna(prints), prints):
+        moved.add(j)
+        yield Step("fingerprint", "note", "its input or reference changed", at[i], at[j])
+    named = (name.removesuffix("max_ulp") for name in series if name.endswith(".max_ulp"))
+    results = [prefix for prefix in named if not np.isnan(series[f"{prefix}max_ulp"]).all()]
+    for result, figure in product(results or [""], FIGURES):
+        least, worst = series[f"{result}least_{figure}"], series[result + figure]
+        for i, j in _pairs(~np.isnan(worst), least, worst):
+            if (
+                figure == "scaled_ulp"
+                and (worst[[i, j]] == series[f"{result}max_ulp"][[i, j]]).all()
+            ):
+                continue
+            if j in moved and not series["misrounded"][[i, j]].any():
+                continue
+            kind = float if figure.endswith("ulp") else int
+            text = f"{FIGURE_NAMES[figure]} {show_change(kind(worst[i]), kind(worst[j]))}"
+            text += result and f" in {result[:-1]}"
+            old, new = (least[i], worst[i]), (least[j], worst[j])
+            if exceeds(figure, old, new, varies[i]):
+                yield Step("error", "worse", text, at[i], at[j])
+            elif exceeds(figure, new, old, varies[i] or varies[j]):
+                yield Step("error", "better", text, at[i], at[j])
+
+
+def status_steps(at: Array, statuses: Array) -> Iterator[Step]:
+    for i, j in _pairs(np.ones(at.size, bool), statuses):
+        if statuses[i] == "ok" or (statuses[j] in FAILURES and statuses[i] not in FAILURES):
+            yield Step("status", "worse", f"{statuses[i]} → {statuses[j]}", at[i], at[j])
+        elif statuses[j] == "ok":
+            yield Step("status", "better", f"{statuses[i]} → ok", at[i], at[j])
+
+
+def typical_noise(times: Sequence[Array]) -> float:
+    """From those moves between neighbouring points, of all kernels, that are no change."""
+    return noise_among(np.diff(np.log(np.array(times)), axis=1).ravel()) / math.sqrt(2)

@@ -1,0 +1,89 @@
+"""One machine's results along one axis of commits, with their steps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.records.record import Record
+from lowp_kernels.records.results import Point, Results
+from lowp_kernels.regression import steps
+from lowp_kernels.regression.settings import Settings
+from lowp_kernels.support.parallel import Mapper
+
+
+@dataclass
+class Series:
+    """One kernel on one case. Its arrays are as long as the axis, with NaN where unmeasured."""
+
+    latest: Record
+    latest_at: int
+    seconds: Array
+    max_ulp: Array
+    misrounded: Array
+    control: Array
+    scatter: float
+    """Half the quartile range of one run's samples: no time is known better than that."""
+    steps: list[steps.Step]
+
+
+@dataclass
+class Timeline:
+    machine: tuple[str, ...]
+    environment: str
+    points: list[Point]
+    series: list[Series]
+
+
+def _series(own: dict[str, Array], latest: Record, length: int) -> Series:
+    at, lines = own["at"], np.full((4, length), np.nan)
+    lines[:, at] = own["seconds"], own["max_ulp"], own["misrounded"], own["control"]
+    seconds, max_ulp, misrounded, control = lines
+    ranges = own["scatter"][own["scatter"] >= 0]
+    scatter = float(np.median(ranges)) / 2 if ranges.size else 0.0
+    found = [*steps.status_steps(at, own["status"]), *steps.error_steps(at, own)]
+    return Series(latest, int(at[-1]), seconds, max_ulp, misrounded, control, scatter, found)
+
+
+def _all_series(results: Results, rows: pd.DataFrame, numbers: list[int]) -> list[Series]:
+    place = np.full(len(results.points), -1)
+    place[numbers] = np.arange(len(numbers))
+    rows = rows.assign(at=place[rows["point"].to_numpy(int)])
+    rows = rows[rows["at"] >= 0].sort_values("at", kind="stable", ignore_index=True)
+    columns = {str(name): rows[name].to_numpy() for name in rows}
+    found = []
+    # In the order of their latest rows, so that each file is read again only once.
+    for chosen in sorted(rows.groupby(["case", "kernel"]).indices.values(), key=lambda c: c[-1]):
+        own = {name: column[chosen] for name, column in columns.items()}
+        if latest := results.records(own["point"][-1]).get((own["case"][0], own["kernel"][0])):
+            found.append(_series(own, latest, len(numbers)))
+    return sorted(found, key=lambda series: -series.latest_at)
+
+
+def _add_time_steps(found: list[Series], settings: Settings, mapper: Mapper) -> None:
+    typical = steps.typical_noise([series.seconds for series in found])
+
+    def detect(series: Series) -> list[steps.Step]:
+        least, noise = settings.least_slowdown(series.latest), max(typical, series.scatter)
+        return steps.time_steps(series.seconds, series.control, least, noise, len(found))
+
+    for series, detected in zip(found, mapper(detect, found), strict=True):
+        series.steps += detected
+
+
+def timelines(results: Results, settings: Settings, mapper: Mapper = map) -> Iterator[Timeline]:
+    """The one with the newest result first. Times from different machines never share one."""
+    groups: dict[tuple[tuple[str, ...], str], list[int]] = {}
+    for number, point in sorted(enumerate(results.points), key=lambda item: item[1].order):
+        if point.is_on_branch:
+            groups.setdefault((point.machine, point.environment), []).append(number)
+    rows = results.rows()
+    used = set(rows["point"].unique())
+    axes = filter(None, ([n for n in numbers if n in used] for numbers in groups.values()))
+    for numbers in sorted(axes, key=lambda n: results.points[n[-1]].order, reverse=True):
+        points, found = [results.points[n] for n in numbers], _all_series(results, rows, numbers)
+        if len(points) > 1:
+            _add_time_steps(found, settings, mapper)
+        yield Timeline(points[0].machine, points[0].environment, points, found)

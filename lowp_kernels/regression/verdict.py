@@ -1,0 +1,252 @@
+"""What changed between two records of a kernel, and whether that fails the gate."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from lowp_kernels.accuracy.error import FIGURES, ULP_TOLERANCE
+from lowp_kernels.plugin._backend import ACCURACIES
+from lowp_kernels.records.record import Figures, Record
+from lowp_kernels.regression.settings import SLOWDOWN, Entry, Settings
+from lowp_kernels.regression.speed import Speed
+
+OUTCOMES = ("regressed", "accepted", "improved", "inconclusive", "new", "unchanged", "skipped")
+FIGURE_NAMES = dict(
+    zip(FIGURES, ("max ULP", "scaled ULP", "misrounded", "special mismatches"), strict=True)
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: Literal["status", "fingerprint", "promise", "error", "speed"]
+    effect: Literal["worse", "better", "inconclusive", "note"]
+    text: str
+    trade: tuple[str, Any] | None = None
+    """The setting that would accept it, and the least value that does."""
+    accepted_for: str | None = None
+    """The reason that the settings give for accepting it."""
+
+    @property
+    def fails(self) -> bool:
+        return self.effect == "worse" and self.accepted_for is None
+
+    def __str__(self) -> str:
+        return f"{self.text} (accepted: {self.accepted_for})" if self.accepted_for else self.text
+
+
+@dataclass(frozen=True)
+class Verdict:
+    old: Record | None
+    new: Record | None
+    findings: Sequence[Finding]
+    speed: Speed | None = None
+
+    @property
+    def record(self) -> Record:
+        """The one that names the case and the kernel."""
+        known = [record for record in (self.new, self.old) if record]
+        return next((record for record in known if record.accuracy), known[0])
+
+    @property
+    def outcome(self) -> str:
+        effects = {finding.effect for finding in self.findings}
+        measured = self.new is not None and self.new.is_measured
+        holds = (
+            any(finding.fails for finding in self.findings),
+            "worse" in effects,
+            "better" in effects,
+            "inconclusive" in effects,
+            measured and (self.old is None or not self.old.is_measured),
+            measured,
+            True,
+        )
+        return OUTCOMES[holds.index(True)]
+
+
+@dataclass
+class Comparison:
+    old: str
+    new: str
+    verdicts: list[Verdict] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """Why the comparison is not whole. With any, the gate cannot pass."""
+
+    def note_unknown_errors(self) -> None:
+        pairs = [(v.old, v.new) for v in self.verdicts if v.old and v.new]
+        both = [(old, new) for old, new in pairs if old.is_measured and new.is_measured]
+        if count := sum(not (old.error and new.error) for old, new in both):
+            self.notes.append(
+                f"The error is unknown for {count} of {len(both)}, where a run holds times alone."
+            )
+
+    def having(self, *outcomes: str) -> list[Verdict]:
+        return [v for outcome in outcomes for v in self.verdicts if v.outcome == outcome]
+
+
+Pair = tuple[Record | None, Record | None]
+
+
+def pair_up(old: Sequence[Record], new: Sequence[Record]) -> list[Pair]:
+    """By case, backend and accuracy class. What is left of a backend's records pairs in order."""
+    groups: dict[tuple[str, str], tuple[list[Record], list[Record]]] = {}
+    for side, records in enumerate((old, new)):
+        for record in records:
+            groups.setdefault((record.case.id, record.backend), ([], []))[side].append(record)
+    pairs: list[Pair] = []
+    for before, after in groups.values():
+        classes = {record.accuracy for record in before}
+        spare = [record for record in after if record.accuracy not in classes]
+        for record in before:
+            # A record with no class says why the backend ran no kernel at all.
+            same = next((r for r in after if r.accuracy in (record.accuracy, None)), None)
+            partner = same or next(iter(spare), None)
+            spare = [r for r in spare if r is not partner]
+            pairs.append((record, partner))
+        pairs += [(None, record) for record in spare]
+    return pairs
+
+
+def show_change(old: float, new: float) -> str:
+    """With as many digits as it takes to tell them apart."""
+    if isinstance(old, int) and isinstance(new, int):
+        return f"{old:,} → {new:,}"
+    digits = next((n for n in range(4, 17) if f"{old:.{n}g}" != f"{new:.{n}g}"), 4)
+    return f"{old:.{digits}g} → {new:.{digits}g}"
+
+
+def show_ratio(ratio: float) -> str:
+    """Of a new time over an old one."""
+    if ratio < 1:
+        return f"{1 / ratio:.2f}× as fast"
+    return f"{ratio - 1:.0%} slower" if ratio < 2 else f"{ratio:.2f}× as slow"
+
+
+def spread_of(record: Figures, figure: str) -> tuple[float, float]:
+    return getattr(record.least or record.error, figure), getattr(record.error, figure)
+
+
+def exceeds(figure: str, old: tuple[float, float], new: tuple[float, float], varies: bool) -> bool:
+    """Whether the second spread is above the first. `varies` is of the first one's bits."""
+    margin = ULP_TOLERANCE * 0.99
+    if varies and figure != "special_mismatches":
+        # A dozen calls can miss the ends of a spread, so it counts as at least a unit wide, and
+        # for a count at least as wide as chance makes it.
+        chance = 2 * math.sqrt(old[1]) if figure == "misrounded" else 0
+        margin = max(old[1] - old[0], chance, 1) if old[1] < math.inf else 0
+    elif varies:
+        margin = old[1] - old[0]
+    return new[0] > old[1] + margin or new[1] > old[1] + 3 * margin
+
+
+def error_findings(old: Record, new: Record, where: str = "") -> Iterator[Finding]:
+    """Result by result, so that one with a large error cannot hide another that gets worse."""
+    if old.results and new.results and old.results.keys() == new.results.keys():
+        for name, figures in old.results.items():
+            yield from _figure_findings(figures, new.results[name], f" in {name}{where}")
+    else:
+        yield from _figure_findings(old, new, where)
+
+
+def _figure_findings(old: Figures, new: Figures, where: str) -> Iterator[Finding]:
+    varies, plain = old.least is not None, (spread_of(old, "max_ulp"), spread_of(new, "max_ulp"))
+    for figure, name in FIGURE_NAMES.items():
+        before, after = spread_of(old, figure), spread_of(new, figure)
+        if figure == "scaled_ulp" and (before, after) == plain:
+            continue
+        text = f"{name} {show_change(before[1], after[1])}{where}"
+        if exceeds(figure, before, after, varies):
+            yield Finding("error", "worse", text, (figure, after[1]))
+        elif exceeds(figure, after, before, varies or new.least is not None):
+            yield Finding("error", "better", text)
+
+
+def _status_findings(old: Record | None, new: Record | None) -> Iterator[Finding]:
+    if new and new.failed:
+        again = "still fails: " if old and old.failed else ""
+        yield Finding("status", "worse", f"{again}{new.problem}")
+    elif old and old.error and new and new.samples and not new.error:
+        yield Finding("status", "worse", "its error is no longer measured", ("gone", True))
+    elif old and (old.is_measured or old.failed) and not (new and new.is_measured):
+        text = "gone" if new is None else ": ".join(filter(None, (new.status, new.reason)))
+        yield Finding("status", "worse", text, ("gone", True))
+    elif old and old.failed:
+        yield Finding("status", "better", f"no longer fails ({old.problem})")
+    if new and new.least and new.error:
+        ulp, count = spread_of(new, "max_ulp"), spread_of(new, "misrounded")
+        spread = f"max ULP {ulp[0]:.4g} to {ulp[1]:.4g}, misrounded {count[0]:,} to {count[1]:,}"
+        yield Finding("status", "note", f"its bits vary from run to run: {spread}")
+
+
+def _promise_findings(old: Record, new: Record) -> Iterator[Finding]:
+    if old.accuracy in ACCURACIES and new.accuracy in ACCURACIES and old.accuracy != new.accuracy:
+        text = f"accuracy class {old.accuracy} → {new.accuracy}"
+        if ACCURACIES.index(new.accuracy) > ACCURACIES.index(old.accuracy):
+            yield Finding("promise", "worse", text, ("accuracy", new.accuracy))
+        else:
+            yield Finding("promise", "better", text)
+
+
+def _speed_findings(speed: Speed) -> Iterator[Finding]:
+    percent = 100 * (speed.ratio - 1)
+    if speed.outcome == "slower":
+        yield Finding("speed", "worse", show_ratio(speed.ratio), (SLOWDOWN, percent))
+    elif speed.outcome == "faster":
+        yield Finding("speed", "better", show_ratio(speed.ratio))
+    elif speed.outcome == "inconclusive":
+        yield Finding("speed", "inconclusive", f"time {percent:+.0f}%, too noisy to tell")
+
+
+def _covers(entry: Entry, key: str, value: Any) -> bool:
+    # A scaled error is never above the plain one.
+    allowed = entry.get(key, entry.get("max_ulp") if key == "scaled_ulp" else None)
+    if allowed is None:
+        return False
+    if key == "fingerprint":
+        return value in allowed
+    return value == allowed if key in ("gone", "accuracy") else value <= allowed + ULP_TOLERANCE
+
+
+def reason_to_accept(settings: Settings, record: Record, key: str, value: Any) -> str | None:
+    covering = (entry for entry in settings.accepted(record) if _covers(entry, key, value))
+    return next((entry["reason"] for entry in covering), None)
+
+
+def verdict_on(
+    pair: Pair,
+    speed: Speed | None,
+    settings: Settings,
+    *,
+    same_reference: bool = False,
+    more: Sequence[Finding] = (),
+) -> Verdict:
+    """With `same_reference`, both were held to one reference, whatever their fingerprints."""
+    old, new = pair
+    findings = [*_status_findings(old, new), *more]
+    if old and new and old.error and new.error:
+        changed = old.fingerprint not in (None, new.fingerprint)
+        if changed:
+            text = (
+                f"its input or reference changed: fingerprint {old.fingerprint} → {new.fingerprint}"
+            )
+            findings.append(Finding("fingerprint", "worse", text, ("fingerprint", new.fingerprint)))
+        findings += _promise_findings(old, new)
+        # On other inputs a correctly rounded result has another max ULP, and is no worse for it.
+        if same_reference or not changed or new.error.misrounded or new.error.max_ulp >= 1:
+            findings += error_findings(old, new)
+    findings += _speed_findings(speed) if speed else ()
+    record = Verdict(old, new, ()).record
+    settled = [
+        replace(f, accepted_for=reason_to_accept(settings, record, *f.trade)) if f.trade else f
+        for f in findings
+    ]
+    return Verdict(old, new, settled, speed)
+
+
+def trades(verdict: Verdict) -> Mapping[str, Any]:
+    """What an `accept` entry must hold for this verdict to pass."""
+    needed: dict[str, Any] = {}
+    for key, value in (f.trade for f in verdict.findings if f.fails and f.trade):
+        needed[key] = max(value, needed.get(key, value))
+    return needed

@@ -1,0 +1,103 @@
+"""The files and tables that a command ends with, and its exit status."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from lowp_kernels.cases.data_files import SUFFIXES
+from lowp_kernels.measure.backends import BackendWorkers
+from lowp_kernels.records.lowp_format import run_as_json
+from lowp_kernels.records.record import Record, Run, nothing_measured
+from lowp_kernels.regression.verdict import Comparison
+from lowp_kernels.report.junit import as_junit
+from lowp_kernels.report.markdown import as_markdown
+from lowp_kernels.report.terminal import make_console
+from lowp_kernels.report.verdicts import print_comparison
+from lowp_kernels.support.files import check_writable, write_atomically
+from lowp_kernels.support.names import listing
+from lowp_kernels.support.status import BAD_USAGE, FAILED, INTERRUPTED, UsageError, say
+
+
+def check_output(flag: str, path: Path | None, taken: Sequence[str] = (".json", ".lowp")) -> None:
+    """A flag that is mistaken for a switch would overwrite the user's file that follows it."""
+    if path and path.suffix.lower() in taken:
+        raise UsageError(f"{flag} takes the file to write, and {path} looks like one of yours")
+    if path:
+        check_writable(path)
+
+
+def note_unavailable(workers: BackendWorkers) -> None:
+    for problem in workers.problems:
+        say(f"{'error' if workers.named else 'note'}: {problem}")
+
+
+def exit_status(run: Run, workers: BackendWorkers) -> int:
+    for problem in run.problems:
+        say(f"error: {problem}")
+    if not (run.complete or run.problems):
+        return INTERRUPTED
+    if run.problems or workers.lacks_a_named_backend:
+        return BAD_USAGE
+    if any(record.failed for record in run.records):
+        return FAILED
+    if not any(record.error for record in run.records):
+        say(f"error: {nothing_measured(run.records)}")
+        return BAD_USAGE
+    return 0
+
+
+class RunOutputs:
+    """It checks at the start that the files can be written."""
+
+    def __init__(self, json: Path | None, html: Path | None) -> None:
+        self._json, self._html = json, html and html / "index.html"
+        check_output("--json", json, (".py", *SUFFIXES))
+        check_output("--html", self._html)
+
+    def publish(self, run: Run, show: Callable[[Console, Sequence[Record]], None]) -> None:
+        """The files come first, as a closed pipe can end the table. No failure stops the others."""
+        if not run.records and (run.problems or not run.complete):
+            return
+        json, html = self._json, self._html
+        earlier = [str(path) for path in (json, html) if path and path.is_file()]
+        if earlier and {record.status for record in run.records} == {"unavailable"}:
+            say(f"note: no backend loaded: keeping {listing(earlier)}")
+            json = html = None
+        try:
+            if json:
+                write_atomically(json, run_as_json(run))
+        finally:
+            try:
+                if html:
+                    from lowp_kernels.report.site import write_run  # pandas is slow to import.
+
+                    write_run(run, html.parent, say)
+            finally:
+                show(make_console(), run.records)
+        for path in filter(None, (json, html)):
+            say(f"wrote {path}")
+
+
+class VerdictOutputs:
+    def __init__(self, markdown: Path | None, junit: Path | None, *inputs: Path) -> None:
+        self._markdown, self._junit = markdown, junit
+        self.paths = [path for path in (markdown, junit) if path]
+        check_output("--markdown", markdown)
+        check_output("--junit", junit)
+        for index, path in enumerate(self.paths):
+            if any(path.resolve() == other.resolve() for other in (*inputs, *self.paths[:index])):
+                raise OSError(f"cannot write {path}: this command has another use for it")
+
+    def publish(self, comparison: Comparison, *, every_row: bool = False) -> int:
+        """Also if nothing was compared, so that an earlier run's files cannot stand for it."""
+        for path, render in ((self._markdown, as_markdown), (self._junit, as_junit)):
+            if path:
+                write_atomically(path, render(comparison))
+        if comparison.verdicts:
+            print_comparison(make_console(), comparison, every_row=every_row)
+        for problem in comparison.problems:
+            say(f"error: {problem}")
+        if comparison.problems:
+            return BAD_USAGE
+        return FAILED if comparison.having("regressed") else 0

@@ -1,0 +1,73 @@
+"""Exit statuses, and the one-line messages that go with them."""
+
+import io
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from lowp_kernels.support.names import plain
+
+FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+
+
+class UsageError(Exception):
+    """The user's mistake, which is shown without a traceback."""
+
+
+@contextmanager
+def checking_arguments() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise UsageError(str(error)) from None
+
+
+def check_timeout(timeout: float, flag: str = "--timeout") -> float:
+    if not 0 < timeout <= 1e6:
+        raise UsageError(f"{flag} must be above 0 and at most 1000000, not {timeout:g}")
+    return timeout
+
+
+def say(message: str) -> None:
+    print(plain(message), file=sys.stderr)
+
+
+def _report(error: BaseException) -> None:
+    if isinstance(error, MemoryError):
+        say("error: out of memory")
+    elif isinstance(error, UsageError | OSError):
+        say(f"error: {error}")
+    elif not isinstance(error, SystemExit):  # Rich and Typer exit with 1 on a closed pipe.
+        traceback.print_exception(error)
+        say("error: this is a fault in lowp-kernels")
+
+
+def status_of(command: Callable[[], int]) -> int:
+    """Run a command. Status 1 is a verdict, so no exception may end the process with it."""
+    # A terminated run keeps its rows, as one stopped by Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        try:
+            return command()
+        finally:
+            _flush_output()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except (Exception, SystemExit) as error:
+        with suppress(OSError):
+            _report(error)
+        return BAD_USAGE
+
+
+def _flush_output() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        # Python would try again at exit, and change the status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise OSError(f"cannot write to standard output: {error.strerror}") from None

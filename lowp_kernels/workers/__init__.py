@@ -1,0 +1,1 @@
+"""Private. Worker processes: their start, deadline, crash and end."""

@@ -1,0 +1,157 @@
+"""One worker process: forked by a server that has imported the harness, and ended by a guard."""
+
+import atexit
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import IO
+
+# Run from its text, so that it is no module of the commit that it serves.
+_PROGRAM = "import sys; exec(compile(open(sys.argv[1]).read(), sys.argv[1], 'exec'))"
+_MOST_SERVERS, _EXIT_SECONDS = 4, 5.0
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """The Python that workers run in."""
+
+    python: str = sys.executable
+    environment: Mapping[str, str] | None = None
+    root: str = "."
+    """Records name a backend's file relative to this."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Set once the harness is imported, so that a change of these needs no new import."""
+
+
+class _ForkServer:
+    def __init__(self, python: str, environment: Mapping[str, str]) -> None:
+        self.log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
+        self.requests, theirs = socket.socketpair()
+        script = str(Path(__file__).with_name("fork_server.py"))
+        with theirs:
+            self.process = subprocess.Popen(
+                [python, "-P", "-c", _PROGRAM, script, str(theirs.fileno())],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=self.log,
+                stderr=self.log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C reaches only the harness.
+            )
+
+    def stop(self) -> None:
+        """Its workers live on."""
+        self.process.kill()
+        self.process.wait()
+        self.requests.close()
+        self.log.close()
+
+
+_servers: dict[tuple[str, frozenset[tuple[str, str]]], _ForkServer] = {}
+"""By Python and environment, with the one that was used last at the end."""
+_lock = threading.Lock()
+
+
+def _fork(interpreter: Interpreter, descriptors: Sequence[int]) -> _ForkServer:
+    environment = dict(os.environ if interpreter.environment is None else interpreter.environment)
+    key = interpreter.python, frozenset(environment.items())
+    with _lock:
+        server = _servers.pop(key, None)
+        if server and server.process.poll() is not None:
+            server.stop()
+            server = None
+        server = _servers[key] = server or _ForkServer(interpreter.python, environment)
+        if len(_servers) > _MOST_SERVERS:
+            _servers.pop(next(iter(_servers))).stop()
+        with contextlib.suppress(ConnectionError):  # The worker's first answer tells how it died.
+            socket.send_fds(server.requests, [b"."], descriptors)
+        return server
+
+
+@atexit.register
+def _stop_servers() -> None:
+    while _servers:
+        _servers.popitem()[1].stop()
+
+
+def _last_line(log: IO[bytes]) -> str | None:
+    if log.closed:
+        return None
+    tail = os.pread(log.fileno(), 300, max(0, os.fstat(log.fileno()).st_size - 300))
+    return next(reversed(tail.decode(errors="replace").strip().splitlines()), None)
+
+
+class Process:
+    """The process starts at once, and loads the backend at the first request that needs it."""
+
+    def __init__(self, source: str, interpreter: Interpreter, folder: str | None = None) -> None:
+        # Whatever a kernel prints stays out of the table, and its last line explains a crash.
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
+        (ours, theirs), (self._lifeline, guard) = socket.socketpair(), socket.socketpair()
+        self.connection = Connection(ours.detach())
+        request = {"source": source, "folder": folder or str(Path.cwd())}
+        line = json.dumps(request | {"variables": dict(interpreter.variables)}) + "\n"
+        self._lifeline.sendall(line.encode())
+        self._lifeline.settimeout(_EXIT_SECONDS)
+        self._told = b""
+        """The guard's lines: the worker's pid, and then its exit status."""
+        with theirs, guard:
+            self._server = _fork(interpreter, [theirs.fileno(), guard.fileno(), self._log.fileno()])
+
+    @property
+    def stopped(self) -> bool:
+        return self.connection.closed
+
+    def _from_guard(self, line: int) -> int | None:
+        with contextlib.suppress(OSError):
+            while self._told.count(b"\n") <= line and (more := self._lifeline.recv(64)):
+                self._told += more
+        return next(map(int, self._told.split()[line:]), None)
+
+    @contextlib.contextmanager
+    def on_core(self, core: int | None) -> Iterator[None]:
+        """Keep its main thread there, where the system can."""
+        pid = self._from_guard(0)
+        if core is None or pid is None or sys.platform != "linux":
+            yield
+            return
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(pid, {core})
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                if not self.stopped:
+                    os.sched_setaffinity(pid, os.sched_getaffinity(0))
+
+    def cause_of_death(self) -> str:
+        if (code := self._from_guard(1)) is None:
+            cause = "it closed its connection" if self._told else "Python could not start it"
+        else:
+            cause = f"{signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
+        line = _last_line(self._log if self._told else self._server.log)
+        return f"{cause}; its last output was: {line}" if line else cause
+
+    def kill(self) -> None:
+        """Unlike `stop`, this is safe while another thread waits for an answer."""
+        with contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+
+    def stop(self) -> None:
+        """Returns once the worker has ended, and every process that it started."""
+        if self.stopped:
+            return
+        self.kill()
+        self._from_guard(1)
+        for channel in (self.connection, self._lifeline, self._log):
+            channel.close()

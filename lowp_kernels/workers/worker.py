@@ -1,0 +1,142 @@
+"""The one supervisor of worker processes. It starts them, holds them to a deadline, reports
+their crashes, and starts them again."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from lowp_kernels.workers.process import Interpreter, Process
+
+_IDLE_SECONDS = 20.0
+
+
+class WorkerError(Exception):
+    """A request failed. `status` is the one that a record gets, such as `crash` or `timeout`."""
+
+    def __init__(self, status: Any, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+@dataclass(eq=False)
+class Worker:
+    """Answers the requests of measure/serve.py. If it has no process, a request starts one."""
+
+    interpreter: Interpreter
+    timeout: float
+    source: str = ""
+    """The backend that it hosts, if any."""
+    folder: str | None = None
+    """Its current folder, where that is not ours."""
+    setup: list[tuple[Any, ...]] = field(default_factory=list)
+    """The requests that each new process gets first."""
+    setup_seconds: float = 30.0
+    """Importing a large library may take this long, however short the timeout is."""
+    process: Process | None = None
+    _setup_answers: list[Any] | None = None
+    _is_busy: bool = False
+
+    def restart(self) -> None:
+        """Start a new process, without waiting for it."""
+        self.stop()
+        self.process = Process(self.source, self.interpreter, self.folder)
+        for request in self.setup:
+            self._send(request)
+
+    def wait_until_ready(self) -> list[Any]:
+        """Returns the answers to `setup`."""
+        # After a request whose answer was never read, that answer would pass for the next one's.
+        if self.process is None or self._is_busy:
+            self.restart()
+        if self._setup_answers is None:
+            try:
+                seconds = max(self.timeout, self.setup_seconds)
+                self._setup_answers = [self._receive(seconds) for _ in self.setup]
+            except BaseException:
+                self.stop()
+                raise
+        return self._setup_answers
+
+    def _send(self, request: tuple[Any, ...]) -> None:
+        assert self.process
+        with suppress(ConnectionError):  # The answer tells how it died.
+            self.process.connection.send(request)
+
+    def _receive(self, seconds: float) -> Any:
+        assert self.process
+        try:
+            if not self.process.connection.poll(seconds):
+                self.stop()
+                advice = "if it is only slow, as when it compiles, raise --timeout"
+                raise WorkerError("timeout", f"no answer within {seconds:g} s: {advice}")
+            status, payload = self.process.connection.recv()
+        except (EOFError, ConnectionError):
+            reason = self.process.cause_of_death()
+            self.stop()
+            raise WorkerError("crash", reason) from None
+        if status != "ok":
+            raise WorkerError(status, payload)
+        return payload
+
+    def send(self, *request: Any) -> None:
+        """`answer` then waits for the result."""
+        self.wait_until_ready()
+        self._is_busy = True
+        self._send(request)
+
+    def answer(self) -> Any:
+        self._is_busy = False
+        return self._receive(self.timeout)
+
+    def ask(self, *request: Any) -> Any:
+        self.send(*request)
+        return self.answer()
+
+    def stop(self) -> None:
+        if self.process:
+            self.process.stop()
+        self.process, self._setup_answers, self._is_busy = None, None, False
+
+
+class WorkerPool:
+    """Workers for any number of threads. Idle ones end by themselves, as a client may vanish."""
+
+    def __init__(self, make: Callable[[], Worker]) -> None:
+        self._make, self._lock, self._is_closed = make, threading.Lock(), False
+        self._idle: list[Worker] = []
+        self._busy: set[Worker] = set()
+        self._timer = threading.Timer(0, self._stop_idle)
+
+    @contextmanager
+    def worker(self) -> Iterator[Worker]:
+        with self._lock:
+            if self._is_closed:
+                raise OSError("the run was stopped")
+            self._busy.add(worker := self._idle.pop() if self._idle else self._make())
+        try:
+            yield worker
+        finally:
+            with self._lock:
+                self._busy.remove(worker)
+                self._idle.append(worker)
+                self._timer.cancel()
+                self._timer = threading.Timer(
+                    0 if self._is_closed else _IDLE_SECONDS, self._stop_idle
+                )
+                self._timer.daemon = True
+                self._timer.start()
+
+    def _stop_idle(self) -> None:
+        with self._lock:
+            for worker in self._idle:
+                worker.stop()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._timer.cancel()
+            for process in filter(None, [worker.process for worker in self._busy]):
+                process.kill()
+        self._stop_idle()
