@@ -15,6 +15,15 @@ from lowp_kernels.api.error import *
 from lowp_kernels.api.general import *
 from lowp_kernels.api.images import *
 from lowp_kernels.api.reductions import *
+from lowp_kernels.plugin._backend import UnavailableError as UnavailableError
+from lowp_kernels.plugin._backend import UnsupportedError as UnsupportedError
+from lowp_kernels.plugin._discovery import load as _load
+from lowp_kernels.plugin._dispatch import get_default_backends as get_default_backends
+from lowp_kernels.plugin._dispatch import set_default_backends as set_default_backends
+from lowp_kernels.plugin._threads import get_num_threads as get_num_threads
+from lowp_kernels.plugin._threads import set_num_threads as set_num_threads
 
-if not _typing.TYPE_CHECKING:  # A type checker follows the `__all__` of each module above.
+load_backend = _load
+
+if not _typing.TYPE_CHECKING:  # A type checker follows the imports above.
     __all__ = sorted(name for name, x in globals().items() if callable(x) and name[0] != "_")

@@ -46,7 +46,7 @@ def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
     the history of the project around the current folder. A damaged file in a folder gets a warning.
     """
     from lowp_kernels.commits.history import load
-    from lowp_kernels.records.table import tidy_table
+    from lowp_kernels.records.results import tidy_table
 
     for path in paths:
         if not isinstance(path, str | os.PathLike):

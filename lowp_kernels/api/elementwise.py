@@ -3,10 +3,11 @@
 A domain error gives IEEE's NaN or infinity, with no exception or warning.
 """
 
-from typing import Any
+from typing import Any, Protocol
 
 from lowp_kernels.ops import OPS
 from lowp_kernels.plugin._dispatch import BackendChoice, run
+from lowp_kernels.support.names import renamed
 
 __all__ = [
     "add",
@@ -27,76 +28,50 @@ __all__ = [
 ]
 
 
-def exp(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """e to the power of `x`."""
-    return run(OPS["exp"], [x], backend, accuracy)
+class _OfOne(Protocol):
+    def __call__(
+        self, x: Any, *, backend: BackendChoice = None, accuracy: str | None = None
+    ) -> Any: ...
 
 
-def log(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """The natural logarithm."""
-    return run(OPS["log"], [x], backend, accuracy)
+class _OfTwo(Protocol):
+    def __call__(
+        self, x: Any, y: Any, *, backend: BackendChoice = None, accuracy: str | None = None
+    ) -> Any: ...
 
 
-def sqrt(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """The square root."""
-    return run(OPS["sqrt"], [x], backend, accuracy)
+def _of_one(name: str, text: str) -> _OfOne:
+    def function(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
+        return run(OPS[name], [x], backend, accuracy)
+
+    return renamed(function, name, text)
 
 
-def sin(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """The sine of `x` radians."""
-    return run(OPS["sin"], [x], backend, accuracy)
+def _of_two(name: str, text: str) -> _OfTwo:
+    def function(
+        x: Any, y: Any, *, backend: BackendChoice = None, accuracy: str | None = None
+    ) -> Any:
+        return run(OPS[name], [x, y], backend, accuracy)
+
+    return renamed(function, name, text)
 
 
-def cos(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """The cosine of `x` radians."""
-    return run(OPS["cos"], [x], backend, accuracy)
-
-
-def tan(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """The tangent of `x` radians."""
-    return run(OPS["tan"], [x], backend, accuracy)
-
-
-def atan(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """The inverse tangent, in radians."""
-    return run(OPS["atan"], [x], backend, accuracy)
-
-
-def tanh(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """The hyperbolic tangent."""
-    return run(OPS["tanh"], [x], backend, accuracy)
-
-
-def erf(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """The error function."""
-    return run(OPS["erf"], [x], backend, accuracy)
-
-
-def sigmoid(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """1 / (1 + exp(-x))."""
-    return run(OPS["sigmoid"], [x], backend, accuracy)
+exp = _of_one("exp", "e to the power of `x`.")
+log = _of_one("log", "The natural logarithm.")
+sqrt = _of_one("sqrt", "The square root.")
+sin = _of_one("sin", "The sine of `x` radians.")
+cos = _of_one("cos", "The cosine of `x` radians.")
+tan = _of_one("tan", "The tangent of `x` radians.")
+atan = _of_one("atan", "The inverse tangent, in radians.")
+tanh = _of_one("tanh", "The hyperbolic tangent.")
+erf = _of_one("erf", "The error function.")
+sigmoid = _of_one("sigmoid", "1 / (1 + exp(-x)).")
+add = _of_two("add", "x + y.")
+subtract = _of_two("subtract", "x - y.")
+multiply = _of_two("multiply", "x * y.")
+divide = _of_two("divide", "x / y.")
 
 
 def atan2(y: Any, x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
     """The angle of the point (x, y), from -pi to pi."""
     return run(OPS["atan2"], [y, x], backend, accuracy)
-
-
-def add(x: Any, y: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """x + y."""
-    return run(OPS["add"], [x, y], backend, accuracy)
-
-
-def subtract(x: Any, y: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """x - y."""
-    return run(OPS["subtract"], [x, y], backend, accuracy)
-
-
-def multiply(x: Any, y: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """x * y."""
-    return run(OPS["multiply"], [x, y], backend, accuracy)
-
-
-def divide(x: Any, y: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-    """x / y."""
-    return run(OPS["divide"], [x, y], backend, accuracy)

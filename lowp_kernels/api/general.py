@@ -1,30 +1,13 @@
-"""`cast`, `call` for any op, and the settings that hold for every op."""
+"""`cast`, and `call` for any op."""
 
 from typing import Any
 
 from lowp_kernels.ops import OPS, find_op
 from lowp_kernels.ops.arguments import in_order
-from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
-from lowp_kernels.plugin._discovery import load as load_backend
-from lowp_kernels.plugin._dispatch import (
-    BackendChoice,
-    get_default_backends,
-    run,
-    set_default_backends,
-)
-from lowp_kernels.plugin._threads import get_num_threads, set_num_threads
+from lowp_kernels.plugin._discovery import load
+from lowp_kernels.plugin._dispatch import BackendChoice, run
 
-__all__ = [
-    "UnavailableError",
-    "UnsupportedError",
-    "call",
-    "cast",
-    "get_default_backends",
-    "get_num_threads",
-    "load_backend",
-    "set_default_backends",
-    "set_num_threads",
-]
+__all__ = ["call", "cast"]
 
 
 def cast(
@@ -57,7 +40,7 @@ def call(
     Several results come as a tuple.
     """
     if backend is not None:
-        backend = load_backend(backend)  # Which may define the op.
+        backend = load(backend)  # Which may define the op.
     definition = find_op(op)
     operands, values = in_order(definition, [x, *arguments], options)
     return run(definition, operands, backend, accuracy, *values)

@@ -62,15 +62,8 @@ def interpolate(
     if (x is None) == (input is None):
         raise TypeError("interpolate takes one array: first, or as x= or input=")
     x = input if x is None else x
-    arguments = (
-        _untensored(size),
-        scale_factor,
-        mode,
-        align_corners,
-        recompute_scale_factor,
-        antialias,
-    )
-    return _with_gradient("interpolate", x, backend, accuracy, *arguments)
+    arguments = scale_factor, mode, align_corners, recompute_scale_factor, antialias
+    return _with_gradient("interpolate", x, backend, accuracy, _untensored(size), *arguments)
 
 
 def interpolate_backward(

@@ -1,63 +1,46 @@
 """The public reductions."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from lowp_kernels.ops import OPS
 from lowp_kernels.plugin._dispatch import BackendChoice, run
+from lowp_kernels.support.names import renamed
 
 __all__ = ["mean", "norm", "sum", "sum_of_squares"]
 
 _Axis = int | Sequence[int] | None
 
 
-def sum(
-    x: Any,
-    axis: _Axis = None,
-    *,
-    keepdims: bool = False,
-    dtype: Any = None,
-    backend: BackendChoice = None,
-    accuracy: str | None = None,
-) -> Any:
-    """The sum over `axis`, in the format `dtype` or else that of `x`."""
-    return run(OPS["sum"], [x], backend, accuracy, axis, keepdims, dtype)
+class _Reduction(Protocol):
+    def __call__(
+        self,
+        x: Any,
+        axis: _Axis = None,
+        *,
+        keepdims: bool = False,
+        dtype: Any = None,
+        backend: BackendChoice = None,
+        accuracy: str | None = None,
+    ) -> Any: ...
 
 
-def mean(
-    x: Any,
-    axis: _Axis = None,
-    *,
-    keepdims: bool = False,
-    dtype: Any = None,
-    backend: BackendChoice = None,
-    accuracy: str | None = None,
-) -> Any:
-    """The mean over `axis`, in the format `dtype` or else that of `x`."""
-    return run(OPS["mean"], [x], backend, accuracy, axis, keepdims, dtype)
+def _reduction(name: str, what: str) -> _Reduction:
+    def function(
+        x: Any,
+        axis: _Axis = None,
+        *,
+        keepdims: bool = False,
+        dtype: Any = None,
+        backend: BackendChoice = None,
+        accuracy: str | None = None,
+    ) -> Any:
+        return run(OPS[name], [x], backend, accuracy, axis, keepdims, dtype)
+
+    return renamed(function, name, f"{what} over `axis`, in the format `dtype` or that of `x`.")
 
 
-def sum_of_squares(
-    x: Any,
-    axis: _Axis = None,
-    *,
-    keepdims: bool = False,
-    dtype: Any = None,
-    backend: BackendChoice = None,
-    accuracy: str | None = None,
-) -> Any:
-    """The sum of squares over `axis`, in the format `dtype` or else that of `x`."""
-    return run(OPS["sum_of_squares"], [x], backend, accuracy, axis, keepdims, dtype)
-
-
-def norm(
-    x: Any,
-    axis: _Axis = None,
-    *,
-    keepdims: bool = False,
-    dtype: Any = None,
-    backend: BackendChoice = None,
-    accuracy: str | None = None,
-) -> Any:
-    """The Euclidean norm over `axis`, in the format `dtype` or else that of `x`."""
-    return run(OPS["norm"], [x], backend, accuracy, axis, keepdims, dtype)
+sum = _reduction("sum", "The sum")
+mean = _reduction("mean", "The mean")
+sum_of_squares = _reduction("sum_of_squares", "The sum of squares")
+norm = _reduction("norm", "The Euclidean norm")

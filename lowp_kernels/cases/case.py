@@ -2,17 +2,19 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowp_kernels.cases.data_files import kind_of, names_a_file, shape_of
+from lowp_kernels.cases.data_files import kind_of, names_a_file
 from lowp_kernels.cases.kinds import KINDS
-from lowp_kernels.cases.label import FILE, Label, case_id, read_label
+from lowp_kernels.cases.label import FILE, Label, read_label
+from lowp_kernels.numbers.arrays import as_tuple
 from lowp_kernels.numbers.formats import DTYPES, INTEGERS
 from lowp_kernels.ops import OPS, find_op
-from lowp_kernels.ops.op import OPERAND_KEYS, SECOND_SHAPE, Call, Op, Shape, check_shape, is_integer
+from lowp_kernels.ops.arguments import check_shape, is_integer
+from lowp_kernels.ops.op import OPERAND_KEYS, SECOND_SHAPE, Call, Op, Shape
 from lowp_kernels.plugin._threads import MAX_THREADS
 from lowp_kernels.support.names import choose
 
@@ -66,12 +68,11 @@ def by_operand_name(op: Op, options: Mapping[str, Any]) -> dict[str, Any]:
 def _check_range(given: Any, dtype: str) -> tuple[int, int]:
     if dtype not in INTEGERS:
         raise ValueError(f"a range is for integers, and not for {dtype}")
-    info, is_pair = np.iinfo(dtype), isinstance(given, tuple | list) and len(given) == 2
-    if not (
-        is_pair and all(map(is_integer, given)) and info.min <= given[0] < given[1] <= info.max + 1
-    ):
+    info, ends = np.iinfo(dtype), as_tuple(given)
+    is_pair = len(ends) == 2 and all(map(is_integer, ends))
+    if not (is_pair and info.min <= ends[0] < ends[1] <= info.max + 1):
         raise ValueError(f"range must be a start and a stop within {dtype}, not {given!r}")
-    return int(given[0]), int(given[1])
+    return int(ends[0]), int(ends[1])
 
 
 def _check_layout(text: str, shape: Shape) -> str:
@@ -80,47 +81,29 @@ def _check_layout(text: str, shape: Shape) -> str:
     return layout
 
 
-def _usual(op: Op, name: str, case: Label) -> CaseOperand:
-    """The operand, if no option is about it. A case's file is for its main operand alone."""
+def _operand(op: Op, case: Label, name: str, options: Mapping[str, Any]) -> CaseOperand:
+    """It is like the case, unless an option names it. A case's file is its main operand's."""
+    own = {key: options[f"{name}.{key}"] for key in OPERAND_KEYS if f"{name}.{key}" in options}
     kind = "normal" if case.input.startswith(FILE) and name != op.main else case.input
-    return CaseOperand(name, case.shape, case.dtype, None, kind, case.layout)
+    dtype = op.format_of(name, own.get("dtype", case.dtype))
+    try:
+        shape = check_shape("shape", own.get("shape", case.shape))
+        ends = _check_range(own["range"], dtype) if "range" in own else None
+        layout = _check_layout(own["layout"], shape) if "layout" in own else case.layout
+        return CaseOperand(name, shape, dtype, ends, parse_kind(own.get("input", kind)), layout)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"operand {name} of {op.name}: {error}") from None
 
 
-def _operands(op: Op, case: Label) -> Iterator[CaseOperand]:
-    options = by_operand_name(op, case.options)
-    for name, given in zip(
-        op.operands, op.operands_in(case.dtype, case.shape, options), strict=True
-    ):
-        x = _usual(op, name, case)._replace(dtype=given.dtype, shape=given.shape)
-        try:
-            if (kind := options.get(f"{name}.input")) is not None:
-                x = x._replace(input=parse_kind(kind))
-                if x.input.startswith(FILE) and f"{name}.shape" not in options:
-                    x = x._replace(shape=shape_of(x.input, x.dtype))
-            if (ends := options.get(f"{name}.range")) is not None:
-                x = x._replace(range=_check_range(ends, x.dtype))
-            if (layout := options.get(f"{name}.layout")) is not None:
-                x = x._replace(layout=_check_layout(layout, x.shape))
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"operand {name} of {op.name}: {error}") from None
-        yield x
-
-
-def _operand_options(op: Op, case: Label, operands: Sequence[CaseOperand]) -> dict[str, Any]:
+def _operand_options(op: Op, case: "Case") -> Iterator[tuple[str, Any]]:
     """What the id must say of the operands."""
-    found = {}
-    for x in operands:
-        usual, has_own_file = (
-            _usual(op, x.name, case),
-            x.input.startswith(FILE) and x.name != op.main,
-        )
-        for key in OPERAND_KEYS:
-            if getattr(x, key) != getattr(usual, key) or (key == "shape" and has_own_file):
-                found[f"{x.name}.{key}"] = getattr(x, key)
-    if SECOND_SHAPE in op.options and (key := f"{op.operands[1]}.shape") in found:
-        found[SECOND_SHAPE] = found.pop(key)
+    for x in case.operands:
+        usual = _operand(op, case, x.name, {})
+        for key in (key for key in OPERAND_KEYS if getattr(x, key) != getattr(usual, key)):
+            is_second = key == "shape" and op.operands[1:] == (x.name,)
+            yield SECOND_SHAPE if is_second else f"{x.name}.{key}", getattr(x, key)
     # Making such a case's inputs reports the unknown operand, so the other cases still run.
-    return found | {key: "unknown" for key in case.options if op.unknown_operand([key])}
+    yield from ((key, "unknown") for key in case.options if op.unknown_operand([key]))
 
 
 class Case(Label):
@@ -131,40 +114,28 @@ class Case(Label):
         cls,
         op: str,
         dtype: str,
-        shape: Shape | None,
+        shape: Shape,
         options: Mapping[str, Any],
         kind: str = "normal",
         layout: str = "contiguous",
         threads: str = "1",
     ) -> "Case":
-        """With no shape, the main operand has that of its file."""
-        definition, options, kind = find_op(op), dict(options), parse_kind(kind)
-        main, name = definition.main, definition.name
-        definition.require_options(
-            (k for k in options if not definition.unknown_operand([k])), definition.settings
-        )
+        definition = find_op(op)
+        options, main = by_operand_name(definition, options), definition.main
+        known = [key for key in options if not definition.unknown_operand([key])]
+        definition.require_options(known, definition.settings)
         dtype = definition.format_of(main, options.pop(f"{main}.dtype", dtype))
+        shape = check_shape(f"the shape of {main}", options.pop(f"{main}.shape", shape))
         if parse_kind(options.get(f"{main}.input", "normal")).startswith(FILE):
-            kind = parse_kind(options.pop(f"{main}.input"))
-        if (size := options.pop(f"{main}.shape", shape)) is None:
-            size = shape_of(kind, dtype) if kind.startswith(FILE) else ()
-        shape = check_shape(f"the shape of {main}", size)
-        settings = kind, _check_layout(layout, shape), parse_threads(threads)
-        given = Label("", name, dtype, shape, options, *settings)
-        operands = list(_operands(definition, given))
-        call = definition.bind([(x.dtype, x.shape) for x in operands], **given.arguments)
-        if call.unmeasurable:
+            kind = options.pop(f"{main}.input")
+        conditions = parse_kind(kind), _check_layout(layout, shape), parse_threads(threads)
+        given = cls("", definition.name, dtype, shape, options, *conditions)
+        if (call := given.call).unmeasurable:
             raise ValueError(call.unmeasurable)
         identity = call.identity or {key: call.options[key] for key in call.required}
-        kept = {
-            key: value.name if isinstance(value, np.dtype) else value
-            for key, value in sorted(
-                {**identity, **_operand_options(definition, given, operands)}.items()
-            )
-        }
-        return cls(
-            case_id(name, dtype, shape, kept, *settings), name, dtype, shape, kept, *settings
-        )
+        pairs = sorted([*identity.items(), *_operand_options(definition, given)])
+        kept = {key: value.name if isinstance(value, np.dtype) else value for key, value in pairs}
+        return cls.of(definition.name, dtype, shape, kept, *conditions)
 
     @classmethod
     def from_id(cls, text: str) -> "Case":
@@ -182,7 +153,8 @@ class Case(Label):
 
     @property
     def operands(self) -> list[CaseOperand]:
-        return list(_operands(self.definition, self))
+        op, options = self.definition, by_operand_name(self.definition, self.options)
+        return [_operand(op, self, name, options) for name in op.operands]
 
     @property
     def call(self) -> Call:

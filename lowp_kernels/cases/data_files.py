@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
@@ -16,7 +16,7 @@ from lowp_kernels.cases.readers import IMAGES, READERS, Arrays
 from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FLOATS, FORMATS, Array
 from lowp_kernels.ops.op import Shape
 from lowp_kernels.support.memory import require_memory
-from lowp_kernels.support.names import one_line, suggestion
+from lowp_kernels.support.names import listing, one_line, suggestion
 
 SUFFIXES = tuple(READERS)
 _SHOWN = 8
@@ -66,17 +66,29 @@ def _some(names: Collection[str]) -> str:
     return ", ".join([*names][:_SHOWN]) + ", …" * (len(names) > _SHOWN)
 
 
-def matches(kind: str) -> dict[tuple[str, ...], str]:
+def _matches(kind: str) -> dict[tuple[str, ...], str]:
     """The arrays that `FILE:PATTERN` names, by the text that its `*` and `?` stand for in each."""
+    if not kind.startswith(FILE):
+        return {(): kind}
     with _opened(kind) as (_, found, name):
         if name in found or not {"*", "?"} & set(name):
             return {(): kind}
         pattern = re.escape(name).replace(r"\*", "(.*)").replace(r"\?", "(.)")
         if not (fitting := list(filter(None, (re.fullmatch(pattern, own) for own in found)))):
             raise ValueError(f"none of its arrays ({_some(found)}) matches {name!r}")
-    return {
-        match.groups(): kind_of(text_of(kind).removesuffix(name) + match[0]) for match in fitting
-    }
+    file = text_of(kind).removesuffix(name)
+    return {match.groups(): kind_of(file + match[0]) for match in fitting}
+
+
+def expand_patterns(kinds: Sequence[str]) -> list[list[str]]:
+    """The inputs, once for each match. Several patterns are paired where they match alike."""
+    found = list(map(_matches, kinds))
+    patterns = [one for one in found if () not in one]
+    first = patterns[0] if patterns else {(): ""}
+    keys: list[tuple[str, ...]] = [key for key in first if all(key in one for one in patterns)]
+    if not keys:
+        raise ValueError(f"{listing(map(text_of, kinds))} have no * that matches the same text")
+    return [[one.get(key) or one[()] for one in found] for key in keys]
 
 
 def _as_numbers(array: Array, raw_format: str | None) -> Array:
@@ -102,14 +114,6 @@ def read_data(kind: str, raw_format: str | None) -> Array:
                 f"it holds {len(found)} arrays ({_some(found)}). Choose one, as in {example}"
             )
         return _as_numbers(found[name or next(iter(found))](), raw_format)
-
-
-def shape_of(kind: str, dtype: str) -> Shape:
-    """A file that cannot be read is reported when its case is measured."""
-    try:
-        return read_data(kind, dtype).shape
-    except ValueError:
-        return ()
 
 
 def data_for(kind: str, dtype: str, shape: Shape) -> Array:

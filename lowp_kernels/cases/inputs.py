@@ -92,8 +92,8 @@ def _generated(case: Case, x: CaseOperand, number: int, variant: int) -> Array:
             term = np.sum(np.unravel_index(position, shape), axis=0)
         draws = make_draws(seed, variant, row, term + first_term, terms)
         flat[part] = draw_within(x.range, draws, dtype) if x.range else draw(x.input, draws, dtype)
-    if op.into_domain and x.input != "special":
-        flat = op.into_domain(flat)
+    if op.domain_start is not None and x.input != "special":
+        flat = np.where(flat <= op.domain_start, np.abs(flat), flat)
     return np.asarray(flat.reshape(shape).transpose(np.argsort(order)), order="C")
 
 

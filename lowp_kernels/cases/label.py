@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from lowp_kernels.ops.op import SECOND_SHAPE, Shape
 from lowp_kernels.plugin._threads import usable_cores
@@ -61,6 +61,20 @@ class Label:
     layout: str = field(default="", compare=False)
     threads: str = field(default="", compare=False)
 
+    @classmethod
+    def of(cls, op: str, dtype: str, shape: Shape, options: Mapping[str, Any], *rest: str) -> Self:
+        """`rest` is the kind of input, the layout and the threads."""
+        pairs = [f"{name}={format_value(value)}" for name, value in options.items()]
+        parts = (
+            op,
+            dtype,
+            "x".join(map(str, shape)) or "[]",
+            *pairs,
+            *rest[:2],
+            f"threads={rest[2]}",
+        )
+        return cls("/".join(parts), op, dtype, shape, options, *rest)
+
     @property
     def is_sweep(self) -> bool:
         """Then the shape is the number of inputs."""
@@ -79,13 +93,6 @@ class Label:
     def data(self) -> str:
         """Shared by the cases that differ only in layout and threads."""
         return self.id.rsplit("/", 2)[0] if self.op else self.id
-
-
-def case_id(op: str, dtype: str, shape: Shape, options: Mapping[str, Any], *rest: str) -> str:
-    kind, layout, threads = rest
-    pairs = [f"{name}={format_value(value)}" for name, value in options.items()]
-    size = "x".join(map(str, shape)) or "[]"
-    return "/".join([op, dtype, size, *pairs, kind, layout, f"threads={threads}"])
 
 
 def read_label(text: str) -> Label:

@@ -1,20 +1,35 @@
 """The catalogue of cases, and the user's choice from it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from itertools import product
 from typing import Any
 
-from lowp_kernels.cases.case import LAYOUTS, Case, by_operand_name, parse_layout, parse_threads
-from lowp_kernels.cases.data_files import data_for, read_data, text_of
+from lowp_kernels.cases.case import (
+    LAYOUTS,
+    Case,
+    by_operand_name,
+    parse_kind,
+    parse_layout,
+    parse_threads,
+)
+from lowp_kernels.cases.data_files import (
+    data_for,
+    expand_patterns,
+    names_a_file,
+    read_data,
+    text_of,
+)
 from lowp_kernels.cases.kinds import KINDS
 from lowp_kernels.cases.label import FILE, format_value, parse_shape, parse_value
-from lowp_kernels.cases.patterns import input_sets, split_operand
 from lowp_kernels.numbers.formats import dtype_name
 from lowp_kernels.ops import OPS, find_op, load_installed_ops
 from lowp_kernels.ops.op import Entry, Op, Shape
 from lowp_kernels.support.memory import require_memory
 from lowp_kernels.support.names import choose
+from lowp_kernels.support.status import warn
 
 
 @dataclass(frozen=True)
@@ -35,8 +50,6 @@ class Choice:
     """Whole cases, in place of all the above."""
 
 
-Skip = Callable[[str], None]
-"""Hears why a part of a choice has no case, where other parts have some."""
 _Entries = Sequence[tuple[Op, Entry]]
 
 
@@ -70,15 +83,14 @@ def _catalogue(ops: Sequence[Op], dtypes: Sequence[str], *, whole: bool) -> _Ent
     return entries
 
 
-def _fitted(op: Op, entry: Entry, settings: Mapping[str, Any], kind: str) -> Case:
+def _fitted(op: Op, entry: Entry, settings: Mapping[str, Any]) -> Case:
     """With the user's settings, and as many of the entry's options as fit them and the shape."""
-    options = {k: v for k, v in by_operand_name(op, entry.options).items() if k not in settings}
-    droppable = [key for key in options if "." not in key or key.endswith(".shape")]
+    options = {key: value for key, value in entry.options.items() if key not in settings}
     failures = []
-    for drop in (None, *droppable):
+    for drop in (None, *(key for key in options if "." not in key or key.endswith(".shape"))):
         kept = {key: value for key, value in options.items() if key != drop}
         try:
-            return Case.create(op.name, entry.dtype, entry.shape, {**kept, **settings}, kind)
+            return Case.create(op.name, entry.dtype, entry.shape or (), {**kept, **settings})
         except (TypeError, ValueError) as error:
             failures.append(error)
     # If dropping an option of ours changes the complaint about the user's, that one is the cause.
@@ -91,28 +103,37 @@ def _fitted(op: Op, entry: Entry, settings: Mapping[str, Any], kind: str) -> Cas
     raise ValueError(f"{failures[0]} (the catalogue has {ours}; choose others with --set)")
 
 
+def _file_shapes(op: Op, entry: Entry, options: Mapping[str, Any]) -> dict[str, Shape]:
+    """Of each operand that these options give a file and no shape."""
+    found = {}
+    for name in op.operands:
+        kind, dtype = options.get(f"{name}.input"), entry.options.get(f"{name}.dtype", entry.dtype)
+        if kind and kind not in KINDS and f"{name}.shape" not in options:
+            with suppress(ValueError):  # A file that cannot be read fails its own case, later.
+                found[f"{name}.shape"] = read_data(parse_kind(kind), dtype_name(dtype)).shape
+    return found
+
+
 def _cases_of(op: Op, entry: Entry, settings: Mapping[str, Any], choice: Choice) -> Iterator[Case]:
     # An op without one of the user's options still runs if it was named.
     own = by_operand_name(op, {key: value for key, value in settings.items() if key in op.settings})
-    # The user's input replaces the entry's, and a file brings its own shape.
-    replaced = {f"{op.main}.input"} if choice.inputs else set()
-    replaced |= {f"{x}.shape" for x in op.operands if str(own.get(f"{x}.input")).startswith(FILE)}
-    options = {k: v for k, v in by_operand_name(op, entry.options).items() if k not in replaced}
-    shape = None if f"{op.main}.shape" in replaced else entry.shape
-    kinds = list(choice.inputs or entry.inputs or KINDS)
-    base = _fitted(op, replace(entry, options=options, shape=shape), own, kinds[0])
+    options = {
+        **entry.options,
+        **({} if entry.shape is None else {f"{op.main}.shape": entry.shape}),
+    }
+    options.pop(f"{op.main}.input" if choice.inputs else "", None)
+    options |= _file_shapes(op, entry, options)
+    entry = replace(entry, shape=options.pop(f"{op.main}.shape", ()), options=options)
+    base = _fitted(op, entry, own | _file_shapes(op, entry, own))
+    kinds = [base.input] if base.input.startswith(FILE) else choice.inputs or entry.inputs or KINDS
     asked = list(map(parse_layout, choice.layouts or entry.layouts))
     layouts = [name for name in asked if len(base.shape) >= LAYOUTS[name]]
-    kinds = [base.input] if base.input.startswith(FILE) and len(kinds) == 1 else kinds
-    for conditions in product(
-        kinds,
-        layouts or (asked if choice.layouts else ["contiguous"]),
-        choice.threads or entry.threads,
-    ):
+    layouts = layouts or (asked if choice.layouts else ["contiguous"])
+    for conditions in product(kinds, layouts, choice.threads or entry.threads):
         yield Case.create(op.name, base.dtype, base.shape, base.options, *conditions)
 
 
-def expand(entries: _Entries, choice: Choice, skip: Skip) -> list[Case]:
+def expand(entries: _Entries, choice: Choice) -> list[Case]:
     """The entries' cases, with the choice's overrides."""
     cases: list[Case] = []
     ops = list(dict.fromkeys(op for op, _ in entries))
@@ -132,23 +153,23 @@ def expand(entries: _Entries, choice: Choice, skip: Skip) -> list[Case]:
         is_overridden = shape is not None or settings or choice.inputs or choice.layouts
         for name, failure in failures.items():
             if not is_overridden or (choice.ops and all(case.op != name for case in found)):
-                skip(f"a case of {name} is left out: {failure}")
+                warn(f"a case of {name} is left out: {failure}")
         cases += found
     return list(dict.fromkeys(cases))
 
 
-def _from_catalogue(ops: Sequence[Op], choice: Choice, skip: Skip) -> list[Case]:
+def _from_catalogue(ops: Sequence[Op], choice: Choice) -> list[Case]:
     """For one input at most. A file gives the shape, and the format unless one is chosen."""
     dtypes = [dtype_name(name, argument="--dtype") for name in choice.dtypes]
     if not (kind := next(iter(choice.inputs), "")).startswith(FILE):
-        return expand(_catalogue(ops, dtypes, whole=bool(choice.ops)), choice, skip)
+        return expand(_catalogue(ops, dtypes, whole=bool(choice.ops)), choice)
     data = read_data(kind, dtypes[0] if dtypes else None)
-    formats, own = dtypes or [data.dtype.name], "x".join(map(str, data.shape)) or "[]"
+    formats, shapes = dtypes or [data.dtype.name], choice.shapes or [str(data.shape)]
     try:
-        for dtype, shape in product(formats, choice.shapes or [own]):
+        for dtype, shape in product(formats, shapes):
             data_for(kind, dtype, parse_shape(shape))
         entries = _catalogue(ops, formats, whole=bool(choice.ops))
-        return expand(entries, replace(choice, shapes=choice.shapes or [own]), skip)
+        return expand(entries, replace(choice, shapes=shapes))
     except (TypeError, ValueError) as error:
         owner = f", for {ops[0].main} of {ops[0].name}," if len(ops) == 1 else ""
         hint = ": --dtype converts it" * (not dtypes and f"not {data.dtype.name}" in str(error))
@@ -156,33 +177,43 @@ def _from_catalogue(ops: Sequence[Op], choice: Choice, skip: Skip) -> list[Case]
         raise ValueError(f"{facts}, and {error}{hint}") from None
 
 
-def _chosen(choice: Choice, skip: Skip) -> Iterator[Case]:
+def _by_operand(texts: Sequence[str]) -> dict[str, list[str]]:
+    """The values of `OPERAND=VALUE`, and under "" the others. A file's name may have a `=` too."""
+    found: dict[str, list[str]] = {}
+    for text in texts:
+        name, _, value = text.partition("=")
+        is_named = name.isidentifier() and value and not os.path.lexists(text.partition(":")[0])
+        found.setdefault(name if is_named else "", []).append(value if is_named else text)
+    return found
+
+
+def _chosen(choice: Choice) -> Iterator[Case]:
     if not choice.ops:
         load_installed_ops()
     ops, settings = list(map(find_op, choice.ops)) or list(OPS.values()), list(choice.settings)
     shared: dict[str, Any] = {"threads": list(map(parse_threads, choice.threads))}
     for key in ("shape", "dtype", "layout"):
-        pairs = list(map(split_operand, getattr(choice, f"{key}s")))
-        shared[f"{key}s"] = [value for name, value in pairs if not name]
-        for name, value in (pair for pair in pairs if pair[0]):
-            settings.append(
-                f"{name}.{key}={format_value(parse_shape(value)) if key == 'shape' else value}"
-            )
-    for alternatives in input_sets(ops, choice.inputs):
-        failures = []
-        for inputs in alternatives:
-            own = [*settings, *(f"{name}.input={kind}" for name, kind in inputs.items() if name)]
-            part = replace(
-                choice, **shared, settings=own, inputs=[inputs[""]] if "" in inputs else ()
-            )
+        values = _by_operand(getattr(choice, f"{key}s"))
+        shared[f"{key}s"] = values.pop("", [])
+        settings += [f"{name}.{key}={value}" for name in values for value in values[name]]
+    inputs = _by_operand(choice.inputs)
+    for name in list(inputs):  # The main operand's file is the case's.
+        is_main = {op.main for op in ops if name in op.operands} == {name}
+        if is_main and all(map(names_a_file, inputs[name])):
+            inputs.setdefault("", []).extend(inputs.pop(name))
+    for kinds in product(*(map(parse_kind, texts) for texts in inputs.values())):
+        failures, alternatives = [], expand_patterns(kinds)
+        for found in (dict(zip(inputs, one, strict=True)) for one in alternatives):
+            own = [*settings, *(f"{name}.input={kind}" for name, kind in found.items() if name)]
+            shared["inputs"] = [found[""]] if "" in found else ()
             try:
-                yield from _from_catalogue(ops, part, skip)
+                yield from _from_catalogue(ops, replace(choice, settings=own, **shared))
             except ValueError as error:
                 failures.append(error)
         if len(failures) == len(alternatives):
             raise failures[0]
         for failure in failures:
-            skip(f"left out: {failure}")
+            warn(f"left out: {failure}")
 
 
 def _check_memory(case: Case, workers: int) -> None:
@@ -195,9 +226,7 @@ def _check_memory(case: Case, workers: int) -> None:
         raise ValueError(f"case {case.id} has an axis that is too long")
 
 
-def select_cases(
-    choice: Choice, *, workers: int | None = None, skip: Skip = lambda reason: None
-) -> list[Case]:
+def select_cases(choice: Choice, *, workers: int | None = None) -> list[Case]:
     """Raises ValueError or TypeError, in the user's terms, if a part of the choice has no case.
 
     With a number of `workers`, it also refuses a case that would not fit in memory.
@@ -206,9 +235,7 @@ def select_cases(
         raise ValueError("--case names whole cases, so it takes no other choice of cases")
     # Cases with the same data come together, and so share one reference.
     groups: dict[str, list[Case]] = {}
-    for case in dict.fromkeys(
-        map(Case.from_id, choice.ids) if choice.ids else _chosen(choice, skip)
-    ):
+    for case in dict.fromkeys(map(Case.from_id, choice.ids) if choice.ids else _chosen(choice)):
         groups.setdefault(case.id if choice.ids else case.data, []).append(case)
         if workers is not None:
             _check_memory(case, workers)

@@ -4,6 +4,7 @@ Each imports what it needs when it runs, so that help needs nothing but Typer.
 """
 
 import sys
+from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
@@ -35,22 +36,11 @@ for command in (
     app.command()(command)
 
 
-def _show_version(is_asked: bool) -> None:
-    if is_asked:
-        from importlib.metadata import version
-
-        print(f"lowp {version('lowp-kernels')}")
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Show it.")] = False) -> None:
+    if version:
+        print("lowp", import_module("importlib.metadata").version("lowp-kernels"))
         raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
-    ] = False,
-) -> None:
-    pass
 
 
 def _run() -> int:

@@ -1,21 +1,14 @@
 """`lowp backends`."""
 
-from typing import Annotated
-
-import typer
-
+from lowp_kernels.cli import options
 from lowp_kernels.support.status import BAD_USAGE
 
 
-def backends(
-    backend: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME|FILE", help="List just this one. May be repeated."),
-    ] = None,
-) -> int:
+def backends(backend: options.Backend = None) -> int:
     """List the backends, what they offer, and why any is unavailable."""
     from lowp_kernels.measure.backends import BackendWorkers
-    from lowp_kernels.report.terminal import make_console, print_backends
+    from lowp_kernels.report.terminal import print_backends
+    from lowp_kernels.support.console import make_console
 
     with BackendWorkers.here(backend, timeout=0) as workers:
         print_backends(make_console(), workers.backends)

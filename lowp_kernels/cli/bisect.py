@@ -2,40 +2,34 @@
 
 from typing import Annotated
 
-import typer
-
 from lowp_kernels.cli import options
+from lowp_kernels.cli.options import argument, flag
 from lowp_kernels.support.names import choose, plain
-from lowp_kernels.support.status import checking_arguments, say
+from lowp_kernels.support.status import checking_arguments
 
 
 @options.choosing_cases
 def bisect(
     choice: options.Chosen,
-    old: Annotated[str, typer.Argument(metavar="OLD", help="A commit from before the change.")],
-    new: Annotated[str, typer.Argument(metavar="[NEW]", help="One from after it.")] = "HEAD",
+    old: Annotated[str, argument("OLD", "A commit from before the change.")],
+    new: Annotated[str, argument("[NEW]", "One from after it.")] = "HEAD",
     backend: options.OwnBackend = None,
     accuracy: options.Accuracy = None,
-    metric: Annotated[
-        str | None, typer.Option(metavar="error|speed", help="Default: whichever changed.")
-    ] = None,
+    metric: Annotated[str | None, flag("error|speed", "Default: whichever changed.")] = None,
     timeout: options.Timeout = 60,
     environment: options.Environment = None,
 ) -> int:
     """Find the commit that changed a case's error or speed."""
     from lowp_kernels.commits import bisect as search
     from lowp_kernels.commits.selection import check_selection
-    from lowp_kernels.report.progress import track
-    from lowp_kernels.report.terminal import make_console
     from lowp_kernels.report.verdicts import print_changes
+    from lowp_kernels.support.console import make_console
 
-    selection = check_selection(
-        choice, backend, options.accuracies_of(accuracy), timeout, environment
-    )
+    selection = check_selection(choice, backend, accuracy, timeout, environment)
 
     with checking_arguments():
         metric = None if metric is None else choose("metric", metric, search.METRICS)
-        commits, step = search.bisect((old, new), selection, metric, say, track)
+        commits, step = search.bisect((old, new), selection, metric)
     print_changes(make_console(), step)
     if len(commits) > 1:
         print("The change is in one of these commits, of which only the last can be measured:")

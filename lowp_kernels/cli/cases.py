@@ -1,6 +1,7 @@
 """`lowp cases`."""
 
 from lowp_kernels.cli import options
+from lowp_kernels.support.status import checking_arguments
 
 
 @options.choosing_cases
@@ -11,5 +12,6 @@ def cases(
     """List the ids of the cases that these choices give, as benchmarks/cases.txt has them."""
     from lowp_kernels.measure.backends import cases_for
 
-    print(*(case.id for case in cases_for(choice, backend or ())[0]), sep="\n")
+    with checking_arguments():
+        print(*(case.id for case in cases_for(choice, backend or ())[0]), sep="\n")
     return 0

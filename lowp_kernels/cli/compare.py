@@ -1,7 +1,6 @@
 """`lowp compare`."""
 
 from lowp_kernels.cli import options
-from lowp_kernels.support.status import say
 
 
 @options.choosing_cases
@@ -19,16 +18,13 @@ def compare(
     """
     from lowp_kernels.measure.backends import BackendWorkers
     from lowp_kernels.measure.compare import compare_all
-    from lowp_kernels.report.outputs import RunOutputs, exit_status, note_unavailable
-    from lowp_kernels.report.progress import track
+    from lowp_kernels.plugin._backend import accuracies_of
+    from lowp_kernels.report.outputs import RunOutputs, exit_status
     from lowp_kernels.report.terminal import print_records
 
-    workers, accuracies = BackendWorkers.here(backend, timeout), options.accuracies_of(accuracy)
+    workers, accuracies = BackendWorkers.here(backend, timeout), accuracies_of(accuracy)
     outputs = RunOutputs(json, html)
     with workers.started_for_cases(choice) as cases:
-        note_unavailable(workers)
-        run = compare_all(workers, track(cases, "measuring"), accuracies)
-    if not run.complete:
-        say("interrupted: keeping the cases measured so far")
+        run = compare_all(workers, cases, accuracies)
     outputs.publish(run, print_records)
     return exit_status(run, workers)

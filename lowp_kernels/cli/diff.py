@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from lowp_kernels.cli import options
+from lowp_kernels.cli.options import argument
 
 
 def diff(
-    old: Annotated[Path, typer.Argument(metavar="OLD.json", help="The results to hold to.")],
-    new: Annotated[Path, typer.Argument(metavar="NEW.json", help="The results to judge.")],
+    old: Annotated[Path, argument("OLD.json", "The results to hold to.")],
+    new: Annotated[Path, argument("NEW.json", "The results to judge.")],
     markdown: options.Markdown = None,
     junit: options.Junit = None,
 ) -> int:

@@ -2,15 +2,12 @@
 
 from typing import Annotated
 
-import typer
-
 from lowp_kernels.cli import options
+from lowp_kernels.cli.options import argument
 
 
 def explain(
-    case: Annotated[
-        str, typer.Argument(metavar="CASE", help="An id, as a verdict or page has it.")
-    ],
+    case: Annotated[str, argument("CASE", "An id, as a verdict or page has it.")],
     backend: options.Backend = None,
     accuracy: options.Accuracy = None,
     timeout: options.Timeout = 60,
@@ -19,13 +16,13 @@ def explain(
     from lowp_kernels.cases.selection import Choice
     from lowp_kernels.measure.backends import BackendWorkers
     from lowp_kernels.measure.compare import compare_all
+    from lowp_kernels.plugin._backend import accuracies_of
     from lowp_kernels.report.explanation import print_explanation
-    from lowp_kernels.report.outputs import exit_status, note_unavailable
-    from lowp_kernels.report.terminal import make_console
+    from lowp_kernels.report.outputs import exit_status
+    from lowp_kernels.support.console import make_console
 
-    workers, accuracies = BackendWorkers.here(backend, timeout), options.accuracies_of(accuracy)
+    workers, accuracies = BackendWorkers.here(backend, timeout), accuracies_of(accuracy)
     with workers.started_for_cases(Choice(ids=[case])) as cases:
-        note_unavailable(workers)
         run = compare_all(workers, cases, accuracies)
     for record in run.records:
         if record.status != "unavailable":

@@ -4,9 +4,8 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from lowp_kernels.cli import options
+from lowp_kernels.cli.options import flag
 from lowp_kernels.support.names import plain
 from lowp_kernels.support.status import UsageError, checking_arguments, say
 
@@ -15,7 +14,7 @@ def init(
     backend: options.OwnBackend = None,
     source: Annotated[
         str | None,
-        typer.Option(metavar="ADDRESS", help="Where the workflow's pip gets lowp-kernels."),
+        flag("ADDRESS", "Where the workflow's pip gets lowp-kernels."),
     ] = None,
 ) -> int:
     """Set this repository up for asv, pytest-benchmark and the gate. Nothing is overwritten."""

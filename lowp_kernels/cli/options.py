@@ -2,14 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
-from lowp_kernels.support.names import choose
-from lowp_kernels.support.status import check_timeout, checking_arguments
+from lowp_kernels.support.status import check_timeout
 
 if TYPE_CHECKING:
     from lowp_kernels.cases.selection import Choice
@@ -18,71 +17,47 @@ Many = list[str] | None
 Chosen: TypeAlias = "Choice"
 
 
-def _select(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Select (repeatable)")
+def flag(metavar: str, text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, **settings)
 
 
-def _override(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Override (repeatable)")
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text)
 
 
-Op = Annotated[Many, _select("--op", "OP", "Your own, or one that `lowp backends` lists.")]
-Dtype = Annotated[Many, _select("--dtype", "FORMAT", "The input's format, or OPERAND=FORMAT.")]
-CaseId = Annotated[Many, _select("--case", "ID", "One whole case, by its id.")]
-Backend = Annotated[Many, _select("--backend", "NAME|FILE", "Default: all installed.")]
-OwnBackend = Annotated[Many, _select("--backend", "NAME|FILE", "Default: the project's own.")]
-Accuracy = Annotated[Many, _select("--accuracy", "CLASS", "exact, fast, unspecified.")]
-Shape = Annotated[Many, _override("--shape", "SHAPE", "3x5, 3,5 or [3, 5], or OPERAND=SHAPE.")]
-Setting = Annotated[
-    Many, _override("--set", "NAME=VALUE", "An option of the op: axis=0, dtype=bf16.")
-]
-Kind = Annotated[
-    Many,
-    _override(
-        "--input",
-        "KIND|FILE",
-        "A kind such as cancelling, FILE or FILE:PATTERN. OPERAND= may come first.",
-    ),
-]
-Layout = Annotated[
-    Many,
-    _override("--layout", "LAYOUT", "contiguous, channels_last or transposed, or OPERAND=LAYOUT."),
-]
-Threads = Annotated[Many, _override("--threads", "N|all", "How many threads to use.")]
+def _checked_timeout(value: float) -> float:
+    return check_timeout(value, "--timeout")
+
+
+_select = partial(flag, rich_help_panel="Select (repeatable)")
+_override = partial(flag, rich_help_panel="Override (repeatable; OPERAND=VALUE is for one operand)")
+
+Backend = Annotated[Many, _select("NAME|FILE", "Default: all installed.")]
+OwnBackend = Annotated[Many, _select("NAME|FILE", "Default: the project's own.")]
+Accuracy = Annotated[Many, _select("CLASS", "exact, fast, unspecified.")]
 Timeout = Annotated[
-    float,
-    typer.Option(
-        metavar="SECONDS",
-        help="Stop a kernel that is silent for this long.",
-        callback=lambda value: check_timeout(value),
-    ),
+    float, flag("SECONDS", "Stop a kernel that is silent for this long.", callback=_checked_timeout)
 ]
-Budget = Annotated[
-    float | None,
-    typer.Option(metavar="SECONDS", help="Retest times for no longer. Default: the settings'."),
-]
-Environment = Annotated[
-    str | None, typer.Option(metavar="NAME", help="As asv takes it: a name, or TYPE[:PYTHON].")
-]
-Json = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the records.")]
-Html = Annotated[Path | None, typer.Option(metavar="DIR", help="Write DIR/index.html.")]
-Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Write it for a pull request.")]
-Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as JUnit XML.")]
+Environment = Annotated[str | None, flag("NAME", "As asv takes it: a name, or TYPE[:PYTHON].")]
+Json = Annotated[Path | None, flag("FILE", "Write the records.")]
+Html = Annotated[Path | None, flag("DIR", "Write DIR/index.html.")]
+Markdown = Annotated[Path | None, flag("FILE", "Write it for a pull request.")]
+Junit = Annotated[Path | None, flag("FILE", "Write it as JUnit XML.")]
 
 
 def _choice(
-    op: Op = None,
-    dtype: Dtype = None,
-    case: CaseId = None,
-    shape: Shape = None,
-    setting: Setting = None,
-    kind: Kind = None,
-    layout: Layout = None,
-    threads: Threads = None,
+    op: Annotated[Many, _select("OP", "Yours, or one that `lowp backends` lists.", "--op")] = None,
+    dtype: Annotated[Many, _select("FORMAT", "The main operand's, or OPERAND=FORMAT.")] = None,
+    case: Annotated[Many, _select("ID", "One whole case, by its id.")] = None,
+    shape: Annotated[Many, _override("SHAPE", "3x5, 3,5 or [3, 5].", "--shape")] = None,
+    set: Annotated[Many, _override("NAME=VALUE", "An option of the op, as axis=0.")] = None,
+    input: Annotated[Many, _override("KIND|FILE", "As cancelling, or FILE[:PATTERN].")] = None,
+    layout: Annotated[Many, _override("NAME", "contiguous, channels_last, transposed.")] = None,
+    threads: Annotated[Many, _override("N|all", "How many threads to use.")] = None,
 ) -> "Choice":
     from lowp_kernels.cases.selection import Choice
 
-    return Choice(*(x or () for x in (op, dtype, shape, setting, kind, layout, threads, case)))
+    return Choice(*(x or () for x in (op, dtype, shape, set, input, layout, threads, case)))
 
 
 def choosing_cases(command: Callable[..., int]) -> Callable[..., int]:
@@ -98,10 +73,3 @@ def choosing_cases(command: Callable[..., int]) -> Callable[..., int]:
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run
-
-
-def accuracies_of(names: Many) -> list[str]:
-    from lowp_kernels.plugin._backend import ACCURACIES
-
-    with checking_arguments():
-        return [choose("accuracy", name, ACCURACIES) for name in names or ()]

@@ -4,24 +4,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from lowp_kernels.cli import options
+from lowp_kernels.cli.options import argument, flag
 from lowp_kernels.support.files import check_writable, write_atomically
 from lowp_kernels.support.status import BAD_USAGE, checking_arguments, say
+
+_OUTPUT = Path("reports/releases")
 
 
 @options.choosing_cases
 def releases(
     choice: options.Chosen,
-    package: Annotated[str, typer.Argument(metavar="PACKAGE", help="As pip names it.")],
-    versions: Annotated[list[str], typer.Argument(metavar="VERSION...", help="Its releases.")],
-    backend: Annotated[
-        options.Many, typer.Option(metavar="NAME|FILE", help="Default: the package's peer.")
-    ] = None,
-    output: Annotated[
-        Path, typer.Option(metavar="DIR", help="Write DIR/PACKAGE-VERSION.json.")
-    ] = Path("reports/releases"),
+    package: Annotated[str, argument("PACKAGE", "As pip names it.")],
+    versions: Annotated[list[str], argument("VERSION...", "Its releases.")],
+    backend: Annotated[options.Many, flag("NAME|FILE", "Default: the package's peer.")] = None,
+    output: Annotated[Path, flag("DIR", "Write DIR/PACKAGE-VERSION.json.")] = _OUTPUT,
     timeout: options.Timeout = 60,
 ) -> int:
     """Measure releases of a dependency, each in an environment of its own."""
@@ -29,9 +26,9 @@ def releases(
     from lowp_kernels.measure.backends import BackendWorkers
     from lowp_kernels.measure.compare import compare_all
     from lowp_kernels.records.lowp_format import run_as_json
-    from lowp_kernels.report.outputs import exit_status, note_unavailable
-    from lowp_kernels.report.progress import track
-    from lowp_kernels.report.terminal import make_console, print_records
+    from lowp_kernels.report.outputs import exit_status
+    from lowp_kernels.report.terminal import print_records
+    from lowp_kernels.support.console import make_console
 
     with checking_arguments():
         versions = history.in_order(package, versions)
@@ -41,17 +38,14 @@ def releases(
         check_writable(paths[versions[0]])
 
     status, shown = 0, []
-    for version, found in history.interpreters(package, versions, Path(".asv/releases"), say):
+    for version, found in history.interpreters(package, versions, Path(".asv/releases")):
         if isinstance(found, Exception):
             status = BAD_USAGE
             say(f"error: {found}")
             continue
         with BackendWorkers(here.sources, found, timeout, named=True) as workers:
-            note_unavailable(workers)
             own = cases if choice.ops or choice.ids else workers.served(cases)
-            run = replace(
-                compare_all(workers, track(own, version), ()), release=f"{package} {version}"
-            )
+            run = replace(compare_all(workers, own, ()), release=f"{package} {version}")
         status = max(status, exit_status(run, workers))
         if not run.complete:
             return status

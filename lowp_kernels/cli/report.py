@@ -3,44 +3,39 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from lowp_kernels.cli.options import argument, flag
 from lowp_kernels.support.files import check_writable, write_atomically
 from lowp_kernels.support.parallel import in_parallel
-from lowp_kernels.support.status import UsageError, checking_arguments, say
+from lowp_kernels.support.status import UsageError, checking_arguments, say, warn
+
+_OUTPUT = Path("reports/html")
 
 
 def report(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(
-            metavar="FILE.json",
-            help="Results, oldest first, or a folder of asv's. Default: the project's history.",
+        argument(
+            "FILE.json", "Results, oldest first, or a folder. Default: the project's history."
         ),
     ] = None,
-    output: Annotated[Path, typer.Option(metavar="DIR", help="Write DIR/index.html.")] = Path(
-        "reports/html"
-    ),
-    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every result.")] = None,
+    output: Annotated[Path, flag("DIR", "Write DIR/index.html.")] = _OUTPUT,
+    csv: Annotated[Path | None, flag("FILE", "Write every result.")] = None,
 ) -> int:
     """Publish results as a site that needs no server and no network, and as CSV."""
     from lowp_kernels.commits.history import load
-    from lowp_kernels.records.table import tidy_table
+    from lowp_kernels.records.results import tidy_table
     from lowp_kernels.regression.settings import load_settings
     from lowp_kernels.report.outputs import check_output
     from lowp_kernels.report.site import write_site
     from lowp_kernels.report.spreadsheet import as_csv
 
-    warnings: list[str] = []
-
-    def warn(text: str) -> None:
-        warnings.append(text)
-        say(f"warning: {text}")
-
+    unreadable: list[str] = []
     check_output("--csv", csv)
     with checking_arguments():
         settings = load_settings(Path.cwd())
-        results = load(files or (), warn, mapper=in_parallel)
+        results = load(files or (), unreadable.append, mapper=in_parallel)
+    for text in unreadable:
+        warn(text)
     if not results:
         places = ", ".join(map(str, files or ())) or "this project"
         advice = "measure some with `lowp run`, or name the files of `lowp compare --json`"
@@ -53,6 +48,6 @@ def report(
     if csv:
         write_atomically(csv, as_csv(tidy_table(results)))
         say(f"wrote {csv}")
-    write_site(results, settings, output, say, len(warnings))
+    write_site(results, settings, output, len(unreadable))
     say(f"wrote {output / 'index.html'}")
     return 0

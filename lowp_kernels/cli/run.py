@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from lowp_kernels.cli import options
+from lowp_kernels.cli.options import argument
 from lowp_kernels.support.names import plain
 from lowp_kernels.support.status import BAD_USAGE, FAILED, checking_arguments, say
 
@@ -13,7 +14,7 @@ from lowp_kernels.support.status import BAD_USAGE, FAILED, checking_arguments, s
 def run(
     choice: options.Chosen,
     commits: Annotated[
-        str, typer.Argument(metavar="[COMMITS]", help="A commit, or a range such as main~20..main.")
+        str, argument("[COMMITS]", "A commit, or a range such as main~20..main.")
     ] = "HEAD",
     backend: options.OwnBackend = None,
     again: Annotated[bool, typer.Option("--again", help="Replace what is stored.")] = False,
@@ -23,13 +24,12 @@ def run(
     """Measure commits into asv's results. What is stored already is not measured again."""
     from lowp_kernels.commits.backfill import backfill
     from lowp_kernels.commits.selection import check_selection
-    from lowp_kernels.report.progress import track
     from lowp_kernels.report.rows import kernel_name
 
     selection = check_selection(choice, backend, (), timeout, environment, whole=True)
 
     with checking_arguments():
-        summary = backfill(commits, selection, say, track, again=again)
+        summary = backfill(commits, selection, again=again)
     for commit, record in summary.failures:
         where = f"{kernel_name(record)} on {record.case.id}"
         print(plain(f"FAILED in {commit.name}: {where}: {record.problem}"))

@@ -2,34 +2,29 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Annotated
 
 from lowp_kernels.cli import options
+from lowp_kernels.cli.options import argument, flag
 from lowp_kernels.support.status import UsageError
 
 
-def _option(metavar: str, text: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=text)
-
-
 def sweep(
-    ops: Annotated[list[str], typer.Argument(metavar="OP...", help="Elementwise ops, or cast.")],
-    dtype: Annotated[list[str], _option("FORMAT", "The input's format. May be repeated.")],
+    ops: Annotated[list[str], argument("OP...", "Elementwise ops, or cast.")],
+    dtype: Annotated[list[str], flag("FORMAT", "The input's format. May be repeated.")],
     backend: options.Backend = None,
     accuracy: options.Accuracy = None,
     setting: Annotated[
-        options.Many, _option("NAME=VALUE", "An option of a cast: dtype=bf16.", "--set")
+        options.Many, flag("NAME=VALUE", "An option of a cast: dtype=bf16.", "--set")
     ] = None,
-    samples: Annotated[int | None, _option("N", "Take a sample of this many inputs.")] = None,
+    samples: Annotated[int | None, flag("N", "Take a sample of this many inputs.")] = None,
     json: options.Json = None,
     html: options.Html = None,
     checkpoint: Annotated[
-        Path | None, _option("FILE", "Keep progress here. Default: in the current folder.")
+        Path | None, flag("FILE", "Keep progress here. Default: in the current folder.")
     ] = None,
-    processes: Annotated[int | None, _option("N", "How many to run. Default: one a core.")] = None,
-    scheduler: Annotated[str | None, _option("ADDRESS", "Run on this Dask cluster.")] = None,
+    processes: Annotated[int | None, flag("N", "How many to run. Default: one a core.")] = None,
+    scheduler: Annotated[str | None, flag("ADDRESS", "Run on this Dask cluster.")] = None,
     timeout: options.Timeout = 300,
 ) -> int:
     """Measure the error on every input, or on a sample if there are more than 2^32.
@@ -42,12 +37,12 @@ def sweep(
     from lowp_kernels.measure.sweep.run import SweepRun
     from lowp_kernels.measure.sweep.scheduling import Sweep
     from lowp_kernels.measure.sweep.space import choose_spaces
+    from lowp_kernels.plugin._backend import accuracies_of
     from lowp_kernels.plugin._threads import MAX_THREADS
-    from lowp_kernels.report.outputs import RunOutputs, exit_status, note_unavailable
-    from lowp_kernels.report.progress import track_sweep
+    from lowp_kernels.report.outputs import RunOutputs, exit_status
     from lowp_kernels.report.sweeps import print_sweeps
 
-    workers, accuracies = BackendWorkers.here(backend, timeout), options.accuracies_of(accuracy)
+    workers, accuracies = BackendWorkers.here(backend, timeout), accuracies_of(accuracy)
     if processes is not None and (scheduler is not None or not 1 <= processes <= MAX_THREADS):
         raise UsageError(
             f"--processes is from 1 to {MAX_THREADS}, and not for use with --scheduler"
@@ -60,11 +55,11 @@ def sweep(
         with workers.started_for(
             lambda: choose_spaces(ops, dtype, setting or (), samples)
         ) as spaces:
-            note_unavailable(workers)
+            workers.note_problems()
             run = start_run(workers)
             job = SweepRun(run, [Sweep(space, workers, accuracies) for space in spaces], checkpoint)
         with executor_for(job.sources, timeout, client, processes) as executor:
-            job.measure(executor, track_sweep)
+            job.measure(executor)
     outputs.publish(run, print_sweeps)
     job.tidy()
     return exit_status(run, workers)

@@ -6,17 +6,18 @@ from pathlib import Path
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.cases.selection import select_cases
-from lowp_kernels.commits.builds import Builder, BuildError, choose_environment
-from lowp_kernels.commits.commit_workers import CommitWorkers, start_commits, unrelated_error
-from lowp_kernels.commits.project import Project, Say, Track
-from lowp_kernels.commits.selection import Selection
-from lowp_kernels.commits.sources import check_backends
+from lowp_kernels.commits.builds import Builder, BuildError
+from lowp_kernels.commits.commit_workers import CommitWorkers, start_commits
+from lowp_kernels.commits.project import Project
+from lowp_kernels.commits.selection import Selection, check_backends
 from lowp_kernels.commits.suite_files import store_of
 from lowp_kernels.measure.compare import compare, start_run
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.plugin._discovery import is_file_name
 from lowp_kernels.records.record import Commit, Record, nothing_measured
 from lowp_kernels.records.store import Snapshot
+from lowp_kernels.support.console import track
+from lowp_kernels.support.status import say
 
 
 @dataclass
@@ -45,13 +46,10 @@ def _finished(records: Sequence[Record]) -> set[tuple[str, str]]:
 
 
 class _Backfill:
-    def __init__(self, project: Project, selection: Selection, say: Say, track: Track) -> None:
-        self._project, self._selection, self._say, self._track = project, selection, say, track
-        self._builder = Builder(
-            project, choose_environment(project, selection.environment, say), say
-        )
-        self._store = store_of(project, say)
-        self._place = self._store.this_machine(), self._builder.environment
+    def __init__(self, builder: Builder, selection: Selection) -> None:
+        self._builder, self._selection, project = builder, selection, builder.project
+        self._store = store_of(project)
+        self._place = self._store.this_machine(), builder.environment
         # Today's cases at every commit, so that each has an unbroken history.
         self._cases: Sequence[Label] = select_cases(selection.choice)
         self._is_narrowed = False
@@ -61,34 +59,29 @@ class _Backfill:
         self.summary = Summary(project.results)
 
     def _missing(self, finished: Collection[tuple[str, str]]) -> list[Label]:
-        if not self._names:
-            return list(self._cases)
-        return [c for c in self._cases if any((c.id, n) not in finished for n in self._names)]
+        names = self._names or [""]
+        return [case for case in self._cases if any((case.id, x) not in finished for x in names)]
 
     def _measure(
         self, side: CommitWorkers, stored: Snapshot | None, finished: set[tuple[str, str]]
     ) -> bool:
-        if side.unrelated:
-            raise unrelated_error(side.unrelated[0])
-        if not side.workers.backends or (side.left_out and self._selection.backends):
+        side.refuse_unrelated()
+        if not side.backends or (side.left_out and self._selection.backends):
             raise BuildError(side.left_out[0] if side.left_out else "it has no backend")
         for text in side.left_out:
-            self._say(f"note: {text}")
-        commit, run = side.build.commit, start_run(side.workers)
+            say(f"note: {text}")
+        commit, run = side.commit, start_run(side)
         if stored and stored.run:
             run.records, run.backends = stored.run.records, {**stored.run.backends, **run.backends}
-        self._names = [backend.name for backend in side.workers.backends]
-        for backend in side.workers.backends:
-            if backend.problem is not None:
-                problem = f"backend {backend.name!r} is unavailable in {commit}: {backend.problem}"
-                self.summary.problems.append(problem)
+        self._names = [backend.name for backend in side.backends]
+        self.summary.problems += side.problems(f" in {commit}")
         if not (self._selection.choice.ops or self._selection.choice.ids or self._is_narrowed):
-            self._cases, self._is_narrowed = side.workers.served(self._cases), True
+            self._cases, self._is_narrowed = side.served(self._cases), True
         cases = self._missing(finished)
-        for case in self._track(cases, commit.name):
-            backends = [m for m in side.workers.backends if (case.id, m.name) not in finished]
+        for case in track(cases, commit.name):
+            backends = [m for m in side.backends if (case.id, m.name) not in finished]
             try:
-                records = compare(side.workers, side.reference, case, (), backends)
+                records = compare(side, side.reference, case, (), backends)
             except CaseError as error:
                 self.summary.problems.append(f"cannot measure {case.id} in {commit}: {error}")
                 continue
@@ -115,8 +108,7 @@ class _Backfill:
         finished = set() if again else _finished(records)
         try:
             if self._missing(finished):
-                build = self._builder.build(commit)
-                with start_commits(self._project, [build], self._selection) as (side,):
+                with start_commits(self._builder, [commit], self._selection) as (side,):
                     has_measured = self._measure(side, stored, finished)
         except BuildError as error:
             self.summary.problems.append(str(error))
@@ -129,18 +121,18 @@ class _Backfill:
         self._note_results(path)
         self.summary.measured += has_measured
         self.summary.skipped += not has_measured
-        self._say(f"{commit}: {'measured' if has_measured else 'measured before'}")
+        say(f"{commit}: {'measured' if has_measured else 'measured before'}")
 
 
-def backfill(commits: str, selection: Selection, say: Say, track: Track, *, again: bool) -> Summary:
+def backfill(commits: str, selection: Selection, *, again: bool) -> Summary:
     """The newest first, so that a run which is stopped has the history that matters most."""
     project = Project(Path.cwd())
     chosen = project.repository.commits(commits)
     check_backends(project, selection.backends, [chosen[0], chosen[-1]])
     if chosen[-1] == project.repository.commit("HEAD") and project.working_tree().is_working_tree:
         say("note: uncommitted changes are not measured")
-    with project.alone(say):
-        job = _Backfill(project, selection, say, track)
+    with Builder.locking(project, selection.environment) as builder:
+        job = _Backfill(builder, selection)
         for commit in reversed(chosen):
             job.visit(commit, again=again)
     if not (job.summary.has_results or job.summary.problems):

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from lowp_kernels.commits.builds import Builder, BuildError, choose_environment
-from lowp_kernels.commits.gate import Gate
+from lowp_kernels.cases.selection import Choice
+from lowp_kernels.commits.builds import Builder, BuildError
+from lowp_kernels.commits.gate import compare_commits
 from lowp_kernels.commits.git import HistoryError
-from lowp_kernels.commits.project import Project, Say, Track
-from lowp_kernels.commits.selection import Selection
-from lowp_kernels.commits.sources import check_backends
+from lowp_kernels.commits.project import Project
+from lowp_kernels.commits.selection import Selection, check_backends
 from lowp_kernels.records.record import Commit
 from lowp_kernels.regression.verdict import Comparison, Finding, Verdict
+from lowp_kernels.support.status import say
 
 METRICS = ("error", "speed")
 
@@ -66,7 +67,7 @@ def search(count: int, has_changed: Callable[[int], bool | None]) -> range:
 
 
 def bisect(
-    names: tuple[str, str], selection: Selection, metric: str | None, say: Say, track: Track
+    names: tuple[str, str], selection: Selection, metric: str | None
 ) -> tuple[list[Commit], Comparison]:
     """The commit, with any unmeasurable ones just before it, and the change that they make."""
     project = Project(Path.cwd())
@@ -77,24 +78,24 @@ def bisect(
         raise HistoryError(f"both ends are {start}: give an older commit first")
     check_backends(project, selection.backends, [start, end])
     settings = replace(project.settings, accept=())
-    environment = choose_environment(project, selection.environment, say)
 
-    with project.alone(say):
-        gate = Gate(project, Builder(project, environment, say), track)
+    with Builder.locking(project, selection.environment) as builder:
 
-        def compare(old: Commit, new: Commit, *, timed: bool) -> Comparison:
+        def compare(old: Commit, new: Commit) -> Comparison:
             comparison = Comparison("", "")
-            gate.compare(comparison, (old, new), selection, settings, timed=timed)
+            compare_commits(comparison, builder, (old, new), selection, settings)
             return comparison
 
-        ends = compare(start, end, timed=metric != "error")
+        selection = replace(selection, is_timed=metric != "error")
+        ends = compare(start, end)
         if ends.problems and not ends.having("regressed"):
             raise HistoryError(ends.problems[0])
         whole, sought = _pick(ends, metric)
         record, timed = whole.record, sought.topic == "speed"
         say(f"looking for {sought.text}, in {record.kernel} on {record.case.id}")
-        if whole.old and whole.new:  # Asked for by its id, a case is never gone or new.
-            selection = selection.only(record.case.id)
+        # Asked for by its id, a case is never gone or new.
+        choice = Choice(ids=[record.case.id]) if whole.old and whole.new else selection.choice
+        selection = replace(selection, choice=choice, is_timed=timed)
 
         def own(comparison: Comparison) -> list[Verdict]:
             key = record.case, record.kernel
@@ -102,7 +103,7 @@ def bisect(
 
         def has_changed(index: int) -> bool | None:
             try:
-                verdicts = own(compare(start, commits[index], timed=timed))
+                verdicts = own(compare(start, commits[index]))
             except BuildError as error:
                 say(f"skipped: {error}")
                 return None
@@ -113,7 +114,7 @@ def bisect(
 
         found = search(len(commits), has_changed)
         before, after = [start, *commits][found[0]], commits[found[-1]]
-        step = ends if (before, after) == (start, end) else compare(before, after, timed=timed)
+        step = ends if (before, after) == (start, end) else compare(before, after)
     step.verdicts = own(step)
     if not any(_changes(verdict, "speed" if timed else "error") for verdict in step.verdicts):
         step.notes.append(

@@ -7,25 +7,27 @@ holds only the project, and links to the rest in asv's and in the one that `lowp
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from asv.environment import Environment
 from asv.util import ProcessError, UserError, check_call
 
-from lowp_kernels.commits import site_packages
 from lowp_kernels.commits.checkout import check_out
 from lowp_kernels.commits.configuration import beside_pyproject, copy_pyproject
 from lowp_kernels.commits.git import HistoryError, clean_environment
-from lowp_kernels.commits.project import Project, Say, is_package, read_pyproject
+from lowp_kernels.commits.project import Project, is_package
+from lowp_kernels.commits.site_packages import link, package_folders
 from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
 from lowp_kernels.plugin._discovery import GROUP
 from lowp_kernels.records.record import Commit
 from lowp_kernels.support.files import write_atomically
 from lowp_kernels.support.names import one_line
+from lowp_kernels.support.status import say, warn
 from lowp_kernels.workers.process import Interpreter
 
 ADOPTED = "lowp_adopted"
@@ -60,10 +62,8 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
         self._shared, self._commit = shared, commit
         with beside_pyproject(project.folder):
             super().__init__(project.conf, shared.python, {}, shared._tagged_env_vars)
-        self._global_env_vars |= {
-            "ASV_CONF_DIR": str(project.folder),
-            "ASV_ENV_TYPE": shared.tool_name,
-        }
+        self._global_env_vars["ASV_CONF_DIR"] = str(project.folder)
+        self._global_env_vars["ASV_ENV_TYPE"] = shared.tool_name
         self._cache = shared._cache
         self._uninstall_command: list[str] = []
         self.folder, self.checkout = Path(self._path), Path(self._build_root)
@@ -128,24 +128,27 @@ def _compiler_cache(checkout: Path) -> dict[str, str]:
     return launchers | places | {"CCACHE_NOHASHDIR": "1"}
 
 
-def choose_environment(project: Project, name: str | None, say: Say) -> Any:
-    first, *others = project.asv_environments([name] if name else [])
-    if others:
-        say(f"note: using {first.name}; --environment chooses another of asv's")
-    return first
-
-
 class Builder:
     """Use it while the project is locked."""
 
-    def __init__(self, project: Project, environment: Any, say: Say) -> None:
-        self._project, self.environment, self._say = project, environment, say
+    def __init__(self, project: Project, environment: Any) -> None:
+        self.project, self.environment = project, environment
         self._python = self._links = ""
+
+    @classmethod
+    @contextmanager
+    def locking(cls, project: Project, environment: str | None) -> Iterator[Self]:
+        """For asv's environment of this name, or else for its first."""
+        first, *others = project.asv_environments([environment] if environment else [])
+        if others:
+            say(f"note: using {first.name}; --environment chooses another of asv's")
+        with project.alone():
+            yield cls(project, first)
 
     def _failure(self, error: Exception, log_name: str) -> str:
         if not isinstance(error, ProcessError):
             return one_line(error)
-        log = self._project.environments / f"lowp-{log_name}.log"
+        log = self.project.environments / f"lowp-{log_name}.log"
         output = f"{error.stdout}\n{error.stderr}"
         write_atomically(log, f"{error}\n{output}")
         lines = [line.strip() for line in output.splitlines() if line.strip()]
@@ -153,9 +156,9 @@ class Builder:
         return f"{(telling or lines or [str(error)])[0][:300]} (the whole output is in {log})"
 
     def _share(self) -> None:
-        project, shared = self._project, self.environment
+        project, shared = self.project, self.environment
         if not shared.check_presence():
-            self._say(f"creating asv's environment {shared.name}")
+            say(f"creating asv's environment {shared.name}")
         try:
             shared.create()
         except (ProcessError, UserError) as error:
@@ -164,15 +167,9 @@ class Builder:
         self._python = getattr(shared, "_executable", sys.executable)
         if shared.can_install_project():
             self._python = shared.find_executable("python")
-        own = {
-            project.conf.project,
-            read_pyproject(project.source).get("project", {}).get("name", ""),
-        }
-        self._links = site_packages.link(
-            site_packages.package_folders([self._python, sys.executable]),
-            set(map(site_packages.canonical, own)),
-            project.environments / f"lowp-links-{shared.dir_name[:8]}",
-        )
+        names = project.conf.project, project.package.get("name", "")
+        place = project.environments / f"lowp-links-{shared.dir_name[:8]}"
+        self._links = link(package_folders([self._python, sys.executable]), names, place)
 
     def _make_python(self, folder: Path) -> None:
         """A virtualenv with nothing of its own."""
@@ -183,24 +180,21 @@ class Builder:
 
     def _python_for_files(self) -> str:
         """For the commits that are no package. They share it, and so one import of the harness."""
-        if self._python == sys.executable and not is_package(self._project.source):
+        if self._python == sys.executable and not is_package(self.project.source):
             return self._python
-        folder = self._project.environments / f"lowp-plain-{self.environment.dir_name[:8]}"
+        folder = self.project.environments / f"lowp-plain-{self.environment.dir_name[:8]}"
         self._make_python(folder)
         return str(folder / "bin/python")
 
     def _install(self, environment: _CommitEnvironment, commit: Commit) -> None:
-        def warn(text: str) -> None:
-            self._say(f"warning: in {commit.name}, {text}")
-
         shutil.rmtree(environment.folder, ignore_errors=True)
-        root = self._project.repository.root
-        is_whole = check_out(root, commit.hash, environment.checkout, warn)
+        root, folder = self.project.repository.root, environment.checkout
+        is_whole = check_out(root, commit.hash, folder, lambda x: warn(f"in {commit.name}, {x}"))
         copy_pyproject(environment.source, environment.source)
         if is_package(environment.source):
-            self._say(f"building {commit}")
+            say(f"building {commit}")
             self._make_python(environment.folder)
-            environment.install_project(self._project.conf, environment, commit.hash)
+            environment.install_project(self.project.conf, environment, commit.hash)
             if not environment.installed():
                 shutil.rmtree(environment.folder)
                 raise ValueError(
@@ -211,7 +205,7 @@ class Builder:
     def build(self, commit: Commit) -> Build:
         if not self._python:
             self._share()
-        environment = _CommitEnvironment(self._project, self.environment, commit)
+        environment = _CommitEnvironment(self.project, self.environment, commit)
         try:
             if not environment.is_ready:
                 self._install(environment, commit)

@@ -3,8 +3,9 @@
 import pickle
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -12,10 +13,9 @@ import numpy as np
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.commits.commit_workers import CommitWorkers
-from lowp_kernels.commits.project import Track
 from lowp_kernels.commits.selection import Selection
 from lowp_kernels.measure.compare import start_run
-from lowp_kernels.measure.reference import Reference
+from lowp_kernels.measure.reference import CaseReference
 from lowp_kernels.measure.runner import KernelRunner, restart, runners_for, take_turns
 from lowp_kernels.measure.timing import SAMPLE_SECONDS
 from lowp_kernels.numbers.formats import Array
@@ -27,11 +27,13 @@ from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.verdict import (
     Comparison,
     Finding,
+    Verdict,
     error_findings,
     pair_up,
     reason_to_accept,
     verdict_on,
 )
+from lowp_kernels.support.console import track
 from lowp_kernels.support.files import writing
 
 _ROUNDS, _RETEST_ROUNDS_IF_SLOW = 8, 4
@@ -45,6 +47,7 @@ _CHECKS, _CHECKS_IF_VARYING = 2, 8
 class _KernelPair:
     """One kernel on one case in both commits, and what is known of its change so far."""
 
+    case: Label
     old: KernelRunner | None
     new: KernelRunner | None
     is_timed: bool
@@ -73,9 +76,8 @@ class _KernelPair:
 
     def is_gross(self, settings: Settings) -> bool:
         """Whether it may be: the estimate can rest on a few rounds."""
-        return (
-            bool(self.timing and self.timing.ratio**2 > speed.GROSS) and self.slowdown(settings) > 1
-        )
+        is_large = self.timing is not None and self.timing.ratio**2 > speed.GROSS
+        return is_large and self.slowdown(settings) > 1
 
     def add_pass(self, rounds: int, settings: Settings, kernels: int) -> None:
         self.timing, self.settled = None, True
@@ -85,23 +87,20 @@ class _KernelPair:
             least = settings.least_slowdown(new)
             self.timing, self.settled = speed.from_turns(self.passes, least, kernels)
 
+    def verdict(self, settings: Settings) -> Verdict:
+        old, new = (runner.record if runner else None for runner in (self.old, self.new))
+        timing = self.timing if self.both else None
+        return verdict_on((old, new), timing, settings, same_reference=True, more=self.more)
+
 
 class CommitComparison:
     def __init__(
-        self,
-        old: CommitWorkers,
-        new: CommitWorkers,
-        selection: Selection,
-        settings: Settings,
-        *,
-        timed: bool,
+        self, sides: Sequence[CommitWorkers], selection: Selection, settings: Settings
     ) -> None:
-        self._is_timed = timed
-        self._old, self._new, self._selection, self._settings = old, new, selection, settings
-        self._references: dict[Label, Reference] = {}
-        self._pairs: dict[Label, list[_KernelPair]] = {}
-        self._fingerprints: dict[Label, str | None] = {}
-        """Of the inputs and the reference that both commits were held to."""
+        (self._old, self._new), self._selection, self._settings = sides, selection, settings
+        self._references: dict[Label, tuple[CaseReference, str]] = {}
+        """The one that both commits were held to, and its fingerprint."""
+        self._pairs: list[_KernelPair] = []
         self._deadline = time.monotonic() + settings.budget_seconds
 
     @property
@@ -109,48 +108,44 @@ class CommitComparison:
         return time.monotonic() > self._deadline
 
     def _pair_kernels(self, case: Label) -> list[_KernelPair]:
-        wanted, owners, is_timed = self._selection.kernels, {}, {}
+        selection, runners = self._selection, {}
+        timed: dict[int, bool] = {}
         records: list[list[Record]] = [[], []]
         for side, own in zip((self._old, self._new), records, strict=True):
-            for source, backend in side.backends if case in side.cases else ():
-                for one in runners_for(side.workers, backend, case, self._selection.accuracies):
-                    record = one.record
+            for source, backend in side.with_sources if case in side.cases else ():
+                for runner in runners_for(side, backend, case, selection.accuracies):
+                    own.append(record := runner.record)
+                    runners[id(record)] = runner
                     key = case.id, source.name, "" if record.is_default else record.accuracy or ""
-                    own.append(record)
-                    owners[id(record)] = one
-                    if wanted is None or key in wanted:
-                        is_timed[id(record)] = self._is_timed and (wanted is None or wanted[key])
-        keys = ((id(old), id(new)) for old, new in pair_up(*records))
+                    if key in (wanted := selection.kernels or {key: selection.is_timed}):
+                        timed[id(record)] = wanted[key]
         return [
-            _KernelPair(owners.get(old), owners.get(new), any(map(is_timed.get, (old, new))))
-            for old, new in keys
-            if old in is_timed or new in is_timed
+            _KernelPair(case, runners.get(old), runners.get(new), any(map(timed.get, (old, new))))
+            for old, new in (map(id, pair) for pair in pair_up(*records))
+            if old in timed or new in timed
         ]
 
-    def _choose_reference(
-        self, case: Label, pairs: Sequence[_KernelPair]
-    ) -> tuple[Reference, bool]:
-        """The old commit's, unless the settings accept the new one. Says if they did."""
-        running = (
-            (self._old.reference, [p.old.record for p in pairs if p.old and p.old.ok]),
-            (self._new.reference, [p.new.record for p in pairs if p.new and p.new.ok]),
-        )
+    def _choose_reference(self, case: Label, pairs: Sequence[_KernelPair]) -> CommitWorkers:
+        """That of the old commit, unless it runs nothing or the settings accept the new one's."""
+        running = {
+            self._old: [pair.old.record for pair in pairs if pair.old and pair.old.ok],
+            self._new: [pair.new.record for pair in pairs if pair.new and pair.new.ok],
+        }
         # Nothing is being timed, so both can work at once.
-        waits = [one.start_preparing(case.id) if records else None for one, records in running]
-        fingerprints = [wait() if wait else None for wait in waits]
-        for fingerprint, (_, records) in zip(fingerprints, running, strict=True):
-            for record in records:
+        waits = {side: side.reference.start_preparing(case.id) for side in running if running[side]}
+        found = {side: wait() for side, wait in waits.items()}
+        for side, fingerprint in found.items():
+            for record in running[side]:
                 record.fingerprint = fingerprint
-        if fingerprints[0] is None:
-            self._fingerprints[case] = fingerprints[1]
-            return self._new.reference, False
-        accepted = fingerprints[0] != fingerprints[1] and any(
-            reason_to_accept(self._settings, pair.both[1].record, "fingerprint", fingerprints[1])
-            for pair in pairs
-            if pair.both
+        accepts = partial(
+            reason_to_accept, self._settings, key="fingerprint", value=found.get(self._new)
         )
-        self._fingerprints[case] = fingerprints[accepted]
-        return (self._new if accepted else self._old).reference, accepted
+        is_accepted = len(set(found.values())) > 1 and any(
+            accepts(p.both[1].record) for p in pairs if p.both
+        )
+        side = self._new if is_accepted or self._old not in found else self._old
+        self._references[case] = side.reference, found[side]
+        return side
 
     def _check_old_inputs(
         self, case: Label, pairs: Sequence[_KernelPair], used: Sequence[Array]
@@ -177,17 +172,17 @@ class CommitComparison:
         left = [p.old for p in pairs if p.old and p.old.ok and not p.both]
         inputs: Sequence[Array] = ()
         if turns or left:
-            reference, is_new_reference = self._choose_reference(case, pairs)
-            inputs, self._references[case] = reference.inputs(), reference
+            side = self._choose_reference(case, pairs)
+            reference, inputs = side.reference, side.reference.inputs()
             take_turns(left, inputs, reference, 0)
             is_timed = any(pair.is_timed for pair in pairs) and not self._is_past_budget
             rounds = _ROUNDS if is_timed else _FEW_ROUNDS
             take_turns(list(dict.fromkeys(turns)), inputs, reference, rounds, in_pairs=True)
             for pair in pairs:
                 pair.add_pass(rounds, self._settings, kernels)
-            if is_new_reference:
+            if side is self._new and any(pair.both for pair in pairs):
                 self._check_old_inputs(case, pairs, inputs)
-        self._pairs[case] = pairs
+        self._pairs += pairs
         return inputs
 
     def _is_due(self, pair: _KernelPair) -> bool:
@@ -196,22 +191,15 @@ class CommitComparison:
         may_wait = not pair.is_gross(self._settings) and self._is_past_budget
         return pair.needs_checking or not (pair.settled or may_wait)
 
-    def _next_retests(self) -> dict[Label, list[_KernelPair]]:
+    def _next_retests(self) -> list[_KernelPair]:
         """Likely regressions have the budget first, and the largest of them come first."""
-        due = [(case, p) for case, own in self._pairs.items() for p in own if self._is_due(p)]
-        due.sort(key=lambda item: -item[1].slowdown(self._settings))
-        urgent = [(c, p) for c, p in due if p.needs_checking or p.slowdown(self._settings) > 0.8]
-        found: dict[Label, list[_KernelPair]] = {}
-        for case, pair in urgent or due:
-            found.setdefault(case, []).append(pair)
-        return found
+        due = sorted(filter(self._is_due, self._pairs), key=lambda p: -p.slowdown(self._settings))
+        return [p for p in due if p.needs_checking or p.slowdown(self._settings) > 0.8] or due
 
-    def _retest(
-        self, case: Label, pair: _KernelPair, inputs: Sequence[Array], kernels: int
-    ) -> None:
-        reference = self._references[case] if pair.needs_checking else None
+    def _retest(self, pair: _KernelPair, inputs: Sequence[Array], kernels: int) -> None:
+        reference = self._references[pair.case][0] if pair.needs_checking else None
         if reference:
-            reference.prepare(case.id)
+            reference.prepare(pair.case.id)
             pair.checks += 1
         is_slow = any((c.record.seconds or 0) > SAMPLE_SECONDS for c in pair.both)
         rounds = 0 if pair.settled else _RETEST_ROUNDS_IF_SLOW if is_slow else _ROUNDS
@@ -219,7 +207,7 @@ class CommitComparison:
         if rounds:
             pair.add_pass(rounds, self._settings, kernels)
 
-    def _measure(self, problems: list[str], track: Track, folder: Path) -> None:
+    def _measure(self, problems: list[str], folder: Path) -> None:
         cases = list(dict.fromkeys([*self._new.cases, *self._old.cases]))
         saved: dict[Label, Path] = {}
         for case in track(cases, "measuring"):
@@ -228,40 +216,25 @@ class CommitComparison:
             except CaseError as error:
                 problems.append(f"cannot measure {case.id}: {error}")
                 continue
-            if any(map(self._is_due, self._pairs[case])):
+            if any(pair.case == case and self._is_due(pair) for pair in self._pairs):
                 saved[case] = folder / str(len(saved))
                 with writing(saved[case]):
                     saved[case].write_bytes(pickle.dumps(inputs))
-        kernels = sum(bool(pair.both) for pair in self._all_pairs())
+        kernels = sum(bool(pair.both) for pair in self._pairs)
         for number in count(1):
             if not (retests := self._next_retests()):
                 return
-            restart([c for pairs in retests.values() for pair in pairs for c in pair.both])
-            for case in track(list(retests), f"retest {number}"):
-                if pairs := list(filter(self._is_due, retests[case])):
-                    inputs = pickle.loads(saved[case].read_bytes())
-                    for pair in pairs:
-                        self._retest(case, pair, inputs, kernels)
+            restart([runner for pair in retests for runner in pair.both])
+            for pair in filter(self._is_due, track(retests, f"retest {number}")):
+                self._retest(pair, pickle.loads(saved[pair.case].read_bytes()), kernels)
 
-    def _all_pairs(self) -> Iterator[_KernelPair]:
-        return (pair for pairs in self._pairs.values() for pair in pairs)
-
-    def run(self, comparison: Comparison, track: Track) -> None:
+    def run(self, comparison: Comparison) -> None:
         try:
             with tempfile.TemporaryDirectory(prefix="lowp-") as folder:
-                self._measure(comparison.problems, track, Path(folder))
+                self._measure(comparison.problems, Path(folder))
         finally:
-            comparison.verdicts = [
-                verdict_on(
-                    (_record(p.old), _record(p.new)),
-                    p.timing if p.both else None,
-                    self._settings,
-                    same_reference=True,
-                    more=p.more,
-                )
-                for p in self._all_pairs()
-            ]
-        timed = [(p.timing, p.settled) for p in self._all_pairs() if p.timing and p.both]
+            comparison.verdicts = [pair.verdict(self._settings) for pair in self._pairs]
+        timed = [(p.timing, p.settled) for p in self._pairs if p.timing and p.both]
         if left := sum(x.outcome == "inconclusive" and not settled for x, settled in timed):
             comparison.notes.append(
                 f"The budget of {self._settings.budget_seconds:g} s ran out with {left} of "
@@ -271,19 +244,15 @@ class CommitComparison:
 
     def measured(self, side: CommitWorkers) -> Run:
         """What can be stored as this commit's: not what ran on the other commit's inputs."""
-        run, unrelated = replace(start_run(side.workers), complete=True), side.unrelated
+        run, unrelated = replace(start_run(side), complete=True), side.unrelated
         records: dict[tuple[Label, str], Record] = {}
-        for pair in self._all_pairs():
+        for pair in self._pairs:
             one = pair.old if side is self._old else pair.new
             if one is None or one.backend in unrelated:
                 continue
             record = one.record
-            if record.fingerprint in (None, self._fingerprints.get(record.case)):
+            if record.fingerprint in (None, *self._references.get(pair.case, ())[1:]):
                 samples = thin(record.samples) if pair.is_timed else []
                 records[record.case, record.kernel] = replace(record, samples=samples)
         run.records = list(records.values())
         return run
-
-
-def _record(runner: KernelRunner | None) -> Record | None:
-    return runner.record if runner else None

@@ -9,8 +9,8 @@ from typing import Any
 from asv.console import log
 from asv.plugins.virtualenv import Virtualenv
 
-from lowp_kernels.commits import site_packages
 from lowp_kernels.commits.checkout import check_out
+from lowp_kernels.commits.site_packages import link, package_folders
 
 
 class LinkedEnvironment(Virtualenv):  # type: ignore[misc]
@@ -42,7 +42,7 @@ class LinkedEnvironment(Virtualenv):  # type: ignore[misc]
 
     def install_companions(self, *requirements: str) -> None:
         """Have pip choose these to fit the matrix, in place of the linked ones."""
-        own = site_packages.package_folders([self.find_executable("python")])[0]
+        own = package_folders([self.find_executable("python")])[0]
         (own / "lowp-borrowed.pth").unlink(missing_ok=True)  # Or pip would take, or remove, those.
         pins = (f"{name}=={version}" for name, version in self._requirements.items())
         try:
@@ -52,11 +52,7 @@ class LinkedEnvironment(Virtualenv):  # type: ignore[misc]
 
     def link_packages(self) -> None:
         folder = Path(self._path)
-        own, *others = site_packages.package_folders(
-            [self.find_executable("python"), sys.executable]
-        )
+        own, *others = package_folders([self.find_executable("python"), sys.executable])
         names = [self._project, *(package.name or "" for package in distributions(path=[str(own)]))]
-        links = site_packages.link(
-            others, set(map(site_packages.canonical, names)), folder / "lowp-links"
-        )
+        links = link(others, names, folder / "lowp-links")
         (own / "lowp-borrowed.pth").write_text(links)

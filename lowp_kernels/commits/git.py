@@ -11,28 +11,28 @@ from functools import cache
 from pathlib import Path
 
 from lowp_kernels.records.record import Commit
+from lowp_kernels.support.files import write_atomically
+from lowp_kernels.support.status import UsageError
 
 _OLDEST_GIT = (2, 33)
 _SHALLOW = (
     "this is a shallow clone: run `git fetch --unshallow`, or set `fetch-depth: 0` in "
     "actions/checkout"
 )
-_SNAPSHOT = {
-    f"GIT_{role}_{field}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for field, value in (
-        ("NAME", "lowp"),
-        ("EMAIL", "lowp@localhost"),
-        ("DATE", "@1000000000 +0000"),
-    )
-}
+_PERSON = {"NAME": "lowp", "EMAIL": "lowp@localhost", "DATE": "@1000000000 +0000"}
+_SNAPSHOT = {f"GIT_{role}_{x}": _PERSON[x] for role in ("AUTHOR", "COMMITTER") for x in _PERSON}
 """Fixed, so that the same tree gets the same hash, and is built once."""
 _INHERITED = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 """Set inside git's hooks, where they would point commands for a checkout at the user's files."""
 
 
-class HistoryError(ValueError):
+class HistoryError(UsageError):
     """A repository, commit or build that cannot serve. The message says what to do."""
+
+
+def make_ignored_folder(folder: Path) -> None:
+    if not (folder / ".gitignore").exists():
+        write_atomically(folder / ".gitignore", "*\n")
 
 
 def clean_environment() -> dict[str, str]:

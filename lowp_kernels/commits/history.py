@@ -10,8 +10,8 @@ from lowp_kernels.commits.git import HistoryError, Repository
 from lowp_kernels.commits.project import Project
 from lowp_kernels.records.files import read_run
 from lowp_kernels.records.record import Run
-from lowp_kernels.records.results import Point, Results
-from lowp_kernels.records.store import Store
+from lowp_kernels.records.results import Results
+from lowp_kernels.records.store import Point, Store
 from lowp_kernels.support.parallel import Mapper
 
 

@@ -1,36 +1,30 @@
 """A project: its repository, its settings, and asv's configuration."""
 
 import contextlib
-import tomllib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from lowp_kernels.cases.label import Label
 from lowp_kernels.commits import configuration
-from lowp_kernels.commits.git import HistoryError, Repository
+from lowp_kernels.commits.git import HistoryError, Repository, make_ignored_folder
 from lowp_kernels.plugin._discovery import GROUP
 from lowp_kernels.records.record import Commit
-from lowp_kernels.regression.settings import Settings, load_settings, parse_settings
-from lowp_kernels.support.files import read_text, write_atomically
-
-Say = Callable[[str], None]
-Track = Callable[[Sequence[Label], str], Iterator[Label]]
-"""Yields the cases, and shows the progress through them under a title."""
+from lowp_kernels.regression.settings import Settings, load_settings, parse_settings, parse_toml
+from lowp_kernels.support.files import read_text
+from lowp_kernels.support.status import say
 
 _PACKAGING = ("pyproject.toml", "setup.py")
 
 
 def read_pyproject(folder: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(folder / "pyproject.toml"))
+        return parse_toml(read_text(folder / "pyproject.toml"))
     except FileNotFoundError:
         return {}
-    except (RecursionError, ValueError) as error:
-        cause = "it nests too deeply" if isinstance(error, RecursionError) else error
-        raise HistoryError(f"cannot read {folder / 'pyproject.toml'}: {cause}") from None
+    except ValueError as error:
+        raise HistoryError(f"cannot read {folder / 'pyproject.toml'}: {error}") from None
 
 
 def entry_points(folder: Path, group: str = GROUP) -> dict[str, str]:
@@ -39,10 +33,8 @@ def entry_points(folder: Path, group: str = GROUP) -> dict[str, str]:
 
 
 def is_package(folder: Path) -> bool:
-    return (
-        bool(read_pyproject(folder).keys() & {"project", "build-system"})
-        or (folder / "setup.py").exists()
-    )
+    tables = read_pyproject(folder).keys() & {"project", "build-system"}
+    return bool(tables) or (folder / "setup.py").exists()
 
 
 class Project:
@@ -65,6 +57,7 @@ class Project:
             self.repository = Repository(self.folder / conf.repo)
         self.source: Path = (self.repository.root / conf.repo_subdir).resolve()
         self.settings = load_settings(self.source)
+        self.package: dict[str, Any] = read_pyproject(self.source).get("project", {})
         self.benchmarks: Path = (self.folder / conf.benchmark_dir).resolve()
         configuration.silence_asv()
 
@@ -77,25 +70,23 @@ class Project:
 
     def settings_at(self, commit: Commit) -> Settings:
         try:
-            text = self.repository.read(commit, self.source / "pyproject.toml")
-            return parse_settings(text.removeprefix("\ufeff"))
+            return parse_settings(self.repository.read(commit, self.source / "pyproject.toml"))
         except ValueError:
             return Settings()
 
+    def settings_since(self, base: Commit) -> Settings:
+        """The working tree's, less the slowdowns that the base had accepted already."""
+        return self.settings.since(self.settings_at(base))
+
     @contextlib.contextmanager
-    def alone(self, say: Say) -> Iterator[None]:
+    def alone(self) -> Iterator[None]:
         """Two runs at once would spoil each other's builds and times, so the second one waits."""
-        self.environments.mkdir(parents=True, exist_ok=True)
-        ignore = self.environments / ".gitignore"
-        if not ignore.exists():
-            write_atomically(ignore, "*\n")
+        make_ignored_folder(self.environments)
         lock = filelock.FileLock(self.environments / "lowp.lock")
         try:
-            lock.acquire(blocking=False)
+            held = lock.acquire(blocking=False)
         except filelock.Timeout:
             say("waiting for another run in this project to end")
-            lock.acquire()
-        try:
+            held = lock.acquire()
+        with held:
             yield
-        finally:
-            lock.release()

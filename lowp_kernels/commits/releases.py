@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,29 +9,27 @@ from typing import Any
 from asv.config import Config
 from asv.environment import get_environments
 from asv.util import ProcessError, UserError
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from lowp_kernels.commits import site_packages
-from lowp_kernels.commits.configuration import silence_asv
+from lowp_kernels.commits.configuration import beside_pyproject, silence_asv
 from lowp_kernels.commits.environment import LinkedEnvironment
-from lowp_kernels.commits.git import HistoryError, clean_environment
-from lowp_kernels.commits.project import Say
+from lowp_kernels.commits.git import HistoryError, clean_environment, make_ignored_folder
+from lowp_kernels.support.status import say
 from lowp_kernels.workers.process import Interpreter
 
 _PEERS = {
     "torch": "torch",
-    "numpy": "numpy-native",
-    "ml-dtypes": "numpy-native",
+    **dict.fromkeys(("numpy", "ml-dtypes"), "numpy-native"),
     "pillow": "pillow",
-    "opencv-python": "opencv",
-    "opencv-python-headless": "opencv",
+    **dict.fromkeys(("opencv-python", "opencv-python-headless"), "opencv"),
 }
 _COMPANIONS = (("numpy", "ml_dtypes", "scipy"), ("numpy<2", "ml_dtypes", "scipy"))
 """A wheel from before NumPy 2 could not declare that it fails with it."""
 
 
 def peer_for(package: str) -> str:
-    if peer := _PEERS.get(site_packages.canonical(package)):
+    if peer := _PEERS.get(canonicalize_name(package)):
         return peer
     raise ValueError(f"name the backend that runs {package} with --backend")
 
@@ -46,7 +43,7 @@ def in_order(package: str, versions: Sequence[str]) -> list[str]:
         raise ValueError(f"{error}: give versions such as 2.13.0") from None
 
 
-def _fit_companions(environment: Any, package: str, say: Say) -> None:
+def _fit_companions(environment: Any, package: str) -> None:
     """The harness's own dependencies are linked to, unless they do not load beside this release."""
     probe = ["-P", "-c", "import lowp_kernels.measure.serve, scipy.special"]
     for companions in _COMPANIONS:
@@ -59,12 +56,11 @@ def _fit_companions(environment: Any, package: str, say: Say) -> None:
 
 
 def interpreters(
-    package: str, versions: Sequence[str], folder: Path, say: Say
+    package: str, versions: Sequence[str], folder: Path
 ) -> Iterator[tuple[str, Interpreter | HistoryError]]:
     """Each version, with where it runs or why it cannot be installed."""
     silence_asv()
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / ".gitignore").write_text("*\n")
+    make_ignored_folder(folder)
     settings = {
         "repo": ".",
         "project": "lowp-releases",
@@ -73,20 +69,19 @@ def interpreters(
         "install_timeout": 3600,
         "matrix": {"req": {package: list(versions)}},
     }
-    # asv would install the build requirements of a pyproject.toml in the current folder.
-    with tempfile.TemporaryDirectory() as elsewhere, contextlib.chdir(elsewhere):
+    with beside_pyproject(folder.resolve()):  # It has none.
         found = list(get_environments(Config.from_json(settings), None, verbose=False))
+    variables = {k: v for k, v in clean_environment().items() if k != "PYTHONPATH"}
     for environment in found:
         version = environment.requirements[package]
         if not environment.check_presence():
             say(f"installing {package} {version}")
         try:
             environment.create()
-            _fit_companions(environment, package, say)
+            _fit_companions(environment, package)
         except (ProcessError, UserError) as error:
             lines = f"{getattr(error, 'stdout', '')}\n{getattr(error, 'stderr', '')}".splitlines()
             cause = next((x for x in lines if re.match(r"ERROR|\w+Error:", x)), str(error))
             yield version, HistoryError(f"cannot install {package} {version}: {cause[:300]}")
         else:
-            variables = {k: v for k, v in clean_environment().items() if k != "PYTHONPATH"}
             yield version, Interpreter(environment.find_executable("python"), variables)

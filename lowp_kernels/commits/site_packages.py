@@ -1,22 +1,19 @@
 """Links that give a commit's environment the packages of another, but not the project's own."""
 
 import json
-import re
 import shutil
 import subprocess
 from collections.abc import Collection, Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 _DESCRIBE = """
 import json, site, sys
 folders = [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE) + site.getsitepackages()
 print(json.dumps([sys.implementation.cache_tag, folders]))
 """
-
-
-def canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def package_folders(pythons: Sequence[str]) -> list[Path]:
@@ -30,7 +27,7 @@ def _owned(folder: Path, projects: Collection[str]) -> set[str]:
     return {
         file.parts[0]
         for package in distributions(path=[str(folder)])
-        if canonical(package.name or "") in projects
+        if canonicalize_name(package.name or "") in map(canonicalize_name, projects)
         for file in package.files or ()
     }
 

@@ -6,10 +6,11 @@ import re
 from pathlib import Path
 
 from lowp_kernels.cases.label import read_label
-from lowp_kernels.commits.project import Project, Say
+from lowp_kernels.commits.project import Project
 from lowp_kernels.plugin._discovery import is_file_name
 from lowp_kernels.records.record import Commit
 from lowp_kernels.records.store import Store, Suite
+from lowp_kernels.support.status import warn
 
 _MODULE, _SPARE_MODULE = "kernels", "lowp_suite"
 LISTING, SPARE_LISTING = "cases.txt", "lowp_cases.txt"
@@ -44,6 +45,5 @@ def _suite_of(project: Project) -> Suite:
     return Suite(f"{module}.Kernels", {str(Path(x)): x for x in names if is_file_name(x)})
 
 
-def store_of(project: Project, say: Say, *, tidy: bool = True) -> Store:
-    suite = _suite_of(project)
-    return Store(project.results, lambda text: say(f"warning: {text}"), tidy=tidy, suite=suite)
+def store_of(project: Project, *, tidy: bool = True) -> Store:
+    return Store(project.results, warn, tidy, _suite_of(project))

@@ -3,49 +3,34 @@
 import contextlib
 import json
 import re
-import subprocess
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from argparse import Namespace
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from asv.benchmarks import Benchmarks
+from asv.commands import make_argparser
 from asv.repo import get_repo
 from asv.runner import BENCHMARK_RUN_SCRIPT
-from asv.util import ProcessError, UserError
+from asv.util import ProcessError, UserError, check_output
 
 from lowp_kernels.cases.label import read_label
 from lowp_kernels.cases.selection import Choice
 from lowp_kernels.commits.builds import Build, Builder
 from lowp_kernels.commits.configuration import PYTHON
-from lowp_kernels.commits.gate import Gate, settings_between
+from lowp_kernels.commits.gate import compare_commits
 from lowp_kernels.commits.git import HistoryError
-from lowp_kernels.commits.project import Project, Say, Track
-from lowp_kernels.commits.selection import Selection
-from lowp_kernels.commits.sources import check_backends, listed_at
+from lowp_kernels.commits.project import Project
+from lowp_kernels.commits.selection import Selection, check_backends, listed_at
 from lowp_kernels.commits.suite_files import cases_at, store_of
 from lowp_kernels.plugin._discovery import is_file_name
 from lowp_kernels.records import asv_format
 from lowp_kernels.records.record import Commit
 from lowp_kernels.regression.verdict import Comparison
-
-_DISCOVERY_SECONDS = 600
-
-
-@dataclass(frozen=True)
-class Request:
-    """The flags of `asv continuous` that the gate honours."""
-
-    base: str | None
-    head: str | None
-    patterns: Sequence[str]
-    environments: Sequence[str]
-    machine: str | None
-    factor: float | None
-    timeout: float
-    is_quick: bool
+from lowp_kernels.support.status import check_timeout, say
 
 
 @dataclass
@@ -67,17 +52,9 @@ def _discover_in(project: Project, build: Build) -> list[dict[str, Any]]:
         variables |= {"ASV_CONF_DIR": str(project.folder), "ASV_COMMIT": build.commit.hash}
         variables |= {"ASV_ENV_DIR": str(build.checkout.parent)}
         try:
-            subprocess.run(
-                command,
-                cwd=folder,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_DISCOVERY_SECONDS,
-                check=True,
-            )
-        except subprocess.SubprocessError as error:
-            lines = (getattr(error, "stderr", None) or b"").decode(errors="replace").splitlines()
+            check_output(list(map(str, command)), env=variables, cwd=folder, display_error=False)
+        except ProcessError as error:
+            lines = error.stderr.splitlines()
             raise HistoryError(
                 f"asv cannot load {project.benchmarks} with {build.commit}: "
                 f"{lines[-1] if lines else error}"
@@ -85,8 +62,8 @@ def _discover_in(project: Project, build: Build) -> list[dict[str, Any]]:
         return json.loads(listing.read_bytes())
 
 
-def _discover(project: Project, builder: Builder, commit: Commit) -> list[dict[str, Any]]:
-    build = builder.build(commit)
+def _discover(builder: Builder, commit: Commit) -> list[dict[str, Any]]:
+    project, build = builder.project, builder.build(commit)
     try:
         return _discover_in(project, build)
     except HistoryError:
@@ -128,7 +105,7 @@ def _with_dropped(
 
 
 def _selection(
-    project: Project, benchmarks: Any, request: Request, dropped: Collection[str], notes: list[str]
+    project: Project, benchmarks: Any, args: Namespace, dropped: Collection[str], notes: list[str]
 ) -> Selection | None:
     wanted: dict[tuple[str, str, str], bool] = {}
     for name, benchmark in benchmarks.items():
@@ -138,7 +115,7 @@ def _selection(
             source, _, accuracy = benchmark.get("sources", {}).get(kernel, kernel).partition(":")
             if is_file_name(source):
                 source = str((project.repository.root / source).resolve())
-            is_timed = figure == "time_call" and not request.is_quick
+            is_timed = figure == "time_call" and not args.quick
             if read_label(case).op:
                 key = case, source, accuracy
                 wanted[key] = is_timed or wanted.get(key, False)
@@ -149,47 +126,46 @@ def _selection(
     ids, sources = (list(dict.fromkeys(key[part] for key in wanted)) for part in (0, 1))
     # One that the head has dropped comes from the base's own settings.
     sources = [source for source in sources if source not in dropped] or sources
-    return Selection(Choice(ids=ids), sources, (), request.timeout, None, wanted)
+    return Selection(Choice(ids=ids), sources, (), 60, None, wanted)
 
 
-def _commits(project: Project, request: Request) -> tuple[Commit, Commit]:
-    name = request.head or project.conf.branches[0] or "HEAD"
-    return project.repository.commit(request.base or f"{name}^"), project.repository.commit(name)
-
-
-def _environments(project: Project, request: Request, say: Say) -> list[Any]:
+def _environments(project: Project, args: Namespace) -> list[Any]:
     """Another Python cannot use our lowp-kernels, so it serves only if none has ours."""
-    found = project.asv_environments(request.environments)
-    chosen = [one for one in found if one.python == PYTHON or request.environments] or found
+    found = project.asv_environments(args.env_spec)
+    chosen = [one for one in found if one.python == PYTHON or args.env_spec] or found
     for other in (one for one in found if one not in chosen):
         say(f"note: the gate leaves out {other.name}, which has another Python")
     return chosen
 
 
-def run(outcome: Outcome, project: Project, request: Request, say: Say, track: Track) -> None:
+def run(outcome: Outcome, project: Project, args: Namespace) -> None:
     """Fills `outcome`, which keeps its verdicts if this is interrupted."""
-    for pattern in request.patterns:
+    for pattern in args.bench or ():
         try:
             re.compile(pattern)
         except re.error as error:
             raise HistoryError(f"--bench {pattern!r} is no regular expression: {error}") from None
-    commits = _commits(project, request)
-    settings = settings_between(project, commits[0])
-    if request.factor is not None:
-        settings = replace(settings, slowdown_percent=100 * (request.factor - 1), threshold=())
+    timeout = check_timeout((args.attribute or {}).get("timeout", 60), "-a timeout")
+    head = args.branch or project.conf.branches[0] or "HEAD"
+    commits = project.repository.commit(args.base or f"{head}^"), project.repository.commit(head)
+    settings = project.settings_since(commits[0])
+    # asv's default must not override the settings. A value that was typed is another object.
+    if args.factor is not make_argparser()[1].choices["continuous"].get_default("factor"):
+        settings = replace(settings, slowdown_percent=100 * (args.factor - 1), threshold=())
     dropped = set(listed_at(project, commits[0])) - set(listed_at(project, commits[1]))
-    store = store_of(project, say, tidy=not request.is_quick)
-    with project.alone(say):
-        outcome.machine = store.this_machine(request.machine)
-        for environment in (environments := _environments(project, request, say)):
-            builder, comparison = Builder(project, environment, say), Comparison("", "")
-            listed = _discover(project, builder, commits[1])
+    store = store_of(project, tidy=not args.quick)
+    with project.alone():
+        outcome.machine = store.this_machine(args.machine)
+        for environment in (environments := _environments(project, args)):
+            builder, comparison = Builder(project, environment), Comparison("", "")
+            listed = _discover(builder, commits[1])
             whole = [_with_dropped(project, benchmark, commits) for benchmark in listed]
-            benchmarks = Benchmarks(project.conf, whole, request.patterns)
+            benchmarks = Benchmarks(project.conf, whole, args.bench or ())
             outcome.others = list(_others(benchmarks))
-            selection = _selection(project, benchmarks, request, dropped, comparison.notes)
+            selection = _selection(project, benchmarks, args, dropped, comparison.notes)
             if selection is None:
                 break
+            selection = replace(selection, timeout=timeout)
             check_backends(project, selection.backends, commits)
             outcome.comparisons.append(comparison)
             comparison.notes += [f"This is in {environment.name}."] * (len(environments) > 1)
@@ -199,8 +175,8 @@ def run(outcome: Outcome, project: Project, request: Request, say: Say, track: T
                 )
             if not any((selection.kernels or {}).values()):
                 comparison.notes.append("Times were not compared.")
-            runs = Gate(project, builder, track).compare(comparison, commits, selection, settings)
-            if not request.is_quick:
+            runs = compare_commits(comparison, builder, commits, selection, settings)
+            if not args.quick:
                 store.add_benchmarks(listed)
                 for commit, measured in zip(commits, runs, strict=True):
                     store.add(outcome.machine, environment, commit, measured)

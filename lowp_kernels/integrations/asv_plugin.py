@@ -6,15 +6,14 @@ command. So `setup` wraps the method that it looks up next.
 
 import argparse
 import copy
-import logging
 import re
 import tempfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from asv.commands import make_argparser
 from asv.commands.continuous import Continuous
 from asv.console import log
 from asv.machine import MachineCollection
@@ -26,7 +25,7 @@ from lowp_kernels.support.status import (
     FAILED,
     INTERRUPTED,
     UsageError,
-    check_timeout,
+    logs_silenced,
     say,
     status_of,
 )
@@ -45,12 +44,6 @@ def _unhonoured(args: argparse.Namespace) -> list[str]:
         **{"--cpu-affinity" if x == "cpu_affinity" else f"-a {x}": True for x in attributes},
     }
     return [flag for flag, is_asked in asked.items() if is_asked]
-
-
-def _given_factor(args: argparse.Namespace) -> float | None:
-    """asv's default must not override the settings. A value that was typed is another object."""
-    default = make_argparser()[1].choices["continuous"].get_default("factor")
-    return None if args.factor is default else args.factor
 
 
 def _run_others(own: _Command, conf: Any, args: argparse.Namespace, outcome: Any) -> int:
@@ -76,27 +69,12 @@ def _gate(own: _Command, conf: Any, args: argparse.Namespace) -> int:
     from lowp_kernels.commits.project import Project
     from lowp_kernels.integrations import asv_continuous
     from lowp_kernels.report.outputs import VerdictOutputs
-    from lowp_kernels.report.progress import track
 
     outcome, statuses = asv_continuous.Outcome(), []
     try:
-        request = asv_continuous.Request(
-            base=args.base,
-            head=args.branch,
-            patterns=args.bench or (),
-            environments=args.env_spec,
-            machine=args.machine,
-            factor=_given_factor(args),
-            timeout=check_timeout((args.attribute or {}).get("timeout", 60), "-a timeout"),
-            is_quick=args.quick,
-        )
         project = Project(Path.cwd(), Path(args.config) if args.config else None)
-        # The gate says in its own words what it does, and what went wrong.
-        logging.disable(logging.NOTSET if args.verbose else logging.CRITICAL)
-        try:
-            asv_continuous.run(outcome, project, request, say, track)
-        finally:
-            logging.disable(logging.NOTSET)
+        with nullcontext() if args.verbose else logs_silenced():
+            asv_continuous.run(outcome, project, args)
         theirs = _run_others(own, conf, args, outcome) if outcome.others else None
     except (KeyboardInterrupt, OSError, UserError, ValueError) as error:
         is_stopped = isinstance(error, KeyboardInterrupt)
@@ -105,10 +83,8 @@ def _gate(own: _Command, conf: Any, args: argparse.Namespace) -> int:
             raise error if is_stopped else UsageError(problem) from None
         outcome.comparisons[-1].problems.append(problem)
         statuses, theirs = [INTERRUPTED] * is_stopped, None
-    for comparison in outcome.comparisons:
-        statuses.append(
-            VerdictOutputs(None, None).publish(comparison, every_row=not args.only_changed)
-        )
+    outputs = VerdictOutputs(None, None)
+    statuses += [outputs.publish(x, every_row=not args.only_changed) for x in outcome.comparisons]
     if theirs is not None and outcome.comparisons:
         verdict = {0: "passed", FAILED: "regressed", BAD_USAGE: "could not all be measured"}
         print(f"The project's other benchmarks, which asv shows above, {verdict[theirs]}.")

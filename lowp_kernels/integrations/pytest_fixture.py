@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from lowp_kernels.accuracy.error import combined, measure_error
+from lowp_kernels.accuracy.error import measure_error
 from lowp_kernels.api.error import assert_ulp, pair_results
 from lowp_kernels.cases.label import Label
 from lowp_kernels.measure.suite import Benchmark
@@ -15,7 +15,7 @@ from lowp_kernels.numbers.arrays import as_numpy, is_array
 from lowp_kernels.plugin._backend import read_promise
 from lowp_kernels.records.lowp_format import record_as_json, record_from_json
 from lowp_kernels.records.pytest_format import TEST
-from lowp_kernels.records.record import Figures, Record
+from lowp_kernels.records.record import Record
 
 FIGURES_KEY = pytest.StashKey[dict[str, dict[str, Any]]]()
 """Each test's record as JSON. pytest-benchmark keeps none of its own while it is disabled."""
@@ -47,11 +47,8 @@ class Recorder:
 
     def _record(self, result: Any, exact: Any, bounds: Mapping[str, Any]) -> Any:
         __tracebackhide__ = True
-        record = Record(Label(self._item.nodeid), TEST, "unspecified")
         errors = {n: measure_error(*pair)[0] for n, pair in pair_results(result, exact).items()}
-        record.error = combined(errors.values())
-        if len(errors) > 1:
-            record.results = {name: Figures(error=error) for name, error in errors.items()}
+        record = Record(Label(self._item.nodeid), TEST, "unspecified").with_errors(errors)
         self._keep(record_as_json(record))
         if any(bound is not None for bound in bounds.values()):
             assert_ulp(result, exact, **bounds)

@@ -13,13 +13,13 @@ from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.plugin._discovery import installed, is_file_name, load, locate
 from lowp_kernels.support.status import UsageError, checking_arguments, say
 from lowp_kernels.workers.process import Interpreter
-from lowp_kernels.workers.worker import Worker, WorkerError
+from lowp_kernels.workers.worker import Worker, WorkerError, known_fields
 
 _Case = TypeVar("_Case", bound=Label)
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
+@dataclass
 class BackendInfo:
     """What a worker says of the backend that it has loaded."""
 
@@ -44,6 +44,9 @@ class BackendInfo:
     problem: str | None = None
     """Why it is unavailable."""
 
+    def unavailable(self, where: str = "") -> str:
+        return f"backend {self.name!r} is unavailable{where}: {self.problem}"
+
 
 class BackendWorkers:
     """Use it in a `with` block. Unless `named`, a backend is left out of the ops that it lacks."""
@@ -51,12 +54,8 @@ class BackendWorkers:
     def __init__(
         self, sources: Sequence[str], interpreter: Interpreter, timeout: float, *, named: bool
     ) -> None:
-        self.sources, self.interpreter, self.timeout, self.named = (
-            sources,
-            interpreter,
-            timeout,
-            named,
-        )
+        self.sources, self.named = sources, named
+        self._make = partial(Worker, interpreter, timeout, setup=[("describe",)])
         self.backends: list[BackendInfo] = []
         self.folders: dict[str, str] = {}
         """The current folder of a backend's workers, where it is not ours."""
@@ -95,25 +94,21 @@ class BackendWorkers:
                         load(backend.source)
                 chosen = early[0] if early else choose()
             except (TypeError, ValueError) as error:
-                causes = self.problems if self.named else []
+                causes = self.problems() if self.named else []
                 raise UsageError("; ".join([str(error), *causes]).replace(".; ", "; ")) from None
             yield chosen
 
     @contextmanager
     def started_for_cases(self, choice: Choice) -> Iterator[list[Case]]:
         """If the choice names no op, those that no backend has are left out."""
-        select = partial(
-            select_cases, choice, workers=len(self.sources), skip=lambda x: say(f"note: {x}")
-        )
-        with self.started_for(select) as cases:
+        with self.started_for(lambda: select_cases(choice, workers=len(self.sources))) as cases:
             yield cases if choice.ops or choice.ids else self.served(cases)
 
     def worker(self, source: str, slot: int = 0) -> Worker:
         """Kernels of one backend that share a case take different slots."""
-        new = Worker(
-            self.interpreter, self.timeout, source, self.folders.get(source), [("describe",)]
+        return self._workers.setdefault(
+            (source, slot), self._make(source, self.folders.get(source))
         )
-        return self._workers.setdefault((source, slot), new)
 
     def start(self) -> None:
         for source in self.sources:
@@ -143,16 +138,16 @@ class BackendWorkers:
     def chosen(self) -> list[BackendInfo]:
         return [backend for backend in self.backends if self.named or not backend.only_by_name]
 
-    @property
-    def problems(self) -> list[str]:
-        lacking = (backend for backend in self.chosen if backend.problem is not None)
-        return [
-            f"backend {backend.name!r} is unavailable: {backend.problem}" for backend in lacking
-        ]
+    def problems(self, where: str = "") -> list[str]:
+        return [backend.unavailable(where) for backend in self.chosen if backend.problem]
+
+    def note_problems(self) -> None:
+        for problem in self.problems():
+            say(f"{'error' if self.named else 'note'}: {problem}")
 
     @property
     def lacks_a_named_backend(self) -> bool:
-        return self.named and bool(self.problems)
+        return self.named and bool(self.problems())
 
     def served(self, cases: Sequence[_Case]) -> list[_Case]:
         """Those whose op some backend has, or all if that leaves none."""
@@ -166,17 +161,8 @@ class BackendWorkers:
 
 def cases_for(choice: Choice, names: Sequence[str]) -> tuple[list[Case], list[BackendInfo]]:
     """With backends named, only the cases of the ops that one of them has."""
-    workers = (
-        BackendWorkers.here(names, 60)
-        if names
-        else BackendWorkers([], Interpreter(), 60, named=True)
-    )
+    workers = BackendWorkers(list(dict.fromkeys(map(locate, names))), Interpreter(), 60, named=True)
     with workers.started_for_cases(choice) as cases:
-        if workers.problems:
-            raise UsageError(workers.problems[0])
+        for problem in workers.problems():
+            raise UsageError(problem)
         return workers.served(cases), workers.backends
-
-
-def known_fields(kind: Any, answer: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a dataclass. A later commit's worker may answer with more."""
-    return {key: value for key, value in answer.items() if key in kind.__dataclass_fields__}

@@ -1,16 +1,18 @@
 """Backends measured side by side."""
 
 import signal
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
-from lowp_kernels.measure.reference import CaseReference, Reference
+from lowp_kernels.measure.reference import CaseReference
 from lowp_kernels.measure.runner import runners_for, take_turns
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.records.machine import describe_machine
 from lowp_kernels.records.record import SAMPLES, Record, Run
+from lowp_kernels.support.console import track
+from lowp_kernels.support.status import say
 
 
 def start_run(workers: BackendWorkers) -> Run:
@@ -20,7 +22,7 @@ def start_run(workers: BackendWorkers) -> Run:
 
 def compare(
     workers: BackendWorkers,
-    reference: Reference,
+    reference: CaseReference,
     case: Label,
     accuracies: Sequence[str],
     backends: Sequence[BackendInfo] = (),
@@ -38,11 +40,12 @@ def compare(
     return [runner.record for runner in runners]
 
 
-def compare_all(workers: BackendWorkers, cases: Iterable[Label], accuracies: Sequence[str]) -> Run:
+def compare_all(workers: BackendWorkers, cases: Sequence[Label], accuracies: Sequence[str]) -> Run:
     """After Ctrl-C the run is not complete, and has the cases measured so far."""
+    workers.note_problems()
     run, reference = start_run(workers), CaseReference()
     try:
-        for case in cases:
+        for case in track(cases, "measuring"):
             try:
                 run.records += compare(workers, reference, case, accuracies)
             except (CaseError, MemoryError) as error:
@@ -51,4 +54,5 @@ def compare_all(workers: BackendWorkers, cases: Iterable[Label], accuracies: Seq
         run.complete = True
     except KeyboardInterrupt:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second one must not cost the rows either.
+        say("interrupted: keeping the cases measured so far")
     return run

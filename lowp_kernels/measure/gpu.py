@@ -4,9 +4,10 @@ import contextlib
 import ctypes
 import re
 import statistics
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -24,29 +25,18 @@ def _driver() -> str:
     return "unknown driver"
 
 
-class Gpu(ABC):
+@dataclass
+class Gpu:
     name: str
     cache_bytes: int
-
-    @abstractmethod
-    def wait(self) -> None:
-        """For all streams."""
-
-    @abstractmethod
-    def _stamp(self) -> Any:
-        """An event, recorded now."""
-
-    @abstractmethod
-    def _milliseconds(self, start: Any, end: Any) -> float: ...
-
-    @abstractmethod
-    def _bytes(self, size: int) -> Any: ...
-
-    @abstractmethod
-    def _clear(self, buffer: Any) -> None: ...
-
-    @abstractmethod
-    def _copy(self, target: Any, source: Any) -> None: ...
+    wait: Callable[[], None]
+    """For all streams."""
+    new_event: Callable[[], Any]
+    milliseconds: Callable[[Any, Any], float]
+    allocate: Callable[[int], Any]
+    clear: Callable[[Any], None]
+    copy: Callable[[Any, Any], None]
+    """Takes the target first."""
 
     @cached_property
     def description(self) -> str:
@@ -54,90 +44,62 @@ class Gpu(ABC):
 
     @cached_property
     def _flusher(self) -> Any:
-        return self._bytes(2 * self.cache_bytes)
+        return self.allocate(2 * self.cache_bytes)
 
     def time(self, call: Callable[[], Any]) -> tuple[float, Any]:
         """One call from an idle device with a cold L2 cache, until the whole device is idle."""
-        self._clear(self._flusher)
+        start, end = self.new_event(), self.new_event()
+        self.clear(self._flusher)
         self.wait()
-        start = self._stamp()
+        start.record()
         result = call()
         self.wait()
-        end = self._stamp()
+        end.record()
         self.wait()
-        return self._milliseconds(start, end) / 1e3, result
+        return self.milliseconds(start, end) / 1e3, result
 
     def copy_bandwidth(self, traffic: int) -> float | None:
         """Bytes read plus bytes written per second, by a copy that is timed as a kernel is."""
         if traffic < self.cache_bytes // 8:
             return None  # The launch would cost as much as the copy.
-        source, target = self._bytes(traffic // 2), self._bytes(traffic // 2)
-        times = [self.time(lambda: self._copy(target, source))[0] for _ in range(8)]
+        source, target = self.allocate(traffic // 2), self.allocate(traffic // 2)
+        times = [self.time(lambda: self.copy(target, source))[0] for _ in range(8)]
         return traffic / statistics.median(times[1:])
 
 
-class _ThroughCupy(Gpu):
-    def __init__(self) -> None:
-        import cupy
+@cache
+def _through_cupy() -> Gpu:
+    import cupy
 
-        self._cupy, device = cupy, cupy.cuda.Device()
-        self.name = cupy.cuda.runtime.getDeviceProperties(device.id)["name"].decode()
-        self.cache_bytes = device.attributes["L2CacheSize"]
-
-    def wait(self) -> None:
-        self._cupy.cuda.runtime.deviceSynchronize()
-
-    def _stamp(self) -> Any:
-        event = self._cupy.cuda.Event()
-        event.record()
-        return event
-
-    def _milliseconds(self, start: Any, end: Any) -> float:
-        return self._cupy.cuda.get_elapsed_time(start, end)
-
-    def _bytes(self, size: int) -> Any:
-        return self._cupy.empty([size], "u1")
-
-    def _clear(self, buffer: Any) -> None:
-        buffer.data.memset_async(0, buffer.size)
-
-    def _copy(self, target: Any, source: Any) -> None:
-        target.data.copy_from_device_async(source.data, source.size)
-
-
-class _ThroughTorch(Gpu):
-    def __init__(self) -> None:
-        import torch
-
-        self._torch: Any = torch
-        facts = self._torch.cuda.get_device_properties(torch.cuda.current_device())
-        self.name, self.cache_bytes = facts.name, facts.L2_cache_size
-
-    def wait(self) -> None:
-        self._torch.cuda.synchronize()
-
-    def _stamp(self) -> Any:
-        event = self._torch.cuda.Event(enable_timing=True)
-        event.record()
-        return event
-
-    def _milliseconds(self, start: Any, end: Any) -> float:
-        return start.elapsed_time(end)
-
-    def _bytes(self, size: int) -> Any:
-        return self._torch.empty(size, dtype=self._torch.uint8, device="cuda")
-
-    def _clear(self, buffer: Any) -> None:
-        buffer.zero_()
-
-    def _copy(self, target: Any, source: Any) -> None:
-        target.copy_(source)
+    device = cupy.cuda.Device()
+    return Gpu(
+        name=cupy.cuda.runtime.getDeviceProperties(device.id)["name"].decode(),
+        cache_bytes=device.attributes["L2CacheSize"],
+        wait=cupy.cuda.runtime.deviceSynchronize,
+        new_event=cupy.cuda.Event,
+        milliseconds=cupy.cuda.get_elapsed_time,
+        allocate=lambda size: cupy.empty([size], "u1"),
+        clear=lambda x: x.data.memset_async(0, x.size),
+        copy=lambda target, x: target.data.copy_from_device_async(x.data, x.size),
+    )
 
 
 @cache
-def _through(arrays: str) -> Gpu:
-    return _ThroughCupy() if arrays == "cupy" else _ThroughTorch()
+def _through_torch() -> Gpu:
+    torch: Any = import_module("torch")
+    facts = torch.cuda.get_device_properties(torch.cuda.current_device())
+    return Gpu(
+        name=facts.name,
+        cache_bytes=facts.L2_cache_size,
+        wait=torch.cuda.synchronize,
+        new_event=partial(torch.cuda.Event, enable_timing=True),
+        milliseconds=lambda start, end: start.elapsed_time(end),
+        allocate=partial(torch.empty, dtype=torch.uint8, device="cuda"),
+        clear=torch.Tensor.zero_,
+        copy=torch.Tensor.copy_,
+    )
 
 
 def gpu_for(backend: Backend) -> Gpu | None:
-    return _through(backend.arrays) if backend._takes_gpu_arrays else None
+    through = _through_cupy if backend.arrays == "cupy" else _through_torch
+    return through() if backend._takes_gpu_arrays else None

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def _sources(case: Case, operands: Sequence[Array], index: Shape) -> dict[str, A
     op, texts, count = case.definition, [], 0
     shown: list[str] = []
     for name, x in zip(op.operands if len(operands) > 1 else ("x",), operands, strict=True):
-        box = op.sources(case.call, x.shape, index)
+        box = op.elements_read(case.call, x.shape, index)
         values = np.asarray(x[box])
         places = (f"{s.start}" if s.stop == s.start + 1 else f"{s.start}:{s.stop}" for s in box)
         texts.append(f"{name}[{', '.join(places)}]" if box else name)
@@ -50,14 +50,6 @@ def _sources(case: Case, operands: Sequence[Array], index: Shape) -> dict[str, A
 def _describe(x: CaseOperand) -> str:
     origin = f" from {text_of(x.input)}" if x.input.startswith(FILE) else ""
     return f"{x.name} of shape {x.shape}{origin}"
-
-
-class Reference(Protocol):
-    """A `CaseReference`, in this process or in a commit's."""
-
-    def prepare(self, case_id: str, inputs: Sequence[Array] | None = None) -> str: ...
-    def inputs(self) -> Sequence[Array]: ...
-    def measure(self, variant: int, output: Any) -> dict[str, Any]: ...
 
 
 class CaseReference:
@@ -122,13 +114,10 @@ class CaseReference:
         for x in outputs:
             digest.update(_canonical_bits(x))
         if (key := (variant, digest.hexdigest()[:16])) not in self._measured:
-            errors, details = zip(
-                *map(partial(self._measure_one, variant), outputs, due), strict=True
-            )
-            worst = max(
-                range(len(due)),
-                key=lambda n: (errors[n].misrounded > 0, errors[n].max_ulp, due[n].rounded.size),
-            )
+            each = map(partial(self._measure_one, variant), outputs, due)
+            errors, details = zip(*each, strict=True)
+            ranks = [(x.misrounded > 0, x.max_ulp, x.worst_index is not None) for x in errors]
+            worst = ranks.index(max(ranks))
             found = self._measured[key] = {
                 "bits": key[1],
                 "error": asdict(combined(errors)),

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from lowp_kernels.cases.label import Label
-from lowp_kernels.measure.backends import BackendInfo, BackendWorkers, known_fields
+from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
 from lowp_kernels.measure.bandwidth import copy_bandwidth
-from lowp_kernels.measure.reference import Reference
+from lowp_kernels.measure.reference import CaseReference
 from lowp_kernels.measure.tally import ErrorTally
 from lowp_kernels.measure.timing import Output
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.records.record import Record
-from lowp_kernels.workers.worker import Worker, WorkerError
+from lowp_kernels.workers.worker import Worker, WorkerError, known_fields
 
 
 class KernelRunner:
@@ -45,7 +45,7 @@ class KernelRunner:
             if self.record.status != "unsupported":
                 self.worker.stop()
 
-    def _tally_errors(self, outputs: Sequence[Output], reference: Reference | None) -> None:
+    def _tally_errors(self, outputs: Sequence[Output], reference: CaseReference | None) -> None:
         if reference:
             for variant, output in outputs:
                 self._tally.add(variant, reference.measure(variant, output))
@@ -68,14 +68,14 @@ class KernelRunner:
             else:
                 record.copy_bandwidth = copy_bandwidth(record.traffic or 0, record.threads or 1)
 
-    def start(self, inputs: Sequence[Array], reference: Reference | None) -> None:
+    def start(self, inputs: Sequence[Array], reference: CaseReference | None) -> None:
         with self._recording_failure():
             for x in inputs:
                 self.worker.ask("receive", x)
             outputs = self.worker.ask("start", self.record.case.id, self.record.accuracy)
             self._tally_errors(outputs, reference)
 
-    def sample(self, reference: Reference | None, core: int | None) -> None:
+    def sample(self, reference: CaseReference | None, core: int | None) -> None:
         assert self.worker.process
         with self._recording_failure():
             with self.worker.process.on_core(core if self.record.threads == 1 else None):
@@ -87,7 +87,7 @@ class KernelRunner:
             self.record.control = ordered[quarter], ordered[-1 - quarter]
             self._tally_errors(sample["outputs"], reference)
 
-    def finish(self, reference: Reference | None) -> None:
+    def finish(self, reference: CaseReference | None) -> None:
         with self._recording_failure():
             if reference and self.backend.audits:
                 self.worker.ask("audit")
@@ -138,7 +138,7 @@ def _a_core() -> int | None:
 def take_turns(
     runners: Sequence[KernelRunner],
     inputs: Sequence[Array],
-    reference: Reference | None,
+    reference: CaseReference | None,
     rounds: int,
     *,
     in_pairs: bool = False,

@@ -20,7 +20,6 @@ from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.inputs import unpack
 from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.measure.accesses import Accesses
-from lowp_kernels.measure.calling import failure_of
 from lowp_kernels.measure.gpu import gpu_for
 from lowp_kernels.measure.loaded import build_of, loose_modules
 from lowp_kernels.measure.reference import CaseReference
@@ -31,6 +30,7 @@ from lowp_kernels.ops import OPS
 from lowp_kernels.plugin._backend import UnsupportedError
 from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
 from lowp_kernels.plugin._discovery import load
+from lowp_kernels.plugin._kernel import failure_of
 
 PROTOCOL = 1
 _PR_SET_PDEATHSIG = 1
@@ -56,6 +56,8 @@ def _wait_until_idle() -> None:
 
 class _Server(CaseReference):
     judge = CaseReference.measure
+    # Only this same version asks for these two, so their data need not be plain.
+    build, sweep = staticmethod(build_of), staticmethod(measure_task)
 
     def __init__(self, source: str) -> None:
         super().__init__()
@@ -72,7 +74,7 @@ class _Server(CaseReference):
             "name": backend.name,
             "description": backend.description,
             "arrays": backend.arrays,
-            "kernels": list(dict.fromkeys((k.op, k.accuracy) for k in backend._kernels)),
+            "kernels": list(dict.fromkeys((op, kind) for op, _, kind in backend._kernels)),
             "imports": loose_modules(),
             "origin": backend._origin,
             "only_by_name": backend.only_by_name,
@@ -121,13 +123,6 @@ class _Server(CaseReference):
         """Of the backend's GPU."""
         gpu = gpu_for(load(self._source))
         return gpu.copy_bandwidth(traffic) if gpu else None
-
-    def build(self, sources: tuple[str, ...]) -> str:
-        return build_of(sources)
-
-    def sweep(self, *task: Any) -> Any:
-        """Only this same version asks for it, so its data need not be plain."""
-        return measure_task(*task)
 
     def answer(self, request: str, *arguments: Any) -> tuple[str, Any]:
         """A status, and the result or the reason."""

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
-from lowp_kernels.accuracy.error import FIGURES, UlpError, extreme
+from lowp_kernels.accuracy.error import UlpError, extreme
 from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.records.record import Figures, Record
+from lowp_kernels.workers.worker import known_fields
 
 _FAR, _MANY = 16, 32
 
@@ -21,9 +22,7 @@ class ErrorTally:
 
     def _figures(self, name: str | None, variant: int, bits: str, fields: Any) -> Figures:
         seen = self._seen.setdefault(name, {})
-        seen.setdefault(variant, {})[bits] = UlpError(
-            *(fields[x] for x in (*FIGURES, "worst_index"))
-        )
+        seen.setdefault(variant, {})[bits] = UlpError(**known_fields(UlpError, fields))
         groups = [outputs.values() for outputs in seen.values()]
         figures = Figures(error=extreme(max, list(chain(*groups))))
         if any(len(group) > 1 for group in groups):

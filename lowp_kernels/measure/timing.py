@@ -3,19 +3,22 @@
 import gc
 import math
 import statistics
+import sys
 import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.inputs import laid_out
-from lowp_kernels.measure.calling import Arguments, limit_threads, same_bits
 from lowp_kernels.measure.gpu import Gpu, gpu_for
-from lowp_kernels.measure.shortcuts import ShortcutCheck
+from lowp_kernels.measure.validity import Arguments, ShortcutCheck, same_bits
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._backend import ACCURACIES, Backend, UnsupportedError, choose_kernel
 from lowp_kernels.plugin._kernel import BoundKernel
+from lowp_kernels.plugin._threads import set_num_threads
 
 SAMPLE_SECONDS = 0.005
 _WARM_UP_SECONDS = 0.003
@@ -52,6 +55,14 @@ def offers(backend: Backend, case: Case, accuracies: Sequence[str]) -> list[dict
     return list(found.values())
 
 
+def limit_threads(count: int) -> None:
+    """Set our limit, and that of the thread pools which other people's kernels use."""
+    set_num_threads(count)
+    threadpool_limits(count)
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(count)
+
+
 def time_control() -> float:
     """Seconds for a fixed loop. A shared core can be half as fast from one second to the next."""
     begin, total = time.monotonic(), 0
@@ -67,10 +78,8 @@ class TimedKernel:
         self, backend: Backend, case: Case, accuracy: str | None, inputs: Sequence[Sequence[Array]]
     ) -> None:
         self._kernel = BoundKernel(backend, case.definition, case.call, accuracy)
-        self._inputs, self._gpu = [laid_out(case, one) for one in inputs], gpu_for(backend)
-        self._arguments = [
-            Arguments(self._kernel, one, laid_out(case, one)) for one in self._inputs
-        ]
+        self._gpu, arrange = gpu_for(backend), partial(laid_out, case)
+        self._arguments = [Arguments(self._kernel, arrange(one), arrange(one)) for one in inputs]
         self._variants = [0, 1]
         """Which input each set of buffers holds."""
         self._turn = 0
@@ -114,8 +123,9 @@ class TimedKernel:
         """Exchange the buffers' contents, so that an answer remembered by address is wrong."""
         self.check_inputs()  # The copies below would hide a write.
         self._variants.reverse()
-        for arguments, variant in zip(self._arguments, self._variants, strict=True):
-            arguments.refill(self._inputs[variant])
+        (first, second), kept = self._arguments, self._arguments[0].operands
+        first.refill(second.operands)
+        second.refill(kept)
 
     def check_for_shortcuts(self) -> None:
         """Look for what the error figures cannot show."""

@@ -13,7 +13,7 @@ from lowp_kernels.accuracy.exact import Exact, chunks, exact_from
 from lowp_kernels.numbers.arrays import as_tuple
 from lowp_kernels.numbers.formats import FLOATS, FORMATS, Array, Format
 from lowp_kernels.numbers.rounding import units_of_mpfr
-from lowp_kernels.ops.checks import check_broadcast, differing
+from lowp_kernels.ops.arguments import check_broadcast, differing
 from lowp_kernels.ops.op import Call, CaseError, Result
 from lowp_kernels.support.names import listing, with_place
 

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from lowp_kernels.accuracy.exact import Exact
 from lowp_kernels.numbers.arrays import as_tuple
 from lowp_kernels.numbers.formats import DTYPES, Array, Format, dtype_name
@@ -27,7 +25,7 @@ SECOND_SHAPE = "second_shape"
 """Another name for the shape of the second of two operands."""
 
 
-class CaseError(UsageError, ValueError):
+class CaseError(UsageError):
     """One case's inputs or reference cannot be made. Other cases may still be measured."""
 
 
@@ -103,15 +101,6 @@ class Elementwise:
     swept_options: Callable[[str], Sequence[Mapping[str, Any]]] = lambda dtype: [{}]
 
 
-def whole_operand(call: Call, shape: Shape, index: Shape) -> Box:
-    return tuple(slice(0, size) for size in shape)
-
-
-def broadcast_sources(call: Call, shape: Shape, index: Shape) -> Box:
-    own = index[len(index) - len(shape) :]
-    return box_at(min(i, size - 1) for i, size in zip(own, shape, strict=True))
-
-
 @dataclass(eq=False, kw_only=True)
 class Op:
     name: str
@@ -130,11 +119,11 @@ class Op:
     """The cases that run when no op is named."""
     catalogue: Callable[[], Iterable[Entry]]
     """The other cases."""
-    sources: Callable[[Call, Shape, Shape], Box] = broadcast_sources
-    """From an operand's shape and one result's index, the part of the operand that it reads."""
+    sources: Callable[[Call, Shape, Shape], Box] | None = None
+    """What `elements_read` gives, if the op can narrow that down."""
     elementwise: Elementwise | None = None
-    into_domain: Callable[[Array], Array] | None = None
-    """Moves generated inputs to where the op does not merely give NaN."""
+    domain_start: float | None = None
+    """Inputs below this only give NaN, so most cases take the magnitude of those up to it."""
     precision: str | None = None
     """What the reference computes in, if it is not exact: `float64` or `mpfr`."""
     origin: str | None = None
@@ -167,16 +156,6 @@ class Op:
         allowed = tuple(DTYPES) if name in self.own_formats else self.dtypes
         return dtype_name(dtype, allowed, f"the format of {name} in {self.name}")
 
-    def operands_in(self, dtype: str, shape: Shape, options: Mapping[str, Any]) -> list[Operand]:
-        """Those of a case. Each has the case's format and shape, unless an option names it."""
-        return [
-            Operand(
-                self.format_of(name, options.get(f"{name}.dtype", dtype)),
-                check_shape(f"the shape of {name}", options.get(f"{name}.shape", shape)),
-            )
-            for name in self.operands
-        ]
-
     def unknown_operand(self, options: Iterable[str]) -> str | None:
         """The complaint, if one of a case's options is about an operand that the op lacks."""
         for name in (key.rpartition(".")[0] for key in options):
@@ -200,6 +179,15 @@ class Op:
         more = {SECOND_SHAPE: tuple(given[1][1])} if SECOND_SHAPE in self.options else {}
         return replace(call, dtype=dtype, options={**call.options, **more})
 
+    def elements_read(self, call: Call, shape: Shape, index: Shape) -> Box:
+        """Of an operand of this shape, for the element of a result at this index."""
+        if self.sources:
+            return self.sources(call, shape, index)
+        if not self.elementwise:
+            return tuple(slice(0, size) for size in shape)
+        own = index[len(index) - len(shape) :]
+        return box_at(min(i, size - 1) for i, size in zip(own, shape, strict=True))
+
     @ieee_arithmetic()
     def evaluate(self, call: Call, *operands: Array) -> tuple[Exact, ...]:
         """The exact value of each result."""
@@ -207,17 +195,6 @@ class Op:
         for exact, result in zip(found, call.results, strict=False):
             exact.name = result.name
         return found
-
-
-def check_shape(argument: str, given: Any) -> Shape:
-    shape = tuple(given) if isinstance(given, tuple | list) else (given,)
-    if not all(is_integer(size) and size >= 0 for size in shape):
-        raise ValueError(f"{argument} must be sizes, as in 3x1, not {given!r}")
-    return tuple(map(int, shape))
-
-
-def is_integer(value: object) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def box_at(index: Iterable[int]) -> Box:

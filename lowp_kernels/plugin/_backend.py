@@ -13,9 +13,10 @@ import numpy as np
 
 from lowp_kernels.numbers.formats import dtype_name
 from lowp_kernels.ops import find_op
-from lowp_kernels.ops.checks import check_flag
+from lowp_kernels.ops.arguments import check_flag
 from lowp_kernels.ops.op import Call, Op
 from lowp_kernels.support.names import choose, listing, suggestion
+from lowp_kernels.support.status import checking_arguments
 
 ACCURACIES = ("exact", "fast", "unspecified")
 """Best first. A kernel of one class also serves a request for any later one."""
@@ -43,17 +44,21 @@ IS_LOADING = ContextVar("is_loading", default=False)
 @dataclass(frozen=True)
 class Kernel:
     op: str
-    dtype: str
     accuracy: str
     promise: Mapping[str, float | bool] | None
     options: tuple[str, ...]
     function: Callable[..., Any]
 
 
+def accuracies_of(names: Iterable[str] | None) -> list[str]:
+    with checking_arguments():
+        return [choose("accuracy", name, ACCURACIES) for name in names or ()]
+
+
 def choose_kernel(backend: "Backend", op: str, call: Call, accuracy: str | None) -> Kernel:
     """The kernel of that class or the next better one. With no class, the most accurate."""
     name, dtype = backend.name, call.dtype
-    offered = [kernel for kernel in backend._kernels if (kernel.op, kernel.dtype) == (op, dtype)]
+    offered = [kernel for key, kernel in backend._kernels.items() if key[:2] == (op, dtype)]
     if not offered:
         raise UnsupportedError(f"backend {name!r} has no {op} kernel for {dtype}")
     order = ACCURACIES if accuracy is None else ACCURACIES[ACCURACIES.index(accuracy) :: -1]
@@ -144,7 +149,8 @@ class Backend:
         self.only_by_name = check_flag("only_by_name", only_by_name)
         caller = sys._getframe(1)
         self._origin = f"{caller.f_code.co_filename}, line {caller.f_lineno}"
-        self._kernels: list[Kernel] = []
+        self._kernels: dict[tuple[str, str, str], Kernel] = {}
+        """By op, format and accuracy class."""
 
     def kernel(
         self,
@@ -178,15 +184,11 @@ class Backend:
                     raise TypeError(f"{where} {error}") from None
                 # It fails on its own cases, and the backend's other kernels still run.
                 options, runs = definition.options, partial(_refuse, f"{where} {error}")
-            taken = {
-                k.dtype for k in self._kernels if (k.op, k.accuracy) == (definition.name, accuracy)
-            }
+            kernel = Kernel(definition.name, accuracy, promise, options, runs)
             for name in names:
-                if name in taken:
+                if (key := (kernel.op, name, accuracy)) in self._kernels:
                     raise ValueError(f"{where} is the second of class {accuracy!r} for {name}")
-                self._kernels.append(
-                    Kernel(definition.name, name, accuracy, promise, options, runs)
-                )
+                self._kernels[key] = kernel
             return function
 
         return register

@@ -9,18 +9,9 @@ from typing import Any, TypeVar
 
 from lowp_kernels.numbers.formats import ALL_FORMATS, FLOATS, Format, dtype_name
 from lowp_kernels.ops import OPS
-from lowp_kernels.ops.checks import check_flag
+from lowp_kernels.ops.arguments import check_flag, check_shape
 from lowp_kernels.ops.function import ReferenceFunction, operands_of
-from lowp_kernels.ops.op import (
-    OPERAND_KEYS,
-    SECOND_SHAPE,
-    Elementwise,
-    Entry,
-    Op,
-    broadcast_sources,
-    check_shape,
-    whole_operand,
-)
+from lowp_kernels.ops.op import OPERAND_KEYS, SECOND_SHAPE, Elementwise, Entry, Op
 from lowp_kernels.support.names import choose
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -82,33 +73,24 @@ def _entries(case: Mapping[str, Any], main: str, dtypes: Sequence[str]) -> list[
     options = {key: value for key, value in case.items() if key not in _CASE_KEYS}
     size = options.pop(f"{main}.shape", case.get("shape"))
     own = options.pop(f"{main}.dtype", None)
-    return [
-        Entry(
-            dtype_name(dtype, dtypes),
-            None if size is None else check_shape(f"the shape of {main}", size),
-            options,
-            inputs=several("input", "normal"),
-            layouts=several("layout", "contiguous"),
-            threads=several("threads", "1"),
-        )
-        for dtype in (several("dtype", *dtypes) if own is None else [own])
-    ]
+    shape = None if size is None else check_shape(f"the shape of {main}", size)
+    rest = several("input", "normal"), several("layout", "contiguous"), several("threads", "1")
+    names = several("dtype", *dtypes) if own is None else [own]
+    return [Entry(dtype_name(name, dtypes), shape, options, *rest) for name in names]
 
 
 def _check_entries(op: Op, entries: Sequence[Entry]) -> None:
     """A case that names an unknown operand is reported when it is measured, if others can run."""
-    if not entries:
-        raise ValueError("it needs at least one format and one case")
-    for entry in entries:
-        options = {key: value for key, value in entry.options.items() if "." not in key}
-        options.pop(SECOND_SHAPE, None)
-        op.bind(op.operands_in(entry.dtype, entry.shape or (), entry.options), **options)
-        inputs = (entry.options.get(f"{op.main}.input"), *(entry.inputs or ()))
-        is_shaped = entry.shape is not None or any("." in str(kind) for kind in inputs)
-        if not (is_shaped or op.unknown_operand(entry.options)):
-            raise ValueError(f"each case must give {op.main} a shape, or a file")
+    if reserved := op.defaults.keys() & _RESERVED:
+        raise TypeError(f"an option cannot be called {reserved.pop()!r}")
     if all(problems := [op.unknown_operand(entry.options) for entry in entries]):
-        raise ValueError(problems[0])
+        raise ValueError(problems[0] if entries else "it needs at least one format and one case")
+    for entry, problem in zip(entries, problems, strict=True):
+        op.require_options((key for key in entry.options if "." not in key), op.options)
+        if entry.shape is None and not (
+            problem or "." in entry.options.get(f"{op.main}.input", "")
+        ):
+            raise ValueError(f"each case must give {op.main} a shape, or a file as its input")
 
 
 def define_op(
@@ -148,13 +130,11 @@ def define_op(
             is_elementwise=check_flag("elementwise", elementwise),
             result_shape=result_shape,
         )
-        swept = {
-            k: v for case in flat[:1] for k, v in case.items() if k.endswith((".dtype", ".range"))
-        }
-        swept.pop(f"{main}.dtype", None)
-        sweeps = Elementwise(
-            (), formats if own.precision == "mpfr" else (), swept_options=lambda _: [swept]
-        )
+        every_kind = [replace(entry, inputs=None, threads=("1",)) for entry in entries]
+        first = entries[0].options.items() if entries else ()
+        swept = {key: value for key, value in first if key.endswith((".dtype", ".range"))}
+        slow_formats = formats if own.precision == "mpfr" else ()
+        sweeps = Elementwise(mpfr_formats=slow_formats, swept_options=lambda dtype: [swept])
         op = Op(
             name=name,
             dtypes=formats,
@@ -164,18 +144,11 @@ def define_op(
             check=own,
             reference=own.reference,
             selection=entries.copy,
-            catalogue=[
-                replace(entry, inputs=None, threads=("1",))
-                for entry in entries
-                if entry.shape is not None
-            ].copy,
-            sources=broadcast_sources if elementwise else whole_operand,
+            catalogue=every_kind.copy,
             elementwise=sweeps if elementwise else None,
             precision=own.precision,
             origin=origin,
         )
-        if reserved := op.defaults.keys() & _RESERVED:
-            raise TypeError(f"an option cannot be called {reserved.pop()!r}")
         _check_entries(op, entries)
         return op
 

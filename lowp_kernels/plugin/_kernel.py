@@ -1,5 +1,6 @@
 """A kernel bound to one call: the one way from a call's arrays to a kernel and back."""
 
+import traceback
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,8 +10,14 @@ import numpy as np
 from lowp_kernels.numbers import arrays, devices
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import Call, Op, Result
-from lowp_kernels.plugin._backend import Backend, InvalidKernelError, choose_kernel
-from lowp_kernels.support.names import listing
+from lowp_kernels.plugin._backend import (
+    Backend,
+    InvalidKernelError,
+    UnavailableError,
+    UnsupportedError,
+    choose_kernel,
+)
+from lowp_kernels.support.names import listing, one_line
 
 
 class BoundKernel:
@@ -54,6 +61,19 @@ class BoundKernel:
         outputs = tuple(arrays.as_numpy(x, "the result") for x in found)
         check_outputs(self.op.name, outputs, self.call.results)
         return outputs
+
+
+def failure_of(error: BaseException, source: str) -> tuple[Any, str]:
+    """The status and the reason that a record gets for what its backend raised."""
+    if isinstance(error, UnavailableError):
+        return "unavailable", str(error).partition(" is unavailable: ")[2]
+    if isinstance(error, UnsupportedError | NotImplementedError):
+        return "unsupported", " ".join(str(error).split()) or "not implemented"
+    if isinstance(error, InvalidKernelError):
+        return "invalid", str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == source]
+    return "error", one_line(error) + (f" (line {lines[-1]})" if lines else "")
 
 
 def check_outputs(op: str, outputs: Sequence[Array], due: Sequence[Result]) -> None:

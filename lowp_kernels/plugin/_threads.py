@@ -2,7 +2,7 @@
 
 import os
 
-from lowp_kernels.ops.op import is_integer
+from lowp_kernels.ops.arguments import is_integer
 
 MAX_THREADS = 1024
 

@@ -19,7 +19,7 @@ from asv.util import UserError
 from lowp_kernels.accuracy.error import UlpError
 from lowp_kernels.cases.label import Label, read_label
 from lowp_kernels.records.lowp_format import NewerFormatError
-from lowp_kernels.records.record import INFINITE_ULP, Record, Run
+from lowp_kernels.records.record import INFINITE_ULP, Commit, Record, Run
 from lowp_kernels.support.files import read_json, write_atomically, writing
 
 HARDWARE = ("machine", "cpu", "arch", "num_cpu")
@@ -152,17 +152,21 @@ def records_in(results: Any, skip: Container[Key] = ()) -> list[Record]:
         raise ValueError("its results are not numbers") from None
 
 
-def about(commit: str, date: int, subject: str, environment: str, machine: Any) -> dict[str, Any]:
+def about(commit: Commit, environment: str, machine: Any) -> dict[str, Any]:
     """A run's `commit`."""
     where = {"environment": environment, "asv_machine": {k: machine.get(k) for k in HARDWARE}}
-    return {"hash": commit, "date": date, "subject": subject, **where}
+    return {"hash": commit.hash, "date": commit.date, "subject": commit.subject, **where}
+
+
+def commit_of(results: Any) -> Commit:
+    return Commit(results.commit_hash, int(results.date) // 1000, "")
 
 
 def run_in(results: Any) -> Run:
     """Raises ValueError."""
     given = results.params
     machine = {key: given.get(key) for key in HARDWARE} | {"timer": "asv"}
-    commit = about(results.commit_hash, int(results.date) // 1000, "", results.env_name, given)
+    commit = about(commit_of(results), results.env_name, given)
     return Run(machine, {}, "", records_in(results), complete=True, commit=commit)
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -14,16 +14,7 @@ from lowp_kernels.cases.label import read_label
 from lowp_kernels.records.record import Record, Run
 
 FORMAT_VERSION = 1
-_LEFT_OUT_IF_EMPTY = (
-    "results",
-    "gpu",
-    "reference",
-    "sweep",
-    "quartiles",
-    "test",
-    "problems",
-    "release",
-)
+_OPTIONAL = "results", "gpu", "reference", "sweep", "quartiles", "test", "problems", "release"
 _label = lru_cache(maxsize=1 << 14)(read_label)
 
 
@@ -37,18 +28,13 @@ def strict(number: Any) -> Any:
 
 
 def worst_as_json(worst: WorstElement) -> dict[str, Any]:
-    return {
-        "exact": worst.exact,
-        "rounded": worst.rounded,
-        "got": worst.got,
-        "ulp": strict(worst.ulp),
-    }
+    return {name: strict(getattr(worst, name)) for name in ("exact", "rounded", "got", "ulp")}
 
 
 def _unnested(fields: Mapping[str, Any]) -> dict[str, Any]:
     error, least = fields["error"] or {}, fields["least"]
     return {
-        **{k: v for k, v in fields.items() if k != "error" and (v or k not in _LEFT_OUT_IF_EMPTY)},
+        **{k: v for k, v in fields.items() if k != "error" and (v or k not in _OPTIONAL)},
         **{name: strict(error.get(name)) for name in (*FIGURES, "worst_index")},
         "least": least and {name: strict(least[name]) for name in FIGURES},
     }
@@ -64,35 +50,32 @@ def record_as_json(record: Record) -> dict[str, Any]:
 
 
 def run_as_json(run: Run) -> str:
-    fields = {k: v for k, v in vars(run).items() if v or k not in _LEFT_OUT_IF_EMPTY}
-    document = {
-        "format": FORMAT_VERSION,
-        **fields,
-        "records": list(map(record_as_json, run.records)),
-    }
-    return json.dumps(document, allow_nan=False) + "\n"
+    fields = {k: v for k, v in vars(run).items() if v or k not in _OPTIONAL}
+    fields["records"] = list(map(record_as_json, run.records))
+    return json.dumps({"format": FORMAT_VERSION, **fields}, allow_nan=False) + "\n"
+
+
+_Ulp, _Count = float | Literal["inf"] | None, Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None
+_Stored = msgspec.defstruct("_Stored", zip(FIGURES, (_Ulp, _Ulp, _Count, _Count), strict=True))
+_File = msgspec.defstruct("_File", [("records", list[_Stored])])  # type: ignore[valid-type]
 
 
 def _error_in(fields: Any) -> dict[str, Any] | None:
-    """None if a figure is missing, null, NaN or negative."""
-    found = {name: math.inf if (x := fields.get(name)) == "inf" else x for name in FIGURES}
-    if not all(
-        x is not None and x >= 0 and (x < 2**62 or type(x) is float) for x in found.values()
-    ):
-        return None
-    return found | {"worst_index": fields.get("worst_index")}
+    """None if a figure is null, NaN or negative."""
+    found = {name: math.inf if fields[name] == "inf" else fields[name] for name in FIGURES}
+    is_known = all(x is not None and x >= 0 for x in found.values())
+    return found | {"worst_index": fields.get("worst_index")} if is_known else None
 
 
 def _nested(fields: Any) -> dict[str, Any]:
-    return {**fields, "error": _error_in(fields), "least": _error_in(fields.get("least") or {})}
+    least = fields.get("least")
+    return {**fields, "error": _error_in(fields), "least": _error_in(least) if least else None}
 
 
 def _record_fields(fields: Any) -> dict[str, Any]:
-    case, nested = _label(fields["case"]), _nested(fields)
+    case, nested, seconds = _label(fields["case"]), _nested(fields), fields.get("seconds")
     nested["case"] = replace(case, options=dict(own)) if (own := fields.get("options")) else case
-    nested["samples"] = fields.get("samples") or [
-        x for x in [fields.get("seconds")] if x is not None
-    ]
+    nested["samples"] = fields.get("samples") or ([] if seconds is None else [seconds])
     nested["results"] = {n: _nested(x) for n, x in (fields.get("results") or {}).items()} or None
     return nested | {"status": fields["status"]}
 
@@ -112,9 +95,8 @@ def run_from_json(document: Any) -> Run:
             "upgrade lowp-kernels"
         )
     try:
-        records = list(
-            map(_record_fields, msgspec.convert(document["records"], list[dict[str, Any]]))
-        )
+        msgspec.convert(document, _File)
+        records = list(map(_record_fields, document["records"]))
         run = msgspec.convert({"complete": True, **document, "records": records}, Run)
     except KeyError as error:
         raise ValueError(f"it is damaged: {error} is missing") from None

@@ -44,24 +44,20 @@ def _time_alone(name: str, stats: Mapping[str, Any]) -> Record:
 
 
 def _run_in(document: Mapping[str, Any]) -> Run:
-    listed, tests, plain = [], [], []
+    listed, plain = [], []
     for benchmark in document["benchmarks"]:
         fields, stats = benchmark.get("extra_info") or {}, benchmark["stats"]
         if fields.keys() >= {"case", "backend", "status"}:
             samples = thin(stats["data"]) if stats.get("data") else fields.get("samples")
-            listed.append({**fields, "samples": samples, "seconds": stats["median"]})
-            tests.append(benchmark.get("fullname"))
+            timing = {"samples": samples, "seconds": stats["median"]}
+            listed.append({**fields, **timing, "test": benchmark.get("fullname")})
         else:
             plain.append(_time_alone(str(benchmark["fullname"]), stats))
     if not (listed or plain):
         raise ValueError("it has no benchmarks")
     machine, started = _machine(document["machine_info"]), str(document.get("datetime", ""))
-    run = run_from_json(
-        {"format": FORMAT_VERSION, "machine": machine, "started": started, "records": listed}
-    )
-    ours = (replace(record, test=test) for record, test in zip(run.records, tests, strict=True))
-    run.records = [*ours, *plain]
-    return run
+    ours = run_from_json({"format": FORMAT_VERSION, "records": listed}).records
+    return Run(machine, started=started, records=[*ours, *plain], complete=True)
 
 
 def run_in(document: Mapping[str, Any]) -> Run:
@@ -75,9 +71,8 @@ def run_in(document: Mapping[str, Any]) -> Run:
 def follow_tests(old: Sequence[Record], new: Sequence[Record]) -> list[Record]:
     """The old records, named as the new ones are where a test has since taken up the fixture."""
     now = {record.test: record for record in new if record.test}
+    later = (one if one.error else now.get(one.test or "", one) for one in old)
     return [
         replace(one, case=to.case, backend=to.backend, accuracy=to.accuracy, threads=to.threads)
-        if one.error is None and (to := now.get(one.test or ""))
-        else one
-        for one in old
+        for one, to in zip(old, later, strict=True)
     ]

@@ -3,12 +3,12 @@
 import math
 import statistics
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from lowp_kernels.accuracy.error import UlpError, broken_bounds
+from lowp_kernels.accuracy.error import UlpError, broken_bounds, combined
 from lowp_kernels.cases.label import Label
 
 FAILURES = ("error", "crash", "timeout", "invalid")
@@ -72,6 +72,13 @@ class Record(Figures):
         """Drop what was measured, and take this status."""
         self.status, self.reason, self.samples = status, reason, []
         self.error = self.least = self.results = self.detail = self.sweep = self.control = None
+
+    def with_errors(self, errors: Mapping[str, UlpError]) -> "Record":
+        """From those of each result."""
+        several = (
+            {name: Figures(error=errors[name]) for name in errors} if len(errors) > 1 else None
+        )
+        return replace(self, error=combined(errors.values()), results=several)
 
     @property
     def seconds(self) -> float | None:

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache, partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from lowp_kernels.accuracy.error import FIGURES
+from lowp_kernels.accuracy.error import FIGURES, UlpError
+from lowp_kernels.cases.label import format_value, read_label
 from lowp_kernels.records.machine import hardware
 from lowp_kernels.records.record import Commit, Figures, Record, Run
-from lowp_kernels.records.store import Snapshot, Store, snapshot_of
+from lowp_kernels.records.store import Point, Snapshot, Store, snapshot_of
 from lowp_kernels.support.parallel import Mapper
 
 MEASURED = (
@@ -22,34 +23,10 @@ MEASURED = (
 )
 _LEAST = tuple(f"least_{name}" for name in FIGURES)
 _ROW = ("case", *MEASURED, "scatter", "control", *_LEAST, "results")
-_UNMEASURED = (math.nan,) * len(FIGURES)
 
 
-@dataclass
-class Point:
-    """One place on the axis of a history."""
-
-    commit: Commit
-    machine: tuple[str, ...]
-    environment: str
-    is_complete: bool
-    backends: dict[str, str] = field(default_factory=dict)
-    file: str | None = None
-    """The name of the file, where it is not known to be of a commit."""
-    rank: int = -1
-    """A commit that a shallow clone lacks is older than all that it has."""
-    is_on_branch: bool = True
-    is_release: bool = False
-
-    @property
-    def order(self) -> tuple[int, int]:
-        return self.rank, self.commit.date
-
-
-def _figures(error: Any) -> tuple[float, ...]:
-    if error is None:
-        return _UNMEASURED
-    return error.max_ulp, error.scaled_ulp, error.misrounded, error.special_mismatches
+def _figures(error: UlpError | None) -> tuple[float, ...]:
+    return attrgetter(*FIGURES)(error) if error else (math.nan,) * len(FIGURES)
 
 
 def _columns_by_result(results: Mapping[str, Figures]) -> Iterator[tuple[str, float]]:
@@ -59,29 +36,18 @@ def _columns_by_result(results: Mapping[str, Figures]) -> Iterator[tuple[str, fl
 
 
 def _row(r: Record) -> tuple[Any, ...]:
-    times = sorted(r.samples)
-    seconds = scatter = math.nan
+    times, scatter = sorted(r.samples), math.nan
     control = math.log(r.control[0] * r.control[1]) / 2 if r.control else math.nan
     if count := len(times):
-        seconds = (times[count // 2] + times[(count - 1) // 2]) / 2
         low, high = r.quartiles or (times[count // 4], times[-1 - count // 4])
         scatter = math.log(high / low)
     reason = "its error is unknown" if r.samples and not r.error else r.reason
     return (
-        *(r.case.id, r.backend, r.accuracy, r.kernel, r.status, reason, seconds),
+        *(r.case.id, r.backend, r.accuracy, r.kernel, r.status, reason, r.seconds or math.nan),
         *_figures(r.error),
         *(r.promise_kept, r.least is not None, r.fingerprint, scatter, control),
         *_figures(r.least or r.error),
         r.results and dict(_columns_by_result(r.results)),
-    )
-
-
-def _point(snapshot: Snapshot) -> Point:
-    is_complete, backends = (
-        (snapshot.run.complete, snapshot.run.backends) if snapshot.run else (True, {})
-    )
-    return Point(
-        snapshot.commit, snapshot.machine, snapshot.environment, is_complete, dict(backends)
     )
 
 
@@ -98,13 +64,15 @@ def _as_snapshot(run: Run, name: str) -> Snapshot:
     about = hardware(run.machine)
     names = [about.pop(key, None) or "" for key in ("name", "cpu", "architecture", "cores")]
     machine = (*map(str, names), *(f"{key} {value}" for key, value in sorted(about.items())))
-    return Snapshot(Commit("", date, ""), machine, "", run.records, run)
+    return Snapshot(
+        Point(Commit("", date, ""), machine, "", run.complete, run.backends), run.records
+    )
 
 
 def _summarise(folder: Path, path: Path) -> tuple[Any, list[str]]:
     warnings: list[str] = []
     snapshot = Store(folder, warnings.append).snapshot(path)
-    return snapshot and (_point(snapshot), list(map(_row, snapshot.records))), warnings
+    return (snapshot.point, list(map(_row, snapshot.records))) if snapshot else None, warnings
 
 
 def _reread(folder: Path, path: Path) -> Snapshot | None:
@@ -130,7 +98,7 @@ class Results:
     def add_run(self, run: Run, name: str) -> "Results":
         """Files keep the order that they are added in, after every commit."""
         snapshot = _as_snapshot(run, name)
-        point = _point(snapshot)
+        point = snapshot.point
         point.rank, point.file = 2**40 + len(self.points), None if run.commit else name
         if run.release:
             point.file, point.is_release = run.release, True
@@ -167,3 +135,38 @@ class Results:
 
     def __bool__(self) -> bool:
         return bool(self._rows)
+
+
+_POINT = ("commit", "date", "subject", "machine", "environment")
+_CASE = ("case", "op", "dtype", "shape", "options", "input", "layout", "threads")
+_TYPES = {
+    **dict.fromkeys(("seconds", "max_ulp", "scaled_ulp"), "float64"),
+    **dict.fromkeys(("misrounded", "special_mismatches"), "Int64"),
+    "promise_kept": "boolean",
+    "varies": "bool",
+}
+
+
+def _point_cells(point: Point) -> tuple[object, ...]:
+    commit, name = point.commit, point.machine[0]
+    cells = point.file or commit.hash, commit.date, commit.subject, name, point.environment
+    return tuple(cell or None for cell in cells)
+
+
+def _case_cells(case_id: str) -> tuple[str, ...]:
+    case = read_label(case_id)
+    options = " ".join(f"{name}={format_value(value)}" for name, value in case.options.items())
+    shape = "x".join(map(str, case.shape))
+    return case.id, case.op, case.dtype, shape, options, case.input, case.layout, case.threads
+
+
+def tidy_table(results: Results) -> pd.DataFrame:
+    """The oldest first."""
+    rows = results.rows()
+    order = sorted(range(len(results.points)), key=lambda number: results.points[number].order)
+    points = pd.DataFrame([_point_cells(results.points[n]) for n in order], columns=list(_POINT))
+    points["date"] = pd.to_datetime(points["date"], unit="s", utc=True, errors="coerce")
+    cases = pd.DataFrame(list(map(_case_cells, rows["case"].unique())), columns=list(_CASE))
+    table = points.assign(point=order).merge(rows, on="point").merge(cases, on="case", how="left")
+    by_result = {name: _TYPES[x] for name in rows for x in FIGURES if str(name).endswith(f".{x}")}
+    return table[[*_POINT, *_CASE, *MEASURED, *by_result]].astype(_TYPES | by_result)

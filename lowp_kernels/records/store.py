@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from asv.machine import Machine, MachineCollection
 from asv.results import Results, get_filename
@@ -23,14 +23,32 @@ _SUFFIX = ".lowp"
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """What was measured of one commit, in one environment on one machine."""
+@dataclass
+class Point:
+    """One place on the axis of a history."""
 
     commit: Commit
     machine: tuple[str, ...]
     """Its name first."""
     environment: str
+    is_complete: bool = True
+    backends: Mapping[str, str] = field(default_factory=dict)
+    file: str | None = None
+    """The name of the file, where it is not known to be of a commit."""
+    rank: int = -1
+    """A commit that a shallow clone lacks is older than all that it has."""
+    is_on_branch: bool = True
+    is_release: bool = False
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return self.rank, self.commit.date
+
+
+class Snapshot(NamedTuple):
+    """What was measured at one point. `run` has those of the records that our own file holds."""
+
+    point: Point
     records: list[Record]
     run: Run | None = None
 
@@ -41,7 +59,8 @@ def snapshot_of(run: Run) -> Snapshot:
         about: Any = run.commit
         commit = Commit(str(about["hash"]), int(about["date"]), str(about["subject"]))
         machine = tuple(str(about["asv_machine"].get(key)) for key in asv_format.HARDWARE)
-        return Snapshot(commit, machine, str(about["environment"]), run.records, run)
+        point = Point(commit, machine, str(about["environment"]), run.complete, run.backends)
+        return Snapshot(point, run.records, run)
     except (AttributeError, KeyError, TypeError, ValueError):
         raise ValueError("it does not say which commit it is of") from None
 
@@ -67,21 +86,18 @@ class Suite:
         return self.files.get((record.detail or {}).get("backend", ""))
 
 
+@dataclass
 class Store:
-    """`warn` hears of each file that cannot be read.
+    folder: Path
+    warn: Callable[[str], None]
+    """Hears of each file that cannot be read."""
+    tidy: bool = False
+    """For a command that writes: it sets such a file aside, before it would replace it."""
+    suite: Suite = field(default_factory=Suite)
 
-    `tidy` is for a command that writes. It sets such a file aside, before it would replace it.
-    """
-
-    def __init__(
-        self,
-        folder: Path,
-        warn: Callable[[str], None],
-        *,
-        tidy: bool = False,
-        suite: Suite | None = None,
-    ) -> None:
-        self.folder, self.warn, self.tidy, self._suite = folder, warn, tidy, suite or Suite()
+    @property
+    def _listing(self) -> Path:
+        return self.folder / "benchmarks.json"
 
     def _read(self, path: Path, parse: Callable[[Path], _T], *, ours: bool = True) -> _T | None:
         try:
@@ -107,9 +123,9 @@ class Store:
             results = asv_format.load(path)
             machine = tuple(str(results.params.get(key)) for key in asv_format.HARDWARE)
             if ours is None:
-                commit = Commit(results.commit_hash, int(results.date) // 1000, "")
-                return Snapshot(commit, machine, results.env_name, asv_format.records_in(results))
-            if machine != ours.machine:
+                point = Point(asv_format.commit_of(results), machine, results.env_name)
+                return Snapshot(point, asv_format.records_in(results))
+            if machine != ours.point.machine:
                 return ours
             known = {(record.case.id, record.kernel): record for record in ours.records}
             known |= _as_asv_has_them(ours.run) if ours.run else {}
@@ -120,7 +136,7 @@ class Store:
                     untimed.samples = record.samples
                 else:
                     more.append(record)
-            return replace(ours, records=ours.records + more)
+            return ours._replace(records=ours.records + more)
 
         return self._read(path, add_theirs) or ours
 
@@ -167,13 +183,11 @@ class Store:
         return self.folder / get_filename(machine["machine"], commit.hash, environment.name)
 
     def _spellings(self, run: Run) -> dict[str, str]:
-        return {r.backend: name for r in run.records if (name := self._suite.spelling(r))}
+        return {r.backend: name for r in run.records if (name := self.suite.spelling(r))}
 
     def save(self, machine: Mapping[str, Any], environment: Any, commit: Commit, run: Run) -> None:
         """Our file alone, which is quick enough to do after every case."""
-        about = asv_format.about(
-            commit.hash, commit.date, commit.subject, environment.name, machine
-        )
+        about = asv_format.about(commit, environment.name, machine)
         if spellings := self._spellings(run):
             about["asv_backends"] = spellings
         run.commit, path = about, self.path(machine, environment, commit)
@@ -198,11 +212,12 @@ class Store:
             self.save(machine, environment, commit, whole)
             self.share(machine, environment, commit, whole)
 
+    def _catalogue(self) -> dict[str, Any]:
+        return self._read(self._listing, asv_format.load_catalogue) or {}
+
     def add_benchmarks(self, discovered: Iterable[dict[str, Any]]) -> None:
-        listing = self.folder / "benchmarks.json"
-        catalogue = self._read(listing, asv_format.load_catalogue) or {}
-        asv_format.add_benchmarks(catalogue, discovered)
-        asv_format.save_document(catalogue, 2, listing)
+        asv_format.add_benchmarks(catalogue := self._catalogue(), discovered)
+        asv_format.save_document(catalogue, 2, self._listing)
 
     def has_lost(self, path: Path) -> bool:
         """Whether a file of ours was ever set aside here."""
@@ -212,17 +227,15 @@ class Store:
         """Whether asv's files may lack something that ours has."""
         ours = path.with_suffix(_SUFFIX)
         # A file from before the suite's spelling was kept lacks the series of that name.
-        if self._suite.files or not (path.exists() and ours.exists()):
+        if self.suite.files or not (path.exists() and ours.exists()):
             return True
-        catalogue = self._read(self.folder / "benchmarks.json", asv_format.load_catalogue)
-        return not catalogue or path.stat().st_mtime_ns <= ours.stat().st_mtime_ns
+        return not self._catalogue() or path.stat().st_mtime_ns <= ours.stat().st_mtime_ns
 
     def share(self, machine: Mapping[str, Any], environment: Any, commit: Commit, run: Run) -> None:
         """Bring asv's files up to date with ours."""
         if self._spellings(run) != (run.commit or {}).get("asv_backends", {}):
             self.save(machine, environment, commit, run)
-        path, listing = self.path(machine, environment, commit), self.folder / "benchmarks.json"
-        catalogue = self._read(listing, asv_format.load_catalogue) or {}
+        path, catalogue = self.path(machine, environment, commit), self._catalogue()
         results = self._read(path, asv_format.load) or Results(
             {**machine, "python": environment.python, **environment.requirements},
             environment.requirements,
@@ -232,6 +245,6 @@ class Store:
             environment.name,
             environment.env_vars,
         )
-        asv_format.add_records(results, catalogue, _as_asv_has_them(run), self._suite.name)
-        asv_format.save_document(catalogue, 2, listing)
+        asv_format.add_records(results, catalogue, _as_asv_has_them(run), self.suite.name)
+        asv_format.save_document(catalogue, 2, self._listing)
         asv_format.save(results, path)

@@ -1,19 +1,20 @@
 """The `[tool.lowp]` table of pyproject.toml."""
 
+import math
 import reprlib
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lowp_kernels.accuracy.error import FIGURES
 from lowp_kernels.plugin._backend import ACCURACIES
 from lowp_kernels.plugin._discovery import is_file_name
 from lowp_kernels.records.record import Record
 from lowp_kernels.support.files import read_text
-from lowp_kernels.support.names import choose, suggestion
+from lowp_kernels.support.names import suggestion
 
 SLOWDOWN = "slowdown_percent"
 Entry = Mapping[str, Any]
@@ -55,96 +56,70 @@ class Settings:
         return replace(self, accept=accept)
 
 
-def _text(value: Any) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise ValueError("some text")
-    return value
+class _Rule(NamedTuple):
+    wording: str
+    holds: Callable[[Any], bool]
+    is_list: bool = False
+    """Whether the key takes a list of such values, or one alone."""
 
 
-def _texts(value: Any) -> list[str]:
-    return [_text(item) for item in (value if isinstance(value, list) else [value])]
+def _is_pattern(text: Any) -> bool:
+    parts = Path(text).parts if isinstance(text, str) else ()
+    return bool(parts) and parts[0] != "/" and all("**" not in x or x == "**" for x in parts)
 
 
-def _bound(value: Any) -> float:
-    if type(value) not in (int, float) or not (0 <= value <= 1e308 or value == float("inf")):
-        raise ValueError("a number, zero or more")
-    return value
+def _is_bound(value: Any) -> bool:
+    return type(value) in (int, float) and (0 <= value <= 1e308 or value == math.inf)
 
 
-def _percent(value: Any) -> float:
-    if type(value) not in (int, float) or not 0 < value <= 1e308:
-        raise ValueError("a number above zero, as 10 for 10%")
-    return value
-
-
-def _patterns(value: Any) -> list[str]:
-    for text in _texts(value):
-        parts = Path(text).parts
-        if text.startswith("/") or not parts or any("**" in x and x != "**" for x in parts):
-            raise ValueError('patterns from this folder, such as "bench/**/*.c"')
-    return _texts(value)
-
-
-def _flag(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError("true or false")
-    return value
-
-
-def _accuracy(value: Any) -> str:
-    try:
-        return choose("accuracy", value, ACCURACIES)
-    except (TypeError, ValueError):
-        raise ValueError(f"one of {', '.join(ACCURACIES)}") from None
-
-
-def _tables(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-_Keys = Mapping[str, Callable[[Any], Any]]
-_TOP: _Keys = {
-    "backends": _texts,
-    "backend_files": _patterns,
-    SLOWDOWN: _percent,
-    "budget_seconds": _bound,
-    "threshold": _tables,
-    "accept": _tables,
+_TEXT = _Rule("some text", lambda x: isinstance(x, str) and bool(x.strip()))
+_TEXTS, _TABLES = _TEXT._replace(is_list=True), _Rule("", lambda x: True, is_list=True)
+_BOUND = _Rule("a number, zero or more", _is_bound)
+_PERCENT = _Rule("a number above zero, as 10 for 10%", lambda x: _is_bound(x) and 0 < x < math.inf)
+_TOP = {
+    "backends": _TEXTS,
+    "backend_files": _Rule('patterns from this folder, such as "bench/**/*.c"', _is_pattern, True),
+    SLOWDOWN: _PERCENT,
+    "budget_seconds": _BOUND,
+    "threshold": _TABLES,
+    "accept": _TABLES,
 }
-_THRESHOLD: _Keys = {"case": _texts, "backend": _texts, SLOWDOWN: _percent}
-_TRADES: _Keys = {
-    SLOWDOWN: _percent,
-    **dict.fromkeys(FIGURES, _bound),
-    "fingerprint": _texts,
-    "accuracy": _accuracy,
-    "gone": _flag,
+_THRESHOLD = {"case": _TEXTS, "backend": _TEXTS, SLOWDOWN: _PERCENT}
+_TRADES = {
+    SLOWDOWN: _PERCENT,
+    **dict.fromkeys(FIGURES, _BOUND),
+    "fingerprint": _TEXTS,
+    "accuracy": _Rule(f"one of {', '.join(ACCURACIES)}", lambda x: str(x).lower() in ACCURACIES),
+    "gone": _Rule("true or false", lambda x: isinstance(x, bool)),
 }
-_ACCEPT: _Keys = {"case": _texts, "backend": _texts, "reason": _text, **_TRADES}
+_ACCEPT = {"case": _TEXTS, "backend": _TEXTS, "reason": _TEXT, **_TRADES}
 
 
-def _read_table(table: Any, where: str, keys: _Keys, *required: str) -> dict[str, Any]:
+def _read_table(table: Any, where: str, rules: Mapping[str, _Rule], *needed: str) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise ValueError(f"{where} must be a table, not {reprlib.repr(table)}")
     found = {}
     for key, value in table.items():
-        if key not in keys:
-            raise ValueError(f"{where} has the unknown key {key!r}. {suggestion(key, keys)}")
-        try:
-            found[key] = keys[key](value)
-        except ValueError as error:
-            shown = reprlib.repr(value)
-            raise ValueError(f"{key} in {where} must be {error}, not {shown}") from None
-    for key in required:
-        if key not in found:
-            raise ValueError(f"{where} needs a {key}")
+        if not (rule := rules.get(key)):
+            raise ValueError(f"{where} has the unknown key {key!r}. {suggestion(key, rules)}")
+        values = value if rule.is_list and isinstance(value, list) else [value]
+        if not all(map(rule.holds, values)):
+            raise ValueError(f"{key} in {where} must be {rule.wording}, not {reprlib.repr(value)}")
+        found[key] = values if rule.is_list else value
+    for key in (key for key in needed if key not in found):
+        raise ValueError(f"{where} needs a {key}")
     return found
 
 
-def parse_settings(text: str) -> Settings:
+def parse_toml(text: str) -> dict[str, Any]:
     try:
-        tools = tomllib.loads(text).get("tool")
+        return tomllib.loads(text.removeprefix("\ufeff"))
     except RecursionError:
         raise ValueError("it nests too deeply") from None
+
+
+def parse_settings(text: str) -> Settings:
+    tools = parse_toml(text).get("tool")
     tools = tools if isinstance(tools, dict) else {}
     for name in tools:
         if name != "lowp" and name.lower().replace("_", "-") in ("lowp", "lowp-kernels"):

@@ -8,7 +8,8 @@ import pandas as pd
 
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.records.record import Record
-from lowp_kernels.records.results import Point, Results
+from lowp_kernels.records.results import Results
+from lowp_kernels.records.store import Point
 from lowp_kernels.regression import steps
 from lowp_kernels.regression.settings import Settings
 from lowp_kernels.support.parallel import Mapper

@@ -205,7 +205,9 @@ def _covers(entry: Entry, key: str, value: Any) -> bool:
         return False
     if key == "fingerprint":
         return value in allowed
-    return value == allowed if key in ("gone", "accuracy") else value <= allowed + ULP_TOLERANCE
+    if key in ("gone", "accuracy"):
+        return str(value).lower() == str(allowed).lower()
+    return value <= allowed + ULP_TOLERANCE
 
 
 def reason_to_accept(settings: Settings, record: Record, key: str, value: Any) -> str | None:
@@ -248,5 +250,5 @@ def trades(verdict: Verdict) -> Mapping[str, Any]:
     """What an `accept` entry must hold for this verdict to pass."""
     needed: dict[str, Any] = {}
     for key, value in (f.trade for f in verdict.findings if f.fails and f.trade):
-        needed[key] = max(value, needed.get(key, value))
+        needed[key] = max(value, needed[key]) if key in needed else value
     return needed

@@ -18,16 +18,25 @@ BIN_NAMES = (
 )
 ROUNDED_BINS = BIN_EDGES.index(0.5) + 1
 """So many bins hold errors that rounding to nearest can make."""
+Lines = list[tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class Explanation:
-    worst: list[tuple[str, str]]
+    worst: Lines
     histogram: list[int]
     map: list[list[int]] | None
     """Bins, with the first row at the top."""
     map_of: str
     snippet: str
+
+
+def worst_lines(record: Record, worst: Mapping[str, Any], first: Lines) -> Lines:
+    """The lines that say where the worst element is, and then its values."""
+    exact = f"in {record.reference}" if record.reference else "exact", worst["exact"]
+    got = f"{worst['got']}, which is {format_ulp(float(worst['ulp']))} ULP from exact"
+    lines = *first, exact, ("rounded", worst["rounded"]), ("got", got)
+    return [(name, plain(str(text))) for name, text in lines]
 
 
 def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
@@ -40,12 +49,8 @@ def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
     inputs = ", ".join(re.findall(r"(\w+)(?:\[[^\]]*\])?", detail["source"]))
     arguments = ", ".join([inputs, *(f"{name}={value!r}" for name, value in values.items())])
     backend = repr(detail.get("backend", record.backend))
-    kernel, function = (
-        f"backend={backend}",
-        f"call({case.op!r}, " if record.reference else f"{case.op}(",
-    )
-    if not record.is_default:
-        kernel += f", accuracy={record.accuracy!r}"
+    kernel = f"backend={backend}" + f", accuracy={record.accuracy!r}" * (not record.is_default)
+    function = f"call({case.op!r}, " if record.reference else f"{case.op}("
     modules = ["lk", "torch"] if detail.get("arrays") == "torch" else ["lk"]
     lines = [
         "import lowp_kernels as lk",
@@ -71,14 +76,11 @@ def _explain(record: Record, detail: Mapping[str, Any]) -> Explanation:
             f"{place}, for input {int(detail['variant'])}",
         ),
         ("inputs", f"{detail['source']} = {', '.join(inputs) or 'nothing'}{more}"),
-        (f"in {record.reference}" if record.reference else "exact", detail["exact"]),
-        ("rounded", detail["rounded"]),
-        ("got", f"{detail['got']}, which is {format_ulp(float(detail['ulp']))} ULP from exact"),
     ]
     last = len(BIN_NAMES) - 1
     cells = [[min(max(ord(c) - ord("a"), 0), last) for c in row] for row in detail["map"] or ()]
     return Explanation(
-        [(name, plain(str(text))) for name, text in worst],
+        worst_lines(record, detail, worst),
         [int(count) for count in detail["histogram"]][: last + 1],
         cells or None,
         "×".join(str(int(size)) for size in detail["shape"][-2:]),

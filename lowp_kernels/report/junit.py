@@ -1,5 +1,6 @@
 """A comparison as JUnit XML: one test for each kernel on each case."""
 
+from itertools import product
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from lowp_kernels.regression.verdict import Comparison
@@ -7,6 +8,7 @@ from lowp_kernels.report import comparison as words
 from lowp_kernels.support.names import plain
 
 _TAGS = {"regressed": "failure", "inconclusive": "skipped", "skipped": "skipped"}
+_TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def as_junit(comparison: Comparison) -> str:
@@ -25,14 +27,7 @@ def as_junit(comparison: Comparison) -> str:
         SubElement(test, "system-out").text = summary.strip()
     if comparison.notes:
         SubElement(suite, "system-out").text = "\n".join(map(plain, comparison.notes))
-    totals = {
-        "tests": "testcase",
-        "failures": "*/failure",
-        "errors": "*/error",
-        "skipped": "*/skipped",
-    }
-    for name, path in totals.items():
-        for element in (root, suite):
-            element.set(name, str(len(suite.findall(path))))
+    for element, (name, tag) in product((root, suite), _TOTALS.items()):
+        element.set(name, str(len(suite.findall(f".//{tag}"))))
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'

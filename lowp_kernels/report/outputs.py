@@ -12,8 +12,8 @@ from lowp_kernels.records.record import Record, Run, nothing_measured
 from lowp_kernels.regression.verdict import Comparison
 from lowp_kernels.report.junit import as_junit
 from lowp_kernels.report.markdown import as_markdown
-from lowp_kernels.report.terminal import make_console
 from lowp_kernels.report.verdicts import print_comparison
+from lowp_kernels.support.console import make_console
 from lowp_kernels.support.files import check_writable, write_atomically
 from lowp_kernels.support.names import listing
 from lowp_kernels.support.status import BAD_USAGE, FAILED, INTERRUPTED, UsageError, say
@@ -25,11 +25,6 @@ def check_output(flag: str, path: Path | None, taken: Sequence[str] = (".json", 
         raise UsageError(f"{flag} takes the file to write, and {path} looks like one of yours")
     if path:
         check_writable(path)
-
-
-def note_unavailable(workers: BackendWorkers) -> None:
-    for problem in workers.problems:
-        say(f"{'error' if workers.named else 'note'}: {problem}")
 
 
 def exit_status(run: Run, workers: BackendWorkers) -> int:
@@ -72,7 +67,7 @@ class RunOutputs:
                 if html:
                     from lowp_kernels.report.site import write_run  # pandas is slow to import.
 
-                    write_run(run, html.parent, say)
+                    write_run(run, html.parent)
             finally:
                 show(make_console(), run.records)
         for path in filter(None, (json, html)):

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.records.record import Record
-from lowp_kernels.records.results import Point
+from lowp_kernels.records.store import Point
 from lowp_kernels.regression.steps import Step
 from lowp_kernels.regression.timeline import Series, Timeline
 from lowp_kernels.report.rows import Row, row_among

@@ -2,18 +2,19 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from lowp_kernels.accuracy.error import UlpError
+from lowp_kernels.accuracy.error import UlpError, extreme
 from lowp_kernels.cases.label import EVERY, Label, format_value
 from lowp_kernels.ops.op import OPERAND_KEYS
 from lowp_kernels.records.record import Record
 from lowp_kernels.support.names import plain
 
 PEER, _GPU_PEER = "torch", "torch-cuda"
+HEADINGS = "time", "95%", f"vs {PEER}", "% of bandwidth", "max ULP", "misrounded"
 
 
 def format_seconds(seconds: float) -> str:
@@ -49,11 +50,8 @@ def _describe_operands(options: Mapping[str, Any]) -> list[str]:
 
 
 def _error_cells(error: UlpError | None) -> list[str]:
-    has_count = error and error.misrounded >= 0  # asv may not have it.
-    return [
-        format_ulp(error.max_ulp if error else math.nan),
-        f"{error.misrounded:,}" if error and has_count else "",
-    ]
+    ulp, count = (error.max_ulp, error.misrounded) if error else (math.nan, math.nan)
+    return [format_ulp(ulp), f"{count:,}" if count >= 0 else ""]  # asv may have no count.
 
 
 def describe_case(case: Label) -> tuple[str, str, str]:
@@ -64,10 +62,8 @@ def describe_case(case: Label) -> tuple[str, str, str]:
     result = f"→{options.pop('dtype')}" if "dtype" in options else ""
     pairs = [f"{name}={format_value(value)}" for name, value in options.items() if "." not in name]
     pairs += _describe_operands(options)
-    conditions = [
-        plain(unquote(case.input)),
-        "1 thread" if case.threads == "1" else f"{case.threads} threads",
-    ]
+    threads = "1 thread" if case.threads == "1" else f"{case.threads} threads"
+    conditions = [plain(unquote(case.input)), threads]
     if case.layout != "contiguous":
         conditions.append(case.layout.replace("_", "-"))
     shape = "×".join(map(str, case.shape)) or "0-d"
@@ -96,7 +92,7 @@ class Row:
 
     @property
     def cells(self) -> list[str]:
-        """Time, interval, speed-up, share of bandwidth, max ULP, misrounded."""
+        """Under `HEADINGS`."""
         record = self.record
         if not record.is_measured:
             return [record.status, "", "", "", "", ""]
@@ -137,10 +133,7 @@ def rows_by_case(records: Iterable[Record]) -> dict[Label, list[Row]]:
     for record in records:
         if record.status != "unavailable":
             grouped.setdefault(record.case, []).append(record)
-    rows = {}
-    for case, group in grouped.items():
-        rows[case] = [row_among(record, group) for record in group]
-    return rows
+    return {case: [row_among(record, own) for record in own] for case, own in grouped.items()}
 
 
 def unavailable(records: Iterable[Record]) -> dict[str, str]:
@@ -150,25 +143,15 @@ def unavailable(records: Iterable[Record]) -> dict[str, str]:
 SUMMARY_HEADINGS = ("op", "backend", "cases", f"vs {PEER}", "slowest", "max ULP", "inexact cases")
 
 
-def summarise(rows: Iterable[Row]) -> list[Sequence[str]]:
+def summarise(rows: Iterable[Row]) -> Iterator[Sequence[str]]:
     """One line per op and kernel. Speed-ups are over normal data, which the large cases use."""
     groups: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
         if row.record.error:
             groups.setdefault((row.record.case.op, row.kernel), []).append(row)
-    lines: list[Sequence[str]] = []
     for (op, kernel), group in sorted(groups.items()):
         errors = [row.record.error for row in group if row.record.error]
         ratios = [row.speedup for row in group if row.speedup and row.record.case.input == "normal"]
-        lines.append(
-            (
-                op,
-                kernel,
-                str(len(group)),
-                format_ratio(statistics.geometric_mean(ratios) if ratios else None),
-                format_ratio(min(ratios, default=None)),
-                format_ulp(max(error.max_ulp for error in errors)),
-                str(sum(error.misrounded > 0 for error in errors)),
-            )
-        )
-    return lines
+        speeds = statistics.geometric_mean(ratios) if ratios else None, min(ratios, default=None)
+        ulp, inexact = extreme(max, errors).max_ulp, sum(error.misrounded > 0 for error in errors)
+        yield op, kernel, str(len(group)), *map(format_ratio, speeds), format_ulp(ulp), str(inexact)

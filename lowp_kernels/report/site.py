@@ -14,7 +14,6 @@ import numpy as np
 from plotly.offline import get_plotlyjs
 
 from lowp_kernels.cases.label import Label
-from lowp_kernels.commits.project import Say
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.records.record import Run
 from lowp_kernels.records.results import Results
@@ -27,14 +26,9 @@ from lowp_kernels.report.sweeps import swept
 from lowp_kernels.support.files import set_aside, write_atomically
 from lowp_kernels.support.names import plain
 from lowp_kernels.support.parallel import in_parallel
+from lowp_kernels.support.status import say
 
-_FILTERS = {
-    "op": "op",
-    "dtype": "format",
-    "threads": "threads",
-    "layout": "layout",
-    "input": "input",
-}
+_FILTERS = "op", "dtype", "threads", "layout", "input"
 
 
 def _numbers(values: Array, digits: int) -> list[float | str | None]:
@@ -112,11 +106,8 @@ def _page(views: Sequence[Overview], **facts: Any) -> str:
     environment.filters["plain"] = plain
     cases = [case for view in views for case in view.cases]
     records = [cell.row.record for view in views for cell in view.cells]
-    filters = [
-        (key, title, sorted({getattr(case, key) for case in cases} - {""}))
-        for key, title in _FILTERS.items()
-    ]
-    filters.append(("backend", "backend", sorted({record.backend for record in records})))
+    filters = {key: sorted({getattr(case, key) for case in cases} - {""}) for key in _FILTERS}
+    filters["backend"] = sorted({record.backend for record in records})
     data = {
         "kernels": overview.in_order(record.kernel for record in records),
         "peer": rows.PEER,
@@ -136,9 +127,7 @@ def _page(views: Sequence[Overview], **facts: Any) -> str:
     )
 
 
-def write_site(
-    results: Results, settings: Settings, folder: Path, say: Say, unreadable: int = 0
-) -> None:
+def write_site(results: Results, settings: Settings, folder: Path, unreadable: int = 0) -> None:
     """The page goes last, so that it never names a file that is not there yet."""
     views, written = _overviews(results, settings), set()
     for view in views:
@@ -156,5 +145,5 @@ def write_site(
             path.unlink()
 
 
-def write_run(run: Run, folder: Path, say: Say) -> None:
-    write_site(Results().add_run(run, "this run"), Settings(), folder, say)
+def write_run(run: Run, folder: Path) -> None:
+    write_site(Results().add_run(run, "this run"), Settings(), folder)

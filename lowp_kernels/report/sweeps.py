@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from rich.console import Console
 
-from lowp_kernels.cases.label import Label, format_value
 from lowp_kernels.ops import OPS
 from lowp_kernels.records.record import Record
 from lowp_kernels.report import rows as words
+from lowp_kernels.report.detail import worst_lines
 from lowp_kernels.report.rows import Row, format_ulp
 from lowp_kernels.report.terminal import make_table, print_problems, row_style
-from lowp_kernels.support.names import plain
 
 _BINS_SHOWN = 3
 
@@ -34,11 +33,6 @@ class Swept:
     bins: list[Bin]
 
 
-def sweep_title(case: Label) -> str:
-    pairs = [f"{k}={format_value(v)}" for k, v in case.options.items() if k != "dtype"]
-    return " ".join([words.describe_case(case)[0], *pairs])
-
-
 def _bin_name(start: float, by_angle: bool) -> str:
     sign = "−" if math.copysign(1, start) < 0 else ""
     if not math.isfinite(start):
@@ -55,14 +49,8 @@ def _swept(record: Record) -> Swept:
     names = facts.get("operands") or (OPS[op].operands if op in OPS else ("x", "y"))
     worst, by_angle = facts["worst"], facts["axis"] == "angle"
     inputs = ", ".join(f"{name} = {x}" for name, x in zip(names, worst["inputs"], strict=False))
-    lines = {
-        "worst input": inputs,
-        "exact": worst["exact"],
-        "rounded": worst["rounded"],
-        "got": f"{worst['got']}, which is {format_ulp(float(worst['ulp']))} ULP from exact",
-    }
     return Swept(
-        [(name, plain(str(text))) for name, text in lines.items()],
+        worst_lines(record, worst, [("worst input", inputs)]),
         "angle" if by_angle else names[0],
         [
             Bin(float(start), _bin_name(float(start), by_angle), int(n), float(ulp), int(wrong))
@@ -80,10 +68,10 @@ def swept(record: Record) -> Swept | None:
 
 
 def _print_worst(console: Console, row: Row, found: Swept) -> None:
-    facts = dict(found.worst)
-    console.print(f"\n{row.kernel} on {sweep_title(row.record.case)}", style="bold")
-    console.print(f"  at {facts['worst input']} the result is {facts['exact']}")
-    console.print(f"  got {facts['got']}")
+    where, exact, _, got = (text for _, text in found.worst)
+    console.print(f"\n{row.kernel} on {words.describe_case(row.record.case)[0]}", style="bold")
+    console.print(f"  at {where} the result is {exact}")
+    console.print(f"  got {got}")
     inexact = sorted((b for b in found.bins if b.misrounded), key=lambda b: -b.max_ulp)
     for one in inexact[:_BINS_SHOWN]:
         console.print(

@@ -1,6 +1,5 @@
 """Tables for a terminal of 100 columns."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
@@ -11,15 +10,8 @@ from rich.text import Text
 from lowp_kernels.measure.backends import BackendInfo
 from lowp_kernels.records.record import Record
 from lowp_kernels.report import rows as words
-from lowp_kernels.report.rows import PEER, Row
+from lowp_kernels.report.rows import PEER, Row, kernel_name
 from lowp_kernels.support.names import plain
-
-
-def make_console(*, stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    if not console.is_terminal and "COLUMNS" not in os.environ:
-        console.width = 100
-    return console
 
 
 def make_table(headings: Sequence[str], text_columns: int, *, lines: bool = False) -> Table:
@@ -46,37 +38,25 @@ def _short(name: str, limit: int = 16) -> str:
     return name if len(name) <= limit else f"{name[: limit - 7]}…{name[-6:]}"
 
 
-def _lines(row: Row) -> Iterator[tuple[list[str], str]]:
-    """The cells and the style of the row, and then of each of its results."""
-    yield [_short(row.kernel), *row.cells], row_style(row)
+def _lines(row: Row) -> Iterator[list[Text]]:
+    """The cells of the row, and then of each of its results."""
+    yield [Text(cell, row_style(row)) for cell in (_short(row.kernel), *row.cells)]
     for name, cells in row.result_cells.items():
-        yield [_short(f"  {name}"), *cells], "dim"
+        yield [Text(cell, "dim") for cell in (_short(f"  {name}"), *cells)]
 
 
 def print_records(console: Console, records: Sequence[Record]) -> None:
     by_case = words.rows_by_case(records)
-    headings = (
-        "case",
-        "backend",
-        "time",
-        "95%",
-        f"vs {PEER}",
-        "% of bandwidth",
-        "max ULP",
-        "misrounded",
-    )
-    table = make_table(headings, 1, lines=True)
+    table = make_table(("case", "backend", *words.HEADINGS), 1, lines=True)
     table.columns[1].justify = "left"
     for case, rows in by_case.items():
-        lines = [
-            [Text(cell, style) for cell in cells] for row in rows for cells, style in _lines(row)
-        ]
+        lines = [line for row in rows for line in _lines(row)]
         columns = (Text("\n").join(column) for column in zip(*lines, strict=True))
         table.add_row("\n".join(words.describe_case(case)), *columns)
     every_row = [row for rows in by_case.values() for row in rows]
     if every_row:
         console.print(table)
-    if len(by_case) > 1 and (summary := words.summarise(every_row)):
+    if len(by_case) > 1 and (summary := list(words.summarise(every_row))):
         table = make_table(words.SUMMARY_HEADINGS, 2)
         for line in summary:
             table.add_row(*line)
@@ -89,21 +69,16 @@ def print_records(console: Console, records: Sequence[Record]) -> None:
 
 def print_problems(console: Console, every_row: Sequence[Row]) -> None:
     records = [row.record for row in every_row]
-    for op, kind in dict.fromkeys((r.case.op, r.reference) for r in records if r.reference):
-        console.print(plain(f"The reference of {op} is in {kind}, and not exact."), style="dim")
-    skipped = (r.reason for r in records if r.status == "unsupported" and r.reason)
-    for reason in dict.fromkeys(skipped):
-        console.print(f"unsupported: {plain(reason)}", style="dim")
-    for row in every_row:
-        if row.record.least:
-            console.print(
-                f"{row.kernel} varies from call to call on {row.record.case.id}", style="dim"
-            )
-    for row in every_row:
-        if row.problem:
-            console.print(
-                f"FAILED {row.record.case.id}\n  {row.kernel}: {row.problem}", style="red"
-            )
+    references = [(record.case.op, record.reference) for record in records]
+    notes = [
+        *(f"The reference of {op} is in {kind}, and not exact." for op, kind in references if kind),
+        *(f"unsupported: {r.reason}" for r in records if r.status == "unsupported" and r.reason),
+        *(f"{kernel_name(r)} varies from call to call on {r.case.id}" for r in records if r.least),
+    ]
+    for note in dict.fromkeys(notes):
+        console.print(plain(note), style="dim")
+    for row in (row for row in every_row if row.problem):
+        console.print(f"FAILED {row.record.case.id}\n  {row.kernel}: {row.problem}", style="red")
 
 
 def _summarise_kernels(backend: BackendInfo) -> str:

@@ -73,15 +73,19 @@ def set_aside(path: Path, why: str) -> Path:
 
 def read_text(path: Path) -> str:
     """Raises ValueError with the reason alone."""
+    data = path.read_bytes()
     try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text: save it as that") from None
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"it is not UTF-8 text (byte {error.start})") from None
 
 
 def read_json(path: Path) -> Any:
     """Raises ValueError with the reason alone."""
     try:
-        return json.loads(path.read_bytes())
-    except (RecursionError, ValueError) as error:
-        raise ValueError(f"it is cut short, or is not JSON ({error})") from None
+        return json.loads(data := path.read_bytes())
+    except RecursionError:
+        raise ValueError("it is not a results file: it nests too deeply") from None
+    except ValueError as error:
+        cause = f"cut short, or is not JSON ({error})" if data.strip() else "empty"
+        raise ValueError(f"it is {cause}") from None

@@ -3,7 +3,10 @@
 import difflib
 import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def suggestion(name: str, valid: Iterable[str]) -> str:
@@ -30,6 +33,12 @@ def listing(names: Iterable[str]) -> str:
     """As in "a, b and c"."""
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def renamed(function: _Function, name: str, text: str) -> _Function:
+    """For a function that a factory made, so that help and pickle know it by its public name."""
+    function.__name__, function.__qualname__, function.__doc__ = name, name, text
+    return function
 
 
 def plain(text: str) -> str:

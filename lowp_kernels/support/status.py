@@ -1,6 +1,7 @@
 """Exit statuses, and the one-line messages that go with them."""
 
 import io
+import logging
 import os
 import signal
 import sys
@@ -13,7 +14,7 @@ from lowp_kernels.support.names import plain
 FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
 
-class UsageError(Exception):
+class UsageError(ValueError):
     """The user's mistake, which is shown without a traceback."""
 
 
@@ -25,7 +26,7 @@ def checking_arguments() -> Iterator[None]:
         raise UsageError(str(error)) from None
 
 
-def check_timeout(timeout: float, flag: str = "--timeout") -> float:
+def check_timeout(timeout: float, flag: str) -> float:
     if not 0 < timeout <= 1e6:
         raise UsageError(f"{flag} must be above 0 and at most 1000000, not {timeout:g}")
     return timeout
@@ -33,6 +34,20 @@ def check_timeout(timeout: float, flag: str = "--timeout") -> float:
 
 def say(message: str) -> None:
     print(plain(message), file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+@contextmanager
+def logs_silenced() -> Iterator[None]:
+    """For a library whose logs would say again, and less clearly, what our messages do."""
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _report(error: BaseException) -> None:

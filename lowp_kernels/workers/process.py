@@ -108,10 +108,6 @@ class Process:
         with theirs, guard:
             self._server = _fork(interpreter, [theirs.fileno(), guard.fileno(), self._log.fileno()])
 
-    @property
-    def stopped(self) -> bool:
-        return self.connection.closed
-
     def _from_guard(self, line: int) -> int | None:
         with contextlib.suppress(OSError):
             while self._told.count(b"\n") <= line and (more := self._lifeline.recv(64)):
@@ -131,7 +127,7 @@ class Process:
             yield
         finally:
             with contextlib.suppress(OSError):
-                if not self.stopped:
+                if not self.connection.closed:
                     os.sched_setaffinity(pid, os.sched_getaffinity(0))
 
     def cause_of_death(self) -> str:
@@ -149,8 +145,6 @@ class Process:
 
     def stop(self) -> None:
         """Returns once the worker has ended, and every process that it started."""
-        if self.stopped:
-            return
         self.kill()
         self._from_guard(1)
         for channel in (self.connection, self._lifeline, self._log):

@@ -2,7 +2,7 @@
 their crashes, and starts them again."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +18,11 @@ class WorkerError(Exception):
     def __init__(self, status: Any, reason: str) -> None:
         super().__init__(reason)
         self.status = status
+
+
+def known_fields(kind: Any, answer: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a dataclass. A later commit's worker may answer with more."""
+    return {key: value for key, value in answer.items() if key in kind.__dataclass_fields__}
 
 
 @dataclass(eq=False)
@@ -122,9 +127,8 @@ class WorkerPool:
                 self._busy.remove(worker)
                 self._idle.append(worker)
                 self._timer.cancel()
-                self._timer = threading.Timer(
-                    0 if self._is_closed else _IDLE_SECONDS, self._stop_idle
-                )
+                seconds = 0 if self._is_closed else _IDLE_SECONDS
+                self._timer = threading.Timer(seconds, self._stop_idle)
                 self._timer.daemon = True
                 self._timer.start()
 

@@ -16,7 +16,7 @@ from tests.cuda import stand_in
 from tests.cuda.stand_in import occupy, state
 stand_in.install()
 import lowp_kernels as lk
-from lowp_kernels.devices import to_gpu
+from lowp_kernels.numbers.devices import to_gpu
 from lowp_kernels.plugin import Backend
 
 backend = Backend({name!r}, arrays="cupy")

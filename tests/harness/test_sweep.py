@@ -71,7 +71,7 @@ def test_a_float64_sample_has_every_binade_and_the_worst_angle():
 def test_a_sample_of_any_size(op, dtype, count):
     space = choose_spaces([op], [dtype], [], count)[0]
     ((_, operands),) = space.blocks(0)
-    assert [wide(x).shape for x in operands] == [(count,)] * len(space.op.operands)
+    assert [wide(x).shape for x in operands] == [(count,)] * len(space.case.definition.operands)
 
 
 def test_the_numbers_of_a_space_are_its_bit_patterns():

@@ -1,11 +1,9 @@
 """The files that `lowp init` gives another project."""
 
-import codecs
 import contextlib
 import json
 import os
 import re
-import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,7 +17,7 @@ from lowp_kernels.commits.project import Project, entry_points, is_package, read
 from lowp_kernels.commits.suite_files import LISTING, SPARE_LISTING, module_in
 from lowp_kernels.measure.backends import BackendInfo
 from lowp_kernels.plugin._discovery import installed, is_file_name
-from lowp_kernels.regression.settings import listed_backends
+from lowp_kernels.regression.settings import listed_backends, parse_toml
 from lowp_kernels.support.files import write_atomically
 
 _PLUGIN = "_lowp_asv"
@@ -125,7 +123,7 @@ class Scaffold:
         text = "\n" * bool(before) + f"[tool.lowp]\nbackends = {names}\n"
         added = text.replace("\n", "\r\n" if b"\r\n" in before else "\n").encode()
         try:
-            tomllib.loads((before.removeprefix(codecs.BOM_UTF8) + added).decode())
+            parse_toml((before + added).decode())
         except ValueError:
             self.notes.append(f"add `backends = {names}` under [tool.lowp] in {path.name} yourself")
             return "kept"

@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 
 from lowp_kernels.commits.configuration import PYTHON
 from lowp_kernels.commits.git import HistoryError, git
-from lowp_kernels.commits.project import Project, read_pyproject
+from lowp_kernels.commits.project import Project
 
 _PYTHONS = [f"3.{minor}" for minor in range(11, 30)]
 """Those that lowp-kernels can run on."""
@@ -46,9 +46,7 @@ def python_of(project: Project) -> str:
     """The one that the project pins or asv's configuration names, or else one that it allows."""
     pins = (folder / ".python-version" for folder in (project.source, project.repository.root))
     pinned = [re.search(r"3\.\d+", path.read_text()) for path in pins if path.is_file()]
-    allowed = SpecifierSet(
-        read_pyproject(project.source).get("project", {}).get("requires-python", "")
-    )
+    allowed = SpecifierSet(project.package.get("requires-python", ""))
     configured = sorted(project.conf.pythons, key=lambda version: version != PYTHON)
     choices = (*(found[0] for found in pinned if found), *configured, PYTHON, *_PYTHONS)
     fitting = (x for x in choices if x in _PYTHONS and (x in allowed or f"{x}.99" in allowed))

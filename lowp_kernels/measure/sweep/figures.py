@@ -68,7 +68,3 @@ class Findings:
         for number, figures in other.kernels.items():
             self.kernels.setdefault(number, KernelFindings()).add(figures)
         self.fingerprints |= other.fingerprints
-
-    def forget_failures(self) -> None:
-        """Their cause may have passed, as a lack of memory does."""
-        self.kernels = {n: figures for n, figures in self.kernels.items() if figures.status == "ok"}

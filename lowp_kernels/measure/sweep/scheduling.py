@@ -1,22 +1,19 @@
 """One sweep: its tasks handed to an executor, and their findings made into records."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from dataclasses import replace
 from itertools import islice
 
-from lowp_kernels.accuracy.error import combined
-from lowp_kernels.cases.case import Case
 from lowp_kernels.measure.backends import BackendWorkers
 from lowp_kernels.measure.runner import runners_for
-from lowp_kernels.measure.sweep.executors import Executor
+from lowp_kernels.measure.sweep.executors import Executor, SweepError
 from lowp_kernels.measure.sweep.figures import Findings, KernelFindings
-from lowp_kernels.measure.sweep.local import SweepError
 from lowp_kernels.measure.sweep.space import Space
 from lowp_kernels.measure.sweep.task import KernelName
 from lowp_kernels.records.lowp_format import worst_as_json
-from lowp_kernels.records.record import Figures, Record
+from lowp_kernels.records.record import Record
 from lowp_kernels.support.names import one_line
 
 _TICK_SECONDS = 1.0
@@ -27,7 +24,7 @@ class Sweep:
 
     def __init__(self, space: Space, workers: BackendWorkers, accuracies: Sequence[str]) -> None:
         self.space, self.label = space, space.label
-        case = Case.from_id(space.case_id)
+        case = space.case
         runners = [x for one in workers.chosen for x in runners_for(workers, one, case, accuracies)]
         self._records = [replace(x.record, case=self.label, traffic=None) for x in runners]
         self.kernels: dict[int, KernelName] = {
@@ -42,8 +39,8 @@ class Sweep:
         """How many tasks every kernel has behind it."""
         return min((len(f.tasks) for f in self._running(found).values()), default=self.space.tasks)
 
-    def run(self, executor: Executor, found: Findings, tick: Callable[[int, str], None]) -> None:
-        """Adds what is missing to `found`. `tick` gets `done` and a note about once a second."""
+    def run(self, executor: Executor, found: Findings) -> Iterator[int]:
+        """Adds what is missing to `found`. Yields the executor's size about once a second."""
 
         def lacking(task: int) -> dict[int, KernelName]:
             running = self._running(found).items()
@@ -55,7 +52,7 @@ class Sweep:
         while self.done(found) < self.space.tasks:
             if time.monotonic() >= due:
                 size, due = executor.size(), time.monotonic() + _TICK_SECONDS
-                tick(self.done(found), "" if size else "waiting for a worker to join the cluster")
+                yield size
             # Few are queued, so that a kernel that hangs is soon left out.
             for task in islice(waiting, max(2 * size + 1 - len(pending), 0)):
                 pending.add(executor.submit(self.space, lacking(task), task))
@@ -70,17 +67,12 @@ class Sweep:
         facts = {
             "inputs": self.space.count,
             "sampled": self.space.is_sampled,
-            "operands": self.space.op.operands,
+            "operands": self.space.case.definition.operands,
             "worst": {"inputs": figures.worst_inputs, **worst_as_json(figures.worst)},
             "axis": "angle" if by_angle else "binade",
             "bins": figures.rows(by_angle),
         }
-        record = replace(
-            blank, error=combined(errors.values()), fingerprint=f"{fingerprint:016x}", sweep=facts
-        )
-        if len(errors) > 1:
-            record.results = {name: Figures(error=error) for name, error in errors.items()}
-        return record
+        return replace(blank, fingerprint=f"{fingerprint:016x}", sweep=facts).with_errors(errors)
 
     def records(self, found: Findings) -> list[Record]:
         """Once it has run."""

@@ -11,12 +11,12 @@ import numpy as np
 
 from lowp_kernels.accuracy.exact import chunks
 from lowp_kernels.cases.case import Case, CaseOperand
-from lowp_kernels.cases.label import EVERY, SAMPLED, Label, case_id, read_label
+from lowp_kernels.cases.label import EVERY, SAMPLED, Label, read_label
 from lowp_kernels.cases.selection import Choice, expand
 from lowp_kernels.measure.sweep.samples import sample
 from lowp_kernels.numbers.formats import DTYPES, Array, dtype_name
 from lowp_kernels.ops import OPS, find_op
-from lowp_kernels.ops.op import Elementwise, Entry, Op
+from lowp_kernels.ops.op import Elementwise, Entry
 
 _BLOCK = 1 << 18
 _MOST_SWEPT = 2**32
@@ -45,31 +45,23 @@ def _numbered(operands: Sequence[CaseOperand], numbers: Array) -> list[Array]:
 
 @dataclass(frozen=True)
 class Space:
-    case_id: str
+    case: Case
     """Any case of the op, format and options. Its shape and kind of input do not count."""
     samples: int | None = None
     """By default the space is sampled only if it must be."""
 
-    @cached_property
-    def _case(self) -> Case:
-        return Case.from_id(self.case_id)
-
-    @property
-    def op(self) -> Op:
-        return self._case.definition
-
     @property
     def elementwise(self) -> Elementwise:
-        assert self.op.elementwise
-        return self.op.elementwise
+        assert self.case.definition.elementwise
+        return self.case.definition.elementwise
 
     @cached_property
     def size(self) -> int:
-        return math.prod(_choices(x) for x in self._case.operands)
+        return math.prod(_choices(x) for x in self.case.operands)
 
     @property
     def _is_slow(self) -> bool:
-        return self._case.dtype in self.elementwise.mpfr_formats
+        return self.case.dtype in self.elementwise.mpfr_formats
 
     @property
     def count(self) -> int:
@@ -82,9 +74,9 @@ class Space:
 
     @property
     def label(self) -> Label:
-        case, kind = self._case, SAMPLED if self.is_sampled else EVERY
-        text = case_id(case.op, case.dtype, (self.count,), case.options, kind, "contiguous", "1")
-        return read_label(text)
+        case, kind = self.case, SAMPLED if self.is_sampled else EVERY
+        whole = Label.of(case.op, case.dtype, (self.count,), case.options, kind, "contiguous", "1")
+        return read_label(whole.id)
 
     @property
     def _task_size(self) -> int:
@@ -100,13 +92,9 @@ class Space:
         for part in chunks(min(self._task_size, self.count - first), _BLOCK):
             start, count = first + part.start, part.stop - part.start
             if self.is_sampled:
-                yield start, sample(self._case, start, count)
+                yield start, sample(self.case, start, count)
             else:
-                yield start, _numbered(self._case.operands, np.arange(count, dtype="u4") + start)
-
-
-def _refuse(reason: str) -> None:
-    raise ValueError(reason)
+                yield start, _numbered(self.case.operands, np.arange(count, dtype="u4") + start)
 
 
 def choose_spaces(
@@ -117,9 +105,7 @@ def choose_spaces(
         raise ValueError(f"--samples must be from 1 to {MOST_SAMPLES}, not {samples}")
     for setting in settings:
         if re.search(r"^[^=]*[._-](shape|input|layout)\s*=", setting, re.IGNORECASE):
-            raise ValueError(
-                f"{setting} cannot be set: a sweep makes its own operands, of one shape"
-            )
+            raise ValueError(f"{setting} cannot be set: a sweep has one shape and layout")
     entries = []
     for op, name in product(map(find_op, ops), dtypes):
         if not op.elementwise:
@@ -127,6 +113,5 @@ def choose_spaces(
             raise ValueError(f"{op.name} is not elementwise. A sweep takes {names}")
         dtype = op.format_of(op.main, dtype_name(name, argument="--dtype"))
         entries += [(op, Entry(dtype, (1,), own)) for own in op.elementwise.swept_options(dtype)]
-    return [
-        Space(case.id, samples) for case in expand(entries, Choice(ops, settings=settings), _refuse)
-    ]
+    choice = Choice(ops, settings=settings)
+    return [Space(case, samples) for case in expand(entries, choice)]

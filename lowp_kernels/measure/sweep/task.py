@@ -9,15 +9,15 @@ import numpy as np
 
 from lowp_kernels.accuracy.error import measure_error
 from lowp_kernels.accuracy.exact import Exact
-from lowp_kernels.cases.case import Case
-from lowp_kernels.measure.calling import Arguments, failure_of, limit_threads
 from lowp_kernels.measure.sweep.figures import BINS, NO_ANGLE, Findings, KernelFindings
 from lowp_kernels.measure.sweep.space import Block, Space
+from lowp_kernels.measure.timing import limit_threads
+from lowp_kernels.measure.validity import Arguments
 from lowp_kernels.numbers.arrays import as_bits, number_text
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import Call, Op
 from lowp_kernels.plugin._discovery import load
-from lowp_kernels.plugin._kernel import BoundKernel
+from lowp_kernels.plugin._kernel import BoundKernel, failure_of
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
 KernelName = tuple[str, str]
@@ -75,9 +75,8 @@ class _Scorer:
             assert worst
             inputs = [number_text(x[worst.position]) for x in operands]
             worst = replace(worst, position=start + worst.position)
-            self._found.add(
-                KernelFindings(errors={exact.name: error}, worst=worst, worst_inputs=inputs)
-            )
+            found = KernelFindings(errors={exact.name: error}, worst=worst, worst_inputs=inputs)
+            self._found.add(found)
 
     def finish(self, task: int, counts: Array) -> KernelFindings:
         used = np.flatnonzero(counts).tolist()
@@ -100,7 +99,7 @@ def _prepare_process() -> None:
 
 
 def measure_task(space: Space, kernels: Mapping[int, KernelName], task: int) -> Findings:
-    case, op, is_sampled = Case.from_id(space.case_id), space.op, space.is_sampled
+    case, op, is_sampled = space.case, space.case.definition, space.is_sampled
     scorers = {number: _Scorer(kernel) for number, kernel in kernels.items()}
     _prepare_process()
     counts, checksums = np.zeros(BINS, np.int64), [task]

@@ -4,8 +4,8 @@ from typing import Any
 
 from lowp_kernels.accuracy.exact import Exact, exact_from
 from lowp_kernels.numbers.formats import DTYPES, FORMATS, Array, dtype_name
+from lowp_kernels.ops.arguments import check_flag, differing
 from lowp_kernels.ops.cast import cases
-from lowp_kernels.ops.checks import check_flag, differing
 from lowp_kernels.ops.op import Call, Elementwise, Op, Operand, Result
 from lowp_kernels.support.names import choose
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from lowp_kernels.numbers.formats import FLOATS, FORMATS
-from lowp_kernels.ops.checks import check_broadcast
+from lowp_kernels.ops.arguments import check_broadcast
 from lowp_kernels.ops.elementwise.functions import FUNCTIONS, IMAGES, MEDIUM, SMALL, Function
 from lowp_kernels.ops.elementwise.reference import evaluate_exactly
 from lowp_kernels.ops.op import (
@@ -47,7 +47,7 @@ def _define(function: Function) -> Op:
         selection=lambda: function.selection,
         catalogue=partial(_catalogue, function),
         elementwise=Elementwise(function.hard_inputs, ["float64"], function.gives_angle),
-        into_domain=function.into_domain,
+        domain_start=function.domain_start,
     )
 
 

@@ -35,10 +35,6 @@ def _inside_one(values: Array, is_exact: Array) -> Array:
     return inside
 
 
-def _cos(x: Array) -> Array:
-    return _inside_one(np.cos(x), x == 0)
-
-
 def _tanh(x: Array) -> Array:
     return _inside_one(np.tanh(x), np.isinf(x))
 
@@ -69,16 +65,16 @@ def _add(x: Array, y: Array) -> Array:
     return bits.view(np.float64)
 
 
+def _subtract(x: Array, y: Array) -> Array:
+    return _add(x, -y)
+
+
 @cache
 def _context(bits: int, rounding: str = "RoundToZero") -> Any:
     import gmpy2
 
     limits = {"emin": -MPFR_EXPONENTS, "emax": MPFR_EXPONENTS}
     return gmpy2.context(precision=bits, round=getattr(gmpy2, rounding), **limits)
-
-
-def _mpfr(name: str) -> Callable[..., Truncated]:
-    return lambda *operands: (result := getattr(_context(_BITS), name)(*operands), result.rc != 0)
 
 
 def _sigmoid_in_mpfr(x: Any) -> Truncated:
@@ -108,56 +104,47 @@ class Function:
     name: str
     estimate: Callable[..., Array]
     """In float64, for operands of 32 bits or fewer."""
-    in_mpfr: Callable[..., Truncated]
     selection: Sequence[Entry]
     hard_inputs: Sequence[str] = ()
     """As `Elementwise` has them."""
     operands: tuple[str, ...] = ("x",)
     margin: float = MARGIN
-    into_domain: Callable[[Array], Array] | None = None
+    domain_start: float | None = None
     gives_angle: bool = False
+    in_mpfr: Callable[..., Truncated] | str | None = None
+    """By default, MPFR's own function of the same name."""
+
+    def truncated(self, *operands: Any) -> Truncated:
+        if callable(self.in_mpfr):
+            return self.in_mpfr(*operands)
+        result = getattr(_context(_BITS), self.in_mpfr or self.name)(*operands)
+        return result, result.rc != 0
 
 
 # Arithmetic needs no margin. A product is exact, and a quotient or root of floats is never so near
 # a number of 25 bits that float64 rounds it there.
 _arithmetic = partial(Function, operands=("x", "y"), margin=0)
 _SUMS = "midpoints", "cancelling"
+_EXP = [
+    Entry("float32", MEDIUM, threads=ONE_AND_ALL),
+    Entry("bfloat16", IMAGES, layouts=("channels_last",)),
+]
+_ANGLES, _TANGENTS = ["right_angles"], ["near_tangents", "offset", "cancelling"]
 
 FUNCTIONS = [
-    Function(
-        "exp",
-        lambda x: np.exp(_off_zero(x)),
-        _mpfr("exp"),
-        [
-            Entry("float32", MEDIUM, threads=ONE_AND_ALL),
-            Entry("bfloat16", IMAGES, layouts=("channels_last",)),
-        ],
-        ["octaves"],
-    ),
-    Function("log", np.log, _mpfr("log"), _small("float32", "wide"), into_domain=np.abs),
-    Function(
-        "sqrt", np.sqrt, _mpfr("sqrt"), _small("float16", "wide"), margin=0, into_domain=np.abs
-    ),
-    Function("sin", np.sin, _mpfr("sin"), _small("float32", "wide"), ["right_angles"]),
-    Function("cos", _cos, _mpfr("cos"), _small("float32"), ["right_angles"]),
-    Function("tan", np.tan, _mpfr("tan"), _small("float32", "offset"), ["right_angles"]),
-    Function("atan", np.arctan, _mpfr("atan"), _small("float32")),
-    Function("tanh", _tanh, _mpfr("tanh"), _small("float32", "special"), ["octaves"]),
-    Function("erf", _erf, _mpfr("erf"), _small("bfloat16", "wide")),
-    Function("sigmoid", _sigmoid, _sigmoid_in_mpfr, _small("float32"), ["octaves"]),
-    Function(
-        "atan2",
-        _atan2,
-        _mpfr("atan2"),
-        _small("float32"),
-        ["near_tangents", "offset", "cancelling"],
-        operands=("y", "x"),
-        gives_angle=True,
-    ),
-    _arithmetic("add", _add, _mpfr("add"), [Entry("bfloat16", MEDIUM)], _SUMS),
-    _arithmetic(
-        "subtract", lambda x, y: _add(x, -y), _mpfr("sub"), _small("float16", "midpoints"), _SUMS
-    ),
-    _arithmetic("multiply", np.multiply, _mpfr("mul"), [Entry("float32", SMALL, {"y.shape": 65})]),
-    _arithmetic("divide", np.divide, _mpfr("div"), _small("bfloat16", "wide"), ["near_quotients"]),
+    Function("exp", lambda x: np.exp(_off_zero(x)), _EXP, ["octaves"]),
+    Function("log", np.log, _small("float32", "wide"), domain_start=0),
+    Function("sqrt", np.sqrt, _small("float16", "wide"), margin=0, domain_start=0),
+    Function("sin", np.sin, _small("float32", "wide"), _ANGLES),
+    Function("cos", lambda x: _inside_one(np.cos(x), x == 0), _small("float32"), _ANGLES),
+    Function("tan", np.tan, _small("float32", "offset"), _ANGLES),
+    Function("atan", np.arctan, _small("float32")),
+    Function("tanh", _tanh, _small("float32", "special"), ["octaves"]),
+    Function("erf", _erf, _small("bfloat16", "wide")),
+    Function("sigmoid", _sigmoid, _small("float32"), ["octaves"], in_mpfr=_sigmoid_in_mpfr),
+    Function("atan2", _atan2, _small("float32"), _TANGENTS, ("y", "x"), gives_angle=True),
+    _arithmetic("add", _add, [Entry("bfloat16", MEDIUM)], _SUMS),
+    _arithmetic("subtract", _subtract, _small("float16", "midpoints"), _SUMS, in_mpfr="sub"),
+    _arithmetic("multiply", np.multiply, [Entry("float32", SMALL, {"y.shape": 65})], in_mpfr="mul"),
+    _arithmetic("divide", np.divide, _small("bfloat16", "wide"), ["near_quotients"], in_mpfr="div"),
 ]

@@ -24,7 +24,7 @@ def _settled_units(function: Function, operands: Sequence[Array], fmt: Format) -
     distinct, places = np.unique(rows, axis=0, return_inverse=True)
     with gmpy2.context():  # The caller's own may round, or trap.
         listed = distinct.view(np.float64).tolist()
-        numbers = [function.in_mpfr(*map(gmpy2.mpfr, row)) for row in listed]
+        numbers = [function.truncated(*map(gmpy2.mpfr, row)) for row in listed]
         return Units(*(column[places.reshape(-1)] for column in units_of_mpfr(numbers, fmt)))
 
 

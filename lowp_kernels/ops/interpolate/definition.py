@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers.formats import FORMATS
-from lowp_kernels.ops.checks import check_flag, check_sizes, differing
+from lowp_kernels.ops.arguments import check_flag, check_sizes, differing
 from lowp_kernels.ops.interpolate import cases
 from lowp_kernels.ops.interpolate.reference import interpolate_exactly, pixels_read
 from lowp_kernels.ops.interpolate.taps import step_of

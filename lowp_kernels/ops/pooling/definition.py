@@ -6,7 +6,7 @@ import numpy as np
 
 from lowp_kernels.numbers.arrays import as_numpy
 from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FORMATS, Array
-from lowp_kernels.ops.checks import check_flag, check_sizes, differing
+from lowp_kernels.ops.arguments import check_flag, check_sizes, differing
 from lowp_kernels.ops.op import IMAGE_FORMATS, Call, Op, Operand, Result
 from lowp_kernels.ops.pooling import cases
 from lowp_kernels.ops.pooling.reference import pool_exactly, window_read

@@ -21,10 +21,8 @@ def pool_exactly(call: Call, x: Array) -> Exact:
     largest = np.full(call.shape, -np.inf)
     for plane in np.ndindex(x.shape[:2]):
         across, down = call.options["samples"][plane]
-        tops, lefts = (
-            _starts(x.shape[2], rows, high, down),
-            _starts(x.shape[3], columns, wide, across),
-        )
+        tops = _starts(x.shape[2], rows, high, down)
+        lefts = _starts(x.shape[3], columns, wide, across)
         values = x[plane].astype(np.float64)
         for i, j in np.ndindex(high, wide):
             largest[plane] = np.maximum(largest[plane], values[np.ix_(tops + i, lefts + j)])

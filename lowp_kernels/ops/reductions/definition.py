@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers.formats import DTYPES, FLOATS, FORMATS, dtype_name
-from lowp_kernels.ops.checks import check_flag, differing
-from lowp_kernels.ops.op import Box, Call, Op, Operand, Result, Shape, box_at, is_integer
+from lowp_kernels.ops.arguments import check_flag, differing, is_integer
+from lowp_kernels.ops.op import Box, Call, Op, Operand, Result, Shape, box_at
 from lowp_kernels.ops.reductions import cases
 from lowp_kernels.ops.reductions.reference import reduce_exactly
 

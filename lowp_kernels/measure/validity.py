@@ -1,4 +1,5 @@
-"""Shortcuts that leave a kernel's results right: answers from a cache, and memory left unfilled."""
+"""What makes a measurement invalid though its results are right: a write to an input, an answer
+from a cache, or memory that was left unfilled."""
 
 import ctypes
 import platform
@@ -10,12 +11,40 @@ from typing import Any
 
 import numpy as np
 
-from lowp_kernels.measure.calling import Arguments, same_bits
 from lowp_kernels.measure.gpu import gpu_for
+from lowp_kernels.numbers import arrays, devices
 from lowp_kernels.numbers.arrays import as_bits
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.plugin._kernel import BoundKernel
+
+
+class Arguments:
+    """One input as a kernel takes it. It gets the `copies`, and must leave them as they are."""
+
+    def __init__(
+        self, kernel: BoundKernel, operands: Sequence[Array], copies: Sequence[Array]
+    ) -> None:
+        self._op, self.operands, self.copies = kernel.op, operands, copies
+        self.values = tuple(map(kernel.argument, copies))
+
+    def refill(self, operands: Sequence[Array]) -> None:
+        """Put another input at the same addresses."""
+        self.operands = operands
+        for value, copy, x in zip(self.values, self.copies, operands, strict=True):
+            np.copyto(arrays.as_bits(copy), arrays.as_bits(x))
+            if devices.gpu_of(value) is not None:
+                devices.overwrite(value, copy)
+
+    def check_unchanged(self) -> None:
+        for name, value, x in zip(self._op.operands, self.values, self.operands, strict=True):
+            if not same_bits([arrays.as_numpy(value, name)], [x]):
+                raise InvalidKernelError(f"wrote to its input: {name} of {self._op.name}")
+
+
+def same_bits(first: Sequence[Array], second: Sequence[Array]) -> bool:
+    return all(map(np.array_equal, map(arrays.as_bits, first), map(arrays.as_bits, second)))
+
 
 _JUNK, _JUNK_TURNS = (0x5A, 0x3C), 12
 _M_PERTURB, _FREED_BLOCKS, _FEW = -6, 8, 1 << 14
