@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from lowp_cuda import device
+from lowp_cuda.declarations import TYPES
 from lowp_cuda.device import Array
-from lowp_cuda.variants import TYPES
 from lowp_cuda.walks import GROUP, Layout, layout_of
 from lowp_kernels.plugin import FLOATS, INTEGERS, Backend
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import cupy
 from cupy.cuda import nvrtc
 
-from lowp_cuda.variants import Variant, headers
+from lowp_cuda.declarations import headers
+from lowp_cuda.variants import Variant
 
 OPTIONS = (
     *("--std=c++17", "--device-int128", "--device-as-default-execution-space"),

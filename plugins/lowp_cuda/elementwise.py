@@ -1,15 +1,15 @@
 """The math functions and arithmetic."""
 
 import math
-import re
 from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from lowp_cuda import device
+from lowp_cuda.declarations import FUNCTIONS, TYPES
 from lowp_cuda.device import Array, Gpu, Shape
-from lowp_cuda.variants import FUNCTIONS, LOOK_UP_THREADS, THREADS, TYPES, headers
+from lowp_cuda.variants import LOOK_UP_THREADS, THREADS
 from lowp_cuda.walks import GROUP, Layout, layout_of
 from lowp_kernels.plugin import FLOATS, Backend
 
@@ -62,21 +62,14 @@ def _look_up(function: str, x: Array) -> Array:
     return out
 
 
-def _fast_bounds() -> dict[str, float]:
-    """Each stands beside its kernel, in the source that cpp has too."""
-    source = "".join(text for name, text in headers().items() if name.startswith("lowp/math/"))
-    found = re.findall(r"^struct (\w+)(?:(?!^struct ).)*?kFastUlp = ([\d.]+);", source, re.M | re.S)
-    return {name.lower(): float(bound) for name, bound in found}
-
-
 def register(backend: Backend) -> None:
-    bounds = _fast_bounds()
-    for name in (*FUNCTIONS, "atan2"):
+    for function in FUNCTIONS:
+        name, bound = function.name, function.fast_ulp
         exact = partial(_map, name, 0)
-        narrow = exact if name == "atan2" else partial(_look_up, name)
+        narrow = exact if function.operands == 2 else partial(_look_up, name)
         backend.kernel(name, dtypes=_NARROW, exact=True)(narrow)
         backend.kernel(name, dtypes=["float32"], exact=True)(exact)
-        backend.kernel(name, dtypes=["float32"], max_ulp=bounds[name])(partial(_map, name, 1))
+        backend.kernel(name, dtypes=["float32"], max_ulp=bound)(partial(_map, name, 1))
     for choice, name in enumerate(("add", "subtract", "multiply")):
         backend.kernel(name, dtypes=FLOATS, exact=True)(partial(_map, "arithmetic", choice))
     for name in ("divide", "sqrt"):

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowp_cuda import device
+from lowp_cuda.declarations import TYPES
 from lowp_cuda.device import Array, Gpu, Shape
-from lowp_cuda.variants import THREADS, TYPES
+from lowp_cuda.variants import THREADS
 from lowp_cuda.walks import GROUP, Layout, layout_of
 from lowp_kernels.plugin import FLOATS, Backend
 

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowp_cuda import device, taps
+from lowp_cuda.declarations import TYPES
 from lowp_cuda.device import Array, Gpu, Shape
-from lowp_cuda.variants import THREADS, TYPES
+from lowp_cuda.variants import THREADS
 from lowp_cuda.walks import layout_of
 from lowp_kernels.plugin import (
     FORMATS,

@@ -1,24 +1,10 @@
 """Every kernel that a launch plan may ask for, and the source that each is compiled from."""
 
-from functools import cache
-from importlib import resources
-from importlib.resources.abc import Traversable
 from typing import NamedTuple
 
+from lowp_cuda.declarations import FUNCTIONS
+
 THREADS, LOOK_UP_THREADS = 256, 1024
-
-TYPES = {
-    name: index
-    for index, name in enumerate(
-        (
-            *("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"),
-            *("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),
-        )
-    )
-}
-"""As in lowp/format.h."""
-
-FUNCTIONS = ("exp", "log", "sin", "cos", "tan", "atan", "tanh", "erf", "sigmoid")
 
 
 class Variant(NamedTuple):
@@ -43,8 +29,7 @@ VARIANTS: dict[tuple[object, ...], Variant] = {
         for truncates in (False, True)
         for saturates in (False, True)
     },
-    **{(n,): Variant("elementwise.cuh", f"Function<math::{n.title()}>") for n in FUNCTIONS},
-    ("atan2",): Variant("elementwise.cuh", "Function<math::Atan2, true>"),
+    **{(f.name,): Variant("elementwise.cuh", f"Function<math::{f.struct}>") for f in FUNCTIONS},
     ("arithmetic",): Variant("elementwise.cuh", "Arithmetic"),
     ("divide",): Variant("elementwise.cuh", "Divide"),
     ("sqrt",): Variant("elementwise.cuh", "SquareRoot"),
@@ -65,20 +50,3 @@ VARIANTS: dict[tuple[object, ...], Variant] = {
     },
     ("resample exactly",): Variant("resample_exactly.cuh", "ResampleExactly"),
 }
-
-
-def _read(folder: Traversable, prefix: str = "") -> dict[str, str]:
-    found: dict[str, str] = {}
-    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-        if entry.is_dir():
-            found |= _read(entry, f"{prefix}{entry.name}/")
-        elif entry.name.endswith((".h", ".cuh")):
-            found[prefix + entry.name] = entry.read_text()
-    return found
-
-
-@cache
-def headers() -> dict[str, str]:
-    """By the name that includes each."""
-    package = resources.files("lowp_cuda")
-    return _read(package / "kernels") | _read(package / "include")

@@ -207,13 +207,14 @@ void check_elementwise(Function name, Type type, bool fast, int64_t rows, Expect
 // The exact kernels against the C library in long double, and the fast ones against their source
 // in scalars.
 template <class Math, class Library>
-void check_function(Function name, Library library) {
+void check_function(Library library) {
+  constexpr Function name = kFunctionOf<Math>;
   const auto truth = [=](long double a, long double b) { return library(a, b); };
   check_elementwise(name, kFloat32, false, 1001, truth);
   check_elementwise(name, kFloat16, false, 50, truth);
   if (kernels().elementwise.fast[name] == kernels().elementwise.exact[name]) return;
   check_elementwise(name, kFloat32, true, 50, [](double a, [[maybe_unused]] double b) {
-    if constexpr (std::is_same_v<Math, math::Atan2>) {
+    if constexpr (Math::kOperands == 2) {
       return math::within_bound<Math>(float(a), float(b));
     } else {
       return math::within_bound<Math>(float(a));
@@ -222,16 +223,16 @@ void check_function(Function name, Library library) {
 }
 
 void check_functions() {
-  check_function<math::Exp>(kExp, [](auto x, auto) { return expl(x); });
-  check_function<math::Log>(kLog, [](auto x, auto) { return logl(x); });
-  check_function<math::Sin>(kSin, [](auto x, auto) { return sinl(x); });
-  check_function<math::Cos>(kCos, [](auto x, auto) { return cosl(x); });
-  check_function<math::Tan>(kTan, [](auto x, auto) { return tanl(x); });
-  check_function<math::Atan>(kAtan, [](auto x, auto) { return atanl(x); });
-  check_function<math::Tanh>(kTanh, [](auto x, auto) { return tanhl(x); });
-  check_function<math::Erf>(kErf, [](auto x, auto) { return erfl(x); });
-  check_function<math::Sigmoid>(kSigmoid, [](auto x, auto) { return 1 / (1 + expl(-x)); });
-  check_function<math::Atan2>(kAtan2, [](auto y, auto x) { return atan2l(y, x); });
+  check_function<math::Exp>([](auto x, auto) { return expl(x); });
+  check_function<math::Log>([](auto x, auto) { return logl(x); });
+  check_function<math::Sin>([](auto x, auto) { return sinl(x); });
+  check_function<math::Cos>([](auto x, auto) { return cosl(x); });
+  check_function<math::Tan>([](auto x, auto) { return tanl(x); });
+  check_function<math::Atan>([](auto x, auto) { return atanl(x); });
+  check_function<math::Tanh>([](auto x, auto) { return tanhl(x); });
+  check_function<math::Erf>([](auto x, auto) { return erfl(x); });
+  check_function<math::Sigmoid>([](auto x, auto) { return 1 / (1 + expl(-x)); });
+  check_function<math::Atan2>([](auto y, auto x) { return atan2l(y, x); });
   for (Type type : {kFloat32, kFloat16, kBfloat16, kFloat8E4M3FN, kFloat8E5M2}) {
     check_elementwise(kSqrt, type, false, 1, [](double a, double) { return sqrt(a); });
     check_elementwise(kAdd, type, false, 40, std::plus<double>());

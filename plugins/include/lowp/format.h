@@ -6,31 +6,6 @@
 
 namespace lowp {
 
-enum Type : int {
-  kFloat64,
-  kFloat32,
-  kFloat16,
-  kBfloat16,
-  kFloat8E4M3FN,
-  kFloat8E5M2,
-  kUint8,
-  kInt8,
-  kUint16,
-  kInt16,
-  kUint32,
-  kInt32,
-  kUint64,
-  kInt64,
-};
-constexpr int kFloatTypes = kUint8;
-constexpr int kResultTypes = kUint8 + 1;
-constexpr int kTypes = kInt64 + 1;
-
-LOWP_INLINE constexpr int size_of(Type type) {
-  constexpr int sizes[kTypes] = {8, 4, 2, 2, 1, 1, 1, 1, 2, 2, 4, 4, 8, 8};
-  return sizes[type];
-}
-
 // Rounding to odd keeps a sticky bit, so a later, narrower rounding acts as the only one.
 enum Rounding : int { kNearestEven, kTowardZero, kToOdd };
 
@@ -54,10 +29,86 @@ struct Format {
   LOWP_INLINE constexpr uint64_t max_code() const { return overflow_code() - 1; }
 };
 
-LOWP_INLINE constexpr Format format_of(Type type) {
-  constexpr Format formats[kFloatTypes] = {{11, 52, true}, {8, 23, true}, {5, 10, true},
-                                           {8, 7, true},   {4, 3, false}, {5, 2, true}};
+// The floating-point formats come first, from wide to narrow. Code names ranges of these types.
+enum Type : int {
+  kFloat64,
+  kFloat32,
+  kFloat16,
+  kBfloat16,
+  kFloat8E4M3FN,
+  kFloat8E5M2,
+  kUint8,
+  kInt8,
+  kUint16,
+  kInt16,
+  kUint32,
+  kInt32,
+  kUint64,
+  kInt64,
+};
+constexpr int kFloatTypes = kUint8;
+constexpr int kResultTypes = kUint8 + 1;
+constexpr int kTypes = kInt64 + 1;
+constexpr Type kLastFloat = Type(kFloatTypes - 1);
+
+struct TypeRecord {
+  Type type;
+  const char* name;  // NumPy's
+  int size;
+  Format format;  // empty for an integer
+};
+
+// lowp_cuda/declarations.py reads the names as text.
+constexpr TypeRecord kTypeRecords[kTypes] = {
+    {kFloat64, "float64", 8, {11, 52, true}},
+    {kFloat32, "float32", 4, {8, 23, true}},
+    {kFloat16, "float16", 2, {5, 10, true}},
+    {kBfloat16, "bfloat16", 2, {8, 7, true}},
+    {kFloat8E4M3FN, "float8_e4m3fn", 1, {4, 3, false}},
+    {kFloat8E5M2, "float8_e5m2", 1, {5, 2, true}},
+    {kUint8, "uint8", 1, {}},
+    {kInt8, "int8", 1, {}},
+    {kUint16, "uint16", 2, {}},
+    {kInt16, "int16", 2, {}},
+    {kUint32, "uint32", 4, {}},
+    {kInt32, "int32", 4, {}},
+    {kUint64, "uint64", 8, {}},
+    {kInt64, "int64", 8, {}},
+};
+
+template <Type... T>
+struct TypeList {};
+
+// The TypeList of First to Last, both included.
+template <Type First, Type Last, Type... Later>
+LOWP_INLINE constexpr auto type_range() {
+  static_assert(kTypeRecords[Last].type == Last, "kTypeRecords must have the order of Type");
+  if constexpr (First == Last) {
+    return TypeList<First, Later...>();
+  } else {
+    return type_range<First, Type(Last - 1), Last, Later...>();
+  }
+}
+
+// These copy one column of the records, so that device code holds no more than it reads.
+template <Type... T>
+LOWP_INLINE constexpr int size_among(TypeList<T...>, Type type) {
+  constexpr int sizes[] = {kTypeRecords[T].size...};
+  return sizes[type];
+}
+
+template <Type... T>
+LOWP_INLINE constexpr Format format_among(TypeList<T...>, Type type) {
+  constexpr Format formats[] = {kTypeRecords[T].format...};
   return formats[type];
+}
+
+LOWP_INLINE constexpr int size_of(Type type) {
+  return size_among(type_range<kFloat64, kInt64>(), type);
+}
+
+LOWP_INLINE constexpr Format format_of(Type type) {
+  return format_among(type_range<kFloat64, kLastFloat>(), type);
 }
 
 }  // namespace lowp

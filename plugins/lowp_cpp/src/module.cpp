@@ -70,15 +70,14 @@ class Unlocked {
 
 NB_MODULE(_native, module) {
   using namespace lowp;
-  module.attr("TYPES") =
-      nb::make_tuple("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2",
-                     "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64");
+  nb::list types, functions;
+  for (const TypeRecord& record : kTypeRecords) types.append(record.name);
+  for (int n = 0; n < kFunctions; ++n) functions.append(record_of(Function(n)).name);
+  module.attr("TYPES") = nb::tuple(types);
   module.attr("REDUCTIONS") = nb::make_tuple("sum", "mean", "sum_of_squares", "norm");
-  module.attr("FUNCTIONS") =
-      nb::make_tuple("exp", "log", "sin", "cos", "tan", "atan", "tanh", "erf", "sigmoid", "atan2",
-                     "sqrt", "add", "subtract", "multiply", "divide");
-  module.def("operands_of", [](int function) { return operands_of(Function(function)); });
-  module.def("fast_bound", [](int function) { return fast_bound(Function(function)); });
+  module.attr("FUNCTIONS") = nb::tuple(functions);
+  module.def("operands_of", [](int function) { return record_of(Function(function)).operands; });
+  module.def("fast_bound", [](int function) { return record_of(Function(function)).fast_bound; });
   module.def("available_isas", available_isas);
   module.def("select_isa", select_isa);
 

@@ -16,11 +16,11 @@ struct Operands {
   template <Type Widest, bool HasTwo, class Combine>
   LOWP_DEVICE void apply(Combine combine) const {
     for (int64_t at = kGroup * thread_index(); at < count; at += kGroup * thread_count()) {
-      Group<double> x = first_walk.read<Widest, kFloat8E5M2>(type, first, at, count), y = x;
-      if (HasTwo) y = second_walk.read<Widest, kFloat8E5M2>(type, second, at, count);
+      Group<double> x = first_walk.read<Widest, kLastFloat>(type, first, at, count), y = x;
+      if (HasTwo) y = second_walk.read<Widest, kLastFloat>(type, second, at, count);
 #pragma unroll
       for (int i = 0; i < kGroup; ++i) x.at[i] = combine(x.at[i], y.at[i]);
-      write<Widest, kFloat8E5M2>(type, out, at, count, x);
+      write<Widest, kLastFloat>(type, out, at, count, x);
     }
   }
 };
@@ -47,14 +47,14 @@ struct SquareRoot : Operands {
 };
 
 // `choice` is 1 for the fast kernel.
-template <class Math, bool HasTwo = false>
+template <class Math>
 struct Function : Operands {
   template <class... Floats>
   __device__ __noinline__ double evaluate(Floats... x) const {
     if (choice && !Math::is_beyond_fast(x...)) return Math::fast(x...);
     const double y = Math::estimate(double(x)...);
     bool is_open;
-    with_type<kFloat32, kFloat8E5M2>(type, [&](auto tag) {
+    with_type<kFloat32, kLastFloat>(type, [&](auto tag) {
       constexpr Type T = decltype(tag)::kType;
       is_open =
           encode<T>(y * (1 - math::kEstimateError)) != encode<T>(y * (1 + math::kEstimateError));
@@ -63,8 +63,9 @@ struct Function : Operands {
   }
 
   LOWP_DEVICE void run() const {
-    apply<kFloat32, HasTwo>([&](double x, [[maybe_unused]] double y) {
-      if constexpr (HasTwo) {
+    constexpr bool has_two = Math::kOperands == 2;
+    apply<kFloat32, has_two>([&](double x, [[maybe_unused]] double y) {
+      if constexpr (has_two) {
         return evaluate(float(x), float(y));
       } else {
         return evaluate(float(x));

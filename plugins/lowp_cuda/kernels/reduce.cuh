@@ -51,7 +51,7 @@ struct Reduce {
     if (reduction == kMean)
       sum = {__ddiv_rd(sum.low, double(terms)), __ddiv_ru(sum.high, double(terms))};
     if (reduction == kNorm) sum = {__dsqrt_rd(sum.low), __dsqrt_ru(sum.high)};
-    with_type<kFloat64, kFloat8E5M2>(to, [&](auto tag) {
+    with_type<kFloat64, kLastFloat>(to, [&](auto tag) {
       if (write_if_decided<decltype(tag)::kType>(out, output, sum.low, sum.high)) return;
       open[atomicAdd(open_count, 1ull)] = output;
     });
@@ -82,7 +82,7 @@ struct ReduceRows : Reduce {
       const int64_t split = take_digit(output, splits), step = splits * lanes * kGroup;
       const char* row = in + kept.offset(output);
       Interval sum = {};
-      with_type<kFloat32, kFloat8E5M2>(from, [&](auto tag) {
+      with_type<kFloat32, kLastFloat>(from, [&](auto tag) {
         constexpr Type T = decltype(tag)::kType;
         const auto visit = [&](int64_t, Group<Word<T>> group) {
 #pragma unroll
@@ -123,7 +123,7 @@ struct ReduceColumns : Reduce {
       int64_t split = item;
       const int64_t first = take_digit(split, groups) * kGroup;
       Interval sums[kGroup] = {};
-      with_type<kFloat32, kFloat8E5M2>(
+      with_type<kFloat32, kLastFloat>(
           from, [&](auto tag) { add_rows<decltype(tag)::kType>(first, split, sums); });
 #pragma unroll
       for (int i = 0; i < kGroup; ++i) {

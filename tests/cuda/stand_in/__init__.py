@@ -40,7 +40,8 @@ _L2_BYTES = 1 << 12
 @cache
 def library(sanitized=IS_SANITIZED):
     """The path of every variant compiled for the host, which is kept from run to run."""
-    from lowp_cuda.variants import VARIANTS, headers
+    from lowp_cuda.declarations import headers
+    from lowp_cuda.variants import VARIANTS
 
     files = headers() | {"threads.h": (HERE / "threads.h").read_text()}
     included = ["threads.h", *dict.fromkeys(variant.file for variant in VARIANTS.values())]

@@ -1,6 +1,7 @@
-// sin, cos, tan, atan and atan2 of floats. functions.h says what each member is for.
+// Trigonometric functions and their inverses, of floats. functions.h says what each member is for.
 #pragma once
 
+#include "lowp/math/function_list.h"
 #include "lowp/math/twofold.h"
 
 namespace lowp::math {
@@ -101,17 +102,26 @@ struct Wave {
 };
 
 struct Sin : Wave<false> {
+  static constexpr const char* kName = "sin";
+  static constexpr int kOperands = 1;
+
   // The worst input is 0x1.f3d7eep+2, at 1.857 ULP.
   static constexpr double kFastUlp = 2.2;
 };
 
 struct Cos : Wave<true> {
+  static constexpr const char* kName = "cos";
+  static constexpr int kOperands = 1;
+
   // The worst input is 0x1.42f1fap+14, at 1.849 ULP.
   static constexpr double kFastUlp = 2.2;
 };
 
 // After an odd number of quarter-turns, the tangent is -1 over that of the rest.
 struct Tan {
+  static constexpr const char* kName = "tan";
+  static constexpr int kOperands = 1;
+
   template <class T>
   static LOWP_INLINE T quotient(T x, Parts<T> parts, T above, T below) {
     auto is_odd = has_sign(with_bits(parts.odd_as_sign()));
@@ -155,6 +165,9 @@ LOWP_INLINE T first_quadrant(T r, Mask is_steep) {
 }
 
 struct Atan2 {
+  static constexpr const char* kName = "atan2";
+  static constexpr int kOperands = 2;
+
   template <class T>
   static LOWP_INLINE T estimate(T y, T x) {
     T across = absolute(x), up = absolute(y);
@@ -188,6 +201,9 @@ struct Atan2 {
 };
 
 struct Atan {
+  static constexpr const char* kName = "atan";
+  static constexpr int kOperands = 1;
+
   template <class T>
   static LOWP_INLINE T estimate(T x) {
     T size = absolute(x);
@@ -208,5 +224,7 @@ struct Atan {
     return false;
   }
 };
+
+using Angles = FunctionList<Sin, Cos, Tan, Atan2, Atan>;
 
 }  // namespace lowp::math

@@ -1,6 +1,7 @@
-// exp, log, tanh, sigmoid and erf of a float. functions.h says what each member is for.
+// Exponentials, logarithms and their relatives. functions.h says what each member is for.
 #pragma once
 
+#include "lowp/math/function_list.h"
 #include "lowp/math/twofold.h"
 
 namespace lowp::math {
@@ -38,6 +39,9 @@ LOWP_INLINE Twofold twofold_exp(double x) {
 }
 
 struct Exp {
+  static constexpr const char* kName = "exp";
+  static constexpr int kOperands = 1;
+
   template <class T>
   static LOWP_INLINE T estimate(T x) {
     return Exponential<T>(within_exp_range(x)).value();
@@ -59,6 +63,9 @@ struct Exp {
 };
 
 struct Log {
+  static constexpr const char* kName = "log";
+  static constexpr int kOperands = 1;
+
   // A positive, normal x is 2^octaves * the result, which is within a factor of sqrt(2) of 1.
   template <class T>
   static LOWP_INLINE T split(T x, T& octaves) {
@@ -106,6 +113,9 @@ struct Log {
 };
 
 struct Tanh {
+  static constexpr const char* kName = "tanh";
+  static constexpr int kOperands = 1;
+
   template <class T>
   static LOWP_INLINE T estimate(T x) {
     T size = lesser(T(10), absolute(x)), less_one = Exponential<T>(size + size).value_less_one();
@@ -131,6 +141,9 @@ struct Tanh {
 };
 
 struct Sigmoid {
+  static constexpr const char* kName = "sigmoid";
+  static constexpr int kOperands = 1;
+
   template <class T>
   static LOWP_INLINE T estimate(T x) {
     return fast(within_exp_range(x));
@@ -153,6 +166,9 @@ struct Sigmoid {
 
 // From 4 on, erf rounds to 1 in a float.
 struct Erf {
+  static constexpr const char* kName = "erf";
+  static constexpr int kOperands = 1;
+
   template <class T>
   static LOWP_INLINE T estimate(T x) {
     T r = greater(T(-4), lesser(T(4), x)), square = r * r;
@@ -185,5 +201,7 @@ struct Erf {
     return false;
   }
 };
+
+using Exponentials = FunctionList<Exp, Log, Tanh, Sigmoid, Erf>;
 
 }  // namespace lowp::math

@@ -1,9 +1,15 @@
 // The transcendental functions of floats. Each is a struct with these members:
 //
+//   kName           The op's name.
+//   kOperands       1 or 2.
 //   estimate        In double lanes, within kEstimateError of the truth, with C99's special values.
 //   settle          One result to 80 bits or more, for finite arguments. Slow.
 //   fast            In float lanes, within kFastUlp. Its multiply_add must be fused.
 //   is_beyond_fast  The lanes that `fast` does not cover, and that get the exact result instead.
+//
+// The list that ends each header gives its functions to the cpp and cuda backends.
+// lowp_cuda/declarations.py reads the lists, kName, kOperands and kFastUlp as text, so those three
+// are literals in the listed struct itself.
 //
 // That 80 bits decide every rounding is shown by `lowp sweep`, for each function of one argument.
 #pragma once
@@ -12,6 +18,8 @@
 #include "lowp/math/exponentials.h"
 
 namespace lowp::math {
+
+using Functions = Exponentials::FollowedBy<Angles>;
 
 // Relative. No fit is worse than 2^-41.8, and no evaluation adds more than 2^-45.
 constexpr double kEstimateError = 0x1p-41;

@@ -13,6 +13,7 @@ class Narrowed {
  public:
   Narrowed(Function name, Type type)
       : name_(name),
+        operands_(record_of(name).operands),
         size_(size_of(type)),
         widen_(type, kFloat32),
         narrow_(kFloat32, type),
@@ -20,8 +21,7 @@ class Narrowed {
 
   void operator()(Operands in, char* out, int64_t count) const {
     for (int64_t at = 0; at < count * size_; at += kLength * size_) {
-      block({in[0] + at, in[operands_of(name_) - 1] + at}, out + at,
-            lesser(kLength, count - at / size_));
+      block({in[0] + at, in[operands_ - 1] + at}, out + at, lesser(kLength, count - at / size_));
     }
   }
 
@@ -50,7 +50,7 @@ class Narrowed {
   }
 
   Function name_;
-  int size_;
+  int operands_, size_;
   Converter widen_, narrow_, narrow_double_;
 };
 
@@ -73,7 +73,7 @@ void look_up_words(const char* table, const char* in, char* out, int64_t count) 
 
 void elementwise(Function name, bool fast, const Array* in, const Array& out, int max_threads) {
   const ElementwiseKernels& table = kernels().elementwise;
-  const int operands = operands_of(name);
+  const int operands = record_of(name).operands;
   if (name >= kSqrt) {
     const Map kernel = table.arithmetic[out.type][name - kSqrt];
     for_each_block(in, operands, out, greater(3 * size_of(out.type), 8), max_threads, kernel);

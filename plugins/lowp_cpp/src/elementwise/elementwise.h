@@ -6,14 +6,20 @@
 
 namespace lowp {
 
+struct FunctionRecord {
+  const char* name;
+  int operands;
+  double fast_bound = 0;  // of its fast kernel in ULPs, or 0 if it has none
+  double (*settle)(float x, float second) = nullptr;  // null from kSqrt on
+};
+
+const FunctionRecord& record_of(Function);
+
 // `in` holds as many arrays as the function takes. They have the type of `out`, and broadcast to
 // its shape. `out` is dense, with its axes in any order. `fast` is for float32 only.
 void elementwise(Function, bool fast, const Array* in, const Array& out, int max_threads);
 
 // out = table[in], for 8 or 16 bits. The table has an element for every bit pattern.
 void look_up(const char* table, const Array& in, const Array& out, int max_threads);
-
-// The bound of a function's fast kernel in ULPs, or 0 if it has none.
-double fast_bound(Function);
 
 }  // namespace lowp

@@ -1,36 +1,41 @@
-// The functions of plugins/include by name, compiled once for every instruction set.
+// The record of each function, and its scalar code. One copy serves every instruction set.
+#include <array>
+
 #include "elementwise/elementwise.h"
 #include "lowp/math/functions.h"
 
 namespace lowp {
 namespace {
 
-template <class Visit>
-double with_function(Function name, double otherwise, Visit visit) {
-  switch (name) {
-    case kExp: return visit(math::Exp{});
-    case kLog: return visit(math::Log{});
-    case kSin: return visit(math::Sin{});
-    case kCos: return visit(math::Cos{});
-    case kTan: return visit(math::Tan{});
-    case kAtan: return visit(math::Atan{});
-    case kTanh: return visit(math::Tanh{});
-    case kErf: return visit(math::Erf{});
-    case kSigmoid: return visit(math::Sigmoid{});
-    default: return otherwise;
+template <class Math>
+double settle(float x, [[maybe_unused]] float second) {
+  if constexpr (Math::kOperands == 2) {
+    return math::to_odd(Math::settle(x, second));
+  } else {
+    return math::to_odd(Math::settle(x));
   }
 }
 
-}  // namespace
-
-double settle_slowly(Function name, float x, float second) {
-  if (name == kAtan2) return math::to_odd(math::Atan2::settle(x, second));
-  return with_function(name, 0, [=](auto f) { return math::to_odd(f.settle(x)); });
+template <class... Math>
+constexpr std::array<FunctionRecord, kFunctions> make_records(math::FunctionList<Math...>) {
+  std::array<FunctionRecord, kFunctions> records = {
+      FunctionRecord{Math::kName, Math::kOperands, Math::kFastUlp, settle<Math>}...};
+  records[kSqrt] = {"sqrt", 1};
+  records[kAdd] = {"add", 2};
+  records[kSubtract] = {"subtract", 2};
+  records[kMultiply] = {"multiply", 2};
+  records[kDivide] = {"divide", 2};
+  return records;
 }
 
-double fast_bound(Function name) {
-  const double otherwise = name == kAtan2 ? math::Atan2::kFastUlp : 0;
-  return with_function(name, otherwise, [](auto f) { return f.kFastUlp; });
+constexpr auto kRecords = make_records(math::Functions());
+
+}  // namespace
+
+const FunctionRecord& record_of(Function function) { return kRecords[size_t(function)]; }
+
+double settle_slowly(Function function, float x, float second) {
+  return record_of(function).settle(x, second);
 }
 
 }  // namespace lowp

@@ -17,7 +17,7 @@ void combine(Operands in, char* out, int64_t count) {
   constexpr int bytes = 2 * kLanes * size_of(T);
   for (int64_t at = 0; at < count * size_of(T); at += bytes) {
     Pair<F32> a = load_shuffled<T>(in[0] + at),
-              b = load_shuffled<T>(in[operands_of(Name) - 1] + at);
+              b = load_shuffled<T>(in[Name == kSqrt ? 0 : 1] + at);
     const F32 first = operate<Name>(a.first, b.first), second = operate<Name>(a.second, b.second);
     if constexpr (T == kBfloat16) {
       // These NaNs have no low bits, as they come from bfloat16 or are the default one. So the
@@ -37,11 +37,15 @@ void fill_type(ElementwiseKernels& table) {
   memcpy(table.arithmetic[T], all, sizeof all);
 }
 
+template <Type... T>
+void fill_types(ElementwiseKernels& table, TypeList<T...>) {
+  (fill_type<T>(table), ...);
+}
+
 }  // namespace
 
 void fill_arithmetic(ElementwiseKernels& table) {
-  fill_type<kFloat32>(table), fill_type<kFloat16>(table), fill_type<kBfloat16>(table);
-  fill_type<kFloat8E4M3FN>(table), fill_type<kFloat8E5M2>(table);
+  fill_types(table, type_range<kFloat32, kLastFloat>());
 }
 
 }  // namespace lowp::LOWP_ISA

@@ -59,14 +59,12 @@ void add_to_bins(const char* in, int64_t count, Bins* bins, bool side_by_side) {
 }
 
 template <Type... T>
-void fill_types(ReduceKernels& table) {
+void fill_types(ReduceKernels& table, TypeList<T...>) {
   ((table.add_to_bins[T] = add_to_bins<T>), ...);
 }
 
 }  // namespace
 
-void fill_bins(ReduceKernels& table) {
-  fill_types<kFloat32, kFloat16, kBfloat16, kFloat8E4M3FN, kFloat8E5M2>(table);
-}
+void fill_bins(ReduceKernels& table) { fill_types(table, type_range<kFloat32, kLastFloat>()); }
 
 }  // namespace lowp::LOWP_ISA

@@ -62,12 +62,12 @@ LOWP_INLINE void saturate_double(const char* in, char* out) {
 }
 
 template <Type... T>
-void fill_to_float(CastKernels& table) {
+void fill_to_float(CastKernels& table, TypeList<T...>) {
   ((table.to_float[T] = convert<kLanes, size_of(T), 4, to_float<T>>), ...);
 }
 
 template <Rounding R, Type... T>
-void fill_from_float(CastKernels& table) {
+void fill_from_float(CastKernels& table, TypeList<T...>) {
   ((table.from_float[T][R][0] = convert<2 * kLanes, 4, size_of(T), from_float<T, R, false>>), ...);
   ((table.from_float[T][R][1] = convert<2 * kLanes, 4, size_of(T), from_float<T, R, true>>), ...);
 }
@@ -81,15 +81,14 @@ void fill_rounding(CastKernels& table) {
   table.to_double[kUint64][R] = convert<kDoubleLanes, 8, 8, int64_to_double<false, R>>;
   table.double_to_float[R] = convert<kDoubleLanes, 8, 4, double_to_float<R>>;
   if constexpr (R != kToOdd) {
-    fill_from_float<R, kFloat32, kFloat16, kBfloat16, kFloat8E4M3FN, kFloat8E5M2, kUint8>(table);
+    fill_from_float<R>(table, type_range<kFloat32, kUint8>());
   }
 }
 
 }  // namespace
 
 void fill_cast(CastKernels& table) {
-  fill_to_float<kFloat32, kFloat16, kBfloat16, kFloat8E4M3FN, kFloat8E5M2, kUint8, kInt8, kUint16,
-                kInt16>(table);
+  fill_to_float(table, type_range<kFloat32, kInt16>());
   fill_rounding<kNearestEven>(table);
   fill_rounding<kTowardZero>(table);
   fill_rounding<kToOdd>(table);

@@ -211,7 +211,7 @@ void add_rows(const char* const rows[kTileRows], Tile& tile, Backoff& backoff) {
 }
 
 template <Type... T>
-void fill_types(ReduceKernels& table) {
+void fill_types(ReduceKernels& table, TypeList<T...>) {
   ((table.exact[T][0] = {kChunk<T>, sum_runs<T, false>, add_rows<T, false>}), ...);
   ((table.exact[T][1] = {kChunk<T>, sum_runs<T, true>, add_rows<T, true>}), ...);
 }
@@ -219,7 +219,7 @@ void fill_types(ReduceKernels& table) {
 }  // namespace
 
 void fill_float_sums(ReduceKernels& table) {
-  fill_types<kFloat32, kFloat16, kBfloat16, kFloat8E4M3FN, kFloat8E5M2>(table);
+  fill_types(table, type_range<kFloat32, kLastFloat>());
 }
 
 }  // namespace lowp::LOWP_ISA

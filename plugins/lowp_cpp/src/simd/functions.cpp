@@ -1,6 +1,8 @@
 // The math functions on floats.
 #include "lowp/math/functions.h"
 
+#include <utility>
+
 #include "simd/lanes.h"
 #include "simd/table.h"
 
@@ -8,7 +10,7 @@ namespace lowp::LOWP_ISA {
 namespace {
 
 // Each kernel is written for operands `in[N]...`, so that one source serves one and two of them.
-template <Function Name, class Math, int... N>
+template <class Math, int... N>
 void round_correctly(Operands in, char* out, int64_t count) {
   constexpr int step = DoubleLanes::kCount;
   for (int64_t at = 0; at < 4 * count; at += 4 * step) {
@@ -25,13 +27,14 @@ void round_correctly(Operands in, char* out, int64_t count) {
       store(is_open, first), store(is_open + kLanes, second);
       for (int i = 0; i < step; ++i) {
         if (!is_open[i]) continue;
-        store(out + at + 4 * i, float(settle_slowly(Name, load<float>(in[N] + at + 4 * i)...)));
+        store(out + at + 4 * i,
+              float(settle_slowly(kFunctionOf<Math>, load<float>(in[N] + at + 4 * i)...)));
       }
     }
   }
 }
 
-template <Function Name, class Math, int... N>
+template <class Math, int... N>
 void approximate(Operands in, char* out, int64_t count) {
   constexpr int step = FloatLanes::kCount;
   for (int64_t at = 0; at < 4 * count; at += 4 * step) {
@@ -46,32 +49,27 @@ void approximate(Operands in, char* out, int64_t count) {
       if (__builtin_expect(!is_rare, true)) continue;
       // Only those lanes change, so that no result depends on its neighbours.
       char exact[4 * step];
-      round_correctly<Name, Math, N...>({in[N] + at...}, exact, step);
+      round_correctly<Math, N...>({in[N] + at...}, exact, step);
       select(is_beyond(), FloatLanes::read(exact), FloatLanes::read(out + at)).write(out + at);
     }
   }
 }
 
-template <Function Name, class Math, int... N>
-void fill_one(ElementwiseKernels& table) {
-  table.exact[Name] = table.fast[Name] = round_correctly<Name, Math, N...>;
+template <class Math, int... N>
+void fill_one(ElementwiseKernels& table, std::integer_sequence<int, N...>) {
+  constexpr Function function = kFunctionOf<Math>;
+  table.exact[function] = table.fast[function] = round_correctly<Math, N...>;
   // Without a fused multiply-add the bounds would not hold, and the exact kernel serves.
-  if constexpr (kFusesMultiplyAdd) table.fast[Name] = approximate<Name, Math, N...>;
+  if constexpr (kFusesMultiplyAdd) table.fast[function] = approximate<Math, N...>;
+}
+
+template <class... Math>
+void fill_all(ElementwiseKernels& table, math::FunctionList<Math...>) {
+  (fill_one<Math>(table, std::make_integer_sequence<int, Math::kOperands>()), ...);
 }
 
 }  // namespace
 
-void fill_functions(ElementwiseKernels& table) {
-  fill_one<kExp, math::Exp, 0>(table);
-  fill_one<kLog, math::Log, 0>(table);
-  fill_one<kSin, math::Sin, 0>(table);
-  fill_one<kCos, math::Cos, 0>(table);
-  fill_one<kTan, math::Tan, 0>(table);
-  fill_one<kAtan, math::Atan, 0>(table);
-  fill_one<kTanh, math::Tanh, 0>(table);
-  fill_one<kErf, math::Erf, 0>(table);
-  fill_one<kSigmoid, math::Sigmoid, 0>(table);
-  fill_one<kAtan2, math::Atan2, 0, 1>(table);
-}
+void fill_functions(ElementwiseKernels& table) { fill_all(table, math::Functions()); }
 
 }  // namespace lowp::LOWP_ISA

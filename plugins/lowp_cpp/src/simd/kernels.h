@@ -2,8 +2,11 @@
 // and everything outside it reaches them through one table.
 #pragma once
 
+#include <type_traits>
+
 #include "lowp/estimate.h"
 #include "lowp/format.h"
+#include "lowp/math/functions.h"
 
 namespace lowp {
 
@@ -163,28 +166,21 @@ struct ResampleKernels {
   void (*shuffle_bytes)(const char* in, const Shuffle* shuffles, int64_t count, char* out);
 };
 
-enum Function : int {
-  kExp,
-  kLog,
-  kSin,
-  kCos,
-  kTan,
-  kAtan,
-  kTanh,
-  kErf,
-  kSigmoid,
-  kAtan2,
-  kSqrt,  // From here on, IEEE 754 has an instruction for each.
-  kAdd,
-  kSubtract,
-  kMultiply,
-  kDivide,
-};
+// A place in math::Functions, or one of the operations that IEEE 754 has an instruction for.
+enum Function : int { kSqrt = math::Functions::kCount, kAdd, kSubtract, kMultiply, kDivide };
 constexpr int kFunctions = kDivide + 1;
 
-LOWP_INLINE constexpr int operands_of(Function name) {
-  return name < kAtan2 || name == kSqrt ? 1 : 2;
+template <class Math, class First, class... Others>
+constexpr int place_in(math::FunctionList<First, Others...>) {
+  if constexpr (std::is_same_v<Math, First>) {
+    return 0;
+  } else {
+    return 1 + place_in<Math>(math::FunctionList<Others...>());
+  }
 }
+
+template <class Math>
+constexpr Function kFunctionOf = Function(place_in<Math>(math::Functions()));
 
 // The result of a math function on finite arguments, slowly, and good for one more rounding.
 double settle_slowly(Function, float x, float second = 0);
