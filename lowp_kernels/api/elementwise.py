@@ -17,7 +17,9 @@ __all__ = [
     "divide",
     "erf",
     "exp",
+    "expm1",
     "log",
+    "log1p",
     "multiply",
     "sigmoid",
     "sin",
@@ -57,6 +59,8 @@ def _of_two(name: str, text: str) -> _OfTwo:
 
 
 exp = _of_one("exp", "e to the power of `x`.")
+expm1 = _of_one("expm1", "exp(x) - 1, with no loss of digits near zero.")
+log1p = _of_one("log1p", "log(1 + x), with no loss of digits near zero.")
 log = _of_one("log", "The natural logarithm.")
 sqrt = _of_one("sqrt", "The square root.")
 sin = _of_one("sin", "The sine of `x` radians.")

@@ -25,7 +25,9 @@ _BASIC: dict[str, Callable[..., Array]] = {
 
 _ESTIMATES: dict[str, Callable[..., Array]] = {
     "exp": np.exp,
+    "expm1": np.expm1,
     "log": np.log,
+    "log1p": np.log1p,
     "sin": np.sin,
     "cos": np.cos,
     "tan": np.tan,

@@ -74,7 +74,7 @@ def _kernel(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 _UFUNCS = (
-    *("exp", "log", "sqrt", "sin", "cos", "tan", "tanh"),
+    *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "tanh"),
     *("add", "subtract", "multiply", "divide"),
 )
 for _name, _function in {

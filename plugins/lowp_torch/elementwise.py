@@ -7,7 +7,8 @@ import torch
 from lowp_kernels.plugin import Backend
 
 _NAMES = (
-    *("exp", "log", "sqrt", "sin", "cos", "tan", "atan", "tanh", "erf", "sigmoid", "atan2"),
+    *("exp", "expm1", "log", "log1p", "sqrt"),
+    *("sin", "cos", "tan", "atan", "tanh", "erf", "sigmoid", "atan2"),
     *("add", "subtract", "multiply", "divide"),
 )
 

@@ -35,6 +35,10 @@ def _inside_one(values: Array, is_exact: Array) -> Array:
     return inside
 
 
+def _expm1(x: Array) -> Array:
+    return np.where(x == -np.inf, -1.0, np.maximum(np.expm1(x), _GAP - 1))
+
+
 def _tanh(x: Array) -> Array:
     return _inside_one(np.tanh(x), np.isinf(x))
 
@@ -133,6 +137,8 @@ _ANGLES, _TANGENTS = ["right_angles"], ["near_tangents", "offset", "cancelling"]
 
 FUNCTIONS = [
     Function("exp", lambda x: np.exp(_off_zero(x)), _EXP, ["octaves"]),
+    Function("expm1", _expm1, _small("float32"), ["octaves"]),
+    Function("log1p", np.log1p, _small("float32", "wide"), domain_start=-1),
     Function("log", np.log, _small("float32", "wide"), domain_start=0),
     Function("sqrt", np.sqrt, _small("float16", "wide"), margin=0, domain_start=0),
     Function("sin", np.sin, _small("float32", "wide"), _ANGLES),

@@ -38,6 +38,13 @@ LOWP_INLINE Twofold twofold_exp(double x) {
   return (parts.even + parts.odd) * with_bits(bits_of(biased) << kFractionBits<double>);
 }
 
+// e^x - 1, to as many digits however small x is: it is 2 sinh(x / 2) e^(x / 2).
+LOWP_INLINE Twofold twofold_expm1(double x) {
+  if (absolute(x) > 1) return twofold_exp(x) - 1;
+  const EvenAndOdd parts = taylor_series(x / 2, false);
+  return 2 * parts.odd * (parts.even + parts.odd);
+}
+
 struct Exp {
   static constexpr const char* kName = "exp";
   static constexpr int kOperands = 1;
@@ -62,6 +69,36 @@ struct Exp {
   }
 };
 
+struct Expm1 {
+  static constexpr const char* kName = "expm1";
+  static constexpr int kOperands = 1;
+
+  // The sums would turn -0 into +0.
+  template <class T>
+  static LOWP_INLINE T evaluate(T x) {
+    return select(x == 0, x, Exponential<T>(x).value_less_one());
+  }
+
+  template <class T>
+  static LOWP_INLINE T estimate(T x) {
+    return evaluate(within_exp_range(x));
+  }
+
+  static LOWP_INLINE Twofold settle(double x) { return twofold_expm1(within_exp_range(x)); }
+
+  // The worst input is 0x1.907d84p-2, at 1.522 ULP.
+  static constexpr double kFastUlp = 1.6;
+  template <class T>
+  static LOWP_INLINE T fast(T x) {
+    return evaluate(greater(T(-20), x));  // From there down, the result rounds to -1.
+  }
+
+  template <class T>
+  static LOWP_INLINE auto is_beyond_fast(T x) {
+    return x > 87;
+  }
+};
+
 struct Log {
   static constexpr const char* kName = "log";
   static constexpr int kOperands = 1;
@@ -76,9 +113,9 @@ struct Log {
     return with_bits((moved & (bits_of(Lane<T>(2)) - one - 1)) + start);
   }
 
+  // The estimate for x = 2^octaves * (1 + r) / (1 - r). Only special values are read from x itself.
   template <class T>
-  static LOWP_INLINE T estimate(T x) {
-    T octaves = 0, m = split(x, octaves), r = (m - 1) / (m + 1);
+  static LOWP_INLINE T estimate_from_parts(T x, T octaves, T r) {
     T y = multiply_add(octaves, T(kLn2), r * log_of_quotient(r * r));
     // Zero, infinity, NaN and a sign bit each give an exponent that no float has.
     auto is_special = absolute(octaves) > 200;
@@ -89,6 +126,12 @@ struct Log {
     return y;
   }
 
+  template <class T>
+  static LOWP_INLINE T estimate(T x) {
+    T octaves = 0, m = split(x, octaves);
+    return estimate_from_parts(x, octaves, (m - 1) / (m + 1));
+  }
+
   // One correction of the estimate. Its error is absolute, so 80 bits are right next to x = 1.
   static LOWP_INLINE Twofold settle(double x) {
     const double guess = estimate(x);
@@ -96,12 +139,18 @@ struct Log {
     return guess + (excess - excess.high * excess.high / 2);
   }
 
+  // The fast result for 2^octaves * (1 + r).
+  template <class T>
+  static LOWP_INLINE T fast_from_parts(T octaves, T r) {
+    return multiply_add(octaves, T(kFloatLn2), multiply_add(log1p_tail(r), r * r, r));
+  }
+
   // The worst input is 0x1.93dbdp-1, at 1.136 ULP.
   static constexpr double kFastUlp = 1.2;
   template <class T>
   static LOWP_INLINE T fast(T x) {
     T octaves = 0, r = split(x, octaves) - 1;
-    return multiply_add(octaves, T(kFloatLn2), multiply_add(log1p_tail(r), r * r, r));
+    return fast_from_parts(octaves, r);
   }
 
   template <class T>
@@ -109,6 +158,47 @@ struct Log {
     T octaves = 0;
     split(x, octaves);
     return absolute(octaves) > 125;
+  }
+};
+
+struct Log1p {
+  static constexpr const char* kName = "log1p";
+  static constexpr int kOperands = 1;
+
+  // 1 + x is 2^octaves * (1 + the result). The rounded sum only chooses the octaves, so a small x
+  // keeps all its digits.
+  template <class T>
+  static LOWP_INLINE T split(T x, T& octaves) {
+    T sum = 1 + x, m = Log::split(sum, octaves);
+    T scale = with_bits(bits_of(m) - bits_of(sum) + bits_of(Lane<T>(1)));
+    return multiply_add(x, scale, scale - 1);
+  }
+
+  // Here and in `fast`, the sums would turn -0 into +0.
+  template <class T>
+  static LOWP_INLINE T estimate(T x) {
+    T octaves = 0, r = split(x, octaves);
+    return select(x == 0, x, Log::estimate_from_parts(1 + x, octaves, r / (r + 2)));
+  }
+
+  // One correction of the estimate: e^guess is (1 + x) * (1 - shortfall).
+  static LOWP_INLINE Twofold settle(double x) {
+    const double guess = estimate(x);
+    const Twofold shortfall = (x - twofold_expm1(guess)) / exact_sum(1, x);
+    return guess + (shortfall + shortfall.high * shortfall.high / 2);
+  }
+
+  // The worst input is 0x1.a83d26p-2, at 1.755 ULP.
+  static constexpr double kFastUlp = 1.8;
+  template <class T>
+  static LOWP_INLINE T fast(T x) {
+    T octaves = 0, r = split(x, octaves);
+    return select(x == 0, x, Log::fast_from_parts(octaves, r));
+  }
+
+  template <class T>
+  static LOWP_INLINE auto is_beyond_fast(T x) {
+    return Log::is_beyond_fast(1 + x);
   }
 };
 
@@ -202,6 +292,6 @@ struct Erf {
   }
 };
 
-using Exponentials = FunctionList<Exp, Log, Tanh, Sigmoid, Erf>;
+using Exponentials = FunctionList<Exp, Expm1, Log, Log1p, Tanh, Sigmoid, Erf>;
 
 }  // namespace lowp::math
