@@ -66,8 +66,9 @@ coefficients:
 
 # The figures of docs/math.md.
 sweeps: setup
-	$(BIN)/lowp sweep exp log sqrt sin cos tan atan tanh erf sigmoid atan2 --dtype float32 \
-		--backend cpp --backend torch --backend numpy-native --json reports/sweeps.json $(ARGS)
+	$(BIN)/lowp sweep exp expm1 log log1p sqrt sin cos tan atan tanh erf sigmoid atan2 \
+		--dtype float32 --backend cpp --backend torch --backend numpy-native \
+		--json reports/sweeps.json $(ARGS)
 
 # The figures of docs/performance.md.
 targets: setup

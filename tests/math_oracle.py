@@ -9,7 +9,10 @@ import numpy as np
 
 from tests.oracle import GFLOAT, array, every_value, wide
 
-UNARY = ["exp", "log", "sqrt", "sin", "cos", "tan", "atan", "tanh", "erf", "sigmoid"]
+UNARY = [
+    *("exp", "expm1", "log", "log1p", "sqrt"),
+    *("sin", "cos", "tan", "atan", "tanh", "erf", "sigmoid"),
+]
 BINARY = ["atan2", "add", "subtract", "multiply", "divide"]
 NARROW = ["float8_e4m3fn", "float8_e5m2", "bfloat16", "float16"]
 _SHORT = {"subtract": "sub", "multiply": "mul", "divide": "div"}

@@ -224,7 +224,9 @@ void check_function(Library library) {
 
 void check_functions() {
   check_function<math::Exp>([](auto x, auto) { return expl(x); });
+  check_function<math::Expm1>([](auto x, auto) { return expm1l(x); });
   check_function<math::Log>([](auto x, auto) { return logl(x); });
+  check_function<math::Log1p>([](auto x, auto) { return log1pl(x); });
   check_function<math::Sin>([](auto x, auto) { return sinl(x); });
   check_function<math::Cos>([](auto x, auto) { return cosl(x); });
   check_function<math::Tan>([](auto x, auto) { return tanl(x); });

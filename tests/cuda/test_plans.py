@@ -1,6 +1,8 @@
 """The paths that only the CUDA kernels have, on the GPU if there is one and else on the host."""
 
 import platform
+import struct
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +13,9 @@ from lowp_kernels.cases.inputs import make_input
 from lowp_kernels.numbers import devices
 from lowp_kernels.plugin._discovery import load
 from tests.conftest import NO_GPU
+from tests.cuda import stand_in
+from tests.kernels.test_math import FAST
+from tests.math_oracle import on_every_value
 from tests.oracle import assert_same, random_bits
 
 REPEATS = 2 if NO_GPU else 100
@@ -54,9 +59,21 @@ def test_views_of_device_memory(cuda, dtype, view):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float8_e5m2"])
-def test_a_table_in_shared_memory(cuda, dtype):
+def test_a_table_in_shared_memory(cuda, dtype, monkeypatch):
+    from lowp_cuda import device
+
+    table = on_every_value("tanh", dtype)
+    if not NO_GPU and table.nbytes > device.current().shared_bytes:
+        pytest.skip("this GPU has too little shared memory for the table")
+    monkeypatch.setattr(device, "launch", launch := Mock(wraps=device.launch))
     x = random_bits(np.random.default_rng(0), ((1 << 17 if NO_GPU else 1 << 23) + 3,), dtype)
     same_as_numpy(cuda, "tanh", [x], [on_gpu(x)])
+
+    key, _, _, arguments, shared_bytes = launch.call_args.args
+    _in, _out, _table, _count, is_staged = struct.unpack_from("5q", arguments)
+    assert (key, is_staged, shared_bytes) == (("look up", x.itemsize), 1, table.nbytes)
+    if NO_GPU:
+        assert_same(np.frombuffer(stand_in.last_shared_memory(), dtype), table)
 
 
 @pytest.mark.parametrize("kind", ["normal", "remainder", "midpoints", "special"])
@@ -106,9 +123,7 @@ def test_offsets_beyond_32_bits(cuda):
     same_as_numpy(cuda, "interpolate", rows[:1], rows[1:], (5, 2), mode="bilinear")
 
 
-@pytest.mark.parametrize(
-    "op", ["exp", "log", "sin", "cos", "tan", "atan", "tanh", "erf", "sigmoid", "atan2"]
-)
+@pytest.mark.parametrize("op", FAST)
 def test_fast_kernels_have_the_bits_and_the_bound_of_cpp(cuda, op):
     library = pytest.importorskip("lowp_cpp.library")
     rng = np.random.default_rng(0)

@@ -40,11 +40,33 @@ def operands_for(op, dtype, count):
         ("erf", "bfloat16", (float.fromhex("0x1.c4p-126"),), float.fromhex("0x1.fep-126")),
         ("sigmoid", "bfloat16", (-90,), float.fromhex("0x1.2p-130")),
         ("sin", "float32", (2.0**100,), -0.872183620929718),
+        ("log1p", "float32", (float.fromhex("0x1.800006p-21"),), float.fromhex("0x1.7ffffep-21")),
     ],
 )
 def test_inputs_that_others_get_wrong(exact_backend, op, dtype, operands, right):
     got = getattr(lk, op)(*(array([x] * 65, dtype) for x in operands), backend=exact_backend)
     assert_same(got, array([right] * 65, dtype))
+
+
+@pytest.mark.parametrize("accuracy", ["exact", "fast"])
+@pytest.mark.parametrize(
+    ("op", "pairs"),
+    [
+        ("expm1", [(-math.inf, -1), (-3e38, -1), (-18, -1), (89, math.inf), (3e38, math.inf)]),
+        ("log1p", [(-math.inf, math.nan), (-1 - 2.0**-23, math.nan), (-1, -math.inf)]),
+    ],
+)
+def test_expm1_and_log1p_at_zero_and_at_their_limits(exact_backend, op, pairs, accuracy):
+    unchanged = [0.0, -0.0, 2.0**-149, -(2.0**-149), 1e-20, -1e-20, math.inf, math.nan]
+    x, right = np.float32([*pairs, *zip(unchanged, unchanged, strict=True)]).T
+    assert_same(getattr(lk, op)(x, backend=exact_backend, accuracy=accuracy), right)
+
+
+@pytest.mark.parametrize("op", ["expm1", "log1p"])
+def test_small_inputs_whose_second_term_makes_a_tie(exact_backend, op):
+    """For many of these x + x^2 / 2 or x - x^2 / 2 is a midpoint, and the third term decides."""
+    x = np.float32(np.arange(-63, 64, 2)[:, None] * 2.0 ** np.arange(-30, -15)).ravel()
+    assert_same(getattr(lk, op)(x, backend=exact_backend), rounded(op, x))
 
 
 @pytest.mark.parametrize("dtype", NARROW)
@@ -86,7 +108,7 @@ def test_float32_results_next_to_a_midpoint(every_exact_backend, op):
     """About one input in 100,000 leaves cpp's first stage open."""
     rng = np.random.default_rng(1)
     x = np.float32(rng.standard_normal(1 << 21) * 2.0 ** rng.integers(-8, 5, 1 << 21))
-    if op in ("sin", "cos", "tan", "atan", "log"):
+    if op in ("sin", "cos", "tan", "atan", "log", "log1p"):
         x[::4] *= np.float32(2.0 ** rng.integers(0, 120, 1 << 19))
     near = {"erf": special.erf, "sigmoid": special.expit}
     with np.errstate(all="ignore"):
@@ -144,6 +166,7 @@ def test_fast_kernels_keep_their_bounds_wherever_an_element_lies(compiled, op):
     is_edge = np.logical_or.reduce([(x == 0) | ~np.isfinite(x) for x in operands])
     assert_same(got[is_edge], rounded(op, *(x[is_edge] for x in operands)))
     assert op not in ("sin", "cos", "tanh", "erf", "sigmoid") or np.nanmax(np.abs(got)) == 1
+    assert op != "expm1" or np.nanmin(got) == -1
 
 
 @pytest.mark.parametrize("step", [1021, pytest.param(1, marks=pytest.mark.slow)])

@@ -52,6 +52,10 @@ def library(sanitized=IS_SANITIZED):
         "int launch(int n, unsigned b, unsigned t, const void* a, size_t size, size_t shared) {\n"
         f"  const decltype(&stand_in::launch<MaxPool>) all[] = {{{launches}}};\n"
         "  return all[n](b, t, a, size, shared);\n}\n"
+        'extern "C" __attribute__((visibility("default")))\n'
+        "size_t last_shared_memory(const char** start) {\n"
+        "  *start = stand_in::shared_memory.data();\n"
+        "  return stand_in::shared_memory.size();\n}\n"
     )
     flags = [
         "-std=c++17",
@@ -203,6 +207,13 @@ class Event:
 @cache
 def _launcher():
     return ctypes.PyDLL(library()).launch  # It keeps the GIL, as the stand-in has one block.
+
+
+def last_shared_memory():
+    """The bytes that the last block to run left in its dynamic shared memory."""
+    start = ctypes.c_void_p()
+    size = ctypes.PyDLL(library()).last_shared_memory(ctypes.byref(start))
+    return ctypes.string_at(start, size)
 
 
 class RawKernel:
