@@ -43,7 +43,7 @@ class RemoteReference(CaseReference):
         except CaseError as error:
             commit = self._commit
             if re.search(r"^AttributeError|named 'lowp_kernels\.measure(\.serve)?'", str(error)):
-                advice = "its lowp-kernels predates the gate. Choose a later one, or use `asv run`"
+                advice = "its lowp-kernels predates the gate. Choose a later one"
                 raise BuildError(f"{commit} cannot be measured: {advice}.") from None
             advice = ""
             if "No module named 'lowp_kernels'" in str(error):

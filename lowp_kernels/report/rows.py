@@ -39,14 +39,14 @@ def format_ratio(ratio: float | None) -> str:
 
 
 def _describe_operands(options: Mapping[str, Any]) -> list[str]:
-    """As in `weight[70 float32]`."""
+    """As in `weight[70,float32]`."""
     parts: dict[str, list[str]] = {}
     for key in OPERAND_KEYS:
         for name, value in options.items():
             if name.endswith(f".{key}"):
                 text = format_value(value).replace(",", {"shape": "×", "range": "…"}.get(key, ","))
                 parts.setdefault(name.rpartition(".")[0], []).append(plain(unquote(text)))
-    return [f"{name}[{' '.join(words)}]" for name, words in parts.items()]
+    return [f"{name}[{','.join(words)}]" for name, words in parts.items()]
 
 
 def _error_cells(error: UlpError | None) -> list[str]:

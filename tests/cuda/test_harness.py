@@ -75,7 +75,7 @@ def test_a_fault_spoils_one_row_and_the_next_case_gets_a_new_context(measure):
 def test_cheating_on_the_device_is_caught(measure):
     late = "occupy(1e-5); state.calls = getattr(state, 'calls', 0) + 1\n"
     result = measure(
-        writes=f"{late}if state.calls == 9: x._host[0, 0] = 99",
+        writes=f"{late}if state.calls == 9: x._host[[0, 1]] = x._host[[1, 0]]",
         remembers=f"{late}out = vars(state).setdefault(str(x.data.ptr), out)",
     )
     found = [(r["status"], r["promise_kept"]) for r in result.records]

@@ -87,10 +87,15 @@ def test_a_table_in_shared_memory(cuda, dtype, monkeypatch):
         ("bfloat16", (300, 200), 1),
     ],
 )
-def test_split_reductions_give_the_same_bits_each_time(cuda, dtype, shape, axis, kind):
+def test_split_reductions_give_the_same_bits_each_time(cuda, monkeypatch, dtype, shape, axis, kind):
+    from lowp_cuda import device
+
+    keys, launch = set(), device.launch
+    monkeypatch.setattr(device, "launch", lambda key, *rest: (keys.add(key), launch(key, *rest)))
     x = make_input(Case.create("sum", dtype, shape, {"axis": axis}, kind), 0)[0]
     for op in ("sum", "norm"):
         same_as_numpy(cuda, op, [x], [on_gpu(x)], axis, repeats=REPEATS)
+    assert (("join",) in keys) == (dtype != "float64" and shape != (300, 200))
 
 
 def test_infinities_in_different_parts_of_a_sum(cuda):

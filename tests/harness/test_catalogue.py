@@ -30,7 +30,7 @@ def test_the_checked_in_list_is_current():
 
 def test_every_id_names_its_case():
     cases = select_cases(Choice(ops=list(OPS)))
-    assert [Case.from_id(case.id) for case in cases] == cases
+    assert [vars(Case.from_id(case.id)) for case in cases] == list(map(vars, cases))
 
 
 @pytest.mark.parametrize(

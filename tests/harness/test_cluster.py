@@ -76,8 +76,10 @@ def test_a_lost_scheduler_costs_no_finished_task(cluster, start, sweep, backend,
         False,
         True,
     )
-    (tmp_path / "hold").unlink()
-    assert "resuming" in sweep(*arguments).stderr
+    for name in ("hold", "calls"):
+        (tmp_path / name).unlink()
+    assert sweep(*arguments).returncode == 0
+    assert (tmp_path / "calls").stat().st_size < 24, "a finished task was kept"
 
 
 def test_a_worker_with_another_build_is_refused(cluster, sweep, backend, monkeypatch, tmp_path):

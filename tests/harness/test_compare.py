@@ -241,7 +241,7 @@ def test_the_interval_of_twelve_samples_is_the_third_to_the_tenth():
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="reads the states of threads from /proc")
-def test_a_busy_thread_is_seen_until_it_ends():
+def test_a_busy_thread_is_seen_until_it_ends(monkeypatch):
     """The next backend's turn waits on this count."""
     busy = threading.Thread(target=hashlib.pbkdf2_hmac, args=("sha256", b"", b"", 3_000_000))
     busy.start()
@@ -251,3 +251,6 @@ def test_a_busy_thread_is_seen_until_it_ends():
         time.sleep(0.001)
     serve._wait_until_idle()
     assert (max(counts) >= 2, serve._running_threads()) == (True, 1)
+    monkeypatch.setattr(serve, "_running_threads", (left := [1, 2]).pop)
+    serve._wait_until_idle()
+    assert left == []

@@ -140,7 +140,7 @@ BROKEN = {
     "objects.npy": (npy(np.array([Code()])), "pickled"),
     "complex.npy": (npy(np.ones(2, complex)), "complex128"),
     "two.npz": (saved(lambda f: np.savez(f, a=VALUES, b=VALUES)), r"\(a, b\).*--input two.npz:a"),
-    "huge.safetensors": (len(CLAIM).to_bytes(8, "little") + CLAIM, "cut short"),
+    "huge.safetensors": (len(CLAIM).to_bytes(8, "little") + CLAIM, "claims 40,000,000,000,000"),
     "lfs.safetensors": (b"version https://git-lfs.github.com/spec/v1\n", "not of the kind"),
     "code.pt": (saved(lambda f: torch.save(Code(), f)), "no code is ever unpickled"),
     "plain.pt": (pickle.dumps(Code(), 2), "no code is ever unpickled"),

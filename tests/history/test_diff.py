@@ -181,7 +181,11 @@ def test_a_file_with_no_results_or_no_file_never_passes(cli):
     write("good.json", record())
     assert cli("diff", write("none.json"), "good.json").returncode == 2
     assert cli("diff", "good.json", "none.json").returncode == 1
-    assert "No such file" in cli("diff", "good.json", "absent.json").stderr
+    absent = cli("diff", "good.json", "absent.json")
+    assert (absent.returncode, "No such file" in absent.stderr) == (2, True)
+    assert (
+        "another use" in cli("diff", write("run", record()), "good.json", "--junit", "run").stderr
+    )
     assert cli("diff", "good.json", "good.json", "--junit", "good.json").returncode == 2
     assert json.loads(Path("good.json").read_text())["format"] == 1
 

@@ -143,7 +143,7 @@ def test_a_folder_that_is_no_store_is_left_alone(cli):
     other.write_text("{")
     result = cli("report", ".")
     assert (result.returncode, "no results in ." in result.stderr) == (2, True)
-    assert other.read_text() == "{"
+    assert (other.read_text(), other.name in result.stderr) == ("{", False)
 
 
 def test_commits_follow_the_branch_whatever_their_dates(cli, change, tmp_path, monkeypatch):

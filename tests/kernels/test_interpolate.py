@@ -261,7 +261,7 @@ X = np.ones((1, 2, 4, 4), np.float32)
         (lambda: lk.interpolate(X, scale_factor=[2]), "scale_factor must have 2"),
         (lambda: lk.interpolate(X, 2, align_corners=False), "align_corners"),
         (lambda: lk.interpolate(X, 2, antialias=True), "antialias"),
-        (lambda: lk.interpolate(X, 2, recompute_scale_factor=True), "recompute_scale_factor"),
+        (lambda: lk.interpolate(X, 2, recompute_scale_factor=True), "needs a scale_factor"),
         (lambda: lk.interpolate(X[:, :0], 2), "may be empty"),
         (lambda: lk.interpolate(X, 10**7), "from size, needs about"),
         (lambda: lk.interpolate_backward(X, (1, 3, 2, 2)), "does not fit input_size"),
@@ -273,3 +273,9 @@ X = np.ones((1, 2, 4, 4), np.float32)
 def test_a_bad_argument_is_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_recomputed_scale_comes_from_the_sizes():
+    for recompute, expected in ((None, [1, 1, 2]), (True, [1, 2, 3])):
+        got = lk.interpolate([[[1.0, 2, 3]]], scale_factor=1.2, recompute_scale_factor=recompute)
+        assert got.ravel().tolist() == expected

@@ -20,7 +20,7 @@ TRAPS = {
     "float16 accumulator": ("sum", "float16", np.ones((3000, 2)), 0, [3000] * 2),
     "drifting mean": ("mean", "float32", np.full((2**20, 2), 0.7), 0, [SEVEN_TENTHS] * 2),
     "drifting norm": ("norm", "float32", np.full(2**20, 0.7), None, 716.79998779296875),
-    "split by threads": ("sum", "bfloat16", [256, 1, *[0] * 65533, -256], None, 1),
+    "split by threads": ("sum", "bfloat16", [256, 1, *[0] * 2**18, -256], None, 1),
     "partial sums overflow": ("sum", "float16", [4] * 32768 + [-4] * 32768, None, 0),
     "cancellation": ("sum", "bfloat16", [2.0**100, 1, -(2.0**100)], None, 1),
     "tie broken far below": ("sum", "bfloat16", [256, 1, 2.0**-100], None, 258),
@@ -57,7 +57,7 @@ def test_agrees_with_fractions(exact_backend, op, x, dtype):
 def test_every_kind_of_input_on_every_walk(compiled, dtype, kind):
     """Long rows, columns, interleaved channels and short rows, shared among threads."""
     for shape, op in [
-        ((70001,), "sum"),
+        ((270001,), "sum"),  # A second thread needs 2^18 bytes.
         ((3, 30011), "mean"),
         ((150, 700), "sum"),
         ((900, 5), "norm"),
@@ -114,6 +114,7 @@ def test_fast_float64_keeps_its_bound(cpp, op, x):
 @pytest.mark.parametrize("op", REDUCTIONS)
 def test_fast_float64_keeps_its_bound_on_long_sums(cpp, op, kind):
     x = make_input(Case.create(op, "float64", (20, 1500), {"axis": 1}, kind), 0)[0]
+    assert lk.load_backend(cpp)._kernels[op, "float64", "fast"].promise == {"scaled_ulp": 4}
     exact = lk.reference(op, x, 1)
     for order in "CF":
         got = getattr(lk, op)(x.copy(order), 1, backend=cpp, accuracy="fast")

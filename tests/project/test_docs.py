@@ -35,7 +35,7 @@ COMMANDS = [
 @pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
 @pytest.mark.sampled(3)
 def test_the_commands_run(words, cli, monkeypatch):
-    """Those that need commits earlier results, minutes or hardware are only parsed."""
+    """Those that need commits, earlier results, minutes or hardware are only parsed."""
     monkeypatch.chdir(ROOT)
     is_heavy = {"--json", "--scheduler", "cuda"} & set(words)
     if words[0] in ("backends", "compare", "explain", "sweep") and not is_heavy:
@@ -46,25 +46,66 @@ def test_the_commands_run(words, cli, monkeypatch):
         assert command.make_context(words[0], words[1:]).args == []
 
 
+def steady(text):
+    """Its lines, less what differs from run to run: times, hashes, widths and torch's figures."""
+    text = re.sub(r"[\d.]+ [nµm]?s\b|±?[\d.]+[%×](?!\d)|[0-9a-f]{8} \(|─|(?<=Passed:).*", "", text)
+    text = re.sub(r"(torch) +[\d ,.]+$", r"\1", text, flags=re.MULTILINE)
+    return [" ".join(line.split()) for line in text.splitlines() if line.strip()]
+
+
+def shows(shown, printed):
+    pattern = (r"(.*\n)*" if line == "…" else re.escape(f"{line}\n") for line in steady(shown))
+    return bool(re.fullmatch("".join(pattern), "".join(f"{line}\n" for line in steady(printed))))
+
+
+def test_output_is_held_to_the_page_but_for_times():
+    shown = "case  time  95%  max ULP\n…\nsum 2×3  cpp  147 µs  ±3%  0.500\n"
+    printed = "case time 95% max ULP\n──\nmore\nsum 2×3 cpp 1.20 ms ±17% 0.500\n"
+    assert shows(shown, printed)
+    for old, new in (("0.500", "0.501"), ("max ULP", "ULP"), ("2×3", "2×4"), ("0\n", "0\nextra")):
+        assert not shows(shown, printed.replace(old, new))
+
+
 def test_the_guides_work_as_they_are_written(cli, tmp_path, monkeypatch):
-    """A `py` block is a file, named in its first line, and a `console` block has its commands."""
+    """A `py` block is a file, named in its first line. A `console` one has commands and output."""
     for role in ("AUTHOR", "COMMITTER"):
         monkeypatch.setenv(f"GIT_{role}_NAME", "test")
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
     run("git", "init", cwd=tmp_path)
     commit(tmp_path, "Start")
-    blocks = re.findall(r"```(py|console)\n(.*?)```", MANUAL, re.DOTALL)
-    assert len(blocks) > 8
-    for kind, text in blocks:
+    held = 0
+    for kind, text in re.findall(r"```(py|console)\n(.*?)```", MANUAL, re.DOTALL):
         if kind == "py":
             (tmp_path / text.split()[1]).write_text(text)
-            continue
-        for _, program, *words in map(shlex.split, text.splitlines()):
+        for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
+            program, *words = shlex.split(line)
             if program == "lowp":
                 result = cli(*words)
                 assert (result.returncode, bool(result.stdout)) == (0, True), result
             else:
-                run(sys.executable if program == "python" else program, *words, cwd=tmp_path)
+                result = run(
+                    sys.executable if program == "python" else program, *words, cwd=tmp_path
+                )
+            assert not shown or shows(shown, result.stdout), f"$ {line}\n{result.stdout}"
+            held += bool(shown)
+    assert held > 5
+
+
+def test_no_output_stands_where_it_is_not_checked():
+    fences = re.findall(r"^```(.*)\n(?:.*\n)*?```$", MANUAL, re.MULTILINE)
+    assert fences.count("") == 1, "only the diagram of the architecture has no language"
+
+
+def test_the_architecture_names_what_exists():
+    page = (ROOT / "docs/architecture.md").read_text()
+    source = "".join(path.read_text() for path in ROOT.glob("lowp_kernels/**/*.py"))
+    paths = set(re.findall(r"[a-z_/]+/[a-z_]+\.(?:py|h|cuh)", page.replace("FAMILY", "pooling")))
+    names = re.findall(r"`(?:\w+\.)?([A-Z][a-z]\w+|\w+_\w+)`", page)
+    assert min(len(paths), len(names)) > 20
+    assert [
+        x for x in paths if not any((ROOT / top / x).exists() for top in ("", "lowp_kernels"))
+    ] == []
+    assert [x for x in names if not re.search(rf"(class |def ){x}\b|{x} = ", source)] == []
 
 
 @pytest.mark.parametrize("text", re.findall(r"```toml\n(\[+tool.lowp.*?)```", MANUAL, re.DOTALL))

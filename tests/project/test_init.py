@@ -31,7 +31,7 @@ def init(cli, tmp_path):
 
 
 def test_it_needs_a_repository_and_a_backend(cli, tmp_path):
-    assert "git" in cli("init").stderr
+    assert cli("init").stderr.startswith("error: run this inside a git repository")
     run("git", "init", cwd=tmp_path)
     assert "--backend ./mine.py" in cli("init").stderr
 

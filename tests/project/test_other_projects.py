@@ -47,8 +47,11 @@ def test_a_repository_of_one_file_is_gated(tmp_path):
     commit(project, "Add the gate")
     edit(project / "mine.py", "x * x * x * scale", "x * x * x * (scale * 1.01)")
     commit(project, "Plant a fault")
-    assert "max ULP" in lowp("continuous", "HEAD~1", check=False).stdout
-    assert asv("continuous", "HEAD~1", "HEAD", "--bench", "max_ulp", check=False).returncode == 1
+    for gate in (
+        lowp("continuous", "HEAD~1", check=False),
+        asv("continuous", "HEAD~1", "HEAD", "--bench", "max_ulp", check=False),
+    ):
+        assert (gate.returncode, "Failed: 1 regressed" in gate.stdout) == (1, True), gate.stdout
     assert "2 measured" in lowp("run", "HEAD~2..HEAD").stdout
     # asv's own run adds a commit to the same series.
     commit(project, "Change nothing")

@@ -148,7 +148,8 @@ def test_the_page_and_the_terminal_show_the_same_worst_element(site, visit, cli)
     printed = cli("explain", IMAGE, "--backend", "torch").stdout
     facts = page.locator("#worst dd").all_inner_texts()
     assert len(facts) == 5
-    assert [fact for fact in facts if fact not in printed] == []
+    rows = map("{} {}".format, page.locator("#worst dt").all_text_contents(), facts)
+    assert set(rows) <= {" ".join(line.split()) for line in printed.splitlines()}
     assert page.inner_text("#snippet").splitlines()[-3:] == printed.strip().splitlines()[-3:]
 
 
@@ -161,10 +162,9 @@ def test_users_text_stays_text(site, visit):
     ).to_have_count(1)
     page.click(".failing a")
     expect(page.locator("#where-note")).to_have_text(f"error: {SHOWN}")
-    expect(visit(case="<img src=x onerror=alert(1)>").locator("#case-title")).to_contain_text(
-        "no results"
-    )
-    assert page.locator("img").count() == 0
+    linked = visit(case="<img src=x onerror=alert(1)>")
+    expect(linked.locator("#case-title")).to_contain_text("no results")
+    assert [one.locator("img").count() for one in (page, linked)] == [0, 0]
 
 
 def luminance(colour):
