@@ -52,7 +52,7 @@ def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"each argument must be one path, not {path!r}")
     problems: list[str] = []
-    table = tidy_table(load([Path(path) for path in paths], problems.append))
-    for problem in problems:
+    results = load([Path(path) for path in paths], problems.append)
+    for problem in (*problems, *(text for point in results.points for text in point.problems)):
         warnings.warn(problem, stacklevel=2)
-    return table
+    return tidy_table(results)

@@ -54,8 +54,7 @@ def _distances(got: Array, due: Array, exact: Exact, places: Array, spacing: Arr
     huge = np.isinf(gap)
     gap[huge] = np.ldexp(got[huge] / 2 - due[huge] / 2, 1 - spacing[huge])
     offset = np.ldexp(exact.offset[places].astype(np.float64), exact.spacing[places] - spacing)
-    distances: Array = np.abs(gap - offset)
-    return distances
+    return np.abs(gap - offset)
 
 
 def _differing(got: Array, due: Array) -> Array:

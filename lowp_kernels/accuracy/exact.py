@@ -7,17 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lowp_kernels.numbers import rounding
 from lowp_kernels.numbers.arrays import number_text
 from lowp_kernels.numbers.formats import FORMATS, Array, Format
-from lowp_kernels.numbers.rounding import (
-    Ratio,
-    Units,
-    round_units,
-    spacing_at,
-    units_of_floats,
-    units_of_integers,
-    units_of_ratios,
-)
+from lowp_kernels.numbers.rounding import Ratio, Units, spacing_at, units_of_floats
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
 CHUNK = 1 << 15
@@ -45,13 +38,12 @@ class Estimate(NamedTuple):
     def _in_one_binade(self, fmt: Format) -> Array:
         size = np.abs(self.value)
         same = spacing_at(size - self.margin, fmt) == spacing_at(size + self.margin, fmt)
-        steady: Array = same & (size > self.margin) & (size + self.margin < np.inf)
-        return steady
+        return same & (size > self.margin) & (size + self.margin < np.inf)
 
     def _settled(self, units: Units, decided: Array, fmt: Format) -> Units:
         doubtful = np.flatnonzero(~decided & (self.margin != 0))
         if doubtful.size:
-            exact = units_of_ratios(self.settle(doubtful), fmt)
+            exact = rounding.units_of_ratios(self.settle(doubtful), fmt)
             for column, values in zip(units, exact, strict=True):
                 column[doubtful] = values
         return units
@@ -86,7 +78,7 @@ class Exact:
         self.scaled_spacing = np.empty(count, np.int16) if scaled else self.spacing
 
     def fill(self, where: slice | Array, units: Units, **policy: bool) -> None:
-        values, offset, overflowed = round_units(units, self.format, **policy)
+        values, offset, overflowed = rounding.round_units(units, self.format, **policy)
         self.rounded[where], self.overflowed[where] = values, overflowed
         offset[np.isnan(offset)] = 0
         # A fraction just under 1 must not round up to it in float32.
@@ -110,7 +102,7 @@ def exact_from(values: Array, fmt: Format, *, signed_zeros: bool = False, **poli
         return exact
     for part in chunks(flat.size):
         if flat.dtype.kind in "iu":
-            exact.fill(part, units_of_integers(flat[part], fmt), **policy)
+            exact.fill(part, rounding.units_of_integers(flat[part], fmt), **policy)
         else:
             exact.fill(part, units_of_floats(flat[part].astype(np.float64), fmt), **policy)
     return exact

@@ -25,20 +25,20 @@ def reference(op: str, x: Any, /, *arguments: Any, **options: Any) -> Any:
     return found if len(found) > 1 else found[0]
 
 
-def _paired(result: Any, exact: Any) -> tuple[Array, Exact]:
+def _paired(result: Any, exact: Any, name: str = "result") -> tuple[Array, Exact]:
     array = as_numpy(result, "result")
     if not isinstance(exact, Exact):
         values = as_numpy(exact, "exact")
-        fmt = ALL_FORMATS[dtype_name(array.dtype, argument="the format of result")]
+        fmt = ALL_FORMATS[dtype_name(array.dtype, [*ALL_FORMATS], "the format of result")]
         dtype_name(values.dtype, argument="exact, if it is not a reference,")
         exact = exact_from(values, fmt)
     if exact.format.dtype != array.dtype:
         raise TypeError(
-            f"result is {array.dtype.name}, but exact is for {exact.format.name}: "
+            f"{name} is {array.dtype.name}, but exact is for {exact.format.name}: "
             "give the reference the same dtype as the op"
         )
     if exact.shape != array.shape:
-        raise ValueError(f"result has shape {array.shape}, but exact has {exact.shape}")
+        raise ValueError(f"{name} has shape {array.shape}, but exact has {exact.shape}")
     return array, exact
 
 
@@ -47,13 +47,13 @@ def pair_results(result: Any, exact: Any) -> dict[str, tuple[Array, Exact]]:
     if not isinstance(result, tuple) and not any(isinstance(x, Exact) for x in as_tuple(exact)[1:]):
         return {"": _paired(result, exact)}
     results, due = as_tuple(result), as_tuple(exact)
-    if len(results) != len(due):
+    if len(results) != len(due) or not due:
         raise TypeError(
             f"result has {len(results)} arrays and exact has {len(due)}: they must be alike"
         )
-    pairs = list(map(_paired, results, due))
-    is_named = len({x.name for _, x in pairs} - {""}) == len(pairs)
-    return {pair[1].name if is_named else str(n): pair for n, pair in enumerate(pairs)}
+    names = [getattr(x, "name", "") for x in due]
+    names = names if len({*names} - {""}) == len(due) else list(map(str, range(len(due))))
+    return {name: _paired(results[n], due[n], f"result {name}") for n, name in enumerate(names)}
 
 
 def ulp_error(result: Any, exact: Any) -> UlpError:

@@ -1,21 +1,19 @@
 """One thing to measure: a call, the data and layout of each operand, and a number of threads."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowp_kernels.cases.data_files import kind_of, names_a_file
+from lowp_kernels.cases.data_files import file_input
 from lowp_kernels.cases.kinds import KINDS
-from lowp_kernels.cases.label import FILE, Label, read_label
+from lowp_kernels.cases.label import FILE, Label, parse_threads, read_label
 from lowp_kernels.numbers.arrays import as_tuple
-from lowp_kernels.numbers.formats import DTYPES, INTEGERS
+from lowp_kernels.numbers.formats import INTEGERS
 from lowp_kernels.ops import OPS, find_op
 from lowp_kernels.ops.arguments import check_shape, is_integer
 from lowp_kernels.ops.op import OPERAND_KEYS, SECOND_SHAPE, Call, Op, Shape
-from lowp_kernels.plugin._threads import MAX_THREADS
 from lowp_kernels.support.names import choose
 
 LAYOUTS = {"contiguous": 0, "channels_last": 3, "transposed": 2}
@@ -30,16 +28,9 @@ def parse_kind(text: str) -> str:
     """The name of a kind of input, or a file as an id spells it."""
     if (text := str(text)).startswith(FILE):
         return text
-    return kind_of(text) if names_a_file(text) else choose("input", text.replace("-", "_"), KINDS)
-
-
-def parse_threads(text: str) -> str:
-    text = text.strip().lower()
-    if re.fullmatch("[0-9]{1,9}", text) and 1 <= int(text) <= MAX_THREADS:
-        return str(int(text))
-    if text != "all":
-        raise ValueError(f"threads must be 'all' or from 1 to {MAX_THREADS}, not {text!r}")
-    return text
+    if {".", "/"} & set(text):  # No kind has these.
+        return file_input(text)
+    return choose("input", text.replace("-", "_"), KINDS)
 
 
 class CaseOperand(NamedTuple):
@@ -54,14 +45,19 @@ class CaseOperand(NamedTuple):
     @property
     def size(self) -> int:
         """In bytes."""
-        return math.prod(self.shape) * DTYPES[self.dtype].itemsize
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def ends(self) -> tuple[int, int] | None:
+        """Its range, which a mask has too."""
+        return (0, 2) if self.dtype == "bool" else self.range
 
 
 def by_operand_name(op: Op, options: Mapping[str, Any]) -> dict[str, Any]:
     """The options, with `second_shape` spelled as the shape of that operand."""
     named = dict(options)
-    if SECOND_SHAPE in op.options and (shape := named.pop(SECOND_SHAPE, None)) is not None:
-        named[f"{op.operands[1]}.shape"] = shape
+    if SECOND_SHAPE in named and SECOND_SHAPE in op.options:
+        named[f"{op.operands[1]}.shape"] = named.pop(SECOND_SHAPE)
     return named
 
 
@@ -82,8 +78,8 @@ def _check_layout(text: str, shape: Shape) -> str:
 
 
 def _operand(op: Op, case: Label, name: str, options: Mapping[str, Any]) -> CaseOperand:
-    """It is like the case, unless an option names it. A case's file is its main operand's."""
-    own = {key: options[f"{name}.{key}"] for key in OPERAND_KEYS if f"{name}.{key}" in options}
+    """Made from the case's defaults and its own options. Only the main one inherits a file."""
+    own = {key: x for key in OPERAND_KEYS if (x := options.get(f"{name}.{key}")) is not None}
     kind = "normal" if case.input.startswith(FILE) and name != op.main else case.input
     dtype = op.format_of(name, own.get("dtype", case.dtype))
     try:
@@ -132,7 +128,7 @@ class Case(Label):
         given = cls("", definition.name, dtype, shape, options, *conditions)
         if (call := given.call).unmeasurable:
             raise ValueError(call.unmeasurable)
-        identity = call.identity or {key: call.options[key] for key in call.required}
+        identity = call.id_options or {key: call.options[key] for key in call.required}
         pairs = sorted([*identity.items(), *_operand_options(definition, given)])
         kept = {key: value.name if isinstance(value, np.dtype) else value for key, value in pairs}
         return cls.of(definition.name, dtype, shape, kept, *conditions)

@@ -17,29 +17,25 @@ from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FLOATS, FORMATS, A
 from lowp_kernels.ops.op import Shape
 from lowp_kernels.support.memory import require_memory
 from lowp_kernels.support.names import listing, one_line, suggestion
+from lowp_kernels.support.status import warn
 
 SUFFIXES = tuple(READERS)
 _SHOWN = 8
 
 
-def names_a_file(text: str) -> bool:
-    """No kind of input has any of these marks."""
-    return bool({".", "/"} & set(text)) and not text.startswith(FILE)
-
-
-def kind_of(text: str) -> str:
+def file_input(text: str) -> str:
     return FILE + quote(os.fsencode(text.removeprefix("./")), safe=":")
 
 
-def text_of(kind: str) -> str:
-    """The reverse of `kind_of`."""
+def file_text(kind: str) -> str:
+    """An id's `file:…`, back as the PATH[:NAME] that was typed."""
     return os.fsdecode(unquote_to_bytes(kind.removeprefix(FILE)))
 
 
 @contextmanager
 def _opened(kind: str) -> Iterator[tuple[Path, Arrays, str]]:
     """The file, its arrays, and the name that was asked for. Raises ValueError that names it."""
-    text, name = text_of(kind), ""
+    text, name = file_text(kind), ""
     if not Path(text).expanduser().exists() and ":" in text:
         text, _, name = text.rpartition(":")
     path = Path(text).expanduser()
@@ -76,8 +72,8 @@ def _matches(kind: str) -> dict[tuple[str, ...], str]:
         pattern = re.escape(name).replace(r"\*", "(.*)").replace(r"\?", "(.)")
         if not (fitting := list(filter(None, (re.fullmatch(pattern, own) for own in found)))):
             raise ValueError(f"none of its arrays ({_some(found)}) matches {name!r}")
-    file = text_of(kind).removesuffix(name)
-    return {match.groups(): kind_of(file + match[0]) for match in fitting}
+    file = file_text(kind).removesuffix(name)
+    return {match.groups(): file_input(file + match[0]) for match in fitting}
 
 
 def expand_patterns(kinds: Sequence[str]) -> list[list[str]]:
@@ -87,7 +83,9 @@ def expand_patterns(kinds: Sequence[str]) -> list[list[str]]:
     first = patterns[0] if patterns else {(): ""}
     keys: list[tuple[str, ...]] = [key for key in first if all(key in one for one in patterns)]
     if not keys:
-        raise ValueError(f"{listing(map(text_of, kinds))} have no * that matches the same text")
+        raise ValueError(f"{listing(map(file_text, kinds))} have no * that matches the same text")
+    for kind in (one[key] for one in patterns for key in one if key not in keys):
+        warn(f"{file_text(kind)} is left out, as another pattern has no match for it")
     return [[one.get(key) or one[()] for one in found] for key in keys]
 
 
@@ -118,13 +116,13 @@ def read_data(kind: str, raw_format: str | None) -> Array:
 
 def data_for(kind: str, dtype: str, shape: Shape) -> Array:
     """In this shape, and correctly rounded to this format."""
-    data, text = read_data(kind, dtype), text_of(kind)
+    data, text = read_data(kind, dtype), file_text(kind)
     if data.size != math.prod(shape):
         raise ValueError(f"{text} has shape {data.shape}, which does not fill {shape}")
     if data.dtype.name != dtype:
         if dtype not in FORMATS and data.dtype.kind not in "iu":
             raise ValueError(f"{text} is {data.dtype.name}, and cannot be converted to {dtype}")
-        is_same_size = data.itemsize == DTYPES[dtype].itemsize <= 2 and dtype in FLOATS
+        is_same_size = data.itemsize == np.dtype(dtype).itemsize <= 2 and dtype in FLOATS
         if is_same_size and data.dtype.kind in "iu" and not text.lower().endswith(IMAGES):
             raise ValueError(
                 f"{text} holds {data.dtype.name}, which may be numbers or the bits of {dtype}: "

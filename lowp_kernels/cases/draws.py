@@ -13,7 +13,7 @@ from lowp_kernels.numbers.formats import Array, Format
 
 @dataclass(frozen=True)
 class Draws:
-    """Some elements of an input, seen as one row of `terms` for each result."""
+    """Random numbers by position: `row` is a result's element, and `term` one of its inputs."""
 
     seed: int
     variant: int
@@ -50,5 +50,4 @@ class Draws:
         """Tukey's lambda distribution at 1/8, which is close to normal and needs only roots."""
         u = self.uniform(stream)
         tails = np.sqrt(np.sqrt(np.sqrt([u, 1 - u])))
-        values: Array = (tails[0] - tails[1]) * 5.3863
-        return values
+        return (tails[0] - tails[1]) * 5.3863

@@ -10,12 +10,12 @@ import numpy as np
 
 from lowp_kernels.accuracy.exact import chunks
 from lowp_kernels.cases.case import LAYOUTS, Case, CaseOperand
-from lowp_kernels.cases.data_files import data_for, text_of
+from lowp_kernels.cases.data_files import data_for, file_text
 from lowp_kernels.cases.draws import Draws
 from lowp_kernels.cases.kinds import KINDS
 from lowp_kernels.cases.label import FILE
 from lowp_kernels.numbers.arrays import as_bits
-from lowp_kernels.numbers.formats import DTYPES, FORMATS, INTEGERS, Array
+from lowp_kernels.numbers.formats import FLOATS, FORMATS, Array
 from lowp_kernels.numbers.rounding import round_floats
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.support.fpenv import ieee_arithmetic
@@ -60,21 +60,21 @@ def draw_within(ends: tuple[int, int], draws: Draws, dtype: np.dtype[Any]) -> Ar
 
 def draws_for(case: Case, dtype: str) -> Callable[..., Draws]:
     """`Draws`, with the formats of this operand and of the case's result filled in."""
-    source, result = FORMATS["float64" if dtype in INTEGERS else dtype], case.call.format
+    source, result = FORMATS[dtype if dtype in FLOATS else "float64"], case.call.format
     return partial(Draws, source=source, result=FORMATS.get(result.name, source))
 
 
 def _from_file(x: CaseOperand, variant: int) -> Array:
     data = data_for(x.input, x.dtype, x.shape)
-    if x.range and data.size and not x.range[0] <= data.min() <= data.max() < x.range[1]:
+    if x.ends and data.size and not x.ends[0] <= data.min() <= data.max() < x.ends[1]:
         held = f"{data.min()} to {data.max()}"
-        raise ValueError(f"{text_of(x.input)} holds {held}, outside the range {x.range}")
+        raise ValueError(f"{file_text(x.input)} holds {held}, outside the range {x.ends}")
     return np.asarray(np.flip(data) if variant else data, order="C")
 
 
 def _generated(case: Case, x: CaseOperand, number: int, variant: int) -> Array:
-    """To the kinds, the operands of an elementwise op are the terms of each result."""
-    op, dtype, make_draws = case.definition, DTYPES[x.dtype], draws_for(case, x.dtype)
+    """Generate one operand. An elementwise op's operands are drawn as the terms of one row."""
+    op, dtype, make_draws = case.definition, np.dtype(x.dtype), draws_for(case, x.dtype)
     combined = () if number else case.call.combined_axes
     order = [axis for axis in range(len(x.shape)) if axis not in combined] + list(combined)
     shape = [x.shape[axis] for axis in order]
@@ -91,7 +91,7 @@ def _generated(case: Case, x: CaseOperand, number: int, variant: int) -> Array:
         if x.input == "checker" and shape:
             term = np.sum(np.unravel_index(position, shape), axis=0)
         draws = make_draws(seed, variant, row, term + first_term, terms)
-        flat[part] = draw_within(x.range, draws, dtype) if x.range else draw(x.input, draws, dtype)
+        flat[part] = draw_within(x.ends, draws, dtype) if x.ends else draw(x.input, draws, dtype)
     if op.domain_start is not None and x.input != "special":
         flat = np.where(flat <= op.domain_start, np.abs(flat), flat)
     return np.asarray(flat.reshape(shape).transpose(np.argsort(order)), order="C")

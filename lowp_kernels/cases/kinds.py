@@ -24,13 +24,11 @@ def _bottom(fmt: Format) -> int:
 
 
 def _spacing(values: Array, fmt: Format) -> Array:
-    spacing: Array = np.ldexp(1.0, spacing_at(values, fmt))
-    return spacing
+    return np.ldexp(1.0, spacing_at(values, fmt))
 
 
 def _binades(d: Draws, low: int, high: int) -> Array:
-    values: Array = d.signs(1) * np.ldexp(1 + d.uniform(2) * 0.74, d.integers(3, low, high))
-    return values
+    return d.signs(1) * np.ldexp(1 + d.uniform(2) * 0.74, d.integers(3, low, high))
 
 
 def _mirrored(d: Draws, pairs: int, outer: Callable[[Draws], Array], middle: Array) -> Array:
@@ -41,7 +39,7 @@ def _mirrored(d: Draws, pairs: int, outer: Callable[[Draws], Array], middle: Arr
 
 
 def _around(d: Draws, base: Callable[[Draws], Array], halves: Callable[[Draws], Array]) -> Array:
-    """Results that are a number of half spacings from `base`, or a hair to either side."""
+    """Inputs whose sum is `base` plus some half spacings, or slightly above or below that."""
     first = d.at(np.zeros_like(d.term))
     start = round_floats(base(first), d.result).astype(np.float64)
     step = halves(first) * np.copysign(_spacing(start, d.result), start) / 2

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from lowp_kernels.ops.op import SECOND_SHAPE, Shape
-from lowp_kernels.plugin._threads import usable_cores
+from lowp_kernels.plugin._threads import MAX_THREADS, usable_cores
 
 EVERY, SAMPLED = "every", "sampled"
 FILE = "file:"
@@ -23,6 +23,15 @@ def parse_shape(text: str) -> Shape:
     if len(sizes) > 32:
         raise ValueError(f"shape may have at most 32 axes, not {len(sizes)}")
     return tuple(map(int, sizes))
+
+
+def parse_threads(text: str) -> str:
+    text = text.strip().lower()
+    if re.fullmatch("[0-9]{1,9}", text) and 1 <= int(text) <= MAX_THREADS:
+        return str(int(text))
+    if text != "all":
+        raise ValueError(f"threads must be 'all' or from 1 to {MAX_THREADS}, not {text!r}")
+    return text
 
 
 def parse_value(text: str) -> Any:
@@ -91,7 +100,7 @@ class Label:
 
     @property
     def data(self) -> str:
-        """Shared by the cases that differ only in layout and threads."""
+        """The id without the layout and the threads, which do not affect any value."""
         return self.id.rsplit("/", 2)[0] if self.op else self.id
 
 

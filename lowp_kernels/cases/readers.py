@@ -24,7 +24,7 @@ Arrays = dict[str, Callable[[], Array]]
 
 IMAGES = (".png", ".jpg", ".jpeg")
 _LONGEST_HEADER = 1 << 27
-_SAFETENSORS = {"BOOL": "bool"} | {x._aliases[0].upper(): x.name for x in ALL_FORMATS.values()}
+_SAFETENSORS = {x._aliases[0].upper(): x.name for x in ALL_FORMATS.values()}
 
 
 def _check_claim(shape: Any, item_size: int, available: float = math.inf) -> int:

@@ -7,23 +7,10 @@ from dataclasses import astuple, dataclass, replace
 from itertools import product
 from typing import Any
 
-from lowp_kernels.cases.case import (
-    LAYOUTS,
-    Case,
-    by_operand_name,
-    parse_kind,
-    parse_layout,
-    parse_threads,
-)
-from lowp_kernels.cases.data_files import (
-    data_for,
-    expand_patterns,
-    names_a_file,
-    read_data,
-    text_of,
-)
+from lowp_kernels.cases.case import LAYOUTS, Case, by_operand_name, parse_kind, parse_layout
+from lowp_kernels.cases.data_files import data_for, expand_patterns, file_text, read_data
 from lowp_kernels.cases.kinds import KINDS
-from lowp_kernels.cases.label import FILE, format_value, parse_shape, parse_value
+from lowp_kernels.cases.label import FILE, format_value, parse_shape, parse_threads, parse_value
 from lowp_kernels.numbers.formats import dtype_name
 from lowp_kernels.ops import OPS, find_op, load_installed_ops
 from lowp_kernels.ops.op import Entry, Op, Shape
@@ -62,18 +49,29 @@ def _parse_settings(settings: Sequence[str], ops: Sequence[Op]) -> list[dict[str
         if not text.strip():
             raise ValueError(f"--set takes OPTION=VALUE, as in axis=0, not {setting!r}")
         if all(problems := [op.unknown_operand([name.strip()]) for op in ops]):
-            raise ValueError(problems[0] if len(ops) == 1 else f"no op has the operand of {name}")
+            raise ValueError(problems[-1])  # A user's own op comes last.
         name = choose("option", name.replace("-", "_"), known)
         values.setdefault(name, []).append(text if name.endswith(".input") else parse_value(text))
     return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
 
 
+def _each_match(entry: Entry) -> list[Entry]:
+    """An entry for each array that its own patterns name."""
+    keys = [key for key in entry.options if key.endswith(".input")]
+    with suppress(ValueError):  # A file that cannot be read fails its own case, later.
+        found = expand_patterns([parse_kind(entry.options[key]) for key in keys])
+        inputs = (dict(zip(keys, kinds, strict=True)) for kinds in found)
+        return [replace(entry, options={**entry.options, **own}) for own in inputs]
+    return [entry]
+
+
 def _catalogue(ops: Sequence[Op], dtypes: Sequence[str], *, whole: bool) -> _Entries:
     entries = [
-        (op, entry)
+        (op, own)
         for op in ops
-        for entry in (*op.selection(), *(op.catalogue() if whole else ()))
+        for entry in (*op.default_cases(), *(op.extra_cases() if whole else ()))
         if not dtypes or entry.dtype in dtypes
+        for own in _each_match(entry)
     ]
     for dtype in dtypes:
         if all(entry.dtype != dtype for _, entry in entries):
@@ -83,11 +81,12 @@ def _catalogue(ops: Sequence[Op], dtypes: Sequence[str], *, whole: bool) -> _Ent
     return entries
 
 
-def _fitted(op: Op, entry: Entry, settings: Mapping[str, Any]) -> Case:
-    """With the user's settings, and as many of the entry's options as fit them and the shape."""
+def _with_settings(op: Op, entry: Entry, settings: Mapping[str, Any], may_drop: bool) -> Case:
+    """The entry's case. With `may_drop`, one option that conflicts with the user's can go."""
     options = {key: value for key, value in entry.options.items() if key not in settings}
     failures = []
-    for drop in (None, *(key for key in options if "." not in key or key.endswith(".shape"))):
+    loose = (k for k in options if "." not in k or (op.elementwise and k.endswith(".shape")))
+    for drop in (None, *loose) if may_drop else [None]:
         kept = {key: value for key, value in options.items() if key != drop}
         try:
             return Case.create(op.name, entry.dtype, entry.shape or (), {**kept, **settings})
@@ -97,34 +96,35 @@ def _fitted(op: Op, entry: Entry, settings: Mapping[str, Any]) -> Case:
     for failure in failures[1:]:
         if str(failure) != str(failures[0]) and str(failure).startswith(tuple(settings)):
             raise failure
-    if not options or str(failures[0]).startswith((*settings, "operand ")):
+    if len(failures) == 1 or str(failures[0]).startswith((*settings, "operand ", "the format")):
         raise failures[0]
     ours = " ".join(f"{name}={format_value(value)}" for name, value in options.items())
     raise ValueError(f"{failures[0]} (the catalogue has {ours}; choose others with --set)")
 
 
 def _file_shapes(op: Op, entry: Entry, options: Mapping[str, Any]) -> dict[str, Shape]:
-    """Of each operand that these options give a file and no shape."""
+    """The shape of each operand that these options give a file and no shape."""
     found = {}
     for name in op.operands:
         kind, dtype = options.get(f"{name}.input"), entry.options.get(f"{name}.dtype", entry.dtype)
         if kind and kind not in KINDS and f"{name}.shape" not in options:
-            with suppress(ValueError):  # A file that cannot be read fails its own case, later.
-                found[f"{name}.shape"] = read_data(parse_kind(kind), dtype_name(dtype)).shape
+            with suppress(ValueError):  # Making the case's inputs reports it.
+                found[f"{name}.shape"] = read_data(
+                    parse_kind(kind), op.format_of(name, dtype)
+                ).shape
     return found
 
 
 def _cases_of(op: Op, entry: Entry, settings: Mapping[str, Any], choice: Choice) -> Iterator[Case]:
     # An op without one of the user's options still runs if it was named.
     own = by_operand_name(op, {key: value for key, value in settings.items() if key in op.settings})
-    options = {
-        **entry.options,
-        **({} if entry.shape is None else {f"{op.main}.shape": entry.shape}),
-    }
+    options = by_operand_name(op, entry.options)
+    options |= {} if entry.shape is None else {f"{op.main}.shape": entry.shape}
     options.pop(f"{op.main}.input" if choice.inputs else "", None)
     options |= _file_shapes(op, entry, options)
     entry = replace(entry, shape=options.pop(f"{op.main}.shape", ()), options=options)
-    base = _fitted(op, entry, own | _file_shapes(op, entry, own))
+    may_drop = bool(choice.shapes) or any("." not in key or ".shape" in key for key in own)
+    base = _with_settings(op, entry, own | _file_shapes(op, entry, own), may_drop)
     kinds = [base.input] if base.input.startswith(FILE) else choice.inputs or entry.inputs or KINDS
     asked = list(map(parse_layout, choice.layouts or entry.layouts))
     layouts = [name for name in asked if len(base.shape) >= LAYOUTS[name]]
@@ -150,16 +150,17 @@ def expand(entries: _Entries, choice: Choice) -> list[Case]:
                     failures.setdefault(op.name, error)
         if not found:
             raise next(iter(failures.values()), ValueError(f"no op takes {', '.join(settings)}"))
-        is_overridden = shape is not None or settings or choice.inputs or choice.layouts
         for name, failure in failures.items():
-            if not is_overridden or (choice.ops and all(case.op != name for case in found)):
-                warn(f"a case of {name} is left out: {failure}")
+            if shape is None and not (settings or choice.layouts):
+                raise ValueError(f"a case of {name} is wrong: {failure}")
+            if choice.ops and all(case.op != name for case in found):
+                warn(f"{name} is left out: {failure}")
         cases += found
     return list(dict.fromkeys(cases))
 
 
 def _from_catalogue(ops: Sequence[Op], choice: Choice) -> list[Case]:
-    """For one input at most. A file gives the shape, and the format unless one is chosen."""
+    """The cases for one value of --input. A file gives the default shape and format."""
     dtypes = [dtype_name(name, argument="--dtype") for name in choice.dtypes]
     if not (kind := next(iter(choice.inputs), "")).startswith(FILE):
         return expand(_catalogue(ops, dtypes, whole=bool(choice.ops)), choice)
@@ -173,7 +174,7 @@ def _from_catalogue(ops: Sequence[Op], choice: Choice) -> list[Case]:
     except (TypeError, ValueError) as error:
         owner = f", for {ops[0].main} of {ops[0].name}," if len(ops) == 1 else ""
         hint = ": --dtype converts it" * (not dtypes and f"not {data.dtype.name}" in str(error))
-        facts = f"{text_of(kind)}{owner} is {data.dtype.name} of shape {data.shape}"
+        facts = f"{file_text(kind)}{owner} is {data.dtype.name} of shape {data.shape}"
         raise ValueError(f"{facts}, and {error}{hint}") from None
 
 
@@ -197,9 +198,9 @@ def _chosen(choice: Choice) -> Iterator[Case]:
         shared[f"{key}s"] = values.pop("", [])
         settings += [f"{name}.{key}={value}" for name in values for value in values[name]]
     inputs = _by_operand(choice.inputs)
-    for name in list(inputs):  # The main operand's file is the case's.
+    for name in list(inputs):  # A file for the main operand becomes the case's `input`.
         is_main = {op.main for op in ops if name in op.operands} == {name}
-        if is_main and all(map(names_a_file, inputs[name])):
+        if is_main and all(parse_kind(text).startswith(FILE) for text in inputs[name]):
             inputs.setdefault("", []).extend(inputs.pop(name))
     for kinds in product(*(map(parse_kind, texts) for texts in inputs.values())):
         failures, alternatives = [], expand_patterns(kinds)

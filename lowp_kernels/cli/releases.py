@@ -49,7 +49,7 @@ def releases(
         status = max(status, exit_status(run, workers))
         if not run.complete:
             return status
-        if not workers.lacks_a_named_backend:
+        if not (workers.lacks_a_named_backend or run.problems):
             write_atomically(paths[version], run_as_json(run))
             say(f"wrote {paths[version]}")
         shown += [replace(r, backend=f"{r.backend} {version}") for r in run.records]

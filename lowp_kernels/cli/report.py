@@ -13,10 +13,7 @@ _OUTPUT = Path("reports/html")
 
 def report(
     files: Annotated[
-        list[Path] | None,
-        argument(
-            "FILE.json", "Results, oldest first, or a folder. Default: the project's history."
-        ),
+        list[Path] | None, argument("FILE.json", "Oldest first, or a folder. Default: the history.")
     ] = None,
     output: Annotated[Path, flag("DIR", "Write DIR/index.html.")] = _OUTPUT,
     csv: Annotated[Path | None, flag("FILE", "Write every result.")] = None,
@@ -41,9 +38,7 @@ def report(
         advice = "measure some with `lowp run`, or name the files of `lowp compare --json`"
         raise UsageError(f"no results in {places}: {advice}")
     if results.timed_only:
-        say(
-            f"note: the error is unknown for {results.timed_only:,} results, which hold times alone"
-        )
+        say(f"note: the error is unknown for {results.timed_only:,} results with times alone")
     check_writable(output / "index.html")
     if csv:
         write_atomically(csv, as_csv(tidy_table(results)))

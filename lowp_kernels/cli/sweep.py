@@ -6,7 +6,7 @@ from typing import Annotated
 
 from lowp_kernels.cli import options
 from lowp_kernels.cli.options import argument, flag
-from lowp_kernels.support.status import UsageError
+from lowp_kernels.support.status import BAD_USAGE, UsageError
 
 
 def sweep(
@@ -14,15 +14,11 @@ def sweep(
     dtype: Annotated[list[str], flag("FORMAT", "The input's format. May be repeated.")],
     backend: options.Backend = None,
     accuracy: options.Accuracy = None,
-    setting: Annotated[
-        options.Many, flag("NAME=VALUE", "An option of a cast: dtype=bf16.", "--set")
-    ] = None,
+    set: Annotated[options.Many, flag("NAME=VALUE", "An option of the op: dtype=bf16.")] = None,
     samples: Annotated[int | None, flag("N", "Take a sample of this many inputs.")] = None,
     json: options.Json = None,
     html: options.Html = None,
-    checkpoint: Annotated[
-        Path | None, flag("FILE", "Keep progress here. Default: in the current folder.")
-    ] = None,
+    checkpoint: Annotated[Path | None, flag("FILE", "Where to keep the progress.")] = None,
     processes: Annotated[int | None, flag("N", "How many to run. Default: one a core.")] = None,
     scheduler: Annotated[str | None, flag("ADDRESS", "Run on this Dask cluster.")] = None,
     timeout: options.Timeout = 300,
@@ -44,17 +40,13 @@ def sweep(
 
     workers, accuracies = BackendWorkers.here(backend, timeout), accuracies_of(accuracy)
     if processes is not None and (scheduler is not None or not 1 <= processes <= MAX_THREADS):
-        raise UsageError(
-            f"--processes is from 1 to {MAX_THREADS}, and not for use with --scheduler"
-        )
+        raise UsageError(f"--processes is from 1 to {MAX_THREADS}, and not for --scheduler")
     if json and checkpoint and json.resolve() == checkpoint.resolve():
         raise UsageError("--json and --checkpoint must be two files")
     outputs = RunOutputs(json, html)
 
     with nullcontext() if scheduler is None else connect(scheduler) as client:
-        with workers.started_for(
-            lambda: choose_spaces(ops, dtype, setting or (), samples)
-        ) as spaces:
+        with workers.started_for(lambda: choose_spaces(ops, dtype, set or (), samples)) as spaces:
             workers.note_problems()
             run = start_run(workers)
             job = SweepRun(run, [Sweep(space, workers, accuracies) for space in spaces], checkpoint)
@@ -62,4 +54,5 @@ def sweep(
             job.measure(executor)
     outputs.publish(run, print_sweeps)
     job.tidy()
-    return exit_status(run, workers)
+    status = exit_status(run, workers)
+    return BAD_USAGE if run.problems else status

@@ -27,13 +27,10 @@ class Summary:
     skipped: int = 0
     failures: list[tuple[Commit, Record]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    has_results: bool = False
-    """Whether any kernel ran on the chosen cases, now or before."""
-    skips: list[Record] = field(default_factory=list)
 
 
 def _finished(records: Sequence[Record]) -> set[tuple[str, str]]:
-    """Cases and backends that need no measuring. asv's may lack a figure."""
+    """The cases and backends that are stored in full. A record from asv may be partial."""
 
     def is_whole(record: Record) -> bool:
         if record.error is None:
@@ -56,6 +53,8 @@ class _Backfill:
         given = selection.backends or project.settings.backends
         self._names: Collection[str] = () if any(map(is_file_name, given)) else given
         """The backends' names, once they are known without a build."""
+        self.chosen: list[Record] = []
+        """Stored records of the chosen cases, until one shows that a kernel ran."""
         self.summary = Summary(project.results)
 
     def _missing(self, finished: Collection[tuple[str, str]]) -> list[Label]:
@@ -92,18 +91,11 @@ class _Backfill:
             self.summary.failures += [(commit, record) for record in records if record.failed]
         return bool(cases)
 
-    def _note_results(self, path: Path) -> None:
-        if not self.summary.has_results and (stored := self._store.snapshot(path)):
-            ids = {case.id for case in self._cases}
-            chosen = [r for r in stored.records if r.case.id in ids and r.backend in self._names]
-            self.summary.has_results = any(r.is_measured or r.failed for r in chosen)
-            self.summary.skips += chosen
-
     def visit(self, commit: Commit, *, again: bool) -> None:
         path = self._store.path(*self._place, commit)
         stored, has_measured = self._store.snapshot(path), False
         records = stored.records if stored else []
-        if self._store.has_lost(path):  # What asv's file has left of them lacks their detail.
+        if self._store.has_lost(path):  # asv's copies of the lost records lack their detail.
             records = stored.run.records if stored and stored.run else []
         finished = set() if again else _finished(records)
         try:
@@ -115,10 +107,13 @@ class _Backfill:
             return
         finally:
             # Also if nothing was measured: a run that was killed may have left asv's file behind.
-            latest = self._store.snapshot(path) if self._store.is_behind(path) else None
-            if latest and latest.run:
+            is_behind = self._store.is_behind(path)
+            latest = self._store.snapshot(path) if has_measured or is_behind else stored
+            if latest and latest.run and is_behind:
                 self._store.share(*self._place, commit, latest.run)
-        self._note_results(path)
+        ids, found = {case.id for case in self._cases}, latest.records if latest else []
+        if not any(record.is_measured or record.failed for record in self.chosen):
+            self.chosen += [r for r in found if r.case.id in ids and r.backend in self._names]
         self.summary.measured += has_measured
         self.summary.skipped += not has_measured
         say(f"{commit}: {'measured' if has_measured else 'measured before'}")
@@ -135,6 +130,6 @@ def backfill(commits: str, selection: Selection, *, again: bool) -> Summary:
         job = _Backfill(builder, selection)
         for commit in reversed(chosen):
             job.visit(commit, again=again)
-    if not (job.summary.has_results or job.summary.problems):
-        job.summary.problems.append(nothing_measured(job.summary.skips))
+    if not (job.summary.problems or any(r.is_measured or r.failed for r in job.chosen)):
+        job.summary.problems.append(nothing_measured(job.chosen))
     return job.summary

@@ -117,7 +117,5 @@ def bisect(
         step = ends if (before, after) == (start, end) else compare(before, after)
     step.verdicts = own(step)
     if not any(_changes(verdict, "speed" if timed else "error") for verdict in step.verdicts):
-        step.notes.append(
-            "Alone it makes no clear change: the whole may be the sum of small steps."
-        )
+        step.notes.append("Alone it makes no clear change: the whole may be many small steps.")
     return [commits[index] for index in found], step

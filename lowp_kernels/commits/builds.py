@@ -30,7 +30,7 @@ from lowp_kernels.support.names import one_line
 from lowp_kernels.support.status import say, warn
 from lowp_kernels.workers.process import Interpreter
 
-ADOPTED = "lowp_adopted"
+COPIED = "lowp_adopted"
 """The distribution that holds today's entry points in an older commit's installation."""
 _KEPT = 8
 
@@ -111,7 +111,7 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
 
     def installed(self) -> list[Distribution]:
         found = distributions(path=[str(_packages(self.folder))])
-        return [package for package in found if package.name not in ("pip", ADOPTED)]
+        return [package for package in found if package.name not in ("pip", COPIED)]
 
 
 def _packages(folder: Path) -> Path:

@@ -11,21 +11,21 @@ from lowp_kernels.commits.git import HistoryError, git
 _PLAIN_INDEX = ("core.splitIndex", "core.fsmonitor", "index.sparse", "submodule.recurse")
 
 
-def _ask(store: Path, *arguments: str | Path) -> str:
+def _ask(git_dir: Path, *arguments: str | Path) -> str:
     """A submodule's own work tree may be gone, so one that exists is named."""
-    return git(store, f"--git-dir={store}", f"--work-tree={store}", *arguments)
+    return git(git_dir, f"--git-dir={git_dir}", f"--work-tree={git_dir}", *arguments)
 
 
-def _path_in(store: Path, name: str) -> Path:
-    return store / _ask(store, "rev-parse", "--git-path", name)
+def _path_in(git_dir: Path, name: str) -> Path:
+    return git_dir / _ask(git_dir, "rev-parse", "--git-path", name)
 
 
-def _write_files(store: Path, commit: str, folder: Path) -> None:
+def _write_files(git_dir: Path, commit: str, folder: Path) -> None:
     """The user's own git does it, with its filters, and its way to the blobs of a partial clone."""
 
     def read_tree(*switched_off: str) -> None:
         settings = (part for name in switched_off for part in ("-c", f"{name}=false"))
-        places = f"--git-dir={store}", f"--work-tree={folder}"
+        places = f"--git-dir={git_dir}", f"--work-tree={folder}"
         index = str(folder / ".git/index")
         git(folder, *places, *settings, "read-tree", "--reset", "-u", commit, GIT_INDEX_FILE=index)
 
@@ -35,16 +35,16 @@ def _write_files(store: Path, commit: str, folder: Path) -> None:
         read_tree(*_PLAIN_INDEX)  # A sparse clone may have the blobs of its own folders alone.
 
 
-def _start_repository(store: Path, commit: str, folder: Path) -> None:
-    """One that reads the store's objects, with its tags: a build may ask git for a version."""
-    hashes = _ask(store, "rev-parse", "--show-object-format")
+def _start_repository(git_dir: Path, commit: str, folder: Path) -> None:
+    """One that reads the git_dir's objects, with its tags: a build may ask git for a version."""
+    hashes = _ask(git_dir, "rev-parse", "--show-object-format")
     git(folder, "init", "--quiet", "--template=", f"--object-format={hashes}")
     (folder / ".git/objects/info").mkdir(exist_ok=True)
-    objects = bytes(_path_in(store, "objects").resolve())
+    objects = bytes(_path_in(git_dir, "objects").resolve())
     (folder / ".git/objects/info/alternates").write_bytes(objects + b"\n")
-    if (shallow := _path_in(store, "shallow")).exists():
+    if (shallow := _path_in(git_dir, "shallow")).exists():
         shutil.copy(shallow, folder / ".git/shallow")
-    tags = _ask(store, "for-each-ref", "--format=update %(refname) %(objectname)", "refs/tags")
+    tags = _ask(git_dir, "for-each-ref", "--format=update %(refname) %(objectname)", "refs/tags")
     lines = [*tags.splitlines(), "option no-deref", f"update HEAD {commit}", ""]
     git(folder, "update-ref", "--stdin", given="\n".join(lines))
 
@@ -56,52 +56,52 @@ def _submodules(folder: Path) -> Iterator[tuple[str, str]]:
             yield entry.partition("\t")[2], entry.split()[1]
 
 
-def _module_stores(store: Path) -> Iterator[Path]:
-    for top in {store, store / _ask(store, "rev-parse", "--git-common-dir")}:
+def _module_git_dirs(git_dir: Path) -> Iterator[Path]:
+    for top in {git_dir, git_dir / _ask(git_dir, "rev-parse", "--git-common-dir")}:
         for place, folders, files in os.walk(top / "modules"):
             if "HEAD" in files and "objects" in folders:
                 folders[:] = [name for name in folders if name == "modules"]
                 yield Path(place)
 
 
-def _store_with(commit: str, candidates: Sequence[Path]) -> Path | None:
-    for store in candidates:
+def _git_dir_with(commit: str, candidates: Sequence[Path]) -> Path | None:
+    for git_dir in candidates:
         with contextlib.suppress(HistoryError):
-            _ask(store, "cat-file", "-e", f"{commit}^{{commit}}")
-            return store
+            _ask(git_dir, "cat-file", "-e", f"{commit}^{{commit}}")
+            return git_dir
     return None
 
 
-def _fetch_submodule(store: Path, tree: Path, folder: Path, path: str) -> None:
+def _fetch_submodule(git_dir: Path, tree: Path, folder: Path, path: str) -> None:
     """A relative address starts from the user's remote, or with none from the user's folder."""
-    remotes = _ask(store, "remote").split()
+    remotes = _ask(git_dir, "remote").split()
     name = "origin" if "origin" in remotes else next(iter(remotes), None)
-    origin = _ask(store, "config", f"remote.{name}.url") if name else "."
+    origin = _ask(git_dir, "config", f"remote.{name}.url") if name else "."
     address = origin if ":" in origin else str(tree / origin)
     settings = "-c", f"remote.origin.url={address}", "-c", "protocol.file.allow=always"
     update = "submodule", "update", "--quiet", "--init", "--recursive", "--", path
     git(folder, "--literal-pathspecs", *settings, *update, GIT_TERMINAL_PROMPT="0")
 
 
-def _store_of(tree: Path) -> Path:
+def _git_dir_of(tree: Path) -> Path:
     return Path(git(tree, "rev-parse", "--absolute-git-dir"))
 
 
 def check_out(
-    tree: Path, commit: str, folder: Path, warn: Callable[[str], None], store: Path | None = None
+    tree: Path, commit: str, folder: Path, warn: Callable[[str], None], git_dir: Path | None = None
 ) -> bool:
     """From the clone whose working tree is `tree`. Returns whether no submodule is missing."""
-    store, is_whole = store or _store_of(tree), True
+    git_dir, is_whole = git_dir or _git_dir_of(tree), True
     folder.mkdir(parents=True, exist_ok=True)
-    _start_repository(store, commit, folder)
-    _write_files(store, commit, folder)
+    _start_repository(git_dir, commit, folder)
+    _write_files(git_dir, commit, folder)
     for path, wanted in _submodules(folder):
-        own = [_store_of(tree / path)] if (tree / path / ".git").exists() else []
-        if found := _store_with(wanted, [*own, *_module_stores(store)]):
+        own = [_git_dir_of(tree / path)] if (tree / path / ".git").exists() else []
+        if found := _git_dir_with(wanted, [*own, *_module_git_dirs(git_dir)]):
             is_whole &= check_out(tree / path, wanted, folder / path, warn, found)
             continue
         try:
-            _fetch_submodule(store, tree, folder, path)
+            _fetch_submodule(git_dir, tree, folder, path)
         except HistoryError as error:
             is_whole = False
             warn(f"the submodule {path} is left empty, as this clone lacks {wanted[:8]}: {error}")

@@ -32,7 +32,11 @@ class CommitWorkers(BackendWorkers):
         super().__init__(list(self._found), build.interpreter, selection.timeout, named=True)
         self.commit, self.reference = build.commit, RemoteReference(build)
         self._provenance = Provenance(project, build, later.files)
-        self.on_accesses, here, root = self._provenance.hear, Path.cwd(), project.repository.root
+        self.on_accesses, here, root = (
+            self._provenance.check_accesses,
+            Path.cwd(),
+            project.repository.root,
+        )
         there = build.checkout / here.relative_to(root) if here.is_relative_to(root) else None
         folder = str(there if there and there.is_dir() else build.checkout)
         self.folders = {x.place: folder for x in self._found.values() if x.origin in _FOREIGN}
@@ -40,7 +44,7 @@ class CommitWorkers(BackendWorkers):
         self.refusal: str | None = None
         """Why it lacks some of the cases, or all."""
         self.left_out: list[str] = []
-        """Why each of today's backends that cannot serve this commit cannot."""
+        """A message for each backend of the working tree that cannot run on this commit."""
 
     @property
     def with_sources(self) -> list[tuple[Source, BackendInfo]]:
@@ -49,7 +53,7 @@ class CommitWorkers(BackendWorkers):
     def runs_commit(self, backend: BackendInfo) -> bool:
         """Whether the backend has been seen to depend on the commit."""
         origin, seen = self._found[backend.source].origin, self._provenance
-        compiles = origin == "today" and backend.source in seen.compiling_beside_itself
+        compiles = origin == "today" and backend.source in seen.compiling_own_folder
         return origin == "commit" or compiles or backend.source in seen.using_commit
 
     @property
@@ -94,7 +98,9 @@ class CommitWorkers(BackendWorkers):
         self.cases, self.refusal = self.reference.cases(choice, workers)
         for source, backend in self.with_sources:
             if backend.problem is None:
-                self._provenance.hear(backend, backend.accesses or {"paths": backend.imports})
+                self._provenance.check_accesses(
+                    backend, backend.accesses or {"paths": backend.imports}
+                )
             if source.origin in _FOREIGN:
                 self._try_kernels(backend)
             if source.origin == "today" and (backend.problem or not self.runs_commit(backend)):

@@ -5,7 +5,6 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -22,17 +21,9 @@ from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.records.pytest_format import thin
 from lowp_kernels.records.record import Record, Run
-from lowp_kernels.regression import speed
+from lowp_kernels.regression import speed, verdict
 from lowp_kernels.regression.settings import Settings
-from lowp_kernels.regression.verdict import (
-    Comparison,
-    Finding,
-    Verdict,
-    error_findings,
-    pair_up,
-    reason_to_accept,
-    verdict_on,
-)
+from lowp_kernels.regression.verdict import Comparison, Finding, Verdict
 from lowp_kernels.support.console import track
 from lowp_kernels.support.files import writing
 
@@ -59,23 +50,23 @@ class _KernelPair:
 
     @property
     def both(self) -> list[KernelRunner]:
-        """Both, if both run."""
+        """The two runners if both are still running, and otherwise none."""
         return [self.old, self.new] if self.old and self.new and self.old.ok and self.new.ok else []
 
     @property
     def needs_checking(self) -> bool:
         old, new = (runner.record for runner in self.both)
         enough = _CHECKS_IF_VARYING if old.least or new.least else _CHECKS
-        return self.checks < enough and any(error_findings(old, new))
+        return self.checks < enough and any(verdict.error_findings(old, new))
 
     def slowdown(self, settings: Settings) -> float:
-        """While its time is open, the estimate as a multiple of the threshold. Otherwise zero."""
+        """The estimated slowdown over the threshold, or zero once the timing is decided."""
         if self.settled or not (self.timing and self.both):
             return 0.0
         return (self.timing.ratio - 1) / settings.least_slowdown(self.both[1].record)
 
-    def is_gross(self, settings: Settings) -> bool:
-        """Whether it may be: the estimate can rest on a few rounds."""
+    def may_be_large(self, settings: Settings) -> bool:
+        """Whether the slowdown may be so large that it is retested even past the budget."""
         is_large = self.timing is not None and self.timing.ratio**2 > speed.GROSS
         return is_large and self.slowdown(settings) > 1
 
@@ -87,10 +78,10 @@ class _KernelPair:
             least = settings.least_slowdown(new)
             self.timing, self.settled = speed.from_turns(self.passes, least, kernels)
 
-    def verdict(self, settings: Settings) -> Verdict:
+    def conclude(self, settings: Settings) -> Verdict:
         old, new = (runner.record if runner else None for runner in (self.old, self.new))
         timing = self.timing if self.both else None
-        return verdict_on((old, new), timing, settings, same_reference=True, more=self.more)
+        return verdict.verdict_on((old, new), timing, settings, same_reference=True, more=self.more)
 
 
 class CommitComparison:
@@ -121,12 +112,12 @@ class CommitComparison:
                         timed[id(record)] = wanted[key]
         return [
             _KernelPair(case, runners.get(old), runners.get(new), any(map(timed.get, (old, new))))
-            for old, new in (map(id, pair) for pair in pair_up(*records))
+            for old, new in (map(id, pair) for pair in verdict.pair_up(*records))
             if old in timed or new in timed
         ]
 
     def _choose_reference(self, case: Label, pairs: Sequence[_KernelPair]) -> CommitWorkers:
-        """That of the old commit, unless it runs nothing or the settings accept the new one's."""
+        """The old commit, unless it runs nothing or the settings accept the new fingerprint."""
         running = {
             self._old: [pair.old.record for pair in pairs if pair.old and pair.old.ok],
             self._new: [pair.new.record for pair in pairs if pair.new and pair.new.ok],
@@ -137,12 +128,10 @@ class CommitComparison:
         for side, fingerprint in found.items():
             for record in running[side]:
                 record.fingerprint = fingerprint
-        accepts = partial(
-            reason_to_accept, self._settings, key="fingerprint", value=found.get(self._new)
-        )
-        is_accepted = len(set(found.values())) > 1 and any(
-            accepts(p.both[1].record) for p in pairs if p.both
-        )
+        change = verdict.changed_fingerprint(found.get(self._old), found.get(self._new))
+        records = (pair.both[1].record for pair in pairs if pair.both)
+        reasons = (verdict.reason_to_accept(self._settings, record, change) for record in records)
+        is_accepted = len(set(found.values())) > 1 and any(reasons)
         side = self._new if is_accepted or self._old not in found else self._old
         self._references[case] = side.reference, found[side]
         return side
@@ -150,7 +139,7 @@ class CommitComparison:
     def _check_old_inputs(
         self, case: Label, pairs: Sequence[_KernelPair], used: Sequence[Array]
     ) -> None:
-        """New inputs may be kinder, so both commits also run on the old ones."""
+        """New inputs may hide errors, so both commits also run on the old ones."""
         inputs, reference = self._old.reference.inputs(), self._new.reference
         if all(a.tobytes() == b.tobytes() for a, b in zip(inputs, used, strict=True)):
             return
@@ -159,7 +148,7 @@ class CommitComparison:
             old, new = (runner.again() for runner in pair.both)
             take_turns([old, new], inputs, reference, 2)
             if old.ok and new.ok:
-                findings = error_findings(old.record, new.record, " on the old input")
+                findings = verdict.error_findings(old.record, new.record, " on the old input")
                 pair.more += [finding for finding in findings if finding.effect == "worse"]
             elif old.ok:
                 text = f"on the old input, {new.record.status}: {new.record.reason}"
@@ -188,11 +177,11 @@ class CommitComparison:
     def _is_due(self, pair: _KernelPair) -> bool:
         if not pair.both:
             return False
-        may_wait = not pair.is_gross(self._settings) and self._is_past_budget
+        may_wait = not pair.may_be_large(self._settings) and self._is_past_budget
         return pair.needs_checking or not (pair.settled or may_wait)
 
     def _next_retests(self) -> list[_KernelPair]:
-        """Likely regressions have the budget first, and the largest of them come first."""
+        """The pairs to measure again: likely regressions, the largest first, or else the rest."""
         due = sorted(filter(self._is_due, self._pairs), key=lambda p: -p.slowdown(self._settings))
         return [p for p in due if p.needs_checking or p.slowdown(self._settings) > 0.8] or due
 
@@ -233,7 +222,7 @@ class CommitComparison:
             with tempfile.TemporaryDirectory(prefix="lowp-") as folder:
                 self._measure(comparison.problems, Path(folder))
         finally:
-            comparison.verdicts = [pair.verdict(self._settings) for pair in self._pairs]
+            comparison.verdicts = [pair.conclude(self._settings) for pair in self._pairs]
         timed = [(p.timing, p.settled) for p in self._pairs if p.timing and p.both]
         if left := sum(x.outcome == "inconclusive" and not settled for x, settled in timed):
             comparison.notes.append(
@@ -243,7 +232,7 @@ class CommitComparison:
             )
 
     def measured(self, side: CommitWorkers) -> Run:
-        """What can be stored as this commit's: not what ran on the other commit's inputs."""
+        """This commit's records for the store, less those that ran on the other's inputs."""
         run, unrelated = replace(start_run(side), complete=True), side.unrelated
         records: dict[tuple[Label, str], Record] = {}
         for pair in self._pairs:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lowp_kernels import ops
-from lowp_kernels.commits.builds import ADOPTED, Build
+from lowp_kernels.commits.builds import COPIED, Build
 from lowp_kernels.commits.project import Project, entry_points
 from lowp_kernels.plugin._discovery import GROUP
 from lowp_kernels.support.files import write_atomically
@@ -24,7 +24,7 @@ class LaterBackends:
             (build.checkout.parent / name).unlink(missing_ok=True)
         self._listing.unlink(missing_ok=True)
         if build.packages:
-            shutil.rmtree(build.packages / f"{ADOPTED}-0.dist-info", ignore_errors=True)
+            shutil.rmtree(build.packages / f"{COPIED}-0.dist-info", ignore_errors=True)
 
     def _copy(self, path: Path, target: Path) -> None:
         if not target.exists():
@@ -78,7 +78,7 @@ class LaterBackends:
                     lines.append(f"{name} = {target}")
                     backends += [name] * (group == GROUP)
         if backends:
-            info = build.packages / f"{ADOPTED}-0.dist-info"
-            write_atomically(info / "METADATA", f"Name: {ADOPTED}\nVersion: 0\n")
+            info = build.packages / f"{COPIED}-0.dist-info"
+            write_atomically(info / "METADATA", f"Name: {COPIED}\nVersion: 0\n")
             write_atomically(info / "entry_points.txt", "\n".join(lines) + "\n")
         return backends

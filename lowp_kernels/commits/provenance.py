@@ -22,12 +22,12 @@ def _source_of(path: Path) -> Path:
 
 
 class Provenance:
-    """Hears of the files that one commit's backends use. `copies` are today's, in its build."""
+    """Checks which files a commit's backends use. `copies` came from the working tree."""
 
     def __init__(self, project: Project, build: Build, copies: Collection[Path]) -> None:
         self._project, self._build, self._copies = project, build, copies
         self.using_commit: set[str] = set()
-        self.compiling_beside_itself: set[str] = set()
+        self.compiling_own_folder: set[str] = set()
         """Both hold the sources of backends."""
 
     def _is_commits(self, path: Path) -> bool:
@@ -47,18 +47,18 @@ class Provenance:
             bool(_CODE & set(path.suffixes)) or project.repository.tracks(path)
         )
 
-    def _looks_beside_itself(self, file: Path) -> bool:
-        """A path inside a compiler's input is not heard, so the backend's text must tell."""
+    def _uses_own_folder(self, file: Path) -> bool:
+        """Whether it finds files through `__file__`. What a compiler reads is not traced."""
         text = file.read_bytes() if file.is_absolute() else b""
         return b"__file__" in text and bytes(self._project.repository.root) not in text
 
-    def hear(self, backend: BackendInfo, accesses: Mapping[str, Any]) -> None:
-        """Raises HistoryError, as every commit would then run the same code, and pass."""
+    def check_accesses(self, backend: BackendInfo, accesses: Mapping[str, Any]) -> None:
+        """Raises HistoryError for code of the working tree, which would always pass."""
         paths = [_source_of(Path(path)) for path in accesses["paths"]]
         if any(map(self._is_commits, paths)):
             self.using_commit.add(backend.source)
-        if accesses.get("runs_programs") and self._looks_beside_itself(Path(backend.source)):
-            self.compiling_beside_itself.add(backend.source)
+        if accesses.get("runs_programs") and self._uses_own_folder(Path(backend.source)):
+            self.compiling_own_folder.add(backend.source)
         if path := next(filter(self._is_working_trees, paths), None):
             advice = ADVICE
             if path.suffix == ".py":

@@ -32,7 +32,7 @@ class Selection:
 
 
 def _try_in_working_tree(choice: Choice, names: list[str], timeout: float, *, whole: bool) -> None:
-    """With `whole`, a choice of no op takes in the ops of the backends' files too."""
+    """Validate the choice. With `whole` and no --op, also load the ops of the backends' files."""
     files = [name for name in names or listed_backends(Path.cwd()) if is_file_name(name)]
     files = [name for name in files if Path(name).is_file()]
     try:
@@ -79,7 +79,7 @@ class Source:
     place: str
     """What the commit's worker loads."""
     origin: Literal["commit", "today", "outside", "peer"]
-    """`today` is the project's own, from after this commit. A `peer` is installed apart from it."""
+    """`today`: copied from the working tree, as the commit predates it. `peer`: another package."""
 
 
 def _resolved(names: Sequence[str], folder: Path) -> list[str]:
@@ -122,7 +122,7 @@ def sources_of(
     later: LaterBackends,
     also: Collection[str] = (),
 ) -> list[Source]:
-    """A commit runs those of its own settings too, so a renamed or dropped one is compared.
+    """The backends of today's settings and of the commit's, so that a dropped one is compared.
 
     Where backends are named, it runs only those of its own that are in `also`.
     """

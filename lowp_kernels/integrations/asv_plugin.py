@@ -20,15 +20,8 @@ from asv.machine import MachineCollection
 from asv.util import ProcessError, UserError
 
 from lowp_kernels.commits import environment  # noqa: F401 (gives asv the type `lowp`)
-from lowp_kernels.support.status import (
-    BAD_USAGE,
-    FAILED,
-    INTERRUPTED,
-    UsageError,
-    logs_silenced,
-    say,
-    status_of,
-)
+from lowp_kernels.support import status
+from lowp_kernels.support.status import BAD_USAGE, FAILED, INTERRUPTED, UsageError, say
 
 _Command = Callable[..., Any]
 
@@ -56,13 +49,13 @@ def _run_others(own: _Command, conf: Any, args: argparse.Namespace, outcome: Any
         MachineCollection.save(args.machine, outcome.machine, _path=machines)
         try:
             # It returns True for a regression, and 1 or 2 if it could not measure.
-            status = own(conf, args, _machine_file=machines)
+            code = own(conf, args, _machine_file=machines)
         except (ProcessError, UserError) as error:
             log.error(str(error))
-            status = BAD_USAGE
+            code = BAD_USAGE
         finally:
             log.flush()
-    return FAILED if status is True else BAD_USAGE if status else 0
+    return FAILED if code is True else BAD_USAGE if code else 0
 
 
 def _gate(own: _Command, conf: Any, args: argparse.Namespace) -> int:
@@ -73,7 +66,7 @@ def _gate(own: _Command, conf: Any, args: argparse.Namespace) -> int:
     outcome, statuses = asv_continuous.Outcome(), []
     try:
         project = Project(Path.cwd(), Path(args.config) if args.config else None)
-        with nullcontext() if args.verbose else logs_silenced():
+        with nullcontext() if args.verbose else status.logs_silenced():
             asv_continuous.run(outcome, project, args)
         theirs = _run_others(own, conf, args, outcome) if outcome.others else None
     except (KeyboardInterrupt, OSError, UserError, ValueError) as error:
@@ -103,6 +96,6 @@ def setup() -> None:
                 "runs. It can pass a small rise in error, or a case that is gone."
             )
             return own(conf, args, **options)
-        return status_of(partial(_gate, own, conf, args))
+        return status.status_of(partial(_gate, own, conf, args))
 
     Continuous.run_from_conf_args = staticmethod(run_from_conf_args)

@@ -84,7 +84,7 @@ class BackendWorkers:
 
     @contextmanager
     def started_for(self, choose: Callable[[], _T]) -> Iterator[_T]:
-        """Start, and give what was chosen. The choice comes first, unless a file may bring ops."""
+        """Start the workers and yield `choose()`. That runs first, unless a file may define ops."""
         with checking_arguments():
             early = [] if any(map(is_file_name, self.sources)) else [choose()]
         with self:

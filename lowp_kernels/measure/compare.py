@@ -54,5 +54,5 @@ def compare_all(workers: BackendWorkers, cases: Sequence[Label], accuracies: Seq
         run.complete = True
     except KeyboardInterrupt:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second one must not cost the rows either.
-        say("interrupted: keeping the cases measured so far")
+        say(f"interrupted after {len({record.case for record in run.records})} cases")
     return run

@@ -28,13 +28,13 @@ def _module_files() -> Iterator[tuple[str, str]]:
             yield name, os.path.realpath(file)
 
 
-def loose_modules() -> list[str]:
-    """Ours are left out: a project may well keep a clone of lowp-kernels among its files."""
+def uninstalled_modules() -> list[str]:
+    """The files of imported modules that are not installed. A clone of ours does not count."""
     files = _module_files()
     return [path for name, path in files if not (name.startswith("lowp_") or is_installed(path))]
 
 
-def _loose_libraries() -> set[str]:
+def _uninstalled_libraries() -> set[str]:
     """Shared libraries, as ctypes loads them, but for the system's and those of packages."""
     with contextlib.suppress(OSError):
         paths = re.findall(r" (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE)
@@ -48,7 +48,7 @@ def build_of(sources: tuple[str, ...]) -> str:
 
     That is their own files, the reference's, and the versions of the packages that they import.
     """
-    modules, libraries = set(sys.modules), _loose_libraries()
+    modules, libraries = set(sys.modules), _uninstalled_libraries()
     facts = [load(source).description for source in sources]
     packages = [installed()[s].module.partition(".")[0] for s in sources if s in installed()]
     own = tuple(f"{name}." for name in (*packages, *_REFERENCE))
@@ -58,7 +58,7 @@ def build_of(sources: tuple[str, ...]) -> str:
         if f"{name}.".startswith(own) or not (name in modules or is_installed(path))
     }
     files |= {op.origin for op in OPS.values() if op.origin}
-    files |= _loose_libraries() - libraries
+    files |= _uninstalled_libraries() - libraries
     facts += sorted(
         hashlib.sha256(Path(p).read_bytes()).hexdigest() for p in files if Path(p).is_file()
     )

@@ -12,7 +12,7 @@ from lowp_kernels.accuracy.distribution import ErrorDistribution
 from lowp_kernels.accuracy.error import UlpError, combined, measure_error
 from lowp_kernels.accuracy.exact import Exact
 from lowp_kernels.cases.case import Case, CaseOperand
-from lowp_kernels.cases.data_files import text_of
+from lowp_kernels.cases.data_files import file_text
 from lowp_kernels.cases.inputs import make_input, pack, unpack
 from lowp_kernels.cases.label import FILE
 from lowp_kernels.numbers.arrays import as_bits, as_tuple, number_text
@@ -48,12 +48,12 @@ def _sources(case: Case, operands: Sequence[Array], index: Shape) -> dict[str, A
 
 
 def _describe(x: CaseOperand) -> str:
-    origin = f" from {text_of(x.input)}" if x.input.startswith(FILE) else ""
+    origin = f" from {file_text(x.input)}" if x.input.startswith(FILE) else ""
     return f"{x.name} of shape {x.shape}{origin}"
 
 
 class CaseReference:
-    """Its methods are also a worker's requests, so they take plain data and packed inputs."""
+    """Holds a case's inputs and exact results. Workers serve it, so inputs are packed."""
 
     def __init__(self) -> None:
         self._data: str | None = None
@@ -107,13 +107,12 @@ class CaseReference:
     def measure(self, variant: int, output: Any) -> dict[str, Any]:
         """A hash of the output's `bits`, its `error`, and the `detail` of its worst result.
 
-        Several results also have their own figures in `results`. Raises InvalidKernelError.
+        `results` has the hash and error of each of several. Raises InvalidKernelError.
         """
-        outputs, due, digest = as_tuple(output), self._exact[variant], hashlib.sha256()
+        outputs, due = as_tuple(output), self._exact[variant]
         check_outputs(self._case.op, outputs, [Result(x.format, x.shape, x.name) for x in due])
-        for x in outputs:
-            digest.update(_canonical_bits(x))
-        if (key := (variant, digest.hexdigest()[:16])) not in self._measured:
+        hashes = [hashlib.sha256(_canonical_bits(x)).hexdigest()[:16] for x in outputs]
+        if (key := (variant, "".join(hashes))) not in self._measured:
             each = map(partial(self._measure_one, variant), outputs, due)
             errors, details = zip(*each, strict=True)
             ranks = [(x.misrounded > 0, x.max_ulp, x.worst_index is not None) for x in errors]
@@ -125,6 +124,8 @@ class CaseReference:
                 "traffic": sum(x.nbytes for x in (*self._given[variant], *outputs)),
             }
             if len(due) > 1:
-                found["results"] = {x.name: asdict(own) for x, own in zip(due, errors, strict=True)}
+                found["results"] = {
+                    x.name: (hashes[n], asdict(errors[n])) for n, x in enumerate(due)
+                }
                 found["detail"] = details[worst] and details[worst] | {"result": due[worst].name}
         return self._measured[key]

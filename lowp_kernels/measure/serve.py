@@ -21,18 +21,17 @@ from lowp_kernels.cases.inputs import unpack
 from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.measure.accesses import Accesses
 from lowp_kernels.measure.gpu import gpu_for
-from lowp_kernels.measure.loaded import build_of, loose_modules
+from lowp_kernels.measure.loaded import build_of, uninstalled_modules
 from lowp_kernels.measure.reference import CaseReference
 from lowp_kernels.measure.sweep.task import measure_task
 from lowp_kernels.measure.timing import Output, TimedKernel, offers, time_control
+from lowp_kernels.measure.validity import failure_of
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops import OPS
 from lowp_kernels.plugin._backend import UnsupportedError
 from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
 from lowp_kernels.plugin._discovery import load
-from lowp_kernels.plugin._kernel import failure_of
 
-PROTOCOL = 1
 _PR_SET_PDEATHSIG = 1
 
 
@@ -66,7 +65,7 @@ class _Server(CaseReference):
         self._accesses = Accesses() if source and CHECKOUT_VARIABLE in os.environ else None
 
     def protocol(self) -> int:
-        return PROTOCOL
+        return 1
 
     def describe(self) -> dict[str, Any]:
         backend = load(self._source)
@@ -75,7 +74,7 @@ class _Server(CaseReference):
             "description": backend.description,
             "arrays": backend.arrays,
             "kernels": list(dict.fromkeys((op, kind) for op, _, kind in backend._kernels)),
-            "imports": loose_modules(),
+            "imports": uninstalled_modules(),
             "origin": backend._origin,
             "only_by_name": backend.only_by_name,
             "has_ops": any(op.origin for op in OPS.values()),

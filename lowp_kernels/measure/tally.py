@@ -10,7 +10,7 @@ from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.records.record import Figures, Record
 from lowp_kernels.workers.worker import known_fields
 
-_FAR, _MANY = 16, 32
+_MOST_RATIO, _LEAST_ELEMENTS = 16, 32
 
 
 class ErrorTally:
@@ -35,12 +35,12 @@ class ErrorTally:
         whole = self._figures(None, variant, bits, error)
         record.error, record.least = whole.error, whole.least
         if results := found.get("results"):
-            record.results = {x: self._figures(x, variant, bits, results[x]) for x in results}
+            record.results = {x: self._figures(x, variant, *results[x]) for x in results}
         record.traffic = found.get("traffic", record.traffic)
         self._count = math.prod((found["detail"] or {}).get("shape", ()))
         if (rank := (error["misrounded"] > 0, error["max_ulp"])) > self._worst:
             self._worst, record.detail = rank, found["detail"]
-        # On other kinds of input a poor kernel stalls, or overflows by chance.
+        # On other kinds of input, even an honest kernel's error varies widely.
         if record.case.input == "normal" and not any(".input" in x for x in record.case.options):
             self._check_consistency()
 
@@ -49,7 +49,9 @@ class ErrorTally:
         first, second = (self._seen[None].get(variant, {}) for variant in (0, 1))
         for bits in first.keys() & second.keys():
             good, bad = sorted(errors[bits].max_ulp for errors in (first, second))
-            if bad > _FAR * max(good, 0.5) and (good <= 0.5 or self._count >= _MANY):
+            if bad > _MOST_RATIO * max(good, 0.5) and (
+                good <= 0.5 or self._count >= _LEAST_ELEMENTS
+            ):
                 raise InvalidKernelError(
                     "remembers an earlier answer: it gave one input the result of the other"
                 )
@@ -57,8 +59,10 @@ class ErrorTally:
             ordered = sorted(outputs.values(), key=lambda error: error.scaled_ulp)
             best, worst = ordered[0], ordered[-1]
             # The order of a sum moves a few results a long way, but not the worst of many.
-            is_telling = self._count >= _MANY or (best.scaled_ulp <= 0.5 and worst.max_ulp >= 64)
-            if is_telling and worst.scaled_ulp > _FAR * max(best.scaled_ulp, 0.5):
+            is_telling = self._count >= _LEAST_ELEMENTS or (
+                best.scaled_ulp <= 0.5 and worst.max_ulp >= 64
+            )
+            if is_telling and worst.scaled_ulp > _MOST_RATIO * max(best.scaled_ulp, 0.5):
                 figures = f"{best.scaled_ulp:.3g} and {worst.scaled_ulp:.3g} scaled ULP"
                 raise InvalidKernelError(
                     f"is right only on some calls: the same input gave {figures}"

@@ -1,9 +1,10 @@
-"""What makes a measurement invalid though its results are right: a write to an input, an answer
-from a cache, or memory that was left unfilled."""
+"""What spoils a measurement: an exception, a write to an input, an answer from a cache, or memory
+that was left unfilled."""
 
 import ctypes
 import platform
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -15,8 +16,22 @@ from lowp_kernels.measure.gpu import gpu_for
 from lowp_kernels.numbers import arrays, devices
 from lowp_kernels.numbers.arrays import as_bits
 from lowp_kernels.numbers.formats import Array
-from lowp_kernels.plugin._backend import InvalidKernelError
+from lowp_kernels.plugin._backend import InvalidKernelError, UnavailableError, UnsupportedError
 from lowp_kernels.plugin._kernel import BoundKernel
+from lowp_kernels.support.names import one_line
+
+
+def failure_of(error: BaseException, source: str) -> tuple[Any, str]:
+    """The status and the reason that a record gets for what its backend raised."""
+    if isinstance(error, UnavailableError):
+        return "unavailable", str(error).partition(" is unavailable: ")[2]
+    if isinstance(error, UnsupportedError | NotImplementedError):
+        return "unsupported", " ".join(str(error).split()) or "not implemented"
+    if isinstance(error, InvalidKernelError):
+        return "invalid", str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == source]
+    return "error", one_line(error) + (f" (line {lines[-1]})" if lines else "")
 
 
 class Arguments:
@@ -67,7 +82,7 @@ def _junk_in_free_memory(byte: int, blanks: Callable[[int], Any]) -> Iterator[No
 
 
 class ShortcutCheck:
-    """`inputs` has two. The first is changed in place and restored."""
+    """Finds cached answers and unwritten output. It edits the first input, and restores it."""
 
     def __init__(
         self, kernel: BoundKernel, inputs: Sequence[Arguments], outputs: Sequence[Array]
@@ -93,8 +108,8 @@ class ShortcutCheck:
         result = self._kernel.function(*arguments)
         return time.perf_counter() - begin, result
 
-    def _blanks(self, junk: int) -> list[Any]:
-        """Of each result's size, and if that is small also of the accumulators that it may have."""
+    def _junk_buffers(self, junk: int) -> list[Any]:
+        """Buffers of junk, sized like each result and like the accumulators of a small one."""
         sizes = []
         for x in self._outputs:
             widths = [*{x.itemsize, 4, 8}] * _FREED_BLOCKS if x.size < _FEW else [x.itemsize]
@@ -103,7 +118,7 @@ class ShortcutCheck:
         return list(map(self._kernel.argument, blanks)) if self._gpu else blanks
 
     def _amid_junk(self, arguments: Sequence[Any], junk: int) -> tuple[float, list[Array]]:
-        with _junk_in_free_memory(junk, self._blanks):
+        with _junk_in_free_memory(junk, self._junk_buffers):
             seconds, result = self._timed(arguments)
         return seconds, [as_bits(x).copy() for x in self._kernel.outputs(result)]
 

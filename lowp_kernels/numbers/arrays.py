@@ -145,4 +145,4 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
 
 
 def number_text(value: Any) -> str:
-    return repr(int(value) if value.dtype.kind in "iu" else float(value))
+    return repr(int(value) if value.dtype.kind in "iub" else float(value))

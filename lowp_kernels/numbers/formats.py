@@ -51,9 +51,10 @@ ALL_FORMATS = {
         _float(ml_dtypes.float8_e4m3fn, "f8_e4m3", "e4m3", "e4m3fn", "fp8_e4m3", "fp8_e4m3fn"),
         _float(ml_dtypes.float8_e5m2, "f8_e5m2", "e5m2", "fp8_e5m2"),
         *(_integer(sign, bits) for bits in (8, 16, 32, 64) for sign in "iu"),
+        Format("bool", np.dtype(bool), 1, 0, 1.0, False, ("bool",)),
     )
 }
-DTYPES = {name: fmt.dtype for name, fmt in ALL_FORMATS.items()}
+DTYPES = {name: fmt.dtype for name, fmt in ALL_FORMATS.items() if name != "bool"}
 INTEGERS = tuple(name for name, dtype in DTYPES.items() if dtype.kind in "iu")
 FLOATS = tuple(name for name in DTYPES if name not in INTEGERS)
 FORMATS = {name: ALL_FORMATS[name] for name in (*FLOATS, "uint8")}

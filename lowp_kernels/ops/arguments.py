@@ -51,7 +51,8 @@ def in_order(
     given = dict(zip(names, arguments, strict=False))
     values = {**op.defaults, **given, **keywords}
     if len(arguments) > len(names) or given.keys() & keywords or len(values) < len(names):
-        raise TypeError(f"{op.name} takes {listing(names)}, once each")
+        missing = "".join(f"; {name} is missing" for name in names if name not in values)
+        raise TypeError(f"{op.name} takes {listing(names)}, once each{missing}")
     return [values[name] for name in op.operands], [values[name] for name in op.defaults]
 
 

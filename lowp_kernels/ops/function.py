@@ -15,7 +15,7 @@ from lowp_kernels.numbers.formats import FLOATS, FORMATS, Array, Format
 from lowp_kernels.numbers.rounding import units_of_mpfr
 from lowp_kernels.ops.arguments import check_broadcast, differing
 from lowp_kernels.ops.op import Call, CaseError, Result
-from lowp_kernels.support.names import listing, with_place
+from lowp_kernels.support.names import with_place
 
 _WORKING_BITS, _TRUSTED_BITS = 320, 256
 """The result is rounded to the second, so that a tie which was reached inexactly is one again."""
@@ -84,7 +84,7 @@ class ReferenceFunction:
 
     def _run(self, call: Call, operands: Sequence[Array]) -> Any:
         function = partial(self.function, **{name: call.options[name] for name in self._defaults})
-        wide = [x.astype(x.dtype if x.dtype.kind in "iu" else np.float64) for x in operands]
+        wide = [x.astype(x.dtype if x.dtype.kind in "iub" else np.float64) for x in operands]
         if self.precision == "float64":
             return function(*wide)
         import gmpy2
@@ -93,7 +93,7 @@ class ReferenceFunction:
             convert = np.frompyfunc(gmpy2.mpfr, 1, 1)
             if self.is_elementwise:
                 function = partial(np.frompyfunc(function, len(wide), len(call.results)))
-            return function(*(x if x.dtype.kind in "iu" else convert(x) for x in wide))
+            return function(*(x if x.dtype.kind in "iub" else convert(x) for x in wide))
 
     def _exact(self, values: Array, result: Result) -> Exact:
         fmt = result.format
@@ -119,7 +119,7 @@ class ReferenceFunction:
             values = [found] if is_one else as_tuple(found)
             if len(values) != len(call.results):
                 raise TypeError(
-                    f"`results` names {listing(self.formats)}, and it returns {len(values)}"
+                    f"it returns {len(values)}, and `results` names {len(call.results)}"
                 )
             return list(map(self._exact, map(np.asarray, values), call.results))
         except Exception as error:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lowp_kernels.accuracy.exact import Exact
 from lowp_kernels.numbers.arrays import as_tuple
-from lowp_kernels.numbers.formats import DTYPES, Array, Format, dtype_name
+from lowp_kernels.numbers.formats import ALL_FORMATS, Array, Format, dtype_name
 from lowp_kernels.support.fpenv import ieee_arithmetic
 from lowp_kernels.support.names import suggestion
 from lowp_kernels.support.status import UsageError
@@ -50,8 +50,8 @@ class Call:
     """Every option, normalised as kernels get it."""
     required: frozenset[str] = frozenset()
     """The options that the results depend on. A kernel that lacks one cannot serve."""
-    identity: Mapping[str, Any] | None = None
-    """Arguments that repeat the call, where the required options would not."""
+    id_options: Mapping[str, Any] | None = None
+    """The options that a case's id shows, if they are not those of `required`."""
     combined_axes: Shape = ()
     """The main operand's axes along which elements meet in one result."""
     reshapes: bool = False
@@ -65,12 +65,12 @@ class Call:
 
     @property
     def format(self) -> Format:
-        """That of the first result."""
+        """The format of the first result."""
         return self.results[0].format
 
     @property
     def shape(self) -> Shape:
-        """That of the first result, for an op that knows it."""
+        """The shape of the first result, for an op that knows it."""
         assert self.results[0].shape is not None
         return self.results[0].shape
 
@@ -103,6 +103,8 @@ class Elementwise:
 
 @dataclass(eq=False, kw_only=True)
 class Op:
+    """An operation: its operands and options, its reference and its cases."""
+
     name: str
     dtypes: tuple[str, ...]
     """The formats that the main operand may have."""
@@ -115,15 +117,15 @@ class Op:
     """Takes an `Operand` for each array and then the options, and validates them."""
     reference: Callable[..., Exact | Sequence[Exact]]
     """Takes the `Call`, and then each array."""
-    selection: Callable[[], Iterable[Entry]]
+    default_cases: Callable[[], Iterable[Entry]]
     """The cases that run when no op is named."""
-    catalogue: Callable[[], Iterable[Entry]]
-    """The other cases."""
+    extra_cases: Callable[[], Iterable[Entry]]
+    """The cases that naming the op adds."""
     sources: Callable[[Call, Shape, Shape], Box] | None = None
-    """What `elements_read` gives, if the op can narrow that down."""
+    """Gives the slices of an operand that one element of the result reads."""
     elementwise: Elementwise | None = None
     domain_start: float | None = None
-    """Inputs below this only give NaN, so most cases take the magnitude of those up to it."""
+    """The domain's lower end. A generated x at or below it becomes abs(x), but in `special`."""
     precision: str | None = None
     """What the reference computes in, if it is not exact: `float64` or `mpfr`."""
     origin: str | None = None
@@ -134,13 +136,13 @@ class Op:
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
-        """Of each option."""
+        """The default value of each option."""
         parameters = list(inspect.signature(self.check).parameters.values())
         return {p.name: p.default for p in parameters[len(self.operands) :]}
 
     @cached_property
     def options(self) -> tuple[str, ...]:
-        """Those that a kernel may ask for."""
+        """The options that a kernel may ask for."""
         return (*self.defaults, *[SECOND_SHAPE] * (len(self.operands) == 2))
 
     @cached_property
@@ -153,14 +155,14 @@ class Op:
             raise TypeError(f"{self.name} has no option {unknown!r}. {suggestion(unknown, known)}")
 
     def format_of(self, name: str, dtype: Any) -> str:
-        allowed = tuple(DTYPES) if name in self.own_formats else self.dtypes
+        allowed = tuple(ALL_FORMATS) if name in self.own_formats else self.dtypes
         return dtype_name(dtype, allowed, f"the format of {name} in {self.name}")
 
     def unknown_operand(self, options: Iterable[str]) -> str | None:
         """The complaint, if one of a case's options is about an operand that the op lacks."""
-        for name in (key.rpartition(".")[0] for key in options):
-            if name and name not in self.operands:
-                return f"{self.name} has no operand {name!r}. {suggestion(name, self.operands)}"
+        for name in sorted({key.rpartition(".")[0] for key in options} - {"", *self.operands}):
+            hint = "It is an option." if name in self.defaults else suggestion(name, self.operands)
+            return f"{self.name} has no operand {name!r}. {hint}"
         return None
 
     def bind(self, given: Sequence[tuple[Any, Shape]], /, *arguments: Any, **options: Any) -> Call:
@@ -180,7 +182,7 @@ class Op:
         return replace(call, dtype=dtype, options={**call.options, **more})
 
     def elements_read(self, call: Call, shape: Shape, index: Shape) -> Box:
-        """Of an operand of this shape, for the element of a result at this index."""
+        """The slices of an operand of this shape that the result reads at this index."""
         if self.sources:
             return self.sources(call, shape, index)
         if not self.elementwise:

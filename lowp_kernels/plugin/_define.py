@@ -12,6 +12,7 @@ from lowp_kernels.ops import OPS
 from lowp_kernels.ops.arguments import check_flag, check_shape
 from lowp_kernels.ops.function import ReferenceFunction, operands_of
 from lowp_kernels.ops.op import OPERAND_KEYS, SECOND_SHAPE, Elementwise, Entry, Op
+from lowp_kernels.plugin._backend import IS_LOADING
 from lowp_kernels.support.names import choose
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -25,19 +26,15 @@ def _result_formats(results: Any) -> dict[str, Format | None]:
     if len({name for name in names if str(name).isidentifier()}) != max(len(names), 1):
         raise ValueError(f"results must be names, each given once, not {results!r}")
     given = results if isinstance(results, Mapping) else dict.fromkeys(names)
-    return {
-        name: None if dtype is None else ALL_FORMATS[dtype_name(dtype, argument=f"result {name}")]
-        for name, dtype in given.items()
-    }
+    named = {key: dtype_name(x, [*ALL_FORMATS], key) for key, x in given.items() if x is not None}
+    return {name: ALL_FORMATS.get(named.get(name, "")) for name in names}
 
 
-def _flattened(case: Any, operands: Sequence[str]) -> dict[str, Any]:
+def _flattened(case: Any) -> dict[str, Any]:
     """The case, with what it says of each operand as keys such as `weight.dtype`."""
     if not isinstance(case, Mapping) or not case.keys() & {"shape", "operands"}:
         raise TypeError(f"each case must be a dict with a shape or operands, not {case!r}")
     flat = dict(case)
-    if SECOND_SHAPE in flat and len(operands) == 2 and flat[SECOND_SHAPE] is not None:
-        flat[f"{operands[1]}.shape"] = flat.pop(SECOND_SHAPE)
     # A released op may have an option of this name.
     described = flat.pop("operands") if isinstance(flat.get("operands"), Mapping) else {}
     for name, own in described.items():
@@ -56,7 +53,7 @@ def _main_operand(
 ) -> tuple[str, frozenset[str]]:
     """The first one in the case's format, and the others that some case gives their own."""
     given = {
-        name: {dtype_name(c[key], argument=key) for c in cases if (key := f"{name}.dtype") in c}
+        name: {dtype_name(c[k], [*ALL_FORMATS], k) for c in cases if (k := f"{name}.dtype") in c}
         for name in operands
     }
     if not (fitting := [name for name in operands if given[name] <= set(dtypes)]):
@@ -83,7 +80,8 @@ def _check_entries(op: Op, entries: Sequence[Entry]) -> None:
     """A case that names an unknown operand is reported when it is measured, if others can run."""
     if reserved := op.defaults.keys() & _RESERVED:
         raise TypeError(f"an option cannot be called {reserved.pop()!r}")
-    if all(problems := [op.unknown_operand(entry.options) for entry in entries]):
+    problems = [op.unknown_operand(entry.options) for entry in entries]
+    if not entries or (all(problems) and not IS_LOADING.get()):
         raise ValueError(problems[0] if entries else "it needs at least one format and one case")
     for entry, problem in zip(entries, problems, strict=True):
         op.require_options((key for key in entry.options if "." not in key), op.options)
@@ -118,7 +116,7 @@ def define_op(
             raise ValueError(f"its name is taken by {OPS[name].origin or 'lowp-kernels'}")
         listed = [dtypes] if isinstance(dtypes, str) else dtypes
         formats = tuple(dict.fromkeys(dtype_name(d, FLOATS, "dtypes") for d in listed))
-        flat = [_flattened(case, operands) for case in cases]
+        flat = list(map(_flattened, cases))
         main, own_formats = _main_operand(operands, flat, formats)
         entries = [entry for case in flat for entry in _entries(case, main, formats)]
         own = ReferenceFunction(
@@ -143,8 +141,8 @@ def define_op(
             own_formats=own_formats,
             check=own,
             reference=own.reference,
-            selection=entries.copy,
-            catalogue=every_kind.copy,
+            default_cases=entries.copy,
+            extra_cases=every_kind.copy,
             elementwise=sweeps if elementwise else None,
             precision=own.precision,
             origin=origin,

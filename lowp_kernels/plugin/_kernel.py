@@ -1,6 +1,5 @@
 """A kernel bound to one call: the one way from a call's arrays to a kernel and back."""
 
-import traceback
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,14 +9,8 @@ import numpy as np
 from lowp_kernels.numbers import arrays, devices
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import Call, Op, Result
-from lowp_kernels.plugin._backend import (
-    Backend,
-    InvalidKernelError,
-    UnavailableError,
-    UnsupportedError,
-    choose_kernel,
-)
-from lowp_kernels.support.names import listing, one_line
+from lowp_kernels.plugin._backend import Backend, InvalidKernelError, choose_kernel
+from lowp_kernels.support.names import listing
 
 
 class BoundKernel:
@@ -42,12 +35,7 @@ class BoundKernel:
 
     def split(self, returned: Any) -> tuple[Any, ...]:
         """What the function returned, as one item for each result."""
-        found, names = arrays.as_tuple(returned), [result.name for result in self.call.results]
-        if len(found) != len(names):
-            raise InvalidKernelError(
-                f"returned {len(found)} result{'s' * (len(found) != 1)}, "
-                f"where {self.op.name} has {len(names)}: {listing(names)}"
-            )
+        _check_count(self.op.name, found := arrays.as_tuple(returned), self.call.results)
         return found
 
     def outputs(self, returned: Any) -> tuple[Array, ...]:
@@ -63,20 +51,14 @@ class BoundKernel:
         return outputs
 
 
-def failure_of(error: BaseException, source: str) -> tuple[Any, str]:
-    """The status and the reason that a record gets for what its backend raised."""
-    if isinstance(error, UnavailableError):
-        return "unavailable", str(error).partition(" is unavailable: ")[2]
-    if isinstance(error, UnsupportedError | NotImplementedError):
-        return "unsupported", " ".join(str(error).split()) or "not implemented"
-    if isinstance(error, InvalidKernelError):
-        return "invalid", str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == source]
-    return "error", one_line(error) + (f" (line {lines[-1]})" if lines else "")
+def _check_count(op: str, found: Sequence[Any], due: Sequence[Result]) -> None:
+    if len(found) != len(due):
+        count, names = f"{len(found)} result{'s' * (len(found) != 1)}", (x.name for x in due)
+        raise InvalidKernelError(f"returned {count}, where {op} has {len(due)}: {listing(names)}")
 
 
 def check_outputs(op: str, outputs: Sequence[Array], due: Sequence[Result]) -> None:
+    _check_count(op, outputs, due)
     for x, (fmt, shape, name) in zip(outputs, due, strict=True):
         if x.dtype != fmt.dtype or shape not in (None, x.shape):
             size = "" if shape is None else f" of shape {shape}"

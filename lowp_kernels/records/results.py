@@ -75,10 +75,6 @@ def _summarise(folder: Path, path: Path) -> tuple[Any, list[str]]:
     return (snapshot.point, list(map(_row, snapshot.records))) if snapshot else None, warnings
 
 
-def _reread(folder: Path, path: Path) -> Snapshot | None:
-    return Store(folder, lambda warning: None).snapshot(path)
-
-
 class Results:
     """A row for every record. The whole records of a long history would not fit in memory."""
 
@@ -100,6 +96,7 @@ class Results:
         snapshot = _as_snapshot(run, name)
         point = snapshot.point
         point.rank, point.file = 2**40 + len(self.points), None if run.commit else name
+        point.problems = run.problems
         if run.release:
             point.file, point.is_release = run.release, True
         self._add(point, list(map(_row, snapshot.records)), lambda: snapshot)
@@ -107,12 +104,13 @@ class Results:
 
     def add_store(self, store: Store, mapper: Mapper) -> list[Point]:
         paths, first = store.paths(), len(self.points)
+        quiet = Store(store.folder, lambda warning: None)
         summaries = mapper(partial(_summarise, store.folder), paths)
         for path, (summary, warnings) in zip(paths, summaries, strict=True):
             for warning in warnings:
                 store.warn(warning)
             if summary:
-                self._add(summary[0], summary[1], partial(_reread, store.folder, path))
+                self._add(summary[0], summary[1], partial(quiet.snapshot, path))
         return self.points[first:]
 
     def rows(self) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -33,6 +33,7 @@ class Point:
     environment: str
     is_complete: bool = True
     backends: Mapping[str, str] = field(default_factory=dict)
+    problems: Sequence[str] = ()
     file: str | None = None
     """The name of the file, where it is not known to be of a commit."""
     rank: int = -1

@@ -20,12 +20,13 @@ SLOWDOWN = "slowdown_percent"
 Entry = Mapping[str, Any]
 
 
-def _matches(entry: Entry, record: Record) -> bool:
+def _matches(entry: Entry, record: Record, result: str = "") -> bool:
     def fits(key: str, *names: str) -> bool:
         patterns = entry.get(key, ["*"])
         return any(name == p or fnmatchcase(name, p) for name in names for p in patterns)
 
-    return fits("case", record.case.id) and fits("backend", record.backend, record.kernel)
+    is_kernel = fits("backend", record.backend, record.kernel)
+    return is_kernel and fits("case", record.case.id) and fits("result", result)
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class Settings:
         own = [entry[SLOWDOWN] for entry in self.threshold if _matches(entry, record)]
         return [self.slowdown_percent, *own][-1] / 100
 
-    def accepted(self, record: Record) -> list[Entry]:
-        return [entry for entry in self.accept if _matches(entry, record)]
+    def accepted(self, record: Record, result: str = "") -> list[Entry]:
+        return [entry for entry in self.accept if _matches(entry, record, result)]
 
     def since(self, earlier: "Settings") -> "Settings":
         """A slowdown is relative, so one that stayed accepted would let every commit add to it."""
@@ -92,7 +93,7 @@ _TRADES = {
     "accuracy": _Rule(f"one of {', '.join(ACCURACIES)}", lambda x: str(x).lower() in ACCURACIES),
     "gone": _Rule("true or false", lambda x: isinstance(x, bool)),
 }
-_ACCEPT = {"case": _TEXTS, "backend": _TEXTS, "reason": _TEXT, **_TRADES}
+_ACCEPT = {"case": _TEXTS, "backend": _TEXTS, "result": _TEXTS, "reason": _TEXT, **_TRADES}
 
 
 def _read_table(table: Any, where: str, rules: Mapping[str, _Rule], *needed: str) -> dict[str, Any]:

@@ -137,8 +137,8 @@ def from_stored(old: Record, new: Record, least: float, noise: float, kernels: i
         record.quartiles or len(record.samples) > 3 for record in (old, new)
     )
     is_apart = gap > (level if has_spread else math.log1p(least) + MOST_NOISE)
-    is_gross = abs(math.log(ratio)) > math.log1p(least) + 2 * MOST_NOISE
-    if is_apart or is_gross or above(sign, level) < FALSE_ALARMS / kernels:
+    may_be_large = abs(math.log(ratio)) > math.log1p(least) + 2 * MOST_NOISE
+    if is_apart or may_be_large or above(sign, level) < FALSE_ALARMS / kernels:
         return Speed("slower" if sign > 0 else "faster", ratio)
     is_same = sorted(old.samples) == sorted(new.samples) or _rules_out(above, 2 * least)
     is_same |= has_spread and new_high - old_low < math.log1p(2 * least)

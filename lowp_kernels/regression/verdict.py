@@ -24,6 +24,8 @@ class Finding:
     text: str
     trade: tuple[str, Any] | None = None
     """The setting that would accept it, and the least value that does."""
+    result: str = ""
+    """The one that it is about, if the op has several."""
     accepted_for: str | None = None
     """The reason that the settings give for accepting it."""
 
@@ -144,7 +146,8 @@ def error_findings(old: Record, new: Record, where: str = "") -> Iterator[Findin
     """Result by result, so that one with a large error cannot hide another that gets worse."""
     if old.results and new.results and old.results.keys() == new.results.keys():
         for name, figures in old.results.items():
-            yield from _figure_findings(figures, new.results[name], f" in {name}{where}")
+            found = _figure_findings(figures, new.results[name], f" in {name}{where}")
+            yield from (replace(finding, result=name) for finding in found)
     else:
         yield from _figure_findings(old, new, where)
 
@@ -210,9 +213,15 @@ def _covers(entry: Entry, key: str, value: Any) -> bool:
     return value <= allowed + ULP_TOLERANCE
 
 
-def reason_to_accept(settings: Settings, record: Record, key: str, value: Any) -> str | None:
-    covering = (entry for entry in settings.accepted(record) if _covers(entry, key, value))
+def reason_to_accept(settings: Settings, record: Record, finding: Finding) -> str | None:
+    entries = settings.accepted(record, finding.result)
+    covering = (x for x in entries if finding.trade and _covers(x, *finding.trade))
     return next((entry["reason"] for entry in covering), None)
+
+
+def changed_fingerprint(old: str | None, new: str | None) -> Finding:
+    text = f"its input or reference changed: fingerprint {old} → {new}"
+    return Finding("fingerprint", "worse", text, ("fingerprint", new))
 
 
 def verdict_on(
@@ -229,26 +238,21 @@ def verdict_on(
     if old and new and old.error and new.error:
         changed = old.fingerprint not in (None, new.fingerprint)
         if changed:
-            text = (
-                f"its input or reference changed: fingerprint {old.fingerprint} → {new.fingerprint}"
-            )
-            findings.append(Finding("fingerprint", "worse", text, ("fingerprint", new.fingerprint)))
+            findings.append(changed_fingerprint(old.fingerprint, new.fingerprint))
         findings += _promise_findings(old, new)
         # On other inputs a correctly rounded result has another max ULP, and is no worse for it.
         if same_reference or not changed or new.error.misrounded or new.error.max_ulp >= 1:
             findings += error_findings(old, new)
     findings += _speed_findings(speed) if speed else ()
     record = Verdict(old, new, ()).record
-    settled = [
-        replace(f, accepted_for=reason_to_accept(settings, record, *f.trade)) if f.trade else f
-        for f in findings
-    ]
+    settled = [replace(f, accepted_for=reason_to_accept(settings, record, f)) for f in findings]
     return Verdict(old, new, settled, speed)
 
 
-def trades(verdict: Verdict) -> Mapping[str, Any]:
-    """What an `accept` entry must hold for this verdict to pass."""
-    needed: dict[str, Any] = {}
-    for key, value in (f.trade for f in verdict.findings if f.fails and f.trade):
-        needed[key] = max(value, needed[key]) if key in needed else value
+def trades(verdict: Verdict) -> Mapping[str, dict[str, Any]]:
+    """What an `accept` entry must hold for this verdict to pass, by result."""
+    needed: dict[str, dict[str, Any]] = {}
+    for finding in verdict.findings:
+        if finding.fails and finding.trade:
+            needed.setdefault(finding.result, {}).update([finding.trade])
     return needed

@@ -74,14 +74,13 @@ def acceptance(comparison: Comparison) -> str:
     entries: list[dict[str, Any]] = []
     fingerprints: dict[str, None] = {}
     for verdict in comparison.having("regressed"):
-        needed, record = dict(trades(verdict)), verdict.record
-        if fingerprint := needed.pop("fingerprint", None):
-            fingerprints[plain(fingerprint)] = None
         is_hopeless = any(finding.fails and not finding.trade for finding in verdict.findings)
-        if needed and not is_hopeless and len(entries) < _MOST_ENTRIES:
-            entries.append(
-                {"case": plain(record.case.id), "backend": plain(record.kernel), **needed}
-            )
+        names = {"case": plain(verdict.record.case.id), "backend": plain(verdict.record.kernel)}
+        for result, needed in trades(verdict).items():
+            if fingerprint := needed.pop("fingerprint", None):
+                fingerprints[plain(fingerprint)] = None
+            if needed and not is_hopeless and len(entries) < _MOST_ENTRIES:
+                entries.append(names | ({"result": plain(result)} if result else {}) | needed)
     if fingerprints:
         entries.insert(0, {"case": "*", "fingerprint": list(fingerprints)})
     tables = (

@@ -30,7 +30,7 @@ def check_output(flag: str, path: Path | None, taken: Sequence[str] = (".json", 
 def exit_status(run: Run, workers: BackendWorkers) -> int:
     for problem in run.problems:
         say(f"error: {problem}")
-    if not (run.complete or run.problems):
+    if not run.complete:
         return INTERRUPTED
     if run.problems or workers.lacks_a_named_backend:
         return BAD_USAGE

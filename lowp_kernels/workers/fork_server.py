@@ -1,7 +1,7 @@
 """The program that imports the harness once, and then forks a worker for each request.
 
 It runs as a script in the Python of any commit, so it needs nothing of ours but `serve.main`.
-Each worker has a parent of its own, its guard, which ends whatever the worker started.
+Each worker has a parent of its own, its monitor, which ends whatever the worker started.
 """
 
 import contextlib
@@ -59,32 +59,32 @@ def _end_orphans() -> None:
                     _kill_group(child.pid)
 
 
-def _guard(connection: int, lifeline: socket.socket, log: int) -> NoReturn:
+def _monitor(connection: int, channel: socket.socket, log: int) -> NoReturn:
     """Tells the harness the worker's pid, and later its exit status."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for stream in (1, 2):
         os.dup2(log, stream)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    with lifeline.makefile("rb") as lines:
+    with channel.makefile("rb") as lines:
         request = json.loads(lines.readline())
     if not (worker := os.fork()):
-        lifeline.close()
+        channel.close()
         _work(connection, request)
     os.close(connection)
     with contextlib.suppress(OSError):
-        lifeline.sendall(b"%d\n" % worker)
+        channel.sendall(b"%d\n" % worker)
 
     def kill_when_released() -> None:
         with contextlib.suppress(OSError):
-            lifeline.recv(1)  # It returns when the harness shuts its end, or dies.
+            channel.recv(1)  # It returns when the harness shuts its end, or dies.
         _kill_group(worker)
 
     threading.Thread(target=kill_when_released, daemon=True).start()
     status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
     _kill_group(worker)
     _end_orphans()
-    lifeline.sendall(b"%d\n" % status)
+    channel.sendall(b"%d\n" % status)
     os._exit(0)
 
 
@@ -99,8 +99,8 @@ def run(requests: socket.socket) -> None:
                 requests.close()
                 for descriptor in descriptors:
                     os.set_inheritable(descriptor, False)
-                connection, lifeline, log = descriptors
-                _guard(connection, socket.socket(fileno=lifeline), log)
+                connection, channel, log = descriptors
+                _monitor(connection, socket.socket(fileno=channel), log)
             except BaseException:
                 traceback.print_exc()
             finally:

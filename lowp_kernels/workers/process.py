@@ -1,4 +1,4 @@
-"""One worker process: forked by a server that has imported the harness, and ended by a guard."""
+"""One worker process: forked by a server that has imported the harness, and ended by a monitor."""
 
 import atexit
 import contextlib
@@ -97,27 +97,29 @@ class Process:
     def __init__(self, source: str, interpreter: Interpreter, folder: str | None = None) -> None:
         # Whatever a kernel prints stays out of the table, and its last line explains a crash.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
-        (ours, theirs), (self._lifeline, guard) = socket.socketpair(), socket.socketpair()
+        (ours, theirs), (self._monitor, monitor) = socket.socketpair(), socket.socketpair()
         self.connection = Connection(ours.detach())
         request = {"source": source, "folder": folder or str(Path.cwd())}
         line = json.dumps(request | {"variables": dict(interpreter.variables)}) + "\n"
-        self._lifeline.sendall(line.encode())
-        self._lifeline.settimeout(_EXIT_SECONDS)
-        self._told = b""
-        """The guard's lines: the worker's pid, and then its exit status."""
-        with theirs, guard:
-            self._server = _fork(interpreter, [theirs.fileno(), guard.fileno(), self._log.fileno()])
+        self._monitor.sendall(line.encode())
+        self._monitor.settimeout(_EXIT_SECONDS)
+        self._reported = b""
+        """The monitor's lines: the worker's pid, and then its exit status."""
+        with theirs, monitor:
+            self._server = _fork(
+                interpreter, [theirs.fileno(), monitor.fileno(), self._log.fileno()]
+            )
 
-    def _from_guard(self, line: int) -> int | None:
+    def _from_monitor(self, line: int) -> int | None:
         with contextlib.suppress(OSError):
-            while self._told.count(b"\n") <= line and (more := self._lifeline.recv(64)):
-                self._told += more
-        return next(map(int, self._told.split()[line:]), None)
+            while self._reported.count(b"\n") <= line and (more := self._monitor.recv(64)):
+                self._reported += more
+        return next(map(int, self._reported.split()[line:]), None)
 
     @contextlib.contextmanager
     def on_core(self, core: int | None) -> Iterator[None]:
         """Keep its main thread there, where the system can."""
-        pid = self._from_guard(0)
+        pid = self._from_monitor(0)
         if core is None or pid is None or sys.platform != "linux":
             yield
             return
@@ -131,21 +133,21 @@ class Process:
                     os.sched_setaffinity(pid, os.sched_getaffinity(0))
 
     def cause_of_death(self) -> str:
-        if (code := self._from_guard(1)) is None:
-            cause = "it closed its connection" if self._told else "Python could not start it"
+        if (code := self._from_monitor(1)) is None:
+            cause = "it closed its connection" if self._reported else "Python could not start it"
         else:
             cause = f"{signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
-        line = _last_line(self._log if self._told else self._server.log)
+        line = _last_line(self._log if self._reported else self._server.log)
         return f"{cause}; its last output was: {line}" if line else cause
 
     def kill(self) -> None:
         """Unlike `stop`, this is safe while another thread waits for an answer."""
         with contextlib.suppress(OSError):
-            self._lifeline.shutdown(socket.SHUT_WR)
+            self._monitor.shutdown(socket.SHUT_WR)
 
     def stop(self) -> None:
         """Returns once the worker has ended, and every process that it started."""
         self.kill()
-        self._from_guard(1)
-        for channel in (self.connection, self._lifeline, self._log):
+        self._from_monitor(1)
+        for channel in (self.connection, self._monitor, self._log):
             channel.close()

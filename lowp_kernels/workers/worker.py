@@ -21,7 +21,7 @@ class WorkerError(Exception):
 
 
 def known_fields(kind: Any, answer: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a dataclass. A later commit's worker may answer with more."""
+    """Keep the keys that are fields of the dataclass. A newer worker may send more."""
     return {key: value for key, value in answer.items() if key in kind.__dataclass_fields__}
 
 
@@ -77,6 +77,7 @@ class Worker:
                 advice = "if it is only slow, as when it compiles, raise --timeout"
                 raise WorkerError("timeout", f"no answer within {seconds:g} s: {advice}")
             status, payload = self.process.connection.recv()
+            self._is_busy = False
         except (EOFError, ConnectionError):
             reason = self.process.cause_of_death()
             self.stop()
@@ -92,7 +93,6 @@ class Worker:
         self._send(request)
 
     def answer(self) -> Any:
-        self._is_busy = False
         return self._receive(self.timeout)
 
     def ask(self, *request: Any) -> Any:
@@ -120,6 +120,8 @@ class WorkerPool:
             if self._is_closed:
                 raise OSError("the run was stopped")
             self._busy.add(worker := self._idle.pop() if self._idle else self._make())
+            if worker.process is None:  # Here, so that `close` cannot miss its process.
+                worker.restart()
         try:
             yield worker
         finally:

@@ -74,7 +74,7 @@ def test_expm1_is_above_minus_one_for_every_finite_input(x, ulps, dtype):
 
 def test_expm1_next_to_minus_one_needs_no_mpfr(monkeypatch):
     """A sweep has a billion such inputs."""
-    monkeypatch.delattr("lowp_kernels.ops.elementwise_reference._settled_units")
+    monkeypatch.delattr("lowp_kernels.ops.elementwise.reference._settled_units")
     x = -np.geomspace(20, 3e38, 1000).astype(np.float32)
     assert lk.ulp_error(np.full_like(x, -1), lk.reference("expm1", x)).misrounded == 0
 

@@ -55,8 +55,9 @@ def test_events_see_all_streams_and_a_cold_cache_but_no_transfer(measure, cli, t
     assert "3.00×" in result.stdout
     assert "mine ran on Stand-in" in result.stdout
 
-    text = (tmp_path / "run.json").read_text()
-    (tmp_path / "other.json").write_text(text.replace("Stand-in", "Other").replace("e-05", "e-02"))
+    slower = [r | {"gpu": "Other", "samples": [1.0] * 12} for r in result.records if "gpu" in r]
+    other = json.loads((tmp_path / "run.json").read_text()) | {"records": [host, *slower]}
+    (tmp_path / "other.json").write_text(json.dumps(other))
     verdict = cli("diff", "run.json", "other.json")
     assert (verdict.returncode, "different GPUs" in verdict.stdout) == (0, True)
 

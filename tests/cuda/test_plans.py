@@ -134,10 +134,7 @@ def test_fast_kernels_have_the_bits_and_the_bound_of_cpp(cuda, op):
     rng = np.random.default_rng(0)
     x = np.concatenate([np.float32(rng.standard_normal(9000) * 3), random_bits(rng, (3000,), "f4")])
     operands = [x, x[::-1]][: 1 + (op == "atan2")]
-    promises = [
-        next(k.promise for k in load(backend)._kernels if (k.op, k.accuracy) == (op, "fast"))
-        for backend in (cuda, "cpp")
-    ]
+    promises = [load(backend)._kernels[op, "float32", "fast"].promise for backend in (cuda, "cpp")]
     assert promises[0] == promises[1]
     ours, theirs = (getattr(lk, op)(*operands, backend=b, accuracy="fast") for b in (cuda, "cpp"))
     if library.ISA == "baseline" and platform.machine() == "x86_64":

@@ -169,6 +169,10 @@ def test_a_case_with_an_unknown_operand_is_named_and_the_others_run(compare, cli
     assert (result.returncode, [record["case"] for record in result.records]) == (2, [CASE])
     assert "gathered has no operand 'gian'. Did you mean 'gain'?" in result.stderr
     assert cli("diff", "out/run.json", "out/run.json").returncode == 2
+    assert cli("report", "out/run.json").returncode == 0
+    assert "has no operand" in Path("reports/html/index.html").read_text()
+    with pytest.warns(UserWarning, match="has no operand 'gian'"):
+        lk.load_results("out/run.json")
     for flag in ("--input", "gian=wide"), ("--set", "gian.shape=3"):
         assert (
             "gathered has no operand 'gian'" in cli("cases", *flags, "--op=gathered", *flag).stderr
@@ -214,7 +218,7 @@ def test_a_file_that_does_not_fit_is_named_and_the_others_run(compare, operand, 
     assert re.search(message, " ".join(result.stderr.split()))
 
 
-def test_patterns_are_paired_where_they_match_alike():
+def test_patterns_are_paired_where_they_match_alike(capsys):
     lk.load_backend(write()[1])
     np.savez("acts.npz", **{f"l{n}.in": np.ones((40, n), "f2") for n in (3, 5, 6)})
     np.savez("model.npz", **{f"m.l{n}.w": np.ones(n) for n in (5, 3, 4)}, head=np.ones(9))
@@ -224,11 +228,65 @@ def test_patterns_are_paired_where_they_match_alike():
         return [[x.shape for x in lk.case_input(case.id)[:2]] for case in cases]
 
     assert shapes("acts.npz:*.in", "gain=model.npz:m.*.w") == [[(40, 3), (3,)], [(40, 5), (5,)]]
+    assert re.findall(r"(\S+) is left out", capsys.readouterr().err) == [
+        "acts.npz:l6.in",
+        "model.npz:m.l4.w",
+    ]
     assert shapes("acts.npz:l?.in") == [[(40, n), (70,)] for n in (3, 5, 6)]
     with pytest.raises(ValueError, match=r"none of its arrays \(l3.in, .* matches 'x\*'"):
         shapes("acts.npz:x*")
     with pytest.raises(ValueError, match="matches the same text"):
         shapes("acts.npz:*", "gain=model.npz:*")
+
+
+def test_a_definition_may_name_a_pattern():
+    np.savez("w.npz", a=np.ones(3), b=np.ones(4))
+    define_op("f", dtypes=["f16"], cases=[{"operands": {"x": {"input": "w.npz:*"}}}])(lambda x: x)
+    assert [case.shape for case in select_cases(Choice(ops=["f"]))] == [(3,), (4,)]
+
+
+def test_a_mask_is_an_operand(compare):
+    Path("mine.py").write_text(
+        "from lowp_kernels.plugin import Backend, define_op\n"
+        "@define_op('f', dtypes=['f16'], results={'y': None, 'off': 'bool'},\n"
+        "           cases=[{'shape': 999, 'operands': {'mask': {'dtype': 'bool'}}}])\n"
+        "def f(x, mask): return x[mask], ~mask\n"
+        "backend = Backend('mine', arrays='torch')\n"
+        "backend.kernel('f', dtypes=['f16'], exact=True)(f)\n"
+    )
+    np.save("mask.npy", np.arange(999) < 5)
+    drawn, read = compare(
+        "--backend=mine.py", "--input=mask=normal", "--input=mask=mask.npy"
+    ).records
+    assert (drawn["promise_kept"], read["promise_kept"]) == (True, True)
+    assert 400 < lk.case_input(drawn["case"])[1].sum() < 600
+    assert lk.case_input(read["case"])[1].sum() == 5
+
+
+@pytest.mark.parametrize(
+    ("case", "choice", "message"),
+    [
+        ({"second_shape": 4}, {}, "do not broadcast"),
+        ({"mode": "Tanh"}, {}, "lower-case word"),
+        ({"input": "nromal"}, {}, "Did you mean 'normal'"),
+        (
+            {"second_shape": 3},
+            {"layouts": ["y=transposed"], "shapes": []},
+            "operand y of f: layout",
+        ),
+    ],
+)
+def test_a_case_is_never_replaced_by_another(case, choice, message):
+    cases = [{"shape": (5, 3), **case}, *[{"shape": 9}] * (not choice)]
+    define_op("f", dtypes=["f16"], cases=cases, elementwise=True)(lambda x, y, mode="a": x + y)
+    with pytest.raises((TypeError, ValueError), match=message):
+        select_cases(Choice(ops=["f"], **choice))
+
+
+def test_bits_that_vary_in_one_result_do_not_excuse_another(compare):
+    body = "calls.append(0); total.view('u2')[0] ^= len(calls) % 3 == 0"
+    (record,) = compare(*write(body, head=f"{HEAD}calls = []\n"), "--case", CASE).records
+    assert [own["least"] is None for own in record["results"].values()] == [True, False]
 
 
 def test_a_sweep_takes_every_combination_of_three_operands(sweep):
@@ -274,8 +332,8 @@ def test_the_fixture_records_each_result(pytester):
     assert [list(one["extra_info"]["results"]) for one in saved] == [["y", "total"]] * 2
 
 
-def gate(cli, *flags):
-    Path("pyproject.toml").write_text("[tool.lowp]\nslowdown_percent = 1000\n")
+def gate(cli, *flags, settings=""):
+    Path("pyproject.toml").write_text(f"[tool.lowp]\nslowdown_percent = 1000\n{settings}")
     return cli("continuous", "HEAD~1", "HEAD", *flags, "--junit", "gate.xml")
 
 
@@ -288,6 +346,10 @@ def test_one_result_cannot_hide_behind_another_in_the_gate_or_the_history(cli, t
     assert (result.returncode, verdicts()[CASE][0]) == (1, "regressed")
     assert re.search(r"max ULP [\d.]+ → [\d.]+ in y\n", result.stdout)
     assert "in total" not in result.stdout
+
+    suggested = re.search(r'(?s)\[\[.*reason = "', result.stdout)[0] + 'Why"\n'
+    assert gate(cli, *flags, settings=suggested).returncode == 0
+    assert gate(cli, *flags, settings=suggested.replace('"y"', '"total"')).returncode == 1
 
     assert cli("run", "..HEAD", *flags).returncode == 0
     assert lk.load_results()["max_ulp"].nunique() == 1

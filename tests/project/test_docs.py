@@ -99,7 +99,7 @@ def test_no_output_stands_where_it_is_not_checked():
 def test_the_architecture_names_what_exists():
     page = (ROOT / "docs/architecture.md").read_text()
     source = "".join(path.read_text() for path in ROOT.glob("lowp_kernels/**/*.py"))
-    paths = set(re.findall(r"[a-z_/]+/[a-z_]+\.(?:py|h|cuh)", page.replace("FAMILY", "pooling")))
+    paths = set(re.findall(r"[a-z][a-z_/]+/[a-z_]+\.(?:py|h|cuh)", page))
     names = re.findall(r"`(?:\w+\.)?([A-Z][a-z]\w+|\w+_\w+)`", page)
     assert min(len(paths), len(names)) > 20
     assert [

@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import re
 import shutil
 import threading
 from pathlib import Path
@@ -252,3 +253,12 @@ def test_a_sweep_is_plotted_against_its_input(cli, visit, tmp_path, op, wrong, p
     assert [trace["name"] for trace in traces] == ["mine", "mine", "numpy", "numpy"]
     assert place in max(zip(traces[0]["y"], traces[0]["hovertext"], strict=True))[1]
     assert max(traces[2]["y"]) <= 0.5
+
+
+def test_a_case_shows_the_figures_of_each_result(cli, visit):
+    each = {"y": record(max_ulp=0.25), NASTY: record(max_ulp=3.0, misrounded=7)}
+    write("run.json", record(max_ulp=3.0, misrounded=7, results=each))
+    assert cli("report", "run.json", "--output", "site").returncode == 0
+    page = visit(case=case())
+    rows = [r"^result y0\.2500$", r"^result =</script>.*3\.0007$"]
+    expect(page.locator("#latest .result")).to_have_text(list(map(re.compile, rows)))

@@ -49,7 +49,7 @@ class TaskRunner:
             return worker.ask(*request)
 
     def measure(self, space: Space, kernels: Mapping[int, KernelName], task: int) -> Findings:
-        """After a crash or a hang each kernel tries alone. So one lost process is made good."""
+        """Run a task. After a crash or timeout, rerun each kernel alone to find which failed."""
         found = Findings()
         for group in (kernels, *({number: kernel} for number, kernel in kernels.items())):
             try:

@@ -96,6 +96,6 @@ class SweepRun:
                 say(f"stopped: the same command goes on from {self._path}")
 
     def tidy(self) -> None:
-        """Once the records are safe."""
+        """Remove the checkpoint. Call it once the records are written."""
         if self._run.complete and not self._is_kept:
             self._path.unlink(missing_ok=True)

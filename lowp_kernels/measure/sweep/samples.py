@@ -16,13 +16,13 @@ from lowp_kernels.cases.draws import Draws
 from lowp_kernels.cases.inputs import draw, draw_within, draws_for
 from lowp_kernels.cases.kinds import KINDS
 from lowp_kernels.numbers.arrays import as_bits
-from lowp_kernels.numbers.formats import DTYPES, INTEGERS, Array, Format
+from lowp_kernels.numbers.formats import INTEGERS, Array, Format
 from lowp_kernels.numbers.rounding import round_floats, spacing_at
 from lowp_kernels.ops.op import Op
 
 _SEED = 0x5EED
 _PER_CONVERGENT = 128
-"""Each takes MPFR both to find and to judge, so it comes with this many of its neighbours."""
+"""Inputs for each hard pair. A pair needs slow calls to MPFR, so the rest are its neighbours."""
 
 Recipe = Callable[[Draws], Array]
 """One operand in the source's format. `term` says which."""
@@ -50,7 +50,7 @@ def _every_binade(d: Draws) -> Array:
 
 
 def _close_binades(d: Draws) -> Array:
-    """The second operand is within the first one's digits."""
+    """Two operands whose exponents differ by at most the precision plus 2."""
     reach, half = d.source.precision + 2, _fields(d.source) // 2
     size = _first(d).integers(1, 0, half - 1) + d.term * d.integers(2, -reach, reach)
     return _from_fields(d, np.clip(size, 0, half - 1) + half * (d.signs(3) < 0))
@@ -142,10 +142,10 @@ _HARD: dict[str, Recipe] = {
 
 
 def _recipes(op: Op, x: CaseOperand) -> list[Recipe]:
-    if x.range:
-        return [partial(draw_within, x.range, dtype=DTYPES[x.dtype])]
+    if x.ends:
+        return [partial(draw_within, x.ends, dtype=np.dtype(x.dtype))]
     if x.dtype in INTEGERS:
-        return [partial(draw, kind, dtype=DTYPES[x.dtype]) for kind in ("wide", "midpoints")]
+        return [partial(draw, kind, dtype=np.dtype(x.dtype)) for kind in ("wide", "midpoints")]
     assert op.elementwise
     return [*_USUAL, *(_HARD[name] for name in op.elementwise.hard_inputs)]
 

@@ -75,7 +75,7 @@ class Sweep:
         return replace(blank, fingerprint=f"{fingerprint:016x}", sweep=facts).with_errors(errors)
 
     def records(self, found: Findings) -> list[Record]:
-        """Once it has run."""
+        """A record for each kernel, once the sweep has run."""
         fingerprint = sum(found.fingerprints.values()) % 2**64
         return [
             self._record(blank, found.kernels[n], fingerprint) if n in self.kernels else blank

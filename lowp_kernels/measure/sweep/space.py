@@ -14,7 +14,7 @@ from lowp_kernels.cases.case import Case, CaseOperand
 from lowp_kernels.cases.label import EVERY, SAMPLED, Label, read_label
 from lowp_kernels.cases.selection import Choice, expand
 from lowp_kernels.measure.sweep.samples import sample
-from lowp_kernels.numbers.formats import DTYPES, Array, dtype_name
+from lowp_kernels.numbers.formats import Array, dtype_name
 from lowp_kernels.ops import OPS, find_op
 from lowp_kernels.ops.op import Elementwise, Entry
 
@@ -27,7 +27,7 @@ Block = tuple[int, list[Array]]
 
 
 def _choices(x: CaseOperand) -> int:
-    return x.range[1] - x.range[0] if x.range else 256 ** DTYPES[x.dtype].itemsize
+    return x.ends[1] - x.ends[0] if x.ends else 256 ** np.dtype(x.dtype).itemsize
 
 
 def _numbered(operands: Sequence[CaseOperand], numbers: Array) -> list[Array]:
@@ -37,9 +37,9 @@ def _numbered(operands: Sequence[CaseOperand], numbers: Array) -> list[Array]:
         codes = numbers
         if index:
             numbers, codes = np.divmod(numbers, _choices(x))
-        if x.range:
-            codes = codes.astype(np.int64) + x.range[0]
-        found.append(codes.astype(f"u{DTYPES[x.dtype].itemsize}").view(x.dtype))
+        if x.ends:
+            codes = codes.astype(np.int64) + x.ends[0]
+        found.append(codes.astype(f"u{np.dtype(x.dtype).itemsize}").view(x.dtype))
     return found[::-1]
 
 

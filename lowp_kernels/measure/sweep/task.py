@@ -12,12 +12,12 @@ from lowp_kernels.accuracy.exact import Exact
 from lowp_kernels.measure.sweep.figures import BINS, NO_ANGLE, Findings, KernelFindings
 from lowp_kernels.measure.sweep.space import Block, Space
 from lowp_kernels.measure.timing import limit_threads
-from lowp_kernels.measure.validity import Arguments
+from lowp_kernels.measure.validity import Arguments, failure_of
 from lowp_kernels.numbers.arrays import as_bits, number_text
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import Call, Op
 from lowp_kernels.plugin._discovery import load
-from lowp_kernels.plugin._kernel import BoundKernel, failure_of
+from lowp_kernels.plugin._kernel import BoundKernel
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
 KernelName = tuple[str, str]

@@ -34,8 +34,8 @@ FAMILY = [
         dtypes=tuple(DTYPES),
         check=_check,
         reference=_reference,
-        selection=cases.selection,
-        catalogue=cases.catalogue,
+        default_cases=cases.selection,
+        extra_cases=cases.catalogue,
         elementwise=Elementwise(("midpoints", "overflow"), swept_options=cases.swept_options),
     )
 ]

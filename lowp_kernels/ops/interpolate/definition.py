@@ -144,8 +144,8 @@ FAMILY = [
         dtypes=(*IMAGE_FORMATS, "uint8"),
         check=_check_forward,
         reference=interpolate_exactly,
-        selection=cases.forward_selection,
-        catalogue=cases.forward_catalogue,
+        default_cases=cases.forward_selection,
+        extra_cases=cases.forward_catalogue,
         sources=pixels_read,
     ),
     Op(
@@ -154,8 +154,8 @@ FAMILY = [
         operands=("grad",),
         check=_check_backward,
         reference=interpolate_exactly,
-        selection=cases.backward_selection,
-        catalogue=cases.backward_catalogue,
+        default_cases=cases.backward_selection,
+        extra_cases=cases.backward_catalogue,
         sources=pixels_read,
     ),
 ]

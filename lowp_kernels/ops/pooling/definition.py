@@ -63,8 +63,8 @@ FAMILY = [
         dtypes=(*IMAGE_FORMATS, "uint8"),
         check=_check,
         reference=pool_exactly,
-        selection=cases.selection,
-        catalogue=cases.catalogue,
+        default_cases=cases.selection,
+        extra_cases=cases.catalogue,
         sources=window_read,
     )
 ]

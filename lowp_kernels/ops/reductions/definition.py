@@ -55,8 +55,8 @@ FAMILY = [
         dtypes=FLOATS,
         check=_check,
         reference=partial(reduce_exactly, name),
-        selection=partial(cases.selection, name),
-        catalogue=partial(cases.catalogue, name),
+        default_cases=partial(cases.selection, name),
+        extra_cases=partial(cases.catalogue, name),
         sources=_sources,
     )
     for name in ("sum", "mean", "sum_of_squares", "norm")

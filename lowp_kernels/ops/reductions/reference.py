@@ -41,8 +41,7 @@ def _settle(op: str, rows: Array, indices: Array) -> Iterator[Ratio]:
 
 def _is_short(values: Array) -> Array:
     """Whether a value's product with any 26-bit number is exact in float64."""
-    short: Array = np.ldexp(np.frexp(values)[0], 26) % 1 == 0
-    return short
+    return np.ldexp(np.frexp(values)[0], 26) % 1 == 0
 
 
 def _estimate(op: str, rows: Array) -> Estimate:

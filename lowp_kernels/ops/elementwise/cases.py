@@ -1,0 +1,21 @@
+"""The cases that every elementwise function has, beside those of its own record."""
+
+from collections.abc import Iterator
+
+from lowp_kernels.numbers.formats import FLOATS
+from lowp_kernels.ops.elementwise.functions import IMAGES, MEDIUM, SMALL, Function
+from lowp_kernels.ops.op import BOTH_LAYOUTS, ONE_AND_ALL, Entry
+
+
+def catalogue(function: Function) -> Iterator[Entry]:
+    for dtype in FLOATS:
+        # In float64 every element of the reference is a call to MPFR.
+        yield Entry(dtype, SMALL if dtype == "float64" else MEDIUM, threads=ONE_AND_ALL)
+        yield Entry(dtype, SMALL, inputs=None)
+    for length in (1, 64, 65):
+        yield Entry("float32", (length,), inputs=("constant",))
+    yield Entry("bfloat16", IMAGES, layouts=BOTH_LAYOUTS, threads=ONE_AND_ALL)
+    for name in function.operands[1:]:
+        for shape in ((), MEDIUM[1:], (MEDIUM[0], 1)):
+            yield Entry("float32", MEDIUM, {f"{name}.shape": shape})
+        yield Entry("bfloat16", IMAGES, {f"{name}.shape": (64, 1, 1)}, layouts=BOTH_LAYOUTS)
