@@ -5,6 +5,7 @@ import ctypes
 import platform
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -61,7 +62,7 @@ def same_bits(first: Sequence[Array], second: Sequence[Array]) -> bool:
     return all(map(np.array_equal, map(arrays.as_bits, first), map(arrays.as_bits, second)))
 
 
-_JUNK, _JUNK_TURNS = (0x5A, 0x3C), 12
+_JUNK, _JUNK_TURNS, _STRAYS = (0x5A, 0x3C), 30, 7
 _M_PERTURB, _FREED_BLOCKS, _FEW = -6, 8, 1 << 14
 _TRIALS, _RATIO, _LEAST_SECONDS = 6, 2.0, 2e-5
 
@@ -122,6 +123,15 @@ class ShortcutCheck:
             seconds, result = self._timed(arguments)
         return seconds, [as_bits(x).copy() for x in self._kernel.outputs(result)]
 
+    def _follows_junk(self, arguments: Sequence[Any]) -> bool:
+        """Whether each junk nearly always gives its own bits. A few blocks escape the filling."""
+        seen: dict[int, Counter[int]] = {junk: Counter() for junk in _JUNK}
+        for junk in _JUNK * _JUNK_TURNS:
+            seen[junk][hash(tuple(x.tobytes() for x in self._amid_junk(arguments, junk)[1]))] += 1
+            if seen[junk].total() - max(seen[junk].values()) > _STRAYS:
+                return False
+        return len({counts.most_common(1)[0][0] for counts in seen.values()}) > 1
+
     def _warm(self, arguments: Sequence[Any]) -> float:
         self._timed(self._other)
         return self._timed(arguments)[0]
@@ -130,10 +140,7 @@ class ShortcutCheck:
         """Raises InvalidKernelError. An honest kernel is mostly called just twice."""
         with self._new_input(0) as arguments:
             (new, first), (repeat, second) = (self._amid_junk(arguments, junk) for junk in _JUNK)
-            # Bits that merely vary would not follow the junk so many times.
-            turns = [*zip(_JUNK, (first, second), strict=True)] * _JUNK_TURNS
-            follows = (same_bits(self._amid_junk(arguments, junk)[1], bits) for junk, bits in turns)
-            if not same_bits(first, second) and all(follows):
+            if not same_bits(first, second) and self._follows_junk(arguments):
                 count = sum(map(np.count_nonzero, map(np.not_equal, first, second)))
                 raise InvalidKernelError(
                     f"returns memory that it never filled: {count:,} of "
