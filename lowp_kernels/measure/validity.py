@@ -62,7 +62,7 @@ def same_bits(first: Sequence[Array], second: Sequence[Array]) -> bool:
     return all(map(np.array_equal, map(arrays.as_bits, first), map(arrays.as_bits, second)))
 
 
-_JUNK, _JUNK_TURNS, _STRAYS = (0x5A, 0x3C), 30, 7
+_JUNK, _JUNK_TURNS, _OFTEN = (0x5A, 0x3C), 30, 9
 _M_PERTURB, _FREED_BLOCKS, _FEW = -6, 8, 1 << 14
 _TRIALS, _RATIO, _LEAST_SECONDS = 6, 2.0, 2e-5
 
@@ -124,13 +124,15 @@ class ShortcutCheck:
         return seconds, [as_bits(x).copy() for x in self._kernel.outputs(result)]
 
     def _follows_junk(self, arguments: Sequence[Any]) -> bool:
-        """Whether each junk nearly always gives its own bits. A few blocks escape the filling."""
-        seen: dict[int, Counter[int]] = {junk: Counter() for junk in _JUNK}
-        for junk in _JUNK * _JUNK_TURNS:
-            seen[junk][hash(tuple(x.tobytes() for x in self._amid_junk(arguments, junk)[1]))] += 1
-            if seen[junk].total() - max(seen[junk].values()) > _STRAYS:
-                return False
-        return len({counts.most_common(1)[0][0] for counts in seen.values()}) > 1
+        """Whether each junk often gives bits that the other never does. Some blocks escape it."""
+        seen: list[Counter[int]] = [Counter(), Counter()]
+        for turn in range(_JUNK_TURNS):
+            for counts, junk in zip(seen, _JUNK, strict=True):
+                counts[hash(tuple(x.tobytes() for x in self._amid_junk(arguments, junk)[1]))] += 1
+            if turn == _OFTEN and all(max(counts.values()) == 1 for counts in seen):
+                return False  # Its bits merely vary.
+        pairs = seen, seen[::-1]
+        return all(any(own[x] >= _OFTEN for x in own.keys() - other) for own, other in pairs)
 
     def _warm(self, arguments: Sequence[Any]) -> float:
         self._timed(self._other)
