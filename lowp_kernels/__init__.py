@@ -9,6 +9,7 @@ and may change in any release.
 
 import typing as _typing
 
+from lowp_kernels._checking import *
 from lowp_kernels._harness import *
 from lowp_kernels.api.elementwise import *
 from lowp_kernels.api.error import *

@@ -1,5 +1,6 @@
 """The public functions that measure error."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from lowp_kernels.accuracy.error import UlpError, broken_bounds, combined, measure_error
 from lowp_kernels.accuracy.exact import Exact, exact_from
 from lowp_kernels.numbers.arrays import as_numpy, as_tuple
-from lowp_kernels.numbers.formats import ALL_FORMATS, Array, dtype_name
+from lowp_kernels.numbers.formats import ALL_FORMATS, FLOATS, Array, dtype_name
 from lowp_kernels.ops import find_op
 from lowp_kernels.ops.arguments import as_operands, in_order
 from lowp_kernels.plugin._backend import read_promise
@@ -31,6 +32,12 @@ def _paired(result: Any, exact: Any, name: str = "result") -> tuple[Array, Exact
         values = as_numpy(exact, "exact")
         fmt = ALL_FORMATS[dtype_name(array.dtype, [*ALL_FORMATS], "the format of result")]
         dtype_name(values.dtype, argument="exact, if it is not a reference,")
+        if fmt.name in FLOATS and values.dtype.name in FLOATS and values.itemsize <= array.itemsize:
+            advice = "Compute it in float64, or let lk.check find it from your eager code"
+            text = (
+                f"exact is {values.dtype}, no wider than the result, so it is not exact. {advice}."
+            )
+            warnings.warn(text, stacklevel=4)
         exact = exact_from(values, fmt)
     if exact.format.dtype != array.dtype:
         raise TypeError(

@@ -8,8 +8,8 @@ from typing import Any
 from lowp_kernels.records.record import Record
 from lowp_kernels.regression.settings import SLOWDOWN
 from lowp_kernels.regression.verdict import OUTCOMES, Comparison, Verdict, trades
-from lowp_kernels.report.rows import format_seconds, format_ulp, kernel_name
-from lowp_kernels.support.names import plain
+from lowp_kernels.report.rows import format_ulp, kernel_name
+from lowp_kernels.support.names import format_seconds, plain
 
 HEADINGS = ("case", "backend", "what changed", "time", "max ULP")
 _MOST_ENTRIES = 5

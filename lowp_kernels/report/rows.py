@@ -11,17 +11,10 @@ from lowp_kernels.accuracy.error import UlpError, extreme
 from lowp_kernels.cases.label import EVERY, Label, format_value
 from lowp_kernels.ops.op import OPERAND_KEYS
 from lowp_kernels.records.record import Record
-from lowp_kernels.support.names import plain
+from lowp_kernels.support.names import format_seconds, plain
 
 PEER, _GPU_PEER = "torch", "torch-cuda"
 HEADINGS = "time", "95%", f"vs {PEER}", "% of bandwidth", "max ULP", "misrounded"
-
-
-def format_seconds(seconds: float) -> str:
-    for unit, scale in (("ns", 1e9), ("µs", 1e6), ("ms", 1e3)):
-        if seconds * scale < 999.5:
-            return f"{seconds * scale:#.3g}".rstrip(".") + f" {unit}"
-    return f"{seconds:.2f} s"
 
 
 def format_ulp(ulp: float) -> str:

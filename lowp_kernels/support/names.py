@@ -1,4 +1,4 @@
-"""Names that users type."""
+"""Names that users type, and the wording of values in messages."""
 
 import difflib
 import re
@@ -44,6 +44,13 @@ def renamed(function: _Function, name: str, text: str) -> _Function:
 def plain(text: str) -> str:
     """Other people's text, with nothing in it that a terminal would obey."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def format_seconds(seconds: float) -> str:
+    for unit, scale in (("ns", 1e9), ("µs", 1e6), ("ms", 1e3)):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:#.3g}".rstrip(".") + f" {unit}"
+    return f"{seconds:.2f} s"
 
 
 def one_line(error: BaseException) -> str:

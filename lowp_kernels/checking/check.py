@@ -1,0 +1,74 @@
+"""A kernel checked against its eager reference, on one input."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from lowp_kernels.checking.expectations import CannotJudgeError, Expectations
+from lowp_kernels.checking.program import Inputs, Program
+from lowp_kernels.checking.state import module_of
+from lowp_kernels.checking.verdict import Check
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.support.names import listing, with_place
+
+
+def mismatch_in(found: Collection[str], due: Collection[str]) -> str | None:
+    """Why the kernel's results cannot be paired with the reference's."""
+    mine, theirs = ([name for name in names if name.startswith("result")] for names in (found, due))
+    if set(mine) != set(theirs):
+        described = (f"{len(x)} ({', '.join(x[:4]) or 'no array'})" for x in (mine, theirs))
+        return "the kernel's results are {}, and the reference's are {}".format(*described)
+    return None
+
+
+def check_once(
+    kernel: Any,
+    reference: Any,
+    inputs: Inputs,
+    *,
+    grad: bool,
+    slack: float = 1,
+    timed: bool = False,
+) -> tuple[Check, Exception | None]:
+    """Also returns what the kernel raised."""
+    program = Program(inputs, grad=grad)
+    try:
+        due = Expectations(reference, program)
+        if grad and not any(name.startswith("gradient") for name in due.results):
+            raise CannotJudgeError(
+                "grad=True needs torch tensors, and a result that depends on one"
+            )
+        try:
+            got = program.run(kernel, keep=due.written)
+        except Exception as error:
+            return Check(fault=f"the kernel raised {with_place(error)}"), error
+        if fault := mismatch_in(got.values, due.results):
+            return Check(fault=fault), None
+        if written := [name for name in got.written if name not in due.written]:
+            return Check(
+                fault=f"the kernel wrote to {listing(written)}, and the reference does not"
+            ), None
+        check = _judged(kernel, due, got.values, slack)
+    except CannotJudgeError as error:
+        return Check(problem=str(error)), None
+    if timed:
+        check.seconds = program.seconds(kernel)
+        check.reference_seconds = program.seconds(reference, is_reference=True)
+    return check, None
+
+
+def _judged(kernel: Any, due: Expectations, values: Mapping[str, Array], slack: float) -> Check:
+    check, absent = Check(), [name for name in due.results if name not in values]
+    parameters = [name for name in absent if not re.match(r"gradient of (kw)?args\[", name)]
+    for name in absent:
+        del due.results[name]
+    check.results = {result.name: result for result in due.judge(values, slack)}
+    if absent and not any(name.startswith("gradient") for name in values) and check.passed:
+        check.fault = "no result of the kernel has a gradient"
+    elif parameters:
+        text = f"the kernel has no parameters for the {listing(parameters)}"
+        if module_of(kernel) is None:
+            check.notes.append(f"{text}, so only its arguments' were judged")
+        else:
+            check.problem = f"{text}: give them the reference's names"
+    return check

@@ -1,0 +1,60 @@
+"""`lk.check`, and the tests that kernel authors use in its place."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import lowp_kernels as lk
+from lowp_kernels.accuracy.widening import Widening
+from tools.zoo.problems import Specimen
+
+TESTS = "`lk.check`", "`assert_close`", "`allclose` at 10⁻²", "twice eager's error"
+
+
+def _results(
+    function: Callable[..., Any], inputs: Sequence[Tensor], dtype: torch.dtype, grad: bool
+) -> list[Tensor]:
+    given = [x.clone().requires_grad_(grad and x.is_floating_point()) for x in inputs]
+    found = function(*given)
+    results = list(found) if isinstance(found, tuple) else [found]
+    if grad:
+        generator = torch.Generator().manual_seed(0)
+        draws = (torch.randn(y.shape, generator=generator, dtype=torch.float32) for y in results)
+        cotangents = [x.to(dtype).to(y.dtype) for x, y in zip(draws, results, strict=True)]
+        results += torch.autograd.grad(results, [x for x in given if x.requires_grad], cotangents)
+    return [y.detach() for y in results]
+
+
+def _is_close(got: Tensor, eager: Tensor) -> bool:
+    try:
+        torch.testing.assert_close(got, eager)
+    except AssertionError:
+        return False
+    return True
+
+
+def verdicts(specimen: Specimen, dtype: torch.dtype, seed: int) -> dict[str, bool | None]:
+    """Whether each test passes it. None if it cannot tell."""
+    kernel, reference, grad = specimen.kernel, specimen.problem.reference, specimen.grad
+    inputs = specimen.problem.inputs(dtype, seed)
+    ours = lk.check(kernel, reference, inputs, grad=grad, raise_exception=False)
+    got, eager = (_results(function, inputs, dtype, grad) for function in (kernel, reference))
+    wide = [x.double() if x.is_floating_point() else x for x in inputs]
+
+    def in_float64(*operands: Tensor) -> Any:
+        with Widening().running():
+            return reference(*operands)
+
+    exact = _results(in_float64, wide, dtype, grad)
+    found = (
+        {"passed": True, "failed": False}.get(ours.status),
+        all(map(_is_close, got, eager)),
+        all(torch.allclose(x, y, 1e-2, 1e-2) for x, y in zip(got, eager, strict=True)),
+        all(
+            (x - z).abs().max() <= 2 * (y - z).abs().max()
+            for x, y, z in zip(got, eager, exact, strict=True)
+        ),
+    )
+    return dict(zip(TESTS, found, strict=True))
