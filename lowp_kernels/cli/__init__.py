@@ -12,6 +12,7 @@ import typer
 from lowp_kernels.cli.backends import backends
 from lowp_kernels.cli.bisect import bisect
 from lowp_kernels.cli.cases import cases
+from lowp_kernels.cli.check import check
 from lowp_kernels.cli.compare import compare
 from lowp_kernels.cli.continuous import continuous
 from lowp_kernels.cli.diff import diff
@@ -30,7 +31,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower},
 )
 for command in (
-    *(backends, cases, compare, explain, sweep),
+    *(check, backends, cases, compare, explain, sweep),
     *(init, diff, continuous, run, bisect, releases, report),
 ):
     app.command()(command)

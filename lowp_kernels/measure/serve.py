@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -55,7 +55,7 @@ def _wait_until_idle() -> None:
 
 class _Server(CaseReference):
     judge = CaseReference.measure
-    # Only this same version asks for these two, so their data need not be plain.
+    # Only this version asks for these two, `host` and `guest`, so their data need not be plain.
     build, sweep = staticmethod(build_of), staticmethod(measure_task)
 
     def __init__(self, source: str) -> None:
@@ -105,7 +105,7 @@ class _Server(CaseReference):
     def start(self, case_id: str, accuracy: str) -> list[Output]:
         case, packed, self._inputs = Case.from_id(case_id), self._inputs, []
         inputs = [unpack(case, x) for x in packed]
-        self._kernel = TimedKernel(load(self._source), case, accuracy, inputs)
+        self._kernel = TimedKernel.on_case(load(self._source), case, accuracy, inputs)
         return self._kernel.start()
 
     def sample(self) -> dict[str, Any]:
@@ -122,6 +122,16 @@ class _Server(CaseReference):
         """Of the backend's GPU."""
         gpu = gpu_for(load(self._source))
         return gpu.copy_bandwidth(traffic) if gpu else None
+
+    def host(self, kind: Callable[..., Any], *arguments: Any) -> None:
+        """Make an object of a later folder's class, whose methods `guest` calls."""
+        self._guest = kind(*arguments)
+
+    def guest(self, method: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self._guest, method)(*arguments)
+        finally:
+            _wait_until_idle()
 
     def answer(self, request: str, *arguments: Any) -> tuple[str, Any]:
         """A status, and the result or the reason."""

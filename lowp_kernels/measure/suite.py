@@ -38,7 +38,7 @@ class Benchmark:
             raise NotImplementedError(f"unsupported: {error}") from None
         self._record = Record(case, backend.name if is_file_name(name) else name, **offer)
         self._inputs = [make_input(case, variant) for variant in (0, 1)]
-        self._timed = TimedKernel(backend, case, offer["accuracy"], self._inputs)
+        self._timed = TimedKernel.on_case(backend, case, offer["accuracy"], self._inputs)
         self._outputs = self._timed.start()
         self.call = self._timed.call
 

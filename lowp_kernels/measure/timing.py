@@ -5,7 +5,7 @@ import math
 import statistics
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -75,17 +75,28 @@ class TimedKernel:
     """Alternates between a case's two inputs, each in buffers of its own."""
 
     def __init__(
-        self, backend: Backend, case: Case, accuracy: str | None, inputs: Sequence[Sequence[Array]]
+        self,
+        kernel: BoundKernel,
+        inputs: Sequence[Sequence[Array]],
+        arrange: Callable[[Sequence[Array]], Sequence[Array]],
+        threads: int,
     ) -> None:
-        self._kernel = BoundKernel(backend, case.definition, case.call, accuracy)
-        self._gpu, arrange = gpu_for(backend), partial(laid_out, case)
+        """`arrange` copies an input, into the layouts that the kernel is to meet."""
+        self._kernel, self._gpu = kernel, gpu_for(kernel.backend)
         self._arguments = [Arguments(self._kernel, arrange(one), arrange(one)) for one in inputs]
         self._variants = [0, 1]
         """Which input each set of buffers holds."""
         self._turn = 0
         self._first_outputs: dict[int, Sequence[Array]] = {}
         self._seconds = math.inf
-        limit_threads(case.thread_count)
+        limit_threads(threads)
+
+    @classmethod
+    def on_case(
+        cls, backend: Backend, case: Case, accuracy: str | None, inputs: Sequence[Sequence[Array]]
+    ) -> "TimedKernel":
+        kernel = BoundKernel(backend, case.definition, case.call, accuracy)
+        return cls(kernel, inputs, partial(laid_out, case), case.thread_count)
 
     def call(self) -> Any:
         """Run the kernel on the input that it did not get last time."""

@@ -20,6 +20,7 @@ from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._backend import InvalidKernelError, UnavailableError, UnsupportedError
 from lowp_kernels.plugin._kernel import BoundKernel
 from lowp_kernels.support.names import one_line
+from lowp_kernels.workers.worker import WorkerError
 
 
 def failure_of(error: BaseException, source: str) -> tuple[Any, str]:
@@ -28,6 +29,8 @@ def failure_of(error: BaseException, source: str) -> tuple[Any, str]:
         return "unavailable", str(error).partition(" is unavailable: ")[2]
     if isinstance(error, UnsupportedError | NotImplementedError):
         return "unsupported", " ".join(str(error).split()) or "not implemented"
+    if isinstance(error, WorkerError):
+        return error.status, str(error)
     if isinstance(error, InvalidKernelError):
         return "invalid", str(error)
     frames = traceback.extract_tb(error.__traceback__)

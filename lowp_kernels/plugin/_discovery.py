@@ -1,14 +1,17 @@
 """Backends by entry-point name or by file, each loaded when it is first used."""
 
+import ast
 import hashlib
 import importlib.util
 import os
 import sys
 import threading
+from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from lowp_kernels.numbers.devices import require_gpu
 from lowp_kernels.plugin._backend import IS_LOADING, Backend, UnavailableError
@@ -61,7 +64,12 @@ def locate(backend: str | os.PathLike[str]) -> str:
     return str(path.resolve())
 
 
-def _run_file(path: str) -> object:
+def run_file(
+    path: str,
+    edit: Callable[[ast.Module], ast.Module] = lambda tree: tree,
+    names: Mapping[str, Any] | None = None,
+) -> ModuleType:
+    """Import a user's file, after `edit` has changed it, with `names` defined beforehand."""
     from importlib.machinery import SourceFileLoader
 
     name = "_lowp_backend_" + hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
@@ -69,10 +77,12 @@ def _run_file(path: str) -> object:
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    vars(module).update(names or {})
     # Modules beside the file can be imported, as they can from a script.
     sys.path.append(str(Path(path).parent))
     # Cached bytecode would hide an edit of the same length, made within the same second.
-    exec(loader.source_to_code(loader.get_data(path), path), vars(module))
+    tree = edit(ast.parse(loader.get_data(path), path))
+    exec(compile(tree, path, "exec"), vars(module))
     return module
 
 
@@ -94,7 +104,7 @@ def _try_loading(source: str) -> Backend | str:
         if point and point.name != source:
             taken = f"its name {point.name!r} is taken by {installed()[point.name].module}"
             return f"{_backend_in(point.load())._origin}: {taken}"
-        backend = _backend_in(point.load() if point else _run_file(source))
+        backend = _backend_in(point.load() if point else run_file(source))
         if backend._takes_gpu_arrays:
             require_gpu(backend.arrays)
     except (Exception, SystemExit) as error:

@@ -1,6 +1,6 @@
 """A kernel bound to one call: the one way from a call's arrays to a kernel and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ class BoundKernel:
                 options[name] = arrays.torch_dtype(value.name)
             elif isinstance(value, np.ndarray):
                 options[name] = self.argument(value)
-        self.function = partial(kernel.function, **options)
+        self.function: Callable[..., Any] = partial(kernel.function, **options)
 
     def argument(self, x: Any) -> Any:
         """An array as the backend takes it: a view, or a copy on the GPU."""

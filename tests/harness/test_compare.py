@@ -127,7 +127,7 @@ def test_memory_that_holds_an_earlier_right_answer_is_still_unfilled(size):
     backend = Backend("mine")
     backend.kernel("exp", dtypes=["f32"])(lambda x: np.empty_like(x))
     case = Case.create("exp", "f32", (size,), {})
-    timed = TimedKernel(backend, case, None, [make_input(case, n) for n in (0, 1)])
+    timed = TimedKernel.on_case(backend, case, None, [make_input(case, n) for n in (0, 1)])
     timed.start()
     with pytest.raises(InvalidKernelError, match=f"never filled: {size:,} of"):
         timed.check_for_shortcuts()

@@ -1,0 +1,1 @@
+"""Tasks and solutions in KernelBench's format."""

@@ -1,0 +1,36 @@
+"""`lowp check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from lowp_kernels.cli import options
+from lowp_kernels.cli.options import argument, flag
+from lowp_kernels.support.names import choose
+from lowp_kernels.support.status import checking_arguments
+
+
+def check(
+    task: Annotated[Path, argument("TASK", "A file that defines Model, or a folder of them.")],
+    solutions: Annotated[list[Path], argument("SOLUTION...", "Files with ModelNew, or folders.")],
+    dtype: Annotated[str, flag("FORMAT", "Of the weights and inputs.")] = "float32",
+    set: Annotated[options.Many, flag("NAME=VALUE", "A top-level value: batch_size=16.")] = None,
+    grad: Annotated[bool, flag("", "Judge the gradients too.", "--grad")] = False,
+    search: Annotated[bool, flag("", "Look for an input that breaks it.", "--search")] = False,
+    device: Annotated[str | None, flag("cpu|cuda", "Default: a GPU if torch sees one.")] = None,
+    json: options.Json = None,
+    timeout: options.Timeout = 600,
+) -> int:
+    """Judge solutions to tasks in KernelBench's format, with no tolerance, and time them."""
+    from lowp_kernels.checking.tasks.run import TaskRun, find_submissions
+    from lowp_kernels.checking.tasks.task import parse_assignments
+    from lowp_kernels.numbers.formats import dtype_name
+    from lowp_kernels.report.checks import publish_checks
+    from lowp_kernels.report.outputs import check_output
+
+    with checking_arguments():
+        dtype = dtype_name(dtype, ("bfloat16", "float16", "float32"), "--dtype")
+        device = device and choose("device", device, ("cpu", "cuda"))
+    run = TaskRun(parse_assignments(set or ()), dtype, device, grad, search, timeout)
+    submissions = find_submissions(task, solutions)
+    check_output("--json", json, (".py",))
+    return publish_checks(run.checks(submissions), {"dtype": dtype, "set": run.assignments}, json)
