@@ -6,7 +6,7 @@ NATIVE_SOURCES := CMakeLists.txt tools/native_cache.cmake $(shell find plugins/i
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 COMMITS ?= 5
 
-.PHONY: setup bench test lint native sanitize exhaustive gpu full history cases coefficients sweeps targets trial synthetic clean
+.PHONY: setup bench test lint native sanitize exhaustive gpu full history cases coefficients sweeps targets trial zoo synthetic clean
 .DEFAULT_GOAL := test
 
 setup: .venv/installed
@@ -76,6 +76,10 @@ targets: setup
 
 trial: setup
 	$(BIN)/python -m benchmarks.gate $(ARGS)
+
+# The table of docs/checking.md.
+zoo: setup
+	$(BIN)/python -m tools.zoo $(ARGS)
 
 synthetic: setup
 	$(BIN)/python -m benchmarks.synthetic $(ARGS)

@@ -1,12 +1,14 @@
 """The mode in which torch computes every float in float64. Importing this imports torch."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 _PRODUCTS = re.compile("^(add|badd)?b?mm$|^(add)?mv$|^v?dot$|^linear$|^matmul$")
 _SELECTIONS = re.compile(
@@ -37,6 +39,21 @@ def _terms_added(name: str, arguments: Sequence[Any], result: Any) -> float:
     return given[0].numel() / min(x.numel() for x in made)
 
 
+class _BeforeChecks(TorchFunctionMode):
+    """Some functions, such as conv2d, refuse a mix of formats before any op is dispatched."""
+
+    def __init__(self, wide: Callable[[Any], Any]) -> None:
+        self._wide = wide
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = args, kwargs or {}
+        dtypes = {x.dtype for x in tree_leaves(given) if isinstance(x, torch.Tensor)}
+        if torch.float64 in dtypes and len(dtypes) > 1:
+            with _disable_current_modes():
+                given = tree_map_only(torch.Tensor, self._wide, given)
+        return func(*given[0], **given[1])
+
+
 class WideMode(TorchDispatchMode):
     """A narrow tensor of the code's own, such as a weight, is widened at its first use."""
 
@@ -50,6 +67,11 @@ class WideMode(TorchDispatchMode):
         self._widen, self._as_stored, self._note_sum = widen, as_stored, note_sum
         self._widened: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         """By id. Each narrow one is kept, so that its id stays its own."""
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        with self, _BeforeChecks(self._wide):
+            yield
 
     def _wide(self, x: Any) -> Any:
         if isinstance(x, torch.dtype):

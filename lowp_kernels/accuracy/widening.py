@@ -91,7 +91,7 @@ class Widening:
             return nullcontext()
         from lowp_kernels.accuracy.torch_widening import WideMode
 
-        return WideMode(self.widen, self.as_stored, self.note_sum)
+        return WideMode(self.widen, self.as_stored, self.note_sum).entered()
 
 
 def _wide_dtype(dtype: Any) -> Any:

@@ -16,11 +16,17 @@ from lowp_kernels.checking.state import Undo, module_of
 from lowp_kernels.measure.validity import same_bits
 from lowp_kernels.numbers.arrays import as_numpy, is_tensor
 from lowp_kernels.numbers.formats import Array
+from lowp_kernels.numbers.gradients import cotangent, gradients, has_gradient
 from lowp_kernels.numbers.trees import copy_of, float_format, leaves, map_leaves
 
 Inputs = tuple[Sequence[Any], Mapping[str, Any]]
 """Positional and keyword arguments."""
 _TIMED_CALLS, _TIMED_SECONDS = 9, 0.02
+
+
+def as_inputs(args: Any, kwargs: Mapping[str, Any] | None) -> Inputs:
+    """One argument needs no tuple."""
+    return args if isinstance(args, tuple | list) else (args,), dict(kwargs or {})
 
 
 def operands(inputs: Inputs) -> dict[str, Any]:
@@ -55,8 +61,7 @@ class Program:
 
     def _cotangent(self, name: str, result: Any) -> Any:
         if name not in self._cotangents:
-            values = np.random.default_rng(len(self._cotangents) + 1).standard_normal(result.shape)
-            self._cotangents[name] = result.new_tensor(values)
+            self._cotangents[name] = cotangent(len(self._cotangents), result)
         return self._cotangents[name]
 
     def _gradients(
@@ -65,20 +70,13 @@ class Program:
         variables: Mapping[str, Any],
         convert: Callable[[Any], Any],
     ) -> dict[str, Any]:
-        import torch
-
         pairs = [
             (x, convert(self._cotangent(name, x)))
             for name, x in results.items()
-            if is_tensor(x) and x.requires_grad and self._cotangent(name, x).shape == x.shape
+            if has_gradient(x) and self._cotangent(name, x).shape == x.shape
         ]
-        if not (pairs and variables):
-            return {}
-        outputs, given = zip(*pairs, strict=True)
-        found = torch.autograd.grad(
-            outputs, list(variables.values()), given, materialize_grads=True, allow_unused=True
-        )
-        return {f"gradient of {name}": x for name, x in zip(variables, found, strict=True)}
+        found = gradients(pairs, variables.values()) if pairs and variables else ()
+        return {f"gradient of {name}": x for name, x in zip(variables, found, strict=False)}
 
     def _call(
         self, function: Any, inputs: Inputs, widening: Widening | None = None

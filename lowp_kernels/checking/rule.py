@@ -99,6 +99,7 @@ def _scores(due: Expectation, fmt: Format, *results: Array) -> list[Array]:
     """Each result's errors in units, signed toward larger magnitudes. NaN where not finite."""
     # A result that cancels inside one op, as gelu's tail does, keeps float32's absolute error.
     floor = (typical_size(due.exact) * 2.0**-_ACCUMULATOR.precision) ** 2
+    floor *= _roundings(_ACCUMULATOR.precision, due.terms)
     floor += 4.0**_ACCUMULATOR.min_exponent  # Many devices flush subnormals.
     scale = 4.0 ** (1 - fmt.precision) / 12 * _roundings(fmt.precision, due.terms)
     scores = [np.empty(due.exact.size, np.float32) for _ in results]

@@ -16,7 +16,7 @@ from lowp_kernels.plugin import _discovery
 from lowp_kernels.records.files import read_run
 from lowp_kernels.records.lowp_format import run_as_json
 from tests.history.conftest import verdicts
-from tests.project.conftest import NO_COMPILER, ROOT, asv_command, commit, run
+from tests.project.conftest import NO_COMPILER, ROOT, asv_command, commit, repository, run
 from tests.releases.record import PROJECT, surface
 
 RELEASES = [path.parent for path in sorted(Path(__file__).parent.glob("*/interface.json"))]
@@ -26,6 +26,7 @@ OURS = [
     for path in sorted([*folder.glob("*.json"), *folder.rglob("*.lowp")])
     if path.name != "interface.json"
 ]
+__all__ = ["repository"]
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 

@@ -25,7 +25,7 @@ class Problem:
         return [x.to(dtype) if x.is_floating_point() else x for x in self.draw()]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Specimen:
     kernel: Callable[..., Any]
     problem: Problem

@@ -35,11 +35,17 @@ def _is_close(got: Tensor, eager: Tensor) -> bool:
     return True
 
 
+def ours(specimen: Specimen, dtype: torch.dtype, seed: int, search: bool = False) -> bool | None:
+    """Whether `lk.check` passes it. None if it cannot tell."""
+    given = specimen.kernel, specimen.problem.reference, specimen.problem.inputs(dtype, seed)
+    check = lk.check(*given, grad=specimen.grad, search=search, raise_exception=False)
+    return {"passed": True, "failed": False}.get(check.status)
+
+
 def verdicts(specimen: Specimen, dtype: torch.dtype, seed: int) -> dict[str, bool | None]:
     """Whether each test passes it. None if it cannot tell."""
     kernel, reference, grad = specimen.kernel, specimen.problem.reference, specimen.grad
     inputs = specimen.problem.inputs(dtype, seed)
-    ours = lk.check(kernel, reference, inputs, grad=grad, raise_exception=False)
     got, eager = (_results(function, inputs, dtype, grad) for function in (kernel, reference))
     wide = [x.double() if x.is_floating_point() else x for x in inputs]
 
@@ -49,7 +55,7 @@ def verdicts(specimen: Specimen, dtype: torch.dtype, seed: int) -> dict[str, boo
 
     exact = _results(in_float64, wide, dtype, grad)
     found = (
-        {"passed": True, "failed": False}.get(ours.status),
+        ours(specimen, dtype, seed),
         all(map(_is_close, got, eager)),
         all(torch.allclose(x, y, 1e-2, 1e-2) for x, y in zip(got, eager, strict=True)),
         all(
