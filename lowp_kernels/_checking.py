@@ -1,12 +1,17 @@
 """The public functions that need no tolerance. They import what they need when called."""
 
+import os
+import warnings
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from lowp_kernels.checking.verdict import Check
 
-__all__ = ["check"]
+__all__ = ["audit", "check"]
 
 
 def check(
@@ -26,16 +31,59 @@ def check(
     kernel. Unless it passes, this raises AssertionError with an account of what is wrong.
     """
     from lowp_kernels.checking.check import check_once
+    from lowp_kernels.checking.program import as_inputs
     from lowp_kernels.checking.search import search_inputs
 
     __tracebackhide__ = True
     for name, function in (("kernel", kernel), ("reference", reference)):
         if not callable(function):
             raise TypeError(f"{name} must be a function or a module, not {type(function).__name__}")
-    inputs = args if isinstance(args, tuple | list) else (args,), dict(kwargs or {})
+    inputs = as_inputs(args, kwargs)
     result, raised = check_once(kernel, reference, inputs, grad=grad, timed=True)
     if search and result.passed:
         result = search_inputs(kernel, reference, inputs, result, grad=grad)
     if raise_exception and not result.passed:
         raise AssertionError(str(result)) from raised
     return result
+
+
+def audit(
+    model: Any,
+    args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    reference: Any = None,
+    html: str | os.PathLike[str] | None = None,
+    save: Mapping[str, str | os.PathLike[str]] | None = None,
+) -> "pd.DataFrame":
+    """Which modules of a torch model lose the accuracy? It gives a row for each that is called.
+
+    `own_error` is against that module in float64 on the input that it really got, and `total_error`
+    against the whole model in float64. Both are relative RMS errors. `reference` is a model with
+    the same names, to run in float64 in its place. `html` names a page to write. `save` maps names
+    or patterns of modules to .npz files, which get their operands.
+    """
+    from lowp_kernels.checking.program import as_inputs
+    from lowp_kernels.checking.state import module_of
+    from lowp_kernels.support.files import check_writable
+
+    reference = model if reference is None else reference
+    for name, module in (("model", model), ("reference", reference)):
+        if module is None or module_of(module) is not module:
+            raise TypeError(f"{name} must be a torch.nn.Module, not {type(module).__name__}")
+    from lowp_kernels.checking.audit import Audit
+    from lowp_kernels.checking.operand_files import OperandFiles
+
+    files = OperandFiles(model, {} if save is None else save)
+    if html is not None:
+        check_writable(Path(html))
+    run = Audit(model, reference, as_inputs(args, kwargs), files.watch)
+    table = run.table()
+    notes = list(dict.fromkeys([*run.notes, *files.write()]))
+    if html is not None:
+        from lowp_kernels.report.audit import write_audit
+
+        write_audit(table, notes, Path(html))
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return table

@@ -95,7 +95,7 @@ def _overviews(results: Results, settings: Settings) -> list[Overview]:
     return list(views.values())
 
 
-def _page(views: Sequence[Overview], **facts: Any) -> str:
+def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lowp_kernels.report"),
         autoescape=True,
@@ -104,6 +104,10 @@ def _page(views: Sequence[Overview], **facts: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters["plain"] = plain
+    return environment
+
+
+def _page(views: Sequence[Overview], **facts: Any) -> str:
     cases = [case for view in views for case in view.cases]
     records = [cell.row.record for view in views for cell in view.cells]
     filters = {key: sorted({getattr(case, key) for case in cases} - {""}) for key in _FILTERS}
@@ -121,7 +125,7 @@ def _page(views: Sequence[Overview], **facts: Any) -> str:
             for view in views
         },
     }
-    template = environment.get_template("index.html")
+    template = templates().get_template("index.html")
     return template.render(
         views=views, filters=filters, data=data, words=rows, overview=overview, **facts
     )
