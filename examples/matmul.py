@@ -12,7 +12,7 @@ CASES = [
 ]
 
 
-@define_op("matmul", dtypes=["bfloat16"], cases=CASES)
+@define_op("matmul", dtypes=["bfloat16"], cases=CASES, scale=lambda a, b: abs(a) @ abs(b))
 def matmul(a: Any, b: Any) -> Any:
     return a @ b
 

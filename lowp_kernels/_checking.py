@@ -30,18 +30,11 @@ def check(
     in float64. `grad` also judges each gradient, and `search` looks for an input that breaks the
     kernel. Unless it passes, this raises AssertionError with an account of what is wrong.
     """
-    from lowp_kernels.checking.check import check_once
     from lowp_kernels.checking.program import as_inputs
-    from lowp_kernels.checking.search import search_inputs
+    from lowp_kernels.checking.search import check_fully
 
     __tracebackhide__ = True
-    for name, function in (("kernel", kernel), ("reference", reference)):
-        if not callable(function):
-            raise TypeError(f"{name} must be a function or a module, not {type(function).__name__}")
-    inputs = as_inputs(args, kwargs)
-    result, raised = check_once(kernel, reference, inputs, grad=grad, timed=True)
-    if search and result.passed:
-        result = search_inputs(kernel, reference, inputs, result, grad=grad)
+    result, raised = check_fully(kernel, reference, as_inputs(args, kwargs), grad, search)
     if raise_exception and not result.passed:
         raise AssertionError(str(result)) from raised
     return result

@@ -9,7 +9,7 @@ import numpy as np
 
 from lowp_kernels.numbers import rounding
 from lowp_kernels.numbers.arrays import number_text
-from lowp_kernels.numbers.formats import FORMATS, Array, Format
+from lowp_kernels.numbers.formats import FLOATS, FORMATS, Array, Format
 from lowp_kernels.numbers.rounding import Ratio, Units, spacing_at, units_of_floats
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
@@ -84,6 +84,13 @@ class Exact:
         # A fraction just under 1 must not round up to it in float32.
         self.offset[where] = np.where(overflowed, offset, np.clip(offset, -_BELOW_ONE, _BELOW_ONE))
         self.spacing[where] = units.spacing
+
+    def scale_by(self, sizes: Array) -> None:
+        """Take `scaled_ulp` in the spacing at these magnitudes, where that is the wider one."""
+        if self.format.name in FLOATS:
+            flat = np.broadcast_to(sizes, self.shape).reshape(-1)
+            spacing = spacing_at(np.where(np.isfinite(flat), flat, 0), self.format)
+            self.scaled_spacing = np.maximum(self.spacing, spacing, dtype=np.int16)
 
     def __repr__(self) -> str:
         return f"<exact result of shape {self.shape}, to be rounded to {self.format.name}>"

@@ -1,7 +1,7 @@
 """Code that was written for narrow floats, run in float64, with its inputs moved a little."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
@@ -14,6 +14,7 @@ from lowp_kernels.numbers.formats import FLOATS, FORMATS, Array, Format
 from lowp_kernels.numbers.trees import copy_of, float_format, leaves, map_leaves
 
 _POOL, _CHUNK = 1 << 17, 1 << 15
+_RUNS, _SMALL_WIDTH = 16, 2.0**-20
 
 
 @cache
@@ -92,6 +93,16 @@ class Widening:
         from lowp_kernels.accuracy.torch_widening import WideMode
 
         return WideMode(self.widen, self.as_stored, self.note_sum).entered()
+
+
+def sensitivity(run: Callable[[Widening], Sequence[Array]], exact: Sequence[Array]) -> list[Array]:
+    """For each element y of each result, the root of the sum of (x ∂y/∂x)² over all inputs x."""
+    squares = [np.zeros(y.shape) for y in exact]
+    for seed in range(_RUNS):
+        moved = run(Widening(seed, lambda fmt: _SMALL_WIDTH))
+        for total, there, here in zip(squares, moved, exact, strict=True):
+            total += np.square(there.astype(np.float64) - here.astype(np.float64))
+    return [np.sqrt(total * 12 / _RUNS) / _SMALL_WIDTH for total in squares]
 
 
 def _wide_dtype(dtype: Any) -> Any:

@@ -1,15 +1,18 @@
 """A kernel checked against its eager reference, on one input."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from lowp_kernels.checking.expectations import CannotJudgeError, Expectations
 from lowp_kernels.checking.program import Inputs, Program
+from lowp_kernels.checking.rule import GRADIENT
 from lowp_kernels.checking.state import module_of
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.support.names import listing, with_place
+
+Watcher = Callable[[Expectations, Mapping[str, Array]], None]
 
 
 def mismatch_in(found: Collection[str], due: Collection[str]) -> str | None:
@@ -29,12 +32,13 @@ def check_once(
     grad: bool,
     slack: float = 1,
     timed: bool = False,
+    watch: Watcher | None = None,
 ) -> tuple[Check, Exception | None]:
-    """Also returns what the kernel raised."""
+    """Also returns what the kernel raised. `watch` gets its results, if they pass."""
     program = Program(inputs, grad=grad)
     try:
         due = Expectations(reference, program)
-        if grad and not any(name.startswith("gradient") for name in due.results):
+        if grad and not any(name.startswith(GRADIENT) for name in due.results):
             raise CannotJudgeError(
                 "grad=True needs torch tensors, and a result that depends on one"
             )
@@ -49,6 +53,8 @@ def check_once(
                 fault=f"the kernel wrote to {listing(written)}, and the reference does not"
             ), None
         check = _judged(kernel, due, got.values, slack)
+        if watch and check.passed:
+            watch(due, got.values)
     except CannotJudgeError as error:
         return Check(problem=str(error)), None
     if timed:
@@ -59,11 +65,11 @@ def check_once(
 
 def _judged(kernel: Any, due: Expectations, values: Mapping[str, Array], slack: float) -> Check:
     check, absent = Check(), [name for name in due.results if name not in values]
-    parameters = [name for name in absent if not re.match(r"gradient of (kw)?args\[", name)]
+    parameters = [name for name in absent if not re.match(rf"{GRADIENT}(kw)?args\[", name)]
     for name in absent:
         del due.results[name]
     check.results = {result.name: result for result in due.judge(values, slack)}
-    if absent and not any(name.startswith("gradient") for name in values) and check.passed:
+    if absent and not any(name.startswith(GRADIENT) for name in values) and check.passed:
         check.fault = "no result of the kernel has a gradient"
     elif parameters:
         text = f"the kernel has no parameters for the {listing(parameters)}"

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lowp_kernels.accuracy.exact import chunks
+from lowp_kernels.accuracy.exact import Exact, chunks, exact_from
 from lowp_kernels.accuracy.widening import Widening
 from lowp_kernels.checking.program import Program, operands
 from lowp_kernels.checking.rule import Expectation, ResultCheck, input_width, judge, typical_size
 from lowp_kernels.numbers.arrays import as_numpy
-from lowp_kernels.numbers.formats import Array
+from lowp_kernels.numbers.formats import ALL_FORMATS, Array
 from lowp_kernels.numbers.trees import float_format
 from lowp_kernels.support.names import with_place
 
@@ -75,6 +75,14 @@ class Expectations:
 
     def complete(self) -> None:
         self._add_runs(_RUNS)
+
+    def as_exact(self, name: str) -> Exact:
+        """For the error meter. At its scale, one rounding is as large as its noise."""
+        self.complete()
+        due = self.results[name]
+        exact = exact_from(due.exact, fmt := ALL_FORMATS[due.eager.dtype.name])
+        exact.scale_by(np.sqrt(12 * due.variance) * 2.0 ** (fmt.precision - 1))
+        return exact
 
     def _run_wide(self, widening: Widening) -> dict[str, Array]:
         try:

@@ -3,8 +3,8 @@
 import statistics
 import sys
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.accuracy.widening import Widening
+from lowp_kernels.checking.rule import GRADIENT
 from lowp_kernels.checking.state import Undo, module_of
 from lowp_kernels.measure.validity import same_bits
 from lowp_kernels.numbers.arrays import as_numpy, is_tensor
@@ -76,7 +77,7 @@ class Program:
             if has_gradient(x) and self._cotangent(name, x).shape == x.shape
         ]
         found = gradients(pairs, variables.values()) if pairs and variables else ()
-        return {f"gradient of {name}": x for name, x in zip(variables, found, strict=False)}
+        return {GRADIENT + name: x for name, x in zip(variables, found, strict=False)}
 
     def _call(
         self, function: Any, inputs: Inputs, widening: Widening | None = None
@@ -125,16 +126,28 @@ class Program:
             for name, x in (found | {n: operands(inputs)[n] for n in keep}).items()
         }
 
-    def seconds(self, function: Any, *, is_reference: bool = False) -> float:
-        """The median of a few calls, each until its GPU is idle."""
+    @contextmanager
+    def repeatable(
+        self, function: Any, *, is_reference: bool = False
+    ) -> Iterator[Callable[[], None]]:
+        """Yields the call that is timed, which returns once its GPU is idle."""
         inputs, torch = map_leaves(copy_of, self.inputs), sys.modules.get("torch")
         wait = torch.cuda.synchronize if torch and torch.cuda.is_initialized() else lambda: None
-        times: list[float] = []
+
+        def call() -> None:
+            self._call(function, inputs)
+            wait()
+
+        wait()
         with Undo(function, every_module=is_reference):
+            yield call
+
+    def seconds(self, function: Any, *, is_reference: bool = False) -> float:
+        """The median of a few calls."""
+        times: list[float] = []
+        with self.repeatable(function, is_reference=is_reference) as call:
             while len(times) < _TIMED_CALLS and sum(times) < _TIMED_SECONDS:
-                wait()
                 begin = time.perf_counter()
-                self._call(function, inputs)
-                wait()
+                call()
                 times.append(time.perf_counter() - begin)
         return statistics.median(times)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowp_kernels.checking.check import check_once
+from lowp_kernels.checking.check import Watcher, check_once
 from lowp_kernels.checking.program import Inputs, operands
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.numbers.arrays import is_tensor
@@ -119,7 +119,7 @@ class _Search:
         return change, check
 
 
-def search_inputs(
+def _search_inputs(
     kernel: Any, reference: Any, inputs: Inputs, passed: Check, *, grad: bool
 ) -> Check:
     """The first failure, shrunk, or else the check that had `passed`, with a note."""
@@ -142,3 +142,21 @@ def search_inputs(
     note += f"; the kernel refused {counts['refused']} shapes or layouts" * bool(counts["refused"])
     problem = None if counts["passed"] else "the search found no other input that it could judge"
     return replace(passed, notes=[*passed.notes, note], problem=problem)
+
+
+def check_fully(
+    kernel: Any,
+    reference: Any,
+    inputs: Inputs,
+    grad: bool,
+    search: bool,
+    watch: Watcher | None = None,
+) -> tuple[Check, Exception | None]:
+    """The timed check of the caller's input, and then the search. Also what the kernel raised."""
+    for name, function in (("kernel", kernel), ("reference", reference)):
+        if not callable(function):
+            raise TypeError(f"{name} must be a function or a module, not {type(function).__name__}")
+    check, raised = check_once(kernel, reference, inputs, grad=grad, timed=True, watch=watch)
+    if search and check.passed:
+        check = _search_inputs(kernel, reference, inputs, check, grad=grad)
+    return check, raised

@@ -12,7 +12,8 @@ from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.project import Project
 from lowp_kernels.commits.selection import Selection, check_backends
 from lowp_kernels.records.record import Commit
-from lowp_kernels.regression.verdict import Comparison, Finding, Verdict
+from lowp_kernels.regression.finding import Finding
+from lowp_kernels.regression.verdict import Comparison, Verdict
 from lowp_kernels.support.status import say
 
 METRICS = ("error", "speed")

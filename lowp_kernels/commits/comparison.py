@@ -22,8 +22,10 @@ from lowp_kernels.ops.op import CaseError
 from lowp_kernels.records.pytest_format import thin
 from lowp_kernels.records.record import Record, Run
 from lowp_kernels.regression import speed, verdict
+from lowp_kernels.regression.error import error_findings
+from lowp_kernels.regression.finding import Finding
 from lowp_kernels.regression.settings import Settings
-from lowp_kernels.regression.verdict import Comparison, Finding, Verdict
+from lowp_kernels.regression.verdict import Comparison, Verdict
 from lowp_kernels.support.console import track
 from lowp_kernels.support.files import writing
 
@@ -57,7 +59,7 @@ class _KernelPair:
     def needs_checking(self) -> bool:
         old, new = (runner.record for runner in self.both)
         enough = _CHECKS_IF_VARYING if old.least or new.least else _CHECKS
-        return self.checks < enough and any(verdict.error_findings(old, new))
+        return self.checks < enough and any(error_findings(old, new, "any"))
 
     def slowdown(self, settings: Settings) -> float:
         """The estimated slowdown over the threshold, or zero once the timing is decided."""
@@ -148,7 +150,8 @@ class CommitComparison:
             old, new = (runner.again() for runner in pair.both)
             take_turns([old, new], inputs, reference, 2)
             if old.ok and new.ok:
-                findings = verdict.error_findings(old.record, new.record, " on the old input")
+                rule = self._settings.error
+                findings = error_findings(old.record, new.record, rule, " on the old input")
                 pair.more += [finding for finding in findings if finding.effect == "worse"]
             elif old.ok:
                 text = f"on the old input, {new.record.status}: {new.record.reason}"

@@ -8,14 +8,21 @@ from typing import Any
 import pytest
 
 from lowp_kernels.accuracy.error import measure_error
+from lowp_kernels.accuracy.exact import Exact
+from lowp_kernels.accuracy.statistics import measure_statistics
 from lowp_kernels.api.error import assert_ulp, pair_results
 from lowp_kernels.cases.label import Label
+from lowp_kernels.checking.expectations import Expectations
+from lowp_kernels.checking.program import Program, as_inputs
+from lowp_kernels.checking.search import check_fully
+from lowp_kernels.checking.verdict import Check
 from lowp_kernels.measure.suite import Benchmark
 from lowp_kernels.numbers.arrays import as_numpy, is_array
+from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._backend import read_promise
 from lowp_kernels.records.lowp_format import record_as_json, record_from_json
 from lowp_kernels.records.pytest_format import TEST
-from lowp_kernels.records.record import Record
+from lowp_kernels.records.record import Figures, Record
 
 FIGURES_KEY = pytest.StashKey[dict[str, dict[str, Any]]]()
 """Each test's record as JSON. pytest-benchmark keeps none of its own while it is disabled."""
@@ -45,11 +52,17 @@ class Recorder:
         self._benchmark.extra_info.update(figures)
         self._item.config.stash.setdefault(FIGURES_KEY, {})[self._item.nodeid] = figures
 
+    def _keep_results(self, pairs: Mapping[str, tuple[Array, Exact]]) -> None:
+        results = {
+            name: Figures(error=measure_error(*pair)[0], statistics=measure_statistics(*pair))
+            for name, pair in pairs.items()
+        }
+        record = Record(Label(self._item.nodeid), TEST, "unspecified").with_results(results)
+        self._keep(record_as_json(record))
+
     def _record(self, result: Any, exact: Any, bounds: Mapping[str, Any]) -> Any:
         __tracebackhide__ = True
-        errors = {n: measure_error(*pair)[0] for n, pair in pair_results(result, exact).items()}
-        record = Record(Label(self._item.nodeid), TEST, "unspecified").with_errors(errors)
-        self._keep(record_as_json(record))
+        self._keep_results(pair_results(result, exact))
         if any(bound is not None for bound in bounds.values()):
             assert_ulp(result, exact, **bounds)
         return result
@@ -87,6 +100,32 @@ class Recorder:
         with _left_unchanged(() if options.get("setup") or any(timing[:1]) else args):
             result = self._benchmark.pedantic(target, args, kwargs, *timing, **options)
         return self._record(result, exact, bounds)
+
+    def check(
+        self,
+        kernel: Callable[..., Any],
+        reference: Callable[..., Any],
+        args: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        grad: bool = False,
+        search: bool = False,
+    ) -> Check:
+        """`lk.check`, which then times the kernel and records the error of each result."""
+        __tracebackhide__ = True
+        inputs, pairs = as_inputs(args, kwargs), {}
+
+        def watch(due: Expectations, values: Mapping[str, Array]) -> None:
+            pairs.update({name: (values[name], due.as_exact(name)) for name in due.results})
+
+        check, raised = check_fully(kernel, reference, inputs, grad, search, watch)
+        if not check.passed:
+            raise AssertionError(str(check)) from raised
+        with Program(inputs, grad=grad).repeatable(kernel) as call:
+            call()  # It draws the cotangents.
+            self._benchmark(call)
+        self._keep_results(pairs)
+        return check
 
     def case(self, case_id: str, kernel: str) -> None:
         """The same for a backend's kernel on a case. A broken promise fails the test."""

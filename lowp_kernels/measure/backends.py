@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.label import Label
 from lowp_kernels.cases.selection import Choice, select_cases
+from lowp_kernels.plugin._backend import PEERS
 from lowp_kernels.plugin._discovery import installed, is_file_name, load, locate
 from lowp_kernels.support.status import UsageError, checking_arguments, say
 from lowp_kernels.workers.process import Interpreter
@@ -37,6 +38,8 @@ class BackendInfo:
     only_by_name: bool = False
     has_ops: bool = False
     """Whether loading it defines ops."""
+    peer: str | None = None
+    """The backend that runs the eager reference of its ops, if one has such a reference."""
     audits: bool = False
     """Whether its commit's worker knows the request `audit`, which checks for shortcuts."""
     accesses: Mapping[str, Any] | None = None
@@ -57,6 +60,8 @@ class BackendWorkers:
         self.sources, self.named = sources, named
         self._make = partial(Worker, interpreter, timeout, setup=[("describe",)])
         self.backends: list[BackendInfo] = []
+        self.added_peers: list[BackendInfo] = []
+        """Those that nobody named, which run only the eager references of users' ops."""
         self.folders: dict[str, str] = {}
         """The current folder of a backend's workers, where it is not ours."""
         self.on_accesses: Callable[[BackendInfo, Mapping[str, Any]], None] = lambda *_: None
@@ -117,10 +122,26 @@ class BackendWorkers:
     def wait_until_ready(self) -> None:
         for source in self.sources:
             self.backends.append(self._describe(source))
+        for backend in self.backends:
+            self._share_ops(backend)
+
+    def _share_ops(self, peer: BackendInfo) -> None:
+        """A peer's worker must define an op to run its eager reference."""
+        sources = [x.source for x in self.backends if x.peer and x.has_ops]
+        if peer.source in PEERS.values() and sources and not peer.problem:
+            worker = self.worker(peer.source)
+            worker.setup = [("describe",), *(("adopt", source) for source in sources)]
+            worker.restart()
+
+    def add_peers(self) -> None:
+        wanted = {backend.peer for backend in self.chosen} - {*self.sources}
+        for source in (source for source in PEERS.values() if source in wanted):
+            self.added_peers.append(peer := self._describe(source))
+            self._share_ops(peer)
 
     def _describe(self, source: str) -> BackendInfo:
         try:
-            (found,) = self.worker(source).wait_until_ready()
+            found = self.worker(source).wait_until_ready()[0]
         except WorkerError as error:
             reason = f"{error}" if error.status == "unavailable" else f"{error.status}: {error}"
         else:

@@ -8,6 +8,7 @@ from lowp_kernels.cases.label import Label
 from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
 from lowp_kernels.measure.reference import CaseReference
 from lowp_kernels.measure.runner import runners_for, take_turns
+from lowp_kernels.ops import OPS
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.records.machine import describe_machine
 from lowp_kernels.records.record import SAMPLES, Record, Run
@@ -16,7 +17,8 @@ from lowp_kernels.support.status import say
 
 
 def start_run(workers: BackendWorkers) -> Run:
-    loaded = {one.name: one.description for one in workers.chosen if one.problem is None}
+    backends = *workers.chosen, *workers.added_peers
+    loaded = {one.name: one.description for one in backends if one.problem is None}
     return Run(describe_machine(), loaded, datetime.now(UTC).isoformat(timespec="seconds"))
 
 
@@ -28,7 +30,8 @@ def compare(
     backends: Sequence[BackendInfo] = (),
 ) -> list[Record]:
     """One case on the given backends, or else on all. Raises CaseError."""
-    chosen = backends or workers.chosen
+    peers = workers.added_peers if workers.added_peers and OPS[case.op].eager else []
+    chosen = backends or [*workers.chosen, *peers]
     runners = [one for backend in chosen for one in runners_for(workers, backend, case, accuracies)]
     if running := [runner for runner in runners if runner.ok]:
         fingerprint = reference.prepare(case.id)
@@ -43,6 +46,7 @@ def compare(
 def compare_all(workers: BackendWorkers, cases: Sequence[Label], accuracies: Sequence[str]) -> Run:
     """After Ctrl-C the run is not complete, and has the cases measured so far."""
     workers.note_problems()
+    workers.add_peers()
     run, reference = start_run(workers), CaseReference()
     try:
         for case in track(cases, "measuring"):

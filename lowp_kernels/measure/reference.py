@@ -11,6 +11,7 @@ import numpy as np
 from lowp_kernels.accuracy.distribution import ErrorDistribution
 from lowp_kernels.accuracy.error import UlpError, combined, measure_error
 from lowp_kernels.accuracy.exact import Exact
+from lowp_kernels.accuracy.statistics import measure_statistics
 from lowp_kernels.cases.case import Case, CaseOperand
 from lowp_kernels.cases.data_files import file_text
 from lowp_kernels.cases.inputs import make_input, pack, unpack
@@ -107,7 +108,8 @@ class CaseReference:
     def measure(self, variant: int, output: Any) -> dict[str, Any]:
         """A hash of the output's `bits`, its `error`, and the `detail` of its worst result.
 
-        `results` has the hash and error of each of several. Raises InvalidKernelError.
+        `results` has the hash and error of each of several, and `statistics` those of each by name.
+        Raises InvalidKernelError.
         """
         outputs, due = as_tuple(output), self._exact[variant]
         check_outputs(self._case.op, outputs, [Result(x.format, x.shape, x.name) for x in due])
@@ -115,11 +117,15 @@ class CaseReference:
         if (key := (variant, "".join(hashes))) not in self._measured:
             each = map(partial(self._measure_one, variant), outputs, due)
             errors, details = zip(*each, strict=True)
+            statistics = list(map(measure_statistics, outputs, due))
             ranks = [(x.misrounded > 0, x.max_ulp, x.worst_index is not None) for x in errors]
             worst = ranks.index(max(ranks))
             found = self._measured[key] = {
                 "bits": key[1],
                 "error": asdict(combined(errors)),
+                "statistics": {
+                    exact.name: asdict(x) for exact, x in zip(due, statistics, strict=True) if x
+                },
                 "detail": details[worst],
                 "traffic": sum(x.nbytes for x in (*self._given[variant], *outputs)),
             }

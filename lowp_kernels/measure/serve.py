@@ -28,7 +28,7 @@ from lowp_kernels.measure.timing import Output, TimedKernel, offers, time_contro
 from lowp_kernels.measure.validity import failure_of
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops import OPS
-from lowp_kernels.plugin._backend import UnsupportedError
+from lowp_kernels.plugin._backend import PEERS, UnsupportedError
 from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
 from lowp_kernels.plugin._discovery import load
 
@@ -69,6 +69,7 @@ class _Server(CaseReference):
 
     def describe(self) -> dict[str, Any]:
         backend = load(self._source)
+        has_eager_op = any(OPS[op].eager for op, _, _ in backend._kernels)
         return {
             "name": backend.name,
             "description": backend.description,
@@ -78,6 +79,7 @@ class _Server(CaseReference):
             "origin": backend._origin,
             "only_by_name": backend.only_by_name,
             "has_ops": any(op.origin for op in OPS.values()),
+            "peer": PEERS[backend.device] if has_eager_op else None,
             "audits": True,
             "accesses": self._accesses and self._accesses.take(),
         }
@@ -96,7 +98,10 @@ class _Server(CaseReference):
         try:
             case = Case.from_id(case_id)
         except (TypeError, ValueError) as error:
-            raise UnsupportedError(f"this commit has no such case: {error}") from None
+            name, backend = case_id.partition("/")[0], load(self._source)
+            lacking = f"backend {backend.name!r} has no {name} kernel"
+            cause = f"this commit has no such case: {error}" if name in OPS else lacking
+            raise UnsupportedError(cause) from None
         return offers(load(self._source), case, accuracies)
 
     def receive(self, x: Array) -> None:

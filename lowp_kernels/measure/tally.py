@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from lowp_kernels.accuracy.error import UlpError, extreme
+from lowp_kernels.accuracy.statistics import ErrorStatistics, worst_statistics
 from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.records.record import Figures, Record
 from lowp_kernels.workers.worker import known_fields
@@ -18,6 +19,7 @@ class ErrorTally:
         self._record = record
         self._seen: dict[str | None, dict[int, dict[str, UlpError]]] = {}
         """By result (None for all together), by input, and by the hash of the output."""
+        self._statistics: dict[str, ErrorStatistics | None] = {}
         self._worst, self._count = (False, -1.0), 0
 
     def _figures(self, name: str | None, variant: int, bits: str, fields: Any) -> Figures:
@@ -36,6 +38,13 @@ class ErrorTally:
         record.error, record.least = whole.error, whole.least
         if results := found.get("results"):
             record.results = {x: self._figures(x, variant, *results[x]) for x in results}
+        # An earlier commit's reference gives none.
+        for name, fields in found.get("statistics", {}).items():
+            new = ErrorStatistics(**known_fields(ErrorStatistics, fields))
+            self._statistics[name] = worst_statistics([self._statistics.get(name), new])
+        record.statistics = worst_statistics(self._statistics.values())
+        for name, figures in (record.results or {}).items():
+            figures.statistics = self._statistics.get(name)
         record.traffic = found.get("traffic", record.traffic)
         self._count = math.prod((found["detail"] or {}).get("shape", ()))
         if (rank := (error["misrounded"] > 0, error["max_ulp"])) > self._worst:

@@ -3,20 +3,24 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lowp_kernels.accuracy.exact import Exact, chunks, exact_from
+from lowp_kernels.accuracy.widening import Widening, sensitivity
 from lowp_kernels.numbers.arrays import as_tuple
 from lowp_kernels.numbers.formats import FLOATS, FORMATS, Array, Format
 from lowp_kernels.numbers.rounding import units_of_mpfr
-from lowp_kernels.ops.arguments import check_broadcast, differing
+from lowp_kernels.ops import eager
+from lowp_kernels.ops.arguments import check_broadcast, check_flag, differing
 from lowp_kernels.ops.op import Call, CaseError, Result
 from lowp_kernels.support.names import with_place
 
+GRAD = "grad"
+"""The option of a case that asks for the backward pass."""
 _WORKING_BITS, _TRUSTED_BITS = 320, 256
 """The result is rounded to the second, so that a tie which was reached inexactly is one again."""
 
@@ -42,6 +46,10 @@ def operands_of(function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(p.name for p in needed)
 
 
+def _widened(operands: Sequence[Array], widening: Widening) -> list[Array]:
+    return [np.asarray(widening.widen(x)) for x in operands]
+
+
 @dataclass
 class ReferenceFunction:
     name: str
@@ -53,14 +61,20 @@ class ReferenceFunction:
     precision: str
     is_elementwise: bool
     result_shape: Callable[..., Sequence[int]] | None
+    scale: Callable[..., Any] | str | None
+    takes_tensors: bool
+    has_gradient: bool
 
     def __post_init__(self) -> None:
         self._operands = operands_of(self.function)
         parameters = inspect.signature(self.function).parameters.values()
         positional = [p.replace(kind=p.POSITIONAL_OR_KEYWORD) for p in parameters]
-        self.__signature__ = inspect.Signature(positional)
         options = positional[len(self._operands) :]
         self._defaults = {p.name: _spellable(p.name, p.default) for p in options}
+        if self.has_gradient and any(p.name == GRAD for p in positional):
+            raise TypeError(f"with grad=True, no operand or option can be called {GRAD!r}")
+        flag = positional[0].replace(name=GRAD, default=False)
+        self.__signature__ = inspect.Signature(positional + [flag] * self.has_gradient)
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Call:
         """Validate the arguments and return the resolved call."""
@@ -75,16 +89,33 @@ class ReferenceFunction:
         axis = own.get("axis")
         if type(axis) is not int or not -rank <= axis < rank:
             axis = -1
-        return Call(
+        call = Call(
             [Result(own_format or fmt, shape, name) for name, own_format in self.formats.items()],
-            own,
+            own | {GRAD: False} if self.has_gradient else own,
             differing(own, **self._defaults),
             combined_axes=() if self.is_elementwise or not rank else (axis % rank,),
         )
+        if not (self.has_gradient and check_flag(GRAD, given.get(GRAD, False))):
+            return call
+        results = [
+            Result(FORMATS[x.dtype], x.shape, f"{GRAD}_{name}")
+            for name, x in zip(self._operands, operands, strict=True)
+            if x.dtype in FLOATS
+        ]
+        named = {name: own[name] for name in call.required} | {GRAD: True}
+        options = own | {GRAD: True}
+        return replace(call, results=results, options=options, id_options=named, is_backward=True)
 
-    def _run(self, call: Call, operands: Sequence[Array]) -> Any:
-        function = partial(self.function, **{name: call.options[name] for name in self._defaults})
-        wide = [x.astype(x.dtype if x.dtype.kind in "iub" else np.float64) for x in operands]
+    def _bound(self, function: Callable[..., Any], call: Call) -> Callable[..., Any]:
+        return partial(function, **{name: call.options[name] for name in self._defaults})
+
+    def _run(self, call: Call, wide: Sequence[Array]) -> Any:
+        function = self._bound(self.function, call)
+        if call.is_backward:
+            formats = [x.name if x else call.dtype for x in self.formats.values()]
+            return eager.operand_gradients(function, wide, formats)
+        if self.takes_tensors:
+            return eager.results(function, wide)
         if self.precision == "float64":
             return function(*wide)
         import gmpy2
@@ -95,32 +126,51 @@ class ReferenceFunction:
                 function = partial(np.frompyfunc(function, len(wide), len(call.results)))
             return function(*(x if x.dtype.kind in "iub" else convert(x) for x in wide))
 
-    def _exact(self, values: Array, result: Result) -> Exact:
-        fmt = result.format
+    def _exact(self, call: Call, values: Array, result: Result) -> Exact:
+        fmt, signed_zeros = result.format, self.is_elementwise and not call.is_backward
         if result.shape not in (None, values.shape):
             raise ValueError(f"{result.name} has shape {values.shape}, and not {result.shape}")
         if self.precision == "float64" or fmt.name not in FORMATS:
             if values.dtype != np.float64 and fmt.name in FLOATS:
                 raise TypeError(f"it returns {values.dtype} for {result.name}, and not float64")
-            return exact_from(values, fmt, signed_zeros=self.is_elementwise)
+            return exact_from(values, fmt, signed_zeros=signed_zeros)
         import gmpy2
 
-        exact = Exact(fmt, values.shape, signed_zeros=self.is_elementwise, scaled=False)
+        exact = Exact(fmt, values.shape, signed_zeros=signed_zeros, scaled=False)
         flat = values.reshape(-1)
         for part in chunks(flat.size):
             trusted = [(gmpy2.mpfr(value, _TRUSTED_BITS), False) for value in flat[part].tolist()]
             exact.fill(part, units_of_mpfr(trusted, fmt))
         return exact
 
+    def _each(self, found: Any, results: Sequence[Result]) -> Sequence[Any]:
+        """What a function returned, as one item for each result."""
+        if len(results) == 1 and (self.result_shape or not isinstance(found, tuple)):
+            return [found]
+        if len(values := as_tuple(found)) != len(results):
+            raise TypeError(f"it returns {len(values)}, and `results` names {len(results)}")
+        return values
+
+    def _values(self, call: Call, operands: Sequence[Array], widening: Widening) -> list[Array]:
+        found = self._run(call, _widened(operands, widening))
+        return list(map(np.asarray, self._each(found, call.results)))
+
+    def _scales(self, call: Call, operands: Sequence[Array], values: Sequence[Array]) -> Any:
+        # A function gives the scale of the forward results alone.
+        if not callable(self.scale) or call.is_backward:
+            return sensitivity(partial(self._values, call, operands), values)
+        function, wide = self._bound(self.scale, call), _widened(operands, Widening())
+        found = eager.results(function, wide) if self.takes_tensors else function(*wide)
+        return self._each(found, call.results)
+
     def reference(self, call: Call, *operands: Array) -> list[Exact]:
+        part = "reference"
         try:
-            found = self._run(call, operands)
-            is_one = len(call.results) == 1 and (self.result_shape or not isinstance(found, tuple))
-            values = [found] if is_one else as_tuple(found)
-            if len(values) != len(call.results):
-                raise TypeError(
-                    f"it returns {len(values)}, and `results` names {len(call.results)}"
-                )
-            return list(map(self._exact, map(np.asarray, values), call.results))
+            values = self._values(call, operands, Widening())
+            found, part = list(map(partial(self._exact, call), values, call.results)), "scale"
+            if self.scale:
+                for exact, sizes in zip(found, self._scales(call, operands, values), strict=True):
+                    exact.scale_by(np.asarray(sizes, np.float64))
         except Exception as error:
-            raise CaseError(f"the reference of {self.name} failed: {with_place(error)}") from error
+            raise CaseError(f"the {part} of {self.name} failed: {with_place(error)}") from error
+        return found

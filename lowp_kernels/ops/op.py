@@ -60,6 +60,8 @@ class Call:
     """Whether a result with no axes is a NumPy scalar, as it is from NumPy's own function."""
     unmeasurable: str | None = None
     """Why no case can make this call."""
+    is_backward: bool = False
+    """Whether autograd runs the kernel's backward pass too, and the results are the gradients."""
     dtype: str = ""
     """The main operand's format, which chooses the kernel. `Op.bind` sets it."""
 
@@ -128,6 +130,8 @@ class Op:
     """The domain's lower end. A generated x at or below it becomes abs(x), but in `special`."""
     precision: str | None = None
     """What the reference computes in, if it is not exact: `float64` or `mpfr`."""
+    eager: Callable[..., Any] | None = None
+    """The reference, if it takes tensors of any format. It is then torch's kernel for the op."""
     origin: str | None = None
     """The file that defines it, if that is not one of ours."""
 
@@ -185,7 +189,7 @@ class Op:
         """The slices of an operand of this shape that the result reads at this index."""
         if self.sources:
             return self.sources(call, shape, index)
-        if not self.elementwise:
+        if not self.elementwise or call.is_backward:
             return tuple(slice(0, size) for size in shape)
         own = index[len(index) - len(shape) :]
         return box_at(min(i, size - 1) for i, size in zip(own, shape, strict=True))

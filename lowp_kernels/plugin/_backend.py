@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +20,9 @@ from lowp_kernels.support.status import checking_arguments
 
 ACCURACIES = ("exact", "fast", "unspecified")
 """Best first. A kernel of one class also serves a request for any later one."""
+
+PEERS = {"cpu": "torch", "cuda": "torch-cuda"}
+"""The backend that speed is a ratio to, on each kind of device."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _TORCH_SPELLINGS = {"dim": "axis", "keepdim": "keepdims"}
@@ -55,12 +58,21 @@ def accuracies_of(names: Iterable[str] | None) -> list[str]:
         return [choose("accuracy", name, ACCURACIES) for name in names or ()]
 
 
+@cache
+def _eager_kernel(op: Op, eager: Callable[..., Any]) -> Kernel:
+    return Kernel(op.name, "unspecified", None, _read_options(op, eager), eager)
+
+
 def choose_kernel(backend: "Backend", op: str, call: Call, accuracy: str | None) -> Kernel:
     """The kernel of that class or the next better one. With no class, the most accurate."""
     name, dtype = backend.name, call.dtype
     offered = [kernel for key, kernel in backend._kernels.items() if key[:2] == (op, dtype)]
+    if not offered and name in PEERS.values() and (eager := find_op(op).eager):
+        offered = [_eager_kernel(find_op(op), eager)]
     if not offered:
         raise UnsupportedError(f"backend {name!r} has no {op} kernel for {dtype}")
+    if call.is_backward and backend.arrays != "torch":
+        raise UnsupportedError(f"backend {name!r} takes no tensors, so {op} has no gradient there")
     order = ACCURACIES if accuracy is None else ACCURACIES[ACCURACIES.index(accuracy) :: -1]
     accurate = [kernel for kind in order for kernel in offered if kernel.accuracy == kind]
     if not accurate:

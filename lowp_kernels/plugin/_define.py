@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from lowp_kernels.numbers.formats import ALL_FORMATS, FLOATS, Format, dtype_name
 from lowp_kernels.ops import OPS
 from lowp_kernels.ops.arguments import check_flag, check_shape
-from lowp_kernels.ops.function import ReferenceFunction, operands_of
+from lowp_kernels.ops.function import GRAD, ReferenceFunction, operands_of
 from lowp_kernels.ops.op import OPERAND_KEYS, SECOND_SHAPE, Elementwise, Entry, Op
 from lowp_kernels.plugin._backend import IS_LOADING
 from lowp_kernels.support.names import choose
@@ -100,12 +100,19 @@ def define_op(
     elementwise: bool = False,
     result_shape: Callable[..., Sequence[int]] | None = None,
     results: Sequence[str] | Mapping[str, Any] = ("y",),
+    scale: Callable[..., Any] | str | None = None,
+    arrays: str = "numpy",
+    grad: bool = False,
 ) -> Callable[[_Function], _Function]:
     """Make the decorated function the reference of a new op, for which backends can have kernels.
 
     Its parameters with defaults are the op's options, and the others its operands. Floats arrive
     as float64, or with `precision="mpfr"` as gmpy2 numbers, and integers as they are. `results`
     names what it returns. As a mapping, it also gives each result a format, or None for the case's.
+
+    `scale` is the magnitude at which `scaled_ulp` is taken: a function of the same arguments, or
+    "sensitivity". With `arrays="torch"` the function is eager code on tensors, and also the op's
+    peer. `grad` then adds a case of the backward pass for each case.
     """
 
     def op_of(function: Callable[..., Any]) -> Op:
@@ -119,6 +126,12 @@ def define_op(
         flat = list(map(_flattened, cases))
         main, own_formats = _main_operand(operands, flat, formats)
         entries = [entry for case in flat for entry in _entries(case, main, formats)]
+        takes_tensors = choose("arrays", arrays, ("numpy", "torch")) == "torch"
+        if check_flag("grad", grad):
+            if not takes_tensors:
+                raise ValueError('grad=True needs arrays="torch", as autograd finds the gradients')
+            entries += [replace(x, options={GRAD: True, **x.options}) for x in entries]
+        is_named = scale is not None and not callable(scale)
         own = ReferenceFunction(
             name,
             function,
@@ -127,7 +140,12 @@ def define_op(
             precision=choose("precision", precision, ("float64", "mpfr")),
             is_elementwise=check_flag("elementwise", elementwise),
             result_shape=result_shape,
+            scale=choose("scale", scale, ["sensitivity"]) if is_named else scale,
+            takes_tensors=takes_tensors,
+            has_gradient=grad,
         )
+        if takes_tensors and own.precision == "mpfr":
+            raise ValueError('a tensor cannot hold the numbers of precision="mpfr"')
         every_kind = [replace(entry, inputs=None, threads=("1",)) for entry in entries]
         first = entries[0].options.items() if entries else ()
         swept = {key: value for key, value in first if key.endswith((".dtype", ".range"))}
@@ -145,6 +163,7 @@ def define_op(
             extra_cases=every_kind.copy,
             elementwise=sweeps if elementwise else None,
             precision=own.precision,
+            eager=function if takes_tensors else None,
             origin=origin,
         )
         _check_entries(op, entries)

@@ -8,9 +8,34 @@ import numpy as np
 
 from lowp_kernels.numbers import arrays, devices
 from lowp_kernels.numbers.formats import Array
+from lowp_kernels.numbers.gradients import as_variables, cotangent, gradients, has_gradient
 from lowp_kernels.ops.op import Call, Op, Result
-from lowp_kernels.plugin._backend import Backend, InvalidKernelError, choose_kernel
+from lowp_kernels.plugin._backend import (
+    Backend,
+    InvalidKernelError,
+    UnsupportedError,
+    choose_kernel,
+)
 from lowp_kernels.support.names import listing
+
+
+def _gradients_through(
+    function: Callable[..., Any], op: str, cotangents: dict[Any, Any], *operands: Any
+) -> Any:
+    """The cotangents are kept from call to call, so that making them is not timed."""
+    import torch
+
+    with torch.enable_grad():
+        variables, pairs = as_variables(operands), []
+        for number, x in enumerate(arrays.as_tuple(function(*variables))):
+            if has_gradient(x):
+                if (key := (number, x.shape, x.device)) not in cotangents:
+                    cotangents[key] = cotangent(number, x)
+                pairs.append((x, cotangents[key]))
+        if not pairs:
+            raise UnsupportedError(f"autograd has no gradient for this kernel of {op}")
+        found = gradients(pairs, variables)
+    return found if len(found) > 1 else found[0]
 
 
 class BoundKernel:
@@ -26,6 +51,8 @@ class BoundKernel:
             elif isinstance(value, np.ndarray):
                 options[name] = self.argument(value)
         self.function: Callable[..., Any] = partial(kernel.function, **options)
+        if call.is_backward:
+            self.function = partial(_gradients_through, self.function, op.name, {})
 
     def argument(self, x: Any) -> Any:
         """An array as the backend takes it: a view, or a copy on the GPU."""

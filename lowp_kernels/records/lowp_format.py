@@ -10,11 +10,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from lowp_kernels.accuracy.error import FIGURES, WorstElement
+from lowp_kernels.accuracy.statistics import STATISTICS
 from lowp_kernels.cases.label import read_label
 from lowp_kernels.records.record import Record, Run
 
 FORMAT_VERSION = 1
 _OPTIONAL = "results", "gpu", "reference", "sweep", "quartiles", "test", "problems", "release"
+_NESTED = "error", "statistics"
 _label = lru_cache(maxsize=1 << 14)(read_label)
 
 
@@ -34,8 +36,9 @@ def worst_as_json(worst: WorstElement) -> dict[str, Any]:
 def _unnested(fields: Mapping[str, Any]) -> dict[str, Any]:
     error, least = fields["error"] or {}, fields["least"]
     return {
-        **{k: v for k, v in fields.items() if k != "error" and (v or k not in _OPTIONAL)},
+        **{k: v for k, v in fields.items() if k not in _NESTED and (v or k not in _OPTIONAL)},
         **{name: strict(error.get(name)) for name in (*FIGURES, "worst_index")},
+        **(fields["statistics"] or {}),
         "least": least and {name: strict(least[name]) for name in FIGURES},
     }
 
@@ -68,8 +71,14 @@ def _error_in(fields: Any) -> dict[str, Any] | None:
 
 
 def _nested(fields: Any) -> dict[str, Any]:
-    least = fields.get("least")
-    return {**fields, "error": _error_in(fields), "least": _error_in(least) if least else None}
+    least, statistics = fields.get("least"), {name: fields.get(name) for name in STATISTICS}
+    is_known = all(x is not None and x == x for x in statistics.values())
+    return {
+        **fields,
+        "error": _error_in(fields),
+        "least": _error_in(least) if least else None,
+        "statistics": statistics if is_known else None,
+    }
 
 
 def _record_fields(fields: Any) -> dict[str, Any]:

@@ -1,14 +1,15 @@
 """The schema of what is stored: the outcome of one kernel on one case, and a run of them."""
 
 import math
-import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from statistics import median
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from lowp_kernels.accuracy.error import UlpError, broken_bounds, combined
+from lowp_kernels.accuracy.statistics import ErrorStatistics, worst_statistics
 from lowp_kernels.cases.label import Label
 
 FAILURES = ("error", "crash", "timeout", "invalid")
@@ -26,6 +27,8 @@ class Figures:
     """The worst of each figure, over the outputs that were checked."""
     least: UlpError | None = None
     """The other end of the spread, if the kernel's bits vary from call to call."""
+    statistics: ErrorStatistics | None = None
+    """The worst of each too. A sweep and an integer result have none."""
 
 
 @dataclass(slots=True)
@@ -71,18 +74,21 @@ class Record(Figures):
     def clear(self, status: Any, reason: str | None) -> None:
         """Drop what was measured, and take this status."""
         self.status, self.reason, self.samples = status, reason, []
-        self.error = self.least = self.results = self.detail = self.sweep = self.control = None
+        self.error = self.least = self.statistics = self.results = None
+        self.detail = self.sweep = self.control = None
 
-    def with_errors(self, errors: Mapping[str, UlpError]) -> "Record":
-        """From those of each result."""
-        several = (
-            {name: Figures(error=errors[name]) for name in errors} if len(errors) > 1 else None
+    def with_results(self, results: Mapping[str, Figures]) -> "Record":
+        """With the figures of each result, and its own made from them."""
+        return replace(
+            self,
+            error=combined([x.error for x in results.values() if x.error]),
+            statistics=worst_statistics(x.statistics for x in results.values()),
+            results=results if len(results) > 1 else None,
         )
-        return replace(self, error=combined(errors.values()), results=several)
 
     @property
     def seconds(self) -> float | None:
-        return statistics.median(self.samples) if self.samples else None
+        return median(self.samples) if self.samples else None
 
     @property
     def is_measured(self) -> bool:

@@ -1,9 +1,10 @@
 """Many runs as one table of rows, with a point on the axis of a history for each run."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache, partial
+from itertools import product
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,9 @@ from typing import Any
 import pandas as pd
 
 from lowp_kernels.accuracy.error import FIGURES, UlpError
+from lowp_kernels.accuracy.statistics import STATISTICS, ErrorStatistics
 from lowp_kernels.cases.label import format_value, read_label
+from lowp_kernels.numbers.formats import Array
 from lowp_kernels.records.machine import hardware
 from lowp_kernels.records.record import Commit, Figures, Record, Run
 from lowp_kernels.records.store import Point, Snapshot, Store, snapshot_of
@@ -21,18 +24,49 @@ MEASURED = (
     *("backend", "accuracy", "kernel", "status", "reason", "seconds", *FIGURES),
     *("promise_kept", "varies", "fingerprint"),
 )
-_LEAST = tuple(f"least_{name}" for name in FIGURES)
-_ROW = ("case", *MEASURED, "scatter", "control", *_LEAST, "results")
+_NUMBERS = (*FIGURES, *(f"least_{name}" for name in FIGURES), *STATISTICS)
+_COUNTS = "misrounded", "special_mismatches", "elements"
+_SHOWN = "rms_ulp", "bias_ulp"
+_ROW = (
+    "case",
+    *(x for x in MEASURED if x not in FIGURES),
+    "scatter",
+    "control",
+    *_NUMBERS,
+    "results",
+)
 
 
-def _figures(error: UlpError | None) -> tuple[float, ...]:
-    return attrgetter(*FIGURES)(error) if error else (math.nan,) * len(FIGURES)
+def _values(source: object, names: Sequence[str]) -> tuple[float, ...]:
+    return attrgetter(*names)(source) if source else (math.nan,) * len(names)
+
+
+def _numbers(own: Figures) -> tuple[float, ...]:
+    ends = *_values(own.error, FIGURES), *_values(own.least or own.error, FIGURES)
+    return *ends, *_values(own.statistics, STATISTICS)
 
 
 def _columns_by_result(results: Mapping[str, Figures]) -> Iterator[tuple[str, float]]:
     for result, own in results.items():
-        values = *_figures(own.error), *_figures(own.least or own.error)
-        yield from zip((f"{result}.{name}" for name in (*FIGURES, *_LEAST)), values, strict=True)
+        yield from zip((f"{result}.{name}" for name in _NUMBERS), _numbers(own), strict=True)
+
+
+def numbers_in(columns: Mapping[str, Array], prefix: str) -> list[Array]:
+    """The columns of `Results.rows` that hold the error. A result's have the prefix `NAME.`."""
+    return [columns[prefix + name] for name in _NUMBERS]
+
+
+def figures_from(numbers: Sequence[float], varies: bool) -> Figures:
+    """From a row of `numbers_in`. A figure that another tool did not keep is NaN."""
+    values = dict(zip(_NUMBERS, numbers, strict=True))
+
+    def fields(names: Sequence[str], prefix: str = "") -> dict[str, Any]:
+        own = {name: values[prefix + name] for name in names}
+        return {name: int(x) if name in _COUNTS and x >= 0 else x for name, x in own.items()}
+
+    error, least = (UlpError(**fields(FIGURES, x), worst_index=None) for x in ("", "least_"))
+    statistics = ErrorStatistics(**fields(STATISTICS)) if values["elements"] >= 0 else None
+    return Figures(error=error, least=least if varies else None, statistics=statistics)
 
 
 def _row(r: Record) -> tuple[Any, ...]:
@@ -44,9 +78,8 @@ def _row(r: Record) -> tuple[Any, ...]:
     reason = "its error is unknown" if r.samples and not r.error else r.reason
     return (
         *(r.case.id, r.backend, r.accuracy, r.kernel, r.status, reason, r.seconds or math.nan),
-        *_figures(r.error),
         *(r.promise_kept, r.least is not None, r.fingerprint, scatter, control),
-        *_figures(r.least or r.error),
+        *_numbers(r),
         r.results and dict(_columns_by_result(r.results)),
     )
 
@@ -138,7 +171,7 @@ class Results:
 _POINT = ("commit", "date", "subject", "machine", "environment")
 _CASE = ("case", "op", "dtype", "shape", "options", "input", "layout", "threads")
 _TYPES = {
-    **dict.fromkeys(("seconds", "max_ulp", "scaled_ulp"), "float64"),
+    **dict.fromkeys(("seconds", "max_ulp", "scaled_ulp", *_SHOWN), "float64"),
     **dict.fromkeys(("misrounded", "special_mismatches"), "Int64"),
     "promise_kept": "boolean",
     "varies": "bool",
@@ -166,5 +199,6 @@ def tidy_table(results: Results) -> pd.DataFrame:
     points["date"] = pd.to_datetime(points["date"], unit="s", utc=True, errors="coerce")
     cases = pd.DataFrame(list(map(_case_cells, rows["case"].unique())), columns=list(_CASE))
     table = points.assign(point=order).merge(rows, on="point").merge(cases, on="case", how="left")
-    by_result = {name: _TYPES[x] for name in rows for x in FIGURES if str(name).endswith(f".{x}")}
-    return table[[*_POINT, *_CASE, *MEASURED, *by_result]].astype(_TYPES | by_result)
+    shown = product(rows, (*FIGURES, *_SHOWN))
+    by_result = {name: _TYPES[x] for name, x in shown if str(name).endswith(f".{x}")}
+    return table[[*_POINT, *_CASE, *MEASURED, *_SHOWN, *by_result]].astype(_TYPES | by_result)

@@ -33,6 +33,8 @@ def _matches(entry: Entry, record: Record, result: str = "") -> bool:
 class Settings:
     backends: Sequence[str] = ()
     backend_files: Sequence[str] = ()
+    error: str = "any"
+    """Which rises in error fail: `any`, or only `significant` ones."""
     slowdown_percent: float = 5.0
     budget_seconds: float = 240.0
     threshold: Sequence[Entry] = ()
@@ -80,6 +82,7 @@ _PERCENT = _Rule("a number above zero, as 10 for 10%", lambda x: _is_bound(x) an
 _TOP = {
     "backends": _TEXTS,
     "backend_files": _Rule('patterns from this folder, such as "bench/**/*.c"', _is_pattern, True),
+    "error": _Rule('"any" or "significant"', lambda x: x in ("any", "significant")),
     SLOWDOWN: _PERCENT,
     "budget_seconds": _BOUND,
     "threshold": _TABLES,
@@ -88,7 +91,7 @@ _TOP = {
 _THRESHOLD = {"case": _TEXTS, "backend": _TEXTS, SLOWDOWN: _PERCENT}
 _TRADES = {
     SLOWDOWN: _PERCENT,
-    **dict.fromkeys(FIGURES, _BOUND),
+    **dict.fromkeys((*FIGURES, "rms_ulp", "bias_ulp"), _BOUND),
     "fingerprint": _TEXTS,
     "accuracy": _Rule(f"one of {', '.join(ACCURACIES)}", lambda x: str(x).lower() in ACCURACIES),
     "gone": _Rule("true or false", lambda x: isinstance(x, bool)),

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import pairwise
 from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 from asv.step_detect import detect_steps
 
-from lowp_kernels.accuracy.error import FIGURES
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.records.record import FAILURES
+from lowp_kernels.records.results import figures_from, numbers_in
+from lowp_kernels.regression.error import result_findings
+from lowp_kernels.regression.finding import show_ratio
 from lowp_kernels.regression.speed import FALSE_ALARMS, MOST_NOISE, deviation, noise_among
-from lowp_kernels.regression.verdict import FIGURE_NAMES, exceeds, show_change, show_ratio
 
 _RECENT, _BLOCKS = 30, 80
 
@@ -101,7 +102,7 @@ def _pairs(known: Array, *columns: Array) -> Iterator[tuple[int, int]]:
     return zip(places[:-1][differs].tolist(), places[1:][differs].tolist(), strict=True)
 
 
-def error_steps(at: Array, series: Mapping[str, Array]) -> Iterator[Step]:
+def error_steps(at: Array, series: Mapping[str, Array], rule: str) -> Iterator[Step]:
     """Error has no noise, so these follow the gate's rules from one point to the next."""
     prints, varies, moved = series["fingerprint"], series["varies"], set()
     for i, j in _pairs(pd.notna(prints), prints):
@@ -109,24 +110,16 @@ def error_steps(at: Array, series: Mapping[str, Array]) -> Iterator[Step]:
         yield Step("fingerprint", "note", "its input or reference changed", at[i], at[j])
     named = (name.removesuffix("max_ulp") for name in series if name.endswith(".max_ulp"))
     results = [prefix for prefix in named if not np.isnan(series[f"{prefix}max_ulp"]).all()]
-    for result, figure in product(results or [""], FIGURES):
-        least, worst = series[f"{result}least_{figure}"], series[result + figure]
-        for i, j in _pairs(~np.isnan(worst), least, worst):
-            if (
-                figure == "scaled_ulp"
-                and (worst[[i, j]] == series[f"{result}max_ulp"][[i, j]]).all()
-            ):
-                continue
+    for result in results or [""]:
+        numbers = np.array(numbers_in(series, result), float)
+        for i, j in _pairs(~np.isnan(numbers).all(0), *np.nan_to_num(numbers, nan=-1)):
             if j in moved and not series["misrounded"][[i, j]].any():
                 continue
-            kind = float if figure.endswith("ulp") else int
-            text = f"{FIGURE_NAMES[figure]} {show_change(kind(worst[i]), kind(worst[j]))}"
-            text += result and f" in {result[:-1]}"
-            old, new = (least[i], worst[i]), (least[j], worst[j])
-            if exceeds(figure, old, new, varies[i]):
-                yield Step("error", "worse", text, at[i], at[j])
-            elif exceeds(figure, new, old, varies[i] or varies[j]):
-                yield Step("error", "better", text, at[i], at[j])
+            old, new = (figures_from(numbers[:, n].tolist(), varies[n]) for n in (i, j))
+            for x in result_findings(old, new, rule):
+                if x.effect in ("worse", "better"):
+                    text = x.text + (result and f" in {result[:-1]}")
+                    yield Step("error", x.effect, text, at[i], at[j])
 
 
 def status_steps(at: Array, statuses: Array) -> Iterator[Step]:

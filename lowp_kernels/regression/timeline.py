@@ -38,17 +38,19 @@ class Timeline:
     series: list[Series]
 
 
-def _series(own: dict[str, Array], latest: Record, length: int) -> Series:
+def _series(own: dict[str, Array], latest: Record, length: int, rule: str) -> Series:
     at, lines = own["at"], np.full((4, length), np.nan)
     lines[:, at] = own["seconds"], own["max_ulp"], own["misrounded"], own["control"]
     seconds, max_ulp, misrounded, control = lines
     ranges = own["scatter"][own["scatter"] >= 0]
     scatter = float(np.median(ranges)) / 2 if ranges.size else 0.0
-    found = [*steps.status_steps(at, own["status"]), *steps.error_steps(at, own)]
+    found = [*steps.status_steps(at, own["status"]), *steps.error_steps(at, own, rule)]
     return Series(latest, int(at[-1]), seconds, max_ulp, misrounded, control, scatter, found)
 
 
-def _all_series(results: Results, rows: pd.DataFrame, numbers: list[int]) -> list[Series]:
+def _all_series(
+    results: Results, rows: pd.DataFrame, numbers: list[int], rule: str
+) -> list[Series]:
     place = np.full(len(results.points), -1)
     place[numbers] = np.arange(len(numbers))
     rows = rows.assign(at=place[rows["point"].to_numpy(int)])
@@ -59,7 +61,7 @@ def _all_series(results: Results, rows: pd.DataFrame, numbers: list[int]) -> lis
     for chosen in sorted(rows.groupby(["case", "kernel"]).indices.values(), key=lambda c: c[-1]):
         own = {name: column[chosen] for name, column in columns.items()}
         if latest := results.records(own["point"][-1]).get((own["case"][0], own["kernel"][0])):
-            found.append(_series(own, latest, len(numbers)))
+            found.append(_series(own, latest, len(numbers), rule))
     return sorted(found, key=lambda series: -series.latest_at)
 
 
@@ -84,7 +86,8 @@ def timelines(results: Results, settings: Settings, mapper: Mapper = map) -> Ite
     used = set(rows["point"].unique())
     axes = filter(None, ([n for n in numbers if n in used] for numbers in groups.values()))
     for numbers in sorted(axes, key=lambda n: results.points[n[-1]].order, reverse=True):
-        points, found = [results.points[n] for n in numbers], _all_series(results, rows, numbers)
+        points = [results.points[n] for n in numbers]
+        found = _all_series(results, rows, numbers, settings.error)
         if len(points) > 1:
             _add_time_steps(found, settings, mapper)
         yield Timeline(points[0].machine, points[0].environment, points, found)

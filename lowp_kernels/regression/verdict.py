@@ -1,40 +1,18 @@
 """What changed between two records of a kernel, and whether that fails the gate."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
-from lowp_kernels.accuracy.error import FIGURES, ULP_TOLERANCE
+from lowp_kernels.accuracy.error import ULP_TOLERANCE
 from lowp_kernels.plugin._backend import ACCURACIES
-from lowp_kernels.records.record import Figures, Record
+from lowp_kernels.records.record import Record
+from lowp_kernels.regression.error import error_findings, spread_of
+from lowp_kernels.regression.finding import Finding, show_ratio
 from lowp_kernels.regression.settings import SLOWDOWN, Entry, Settings
 from lowp_kernels.regression.speed import Speed
 
 OUTCOMES = ("regressed", "accepted", "improved", "inconclusive", "new", "unchanged", "skipped")
-FIGURE_NAMES = dict(
-    zip(FIGURES, ("max ULP", "scaled ULP", "misrounded", "special mismatches"), strict=True)
-)
-
-
-@dataclass(frozen=True)
-class Finding:
-    topic: Literal["status", "fingerprint", "promise", "error", "speed"]
-    effect: Literal["worse", "better", "inconclusive", "note"]
-    text: str
-    trade: tuple[str, Any] | None = None
-    """The setting that would accept it, and the least value that does."""
-    result: str = ""
-    """The one that it is about, if the op has several."""
-    accepted_for: str | None = None
-    """The reason that the settings give for accepting it."""
-
-    @property
-    def fails(self) -> bool:
-        return self.effect == "worse" and self.accepted_for is None
-
-    def __str__(self) -> str:
-        return f"{self.text} (accepted: {self.accepted_for})" if self.accepted_for else self.text
 
 
 @dataclass(frozen=True)
@@ -110,61 +88,6 @@ def pair_up(old: Sequence[Record], new: Sequence[Record]) -> list[Pair]:
     return pairs
 
 
-def show_change(old: float, new: float) -> str:
-    """With as many digits as it takes to tell them apart."""
-    if isinstance(old, int) and isinstance(new, int):
-        return f"{old:,} → {new:,}"
-    digits = next((n for n in range(4, 17) if f"{old:.{n}g}" != f"{new:.{n}g}"), 4)
-    return f"{old:.{digits}g} → {new:.{digits}g}"
-
-
-def show_ratio(ratio: float) -> str:
-    """Of a new time over an old one."""
-    if ratio < 1:
-        return f"{1 / ratio:.2f}× as fast"
-    return f"{ratio - 1:.0%} slower" if ratio < 2 else f"{ratio:.2f}× as slow"
-
-
-def spread_of(record: Figures, figure: str) -> tuple[float, float]:
-    return getattr(record.least or record.error, figure), getattr(record.error, figure)
-
-
-def exceeds(figure: str, old: tuple[float, float], new: tuple[float, float], varies: bool) -> bool:
-    """Whether the second spread is above the first. `varies` is of the first one's bits."""
-    margin = ULP_TOLERANCE * 0.99
-    if varies and figure != "special_mismatches":
-        # A dozen calls can miss the ends of a spread, so it counts as at least a unit wide, and
-        # for a count at least as wide as chance makes it.
-        chance = 2 * math.sqrt(old[1]) if figure == "misrounded" else 0
-        margin = max(old[1] - old[0], chance, 1) if old[1] < math.inf else 0
-    elif varies:
-        margin = old[1] - old[0]
-    return new[0] > old[1] + margin or new[1] > old[1] + 3 * margin
-
-
-def error_findings(old: Record, new: Record, where: str = "") -> Iterator[Finding]:
-    """Result by result, so that one with a large error cannot hide another that gets worse."""
-    if old.results and new.results and old.results.keys() == new.results.keys():
-        for name, figures in old.results.items():
-            found = _figure_findings(figures, new.results[name], f" in {name}{where}")
-            yield from (replace(finding, result=name) for finding in found)
-    else:
-        yield from _figure_findings(old, new, where)
-
-
-def _figure_findings(old: Figures, new: Figures, where: str) -> Iterator[Finding]:
-    varies, plain = old.least is not None, (spread_of(old, "max_ulp"), spread_of(new, "max_ulp"))
-    for figure, name in FIGURE_NAMES.items():
-        before, after = spread_of(old, figure), spread_of(new, figure)
-        if figure == "scaled_ulp" and (before, after) == plain:
-            continue
-        text = f"{name} {show_change(before[1], after[1])}{where}"
-        if exceeds(figure, before, after, varies):
-            yield Finding("error", "worse", text, (figure, after[1]))
-        elif exceeds(figure, after, before, varies or new.least is not None):
-            yield Finding("error", "better", text)
-
-
 def _status_findings(old: Record | None, new: Record | None) -> Iterator[Finding]:
     if new and new.failed:
         again = "still fails: " if old and old.failed else ""
@@ -202,8 +125,8 @@ def _speed_findings(speed: Speed) -> Iterator[Finding]:
 
 
 def _covers(entry: Entry, key: str, value: Any) -> bool:
-    # A scaled error is never above the plain one.
-    allowed = entry.get(key, entry.get("max_ulp") if key == "scaled_ulp" else None)
+    # No figure in ULPs is above the plain maximum.
+    allowed = entry.get(key, entry.get("max_ulp") if key.endswith("_ulp") else None)
     if allowed is None:
         return False
     if key == "fingerprint":
@@ -242,7 +165,7 @@ def verdict_on(
         findings += _promise_findings(old, new)
         # On other inputs a correctly rounded result has another max ULP, and is no worse for it.
         if same_reference or not changed or new.error.misrounded or new.error.max_ulp >= 1:
-            findings += error_findings(old, new)
+            findings += error_findings(old, new, settings.error)
     findings += _speed_findings(speed) if speed else ()
     record = Verdict(old, new, ()).record
     settled = [replace(f, accepted_for=reason_to_accept(settings, record, f)) for f in findings]

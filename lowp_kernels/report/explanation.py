@@ -1,13 +1,13 @@
 """Where a record's error is, in the terminal."""
 
 import math
+from collections.abc import Iterator
 
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
-from lowp_kernels.accuracy.error import UlpError
-from lowp_kernels.records.record import Record
+from lowp_kernels.records.record import Figures, Record
 from lowp_kernels.report.detail import BIN_NAMES, ROUNDED_BINS, Explanation, explain
 from lowp_kernels.report.rows import Row, format_ulp
 from lowp_kernels.support.names import plain
@@ -44,20 +44,27 @@ def _print_map(console: Console, found: Explanation) -> None:
     console.print(f"  {'   '.join(key)}   █ more", style="dim")
 
 
-def _figures(error: UlpError) -> str:
-    return (
-        f"max ULP {format_ulp(error.max_ulp)}, scaled ULP {format_ulp(error.scaled_ulp)}, "
-        f"{error.misrounded:,} misrounded, {error.special_mismatches:,} special mismatches"
-    )
+def _figures(own: Figures) -> Iterator[str]:
+    if error := own.error:
+        yield (
+            f"max ULP {format_ulp(error.max_ulp)}, scaled ULP {format_ulp(error.scaled_ulp)}, "
+            f"{error.misrounded:,} misrounded, {error.special_mismatches:,} special mismatches"
+        )
+    if x := own.statistics:
+        rms, bias = (
+            f"{x.rms_ulp:.3g} ± {x.rms_ulp_se:.2g}",
+            f"{x.bias_ulp:+.2g} ± {x.bias_ulp_se:.2g}",
+        )
+        yield f"RMS ULP {rms}, bias {bias}"
 
 
 def print_explanation(console: Console, record: Record) -> None:
     row, error = Row(record, None), record.error
     console.print(f"{row.kernel} on {record.case.id}", style="bold", soft_wrap=True)
     if error:
-        console.print(f"{row.cells[0]} a call, {_figures(error)}")
+        console.print(f"{row.cells[0]} a call, " + "\n".join(_figures(record)))
     for name, own in (record.results or {}).items():
-        console.print(f"  {plain(name)}: {own.error and _figures(own.error)}")
+        console.print(f"  {plain(name)}: " + "\n    ".join(_figures(own)))
     if record.least:
         console.print("Its bits vary from call to call, and this is the worst call.")
     if row.problem or not error:

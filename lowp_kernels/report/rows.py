@@ -10,10 +10,11 @@ from urllib.parse import unquote
 from lowp_kernels.accuracy.error import UlpError, extreme
 from lowp_kernels.cases.label import EVERY, Label, format_value
 from lowp_kernels.ops.op import OPERAND_KEYS
+from lowp_kernels.plugin._backend import PEERS
 from lowp_kernels.records.record import Record
 from lowp_kernels.support.names import format_seconds, plain
 
-PEER, _GPU_PEER = "torch", "torch-cuda"
+PEER = PEERS["cpu"]
 HEADINGS = "time", "95%", f"vs {PEER}", "% of bandwidth", "max ULP", "misrounded"
 
 
@@ -115,7 +116,7 @@ class Row:
 
 def row_among(record: Record, rivals: Iterable[Record]) -> Row:
     """Its speed-up is over the peer on its own kind of device."""
-    name = _GPU_PEER if record.gpu else PEER
+    name = PEERS["cuda" if record.gpu else "cpu"]
     peer = next((rival.seconds for rival in rivals if rival.backend == name), None)
     return Row(record, peer / record.seconds if peer and record.seconds else None)
 

@@ -12,10 +12,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from lowp_kernels.checking.check import check_once, mismatch_in
+from lowp_kernels.checking.check import mismatch_in
 from lowp_kernels.checking.expectations import CannotJudgeError, Expectations, RandomReferenceError
 from lowp_kernels.checking.program import Program, operands, results_of
-from lowp_kernels.checking.search import search_inputs
+from lowp_kernels.checking.search import check_fully
 from lowp_kernels.checking.tasks.task import Task
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.measure.timing import Output, TimedKernel
@@ -237,8 +237,6 @@ class SolutionHost(_Host):
             reference = _build(self._task, self._module, self._module.Model, setup.device)
             self._load_weights(reference, setup)
             arguments = map_leaves(lambda x: numpy_to_tensor(x).to(setup.device), setup.inputs[0])
-            check = check_once(self.model, reference, (arguments, {}), grad=grad)[0]
-            if search and check.passed:
-                check = search_inputs(self.model, reference, (arguments, {}), check, grad=grad)
+            check = check_fully(self.model, reference, (arguments, {}), grad, search)[0]
         check.counterexample = None
         return check

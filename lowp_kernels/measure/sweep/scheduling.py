@@ -13,7 +13,7 @@ from lowp_kernels.measure.sweep.figures import Findings, KernelFindings
 from lowp_kernels.measure.sweep.space import Space
 from lowp_kernels.measure.sweep.task import KernelName
 from lowp_kernels.records.lowp_format import worst_as_json
-from lowp_kernels.records.record import Record
+from lowp_kernels.records.record import Figures, Record
 from lowp_kernels.support.names import one_line
 
 _TICK_SECONDS = 1.0
@@ -72,7 +72,8 @@ class Sweep:
             "axis": "angle" if by_angle else "binade",
             "bins": figures.rows(by_angle),
         }
-        return replace(blank, fingerprint=f"{fingerprint:016x}", sweep=facts).with_errors(errors)
+        results = {name: Figures(error=error) for name, error in errors.items()}
+        return replace(blank, fingerprint=f"{fingerprint:016x}", sweep=facts).with_results(results)
 
     def records(self, found: Findings) -> list[Record]:
         """A record for each kernel, once the sweep has run."""
