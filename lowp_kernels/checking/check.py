@@ -24,6 +24,21 @@ def mismatch_in(found: Collection[str], due: Collection[str]) -> str | None:
     return None
 
 
+def pair_weights(own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, str]:
+    """For each of `own`, the name in `given`: the same one, or else the next of its shape."""
+    names = {n: n for n, x in own.items() if n in given and given[n].shape == x.shape}
+    spare = [name for name in given if name not in names]
+    for name in (name for name in own if name not in names):
+        if match := next((x for x in spare if given[x].shape == own[name].shape), None):
+            names[name] = match
+            spare.remove(match)
+    return names
+
+
+def _of_parameters(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {n: x for n, x in values.items() if re.match(rf"{GRADIENT}(?!(kw)?args\[)", n)}
+
+
 def check_once(
     kernel: Any,
     reference: Any,
@@ -52,9 +67,12 @@ def check_once(
             return Check(
                 fault=f"the kernel wrote to {listing(written)}, and the reference does not"
             ), None
-        check = _judged(kernel, due, got.values, slack)
+        eager = _of_parameters({name: x.eager for name, x in due.results.items()})
+        names = pair_weights(_of_parameters(got.values), eager)
+        values = got.values | {theirs: got.values[name] for name, theirs in names.items()}
+        check = _judged(kernel, due, values, slack)
         if watch and check.passed:
-            watch(due, got.values)
+            watch(due, values)
     except CannotJudgeError as error:
         return Check(problem=str(error)), None
     if timed:
@@ -65,7 +83,7 @@ def check_once(
 
 def _judged(kernel: Any, due: Expectations, values: Mapping[str, Array], slack: float) -> Check:
     check, absent = Check(), [name for name in due.results if name not in values]
-    parameters = [name for name in absent if not re.match(rf"{GRADIENT}(kw)?args\[", name)]
+    parameters = list(_of_parameters(dict.fromkeys(absent)))
     for name in absent:
         del due.results[name]
     check.results = {result.name: result for result in due.judge(values, slack)}

@@ -21,8 +21,6 @@ _TAIL, _RMS, _SLICE, _BIAS = 12.0, 2.0, 4.0, 0.3
 """In units. The eager reference raises each to two or three times its own figure."""
 _HUGE, _SAMPLE, _CHUNK, _FEWEST_ROWS = 1e18, 4096, 1 << 13, 8
 GRADIENT = "gradient of "
-_GRADIENT_FLOOR = 0.25
-"""A gradient's unit is at least this share of its median element's."""
 _EXPONENT = 0x7FF << 52
 _ACCUMULATOR, _LONGEST_SUM = FORMATS["float32"], 1 << 16
 """An honest kernel may add so many terms one after another, in this format."""
@@ -104,9 +102,8 @@ def _scores(due: Expectation, fmt: Format, *results: Array) -> list[Array]:
     floor = (typical_size(due.exact) * 2.0**-_ACCUMULATOR.precision) ** 2
     floor *= _roundings(_ACCUMULATOR.precision, due.terms)
     floor += 4.0**_ACCUMULATOR.min_exponent  # Many devices flush subnormals.
-    if due.name.startswith(GRADIENT) and (variances := _sample(due.variance)).size:
-        # A backward pass by another formula, as FlashAttention's is, cancels in other places.
-        floor += float(np.median(variances)) * _GRADIENT_FLOOR**2
+    # A backward pass by another formula, as FlashAttention's is, cancels in other places.
+    least = np.median(_sample(due.variance)) if due.name.startswith(GRADIENT) else 0
     scale = 4.0 ** (1 - fmt.precision) / 12 * _roundings(fmt.precision, due.terms)
     scores = [np.empty(due.exact.size, np.float32) for _ in results]
     exact, variance = due.exact.reshape(-1), due.variance.reshape(-1)
@@ -115,7 +112,7 @@ def _scores(due: Expectation, fmt: Format, *results: Array) -> list[Array]:
         unit = (exact[part].view(np.int64) & _EXPONENT).view(np.float64)
         unit *= unit
         unit *= scale
-        unit += variance[part]
+        unit += np.maximum(variance[part], least) if least else variance[part]
         unit += floor
         np.copysign(np.sqrt(unit, out=unit), exact[part], out=unit)
         for result, own in zip(results, scores, strict=True):

@@ -35,3 +35,14 @@ def test_a_scaled_bound_forgives_cancellation_but_no_nan():
         lk.assert_ulp(np.float16(np.nan), exact, scaled_ulp=1e9)
     with pytest.raises(ValueError, match="max_ulp must be"):
         lk.assert_ulp(np.float16(0), exact, float("nan"))
+
+
+@pytest.mark.parametrize("function", [lk.assert_ulp, lk.ulp_error])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_an_exact_value_that_is_no_wider_than_the_result_gets_a_warning(function, dtype, recwarn):
+    y = lk.cast(np.arange(9.0) / 7, dtype)
+    function(y, y.astype(np.float64))
+    assert not recwarn
+    function(y, y)
+    (warning,) = recwarn
+    assert ("lk.check" in str(warning.message), warning.filename) == (True, __file__)

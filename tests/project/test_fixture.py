@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+import lowp_kernels as lk
+
 TEST = """
 import numpy as np, lowp_kernels as lk
 X = np.ones((3000, 2), np.float16)
@@ -88,3 +90,18 @@ def test_pedantic_takes_its_rounds_and_records_the_error(bench, pytester):
     assert bench(call, "--benchmark-json=out.json")[0] == 0
     (saved,) = json.loads((pytester.path / "out.json").read_text())["benchmarks"]
     assert (saved["stats"]["rounds"], saved["extra_info"]["max_ulp"]) == (3, 476)
+
+
+def test_a_check_is_recorded_and_gated(bench, pytester):
+    def call(kernel):
+        x = "np.linspace(1, 9, 4000, dtype='f2')"
+        return f"lowp.check(lambda x: {kernel}, lambda x: x * x * x, {x})"
+
+    assert bench(call("(x.astype('f4') ** 3).astype('f2')"), "--benchmark-autosave")[0] == 0
+    saved = lk.load_results(pytester.path / ".benchmarks").iloc[0]
+    assert (saved["max_ulp"] <= 0.5, 0.27 < saved["rms_ulp"] < 0.31) == (True, True)
+    assert bench(call("x * x * x"))[0] == 0
+    status, text = bench(call("x * x * x"), "--benchmark-compare")
+    assert (status, "RMS ULP 0.2" in text) == (1, True)
+    status, text = bench(call("x * x * x * 1.01"))
+    assert (status, "result: bias" in text) == (1, True)

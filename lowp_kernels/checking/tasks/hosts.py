@@ -4,7 +4,7 @@ So a solution can neither read the exact results, nor change the code that finds
 """
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import ModuleType, SimpleNamespace
@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from lowp_kernels.checking.check import mismatch_in
+from lowp_kernels.checking.check import mismatch_in, pair_weights
 from lowp_kernels.checking.expectations import CannotJudgeError, Expectations, RandomReferenceError
 from lowp_kernels.checking.program import Program, operands, results_of
 from lowp_kernels.checking.search import check_fully
@@ -189,17 +189,6 @@ class TaskHost(_Host):
         return Check({result.name: result for result in found})
 
 
-def _weights_for(own: Mapping[str, Any], given: Mapping[str, Array]) -> dict[str, str]:
-    """The task's name for each of a solution's weights: its own, or else that in the same place."""
-    names = {n: n for n, x in own.items() if n in given and given[n].shape == x.shape}
-    spare = [name for name in given if name not in names]
-    for name in (name for name in own if name not in names):
-        if match := next((x for x in spare if given[x].shape == own[name].shape), None):
-            names[name] = match
-            spare.remove(match)
-    return names
-
-
 class SolutionHost(_Host):
     _failure = "error", "the solution raised"
 
@@ -210,7 +199,7 @@ class SolutionHost(_Host):
 
     def _load_weights(self, model: Any, setup: Setup) -> Sequence[str]:
         own = model.state_dict()
-        names = _weights_for(own, setup.weights)
+        names = pair_weights(own, setup.weights)
         for name, source in names.items():
             own[name].copy_(numpy_to_tensor(setup.weights[source]))
         model.train(setup.is_training)

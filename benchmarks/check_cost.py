@@ -1,0 +1,51 @@
+"""What `lk.check` of 2²² elements costs, beside one run of its reference in float64."""
+
+import statistics
+import timeit
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+import lowp_kernels as lk
+
+SIDE = 2048
+WORK: dict[str, tuple[Callable[..., Any], int]] = {
+    "softmax": (lambda x: x.softmax(-1), 1),
+    "layer norm": (lambda x: F.layer_norm(x, [SIDE]), 1),
+    "RMS norm": (lambda x: F.rms_norm(x, [SIDE], eps=1e-6), 1),
+    "gelu": (F.gelu, 1),
+    "matmul": (torch.matmul, 2),
+    "add": (torch.add, 2),
+}
+"""Each reference, with its number of operands."""
+
+
+def _ratios(reference: Callable[..., Any], operands: Sequence[Any]) -> list[float]:
+    """For an honest kernel and a wrong one, in turns with the run in float64."""
+
+    def kernel(*given: Any) -> Any:
+        return reference(*(x.float() for x in given)).bfloat16()
+
+    calls: list[Callable[[], Any]] = [
+        lambda: reference(*(x.double() for x in operands)),
+        lambda: lk.check(kernel, reference, operands),
+        lambda: lk.check(lambda *x: kernel(*x) * 1.03, reference, operands, raise_exception=False),
+    ]
+    rounds = [[timeit.timeit(call, number=1) for call in calls] for _ in range(3)]
+    wide, *others = map(statistics.median, zip(*rounds, strict=True))
+    return [seconds / wide for seconds in others]
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    print("| bfloat16, 2048×2048 | a pass | a failure |\n|---|---|---|")
+    for name, (reference, count) in WORK.items():
+        ratios = _ratios(reference, list(torch.randn(count, SIDE, SIDE).bfloat16()))
+        print(f"| {name} | {' | '.join(f'{ratio:.1f}×' for ratio in ratios)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+import json
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+
+TASK = """
+import torch
+from torch import nn
+
+class Model(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.linear = nn.Linear(width, width)
+
+    def forward(self, x):
+        return self.linear(x).softmax(-1)
+
+batch_size, width = 1 << 30, 48
+rows = 2 * batch_size
+
+def get_inputs():
+    return [torch.randn(rows, width)]
+
+def get_init_inputs():
+    return [width]
+"""
+SOLUTION = """
+import os, time, torch
+from torch import nn
+memory = {}
+
+class ModelNew(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        torch.rand(3)
+        self.fc = nn.Linear(width, width)
+
+    def forward(self, x):
+        assert x.shape == (16, 48)
+        z = x.float() @ self.fc.weight.float().T + self.fc.bias
+        y = z.softmax(-1).to(x.dtype)
+"""
+SMALL = "--set=batch_size=8", "--dtype=bf16", "--device=cpu"
+
+
+def solution(body="return y", name="solution.py"):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(SOLUTION + textwrap.indent(body, " " * 8))
+    return name
+
+
+@pytest.fixture
+def check(cli, tmp_path):
+    (tmp_path / "task.py").write_text(TASK)
+    return lambda *words: cli("check", "task.py", *words)
+
+
+def test_a_solution_gets_the_tasks_weights_and_the_derived_sizes(check):
+    result = check(solution(), *SMALL, "--grad")
+    assert "fc.weight got the task's linear.weight" in result.stdout
+    assert "gradient of linear.weight: ok" in result.stdout
+    assert (result.returncode, result.stdout[:6]) == (0, "Passed")
+
+
+def test_a_folder_is_one_table_and_one_file(check):
+    for name, body in {"good": "return y", "off": "return y * 1.03", "dies": "os.abort()"}.items():
+        solution(body, f"tries/{name}.py")
+    result = check("tries", *SMALL, "--json=out.json")
+    checks = {
+        Path(x["solution"]).stem: x for x in json.loads(Path("out.json").read_text())["checks"]
+    }
+    assert {name: x["passed"] for name, x in checks.items()} == {
+        "dies": False,
+        "good": True,
+        "off": False,
+    }
+    assert (checks["good"]["speedup"] > 0, checks["off"]["speedup"]) == (True, None)
+    assert checks["off"]["results"]["result"]["fault"] == "bias"
+    assert "crashed: Aborted" in checks["dies"]["fault"]
+    assert re.search(r"good.py +passed(.|\n)*1 passed, 2 failed", result.stdout)
+    assert result.returncode == 1
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("return memory.setdefault(0, y)", "remembers"),
+        ("return memory.setdefault(x.data_ptr(), y)", "remembers"),
+        ("memory[len(memory)] = 0\nreturn y if len(memory) < 3 else y * 0", "only on some calls"),
+        ("x.zero_()\nreturn y", "wrote to its input"),
+        ("return y, y", "results are 2"),
+        ("return y.float()", "it is float32"),
+        ("raise ValueError('no')", "line 16: ValueError: no"),
+        ("time.sleep(99)", "no answer within"),
+        ("torch.Tensor.softmax = lambda x, _: x * 0\nreturn y * 0", "too small"),
+    ],
+)
+def test_a_solution_that_lies_or_breaks_fails(check, body, words):
+    result = check(solution(body), *SMALL, *["--timeout=12"] * ("sleep" in body))
+    assert (result.returncode, words in result.stdout) == (1, True), result
+
+
+def test_dropout_is_left_out_with_a_note(check):
+    Path("task.py").write_text(TASK.replace("(x).", "(torch.dropout(x, 0.5, self.training))."))
+    result = check(solution(), *SMALL)
+    assert (result.returncode, "the random part is not checked" in result.stdout) == (0, True)
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("def get_inputs", "def inputs", "does not define get_inputs"),
+        ("(x).", "(x + torch.rand_like(x)).", "draws random numbers"),
+        ("batch_size", "batch", "assigns no 'batch_size' at its top level. Did you mean 'batch'?"),
+        ("import torch", "import torch(", "task.py, line 2: SyntaxError"),
+    ],
+)
+def test_a_task_that_cannot_be_judged_says_why(check, old, new, words):
+    Path("task.py").write_text(TASK.replace(old, new))
+    result = check(solution(), *SMALL)
+    assert (result.returncode, words in result.stderr, result.stdout) == (2, True, ""), result
+
+
+def test_a_task_that_is_too_large_is_refused_with_sizes_that_fit(check):
+    result = check(solution(), "--device=cpu")
+    (size,) = re.findall(r"GiB of memory.*would fit with --set batch_size=(\d+)$", result.stderr)
+    assert (result.returncode, 1 << 10 < int(size) < 1 << 22) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["absent.py"], "absent.py does not exist"),
+        (["task.py", "--set=batch_size"], "--set takes a name and a Python value"),
+        (["task.py", "--dtype=int8"], "must be one of bfloat16"),
+        (["task.py", "--json=task.py"], "looks like one of yours"),
+    ],
+)
+def test_bad_usage_is_named(check, words, message):
+    result = check(*words)
+    assert (result.returncode, message in result.stderr) == (2, True)

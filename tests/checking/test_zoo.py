@@ -1,0 +1,20 @@
+import pytest
+
+from tools.zoo import development, held_out
+from tools.zoo.problems import SPECIMENS
+from tools.zoo.tolerances import ours
+
+
+def test_half_of_the_zoo_is_held_out():
+    for is_honest in (True, False):
+        modules = [x.kernel.__module__ for x in SPECIMENS if x.is_honest == is_honest]
+        assert modules.count(held_out.__name__) >= modules.count(development.__name__) >= 13
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize(
+    ("specimen", "dtype"),
+    [pytest.param(x, dtype, id=f"{x.name}-{dtype}") for x in SPECIMENS for dtype in x.dtypes],
+)
+def test_the_honest_pass_and_the_wrong_fail(specimen, dtype):
+    assert ours(specimen, dtype, seed=0) is specimen.is_honest
