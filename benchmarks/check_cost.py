@@ -41,7 +41,7 @@ def _ratios(reference: Callable[..., Any], operands: Sequence[Any]) -> list[floa
 def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    print("| bfloat16, 2048×2048 | a pass | a failure |\n|---|---|---|")
+    print("| bfloat16, 2048×2048 | a pass | a bias of 3% |\n|---|---|---|")
     for name, (reference, count) in WORK.items():
         ratios = _ratios(reference, list(torch.randn(count, SIDE, SIDE).bfloat16()))
         print(f"| {name} | {' | '.join(f'{ratio:.1f}×' for ratio in ratios)} |", flush=True)

@@ -18,6 +18,8 @@ from lowp_kernels.support.names import with_place
 _RUNS, _MORE_RUNS, _WIDER = 8, 24, 4.0
 _LARGE = 1 << 18
 """With more elements than this, a kernel that is clearly right passes after the first run."""
+_CLEAR_BIAS = 3.0
+"""In units. No further run would explain it."""
 _JUMP = 8.0
 """An error as large as one that moving the inputs caused counts as this many units at most."""
 
@@ -134,9 +136,10 @@ class Expectations:
         is_early = self._runs < _RUNS
         found = [judge(due, values[n], slack, is_early) for n, due in self.results.items()]
         is_off = any(x.fault in ("bias", "edge", "tail", "noise") for x in found)
+        is_clear = any(x.fault and x.error and abs(x.error.bias) > _CLEAR_BIAS for x in found)
         if is_early and (is_off or any(x.error is None for x in found)):
             self.complete()
-        elif is_off and self._runs == _RUNS:
+        elif is_off and not is_clear and self._runs == _RUNS:
             self._refine()
         else:
             return found
