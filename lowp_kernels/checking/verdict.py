@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from lowp_kernels.checking.program import Inputs
 from lowp_kernels.checking.rule import ErrorFigures, ResultCheck
-from lowp_kernels.support.names import format_seconds
+from lowp_kernels.support.names import format_ratio, format_seconds
 
 
 @dataclass
@@ -47,10 +47,8 @@ class Check:
         ]
         lines = [": ".join(filter(None, (heading, self.fault or self.problem)))]
         if self.seconds and self.reference_seconds:
-            ratio = self.reference_seconds / self.seconds
-            lines[0] += (
-                f" ({format_seconds(self.seconds)} a call, {ratio:.2f}× the reference's speed)"
-            )
+            ratio = format_ratio(self.reference_seconds / self.seconds)
+            lines[0] += f" ({format_seconds(self.seconds)} a call, {ratio} the reference's speed)"
         for result in self.results.values():
             lines += _lines(result)
         lines += [f"  note: {note}" for note in self.notes]

@@ -13,11 +13,10 @@ from rich.console import Console
 from lowp_kernels.checking.tasks.run import Submission
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.records.lowp_format import strict
-from lowp_kernels.report.rows import format_ratio
 from lowp_kernels.report.terminal import make_table
 from lowp_kernels.support.console import make_console
 from lowp_kernels.support.files import write_atomically
-from lowp_kernels.support.names import format_seconds, plain
+from lowp_kernels.support.names import format_ratio, format_seconds, plain
 from lowp_kernels.support.status import BAD_USAGE, FAILED, INTERRUPTED, say
 
 _Row = tuple[Submission, Check]

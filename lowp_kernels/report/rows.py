@@ -12,7 +12,7 @@ from lowp_kernels.cases.label import EVERY, Label, format_value
 from lowp_kernels.ops.op import OPERAND_KEYS
 from lowp_kernels.plugin._backend import PEERS
 from lowp_kernels.records.record import Record
-from lowp_kernels.support.names import format_seconds, plain
+from lowp_kernels.support.names import format_ratio, format_seconds, plain
 
 PEER = PEERS["cpu"]
 HEADINGS = "time", "95%", f"vs {PEER}", "% of bandwidth", "max ULP", "misrounded"
@@ -24,12 +24,6 @@ def format_ulp(ulp: float) -> str:
     if ulp >= 1e5:
         return f"{ulp:.1e}"
     return f"{ulp:.3f}" if ulp < 10 else f"{ulp:.1f}"
-
-
-def format_ratio(ratio: float | None) -> str:
-    if ratio is None:
-        return ""
-    return f"{ratio:.{3 if ratio < 0.1 else 2 if ratio < 10 else 1}f}×"
 
 
 def _describe_operands(options: Mapping[str, Any]) -> list[str]:
