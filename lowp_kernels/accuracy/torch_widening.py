@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+_FLOAT32_EPS = 2.0**-23
 _PRODUCTS = re.compile("^(add|badd)?b?mm$|^(add)?mv$|^v?dot$|^linear$|^matmul$")
 _SELECTIONS = re.compile(
     "index|embedding$|gather|select|slice|topk|^a?(arg)?m(ax|in)$|^new_|_like$"
@@ -47,6 +48,10 @@ class _BeforeChecks(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given = args, kwargs or {}
+        if func in (torch.rms_norm, torch.nn.functional.rms_norm):
+            # Its default is that of the format that it computes in, which would now be float64.
+            eps = args[3] if len(args) > 3 else given[1].get("eps")
+            given = args[:3], {**given[1], "eps": _FLOAT32_EPS if eps is None else eps}
         dtypes = {x.dtype for x in tree_leaves(given) if isinstance(x, torch.Tensor)}
         if torch.float64 in dtypes and len(dtypes) > 1:
             with _disable_current_modes():

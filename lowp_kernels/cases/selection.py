@@ -198,8 +198,9 @@ def _chosen(choice: Choice) -> Iterator[Case]:
         shared[f"{key}s"] = values.pop("", [])
         settings += [f"{name}.{key}={value}" for name in values for value in values[name]]
     inputs = _by_operand(choice.inputs)
+    takers = [op for op in ops if inputs.keys() <= {"", *op.operands}]
     for name in list(inputs):  # A file for the main operand becomes the case's `input`.
-        is_main = {op.main for op in ops if name in op.operands} == {name}
+        is_main = {op.main for op in takers if name in op.operands} == {name}
         if is_main and all(parse_kind(text).startswith(FILE) for text in inputs[name]):
             inputs.setdefault("", []).extend(inputs.pop(name))
     for kinds in product(*(map(parse_kind, texts) for texts in inputs.values())):

@@ -1,7 +1,7 @@
 """A kernel checked against its eager reference, on one input."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from lowp_kernels.checking.expectations import CannotJudgeError, Expectations
@@ -39,6 +39,19 @@ def _of_parameters(values: Mapping[str, Any]) -> dict[str, Any]:
     return {n: x for n, x in values.items() if re.match(rf"{GRADIENT}(?!(kw)?args\[)", n)}
 
 
+def _notes_on_modules(
+    kernel: Any, reference: Any, due: Expectations, check: Check
+) -> Iterator[str]:
+    if due.changed_buffers:
+        yield f"the reference changes its {listing(due.changed_buffers)}: buffers are not judged"
+    modules = module_of(kernel), module_of(reference)
+    if not check.passed and all(module is not None for module in modules):
+        mine, theirs = (dict(module.named_parameters()) for module in modules)
+        pairs = pair_weights(mine, theirs).items()
+        if names := [x for x, y in pairs if not mine[x].to(theirs[y]).equal(theirs[y])]:
+            yield f"its {names[0]} is not the reference's: copy the weights with load_state_dict"
+
+
 def check_once(
     kernel: Any,
     reference: Any,
@@ -71,6 +84,7 @@ def check_once(
         names = pair_weights(_of_parameters(got.values), eager)
         values = got.values | {theirs: got.values[name] for name, theirs in names.items()}
         check = _judged(kernel, due, values, slack)
+        check.notes += _notes_on_modules(kernel, reference, due, check)
         if watch and check.passed:
             watch(due, values)
     except CannotJudgeError as error:

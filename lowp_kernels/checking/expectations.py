@@ -52,6 +52,7 @@ class Expectations:
         if all(x.itemsize == 8 and float_format(x) for x in (*floats, *eager.values.values())):
             raise CannotJudgeError("the results are float64, and no wider format is at hand")
         self.written, widening = eager.written, Widening()
+        self.changed_buffers = list(dict.fromkeys(eager.changed_buffers))
         exact = self._run_wide(widening)
         for name, x in eager.values.items():
             if name not in exact or exact[name].shape != x.shape:

@@ -4,7 +4,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.accuracy.widening import Widening
+from lowp_kernels.checking.constants import FormatConstants
 from lowp_kernels.checking.rule import GRADIENT
 from lowp_kernels.checking.state import Undo, module_of
 from lowp_kernels.measure.validity import same_bits
@@ -27,6 +28,9 @@ _TIMED_CALLS, _TIMED_SECONDS = 9, 0.02
 
 def as_inputs(args: Any, kwargs: Mapping[str, Any] | None) -> Inputs:
     """One argument needs no tuple."""
+    if not isinstance(kwargs, Mapping | None):
+        advice = "put all the positional arguments in one tuple, as (x, weight)"
+        raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}: {advice}")
     return args if isinstance(args, tuple | list) else (args,), dict(kwargs or {})
 
 
@@ -34,8 +38,15 @@ def operands(inputs: Inputs) -> dict[str, Any]:
     return dict(chain(leaves(inputs[0], "args"), leaves(inputs[1], "kwargs")))
 
 
+def _as_real(x: Any) -> Any:
+    """A complex array gains a last axis, for its two parts."""
+    if is_tensor(x):
+        return sys.modules["torch"].view_as_real(x.resolve_conj()) if x.is_complex() else x
+    return np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x
+
+
 def results_of(returned: Any) -> dict[str, Any]:
-    return dict(leaves(np.float64(returned) if type(returned) is float else returned, "result"))
+    return {name: _as_real(x) for name, x in leaves(returned, "result", numbers=True)}
 
 
 def _on_host(x: Any) -> Array:
@@ -48,6 +59,7 @@ class Outcome:
     """The results, the gradients, and the arguments that the call wrote to, by name."""
     written: list[str]
     is_random: bool
+    changed_buffers: list[str]
 
 
 class Program:
@@ -59,6 +71,8 @@ class Program:
         marked = [name for name, x in floats.items() if x.requires_grad]
         self._variables = (marked or list(floats)) if grad else []
         self._cotangents: dict[str, Any] = {}
+        self._constants = FormatConstants()
+        self._written: Collection[str] = ()
 
     def _cotangent(self, name: str, result: Any) -> Any:
         if name not in self._cotangents:
@@ -79,11 +93,19 @@ class Program:
         found = gradients(pairs, variables.values()) if pairs and variables else ()
         return {GRADIENT + name: x for name, x in zip(variables, found, strict=False)}
 
+    def _variable(self, name: str, x: Any) -> Any:
+        if name not in self._written:
+            return x.requires_grad_()
+        # Autograd lets nothing write to a leaf.
+        with sys.modules["torch"].enable_grad():
+            x.detach_().copy_(leaf := copy_of(x).requires_grad_())
+        return leaf
+
     def _call(
         self, function: Any, inputs: Inputs, widening: Widening | None = None
     ) -> dict[str, Any]:
         torch, module, given = sys.modules.get("torch"), module_of(function), operands(inputs)
-        variables = {name: given[name].requires_grad_() for name in self._variables}
+        variables = {name: self._variable(name, given[name]) for name in self._variables}
         if self._grad and module is not None:
             named = {n: x for n, x in module.named_parameters() if x.requires_grad}
             if widening and torch:
@@ -105,21 +127,26 @@ class Program:
         self, function: Any, *, keep: Collection[str] = (), is_reference: bool = False
     ) -> Outcome:
         """`keep` names arguments to return as the call left them, written to or not."""
+        if is_reference and self._grad:
+            forward = Program(self.inputs, grad=False)
+            with suppress(Exception):  # It may need autograd. If it fails below, that is reported.
+                self._written = forward.run(function, is_reference=True).written
         inputs = map_leaves(copy_of, self.inputs)
-        with Undo(function, every_module=is_reference) as undo:
+        constants = self._constants.as_in_the_first_run() if is_reference else nullcontext()
+        with Undo(function, every_module=is_reference) as undo, constants:
             values = {name: _on_host(x).copy() for name, x in self._call(function, inputs).items()}
         before, after = operands(self.inputs), operands(inputs)
         written = [
             n for n in before if not same_bits([as_numpy(before[n], n)], [as_numpy(after[n], n)])
         ]
         values |= {name: _on_host(after[name]) for name in (written if is_reference else keep)}
-        return Outcome(values, written, undo.drew_random_numbers)
+        return Outcome(values, written, undo.drew_random_numbers, undo.changed)
 
     def run_wide(
         self, function: Any, widening: Widening, keep: Collection[str]
     ) -> dict[str, Array]:
         inputs = map_leaves(widening.widen, self.inputs)
-        with Undo(function, every_module=True):
+        with Undo(function, every_module=True), self._constants.as_in_the_first_run():
             found = self._call(function, inputs, widening)
         return {
             name: _on_host(x)

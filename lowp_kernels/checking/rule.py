@@ -20,6 +20,9 @@ from lowp_kernels.support.fpenv import ieee_arithmetic
 _TAIL, _RMS, _SLICE, _BIAS = 12.0, 2.0, 4.0, 0.3
 """In units. The eager reference raises each to two or three times its own figure."""
 _HUGE, _SAMPLE, _CHUNK, _FEWEST_ROWS = 1e18, 4096, 1 << 13, 8
+_LEAST_MASK, _MASK_GAP = 9000, 32
+_FAR_OFF = 8.0
+"""The RMS, in units, above which the eager reference's own error gets a note."""
 GRADIENT = "gradient of "
 _EXPONENT = 0x7FF << 52
 _ACCUMULATOR, _LONGEST_SUM = FORMATS["float32"], 1 << 16
@@ -92,8 +95,15 @@ def _sample(x: Array) -> Array:
 
 
 def typical_size(x: Array) -> float:
-    sizes = np.abs(_sample(x).astype(np.float64))
-    return float(np.quantile(sizes, 0.9)) if sizes.size else 0.0
+    """The ninth decile of the magnitudes, but for those of a mask such as -1e9."""
+    sizes = np.minimum(np.abs(_sample(x).astype(np.float64)), _ACCUMULATOR.max_value)
+    while sizes.size:
+        size = float(np.quantile(sizes, 0.9, method="higher"))
+        rest = sizes[sizes < 0.98 * size]
+        if size < _LEAST_MASK or not rest.size or rest.max() * _MASK_GAP > size:
+            return size
+        sizes = rest
+    return 0.0
 
 
 def _scores(due: Expectation, fmt: Format, *results: Array) -> list[Array]:
@@ -202,13 +212,16 @@ def _diagnosis(
     if abs(figures.bias) > figures.rms / 3 and {"bias", "rms"} & set(broken):
         mine_, exact = (x.reshape(-1)[:: max(got.size // _SAMPLE, 1)] for x in (got, due.exact))
         ratios = _sample(mine_.astype(np.float64) / exact - 1)
-        side, size = (
-            "large" if figures.bias > 0 else "small",
-            abs(np.median(ratios)) if ratios.size else 0,
-        )
+        low, middle, high = np.quantile(ratios, [0.25, 0.5, 0.75]) if ratios.size else (0, 0, 0)
+        if high - low > 0.5 or middle <= -1:
+            return "noise", "many of its elements are not even near the exact ones"
+        side, percent = "large" if figures.bias > 0 else "small", float(f"{100 * middle:.2g}")
+        # A bias under half a ULP may leave most elements as they should be.
+        if middle * figures.bias <= 0:
+            return "bias", f"its magnitudes are too {side} on average"
         return (
             "bias",
-            f"its magnitudes are too {side} throughout, by {100 * size:.2g}% at the median",
+            f"its magnitudes are too {side} throughout, by {abs(percent):g}% at the median",
         )
     if count * 20 <= scores.size and count and np.median(np.abs(_sample(scores))) < 1:
         return "tail", f"{count:,} of {scores.size:,} elements are far off, and most are fine"
@@ -301,6 +314,9 @@ def judge(due: Expectation, got: Array, slack: float = 1, is_early: bool = False
             text = "the reference is itself so far from its float64 run that any result would pass"
             return replace(result, fault="unjudged", message=text)
         notes.append("its exact value is lost in rounding noise, so zeros would pass too")
+    if eager.figures.rms > _FAR_OFF:
+        far = f"{eager.figures.rms:.3g} units from its float64 run in RMS"
+        notes.append(f"the reference is itself {far}, which widened the limits")
     return replace(result, message="; ".join(notes))
 
 

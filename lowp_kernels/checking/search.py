@@ -3,8 +3,10 @@
 Each change of the input is a line of Python. So the lines that are printed are those that ran.
 """
 
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import count, product
@@ -157,7 +159,9 @@ def check_fully(
     for name, function in (("kernel", kernel), ("reference", reference)):
         if not callable(function):
             raise TypeError(f"{name} must be a function or a module, not {type(function).__name__}")
-    check, raised = check_once(kernel, reference, inputs, grad=grad, timed=True, watch=watch)
-    if search and check.passed:
-        check = _search_inputs(kernel, reference, inputs, check, grad=grad)
+    torch = sys.modules.get("torch")
+    with torch.inference_mode(False) if torch and grad else nullcontext():
+        check, raised = check_once(kernel, reference, inputs, grad=grad, timed=True, watch=watch)
+        if search and check.passed:
+            check = _search_inputs(kernel, reference, inputs, check, grad=grad)
     return check, raised

@@ -40,16 +40,22 @@ class _ModuleState:
     """The buffers of one module, and the tensors that it keeps as plain attributes."""
 
     def __init__(self, module: Any) -> None:
-        self._module, self._buffers = module, dict(module._buffers)
+        self._module, self._buffers = module, dict(module._buffers.items())
         self._attributes = dict(vars(module))
         tensors = filter(is_tensor, (*self._buffers.values(), *self._attributes.values()))
         self._values = [
             (x, x.detach().clone()) for x in tensors if str(x.layout) == "torch.strided"
         ]
 
-    def restore(self) -> None:
-        self._module._buffers.clear()
-        self._module._buffers.update(self._buffers)
+    def restore(self) -> list[str]:
+        """Returns the names of the buffers that had changed."""
+        buffers, written = self._module._buffers, set()
+        replaced = [name for name, x in buffers.items() if x is not self._buffers.get(name)]
+        for name in replaced:
+            if name in self._buffers:
+                buffers[name] = self._buffers[name]
+            else:
+                del buffers[name]
         now = vars(self._module)
         for name in [name for name, x in now.items() if is_tensor(x)]:
             del now[name]
@@ -59,6 +65,8 @@ class _ModuleState:
                 x.data = before
             elif not x.equal(before):
                 x.data.copy_(before)
+                written.add(id(x))
+        return [name for name, x in self._buffers.items() if name in replaced or id(x) in written]
 
 
 class Undo:
@@ -72,6 +80,8 @@ class Undo:
         self._module, self._every_module = module_of(function), every_module
         self._modules: dict[Any, _ModuleState] = {}
         self.drew_random_numbers = False
+        self.changed: list[str] = []
+        """The buffers that had to be put back."""
 
     def _keep(self, module: Any, *_: Any) -> None:
         from torch.utils._python_dispatch import _disable_current_modes
@@ -96,4 +106,4 @@ class Undo:
             self.drew_random_numbers |= _digest(get()) != _digest(state)
             put(state)
         for module in self._modules.values():
-            module.restore()
+            self.changed += module.restore()

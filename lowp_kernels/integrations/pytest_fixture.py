@@ -120,6 +120,11 @@ class Recorder:
 
         check, raised = check_fully(kernel, reference, inputs, grad, search, watch)
         if not check.passed:
+            # Otherwise a comparison with a saved run would take it to be gone.
+            self._benchmark.skipped, label = True, Label(self._item.nodeid)
+            self._keep(
+                record_as_json(Record(label, TEST, status="error", reason="its check failed"))
+            )
             raise AssertionError(str(check)) from raised
         with Program(inputs, grad=grad).repeatable(kernel) as call:
             call()  # It draws the cotangents.

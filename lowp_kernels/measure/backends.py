@@ -100,7 +100,7 @@ class BackendWorkers:
                 chosen = early[0] if early else choose()
             except (TypeError, ValueError) as error:
                 causes = self.problems() if self.named else []
-                raise UsageError("; ".join([str(error), *causes]).replace(".; ", "; ")) from None
+                raise UsageError("; ".join([*causes, str(error)]).replace(".; ", "; ")) from None
             yield chosen
 
     @contextmanager

@@ -12,16 +12,18 @@ from lowp_kernels.numbers.arrays import is_array, is_tensor
 from lowp_kernels.numbers.formats import FLOATS, FORMATS, Format
 
 
-def leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """Each array, with the expression that reaches it from `name`."""
+def leaves(tree: Any, name: str, *, numbers: bool = False) -> Iterator[tuple[str, Any]]:
+    """Each array, with the expression that reaches it from `name`. Python's `numbers` can count."""
     if is_array(tree):
         yield name, tree
+    elif numbers and isinstance(tree, int | float | complex):
+        yield name, np.asarray(tree)
     elif isinstance(tree, Mapping | list | tuple):
         for key, item in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from leaves(item, f"{name}[{key!r}]")
+            yield from leaves(item, f"{name}[{key!r}]", numbers=numbers)
     elif dataclasses.is_dataclass(tree):
         for own in dataclasses.fields(tree):
-            yield from leaves(getattr(tree, own.name), f"{name}.{own.name}")
+            yield from leaves(getattr(tree, own.name), f"{name}.{own.name}", numbers=numbers)
 
 
 def map_leaves(convert: Callable[[Any], Any], tree: Any, done: dict[int, Any] | None = None) -> Any:

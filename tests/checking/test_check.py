@@ -261,3 +261,99 @@ def test_a_compiled_transformer_block_passes_forward_and_backward(dtype):
     block = nn.TransformerEncoderLayer(64, 4, 128, 0.0, "gelu", batch_first=True).to(dtype)
     check = lk.check(torch.compile(block), block, draw(2, 33, 64, dtype=dtype), grad=True)
     assert len(check.results) == 2 + len(list(block.parameters()))
+
+
+PADDING = torch.arange(200) >= 80
+
+
+@pytest.mark.parametrize("dtype", [BF16, torch.float32])
+@pytest.mark.parametrize(
+    "low", [lambda x: -1e4, lambda x: -1e9, lambda x: torch.finfo(x.dtype).min]
+)
+@pytest.mark.parametrize("is_added", [False, True])
+def test_a_mask_hides_no_fault_in_the_other_elements(dtype, low, is_added):
+    def masked(x):
+        return (
+            x + (PADDING.double() * low(x)).to(x.dtype)
+            if is_added
+            else x.masked_fill(PADDING, low(x))
+        )
+
+    x = X.to(dtype)
+    assert judged(masked, masked, x).passed
+    assert (
+        judged(lambda x: masked(x * (1.03 if dtype == BF16 else 1.0001)), masked, x).status
+        == "failed"
+    )
+
+
+@pytest.mark.parametrize(
+    ("reference", "kernel"),
+    [
+        (lambda x: F.rms_norm(x, [200]), lambda x, eps: F.rms_norm(x, [200], eps=eps)),
+        (nn.RMSNorm(200), lambda x, eps: F.rms_norm(x, [200], eps=eps)),
+        (lambda x: x.abs() + torch.finfo(x.dtype).eps, lambda x, eps: x.abs() + eps),
+    ],
+)
+def test_an_epsilon_that_the_format_gives_is_kept_in_float64(reference, kernel):
+    x = draw(40, 200, dtype=torch.float32) / 1000
+    right, wrong = (judged(lambda x, e=eps: kernel(x, e), reference, x) for eps in (2.0**-23, 0.0))
+    assert (right.status, wrong.status) == ("passed", "failed")
+    assert right.results["result"].error.rms < 2
+
+
+def test_a_reference_that_is_far_off_gets_a_note():
+    def unstable(x):
+        return (x + 64) - 64
+
+    assert "which widened the limits" in str(lk.check(unstable, unstable, X))
+
+
+@pytest.mark.parametrize("wrong", [(7.0, 200), (float(X.max()), 201), (float(X.max()),)])
+def test_a_python_number_among_the_results_is_judged(wrong):
+    def reference(x):
+        return x + 1, x.max().item(), x.shape[1]
+
+    assert judged(reference, reference, X).passed
+    assert judged(lambda x: (x + 1, *wrong), reference, X).status == "failed"
+
+
+def test_a_complex_result_is_judged_in_both_parts():
+    x = X.float()
+    assert judged(torch.fft.rfft, torch.fft.rfft, x, grad=True).passed
+    assert judged(lambda x: torch.fft.rfft(x).conj(), torch.fft.rfft, x).status == "failed"
+
+
+def test_buffers_that_are_not_judged_are_named():
+    (note,) = lk.check(nn.BatchNorm1d(200), nn.BatchNorm1d(200), X.float()).notes
+    assert "running_mean, running_var" in note
+
+
+def test_code_that_works_in_place_has_its_gradient_judged():
+    def reference(x):
+        return F.silu(x, inplace=True)
+
+    check = lk.check(reference, reference, X, grad=True)
+    assert check.results["gradient of args[0]"].error.rms > 0.1
+    wrong = judged(lambda x: x.mul_(x.detach().float().sigmoid()), reference, X, grad=True)
+    assert not wrong.results["gradient of args[0]"].passed
+
+
+def test_gradients_are_judged_in_inference_mode_too():
+    with torch.inference_mode():
+        assert "gradient of args[0]" in lk.check(torch.exp, torch.exp, X, grad=True).results
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_module_can_be_the_kernel():
+    module = nn.Sequential(nn.Linear(200, 8), nn.BatchNorm1d(8))
+    assert lk.check(torch.jit.script(module), module, X.float()).passed
+    assert not module[1].running_mean.any()
+
+
+def test_mistakes_of_use_are_named():
+    with pytest.raises(TypeError, match="in one tuple"):
+        lk.check(torch.add, torch.add, X, X)
+    check = judged(nn.Linear(200, 8), nn.Linear(200, 8), X.float())
+    assert (check.results["result"].fault, "load_state_dict" in check.notes[0]) == ("noise", True)
+    assert "by 100% at" in str(judged(lambda x: 2 * x, torch.clone, X))

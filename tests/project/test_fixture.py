@@ -103,5 +103,5 @@ def test_a_check_is_recorded_and_gated(bench, pytester):
     assert bench(call("x * x * x"))[0] == 0
     status, text = bench(call("x * x * x"), "--benchmark-compare")
     assert (status, "RMS ULP 0.2" in text) == (1, True)
-    status, text = bench(call("x * x * x * 1.01"))
-    assert (status, "result: bias" in text) == (1, True)
+    status, text = bench(call("x * x * x * 1.01"), "--benchmark-compare")
+    assert (status, "result: bias" in text, "gone" in text) == (1, True, False)
