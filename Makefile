@@ -18,9 +18,9 @@ setup: .venv/installed
 		$(PIP) --no-build-isolation --config-settings build-dir=build/editable --editable '.[dev]'
 	@touch $@
 
-# ARGS go to `lowp compare`, as in ARGS="--op sum".
+# ARGS go to `lowp compare`, as in ARGS="--op sum --table".
 bench: setup
-	$(BIN)/lowp compare --json reports/latest.json --html reports/html $(ARGS)
+	$(BIN)/lowp compare --no-table --json reports/latest.json --html reports/html $(ARGS)
 
 test: setup
 	$(PYTEST) $(ARGS)

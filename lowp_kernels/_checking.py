@@ -47,18 +47,20 @@ def audit(
     *,
     reference: Any = None,
     html: str | os.PathLike[str] | None = None,
+    json: str | os.PathLike[str] | None = None,
     save: Mapping[str, str | os.PathLike[str]] | None = None,
 ) -> "pd.DataFrame":
     """Which modules of a torch model lose the accuracy? It gives a row for each that is called.
 
     `own_error` is against that module in float64 on the input that it really got, and `total_error`
     against the whole model in float64. Both are relative RMS errors. `reference` is a model with
-    the same names, to run in float64 in its place. `html` names a page to write. `save` maps names
-    or patterns of modules to .npz files, which get their operands.
+    the same names, to run in float64 in its place. `html` names a page to write, and `json` a
+    file for `lowp report`. `save` maps names or patterns of modules to .npz files, which get their
+    operands.
     """
     from lowp_kernels.checking.program import as_inputs
     from lowp_kernels.checking.state import module_of
-    from lowp_kernels.support.files import check_writable
+    from lowp_kernels.support.files import check_writable, write_atomically
 
     reference = model if reference is None else reference
     for name, module in (("model", model), ("reference", reference)):
@@ -68,15 +70,19 @@ def audit(
     from lowp_kernels.checking.operand_files import OperandFiles
 
     files = OperandFiles(model, {} if save is None else save)
-    if html is not None:
-        check_writable(Path(html))
+    for path in filter(None, (html, json)):
+        check_writable(Path(path))
     run = Audit(model, reference, as_inputs(args, kwargs), files.watch)
     table = run.table()
     notes = list(dict.fromkeys([*run.notes, *files.write()]))
-    if html is not None:
-        from lowp_kernels.report.audit import write_audit
+    if html or json:
+        from lowp_kernels.report.audit import AuditReport, AuditRow
 
-        write_audit(table, notes, Path(html))
+        report = AuditReport([AuditRow(*row) for row in table.itertuples(index=False)], notes)
+        if html:
+            write_atomically(Path(html), report.page())
+        if json:
+            write_atomically(Path(json), report.as_json())
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return table

@@ -1,6 +1,7 @@
 """How a result's error is distributed: a histogram, and a map of where it lies."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,32 +10,40 @@ from lowp_kernels.numbers.formats import Array
 _FIRST, _LAST = -4, 16
 BIN_EDGES = (*(2.0**power for power in range(_FIRST, _LAST + 1)), math.inf)
 """Each bin's largest error in ULPs. One more bin follows, for NaN and infinities not due."""
+ROUNDED_BINS = BIN_EDGES.index(0.5) + 1
+"""So many bins hold errors that rounding to nearest can make."""
 _MAP_CELLS = 32
 
 
 class ErrorDistribution:
-    """Pass `watch` to `measure_error`, and then read the `histogram` and the `map`."""
+    """Pass `watch` to `measure_error`, and then read `as_json`."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._shape, self._bins = shape, np.empty(math.prod(shape), np.uint8)
         self._counts = np.zeros(len(BIN_EDGES) + 1, np.int64)
 
-    def watch(self, part: slice, errors: Array, wrong: Array) -> None:
+    def watch(self, part: slice, errors: Array, wrong: Array | None = None) -> None:
         # One below a power of two has the exponent before it, so each bin keeps its upper edge.
         powers = ((errors.view(np.int64) - 1) >> 52) - 1022
         bins = np.clip(powers - _FIRST, 0, len(BIN_EDGES) - 1) + np.isinf(errors)
         self._bins[part] = bins
         self._counts += np.bincount(bins, minlength=self._counts.size)
 
-    def histogram(self) -> list[int]:
-        return np.trim_zeros(self._counts, "b").tolist()
-
-    def map(self) -> list[str] | None:
-        """The worst bin in each cell of the last two axes, as a letter: `a` is the first bin."""
-        if len(self._shape) < 3:
-            return None
-        cells = self._bins.reshape(-1, *self._shape[-2:]).max(axis=0)
+    def _map(self, axes: list[int]) -> list[str]:
+        """The worst bin in each cell, as a letter: `a` is the first bin."""
+        height, width = [1, *(self._shape[axis] for axis in axes)][-2:]
+        cells = self._bins.reshape(-1, height, width).max(axis=0)
         for axis, length in enumerate(cells.shape):
             count = min(length, _MAP_CELLS)
             cells = np.maximum.reduceat(cells, np.arange(count) * length // count, axis)
         return [bytes(row + ord("a")).decode() for row in cells]
+
+    def as_json(self) -> dict[str, Any]:
+        """The map is over the last two axes that have a length, if any error is above a half."""
+        axes = [axis for axis, length in enumerate(self._shape) if length > 1][-2:]
+        has_map = axes and self._counts[ROUNDED_BINS:].any()
+        return {
+            "shape": list(self._shape),
+            "histogram": np.trim_zeros(self._counts, "b").tolist(),
+            **({"map": self._map(axes), "map_axes": axes} if has_map else {"map": None}),
+        }

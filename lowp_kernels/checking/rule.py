@@ -6,11 +6,12 @@ those. docs/checking.md gives the reasons for each limit.
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from lowp_kernels.accuracy.distribution import ErrorDistribution
 from lowp_kernels.accuracy.exact import chunks
 from lowp_kernels.numbers.formats import FORMATS, Array, Format
 from lowp_kernels.numbers.rounding import round_floats
@@ -55,6 +56,8 @@ class ResultCheck:
     got: float | None = None
     exact: float | None = None
     """With `got`, the values of the worst element."""
+    detail: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
+    """How the error of a failure is distributed, for the report. Its layout is private."""
 
     @property
     def passed(self) -> bool:
@@ -229,6 +232,13 @@ def _diagnosis(
     return kind, "its error is too large throughout, as from a step in too narrow a format"
 
 
+def _distribution(scores: Array) -> dict[str, Any]:
+    distribution = ErrorDistribution(scores.shape)
+    for part in chunks(scores.size):
+        distribution.watch(part, np.abs(scores.reshape(-1)[part], dtype=np.float64))
+    return distribution.as_json()
+
+
 def _at(due: Expectation, got: Array, place: int) -> dict[str, Any]:
     index = tuple(map(int, np.unravel_index(place, got.shape)))
     return {"worst_index": index, "got": float(got[index]), "exact": float(due.exact[index])}
@@ -306,7 +316,8 @@ def judge(due: Expectation, got: Array, slack: float = 1, is_early: bool = False
     if broken := [name for name in limits if found[name] > limits[name]]:
         fault, text = _diagnosis(due, got, scores, mine, limits, broken)
         over = (f"{name} {found[name]:.3g} > {limits[name]:.3g}" for name in broken)
-        return replace(result, fault=fault, message=f"{text} ({', '.join(over)} units)")
+        message = f"{text} ({', '.join(over)} units)"
+        return replace(result, fault=fault, message=message, detail=_distribution(scores))
     if _would_pass_zeros(due, fmt, limits["rms"]):
         needs_eager = any(found[name] > x for name, x in _limits(None, mine, count, slack).items())
         miss = typical_size(due.eager.astype(np.float64) - due.exact)

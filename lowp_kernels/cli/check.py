@@ -24,7 +24,7 @@ def check(
     from lowp_kernels.checking.tasks.run import TaskRun, find_submissions
     from lowp_kernels.checking.tasks.task import parse_assignments
     from lowp_kernels.numbers.formats import dtype_name
-    from lowp_kernels.report.checks import publish_checks
+    from lowp_kernels.report.checks import CheckReport, publish_checks
     from lowp_kernels.report.outputs import check_output
 
     with checking_arguments():
@@ -33,4 +33,4 @@ def check(
     run = TaskRun(parse_assignments(set or ()), dtype, device, grad, search, timeout)
     submissions = find_submissions(task, solutions)
     check_output("--json", json, (".py",))
-    return publish_checks(run.checks(submissions), {"dtype": dtype, "set": run.assignments}, json)
+    return publish_checks(run.checks(submissions), CheckReport(dtype, run.assignments), json)

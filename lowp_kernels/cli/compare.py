@@ -1,5 +1,8 @@
 """`lowp compare`."""
 
+from functools import partial
+from typing import Annotated
+
 from lowp_kernels.cli import options
 
 
@@ -10,6 +13,7 @@ def compare(
     accuracy: options.Accuracy = None,
     json: options.Json = None,
     html: options.Html = None,
+    table: Annotated[bool, options.flag("", "Print every case before the summary.")] = True,
     timeout: options.Timeout = 60,
 ) -> int:
     """Measure backends side by side, on speed and on error against the exact result.
@@ -20,11 +24,11 @@ def compare(
     from lowp_kernels.measure.compare import compare_all
     from lowp_kernels.plugin._backend import accuracies_of
     from lowp_kernels.report.outputs import RunOutputs, exit_status
-    from lowp_kernels.report.terminal import print_records
+    from lowp_kernels.report.summary import print_records
 
     workers, accuracies = BackendWorkers.here(backend, timeout), accuracies_of(accuracy)
     outputs = RunOutputs(json, html)
     with workers.started_for_cases(choice) as cases:
         run = compare_all(workers, cases, accuracies)
-    outputs.publish(run, print_records)
+    outputs.publish(run, partial(print_records, table=table))
     return exit_status(run, workers)

@@ -27,7 +27,7 @@ def releases(
     from lowp_kernels.measure.compare import compare_all
     from lowp_kernels.records.lowp_format import run_as_json
     from lowp_kernels.report.outputs import exit_status
-    from lowp_kernels.report.terminal import print_records
+    from lowp_kernels.report.summary import print_records
     from lowp_kernels.support.console import make_console
 
     with checking_arguments():

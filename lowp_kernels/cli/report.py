@@ -20,9 +20,10 @@ def report(
 ) -> int:
     """Publish results as a site that needs no server and no network, and as CSV."""
     from lowp_kernels.commits.history import load
-    from lowp_kernels.records.results import tidy_table
+    from lowp_kernels.records.results import Results, tidy_table
     from lowp_kernels.regression.settings import load_settings
     from lowp_kernels.report.outputs import check_output
+    from lowp_kernels.report.reports import read_report
     from lowp_kernels.report.site import write_site
     from lowp_kernels.report.spreadsheet import as_csv
 
@@ -30,10 +31,14 @@ def report(
     check_output("--csv", csv)
     with checking_arguments():
         settings = load_settings(Path.cwd())
-        results = load(files or (), unreadable.append, mapper=in_parallel)
+        found = {path: read_report(path) for path in files or ()}
+        reports, runs = [*filter(None, found.values())], [x for x in files or () if not found[x]]
+        results = Results()
+        if runs or not reports:
+            results = load(runs, unreadable.append, mapper=in_parallel)
     for text in unreadable:
         warn(text)
-    if not results:
+    if not (results or reports):
         places = ", ".join(map(str, files or ())) or "this project"
         advice = "measure some with `lowp run`, or name the files of `lowp compare --json`"
         raise UsageError(f"no results in {places}: {advice}")
@@ -43,6 +48,6 @@ def report(
     if csv:
         write_atomically(csv, as_csv(tidy_table(results)))
         say(f"wrote {csv}")
-    write_site(results, settings, output, len(unreadable))
+    write_site(results, settings, output, len(unreadable), reports)
     say(f"wrote {output / 'index.html'}")
     return 0

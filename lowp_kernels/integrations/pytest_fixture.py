@@ -7,7 +7,6 @@ from typing import Any
 
 import pytest
 
-from lowp_kernels.accuracy.error import measure_error
 from lowp_kernels.accuracy.exact import Exact
 from lowp_kernels.accuracy.statistics import measure_statistics
 from lowp_kernels.api.error import assert_ulp, pair_results
@@ -16,6 +15,7 @@ from lowp_kernels.checking.expectations import Expectations
 from lowp_kernels.checking.program import Program, as_inputs
 from lowp_kernels.checking.search import check_fully
 from lowp_kernels.checking.verdict import Check
+from lowp_kernels.measure.detail import measure_results
 from lowp_kernels.measure.suite import Benchmark
 from lowp_kernels.numbers.arrays import as_numpy, is_array
 from lowp_kernels.numbers.formats import Array
@@ -53,12 +53,13 @@ class Recorder:
         self._item.config.stash.setdefault(FIGURES_KEY, {})[self._item.nodeid] = figures
 
     def _keep_results(self, pairs: Mapping[str, tuple[Array, Exact]]) -> None:
+        errors, detail = measure_results(list(pairs), *zip(*pairs.values(), strict=True))
         results = {
-            name: Figures(error=measure_error(*pair)[0], statistics=measure_statistics(*pair))
-            for name, pair in pairs.items()
+            name: Figures(error=error, statistics=measure_statistics(*pairs[name]))
+            for name, error in zip(pairs, errors, strict=True)
         }
-        record = Record(Label(self._item.nodeid), TEST, "unspecified").with_results(results)
-        self._keep(record_as_json(record))
+        record = Record(Label(self._item.nodeid), TEST, "unspecified", detail=detail)
+        self._keep(record_as_json(record.with_results(results)))
 
     def _record(self, result: Any, exact: Any, bounds: Mapping[str, Any]) -> Any:
         __tracebackhide__ = True

@@ -3,24 +3,22 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lowp_kernels.accuracy.distribution import ErrorDistribution
-from lowp_kernels.accuracy.error import UlpError, combined, measure_error
+from lowp_kernels.accuracy.error import combined
 from lowp_kernels.accuracy.exact import Exact
 from lowp_kernels.accuracy.statistics import measure_statistics
 from lowp_kernels.cases.case import Case, CaseOperand
 from lowp_kernels.cases.data_files import file_text
 from lowp_kernels.cases.inputs import make_input, pack, unpack
 from lowp_kernels.cases.label import FILE
+from lowp_kernels.measure.detail import measure_results
 from lowp_kernels.numbers.arrays import as_bits, as_tuple, number_text
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import CaseError, Result, Shape
 from lowp_kernels.plugin._kernel import check_outputs
-from lowp_kernels.records.lowp_format import worst_as_json
 from lowp_kernels.support.fpenv import ieee_arithmetic
 from lowp_kernels.support.names import listing
 
@@ -89,22 +87,6 @@ class CaseReference:
     def inputs(self) -> Sequence[Array]:
         return list(map(pack, self._given))
 
-    def _measure_one(self, variant: int, result: Array, exact: Exact) -> tuple[UlpError, Any]:
-        distribution = ErrorDistribution(exact.shape)
-        error, worst = measure_error(result, exact, distribution.watch)
-        if worst is None:
-            return error, None
-        index = tuple(map(int, np.unravel_index(worst.position, exact.shape)))
-        return error, {
-            "variant": variant,
-            "shape": list(exact.shape),
-            "index": list(index),
-            **_sources(self._case, self._given[variant], index),
-            **worst_as_json(worst),
-            "histogram": distribution.histogram(),
-            "map": distribution.map(),
-        }
-
     def measure(self, variant: int, output: Any) -> dict[str, Any]:
         """A hash of the output's `bits`, its `error`, and the `detail` of its worst result.
 
@@ -115,23 +97,22 @@ class CaseReference:
         check_outputs(self._case.op, outputs, [Result(x.format, x.shape, x.name) for x in due])
         hashes = [hashlib.sha256(_canonical_bits(x)).hexdigest()[:16] for x in outputs]
         if (key := (variant, "".join(hashes))) not in self._measured:
-            each = map(partial(self._measure_one, variant), outputs, due)
-            errors, details = zip(*each, strict=True)
+            errors, detail = measure_results([x.name for x in due], outputs, due)
+            if detail:
+                sources = _sources(self._case, self._given[variant], tuple(detail["index"]))
+                detail |= {"variant": variant, **sources}
             statistics = list(map(measure_statistics, outputs, due))
-            ranks = [(x.misrounded > 0, x.max_ulp, x.worst_index is not None) for x in errors]
-            worst = ranks.index(max(ranks))
             found = self._measured[key] = {
                 "bits": key[1],
                 "error": asdict(combined(errors)),
                 "statistics": {
                     exact.name: asdict(x) for exact, x in zip(due, statistics, strict=True) if x
                 },
-                "detail": details[worst],
+                "detail": detail,
                 "traffic": sum(x.nbytes for x in (*self._given[variant], *outputs)),
             }
             if len(due) > 1:
                 found["results"] = {
                     x.name: (hashes[n], asdict(errors[n])) for n, x in enumerate(due)
                 }
-                found["detail"] = details[worst] and details[worst] | {"result": due[worst].name}
         return self._measured[key]

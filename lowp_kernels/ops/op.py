@@ -91,6 +91,13 @@ class Entry:
     threads: tuple[str, ...] = ("1",)
 
 
+def in_every_configuration(
+    dtype: str, shape: Shape, options: Mapping[str, Any] | None = None
+) -> Entry:
+    """On one thread and on all, contiguous and channels-last."""
+    return Entry(dtype, shape, options or {}, layouts=BOTH_LAYOUTS, threads=ONE_AND_ALL)
+
+
 @dataclass(frozen=True)
 class Elementwise:
     """What a sweep needs to know of an op whose operands broadcast, and meet element by element."""

@@ -93,8 +93,7 @@ def record_from_json(fields: Any) -> Record:
     return run_from_json({"format": FORMAT_VERSION, "records": [fields]}).records[0]
 
 
-def run_from_json(document: Any) -> Run:
-    """Raises ValueError, with a reason that reads well after the file's name."""
+def require_known_format(document: Any) -> None:
     version = document.get("format") if isinstance(document, dict) else None
     if type(version) is not int or version < 1:
         raise ValueError("it is not a results file of lowp or pytest-benchmark")
@@ -103,6 +102,13 @@ def run_from_json(document: Any) -> Run:
             f"it has format {version}, and this version reads up to format {FORMAT_VERSION}: "
             "upgrade lowp-kernels"
         )
+
+
+def run_from_json(document: Any) -> Run:
+    """Raises ValueError, with a reason that reads well after the file's name."""
+    require_known_format(document)
+    if document.keys() & {"checks", "audit"}:
+        raise ValueError("it holds checks or an audit, which only `lowp report` reads")
     try:
         msgspec.convert(document, _File)
         records = list(map(_record_fields, document["records"]))

@@ -1,7 +1,7 @@
 """One machine's results along one axis of commits, with their steps."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,10 @@ class Series:
     scatter: float
     """Half the quartile range of one run's samples: no time is known better than that."""
     steps: list[steps.Step]
+    measured_at: Array
+    """The places on the axis that have its record."""
+    around_steps: dict[int, Record] = field(default_factory=dict)
+    """Its whole records on both sides of each step."""
 
 
 @dataclass
@@ -45,7 +49,7 @@ def _series(own: dict[str, Array], latest: Record, length: int, rule: str) -> Se
     ranges = own["scatter"][own["scatter"] >= 0]
     scatter = float(np.median(ranges)) / 2 if ranges.size else 0.0
     found = [*steps.status_steps(at, own["status"]), *steps.error_steps(at, own, rule)]
-    return Series(latest, int(at[-1]), seconds, max_ulp, misrounded, control, scatter, found)
+    return Series(latest, int(at[-1]), seconds, max_ulp, misrounded, control, scatter, found, at)
 
 
 def _all_series(
@@ -76,6 +80,24 @@ def _add_time_steps(found: list[Series], settings: Settings, mapper: Mapper) -> 
         series.steps += detected
 
 
+def _add_records_around_steps(
+    found: list[Series], results: Results, numbers: list[int], mapper: Mapper
+) -> None:
+    wanted: dict[int, list[Series]] = {}
+    for series in found:
+        for at in {int(at) for step in series.steps for at in (step.before, step.after)}:
+            wanted.setdefault(at, []).append(series)
+
+    def read(at: int) -> list[Record | None]:
+        records = results.records(numbers[at])
+        return [records.get((x.latest.case.id, x.latest.kernel)) for x in wanted[at]]
+
+    for at, records in zip(wanted, mapper(read, list(wanted)), strict=True):
+        for series, record in zip(wanted[at], records, strict=True):
+            if record:
+                series.around_steps[at] = record
+
+
 def timelines(results: Results, settings: Settings, mapper: Mapper = map) -> Iterator[Timeline]:
     """The one with the newest result first. Times from different machines never share one."""
     groups: dict[tuple[tuple[str, ...], str], list[int]] = {}
@@ -90,4 +112,5 @@ def timelines(results: Results, settings: Settings, mapper: Mapper = map) -> Ite
         found = _all_series(results, rows, numbers, settings.error)
         if len(points) > 1:
             _add_time_steps(found, settings, mapper)
+            _add_records_around_steps(found, results, numbers, mapper)
         yield Timeline(points[0].machine, points[0].environment, points, found)

@@ -1,6 +1,7 @@
 """Where a record's error is, in the words that the terminal and the site both show."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from lowp_kernels.accuracy.distribution import BIN_EDGES
 from lowp_kernels.records.record import Record
 from lowp_kernels.report.rows import format_ulp
-from lowp_kernels.support.names import plain
+from lowp_kernels.support.names import listing, plain
 
 _FRACTIONS = {0.0625: "1/16", 0.125: "1/8", 0.25: "1/4", 0.5: "1/2"}
 BIN_NAMES = (
@@ -16,19 +17,40 @@ BIN_NAMES = (
     f"> {BIN_EDGES[-2]:.0f}",
     "NaN or ∞",
 )
-ROUNDED_BINS = BIN_EDGES.index(0.5) + 1
-"""So many bins hold errors that rounding to nearest can make."""
+DAMAGED = LookupError, OverflowError, TypeError, ValueError
 Lines = list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """How the errors of one result are distributed, and where they lie."""
+
+    histogram: list[int]
+    map: list[list[int]] | None
+    """Bins, with the first row at the top."""
+    axes: list[tuple[int, int]]
+    """The number and length of the map's one or two axes."""
+    map_title: str
 
 
 @dataclass(frozen=True)
 class Explanation:
     worst: Lines
-    histogram: list[int]
-    map: list[list[int]] | None
-    """Bins, with the first row at the top."""
-    map_of: str
+    picture: Picture
     snippet: str
+    command: str
+    """It measures the case again. Like the snippet, it is empty for a test's record."""
+
+
+def picture_of(detail: Mapping[str, Any]) -> Picture:
+    """Raises one of DAMAGED."""
+    last, shape = len(BIN_NAMES) - 1, list(map(int, detail["shape"]))
+    cells = [[min(max(ord(c) - ord("a"), 0), last) for c in row] for row in detail["map"] or ()]
+    axes = [(int(n), shape[n]) for n in detail.get("map_axes") or range(len(shape))[-2:]]
+    title = f"Map of the {'×'.join(map(str, shape))} result"
+    if axes and len(axes) < len(shape):
+        title += f", along {'axes' if len(axes) > 1 else 'axis'} {listing(str(n) for n, _ in axes)}"
+    return Picture(list(map(int, detail["histogram"]))[: last + 1], cells or None, axes, title)
 
 
 def worst_lines(record: Record, worst: Mapping[str, Any], first: Lines) -> Lines:
@@ -67,24 +89,23 @@ def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
 
 
 def _explain(record: Record, detail: Mapping[str, Any]) -> Explanation:
+    place = f"{list(detail['index'])} of {detail.get('result', 'the result')}"
+    if "source" not in detail:
+        worst = worst_lines(record, detail, [("element", place)])
+        return Explanation(worst, picture_of(detail), "", "")
     inputs, count = list(map(str, detail["inputs"])), int(detail["source_count"])
     more = f", … ({count:,} in all)" if count > len(inputs) else ""
-    place = f"{list(detail['index'])} of {detail.get('result', 'the result')}"
-    worst = [
-        (
-            "element",
-            f"{place}, for input {int(detail['variant'])}",
-        ),
+    first = [
+        ("element", f"{place}, for input {int(detail['variant'])}"),
         ("inputs", f"{detail['source']} = {', '.join(inputs) or 'nothing'}{more}"),
     ]
-    last = len(BIN_NAMES) - 1
-    cells = [[min(max(ord(c) - ord("a"), 0), last) for c in row] for row in detail["map"] or ()]
+    words = ["lowp", "explain", record.case.id, "--backend", detail.get("backend", record.backend)]
+    words += [] if record.is_default else ["--accuracy", record.accuracy]
     return Explanation(
-        worst_lines(record, detail, worst),
-        [int(count) for count in detail["histogram"]][: last + 1],
-        cells or None,
-        "×".join(str(int(size)) for size in detail["shape"][-2:]),
+        worst_lines(record, detail, first),
+        picture_of(detail),
         _snippet(record, detail),
+        shlex.join(map(plain, words)),
     )
 
 
@@ -92,5 +113,5 @@ def explain(record: Record) -> Explanation | None:
     """None if the record has no detail, or one that was damaged."""
     try:
         return _explain(record, record.detail) if record.detail else None
-    except (KeyError, OverflowError, TypeError, ValueError):
+    except DAMAGED:
         return None

@@ -7,8 +7,9 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
+from lowp_kernels.accuracy.distribution import ROUNDED_BINS
 from lowp_kernels.records.record import Figures, Record
-from lowp_kernels.report.detail import BIN_NAMES, ROUNDED_BINS, Explanation, explain
+from lowp_kernels.report.detail import BIN_NAMES, Picture, explain
 from lowp_kernels.report.rows import Row, format_ulp
 from lowp_kernels.support.names import plain
 
@@ -35,8 +36,8 @@ def _histogram(counts: list[int]) -> Padding:
     return _grid(rows, numbers=True)
 
 
-def _print_map(console: Console, found: Explanation) -> None:
-    console.print(f"\nMap of the {found.map_of} result, with the worst of each cell", style="bold")
+def _print_map(console: Console, found: Picture) -> None:
+    console.print(f"\n{found.map_title}, with the worst of each cell", style="bold")
     for row in found.map or ():
         shades = (next((s for s, limit in _SHADES.items() if cell < limit), "█") for cell in row)
         console.print("  " + "".join(shade * 2 for shade in shades), soft_wrap=True)
@@ -73,9 +74,9 @@ def print_explanation(console: Console, record: Record) -> None:
         console.print("\nWorst element", style="bold")
         console.print(_grid(list(found.worst)))
         console.print("\nElements by error in ULPs, on a logarithmic scale", style="bold")
-        console.print(_histogram(found.histogram))
-        if found.map:
-            _print_map(console, found)
+        console.print(_histogram(found.picture.histogram))
+        if found.picture.map:
+            _print_map(console, found.picture)
         console.print("\nTo reproduce it", style="bold")
         console.print(found.snippet, soft_wrap=True)
     console.print()

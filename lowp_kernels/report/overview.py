@@ -5,18 +5,24 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from operator import le
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.records.record import Record
 from lowp_kernels.records.store import Point
 from lowp_kernels.regression.steps import Step
 from lowp_kernels.regression.timeline import Series, Timeline
-from lowp_kernels.report.rows import Row, row_among
-from lowp_kernels.support.names import plain
+from lowp_kernels.report.conclusion import Conclusion
+from lowp_kernels.report.rows import Row, row_among, unavailable
+from lowp_kernels.support.names import plain, short_paths
 
 
-def point_name(point: Point) -> str:
-    return plain(point.file or point.commit.name)
+def _point_names(points: Sequence[Point]) -> list[str]:
+    """No two are the same, and none gives away the author's folders."""
+    names: dict[str, None] = {}
+    for name in map(plain, short_paths([point.file or point.commit.name for point in points])):
+        names[f"{name} ({len(names) + 1})" if name in names else name] = None
+    return list(names)
 
 
 def point_date(point: Point) -> str:
@@ -41,24 +47,28 @@ class Cell:
     series: Series
     row: Row
     is_on_front: bool
-    """Whether no other kernel on its case is as good at both speed and error, and better at one."""
+    """Whether no other kernel on its case is as good in time, max ULP and misrounded results."""
+    is_best: bool
+    """Whether it is the fastest exact kernel, or else on the front of a case that has none."""
 
 
-def _position(record: Record) -> tuple[float, float] | None:
-    if record.seconds and record.error and record.error.max_ulp >= 0:
-        return record.seconds, record.error.max_ulp
+def _position(record: Record) -> tuple[float, ...] | None:
+    if record.seconds and record.error and record.error.max_ulp >= 0 and not record.failed:
+        return record.seconds, record.error.max_ulp, max(0, record.error.misrounded)
     return None
 
 
 def _cells(group: Sequence[Series]) -> Iterator[Cell]:
-    places = [_position(series.latest) for series in group]
-    for series, own in zip(group, places, strict=True):
-        # A speed-up is only ever between two times from one run.
-        peers = (s.latest for s in group if s.latest_at == series.latest_at)
-        is_on_front = own is not None and not any(
-            other and other != own and other[0] <= own[0] and other[1] <= own[1] for other in places
-        )
-        yield Cell(series, row_among(series.latest, peers), is_on_front)
+    # A speed-up is only ever between two times from one run.
+    runs = {x.latest_at: [y.latest for y in group if y.latest_at == x.latest_at] for x in group}
+    rows = [row_among(series.latest, runs[series.latest_at]) for series in group]
+    places = [_position(row.record) for row in rows]
+    exact = [own for own, row in zip(places, rows, strict=True) if own and row.is_exact]
+    for series, row, own in zip(group, rows, places, strict=True):
+        rivals = [other for other in places if other and other != own]
+        is_on_front = bool(own and not any(all(map(le, other, own)) for other in rivals))
+        is_best = row.is_exact and own == min(exact) if exact else is_on_front
+        yield Cell(series, row, is_on_front, is_best and bool(rivals or places.count(own) > 1))
 
 
 @dataclass
@@ -79,18 +89,38 @@ class Overview:
     def __init__(self, timeline: Timeline, name: str) -> None:
         self.timeline, self.name = timeline, name
         groups: dict[Label, list[Series]] = {}
+        # One note serves for a backend that has never loaded.
+        self.unavailable = unavailable(series.latest for series in timeline.series)
         for series in timeline.series:
-            groups.setdefault(series.latest.case, []).append(series)
-        self.cases = {case: list(_cells(group)) for case, group in groups.items()}
+            if series.latest.status != "unavailable" or series.steps:
+                groups.setdefault(series.latest.case, []).append(series)
+        ordered = sorted(groups, key=lambda case: case.is_sweep)
+        self.cases = {case: list(_cells(groups[case])) for case in ordered}
         self.cells = [cell for cells in self.cases.values() for cell in cells]
         records = (cell.row.record for cell in self.cells)
         self.timed_only = sum(record.is_measured and not record.error for record in records)
         self.backend_of = {c.row.record.kernel: c.row.record.backend for c in self.cells}
+        self.point_names = _point_names(timeline.points)
+        self._repeated = {int(at) for x in timeline.series for at in x.measured_at[:-1]}
+        commits = [at for at, point in enumerate(timeline.points) if not point.file]
+        self._repeated.update(commits[:-1])
+        self.is_history = bool(self._repeated)
+        """Files that share no result, as a comparison and a sweep do, are no history."""
+        self.conclusion = Conclusion(
+            cell.row
+            for cells in self.cases.values()
+            for cell in cells
+            if cell.series.latest_at == max(other.series.latest_at for other in cells)
+        )
+
+    def origin(self, cell: Cell) -> str:
+        """Where its result is from, if a later run could have had one or its rivals' are newer."""
+        at, rivals = cell.series.latest_at, self.cases[cell.row.record.case]
+        is_old = at in self._repeated or any(x.series.latest_at > at for x in rivals)
+        return self.point_names[at] if is_old else ""
 
     def kernels(self) -> list[str]:
-        """One note serves for a backend that is unavailable throughout."""
-        records = (cell.row.record for cell in self.cells)
-        return in_order(record.kernel for record in records if record.status != "unavailable")
+        return in_order(cell.row.record.kernel for cell in self.cells)
 
     def file_of(self, case: Label) -> str:
         """Cases that differ only in layout and threads share a page."""

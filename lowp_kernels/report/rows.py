@@ -1,21 +1,21 @@
 """The figures and words that the terminal and the page both show."""
 
 import math
-import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from lowp_kernels.accuracy.error import UlpError, extreme
+from lowp_kernels.accuracy.error import UlpError
 from lowp_kernels.cases.label import EVERY, Label, format_value
 from lowp_kernels.ops.op import OPERAND_KEYS
 from lowp_kernels.plugin._backend import PEERS
-from lowp_kernels.records.record import Record
+from lowp_kernels.records.record import Figures, Record
 from lowp_kernels.support.names import format_ratio, format_seconds, plain
 
 PEER = PEERS["cpu"]
 HEADINGS = "time", "95%", f"vs {PEER}", "% of bandwidth", "max ULP", "misrounded"
+STATISTICS_HEADINGS = "RMS ULP", "bias"
 
 
 def format_ulp(ulp: float) -> str:
@@ -42,6 +42,17 @@ def _error_cells(error: UlpError | None) -> list[str]:
     return [format_ulp(ulp), f"{count:,}" if count >= 0 else ""]  # asv may have no count.
 
 
+def statistics_cells(own: Figures) -> list[str]:
+    """Under `STATISTICS_HEADINGS`."""
+    x = own.statistics
+    return [f"{x.rms_ulp:.3g}", f"{x.bias_ulp:+.2g} ± {x.bias_ulp_se:.1g}"] if x else ["", ""]
+
+
+def describe_configuration(threads: str, layout: str) -> str:
+    text = "1 thread" if threads == "1" else f"{threads} threads"
+    return text if layout == "contiguous" else f"{text}, {layout.replace('_', '-')}"
+
+
 def describe_case(case: Label) -> tuple[str, str, str]:
     """What is computed, on which shape, and under which conditions."""
     if not case.op:
@@ -50,10 +61,7 @@ def describe_case(case: Label) -> tuple[str, str, str]:
     result = f"→{options.pop('dtype')}" if "dtype" in options else ""
     pairs = [f"{name}={format_value(value)}" for name, value in options.items() if "." not in name]
     pairs += _describe_operands(options)
-    threads = "1 thread" if case.threads == "1" else f"{case.threads} threads"
-    conditions = [plain(unquote(case.input)), threads]
-    if case.layout != "contiguous":
-        conditions.append(case.layout.replace("_", "-"))
+    conditions = [plain(unquote(case.input)), describe_configuration(case.threads, case.layout)]
     shape = "×".join(map(str, case.shape)) or "0-d"
     if case.is_sweep:
         count = f"{math.prod(case.shape):,} input{'s' * (case.shape != (1,))}"
@@ -103,6 +111,12 @@ class Row:
         return {plain(name): [""] * 4 + _error_cells(own.error) for name, own in results}
 
     @property
+    def is_exact(self) -> bool:
+        """On this case, and whatever it promised."""
+        error = self.record.error
+        return bool(error and error.misrounded == 0 and not self.record.failed)
+
+    @property
     def problem(self) -> str | None:
         """What makes this row fail the run."""
         return self.record.problem and plain(self.record.problem)
@@ -126,20 +140,3 @@ def rows_by_case(records: Iterable[Record]) -> dict[Label, list[Row]]:
 
 def unavailable(records: Iterable[Record]) -> dict[str, str]:
     return {plain(r.backend): plain(r.reason or "") for r in records if r.status == "unavailable"}
-
-
-SUMMARY_HEADINGS = ("op", "backend", "cases", f"vs {PEER}", "slowest", "max ULP", "inexact cases")
-
-
-def summarise(rows: Iterable[Row]) -> Iterator[Sequence[str]]:
-    """One line per op and kernel. Speed-ups are over normal data, which the large cases use."""
-    groups: dict[tuple[str, str], list[Row]] = {}
-    for row in rows:
-        if row.record.error:
-            groups.setdefault((row.record.case.op, row.kernel), []).append(row)
-    for (op, kernel), group in sorted(groups.items()):
-        errors = [row.record.error for row in group if row.record.error]
-        ratios = [row.speedup for row in group if row.speedup and row.record.case.input == "normal"]
-        speeds = statistics.geometric_mean(ratios) if ratios else None, min(ratios, default=None)
-        ulp, inexact = extreme(max, errors).max_ulp, sum(error.misrounded > 0 for error in errors)
-        yield op, kernel, str(len(group)), *map(format_ratio, speeds), format_ulp(ulp), str(inexact)

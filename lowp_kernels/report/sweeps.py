@@ -10,9 +10,9 @@ from rich.console import Console
 from lowp_kernels.ops import OPS
 from lowp_kernels.records.record import Record
 from lowp_kernels.report import rows as words
-from lowp_kernels.report.detail import worst_lines
+from lowp_kernels.report.detail import DAMAGED, worst_lines
 from lowp_kernels.report.rows import Row, format_ulp
-from lowp_kernels.report.terminal import make_table, print_problems, row_style
+from lowp_kernels.report.terminal import make_table, print_failures, print_notes, row_style
 
 _BINS_SHOWN = 3
 
@@ -63,7 +63,7 @@ def swept(record: Record) -> Swept | None:
     """None if the record is not a sweep's, or if that part of it was damaged."""
     try:
         return _swept(record) if record.sweep else None
-    except (KeyError, OverflowError, TypeError, ValueError):
+    except DAMAGED:
         return None
 
 
@@ -101,4 +101,5 @@ def print_sweeps(console: Console, records: Sequence[Record]) -> None:
             if (found := swept(row.record)) and row.record.error and row.record.error.misrounded:
                 _print_worst(console, row, found)
         console.print()
-    print_problems(console, every_row)
+    print_notes(console, every_row)
+    print_failures(console, every_row)

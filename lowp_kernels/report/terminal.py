@@ -1,16 +1,16 @@
 """Tables for a terminal of 100 columns."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from lowp_kernels.cases.label import Label
 from lowp_kernels.measure.backends import BackendInfo
-from lowp_kernels.records.record import Record
 from lowp_kernels.report import rows as words
-from lowp_kernels.report.rows import PEER, Row, kernel_name
+from lowp_kernels.report.rows import Row, kernel_name
 from lowp_kernels.support.names import plain
 
 
@@ -33,51 +33,45 @@ def row_style(row: Row) -> str:
     return "yellow" if row.record.error.misrounded else ""
 
 
-def _short(name: str, limit: int = 16) -> str:
+def shortened(name: str, limit: int = 16) -> str:
     """A name that wrapped would put its figures on the wrong lines."""
     return name if len(name) <= limit else f"{name[: limit - 7]}…{name[-6:]}"
 
 
 def _lines(row: Row) -> Iterator[list[Text]]:
     """The cells of the row, and then of each of its results."""
-    yield [Text(cell, row_style(row)) for cell in (_short(row.kernel), *row.cells)]
+    yield [Text(cell, row_style(row)) for cell in (shortened(row.kernel), *row.cells)]
     for name, cells in row.result_cells.items():
-        yield [Text(cell, "dim") for cell in (_short(f"  {name}"), *cells)]
+        yield [Text(cell, "dim") for cell in (shortened(f"  {name}"), *cells)]
 
 
-def print_records(console: Console, records: Sequence[Record]) -> None:
-    by_case = words.rows_by_case(records)
+def print_table(console: Console, by_case: Mapping[Label, Sequence[Row]]) -> None:
     table = make_table(("case", "backend", *words.HEADINGS), 1, lines=True)
     table.columns[1].justify = "left"
     for case, rows in by_case.items():
         lines = [line for row in rows for line in _lines(row)]
         columns = (Text("\n").join(column) for column in zip(*lines, strict=True))
         table.add_row("\n".join(words.describe_case(case)), *columns)
-    every_row = [row for rows in by_case.values() for row in rows]
-    if every_row:
+    if by_case:
         console.print(table)
-    if len(by_case) > 1 and (summary := list(words.summarise(every_row))):
-        table = make_table(words.SUMMARY_HEADINGS, 2)
-        for line in summary:
-            table.add_row(*line)
-        console.print("", table, sep="\n")
-        console.print(f"\nvs {PEER}: geometric mean of the speed-ups on normal data.", style="dim")
-    for backend, gpu in dict.fromkeys((r.backend, r.gpu) for r in records if r.gpu):
-        console.print(plain(f"{backend} ran on {gpu}"), style="dim")
-    print_problems(console, every_row)
 
 
-def print_problems(console: Console, every_row: Sequence[Row]) -> None:
-    records = [row.record for row in every_row]
+def print_notes(console: Console, rows: Sequence[Row], *, unsupported: bool = True) -> None:
+    records = [row.record for row in rows]
     references = [(record.case.op, record.reference) for record in records]
+    reasons = [r.reason for r in records if unsupported and r.status == "unsupported"]
     notes = [
+        *(f"{r.backend} ran on {r.gpu}" for r in records if r.gpu),
         *(f"The reference of {op} is in {kind}, and not exact." for op, kind in references if kind),
-        *(f"unsupported: {r.reason}" for r in records if r.status == "unsupported" and r.reason),
+        *(f"unsupported: {reason}" for reason in reasons if reason),
         *(f"{kernel_name(r)} varies from call to call on {r.case.id}" for r in records if r.least),
     ]
     for note in dict.fromkeys(notes):
         console.print(plain(note), style="dim")
-    for row in (row for row in every_row if row.problem):
+
+
+def print_failures(console: Console, rows: Iterable[Row]) -> None:
+    for row in (row for row in rows if row.problem):
         console.print(f"FAILED {row.record.case.id}\n  {row.kernel}: {row.problem}", style="red")
 
 

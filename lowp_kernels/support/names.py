@@ -3,7 +3,9 @@
 import difflib
 import re
 import traceback
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -33,6 +35,18 @@ def listing(names: Iterable[str]) -> str:
     """As in "a, b and c"."""
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def short_paths(paths: Sequence[str]) -> list[str]:
+    """Each with only so many of its folders as tell it from the others."""
+    parts = [PurePath(path).parts for path in paths]
+    ends = Counter(own[start:] for own in set(parts) for start in range(len(own)))
+    unique = ([own[n:] for n in range(len(own)) if ends[own[n:]] == 1] or [own] for own in parts)
+    return [str(PurePath(*found[-1])) for found in unique]
 
 
 def renamed(function: _Function, name: str, text: str) -> _Function:

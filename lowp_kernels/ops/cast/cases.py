@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lowp_kernels.numbers.formats import INTEGERS
-from lowp_kernels.ops.op import ONE_AND_ALL, Entry
+from lowp_kernels.ops.op import ONE_AND_ALL, Entry, in_every_configuration
 
 _NARROW = ("bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
 _SMALL, _MEDIUM, _LARGE = (257, 65), (1024, 1024), (4096, 4096)
@@ -20,7 +20,7 @@ def selection() -> Iterator[Entry]:
     for target in _NARROW:
         yield Entry("float32", _MEDIUM, {"dtype": target}, threads=ONE_AND_ALL)
     yield Entry("float32", _LARGE, {"dtype": "bfloat16"}, threads=("all",))
-    yield Entry("float32", (16, 64, 32, 32), {"dtype": "bfloat16"}, layouts=("channels_last",))
+    yield in_every_configuration("float32", (16, 64, 32, 32), {"dtype": "bfloat16"})
     yield Entry("bfloat16", _MEDIUM, {"dtype": "float32"})
     yield Entry("bfloat16", _MEDIUM, {"dtype": "float8_e4m3fn"})
     yield Entry("float16", _MEDIUM, {"dtype": "bfloat16"})

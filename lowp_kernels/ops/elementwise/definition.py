@@ -4,7 +4,7 @@ from functools import partial
 
 from lowp_kernels.numbers.formats import FLOATS, FORMATS
 from lowp_kernels.ops.arguments import check_broadcast
-from lowp_kernels.ops.elementwise.cases import catalogue
+from lowp_kernels.ops.elementwise.cases import catalogue, selection
 from lowp_kernels.ops.elementwise.functions import FUNCTIONS, Function
 from lowp_kernels.ops.elementwise.reference import evaluate_exactly
 from lowp_kernels.ops.op import Call, Elementwise, Op, Operand, Result
@@ -21,7 +21,7 @@ def _define(function: Function) -> Op:
         operands=function.operands,
         check=check,
         reference=partial(evaluate_exactly, function),
-        default_cases=lambda: function.selection,
+        default_cases=partial(selection, function),
         extra_cases=partial(catalogue, function),
         elementwise=Elementwise(function.hard_inputs, ["float64"], function.gives_angle),
         domain_start=function.domain_start,

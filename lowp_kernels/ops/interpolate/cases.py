@@ -4,7 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from lowp_kernels.ops.op import BOTH_LAYOUTS, IMAGE_FORMATS, ONE_AND_ALL, Entry
+from lowp_kernels.ops.op import (
+    BOTH_LAYOUTS,
+    IMAGE_FORMATS,
+    ONE_AND_ALL,
+    Entry,
+    in_every_configuration,
+)
 
 DOUBLED = {
     "nearest": (10, 3, 200, 200),
@@ -54,7 +60,7 @@ def forward_selection() -> Iterator[Entry]:
     for entry in _doubled():
         if entry.options["mode"] == "nearest":
             yield replace(entry, threads=("1",), layouts=("contiguous",))
-        elif entry.options["mode"] == "bicubic":
+        elif entry.options["mode"] in ("bilinear", "bicubic"):
             yield entry
     yield Entry("bfloat16", (1, 1, 540, 540), {"mode": "bilinear", "size": (777, 1001)})
     corners = {"mode": "bilinear", "size": (2, 2), "align_corners": True}
@@ -79,7 +85,7 @@ def backward_selection() -> Iterator[Entry]:
     for mode in ("nearest", "area"):
         yield _transposed(Entry("bfloat16", (1, 3, 20, 20), {"mode": mode, "scale_factor": 32}))
     options = {"mode": "bilinear", "scale_factor": 2}
-    yield _transposed(Entry("bfloat16", (1, 5, 200, 200), options, layouts=BOTH_LAYOUTS))
+    yield _transposed(in_every_configuration("bfloat16", (1, 5, 200, 200), options))
 
 
 def backward_catalogue() -> Iterator[Entry]:

@@ -3,11 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lowp_kernels.ops.op import BOTH_LAYOUTS, IMAGE_FORMATS, ONE_AND_ALL, Entry
+from lowp_kernels.ops.op import (
+    BOTH_LAYOUTS,
+    IMAGE_FORMATS,
+    ONE_AND_ALL,
+    Entry,
+    in_every_configuration,
+)
 
 
 def selection() -> Iterator[Entry]:
-    yield Entry(
+    yield in_every_configuration(
         "bfloat16", (1, 3, 540, 540), {"kernel_size": 2, "output_size": 300, "samples": 0.5}
     )
 

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 
 from lowp_kernels.numbers.formats import FLOATS
-from lowp_kernels.ops.op import BOTH_LAYOUTS, ONE_AND_ALL, Entry
+from lowp_kernels.ops.op import BOTH_LAYOUTS, ONE_AND_ALL, Entry, in_every_configuration
 
 _SMALL, _MEDIUM, _LARGE, _IMAGES = (257, 300), (1024, 1024), (4096, 4096), (16, 64, 32, 32)
 _COMMON = ("bfloat16", "float16", "float32")
 
 
 def selection(op: str) -> Iterator[Entry]:
+    if op != "sum_of_squares":
+        yield in_every_configuration("bfloat16", _IMAGES, {"axis": (2, 3)})
     if op == "sum":
         for dtype in _COMMON:
             for axis in (None, 0, 1):
@@ -22,14 +24,11 @@ def selection(op: str) -> Iterator[Entry]:
         yield Entry("float16", _MEDIUM, inputs=("cancelling",), threads=("all",))
         yield Entry("float32", _SMALL, {"axis": 0}, ("one_sign", "wide"))
     elif op == "mean":
-        yield Entry(
-            "bfloat16", _IMAGES, {"axis": (2, 3)}, layouts=BOTH_LAYOUTS, threads=ONE_AND_ALL
-        )
         yield Entry("float32", (2**19, 2), {"axis": 0}, ("constant",))
         yield Entry("float16", _SMALL, {"axis": 1}, ("offset",))
     elif op == "sum_of_squares":
         yield Entry("bfloat16", _MEDIUM, {"axis": 1}, threads=ONE_AND_ALL)
-        yield Entry("float16", _IMAGES, {"axis": (0, 2, 3)}, layouts=("channels_last",))
+        yield in_every_configuration("float16", _IMAGES, {"axis": (0, 2, 3)})
         yield Entry("float32", _SMALL, {"axis": 1})
     else:
         yield Entry("bfloat16", _MEDIUM, {"axis": 1})

@@ -8,15 +8,68 @@ const all = (root, selector) => [...root.querySelectorAll(selector)];
 const readState = (hash = location.hash) => Object.fromEntries(new URLSearchParams(hash.slice(1)));
 
 function addressOf(changes) {
-  const pairs = Object.entries({ ...readState(), ...changes }).filter(([, value]) => value);
+  // `at` names a place to scroll to, once.
+  const pairs = Object.entries({ ...readState(), at: "", ...changes }).filter(([, value]) => value);
   return "#" + new URLSearchParams(pairs);
 }
+
+// Links start from the filters and the order, and not from another page's state.
+const ELSEWHERE = { case: "", kernel: "", step: "", zoom: "" };
 
 // Strings become text nodes, so nothing from a results file is ever read as markup.
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
   return made;
+}
+
+const link = (changes, ...children) => element("a", { href: addressOf(changes) }, ...children);
+
+function kernelName(kernel) {
+  const name = element("span", { className: "kernel" }, kernel);
+  name.style.setProperty("--colour", DATA.colours[DATA.kernels.indexOf(kernel)]);
+  return name;
+}
+
+// On a narrow screen each row is a card, in which a cell needs its heading beside it.
+function labelCells(table) {
+  const headings = all(table, "thead th").map((heading) => heading.textContent);
+  for (const cell of all(table, "td")) cell.dataset.label = headings[cell.cellIndex];
+}
+
+// The first cell names its row, and those up to `texts` are no figures.
+function makeTable(name, headings, rows, texts = 1) {
+  const cell = (tag) => (content, i) =>
+    element(i ? tag : "th", { className: i ? (i < texts ? "text" : "") : "text name" }, content);
+  const table = element(
+    "table",
+    { className: "cards" },
+    element("thead", {}, element("tr", {}, ...headings.map(cell("th")))),
+    element("tbody", {}, ...rows.map((cells) => element("tr", {}, ...cells.map(cell("td"))))),
+  );
+  labelCells(table);
+  return element("div", { className: "scroll", tabIndex: 0, role: "group", ariaLabel: name }, table);
+}
+
+function fillWhenOpen(details, make) {
+  details.lastElementChild.replaceChildren(details.open ? make() : "");
+}
+
+function addCopyButton(box) {
+  const text = box.querySelector("pre");
+  const button = element("button", { type: "button", ariaLive: "polite" }, "Copy");
+  button.onclick = async () => {
+    try {
+      await navigator.clipboard.writeText(text.textContent);
+      button.textContent = "Copied";
+    } catch {
+      // A page that is served without https has no clipboard.
+      getSelection().selectAllChildren(text);
+      button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+    }
+    setTimeout(() => (button.textContent = "Copy"), 2000);
+  };
+  box.append(button);
 }
 
 const loads = new Map();
@@ -29,6 +82,14 @@ function loadScript(source) {
     loads.set(source, load);
   }
   return loads.get(source);
+}
+
+const formatCount = (count) => count?.toLocaleString("en") ?? "";
+
+function formatUlp(value) {
+  const ulp = Number(value ?? NaN);
+  if (!Number.isFinite(ulp)) return ulp > 0 ? "inf" : "";
+  return ulp >= 1e5 ? ulp.toExponential(1) : ulp.toFixed(ulp < 10 ? 3 : 1);
 }
 
 function formatSeconds(seconds) {

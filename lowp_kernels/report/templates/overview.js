@@ -4,11 +4,20 @@ const figureOf = (cell, name) => (cell?.dataset[name] === "inf" ? Infinity : Num
 const cellsOf = (row, state) =>
   all(row, "td[data-backend]").filter((cell) => !state.backend || cell.dataset.backend === state.backend);
 
-function fits({ dataset }, state) {
-  const words = (state.text ?? "").toLowerCase().split(/\s+/);
+// What can be typed for what is shown: 3x5 for 3×5, and channels_last for channels-last.
+const folded = (text) => text.toLowerCase().replaceAll("×", "x").replaceAll("_", "-").replace(/→|->/g, ">");
+
+// A row's own text, its id, and the headings that it stands under.
+function wordsOf(item) {
+  const texts = [...item.children].map((cell) => `${cell.textContent} ${(cell.dataset.backend && cell.dataset.kernel) ?? ""}`);
+  return folded([item.dataset.case, ...texts, item.closest("details")?.firstElementChild.textContent].join(" "));
+}
+
+function fits(item, state) {
+  const words = folded(state.text ?? "").split(/\s+/).filter(Boolean);
   return (
-    [...FACETS, "backend"].every((key) => !state[key] || (dataset[key] ?? state[key]) === state[key]) &&
-    words.every((word) => dataset.case.toLowerCase().includes(word))
+    [...FACETS, "backend"].every((key) => !state[key] || (item.dataset[key] ?? state[key]) === state[key]) &&
+    words.every((word) => (item.words ??= wordsOf(item)).includes(word))
   );
 }
 
@@ -17,19 +26,17 @@ function filterChanges(section, state) {
   for (const item of items) item.hidden = !fits(item, state);
   section.querySelector(".none").hidden = items.some((item) => !item.hidden);
   const more = section.querySelector(".more");
+  const key = `all-${section.dataset.effect}`;
   let commits = 0;
   for (const group of all(section, "details")) {
     const count = all(group, "li:not([hidden])").length;
     group.querySelector(".count").textContent = count === 1 ? "1 result" : `${count} results`;
-    group.hidden = !count || (++commits > COMMITS_SHOWN && !section.dataset.whole);
+    group.hidden = !count || (++commits > COMMITS_SHOWN && !state[key]);
   }
   if (more) {
-    more.hidden = commits <= COMMITS_SHOWN || Boolean(section.dataset.whole);
-    more.textContent = `Show ${commits - COMMITS_SHOWN} more`;
-    more.onclick = () => {
-      section.dataset.whole = "yes";
-      filterChanges(section, state);
-    };
+    more.hidden = commits <= COMMITS_SHOWN;
+    more.textContent = state[key] ? "Show fewer" : `Show ${commits - COMMITS_SHOWN} more`;
+    more.onclick = () => go(addressOf({ [key]: state[key] ? "" : "yes" }));
   }
 }
 
@@ -45,14 +52,31 @@ function sortRows(table, sort) {
   const names = new Intl.Collator("en", { numeric: true });
   if (key === "case") keyed.sort((a, b) => sign * names.compare(a.row.dataset.case, b.row.dataset.case));
   else keyed.sort((a, b) => isNaN(a.value) - isNaN(b.value) || sign * (a.value - b.value) || 0);
-  if (sort !== (table.sortedBy ?? "")) table.tBodies[0].append(...keyed.map(({ row }) => row));
-  table.sortedBy = sort;
+  if (sort !== (table.sortedBy ?? "")) {
+    table.tBodies[0].append(...keyed.map(({ row }) => row));
+    table.parentNode.scrollTop = 0;
+  }
+  table.sortedBy = table.closest("section").querySelector("[name=sort]").value = sort;
   for (const heading of all(table, "[aria-sort]")) heading.removeAttribute("aria-sort");
   for (const button of all(table, "[data-sort]")) {
     const own = button.dataset.sort;
     button.className = own !== key ? "" : sign > 0 ? "ascending" : "descending";
     if (button.className) button.closest("th").setAttribute("aria-sort", button.className);
-    button.onclick = () => (location.hash = addressOf({ sort: sort === own ? `-${own}` : own }));
+    button.onclick = () => go(addressOf({ sort: sort === own ? `-${own}` : own }));
+  }
+}
+
+// A figure that an edge cuts in two would read as another number, so its column is blurred.
+function blurCutColumns(table) {
+  const box = table.parentNode;
+  const left = table.querySelector(".pinned").getBoundingClientRect().right;
+  const right = box.getBoundingClientRect().left + box.clientWidth;
+  for (const heading of all(table, "thead .group")) {
+    const own = heading.getBoundingClientRect();
+    const isCut = [left, right].some((edge) => own.left < edge - 4 && edge + 4 < own.right) && own.width < right - left;
+    if (isCut === Boolean(heading.isCut)) continue;
+    heading.isCut = isCut;
+    for (const cell of all(table, "td")) if (cell.dataset.kernel === heading.dataset.kernel) cell.classList.toggle("cut", isCut);
   }
 }
 
@@ -71,25 +95,43 @@ function filterTable(table, state) {
   return shown;
 }
 
+function sayWhatIsLeftOut(note, points, relative, hasPeer) {
+  const count = (chosen) => new Set(chosen.map((point) => point.id)).size;
+  const cases = (n) => (n === 1 ? "1 case" : `${n} cases`);
+  const lacking = relative ? count(points.filter((point) => point.seconds > 0 && !(point.speed > 0))) : 0;
+  const untimed = count(points.filter((point) => !(point.seconds > 0)));
+  const unknown = count(points.filter((point) => point.seconds > 0 && !(point.ulp >= 0)));
+  note.replaceChildren(
+    lacking ? `Not drawn: ${cases(lacking)} that ${DATA.peer} did not run. ` : "",
+    untimed ? `Not drawn: ${cases(untimed)} with no time, as a sweep has none. ` : "",
+    unknown ? `Not drawn: ${cases(unknown)} whose error is unknown. ` : "",
+    !hasPeer ? "" : link({ x: relative ? "time" : "" }, relative ? "Draw every case by its time" : "Draw by speed-up"),
+  );
+}
+
 function plotRows(box, rows, state) {
-  const cells = rows.flatMap((row) => cellsOf(row, state));
-  const relative = cells.some((cell) => figureOf(cell, "speedup") > 0);
+  const cells = rows.flatMap((row) => cellsOf(row, state)).filter((cell) => "ulp" in cell.dataset);
+  const hasPeer = cells.some((cell) => figureOf(cell, "speedup") > 0);
+  const relative = hasPeer && state.x !== "time";
   const points = cells.map((cell) => {
     const { kernel } = cell.dataset;
     const id = cell.parentNode.dataset.case;
     const [ulp, seconds] = [figureOf(cell, "ulp"), figureOf(cell, "seconds")];
     return {
+      id,
       kernel,
       ulp,
+      seconds,
       speed: relative ? figureOf(cell, "speedup") : seconds,
-      front: "front" in cell.dataset,
+      exact: figureOf(cell, "misrounded") === 0,
       text: asLines(kernel, id, `${formatSeconds(seconds)}, ${Number(ulp.toPrecision(4))} ULP`),
-      address: addressOf({ case: id, kernel }),
+      address: addressOf({ ...ELSEWHERE, case: id, kernel }),
     };
   });
   const known = points.filter((point) => point.speed > 0 && point.ulp >= 0);
-  box.closest("section").hidden = !known.length;
-  if (known.length) drawScatter(box, known, { relative, joined: rows.length === 1 });
+  box.closest("section").hidden = points.length < 2 || !known.length;
+  sayWhatIsLeftOut(box.previousElementSibling, points, relative, hasPeer);
+  if (known.length) drawScatter(box, known, { relative });
 }
 
 function showOverview(root, state) {
@@ -97,5 +139,7 @@ function showOverview(root, state) {
   const table = root.querySelector(".backends");
   sortRows(table, state.sort ?? "");
   plotRows(root.querySelector(".scatter"), filterTable(table, state), state);
+  table.parentNode.onscroll = window.onresize = () => blurCutColumns(table);
+  requestAnimationFrame(window.onresize);
 }
 

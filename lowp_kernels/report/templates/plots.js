@@ -1,6 +1,5 @@
-// Okabe and Ito's colours, with a shape each so that colour is never the only cue.
-const COLOURS = ["#2b8fd0", "#009e73", "#d55e00", "#cc79a7", "#e69f00", "#56b4e9"];
-const SHAPES = ["circle", "square", "diamond", "cross", "star", "hexagram", "x"];
+// Each colour has a shape, so that colour is never the only cue.
+const SHAPES = ["circle", "square", "diamond", "cross", "star", "hexagram", "x", "pentagon"];
 const GRID = "rgba(125, 133, 144, 0.25)";
 
 // plotly reads a few HTML tags in every label.
@@ -8,7 +7,7 @@ const asLabel = (text) => text.replace(/[&<>]/g, (c) => `&#${c.charCodeAt(0)};`)
 const asLines = (...lines) => lines.filter(Boolean).map(asLabel).join("<br>");
 const ink = () => getComputedStyle(document.body).color;
 
-const styleAt = (i) => ({ color: COLOURS[i % COLOURS.length], symbol: SHAPES[i % SHAPES.length] });
+const styleAt = (i) => ({ color: DATA.colours[i % DATA.colours.length], symbol: SHAPES[i % SHAPES.length] });
 const styleOf = (kernel) => styleAt(DATA.kernels.indexOf(kernel));
 
 // Linear up to 1 and logarithmic above, as errors are zero, near a half, huge or infinite.
@@ -57,7 +56,8 @@ function whenInSight(box) {
   });
 }
 
-async function draw(box, traces, layout) {
+// With `zooms`, a mouse can choose a range of x, which goes in the address. A finger only scrolls.
+async function draw(box, traces, layout, { zooms = false } = {}) {
   const turn = (box.turn = Symbol());
   if (!window.Plotly) await whenInSight(box);
   try {
@@ -68,8 +68,11 @@ async function draw(box, traces, layout) {
   }
   if (box.turn !== turn) return;
   for (const name of Object.keys(layout).filter((key) => /^[xy]axis/.test(key))) {
-    layout[name] = { gridcolor: GRID, zeroline: false, automargin: true, ...layout[name] };
+    const fixedrange = !zooms || name !== "xaxis";
+    layout[name] = { gridcolor: GRID, zeroline: false, automargin: true, fixedrange, ...layout[name] };
   }
+  const range = readState().zoom?.split(",").map(Number);
+  if (zooms && range?.length === 2 && range.every(Number.isFinite)) layout.xaxis.range = range;
   const shared = {
     font: { color: ink(), family: "system-ui, sans-serif", size: 13 },
     paper_bgcolor: "rgba(0,0,0,0)",
@@ -77,12 +80,21 @@ async function draw(box, traces, layout) {
     margin: { l: 50, r: 10, t: 10, b: 40 },
     legend: { orientation: "h", y: 1.02, yanchor: "bottom" },
     hovermode: "closest",
+    dragmode: zooms && !matchMedia("(any-pointer: coarse)").matches && "zoom",
   };
-  await Plotly.react(box, traces, { ...shared, ...layout }, { displayModeBar: false, responsive: true });
+  const settings = { displayModeBar: false, responsive: true, doubleClick: false, showTips: false };
+  await Plotly.react(box, traces, { ...shared, ...layout }, settings);
+  for (const name of ["plotly_click", "plotly_relayout", "plotly_doubleclick"]) box.removeAllListeners(name);
+  box.on("plotly_click", ({ points }) => points[0].customdata && go(points[0].customdata));
+  box.on("plotly_doubleclick", () => zooms && go(addressOf({ zoom: "" })));
+  box.on("plotly_relayout", (change) => {
+    const ends = [0, 1].map((end) => change[`xaxis.range[${end}]`]?.toFixed(2));
+    if (ends[0]) go(addressOf({ zoom: ends.join() }));
+  });
 }
 
-// Each point has a kernel, a speed, a ulp, whether it is on the front, a text and an address.
-async function drawScatter(box, points, { relative, joined }) {
+// Each point has a kernel, a speed, a ulp, whether it is exact and on the front, a text and an address.
+function drawScatter(box, points, { relative, joined }) {
   const traces = DATA.kernels.flatMap((kernel) => {
     const own = points.filter((point) => point.kernel === kernel);
     const { color, symbol } = styleOf(kernel);
@@ -96,14 +108,14 @@ async function drawScatter(box, points, { relative, joined }) {
       hovertext: own.map((point) => point.text),
       hoverinfo: "text",
       customdata: own.map((point) => point.address),
-      marker: { color, size: 9, opacity: 0.8, symbol: own.map((p) => symbol + (p.front ? "" : "-open")) },
+      marker: { color, size: 9, opacity: 0.8, symbol: own.map((p) => symbol + (p.exact ? "" : "-open")) },
     };
     return own.length ? [key, marks] : [];
   });
   if (joined) {
-    const front = points.filter((point) => point.front).sort((a, b) => a.ulp - b.ulp);
+    const front = points.filter((point) => point.front).sort((a, b) => a.ulp - b.ulp || b.speed - a.speed);
     traces.unshift({
-      name: "Pareto front",
+      showlegend: false,
       mode: "lines",
       hoverinfo: "skip",
       x: front.map((point) => point.speed),
@@ -119,8 +131,6 @@ async function drawScatter(box, points, { relative, joined }) {
   const line = { color: ink(), dash: "dot", width: 1 };
   const shapes = [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: 0.5, y1: 0.5, line }];
   const yaxis = errorAxis(points.map((point) => point.ulp));
-  await draw(box, traces, { xaxis, yaxis, shapes, showlegend: true });
-  box.removeAllListeners?.("plotly_click");
-  box.on?.("plotly_click", (event) => (location.hash = event.points[0].customdata));
+  draw(box, traces, { xaxis, yaxis, shapes, showlegend: true });
 }
 

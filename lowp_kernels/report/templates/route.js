@@ -1,41 +1,100 @@
+// From the address to the view. How far the reader has scrolled is kept in the browser's history.
 const form = byId("filters");
-const keptLinks = all(document, "a[data-keep]").map((link) => [link, readState(link.hash)]);
-let view = null;
-let overviewScroll = 0;
+const TITLE = document.title;
+const keptLinks = all(document, "a[data-keep]").map((one) => [one, readState(one.hash)]);
+const folds = all(document, "details[data-name]").map((one) => [one, one.open]);
+const foldName = (details) => encodeURIComponent(details.dataset.name);
+const toggledIn = (state) => new Set(state.toggled?.split(","));
+let overviewScroll;
 
-function render() {
+const scrollers = () => all(document, ".scroll").filter((box) => box.offsetParent);
+const scrolled = () => ({ y: scrollY, boxes: scrollers().map((box) => [box.scrollLeft, box.scrollTop]) });
+const keepScroll = () => history.replaceState(scrolled(), "");
+
+function restoreScroll({ y, boxes }) {
+  scrollers().forEach((box, i) => box.scrollTo(...(boxes[i] ?? [0, 0])));
+  scrollTo(0, y);
+}
+
+async function render() {
   const state = readState();
   const roots = all(document, "[data-machine]");
   const root = roots.find((one) => one.dataset.machine === state.machine) ?? roots[0];
+  for (const [details, wasOpen] of folds) details.open = wasOpen !== toggledIn(state).has(foldName(details));
+  showCheckPictures();
   if (!root) return;
-  const next = state.case ? "case" : "overview";
-  if (view === "overview") overviewScroll = scrollY;
   for (const one of roots) one.hidden = one !== root;
-  for (const id of ["overview", "case"]) byId(id).hidden = id !== next;
+  byId("overview").hidden = Boolean(state.case);
+  byId("case").hidden = !state.case;
+  const place = (state.case ? byId("case") : root).querySelector(".for-filters");
+  if (form.parentNode !== place) place.append(form);
   for (const label of all(form, "[data-filter]")) {
-    label.hidden = next === "case" && label.dataset.filter !== "backend";
+    label.hidden = Boolean(state.case) && (label.dataset.filter !== "backend" || form.elements.backend.length < 3);
   }
   for (const key of FILTERS) form.elements[key].value = state[key] ?? "";
-  form.elements.machine.value = root.dataset.machine;
-  for (const [link, own] of keptLinks) {
-    link.setAttribute("href", addressOf({ case: "", kernel: "", ...own }));
-  }
-  if (state.case) showCase(root, state);
+  document.querySelector("[name=machine]").value = root.dataset.machine;
+  for (const [one, own] of keptLinks) one.setAttribute("href", addressOf({ ...ELSEWHERE, ...own }));
+  let name = FILTERS.map((key) => state[key] && (key === "threads" ? `threads=${state[key]}` : state[key])).filter(Boolean).join(", ");
+  if (state.case) name = await showCase(root, state);
   else showOverview(root, state);
-  if (view && view !== next) scrollTo(0, next === "case" ? 0 : overviewScroll);
-  view = next;
+  if (name !== undefined) document.title = [name, state.machine, TITLE].filter(Boolean).join(" · ");
 }
 
-form.addEventListener("submit", (event) => event.preventDefault());
-form.addEventListener("input", ({ target }) => {
-  // Typing would otherwise leave a step in the browser's history for every letter.
-  const address = addressOf({ [target.name]: target.value });
-  if (target.name === "text") location.replace(address);
-  else location.hash = address;
+async function go(address, { replace = false } = {}) {
+  const [old, next] = [readState(), readState(address)];
+  if (!old.case) overviewScroll = scrolled();
+  keepScroll();
+  if (replace || address === location.hash) history.replaceState(history.state, "", address);
+  else history.pushState(null, "", address);
+  await render();
+  if (old.case && !next.case && overviewScroll) restoreScroll(overviewScroll);
+  else if (!old.case !== !next.case || (next.step && next.step !== old.step)) {
+    scrollTo(0, 0);
+    byId("case-title").focus({ preventScroll: true });
+  } else if (["case", "kernel", "step"].some((key) => old[key] !== next[key])) {
+    byId("where-title").focus({ preventScroll: true });
+    byId("where").scrollIntoView();
+  } else if (next.at) byId(next.at)?.scrollIntoView();
+  keepScroll();
+}
+
+async function arrive() {
+  const [kept, { at }] = [history.state, readState()];
+  await render();
+  if (kept) restoreScroll(kept);
+  else if (at) byId(at)?.scrollIntoView();
+  else scrollTo(0, 0);
+}
+
+document.addEventListener("click", (event) => {
+  const address = event.target.closest("a[href^='#']")?.getAttribute("href");
+  if (!address || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  go(address);
 });
-byId("clear").onclick = () => {
-  location.hash = addressOf(Object.fromEntries(FILTERS.map((key) => [key, ""])));
-};
-addEventListener("hashchange", render);
+document.addEventListener("input", ({ target }) => {
+  // Typing would otherwise leave a step in the browser's history for every letter.
+  const replace = target.name === "text" && Boolean(readState().text);
+  go(addressOf({ [target.name]: target.value }), { replace });
+});
+for (const [details, wasOpen] of folds) {
+  details.addEventListener("toggle", () => {
+    const toggled = toggledIn(readState());
+    if (toggled.has(foldName(details)) === (details.open !== wasOpen)) return;
+    toggled[details.open === wasOpen ? "delete" : "add"](foldName(details));
+    go(addressOf({ toggled: [...toggled].join() }), { replace: true });
+  });
+}
+let resting;
+document.addEventListener("scroll", () => {
+  clearTimeout(resting);
+  resting = setTimeout(keepScroll, 150);
+}, { capture: true });
+form.addEventListener("submit", (event) => event.preventDefault());
+byId("clear").onclick = () => go(addressOf(Object.fromEntries(FILTERS.map((key) => [key, ""]))));
+all(document, "table.cards").forEach(labelCells);
+all(document, ".command").forEach(addCopyButton);
+history.scrollRestoration = "manual";
+addEventListener("popstate", arrive);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", render);
-render();
+arrive();

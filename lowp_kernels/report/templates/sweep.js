@@ -28,10 +28,28 @@ function sweepAxis(sweeps) {
   return { xaxis, placeOf };
 }
 
-function showSweep(rivals) {
-  const swept = rivals.filter((series) => series.sweep);
+const RANGES_SHOWN = 5;
+
+function showRanges({ kernel, latest: { sweep } }) {
+  const table = (bins) => makeTable(
+    `Ranges of ${kernel}`,
+    [sweep.axis, "max ULP", "misrounded", "inputs"],
+    bins.map(([, name, inputs, ulp, wrong]) => [name, formatUlp(ulp), formatCount(wrong), formatCount(inputs)]),
+  );
+  const worst = (sweep?.bins ?? []).filter((bin) => bin[4]).sort((a, b) => b[3] - a[3] || 0);
+  const title = worst.length
+    ? `${kernel} misrounds results in ${worst.length} of ${sweep.bins.length} ranges. The worst:`
+    : `${kernel} ${sweep ? "misrounds no result" : "has no sweep"}.`;
+  byId("sweep-worst").replaceChildren(element("p", {}, title), worst.length ? table(worst.slice(0, RANGES_SHOWN)) : "");
+  byId("sweep-ranges").hidden = !sweep;
+  if (sweep) fillWhenOpen(byId("sweep-ranges"), () => table(sweep.bins));
+}
+
+function showSweep(rivals, chosen) {
+  const swept = rivals.map(({ kernel, latest: { sweep } }) => ({ kernel, sweep })).filter(({ sweep }) => sweep);
   byId("sweep").hidden = !swept.length;
   if (!swept.length) return;
+  showRanges(chosen);
   const { xaxis, placeOf } = sweepAxis(swept.map((series) => series.sweep));
   const errors = swept.flatMap(({ sweep }) => sweep.bins.map((bin) => Number(bin[3])));
   const isLinear = errors.every((ulp) => ulp <= 10);
@@ -59,5 +77,5 @@ function showSweep(rivals) {
     yaxis: { ...yaxis, domain: [0.42, 1] },
     yaxis2: { title: { text: "misrounded" }, ticksuffix: "%", rangemode: "nonnegative", domain: [0, 0.36] },
     showlegend: true,
-  });
+  }, { zooms: true });
 }

@@ -1,0 +1,205 @@
+"""What a comparison comes to: for each op, which kernel is the fastest and which are exact."""
+
+import statistics
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from lowp_kernels.accuracy.error import extreme
+from lowp_kernels.cases.label import Label
+from lowp_kernels.plugin._backend import PEERS
+from lowp_kernels.report.rows import PEER, Row, format_ulp
+from lowp_kernels.support.names import format_ratio, format_seconds, listing, plain
+
+_LEVEL = 1.05
+"""Times within this ratio of each other count as level."""
+HEADINGS = "op", "backend", "cases", f"vs {PEER}", "slowest", "max ULP", "inexact cases"
+
+
+def _timed(rows: Iterable[Row]) -> list[Row]:
+    """Those on normal data if there are any, as the other kinds of input are small."""
+    timed = [row for row in rows if row.record.seconds and not row.record.failed]
+    return [row for row in timed if row.record.case.input == "normal"] or timed
+
+
+@dataclass(frozen=True)
+class KernelSummary:
+    """One kernel on all the cases of one op."""
+
+    cases: int
+    speedup: float | None
+    """The geometric mean, over the peer."""
+    slowest: float | None
+    max_ulp: float
+    inexact: int
+    """How many cases have a misrounded result."""
+    is_exact: bool
+    has_failed: bool
+
+    @property
+    def error(self) -> str:
+        return (
+            "FAILED" if self.has_failed else "exact" if self.is_exact else format_ulp(self.max_ulp)
+        )
+
+    @property
+    def cells(self) -> list[str]:
+        """Under the last of `HEADINGS`."""
+        speeds = map(format_ratio, (self.speedup, self.slowest))
+        return [str(self.cases), *speeds, format_ulp(self.max_ulp), str(self.inexact)]
+
+
+def _summary(rows: Sequence[Row]) -> KernelSummary:
+    errors = [row.record.error for row in rows if row.record.error]
+    ratios = [row.speedup for row in _timed(rows) if row.speedup]
+    return KernelSummary(
+        cases=len(rows),
+        speedup=statistics.geometric_mean(ratios) if ratios else None,
+        slowest=min(ratios, default=None),
+        max_ulp=extreme(max, errors).max_ulp if errors else float("nan"),
+        inexact=sum(error.misrounded > 0 for error in errors),
+        is_exact=all(row.is_exact for row in rows),
+        has_failed=any(row.record.failed for row in rows),
+    )
+
+
+class Ranking:
+    """Kernels by speed on some cases. Two are compared on the cases that both ran."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._seconds: dict[str, dict[Label, float]] = {}
+        for record in (row.record for row in rows):
+            self._seconds.setdefault(record.kernel, {})[record.case] = record.seconds or 0
+        self.cases = {row.record.case for row in rows}
+        self._peers = {
+            row.record.kernel: PEERS["cuda" if row.record.gpu else "cpu"] for row in rows
+        }
+        # One that has few of the cases could win on its best ones alone.
+        most = max(map(len, self._seconds.values()))
+        ranked = [name for name, own in self._seconds.items() if 2 * len(own) > most]
+        self.order = sorted(ranked, key=lambda a: sum(self._lead(b, a) > 1 for b in ranked))
+        self.fastest = self.order[0]
+        self.level = [name for name in self.order[1:] if self._lead(self.fastest, name) < _LEVEL]
+
+    def _lead(self, kernel: str, rival: str) -> float:
+        """How many times as fast it is. Zero if they share no case."""
+        mine, theirs = self._seconds[kernel], self._seconds.get(rival, {})
+        ratios = [theirs[case] / seconds for case, seconds in mine.items() if case in theirs]
+        return statistics.geometric_mean(ratios) if ratios else 0
+
+    def speed_of(self, kernel: str, *, unnamed: str = PEER) -> str:
+        """Beside the peer, or else beside the best of the others. One rival may go `unnamed`."""
+        for rival in (self._peers[kernel], *self.order):
+            if rival != kernel and (lead := self._lead(kernel, rival)):
+                return format_ratio(lead) + f" {plain(rival)}" * (rival != unnamed)
+        return format_seconds(statistics.geometric_mean(self._seconds[kernel].values()))
+
+    def upsets(self) -> Counter[str]:
+        """On how many cases each other kernel is the fastest, and clearly ahead of `fastest`."""
+        found = Counter[str]()
+        for case, seconds in self._seconds[self.fastest].items():
+            best, name = min((own[case], x) for x, own in self._seconds.items() if case in own)
+            found[name] += best * _LEVEL < seconds
+        return +found
+
+
+class OpConclusion:
+    def __init__(self, rows: Sequence[Row]) -> None:
+        by_kernel: dict[str, list[Row]] = {}
+        for row in rows:
+            by_kernel.setdefault(row.record.kernel, []).append(row)
+        self.kernels = {name: _summary(own) for name, own in by_kernel.items()}
+        self.exact = [name for name, own in self.kernels.items() if own.is_exact]
+        groups: dict[tuple[str, str], list[Row]] = {}
+        for row in (timed := _timed(rows)):
+            groups.setdefault((row.record.case.threads, row.record.case.layout), []).append(row)
+        self.rankings = {key: Ranking(group) for key, group in groups.items()}
+        """By threads and layout."""
+        self.overall = Ranking(timed) if timed else None
+
+    def fastest_exact(self, ranking: Ranking) -> str | None:
+        return next((name for name in ranking.order if name in self.exact), None)
+
+    def remarks(self, ranking: Ranking) -> Iterator[str]:
+        """What a reader should know beside the name of the fastest."""
+        if (exact := self.fastest_exact(ranking)) and exact != ranking.fastest:
+            yield f"exact: {plain(exact)} {ranking.speed_of(exact)}"
+        for name, count in ranking.upsets().most_common(1):
+            yield f"{plain(name)} wins {count} of {len(ranking.cases)}"
+
+
+class Conclusion:
+    """`rows` may be of several runs, but all the timed ones of a case must be of one."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        groups: dict[str, list[Row]] = {}
+        for row in rows:
+            if row.record.case.op and (row.record.is_measured or row.record.failed):
+                groups.setdefault(row.record.case.op, []).append(row)
+        ordered = sorted(groups, key=lambda op: -len({row.record.case for row in groups[op]}))
+        self.ops = {op: OpConclusion(groups[op]) for op in ordered}
+        """Those with the most cases first."""
+        self.kernels = Counter(name for own in self.ops.values() for name in own.kernels)
+        """With how many ops each has."""
+
+    @property
+    def configurations(self) -> list[tuple[str, str]]:
+        """Threads and layouts, from one thread on contiguous data."""
+        found = {key for own in self.ops.values() for key in own.rankings}
+        return sorted(
+            found,
+            key=lambda x: (
+                x[1] != "contiguous",
+                x[1],
+                x[0].rjust(9, " " if x[0].isdigit() else "~"),
+            ),
+        )
+
+    def _on_speed(self) -> Iterator[str]:
+        ranked = {op: x.overall for op, x in self.ops.items() if x.overall and x.overall.order[1:]}
+        if len(ranked) == 1:
+            ((op, ranking),) = ranked.items()
+            name = ranking.fastest
+            if ranking.level:
+                yield f"On {plain(op)}, {_names([name, *ranking.level])} are level on speed."
+            else:
+                speed = ranking.speed_of(name, unnamed="")
+                yield f"On {plain(op)}, {plain(name)} is the fastest, at {speed}."
+        elif wins := Counter(x.fastest for x in ranked.values() if not x.level).most_common():
+            parts = [f"{plain(name)} on {count}" for name, count in wins]
+            parts[0] = f"{plain(wins[0][0])} is the fastest on {wins[0][1]} of {len(ranked)} ops"
+            level = sum(bool(x.level) for x in ranked.values())
+            yield listing(parts) + f", with {level} too close to call" * bool(level) + "."
+            exact = Counter(
+                filter(None, (self.ops[op].fastest_exact(x) for op, x in ranked.items()))
+            )
+            for name, count in exact.most_common(1):
+                if count > dict(wins).get(name, 0) + level:
+                    yield f"Of the exact kernels, {plain(name)} is the fastest on {count}."
+        elif ranked:
+            yield f"On all {len(ranked)} ops, the fastest kernels are level."
+
+    def _counts(self, is_counted: str) -> Counter[str]:
+        summaries = (item for own in self.ops.values() for item in own.kernels.items())
+        return Counter(name for name, own in summaries if getattr(own, is_counted))
+
+    def _on_error(self) -> Iterator[str]:
+        exact = [name for name, n in self._counts("is_exact").items() if n == self.kernels[name]]
+        if exact:
+            yield f"{_names(exact)} {'are' if exact[1:] else 'is'} exact on every case measured."
+        inexact = self._counts("inexact")
+        if inexact and len(self.ops) == 1:
+            yield f"{_names(inexact)} misround{'s' * (len(inexact) == 1)} some results."
+        elif inexact:
+            (first, count), *others = inexact.most_common()
+            parts = [f"{plain(first)} misrounds results in {count} of {self.kernels[first]} ops"]
+            parts += [f"{plain(name)} in {n} of {self.kernels[name]}" for name, n in others]
+            yield f"{listing(parts)}."
+
+    def sentences(self) -> list[str]:
+        """One paragraph on speed, and one on error."""
+        return list(filter(None, map(" ".join, (self._on_speed(), self._on_error()))))
+
+
+def _names(kernels: Collection[str]) -> str:
+    return listing(map(plain, kernels))

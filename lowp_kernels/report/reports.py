@@ -1,0 +1,28 @@
+"""The files of `lowp check` and `audit`, which the site shows beside results."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from lowp_kernels.records.lowp_format import require_known_format
+from lowp_kernels.report.audit import AuditReport
+from lowp_kernels.report.checks import CheckReport
+from lowp_kernels.support.files import read_json
+
+
+def read_report(path: Path) -> CheckReport | AuditReport | None:
+    """None for any other file. Raises ValueError."""
+    document = None
+    with suppress(OSError, ValueError):  # The reader of results says what is wrong with it.
+        document = read_json(path)
+    if not isinstance(document, dict) or not document.keys() & {"checks", "audit"}:
+        return None
+    try:
+        require_known_format(document)
+        # Not strict, since an infinite figure is stored as text.
+        if "checks" in document:
+            return msgspec.convert(document, CheckReport, strict=False)
+        return msgspec.convert(document, AuditReport, strict=False)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None

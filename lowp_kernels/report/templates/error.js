@@ -1,0 +1,118 @@
+// How one result's error is distributed, and where it lies. It is plain HTML, so it needs no hover.
+// `fine` is the number of bins that are no fault, and `last` the highest one that needs a colour.
+const IN_ULPS = { unit: "ULPs", fine: DATA.roundedBins };
+const IN_NOISE = { unit: "units of rounding noise", fine: DATA.bins.indexOf("≤ 4") + 1 };
+
+function colourOf(bin, { fine, last }) {
+  if (bin < fine) return "var(--fine)";
+  const share = last > fine ? (bin - fine) / (last - fine) : 1;
+  return `color-mix(in oklab, var(--far) ${Math.round(100 * share)}%, var(--near))`;
+}
+
+function coloured(className, colour) {
+  const made = element("span", { className });
+  made.style.background = colour;
+  return made;
+}
+
+function histogramOf(counts, scale) {
+  // One empty row stands for each gap, which is what sets a tail apart.
+  const isInGap = (bin) => bin < scale.last && scale.bins.has(bin - 1);
+  const rows = [...DATA.bins.keys()].filter((bin) => scale.bins.has(bin) || isInGap(bin)).map((bin) => {
+    if (!scale.bins.has(bin)) return element("tr", {}, element("th", { scope: "row" }, "⋮"), element("td", {}, "0"));
+    const count = counts[bin] ?? 0;
+    const bar = coloured("bar", colourOf(bin, scale));
+    bar.style.width = `${(100 * Math.log1p(count)) / Math.log1p(scale.most)}%`;
+    const cells = [element("td", {}, formatCount(count)), element("td", {}, bar)];
+    return element("tr", {}, element("th", { scope: "row" }, DATA.bins[bin]), ...cells);
+  });
+  const title = `Elements by error in ${scale.unit}. The bars are logarithmic.`;
+  return element("figure", {}, element("figcaption", {}, title), element("table", { className: "histogram" }, ...rows));
+}
+
+function mapOf({ map, axes, map_title }, scale) {
+  const worst = Math.max(...map.flat());
+  const share = map.flat().filter((bin) => bin === worst).length;
+  const ariaLabel = `The worst error is ${DATA.bins[worst]}, in ${share} of ${map.flat().length} cells.`;
+  const cells = map.flat().map((bin) => coloured("", colourOf(bin, scale)));
+  const grid = element("div", { className: "cells", role: "img", ariaLabel }, ...cells);
+  grid.style.gridTemplate = `repeat(${map.length}, minmax(0, 1fr)) / repeat(${map[0].length}, minmax(0, 1fr))`;
+  grid.style.height = `${Math.min(14, 2 * map.length)}rem`;
+  const ends = (className, [number, length] = []) =>
+    element("div", { className }, ...(length ? [0, `axis ${number}`, length - 1] : []).map((x) => element("span", {}, x)));
+  return element(
+    "figure",
+    {},
+    element("figcaption", {}, `${map_title}. Each cell has the colour of its worst element.`),
+    element("div", { className: "map" }, ends("rows", axes.at(-2)), grid, ends("columns", axes.at(-1))),
+  );
+}
+
+// `others` are pictures that stand beside it, and so share its bins and colours.
+function showPicture(box, picture, units, others = []) {
+  const histograms = [picture, ...others].map((one) => one.histogram);
+  const bins = new Set(histograms.flatMap((counts) => [...counts.keys()].filter((bin) => counts[bin])));
+  const scale = { ...units, bins, last: Math.max(...bins), most: Math.max(...histograms.flat()) };
+  box.replaceChildren(histogramOf(picture.histogram, scale), picture.map ? mapOf(picture, scale) : "");
+}
+
+function figuresOf({ cells, results }) {
+  const named = (values) =>
+    values.flatMap((text, i) => (text && ![1, 2, 3].includes(i) ? [`${DATA.headings[i]} ${text}`] : [])).join(", ");
+  const each = results.map(([name, ...values]) => element("small", {}, `${name}: ${named(values)}`));
+  return [cells[4] ? named(cells) : cells[0], ...each];
+}
+
+// `prefix` chooses one of the two panels. With a `title`, the `other` record is in the second.
+function showEvidence(prefix, record, title, other) {
+  const { where, sweep } = record;
+  const panel = byId(`${prefix}evidence`);
+  const absent = record.reason ?? "This result was stored with no detail. `lowp explain` measures it.";
+  const varies = record.varies ? "Its bits vary from call to call, and this is the worst call." : "";
+  const note = byId(`${prefix}where-note`);
+  note.textContent = record.problem || (where || sweep ? varies : absent);
+  note.className = record.problem ? "worse" : "faint";
+  Object.assign(panel.querySelector(".side"), { textContent: title ?? "", hidden: !title });
+  panel.querySelector(".figures").replaceChildren(...(title ? figuresOf(record) : []));
+  const facts = (where ?? sweep)?.worst ?? [];
+  const lines = facts.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]);
+  byId(`${prefix}worst`).replaceChildren(...lines);
+  const box = byId(`${prefix}picture`);
+  if (where) showPicture(box, where.picture, IN_ULPS, other?.where ? [other.where.picture] : []);
+  else box.replaceChildren();
+}
+
+// Of the latest record, or of those on both sides of the step that the address names.
+function showWhere(series, axis, stepName) {
+  const steps = series.steps.filter((step) => axis[step.after][0] === stepName);
+  const [before, after] = ["before", "after"].map((side) => series.aroundSteps[steps[0]?.[side]]);
+  const isStep = Boolean(before && after);
+  const record = isStep ? after : series.latest;
+  const section = byId("where");
+  if (isStep) byId("for-step").append(section);
+  else byId("front").before(section);
+  byId("before-evidence").hidden = !isStep;
+  const texts = steps.map((step, i) => element("b", { className: step.effect }, `${i ? "; " : ""}${step.text}`));
+  const absent = stepName && !isStep ? `This result has no step at ${stepName}, so this is the latest.` : "";
+  byId("step-text").replaceChildren(...texts, absent);
+  const describe = (at) => [axis[at][0], axis[at][2]].filter(Boolean).join(", ");
+  if (isStep) {
+    byId("where-title").textContent = `What changed at ${stepName}: ${nameOf(series)}`;
+    showEvidence("before-", before, `Before: ${describe(steps[0].before)}`, after);
+    showEvidence("", after, `After: ${describe(steps[0].after)}`, before);
+  } else {
+    const origin = series.origin && `, at ${series.origin}`;
+    byId("where-title").textContent = `Where the error is: ${nameOf(series)}${origin}`;
+    showEvidence("", record);
+  }
+  byId("again").hidden = !record.where?.command;
+  byId("again").firstElementChild.textContent = `To reproduce it${isStep ? `, at ${stepName}` : ""}`;
+  for (const id of ["command", "snippet"]) byId(id).textContent = record.where?.[id] ?? "";
+}
+
+function showCheckPictures() {
+  for (const box of all(document, "details[open] [data-picture]:empty")) {
+    const unit = `${IN_NOISE.unit}, for the ${box.dataset.result}`;
+    showPicture(box, JSON.parse(box.dataset.picture), { ...IN_NOISE, unit });
+  }
+}
