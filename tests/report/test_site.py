@@ -1,89 +1,20 @@
-"""The site, in a real browser."""
+"""What the site says, in a real browser."""
 
 import functools
 import http.server
 import re
-import shutil
 import threading
 from pathlib import Path
-from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from benchmarks.synthetic import write_history
-from lowp_kernels.measure.suite import Benchmark
 from tests.harness.conftest import SMALL
+from tests.report.conftest import CAST, SIZES, everywhere, plotted
 from tests.results import MACHINE, NASTY, case, record, write
 
 SHOWN = NASTY.replace("\x1b", "\\x1b")
-QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
-IMAGE = "interpolate/uint8/1x1x8x8/mode=bicubic/size=29,29/checker/contiguous/threads=1"
-THREADED, LAST = case(threads="all"), case(layout="channels_last")
-CAST = case(op="cast", dtype="bfloat16")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens site/index.html. Any script error, dialog or request to elsewhere fails the test."""
-    troubles, pages = [], []
-
-    def open_page(address=None, context=(), **state):
-        address = address or (tmp_path / "site/index.html").as_uri()
-        page = browser.new_page(**dict(context))
-        own = address.removesuffix("index.html"), "data:"
-        page.on("pageerror", troubles.append)
-        page.on("dialog", troubles.append)
-        page.on("request", lambda r: r.url.startswith(own) or troubles.append(r.url))
-        page.goto(f"{address}#{urlencode(state)}")
-        pages.append(page)
-        return page
-
-    expect.set_options(timeout=30_000)
-    yield open_page
-    for page in pages:
-        page.close()
-    assert troubles == []
-
-
-@pytest.fixture
-def site(cli):
-    """Three runs. `mine` slows down in the second, and in the third trades error for speed."""
-    image = Benchmark(IMAGE, "torch").figures() | {"samples": [1e-5] * 12}
-    for number in (1, 2, 3):
-        worse = {"max_ulp": 3.0, "misrounded": 7} if number == 3 else {}
-        write(
-            f"{number}.json",
-            record(1e-3 if number == 1 else 2e-3),
-            record(5e-4, case=THREADED),
-            record(1e-3 if number < 3 else 1e-4, case=LAST, **worse),
-            record(9e-3, case=CAST),
-            record(4e-3, backend="torch", max_ulp=20.0, misrounded=3),
-            record(1e-4, backend=NASTY, max_ulp="inf", special_mismatches=1),
-            record(case=NASTY, status="error", reason=NASTY),
-            image,
-        )
-    assert cli("report", "1.json", "2.json", "3.json", "--output", "site").returncode == 0
-
-
-def plotted(page, selector):
-    """A plot is drawn once it is in sight."""
-    page.locator(selector).scroll_into_view_if_needed()
-    return page.locator(selector)
-
-
-def shown_cases(page):
-    return page.locator(".backends tbody tr:visible").evaluate_all(
-        "rows => rows.map(r => r.dataset.case)"
-    )
 
 
 def test_changes_come_first_with_their_place(site, visit):
@@ -96,43 +27,96 @@ def test_changes_come_first_with_their_place(site, visit):
     expect(page.locator("[data-effect=better] li")).to_contain_text("10.00× as fast")
 
 
-def test_filters_and_order_live_in_the_address_and_survive_links(site, visit):
-    page = visit()
-    page.select_option("[name=op]", "sum")
-    expect(page.locator(".shown")).to_contain_text("3 of 6")
-    page.click("[data-sort='seconds mine']")
-    expect(page.locator("[aria-sort=ascending]")).to_be_visible()
-    assert shown_cases(page) == [LAST, THREADED, case()]
-    page.click("[data-sort='seconds mine']")
-    expect(page.locator("[aria-sort=descending]")).to_be_visible()
-    page.select_option("[name=layout]", "contiguous")
-    expect(page.locator("[data-effect=better] .none")).to_be_visible()
-    assert shown_cases(page) == [case(), THREADED]
-
-    page.click(".backends tbody tr:visible a")
-    expect(page.locator("#case-id")).to_have_text(case())
-    shared = visit(**dict(parse_qsl(urlsplit(page.url).fragment)))
-    shared.click("text=← All cases")
-    expect(shared.locator(".shown")).to_contain_text("2 of 6")
-    assert shown_cases(shared) == [case(), THREADED]
-    assert shown_cases(visit(dtype="bfloat16")) == [CAST]
-    assert shown_cases(visit(threads="all")) == [THREADED]
-    assert shown_cases(visit(backend="torch", text="BICUBIC uint8")) == [IMAGE]
-
-
-def test_the_pareto_front_leaves_out_a_kernel_that_is_beaten_on_both(site, visit):
-    page = visit(op="sum", threads="1", layout="contiguous")
-    front = page.locator("tr:visible td[data-front]").evaluate_all(
-        "c => c.map(x => x.dataset.kernel)"
+def starred(page, case_id):
+    return page.locator(f"tr[data-case='{case_id}'] td", has_text="★").evaluate_all(
+        "cells => cells.map(cell => cell.dataset.kernel)"
     )
-    assert sorted(front) == sorted(["mine", NASTY])
-    expect(plotted(page, ".scatter").locator(".scatterlayer .point")).to_have_count(3)
-    assert page.evaluate("document.querySelector('.scatter').data[0].x") == pytest.approx([2, 40])
+
+
+@everywhere
+def test_the_star_counts_misrounded_results(publish, visit):
+    ties = {"max_ulp": 0.5, "misrounded": 5623}
+    publish(
+        [
+            record(1e-4, backend="torch", **ties),
+            record(2e-4, backend="mine"),
+            record(3e-4, backend="slow"),
+            record(1e-4, case=case(9), backend="torch", **ties),
+            record(2e-4, case=case(9), backend="mine", misrounded=2),
+            record(3e-4, case=case(9), backend="slow", misrounded=3),
+        ]
+    )
+    page = visit()
+    assert starred(page, case()) == ["mine"]
+    assert starred(page, case(9)) == ["torch", "mine"]
+
+
+@everywhere
+def test_the_scatter_says_what_torch_lacks_and_can_draw_it(publish, visit):
+    publish([record(2e-3), record(4e-3, backend="torch"), record(9e-3, case=CAST)])
+    page = visit()
+    speeds = "box => box.data.flatMap(trace => trace.x).filter(Boolean)"
+    assert plotted(page, ".scatter").evaluate(speeds) == pytest.approx([2, 1])
+    expect(page.locator(".left-out")).to_contain_text("Not drawn: 1 case that torch did not run.")
+    page.click("text=Draw every case by its time")
+    expect(page.locator(".scatter .scatterlayer .point")).to_have_count(3)
+    assert page.locator(".scatter").evaluate(speeds) == pytest.approx([2e-3, 9e-3, 4e-3])
+    expect(page.locator(".left-out")).not_to_contain_text("Not drawn")
+
+
+@everywhere
+def test_a_comparison_opens_with_its_conclusion(publish, visit, screen, tmp_path):
+    times = {
+        ("contiguous", 1): (1, 2),
+        ("contiguous", "all"): (1, 8),
+        ("channels_last", 1): (3, 1),
+    }
+    publish(
+        record(seconds * 1e-3, case=case(layout=layout, threads=threads), **more)
+        for (layout, threads), pair in times.items()
+        for seconds, more in zip(
+            pair, ({}, {"backend": "torch", "max_ulp": 20.0, "misrounded": 3}), strict=True
+        )
+    )
+    page = visit()
+    assert page.locator(".lead p").all_inner_texts() == [
+        "On sum, mine is the fastest, at 1.75× torch.",  # The cube root of 2 · 8 / 3.
+        "mine is exact on every case measured. torch misrounds some results.",
+    ]
+    cells = page.locator(".conclusion td").evaluate_all(
+        "cells => cells.map(cell => [cell.dataset.label, cell.textContent])"
+    )
+    assert dict([" ".join(text.split()) for text in cell] for cell in cells) == {
+        "1 thread": "mine 2.00×",
+        "all threads": "mine 8.00×",
+        "1 thread channels-last": "torch 3.00× mine exact: mine 0.33×",
+        "exact": "mine",
+        "not exact, with max ULP": "torch 20.0",
+    }
+    box = page.locator(".conclusion").bounding_box()
+    assert box["y"] + box["height"] < SIZES[screen]["height"]
+    pages = [path for path in Path("site").rglob("*") if path.is_file()]
+    assert [path for path in pages if str(tmp_path) in path.read_text()] == []
+
+
+@everywhere
+def test_a_comparison_and_a_sweep_are_no_history(cli, visit):
+    write("compare.json", record(), record(backend="torch"))
+    sweep = "sweep", "exp", "--dtype", "e4m3", "--backend", "numpy", "--json", "sweep.json"
+    assert cli(*sweep).returncode == 0
+    assert cli("report", "compare.json", "sweep.json", "--output", "site").returncode == 0
+    page = visit()
+    expect(page.locator(".shown")).to_contain_text("2 of 2")
+    assert ".json" not in page.inner_text(".backends")
+    assert page.locator(".changes").count() == 0
+    page.click(".backends tbody a")
+    expect(page.locator("#latest h3")).to_have_text("Results")
+    expect(page.locator("#history")).to_be_hidden()
 
 
 def test_a_case_has_time_and_error_on_one_axis_for_every_thread_count_and_layout(site, visit):
     page = visit(case=case(), backend="mine")
-    expect(page.locator("#history-plot .legendtext")).to_have_text(
+    expect(plotted(page, "#history-plot").locator(".legendtext")).to_have_text(
         ["mine, 1 thread", "mine, all threads", "mine, 1 thread, channels-last"]
     )
     traces = page.evaluate("document.getElementById('history-plot').data")
@@ -140,18 +124,10 @@ def test_a_case_has_time_and_error_on_one_axis_for_every_thread_count_and_layout
     assert (traces[1]["x"], traces[1]["y"], traces[1]["yaxis"]) == ([0, 1, 2], [0.5] * 3, "y2")
     steps = {(t["x"][0], t["yaxis"], t["marker"]["symbol"]) for t in traces if t.get("meta")}
     assert steps == {(1, "y", "triangle-up"), (2, "y2", "triangle-up"), (2, "y", "triangle-down")}
-
-
-def test_the_page_and_the_terminal_show_the_same_worst_element(site, visit, cli):
-    page = visit(case=IMAGE)
-    expect(plotted(page, "#map").locator("image")).to_have_count(1)
-    expect(page.locator("#histogram .point").first).to_be_visible()
-    printed = cli("explain", IMAGE, "--backend", "torch").stdout
-    facts = page.locator("#worst dd").all_inner_texts()
-    assert len(facts) == 5
-    rows = map("{} {}".format, page.locator("#worst dt").all_text_contents(), facts)
-    assert set(rows) <= {" ".join(line.split()) for line in printed.splitlines()}
-    assert page.inner_text("#snippet").splitlines()[-3:] == printed.strip().splitlines()[-3:]
+    page.click("#history-values summary")
+    rows = page.locator("#history-values tbody tr")
+    expect(rows).to_have_count(9)
+    assert rows.nth(2).locator("td").all_inner_texts()[1:] == ["100 µs", "3.000", "7"]
 
 
 def test_users_text_stays_text(site, visit):
@@ -168,35 +144,14 @@ def test_users_text_stays_text(site, visit):
     assert [one.locator("img").count() for one in (page, linked)] == [0, 0]
 
 
-def luminance(colour):
-    parts = [int(part) / 255 for part in colour[4:-1].split(",")]
-    linear = [x / 12.92 if x <= 0.04045 else ((x + 0.055) / 1.055) ** 2.4 for x in parts]
-    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
-
-
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-@pytest.mark.sampled(2)
-def test_it_reads_on_a_phone_in_light_and_dark(site, visit, scheme):
-    phone = {"viewport": {"width": 360, "height": 700}, "color_scheme": scheme}
-    for state, plot in (({}, ".scatter"), ({"case": IMAGE}, "#histogram")):
-        page = visit(context=phone, **state)
-        expect(plotted(page, plot).locator(".main-svg").first).to_be_visible()
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    paper = luminance(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-    assert (paper < 0.1) == (scheme == "dark")
-    for selector in ("body", ".faint", ".worse", ".better"):
-        ink = luminance(page.eval_on_selector(selector, "e => getComputedStyle(e).color"))
-        assert (max(ink, paper) + 0.05) / (min(ink, paper) + 0.05) >= 4.5  # WCAG's level AA.
-
-
 def test_machines_are_never_drawn_together(cli, visit):
     write("a.json", record()), write("b.json", record(9.0), machine=MACHINE | {"cpu": "Slow CPU"})
     cli("report", "a.json", "b.json", "--output", "site")
     page = visit()
     assert "slow<" not in page.content()
-    expect(page.locator("td:visible").first).to_contain_text("9.00 s")
+    expect(page.locator(".backends td:visible").first).to_contain_text("9.00 s")
     page.select_option("[name=machine]", index=1)
-    expect(page.locator("td:visible").first).to_contain_text("1.00 ms")
+    expect(page.locator(".backends td:visible").first).to_contain_text("1.00 ms")
 
 
 def test_a_history_is_served_from_a_subfolder_with_each_step_at_its_commit(cli, visit, tmp_path):
@@ -225,10 +180,11 @@ def test_compare_writes_the_same_site(cli, visit):
         == 0
     )
     page = visit()
-    expect(page.locator(".scatter .scatterlayer .point")).to_have_count(2)
+    expect(plotted(page, ".scatter").locator(".scatterlayer .point")).to_have_count(2)
     assert page.locator(".changes").count() == 0
 
 
+@everywhere
 @pytest.mark.parametrize(
     ("op", "wrong", "place", "label"),
     [
@@ -236,7 +192,7 @@ def test_compare_writes_the_same_site(cli, visit):
         ("atan2", "x == y[0]", "45° to 46°", "angle"),
     ],
 )
-def test_a_sweep_is_plotted_against_its_input(cli, visit, tmp_path, op, wrong, place, label):
+def test_a_sweep_is_plotted_and_listed_by_range(cli, visit, tmp_path, op, wrong, place, label):
     (tmp_path / "mine.py").write_text(
         "import lowp_kernels as lk\nfrom lowp_kernels.plugin import Backend\n"
         f"backend = Backend('mine')\n@backend.kernel({op!r}, dtypes=['e4m3'])\n"
@@ -247,18 +203,12 @@ def test_a_sweep_is_plotted_against_its_input(cli, visit, tmp_path, op, wrong, p
     assert cli("sweep", op, *flags).returncode == 0
     page = visit()
     page.locator(".backends tbody a").click()
-    expect(page.locator("#sweep-plot .xtitle")).to_contain_text(label)
+    expect(plotted(page, "#sweep-plot").locator(".xtitle")).to_contain_text(label)
     expect(page.locator("#worst")).to_contain_text("worst input")
     traces = page.evaluate("document.getElementById('sweep-plot').data")
     assert [trace["name"] for trace in traces] == ["mine", "mine", "numpy", "numpy"]
     assert place in max(zip(traces[0]["y"], traces[0]["hovertext"], strict=True))[1]
     assert max(traces[2]["y"]) <= 0.5
-
-
-def test_a_case_shows_the_figures_of_each_result(cli, visit):
-    each = {"y": record(max_ulp=0.25), NASTY: record(max_ulp=3.0, misrounded=7)}
-    write("run.json", record(max_ulp=3.0, misrounded=7, results=each))
-    assert cli("report", "run.json", "--output", "site").returncode == 0
-    page = visit(case=case())
-    rows = [r"^result y0\.2500$", r"^result =</script>.*3\.0007$"]
-    expect(page.locator("#latest .result")).to_have_text(list(map(re.compile, rows)))
+    expect(page.locator("#sweep-worst tbody th")).to_have_text([re.compile(re.escape(place))])
+    page.click("#sweep-ranges summary")
+    expect(page.locator("#sweep-ranges tbody tr")).to_have_count(len(traces[0]["y"]))
