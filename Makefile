@@ -5,8 +5,9 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 NATIVE_SOURCES := CMakeLists.txt tools/native_cache.cmake $(shell find plugins/include plugins/lowp_cpp/src -type f)
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 COMMITS ?= 5
+export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
-.PHONY: setup bench test lint native sanitize exhaustive gpu full history cases coefficients sweeps targets trial zoo synthetic clean
+.PHONY: setup tools bench test lint native sanitize exhaustive gpu full history cases coefficients sweeps targets trial zoo synthetic clean
 .DEFAULT_GOAL := test
 
 setup: .venv/installed
@@ -17,6 +18,11 @@ setup: .venv/installed
 	LOWP_NATIVE_CACHE="$(CURDIR)/.asv/native" \
 		$(PIP) --no-build-isolation --config-settings build-dir=build/editable --editable '.[dev]'
 	@touch $@
+
+# Programs without which a few tests skip.
+tools: setup
+	npm install --silent --prefix .venv/axe axe-core@4
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/tools" --channel conda-forge actionlint firefox
 
 # ARGS go to `lowp compare`, as in ARGS="--op sum --table".
 bench: setup

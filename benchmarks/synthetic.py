@@ -83,8 +83,8 @@ def open_page(page: Path) -> tuple[float, float, set[tuple[str, str, str]]]:
         tab.goto(page.resolve().as_uri())
         tab.wait_for_selector(".changes details:not([hidden])")
         loaded = time.monotonic() - begin
-        tab.locator(".scatter").scroll_into_view_if_needed()
-        tab.wait_for_selector(".scatter .point")
+        tab.locator("div.scatter").scroll_into_view_if_needed()
+        tab.wait_for_selector(".scatterlayer .point")
         drawn = time.monotonic() - begin - loaded
         listed = tab.eval_on_selector_all(
             ".changes li",

@@ -56,11 +56,11 @@ def test_the_scatter_says_what_torch_lacks_and_can_draw_it(publish, visit):
     publish([record(2e-3), record(4e-3, backend="torch"), record(9e-3, case=CAST)])
     page = visit()
     speeds = "box => box.data.flatMap(trace => trace.x).filter(Boolean)"
-    assert plotted(page, ".scatter").evaluate(speeds) == pytest.approx([2, 1])
+    assert plotted(page, "div.scatter").evaluate(speeds) == pytest.approx([2, 1])
     expect(page.locator(".left-out")).to_contain_text("Not drawn: 1 case that torch did not run.")
     page.click("text=Draw every case by its time")
-    expect(page.locator(".scatter .scatterlayer .point")).to_have_count(3)
-    assert page.locator(".scatter").evaluate(speeds) == pytest.approx([2e-3, 9e-3, 4e-3])
+    expect(page.locator("div.scatter .scatterlayer .point")).to_have_count(3)
+    assert page.locator("div.scatter").evaluate(speeds) == pytest.approx([2e-3, 9e-3, 4e-3])
     expect(page.locator(".left-out")).not_to_contain_text("Not drawn")
 
 
@@ -101,7 +101,7 @@ def test_a_comparison_opens_with_its_conclusion(publish, visit, screen, tmp_path
 
 @everywhere
 def test_a_comparison_and_a_sweep_are_no_history(cli, visit):
-    write("compare.json", record(), record(backend="torch"))
+    assert cli("compare", *SMALL, "--backend", "numpy", "--json", "compare.json").returncode == 0
     sweep = "sweep", "exp", "--dtype", "e4m3", "--backend", "numpy", "--json", "sweep.json"
     assert cli(*sweep).returncode == 0
     assert cli("report", "compare.json", "sweep.json", "--output", "site").returncode == 0
@@ -135,7 +135,7 @@ def test_users_text_stays_text(site, visit):
     page = visit()
     expect(page.locator(".failing li")).to_contain_text(f"error: {SHOWN}")
     expect(
-        plotted(page, ".scatter").locator(".legendtext", has_text="</script><img src=x")
+        plotted(page, "div.scatter").locator(".legendtext", has_text="</script><img src=x")
     ).to_have_count(1)
     page.click(".failing a")
     expect(page.locator("#where-note")).to_have_text(f"error: {SHOWN}")
@@ -180,7 +180,7 @@ def test_compare_writes_the_same_site(cli, visit):
         == 0
     )
     page = visit()
-    expect(plotted(page, ".scatter").locator(".scatterlayer .point")).to_have_count(2)
+    expect(plotted(page, "div.scatter").locator(".scatterlayer .point")).to_have_count(2)
     assert page.locator(".changes").count() == 0
 
 

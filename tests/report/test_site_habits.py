@@ -119,7 +119,9 @@ def test_the_filter_matches_any_word_that_is_shown(site, visit):
 
 
 @pytest.mark.parametrize("screen", ["phone"])
-@pytest.mark.parametrize(("state", "plot"), [({}, ".scatter"), ({"case": LAST}, "#history-plot")])
+@pytest.mark.parametrize(
+    ("state", "plot"), [({}, "div.scatter"), ({"case": LAST}, "#history-plot")]
+)
 def test_a_finger_on_a_plot_scrolls_the_page(site, visit, state, plot):
     page = visit(context={"has_touch": True, "is_mobile": True}, **state)
     box = plotted(page, plot).locator(".nsewdrag").first.bounding_box()

@@ -44,7 +44,7 @@ def test_no_figure_is_cut(wide_site, visit, screen):
 @everywhere
 def test_steps_do_not_run_together(site, visit):
     page = visit(case=case())
-    expect(page.locator("#history-steps li")).to_have_count(3)
+    expect(page.locator("#history-steps li")).to_have_count(4)
     steps = page.locator("#history-steps li").evaluate_all(
         "steps => steps.map(x => [...x.children].map(part => part.getBoundingClientRect()))"
     )
@@ -63,7 +63,7 @@ def test_each_backend_has_its_own_colour_in_tables_and_plots(wide_site, visit):
     named = page.locator(".backends .kernel").evaluate_all(
         "names => names.map(x => getComputedStyle(x, '::before').backgroundColor)"
     )
-    drawn = plotted(page, ".scatter").locator(".legendpoints path")
+    drawn = plotted(page, "div.scatter").locator(".legendpoints path")
     assert drawn.evaluate_all("keys => keys.map(key => getComputedStyle(key).fill)") == named
     colours = [[int(n) / 255 for n in re.findall(r"\d+", colour)] for colour in named]
     hues = [colorsys.rgb_to_hls(*colour)[0] for colour in colours[:6]]
@@ -95,7 +95,7 @@ def test_an_accessibility_check_finds_nothing_serious(cli, visit, scheme, screen
     context = {"color_scheme": scheme}
     for state in ({"case": IMAGE}, {"case": LAST, "kernel": "mine", "step": "3.json"}, {}):
         page = visit(context=context, **state)
-        plotted(page, "#history-plot" if state else ".scatter:visible")
+        plotted(page, "#history-plot" if state else "div.scatter:visible")
         check(page)
     page.click("text=Every module, with a plot")
     plotted(page, "#plot")

@@ -91,7 +91,7 @@ function filterTable(table, state) {
   for (const cell of all(table, "[data-kernel]")) cell.hidden = !kernels.has(cell.dataset.kernel);
   const shown = rows.filter((row) => !row.hidden);
   table.closest("section").querySelector(".shown").textContent =
-    `Showing ${shown.length} of ${rows.length} cases.`;
+    `Cases shown: ${shown.length} of ${rows.length}.`;
   return shown;
 }
 
