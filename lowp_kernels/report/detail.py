@@ -17,6 +17,8 @@ BIN_NAMES = (
     f"> {BIN_EDGES[-2]:.0f}",
     "NaN or ∞",
 )
+_SAMPLE = 6
+"""How many inputs are shown where there are too many to show them all."""
 DAMAGED = LookupError, OverflowError, TypeError, ValueError
 Lines = list[tuple[str, str]]
 
@@ -47,7 +49,8 @@ def picture_of(detail: Mapping[str, Any]) -> Picture:
     last, shape = len(BIN_NAMES) - 1, list(map(int, detail["shape"]))
     cells = [[min(max(ord(c) - ord("a"), 0), last) for c in row] for row in detail["map"] or ()]
     axes = [(int(n), shape[n]) for n in detail.get("map_axes") or range(len(shape))[-2:]]
-    title = f"Map of the {'×'.join(map(str, shape))} result"
+    size = "×".join(map(str, shape)) + "-element" * (len(shape) == 1)
+    title = f"Map of the {size} result"
     if axes and len(axes) < len(shape):
         title += f", along {'axes' if len(axes) > 1 else 'axis'} {listing(str(n) for n, _ in axes)}"
     return Picture(list(map(int, detail["histogram"]))[: last + 1], cells or None, axes, title)
@@ -95,6 +98,7 @@ def _explain(record: Record, detail: Mapping[str, Any]) -> Explanation:
         return Explanation(worst, picture_of(detail), "", "")
     inputs, count = list(map(str, detail["inputs"])), int(detail["source_count"])
     more = f", … ({count:,} in all)" if count > len(inputs) else ""
+    inputs = inputs[:_SAMPLE] if more else inputs
     first = [
         ("element", f"{place}, for input {int(detail['variant'])}"),
         ("inputs", f"{detail['source']} = {', '.join(inputs) or 'nothing'}{more}"),

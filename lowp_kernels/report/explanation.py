@@ -10,7 +10,7 @@ from rich.table import Table
 from lowp_kernels.accuracy.distribution import ROUNDED_BINS
 from lowp_kernels.records.record import Figures, Record
 from lowp_kernels.report.detail import BIN_NAMES, Picture, explain
-from lowp_kernels.report.rows import Row, format_ulp
+from lowp_kernels.report.rows import Row, format_ulp, statistics_cells
 from lowp_kernels.support.names import plain
 
 _SHADES = {"·": ROUNDED_BINS, "░": ROUNDED_BINS + 1, "▒": ROUNDED_BINS + 3, "▓": ROUNDED_BINS + 7}
@@ -52,11 +52,8 @@ def _figures(own: Figures) -> Iterator[str]:
             f"{error.misrounded:,} misrounded, {error.special_mismatches:,} special mismatches"
         )
     if x := own.statistics:
-        rms, bias = (
-            f"{x.rms_ulp:.3g} ± {x.rms_ulp_se:.2g}",
-            f"{x.bias_ulp:+.2g} ± {x.bias_ulp_se:.2g}",
-        )
-        yield f"RMS ULP {rms}, bias {bias}"
+        rms, bias = statistics_cells(own)
+        yield f"RMS ULP {rms} ± {x.rms_ulp_se:.2g}, bias {bias}"
 
 
 def print_explanation(console: Console, record: Record) -> None:

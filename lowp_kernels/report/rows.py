@@ -45,7 +45,7 @@ def _error_cells(error: UlpError | None) -> list[str]:
 def statistics_cells(own: Figures) -> list[str]:
     """Under `STATISTICS_HEADINGS`."""
     x = own.statistics
-    return [f"{x.rms_ulp:.3g}", f"{x.bias_ulp:+.2g} ± {x.bias_ulp_se:.1g}"] if x else ["", ""]
+    return [f"{x.rms_ulp:.3g}", f"{x.bias_ulp:+.3g} ± {x.bias_ulp_se:.2g}"] if x else ["", ""]
 
 
 def describe_configuration(threads: str, layout: str) -> str:

@@ -11,7 +11,8 @@ from lowp_kernels.cli import app
 from lowp_kernels.regression.settings import Settings, parse_settings
 from tests.project.conftest import ROOT, commit, run
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CONTENTS = (ROOT / "README.md").read_text().partition("## Documentation")[2]
+PAGES = [ROOT / name for name in ("README.md", *re.findall(r"\((docs/.*?)\)", CONTENTS))]
 MANUAL = "".join(page.read_text() for page in PAGES)
 EXAMPLES = [
     pytest.param(code, id=page.name)
@@ -82,7 +83,7 @@ def test_the_guides_work_as_they_are_written(cli, tmp_path, monkeypatch):
             program, *words = shlex.split(line)
             if program == "lowp":
                 result = cli(*words)
-                assert (result.returncode, bool(result.stdout)) == (0, True), result
+                assert result.returncode == ("\nFailed: " in shown), result
             else:
                 result = run(
                     sys.executable if program == "python" else program, *words, cwd=tmp_path
@@ -112,6 +113,10 @@ def test_the_architecture_names_what_exists():
 @pytest.mark.parametrize("text", re.findall(r"```toml\n(\[+tool.lowp.*?)```", MANUAL, re.DOTALL))
 def test_the_settings_are_valid(text):
     assert parse_settings(text) != Settings()
+
+
+def test_the_readme_lists_every_page():
+    assert sorted(PAGES[1:]) == sorted(ROOT.glob("docs/*.md"))
 
 
 def test_every_link_leads_somewhere():

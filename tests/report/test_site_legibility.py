@@ -41,6 +41,24 @@ def test_no_figure_is_cut(wide_site, visit, screen):
     assert page.evaluate("document.documentElement.scrollWidth") <= SIZES[screen]["width"]
 
 
+@pytest.mark.parametrize("width", [360, 820, 1024])
+def test_the_conclusion_fits_the_screen(publish, visit, width):
+    publish(
+        record(case=case(op="interpolate_backward", layout=layout, threads=threads), **more)
+        for layout in ("contiguous", "channels_last")
+        for threads in (1, "all")
+        for more in (
+            {"backend": "numpy-native"},
+            {"backend": "torch", "seconds": 1e-4, "max_ulp": 21296.0, "misrounded": 1},
+        )
+    )
+    page = visit()
+    page.set_viewport_size({"width": width, "height": 800})
+    expect(page.locator(".conclusion td")).to_have_count(6)
+    box = page.locator(".scroll:has(.conclusion)")
+    assert box.evaluate("box => box.scrollWidth - box.clientWidth") == 0
+
+
 @everywhere
 def test_steps_do_not_run_together(site, visit):
     page = visit(case=case())
