@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.report.conftest import IMAGE, LAST, SIZES, everywhere, plotted
-from tests.results import case
+from tests.results import case, record
 
 AXE = Path(sys.prefix, "axe/node_modules/axe-core/axe.min.js")
 CUT_FIGURES = """() => [...document.querySelectorAll("td:not(.cut)")].filter((cell) => {
