@@ -1,10 +1,12 @@
 // Each batch of rows takes the first of these that serves:
-//   1. Sums in float. For floats, with weights that float holds, if the inexact flag stays clear.
-//      For uint8, with an error bound, if that leaves few elements undecided.
+//   1. Sums in float, for 8 and 16 bits. A row is exact if float holds its weights and the inexact
+//      flag stays clear. Otherwise a bound from its largest input must decide most of it.
 //   2. Sums in double with whole weights. If the flag stays clear, one division gives the result.
 //   3. Sums in double with rounded weights, beside an error bound.
-// Undecided elements are settled in integers.
+// Undecided elements are refined one by one, and the last few are settled in integers.
 #include "resample/pipeline.h"
+#include "resample/refine.h"
+#include "resample/shuffles.h"
 #include "runtime/isa.h"
 #include "runtime/pool.h"
 
@@ -21,7 +23,11 @@ struct Workspace {
   Pipeline<double> whole, rounded, magnitude;
   Buffer<double> divisors;
   std::vector<int32_t> undecided;
-  bool spoiled;  // `narrow` holds a row that was rounded
+  Refiner refiner;
+  struct {
+    int64_t source;
+    double magnitude;
+  } largest[64];  // of the strip's part of some input rows
   bool whole_started;
   const double* shares;  // each element's share of the divisor, or null if there is none
 };
@@ -33,7 +39,7 @@ std::vector<Strip> cut_into_strips(const Taps& width, int64_t channels) {
   const int64_t step = ceil_div(width.outputs, lesser(ceil_div(longer, pixels), width.outputs));
   std::vector<Strip> strips;
   for (int64_t begin = 0; begin < width.outputs; begin += step) {
-    Strip strip{begin, lesser(begin + step, width.outputs), width.inputs, 0};
+    Strip strip{begin, lesser(begin + step, width.outputs), width.inputs, 0, nullptr};
     for (int64_t t = width.first[size_t(begin)]; t < width.first[size_t(strip.end)]; ++t) {
       strip.source_begin = lesser(strip.source_begin, width.index[size_t(t)]);
       strip.source_end = greater(strip.source_end, width.index[size_t(t)] + 1);
@@ -59,13 +65,22 @@ class Interpolator {
     // Each weight is rounded three times, their product once, and each term once when it is
     // multiplied and at most once per tap. Twice that covers the bound's own rounding.
     relative_error_ = 2 * kUnitRoundoff * double(14 + d.most_taps * h.most_taps + w.most_taps);
-    largest_uint8_ = 255 * d.largest_gain * h.largest_gain * w.largest_gain;
+    gain_ = d.largest_gain * h.largest_gain * w.largest_gain;
+    whole_terms_fit_ =
+        d.largest_unfolded * h.largest_unfolded * w.largest_unfolded * greater(gain_, 1.0) <=
+        divisor_limit_;
     exact_in_float_ = d.exact_in_float && h.exact_in_float && w.exact_in_float;
     // One rounding for each pass's weight, product and tap, one for the test, and one to spare.
-    const double roundings = double(6 + d.most_taps * h.most_taps + w.most_taps);
-    float_error_ = float(0x1p-24 * roundings * largest_uint8_);
-    tries_float_ = exact_in_float_ ? type_ != kFloat32 : type_ == kUint8 && roundings < 200;
+    const double down = double(d.most_taps * h.most_taps), across = double(w.most_taps);
+    const double roundings = 6 + down + across;
+    float_error_ = 0x1p-24 * roundings * gain_;
+    bounds_float_ = roundings < 200;
+    tries_float_ = size_of(type_) <= 2 && (exact_in_float_ || bounds_float_);
+    // Refining costs a step for each term, and a row in double one for each tap of a pass.
+    most_refined_ = greater(0.01, (12 + down + across) / (16 * (8 + down * across)));
   }
+
+  bool tries_float() const { return tries_float_; }
 
   void run(Strip strip, int64_t begin, int64_t end) const {
     const int64_t channels = grid_.images.channels;
@@ -77,7 +92,11 @@ class Interpolator {
     }
     Workspace& space = scratch<Workspace>();
     space.undecided.resize(size_t(count_of(strip)));
-    if (tries_float_) space.narrow.start(grid_, strip, Pass::kRounded), space.spoiled = false;
+    space.refiner.start(grid_, whole_terms_fit_, relative_error_);
+    if (tries_float_) {
+      space.narrow.start(grid_, strip, exact_in_float_ ? Pass::kWhole : Pass::kRounded);
+      for (auto& known : space.largest) known.source = -1;
+    }
     space.whole_started = false;
     bool bounding = false;
     Backoff in_float, in_double;
@@ -98,6 +117,7 @@ class Interpolator {
       }
       bound(space, strip, row, count);
     }
+    space.refiner.finish();
   }
 
  private:
@@ -121,30 +141,50 @@ class Interpolator {
     space.shares = divisors;
   }
 
-  bool try_float(Workspace& space, Strip strip, int64_t row, int count) const {
-    clear_inexact_flag();
-    const float* sums = space.narrow.compute(row, count);
-    const bool rounded = was_rounded(sums);
-    // A cached row from an earlier batch may have been rounded too.
-    space.spoiled = space.spoiled || rounded;
-    const bool exact = exact_in_float_ && !space.spoiled;
-    if (!exact && type_ != kUint8) {
-      space.narrow.invalidate(), space.spoiled = false;
-      return false;
+  // Of the inputs of one row of the strip. NaN counts as infinite.
+  double largest_input(Workspace& space, Strip strip, int64_t row) const {
+    if (type_ == kUint8) return 255;
+    double most = 0;
+    grid_.for_each_source(grid_.locate(row), [&](int64_t source, int64_t, int64_t) {
+      auto& known = space.largest[size_t(source) % std::size(space.largest)];
+      if (known.source != source) {
+        const int64_t count = (strip.source_end - strip.source_begin) * grid_.images.channels;
+        const char* in = grid_.input(source, strip.source_begin);
+        known = {source, lesser(table_.largest_magnitude[type_](in, count), HUGE_VAL)};
+      }
+      most = greater(most, known.magnitude);
+    });
+    return most;
+  }
+
+  bool bound_float(Workspace& space, Strip strip, int64_t row, const float* sums) const {
+    if (!bounds_float_) return false;
+    const double largest = largest_input(space, strip, row);
+    // No sum can overflow. Each rounding that underflows errs by 2^-150, times a later gain, which
+    // is at most about the number of taps. A row of zeros has no error.
+    if (largest > 0x1p100) return false;
+    const float error = largest == 0 ? 0 : float(float_error_ * largest + 0x1p-126);
+    const int64_t open = table_.store_floats_bounded[type_](
+        sums, count_of(strip), error, grid_.output(row, strip.begin), space.undecided.data());
+    if (double(open) > 3 + most_refined_ * double(count_of(strip))) {
+      return try_row_whole(space, strip, row);
     }
-    for (int r = 0; r < count; ++r, sums += space.narrow.pitch()) {
-      char* const out = grid_.output(row + r, strip.begin);
-      if (exact) {
-        kernels().cast.from_float[type_][kNearestEven][false](sums, out, count_of(strip));
-        continue;
+    space.refiner.add(row, strip.begin, space.undecided.data(), open);
+    return true;
+  }
+
+  bool try_float(Workspace& space, Strip strip, int64_t row, int count) const {
+    for (const int64_t end = row + count; row < end;) {
+      const int step = int(lesser<int64_t>(space.narrow.step(), end - row));
+      const float* sums = space.narrow.compute(row, step);
+      for (int r = 0; r < step; ++r, ++row, sums += space.narrow.pitch()) {
+        if (space.narrow.is_exact()) {
+          char* const out = grid_.output(row, strip.begin);
+          kernels().cast.from_float[type_][kNearestEven][false](sums, out, count_of(strip));
+        } else if (!bound_float(space, strip, row, sums)) {
+          return false;
+        }
       }
-      const int64_t open = table_.store_bounded_uint8(sums, count_of(strip), float_error_, out,
-                                                      space.undecided.data());
-      if (is_many(strip, open)) {
-        if (try_row_whole(space, strip, row + r)) continue;
-        return false;
-      }
-      for (int64_t i = 0; i < open; ++i) settle(strip, row + r, space.undecided[size_t(i)]);
     }
     return true;
   }
@@ -156,12 +196,8 @@ class Interpolator {
 
   bool try_whole(Workspace& space, Strip strip, int64_t row, int count) const {
     if (!space.whole_started) start_whole(space, strip);
-    clear_inexact_flag();
     const double* sums = space.whole.compute(row, count);
-    if (was_rounded(sums) || !sums) {
-      space.whole.invalidate();
-      return false;
-    }
+    if (!sums) return false;
     for (int r = 0; r < count; ++r, sums += space.whole.pitch()) {
       table_.store_exact[type_](sums, count_of(strip), space.shares,
                                 divides_ ? row_divisor(row + r) : 1,
@@ -185,23 +221,24 @@ class Interpolator {
   void bound(Workspace& space, Strip strip, int64_t row, int count) const {
     const double* sums = space.rounded.compute(row, count);
     const double* sizes = type_ == kUint8 ? nullptr : space.magnitude.compute(row, count);
-    const double error = relative_error_ * (sizes ? 1 : largest_uint8_);
+    const double error = relative_error_ * (sizes ? 1 : 255 * gain_);
     for (int r = 0; r < count; ++r) {
       const int64_t offset = r * space.rounded.pitch();
       const int64_t open = table_.store_bounded[type_](
           sums + offset, count_of(strip), sizes ? sizes + offset : nullptr, error,
           grid_.output(row + r, strip.begin), space.undecided.data());
       if (is_many(strip, open) && try_row_whole(space, strip, row + r)) continue;
-      for (int64_t i = 0; i < open; ++i) settle(strip, row + r, space.undecided[size_t(i)]);
+      space.refiner.add(row + r, strip.begin, space.undecided.data(), open);
     }
   }
 
   const Grid& grid_;
   const ResampleKernels& table_;
   const Type type_;
-  bool tries_float_, exact_in_float_, tries_whole_, divides_;
-  float float_error_;
-  double divisor_limit_, relative_error_, largest_uint8_;
+  bool tries_float_, exact_in_float_, bounds_float_, tries_whole_, whole_terms_fit_, divides_;
+  double divisor_limit_, gain_;
+  double float_error_, relative_error_;  // over the largest input, and over the terms' magnitudes
+  double most_refined_;                  // as a share of a row
 };
 
 }  // namespace
@@ -212,7 +249,16 @@ void interpolate(const Images& images, const AxisPlan (&axes)[3], bool backward,
   const IeeeScope scope;
   const Grid grid(images, axes, backward);
   const Interpolator interpolator(grid);
-  const std::vector<Strip> strips = cut_into_strips(grid.width, images.channels);
+  std::vector<Strip> strips = cut_into_strips(grid.width, images.channels);
+  // A plan costs about as much as it saves on this many rows.
+  const bool repays = interpolator.tries_float() && lesser(grid.rows_in(), grid.rows_out()) >= 32;
+  std::vector<ShufflePlan> plans(repays ? strips.size() : 0);
+  for (size_t i = 0; i < plans.size(); ++i) {
+    Strip& strip = strips[i];
+    if (plans[i].build(grid.width, images.channels, strip.begin, strip.end, strip.source_begin)) {
+      strip.shuffles = &plans[i].view();
+    }
+  }
 
   const int64_t rows = grid.rows_out(), across = int64_t(strips.size());
   const int64_t elements = grid.rows_in() * grid.width.inputs + rows * grid.width.outputs;

@@ -21,7 +21,10 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
     kernels_ = &kernels().resample.in_float;
   else
     kernels_ = &kernels().resample.in_double;
-  const int64_t channels = grid.images.channels, batch = batch_;
+  if (sizeof(Number) == 8) strip_.shuffles = nullptr;
+  const int64_t channels = grid.images.channels;
+  if (sizeof(Number) == 4 && (strip.shuffles || channels >= batch_)) batch_ = kShuffledRows;
+  const int64_t batch = batch_;
   width_first_ = grid.rows_out() > grid.rows_in();
   in_float_ = {};
   in_count_ = (strip.source_end - strip.source_begin) * channels;
@@ -38,7 +41,7 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   int64_t slots = width_first_ ? 2 * batch : 2;
   while (slots < span && 2 * slots * slot_pitch_ * int64_t(sizeof(Number)) <= kCacheBytes)
     slots *= 2;
-  tags_.assign(size_t(slots), -1);
+  slots_.assign(size_t(slots), {-1, false});
 
   cache_ = storage_.reserve(slots * slot_pitch_ + 2 * batch * (in_pitch_ + out_pitch_));
   rows_in_ = cache_ + slots * slot_pitch_;
@@ -72,17 +75,23 @@ void Pipeline<Number>::resample_width(const Number* in, Number* out, int count) 
   const int64_t channels = grid_->images.channels, batch = batch_;
   const auto mix = kernels_->mix[pass_ == Pass::kMagnitude];
   const TapView<Number> taps = grid_->width.view<Number>(pass_ == Pass::kWhole);
-  if (channels >= batch) {
+  if (channels >= kernels().resample.batch) {
     for (int r = 0; r < count; ++r) {
       mix(in + r * in_pitch_, strip_.source_begin, taps, strip_.begin, strip_.end, channels,
           out + r * out_pitch_);
     }
     return;
   }
-  // With few channels the rows become the lanes, so no tap needs a gather.
   for (int64_t r = count; r < batch; ++r) {
     memset(rows_in_ + r * in_pitch_, 0, size_t(in_count_) * sizeof(Number));
   }
+  if constexpr (sizeof(Number) == 4) {
+    if (const ShuffledTaps* shuffles = strip_.shuffles) {
+      return kernels().resample.mix_shuffled[shuffles->is_wide](in, in_pitch_, *shuffles, out,
+                                                                out_pitch_);
+    }
+  }
+  // With few channels the rows become the lanes, so no tap needs a gather.
   kernels_->rows_to_lanes(in, in_pitch_, in_count_, turned_in_);
   mix(turned_in_, strip_.source_begin, taps, strip_.begin, strip_.end, channels * batch,
       turned_out_);
@@ -91,13 +100,14 @@ void Pipeline<Number>::resample_width(const Number* in, Number* out, int count) 
 
 template <class Number>
 const void* Pipeline<Number>::cached(int64_t source) {
-  const int64_t mask = int64_t(tags_.size()) - 1;
+  const int64_t mask = int64_t(slots_.size()) - 1;
   Number* const slot = cache_ + (source & mask) * slot_pitch_;
-  if (tags_[size_t(source & mask)] == source) return slot;
+  Slot& state = slots_[size_t(source & mask)];
+  if (state.source == source) return rounded_ |= state.rounded, slot;
   const bool absolute = pass_ == Pass::kMagnitude;
   if (!width_first_) {
     load(source, kernels().resample.in_float.widen[grid_->images.type][absolute], slot);
-    tags_[size_t(source & mask)] = source;
+    state.source = source;
     return slot;
   }
   const int64_t first = source & -int64_t{batch_};
@@ -105,9 +115,15 @@ const void* Pipeline<Number>::cached(int64_t source) {
   for (int r = 0; r < count; ++r) {
     load(first + r, kernels_->widen[grid_->images.type][absolute], rows_in_ + r * in_pitch_);
   }
-  // A short last batch still overwrites a whole batch of slots.
-  for (int r = 0; r < batch_; ++r) tags_[size_t((first + r) & mask)] = r < count ? first + r : -1;
+  const bool whole = pass_ == Pass::kWhole;
+  rounded_ |= whole && was_rounded(rows_in_);
   resample_width(rows_in_, cache_ + (first & mask) * slot_pitch_, count);
+  const bool rounded = whole && was_rounded(cache_);
+  rounded_ |= rounded;
+  // A short last batch still overwrites a whole batch of slots.
+  for (int r = 0; r < batch_; ++r) {
+    slots_[size_t((first + r) & mask)] = {r < count ? first + r : -1, rounded};
+  }
   return slot;
 }
 
@@ -144,7 +160,7 @@ void Pipeline<Number>::sum_rows(int64_t row, Number* out) {
     started = true, filled = 0;
   };
   // Rows this far apart could evict one another from the cache.
-  const int64_t apart = int64_t(tags_.size()) - (width_first_ ? batch_ : 0);
+  const int64_t apart = int64_t(slots_.size()) - (width_first_ ? batch_ : 0);
   grid_->for_each_source(grid_->locate(row), [&](int64_t source, int64_t d, int64_t h) {
     if (filled == kGroup || (filled && source - oldest >= apart)) flush();
     if (filled == 0) oldest = source;
@@ -159,6 +175,8 @@ const Number* Pipeline<Number>::compute(int64_t row, int count) {
   const bool try_float = (pass_ == Pass::kWhole || sizeof(Number) == 4) && !width_first_ &&
                          in_count_ >= 32 &&
                          grid_->depth.most_taps * grid_->height.most_taps <= kMostInputRows;
+  rounded_ = pass_ != Pass::kWhole;
+  if (!rounded_) was_rounded(nullptr);
   bool flag_clear = true;
   for (int r = 0; r < count; ++r) {
     if (try_float && in_float_.should_try()) {
@@ -170,7 +188,8 @@ const Number* Pipeline<Number>::compute(int64_t row, int count) {
     sum_rows(row + r, width_first_ ? rows_out_ + r * out_pitch_ : rows_in_ + r * in_pitch_);
   }
   if (!width_first_) resample_width(rows_in_, rows_out_, count);
-  return rows_out_;
+  rounded_ = rounded_ || was_rounded(rows_out_);
+  return sizeof(Number) == 8 && pass_ == Pass::kWhole && rounded_ ? nullptr : rows_out_;
 }
 
 template class Pipeline<float>;

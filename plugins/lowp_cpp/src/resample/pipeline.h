@@ -1,6 +1,7 @@
 // The separable passes, in float or double, over a strip of columns.
 #pragma once
 
+#include "resample/buffer.h"
 #include "resample/grid.h"
 
 namespace lowp {
@@ -8,19 +9,7 @@ namespace lowp {
 // Output columns [begin, end), and the input columns [source_begin, source_end) that they read.
 struct Strip {
   int64_t begin, end, source_begin, source_end;
-};
-
-// Aligned storage that only grows.
-template <class Number>
-class Buffer {
- public:
-  Number* reserve(int64_t count) {
-    if (storage_.size() < size_t(count) + 16) storage_.resize(size_t(count) + 16);
-    return storage_.data() + -reinterpret_cast<uintptr_t>(storage_.data()) % 64 / sizeof(Number);
-  }
-
- private:
-  std::vector<Number> storage_;
+  const ShuffledTaps* shuffles;  // for floats, or null
 };
 
 enum class Pass {
@@ -33,12 +22,14 @@ template <class Number>
 class Pipeline {
  public:
   void start(const Grid& grid, Strip strip, Pass pass);
-  // Forgets the cached rows.
-  void invalidate() { tags_.assign(tags_.size(), -1); }
 
-  // Up to a batch of output rows from `row` on, pitch() apart. Good until the next call.
-  // With whole weights, they are exact unless this is null or the inexact flag was raised.
+  // How many rows to compute at once. Doubles can always take a whole batch.
+  int step() const { return width_first_ ? 1 : batch_; }
+  // Output rows from `row` on, pitch() apart. Good until the next call. With whole weights it is
+  // null if a double was rounded.
   const Number* compute(int64_t row, int count);
+  // Whether those had whole weights, and nothing that they come from was rounded.
+  bool is_exact() const { return !rounded_; }
   int64_t pitch() const { return out_pitch_; }
 
  private:
@@ -58,7 +49,12 @@ class Pipeline {
   bool width_first_;
   int64_t in_count_, out_count_, in_pitch_, out_pitch_, slot_pitch_, ahead_;
   Backoff in_float_;
-  std::vector<int64_t> tags_;
+  bool rounded_;
+  struct Slot {
+    int64_t source;
+    bool rounded;
+  };
+  std::vector<Slot> slots_;
   Buffer<Number> storage_;
   Number *cache_, *rows_in_, *rows_out_, *turned_in_, *turned_out_;
 };

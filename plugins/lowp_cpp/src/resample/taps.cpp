@@ -138,6 +138,7 @@ void Taps::derive_doubles() {
     dyadic = dyadic && (common & (common - 1)) == 0;
   }
   float_weight.assign(weight.begin(), weight.end());
+  largest_unfolded = small ? largest_divisor : HUGE_VAL;
   if (!small) {
     whole.clear(), largest_divisor = HUGE_VAL;
   } else if (dyadic) {

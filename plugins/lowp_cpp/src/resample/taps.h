@@ -40,6 +40,7 @@ struct Taps {
   std::vector<float> float_weight;
   bool exact_in_float = false;  // the divisor is folded, and floats hold the weights
   double largest_divisor = 1;   // 1 if folded
+  double largest_unfolded = 1;  // the same if it were not
   double largest_gain = 0;      // the largest sum of an output's absolute weights
   int64_t most_taps = 0;
 

@@ -82,6 +82,30 @@ LOWP_INLINE Pair<F32> in_order(Pair<F32> v) {
   return T == kBfloat16 ? interleave(v.first, v.second) : v;
 }
 
+template <Type T>
+using Codes = Vector<std::make_signed_t<Word<T>>, lesser(2 * kLanes, 4 * kLanes / size_of(T))>;
+
+// Without their signs, codes order as their values do.
+template <Type T>
+LOWP_INLINE Codes<T> load_sizes(const char* in) {
+  return load<Codes<T>>(in) & std::make_signed_t<Word<T>>(format_of(T).nan_code());
+}
+
+// NaN if any element is.
+template <Type T>
+double largest_magnitude(const char* in, int64_t count) {
+  constexpr int64_t step = sizeof(Codes<T>);
+  const int64_t bytes = count * size_of(T);
+  Codes<T> codes = bytes < step ? load_sizes<T>(Padded<step>().fill(in, bytes))
+                                : load_sizes<T>(in + bytes - step);
+  for (int64_t at = 0; at + step < bytes; at += step) codes = max(codes, load_sizes<T>(in + at));
+  std::make_signed_t<Word<T>> lanes[step / size_of(T)], most = 0;
+  store(lanes, codes);
+  for (const auto code : lanes) most = greater(most, code);
+  codes = splat<Codes<T>>(most);
+  return double(load_floats<T>(reinterpret_cast<const char*>(&codes))[0]);
+}
+
 // NaN passes through.
 template <Type T>
 LOWP_INLINE F32 saturated(F32 x) {

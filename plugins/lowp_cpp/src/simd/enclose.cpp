@@ -6,13 +6,17 @@ namespace lowp::LOWP_ISA {
 namespace {
 
 // The true result is within `error` of high + low, and low is at most two spacings of high.
-LOWP_INLINE Estimate<F64> mean(Estimate<F64> sum, int64_t terms) {
-  const F64 count = splat<F64>(double(terms)), quotient = sum.high / count;
-  if ((terms & (terms - 1)) == 0) return {quotient, sum.low / count, sum.error / count};
-  const F64 product = quotient * count;
+LOWP_INLINE Estimate<F64> divided(Estimate<F64> sum, F64 count) {
+  const F64 quotient = sum.high / count, product = quotient * count;
   const F64 remainder = (sum.high - product) - product_error(quotient, count, product);
   const F64 correction = (remainder + sum.low) / count;
   return {quotient, correction, sum.error / count + magnitude(correction) * 0x1p-50};
+}
+
+LOWP_INLINE Estimate<F64> mean(Estimate<F64> sum, int64_t terms) {
+  const F64 count = splat<F64>(double(terms));
+  if (terms & (terms - 1)) return divided(sum, count);
+  return {sum.high / count, sum.low / count, sum.error / count};
 }
 
 LOWP_INLINE Estimate<F64> root(Estimate<F64> sum) {
@@ -28,6 +32,11 @@ LOWP_INLINE F64 add_to_odd(F64 high, F64 low) {
   const F64 lost = add_with_error(high, low);
   const I64 inexact = I64(lost != 0), grew = inexact & (I64(lost < 0) ^ I64(high < 0));
   return F64((I64(high) + grew) | (inexact & 1));
+}
+
+// The widening covers the rounding of low - reach and low + reach.
+LOWP_INLINE F64 reach_of(Estimate<F64> x) {
+  return x.error == 0 ? F64{} : x.error + magnitude(x.low) * 0x1p-51;
 }
 
 void enclose(Tile& tile, const Enclosure& how, double* lower, double* upper) {
@@ -52,8 +61,7 @@ void enclose(Tile& tile, const Enclosure& how, double* lower, double* upper) {
     if (how.reduction == kMean) result = mean(sum, how.terms);
     if (how.reduction == kNorm) result = root(sum);
 
-    // The widening covers the rounding of low - reach and low + reach.
-    F64 reach = result.error == 0 ? F64{} : result.error + magnitude(result.low) * 0x1p-51;
+    F64 reach = reach_of(result);
     unknown |= ~I64(magnitude(result.high) + magnitude(result.low) + reach < __builtin_inf());
     if (how.fast) reach = F64{};
     const F64 down = result.low - reach, up = result.low + reach;
@@ -66,6 +74,17 @@ void enclose(Tile& tile, const Enclosure& how, double* lower, double* upper) {
       low_end = finite ? low_end : raw, high_end = finite ? high_end : raw;
     }
     store(lower + lane, low_end), store(upper + lane, high_end);
+  }
+}
+
+void enclose_quotients(Tile& tile, const double* divisors, double* lower, double* upper) {
+  for (int64_t lane = 0; lane < tile.width; lane += kDoubleLanes) {
+    Estimate<F64> sum = load_estimates(tile, lane);
+    sum.low = add_with_error(sum.high, sum.low), sum.error *= 2;
+    const Estimate<F64> result = divided(sum, load<F64>(divisors + lane));
+    const F64 reach = reach_of(result);
+    store(lower + lane, add_to_odd(result.high, result.low - reach));
+    store(upper + lane, add_to_odd(result.high, result.low + reach));
   }
 }
 
@@ -83,6 +102,7 @@ void merge(Tile& into, Tile& from) {
 void fill_enclose(ReduceKernels& table) {
   table.merge = merge;
   table.enclose = enclose;
+  table.enclose_quotients = enclose_quotients;
 }
 
 }  // namespace lowp::LOWP_ISA

@@ -95,27 +95,6 @@ LOWP_INLINE double sum_run(const char* in, int64_t count) {
   return sum_lanes(a.total() + b.total());
 }
 
-template <Type T>
-using Codes = Vector < std::make_signed_t<Word<T>>,
-      kStep<kLanes * 4 / size_of(T) ? kStep : kLanes * 4 / size_of(T)>;
-
-// Without their signs, codes order as their values do.
-template <Type T>
-LOWP_INLINE Codes<T> load_sizes(const char* in) {
-  return load<Codes<T>>(in) & std::make_signed_t<Word<T>>(format_of(T).nan_code());
-}
-
-template <Type T>
-double largest_magnitude(const char* in, int64_t count) {
-  constexpr int64_t step = sizeof(Codes<T>);
-  Codes<T> codes{};
-  int64_t bytes = count * size_of(T);
-  for (; bytes >= step; bytes -= step, in += step) codes = max(codes, load_sizes<T>(in));
-  if (bytes) codes = max(codes, load_sizes<T>(Padded<step>().fill(in, bytes)));
-  for (size_t i = 1; i < sizeof codes / size_of(T); ++i) codes[0] = greater(codes[0], codes[i]);
-  return double(load_floats<T>(reinterpret_cast<const char*>(&codes))[0]);
-}
-
 template <Type T, bool Squares, bool Grouped>
 LOWP_INLINE void sum_each(Runs runs, double* sums) {
   for (int64_t i = 0; i < runs.count; ++i) {

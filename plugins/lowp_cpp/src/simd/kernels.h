@@ -113,6 +113,8 @@ struct ReduceKernels {
   void (*merge)(Tile& into, Tile& from);
   // Gives two doubles per lane. If both round to the same result, that is the right one.
   void (*enclose)(Tile&, const Enclosure&, double* lower, double* upper);
+  // The same for finite sums far from underflow, each over its own divisor, and short of float64.
+  void (*enclose_quotients)(Tile&, const double* divisors, double* lower, double* upper);
 };
 
 // Output i is the sum of weight[t] * input[index[t]], for t from first[i] up to first[i + 1].
@@ -127,6 +129,34 @@ constexpr int kShuffleBytes = 16;
 struct Shuffle {
   uint8_t picks[kShuffleBytes];
   int32_t from, to;
+};
+
+// Vector i of a row's outputs is the sum of its counts[i] terms. A term takes one or two vectors of
+// the input from its start on, and gives each lane one pick of them, times a weight. A lane whose
+// weight is zero takes nothing.
+struct ShuffledTaps {
+  int64_t vectors;
+  bool is_wide;
+  const int32_t *counts, *starts;
+  const uint8_t* picks;
+  const float* weights;
+};
+constexpr int kShuffledRows = 4;
+
+// All that one output row is made from.
+struct SourceRow {
+  const char* start;
+  double weight;
+};
+struct Support {
+  const SourceRow* rows;
+  int64_t count;
+  TapView<double> across;
+  int64_t channels;
+  double relative_error;  // of a sum with rounded weights
+};
+struct Place {
+  int64_t column, channel;
 };
 
 constexpr int kMostInputRows = 40;
@@ -161,8 +191,16 @@ struct ResampleKernels {
   // Lists those that this leaves undecided, and returns how many they are.
   int64_t (*store_bounded[kResultTypes])(const double* sums, int64_t count, const double* sizes,
                                          double error, char* out, int32_t* undecided);
-  int64_t (*store_bounded_uint8)(const float* sums, int64_t count, float error, char* out,
-                                 int32_t* undecided);
+  // The same for sums in float that are finite, and less than `error` from the truth.
+  int64_t (*store_floats_bounded[kResultTypes])(const float* sums, int64_t count, float error,
+                                                char* out, int32_t* undecided);
+  double (*largest_magnitude[kResultTypes])(const char* in, int64_t count);
+  // kShuffledRows rows at once. Null where there is no such shuffle. [is_wide]
+  void (*mix_shuffled[2])(const float* in, int64_t in_pitch, const ShuffledTaps&, float* out,
+                          int64_t out_pitch);
+  // Sets lanes [begin, end) of the tile to the sums at those places. [type][whole weights]
+  void (*sum_places[kResultTypes][2])(const Support&, const Place*, int64_t begin, int64_t end,
+                                      Tile&);
   void (*shuffle_bytes)(const char* in, const Shuffle* shuffles, int64_t count, char* out);
 };
 

@@ -110,6 +110,43 @@ void mix(const Number* in, int64_t origin, TapView<Number> taps, int64_t begin, 
   mix_all<Absolute, 1>(in, taps, begin, end, channels, out);
 }
 
+#if LOWP_AVX512 || LOWP_AVX2
+// Lane i is in[picks[i]], or zero where the weight is, since zero times infinity would be NaN.
+template <bool Wide>
+LOWP_INLINE F32 pick(const float* in, I32 picks, F32 weights) {
+#if LOWP_AVX512
+  const __mmask16 used = _mm512_cmp_ps_mask(weights, F32{}, _CMP_NEQ_OQ);
+  if (!Wide) return _mm512_maskz_permutexvar_ps(used, __m512i(picks), load<F32>(in));
+  return _mm512_maskz_permutex2var_ps(used, load<F32>(in), __m512i(picks), load<F32>(in + kLanes));
+#else
+  F32 x = _mm256_permutevar8x32_ps(load<F32>(in), __m256i(picks));
+  if (Wide) {
+    const F32 upper = _mm256_permutevar8x32_ps(load<F32>(in + kLanes), __m256i(picks));
+    x = blend(I32(U32(picks) << 28), upper, x);
+  }
+  return F32(I32(x) & (weights != 0));
+#endif
+}
+
+template <bool Wide>
+void mix_shuffled(const float* in, int64_t in_pitch, const ShuffledTaps& given, float* out,
+                  int64_t out_pitch) {
+  ShuffledTaps taps = given;
+  for (int64_t i = 0; i < taps.vectors; ++i, out += kLanes) {
+    F32 sums[kShuffledRows] = {};
+    for (int32_t n = taps.counts[i]; n; --n, taps.picks += kLanes, taps.weights += kLanes) {
+      const I32 picks = load_extended<uint8_t>(taps.picks);
+      const F32 weights = load<F32>(taps.weights);
+      const float* window = in + *taps.starts++;
+      for (int r = 0; r < kShuffledRows; ++r) {
+        sums[r] = multiply_add(pick<Wide>(window + r * in_pitch, picks, weights), weights, sums[r]);
+      }
+    }
+    for (int r = 0; r < kShuffledRows; ++r) store(out + r * out_pitch, sums[r]);
+  }
+}
+#endif
+
 // Exchanges the off-diagonal blocks of Size 32-bit lanes between two vectors.
 template <int Size, bool Upper>
 constexpr int exchanged(int i) {
@@ -205,6 +242,11 @@ void fill_resample_passes(ResampleKernels& table) {
   table.batch = kBatch;
   fill_passes(table.in_float), fill_passes(table.in_double);
   table.shuffle_bytes = shuffle_bytes;
+#if LOWP_AVX512 || LOWP_AVX2
+  table.mix_shuffled[0] = mix_shuffled<false>, table.mix_shuffled[1] = mix_shuffled<true>;
+#else
+  table.mix_shuffled[0] = table.mix_shuffled[1] = nullptr;
+#endif
 }
 
 }  // namespace lowp::LOWP_ISA

@@ -115,25 +115,44 @@ int64_t store_bounded(const double* sums, int64_t count, const double* sizes, do
   return open;
 }
 
-int64_t store_bounded_uint8(const float* sums, int64_t count, float error, char* out,
-                            int32_t* undecided) {
-  int64_t open = 0, done = 0;
-  const auto distance = [](F32 x) {
-    return F32(I32(x - ((x + 0x1.8p23f) - 0x1.8p23f)) & INT32_MAX);
-  };
-  fill_row<kUint8>(count, out, [&](int64_t i, char* to) __attribute__((always_inline)) {
-    const F32 a = load<F32>(sums + i), b = load<F32>(sums + i + kLanes);
-    store_floats<kUint8>(to, a, b);
-    const int64_t end = lesser(i + kStep, count);
-    if (any(max(distance(a), distance(b)) >= 0.5f - error)) {
-      const F32 distances[2] = {distance(a), distance(b)};
-      for (int64_t j = greater(i, done); j < end; ++j) {
-        if (distances[(j - i) / kLanes][(j - i) % kLanes] >= 0.5f - error)
-          undecided[open++] = int32_t(j);
+// The ends of an interval whose inside holds the truth may break a tie either way.
+template <Type T>
+LOWP_INLINE I32 encode_end(F32 x) {
+  if constexpr (T == kBfloat16)
+    return I32((U32(x) + 0x8000) >> 16);
+  else
+    return encode<T, kNearestEven>(x);
+}
+
+template <Type T>
+int64_t store_floats_bounded(const float* sums, int64_t count, float error, char* out,
+                             int32_t* undecided) {
+  // Which steps have an open lane cannot be predicted, so they are noted with no branch.
+  struct Open {
+    int32_t start;
+    uint32_t lanes;
+  } steps[64];
+  int64_t open = 0, noted = 0, done = 0;
+  const auto list = [&] {
+    for (int64_t n = 0; n < noted; ++n) {
+      for (uint32_t lanes = steps[n].lanes; lanes; lanes &= lanes - 1) {
+        const int32_t i = steps[n].start + __builtin_ctz(lanes);
+        if (i >= done && i < count) undecided[open++] = i, done = i + 1;
       }
     }
-    done = end;
+    noted = 0;
+  };
+  fill_row<T>(count, out, [&](int64_t i, char* to) __attribute__((always_inline)) {
+    const F32 a = load<F32>(sums + i), b = load<F32>(sums + i + kLanes);
+    const I32 first = encode_end<T>(a + error), second = encode_end<T>(b + error);
+    store_narrowed<Word<T>>(to, first, second);
+    const uint32_t lanes = lane_bits(first != encode_end<T>(a - error)) |
+                           lane_bits(second != encode_end<T>(b - error)) << kLanes;
+    steps[noted] = {int32_t(i), lanes};
+    noted += lanes != 0;
+    if (noted == 64) list();
   });
+  list();
   return open;
 }
 
@@ -149,6 +168,8 @@ void fill_type(ResampleKernels& table) {
   fill_inputs<T>(table.in_float), fill_inputs<T>(table.in_double);
   table.store_exact[T] = store_exact<T>;
   table.store_bounded[T] = store_bounded<T>;
+  if constexpr (T != kFloat32) table.store_floats_bounded[T] = store_floats_bounded<T>;
+  if constexpr (size_of(T) == 2) table.largest_magnitude[T] = largest_magnitude<T>;
 }
 
 }  // namespace
@@ -156,7 +177,6 @@ void fill_type(ResampleKernels& table) {
 void fill_resample_rows(ResampleKernels& table) {
   fill_type<kFloat32>(table), fill_type<kFloat16>(table);
   fill_type<kBfloat16>(table), fill_type<kUint8>(table);
-  table.store_bounded_uint8 = store_bounded_uint8;
 }
 
 }  // namespace lowp::LOWP_ISA

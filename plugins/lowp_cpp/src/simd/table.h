@@ -12,6 +12,7 @@ void fill_bins(ReduceKernels&);
 void fill_enclose(ReduceKernels&);
 void fill_resample_passes(ResampleKernels&);
 void fill_resample_rows(ResampleKernels&);
+void fill_resample_places(ResampleKernels&);
 void fill_functions(ElementwiseKernels&);
 void fill_arithmetic(ElementwiseKernels&);
 

@@ -124,6 +124,18 @@ LOWP_INLINE bool any(I32 mask) {
 #endif
 }
 
+// Bit i is set if lane i of the mask is.
+LOWP_INLINE uint32_t lane_bits(I32 mask) {
+#if LOWP_AVX512
+  return _mm512_movepi32_mask(__m512i(mask));
+#elif LOWP_AVX2
+  return uint32_t(_mm256_movemask_ps(F32(mask)));
+#else
+  mask &= I32{1, 2, 4, 8};
+  return uint32_t(mask[0] | mask[1] | mask[2] | mask[3]);
+#endif
+}
+
 // a in the lanes where the mask has its highest bit set, and b in the others.
 template <class Mask, class V>
 LOWP_INLINE V blend(Mask mask, V a, V b) {

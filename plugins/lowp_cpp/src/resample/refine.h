@@ -1,0 +1,32 @@
+// The elements that a row's bound left undecided, each summed again with a bound of its own.
+#pragma once
+
+#include "resample/grid.h"
+
+namespace lowp {
+
+class Refiner {
+ public:
+  // With `whole`, each product of whole weights and an input must fit a double. Otherwise the
+  // error is within `relative_error` of the sum of the terms' magnitudes.
+  void start(const Grid& grid, bool whole, double relative_error);
+  // `elements` count from the first channel of `column`. All their inputs must be finite.
+  void add(int64_t row, int64_t column, const int32_t* elements, int64_t count);
+  // Stores all that were added. What is still undecided is settled in integers.
+  void finish();
+
+ private:
+  static constexpr int64_t kCapacity = 256;
+
+  const Grid* grid_;
+  bool whole_;
+  double relative_error_;
+  std::vector<SourceRow> sources_;
+  int64_t count_;
+  Tile sums_;
+  Place places_[kCapacity];
+  int64_t rows_[kCapacity];
+  double divisors_[kCapacity] = {}, ends_[2][kCapacity] = {};
+};
+
+}  // namespace lowp
