@@ -60,18 +60,18 @@ FLOATS = tuple(name for name in DTYPES if name not in INTEGERS)
 FORMATS = {name: ALL_FORMATS[name] for name in (*FLOATS, "uint8")}
 """Those that real numbers can be rounded to."""
 UINT8 = FORMATS["uint8"]
-_SPELLINGS = {alias: name for name, fmt in ALL_FORMATS.items() for alias in (name, *fmt._aliases)}
+SPELLINGS = {alias: name for name, fmt in ALL_FORMATS.items() for alias in (name, *fmt._aliases)}
 
 
 def dtype_name(dtype: Any, allowed: Sequence[str] = tuple(DTYPES), argument: str = "dtype") -> str:
     """The canonical name for a name, an alias, or a NumPy or torch dtype."""
     if isinstance(dtype, str):
         spelled = dtype.strip().lower().removeprefix("torch.")
-        if spelled not in _SPELLINGS:
+        if spelled not in SPELLINGS:
             raise ValueError(
                 f"unknown format {dtype!r} for {argument}. {suggestion(spelled, allowed)}"
             )
-        name = _SPELLINGS[spelled]
+        name = SPELLINGS[spelled]
     elif type(dtype).__module__ == "torch":
         name = str(dtype).removeprefix("torch.")
     elif isinstance(dtype, np.dtype | type):

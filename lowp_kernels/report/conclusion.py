@@ -1,5 +1,6 @@
 """What a comparison comes to: for each op, which kernel is the fastest and which are exact."""
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -8,12 +9,30 @@ from dataclasses import dataclass
 from lowp_kernels.accuracy.error import extreme
 from lowp_kernels.cases.label import Label
 from lowp_kernels.plugin._backend import PEERS
+from lowp_kernels.records.record import Record
 from lowp_kernels.report.rows import PEER, Row, format_ulp
 from lowp_kernels.support.names import format_ratio, format_seconds, listing, plain
 
 _LEVEL = 1.05
 """Times within this ratio of each other count as level."""
 HEADINGS = "op", "backend", "cases", f"vs {PEER}", "slowest", "max ULP", "inexact cases"
+
+
+def is_ahead(pairs: Sequence[tuple[Record, Record]]) -> bool:
+    """Whether the first of each pair is faster on average, by more than their noise explains."""
+    leads, doubts = [], []
+    for mine, theirs in pairs:
+        if mine.seconds and theirs.seconds:
+            leads.append(math.log(theirs.seconds / mine.seconds))
+            # The two ends of the 95% intervals that face each other.
+            ends = (mine.interval and mine.interval[1]), (theirs.interval and theirs.interval[0])
+            medians = zip(ends, (mine.seconds, theirs.seconds), strict=True)
+            doubts += [math.log(end / median) for end, median in medians if end]
+    return sum(leads) > max(len(leads) * math.log(_LEVEL), math.hypot(*doubts))
+
+
+def _time(record: Record) -> float:
+    return record.seconds or math.nan
 
 
 def _timed(rows: Iterable[Row]) -> list[Row]:
@@ -67,39 +86,45 @@ class Ranking:
     """Kernels by speed on some cases. Two are compared on the cases that both ran."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        self._seconds: dict[str, dict[Label, float]] = {}
+        self._records: dict[str, dict[Label, Record]] = {}
         for record in (row.record for row in rows):
-            self._seconds.setdefault(record.kernel, {})[record.case] = record.seconds or 0
+            self._records.setdefault(record.kernel, {})[record.case] = record
         self.cases = {row.record.case for row in rows}
         self._peers = {
             row.record.kernel: PEERS["cuda" if row.record.gpu else "cpu"] for row in rows
         }
         # One that has few of the cases could win on its best ones alone.
-        most = max(map(len, self._seconds.values()))
-        ranked = [name for name, own in self._seconds.items() if 2 * len(own) > most]
+        most = max(map(len, self._records.values()))
+        ranked = [name for name, own in self._records.items() if 2 * len(own) > most]
         self.order = sorted(ranked, key=lambda a: sum(self._lead(b, a) > 1 for b in ranked))
         self.fastest = self.order[0]
-        self.level = [name for name in self.order[1:] if self._lead(self.fastest, name) < _LEVEL]
+        self.level = [x for x in self.order[1:] if not is_ahead(self._pairs(self.fastest, x))]
+
+    def _pairs(self, kernel: str, rival: str) -> list[tuple[Record, Record]]:
+        theirs = self._records.get(rival, {})
+        return [(x, theirs[case]) for case, x in self._records[kernel].items() if case in theirs]
 
     def _lead(self, kernel: str, rival: str) -> float:
         """How many times as fast it is. Zero if they share no case."""
-        mine, theirs = self._seconds[kernel], self._seconds.get(rival, {})
-        ratios = [theirs[case] / seconds for case, seconds in mine.items() if case in theirs]
+        ratios = [_time(theirs) / _time(mine) for mine, theirs in self._pairs(kernel, rival)]
         return statistics.geometric_mean(ratios) if ratios else 0
+
+    def is_ahead_of_peer(self, kernel: str) -> bool:
+        return self._peers[kernel] == PEER and is_ahead(self._pairs(kernel, PEER))
 
     def speed_of(self, kernel: str, *, unnamed: str = PEER) -> str:
         """Beside the peer, or else beside the best of the others. One rival may go `unnamed`."""
         for rival in (self._peers[kernel], *self.order):
             if rival != kernel and (lead := self._lead(kernel, rival)):
                 return format_ratio(lead) + f" {plain(rival)}" * (rival != unnamed)
-        return format_seconds(statistics.geometric_mean(self._seconds[kernel].values()))
+        return format_seconds(statistics.geometric_mean(map(_time, self._records[kernel].values())))
 
     def upsets(self) -> Counter[str]:
         """On how many cases each other kernel is the fastest, and clearly ahead of `fastest`."""
         found = Counter[str]()
-        for case, seconds in self._seconds[self.fastest].items():
-            best, name = min((own[case], x) for x, own in self._seconds.items() if case in own)
-            found[name] += best * _LEVEL < seconds
+        for case, record in self._records[self.fastest].items():
+            best = min((own[case] for own in self._records.values() if case in own), key=_time)
+            found[best.kernel] += is_ahead([(best, record)])
         return +found
 
 
@@ -122,6 +147,8 @@ class OpConclusion:
 
     def remarks(self, ranking: Ranking) -> Iterator[str]:
         """What a reader should know beside the name of the fastest."""
+        if ranking.level:
+            yield f"level with {_names(ranking.level)}"
         if (exact := self.fastest_exact(ranking)) and exact != ranking.fastest:
             yield f"exact: {plain(exact)} {ranking.speed_of(exact)}"
         for name, count in ranking.upsets().most_common(1):
@@ -161,7 +188,8 @@ class Conclusion:
             ((op, ranking),) = ranked.items()
             name = ranking.fastest
             if ranking.level:
-                yield f"On {plain(op)}, {_names([name, *ranking.level])} are level on speed."
+                names = _names([name, *ranking.level])
+                yield f"On {plain(op)}, {names} are too close to call on speed."
             else:
                 speed = ranking.speed_of(name, unnamed="")
                 yield f"On {plain(op)}, {plain(name)} is the fastest, at {speed}."
@@ -170,14 +198,16 @@ class Conclusion:
             parts[0] = f"{plain(wins[0][0])} is the fastest on {wins[0][1]} of {len(ranked)} ops"
             level = sum(bool(x.level) for x in ranked.values())
             yield listing(parts) + f", with {level} too close to call" * bool(level) + "."
-            exact = Counter(
-                filter(None, (self.ops[op].fastest_exact(x) for op, x in ranked.items()))
+            ahead = Counter(
+                best
+                for op, ranking in ranked.items()
+                if (best := self.ops[op].fastest_exact(ranking)) and ranking.is_ahead_of_peer(best)
             )
-            for name, count in exact.most_common(1):
-                if count > dict(wins).get(name, 0) + level:
-                    yield f"Of the exact kernels, {plain(name)} is the fastest on {count}."
+            for name, count in ahead.most_common(1):
+                if count > dict(wins).get(name, 0):
+                    yield f"{plain(name)} is both exact and faster than {PEER} on {count}."
         elif ranked:
-            yield f"On all {len(ranked)} ops, the fastest kernels are level."
+            yield f"On all {len(ranked)} ops, the fastest kernels are too close to call."
 
     def _counts(self, is_counted: str) -> Counter[str]:
         summaries = (item for own in self.ops.values() for item in own.kernels.items())

@@ -12,7 +12,7 @@ from lowp_kernels.records.record import Record
 from lowp_kernels.records.store import Point
 from lowp_kernels.regression.steps import Step
 from lowp_kernels.regression.timeline import Series, Timeline
-from lowp_kernels.report.conclusion import Conclusion
+from lowp_kernels.report.conclusion import Conclusion, is_ahead
 from lowp_kernels.report.rows import Row, row_among, unavailable
 from lowp_kernels.support.names import plain, short_paths
 
@@ -49,7 +49,7 @@ class Cell:
     is_on_front: bool
     """Whether no other kernel on its case is as good in time, max ULP and misrounded results."""
     is_best: bool
-    """Whether it is the fastest exact kernel, or else on the front of a case that has none."""
+    """Exact, and no other that is exact is clearly faster. If none is exact: on the front."""
 
 
 def _position(record: Record) -> tuple[float, ...] | None:
@@ -63,11 +63,12 @@ def _cells(group: Sequence[Series]) -> Iterator[Cell]:
     runs = {x.latest_at: [y.latest for y in group if y.latest_at == x.latest_at] for x in group}
     rows = [row_among(series.latest, runs[series.latest_at]) for series in group]
     places = [_position(row.record) for row in rows]
-    exact = [own for own, row in zip(places, rows, strict=True) if own and row.is_exact]
+    exact = [row.record for own, row in zip(places, rows, strict=True) if own and row.is_exact]
     for series, row, own in zip(group, rows, places, strict=True):
         rivals = [other for other in places if other and other != own]
         is_on_front = bool(own and not any(all(map(le, other, own)) for other in rivals))
-        is_best = row.is_exact and own == min(exact) if exact else is_on_front
+        is_beaten = any(is_ahead([(other, row.record)]) for other in exact)
+        is_best = bool(own) and row.is_exact and not is_beaten if exact else is_on_front
         yield Cell(series, row, is_on_front, is_best and bool(rivals or places.count(own) > 1))
 
 
@@ -79,10 +80,18 @@ class Change:
     after: int
     steps: dict[tuple[Label, str], list[Step]] = field(default_factory=dict)
     """By case and kernel."""
+    improved: dict[tuple[Label, str], int] = field(default_factory=dict)
+    """Of those that regressed, the later point by which all that got worse had got better."""
     earliest: int = 0
     """The last point before it that every one of them was measured at."""
     gap: bool = False
     """Whether commits lie between the two."""
+
+
+def _improved_at(series: Series, regressions: Sequence[Step]) -> int | None:
+    later = [x for x in series.steps if x.effect == "better" and x.after > regressions[0].after]
+    firsts = [min((x.after for x in later if x.topic == y.topic), default=0) for y in regressions]
+    return int(max(firsts)) if all(firsts) else None
 
 
 class Overview:
@@ -133,7 +142,11 @@ class Overview:
             for step in (step for step in series.steps if step.effect == effect):
                 at = int(step.after)
                 change = found.setdefault(at, Change(self.timeline.points[at], at, earliest=at))
-                change.steps.setdefault((series.latest.case, series.latest.kernel), []).append(step)
+                key = series.latest.case, series.latest.kernel
+                change.steps.setdefault(key, []).append(step)
+                change.improved.pop(key, None)
+                if effect == "worse" and (later := _improved_at(series, change.steps[key])):
+                    change.improved[key] = later
                 change.earliest = min(change.earliest, int(step.before))
         for change in found.values():
             start = self.timeline.points[change.earliest]

@@ -10,6 +10,7 @@ from typing import Any
 from plotly.offline import get_plotlyjs
 
 from lowp_kernels.accuracy.distribution import ROUNDED_BINS
+from lowp_kernels.numbers.formats import SPELLINGS
 from lowp_kernels.records.record import Run
 from lowp_kernels.records.results import Results
 from lowp_kernels.regression.settings import Settings
@@ -29,6 +30,7 @@ from lowp_kernels.support.status import say
 _FILTERS = "op", "dtype", "threads", "layout", "input"
 _COLOURS = "#2b8fd0", "#009e73", "#d55e00", "#a55fe0", "#b08a00", "#e0458f", "#7d8590", "#9c6644"
 """Each can be seen on white and on black. A plot also gives each a shape."""
+_PEERS_COLOUR = 2
 
 
 def _colours() -> Iterator[str]:
@@ -52,10 +54,14 @@ def _page(views: Sequence[Overview], **facts: Any) -> str:
     filters["backend"] = sorted({record.backend for record in records})
     kernels = overview.in_order(record.kernel for record in records)
     colours = [colour for colour, _ in zip(_colours(), [*kernels, *_COLOURS], strict=False)]
+    if rows.PEER in kernels:
+        place = kernels.index(rows.PEER)
+        colours.insert(place, colours.pop(_PEERS_COLOUR))
     data = {
         "kernels": kernels,
         "colours": colours,
         "peer": rows.PEER,
+        "formats": SPELLINGS,
         "headings": [*rows.HEADINGS, *rows.STATISTICS_HEADINGS],
         "bins": BIN_NAMES,
         "roundedBins": ROUNDED_BINS,

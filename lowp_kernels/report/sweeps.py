@@ -70,7 +70,7 @@ def swept(record: Record) -> Swept | None:
 def _print_worst(console: Console, row: Row, found: Swept) -> None:
     where, exact, _, got = (text for _, text in found.worst)
     console.print(f"\n{row.kernel} on {words.describe_case(row.record.case)[0]}", style="bold")
-    console.print(f"  at {where} the result is {exact}")
+    console.print(f"  at {where} the true value is {exact}")
     console.print(f"  got {got}")
     inexact = sorted((b for b in found.bins if b.misrounded), key=lambda b: -b.max_ulp)
     for one in inexact[:_BINS_SHOWN]:

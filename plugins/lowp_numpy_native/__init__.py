@@ -17,7 +17,7 @@ Array = NDArray[Any]
 Axes = tuple[int, ...]
 
 _versions = f"NumPy {np.__version__}, ml_dtypes {ml_dtypes.__version__}"
-backend = Backend("numpy-native", description=_versions)
+backend = Backend("numpy-native", description=f"NumPy's own functions: {_versions}")
 _quietly = np.errstate(all="ignore")
 
 

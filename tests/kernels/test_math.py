@@ -193,3 +193,15 @@ def test_the_bound_of_fast_atan2_holds_for_every_quotient(step):
 def test_the_coefficients_are_those_that_the_script_derives():
     derived = subprocess.check_output([sys.executable, ROOT / "tools/derive_coefficients.py"])
     assert derived == (ROOT / "plugins/include/lowp/math/coefficients.h").read_bytes()
+
+
+@pytest.mark.parametrize("period", [(1,), (3,), (65,), (1024,), (1025,), (5, 1), (7, 9)], ids=str)
+def test_an_operand_that_repeats_across_blocks(cpp, period):
+    rng = np.random.default_rng(0)
+    rows = 40_000 // np.prod(period)
+    x = rng.standard_normal((rows, *period[:-1], max(period[-1], 4 * (period == (5, 1)))))
+    x, y = x.astype("f4"), rng.standard_normal((*period, 2)).astype("f4")
+    for threads, other in ((1, y[..., 0]), (3, y[..., 1].copy())):
+        lk.set_num_threads(threads)
+        assert lk.subtract(x, other, backend=cpp).tobytes() == (x - other).tobytes()
+        assert lk.subtract(other, x, backend=cpp).tobytes() == (other - x).tobytes()

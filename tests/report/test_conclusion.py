@@ -38,7 +38,20 @@ def test_each_backend_has_its_mean_and_slowest_speed_up_and_its_worst_error():
 @pytest.mark.parametrize(
     ("records", "sentence"),
     [
-        (race(mine=1, torch=1.04), "On sum, mine and torch are level on speed."),
+        (race(mine=1, torch=1.04), "On sum, mine and torch are too close to call on speed."),
+        (
+            [record(1e-3, scatter=0.5), record(1.3e-3, scatter=0.5, backend="torch")],
+            "On sum, mine and torch are too close to call on speed.",
+        ),
+        (
+            # The same noise on many cases averages out.
+            [
+                record(seconds, scatter=0.5, case=case(rows), backend=name)
+                for rows in range(1, 10)
+                for name, seconds in (("mine", 1e-3), ("torch", 1.3e-3))
+            ],
+            "On sum, mine is the fastest, at 1.30× torch.",
+        ),
         (race(mine=3, torch=1), "On sum, torch is the fastest, at 3.00× mine."),
         (race(a=1, b=2, c=5), "On sum, a is the fastest, at 2.00× b."),
         (
@@ -54,8 +67,10 @@ def test_each_backend_has_its_mean_and_slowest_speed_up_and_its_worst_error():
             "a is the fastest on 2 of 4 ops and b on 1, with 1 too close to call.",
         ),
         (
-            race(a=2, torch=1) + race("mean", a=2, torch=1),
-            "torch is the fastest on 2 of 2 ops. Of the exact kernels, a is the fastest on 2.",
+            [x | INEXACT for x in race(b=1) + race("mean", b=1)]
+            + race(a=2, torch=3)
+            + race("mean", a=4, torch=3),
+            "b is the fastest on 2 of 2 ops. a is both exact and faster than torch on 1.",
         ),
     ],
 )

@@ -27,6 +27,17 @@ def test_changes_come_first_with_their_place(site, visit):
     expect(page.locator("[data-effect=better] li")).to_contain_text("10.00× as fast")
 
 
+def test_a_regression_says_if_it_improved_again(publish, visit):
+    worse = {"max_ulp": 3.0, "misrounded": 7}
+    publish(
+        *([record(**x), record(case=CAST, **y)] for x, y in (({}, {}), (worse, worse), ({}, worse)))
+    )
+    page = visit()
+    expect(page.locator(".lead")).to_contain_text("in 2 results. 1 of them improved again later.")
+    marked = page.locator("[data-effect=worse] li", has_text="improved again at 3.json")
+    expect(marked).to_have_attribute("data-case", case())
+
+
 def starred(page, case_id):
     return page.locator(f"tr[data-case='{case_id}'] td", has_text="★").evaluate_all(
         "cells => cells.map(cell => cell.dataset.kernel)"
@@ -41,13 +52,14 @@ def test_the_star_counts_misrounded_results(publish, visit):
             record(1e-4, backend="torch", **ties),
             record(2e-4, backend="mine"),
             record(3e-4, backend="slow"),
+            record(2.2e-4, scatter=0.3, backend="noisy"),
             record(1e-4, case=case(9), backend="torch", **ties),
             record(2e-4, case=case(9), backend="mine", misrounded=2),
             record(3e-4, case=case(9), backend="slow", misrounded=3),
         ]
     )
     page = visit()
-    assert starred(page, case()) == ["mine"]
+    assert starred(page, case()) == ["mine", "noisy"]
     assert starred(page, case(9)) == ["torch", "mine"]
 
 

@@ -110,7 +110,8 @@ def test_the_filter_matches_any_word_that_is_shown(site, visit):
         "8×8 BICUBIC": [IMAGE],
         "1x1x8x8 torch": [IMAGE],
         "9.00 ms": [CAST],
-        "nowhere": [],
+        "bf16": [CAST],
+        "constructor": [],
     }.items():
         page.fill("[name=text]", words)
         assert shown_cases(page) == cases, words

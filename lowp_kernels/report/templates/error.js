@@ -105,7 +105,7 @@ function showWhere(series, axis, stepName) {
     byId("where-title").textContent = `Where the error is: ${nameOf(series)}${origin}`;
     showEvidence("", record);
   }
-  byId("again").hidden = !record.where?.command;
+  byId("two-inputs").hidden = byId("again").hidden = !record.where?.command;
   byId("again").firstElementChild.textContent = `To reproduce it${isStep ? `, at ${stepName}` : ""}`;
   for (const id of ["command", "snippet"]) byId(id).textContent = record.where?.[id] ?? "";
 }

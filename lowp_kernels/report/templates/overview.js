@@ -15,9 +15,10 @@ function wordsOf(item) {
 
 function fits(item, state) {
   const words = folded(state.text ?? "").split(/\s+/).filter(Boolean);
+  const spellings = (word) => (Object.hasOwn(DATA.formats, word) ? [word, folded(DATA.formats[word])] : [word]);
   return (
     [...FACETS, "backend"].every((key) => !state[key] || (item.dataset[key] ?? state[key]) === state[key]) &&
-    words.every((word) => (item.words ??= wordsOf(item)).includes(word))
+    words.every((word) => spellings(word).some((one) => (item.words ??= wordsOf(item)).includes(one)))
   );
 }
 

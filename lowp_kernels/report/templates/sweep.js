@@ -30,16 +30,22 @@ function sweepAxis(sweeps) {
 
 const RANGES_SHOWN = 5;
 
-function showRanges({ kernel, latest: { sweep } }) {
+const misrounding = (sweep) => (sweep?.bins ?? []).filter((bin) => bin[4]);
+
+function sentenceOn({ kernel, latest: { sweep } }) {
+  const count = misrounding(sweep).length;
+  if (count) return `${kernel} misrounds results in ${count} of ${sweep.bins.length} ranges.`;
+  return `${kernel} ${sweep ? "misrounds no result" : "has no sweep"}.`;
+}
+
+function showRanges({ kernel, latest: { sweep } }, rivals) {
   const table = (bins) => makeTable(
     `Ranges of ${kernel}`,
     [sweep.axis, "max ULP", "misrounded", "inputs"],
     bins.map(([, name, inputs, ulp, wrong]) => [name, formatUlp(ulp), formatCount(wrong), formatCount(inputs)]),
   );
-  const worst = (sweep?.bins ?? []).filter((bin) => bin[4]).sort((a, b) => b[3] - a[3] || 0);
-  const title = worst.length
-    ? `${kernel} misrounds results in ${worst.length} of ${sweep.bins.length} ranges. The worst:`
-    : `${kernel} ${sweep ? "misrounds no result" : "has no sweep"}.`;
+  const worst = misrounding(sweep).sort((a, b) => b[3] - a[3] || 0);
+  const title = rivals.map(sentenceOn).join(" ") + (worst.length ? ` The worst ranges of ${kernel}:` : "");
   byId("sweep-worst").replaceChildren(element("p", {}, title), worst.length ? table(worst.slice(0, RANGES_SHOWN)) : "");
   byId("sweep-ranges").hidden = !sweep;
   if (sweep) fillWhenOpen(byId("sweep-ranges"), () => table(sweep.bins));
@@ -49,7 +55,7 @@ function showSweep(rivals, chosen) {
   const swept = rivals.map(({ kernel, latest: { sweep } }) => ({ kernel, sweep })).filter(({ sweep }) => sweep);
   byId("sweep").hidden = !swept.length;
   if (!swept.length) return;
-  showRanges(chosen);
+  showRanges(chosen, rivals);
   const { xaxis, placeOf } = sweepAxis(swept.map((series) => series.sweep));
   const errors = swept.flatMap(({ sweep }) => sweep.bins.map((bin) => Number(bin[3])));
   const isLinear = errors.every((ulp) => ulp <= 10);

@@ -23,7 +23,12 @@ class Source {
 
   int64_t count() const { return loops_.count(); }
   bool is_contiguous() const { return loops_.rank() == 1 && loops_.inner().in_stride == size_; }
-  bool is_constant() const { return loops_.rank() == 1 && loops_.inner().in_stride == 0; }
+  // After how many elements it starts again, as a number or a broadcast row does. Zero if that is
+  // more than a block.
+  int64_t period() const {
+    const int64_t inner = count() / loops_[0].size;
+    return loops_[0].in_stride == 0 && inner <= kBlock ? inner : 0;
+  }
 
   // Elements [begin, begin + count): in place if they lie in a row, and otherwise in `packed`.
   const char* read(int64_t begin, int64_t count, char* packed) const {
@@ -62,14 +67,22 @@ void for_each_block(const Array* in, int operands, const Array& out, int cost, i
   const int threads = threads_for(count * cost, max_threads);
   const int64_t share = round_up(ceil_div<int64_t>(count, 4 * threads), kBlock);
   parallel_for(ceil_div(count, share), threads, [&](int64_t task) {
-    alignas(64) char packed[2][4 * kBlock], last[3][4 * kMapStep];
+    alignas(64) char packed[2][8 * kBlock], last[3][4 * kMapStep];
     const int64_t begin = task * share, end = lesser(count, begin + share);
+    // An operand that repeats is packed once, with enough for a block to start anywhere in it.
+    int64_t periods[2] = {};
+    const char* repeated[2] = {};
+    for (int n = 0; n < operands && end - begin > kBlock; ++n) {
+      periods[n] = sources[n].period();
+      if (periods[n])
+        repeated[n] = sources[n].read(0, lesser(count, periods[n] + kBlock - 1), packed[n]);
+    }
     Operands blocks = {};
     for (int64_t at = begin; at < end; at += in_place ? share : kBlock) {
       const int64_t length = lesser(in_place ? share : kBlock, end - at);
       for (int n = 0; n < operands; ++n) {
-        if (at > begin && sources[n].is_constant()) continue;
-        blocks.start[n] = sources[n].read(at, length, packed[n]);
+        blocks.start[n] = periods[n] ? repeated[n] + at % periods[n] * size
+                                     : sources[n].read(at, length, packed[n]);
       }
       const int64_t whole = length / kMapStep * kMapStep;
       kernel(blocks, out.data + at * size, whole);

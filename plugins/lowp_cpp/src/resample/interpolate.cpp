@@ -66,15 +66,22 @@ class Interpolator {
     // multiplied and at most once per tap. Twice that covers the bound's own rounding.
     relative_error_ = 2 * kUnitRoundoff * double(14 + d.most_taps * h.most_taps + w.most_taps);
     gain_ = d.largest_gain * h.largest_gain * w.largest_gain;
-    whole_terms_fit_ =
-        d.largest_unfolded * h.largest_unfolded * w.largest_unfolded * greater(gain_, 1.0) <=
-        divisor_limit_;
+    const double unfolded = d.largest_unfolded * h.largest_unfolded * w.largest_unfolded;
+    whole_terms_fit_ = unfolded * greater(gain_, 1.0) <= divisor_limit_;
+    expects_ties_ = whole_terms_fit_ && (type_ == kUint8 || unfolded <= 4096);
     exact_in_float_ = d.exact_in_float && h.exact_in_float && w.exact_in_float;
-    // One rounding for each pass's weight, product and tap, one for the test, and one to spare.
+    // Over the largest input, in float's unit roundoffs: taps are added in order, and each addition
+    // errs by its partial sum's gain. In each pass the weights and the products may be rounded too,
+    // and at the end the bound is added once. The last factor covers errors of errors.
     const double down = double(d.most_taps * h.most_taps), across = double(w.most_taps);
-    const double roundings = 6 + down + across;
-    float_error_ = 0x1p-24 * roundings * gain_;
-    bounds_float_ = roundings < 200;
+    const double partials_down =
+        d.most_taps == 1 ? d.largest_gain * h.largest_partial_gains
+                         : d.largest_partial_gains * h.largest_gain * double(h.most_taps);
+    const double others = 2 * !exact_in_float_ + 2 * !table_.fuses_multiply_add + 1;
+    float_error_ = 0x1p-24 * 1.001 *
+                   (partials_down * w.largest_gain +
+                    d.largest_gain * h.largest_gain * w.largest_partial_gains + others * gain_);
+    bounds_float_ = down + across < 200;
     tries_float_ = size_of(type_) <= 2 && (exact_in_float_ || bounds_float_);
     // Refining costs a step for each term, and a row in double one for each tap of a pass.
     most_refined_ = greater(0.01, (12 + down + across) / (16 * (8 + down * across)));
@@ -92,7 +99,7 @@ class Interpolator {
     }
     Workspace& space = scratch<Workspace>();
     space.undecided.resize(size_t(count_of(strip)));
-    space.refiner.start(grid_, whole_terms_fit_, relative_error_);
+    space.refiner.start(grid_, relative_error_);
     if (tries_float_) {
       space.narrow.start(grid_, strip, exact_in_float_ ? Pass::kWhole : Pass::kRounded);
       for (auto& known : space.largest) known.source = -1;
@@ -169,13 +176,22 @@ class Interpolator {
     if (double(open) > 3 + most_refined_ * double(count_of(strip))) {
       return try_row_whole(space, strip, row);
     }
-    space.refiner.add(row, strip.begin, space.undecided.data(), open);
+    space.refiner.add(row, strip.begin, space.undecided.data(), open, expects_ties_);
     return true;
+  }
+
+  // Rows are stored in bursts, between which the processor would leave the memory idle.
+  void prefetch_outputs(Strip strip, int64_t row, int count) const {
+    for (int64_t r = row; r < lesser(row + count, grid_.rows_out()); ++r) {
+      const char *line = grid_.output(r, strip.begin), *end = grid_.output(r, strip.end);
+      for (; line < end; line += 64) __builtin_prefetch(line, 1);
+    }
   }
 
   bool try_float(Workspace& space, Strip strip, int64_t row, int count) const {
     for (const int64_t end = row + count; row < end;) {
       const int step = int(lesser<int64_t>(space.narrow.step(), end - row));
+      prefetch_outputs(strip, row + step, step);
       const float* sums = space.narrow.compute(row, step);
       for (int r = 0; r < step; ++r, ++row, sums += space.narrow.pitch()) {
         if (space.narrow.is_exact()) {
@@ -228,14 +244,15 @@ class Interpolator {
           sums + offset, count_of(strip), sizes ? sizes + offset : nullptr, error,
           grid_.output(row + r, strip.begin), space.undecided.data());
       if (is_many(strip, open) && try_row_whole(space, strip, row + r)) continue;
-      space.refiner.add(row + r, strip.begin, space.undecided.data(), open);
+      space.refiner.add(row + r, strip.begin, space.undecided.data(), open, whole_terms_fit_);
     }
   }
 
   const Grid& grid_;
   const ResampleKernels& table_;
   const Type type_;
-  bool tries_float_, exact_in_float_, bounds_float_, tries_whole_, whole_terms_fit_, divides_;
+  bool tries_float_, exact_in_float_, bounds_float_, tries_whole_, divides_;
+  bool whole_terms_fit_, expects_ties_;
   double divisor_limit_, gain_;
   double float_error_, relative_error_;  // over the largest input, and over the terms' magnitudes
   double most_refined_;                  // as a share of a row

@@ -5,22 +5,22 @@
 
 namespace lowp {
 
-void Refiner::start(const Grid& grid, bool whole, double relative_error) {
-  grid_ = &grid, whole_ = whole, relative_error_ = relative_error, count_ = 0;
+void Refiner::start(const Grid& grid, double relative_error) {
+  grid_ = &grid, relative_error_ = relative_error, count_ = 0;
   sums_.reset(kCapacity), sums_.expand();
 }
 
-void Refiner::add(int64_t row, int64_t column, const int32_t* elements, int64_t count) {
+void Refiner::add(int64_t row, int64_t column, const int32_t* elements, int64_t count, bool whole) {
   if (count == 0) return;
   const Grid& grid = *grid_;
   const Grid::Position at = grid.locate(row);
-  const double *deep = grid.depth.view<double>(whole_).weight,
-               *high = grid.height.view<double>(whole_).weight;
+  const double *deep = grid.depth.view<double>(whole).weight,
+               *high = grid.height.view<double>(whole).weight;
   sources_.clear();
   grid.for_each_source(at, [&](int64_t source, int64_t d, int64_t h) {
     sources_.push_back({grid.input(source, 0), deep[d] * high[h]});
   });
-  const Support support{sources_.data(), int64_t(sources_.size()), grid.width.view<double>(whole_),
+  const Support support{sources_.data(), int64_t(sources_.size()), grid.width.view<double>(whole),
                         grid.images.channels, relative_error_};
   const double divisor = grid.depth.divisor[at.z] * grid.height.divisor[at.y];
   const int32_t channels = int32_t(grid.images.channels);
@@ -29,9 +29,9 @@ void Refiner::add(int64_t row, int64_t column, const int32_t* elements, int64_t 
     for (; count && count_ < kCapacity; --count, ++count_, ++elements) {
       const Place place{column + *elements / channels, *elements % channels};
       places_[count_] = place, rows_[count_] = row;
-      divisors_[count_] = whole_ ? divisor * grid.width.divisor[size_t(place.column)] : 1;
+      divisors_[count_] = whole ? divisor * grid.width.divisor[size_t(place.column)] : 1;
     }
-    kernels().resample.sum_places[grid.images.type][whole_](support, places_, first, count_, sums_);
+    kernels().resample.sum_places[grid.images.type][whole](support, places_, first, count_, sums_);
     if (count_ == kCapacity) finish();
   }
 }

@@ -7,11 +7,11 @@ namespace lowp {
 
 class Refiner {
  public:
-  // With `whole`, each product of whole weights and an input must fit a double. Otherwise the
-  // error is within `relative_error` of the sum of the terms' magnitudes.
-  void start(const Grid& grid, bool whole, double relative_error);
+  // A sum with rounded weights is within `relative_error` of the sum of its terms' magnitudes.
+  void start(const Grid& grid, double relative_error);
   // `elements` count from the first channel of `column`. All their inputs must be finite.
-  void add(int64_t row, int64_t column, const int32_t* elements, int64_t count);
+  // `whole` weights are slower and decide ties. Their products with an input must fit a double.
+  void add(int64_t row, int64_t column, const int32_t* elements, int64_t count, bool whole);
   // Stores all that were added. What is still undecided is settled in integers.
   void finish();
 
@@ -19,7 +19,6 @@ class Refiner {
   static constexpr int64_t kCapacity = 256;
 
   const Grid* grid_;
-  bool whole_;
   double relative_error_;
   std::vector<SourceRow> sources_;
   int64_t count_;

@@ -2,6 +2,7 @@
 
 #include <numeric>
 #include <stdexcept>
+#include <utility>
 
 namespace lowp {
 namespace {
@@ -14,6 +15,12 @@ Int128 floor_div(Int128 a, Int128 b) {
 }
 
 double to_double(Int128 x) { return fits(x) ? double(int64_t(x)) : double(x); }
+
+// Euclid's, which takes one step where b divides a, as it mostly does here.
+int64_t common_factor(int64_t a, int64_t b) {
+  while (b) a = std::exchange(b, a % b);
+  return a < 0 ? -a : a;
+}
 
 // Keys's cubic with a = -quarters / 4 at the distance d / q, times 4 q^3.
 Int128 cubic(Int128 d, Int128 q, int quarters) {
@@ -64,7 +71,9 @@ Taps::Taps(const AxisPlan& plan, bool backward)
     throw std::length_error("the axis is too long for exact cubic weights");
   }
   first.reserve(size_t(outputs) + 1), denominators.reserve(size_t(outputs));
-  index.reserve(2 * size_t(outputs)), numerator.reserve(2 * size_t(outputs));
+  const int64_t longest = plan.antialias ? greater(inputs, outputs) : outputs;
+  const size_t expected = size_t((plan.mode == kCubic ? 4 : 2) * longest + outputs);
+  index.reserve(expected), numerator.reserve(expected);
   for (int64_t i = 0; i < outputs; ++i) {
     const size_t begin = index.size();
     first.push_back(int64_t(begin));
@@ -81,7 +90,7 @@ Taps::Taps(const AxisPlan& plan, bool backward)
     if (sum < Int128(1) << 40) {
       int64_t common = int64_t(sum);
       for (size_t t = begin; t < index.size() && common > 1; ++t) {
-        common = std::gcd(common, int64_t(numerator[t]));
+        common = common_factor(int64_t(numerator[t]), common);
       }
       for (size_t t = begin; t < index.size() && common > 1; ++t) {
         numerator[t] = int64_t(numerator[t]) / common;
@@ -118,20 +127,24 @@ void Taps::derive_doubles() {
   for (int64_t i = 0; i < outputs; ++i) {
     const int64_t begin = first[size_t(i)], end = first[size_t(i) + 1];
     Int128 common = 1;
-    double gain = 0;
+    double gain = 0, partial_gains = 0;
     for (int64_t t = begin; t < end; ++t) {
       const Int128 below = denominator(i, t);
       gain += fabs(weight[size_t(t)] = to_double(numerator[size_t(t)]) / to_double(below));
+      partial_gains += gain;
       small = small && below < limit;
       if (small && below != common) {
-        common = common == 1 ? below : common / std::gcd(int64_t(common), int64_t(below)) * below;
+        common = common == 1
+                     ? below
+                     : int64_t(common) / common_factor(int64_t(common), int64_t(below)) * below;
       }
       small = small && common < limit;
     }
     largest_gain = greater(largest_gain, gain), most_taps = greater(most_taps, end - begin);
+    largest_partial_gains = greater(largest_partial_gains, partial_gains);
     if (!small) continue;
     for (int64_t t = begin; t < end; ++t) {
-      const double factor = to_double(common) / to_double(denominator(i, t));
+      const double factor = transposed ? to_double(common) / to_double(denominator(i, t)) : 1;
       whole[size_t(t)] = to_double(numerator[size_t(t)]) * factor;
     }
     largest_divisor = greater(largest_divisor, divisor[size_t(i)] = to_double(common));

@@ -38,10 +38,11 @@ struct Taps {
   // it is folded into the weights. Empty if a number is too large for that to be exact.
   std::vector<double> whole, divisor;
   std::vector<float> float_weight;
-  bool exact_in_float = false;  // the divisor is folded, and floats hold the weights
-  double largest_divisor = 1;   // 1 if folded
-  double largest_unfolded = 1;  // the same if it were not
-  double largest_gain = 0;      // the largest sum of an output's absolute weights
+  bool exact_in_float = false;       // the divisor is folded, and floats hold the weights
+  double largest_divisor = 1;        // 1 if folded
+  double largest_unfolded = 1;       // the same if it were not
+  double largest_gain = 0;           // the largest sum of an output's absolute weights
+  double largest_partial_gains = 0;  // the same for the sum of that sum's partial sums
   int64_t most_taps = 0;
 
   Int128 denominator(int64_t output, int64_t tap) const {

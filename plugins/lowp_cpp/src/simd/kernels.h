@@ -182,6 +182,7 @@ struct PassKernels {
 
 struct ResampleKernels {
   int batch;  // how many rows become the lanes
+  bool fuses_multiply_add;
   PassKernels<float> in_float;
   PassKernels<double> in_double;
   // Rounds sums[i] / (divisors[i] * divisor), or sums[i] if there are no divisors.

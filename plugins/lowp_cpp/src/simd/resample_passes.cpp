@@ -239,7 +239,7 @@ void shuffle_bytes(const char* in, const Shuffle* shuffles, int64_t count, char*
 }  // namespace
 
 void fill_resample_passes(ResampleKernels& table) {
-  table.batch = kBatch;
+  table.batch = kBatch, table.fuses_multiply_add = kFusesMultiplyAdd;
   fill_passes(table.in_float), fill_passes(table.in_double);
   table.shuffle_bytes = shuffle_bytes;
 #if LOWP_AVX512 || LOWP_AVX2

@@ -22,10 +22,12 @@ LOWP_INLINE void widen(const char* in, char* out) {
   }
 }
 
-template <Type T, class Number>
+template <Type T, class Number, int Block = greater(32, 4 * kLanes)>
 void combine_inputs(const void* const* rows, const double* weights, int count, int64_t length,
                     int64_t ahead, Number* out) {
-  constexpr int block = 32, pairs = block / kStep;
+  if (Block > 32 && length < Block)
+    return combine_inputs<T, Number, 32>(rows, weights, count, length, ahead, out);
+  constexpr int block = Block, pairs = block / kStep;
   float factors[kMostInputRows];
   for (int r = 0; r < count; ++r) factors[r] = float(weights[r]);
   for (int64_t next = 0; next < length; next += block) {
@@ -115,13 +117,13 @@ int64_t store_bounded(const double* sums, int64_t count, const double* sizes, do
   return open;
 }
 
-// The ends of an interval whose inside holds the truth may break a tie either way.
+// The ends of an interval whose inside holds the truth may break a tie either way. A uint8 is yet
+// to be clamped.
 template <Type T>
 LOWP_INLINE I32 encode_end(F32 x) {
-  if constexpr (T == kBfloat16)
-    return I32((U32(x) + 0x8000) >> 16);
-  else
-    return encode<T, kNearestEven>(x);
+  if constexpr (T == kBfloat16) return I32((U32(x) + 0x8000) >> 16);
+  if constexpr (T == kUint8) return I32(x + 0x1.8p23f) - I32(splat<F32>(0x1.8p23f));
+  return encode<T, kNearestEven>(x);
 }
 
 template <Type T>
@@ -145,7 +147,10 @@ int64_t store_floats_bounded(const float* sums, int64_t count, float error, char
   fill_row<T>(count, out, [&](int64_t i, char* to) __attribute__((always_inline)) {
     const F32 a = load<F32>(sums + i), b = load<F32>(sums + i + kLanes);
     const I32 first = encode_end<T>(a + error), second = encode_end<T>(b + error);
-    store_narrowed<Word<T>>(to, first, second);
+    const auto clamped = [](I32 code) {
+      return T == kUint8 ? min(max(code, I32{}), splat<I32>(255)) : code;
+    };
+    store_narrowed<Word<T>>(to, clamped(first), clamped(second));
     const uint32_t lanes = lane_bits(first != encode_end<T>(a - error)) |
                            lane_bits(second != encode_end<T>(b - error)) << kLanes;
     steps[noted] = {int32_t(i), lanes};
