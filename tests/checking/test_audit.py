@@ -6,10 +6,10 @@ from torch import nn
 
 import lowp_kernels as lk
 from tests.checking.test_check import BF16, draw
-from tests.report.test_site import browser
+from tests.report.conftest import launch
 from tests.results import NASTY
 
-__all__ = ["browser"]
+__all__ = ["launch"]
 X = draw(32, 64)
 
 
@@ -109,14 +109,14 @@ def test_saved_operands_are_the_real_ones_and_can_be_compared(cli):
     assert ("96x64" in found, "64x96" in found) == (True, True)
 
 
-def test_the_page_names_the_worst_layer_and_draws_each(browser, tmp_path):
+def test_the_page_names_the_worst_layer_and_draws_each(launch, tmp_path):
     narrow = model(ThroughFloat8, **{NASTY.replace(".", ""): nn.Tanh()})
     table = lk.audit(narrow, X, html=tmp_path / "audit.html")
-    page, faults = browser.new_page(), []
-    page.on("pageerror", faults.append)
+    page, faults = launch("chromium").new_page(), []
+    page.on("pageerror", lambda fault: faults.append(fault))
     page.goto((tmp_path / "audit.html").as_uri())
     page.wait_for_selector("#plot .point")
-    assert page.locator("#worst li").first.inner_text().startswith("body.1 (ThroughFloat8)")
+    assert page.locator(".worst li").first.inner_text().startswith("body.1 (ThroughFloat8)")
     assert page.locator("#plot .scatterlayer .point").count() == len(table)
     assert (page.locator("img").count(), faults) == (0, [])
     assert "<img src=x" in page.locator("table").inner_text()

@@ -95,7 +95,7 @@ def test_a_folder_is_one_table_and_one_file(check):
         ("return y.float()", "it is float32"),
         ("raise ValueError('no')", "line 16: ValueError: no"),
         ("time.sleep(99)", "no answer within"),
-        ("torch.Tensor.softmax = lambda x, _: x * 0\nreturn y * 0", "too small"),
+        ("torch.Tensor.softmax = lambda x, _: x * 0\nreturn y * 0", "not even near"),
     ],
 )
 def test_a_solution_that_lies_or_breaks_fails(check, body, words):

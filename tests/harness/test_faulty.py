@@ -51,7 +51,7 @@ FAULTS = {
         "cast/float32/1024x1024/dtype=bfloat16/normal/contiguous/threads=1",
         is_truncated,
     ),
-    "an atan2 that is 0.8% off near 45°": ("atan2/float32", is_near_a_diagonal),
+    "an atan2 that is 0.8% off near 45°": ("atan2/float32/257x65", is_near_a_diagonal),
     "an approximate exp": (
         "exp/float32/1024x1024/normal/contiguous/threads=1",
         lambda d: abs(float(d["inputs"][0])) > 2 and d["ulp"] > 2,

@@ -134,3 +134,11 @@ def test_pytest_benchmark_fails_on_a_case_that_is_gone_but_not_on_one_left_out(t
     assert "Failed: 2 regressed" in cli("diff", "more.json", path).stdout
     assert cli("report", path, "--output", "site").returncode == 0
     assert CASE in (tmp_path / "site/index.html").read_text()
+
+
+def test_asv_can_import_each_file_of_the_suite_without_torch():
+    """It imports them all, in an environment that has only the package's own dependencies."""
+    names = [path.stem for path in ROOT.glob("benchmarks/[!_]*.py")]
+    imports = "; ".join(f"import benchmarks.{name}" for name in names)
+    assert "targets" in names
+    run(sys.executable, "-c", f"import sys; sys.modules['torch'] = None; {imports}", cwd=ROOT)

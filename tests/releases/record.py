@@ -3,9 +3,9 @@
 Run it with the release's own Python: `python -P tests/releases/record.py tests/releases/COMMIT`.
 """
 
-import hashlib
 import inspect
 import json
+import lzma
 import os
 import platform
 import shutil
@@ -50,10 +50,6 @@ def surface():
     return found
 
 
-def digest(lines):
-    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
-
-
 def output(*command):
     return subprocess.run(command, capture_output=True, text=True).stdout
 
@@ -84,11 +80,9 @@ def store_results():
 def main(folder):
     folder.mkdir(exist_ok=True)
     ops = dict.fromkeys(case.partition("/")[0] for case in lowp("cases").split())
-    facts = {
-        "surface": surface(),
-        "catalogue": {op: digest(lowp("cases", "--op", op).split()) for op in ops},
-    }
-    (folder / "interface.json").write_text(json.dumps(facts) + "\n")
+    (folder / "interface.json").write_text(json.dumps({"surface": surface()}) + "\n")
+    ids = "".join(lowp("cases", "--op", op) for op in ops)
+    (folder / "cases.txt.xz").write_bytes(lzma.compress(ids.encode()))
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(shutil.copytree(PROJECT, Path(scratch, "project")))
         store_results()

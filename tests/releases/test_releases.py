@@ -1,7 +1,7 @@
 """The two promises, against what each release offered and stored."""
 
-import hashlib
 import json
+import lzma
 import shutil
 import subprocess
 import sys
@@ -73,9 +73,11 @@ def test_every_name_parameter_and_flag_is_still_there(release):
 
 @each_release
 def test_every_case_has_the_id_that_it_had(release):
-    for op, digest in read(release / "interface.json")["catalogue"].items():
-        ids = "\n".join(case.id for case in select_cases(Choice(ops=[op])))
-        assert hashlib.sha256(ids.encode()).hexdigest()[:16] == digest, op
+    old = lzma.decompress((release / "cases.txt.xz").read_bytes()).decode().split()
+    ops = {case.partition("/")[0] for case in old}
+    today = {case.id for case in select_cases(Choice(ops=sorted(ops)))}
+    assert len(old) > 1000
+    assert [case for case in old if case not in today] == []
 
 
 @pytest.fixture
@@ -108,6 +110,9 @@ def test_its_commands_and_plugins_give_the_figures_that_they_gave(release, name,
     assert len(records) > 1
     for record in records:
         (record.get("sweep") or {}).pop("operands", None)
+        for own in (record, old[record["case"]]):
+            for key in ("map", "map_axes"):  # They are private, and no figures.
+                (own.get("detail") or {}).pop(key, None)
         for key in old[record["case"]].keys() - {"seconds", "samples", "control"}:
             assert record[key] == old[record["case"]][key], (record["case"], key)
 
