@@ -81,7 +81,11 @@ class Interpolator {
     float_error_ = 0x1p-24 * 1.001 *
                    (partials_down * w.largest_gain +
                     d.largest_gain * h.largest_gain * w.largest_partial_gains + others * gain_);
-    bounds_float_ = down + across < 200;
+    // Halving reads many terms for each result. Refining its ties then costs more than its pass in
+    // double, which has few results to make.
+    const bool suits_double =
+        exact_in_float_ && type_ != kUint8 && grid.rows_out() < grid.rows_in() && down * across > 8;
+    bounds_float_ = down + across < 200 && !suits_double;
     tries_float_ = size_of(type_) <= 2 && (exact_in_float_ || bounds_float_);
     // Refining costs a step for each term, and a row in double one for each tap of a pass.
     most_refined_ = greater(0.01, (12 + down + across) / (16 * (8 + down * across)));
