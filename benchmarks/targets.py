@@ -146,11 +146,20 @@ def resampling() -> Iterator[str]:
     ratios = _ratios(odd)
     for op in ("interpolate", "interpolate_backward"):
         yield _line(f"no simple ratio, `{op}`", [r for r in ratios if r[0].op == op])
+    yield _speedups(
+        "no simple ratio, 8 and 19 channels, channels_last",
+        ops=["interpolate"],
+        dtypes=["bf16"],
+        shapes=["1x8x240x240", "1x19x240x240"],
+        settings=["mode=bilinear", "size=377x401", "size=133x201"],
+        layouts=["channels_last"],
+    )
     ratios = _ratios(photos, ("torch", "opencv", "pillow"))
-    for peer in ("torch", "opencv", "pillow"):
+    for peer, antialias in (("torch", False), ("opencv", False), ("torch", True), ("pillow", True)):
         for layout in ("contiguous", "channels_last"):
             chosen = [r for r in ratios if (r[0].layout, r[1]) == (layout, peer)]
-            yield _line(f"uint8 to 224×224, {layout}, beside {peer}", chosen)
+            chosen = [r for r in chosen if r[0].options.get("antialias", False) == antialias]
+            yield _line(f"uint8{' antialiased' * antialias}, {layout}, beside {peer}", chosen)
 
 
 def hard_images() -> Iterator[str]:
@@ -200,6 +209,9 @@ def math_functions() -> Iterator[str]:
     ):
         yield _line(f"{title}, 16 bits", _ratios(cases(others, halves)))
         yield _line(f"{title}, float32", _ratios(cases(others, ["float32"])))
+    row = {"second_shape": (65,)}
+    rows = [Case.create("multiply", "float32", (16133, 65), row, threads=n) for n in ("1", "all")]
+    yield _line("multiply by a broadcast row of 65, float32", _ratios(rows))
 
 
 def first_call() -> Iterator[str]:
