@@ -89,9 +89,15 @@ class Change:
 
 
 def _improved_at(series: Series, regressions: Sequence[Step]) -> int | None:
-    later = [x for x in series.steps if x.effect == "better" and x.after > regressions[0].after]
-    firsts = [min((x.after for x in later if x.topic == y.topic), default=0) for y in regressions]
-    return int(max(firsts)) if all(firsts) else None
+    """Only the next step counts, since a later one may undo just the one before it."""
+    found = []
+    for own in regressions:
+        later = [x for x in series.steps if x.topic == own.topic and x.after > own.after]
+        following = min(later, key=lambda x: (x.after, x.effect == "better"), default=None)
+        if not following or following.effect != "better":
+            return None
+        found.append(int(following.after))
+    return max(found)
 
 
 class Overview:

@@ -28,13 +28,16 @@ def test_changes_come_first_with_their_place(site, visit):
 
 
 def test_a_regression_says_if_it_improved_again(publish, visit):
-    worse = {"max_ulp": 3.0, "misrounded": 7}
     publish(
-        *([record(**x), record(case=CAST, **y)] for x, y in (({}, {}), (worse, worse), ({}, worse)))
+        *(
+            [record(max_ulp=mended), record(case=CAST, max_ulp=lasting)]
+            for mended, lasting in ((0.5, 0.5), (1.0, 0.5), (3.0, 3.0), (1.0, 3.0))
+        )
     )
     page = visit()
     expect(page.locator(".lead")).to_contain_text("in 2 results. 1 of them improved again later.")
-    marked = page.locator("[data-effect=worse] li", has_text="improved again at 3.json")
+    marked = page.locator("[data-effect=worse] li", has_text="improved again")
+    expect(marked).to_have_text([re.compile(r"(?s)max ULP 1 → 3.*improved again at 4.json")])
     expect(marked).to_have_attribute("data-case", case())
 
 
