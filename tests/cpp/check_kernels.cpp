@@ -146,7 +146,8 @@ void check_interpolate(Type type, Mode mode, bool backward, int round) {
   const auto pick = [](int64_t most) { return int64_t(1 + rng() % uint64_t(most)); };
   const int64_t planes = pick(2), channels = round % 3 ? pick(3) : pick(20);
   const bool antialias = (mode == kLinear || mode == kCubic) && round % 4 == 0;
-  const int64_t longest[] = {round % 5 ? 1 : 3, round % 4 == 1 ? 60 : 7, round % 6 ? 24 : 1400 / channels};
+  const int64_t longest[] = {round % 5 ? 1 : 3, round % 4 == 1 ? 60 : 7,
+                             round % 6 ? 24 : 1400 / channels};
   AxisPlan axes[3];
   int64_t small = planes * channels, large = small;
   for (int d = 0; d < 3; ++d) {

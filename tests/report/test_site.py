@@ -37,7 +37,7 @@ def test_a_regression_says_if_it_improved_again(publish, visit):
     page = visit()
     expect(page.locator(".lead")).to_contain_text("in 2 results. 1 of them improved again later.")
     marked = page.locator("[data-effect=worse] li", has_text="improved again")
-    expect(marked).to_have_text([re.compile(r"(?s)max ULP 1 → 3.*improved again at 4.json")])
+    expect(marked).to_have_text([re.compile(r"max ULP 1 → 3.*again at 4.json", re.DOTALL)])
     expect(marked).to_have_attribute("data-case", case())
 
 
