@@ -17,6 +17,7 @@ struct Grid {
 
   int64_t rows_in() const { return images.planes * depth.inputs * height.inputs; }
   int64_t rows_out() const { return images.planes * depth.outputs * height.outputs; }
+  int64_t most_sources() const { return depth.most_taps * height.most_taps; }
   const char* input(int64_t row, int64_t column) const {
     return images.in + (row * width.inputs + column) * images.channels * size_of(images.type);
   }
@@ -43,6 +44,23 @@ struct Grid {
       }
     }
   }
+};
+
+// Locates rows, with no division if each follows the last.
+class RowCursor {
+ public:
+  Grid::Position locate(const Grid& grid, int64_t row) {
+    if (row == row_ + 1 && int64_t(at_.y) + 1 < grid.height.outputs) {
+      ++at_.y;
+    } else if (row != row_) {
+      at_ = grid.locate(row);
+    }
+    return row_ = row, at_;
+  }
+
+ private:
+  int64_t row_ = -2;
+  Grid::Position at_{};
 };
 
 // The last stage: one element in integers, whatever its format, weights and data.

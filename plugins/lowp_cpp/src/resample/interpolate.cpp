@@ -2,8 +2,12 @@
 //   1. Sums in float, for 8 and 16 bits. A row is exact if float holds its weights and the inexact
 //      flag stays clear. Otherwise a bound from its largest input must decide most of it.
 //   2. Sums in double with whole weights. If the flag stays clear, one division gives the result.
-//   3. Sums in double with rounded weights, beside an error bound.
-// Undecided elements are refined one by one, and the last few are settled in integers.
+//   3. Sums with rounded weights, beside sums of magnitudes that bound their errors: in float for
+//      16 bits, and then in double.
+// Undecided elements are refined in vector lanes, and the last few are settled in integers.
+#include <utility>
+
+#include "resample/bounds.h"
 #include "resample/pipeline.h"
 #include "resample/refine.h"
 #include "resample/shuffles.h"
@@ -19,11 +23,12 @@ constexpr int64_t kStripElements = 2048;
 constexpr int64_t kWidestSupport = 1 << 15;
 
 struct Workspace {
-  Pipeline<float> narrow;
+  Pipeline<float> narrow, narrow_magnitude;
   Pipeline<double> whole, rounded, magnitude;
   Buffer<double> divisors;
   std::vector<int32_t> undecided;
   Refiner refiner;
+  RowCursor cursor;
   struct {
     int64_t source;
     double magnitude;
@@ -39,7 +44,7 @@ std::vector<Strip> cut_into_strips(const Taps& width, int64_t channels) {
   const int64_t step = ceil_div(width.outputs, lesser(ceil_div(longer, pixels), width.outputs));
   std::vector<Strip> strips;
   for (int64_t begin = 0; begin < width.outputs; begin += step) {
-    Strip strip{begin, lesser(begin + step, width.outputs), width.inputs, 0, nullptr};
+    Strip strip{begin, lesser(begin + step, width.outputs), width.inputs, 0, nullptr, nullptr};
     for (int64_t t = width.first[size_t(begin)]; t < width.first[size_t(strip.end)]; ++t) {
       strip.source_begin = lesser(strip.source_begin, width.index[size_t(t)]);
       strip.source_end = greater(strip.source_end, width.index[size_t(t)] + 1);
@@ -53,45 +58,13 @@ std::vector<Strip> cut_into_strips(const Taps& width, int64_t channels) {
 class Interpolator {
  public:
   explicit Interpolator(const Grid& grid)
-      : grid_(grid), table_(kernels().resample), type_(grid.images.type) {
-    const Taps &d = grid.depth, &h = grid.height, &w = grid.width;
-    const double divisor = d.largest_divisor * h.largest_divisor * w.largest_divisor;
-    // While a midpoint times the divisor fits a double, a rounded quotient falls on a midpoint
-    // only if the true one does.
-    const int digits = type_ == kUint8 ? 9 : format_of(type_).fraction_bits + 2;
-    divisor_limit_ = ldexp(1, 52 - digits);
-    tries_whole_ = divisor <= divisor_limit_;
-    divides_ = divisor != 1;
-    // Each weight is rounded three times, their product once, and each term once when it is
-    // multiplied and at most once per tap. Twice that covers the bound's own rounding.
-    relative_error_ = 2 * kUnitRoundoff * double(14 + d.most_taps * h.most_taps + w.most_taps);
-    gain_ = d.largest_gain * h.largest_gain * w.largest_gain;
-    const double unfolded = d.largest_unfolded * h.largest_unfolded * w.largest_unfolded;
-    whole_terms_fit_ = unfolded * greater(gain_, 1.0) <= divisor_limit_;
-    expects_ties_ = whole_terms_fit_ && (type_ == kUint8 || unfolded <= 4096);
-    exact_in_float_ = d.exact_in_float && h.exact_in_float && w.exact_in_float;
-    // Over the largest input, in float's unit roundoffs: taps are added in order, and each addition
-    // errs by its partial sum's gain. In each pass the weights and the products may be rounded too,
-    // and at the end the bound is added once. The last factor covers errors of errors.
-    const double down = double(d.most_taps * h.most_taps), across = double(w.most_taps);
-    const double partials_down =
-        d.most_taps == 1 ? d.largest_gain * h.largest_partial_gains
-                         : d.largest_partial_gains * h.largest_gain * double(h.most_taps);
-    const double others = 2 * !exact_in_float_ + 2 * !table_.fuses_multiply_add + 1;
-    float_error_ = 0x1p-24 * 1.001 *
-                   (partials_down * w.largest_gain +
-                    d.largest_gain * h.largest_gain * w.largest_partial_gains + others * gain_);
-    // Halving reads many terms for each result. Refining its ties then costs more than its pass in
-    // double, which has few results to make.
-    const bool suits_double =
-        exact_in_float_ && type_ != kUint8 && grid.rows_out() < grid.rows_in() && down * across > 8;
-    bounds_float_ = down + across < 200 && !suits_double;
-    tries_float_ = size_of(type_) <= 2 && (exact_in_float_ || bounds_float_);
+      : grid_(grid), table_(kernels().resample), type_(grid.images.type), bounds_(grid) {
     // Refining costs a step for each term, and a row in double one for each tap of a pass.
+    const double down = double(grid.most_sources()), across = double(grid.width.most_taps);
     most_refined_ = greater(0.01, (12 + down + across) / (16 * (8 + down * across)));
   }
 
-  bool tries_float() const { return tries_float_; }
+  bool tries_float() const { return bounds_.exact_in_float || bounds_.bounds_float; }
 
   void run(Strip strip, int64_t begin, int64_t end) const {
     const int64_t channels = grid_.images.channels;
@@ -103,35 +76,39 @@ class Interpolator {
     }
     Workspace& space = scratch<Workspace>();
     space.undecided.resize(size_t(count_of(strip)));
-    space.refiner.start(grid_, relative_error_);
-    if (tries_float_) {
-      space.narrow.start(grid_, strip, exact_in_float_ ? Pass::kWhole : Pass::kRounded);
+    space.refiner.start(grid_, bounds_.relative_error);
+    if (tries_float()) {
+      space.narrow.start(grid_, strip, bounds_.exact_in_float ? Pass::kWhole : Pass::kRounded);
       for (auto& known : space.largest) known.source = -1;
     }
-    space.whole_started = false;
-    bool bounding = false;
-    Backoff in_float, in_double;
-    for (int64_t row = begin; row < end; row += table_.batch) {
-      const int count = int(lesser<int64_t>(table_.batch, end - row));
-      if (tries_float_ && in_float.should_try() &&
-          in_float.note(try_float(space, strip, row, count))) {
-        continue;
+    space.whole_started = false, space.cursor = {};
+    bool sizing = false, bounding = false;
+    Backoff in_float, in_double, sized;
+    for (int64_t row = begin; row < end;) {
+      const int64_t stop = lesser(row + table_.batch, end);
+      // Each stage stores what rows it can, and returns the first that it left.
+      const auto attempt = [&](Backoff& backoff, auto stage) {
+        if (row == stop || !backoff.should_try()) return;
+        row = (this->*stage)(space, strip, row, stop);
+        backoff.note(row == stop);
+      };
+      if (tries_float()) attempt(in_float, &Interpolator::try_float);
+      if (tries_whole()) attempt(in_double, &Interpolator::try_whole);
+      if (row < stop && bounds_.sizes_float && tries_float()) {
+        if (!std::exchange(sizing, true)) space.narrow_magnitude.start(grid_, strip, Pass::kMagnitude);
+        attempt(sized, &Interpolator::try_sized);
       }
-      if (tries_whole_ && in_double.should_try() &&
-          in_double.note(try_whole(space, strip, row, count))) {
-        continue;
-      }
-      if (!bounding) {
+      if (row < stop && !std::exchange(bounding, true)) {
         space.rounded.start(grid_, strip, Pass::kRounded);
         if (type_ != kUint8) space.magnitude.start(grid_, strip, Pass::kMagnitude);
-        bounding = true;
       }
-      bound(space, strip, row, count);
+      for (; row < stop; ++row) bound(space, strip, row, stop);
     }
     space.refiner.finish();
   }
 
  private:
+  bool tries_whole() const { return bounds_.divisor <= bounds_.divisor_limit; }
   int64_t count_of(Strip strip) const { return (strip.end - strip.begin) * grid_.images.channels; }
 
   void settle(Strip strip, int64_t row, int64_t i) const {
@@ -142,7 +119,7 @@ class Interpolator {
   void start_whole(Workspace& space, Strip strip) const {
     space.whole.start(grid_, strip, Pass::kWhole);
     space.whole_started = true, space.shares = nullptr;
-    if (!divides_) return;
+    if (bounds_.divisor == 1) return;
     double* const divisors = space.divisors.reserve(count_of(strip) + 32);
     double* next = divisors;
     for (int64_t column = strip.begin; column < strip.end; ++column) {
@@ -156,7 +133,7 @@ class Interpolator {
   double largest_input(Workspace& space, Strip strip, int64_t row) const {
     if (type_ == kUint8) return 255;
     double most = 0;
-    grid_.for_each_source(grid_.locate(row), [&](int64_t source, int64_t, int64_t) {
+    grid_.for_each_source(space.cursor.locate(grid_, row), [&](int64_t source, int64_t, int64_t) {
       auto& known = space.largest[size_t(source) % std::size(space.largest)];
       if (known.source != source) {
         const int64_t count = (strip.source_end - strip.source_begin) * grid_.images.channels;
@@ -168,98 +145,106 @@ class Interpolator {
     return most;
   }
 
-  bool bound_float(Workspace& space, Strip strip, int64_t row, const float* sums) const {
-    if (!bounds_float_) return false;
+  bool is_many(Strip strip, int64_t undecided) const {
+    return double(undecided) > 3 + most_refined_ * double(count_of(strip));
+  }
+
+  bool bound_float(Workspace& space, Strip strip, int64_t row, const RowTerms<float>& terms) const {
+    if (!bounds_.bounds_float) return false;
     const double largest = largest_input(space, strip, row);
     // No sum can overflow. Each rounding that underflows errs by 2^-150, times a later gain, which
     // is at most about the number of taps. A row of zeros has no error.
     if (largest > 0x1p100) return false;
-    const float error = largest == 0 ? 0 : float(float_error_ * largest + 0x1p-126);
+    const float error = largest == 0 ? 0 : float(bounds_.float_error * largest + 0x1p-126);
     const int64_t open = table_.store_floats_bounded[type_](
-        sums, count_of(strip), error, grid_.output(row, strip.begin), space.undecided.data());
-    if (double(open) > 3 + most_refined_ * double(count_of(strip))) {
-      return try_row_whole(space, strip, row);
-    }
-    space.refiner.add(row, strip.begin, space.undecided.data(), open, expects_ties_);
+        terms, count_of(strip), error, grid_.output(row, strip.begin), space.undecided.data());
+    if (is_many(strip, open)) return try_row_whole(space, strip, row);
+    space.refiner.add(row, strip.begin, space.undecided.data(), open, bounds_.expects_ties);
     return true;
   }
 
   // Rows are stored in bursts, between which the processor would leave the memory idle.
-  void prefetch_outputs(Strip strip, int64_t row, int count) const {
-    for (int64_t r = row; r < lesser(row + count, grid_.rows_out()); ++r) {
-      const char *line = grid_.output(r, strip.begin), *end = grid_.output(r, strip.end);
-      for (; line < end; line += 64) __builtin_prefetch(line, 1);
-    }
+  void prefetch_output(Strip strip, int64_t row) const {
+    if (row >= grid_.rows_out()) return;
+    const char *line = grid_.output(row, strip.begin), *end = grid_.output(row, strip.end);
+    for (; line < end; line += 64) __builtin_prefetch(line, 1);
   }
 
-  bool try_float(Workspace& space, Strip strip, int64_t row, int count) const {
-    for (const int64_t end = row + count; row < end;) {
-      const int step = int(lesser<int64_t>(space.narrow.step(), end - row));
-      prefetch_outputs(strip, row + step, step);
-      const float* sums = space.narrow.compute(row, step);
-      for (int r = 0; r < step; ++r, ++row, sums += space.narrow.pitch()) {
-        if (space.narrow.is_exact()) {
-          char* const out = grid_.output(row, strip.begin);
-          kernels().cast.from_float[type_][kNearestEven][false](sums, out, count_of(strip));
-        } else if (!bound_float(space, strip, row, sums)) {
-          return false;
-        }
+  int64_t try_float(Workspace& space, Strip strip, int64_t row, int64_t end) const {
+    const Convert round = kernels().cast.from_float[type_][kNearestEven][false];
+    for (bool may_be_set = true; row < end; ++row) {
+      prefetch_output(strip, row + 2);
+      if (bounds_.exact_in_float && may_be_set) was_rounded(nullptr);
+      const RowTerms<float>& terms = space.narrow.terms(row, end);
+      const float* sums = space.narrow.is_exact() ? space.narrow.sum() : nullptr;
+      const bool exact = sums && space.narrow.is_exact();
+      // bfloat16 is rounded in integers, which leaves the flag clear.
+      may_be_set = !exact || type_ != kBfloat16;
+      if (exact) {
+        round(sums, grid_.output(row, strip.begin), count_of(strip));
+      } else if (!bound_float(space, strip, row, terms)) {
+        break;
       }
     }
-    return true;
+    return row;
   }
 
-  double row_divisor(int64_t row) const {
-    const Grid::Position at = grid_.locate(row);
+  int64_t try_sized(Workspace& space, Strip strip, int64_t row, int64_t end) const {
+    for (; row < end && largest_input(space, strip, row) < HUGE_VAL; ++row) {
+      space.narrow_magnitude.terms(row, end);
+      const float* sizes = space.narrow_magnitude.sum();
+      const int64_t open = table_.store_floats_sized[type_](
+          space.narrow.terms(row, end), count_of(strip), sizes, float(bounds_.float_relative_error),
+          grid_.output(row, strip.begin), space.undecided.data());
+      // What is a hair from a tie would be undecided in double too.
+      if (!bounds_.expects_ties && is_many(strip, open)) break;
+      space.refiner.add(row, strip.begin, space.undecided.data(), open, bounds_.whole_terms_fit);
+    }
+    return row;
+  }
+
+  double row_divisor(Workspace& space, int64_t row) const {
+    const Grid::Position at = space.cursor.locate(grid_, row);
     return grid_.depth.divisor[at.z] * grid_.height.divisor[at.y];
   }
 
-  bool try_whole(Workspace& space, Strip strip, int64_t row, int count) const {
+  int64_t try_whole(Workspace& space, Strip strip, int64_t row, int64_t end) const {
     if (!space.whole_started) start_whole(space, strip);
-    const double* sums = space.whole.compute(row, count);
-    if (!sums) return false;
-    for (int r = 0; r < count; ++r, sums += space.whole.pitch()) {
-      table_.store_exact[type_](sums, count_of(strip), space.shares,
-                                divides_ ? row_divisor(row + r) : 1,
-                                grid_.output(row + r, strip.begin));
+    for (; row < end; ++row) {
+      was_rounded(nullptr);
+      space.whole.terms(row, end);
+      const double* sums = space.whole.sum();
+      if (!space.whole.is_exact()) break;
+      table_.store_exact[type_](sums, count_of(strip), space.shares, row_divisor(space, row),
+                                grid_.output(row, strip.begin));
     }
-    return true;
+    return row;
   }
 
   // A row full of ties lies halfway between two input rows, so its own weights are small even if
   // the other rows' are not.
   bool try_row_whole(Workspace& space, Strip strip, int64_t row) const {
-    return !tries_whole_ && !grid_.depth.whole.empty() && !grid_.height.whole.empty() &&
-           row_divisor(row) * grid_.width.largest_divisor <= divisor_limit_ &&
-           try_whole(space, strip, row, 1);
+    return !tries_whole() && !grid_.depth.whole.empty() && !grid_.height.whole.empty() &&
+           row_divisor(space, row) * grid_.width.largest_divisor <= bounds_.divisor_limit &&
+           try_whole(space, strip, row, row + 1) > row;
   }
 
-  bool is_many(Strip strip, int64_t undecided) const {
-    return undecided > 3 + count_of(strip) / 100;
-  }
-
-  void bound(Workspace& space, Strip strip, int64_t row, int count) const {
-    const double* sums = space.rounded.compute(row, count);
-    const double* sizes = type_ == kUint8 ? nullptr : space.magnitude.compute(row, count);
-    const double error = relative_error_ * (sizes ? 1 : 255 * gain_);
-    for (int r = 0; r < count; ++r) {
-      const int64_t offset = r * space.rounded.pitch();
-      const int64_t open = table_.store_bounded[type_](
-          sums + offset, count_of(strip), sizes ? sizes + offset : nullptr, error,
-          grid_.output(row + r, strip.begin), space.undecided.data());
-      if (is_many(strip, open) && try_row_whole(space, strip, row + r)) continue;
-      space.refiner.add(row + r, strip.begin, space.undecided.data(), open, whole_terms_fit_);
-    }
+  void bound(Workspace& space, Strip strip, int64_t row, int64_t end) const {
+    const auto sum = [=](Pipeline<double>& rows) { return rows.terms(row, end), rows.sum(); };
+    const double* sizes = type_ == kUint8 ? nullptr : sum(space.magnitude);
+    const double error = bounds_.relative_error * (sizes ? 1 : 255 * bounds_.gain);
+    const int64_t open =
+        table_.store_bounded[type_](sum(space.rounded), count_of(strip), sizes, error,
+                                    grid_.output(row, strip.begin), space.undecided.data());
+    if (is_many(strip, open) && try_row_whole(space, strip, row)) return;
+    space.refiner.add(row, strip.begin, space.undecided.data(), open, bounds_.whole_terms_fit);
   }
 
   const Grid& grid_;
   const ResampleKernels& table_;
   const Type type_;
-  bool tries_float_, exact_in_float_, bounds_float_, tries_whole_, divides_;
-  bool whole_terms_fit_, expects_ties_;
-  double divisor_limit_, gain_;
-  double float_error_, relative_error_;  // over the largest input, and over the terms' magnitudes
-  double most_refined_;                  // as a share of a row
+  const Bounds bounds_;
+  double most_refined_;  // as a share of a row
 };
 
 }  // namespace
@@ -273,10 +258,17 @@ void interpolate(const Images& images, const AxisPlan (&axes)[3], bool backward,
   std::vector<Strip> strips = cut_into_strips(grid.width, images.channels);
   // A plan costs about as much as it saves on this many rows.
   const bool repays = interpolator.tries_float() && lesser(grid.rows_in(), grid.rows_out()) >= 32;
-  std::vector<ShufflePlan> plans(repays ? strips.size() : 0);
-  for (size_t i = 0; i < plans.size(); ++i) {
+  const bool from_bytes = repays && BytePlan::suits(grid);
+  std::vector<BytePlan> byte_plans(from_bytes ? strips.size() : 0);
+  std::vector<ShufflePlan> plans(repays && !from_bytes ? strips.size() : 0);
+  for (size_t i = 0; repays && i < strips.size(); ++i) {
     Strip& strip = strips[i];
-    if (plans[i].build(grid.width, images.channels, strip.begin, strip.end, strip.source_begin)) {
+    const auto build = [&](auto& plan) {
+      return plan.build(grid.width, images.channels, strip.begin, strip.end, strip.source_begin);
+    };
+    if (from_bytes) {
+      build(byte_plans[i]), strip.bytes = &byte_plans[i].view();
+    } else if (build(plans[i])) {
       strip.shuffles = &plans[i].view();
     }
   }

@@ -7,44 +7,60 @@ namespace lowp {
 namespace {
 
 constexpr int64_t kCacheBytes = 1 << 20;
-constexpr int kGroup = 8;
+// The inputs of one sum are read side by side, and should stay in the first-level cache.
+constexpr int64_t kMostSources = 256;
+constexpr int64_t kShortestRow = 32;
 
 // Room for a last whole step, and no power of two, so that rows do not share cache sets.
 int64_t pitch_for(int64_t count) { return round_up<int64_t>(count + 32, 32) + 16; }
+
+int64_t power_of_two_from(int64_t least) {
+  int64_t power = 1;
+  while (power < least) power *= 2;
+  return power;
+}
 
 }  // namespace
 
 template <class Number>
 void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
-  grid_ = &grid, strip_ = strip, pass_ = pass, batch_ = kernels().resample.batch;
+  grid_ = &grid, strip_ = strip, pass_ = pass, batch_ = kernels().resample.batch, cursor_ = {};
   if constexpr (sizeof(Number) == 4)
     kernels_ = &kernels().resample.in_float;
   else
     kernels_ = &kernels().resample.in_double;
-  if (sizeof(Number) == 8) strip_.shuffles = nullptr;
+  if (sizeof(Number) == 8) strip_.shuffles = nullptr, strip_.bytes = nullptr;
+  const Taps &depth = grid.depth, &height = grid.height;
+  deep_ = depth.view<double>(pass == Pass::kWhole).weight;
+  high_ = height.view<double>(pass == Pass::kWhole).weight;
   const int64_t channels = grid.images.channels;
-  if (sizeof(Number) == 4 && (strip.shuffles || channels >= batch_)) batch_ = kShuffledRows;
+  if (strip_.shuffles || strip_.bytes || channels >= batch_) batch_ = kShuffledRows;
   const int64_t batch = batch_;
-  width_first_ = grid.rows_out() > grid.rows_in();
-  in_float_ = {};
   in_count_ = (strip.source_end - strip.source_begin) * channels;
   out_count_ = (strip.end - strip.begin) * channels;
-  ahead_ =
-      ceil_div(grid.height.inputs, grid.height.outputs) * (grid.input(1, 0) - grid.input(0, 0));
   in_pitch_ = pitch_for(in_count_), out_pitch_ = pitch_for(out_count_);
-  const int64_t floats = in_count_ * 4 / int64_t(sizeof(Number)) + 1;
-  slot_pitch_ = width_first_ ? out_pitch_ : pitch_for(floats);
 
-  // Enough rows that each is made once, within a limit.
-  const int64_t span = (grid.depth.most_taps - (grid.depth.inputs == 1)) * grid.height.inputs +
-                       grid.height.most_taps + (width_first_ ? batch : 0);
-  int64_t slots = width_first_ ? 2 * batch : 2;
-  while (slots < span && 2 * slots * slot_pitch_ * int64_t(sizeof(Number)) <= kCacheBytes)
-    slots *= 2;
+  const bool keeps_rows = grid.rows_out() == grid.rows_in() && grid.most_sources() == 1;
+  width_first_ = (grid.rows_out() > grid.rows_in() || (keeps_rows && !strip_.bytes)) && grid.most_sources() <= kMostTerms;
+  ways_ = way_rows_ = batch_begin_ = batch_end_ = 0;
+  if (width_first_) {
+    ways_ = power_of_two_from(depth.widest), way_rows_ = power_of_two_from(height.widest + batch);
+    // A slice that several output slices read is resampled once, if there is room.
+    const int64_t slice = power_of_two_from(height.inputs + batch);
+    const bool fits = ways_ * slice * out_pitch_ * int64_t(sizeof(Number)) <= kCacheBytes;
+    if (depth.outputs > 1 && fits) way_rows_ = slice;
+  }
+  const bool rows_overlap = 5 * int64_t(height.index.size()) >= 7 * height.inputs;
+  group_ = rows_overlap && kGroupRows * grid.most_sources() <= kMostSources ? kGroupRows : 1;
+  // Prefetch whole groups ahead, and 4 KiB at least.
+  const int64_t advance = ceil_div(group_ * height.inputs, height.outputs);
+  const int64_t read = lesser<int64_t>(advance, group_ * height.most_taps) * in_count_ * size_of(grid.images.type);
+  ahead_ = ceil_div<int64_t>(4096, read + 1) * advance * (grid.input(1, 0) - grid.input(0, 0));
+  const int64_t slots = ways_ * way_rows_;
   slots_.assign(size_t(slots), {-1, false});
 
-  cache_ = storage_.reserve(slots * slot_pitch_ + 2 * batch * (in_pitch_ + out_pitch_));
-  rows_in_ = cache_ + slots * slot_pitch_;
+  cache_ = storage_.reserve(slots * out_pitch_ + 2 * batch * (in_pitch_ + out_pitch_));
+  rows_in_ = cache_ + slots * out_pitch_;
   turned_in_ = rows_in_ + batch * in_pitch_;
   turned_out_ = turned_in_ + batch * in_pitch_;
   rows_out_ = turned_out_ + batch * out_pitch_;
@@ -53,31 +69,27 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
     for (int64_t r = 0; r < count; ++r)
       memset(rows + r * pitch + used, 0, size_t(pitch - used) * sizeof(Number));
   };
-  clear_tails(cache_, slots, slot_pitch_, width_first_ ? out_count_ : floats - 1);
+  clear_tails(cache_, slots, out_pitch_, out_count_);
   clear_tails(rows_in_, batch, in_pitch_, in_count_);
   clear_tails(turned_out_, 1, batch * out_pitch_, batch * out_count_);
 }
 
 template <class Number>
-void Pipeline<Number>::load(int64_t source, Convert widen, void* out) const {
-  const char* in = grid_->input(source, strip_.source_begin);
-  // A strip's rows are too short for the processor to see the next one coming.
-  const int64_t bytes = in_count_ * size_of(grid_->images.type);
-  if (source + 1 < grid_->rows_in() && in_count_ < grid_->width.inputs * grid_->images.channels) {
-    const char* next = grid_->input(source + 1, strip_.source_begin);
-    for (int64_t line = 0; line < bytes; line += 64) __builtin_prefetch(next + line);
-  }
-  widen(in, out, in_count_);
+Number Pipeline<Number>::weight(int64_t d, int64_t h) const {
+  const Number product = Number(deep_[d] * high_[h]);
+  return pass_ == Pass::kMagnitude ? size_weight(product) : product;
 }
 
+// From rows_in_, to rows that are out_pitch_ apart.
 template <class Number>
-void Pipeline<Number>::resample_width(const Number* in, Number* out, int count) {
+void Pipeline<Number>::resample_width(Number* out, int count) {
   const int64_t channels = grid_->images.channels, batch = batch_;
-  const auto mix = kernels_->mix[pass_ == Pass::kMagnitude];
+  const bool absolute = pass_ == Pass::kMagnitude;
+  const auto mix = kernels_->mix[absolute];
   const TapView<Number> taps = grid_->width.view<Number>(pass_ == Pass::kWhole);
   if (channels >= kernels().resample.batch) {
     for (int r = 0; r < count; ++r) {
-      mix(in + r * in_pitch_, strip_.source_begin, taps, strip_.begin, strip_.end, channels,
+      mix(rows_in_ + r * in_pitch_, strip_.source_begin, taps, strip_.begin, strip_.end, channels,
           out + r * out_pitch_);
     }
     return;
@@ -87,109 +99,136 @@ void Pipeline<Number>::resample_width(const Number* in, Number* out, int count) 
   }
   if constexpr (sizeof(Number) == 4) {
     if (const ShuffledTaps* shuffles = strip_.shuffles) {
-      return kernels().resample.mix_shuffled[shuffles->is_wide](in, in_pitch_, *shuffles, out,
-                                                                out_pitch_);
+      return kernels().resample.mix_shuffled[absolute][shuffles->is_wide](
+          rows_in_, in_pitch_, *shuffles, out, out_pitch_);
     }
   }
   // With few channels the rows become the lanes, so no tap needs a gather.
-  kernels_->rows_to_lanes(in, in_pitch_, in_count_, turned_in_);
+  kernels_->rows_to_lanes(rows_in_, in_pitch_, in_count_, turned_in_);
   mix(turned_in_, strip_.source_begin, taps, strip_.begin, strip_.end, channels * batch,
       turned_out_);
   kernels_->lanes_to_rows(turned_out_, out_count_, out, out_pitch_);
 }
 
 template <class Number>
-const void* Pipeline<Number>::cached(int64_t source) {
-  const int64_t mask = int64_t(slots_.size()) - 1;
-  Number* const slot = cache_ + (source & mask) * slot_pitch_;
-  Slot& state = slots_[size_t(source & mask)];
-  if (state.source == source) return rounded_ |= state.rounded, slot;
-  const bool absolute = pass_ == Pass::kMagnitude;
-  if (!width_first_) {
-    load(source, kernels().resample.in_float.widen[grid_->images.type][absolute], slot);
-    state.source = source;
-    return slot;
-  }
-  const int64_t first = source & -int64_t{batch_};
-  const int count = int(lesser<int64_t>(batch_, grid_->rows_in() - first));
-  for (int r = 0; r < count; ++r) {
-    load(first + r, kernels_->widen[grid_->images.type][absolute], rows_in_ + r * in_pitch_);
-  }
-  const bool whole = pass_ == Pass::kWhole;
-  rounded_ |= whole && was_rounded(rows_in_);
-  resample_width(rows_in_, cache_ + (first & mask) * slot_pitch_, count);
-  const bool rounded = whole && was_rounded(cache_);
-  rounded_ |= rounded;
-  // A short last batch still overwrites a whole batch of slots.
-  for (int r = 0; r < batch_; ++r) {
-    slots_[size_t((first + r) & mask)] = {r < count ? first + r : -1, rounded};
-  }
-  return slot;
-}
-
-// Returns whether float was enough, as it mostly is for narrow formats and small weights.
-template <class Number>
-bool Pipeline<Number>::sum_rows_in_float(int64_t row, Number* out) {
-  const void* rows[kMostInputRows];
-  double weights[kMostInputRows];
-  const bool whole = pass_ == Pass::kWhole;
-  const double *deep = grid_->depth.view<double>(whole).weight,
-               *high = grid_->height.view<double>(whole).weight;
-  int filled = 0;
-  grid_->for_each_source(grid_->locate(row), [&](int64_t source, int64_t d, int64_t h) {
-    weights[filled] = deep[d] * high[h];
-    rows[filled++] = grid_->input(source, strip_.source_begin);
-  });
-  kernels_->combine_inputs[grid_->images.type](rows, weights, filled, in_count_, ahead_, out);
-  return sizeof(Number) == 4 || !was_rounded(out);
-}
-
-template <class Number>
-void Pipeline<Number>::sum_rows(int64_t row, Number* out) {
-  const bool whole = pass_ == Pass::kWhole;
-  const double *deep = grid_->depth.view<double>(whole).weight,
-               *high = grid_->height.view<double>(whole).weight;
-  const void* rows[kGroup];
-  double weights[kGroup];
-  int filled = 0;
-  int64_t oldest = 0;
-  bool started = false;
-  const auto flush = [&] {
-    kernels_->combine[width_first_](rows, weights, filled, width_first_ ? out_count_ : in_count_,
-                                    started, out);
-    started = true, filled = 0;
-  };
-  // Rows this far apart could evict one another from the cache.
-  const int64_t apart = int64_t(slots_.size()) - (width_first_ ? batch_ : 0);
-  grid_->for_each_source(grid_->locate(row), [&](int64_t source, int64_t d, int64_t h) {
-    if (filled == kGroup || (filled && source - oldest >= apart)) flush();
-    if (filled == 0) oldest = source;
-    weights[filled] = pass_ == Pass::kMagnitude ? fabs(deep[d] * high[h]) : deep[d] * high[h];
-    rows[filled++] = cached(source);
-  });
-  flush();
-}
-
-template <class Number>
-const Number* Pipeline<Number>::compute(int64_t row, int count) {
-  const bool try_float = (pass_ == Pass::kWhole || sizeof(Number) == 4) && !width_first_ &&
-                         in_count_ >= 32 &&
-                         grid_->depth.most_taps * grid_->height.most_taps <= kMostInputRows;
-  rounded_ = pass_ != Pass::kWhole;
-  if (!rounded_) was_rounded(nullptr);
-  bool flag_clear = true;
-  for (int r = 0; r < count; ++r) {
-    if (try_float && in_float_.should_try()) {
-      if (sizeof(Number) == 8 && !flag_clear && was_rounded(rows_in_)) return nullptr;
-      flag_clear = true;
-      if (in_float_.note(sum_rows_in_float(row + r, rows_in_ + r * in_pitch_))) continue;
+const Number* Pipeline<Number>::cached(int64_t source, int64_t way) {
+  const auto place = [=](int64_t row) { return way * way_rows_ + (row & (way_rows_ - 1)); };
+  const Slot& slot = slots_[size_t(place(source))];
+  if (slot.source != source) {
+    const int64_t first = source & -int64_t{batch_}, rows = grid_->rows_in();
+    const int count = int(lesser<int64_t>(batch_, rows - first));
+    const Convert widen = kernels_->widen[grid_->images.type][pass_ == Pass::kMagnitude];
+    const int64_t bytes = in_count_ * size_of(grid_->images.type);
+    const int64_t stride = grid_->input(1, 0) - grid_->input(0, 0);
+    const char* in = grid_->input(first, strip_.source_begin);
+    for (int r = 0; r < count; ++r, in += stride) {
+      // A strip's rows are too short for the processor to see the next one coming.
+      if (bytes < stride && first + r + 1 < rows) {
+        for (int64_t line = 0; line < bytes; line += 64) __builtin_prefetch(in + stride + line);
+      }
+      widen(in, rows_in_ + r * in_pitch_, in_count_);
     }
-    flag_clear = false;
-    sum_rows(row + r, width_first_ ? rows_out_ + r * out_pitch_ : rows_in_ + r * in_pitch_);
+    resample_width(cache_ + place(first) * out_pitch_, count);
+    const bool rounded = pass_ != Pass::kWhole || was_rounded(cache_);
+    // A short last batch still overwrites a whole batch of slots.
+    for (int r = 0; r < batch_; ++r) {
+      slots_[size_t(place(first + r))] = {r < count ? first + r : -1, rounded};
+    }
   }
-  if (!width_first_) resample_width(rows_in_, rows_out_, count);
-  rounded_ = rounded_ || was_rounded(rows_out_);
-  return sizeof(Number) == 8 && pass_ == Pass::kWhole && rounded_ ? nullptr : rows_out_;
+  rounded_ |= slot.rounded;
+  return cache_ + place(source) * out_pitch_;
+}
+
+// The pass down the rows, for one group of output rows.
+template <class Number>
+void Pipeline<Number>::sum_inputs(int64_t row, int count, Number* out) {
+  sources_.clear();
+  for (int r = 0; r < count; ++r) {
+    size_t next = 0;
+    grid_->for_each_source(cursor_.locate(*grid_, row + r), [&](int64_t source, int64_t d, int64_t h) {
+      const char* start = grid_->input(source, strip_.source_begin);
+      while (next < sources_.size() && sources_[next].start < start) ++next;
+      if (next == sources_.size() || sources_[next].start != start) {
+        sources_.emplace(sources_.begin() + ptrdiff_t(next))->start = start;
+      }
+      sources_[next].users |= 1u << r, sources_[next].weights[r] = weight(d, h);
+    });
+  }
+  const int64_t sources = int64_t(sources_.size()), size = size_of(grid_->images.type);
+  const auto combine =
+      kernels_->combine_inputs[grid_->images.type][pass_ == Pass::kMagnitude][group_ > 1];
+  const int64_t length = greater(in_count_, kShortestRow);
+  int64_t done = 0;
+  do {
+    const int64_t part = lesser(kMostSources, sources - done);
+    if (in_count_ < length) {
+      padded_.assign(size_t(part * length * size), 0);
+      for (int64_t i = 0; i < part; ++i) {
+        const char*& start = sources_[size_t(done + i)].start;
+        char* const copy = &padded_[size_t(i * length * size)];
+        memcpy(copy, start, size_t(in_count_ * size));
+        start = copy;
+      }
+    }
+    combine(sources_.data() + done, part, length, ahead_, done ? turned_in_ : out, in_pitch_);
+    for (int64_t i = 0; done && i < in_count_; ++i) out[i] += turned_in_[i];
+  } while ((done += kMostSources) < sources);
+}
+
+template <class Number>
+void Pipeline<Number>::sum_bytes(int64_t row, Number* out) {
+  if constexpr (sizeof(Number) == 4) {
+    const char* rows[2] = {};
+    float weights[2] = {};
+    int count = 0;
+    grid_->for_each_source(cursor_.locate(*grid_, row), [&](int64_t source, int64_t d, int64_t h) {
+      rows[count] = rows[1] = grid_->input(source, strip_.source_begin);
+      weights[count++] = float(deep_[d] * high_[h] / strip_.bytes->divisor);
+    });
+    kernels().resample.mix_bytes(rows, weights, *strip_.bytes, ahead_, out);
+  }
+}
+
+template <class Number>
+void Pipeline<Number>::make_batch(int64_t row, int count) {
+  batch_begin_ = row, batch_end_ = row + count;
+  if (strip_.bytes) {
+    for (int r = 0; r < count; ++r) sum_bytes(row + r, rows_out_ + r * out_pitch_);
+  } else {
+    for (int r = 0; r < count; r += group_) {
+      sum_inputs(row + r, lesser(group_, count - r), rows_in_ + r * in_pitch_);
+    }
+    resample_width(rows_out_, count);
+  }
+  rounded_ = pass_ != Pass::kWhole || was_rounded(rows_out_);
+}
+
+template <class Number>
+const RowTerms<Number>& Pipeline<Number>::terms(int64_t row, int64_t end) {
+  if (!width_first_) {
+    if (row < batch_begin_ || row >= batch_end_) {
+      make_batch(row, int(lesser<int64_t>(batch_, end - row)));
+    }
+    terms_.count = 1, terms_.weights[0] = 1;
+    terms_.rows[0] = rows_out_ + (row - batch_begin_) * out_pitch_;
+    return terms_;
+  }
+  rounded_ = pass_ != Pass::kWhole;
+  int count = 0;
+  grid_->for_each_source(cursor_.locate(*grid_, row), [&](int64_t source, int64_t d, int64_t h) {
+    terms_.rows[count] = cached(source, grid_->depth.index[size_t(d)] & (ways_ - 1));
+    terms_.weights[count++] = weight(d, h);
+  });
+  terms_.count = count;
+  return terms_;
+}
+
+template <class Number>
+const Number* Pipeline<Number>::sum() {
+  if (terms_.count == 1 && terms_.weights[0] == 1) return terms_.rows[0];
+  kernels_->combine(terms_, out_count_, rows_out_);
+  if (pass_ == Pass::kWhole) rounded_ |= was_rounded(rows_out_);
+  return rows_out_;
 }
 
 template class Pipeline<float>;

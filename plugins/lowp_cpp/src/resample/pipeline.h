@@ -9,7 +9,9 @@ namespace lowp {
 // Output columns [begin, end), and the input columns [source_begin, source_end) that they read.
 struct Strip {
   int64_t begin, end, source_begin, source_end;
-  const ShuffledTaps* shuffles;  // for floats, or null
+  // For floats, or null.
+  const ShuffledTaps* shuffles;
+  const ByteTaps* bytes;
 };
 
 enum class Pass {
@@ -23,40 +25,52 @@ class Pipeline {
  public:
   void start(const Grid& grid, Strip strip, Pass pass);
 
-  // How many rows to compute at once. Doubles can always take a whole batch.
-  int step() const { return width_first_ ? 1 : batch_; }
-  // Output rows from `row` on, pitch() apart. Good until the next call. With whole weights it is
-  // null if a double was rounded.
-  const Number* compute(int64_t row, int count);
-  // Whether those had whole weights, and nothing that they come from was rounded.
+  // An output row, of which the pass down the rows may be yet to come. Rows before `end` may be
+  // made along with it. Good until the next call.
+  const RowTerms<Number>& terms(int64_t row, int64_t end);
+  // That row, complete.
+  const Number* sum();
+  // Whether it has whole weights, and nothing that it comes from was rounded. The inexact flag
+  // should be clear before each row.
   bool is_exact() const { return !rounded_; }
-  int64_t pitch() const { return out_pitch_; }
 
  private:
-  bool sum_rows_in_float(int64_t row, Number* out);
-  void sum_rows(int64_t row, Number* out);
-  const void* cached(int64_t source);
-  void load(int64_t source, Convert widen, void* out) const;
-  void resample_width(const Number* in, Number* out, int count);
+  Number weight(int64_t d, int64_t h) const;
+  void make_batch(int64_t row, int count);
+  void sum_inputs(int64_t row, int count, Number* out);
+  void sum_bytes(int64_t row, Number* out);
+  const Number* cached(int64_t source, int64_t way);
+  void resample_width(Number* out, int count);
 
   const Grid* grid_;
   const PassKernels<Number>* kernels_;
+  const double *deep_, *high_;
   int batch_;
   Strip strip_;
   Pass pass_;
-  // Width comes first where there are more output rows than input rows, and the cache then holds
-  // resampled rows. Otherwise it holds input rows as floats.
-  bool width_first_;
-  int64_t in_count_, out_count_, in_pitch_, out_pitch_, slot_pitch_, ahead_;
-  Backoff in_float_;
+  RowCursor cursor_;
+  RowTerms<Number> terms_;
   bool rounded_;
+  int64_t in_count_, out_count_, in_pitch_, out_pitch_, ahead_;
+  Buffer<Number> storage_;
+  Number *rows_in_, *rows_out_, *turned_in_, *turned_out_;
+
+  // Width comes first where there are more output rows than input rows. A cache then holds
+  // resampled rows, in a way for each slice that an output reads.
+  bool width_first_;
   struct Slot {
     int64_t source;
     bool rounded;
   };
   std::vector<Slot> slots_;
-  Buffer<Number> storage_;
-  Number *cache_, *rows_in_, *rows_out_, *turned_in_, *turned_out_;
+  int64_t way_rows_, ways_;
+  Number* cache_;
+
+  // Otherwise whole batches of output rows are made.
+  int64_t batch_begin_, batch_end_;
+  int group_;
+  std::vector<SourceRow<Number>> sources_;
+  std::vector<char> padded_;
 };
 
 }  // namespace lowp

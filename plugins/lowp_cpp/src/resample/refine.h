@@ -1,4 +1,4 @@
-// The elements that a row's bound left undecided, each summed again with a bound of its own.
+// The elements that a row's bound left undecided, each summed again in a lane with its own bound.
 #pragma once
 
 #include "resample/grid.h"
@@ -16,15 +16,25 @@ class Refiner {
   void finish();
 
  private:
-  static constexpr int64_t kCapacity = 256;
+  static constexpr int64_t kCapacity = 128, kMostLanes = 8;
+
+  void lay_out();
+  void sum();
 
   const Grid* grid_;
   double relative_error_;
-  std::vector<SourceRow> sources_;
-  int64_t count_;
+  RowCursor cursor_;
+  bool whole_;
+  int64_t count_, capacity_;
   Tile sums_;
-  Place places_[kCapacity];
-  int64_t rows_[kCapacity];
+  // For tap t of lane i at t * capacity_ + i. A lane with few taps repeats one, with no weight.
+  std::vector<const char*> rows_;
+  std::vector<int64_t> offsets_;
+  std::vector<double> row_weights_, weights_;
+  struct Place {
+    int64_t row, element;
+    Grid::Position at;
+  } places_[kCapacity];
   double divisors_[kCapacity] = {}, ends_[2][kCapacity] = {};
 };
 

@@ -12,11 +12,9 @@ constexpr int kMostLanes = 16;
 // The taps that one vector of outputs has yet to take.
 class Block {
  public:
-  // Of the elements from `first` on, and before `end`.
-  Block(const Taps& taps, int64_t channels, int64_t first, int64_t end)
-      : taps_(taps),
-        channels_(channels),
-        lanes_(int(lesser<int64_t>(kernels().resample.batch, end - first))) {
+  // Of up to `lanes` elements from `first` on, and before `end`.
+  Block(const Taps& taps, int64_t channels, int lanes, int64_t first, int64_t end)
+      : taps_(taps), channels_(channels), lanes_(int(lesser<int64_t>(lanes, end - first))) {
     int64_t column = first / channels, channel = first % channels;
     for (int i = 0; i < lanes_; ++i) {
       next_[i] = taps.first[size_t(column)], end_[i] = taps.first[size_t(column) + 1];
@@ -29,23 +27,32 @@ class Block {
   bool is_done() const { return lowest_ == kNone; }
   int64_t window_start() const { return lowest_; }
 
-  // Each lane whose next tap is in the window takes it: take(lane, place in the window, weight).
-  template <class Take>
-  void advance(int window, Take take) {
-    const int64_t start = lowest_;
+  // Each lane takes up to Most taps that are in the window: take(slot, place in the window, tap).
+  // A lane has Most slots.
+  template <int Most = 1, class Take>
+  void advance(int64_t start, int window, Take take) {
     lowest_ = kNone;
     for (int i = 0; i < lanes_; ++i) {
-      if (source_[i] - start < window) {
-        take(i, source_[i] - start, taps_.float_weight[size_t(next_[i]++)]);
+      for (int n = 0; n < Most && source_[i] - start < window; ++n) {
+        take(i * Most + n, source_[i] - start, size_t(next_[i]++));
         source_[i] = source(i);
       }
       lowest_ = lesser(lowest_, source_[i]);
     }
   }
 
+  // Whether a window from `start` serves as many lanes as a new one would.
+  bool can_keep(int64_t start, int window) const {
+    bool loses = false;
+    for (int i = 0; i < lanes_; ++i) loses |= (source_[i] - start >= window) & (source_[i] - lowest_ < window);
+    return !loses;
+  }
+
   int64_t count_terms(int window) const {
     int64_t terms = 0;
-    for (Block rest = *this; !rest.is_done(); ++terms) rest.advance(window, [](auto...) {});
+    for (Block rest = *this; !rest.is_done(); ++terms) {
+      rest.advance(rest.lowest_, window, [](auto...) {});
+    }
     return terms;
   }
 
@@ -69,14 +76,14 @@ bool ShufflePlan::build(const Taps& width, int64_t channels, int64_t begin, int6
                         int64_t origin) {
   const ResampleKernels& table = kernels().resample;
   const int lanes = table.batch;
-  if (!table.mix_shuffled[0] || channels >= lanes) return false;
+  if (!table.mix_shuffled[0][0] || channels >= lanes) return false;
   const int64_t first = begin * channels, last = end * channels;
   const int64_t blocks = ceil_div<int64_t>(last - first, lanes);
 
   // Rough cycles for a vector of outputs, on a sample of three.
   double narrow = 0, wide = 0;
   for (int quarter = 1; quarter <= 3; ++quarter) {
-    const Block block(width, channels, first + blocks * quarter / 4 * lanes, last);
+    const Block block(width, channels, lanes, first + blocks * quarter / 4 * lanes, last);
     narrow += 2.0 / 3 * double(block.count_terms(lanes));
     wide += 3.0 / 3 * double(block.count_terms(2 * lanes));
   }
@@ -85,23 +92,74 @@ bool ShufflePlan::build(const Taps& width, int64_t channels, int64_t begin, int6
   if (turned < lesser(narrow, wide)) return false;
 
   const bool is_wide = wide < narrow;
+  const int window = lanes << is_wide;
   std::vector<float> weights;
+  weights.reserve(size_t(double(blocks * lanes) * (is_wide ? wide / 3 : narrow / 2) * 1.25));
+  picks_.reserve(weights.capacity());
   for (int64_t at = first; at < last; at += lanes) {
     counts_.push_back(0);
-    for (Block block(width, channels, at, last); !block.is_done(); ++counts_.back()) {
+    int64_t start = 0;
+    for (Block block(width, channels, lanes, at, last); !block.is_done(); ++windows_.back().terms) {
+      if (counts_.back() == 0 || !block.can_keep(start, window)) {
+        start = block.window_start(), ++counts_.back();
+        windows_.push_back({int32_t(start - origin * channels), 0});
+      }
       const size_t term = picks_.size();
-      starts_.push_back(int32_t(block.window_start() - origin * channels));
       picks_.resize(term + size_t(lanes)), weights.resize(picks_.size());
-      block.advance(lanes << is_wide, [picks = &picks_[term], own = &weights[term]](
-                                          int lane, int64_t place, float weight) {
-        picks[lane] = uint8_t(place), own[lane] = weight;
+      block.advance(start, window, [picks = &picks_[term], own = &weights[term],
+                                    all = width.float_weight.data()](int lane, int64_t place, size_t tap) {
+        picks[lane] = uint8_t(place), own[lane] = all[tap];
       });
     }
   }
   float* const aligned = weights_.reserve(int64_t(weights.size()));
   std::copy(weights.begin(), weights.end(), aligned);
-  view_ = {blocks, is_wide, counts_.data(), starts_.data(), picks_.data(), aligned};
+  view_ = {blocks, is_wide, counts_.data(), windows_.data(), picks_.data(), aligned};
   return true;
+}
+
+bool BytePlan::suits(const Grid& grid) {
+  const Taps& width = grid.width;
+  const auto divides = [&](double divisor) { return int(width.largest_unfolded) % int(divisor) == 0; };
+  return kernels().resample.mix_bytes && grid.images.type == kUint8 &&
+         grid.rows_out() <= grid.rows_in() && grid.most_sources() <= 2 && width.most_taps <= 2 &&
+         width.largest_gain <= 1 + 0x1p-50 && width.largest_unfolded <= INT16_MAX &&
+         width.inputs * grid.images.channels >= kShuffleBytes &&
+ width.inputs * grid.images.channels <= INT32_MAX &&
+         std::all_of(width.divisor.begin(), width.divisor.end(), divides);
+}
+
+void BytePlan::build(const Taps& width, int64_t channels, int64_t begin, int64_t end,
+                     int64_t origin) {
+  const int lanes = kernels().resample.batch, windows = lanes / 4;
+  const int64_t first = begin * channels, last = end * channels;
+  const int64_t last_start = width.inputs * channels - kShuffleBytes;
+  const double divisor = width.largest_unfolded;
+  for (int64_t at = first; at < last; at += lanes) {
+    const size_t before = starts_.size();
+    size_t terms = 0;
+    for (int w = 0; w < windows && at + 4 * w < last; ++w) {
+      Block block(width, channels, 4, at + 4 * w, last);
+      for (size_t term = 0; !block.is_done(); ++term) {
+        if (term == terms) {
+          // A window that is not needed reads the start of the input row.
+          starts_.resize(before + ++terms * size_t(windows), int32_t(-origin * channels));
+          picks_.resize(starts_.size() * kShuffleBytes, 0x80), weights_.resize(picks_.size() / 2);
+        }
+        const size_t own = before + term * size_t(windows) + size_t(w);
+        const int64_t start = lesser(block.window_start(), last_start);
+        starts_[own] = int32_t(start - origin * channels);
+        block.advance<2>(start, kShuffleBytes, [=, picks = &picks_[own * kShuffleBytes],
+                                         weights = &weights_[own * kShuffleBytes / 2],
+                                         all = width.weight.data()](int slot, int64_t place, size_t tap) {
+          picks[2 * slot] = uint8_t(place);
+          weights[slot] = int16_t(all[tap] * divisor + 0.5);
+        });
+      }
+    }
+    counts_.push_back(int32_t(terms));
+  }
+  view_ = {int64_t(counts_.size()), counts_.data(), starts_.data(), picks_.data(), weights_.data(), divisor};
 }
 
 }  // namespace lowp

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "resample/buffer.h"
-#include "resample/taps.h"
+#include "resample/grid.h"
 
 namespace lowp {
 
@@ -14,10 +14,25 @@ class ShufflePlan {
   const ShuffledTaps& view() const { return view_; }
 
  private:
-  std::vector<int32_t> counts_, starts_;
+  std::vector<int32_t> counts_;
+  std::vector<Window> windows_;
   std::vector<uint8_t> picks_;
   Buffer<float> weights_;
   ShuffledTaps view_;
+};
+
+// For uint8 with two taps each way. It reads only the pixels that have a weight.
+class BytePlan {
+ public:
+  static bool suits(const Grid& grid);
+  void build(const Taps& width, int64_t channels, int64_t begin, int64_t end, int64_t origin);
+  const ByteTaps& view() const { return view_; }
+
+ private:
+  std::vector<int32_t> counts_, starts_;
+  std::vector<uint8_t> picks_;
+  std::vector<int16_t> weights_;
+  ByteTaps view_;
 };
 
 }  // namespace lowp

@@ -9,8 +9,9 @@ namespace {
 
 bool fits(Int128 x) { return x == int64_t(x); }
 
-Int128 floor_div(Int128 a, Int128 b) {
-  const Int128 quotient = fits(a) && fits(b) ? Int128(int64_t(a) / int64_t(b)) : a / b;
+template <class Integer>
+Integer floor_div(Integer a, Integer b) {
+  const Integer quotient = a / b;
   return quotient - (quotient * b > a);
 }
 
@@ -23,38 +24,40 @@ int64_t common_factor(int64_t a, int64_t b) {
 }
 
 // Keys's cubic with a = -quarters / 4 at the distance d / q, times 4 q^3.
-Int128 cubic(Int128 d, Int128 q, int quarters) {
+template <class Integer>
+Integer cubic(Integer d, Integer q, int quarters) {
   if (d >= 2 * q) return 0;
   if (d >= q) return -quarters * (d - q) * (d - 2 * q) * (d - 2 * q);
   return (d - q) * ((8 - quarters) * d * d - 4 * q * d - 4 * q * q);
 }
 
 // Calls tap(index, weight) by rising index. The weights of an output are relative to their sum.
-template <class Tap>
-void forward_taps(const AxisPlan& plan, int64_t i, Tap tap) {
+template <class Integer, class Tap>
+LOWP_INLINE void forward_taps(const AxisPlan& plan, int64_t output, Tap tap) {
   const int64_t last = plan.inputs - 1;
-  if (plan.mode <= kNearestExact) return tap(plan.nearest(i), 1);
+  const Integer i = output;
+  if (plan.mode <= kNearestExact) return tap(plan.nearest(output), 1);
   if (plan.mode == kArea) {
-    const int64_t begin = int64_t(floor_div(Int128(i) * plan.inputs, plan.outputs));
-    const int64_t end = -int64_t(floor_div(-Int128(i + 1) * plan.inputs, plan.outputs));
+    const int64_t begin = int64_t(floor_div<Integer>(i * plan.inputs, plan.outputs));
+    const int64_t end = -int64_t(floor_div<Integer>(-(i + 1) * plan.inputs, plan.outputs));
     for (int64_t j = begin; j < end; ++j) tap(j, 1);
     return;
   }
   // Positions are in units of 1 / q of a pixel.
-  const Int128 q = 2 * Int128(plan.step_over), centre = (2 * Int128(i) + 1) * plan.step;
+  const Integer q = 2 * Integer(plan.step_over), centre = (2 * i + 1) * plan.step;
   const int reach = plan.mode == kCubic ? 2 : 1;
-  const auto filter = [&](Int128 offset, Int128 width) {
-    const Int128 d = offset < 0 ? -offset : offset;
-    return reach == 1 ? greater<Int128>(width - d, 0) : cubic(d, width, plan.antialias ? 2 : 3);
+  const auto filter = [&](Integer offset, Integer width) {
+    const Integer d = offset < 0 ? -offset : offset;
+    return reach == 1 ? greater<Integer>(width - d, 0) : cubic(d, width, plan.antialias ? 2 : 3);
   };
   if (plan.antialias) {
-    const Int128 width = greater<Int128>(2 * Int128(plan.step), q);
-    const Int128 begin = greater<Int128>(floor_div(centre - reach * width + q / 2, q), 0);
-    const Int128 end = lesser<Int128>(floor_div(centre + reach * width + q / 2, q), last + 1);
-    for (Int128 j = begin; j < end; ++j) tap(int64_t(j), filter(j * q + q / 2 - centre, width));
+    const Integer width = greater(2 * Integer(plan.step), q);
+    const Integer begin = greater<Integer>(floor_div(centre - reach * width + q / 2, q), 0);
+    const Integer end = lesser<Integer>(floor_div(centre + reach * width + q / 2, q), last + 1);
+    for (Integer j = begin; j < end; ++j) tap(int64_t(j), filter(j * q + q / 2 - centre, width));
     return;
   }
-  const Int128 source = plan.align_corners ? 2 * Int128(i) * plan.step : centre - q / 2;
+  const Integer source = plan.align_corners ? 2 * i * plan.step : centre - q / 2;
   const int64_t left = int64_t(floor_div(source, q));
   for (int64_t j = left + 1 - reach; j <= left + reach; ++j) {
     tap(lesser(greater<int64_t>(j, 0), last), filter(j * q - source, q));
@@ -67,41 +70,51 @@ Taps::Taps(const AxisPlan& plan, bool backward)
     : inputs(plan.inputs), outputs(plan.outputs), transposed(backward) {
   const double step = double(plan.step), over = double(plan.step_over);
   const double width = 2 * (plan.antialias ? greater(step, over) : over);
-  if (plan.mode == kCubic && 32 * width * width * width * (width / over) > 0x1p126) {
+  // Bounds on the sum of an output's weights, and on a position.
+  const double total = 32 * (plan.mode == kCubic ? width * width : 1) * width * (width / over);
+  const double farthest = 8 * double(inputs + outputs) * (step + over + double(inputs));
+  if (plan.mode == kCubic && total > 0x1p126) {
     throw std::length_error("the axis is too long for exact cubic weights");
   }
-  first.reserve(size_t(outputs) + 1), denominators.reserve(size_t(outputs));
-  const int64_t longest = plan.antialias ? greater(inputs, outputs) : outputs;
-  const size_t expected = size_t((plan.mode == kCubic ? 4 : 2) * longest + outputs);
-  index.reserve(expected), numerator.reserve(expected);
-  for (int64_t i = 0; i < outputs; ++i) {
-    const size_t begin = index.size();
-    first.push_back(int64_t(begin));
-    Int128 sum = 0;
-    forward_taps(plan, i, [&](int64_t j, Int128 value) {
-      sum += value;
-      if (index.size() > begin && index.back() == j) {
-        value += numerator.back();
-        index.pop_back(), numerator.pop_back();
-      }
-      if (value != 0) index.push_back(j), numerator.push_back(value);
-    });
-    // Smaller numbers keep more sums exact in double.
-    if (sum < Int128(1) << 40) {
-      int64_t common = int64_t(sum);
-      for (size_t t = begin; t < index.size() && common > 1; ++t) {
-        common = common_factor(int64_t(numerator[t]), common);
-      }
-      for (size_t t = begin; t < index.size() && common > 1; ++t) {
-        numerator[t] = int64_t(numerator[t]) / common;
-      }
-      sum = int64_t(sum) / common;
-    }
-    denominators.push_back(sum);
-  }
-  first.push_back(int64_t(index.size()));
+  greater(total, farthest) < 0x1p62 ? fill<int64_t>(plan) : fill<Int128>(plan);
   if (backward) transpose();
   derive_doubles();
+}
+
+template <class Integer>
+void Taps::fill(const AxisPlan& plan) {
+  const bool spreads = plan.antialias || plan.mode == kArea;
+  const double ratio = plan.mode == kArea ? double(inputs) / double(outputs)
+                                          : double(plan.step) / double(plan.step_over);
+  const double reach = plan.mode == kCubic ? 4 : plan.mode == kLinear ? 2 : 1;
+  const size_t room = size_t(spreads ? lesser(reach * greater(ratio, 1.0), double(inputs)) + 2 : reach);
+  first.resize(size_t(outputs) + 1), denominators.resize(size_t(outputs));
+  index.resize(room * size_t(outputs)), numerator.resize(index.size());
+  int64_t* const places = index.data();
+  Int128* const values = numerator.data();
+  int64_t end = 0;
+  for (int64_t i = 0; i < outputs; ++i) {
+    const int64_t begin = first[size_t(i)] = end;
+    Integer sum = 0;
+    forward_taps<Integer>(plan, i, [&](int64_t j, Integer value) __attribute__((always_inline)) {
+      sum += value;
+      if (end > begin && places[end - 1] == j) value += Integer(values[--end]);
+      if (value != 0) places[end] = j, values[end++] = value;
+    });
+    // An output on an input, or halfway between two, has many ties. Its weights are put in lowest
+    // terms, so that its sums are exact in double. For the others that is not worth its time.
+    if (end > begin && values[begin] == values[end - 1] && sum < Integer(1) << 60) {
+      int64_t common = int64_t(sum);
+      for (int64_t t = begin; t < end && common > 1; ++t) {
+        common = common_factor(int64_t(values[t]), common);
+      }
+      for (int64_t t = begin; t < end && common > 1; ++t) values[t] = int64_t(values[t]) / common;
+      sum /= common;
+    }
+    denominators[size_t(i)] = sum;
+  }
+  first.back() = end;
+  index.resize(size_t(end)), numerator.resize(size_t(end));
 }
 
 void Taps::transpose() {
@@ -126,27 +139,25 @@ void Taps::derive_doubles() {
   bool small = true, dyadic = true;
   for (int64_t i = 0; i < outputs; ++i) {
     const int64_t begin = first[size_t(i)], end = first[size_t(i) + 1];
-    Int128 common = 1;
+    Int128 common = transposed ? 1 : denominators[size_t(i)];
+    for (int64_t t = begin; transposed && t < end && common < limit; ++t) {
+      const Int128 below = denominator(i, t);
+      if (below == common) continue;
+      common = common == 1 || below >= limit
+                   ? below
+                   : int64_t(common) / common_factor(int64_t(common), int64_t(below)) * below;
+    }
+    small = small && common < limit;
     double gain = 0, partial_gains = 0;
     for (int64_t t = begin; t < end; ++t) {
-      const Int128 below = denominator(i, t);
-      gain += fabs(weight[size_t(t)] = to_double(numerator[size_t(t)]) / to_double(below));
+      const double above = to_double(numerator[size_t(t)]), below = to_double(denominator(i, t));
+      gain += fabs(weight[size_t(t)] = above / below);
       partial_gains += gain;
-      small = small && below < limit;
-      if (small && below != common) {
-        common = common == 1
-                     ? below
-                     : int64_t(common) / common_factor(int64_t(common), int64_t(below)) * below;
-      }
-      small = small && common < limit;
+      whole[size_t(t)] = transposed ? above * (to_double(common) / below) : above;
     }
     largest_gain = greater(largest_gain, gain), most_taps = greater(most_taps, end - begin);
     largest_partial_gains = greater(largest_partial_gains, partial_gains);
-    if (!small) continue;
-    for (int64_t t = begin; t < end; ++t) {
-      const double factor = transposed ? to_double(common) / to_double(denominator(i, t)) : 1;
-      whole[size_t(t)] = to_double(numerator[size_t(t)]) * factor;
-    }
+    if (begin < end) widest = greater(widest, index[size_t(end) - 1] - index[size_t(begin)] + 1);
     largest_divisor = greater(largest_divisor, divisor[size_t(i)] = to_double(common));
     dyadic = dyadic && (common & (common - 1)) == 0;
   }

@@ -43,7 +43,7 @@ struct Taps {
   double largest_unfolded = 1;       // the same if it were not
   double largest_gain = 0;           // the largest sum of an output's absolute weights
   double largest_partial_gains = 0;  // the same for the sum of that sum's partial sums
-  int64_t most_taps = 0;
+  int64_t most_taps = 0, widest = 0;  // of an output: its taps, and the inputs that they span
 
   Int128 denominator(int64_t output, int64_t tap) const {
     return denominators[size_t(transposed ? index[size_t(tap)] : output)];
@@ -57,6 +57,8 @@ struct Taps {
   }
 
  private:
+  template <class Integer>
+  void fill(const AxisPlan& plan);
   void transpose();
   void derive_doubles();
 };

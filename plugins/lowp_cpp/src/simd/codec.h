@@ -156,6 +156,15 @@ LOWP_INLINE void store_floats(char* to, F32 a, F32 b) {
     constexpr int mode = R == kTowardZero ? _MM_FROUND_TO_ZERO : _MM_FROUND_TO_NEAREST_INT;
     store(to, floats_to_halves<mode>(a)), store(to + 2 * kLanes, floats_to_halves<mode>(b));
 #endif
+#if LOWP_AVX512
+  } else if constexpr (T == kBfloat16 && R == kNearestEven) {
+    if (__builtin_expect(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q), false)) {
+      return store_narrowed<uint16_t>(to, encode<T, R>(a), encode<T, R>(b));
+    }
+    // An odd code lifts a tie over the half, and nothing else.
+    const U16 codes = halves<true>(a, b);
+    store(to, (halves<false>(a, b) | (codes & 1)) > 0x8000 ? codes + 1 : codes);
+#endif
   } else {
     store_narrowed<Word<T>>(to, encode<T, R>(a), encode<T, R>(b));
   }

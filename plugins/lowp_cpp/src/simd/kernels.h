@@ -124,6 +124,14 @@ struct TapView {
   const Number* weight;
 };
 
+// A weight in a sum of magnitudes. After two such, the least bfloat16 is still a float, so only
+// zeros give a sum of zero.
+constexpr float kLeastSizeWeight = 0x1p-8f;
+template <class Number>
+LOWP_INLINE Number size_weight(Number weight) {
+  return greater(greater(weight, -weight), Number(sizeof(Number) == 4 ? kLeastSizeWeight : 0));
+}
+
 // Byte `to` + i of an output row is byte `from` + picks[i] of the input row.
 constexpr int kShuffleBytes = 16;
 struct Shuffle {
@@ -131,47 +139,69 @@ struct Shuffle {
   int32_t from, to;
 };
 
-// Vector i of a row's outputs is the sum of its counts[i] terms. A term takes one or two vectors of
-// the input from its start on, and gives each lane one pick of them, times a weight. A lane whose
-// weight is zero takes nothing.
+// Vector i of a row's outputs is a sum over counts[i] windows, of one or two vectors of the input.
+// Each term of a window gives each lane one pick of it, times a weight. A lane whose weight is zero
+// takes nothing.
+struct Window {
+  int32_t start, terms;
+};
 struct ShuffledTaps {
   int64_t vectors;
   bool is_wide;
-  const int32_t *counts, *starts;
+  const int32_t* counts;
+  const Window* windows;
   const uint8_t* picks;
   const float* weights;
 };
 constexpr int kShuffledRows = 4;
 
-// All that one output row is made from.
-struct SourceRow {
-  const char* start;
-  double weight;
-};
-struct Support {
-  const SourceRow* rows;
-  int64_t count;
-  TapView<double> across;
-  int64_t channels;
-  double relative_error;  // of a sum with rounded weights
-};
-struct Place {
-  int64_t column, channel;
+// The same straight from bytes, two taps to a term, with whole weights. Each four lanes have a window
+// of kShuffleBytes to themselves.
+struct ByteTaps {
+  int64_t vectors;
+  const int32_t *counts, *starts;
+  const uint8_t* picks;  // each followed by 0x80, which picks a zero
+  const int16_t* weights;
+  double divisor;
 };
 
-constexpr int kMostInputRows = 40;
+// An input row, and its weight in each of up to kGroupRows output rows.
+constexpr int kGroupRows = 4;
+template <class Number>
+struct SourceRow {
+  const char* start;
+  uint32_t users;  // bit r is set if row r has a weight
+  Number weights[kGroupRows];
+};
+
+// A weighted sum of rows that is yet to be taken.
+constexpr int kMostTerms = 8;
+template <class Number>
+struct RowTerms {
+  int count;
+  const Number* rows[kMostTerms];
+  Number weights[kMostTerms];
+};
+
+// One input row of each lane's element, and `taps` taps along it. Those of tap t start at t * pitch.
+struct LaneTaps {
+  const char* const* rows;
+  const double* row_weights;
+  int64_t taps, pitch;
+  const int64_t* offsets;  // in bytes
+  const double* weights;
+};
 
 // The weighted sums, in float or in double. Rows have room for 32 more than their length.
 template <class Number>
 struct PassKernels {
   Convert widen[kResultTypes][2];  // [type][absolute]
-  // A weighted sum of up to eight rows. [rows hold Number, and not float]
-  void (*combine[2])(const void* const* rows, const double* weights, int count, int64_t length,
-                     bool accumulate, Number* out);
-  // The same in float, straight from up to kMostInputRows of 32 elements or more.
-  // The rows for the next call are `ahead` bytes on.
-  void (*combine_inputs[kResultTypes])(const void* const* rows, const double* weights, int count,
-                                       int64_t length, int64_t ahead, Number* out);
+  void (*combine)(const RowTerms<Number>&, int64_t length, Number* out);
+  // Output rows, `pitch` apart, straight from input rows of 32 elements or more. The next call's
+  // inputs are `ahead` bytes on. [type][absolute][kGroupRows rows, and not one]
+  void (*combine_inputs[kResultTypes][2][2])(const SourceRow<Number>*, int64_t count,
+                                             int64_t length, int64_t ahead, Number* out,
+                                             int64_t pitch);
   // Output pixels [begin, end), of a batch of channels or more. `in` starts at pixel `origin`.
   // [absolute weights]
   void (*mix[2])(const Number* in, int64_t origin, TapView<Number>, int64_t begin, int64_t end,
@@ -192,16 +222,22 @@ struct ResampleKernels {
   // Lists those that this leaves undecided, and returns how many they are.
   int64_t (*store_bounded[kResultTypes])(const double* sums, int64_t count, const double* sizes,
                                          double error, char* out, int32_t* undecided);
-  // The same for sums in float that are finite, and less than `error` from the truth.
-  int64_t (*store_floats_bounded[kResultTypes])(const float* sums, int64_t count, float error,
+  // The same for a sum in float that is finite, and less than `error` from the truth.
+  int64_t (*store_floats_bounded[kResultTypes])(const RowTerms<float>&, int64_t count, float error,
                                                 char* out, int32_t* undecided);
+  // The same with an error of less than error * sizes[i] + 2^-140, or none where the size is zero.
+  int64_t (*store_floats_sized[kResultTypes])(const RowTerms<float>&, int64_t count,
+                                              const float* sizes, float error, char* out,
+                                              int32_t* undecided);
   double (*largest_magnitude[kResultTypes])(const char* in, int64_t count);
-  // kShuffledRows rows at once. Null where there is no such shuffle. [is_wide]
-  void (*mix_shuffled[2])(const float* in, int64_t in_pitch, const ShuffledTaps&, float* out,
+  // kShuffledRows rows at once. Null where there is no such shuffle. [absolute][is_wide]
+  void (*mix_shuffled[2][2])(const float* in, int64_t in_pitch, const ShuffledTaps&, float* out,
                           int64_t out_pitch);
-  // Sets lanes [begin, end) of the tile to the sums at those places. [type][whole weights]
-  void (*sum_places[kResultTypes][2])(const Support&, const Place*, int64_t begin, int64_t end,
-                                      Tile&);
+  // One output row from two input rows. Null where there is no such shuffle.
+  void (*mix_bytes)(const char* const rows[2], const float weights[2], const ByteTaps&, int64_t ahead, float* out);
+  // Adds each lane's terms to the tile. Its `error` gains the magnitudes of the terms, or with whole
+  // weights those of what went to `low`. [type][whole weights]
+  void (*add_taps[kResultTypes][2])(const LaneTaps&, Tile&);
   void (*shuffle_bytes)(const char* in, const Shuffle* shuffles, int64_t count, char* out);
 };
 

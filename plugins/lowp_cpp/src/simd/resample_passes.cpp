@@ -1,7 +1,7 @@
 // The weighted sums of resampling. Fusing a multiply only removes a rounding, which
 // neither the inexact flag nor the error bound minds.
+#include "simd/row_terms.h"
 #include "simd/table.h"
-#include "simd/vec.h"
 
 namespace lowp::LOWP_ISA {
 namespace {
@@ -11,49 +11,19 @@ constexpr int kBatch = kLanes;
 template <class Number>
 constexpr int kWidth = int(sizeof(Vector<Number>) / sizeof(Number));
 
-template <class Number, class Element>
-LOWP_INLINE Vector<Number> load_row(const void* row, int64_t i) {
-  const Element* from = static_cast<const Element*>(row) + i;
-  if constexpr (sizeof(Element) == sizeof(Number))
-    return load<Vector<Number>>(from);
-  else
-    return load_as_doubles(from);
-}
-
-template <class Number, class Element, int Count>
-LOWP_INLINE void combine_some(const void* const* source, const double* weights, int64_t length,
-                              bool accumulate, Number* out) {
-  using V = Vector<Number>;
-  constexpr int width = kWidth<Number>;
-  const void* rows[Count + 1];
-  V factors[Count + 1];
-  for (int r = 0; r < Count; ++r) rows[r] = source[r], factors[r] = splat<V>(Number(weights[r]));
-  const auto sweep = [&](auto adding) __attribute__((always_inline)) {
-    for (int64_t i = 0; i < length; i += 2 * width) {
-      V a = adding ? load<V>(out + i) : V{}, b = adding ? load<V>(out + i + width) : V{};
-      for (int r = 0; r < Count; ++r) {
-        a = multiply_add(load_row<Number, Element>(rows[r], i), factors[r], a);
-        b = multiply_add(load_row<Number, Element>(rows[r], i + width), factors[r], b);
-      }
-      store(out + i, a), store(out + i + width, b);
+template <class Number>
+void combine(const RowTerms<Number>& terms, int64_t length, Number* out) {
+  with_sum(terms, [=](auto sum) __attribute__((always_inline)) {
+    for (int64_t i = 0; i < length; i += 2 * kWidth<Number>) {
+      const auto [a, b] = sum(i);
+      store(out + i, a), store(out + i + kWidth<Number>, b);
     }
-  };
-  accumulate ? sweep(std::true_type{}) : sweep(std::false_type{});
-}
-
-template <class Number, class Element, int Count = 8>
-void combine(const void* const* rows, const double* weights, int count, int64_t length,
-             bool accumulate, Number* out) {
-  if constexpr (Count > 0) {
-    if (count < Count) {
-      return combine<Number, Element, Count - 1>(rows, weights, count, length, accumulate, out);
-    }
-  }
-  combine_some<Number, Element, Count>(rows, weights, length, accumulate, out);
+  });
 }
 
 // Pixels from `i` on, for as long as they have Count taps. A Count of 0 takes one pixel with any
-// number. Fixed counts spare the short inner loop its branches.
+// number. Fixed counts spare the short inner loop its branches. A pixel of up to three batches
+// takes whole ones, and the next pixel overwrites the excess.
 template <bool Absolute, int Batches, int Count, class Number>
 LOWP_INLINE int64_t mix_run(const Number* in, TapView<Number> taps, int64_t i, int64_t end,
                             int64_t channels, Number* out) {
@@ -62,12 +32,12 @@ LOWP_INLINE int64_t mix_run(const Number* in, TapView<Number> taps, int64_t i, i
   int64_t tap = taps.first[i];
   do {
     const int64_t count = Count ? Count : taps.first[i + 1] - tap;
-    for (int64_t next = 0; next < channels; next += Batches * kBatch) {
-      const int64_t c = lesser<int64_t>(next, channels - Batches * kBatch);
+    for (int64_t next = 0; next < (Batches < 4 ? 1 : channels); next += Batches * kBatch) {
+      const int64_t c = Batches < 4 ? 0 : lesser(next, greater<int64_t>(channels - 4 * kBatch, 0));
       V sums[vectors] = {};
       for (int64_t t = 0; t < count; ++t) {
         const Number weight = taps.weight[tap + t];
-        const V factor = splat<V>(Absolute ? Number(magnitude(double(weight))) : weight);
+        const V factor = splat<V>(Absolute ? size_weight(weight) : weight);
         const Number* pixel = in + (taps.index[tap + t] * channels + c);
         for (int v = 0; v < vectors; ++v) {
           sums[v] = multiply_add(load<V>(pixel + v * kWidth<Number>), factor, sums[v]);
@@ -104,45 +74,90 @@ template <bool Absolute, class Number>
 void mix(const Number* in, int64_t origin, TapView<Number> taps, int64_t begin, int64_t end,
          int64_t channels, Number* out) {
   in = rebased(in, origin, channels), out = rebased(out, begin, channels);
-  if (channels == kBatch) return mix_all<Absolute, 1>(in, taps, begin, end, kBatch, out);
-  if (channels == 3 * kBatch) return mix_all<Absolute, 3>(in, taps, begin, end, 3 * kBatch, out);
-  if (channels >= 4 * kBatch) return mix_all<Absolute, 4>(in, taps, begin, end, channels, out);
-  mix_all<Absolute, 1>(in, taps, begin, end, channels, out);
+  switch (ceil_div<int64_t>(channels, kBatch)) {
+    case 1: return mix_all<Absolute, 1>(in, taps, begin, end, channels, out);
+    case 2: return mix_all<Absolute, 2>(in, taps, begin, end, channels, out);
+    case 3: return mix_all<Absolute, 3>(in, taps, begin, end, channels, out);
+    default: return mix_all<Absolute, 4>(in, taps, begin, end, channels, out);
+  }
 }
 
 #if LOWP_AVX512 || LOWP_AVX2
-// Lane i is in[picks[i]], or zero where the weight is, since zero times infinity would be NaN.
+// Lane i is window[picks[i]], or zero where the weight is, since zero times infinity would be NaN.
 template <bool Wide>
-LOWP_INLINE F32 pick(const float* in, I32 picks, F32 weights) {
+LOWP_INLINE F32 pick(Pair<F32> window, I32 picks, F32 weights) {
 #if LOWP_AVX512
   const __mmask16 used = _mm512_cmp_ps_mask(weights, F32{}, _CMP_NEQ_OQ);
-  if (!Wide) return _mm512_maskz_permutexvar_ps(used, __m512i(picks), load<F32>(in));
-  return _mm512_maskz_permutex2var_ps(used, load<F32>(in), __m512i(picks), load<F32>(in + kLanes));
+  if (!Wide) return _mm512_maskz_permutexvar_ps(used, __m512i(picks), window.first);
+  return _mm512_maskz_permutex2var_ps(used, window.first, __m512i(picks), window.second);
 #else
-  F32 x = _mm256_permutevar8x32_ps(load<F32>(in), __m256i(picks));
+  F32 x = _mm256_permutevar8x32_ps(window.first, __m256i(picks));
   if (Wide) {
-    const F32 upper = _mm256_permutevar8x32_ps(load<F32>(in + kLanes), __m256i(picks));
-    x = blend(I32(U32(picks) << 28), upper, x);
+    x = blend(I32(U32(picks) << 28), _mm256_permutevar8x32_ps(window.second, __m256i(picks)), x);
   }
   return F32(I32(x) & (weights != 0));
 #endif
 }
 
-template <bool Wide>
+template <bool Absolute, bool Wide>
 void mix_shuffled(const float* in, int64_t in_pitch, const ShuffledTaps& given, float* out,
                   int64_t out_pitch) {
   ShuffledTaps taps = given;
   for (int64_t i = 0; i < taps.vectors; ++i, out += kLanes) {
     F32 sums[kShuffledRows] = {};
-    for (int32_t n = taps.counts[i]; n; --n, taps.picks += kLanes, taps.weights += kLanes) {
-      const I32 picks = load_extended<uint8_t>(taps.picks);
-      const F32 weights = load<F32>(taps.weights);
-      const float* window = in + *taps.starts++;
+    for (int32_t n = taps.counts[i]; n; --n, ++taps.windows) {
+      Pair<F32> windows[kShuffledRows];
       for (int r = 0; r < kShuffledRows; ++r) {
-        sums[r] = multiply_add(pick<Wide>(window + r * in_pitch, picks, weights), weights, sums[r]);
+        const float* from = in + r * in_pitch + taps.windows->start;
+        windows[r] = {load<F32>(from), Wide ? load<F32>(from + kLanes) : F32{}};
       }
+      int32_t terms = taps.windows->terms;
+      do {
+        const I32 picks = load_extended<uint8_t>(taps.picks);
+        const F32 weights = load<F32>(taps.weights), least = splat<F32>(kLeastSizeWeight);
+        const F32 factor = Absolute ? max(max(weights, -weights), least) : weights;
+        for (int r = 0; r < kShuffledRows; ++r) {
+          sums[r] = multiply_add(pick<Wide>(windows[r], picks, weights), factor, sums[r]);
+        }
+        taps.picks += kLanes, taps.weights += kLanes;
+      } while (--terms);
     }
     for (int r = 0; r < kShuffledRows; ++r) store(out + r * out_pitch, sums[r]);
+  }
+}
+
+// A term's products of bytes and weights, added in pairs.
+LOWP_INLINE I32 pair_products(const char* row, const int32_t* starts, I32 picks, I32 weights) {
+  const auto window = [=](int n) { return load<__m128i>(row + starts[n]); };
+#if LOWP_AVX512
+  __m512i bytes = _mm512_broadcast_i32x4(window(0));
+  bytes = _mm512_mask_broadcast_i32x4(bytes, 0x00f0, window(1));
+  bytes = _mm512_mask_broadcast_i32x4(bytes, 0x0f00, window(2));
+  bytes = _mm512_mask_broadcast_i32x4(bytes, 0xf000, window(3));
+  return I32(_mm512_madd_epi16(_mm512_shuffle_epi8(bytes, __m512i(picks)), __m512i(weights)));
+#else
+  const __m256i bytes = _mm256_set_m128i(window(1), window(0));
+  return I32(_mm256_madd_epi16(_mm256_shuffle_epi8(bytes, __m256i(picks)), __m256i(weights)));
+#endif
+}
+
+// Along the width nothing is rounded: a sum is at most 255 * 32767, which a float holds.
+void mix_bytes(const char* const rows[2], const float weights[2], const ByteTaps& given,
+               int64_t ahead, float* out) {
+  ByteTaps taps = given;
+  const char *upper = rows[0], *lower = rows[1];
+  const F32 upper_weight = splat<F32>(weights[0]), lower_weight = splat<F32>(weights[1]);
+  for (int64_t i = 0; i < taps.vectors; ++i, out += kLanes) {
+    I32 above{}, below{};
+    for (int32_t n = taps.counts[i]; n; --n) {
+      const I32 picks = load<I32>(taps.picks), factors = load<I32>(taps.weights);
+      prefetch<1>(upper + *taps.starts, ahead), prefetch<1>(lower + *taps.starts, ahead);
+      above += pair_products(upper, taps.starts, picks, factors);
+      below += pair_products(lower, taps.starts, picks, factors);
+      taps.starts += kLanes / 4, taps.picks += 4 * kLanes, taps.weights += 2 * kLanes;
+    }
+    store(out, multiply_add(__builtin_convertvector(below, F32), lower_weight,
+                            __builtin_convertvector(above, F32) * upper_weight));
   }
 }
 #endif
@@ -221,7 +236,7 @@ void lanes_to_rows(const Number* lanes, int64_t length, Number* rows, int64_t pi
 
 template <class Number>
 void fill_passes(PassKernels<Number>& table) {
-  table.combine[0] = combine<Number, float>, table.combine[1] = combine<Number, Number>;
+  table.combine = combine<Number>;
   table.mix[0] = mix<false, Number>, table.mix[1] = mix<true, Number>;
   table.rows_to_lanes = rows_to_lanes<Number>, table.lanes_to_rows = lanes_to_rows<Number>;
 }
@@ -243,9 +258,13 @@ void fill_resample_passes(ResampleKernels& table) {
   fill_passes(table.in_float), fill_passes(table.in_double);
   table.shuffle_bytes = shuffle_bytes;
 #if LOWP_AVX512 || LOWP_AVX2
-  table.mix_shuffled[0] = mix_shuffled<false>, table.mix_shuffled[1] = mix_shuffled<true>;
+  table.mix_shuffled[0][0] = mix_shuffled<false, false>;
+  table.mix_shuffled[0][1] = mix_shuffled<false, true>;
+  table.mix_shuffled[1][0] = mix_shuffled<true, false>;
+  table.mix_shuffled[1][1] = mix_shuffled<true, true>;
+  table.mix_bytes = mix_bytes;
 #else
-  table.mix_shuffled[0] = table.mix_shuffled[1] = nullptr;
+  table.mix_shuffled[0][0] = nullptr, table.mix_bytes = nullptr;
 #endif
 }
 

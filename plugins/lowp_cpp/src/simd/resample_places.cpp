@@ -1,58 +1,49 @@
-// Single elements of a resampled row, each as an Estimate.
+// Single elements of resampled rows, one to a lane.
 #include "simd/codec.h"
+#include "simd/rows.h"
 #include "simd/table.h"
 
 namespace lowp::LOWP_ISA {
 namespace {
 
-template <Type T>
-LOWP_INLINE double load_one(const char* from) {
-  const Word<T> code = load<Word<T>>(from);
-  if constexpr (T == kUint8) return code;
-  if constexpr (T == kFloat32) return double(bit_cast<float>(code));
-  if constexpr (T == kBfloat16) return double(bit_cast<float>(uint32_t{code} << 16));
-#if LOWP_AVX512 || LOWP_AVX2
-  return double(_mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128(int(code)))));
-#else
-  return double(decode<kFloat16>(splat<I32>(int32_t(code)))[0]);
-#endif
+// Plain loads are as quick as a gather instruction, which would also read past an element.
+template <Type T, int... I>
+LOWP_INLINE F64 gather(const char* const* rows, const int64_t* offsets,
+                       std::integer_sequence<int, I...>) {
+  const Vector<Word<T>, kLanes> codes{load<Word<T>>(rows[I] + offsets[I])...};
+  const F32 x = load_floats<T>(reinterpret_cast<const char*>(&codes));
+  return load_as_doubles(&x);
 }
 
-// Whole weights make each term exact, so only the additions to `low` round. Each errs by at most a
-// unit roundoff of all that was lost. For uint8 the sums are whole numbers, and nothing is lost.
+// Whole weights make each term exact, so only the additions to `low` round. For uint8 the sums are
+// whole numbers, and nothing is lost.
 template <Type T, bool Whole>
-void sum_places(const Support& support, const Place* places, int64_t begin, int64_t end,
-                Tile& tile) {
-  const TapView<double> taps = support.across;
-  const int64_t pixel = support.channels * size_of(T);
-  for (int64_t i = begin; i < end; ++i) {
-    const int64_t first = taps.first[places[i].column], last = taps.first[places[i].column + 1];
-    double high = 0, low = 0, size = 0;
-    for (int64_t r = 0; r < support.count; ++r) {
-      const char* in = support.rows[r].start + places[i].channel * size_of(T);
-      const double weight = support.rows[r].weight;
-      double line = 0, line_size = 0;
-      for (int64_t t = first; t < last; ++t) {
-        const double term = taps.weight[t] * load_one<T>(in + taps.index[t] * pixel);
-        if constexpr (Whole && T != kUint8) {
-          const double lost = add_with_error(high, term * weight);
-          low += lost, size += magnitude(lost);
-        } else {
-          line += term, line_size += magnitude(term);
-        }
+void add_taps(const LaneTaps& taps, Tile& tile) {
+  for (int64_t lane = 0; lane < tile.width; lane += kDoubleLanes) {
+    Estimate<F64> sum = load_estimates(tile, lane);
+    const F64 weight = load<F64>(taps.row_weights + lane);
+    F64 line{}, line_size{};
+    for (int64_t t = 0, at = lane; t < taps.taps; ++t, at += taps.pitch) {
+      const F64 term =
+          load<F64>(taps.weights + at) * gather<T>(taps.rows + lane, taps.offsets + at,
+                                                   std::make_integer_sequence<int, kDoubleLanes>{});
+      if constexpr (Whole && T != kUint8) {
+        const F64 lost = add_with_error(sum.high, term * weight);
+        sum.low += lost, sum.error += magnitude(lost);
+      } else {
+        line += term, line_size += magnitude(term);
       }
-      if (!Whole || T == kUint8) high += line * weight;
-      if (!Whole) size += line_size * magnitude(weight);
     }
-    const double terms = double(support.count * (last - first));
-    tile.set(i, {high, low, size * (Whole ? terms * kUnitRoundoff : support.relative_error)});
+    if (!Whole || T == kUint8) sum.high += line * weight;
+    if (!Whole) sum.error += line_size * magnitude(weight);
+    store_estimates(tile, lane, sum);
   }
 }
 
 template <Type... T>
 void fill_types(ResampleKernels& table, TypeList<T...>) {
-  ((table.sum_places[T][0] = sum_places<T, false>), ...);
-  ((table.sum_places[T][1] = sum_places<T, true>), ...);
+  ((table.add_taps[T][0] = add_taps<T, false>), ...);
+  ((table.add_taps[T][1] = add_taps<T, true>), ...);
 }
 
 }  // namespace

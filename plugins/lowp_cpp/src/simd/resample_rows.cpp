@@ -1,55 +1,12 @@
-// Rows into and out of resampling's arithmetic.
+// Resampling's sums, rounded into output rows.
 #include "simd/codec.h"
+#include "simd/row_terms.h"
 #include "simd/table.h"
 
 namespace lowp::LOWP_ISA {
 namespace {
 
 constexpr int kStep = 2 * kLanes;
-
-template <class Number>
-LOWP_INLINE void store_as(void* out, F32 x) {
-  if (sizeof(Number) == 4) return store(out, x);
-  Pair<F64> wide = to_doubles(x);
-  store(out, wide.first), store(static_cast<char*>(out) + sizeof x, wide.second);
-}
-
-template <Type T, bool Absolute, class Number>
-LOWP_INLINE void widen(const char* in, char* out) {
-  for (int i = 0; i < kStep; i += kLanes) {
-    const F32 x = load_floats<T>(in + i * size_of(T));
-    store_as<Number>(out + i * int(sizeof(Number)), Absolute ? F32(I32(x) & INT32_MAX) : x);
-  }
-}
-
-template <Type T, class Number, int Block = greater(32, 4 * kLanes)>
-void combine_inputs(const void* const* rows, const double* weights, int count, int64_t length,
-                    int64_t ahead, Number* out) {
-  if (Block > 32 && length < Block)
-    return combine_inputs<T, Number, 32>(rows, weights, count, length, ahead, out);
-  constexpr int block = Block, pairs = block / kStep;
-  float factors[kMostInputRows];
-  for (int r = 0; r < count; ++r) factors[r] = float(weights[r]);
-  for (int64_t next = 0; next < length; next += block) {
-    const int64_t i = lesser(next, length - block);
-    Pair<F32> sums[pairs] = {};
-    for (int r = 0; r < count; ++r) {
-      const char* in = static_cast<const char*>(rows[r]) + i * size_of(T);
-      prefetch<block * size_of(T)>(in, ahead);
-      const F32 factor = splat<F32>(factors[r]);
-      for (int p = 0; p < pairs; ++p) {
-        Pair<F32> x = load_shuffled<T>(in + p * kStep * size_of(T));
-        sums[p].first = multiply_add(x.first, factor, sums[p].first);
-        sums[p].second = multiply_add(x.second, factor, sums[p].second);
-      }
-    }
-    for (int p = 0; p < pairs; ++p) {
-      Pair<F32> sum = in_order<T>(sums[p]);
-      store_as<Number>(out + i + p * kStep, sum.first);
-      store_as<Number>(out + i + p * kStep + kLanes, sum.second);
-    }
-  }
-}
 
 // kLanes floats that round to T as the doubles at(i) and at(i + kDoubleLanes) would.
 template <Type T, class At>
@@ -117,64 +74,93 @@ int64_t store_bounded(const double* sums, int64_t count, const double* sizes, do
   return open;
 }
 
-// The ends of an interval whose inside holds the truth may break a tie either way. A uint8 is yet
-// to be clamped.
+// Stores the upper ends of two vectors of intervals, and returns the lanes whose lower end rounds
+// to another value. The truth is inside, so an end may break a tie either way.
 template <Type T>
-LOWP_INLINE I32 encode_end(F32 x) {
-  if constexpr (T == kBfloat16) return I32((U32(x) + 0x8000) >> 16);
-  if constexpr (T == kUint8) return I32(x + 0x1.8p23f) - I32(splat<F32>(0x1.8p23f));
-  return encode<T, kNearestEven>(x);
+LOWP_INLINE uint32_t store_ends(char* to, Pair<F32> lower, Pair<F32> upper) {
+  if constexpr (T == kUint8) {
+    const I32 a = to_integers(upper.first), b = to_integers(upper.second);
+    store_clamped(to, a, b);
+    return lane_bits(a != to_integers(lower.first)) |
+           lane_bits(b != to_integers(lower.second)) << kLanes;
+  } else {
+    const auto codes = [](Pair<F32> x) __attribute__((always_inline)) {
+      if (T == kBfloat16) return halves<true>(U32(x.first) + 0x8000, U32(x.second) + 0x8000);
+      U16 found;
+      store_floats<kFloat16>(reinterpret_cast<char*>(&found), x.first, x.second);
+      return found;
+    };
+    const U16 result = codes(upper);
+    store(to, result);
+    return differing_lanes(result, codes(lower));
+  }
 }
 
-template <Type T>
-int64_t store_floats_bounded(const float* sums, int64_t count, float error, char* out,
-                             int32_t* undecided) {
-  // Which steps have an open lane cannot be predicted, so they are noted with no branch.
-  struct Open {
-    int32_t start;
-    uint32_t lanes;
-  } steps[64];
-  int64_t open = 0, noted = 0, done = 0;
-  const auto list = [&] {
-    for (int64_t n = 0; n < noted; ++n) {
-      for (uint32_t lanes = steps[n].lanes; lanes; lanes &= lanes - 1) {
-        const int32_t i = steps[n].start + __builtin_ctz(lanes);
+// reach(i) bounds the error of the vector from element i on. With Overflows, it may be infinite.
+template <Type T, bool Overflows, class Reach>
+LOWP_INLINE int64_t store_within(const RowTerms<float>& terms, int64_t count, Reach reach,
+                                 char* out, int32_t* undecided) {
+  int64_t open = 0;
+  char whole[kStep * size_of(T)];
+  char* const to = count < kStep ? whole : out;
+  // A last, partial step overlaps the one before.
+  const int64_t last = greater<int64_t>(count - kStep, 0);
+  for (int64_t begin = 0, done = 0; begin < count; begin += 64 * kStep) {
+    const int64_t end = lesser(count, begin + 64 * kStep);
+    // Which steps have an open lane cannot be predicted, so every step notes its lanes. A store to
+    // a place that depends on the data could hold up all later loads.
+    uint32_t steps[64], *noted = steps;
+    uint64_t busy = 0;
+    with_sum(terms, [&](auto sum) __attribute__((always_inline)) {
+      for (int64_t next = begin; next < end; next += kStep) {
+        const int64_t i = lesser(next, last);
+        const auto [a, b] = sum(i);
+        const F32 first = reach(i), second = reach(i + kLanes);
+        uint32_t lanes =
+            store_ends<T>(to + i * size_of(T), {a - first, b - second}, {a + first, b + second});
+        if (Overflows) {
+          lanes |= lane_bits(~(first < 0x1p120f)) | lane_bits(~(second < 0x1p120f)) << kLanes;
+        }
+        *noted++ = lanes;
+        busy |= uint64_t{lanes != 0} << (noted - steps - 1);
+      }
+    });
+    for (; busy; busy &= busy - 1) {
+      const int step = __builtin_ctzll(busy);
+      const int32_t start = int32_t(lesser(begin + step * kStep, last));
+      for (uint32_t lanes = steps[step]; lanes; lanes &= lanes - 1) {
+        const int32_t i = start + __builtin_ctz(lanes);
         if (i >= done && i < count) undecided[open++] = i, done = i + 1;
       }
     }
-    noted = 0;
-  };
-  fill_row<T>(count, out, [&](int64_t i, char* to) __attribute__((always_inline)) {
-    const F32 a = load<F32>(sums + i), b = load<F32>(sums + i + kLanes);
-    const I32 first = encode_end<T>(a + error), second = encode_end<T>(b + error);
-    const auto clamped = [](I32 code) {
-      return T == kUint8 ? min(max(code, I32{}), splat<I32>(255)) : code;
-    };
-    store_narrowed<Word<T>>(to, clamped(first), clamped(second));
-    const uint32_t lanes = lane_bits(first != encode_end<T>(a - error)) |
-                           lane_bits(second != encode_end<T>(b - error)) << kLanes;
-    steps[noted] = {int32_t(i), lanes};
-    noted += lanes != 0;
-    if (noted == 64) list();
-  });
-  list();
+  }
+  if (count < kStep) memcpy(out, whole, size_t(count * size_of(T)));
   return open;
 }
 
-template <Type T, class Number>
-void fill_inputs(PassKernels<Number>& table) {
-  table.widen[T][0] = convert<kStep, size_of(T), sizeof(Number), widen<T, false, Number>>;
-  table.widen[T][1] = convert<kStep, size_of(T), sizeof(Number), widen<T, true, Number>>;
-  table.combine_inputs[T] = combine_inputs<T, Number>;
+template <Type T>
+int64_t store_floats_bounded(const RowTerms<float>& terms, int64_t count, float error, char* out,
+                             int32_t* undecided) {
+  return store_within<T, false>(
+      terms, count, [reach = splat<F32>(error)](int64_t) { return reach; }, out, undecided);
+}
+
+template <Type T>
+int64_t store_floats_sized(const RowTerms<float>& terms, int64_t count, const float* sizes,
+                           float error, char* out, int32_t* undecided) {
+  const auto reach = [=](int64_t i) {
+    const F32 size = load<F32>(sizes + i);
+    return multiply_add(size, splat<F32>(error), size == 0 ? F32{} : splat<F32>(0x1p-140f));
+  };
+  return store_within<T, true>(terms, count, reach, out, undecided);
 }
 
 template <Type T>
 void fill_type(ResampleKernels& table) {
-  fill_inputs<T>(table.in_float), fill_inputs<T>(table.in_double);
   table.store_exact[T] = store_exact<T>;
   table.store_bounded[T] = store_bounded<T>;
   if constexpr (T != kFloat32) table.store_floats_bounded[T] = store_floats_bounded<T>;
-  if constexpr (size_of(T) == 2) table.largest_magnitude[T] = largest_magnitude<T>;
+  if constexpr (size_of(T) == 2) table.store_floats_sized[T] = store_floats_sized<T>;
 }
 
 }  // namespace

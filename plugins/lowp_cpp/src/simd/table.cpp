@@ -9,6 +9,7 @@ void fill(Kernels& table) {
   fill_bins(table.reduce);
   fill_enclose(table.reduce);
   fill_resample_passes(table.resample);
+  fill_resample_inputs(table.resample);
   fill_resample_rows(table.resample);
   fill_resample_places(table.resample);
   fill_functions(table.elementwise);

@@ -11,6 +11,7 @@ void fill_double_sums(ReduceKernels&);
 void fill_bins(ReduceKernels&);
 void fill_enclose(ReduceKernels&);
 void fill_resample_passes(ResampleKernels&);
+void fill_resample_inputs(ResampleKernels&);
 void fill_resample_rows(ResampleKernels&);
 void fill_resample_places(ResampleKernels&);
 void fill_functions(ElementwiseKernels&);

@@ -40,6 +40,7 @@ using Vector = typename VectorOf<T, Lanes>::type;
 using F32 = Vector<float>;
 using I32 = Vector<int32_t>;
 using U32 = Vector<uint32_t>;
+using U16 = Vector<uint16_t>;
 using F64 = Vector<double>;
 using I64 = Vector<int64_t>;
 using U64 = Vector<uint64_t>;
@@ -114,16 +115,6 @@ LOWP_INLINE double sum_lanes(F64 v) {
   }
 }
 
-LOWP_INLINE bool any(I32 mask) {
-#if LOWP_AVX512
-  return _mm512_movepi32_mask(__m512i(mask));
-#elif LOWP_AVX2
-  return _mm256_movemask_ps(F32(mask));
-#else
-  return U64(mask)[0] | U64(mask)[1];
-#endif
-}
-
 // Bit i is set if lane i of the mask is.
 LOWP_INLINE uint32_t lane_bits(I32 mask) {
 #if LOWP_AVX512
@@ -134,6 +125,38 @@ LOWP_INLINE uint32_t lane_bits(I32 mask) {
   mask &= I32{1, 2, 4, 8};
   return uint32_t(mask[0] | mask[1] | mask[2] | mask[3]);
 #endif
+}
+
+LOWP_INLINE bool any(I32 mask) { return lane_bits(mask) != 0; }
+
+// Bit i is set if lane i of a differs from that of b.
+LOWP_INLINE uint32_t differing_lanes(U16 a, U16 b) {
+#if LOWP_AVX512
+  return _mm512_cmpneq_epi16_mask(__m512i(a), __m512i(b));
+#elif LOWP_AVX2
+  const __m256i same = __m256i(a == b);
+  const __m128i bytes =
+      _mm_packs_epi16(_mm256_castsi256_si128(same), _mm256_extracti128_si256(same, 1));
+  return uint32_t(_mm_movemask_epi8(bytes)) ^ 0xffff;
+#else
+  const U64 bits = U64(U16(a != b) & U16{1, 2, 4, 8, 16, 32, 64, 128});
+  return uint32_t((bits[0] | bits[1]) * 0x0001000100010001 >> 48);
+#endif
+}
+
+template <bool Upper, int... I>
+LOWP_INLINE U16 halves(U16 a, U16 b, std::integer_sequence<int, I...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (2 * I + Upper)...);
+#else
+  return __builtin_shuffle(a, b, U16{uint16_t(2 * I + Upper)...});
+#endif
+}
+
+// The upper or the lower 16 bits of each lane of a, and then of b.
+template <bool Upper, class V>
+LOWP_INLINE U16 halves(V a, V b) {
+  return halves<Upper>(U16(a), U16(b), std::make_integer_sequence<int, 2 * kLanes>{});
 }
 
 // a in the lanes where the mask has its highest bit set, and b in the others.
@@ -196,6 +219,35 @@ LOWP_INLINE void store_narrowed(void* to, I32 a, I32 b) {
   store(to, __builtin_convertvector(a, Vector<T, kLanes>));
   store(second, __builtin_convertvector(b, Vector<T, kLanes>));
 #endif
+#endif
+}
+
+// To nearest even, for magnitudes under 2^22.
+LOWP_INLINE I32 to_integers(F32 x) {
+#if LOWP_AVX512
+  return I32(_mm512_cvtps_epi32(x));
+#elif LOWP_AVX2
+  return I32(_mm256_cvtps_epi32(x));
+#else
+  return I32(x + 0x1.8p23f) - I32(splat<F32>(0x1.8p23f));
+#endif
+}
+
+// Stores 2 * kLanes values as bytes, clamped to their range.
+LOWP_INLINE void store_clamped(void* to, I32 a, I32 b) {
+#if LOWP_AVX512
+  const __m512i words = _mm512_packs_epi32(__m512i(a), __m512i(b));
+  const I32 order = {0, 4, 8, 12, 1, 5, 9, 13};
+  const __m512i bytes = _mm512_permutexvar_epi32(__m512i(order), _mm512_packus_epi16(words, words));
+  store(to, _mm512_castsi512_si256(bytes));
+#elif LOWP_AVX2
+  const __m256i words = _mm256_packs_epi32(__m256i(a), __m256i(b));
+  const I32 order = {0, 4, 1, 5};
+  const __m256i bytes = _mm256_packus_epi16(words, words);
+  store(to, _mm256_castsi256_si128(_mm256_permutevar8x32_epi32(bytes, __m256i(order))));
+#else
+  const I32 top = splat<I32>(255);
+  store_narrowed<uint8_t>(to, min(max(a, I32{}), top), min(max(b, I32{}), top));
 #endif
 }
 

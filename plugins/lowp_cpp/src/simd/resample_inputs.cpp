@@ -1,0 +1,111 @@
+// Input rows into resampling's arithmetic.
+#include "simd/codec.h"
+#include "simd/table.h"
+
+namespace lowp::LOWP_ISA {
+namespace {
+
+constexpr int kStep = 2 * kLanes;
+
+LOWP_INLINE F32 absolute(F32 x) { return F32(I32(x) & INT32_MAX); }
+
+template <class Number>
+LOWP_INLINE void store_as(void* out, F32 x) {
+  if (sizeof(Number) == 4) return store(out, x);
+  Pair<F64> wide = to_doubles(x);
+  store(out, wide.first), store(static_cast<char*>(out) + sizeof x, wide.second);
+}
+
+template <Type T, bool Absolute, class Number>
+LOWP_INLINE void widen(const char* in, char* out) {
+  for (int i = 0; i < kStep; i += kLanes) {
+    const F32 x = load_floats<T>(in + i * size_of(T));
+    store_as<Number>(out + i * int(sizeof(Number)), Absolute ? absolute(x) : x);
+  }
+}
+
+// kStep elements. Floats are in the order of load_shuffled.
+template <Type T, bool Absolute, class Number>
+LOWP_INLINE void load_step(const char* in, Vector<Number>* to) {
+  constexpr bool in_float = sizeof(Number) == 4;
+  Pair<F32> x = in_float ? load_shuffled<T>(in)
+                         : Pair<F32>{load_floats<T>(in), load_floats<T>(in + kLanes * size_of(T))};
+  if (Absolute) x = {absolute(x.first), absolute(x.second)};
+  if constexpr (in_float) {
+    to[0] = x.first, to[1] = x.second;
+  } else {
+    Pair<F64> a = to_doubles(x.first), b = to_doubles(x.second);
+    to[0] = a.first, to[1] = a.second, to[2] = b.first, to[3] = b.second;
+  }
+}
+
+// Rows that share inputs convert them once. Their sums have to fit the registers together.
+template <Type T, bool Absolute, int Rows, class Number,
+          int Steps = (sizeof(Number) == 4 && (Rows == 1 || kLanes == 16) ? 2 : 1)>
+void combine_inputs(const SourceRow<Number>* sources, int64_t count, int64_t length, int64_t ahead,
+                    Number* out, int64_t pitch) {
+  using V = Vector<Number>;
+  constexpr int block = Steps * kStep, width = int(sizeof(V) / sizeof(Number));
+  constexpr int vectors = block / width;
+  if constexpr (block > 32) {
+    if (length < block) {
+      return combine_inputs<T, Absolute, Rows, Number, 1>(sources, count, length, ahead, out, pitch);
+    }
+  }
+  for (int64_t next = 0; next < length; next += block) {
+    const int64_t i = lesser(next, length - block);
+    V sums[Rows][vectors];
+#pragma GCC unroll 16
+    for (int n = 0; n < Rows * vectors; ++n) sums[n / vectors][n % vectors] = V{};
+    for (const SourceRow<Number>* source = sources; source != sources + count; ++source) {
+      const char* in = source->start + i * size_of(T);
+      prefetch<block * size_of(T)>(in, ahead);
+      V x[vectors];
+#pragma GCC unroll 2
+      for (int s = 0; s < Steps; ++s) {
+        load_step<T, Absolute, Number>(in + s * kStep * size_of(T), x + s * kStep / width);
+      }
+#pragma GCC unroll 4
+      for (int r = 0; r < Rows; ++r) {
+        if (Rows > 1 && !(source->users >> r & 1)) continue;
+        const V factor = splat<V>(source->weights[r]);
+#pragma GCC unroll 4
+        for (int v = 0; v < vectors; ++v) sums[r][v] = multiply_add(x[v], factor, sums[r][v]);
+      }
+    }
+#pragma GCC unroll 8
+    for (int n = 0; n < Rows * vectors; n += 2) {
+      Pair<V> sum{sums[n / vectors][n % vectors], sums[n / vectors][n % vectors + 1]};
+      if constexpr (sizeof(Number) == 4) sum = in_order<T>(sum);
+      Number* const to = out + n / vectors * pitch + i + n % vectors * width;
+      store(to, sum.first), store(to + width, sum.second);
+    }
+  }
+}
+
+template <Type T, bool Absolute, class Number>
+void fill_one(PassKernels<Number>& table) {
+  table.widen[T][Absolute] = convert<kStep, size_of(T), sizeof(Number), widen<T, Absolute, Number>>;
+  table.combine_inputs[T][Absolute][0] = combine_inputs<T, Absolute, 1, Number>;
+  table.combine_inputs[T][Absolute][1] = combine_inputs<T, Absolute, kGroupRows, Number>;
+}
+
+template <Type T>
+void fill_type(ResampleKernels& table) {
+  fill_one<T, false>(table.in_double);
+  if constexpr (T != kUint8) fill_one<T, true>(table.in_double);
+  if constexpr (T != kFloat32) fill_one<T, false>(table.in_float);
+  if constexpr (size_of(T) == 2) {
+    fill_one<T, true>(table.in_float);
+    table.largest_magnitude[T] = largest_magnitude<T>;
+  }
+}
+
+}  // namespace
+
+void fill_resample_inputs(ResampleKernels& table) {
+  fill_type<kFloat32>(table), fill_type<kFloat16>(table);
+  fill_type<kBfloat16>(table), fill_type<kUint8>(table);
+}
+
+}  // namespace lowp::LOWP_ISA

@@ -1,0 +1,39 @@
+// The pass down the rows, for loops that use its sums at once.
+#pragma once
+
+#include "simd/kernels.h"
+#include "simd/vec.h"
+
+namespace lowp::LOWP_ISA {
+
+template <int Count, class Number, class Use>
+LOWP_INLINE void with_sum_of(const RowTerms<Number>& given, Use use) {
+  using V = Vector<Number>;
+  constexpr int capacity = Count ? Count : kMostTerms;
+  const int count = Count ? Count : given.count;
+  const Number* rows[capacity];
+  V factors[capacity];
+  for (int r = 0; r < count; ++r) rows[r] = given.rows[r], factors[r] = splat<V>(given.weights[r]);
+  use([&](int64_t i) __attribute__((always_inline)) {
+    Pair<V> sum{};
+    for (int r = 0; r < count; ++r) {
+      const Number* from = rows[r] + i;
+      sum.first = multiply_add(load<V>(from), factors[r], sum.first);
+      sum.second = multiply_add(load<V>(from + sizeof(V) / sizeof *from), factors[r], sum.second);
+    }
+    return sum;
+  });
+}
+
+// Calls use(sum), where sum(i) gives two vectors of the weighted sum from element i on.
+template <class Number, class Use>
+LOWP_INLINE void with_sum(const RowTerms<Number>& terms, Use use) {
+  switch (terms.count) {
+    case 1: return with_sum_of<1>(terms, use);
+    case 2: return with_sum_of<2>(terms, use);
+    case 4: return with_sum_of<4>(terms, use);
+    default: return with_sum_of<0>(terms, use);
+  }
+}
+
+}  // namespace lowp::LOWP_ISA
