@@ -28,7 +28,9 @@ Bounds::Bounds(const Grid& grid) {
   // added once. The unit's last factor covers errors of errors.
   const bool narrow = size_of(type) <= 2;
   exact_in_float = narrow && d.exact_in_float && h.exact_in_float && w.exact_in_float;
-  bounds_float = narrow && down + across < 200;
+  // Such a bound leaves eight times as many float16 undecided, and a sum in double needs no division.
+  const bool suits_double = type == kFloat16 && exact_in_float;
+  bounds_float = narrow && down + across < 200 && !suits_double;
   constexpr double unit = 0x1p-24 * 1.001;
   const double others = 2 * !exact_in_float + 2 * !kernels().resample.fuses_multiply_add + 1;
   const double partials_down =

@@ -5,6 +5,7 @@
 //   3. Sums with rounded weights, beside sums of magnitudes that bound their errors: in float for
 //      16 bits, and then in double.
 // Undecided elements are refined in vector lanes, and the last few are settled in integers.
+#include <algorithm>
 #include <utility>
 
 #include "resample/bounds.h"
@@ -17,8 +18,8 @@
 namespace lowp {
 namespace {
 
-// A strip's longer side, in elements: a batch of its rows then stays in the second-level cache.
-constexpr int64_t kStripElements = 2048;
+// A strip's longer side: a batch of its rows then stays in the second-level cache.
+constexpr int64_t kStripBytes = 8192;
 // Past this many elements under a single output column, rows would take too much memory.
 constexpr int64_t kWidestSupport = 1 << 15;
 
@@ -37,10 +38,12 @@ struct Workspace {
   const double* shares;  // each element's share of the divisor, or null if there is none
 };
 
-std::vector<Strip> cut_into_strips(const Taps& width, int64_t channels) {
+std::vector<Strip> cut_into_strips(const Grid& grid) {
+  const Taps& width = grid.width;
+  const int64_t channels = grid.images.channels, elements = kStripBytes / size_of(grid.images.type);
   const int64_t longer = greater(width.inputs, width.outputs);
   const int64_t pixels =
-      greater(kStripElements / channels, lesser<int64_t>(16, 8192 / channels + 1));
+      greater(elements / channels, lesser<int64_t>(16, 8192 / channels + 1));
   const int64_t step = ceil_div(width.outputs, lesser(ceil_div(longer, pixels), width.outputs));
   std::vector<Strip> strips;
   for (int64_t begin = 0; begin < width.outputs; begin += step) {
@@ -145,6 +148,23 @@ class Interpolator {
     return most;
   }
 
+  // The transpose of a reduction has outputs with no taps. A bound cannot tell that they are zero.
+  void refine(Workspace& space, Strip strip, int64_t row, int64_t open, bool whole) const {
+    int32_t* const elements = space.undecided.data();
+    if (grid_.depth.has_gaps || grid_.height.has_gaps || grid_.width.has_gaps) {
+      const Grid::Position at = space.cursor.locate(grid_, row);
+      const bool has_sources = grid_.depth.count(at.z) && grid_.height.count(at.y);
+      const int64_t size = size_of(type_);
+      const auto is_zero = [&](int32_t i) {
+        const size_t column = size_t(strip.begin + i / grid_.images.channels);
+        if (has_sources && grid_.width.count(column)) return false;
+        return memset(grid_.output(row, strip.begin) + i * size, 0, size_t(size)), true;
+      };
+      open = std::remove_if(elements, elements + open, is_zero) - elements;
+    }
+    space.refiner.add(row, strip.begin, elements, open, whole);
+  }
+
   bool is_many(Strip strip, int64_t undecided) const {
     return double(undecided) > 3 + most_refined_ * double(count_of(strip));
   }
@@ -159,7 +179,7 @@ class Interpolator {
     const int64_t open = table_.store_floats_bounded[type_](
         terms, count_of(strip), error, grid_.output(row, strip.begin), space.undecided.data());
     if (is_many(strip, open)) return try_row_whole(space, strip, row);
-    space.refiner.add(row, strip.begin, space.undecided.data(), open, bounds_.expects_ties);
+    refine(space, strip, row, open, bounds_.expects_ties);
     return true;
   }
 
@@ -170,21 +190,23 @@ class Interpolator {
     for (; line < end; line += 64) __builtin_prefetch(line, 1);
   }
 
+  bool store_if_exact(Workspace& space, const RowTerms<float>& terms, int64_t count, char* out) const {
+    if (!space.narrow.is_exact()) return false;
+    if (type_ == kBfloat16) return table_.store_bfloat16(terms, count, out), !was_rounded(out);
+    const float* sums = space.narrow.sum();
+    if (!space.narrow.is_exact()) return false;
+    kernels().cast.from_float[type_][kNearestEven][false](sums, out, count);
+    return was_rounded(out), true;
+  }
+
   int64_t try_float(Workspace& space, Strip strip, int64_t row, int64_t end) const {
-    const Convert round = kernels().cast.from_float[type_][kNearestEven][false];
-    for (bool may_be_set = true; row < end; ++row) {
+    if (bounds_.exact_in_float) was_rounded(nullptr);
+    for (; row < end; ++row) {
       prefetch_output(strip, row + 2);
-      if (bounds_.exact_in_float && may_be_set) was_rounded(nullptr);
       const RowTerms<float>& terms = space.narrow.terms(row, end);
-      const float* sums = space.narrow.is_exact() ? space.narrow.sum() : nullptr;
-      const bool exact = sums && space.narrow.is_exact();
-      // bfloat16 is rounded in integers, which leaves the flag clear.
-      may_be_set = !exact || type_ != kBfloat16;
-      if (exact) {
-        round(sums, grid_.output(row, strip.begin), count_of(strip));
-      } else if (!bound_float(space, strip, row, terms)) {
-        break;
-      }
+      if (store_if_exact(space, terms, count_of(strip), grid_.output(row, strip.begin))) continue;
+      if (!bound_float(space, strip, row, terms)) break;
+      if (bounds_.exact_in_float) was_rounded(nullptr);
     }
     return row;
   }
@@ -198,7 +220,7 @@ class Interpolator {
           grid_.output(row, strip.begin), space.undecided.data());
       // What is a hair from a tie would be undecided in double too.
       if (!bounds_.expects_ties && is_many(strip, open)) break;
-      space.refiner.add(row, strip.begin, space.undecided.data(), open, bounds_.whole_terms_fit);
+      refine(space, strip, row, open, bounds_.whole_terms_fit);
     }
     return row;
   }
@@ -237,7 +259,7 @@ class Interpolator {
         table_.store_bounded[type_](sum(space.rounded), count_of(strip), sizes, error,
                                     grid_.output(row, strip.begin), space.undecided.data());
     if (is_many(strip, open) && try_row_whole(space, strip, row)) return;
-    space.refiner.add(row, strip.begin, space.undecided.data(), open, bounds_.whole_terms_fit);
+    refine(space, strip, row, open, bounds_.whole_terms_fit);
   }
 
   const Grid& grid_;
@@ -255,7 +277,7 @@ void interpolate(const Images& images, const AxisPlan (&axes)[3], bool backward,
   const IeeeScope scope;
   const Grid grid(images, axes, backward);
   const Interpolator interpolator(grid);
-  std::vector<Strip> strips = cut_into_strips(grid.width, images.channels);
+  std::vector<Strip> strips = cut_into_strips(grid);
   // A plan costs about as much as it saves on this many rows.
   const bool repays = interpolator.tries_float() && lesser(grid.rows_in(), grid.rows_out()) >= 32;
   const bool from_bytes = repays && BytePlan::suits(grid);

@@ -34,24 +34,25 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   deep_ = depth.view<double>(pass == Pass::kWhole).weight;
   high_ = height.view<double>(pass == Pass::kWhole).weight;
   const int64_t channels = grid.images.channels;
-  if (strip_.shuffles || strip_.bytes || channels >= batch_) batch_ = kShuffledRows;
-  const int64_t batch = batch_;
   in_count_ = (strip.source_end - strip.source_begin) * channels;
   out_count_ = (strip.end - strip.begin) * channels;
   in_pitch_ = pitch_for(in_count_), out_pitch_ = pitch_for(out_count_);
 
   const bool keeps_rows = grid.rows_out() == grid.rows_in() && grid.most_sources() == 1;
   width_first_ = (grid.rows_out() > grid.rows_in() || (keeps_rows && !strip_.bytes)) && grid.most_sources() <= kMostTerms;
+  const bool rows_overlap = 5 * int64_t(height.index.size()) >= 7 * height.inputs;
+  group_ = rows_overlap && !strip_.bytes && kGroupRows * grid.most_sources() <= kMostSources ? kGroupRows : 1;
+  if (strip_.shuffles) batch_ = kShuffledRows;
+  if (strip_.bytes || channels >= kernels().resample.batch) batch_ = width_first_ ? 1 : group_;
+  const int64_t batch = batch_;
   ways_ = way_rows_ = batch_begin_ = batch_end_ = 0;
   if (width_first_) {
-    ways_ = power_of_two_from(depth.widest), way_rows_ = power_of_two_from(height.widest + batch);
+    ways_ = power_of_two_from(depth.widest), way_rows_ = power_of_two_from(height.widest + batch - 1);
     // A slice that several output slices read is resampled once, if there is room.
-    const int64_t slice = power_of_two_from(height.inputs + batch);
+    const int64_t slice = power_of_two_from(height.inputs + batch - 1);
     const bool fits = ways_ * slice * out_pitch_ * int64_t(sizeof(Number)) <= kCacheBytes;
     if (depth.outputs > 1 && fits) way_rows_ = slice;
   }
-  const bool rows_overlap = 5 * int64_t(height.index.size()) >= 7 * height.inputs;
-  group_ = rows_overlap && kGroupRows * grid.most_sources() <= kMostSources ? kGroupRows : 1;
   // Prefetch whole groups ahead, and 4 KiB at least.
   const int64_t advance = ceil_div(group_ * height.inputs, height.outputs);
   const int64_t read = lesser<int64_t>(advance, group_ * height.most_taps) * in_count_ * size_of(grid.images.type);

@@ -6,72 +6,83 @@
 namespace lowp {
 
 void Refiner::start(const Grid& grid, double relative_error) {
-  grid_ = &grid, relative_error_ = relative_error, count_ = 0, cursor_ = {};
+  grid_ = &grid, relative_error_ = relative_error, count_ = rows_ = 0, cursor_ = {};
   const int64_t taps = grid.most_sources() + grid.width.most_taps;
   capacity_ = lesser(kCapacity, round_up(2048 / (taps + 1) + 1, kMostLanes));
+  sources_.resize(size_t(grid.most_sources() * capacity_));
+  offsets_.resize(size_t(grid.width.most_taps * capacity_)), weights_.resize(offsets_.size());
+}
+
+void Refiner::add_sources(Grid::Position at) {
+  const double *deep = grid_->depth.view<double>(whole_).weight,
+               *high = grid_->height.view<double>(whole_).weight;
+  Source *next = &sources_[size_t(rows_++ * grid_->most_sources())],
+         *const end = next + grid_->most_sources();
+  grid_->for_each_source(at, [&](int64_t source, int64_t d, int64_t h) {
+    *next++ = {grid_->input(source, 0), deep[d] * high[h]};
+  });
+  for (; next != end; ++next) *next = {next[-1].start, 0};
 }
 
 void Refiner::add(int64_t row, int64_t column, const int32_t* elements, int64_t count, bool whole) {
   if (count == 0) return;
   if (count_ && whole != whole_) finish();
   whole_ = whole;
-  const Grid::Position at = cursor_.locate(*grid_, row);
-  const int64_t first = column * grid_->images.channels;
-  for (int64_t i = 0; i < count; ++i) {
-    places_[count_] = {row, first + elements[i], at};
-    if (++count_ == capacity_) finish();
+  const Grid& grid = *grid_;
+  const Grid::Position at = cursor_.locate(grid, row);
+  const int64_t first = column * grid.images.channels;
+  const double divisor = whole ? grid.depth.divisor[at.z] * grid.height.divisor[at.y] : 1;
+  while (count) {
+    const int64_t sources = rows_ * grid.most_sources(), begin = count_;
+    const int64_t taken = lesser(count, capacity_ - begin);
+    add_sources(at);
+    for (int64_t i = 0; i < taken; ++i) {
+      places_[begin + i] = {row, first + elements[i], sources}, divisors_[begin + i] = divisor;
+    }
+    elements += taken, count -= taken;
+    if ((count_ += taken) == capacity_) finish();
   }
 }
 
-void Refiner::lay_out() {
-  const Grid& grid = *grid_;
-  const double *deep = grid.depth.view<double>(whole_).weight,
-               *high = grid.height.view<double>(whole_).weight;
-  const TapView<double> across = grid.width.view<double>(whole_);
-  const int64_t channels = grid.images.channels, size = size_of(grid.images.type);
-  const int64_t down = grid.most_sources(), taps = grid.width.most_taps, pitch = capacity_;
-  rows_.resize(size_t(down * pitch)), row_weights_.resize(rows_.size());
-  offsets_.resize(size_t(taps * pitch)), weights_.resize(offsets_.size());
-  const char **const rows = rows_.data(), *const in = grid.images.in;
-  int64_t* const offsets = offsets_.data();
-  double *const row_weights = row_weights_.data(), *const weights = weights_.data();
-  const int64_t stride = grid.input(1, 0) - in, count = count_;
-  static constexpr char zero[sizeof(float)] = {};
-  // The spare lanes of the last vector repeat the last place.
-  for (int64_t lane = 0; lane < round_up(count, kMostLanes); ++lane) {
-    const Place& place = places_[lesser(lane, count - 1)];
-    const int64_t column = channels == 1 ? place.element : place.element / channels;
-    const int64_t first = across.first[column], channel = place.element - column * channels;
-    int64_t own = across.first[column + 1] - first, used = 0;
-    if (own) {
-      grid.for_each_source(place.at, [&](int64_t source, int64_t d, int64_t h) {
-        rows[used * pitch + lane] = in + source * stride;
-        row_weights[used++ * pitch + lane] = deep[d] * high[h];
-      });
+void Refiner::lay_out_columns() {
+  const TapView<double> across = grid_->width.view<double>(whole_);
+  const int64_t channels = grid_->images.channels, size = size_of(grid_->images.type);
+  const int64_t lanes = round_up(count_, kMostLanes), taps = grid_->width.most_taps;
+  int64_t firsts[kCapacity], lasts[kCapacity], own_channels[kCapacity];
+  const double* const divisors = whole_ ? grid_->width.divisor.data() : nullptr;
+  for (int64_t i = 0; i < lanes; ++i) {
+    const int64_t element = places_[i].element;
+    const int64_t column = channels == 1 ? element : element / channels;
+    firsts[i] = across.first[column], lasts[i] = across.first[column + 1] - 1;
+    own_channels[i] = element - column * channels;
+    if (divisors) divisors_[i] *= divisors[column];
+  }
+  for (int64_t t = 0; t < taps; ++t) {
+    int64_t* const offsets = &offsets_[size_t(t * capacity_)];
+    double* const weights = &weights_[size_t(t * capacity_)];
+    for (int64_t i = 0; i < lanes; ++i) {
+      const int64_t tap = lesser(firsts[i] + t, lasts[i]);
+      offsets[i] = (across.index[tap] * channels + own_channels[i]) * size;
+      weights[i] = tap == firsts[i] + t ? across.weight[tap] : 0;
     }
-    const char* const spare = used ? rows[lane] : zero;
-    if (used == 0) own = 0;
-    for (; used < down; ++used) rows[used * pitch + lane] = spare, row_weights[used * pitch + lane] = 0;
-    int64_t t = 0, offset = 0;
-    for (; t < own; ++t) {
-      offsets[t * pitch + lane] = offset = (across.index[first + t] * channels + channel) * size;
-      weights[t * pitch + lane] = across.weight[first + t];
-    }
-    for (; t < taps; ++t) offsets[t * pitch + lane] = offset, weights[t * pitch + lane] = 0;
-    divisors_[lane] = whole_ ? grid.depth.divisor[place.at.z] * grid.height.divisor[place.at.y] *
-                                   grid.width.divisor[size_t(column)]
-                             : 1;
   }
 }
 
 void Refiner::sum() {
   const int64_t down = grid_->most_sources(), taps = grid_->width.most_taps;
-  lay_out();
+  const int64_t lanes = round_up(count_, kMostLanes);
+  for (int64_t i = count_; i < lanes; ++i) places_[i] = places_[0], divisors_[i] = 1;
+  lay_out_columns();
   sums_.reset(count_), sums_.expand();
+  const char* rows[kCapacity];
+  double weights[kCapacity];
   for (int64_t r = 0; r < down; ++r) {
-    const size_t at = size_t(r * capacity_);
+    const Source* const sources = &sources_[size_t(r)];
+    for (int64_t i = 0; i < lanes; ++i) {
+      rows[i] = sources[places_[i].sources].start, weights[i] = sources[places_[i].sources].weight;
+    }
     kernels().resample.add_taps[grid_->images.type][whole_](
-        {&rows_[at], &row_weights_[at], taps, capacity_, offsets_.data(), weights_.data()}, sums_);
+        {rows, weights, taps, capacity_, offsets_.data(), weights_.data()}, sums_);
   }
   // With whole weights, each addition to `low` errs by at most a unit roundoff of all that it got.
   const double scale = whole_ ? double(down * taps) * kUnitRoundoff : relative_error_;
@@ -99,7 +110,7 @@ void Refiner::finish() {
       }
     }
   });
-  count_ = 0;
+  count_ = rows_ = 0;
 }
 
 }  // namespace lowp

@@ -157,6 +157,7 @@ void Taps::derive_doubles() {
     }
     largest_gain = greater(largest_gain, gain), most_taps = greater(most_taps, end - begin);
     largest_partial_gains = greater(largest_partial_gains, partial_gains);
+    has_gaps |= begin == end;
     if (begin < end) widest = greater(widest, index[size_t(end) - 1] - index[size_t(begin)] + 1);
     largest_divisor = greater(largest_divisor, divisor[size_t(i)] = to_double(common));
     dyadic = dyadic && (common & (common - 1)) == 0;

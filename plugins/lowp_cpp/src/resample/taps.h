@@ -44,7 +44,9 @@ struct Taps {
   double largest_gain = 0;           // the largest sum of an output's absolute weights
   double largest_partial_gains = 0;  // the same for the sum of that sum's partial sums
   int64_t most_taps = 0, widest = 0;  // of an output: its taps, and the inputs that they span
+  bool has_gaps = false;  // some output has no taps
 
+  int64_t count(size_t output) const { return first[output + 1] - first[output]; }
   Int128 denominator(int64_t output, int64_t tap) const {
     return denominators[size_t(transposed ? index[size_t(tap)] : output)];
   }

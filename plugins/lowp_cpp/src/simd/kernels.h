@@ -222,7 +222,9 @@ struct ResampleKernels {
   // Lists those that this leaves undecided, and returns how many they are.
   int64_t (*store_bounded[kResultTypes])(const double* sums, int64_t count, const double* sizes,
                                          double error, char* out, int32_t* undecided);
-  // The same for a sum in float that is finite, and less than `error` from the truth.
+  // Rounds a sum in float to bfloat16. That takes integers, so the inexact flag is the sum's alone.
+  void (*store_bfloat16)(const RowTerms<float>&, int64_t count, char* out);
+  // As store_bounded, for a sum in float that is finite, and less than `error` from the truth.
   int64_t (*store_floats_bounded[kResultTypes])(const RowTerms<float>&, int64_t count, float error,
                                                 char* out, int32_t* undecided);
   // The same with an error of less than error * sizes[i] + 2^-140, or none where the size is zero.

@@ -24,14 +24,12 @@ LOWP_INLINE void widen(const char* in, char* out) {
   }
 }
 
-// kStep elements. Floats are in the order of load_shuffled.
+// kStep elements, in the order of load_shuffled.
 template <Type T, bool Absolute, class Number>
 LOWP_INLINE void load_step(const char* in, Vector<Number>* to) {
-  constexpr bool in_float = sizeof(Number) == 4;
-  Pair<F32> x = in_float ? load_shuffled<T>(in)
-                         : Pair<F32>{load_floats<T>(in), load_floats<T>(in + kLanes * size_of(T))};
+  Pair<F32> x = load_shuffled<T>(in);
   if (Absolute) x = {absolute(x.first), absolute(x.second)};
-  if constexpr (in_float) {
+  if constexpr (sizeof(Number) == 4) {
     to[0] = x.first, to[1] = x.second;
   } else {
     Pair<F64> a = to_doubles(x.first), b = to_doubles(x.second);
@@ -75,8 +73,13 @@ void combine_inputs(const SourceRow<Number>* sources, int64_t count, int64_t len
     }
 #pragma GCC unroll 8
     for (int n = 0; n < Rows * vectors; n += 2) {
-      Pair<V> sum{sums[n / vectors][n % vectors], sums[n / vectors][n % vectors + 1]};
-      if constexpr (sizeof(Number) == 4) sum = in_order<T>(sum);
+      // A bfloat16's even elements are in the first half of a step's vectors, and its odd ones follow.
+      const V* const own = sums[n / vectors];
+      const int v = n % vectors;
+      Pair<V> sum{own[v], own[v + 1]};
+      if constexpr (T == kBfloat16) {
+        sum = sizeof(Number) == 4 ? interleave(own[v], own[v + 1]) : interleave(own[v / 2], own[v / 2 + 2]);
+      }
       Number* const to = out + n / vectors * pitch + i + n % vectors * width;
       store(to, sum.first), store(to + width, sum.second);
     }

@@ -74,6 +74,15 @@ int64_t store_bounded(const double* sums, int64_t count, const double* sizes, do
   return open;
 }
 
+void store_bfloat16(const RowTerms<float>& terms, int64_t count, char* out) {
+  with_sum(terms, [=](auto sum) __attribute__((always_inline)) {
+    fill_row<kBfloat16>(count, out, [&](int64_t i, char* to) __attribute__((always_inline)) {
+      const auto [a, b] = sum(i);
+      store_floats<kBfloat16>(to, a, b);
+    });
+  });
+}
+
 // Stores the upper ends of two vectors of intervals, and returns the lanes whose lower end rounds
 // to another value. The truth is inside, so an end may break a tie either way.
 template <Type T>
@@ -168,6 +177,7 @@ void fill_type(ResampleKernels& table) {
 void fill_resample_rows(ResampleKernels& table) {
   fill_type<kFloat32>(table), fill_type<kFloat16>(table);
   fill_type<kBfloat16>(table), fill_type<kUint8>(table);
+  table.store_bfloat16 = store_bfloat16;
 }
 
 }  // namespace lowp::LOWP_ISA

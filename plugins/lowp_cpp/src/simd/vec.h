@@ -93,12 +93,16 @@ LOWP_INLINE V shuffle(V a, V b) {
   return V(shuffle<Index>(U32(a), U32(b), std::make_integer_sequence<int, kLanes>{}));
 }
 
-constexpr int zip_low(int i) { return i / 2 + i % 2 * kLanes; }
-constexpr int zip_high(int i) { return zip_low(i) + kLanes / 2; }
+// For elements of Words 32-bit lanes.
+template <int Words, bool Upper>
+constexpr int zipped(int i) {
+  return i / (2 * Words) * Words + i % Words + i / Words % 2 * kLanes + Upper * kLanes / 2;
+}
 
 template <class V>
 LOWP_INLINE Pair<V> interleave(V even, V odd) {
-  return {shuffle<zip_low>(even, odd), shuffle<zip_high>(even, odd)};
+  constexpr int words = sizeof even[0] / 4;
+  return {shuffle<zipped<words, false>>(even, odd), shuffle<zipped<words, true>>(even, odd)};
 }
 
 template <int Distance>
