@@ -7,7 +7,7 @@ target_compile_options(lowp_options INTERFACE
 
 add_library(lowp_core STATIC
   cast.cpp elementwise/elementwise.cpp elementwise/scalar.cpp
-  reduce/layout.cpp reduce/reduce.cpp reduce/settle.cpp
+  reduce/estimate.cpp reduce/layout.cpp reduce/reduce.cpp reduce/settle.cpp
   resample/big.cpp resample/bounds.cpp resample/interpolate.cpp resample/max_pool.cpp resample/nearest.cpp
   resample/pipeline.cpp resample/refine.cpp resample/settle.cpp resample/shuffles.cpp
   resample/taps.cpp

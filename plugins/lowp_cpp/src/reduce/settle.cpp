@@ -39,9 +39,8 @@ class Summation {
     const char* origin = layout_.origin(output);
     const int size = layout_.in_size;
     if (add_to_bins_ && terms.size() >= 32) {
-      // In a long sum, few pieces may be the ones that rounded.
       Backoff tries;
-      if (terms.size() < 4 * kBinCapacity) tries.wait = INT32_MAX;
+      if (!settles_in_pieces(problem_)) tries.wait = INT32_MAX;
       for (int64_t begin = terms.begin; begin < terms.end; begin += kBinCapacity) {
         for_each_run(origin, layout_.reduced, size, begin, lesser(terms.end, begin + kBinCapacity),
                      [&](const char* run, int64_t length) {
@@ -108,7 +107,7 @@ class Summation {
 
   bool add_if_exact(const char* run, int64_t length, Accumulators& space) const {
     const SumKernels& kernel = kernels().reduce.exact[problem_.in_type][0];
-    const int64_t piece = lesser(length, kernel.longest_run), count = length / piece;
+    const int64_t piece = lesser(length, kLongestRun), count = length / piece;
     if (count * piece != length) return false;
     Backoff backoff;
     space.pieces.reset(count);

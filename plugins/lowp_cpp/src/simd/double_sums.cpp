@@ -74,9 +74,9 @@ void add_rows(const char* const source[kTileRows], Tile& tile, Backoff&) {
       });
 }
 
-// Short runs keep the low parts small, and their plain additions harmless.
+// Runs are short, so the low parts stay small, and their plain additions harmless.
 template <class Method>
-constexpr SumKernels kKernels = {8192, sum_runs<Method>, add_rows<Method>};
+constexpr SumKernels kKernels = {sum_runs<Method>, add_rows<Method>};
 
 }  // namespace
 

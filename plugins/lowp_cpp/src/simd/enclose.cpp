@@ -92,6 +92,11 @@ void merge(Tile& into, Tile& from) {
   into.expand(), from.expand();
   for (int64_t lane = 0; lane < into.width; lane += kDoubleLanes) {
     Estimate<F64> sum = load_estimates(into, lane);
+    // Parts that cancel each other would swamp what is added to them.
+    F64 whole = sum.high;
+    const F64 rest = add_with_error(whole, sum.low);
+    const I64 finite = I64(magnitude(rest) < __builtin_inf());
+    sum.high = finite ? whole : sum.high, sum.low = finite ? rest : sum.low;
     sum.add(load_estimates(from, lane));
     store_estimates(into, lane, sum);
   }

@@ -14,9 +14,11 @@ namespace {
 
 constexpr int kStep = 2 * kLanes;
 
-// A chunk is short enough that normal data seldom rounds in it. Longer significands round sooner.
+// The flag is read after this many terms in double, and after kTry in float. Normal data seldom
+// rounds in that many, and longer significands round sooner.
+constexpr int64_t kChunk = kLongestRun;
 template <Type T>
-constexpr int64_t kChunk = T == kFloat16 ? 1024 : 8192;
+constexpr int64_t kTry = T == kFloat16 ? 256 : 1024;
 
 template <Type T, bool Squares>
 constexpr bool kGroupsInFloat = size_of(T) <= 2 && !Squares;
@@ -34,9 +36,9 @@ struct Lanes {
     v[i] = Squares ? multiply_add(x, x, v[i]) : add_aside(x, v[i]);
   }
 
-  template <bool Squares>
+  template <bool Squares, bool Many = true>
   LOWP_INLINE void add(Pair<F32> x) {
-    Pair<F64> a = to_doubles(x.first), b = to_doubles(x.second);
+    Pair<F64> a = to_doubles<Many>(x.first), b = to_doubles<Many>(x.second);
     add<Squares>(0, a.first), add<Squares>(1, a.second);
     add<Squares>(2, b.first), add<Squares>(3, b.second);
   }
@@ -60,6 +62,11 @@ struct Lanes {
     for (int i = 0; i < 4; ++i) store(to + i * kDoubleLanes, v[i]);
   }
 
+  // No addition so far can move past a later read of the flag.
+  LOWP_INLINE void finish() {
+    for (F64& sum : v) pin(sum);
+  }
+
   LOWP_INLINE F64 total() const { return (v[0] + v[1]) + (v[2] + v[3]); }
 };
 
@@ -75,46 +82,71 @@ LOWP_INLINE Pair<F32> group(Address address) {
   }
 }
 
-template <Type T, bool Squares, bool Grouped>
-LOWP_INLINE double sum_run(const char* in, int64_t count) {
+template <Type T, bool Squares>
+LOWP_INLINE void add_in_double(const char* in, int64_t count, Lanes& a, Lanes& b) {
   constexpr int bytes = kStep * size_of(T);
-  Lanes a{}, b{};
-  if constexpr (Grouped) {
-    for (; count >= 8 * kStep; count -= 8 * kStep, in += 8 * bytes) {
-      prefetch<8 * bytes>(in);
-      a.add<false>(group<T, 8>([=](int i) { return in + i * bytes; }));
-    }
-  }
   for (; count >= 2 * kStep; count -= 2 * kStep, in += 2 * bytes) {
-    prefetch<2 * bytes>(in);
+    prefetch<2 * bytes>(in, 1024);
     a.add_from<T, Squares, false>(in);
     b.add_from<T, Squares, false>(in + bytes);
   }
   if (count >= kStep) a.add_from<T, Squares, false>(in), count -= kStep, in += bytes;
   if (count) b.add_from<T, Squares, false>(Padded<bytes>().fill(in, count * size_of(T)));
-  return sum_lanes(a.total() + b.total());
 }
 
-template <Type T, bool Squares, bool Grouped>
-LOWP_INLINE void sum_each(Runs runs, double* sums) {
-  for (int64_t i = 0; i < runs.count; ++i) {
-    sums[i] = sum_run<T, Squares, Grouped>(runs.start + i * runs.stride, runs.length);
+// Returns whether the sum was rounded.
+template <Type T>
+LOWP_INLINE bool sum_in_groups(const char* in, int64_t count, double* sum, Backoff& shared) {
+  constexpr int bytes = kStep * size_of(T);
+  Lanes a{}, b{};
+  Backoff backoff = shared;
+  bool rounded = false;
+  while (count >= 8 * kStep) {
+    const int64_t length = lesser(kTry<T>, count / (8 * kStep) * (8 * kStep));
+    const char* const start = in;
+    in += length * size_of(T), count -= length;
+    if (backoff.should_try()) {
+      Lanes tried = a;
+      for (const char* at = start; at < in; at += 8 * bytes) {
+        prefetch<8 * bytes>(at, 2048);
+        tried.add<false, false>(group<T, 8>([=](int i) { return at + i * bytes; }));
+      }
+      tried.finish();
+      if (backoff.note(!was_rounded(nullptr))) {
+        a = tried;
+        continue;
+      }
+    }
+    add_in_double<T, false>(start, length, a, b);
+    a.finish(), b.finish();
+    rounded |= !kNeverRounds<T, false> && was_rounded(nullptr);
   }
+  add_in_double<T, false>(in, count, a, b);
+  *sum = sum_lanes(a.total() + b.total());
+  shared = backoff;
+  return !kNeverRounds<T, false> && (was_rounded(sum) || rounded);
 }
 
 template <Type T, bool Squares>
 void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff& backoff) {
-  const int64_t per_chunk = kChunk<T> / runs.length;
+  const bool grouped = kGroupsInFloat<T, Squares> && runs.length >= 8 * kStep;
+  const int64_t per_chunk = grouped ? 1 : kChunk / runs.length;
   for (int64_t done = 0; done < runs.count; done += per_chunk) {
     const Runs chunk{runs.start + done * runs.stride, runs.stride,
                      lesser(per_chunk, runs.count - done), runs.length};
     double* sums = tile.high() + lane + done;
-    if (kGroupsInFloat<T, Squares> && runs.length >= 8 * kStep && backoff.should_try()) {
-      sum_each<T, Squares, kGroupsInFloat<T, Squares>>(chunk, sums);
-      if (backoff.note(!was_rounded(sums))) continue;
+    if (grouped) {
+      if constexpr (kGroupsInFloat<T, Squares>) {
+        if (!sum_in_groups<T>(chunk.start, chunk.length, sums, backoff)) continue;
+      }
+    } else {
+      for (int64_t i = 0; i < chunk.count; ++i) {
+        Lanes a{}, b{};
+        add_in_double<T, Squares>(chunk.start + i * runs.stride, runs.length, a, b);
+        sums[i] = sum_lanes(a.total() + b.total());
+      }
+      if (kNeverRounds<T, Squares> || !was_rounded(sums)) continue;
     }
-    sum_each<T, Squares, false>(chunk, sums);
-    if (kNeverRounds<T, Squares> || !was_rounded(sums)) continue;
     tile.expand();
     // A term passes through its lane's additions, and at most eight more across the lanes.
     const double relative = double(runs.length / (2 * kStep) + 8) * kUnitRoundoff;
@@ -137,7 +169,7 @@ LOWP_INLINE void add_group(const char* const source[kTileRows], int64_t begin, i
         Lanes sums;
         sums.load_from(before + lane);
         if constexpr (Grouped) {
-          sums.add<false>(
+          sums.add<false, false>(
               in_order<T>(group<T, kTileRows>([=](int r) { return rows[r] + offset; })));
         } else {
           for (int r = 0; r < kTileRows; ++r) sums.add_from<T, Squares, true>(rows[r] + offset);
@@ -174,7 +206,7 @@ void add_rows(const char* const rows[kTileRows], Tile& tile, Backoff& backoff) {
   const double* before = tile.high();
   tile.current ^= 1;
   double* after = tile.high();
-  constexpr int64_t span = kChunk<T> / kTileRows;
+  constexpr int64_t span = (kGroupsInFloat<T, Squares> ? (T == kFloat16 ? 1 : 2) * kTry<T> : kChunk) / kTileRows;
   for (int64_t begin = 0; begin < tile.width; begin += span) {
     const int64_t end = lesser(tile.width, begin + span);
     if (kGroupsInFloat<T, Squares> && backoff.should_try()) {
@@ -191,8 +223,8 @@ void add_rows(const char* const rows[kTileRows], Tile& tile, Backoff& backoff) {
 
 template <Type... T>
 void fill_types(ReduceKernels& table, TypeList<T...>) {
-  ((table.exact[T][0] = {kChunk<T>, sum_runs<T, false>, add_rows<T, false>}), ...);
-  ((table.exact[T][1] = {kChunk<T>, sum_runs<T, true>, add_rows<T, true>}), ...);
+  ((table.exact[T][0] = {sum_runs<T, false>, add_rows<T, false>}), ...);
+  ((table.exact[T][1] = {sum_runs<T, true>, add_rows<T, true>}), ...);
 }
 
 }  // namespace

@@ -80,8 +80,10 @@ struct Runs {
   int64_t stride, count, length;
 };
 
+// Short runs keep their error bounds tight, and float16 sums exact in double.
+constexpr int64_t kLongestRun = 8192;
+
 struct SumKernels {
-  int64_t longest_run;
   // Sums each run on its own, into the tile's lanes from `lane` on.
   void (*sum_runs)(Runs, Tile&, int64_t lane, Backoff&);
   void (*add_rows)(const char* const rows[kTileRows], Tile&, Backoff&);
@@ -110,6 +112,9 @@ struct ReduceKernels {
   SumKernels exact[kFloatTypes][2];  // [type][squares]
   SumKernels fast[kFloatTypes][2];   // null where the exact kernel serves
   AddToBins add_to_bins[kFloatTypes];
+  // Copies the elements whose code, without its sign, is at least `least`, or else the others. The
+  // rest become zero. `out` has room for a vector more. [log2 of the size]
+  void (*filter[4])(const char* in, int64_t count, uint64_t least, bool large, char* out);
   void (*merge)(Tile& into, Tile& from);
   // Gives two doubles per lane. If both round to the same result, that is the right one.
   void (*enclose)(Tile&, const Enclosure&, double* lower, double* upper);

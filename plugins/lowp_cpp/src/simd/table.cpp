@@ -6,6 +6,7 @@ void fill(Kernels& table) {
   fill_cast(table.cast);
   fill_float_sums(table.reduce);
   fill_double_sums(table.reduce);
+  fill_filter(table.reduce);
   fill_bins(table.reduce);
   fill_enclose(table.reduce);
   fill_resample_passes(table.resample);

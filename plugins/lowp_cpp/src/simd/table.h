@@ -8,6 +8,7 @@ namespace lowp::LOWP_ISA {
 void fill_cast(CastKernels&);
 void fill_float_sums(ReduceKernels&);
 void fill_double_sums(ReduceKernels&);
+void fill_filter(ReduceKernels&);
 void fill_bins(ReduceKernels&);
 void fill_enclose(ReduceKernels&);
 void fill_resample_passes(ResampleKernels&);

@@ -266,13 +266,32 @@ LOWP_INLINE F64 load_as_doubles(const void* from) {
 #endif
 }
 
-// On x86 the conversion has three times the throughput from memory that it has from a register.
+// On x86 the conversion has up to three times the throughput from memory that it has from a
+// register. That repays the store only where there are many.
+template <bool Many = true>
 LOWP_INLINE Pair<F64> to_doubles(F32 v) {
 #if LOWP_AVX512 || LOWP_AVX2
-  asm("" : "+m"(v));
+  if (Many) asm("" : "+m"(v));
+#endif
+#if LOWP_AVX512
+  if (!Many) {
+    return {_mm512_cvtps_pd(_mm512_castps512_ps256(v)), _mm512_cvtps_pd(_mm512_extractf32x8_ps(v, 1))};
+  }
 #endif
   const char* bytes = reinterpret_cast<const char*>(&v);
   return {load_as_doubles(bytes), load_as_doubles(bytes + sizeof v / 2)};
+}
+
+// The compiler has to compute v before any later volatile statement.
+template <class V>
+LOWP_INLINE void pin(V& v) {
+#if defined(__x86_64__)
+  asm volatile("" : "+v"(v));
+#elif defined(__aarch64__)
+  asm volatile("" : "+w"(v));
+#else
+  asm volatile("" : "+m"(v));
+#endif
 }
 
 // To nearest.
@@ -371,6 +390,16 @@ template <int Capacity>
 struct Padded {
   alignas(LOWP_VECTOR_BYTES) char bytes[Capacity] = {};
   LOWP_INLINE const char* fill(const char* from, int64_t count) {
+#if LOWP_AVX512
+    // A masked load touches no other byte, and a whole store can be forwarded to the next load.
+    if constexpr (Capacity % 64 == 0) {
+      for (int64_t at = 0; at < Capacity && at < count; at += 64) {
+        const uint64_t mask = count - at >= 64 ? ~uint64_t{0} : (uint64_t{1} << (count - at)) - 1;
+        store(bytes + at, _mm512_maskz_loadu_epi8(mask, from + at));
+      }
+      return bytes;
+    }
+#endif
     memcpy(bytes, from, size_t(count));
     return bytes;
   }

@@ -1,0 +1,157 @@
+#include "reduce/estimate.h"
+
+#include <memory>
+
+#include "runtime/isa.h"
+
+namespace lowp {
+namespace {
+
+// Lanes start afresh after this many rows, as the error bound grows with the square of the count,
+// and as float16 sums are then exact in double.
+constexpr int64_t kSegmentRows = 4096;
+
+struct Workspace {
+  Tile lanes;
+  alignas(64) char filtered[greater(kLongestRun, kTileRows * kTileWidth) * 8 + kTileRows * 64];
+};
+
+class Estimator {
+ public:
+  Estimator(const Layout& layout, const SumKernels& sums, Terms terms)
+      : layout_(layout), table_(kernels().reduce), sums_(sums), terms_(terms) {}
+
+  void estimate(Range outputs, Range terms, Tile& total, Tile& lanes) const {
+    total.reset(outputs.size());
+    clear_inexact_flag();
+    if (layout_.walk == Walk::kRuns) return estimate_runs(outputs, terms, total, lanes);
+    const int64_t count = outputs.size(), width = layout_.row_width(count);
+    const int64_t segment = kSegmentRows * (width / count);
+    Backoff backoff;
+    for (int64_t begin = terms.begin; begin < terms.end; begin += segment) {
+      const bool direct = begin == terms.begin && width == count;
+      Tile& tile = direct ? total : lanes;
+      if (!direct) lanes.reset(width);
+      layout_.for_each_rows(outputs, {begin, lesser(terms.end, begin + segment)},
+                            [&](const char* const* rows) { add_rows(rows, tile, backoff); });
+      if (direct) continue;
+      fold(lanes, total);
+      clear_inexact_flag();
+    }
+  }
+
+ private:
+  void filter(const char* in, int64_t count, char* out) const {
+    table_.filter[__builtin_ctz(unsigned(layout_.in_size))](in, count, terms_.least_large,
+                                                  terms_.which == Terms::kLarge, out);
+  }
+
+  void add_rows(const char* const* rows, Tile& tile, Backoff& backoff) const {
+    if (terms_.which == Terms::kAll) return sums_.add_rows(rows, tile, backoff);
+    const int64_t pitch = round_up<int64_t>(tile.width * layout_.in_size, 64) + 64;
+    char* copy = scratch<Workspace>().filtered;
+    const char* copies[kTileRows];
+    for (int r = 0; r < kTileRows; ++r, copy += pitch) filter(rows[r], tile.width, copy), copies[r] = copy;
+    sums_.add_rows(copies, tile, backoff);
+  }
+
+  void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff& backoff) const {
+    if (terms_.which == Terms::kAll) return sums_.sum_runs(runs, tile, lane, backoff);
+    char* const copies = scratch<Workspace>().filtered;
+    const int64_t bytes = runs.length * layout_.in_size, batch = ceil_div<int64_t>(4096, bytes);
+    for (int64_t done = 0; done < runs.count; done += batch) {
+      const int64_t count = lesser(batch, runs.count - done);
+      for (int64_t i = 0; i < count; ++i) {
+        filter(runs.start + (done + i) * runs.stride, runs.length, copies + i * bytes);
+      }
+      sums_.sum_runs({copies, bytes, count, runs.length}, tile, lane + done, backoff);
+    }
+  }
+
+  // Lane i belongs to output i % total.width.
+  void fold(Tile& lanes, Tile& total) const {
+    if (lanes.width == total.width) return table_.merge(total, lanes);
+    total.expand();
+    for (int64_t i = 0; i < total.width; ++i) {
+      total.set(i, join(total.get(i), lanes, {i, lanes.width}, total.width));
+    }
+  }
+
+  static Estimate<double> join(Estimate<double> sum, const Tile& tile, Range lanes, int64_t step) {
+    for (int64_t lane = lanes.begin; lane < lanes.end; lane += step) sum.add(tile.get(lane));
+    return sum;
+  }
+
+  void estimate_runs(Range outputs, Range terms, Tile& total, Tile& pieces) const {
+    const int64_t stride = layout_.kept.inner().in_stride, size = layout_.in_size;
+    const bool one_run = layout_.reduced.rank() == 1 && terms.size() <= kLongestRun &&
+                         layout_.reduced.inner().in_stride == size;
+    Backoff backoff;
+    int64_t lane = 0;
+    layout_.kept.for_each_stretch(outputs.begin, outputs.end, [&](int64_t at, int64_t, int64_t n) {
+      const char* origin = layout_.in + at;
+      if (one_run) {
+        sum_runs({origin + terms.begin * size, stride, n, terms.size()}, total, lane,
+                       backoff);
+      } else {
+        total.expand();
+        for (int64_t i = 0; i < n; ++i) {
+          total.set(lane + i, estimate_in_pieces(origin + i * stride, terms, pieces, backoff));
+        }
+      }
+      lane += n;
+    });
+  }
+
+  // Joining pieces may raise the inexact flag, so it is done for many at once.
+  Estimate<double> estimate_in_pieces(const char* origin, Range terms, Tile& pieces,
+                                      Backoff& backoff) const {
+    constexpr int64_t capacity = 64;
+    Estimate<double> sum{};
+    int64_t filled = 0;
+    const auto flush = [&] {
+      sum = join(sum, pieces, {0, filled}, 1);
+      was_rounded(&sum);
+      filled = 0;
+    };
+    for_each_run(origin, layout_.reduced, layout_.in_size, terms.begin, terms.end,
+                 [&](const char* run, int64_t rest) {
+                   while (rest > 0) {
+                     if (filled == 0) pieces.reset(capacity);
+                     const int64_t length = lesser(rest, kLongestRun);
+                     const int64_t bytes = length * layout_.in_size;
+                     const int64_t count = lesser(rest / length, capacity - filled);
+                     sum_runs({run, bytes, count, length}, pieces, filled, backoff);
+                     run += count * bytes, rest -= count * length, filled += count;
+                     if (filled == capacity) flush();
+                   }
+                 });
+    flush();
+    return sum;
+  }
+
+  const Layout& layout_;
+  const ReduceKernels& table_;
+  const SumKernels& sums_;
+  const Terms terms_;
+};
+
+}  // namespace
+
+void estimate(const Layout& layout, const SumKernels& sums, Range outputs, Terms which, int threads,
+              Tile& total) {
+  const Estimator estimator(layout, sums, which);
+  const int64_t terms = layout.reduced.count();
+  if (threads == 1) return estimator.estimate(outputs, {0, terms}, total, scratch<Workspace>().lanes);
+  const int64_t share = round_up<int64_t>(ceil_div<int64_t>(terms, 2 * threads), kTileRows);
+  const size_t tasks = size_t(ceil_div(terms, share));
+  const std::unique_ptr<Tile[]> parts(new Tile[tasks]);
+  parallel_for(int64_t(tasks), threads, [&](int64_t task) {
+    estimator.estimate(outputs, {task * share, lesser(terms, (task + 1) * share)},
+                       parts[size_t(task)], scratch<Workspace>().lanes);
+  });
+  total.reset(outputs.size());
+  for (size_t i = 0; i < tasks; ++i) kernels().reduce.merge(total, parts[i]);
+}
+
+}  // namespace lowp
