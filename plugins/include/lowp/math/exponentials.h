@@ -6,18 +6,24 @@
 
 namespace lowp::math {
 
-// e^x is scale * (1 + excess), where scale is a power of two.
+// e^x is scale * e^(the result), where scale is a power of two. It must be a normal number.
+template <class T>
+LOWP_INLINE T reduce_exponent(T x, T& scale) {
+  constexpr Lane<T> rounder = kRounder<T> + kBias<T>;
+  T biased = multiply_add(x, T(Lane<T>(kOneOverLn2)), T(rounder)), octaves = biased - rounder;
+  T r = multiply_add(octaves, T(-Lane<T>(kLn2)), x);
+  if constexpr (!kIsDouble<T>) r = multiply_add(octaves, T(-kFloatLn2Low), r);
+  scale = with_bits(bits_of(biased) << kFractionBits<T>);
+  return r;
+}
+
+// e^x is scale * (1 + excess).
 template <class T>
 struct Exponential {
   T scale, excess;
 
-  // The scale must be a normal number.
   LOWP_INLINE explicit Exponential(T x) {
-    constexpr Lane<T> rounder = kRounder<T> + kBias<T>;
-    T biased = multiply_add(x, T(Lane<T>(kOneOverLn2)), T(rounder)), octaves = biased - rounder;
-    T r = multiply_add(octaves, T(-Lane<T>(kLn2)), x);
-    if constexpr (!kIsDouble<T>) r = multiply_add(octaves, T(-kFloatLn2Low), r);
-    scale = with_bits(bits_of(biased) << kFractionBits<T>);
+    T r = reduce_exponent(x, scale);
     excess = multiply_add(expm1_tail(r), r * r, r);
   }
 
@@ -234,9 +240,13 @@ struct Sigmoid {
   static constexpr const char* kName = "sigmoid";
   static constexpr int kOperands = 1;
 
+  // There is a division anyway, so e^r is Pade's quotient of degree 5, which errs by 2^-50.
   template <class T>
   static LOWP_INLINE T estimate(T x) {
-    return fast(within_exp_range(x));
+    T scale = 0, r = reduce_exponent(within_exp_range(x), scale), square = r * r;
+    T even = horner(square, 30240, 3360, 30), odd = multiply_add(square + 420, square, T(15120));
+    T above = scale * multiply_add(r, odd, even);
+    return above / (above + multiply_add(-r, odd, even));
   }
 
   static LOWP_INLINE Twofold settle(double x) { return 1 / (1 + Exp::settle(-x)); }

@@ -7,14 +7,16 @@
 namespace lowp {
 namespace {
 
-// A function in 8 or 16 bits, by way of its correctly rounded float. Rounding that again can go
-// wrong only if it is a midpoint, and then the floats on either side of it round apart.
+// A function in 8 or 16 bits, by way of float. If the floats on either side of the error bound round
+// alike, that is the result. The fast kernel comes first, then the exact one.
 class Narrowed {
  public:
   Narrowed(Function name, Type type)
       : name_(name),
         operands_(record_of(name).operands),
         size_(size_of(type)),
+        // Below a power of two, a ULP of the truth is two steps of the code.
+        fast_steps_(2 * int32_t(ceil(record_of(name).fast_bound)) + 1),
         widen_(type, kFloat32),
         narrow_(kFloat32, type),
         narrow_double_(kFloat64, type) {}
@@ -28,29 +30,40 @@ class Narrowed {
  private:
   static constexpr int64_t kLength = 4 * kMapStep;
 
+  // Rounds both ends, into `inner` and `outer`. Returns whether they agree.
+  bool enclose(Map kernel, int32_t steps, const float* x, const float* y, int64_t count, char* inner,
+               char* outer) const {
+    alignas(64) int32_t near[kLength], far[kLength];
+    const auto bytes = [](const float* data) { return reinterpret_cast<const char*>(data); };
+    kernel({bytes(x), bytes(y)}, reinterpret_cast<char*>(near), count);
+    kernels().elementwise.widen_interval(near, far, steps, count);
+    narrow_(near, inner, count), narrow_(far, outer, count);
+    return memcmp(inner, outer, size_t(count * size_)) == 0;
+  }
+
   void block(Operands in, char* out, int64_t count) const {
     alignas(64) float x[2][kLength];
-    alignas(64) uint32_t inner[kLength], outer[kLength];
     alignas(64) char other[2 * kLength];
     for (int n = 0; n < 2; ++n) widen_(in[n], x[n], count);
-    const auto bytes = [](void* data) { return static_cast<char*>(data); };
-    kernels().elementwise.exact[name_]({bytes(x[0]), bytes(x[1])}, bytes(inner), count);
-    for (int64_t i = 0; i < count; ++i) {
-      const int32_t size = int32_t(inner[i] & INT32_MAX);
-      const uint32_t is_ordinary = (size > 0) & (size < 0x7f800000);
-      outer[i] = inner[i] + is_ordinary, inner[i] -= is_ordinary;
-    }
-    narrow_(inner, out, count), narrow_(outer, other, count);
-    if (memcmp(out, other, size_t(count * size_)) == 0) return;
-    for (int64_t i = 0, at = 0; i < count; ++i, at += size_) {
-      if (out[at] == other[at]) continue;  // Neighbouring codes differ in their lowest byte.
-      const double result = settle_slowly(name_, x[0][i], x[1][i]);
-      narrow_double_(&result, out + at, 1);
+    const ElementwiseKernels& table = kernels().elementwise;
+    if (enclose(table.fast[name_], fast_steps_, x[0], x[1], count, out, other)) return;
+    for (int64_t first = 0; first < count; first += kMapStep) {
+      char *const inner = out + first * size_, *const outer = other + first * size_;
+      if (memcmp(inner, outer, size_t(kMapStep * size_)) == 0 ||
+          enclose(table.exact[name_], 1, x[0] + first, x[1] + first, kMapStep, inner, outer)) {
+        continue;
+      }
+      for (int64_t i = 0, at = 0; i < kMapStep; ++i, at += size_) {
+        if (inner[at] == outer[at]) continue;  // Neighbouring codes differ in their lowest byte.
+        const double result = settle_slowly(name_, x[0][first + i], x[1][first + i]);
+        narrow_double_(&result, inner + at, 1);
+      }
     }
   }
 
   Function name_;
   int operands_, size_;
+  int32_t fast_steps_;
   Converter widen_, narrow_, narrow_double_;
 };
 

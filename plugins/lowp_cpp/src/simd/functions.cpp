@@ -9,6 +9,16 @@
 namespace lowp::LOWP_ISA {
 namespace {
 
+constexpr int even_lane(int i) { return 2 * i; }
+
+// The lanes whose estimate may be too near a midpoint. Unless the result is subnormal, that is where
+// the 29 bits that it drops are near a half. The error is at most `reach` in their units.
+LOWP_INLINE I32 may_be_open(F64 a, F64 b, F32 result) {
+  constexpr int32_t reach = int32_t(math::kEstimateError * 0x1p53) + 1;
+  const U32 past = (shuffle<even_lane>(U32(a), U32(b)) + (reach + (1 << 28))) & ((1 << 29) - 1);
+  return (I32(past) <= 2 * reach) | ((I32(result) & INT32_MAX) <= 1 << 23);
+}
+
 // Each kernel is written for operands `in[N]...`, so that one source serves one and two of them.
 template <class Math, int... N>
 void round_correctly(Operands in, char* out, int64_t count) {
@@ -16,20 +26,18 @@ void round_correctly(Operands in, char* out, int64_t count) {
   for (int64_t at = 0; at < 4 * count; at += 4 * step) {
     (prefetch<4 * step>(in[N] + at), ...);
     DoubleLanes y = Math::estimate(DoubleLanes::read_floats(in[N] + at)...);
-    DoubleLanes inner = y * (1 - math::kEstimateError), outer = y * (1 + math::kEstimateError);
-    I32 first = I32(to_floats(inner.v[0], inner.v[1])),
-        second = I32(to_floats(inner.v[2], inner.v[3]));
+    const F32 first = to_floats(y.v[0], y.v[1]), second = to_floats(y.v[2], y.v[3]);
     store(out + at, first), store(out + at + sizeof first, second);
-    first ^= I32(to_floats(outer.v[0], outer.v[1])),
-        second ^= I32(to_floats(outer.v[2], outer.v[3]));
-    if (__builtin_expect(any((first | second) != 0), false)) {
-      int32_t is_open[step];
-      store(is_open, first), store(is_open + kLanes, second);
-      for (int i = 0; i < step; ++i) {
-        if (!is_open[i]) continue;
-        store(out + at + 4 * i,
-              float(settle_slowly(kFunctionOf<Math>, load<float>(in[N] + at + 4 * i)...)));
-      }
+    const I32 suspects = may_be_open(y.v[0], y.v[1], first) | may_be_open(y.v[2], y.v[3], second);
+    if (__builtin_expect(!any(suspects), true)) continue;
+    DoubleLanes inner = y * (1 - math::kEstimateError), outer = y * (1 + math::kEstimateError);
+    const auto open_lanes = [&](int v) __attribute__((always_inline)) {
+      return lane_bits(I32(to_floats(inner.v[v], inner.v[v + 1])) !=
+                       I32(to_floats(outer.v[v], outer.v[v + 1])));
+    };
+    for (uint32_t open = open_lanes(0) | open_lanes(2) << kLanes; open; open &= open - 1) {
+      const int64_t own = at + 4 * __builtin_ctz(open);
+      store(out + own, float(settle_slowly(kFunctionOf<Math>, load<float>(in[N] + own)...)));
     }
   }
 }
@@ -55,6 +63,14 @@ void approximate(Operands in, char* out, int64_t count) {
   }
 }
 
+void widen_interval(int32_t* near, int32_t* far, int32_t steps, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const I32 bits = load<I32>(near + i), size = bits & INT32_MAX, room = 0x7f800000 - size;
+    const I32 moved = (size > 0) & (room > 0) & steps;
+    store(near + i, bits - min(moved, size)), store(far + i, bits + min(moved, max(room, I32{})));
+  }
+}
+
 template <class Math, int... N>
 void fill_one(ElementwiseKernels& table, std::integer_sequence<int, N...>) {
   constexpr Function function = kFunctionOf<Math>;
@@ -70,6 +86,9 @@ void fill_all(ElementwiseKernels& table, math::FunctionList<Math...>) {
 
 }  // namespace
 
-void fill_functions(ElementwiseKernels& table) { fill_all(table, math::Functions()); }
+void fill_functions(ElementwiseKernels& table) {
+  fill_all(table, math::Functions());
+  table.widen_interval = widen_interval;
+}
 
 }  // namespace lowp::LOWP_ISA

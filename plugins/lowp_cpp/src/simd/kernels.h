@@ -279,6 +279,9 @@ constexpr int64_t kMapStep = 64;
 struct ElementwiseKernels {
   Map exact[kSqrt], fast[kSqrt];                    // [function], on floats
   Map arithmetic[kFloatTypes][kFunctions - kSqrt];  // [type][function - kSqrt], but for float64
+  // Moves the bits of floats `steps` toward zero, and gives those as far the other way. Zeros,
+  // infinities and NaN stay.
+  void (*widen_interval)(int32_t* near, int32_t* far, int32_t steps, int64_t count);
 };
 
 struct Kernels {

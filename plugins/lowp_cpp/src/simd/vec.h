@@ -78,6 +78,19 @@ LOWP_INLINE V max(V a, V b) {
   return a > b ? a : b;
 }
 
+// GCC makes a comparison and a blend of those when one side is a constant.
+#if LOWP_AVX512
+LOWP_INLINE F64 min(F64 a, F64 b) { return _mm512_min_pd(a, b); }
+LOWP_INLINE F64 max(F64 a, F64 b) { return _mm512_max_pd(a, b); }
+LOWP_INLINE F32 min(F32 a, F32 b) { return _mm512_min_ps(a, b); }
+LOWP_INLINE F32 max(F32 a, F32 b) { return _mm512_max_ps(a, b); }
+#elif LOWP_AVX2
+LOWP_INLINE F64 min(F64 a, F64 b) { return _mm256_min_pd(a, b); }
+LOWP_INLINE F64 max(F64 a, F64 b) { return _mm256_max_pd(a, b); }
+LOWP_INLINE F32 min(F32 a, F32 b) { return _mm256_min_ps(a, b); }
+LOWP_INLINE F32 max(F32 a, F32 b) { return _mm256_max_ps(a, b); }
+#endif
+
 // Element i of the result is element Index(i) of a followed by b.
 template <int (*Index)(int), int... I>
 LOWP_INLINE U32 shuffle(U32 a, U32 b, std::integer_sequence<int, I...>) {
