@@ -62,6 +62,8 @@ def empty_result(a: Array, b: Array | None = None, *, dtype: Any = None) -> Arra
     if b is not None and b.shape and b.shape != a.shape:
         shape = _broadcast(a.shape, b.shape)
         a = a if (a.ndim, a.size) >= (b.ndim, b.size) else b
+    elif a.flags.c_contiguous:
+        return np.empty(a.shape, a.dtype if dtype is None else dtype)
     return np.empty_like(a, dtype, "C" if _is_expanded(a) else "K", False, shape)
 
 

@@ -163,6 +163,8 @@ class Backend:
         self._origin = f"{caller.f_code.co_filename}, line {caller.f_lineno}"
         self._kernels: dict[tuple[str, str, str], Kernel] = {}
         """By op, format and accuracy class."""
+        self._on_tensors: Callable[..., Callable[..., Any]] | None = None
+        """A backend's own, quicker way to call a function of arrays on tensors."""
 
     def kernel(
         self,

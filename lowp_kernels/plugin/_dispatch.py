@@ -114,8 +114,11 @@ def _plan(
             "copy it there, or name a backend for the GPU, such as 'cuda' or 'torch-cuda'"
         )
     if backend.arrays == "numpy" and is_tensor:
-        after[:0] = np.asarray, arrays.share_with_torch
-        return _converting(kernel, arrays.tensor_to_numpy, after)
+        steps: list[Runner] = [np.asarray, arrays.share_with_torch, *after]
+        general = _converting(kernel, arrays.tensor_to_numpy, steps)
+        if backend._on_tensors and len(call.results) == 1:
+            return backend._on_tensors(_converting(kernel, None, after), general)
+        return general
     if backend.arrays == "torch" and not is_tensor:
         return _converting(kernel, kernel.argument, [arrays.tensor_to_numpy, *after])
     return _converting(kernel, None, after)
@@ -141,6 +144,16 @@ def _checked_tensor(op: Op, name: str, x: Any) -> Any:
     if x.requires_grad:
         x = x.detach()
     return x.resolve_neg() if x.is_neg() else x
+
+
+def _are_plain_tensors(torch: Any, operands: Sequence[Any]) -> bool:
+    """Whether `_checked_tensor` would pass them as they are, on the CPU, in a third of its time."""
+    for x in operands:
+        if type(x) is not torch.Tensor or not x.is_cpu or x.requires_grad or x.is_neg():
+            return False
+        if x.layout is not torch.strided or x.is_nested:
+            return False
+    return torch.autograd.forward_ad._current_level < 0 and not torch.jit.is_tracing()
 
 
 def _left_on_gpu(x: Any, name: str) -> Any:
@@ -184,7 +197,8 @@ def run(op: Op, operands: Sequence[Any], backend: Any, accuracy: Any, *arguments
             if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
                 # torch.compile would rewrite a kernel's NumPy calls as its own, inexact ones.
                 return torch.compiler.disable(run)(op, operands, backend, accuracy, *arguments)
-            operands, gpu = _of_one_kind(op, operands)
+            if not (torch and _are_plain_tensors(torch, operands)):
+                operands, gpu = _of_one_kind(op, operands)
             break
     described: tuple[Any, ...] = ()
     for x in operands:

@@ -1,10 +1,11 @@
 """Private. The cpp backend: correctly rounded vector kernels on a thread pool."""
 
-from lowp_cpp import cast, elementwise, reductions, resample
+from lowp_cpp import cast, elementwise, reductions, resample, tensors
 from lowp_cpp.library import ISA
 from lowp_kernels.plugin import Backend
 
 backend = Backend("cpp", description=f"C++, {ISA}")
+backend._on_tensors = tensors.on_tensors
 cast.register(backend)
 reductions.register(backend)
 resample.register(backend)

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -68,3 +69,13 @@ def max_pool(
     threads: int,
     /,
 ) -> None: ...
+
+class TensorCall:
+    def __init__(
+        self,
+        type: type,
+        dtypes: dict[Any, Any],
+        function: Callable[..., Any],
+        fallback: Callable[..., Any],
+    ) -> None: ...
+    def __call__(self, *tensors: Any) -> Any: ...

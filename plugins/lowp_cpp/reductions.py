@@ -23,7 +23,8 @@ def _reduce(
     reduction: int, fast: bool, x: NDArray[Any], *, axis: Shape, dtype: np.dtype[Any]
 ) -> NDArray[Any]:
     shape, axes = _describe(x.shape, axis)
-    out = np.empty_like(x, dtype, "K", False, shape)
+    has_order = x.ndim - len(axis) > 1
+    out = np.empty_like(x, dtype, "K", False, shape) if has_order else np.empty(shape, dtype)
     native.reduce(reduction, x, TYPES[x.dtype], out, TYPES[dtype], axes, fast, threads_for(x.size))
     return out.squeeze(axis)
 

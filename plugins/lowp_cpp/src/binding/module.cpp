@@ -5,6 +5,8 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include "binding/arrays.h"
+#include "binding/tensors.h"
 #include "cast.h"
 #include "elementwise/elementwise.h"
 #include "reduce/reduce.h"
@@ -16,33 +18,24 @@ namespace nb = nanobind;
 namespace lowp {
 namespace {
 
-// NumPy's array interface protocol. Unlike DLPack and buffers, it carries ml_dtypes' formats.
-struct ArrayInterface {
-  int two, rank;
-  char kind;
-  int item_size, flags;
-  const int64_t *shape, *strides;
-  char* data;
-};
-static_assert(sizeof(Py_intptr_t) == sizeof(int64_t), "a 64-bit platform is required");
-
+// Another thread may give the array a new shape while the kernel runs, so that is copied.
 class Borrowed {
  public:
-  Borrowed(nb::handle object, int type) : capsule_(object.attr("__array_struct__")) {
-    const auto* view = static_cast<ArrayInterface*>(PyCapsule_GetPointer(capsule_.ptr(), nullptr));
-    if (!view) throw nb::python_error();
-    if (type < 0 || type >= kTypes || view->item_size != size_of(Type(type))) {
+  Borrowed(nb::handle object, int type) {
+    const numpy::Ndarray& view = numpy::fields_of(object);
+    if (type < 0 || type >= kTypes || view.dtype->item_size != size_of(Type(type))) {
       throw nb::type_error("the array does not have the stated element type");
     }
-    array = {view->data, Type(type), view->rank, view->shape, view->strides};
-    for (int d = 0; d < view->rank; ++d) count *= view->shape[d];
+    array = {view.data, Type(type), view.rank, shape_, strides_};
+    for (int d = 0; d < view.rank; ++d) count *= shape_[d] = view.shape[d], strides_[d] = view.strides[d];
   }
+  Borrowed(const Borrowed&) = delete;
 
   Array array;
   int64_t count = 1;
 
  private:
-  nb::object capsule_;
+  int64_t shape_[kMaxRank], strides_[kMaxRank];
 };
 
 // Getting the GIL back can take far longer than a small kernel does.
@@ -70,6 +63,7 @@ class Unlocked {
 
 NB_MODULE(_native, module) {
   using namespace lowp;
+  numpy::load();
   nb::list types, functions;
   for (const TypeRecord& record : kTypeRecords) types.append(record.name);
   for (int n = 0; n < kFunctions; ++n) functions.append(record_of(Function(n)).name);
@@ -80,6 +74,7 @@ NB_MODULE(_native, module) {
   module.def("fast_bound", [](int function) { return record_of(Function(function)).fast_bound; });
   module.def("available_isas", available_isas);
   module.def("select_isa", select_isa);
+  define_tensor_call(module);
 
   module.def("cast", [](nb::handle x, int from, nb::handle result, int to, bool toward_zero,
                         bool saturate, int threads) {

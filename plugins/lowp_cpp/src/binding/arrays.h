@@ -1,0 +1,59 @@
+// NumPy 2's arrays, by the parts of its stable ABI that are used here. So the build needs no NumPy,
+// and ml_dtypes' formats pass, which DLPack and buffers do not carry.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace lowp::numpy {
+
+static_assert(sizeof(Py_intptr_t) == sizeof(int64_t), "a 64-bit platform is required");
+
+struct Dtype {
+  PyObject head, *scalar_type;
+  char letters[4];
+  int number;
+  uint64_t flags;
+  int64_t item_size;
+};
+
+struct Ndarray {
+  PyObject head;
+  char* data;
+  int rank;
+  int64_t *shape, *strides;
+  PyObject* base;
+  Dtype* dtype;
+};
+
+// NumPy's table of C functions, which load() sets.
+inline void** table;
+constexpr int kArrayType = 2, kNewFromDescr = 94, kSetBaseObject = 282;
+
+inline void load() {
+  const auto core = nanobind::module_::import_("numpy._core._multiarray_umath");
+  table = static_cast<void**>(PyCapsule_GetPointer(core.attr("_ARRAY_API").ptr(), nullptr));
+  if (!table) throw nanobind::python_error();
+}
+
+inline const Ndarray& fields_of(nanobind::handle array) {
+  if (!PyObject_TypeCheck(array.ptr(), static_cast<PyTypeObject*>(table[kArrayType]))) {
+    throw nanobind::type_error("a NumPy array is required");
+  }
+  return *reinterpret_cast<const Ndarray*>(array.ptr());
+}
+
+// A read-only array on memory that `owner` keeps.
+inline nanobind::object view(nanobind::handle owner, void* data, nanobind::handle dtype, int rank,
+                             const int64_t* shape, const int64_t* strides) {
+  using Make = PyObject* (*)(void*, PyObject*, int, const int64_t*, const int64_t*, void*, int, PyObject*);
+  using SetBase = int (*)(PyObject*, PyObject*);
+  // Both take over a reference.
+  const nanobind::object array = nanobind::steal(reinterpret_cast<Make>(table[kNewFromDescr])(
+      table[kArrayType], dtype.inc_ref().ptr(), rank, shape, strides, data, 0, nullptr));
+  if (!array || reinterpret_cast<SetBase>(table[kSetBaseObject])(array.ptr(), owner.inc_ref().ptr())) {
+    throw nanobind::python_error();
+  }
+  return array;
+}
+
+}  // namespace lowp::numpy

@@ -1,0 +1,110 @@
+#include "binding/tensors.h"
+
+#include <nanobind/ndarray.h>
+
+#include "binding/arrays.h"
+#include "runtime/array.h"
+
+namespace nb = nanobind;
+
+namespace lowp {
+namespace {
+
+// The layouts of DLPack 1.x.
+using Tensor = nb::dlpack::dltensor;
+
+struct OwnedTensor {
+  uint32_t major, minor;
+  void* owner;
+  void (*release)(OwnedTensor*);
+  uint64_t flags;
+  Tensor tensor;
+};
+
+struct Exchange {
+  uint32_t major, minor;
+  void *older, *allocate, *owned_from_python;
+  int (*owned_to_python)(OwnedTensor*, PyObject**);
+  int (*view_from_python)(PyObject*, Tensor*);
+};
+
+class TensorCall {
+ public:
+  TensorCall(nb::handle type, nb::dict dtypes, nb::object function, nb::object fallback)
+      : type_(nb::borrow(type)), dtypes_(dtypes), function_(function), fallback_(fallback) {
+    exchange_ = static_cast<const Exchange*>(
+        PyCapsule_GetPointer(type.attr("__dlpack_c_exchange_api__").ptr(), "dlpack_exchange_api"));
+    if (!exchange_) throw nb::python_error();
+  }
+
+  nb::object operator()(nb::args tensors) const {
+    const nb::tuple arrays = nb::steal<nb::tuple>(PyTuple_New(Py_ssize_t(tensors.size())));
+    Py_ssize_t filled = 0;
+    for (nb::handle tensor : tensors) {
+      nb::object array = to_array(tensor);
+      if (!array) return call(fallback_, tensors);
+      PyTuple_SET_ITEM(arrays.ptr(), filled++, array.release().ptr());
+    }
+    return to_tensor(call(function_, arrays));
+  }
+
+ private:
+  static nb::object call(nb::handle function, nb::handle arguments) {
+    PyObject* const result = PyObject_Call(function.ptr(), arguments.ptr(), nullptr);
+    if (!result) throw nb::python_error();
+    return nb::steal(result);
+  }
+
+  // Null for a subclass, and for a tensor with no memory of its own on the CPU.
+  nb::object to_array(nb::handle tensor) const {
+    Tensor view;
+    if (!tensor.type().is(type_) || exchange_->major != 1 || !exchange_->view_from_python) return {};
+    if (exchange_->view_from_python(tensor.ptr(), &view)) return PyErr_Clear(), nb::object();
+    const nb::handle dtype = PyDict_GetItem(dtypes_.ptr(), nb::int_(view.dtype.code << 8 | view.dtype.bits).ptr());
+    if (!dtype || !view.data || !view.strides || view.ndim > kMaxRank || view.device.device_type != nb::device::cpu::value) {
+      return {};
+    }
+    int64_t strides[kMaxRank];
+    for (int d = 0; d < view.ndim; ++d) strides[d] = view.strides[d] * (view.dtype.bits / 8);
+    char* const data = static_cast<char*>(view.data) + view.byte_offset;
+    return numpy::view(tensor, data, dtype, view.ndim, view.shape, strides);
+  }
+
+  nb::object to_tensor(nb::object array) const {
+    const numpy::Ndarray& view = numpy::fields_of(array);
+    const int code = nb::cast<int>(dtypes_[nb::handle(&view.dtype->head)]);
+    // torch copies the shape and the strides before it returns.
+    int64_t shape[kMaxRank], strides[kMaxRank];
+    for (int d = 0; d < view.rank; ++d) shape[d] = view.shape[d], strides[d] = view.strides[d] / view.dtype->item_size;
+    const auto release = [](OwnedTensor* self) {
+      if (nb::is_alive()) {
+        const nb::gil_scoped_acquire held;
+        Py_DECREF(static_cast<PyObject*>(self->owner));
+      }
+      delete self;
+    };
+    const Tensor tensor{view.data, {nb::device::cpu::value, 0}, view.rank,
+                        {uint8_t(code >> 8), uint8_t(code), 1}, shape, strides, 0};
+    PyObject* result;
+    auto* const owned = new OwnedTensor{1, 1, array.release().ptr(), release, 0, tensor};
+    if (exchange_->owned_to_python(owned, &result)) throw nb::python_error();
+    return nb::steal(result);
+  }
+
+  nb::object type_;
+  nb::dict dtypes_;
+  nb::object function_, fallback_;
+  const Exchange* exchange_;
+};
+
+}  // namespace
+
+void define_tensor_call(nb::module_& module) {
+  // Plans are cached until the interpreter ends, which is no leak.
+  nb::set_leak_warnings(false);
+  nb::class_<TensorCall>(module, "TensorCall")
+      .def(nb::init<nb::handle, nb::dict, nb::object, nb::object>())
+      .def("__call__", &TensorCall::operator());
+}
+
+}  // namespace lowp
