@@ -6,12 +6,15 @@ import timeit
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import UNARY
 
 # asv imports every file here, so the package and torch are imported late.
 SIZES = ("1024x1024", "4096x4096")
+HEADER = """| geometric mean (slowest) | one thread | all threads | % of bandwidth |
+|---|---|---|---|"""
+BOTH_LAYOUTS = ("contiguous", "channels_last")
 
 
 def _select(**choice: Sequence[str]) -> list[Any]:
@@ -21,10 +24,17 @@ def _select(**choice: Sequence[str]) -> list[Any]:
     return select_cases(Choice(**settings))
 
 
+class Ratio(NamedTuple):
+    case: Any
+    peer: str
+    speedup: float
+    bandwidth_share: float | None
+
+
 def _ratios(
     cases: Sequence[Any], peers: Sequence[str] = ("torch",), accuracy: str = "exact"
-) -> list[tuple[Any, str, float]]:
-    """Each case, a peer that ran it, and that peer's time over ours."""
+) -> list[Ratio]:
+    """For each case and each peer that ran it, that peer's time over ours."""
     from lowp_kernels.measure.backends import BackendWorkers
     from lowp_kernels.measure.compare import compare
     from lowp_kernels.measure.reference import CaseReference
@@ -34,16 +44,22 @@ def _ratios(
         for case in cases:
             records = compare(workers, reference, case, [])
             ours = next(record for record in records if record.accuracy == accuracy)
-            others = [record for record in records if record.backend != "cpp"]
             assert ours.promise_kept, ours
             assert ours.seconds
-            found += [(r.case, r.backend, r.seconds / ours.seconds) for r in others if r.seconds]
+            found += [
+                Ratio(r.case, r.backend, r.seconds / ours.seconds, ours.bandwidth_share)
+                for r in records
+                if r.seconds and r.backend != "cpp"
+            ]
     return found
 
 
-def _line(title: str, ratios: Sequence[tuple[Any, str, float]]) -> str:
-    columns = ([r for case, _, r in ratios if case.threads == threads] for threads in ("1", "all"))
-    cells = (f"{statistics.geometric_mean(c):.2f}× ({min(c):.2f}×)" for c in columns)
+def _line(title: str, ratios: Sequence[Ratio]) -> str:
+    alone, shared = ([r for r in ratios if r.case.threads == n] for n in ("1", "all"))
+    speedups = ([r.speedup for r in column] for column in (alone, shared))
+    cells = [f"{statistics.geometric_mean(c):.2f}× ({min(c):.2f}×)" if c else "" for c in speedups]
+    shares = [r.bandwidth_share for r in alone if r.bandwidth_share]
+    cells.append(f"{statistics.geometric_mean(shares):.0%}" if shares else "")
     return f"| {title} | {' | '.join(cells)} |"
 
 
@@ -57,7 +73,7 @@ def _in_turns(*calls: Callable[[], Any], number: int) -> list[float]:
 
 
 def speed() -> Iterator[str]:
-    yield "| geometric mean (slowest) | one thread | all threads |\n|---|---|---|"
+    yield HEADER
     for size in SIZES:
         for title, targets in (("16 bits", ("bf16", "f16")), ("float8", ("e4m3", "e5m2"))):
             yield _speedups(
@@ -67,13 +83,19 @@ def speed() -> Iterator[str]:
                 shapes=[size],
                 settings=[*(f"dtype={t}" for t in targets), "rounding=nearest_even", "saturate=0"],
             )
-        yield _speedups(
-            f"sums, {size}",
-            ops=["sum"],
-            dtypes=["bf16", "f16", "f32"],
-            shapes=[size],
-            settings=["axis=none", "axis=0", "axis=1"],
-        )
+    for size in (SIZES[0], "777x1291", SIZES[1]):
+        axes = ["axis=none", "axis=0", "axis=1"]
+        cases = _select(ops=["sum"], dtypes=["bf16", "f16", "f32"], shapes=[size], settings=axes)
+        ratios = _ratios(cases, ("torch", "numkong") if size == SIZES[0] else ("torch",))
+        beside_torch = [r for r in ratios if r.peer == "torch"]
+        yield _line(f"sums, {size}", beside_torch)
+        if size == SIZES[0]:
+            chosen = [r for r in beside_torch if r.case.dtype == "float32"]
+            yield _line("the float32 ones of those", chosen)
+            # NumKong has one thread, and takes fifty times as long over the first axis.
+            along_rows = [r for r in ratios if r.case.options.get("axis") not in (0, (0,))]
+            chosen = [r for r in along_rows if (r.peer, r.case.threads) == ("numkong", "1")]
+            yield _line(f"sums, {size}, all and the last axis, beside NumKong", chosen)
 
 
 def overhead() -> Iterator[str]:
@@ -86,10 +108,11 @@ def overhead() -> Iterator[str]:
     for name, theirs, ours in (
         ("cast", partial(tensor.to, torch.bfloat16), partial(lk.cast, dtype="bfloat16")),
         ("sum", tensor.sum, partial(lk.sum)),
+        ("exp", tensor.exp, partial(lk.exp)),
     ):
         calls = theirs, partial(ours, tensor.numpy()), partial(ours, tensor)
         peer, *times = _in_turns(*calls, number=2000)
-        yield f"| {name} | {peer * 1e6:.1f} µs | {' | '.join(f'{t / peer:.1f}×' for t in times)} |"
+        yield f"| {name} | {peer * 1e6:.1f} µs | {' | '.join(f'{peer / t:.2f}×' for t in times)} |"
 
 
 def hard_data() -> Iterator[str]:
@@ -136,30 +159,93 @@ def resampling() -> Iterator[str]:
         elif size == (224, 224):
             photos.append(case)
 
-    yield "| geometric mean (slowest) | one thread | all threads |\n|---|---|---|"
+    yield HEADER
     ratios = _ratios(doubled)
     for mode in DOUBLED:
-        yield _line(
-            f"{mode} ×2", [r for r in ratios if r[0].options.get("mode", "nearest") == mode]
-        )
+        chosen = [r for r in ratios if r.case.options.get("mode", "nearest") == mode]
+        yield _line(f"{mode} ×2", chosen)
     yield _line("**all of these**", ratios)
+    yield _line("**the same on other sizes**", _ratios(list(_doubled_elsewhere())))
     ratios = _ratios(odd)
     for op in ("interpolate", "interpolate_backward"):
-        yield _line(f"no simple ratio, `{op}`", [r for r in ratios if r[0].op == op])
+        yield _line(f"no simple ratio, `{op}`", [r for r in ratios if r.case.op == op])
     yield _speedups(
         "no simple ratio, 8 and 19 channels, channels_last",
         ops=["interpolate"],
         dtypes=["bf16"],
         shapes=["1x8x240x240", "1x19x240x240"],
-        settings=["mode=bilinear", "size=377x401", "size=133x201"],
+        settings=["mode=bilinear", "mode=bicubic", "size=377x401", "size=133x201"],
         layouts=["channels_last"],
     )
     ratios = _ratios(photos, ("torch", "opencv", "pillow"))
     for peer, antialias in (("torch", False), ("opencv", False), ("torch", True), ("pillow", True)):
-        for layout in ("contiguous", "channels_last"):
-            chosen = [r for r in ratios if (r[0].layout, r[1]) == (layout, peer)]
-            chosen = [r for r in chosen if r[0].options.get("antialias", False) == antialias]
+        for layout in BOTH_LAYOUTS:
+            chosen = [r for r in ratios if (r.case.layout, r.peer) == (layout, peer)]
+            chosen = [r for r in chosen if r.case.options.get("antialias", False) == antialias]
             yield _line(f"uint8{' antialiased' * antialias}, {layout}, beside {peer}", chosen)
+    for peer, antialias in (("opencv", False), ("torch", True)):
+        cases = _select(
+            ops=["interpolate"],
+            dtypes=["uint8"],
+            shapes=["1x3x853x1280", "1x3x427x640"],
+            settings=["mode=bilinear", "mode=bicubic", "size=299x331", f"antialias={antialias:d}"],
+            layouts=["channels_last"],
+        )
+        title = f"uint8{' antialiased' * antialias}, channels_last, other sizes, beside {peer}"
+        yield _line(title, _ratios(cases, (peer,)))
+    yield _beside_fast_image_resize([case for case in photos if case.options.get("antialias")])
+
+
+def _doubled_elsewhere() -> Iterator[Any]:
+    from lowp_kernels.cases.case import Case
+
+    shapes = {"nearest": (4, 6, 171, 263), "linear": (5, 131, 347), "bilinear": (2, 7, 157, 229)}
+    shapes |= {"trilinear": (2, 4, 5, 61, 83), "bicubic": (2, 4, 149, 251)}
+    for (mode, shape), layout, threads in product(shapes.items(), BOTH_LAYOUTS, ("1", "all")):
+        if len(shape) > 3 or layout == "contiguous":
+            create = partial(Case.create, dtype="bfloat16", layout=layout, threads=threads)
+            yield create("interpolate", shape=shape, options={"mode": mode, "scale_factor": 2})
+            large = (*shape[:2], *(2 * n for n in shape[2:]))
+            options = {"mode": mode, "input_size": shape}
+            yield create("interpolate_backward", shape=large, options=options)
+
+
+def _beside_fast_image_resize(cases: Sequence[Any]) -> str:
+    """Its resize alone: as a backend it would also be charged for three copies."""
+    import lowp_kernels as lk
+    from lowp_fast_image_resize import prepare
+    from lowp_kernels.cases.inputs import make_input
+
+    lk.set_num_threads(1)
+    ratios = []
+    for case in cases:
+        if (case.layout, case.threads) == ("channels_last", "1"):
+            x, options = make_input(case, 0)[0], case.options
+            theirs = prepare(x[0].transpose(1, 2, 0), options["size"], options["mode"])
+            peer, ours = _in_turns(theirs, partial(lk.interpolate, x, **options), number=3)
+            ratios.append(Ratio(case, "fast_image_resize", peer / ours, None))
+    lk.set_num_threads(None)
+    return _line("uint8 antialiased, channels_last, beside fast_image_resize", ratios)
+
+
+def page_faults() -> Iterator[str]:
+    import resource
+
+    import numpy as np
+
+    import lowp_kernels as lk
+
+    lk.set_num_threads(1)
+    yield "| result of bilinear ×2 | page faults per call | time in the system |\n|---|---|---|"
+    for planes in (4, 16, 64, 256):
+        x = np.random.default_rng(0).standard_normal((1, planes, 256, 256)).astype("bfloat16")
+        call, number = partial(lk.interpolate, x, scale_factor=2, mode="bilinear"), 8192 // planes
+        size, before = call().nbytes, resource.getrusage(resource.RUSAGE_SELF)
+        seconds = timeit.timeit(call, number=number)
+        after = resource.getrusage(resource.RUSAGE_SELF)
+        faults, system = after.ru_minflt - before.ru_minflt, after.ru_stime - before.ru_stime
+        yield f"| {size >> 20} MiB | {faults / number:.0f} | {system / seconds:.0%} |"
+    lk.set_num_threads(None)
 
 
 def hard_images() -> Iterator[str]:
@@ -197,7 +283,7 @@ def math_functions() -> Iterator[str]:
         return [Case.create(op, dtype, (1024, 1024), {}, threads=n) for op, dtype, n in chosen]
 
     nine, halves = [op for op in UNARY if op != "sqrt"], ("bfloat16", "float16")
-    yield "| geometric mean (slowest) | one thread | all threads |\n|---|---|---|"
+    yield HEADER
     for title, ops in (("nine functions", nine), ("atan2", ["atan2"])):
         yield _line(f"{title}, 16 bits", _ratios(cases(ops, halves)))
         for accuracy in ("exact", "fast"):
@@ -229,7 +315,8 @@ def first_call() -> Iterator[str]:
 
 
 def main() -> None:
-    every = speed, overhead, hard_data, resampling, hard_images, math_functions, first_call
+    every = [speed, overhead, hard_data, resampling, hard_images, page_faults]
+    every += [math_functions, first_call]
     tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", choices=tables, action="append", help="default: all")

@@ -22,6 +22,8 @@ _PEERS = {
     "torch": "torch",
     **dict.fromkeys(("numpy", "ml-dtypes"), "numpy-native"),
     "pillow": "pillow",
+    "numkong": "numkong",
+    "cykooz-resizer": "fast-image-resize",
     **dict.fromkeys(("opencv-python", "opencv-python-headless"), "opencv"),
 }
 _COMPANIONS = (("numpy", "ml_dtypes", "scipy"), ("numpy<2", "ml_dtypes", "scipy"))

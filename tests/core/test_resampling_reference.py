@@ -109,9 +109,22 @@ def test_the_image_peers_compute_the_same_op(peer, method, dtype):
             )
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5])
+def test_fast_image_resize_computes_the_same_op(mode, channels):
+    pixels = np.random.default_rng(0).integers(90, 160, (2, 15, 21, channels), np.uint8)
+    for x in (pixels.transpose(0, 3, 1, 2), pixels.transpose(0, 3, 1, 2).copy()):
+        got, expected = (
+            lk.interpolate(x, (5, 27), mode=mode, antialias=True, backend=backend)
+            for backend in ("fast-image-resize", "numpy")
+        )
+        np.testing.assert_allclose(oracle.wide(got), expected, atol=1)
+
+
 @pytest.mark.parametrize(
     ("peer", "method"),
     [
+        ("fast-image-resize", {"mode": "bicubic"}),
         ("opencv", {"mode": "bilinear", "antialias": True}),
         ("opencv", {"mode": "bilinear", "align_corners": True}),
         ("opencv", {"mode": "area"}),

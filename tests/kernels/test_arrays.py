@@ -1,8 +1,12 @@
 """What goes in and what comes out, whatever the op."""
 
+import tracemalloc
+import weakref
+
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import lowp_kernels as lk
 from tests.oracle import FLOATS, REDUCTIONS, array, assert_same
@@ -48,6 +52,48 @@ def test_tensor_in_tensor_out(exact_backend, dtype):
     assert lk.cast(x, torch.bfloat16, backend=exact_backend).dtype == torch.bfloat16
 
 
+@pytest.mark.parametrize("dtype", [*FLOATS, "uint8", "int8", "int16", "int32", "int64", "uint16"])
+def test_a_tensor_is_read_through_its_offset_and_strides(cpp, dtype):
+    values = torch.arange(8.0).repeat(3).reshape(2, 3, 4)
+    x = values.to(getattr(torch, dtype))
+    for view in (
+        lambda t: t[1:, ::2, 1:],
+        lambda t: t.permute(2, 0, 1),
+        lambda t: t[1, :1].expand(5, 4),
+        lambda t: t[1, 2, 3],
+        lambda t: t[:, :0],
+    ):
+        assert torch.equal(lk.cast(view(x), "float32", backend=cpp), view(values))
+
+
+def test_tensors_that_are_more_than_their_memory(cpp):
+    x = torch.tensor([1.0, 2.0])
+    assert lk.sum(torch.complex(x, x).conj().imag, backend=cpp) == -3
+    assert lk.sum(torch.nn.Parameter(x, requires_grad=False), backend=cpp) == 3
+    with torch.inference_mode():
+        assert lk.sum(x + 1, backend=cpp) == 5
+    with forward_ad.dual_level(), pytest.raises(ValueError, match="needs a gradient"):
+        lk.sum(forward_ad.make_dual(x, x), backend=cpp)
+    with pytest.raises(TypeError, match="dense"):
+        lk.sum(x.to_sparse(), backend=cpp)
+
+
+def test_a_tensor_result_owns_its_memory_and_holds_no_operand(cpp):
+    x = torch.ones(100_000)
+    operand = weakref.ref(x)
+    tracemalloc.start()
+    try:
+        part = lk.add(x, x, backend=cpp)[5:]
+        del x
+        assert operand() is None
+        assert part.add_(1).sum() == 3 * 99_995
+        held = tracemalloc.get_traced_memory()[0]
+        del part
+        assert held - tracemalloc.get_traced_memory()[0] >= 400_000
+    finally:
+        tracemalloc.stop()
+
+
 def test_channels_last_stays_channels_last(exact_backend):
     x = torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last)
     for result in (
@@ -73,6 +119,16 @@ def test_the_peer_computes_the_same_op(op, axis, peer):
     x = np.random.default_rng(0).standard_normal((5, 7))[::-1]
     got = getattr(lk, op)(x, axis, keepdims=True, backend=peer)
     np.testing.assert_allclose(got, getattr(lk, op)(x, axis, keepdims=True), rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64"])
+def test_numkong_computes_the_same_sum(dtype):
+    x = array(np.arange(24).reshape(2, 3, 4) - 9, dtype).T
+    for axis in (None, 0, (0, 2)):
+        got = lk.sum(x, axis, backend="numkong")
+        assert_same(got, x.astype(float).sum(axis).astype(dtype))
+    with pytest.raises(NotImplementedError):
+        lk.sum(x[:0], 0, backend="numkong")
 
 
 def test_flush_to_zero_left_on_changes_nothing(exact_backend):

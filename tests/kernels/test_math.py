@@ -119,6 +119,30 @@ def test_float32_results_next_to_a_midpoint(every_exact_backend, op):
         assert_same(getattr(lk, op)(x, backend=backend), rounded(op, x))
 
 
+@pytest.mark.parametrize("op", ["exp", "sigmoid"])
+def test_subnormal_float32_results_next_to_a_midpoint(every_exact_backend, op):
+    """Their midpoints are not where the bits that a normal result drops would put them."""
+    x = np.arange(*np.float32([-87.4, -104]).view(np.uint32), dtype=np.uint32).view(np.float32)
+    distance = np.abs(np.exp(wide(x)) * 2.0**149 % 1 - 0.5) / (np.exp(wide(x)) * 2.0**149)
+    x = x[np.argsort(distance)[:200]]
+    for backend in every_exact_backend():
+        assert_same(getattr(lk, op)(x, backend=backend), rounded(op, x))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_narrow_angles_within_the_fast_bound_of_a_midpoint(every_exact_backend, dtype):
+    y, x = array(np.random.default_rng(2).standard_normal((2, 1 << 22)), dtype)
+    dropped = 2 ** (16 if dtype == "bfloat16" else 13)
+    tail = np.float32(np.arctan2(wide(y), wide(x))).view(np.int32) % dropped
+    near = np.flatnonzero(np.abs(tail - dropped // 2) <= 2)[:1500]
+    assert near.size > 100
+    # Apart, so that no neighbour sends them to the exact kernel.
+    ys, xs = np.ones((2, near.size, 64), dtype)
+    ys[:, 0], xs[:, 0] = y[near], x[near]
+    for backend in every_exact_backend():
+        assert_same(lk.atan2(ys, xs, backend=backend)[:, 0], rounded("atan2", y[near], x[near]))
+
+
 def test_angles_that_float64_cannot_round(every_exact_backend):
     y, x = math_oracle.hard_angles(6000)
     expected = rounded("atan2", y, x)

@@ -81,3 +81,74 @@ def test_a_tie_is_broken_by_a_neighbour_that_a_double_would_lose(cpp, size):
     assert_same(lk.interpolate(x, size, mode="linear", backend=cpp), expected)
     without = lk.interpolate(x * (np.abs(x) > 1), size, mode="linear", backend="numpy")
     assert (without != expected).mean() > 0.02
+
+
+def assert_as_numpy(backends, op, x, size, **options):
+    expected = op(x, size, **options, backend="numpy")
+    for backend in backends(but=["numpy", "stand_in"]):
+        assert_same(op(x, size, **options, backend=backend), expected)
+    return expected
+
+
+@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.sampled(4)
+def test_volumes_lines_many_channels_and_strides(every_exact_backend, seed):
+    rng = np.random.default_rng(seed)
+    dtype = ["bfloat16", "float16", "uint8", "bfloat16", "float32"][seed % 5]
+    kind = ["normal", "wide", "sparse", "special"][seed % 4]
+    mode, small, channels = [
+        ("trilinear", rng.integers(2, [7, 20, 40]), rng.choice([1, 3, 17])),
+        ("linear", rng.integers(3, [400]), rng.choice([1, 2, 40])),
+        ("bilinear", rng.integers(2, [30, 30]), rng.choice([16, 31, 33, 50, 70])),
+    ][seed % 3]
+    ratios = rng.choice([2, 2, 1, 0.5, 3.1, 0.3], 1 if seed % 2 else len(small))
+    large = np.maximum(small * ratios, 1).astype(int)
+    op, shape, size = lk.interpolate, small, large.tolist()
+    if dtype != "uint8" and rng.integers(2):
+        op, shape, size = lk.interpolate_backward, large, [40 // len(small) ** 2, channels, *small]
+    x = draw(rng, (40 // len(small) ** 2, *shape, channels), dtype, kind)
+    x = np.moveaxis(x[:, ::-1] if rng.integers(2) else x, -1, 1)
+    assert_as_numpy(every_exact_backend, op, x, [*map(int, size)], mode=mode)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "uint8", "float32"])
+@pytest.mark.parametrize("width", [5, 70])
+def test_more_input_rows_than_one_sum_takes(every_exact_backend, dtype, width):
+    x = draw(np.random.default_rng(0), (1, 2, 1024, width), dtype, "normal")
+    for rows in (1, 3):
+        assert_as_numpy(every_exact_backend, lk.interpolate, x, (rows, 5), mode="area")
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 19])
+@pytest.mark.parametrize(
+    ("width", "size"), [(16, 5), (97, 200), (500, 224), (1920, 61), (16400, 16383), (16400, 16387)]
+)
+@pytest.mark.sampled(2)
+def test_bytes_with_whole_weights(every_exact_backend, channels, width, size):
+    """Of the last two sizes, one has weights that just fit 16 bits, and the other not."""
+    rng = np.random.default_rng(0)
+    x = draw(rng, (1, 37, width, min(channels, 40_000 // width)), "uint8", "extreme")
+    x = x.transpose(0, 3, 1, 2)
+    assert_as_numpy(every_exact_backend, lk.interpolate, x, (33, size), mode="bilinear")
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_results_that_sit_on_the_bound_from_their_own_magnitudes(every_exact_backend, mode):
+    """A huge pixel in each row spoils the row's bound. The others cancel to a small share."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1.01, 1.2, (1, 1, 251, 257)) * rng.choice([-1, 1], (251, 257))
+    x[..., 0] = 2.0**40
+    assert_as_numpy(
+        every_exact_backend, lk.interpolate, array(x, "bfloat16"), (997, 1009), mode=mode
+    )
+
+
+@pytest.mark.parametrize("size", [(397, 401), (97, 101)])
+def test_a_result_far_below_the_least_float_keeps_its_sign(every_exact_backend, size):
+    rng = np.random.default_rng(0)
+    x = rng.choice([0, 2.0**-133, -(2.0**-133)], (1, 1, 131, 137), p=[0.8, 0.1, 0.1])
+    x[..., 0] = 1
+    expected = assert_as_numpy(
+        every_exact_backend, lk.interpolate, array(x, "bfloat16"), size, mode="bicubic"
+    )
+    assert np.signbit(expected[expected == 0].astype(np.float32)).mean() > 0.1

@@ -45,12 +45,14 @@ inline const Ndarray& fields_of(nanobind::handle array) {
 // A read-only array on memory that `owner` keeps.
 inline nanobind::object view(nanobind::handle owner, void* data, nanobind::handle dtype, int rank,
                              const int64_t* shape, const int64_t* strides) {
-  using Make = PyObject* (*)(void*, PyObject*, int, const int64_t*, const int64_t*, void*, int, PyObject*);
+  using Make =
+      PyObject* (*)(void*, PyObject*, int, const int64_t*, const int64_t*, void*, int, PyObject*);
   using SetBase = int (*)(PyObject*, PyObject*);
   // Both take over a reference.
   const nanobind::object array = nanobind::steal(reinterpret_cast<Make>(table[kNewFromDescr])(
       table[kArrayType], dtype.inc_ref().ptr(), rank, shape, strides, data, 0, nullptr));
-  if (!array || reinterpret_cast<SetBase>(table[kSetBaseObject])(array.ptr(), owner.inc_ref().ptr())) {
+  if (!array ||
+      reinterpret_cast<SetBase>(table[kSetBaseObject])(array.ptr(), owner.inc_ref().ptr())) {
     throw nanobind::python_error();
   }
   return array;

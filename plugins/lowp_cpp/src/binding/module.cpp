@@ -27,7 +27,8 @@ class Borrowed {
       throw nb::type_error("the array does not have the stated element type");
     }
     array = {view.data, Type(type), view.rank, shape_, strides_};
-    for (int d = 0; d < view.rank; ++d) count *= shape_[d] = view.shape[d], strides_[d] = view.strides[d];
+    for (int d = 0; d < view.rank; ++d)
+      count *= shape_[d] = view.shape[d], strides_[d] = view.strides[d];
   }
   Borrowed(const Borrowed&) = delete;
 

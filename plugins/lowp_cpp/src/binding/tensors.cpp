@@ -58,10 +58,13 @@ class TensorCall {
   // Null for a subclass, and for a tensor with no memory of its own on the CPU.
   nb::object to_array(nb::handle tensor) const {
     Tensor view;
-    if (!tensor.type().is(type_) || exchange_->major != 1 || !exchange_->view_from_python) return {};
+    if (!tensor.type().is(type_) || exchange_->major != 1 || !exchange_->view_from_python)
+      return {};
     if (exchange_->view_from_python(tensor.ptr(), &view)) return PyErr_Clear(), nb::object();
-    const nb::handle dtype = PyDict_GetItem(dtypes_.ptr(), nb::int_(view.dtype.code << 8 | view.dtype.bits).ptr());
-    if (!dtype || !view.data || !view.strides || view.ndim > kMaxRank || view.device.device_type != nb::device::cpu::value) {
+    const nb::handle dtype =
+        PyDict_GetItem(dtypes_.ptr(), nb::int_(view.dtype.code << 8 | view.dtype.bits).ptr());
+    if (!dtype || !view.data || !view.strides || view.ndim > kMaxRank ||
+        view.device.device_type != nb::device::cpu::value) {
       return {};
     }
     int64_t strides[kMaxRank];
@@ -75,7 +78,8 @@ class TensorCall {
     const int code = nb::cast<int>(dtypes_[nb::handle(&view.dtype->head)]);
     // torch copies the shape and the strides before it returns.
     int64_t shape[kMaxRank], strides[kMaxRank];
-    for (int d = 0; d < view.rank; ++d) shape[d] = view.shape[d], strides[d] = view.strides[d] / view.dtype->item_size;
+    for (int d = 0; d < view.rank; ++d)
+      shape[d] = view.shape[d], strides[d] = view.strides[d] / view.dtype->item_size;
     const auto release = [](OwnedTensor* self) {
       if (nb::is_alive()) {
         const nb::gil_scoped_acquire held;
@@ -83,8 +87,10 @@ class TensorCall {
       }
       delete self;
     };
-    const Tensor tensor{view.data, {nb::device::cpu::value, 0}, view.rank,
-                        {uint8_t(code >> 8), uint8_t(code), 1}, shape, strides, 0};
+    const Tensor tensor{view.data, {nb::device::cpu::value, 0},
+                        view.rank, {uint8_t(code >> 8), uint8_t(code), 1},
+                        shape,     strides,
+                        0};
     PyObject* result;
     auto* const owned = new OwnedTensor{1, 1, array.release().ptr(), release, 0, tensor};
     if (exchange_->owned_to_python(owned, &result)) throw nb::python_error();

@@ -7,8 +7,8 @@
 namespace lowp {
 namespace {
 
-// A function in 8 or 16 bits, by way of float. If the floats on either side of the error bound round
-// alike, that is the result. The fast kernel comes first, then the exact one.
+// A function in 8 or 16 bits, by way of float. If the floats on either side of the error bound
+// round alike, that is the result. The fast kernel comes first, then the exact one.
 class Narrowed {
  public:
   Narrowed(Function name, Type type)
@@ -31,8 +31,8 @@ class Narrowed {
   static constexpr int64_t kLength = 4 * kMapStep;
 
   // Rounds both ends, into `inner` and `outer`. Returns whether they agree.
-  bool enclose(Map kernel, int32_t steps, const float* x, const float* y, int64_t count, char* inner,
-               char* outer) const {
+  bool enclose(Map kernel, int32_t steps, const float* x, const float* y, int64_t count,
+               char* inner, char* outer) const {
     alignas(64) int32_t near[kLength], far[kLength];
     const auto bytes = [](const float* data) { return reinterpret_cast<const char*>(data); };
     kernel({bytes(x), bytes(y)}, reinterpret_cast<char*>(near), count);

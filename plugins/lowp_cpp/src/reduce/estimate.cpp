@@ -13,7 +13,7 @@ constexpr int64_t kSegmentRows = 4096;
 
 struct Workspace {
   Tile lanes;
-  alignas(64) char filtered[greater(kLongestRun, kTileRows * kTileWidth) * 8 + kTileRows * 64];
+  alignas(64) char filtered[greater(kLongestRun, kTileRows* kTileWidth) * 8 + kTileRows * 64];
 };
 
 class Estimator {
@@ -43,7 +43,7 @@ class Estimator {
  private:
   void filter(const char* in, int64_t count, char* out) const {
     table_.filter[__builtin_ctz(unsigned(layout_.in_size))](in, count, terms_.least_large,
-                                                  terms_.which == Terms::kLarge, out);
+                                                            terms_.which == Terms::kLarge, out);
   }
 
   void add_rows(const char* const* rows, Tile& tile, Backoff& backoff) const {
@@ -51,7 +51,8 @@ class Estimator {
     const int64_t pitch = round_up<int64_t>(tile.width * layout_.in_size, 64) + 64;
     char* copy = scratch<Workspace>().filtered;
     const char* copies[kTileRows];
-    for (int r = 0; r < kTileRows; ++r, copy += pitch) filter(rows[r], tile.width, copy), copies[r] = copy;
+    for (int r = 0; r < kTileRows; ++r, copy += pitch)
+      filter(rows[r], tile.width, copy), copies[r] = copy;
     sums_.add_rows(copies, tile, backoff);
   }
 
@@ -91,8 +92,7 @@ class Estimator {
     layout_.kept.for_each_stretch(outputs.begin, outputs.end, [&](int64_t at, int64_t, int64_t n) {
       const char* origin = layout_.in + at;
       if (one_run) {
-        sum_runs({origin + terms.begin * size, stride, n, terms.size()}, total, lane,
-                       backoff);
+        sum_runs({origin + terms.begin * size, stride, n, terms.size()}, total, lane, backoff);
       } else {
         total.expand();
         for (int64_t i = 0; i < n; ++i) {
@@ -142,7 +142,8 @@ void estimate(const Layout& layout, const SumKernels& sums, Range outputs, Terms
               Tile& total) {
   const Estimator estimator(layout, sums, which);
   const int64_t terms = layout.reduced.count();
-  if (threads == 1) return estimator.estimate(outputs, {0, terms}, total, scratch<Workspace>().lanes);
+  if (threads == 1)
+    return estimator.estimate(outputs, {0, terms}, total, scratch<Workspace>().lanes);
   const int64_t share = round_up<int64_t>(ceil_div<int64_t>(terms, 2 * threads), kTileRows);
   const size_t tasks = size_t(ceil_div(terms, share));
   const std::unique_ptr<Tile[]> parts(new Tile[tasks]);

@@ -69,7 +69,8 @@ class Reducer {
     if (!(least > 0 && least < HUGE_VAL)) return false;
     char code[8];
     Converter(kFloat64, problem_.in_type)(&least, code, 1);
-    with_word(layout_.in_size, [&](auto word) { memcpy(&word, code, sizeof word), split.least_large = word; });
+    with_word(layout_.in_size,
+              [&](auto word) { memcpy(&word, code, sizeof word), split.least_large = word; });
     return true;
   }
 

@@ -28,14 +28,15 @@ Bounds::Bounds(const Grid& grid) {
   // added once. The unit's last factor covers errors of errors.
   const bool narrow = size_of(type) <= 2;
   exact_in_float = narrow && d.exact_in_float && h.exact_in_float && w.exact_in_float;
-  // Such a bound leaves eight times as many float16 undecided, and a sum in double needs no division.
+  // Such a bound leaves eight times as many float16 undecided, and a sum in double needs no
+  // division.
   const bool suits_double = type == kFloat16 && exact_in_float;
   bounds_float = narrow && down + across < 200 && !suits_double;
   constexpr double unit = 0x1p-24 * 1.001;
   const double others = 2 * !exact_in_float + 2 * !kernels().resample.fuses_multiply_add + 1;
-  const double partials_down =
-      d.most_taps == 1 ? d.largest_gain * h.largest_partial_gains
-                       : d.largest_partial_gains * h.largest_gain * double(h.most_taps);
+  const double partials_down = d.most_taps == 1
+                                   ? d.largest_gain * h.largest_partial_gains
+                                   : d.largest_partial_gains * h.largest_gain * double(h.most_taps);
   float_error =
       unit * (partials_down * w.largest_gain + gain_down * w.largest_partial_gains + others * gain);
   float_relative_error = unit * (down + across + others);

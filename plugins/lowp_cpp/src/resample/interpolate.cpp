@@ -42,8 +42,7 @@ std::vector<Strip> cut_into_strips(const Grid& grid) {
   const Taps& width = grid.width;
   const int64_t channels = grid.images.channels, elements = kStripBytes / size_of(grid.images.type);
   const int64_t longer = greater(width.inputs, width.outputs);
-  const int64_t pixels =
-      greater(elements / channels, lesser<int64_t>(16, 8192 / channels + 1));
+  const int64_t pixels = greater(elements / channels, lesser<int64_t>(16, 8192 / channels + 1));
   const int64_t step = ceil_div(width.outputs, lesser(ceil_div(longer, pixels), width.outputs));
   std::vector<Strip> strips;
   for (int64_t begin = 0; begin < width.outputs; begin += step) {
@@ -98,7 +97,8 @@ class Interpolator {
       if (tries_float()) attempt(in_float, &Interpolator::try_float);
       if (tries_whole()) attempt(in_double, &Interpolator::try_whole);
       if (row < stop && bounds_.sizes_float && tries_float()) {
-        if (!std::exchange(sizing, true)) space.narrow_magnitude.start(grid_, strip, Pass::kMagnitude);
+        if (!std::exchange(sizing, true))
+          space.narrow_magnitude.start(grid_, strip, Pass::kMagnitude);
         attempt(sized, &Interpolator::try_sized);
       }
       if (row < stop && !std::exchange(bounding, true)) {
@@ -190,7 +190,8 @@ class Interpolator {
     for (; line < end; line += 64) __builtin_prefetch(line, 1);
   }
 
-  bool store_if_exact(Workspace& space, const RowTerms<float>& terms, int64_t count, char* out) const {
+  bool store_if_exact(Workspace& space, const RowTerms<float>& terms, int64_t count,
+                      char* out) const {
     if (!space.narrow.is_exact()) return false;
     if (type_ == kBfloat16) return table_.store_bfloat16(terms, count, out), !was_rounded(out);
     const float* sums = space.narrow.sum();

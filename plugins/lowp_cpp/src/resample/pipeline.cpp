@@ -39,15 +39,19 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   in_pitch_ = pitch_for(in_count_), out_pitch_ = pitch_for(out_count_);
 
   const bool keeps_rows = grid.rows_out() == grid.rows_in() && grid.most_sources() == 1;
-  width_first_ = (grid.rows_out() > grid.rows_in() || (keeps_rows && !strip_.bytes)) && grid.most_sources() <= kMostTerms;
+  width_first_ = (grid.rows_out() > grid.rows_in() || (keeps_rows && !strip_.bytes)) &&
+                 grid.most_sources() <= kMostTerms;
   const bool rows_overlap = 5 * int64_t(height.index.size()) >= 7 * height.inputs;
-  group_ = rows_overlap && !strip_.bytes && kGroupRows * grid.most_sources() <= kMostSources ? kGroupRows : 1;
+  group_ = rows_overlap && !strip_.bytes && kGroupRows * grid.most_sources() <= kMostSources
+               ? kGroupRows
+               : 1;
   if (strip_.shuffles) batch_ = kShuffledRows;
   if (strip_.bytes || channels >= kernels().resample.batch) batch_ = width_first_ ? 1 : group_;
   const int64_t batch = batch_;
   ways_ = way_rows_ = batch_begin_ = batch_end_ = 0;
   if (width_first_) {
-    ways_ = power_of_two_from(depth.widest), way_rows_ = power_of_two_from(height.widest + batch - 1);
+    ways_ = power_of_two_from(depth.widest),
+    way_rows_ = power_of_two_from(height.widest + batch - 1);
     // A slice that several output slices read is resampled once, if there is room.
     const int64_t slice = power_of_two_from(height.inputs + batch - 1);
     const bool fits = ways_ * slice * out_pitch_ * int64_t(sizeof(Number)) <= kCacheBytes;
@@ -55,7 +59,8 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   }
   // Prefetch whole groups ahead, and 4 KiB at least.
   const int64_t advance = ceil_div(group_ * height.inputs, height.outputs);
-  const int64_t read = lesser<int64_t>(advance, group_ * height.most_taps) * in_count_ * size_of(grid.images.type);
+  const int64_t read =
+      lesser<int64_t>(advance, group_ * height.most_taps) * in_count_ * size_of(grid.images.type);
   ahead_ = ceil_div<int64_t>(4096, read + 1) * advance * (grid.input(1, 0) - grid.input(0, 0));
   const int64_t slots = ways_ * way_rows_;
   slots_.assign(size_t(slots), {-1, false});
@@ -146,14 +151,15 @@ void Pipeline<Number>::sum_inputs(int64_t row, int count, Number* out) {
   sources_.clear();
   for (int r = 0; r < count; ++r) {
     size_t next = 0;
-    grid_->for_each_source(cursor_.locate(*grid_, row + r), [&](int64_t source, int64_t d, int64_t h) {
-      const char* start = grid_->input(source, strip_.source_begin);
-      while (next < sources_.size() && sources_[next].start < start) ++next;
-      if (next == sources_.size() || sources_[next].start != start) {
-        sources_.emplace(sources_.begin() + ptrdiff_t(next))->start = start;
-      }
-      sources_[next].users |= 1u << r, sources_[next].weights[r] = weight(d, h);
-    });
+    grid_->for_each_source(
+        cursor_.locate(*grid_, row + r), [&](int64_t source, int64_t d, int64_t h) {
+          const char* start = grid_->input(source, strip_.source_begin);
+          while (next < sources_.size() && sources_[next].start < start) ++next;
+          if (next == sources_.size() || sources_[next].start != start) {
+            sources_.emplace(sources_.begin() + ptrdiff_t(next))->start = start;
+          }
+          sources_[next].users |= 1u << r, sources_[next].weights[r] = weight(d, h);
+        });
   }
   const int64_t sources = int64_t(sources_.size()), size = size_of(grid_->images.type);
   const auto combine =

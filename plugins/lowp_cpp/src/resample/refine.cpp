@@ -16,8 +16,9 @@ void Refiner::start(const Grid& grid, double relative_error) {
 void Refiner::add_sources(Grid::Position at) {
   const double *deep = grid_->depth.view<double>(whole_).weight,
                *high = grid_->height.view<double>(whole_).weight;
-  Source *next = &sources_[size_t(rows_++ * grid_->most_sources())],
-         *const end = next + grid_->most_sources();
+  Source *next = &sources_[size_t(rows_++ * grid_->most_sources())], *const end =
+                                                                         next +
+                                                                         grid_->most_sources();
   grid_->for_each_source(at, [&](int64_t source, int64_t d, int64_t h) {
     *next++ = {grid_->input(source, 0), deep[d] * high[h]};
   });

@@ -44,7 +44,8 @@ class Block {
   // Whether a window from `start` serves as many lanes as a new one would.
   bool can_keep(int64_t start, int window) const {
     bool loses = false;
-    for (int i = 0; i < lanes_; ++i) loses |= (source_[i] - start >= window) & (source_[i] - lowest_ < window);
+    for (int i = 0; i < lanes_; ++i)
+      loses |= (source_[i] - start >= window) & (source_[i] - lowest_ < window);
     return !loses;
   }
 
@@ -106,10 +107,11 @@ bool ShufflePlan::build(const Taps& width, int64_t channels, int64_t begin, int6
       }
       const size_t term = picks_.size();
       picks_.resize(term + size_t(lanes)), weights.resize(picks_.size());
-      block.advance(start, window, [picks = &picks_[term], own = &weights[term],
-                                    all = width.float_weight.data()](int lane, int64_t place, size_t tap) {
-        picks[lane] = uint8_t(place), own[lane] = all[tap];
-      });
+      block.advance(start, window,
+                    [picks = &picks_[term], own = &weights[term], all = width.float_weight.data()](
+                        int lane, int64_t place, size_t tap) {
+                      picks[lane] = uint8_t(place), own[lane] = all[tap];
+                    });
     }
   }
   float* const aligned = weights_.reserve(int64_t(weights.size()));
@@ -120,12 +122,14 @@ bool ShufflePlan::build(const Taps& width, int64_t channels, int64_t begin, int6
 
 bool BytePlan::suits(const Grid& grid) {
   const Taps& width = grid.width;
-  const auto divides = [&](double divisor) { return int(width.largest_unfolded) % int(divisor) == 0; };
+  const auto divides = [&](double divisor) {
+    return int(width.largest_unfolded) % int(divisor) == 0;
+  };
   return kernels().resample.mix_bytes && grid.images.type == kUint8 &&
          grid.rows_out() <= grid.rows_in() && grid.most_sources() <= 2 && width.most_taps <= 2 &&
          width.largest_gain <= 1 + 0x1p-50 && width.largest_unfolded <= INT16_MAX &&
          width.inputs * grid.images.channels >= kShuffleBytes &&
- width.inputs * grid.images.channels <= INT32_MAX &&
+         width.inputs * grid.images.channels <= INT32_MAX &&
          std::all_of(width.divisor.begin(), width.divisor.end(), divides);
 }
 
@@ -149,17 +153,19 @@ void BytePlan::build(const Taps& width, int64_t channels, int64_t begin, int64_t
         const size_t own = before + term * size_t(windows) + size_t(w);
         const int64_t start = lesser(block.window_start(), last_start);
         starts_[own] = int32_t(start - origin * channels);
-        block.advance<2>(start, kShuffleBytes, [=, picks = &picks_[own * kShuffleBytes],
-                                         weights = &weights_[own * kShuffleBytes / 2],
-                                         all = width.weight.data()](int slot, int64_t place, size_t tap) {
-          picks[2 * slot] = uint8_t(place);
-          weights[slot] = int16_t(all[tap] * divisor + 0.5);
-        });
+        block.advance<2>(
+            start, kShuffleBytes,
+            [=, picks = &picks_[own * kShuffleBytes], weights = &weights_[own * kShuffleBytes / 2],
+             all = width.weight.data()](int slot, int64_t place, size_t tap) {
+              picks[2 * slot] = uint8_t(place);
+              weights[slot] = int16_t(all[tap] * divisor + 0.5);
+            });
       }
     }
     counts_.push_back(int32_t(terms));
   }
-  view_ = {int64_t(counts_.size()), counts_.data(), starts_.data(), picks_.data(), weights_.data(), divisor};
+  view_ = {int64_t(counts_.size()), counts_.data(),  starts_.data(),
+           picks_.data(),           weights_.data(), divisor};
 }
 
 }  // namespace lowp

@@ -87,7 +87,8 @@ void Taps::fill(const AxisPlan& plan) {
   const double ratio = plan.mode == kArea ? double(inputs) / double(outputs)
                                           : double(plan.step) / double(plan.step_over);
   const double reach = plan.mode == kCubic ? 4 : plan.mode == kLinear ? 2 : 1;
-  const size_t room = size_t(spreads ? lesser(reach * greater(ratio, 1.0), double(inputs)) + 2 : reach);
+  const size_t room =
+      size_t(spreads ? lesser(reach * greater(ratio, 1.0), double(inputs)) + 2 : reach);
   first.resize(size_t(outputs) + 1), denominators.resize(size_t(outputs));
   index.resize(room * size_t(outputs)), numerator.resize(index.size());
   int64_t* const places = index.data();

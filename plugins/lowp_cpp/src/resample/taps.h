@@ -38,13 +38,13 @@ struct Taps {
   // it is folded into the weights. Empty if a number is too large for that to be exact.
   std::vector<double> whole, divisor;
   std::vector<float> float_weight;
-  bool exact_in_float = false;       // the divisor is folded, and floats hold the weights
-  double largest_divisor = 1;        // 1 if folded
-  double largest_unfolded = 1;       // the same if it were not
-  double largest_gain = 0;           // the largest sum of an output's absolute weights
-  double largest_partial_gains = 0;  // the same for the sum of that sum's partial sums
+  bool exact_in_float = false;        // the divisor is folded, and floats hold the weights
+  double largest_divisor = 1;         // 1 if folded
+  double largest_unfolded = 1;        // the same if it were not
+  double largest_gain = 0;            // the largest sum of an output's absolute weights
+  double largest_partial_gains = 0;   // the same for the sum of that sum's partial sums
   int64_t most_taps = 0, widest = 0;  // of an output: its taps, and the inputs that they span
-  bool has_gaps = false;  // some output has no taps
+  bool has_gaps = false;              // some output has no taps
 
   int64_t count(size_t output) const { return first[output + 1] - first[output]; }
   Int128 denominator(int64_t output, int64_t tap) const {

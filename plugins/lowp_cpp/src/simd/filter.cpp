@@ -19,7 +19,8 @@ void filter(const char* in, int64_t count, uint64_t least, bool large, char* out
     };
     int64_t at = 0;
 #pragma GCC unroll 4
-    for (; at + step <= bytes; at += step) prefetch<1>(in + at, 2048), store(out + at, kept(in + at));
+    for (; at + step <= bytes; at += step)
+      prefetch<1>(in + at, 2048), store(out + at, kept(in + at));
     if (at < bytes) store(out + at, kept(Padded<step>().fill(in + at, bytes - at)));
   };
   large ? sweep(std::true_type{}) : sweep(std::false_type{});

@@ -206,7 +206,8 @@ void add_rows(const char* const rows[kTileRows], Tile& tile, Backoff& backoff) {
   const double* before = tile.high();
   tile.current ^= 1;
   double* after = tile.high();
-  constexpr int64_t span = (kGroupsInFloat<T, Squares> ? (T == kFloat16 ? 1 : 2) * kTry<T> : kChunk) / kTileRows;
+  constexpr int64_t span =
+      (kGroupsInFloat<T, Squares> ? (T == kFloat16 ? 1 : 2) * kTry<T> : kChunk) / kTileRows;
   for (int64_t begin = 0; begin < tile.width; begin += span) {
     const int64_t end = lesser(tile.width, begin + span);
     if (kGroupsInFloat<T, Squares> && backoff.should_try()) {

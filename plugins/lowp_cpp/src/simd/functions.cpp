@@ -11,8 +11,8 @@ namespace {
 
 constexpr int even_lane(int i) { return 2 * i; }
 
-// The lanes whose estimate may be too near a midpoint. Unless the result is subnormal, that is where
-// the 29 bits that it drops are near a half. The error is at most `reach` in their units.
+// The lanes whose estimate may be too near a midpoint. Unless the result is subnormal, that is
+// where the 29 bits that it drops are near a half. The error is at most `reach` in their units.
 LOWP_INLINE I32 may_be_open(F64 a, F64 b, F32 result) {
   constexpr int32_t reach = int32_t(math::kEstimateError * 0x1p53) + 1;
   const U32 past = (shuffle<even_lane>(U32(a), U32(b)) + (reach + (1 << 28))) & ((1 << 29) - 1);

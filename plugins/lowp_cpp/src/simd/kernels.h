@@ -160,8 +160,8 @@ struct ShuffledTaps {
 };
 constexpr int kShuffledRows = 4;
 
-// The same straight from bytes, two taps to a term, with whole weights. Each four lanes have a window
-// of kShuffleBytes to themselves.
+// The same straight from bytes, two taps to a term, with whole weights. Each four lanes have a
+// window of kShuffleBytes to themselves.
 struct ByteTaps {
   int64_t vectors;
   const int32_t *counts, *starts;
@@ -188,7 +188,8 @@ struct RowTerms {
   Number weights[kMostTerms];
 };
 
-// One input row of each lane's element, and `taps` taps along it. Those of tap t start at t * pitch.
+// One input row of each lane's element, and `taps` taps along it. Those of tap t start at t *
+// pitch.
 struct LaneTaps {
   const char* const* rows;
   const double* row_weights;
@@ -239,11 +240,12 @@ struct ResampleKernels {
   double (*largest_magnitude[kResultTypes])(const char* in, int64_t count);
   // kShuffledRows rows at once. Null where there is no such shuffle. [absolute][is_wide]
   void (*mix_shuffled[2][2])(const float* in, int64_t in_pitch, const ShuffledTaps&, float* out,
-                          int64_t out_pitch);
+                             int64_t out_pitch);
   // One output row from two input rows. Null where there is no such shuffle.
-  void (*mix_bytes)(const char* const rows[2], const float weights[2], const ByteTaps&, int64_t ahead, float* out);
-  // Adds each lane's terms to the tile. Its `error` gains the magnitudes of the terms, or with whole
-  // weights those of what went to `low`. [type][whole weights]
+  void (*mix_bytes)(const char* const rows[2], const float weights[2], const ByteTaps&,
+                    int64_t ahead, float* out);
+  // Adds each lane's terms to the tile. Its `error` gains the magnitudes of the terms, or with
+  // whole weights those of what went to `low`. [type][whole weights]
   void (*add_taps[kResultTypes][2])(const LaneTaps&, Tile&);
   void (*shuffle_bytes)(const char* in, const Shuffle* shuffles, int64_t count, char* out);
 };

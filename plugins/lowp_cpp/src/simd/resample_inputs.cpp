@@ -47,7 +47,8 @@ void combine_inputs(const SourceRow<Number>* sources, int64_t count, int64_t len
   constexpr int vectors = block / width;
   if constexpr (block > 32) {
     if (length < block) {
-      return combine_inputs<T, Absolute, Rows, Number, 1>(sources, count, length, ahead, out, pitch);
+      return combine_inputs<T, Absolute, Rows, Number, 1>(sources, count, length, ahead, out,
+                                                          pitch);
     }
   }
   for (int64_t next = 0; next < length; next += block) {
@@ -73,12 +74,14 @@ void combine_inputs(const SourceRow<Number>* sources, int64_t count, int64_t len
     }
 #pragma GCC unroll 8
     for (int n = 0; n < Rows * vectors; n += 2) {
-      // A bfloat16's even elements are in the first half of a step's vectors, and its odd ones follow.
+      // A bfloat16's even elements are in the first half of a step's vectors, and its odd ones
+      // follow.
       const V* const own = sums[n / vectors];
       const int v = n % vectors;
       Pair<V> sum{own[v], own[v + 1]};
       if constexpr (T == kBfloat16) {
-        sum = sizeof(Number) == 4 ? interleave(own[v], own[v + 1]) : interleave(own[v / 2], own[v / 2 + 2]);
+        sum = sizeof(Number) == 4 ? interleave(own[v], own[v + 1])
+                                  : interleave(own[v / 2], own[v / 2 + 2]);
       }
       Number* const to = out + n / vectors * pitch + i + n % vectors * width;
       store(to, sum.first), store(to + width, sum.second);

@@ -205,8 +205,8 @@ LOWP_INLINE void turn(const Number* in, int64_t in_pitch, Number* out, int64_t o
       for (int r = 0; r < width; ++r) {
         if (r & kSize) continue;
         const V a = v[r], b = v[r + kSize];
-        v[r] = shuffle<exchanged<kWords, false>>(a, b);
-        v[r + kSize] = shuffle<exchanged<kWords, true>>(a, b);
+        v[r] = shuffle<exchanged<kWords, false> >(a, b);
+        v[r + kSize] = shuffle<exchanged<kWords, true> >(a, b);
       }
     }
   };

@@ -90,8 +90,8 @@ LOWP_INLINE uint32_t store_ends(char* to, Pair<F32> lower, Pair<F32> upper) {
   if constexpr (T == kUint8) {
     const I32 a = to_integers(upper.first), b = to_integers(upper.second);
     store_clamped(to, a, b);
-    return lane_bits(a != to_integers(lower.first)) |
-           lane_bits(b != to_integers(lower.second)) << kLanes;
+    return lane_bits(a != to_integers(lower.first)) | lane_bits(b != to_integers(lower.second))
+                                                          << kLanes;
   } else {
     const auto codes = [](Pair<F32> x) __attribute__((always_inline)) {
       if (T == kBfloat16) return halves<true>(U32(x.first) + 0x8000, U32(x.second) + 0x8000);

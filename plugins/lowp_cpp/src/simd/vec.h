@@ -288,7 +288,8 @@ LOWP_INLINE Pair<F64> to_doubles(F32 v) {
 #endif
 #if LOWP_AVX512
   if (!Many) {
-    return {_mm512_cvtps_pd(_mm512_castps512_ps256(v)), _mm512_cvtps_pd(_mm512_extractf32x8_ps(v, 1))};
+    return {_mm512_cvtps_pd(_mm512_castps512_ps256(v)),
+            _mm512_cvtps_pd(_mm512_extractf32x8_ps(v, 1))};
   }
 #endif
   const char* bytes = reinterpret_cast<const char*>(&v);

@@ -1,0 +1,55 @@
+"""Private. fast_image_resize as a peer, through its Python package, for antialiased uint8.
+
+Its times include the copies between arrays and its own images.
+"""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
+
+if find_spec("cykooz_resizer") is None:
+    raise ImportError("fast_image_resize is not installed: pip install 'cykooz.resizer>=4'")
+
+import numpy as np
+from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
+from numpy.typing import NDArray
+
+from lowp_kernels.plugin import Backend
+
+_about = f"fast_image_resize, in cykooz.resizer {version('cykooz.resizer')}"
+backend = Backend("fast-image-resize", description=_about)
+
+_FILTERS = {"bilinear": FilterType.bilinear, "bicubic": FilterType.catmull_rom}
+_PIXELS = PixelType.U8, PixelType.U8x2, PixelType.U8x3, PixelType.U8x4
+
+
+def prepare(pixels: NDArray[Any], size: tuple[int, ...], mode: str) -> Callable[[], ImageData]:
+    """The resize alone, of an image of shape (height, width, channels)."""
+    height, width, channels = pixels.shape
+    source = ImageData(width, height, _PIXELS[channels - 1], pixels.tobytes())
+    target = ImageData(size[1], size[0], _PIXELS[channels - 1])
+    options = ResizeOptions(ResizeAlg.convolution(_FILTERS[mode]), use_alpha=False)
+    resizer = Resizer()
+
+    def resize() -> ImageData:
+        resizer.resize(source, target, options)
+        return target
+
+    return resize
+
+
+@backend.kernel("interpolate", dtypes=["uint8"])
+def _interpolate(
+    x: NDArray[Any], *, size: tuple[int, ...], mode: str, antialias: bool
+) -> NDArray[Any]:
+    if not antialias:
+        raise NotImplementedError("fast_image_resize is a peer for the antialiased modes only")
+    out = np.empty_like(x, shape=(*x.shape[:2], *size))
+    step = x.shape[1] if x.shape[1] <= len(_PIXELS) and x.strides[1] == 1 else 1
+    for image, result in zip(x.transpose(0, 2, 3, 1), out.transpose(0, 2, 3, 1), strict=True):
+        for first in range(0, x.shape[1], step):
+            part = np.s_[..., first : first + step]
+            resized = prepare(image[part], size, mode)().get_buffer()
+            result[part] = np.frombuffer(resized, np.uint8).reshape(*size, step)
+    return out

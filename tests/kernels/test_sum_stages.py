@@ -1,0 +1,56 @@
+"""Sums long enough for each of cpp's shortcuts, held to the numpy backend's bits."""
+
+import numpy as np
+import pytest
+
+import lowp_kernels as lk
+from tests.oracle import array, assert_same
+
+TOPS = {"bfloat16": 110, "float16": 9, "float32": 110, "float64": 900, "float8_e5m2": 9}
+
+
+def cancelling(rng, outputs, terms, top, kind):
+    """Each row has pairs that cancel, in any order, among terms that do not."""
+    pairs = terms // 3
+    spread = {"one size": 0, "some sizes": 12}.get(kind, top)
+    large = rng.uniform(1, 2, (outputs, pairs)) * 2.0 ** (top - rng.integers(0, spread + 1, pairs))
+    if kind == "each row its own":
+        large *= 2.0 ** -rng.integers(0, top, (outputs, 1))
+    x = np.hstack([large, -large, rng.standard_normal((outputs, terms - 2 * pairs))])
+    if kind == "special":
+        x[rng.integers(0, outputs, 3), rng.integers(0, terms, 3)] = np.inf, -np.inf, np.nan
+    x[2 * outputs // 3 :] = rng.standard_normal(terms)
+    return rng.permuted(x, axis=1)
+
+
+@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.sampled(4)
+def test_large_terms_that_cancel_in_any_layout(every_exact_backend, seed):
+    rng = np.random.default_rng(seed)
+    dtype = list(TOPS)[seed % 5]
+    kind = ["one size", "some sizes", "each row its own", "special"][seed % 4]
+    terms = int(rng.choice([7, 45, 300, 1291, 9001]))
+    x = array(cancelling(rng, 200_000 // terms, terms, TOPS[dtype], kind), dtype)
+    if (layout := rng.integers(4)) % 2:
+        x = np.asfortranarray(x)
+    if layout >= 2:
+        x = np.repeat(x, 2, 0)[::-2] if layout == 2 else x[:3].copy("F")
+    op, result = rng.choice([lk.sum, lk.mean]), str(rng.choice([dtype, "float64"]))
+    expected = op(x, 1, dtype=result, backend="numpy")
+    for backend in every_exact_backend(but=["numpy", "stand_in"]):
+        lk.set_num_threads(1 + seed % 3)
+        assert_same(op(x, 1, dtype=result, backend=backend), expected)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(
+    ("dtype", "tiny"), [("bfloat16", -100), ("bfloat16", -30), ("float16", -24)]
+)
+def test_a_term_that_one_try_loses_still_breaks_a_tie(cpp, dtype, tiny, order):
+    """Whichever try it is in: a later one that is exact must not hide that."""
+    terms, step = 2600, 2.0 ** (5 - (7 if dtype == "bfloat16" else 10))
+    x = np.zeros((terms - 2, terms))
+    x[:, 0], x[:, 1] = 32, step / 2
+    x[np.arange(terms - 2), np.arange(2, terms)] = 2.0**tiny
+    got = lk.sum(np.asarray(array(x, dtype), order=order), 1, backend=cpp)
+    assert_same(got, array(np.full(terms - 2, 32 + step), dtype))
