@@ -60,7 +60,7 @@ def pytest_collection_modifyitems(items):
         for item in random.Random(0).sample(group, len(group) - math.ceil(len(group) / share)):
             item.add_marker("slow")
     # With backends chosen, the kernels' tests that run none of them are left out.
-    shared = {"exact_backend", "every_exact_backend", "compiled"}
+    shared = {"exact_backend", "every_exact_backend", "compiled", "cpu_backend"}
     if CHOSEN:
         items[:] = [
             i for i in items if i.path.parent.name != "kernels" or shared & set(i.fixturenames)
@@ -92,6 +92,12 @@ def exact_backend(request):
 @pytest.fixture(params=[name for name in EXACT if name != "numpy"])
 def compiled(request):
     """Those that can be held to the numpy backend."""
+    yield from use(request.param)
+
+
+@pytest.fixture(params=[name for name in EXACT if name not in ("cuda", "stand_in")])
+def cpu_backend(request):
+    """Those that have the layers."""
     yield from use(request.param)
 
 
@@ -129,6 +135,7 @@ def _default_settings():
     yield
     for name in OPS.keys() - known:
         del OPS[name]
+    OPS.update(known)
     lk.set_num_threads(None)
     lk.set_default_backends(None)
 

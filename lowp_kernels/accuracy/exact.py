@@ -21,6 +21,12 @@ _MAX_MARGIN = 8e-7
 _BELOW_ONE = 1 - 2.0**-24
 
 
+def row_chunks(rows: int, width: int) -> Iterator[tuple[slice, slice]]:
+    """Some whole rows at a time, and the same elements of the flat array."""
+    for part in chunks(rows * (width > 0), max(1, CHUNK // max(width, 1))):
+        yield part, slice(part.start * width, part.stop * width)
+
+
 def chunks(count: int, size: int = CHUNK) -> Iterator[slice]:
     for start in range(0, count, size):
         yield slice(start, min(start + size, count))
@@ -84,6 +90,11 @@ class Exact:
         # A fraction just under 1 must not round up to it in float32.
         self.offset[where] = np.where(overflowed, offset, np.clip(offset, -_BELOW_ONE, _BELOW_ONE))
         self.spacing[where] = units.spacing
+
+    def reorder(self, places: Array) -> None:
+        """Take each element from the flat place that is given for it."""
+        for name in ("rounded", "offset", "overflowed", "spacing", "scaled_spacing"):
+            setattr(self, name, getattr(self, name)[places.reshape(-1)])
 
     def scale_by(self, sizes: Array) -> None:
         """Take `scaled_ulp` in the spacing at these magnitudes, where that is the wider one."""

@@ -5,7 +5,7 @@ A domain error gives IEEE's NaN or infinity, with no exception or warning.
 
 from typing import Any, Protocol
 
-from lowp_kernels.ops import OPS
+from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.plugin._dispatch import BackendChoice, run
 from lowp_kernels.support.names import renamed
 
@@ -44,7 +44,7 @@ class _OfTwo(Protocol):
 
 def _of_one(name: str, text: str) -> _OfOne:
     def function(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-        return run(OPS[name], [x], backend, accuracy)
+        return run(BUILT_IN[name], [x], backend, accuracy)
 
     return renamed(function, name, text)
 
@@ -53,7 +53,7 @@ def _of_two(name: str, text: str) -> _OfTwo:
     def function(
         x: Any, y: Any, *, backend: BackendChoice = None, accuracy: str | None = None
     ) -> Any:
-        return run(OPS[name], [x, y], backend, accuracy)
+        return run(BUILT_IN[name], [x, y], backend, accuracy)
 
     return renamed(function, name, text)
 
@@ -78,4 +78,4 @@ divide = _of_two("divide", "x / y.")
 
 def atan2(y: Any, x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
     """The angle of the point (x, y), from -pi to pi."""
-    return run(OPS["atan2"], [y, x], backend, accuracy)
+    return run(BUILT_IN["atan2"], [y, x], backend, accuracy)

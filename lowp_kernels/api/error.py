@@ -20,6 +20,7 @@ def reference(op: str, x: Any, /, *arguments: Any, **options: Any) -> Any:
     """The op's real-number result, or a tuple of its results, for `ulp_error`."""
     definition = find_op(op)
     given, values = in_order(definition, [x, *arguments], options)
+    definition, given = definition.given(given)
     operands = as_operands(definition, given)
     call = definition.bind([(array.dtype, array.shape) for array in operands], *values)
     found = definition.evaluate(call, *operands)

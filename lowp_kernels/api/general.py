@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lowp_kernels.ops import OPS, find_op
+from lowp_kernels.ops import BUILT_IN, find_op
 from lowp_kernels.ops.arguments import in_order
 from lowp_kernels.plugin._discovery import load
 from lowp_kernels.plugin._dispatch import BackendChoice, run
@@ -23,7 +23,7 @@ def cast(
 
     `saturate` maps overflow and infinities to the largest value.
     """
-    return run(OPS["cast"], [x], backend, accuracy, dtype, rounding, saturate)
+    return run(BUILT_IN["cast"], [x], backend, accuracy, dtype, rounding, saturate)
 
 
 def call(
@@ -43,4 +43,4 @@ def call(
         backend = load(backend)  # Which may define the op.
     definition = find_op(op)
     operands, values = in_order(definition, [x, *arguments], options)
-    return run(definition, operands, backend, accuracy, *values)
+    return run(*definition.given(operands), backend, accuracy, *values)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from lowp_kernels.numbers.arrays import as_numpy, carries_derivative, is_tensor
-from lowp_kernels.ops import OPS
+from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.plugin._dispatch import BackendChoice, run
 
 __all__ = ["fractional_max_pool2d", "interpolate", "interpolate_backward"]
@@ -17,13 +17,13 @@ def _with_gradient(
     """Run `interpolate` or its transpose, with the other as the gradient if `x` needs one."""
 
     def apply(array: Any) -> Any:
-        return run(OPS[op], [array], backend, accuracy, *arguments)
+        return run(BUILT_IN[op], [array], backend, accuracy, *arguments)
 
     if not (is_tensor(x) and carries_derivative(x)):
         return apply(x)
     from lowp_kernels.api.autograd import differentiable
 
-    options = OPS[op].bind([(x.dtype, x.shape)], *arguments).options
+    options = BUILT_IN[op].bind([(x.dtype, x.shape)], *arguments).options
     method = {name: options[name] for name in ("scale_factor", "mode", "antialias")}
     method |= {"align_corners": options["align_corners"] or None}
     method |= {"backend": backend, "accuracy": accuracy}
@@ -97,4 +97,4 @@ def fractional_max_pool2d(
     `samples[n, c]` places the windows: two numbers in [0, 1), for the width and then the height.
     """
     arguments = kernel_size, output_size, as_numpy(samples, "samples"), return_indices
-    return run(OPS["fractional_max_pool2d"], [x], backend, accuracy, *arguments)
+    return run(BUILT_IN["fractional_max_pool2d"], [x], backend, accuracy, *arguments)

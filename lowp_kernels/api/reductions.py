@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from lowp_kernels.ops import OPS
+from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.plugin._dispatch import BackendChoice, run
 from lowp_kernels.support.names import renamed
 
@@ -35,7 +35,7 @@ def _reduction(name: str, what: str) -> _Reduction:
         backend: BackendChoice = None,
         accuracy: str | None = None,
     ) -> Any:
-        return run(OPS[name], [x], backend, accuracy, axis, keepdims, dtype)
+        return run(BUILT_IN[name], [x], backend, accuracy, axis, keepdims, dtype)
 
     return renamed(function, name, f"{what} over `axis`, in the format `dtype` or that of `x`.")
 

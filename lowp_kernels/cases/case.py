@@ -1,7 +1,7 @@
 """One thing to measure: a call, the data and layout of each operand, and a number of threads."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,13 +77,26 @@ def _check_layout(text: str, shape: Shape) -> str:
     return layout
 
 
-def _operand(op: Op, case: Label, name: str, options: Mapping[str, Any]) -> CaseOperand:
+def _is_absent(op: Op, name: str, options: Mapping[str, Any]) -> bool:
+    """An optional operand is left out by `NAME.shape=none`, and brought in by any other setting."""
+    if f"{name}.shape" in options:
+        return options[f"{name}.shape"] is None
+    return not (op.optional[name] or any(key.startswith(f"{name}.") for key in options))
+
+
+def _operand(
+    op: Op, case: Label, name: str, options: Mapping[str, Any], before: Sequence[CaseOperand]
+) -> CaseOperand:
     """Made from the case's defaults and its own options. Only the main one inherits a file."""
     own = {key: x for key in OPERAND_KEYS if (x := options.get(f"{name}.{key}")) is not None}
-    kind = "normal" if case.input.startswith(FILE) and name != op.main else case.input
+    kind, shape = case.input, case.shape
+    if name != op.main and op.operand_shape:
+        kind, shape = "normal", op.operand_shape(name, {x[0]: x[1] for x in before}, case.arguments)
+    elif name != op.main and kind.startswith(FILE):
+        kind = "normal"
     dtype = op.format_of(name, own.get("dtype", case.dtype))
     try:
-        shape = check_shape("shape", own.get("shape", case.shape))
+        shape = check_shape("shape", own.get("shape", shape))
         ends = _check_range(own["range"], dtype) if "range" in own else None
         layout = _check_layout(own["layout"], shape) if "layout" in own else case.layout
         return CaseOperand(name, shape, dtype, ends, parse_kind(own.get("input", kind)), layout)
@@ -93,11 +106,17 @@ def _operand(op: Op, case: Label, name: str, options: Mapping[str, Any]) -> Case
 
 def _operand_options(op: Op, case: "Case") -> Iterator[tuple[str, Any]]:
     """What the id must say of the operands."""
-    for x in case.operands:
-        usual = _operand(op, case, x.name, {})
-        for key in (key for key in OPERAND_KEYS if getattr(x, key) != getattr(usual, key)):
-            is_second = key == "shape" and op.operands[1:] == (x.name,)
-            yield SECOND_SHAPE if is_second else f"{x.name}.{key}", getattr(x, key)
+    operands = case.operands
+    for number, x in enumerate(operands):
+        usual = _operand(op, case, x.name, {}, operands[:number])
+        is_extra = not op.optional.get(x.name, True)
+        for key in OPERAND_KEYS:
+            if getattr(x, key) != getattr(usual, key) or (is_extra and key == "shape"):
+                is_second = key == "shape" and number == 1 and SECOND_SHAPE in op.options
+                yield SECOND_SHAPE if is_second else f"{x.name}.{key}", getattr(x, key)
+    for name, is_usual in op.optional.items():
+        if is_usual and name not in case.definition.operands:
+            yield f"{name}.shape", None
     # Making such a case's inputs reports the unknown operand, so the other cases still run.
     yield from ((key, "unknown") for key in case.options if op.unknown_operand([key]))
 
@@ -145,12 +164,16 @@ class Case(Label):
 
     @property
     def definition(self) -> Op:
-        return OPS[self.op]
+        op = OPS[self.op]
+        return op.without(tuple(x for x in op.optional if _is_absent(op, x, self.options)))
 
     @property
     def operands(self) -> list[CaseOperand]:
         op, options = self.definition, by_operand_name(self.definition, self.options)
-        return [_operand(op, self, name, options) for name in op.operands]
+        found: list[CaseOperand] = []
+        for name in op.operands:
+            found.append(_operand(op, self, name, options, found))
+        return found
 
     @property
     def call(self) -> Call:

@@ -5,6 +5,7 @@ the fingerprint of stored results.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -129,10 +130,31 @@ def checker(d: Draws) -> Array:
     return 255.0 * ((d.term + d.variant) % 2)
 
 
+def dominant(d: Draws) -> Array:
+    """Normal data, and in each row one value of 6 to 40, beside which the others are lost."""
+    first = d.at(np.zeros_like(d.term))
+    is_chosen = d.term == first.integers(1, 0, d.terms - 1)
+    return np.where(is_chosen, 6 + 34 * first.uniform(2), d.normal(0))
+
+
+def outliers(d: Draws) -> Array:
+    """Normal data, with about one channel in 128 a hundred times as large in every row."""
+    is_chosen = replace(d, row=np.zeros_like(d.row)).integers(1, 0, 127) == 0
+    return np.where(is_chosen, 100 * (1 + d.normal(0) / 4), d.normal(0))
+
+
+def masked(d: Draws) -> Array:
+    """Normal data, and from some place on in each row minus infinity. The first value is spared."""
+    last = d.at(np.zeros_like(d.term)).integers(1, 0, d.terms - 1)
+    return np.where(d.term > last, -np.inf, d.normal(0))
+
+
+_COMMON = (
+    *(normal, one_sign, constant, cancelling, remainder, offset, wide),
+    *(subnormal, midpoints, overflow, special, sparse, checker),
+)
 KINDS: dict[str, Callable[[Draws], Array]] = {
-    kind.__name__: kind
-    for kind in (
-        *(normal, one_sign, constant, cancelling, remainder, offset, wide),
-        *(subnormal, midpoints, overflow, special, sparse, checker),
-    )
+    kind.__name__: kind for kind in (*_COMMON, dominant, outliers, masked)
 }
+COMMON_KINDS = tuple(kind.__name__ for kind in _COMMON)
+"""Those that every op's catalogue has. The others are for layers."""

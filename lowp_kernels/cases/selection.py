@@ -9,7 +9,7 @@ from typing import Any
 
 from lowp_kernels.cases.case import LAYOUTS, Case, by_operand_name, parse_kind, parse_layout
 from lowp_kernels.cases.data_files import data_for, expand_patterns, file_text, read_data
-from lowp_kernels.cases.kinds import KINDS
+from lowp_kernels.cases.kinds import COMMON_KINDS, KINDS
 from lowp_kernels.cases.label import FILE, format_value, parse_shape, parse_threads, parse_value
 from lowp_kernels.numbers.formats import dtype_name
 from lowp_kernels.ops import OPS, find_op, load_installed_ops
@@ -85,7 +85,8 @@ def _with_settings(op: Op, entry: Entry, settings: Mapping[str, Any], may_drop: 
     """The entry's case. With `may_drop`, one option that conflicts with the user's can go."""
     options = {key: value for key, value in entry.options.items() if key not in settings}
     failures = []
-    loose = (k for k in options if "." not in k or (op.elementwise and k.endswith(".shape")))
+    has_own_shapes = op.elementwise or op.operand_shape
+    loose = (k for k in options if "." not in k or (has_own_shapes and k.endswith(".shape")))
     for drop in (None, *loose) if may_drop else [None]:
         kept = {key: value for key, value in options.items() if key != drop}
         try:
@@ -125,7 +126,8 @@ def _cases_of(op: Op, entry: Entry, settings: Mapping[str, Any], choice: Choice)
     entry = replace(entry, shape=options.pop(f"{op.main}.shape", ()), options=options)
     may_drop = bool(choice.shapes) or any("." not in key or ".shape" in key for key in own)
     base = _with_settings(op, entry, own | _file_shapes(op, entry, own), may_drop)
-    kinds = [base.input] if base.input.startswith(FILE) else choice.inputs or entry.inputs or KINDS
+    kinds = choice.inputs or entry.inputs or COMMON_KINDS
+    kinds = [base.input] if base.input.startswith(FILE) else kinds
     asked = list(map(parse_layout, choice.layouts or entry.layouts))
     layouts = [name for name in asked if len(base.shape) >= LAYOUTS[name]]
     layouts = layouts or (asked if choice.layouts else ["contiguous"])

@@ -11,6 +11,7 @@ from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.later_backends import LaterBackends
 from lowp_kernels.commits.project import Project, entry_points
 from lowp_kernels.measure.backends import BackendWorkers
+from lowp_kernels.ops import RESERVED
 from lowp_kernels.plugin._backend import accuracies_of
 from lowp_kernels.plugin._discovery import installed, is_file_name, locate
 from lowp_kernels.records.record import Commit
@@ -35,11 +36,12 @@ def _try_in_working_tree(choice: Choice, names: list[str], timeout: float, *, wh
     """Validate the choice. With `whole` and no --op, also load the ops of the backends' files."""
     files = [name for name in names or listed_backends(Path.cwd()) if is_file_name(name)]
     files = [name for name in files if Path(name).is_file()]
+    named = {*choice.ops, *(text.partition("/")[0] for text in choice.ids)}
     try:
         select_cases(choice, workers=2)
-        if not (whole and files and not (choice.ops or choice.ids)):
+        if not (files and (named - RESERVED if named else whole)):
             return
-    except ValueError:
+    except (TypeError, ValueError):
         if not files:
             raise
     with BackendWorkers.here(files, timeout).started_for(lambda: select_cases(choice, workers=2)):

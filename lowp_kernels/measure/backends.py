@@ -38,6 +38,8 @@ class BackendInfo:
     only_by_name: bool = False
     has_ops: bool = False
     """Whether loading it defines ops."""
+    replaced: Sequence[str] = ()
+    """The ops of ours whose names those take."""
     peer: str | None = None
     """The backend that runs the eager reference of its ops, if one has such a reference."""
     audits: bool = False
@@ -97,7 +99,8 @@ class BackendWorkers:
                 for backend in self.backends:
                     if backend.has_ops:  # It has loaded safely in its worker.
                         load(backend.source)
-                chosen = early[0] if early else choose()
+                is_stale = any(backend.replaced for backend in self.backends)
+                chosen = early[0] if early and not is_stale else choose()
             except (TypeError, ValueError) as error:
                 causes = self.problems() if self.named else []
                 raise UsageError("; ".join([*causes, str(error)]).replace(".; ", "; ")) from None
@@ -125,12 +128,16 @@ class BackendWorkers:
         for backend in self.backends:
             self._share_ops(backend)
 
-    def _share_ops(self, peer: BackendInfo) -> None:
-        """A peer's worker must define an op to run its eager reference."""
-        sources = [x.source for x in self.backends if x.peer and x.has_ops]
-        if peer.source in PEERS.values() and sources and not peer.problem:
-            worker = self.worker(peer.source)
-            worker.setup = [("describe",), *(("adopt", source) for source in sources)]
+    def _share_ops(self, backend: BackendInfo) -> None:
+        """A name means one op in every worker. A peer must define one to run its reference."""
+        taken = sorted({name for x in self.backends for name in x.replaced} - {*backend.replaced})
+        backend.kernels = [kernel for kernel in backend.kernels if kernel[0] not in taken]
+        requests: list[tuple[Any, ...]] = [("forget", taken)] if taken else []
+        if backend.source in PEERS.values():
+            requests += [("adopt", x.source) for x in self.backends if x.peer and x.has_ops]
+        if requests and not backend.problem:
+            worker = self.worker(backend.source)
+            worker.setup = [("describe",), *requests]
             worker.restart()
 
     def add_peers(self) -> None:

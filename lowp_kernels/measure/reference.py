@@ -37,7 +37,7 @@ def _sources(case: Case, operands: Sequence[Array], index: Shape) -> dict[str, A
     op, texts, count = case.definition, [], 0
     shown: list[str] = []
     for name, x in zip(op.operands if len(operands) > 1 else ("x",), operands, strict=True):
-        box = op.elements_read(case.call, x.shape, index)
+        box = op.elements_read(case.call, name, x.shape, index)
         values = np.asarray(x[box])
         places = (f"{s.start}" if s.stop == s.start + 1 else f"{s.start}:{s.stop}" for s in box)
         texts.append(f"{name}[{', '.join(places)}]" if box else name)

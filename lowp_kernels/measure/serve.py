@@ -27,7 +27,7 @@ from lowp_kernels.measure.sweep.task import measure_task
 from lowp_kernels.measure.timing import Output, TimedKernel, offers, time_control
 from lowp_kernels.measure.validity import failure_of
 from lowp_kernels.numbers.formats import Array
-from lowp_kernels.ops import OPS
+from lowp_kernels.ops import BUILT_IN, OPS
 from lowp_kernels.plugin._backend import PEERS, UnsupportedError
 from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
 from lowp_kernels.plugin._discovery import load
@@ -69,16 +69,18 @@ class _Server(CaseReference):
 
     def describe(self) -> dict[str, Any]:
         backend = load(self._source)
-        has_eager_op = any(OPS[op].eager for op, _, _ in backend._kernels)
+        kernels = [x for x in backend._kernels.values() if x.origin == OPS[x.op].origin]
+        has_eager_op = any(OPS[x.op].eager for x in kernels)
         return {
             "name": backend.name,
             "description": backend.description,
             "arrays": backend.arrays,
-            "kernels": list(dict.fromkeys((op, kind) for op, _, kind in backend._kernels)),
+            "kernels": list(dict.fromkeys((x.op, x.accuracy) for x in kernels)),
             "imports": uninstalled_modules(),
             "origin": backend._origin,
             "only_by_name": backend.only_by_name,
             "has_ops": any(op.origin for op in OPS.values()),
+            "replaced": [name for name in BUILT_IN if OPS[name].origin],
             "peer": PEERS[backend.device] if has_eager_op else None,
             "audits": True,
             "accesses": self._accesses and self._accesses.take(),
@@ -90,6 +92,11 @@ class _Server(CaseReference):
     def adopt(self, source: str) -> None:
         """Define the ops that this backend brings."""
         load(source)
+
+    def forget(self, names: Sequence[str]) -> None:
+        """Drop these ops of ours, as another backend of the run has its own by their names."""
+        for name in names:
+            del OPS[name]
 
     def audit(self) -> None:
         self._kernel.check_for_shortcuts()

@@ -32,7 +32,7 @@ Output = tuple[int, Any]
 
 def offers(backend: Backend, case: Case, accuracies: Sequence[str]) -> list[dict[str, Any]]:
     """The first fields of a record, for the kernel of each accuracy, or else for all."""
-    choose = partial(choose_kernel, backend, case.op, case.call)
+    choose = partial(choose_kernel, backend, case.definition, case.call)
     best = choose(None)
     found, failure = {}, None
     for accuracy in accuracies or ACCURACIES:

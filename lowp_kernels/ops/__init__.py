@@ -7,13 +7,25 @@ from importlib import import_module
 from lowp_kernels.ops.op import Op
 from lowp_kernels.support.names import choose, with_place
 
-OPS: dict[str, Op] = {
+BUILT_IN: dict[str, Op] = {
     op.name: op
     for family in pkgutil.iter_modules(__path__)
     if family.ispkg
     for op in import_module(f"{__name__}.{family.name}.definition").FAMILY
 }
-"""Those of each folder here, and then those that users have defined in this process."""
+"""Those of each folder here. The public functions run these, whatever users define."""
+
+OPS = dict(BUILT_IN)
+"""What each name means in this process: the op of a user, or else ours."""
+
+RESERVED = frozenset(
+    {
+        *("cast", "sum", "mean", "sum_of_squares", "norm", "add", "subtract", "multiply", "divide"),
+        *("exp", "log", "sqrt", "sin", "cos", "tan", "atan", "atan2", "tanh", "erf", "sigmoid"),
+        *("interpolate", "interpolate_backward", "fractional_max_pool2d"),
+    }
+)
+"""The ops of the first release. A program may be older than any other, and have used its name."""
 
 GROUP = "lowp_kernels.ops"
 
@@ -33,7 +45,8 @@ def load_installed_ops() -> list[str]:
 
 
 def find_op(name: object) -> Op:
-    problems = [] if isinstance(name, str) and name in OPS else load_installed_ops()
+    is_settled = isinstance(name, str) and (name in RESERVED or (name in OPS and OPS[name].origin))
+    problems = [] if is_settled else load_installed_ops()
     try:
         return OPS[choose("op", name, OPS)]
     except ValueError as error:

@@ -1,5 +1,7 @@
 """What users give an op: its operands as arrays, and the checks that several ops' options share."""
 
+import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -46,10 +48,10 @@ def in_order(
     op: Op, arguments: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[list[Any], list[Any]]:
     """The operands, and then the value of every option."""
-    names = [*op.operands, *op.defaults]
+    names = [*dict.fromkeys([*op.positional, *op.operands, *op.defaults])]
     op.require_options(keywords, names)
     given = dict(zip(names, arguments, strict=False))
-    values = {**op.defaults, **given, **keywords}
+    values = {**dict.fromkeys(op.optional), **op.defaults, **given, **keywords}
     if len(arguments) > len(names) or given.keys() & keywords or len(values) < len(names):
         missing = "".join(f"; {name} is missing" for name in names if name not in values)
         raise TypeError(f"{op.name} takes {listing(names)}, once each{missing}")
@@ -72,6 +74,44 @@ def check_sizes(argument: str, value: Any, count: int, least: int = 1) -> Shape:
     return tuple(map(int, sizes))
 
 
+def check_axes(axis: Any, rank: int) -> Shape:
+    """None stands for all of them."""
+    if axis is None:
+        return tuple(range(rank))
+    given = axis if isinstance(axis, tuple | list) else (axis,)
+    if not all(map(is_integer, given)):
+        raise TypeError(f"axis must be None, an integer or a tuple of integers, not {axis!r}")
+    if rank == 0 and axis in (0, -1):
+        return ()  # As in numpy.sum.
+    if not all(-rank <= index < rank for index in given):
+        allowed = f"from {-rank} to {rank - 1}" if rank else "None"
+        raise np.exceptions.AxisError(f"axis must be {allowed} for a {rank}-d input, not {axis!r}")
+    axes = tuple(sorted(int(index) % rank for index in given))
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis must name each axis at most once, not {axis!r}")
+    return axes
+
+
+def check_real(argument: str, value: Any, least: float = -math.inf) -> float:
+    """A finite number, as a float64."""
+    if not (is_integer(value) or isinstance(value, float | np.floating)):
+        raise TypeError(f"{argument} must be a number, not {value!r}")
+    if not (abs(value) <= sys.float_info.max and value >= least):
+        limit = f" and at least {least:g}" * math.isfinite(least)
+        raise ValueError(f"{argument} must be finite{limit}, not {value!r}")
+    return float(value) + 0.0
+
+
+def check_parameters(op: str, x: Operand, shape: Shape | None, **given: Operand | None) -> None:
+    """A weight or a bias has the format of x, or float32."""
+    for name, operand in given.items():
+        if operand and operand.dtype not in (x.dtype, "float32"):
+            allowed = " or ".join(dict.fromkeys([x.dtype, "float32"]))
+            raise TypeError(f"{name} of {op} must be {allowed}, not {operand.dtype}")
+        if operand and shape not in (None, operand.shape):
+            raise ValueError(f"{name} of {op} must have the shape {shape}, not {operand.shape}")
+
+
 def differing(options: Mapping[str, Any], /, **neutral: Any) -> frozenset[str]:
     """The names of the options that do not have their neutral value."""
     return frozenset(name for name, value in neutral.items() if options[name] != value)
@@ -92,6 +132,15 @@ def check_broadcast(op: str, names: Sequence[str], operands: Sequence[Operand]) 
     if shape not in shapes:
         require_room_for(shape, DTYPES[operands[0].dtype].itemsize, "broadcasting")
     return shape
+
+
+def check_batches(op: str, **matrices: Operand) -> Shape:
+    """The shape that the axes before the last two broadcast to."""
+    try:
+        return np.broadcast_shapes(*(x.shape[:-2] for x in matrices.values()))
+    except ValueError:
+        each = listing(f"{name} of shape {x.shape}" for name, x in matrices.items())
+        raise ValueError(f"the batch axes of {each} do not broadcast in {op}") from None
 
 
 def check_shape(argument: str, given: Any) -> Shape:

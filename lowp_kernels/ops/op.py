@@ -1,7 +1,7 @@
 """What an op is made of, and what one call of it resolves to."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ Box = tuple[slice, ...]
 IMAGE_FORMATS = ("bfloat16", "float16", "float32", "float64")
 BOTH_LAYOUTS = ("contiguous", "channels_last")
 ONE_AND_ALL = ("1", "all")
+LAYER_FORMATS = ("bfloat16", "float16", "float32")
+LAYER_KINDS = ("dominant", "outliers", "masked")
 OPERAND_KEYS = ("shape", "dtype", "range", "input", "layout")
 """What a case can say of one operand, as an option such as `weight.dtype`."""
 SECOND_SHAPE = "second_shape"
@@ -86,7 +88,7 @@ class Entry:
     """None leaves it to the input's file."""
     options: Mapping[str, Any] = field(default_factory=dict)
     inputs: tuple[str, ...] | None = ("normal",)
-    """None stands for every kind."""
+    """None stands for every kind but those of `LAYER_KINDS`."""
     layouts: tuple[str, ...] = ("contiguous",)
     threads: tuple[str, ...] = ("1",)
 
@@ -96,6 +98,12 @@ def in_every_configuration(
 ) -> Entry:
     """On one thread and on all, contiguous and channels-last."""
     return Entry(dtype, shape, options or {}, layouts=BOTH_LAYOUTS, threads=ONE_AND_ALL)
+
+
+def on_hard_inputs(dtype: str, shape: Shape, options: Mapping[str, Any]) -> Iterator[Entry]:
+    """A layer on every kind of input."""
+    for kinds in (None, LAYER_KINDS):
+        yield Entry(dtype, shape, options, kinds)
 
 
 @dataclass(frozen=True)
@@ -122,6 +130,15 @@ class Op:
     """The operand whose format and shape are the case's. By default it is the first."""
     own_formats: frozenset[str] = frozenset()
     """The operands that may have any format. The others share the main one's."""
+    optional: Mapping[str, bool] = field(default_factory=dict)
+    """The operands that may be None, and whether a case has each one unless it says otherwise."""
+    operand_shape: Callable[[str, Mapping[str, Shape], Mapping[str, Any]], Shape] | None = None
+    """Gives an operand its shape in a case, from the shapes before it and the options.
+
+    Its data is then `normal`. Without this, it has the main operand's shape and kind of input.
+    """
+    positional: tuple[str, ...] = ()
+    """How the public function's parameters begin, if an option comes before an operand there."""
     check: Callable[..., Call]
     """Takes an `Operand` for each array and then the options, and validates them."""
     reference: Callable[..., Exact | Sequence[Exact]]
@@ -130,8 +147,8 @@ class Op:
     """The cases that run when no op is named."""
     extra_cases: Callable[[], Iterable[Entry]]
     """The cases that naming the op adds."""
-    sources: Callable[[Call, Shape, Shape], Box] | None = None
-    """Gives the slices of an operand that one element of the result reads."""
+    sources: Callable[[Call, str, Shape, Shape], Box] | None = None
+    """Gives the slices of the named operand that one element of the result reads."""
     elementwise: Elementwise | None = None
     domain_start: float | None = None
     """The domain's lower end. A generated x at or below it becomes abs(x), but in `special`."""
@@ -141,25 +158,47 @@ class Op:
     """The reference, if it takes tensors of any format. It is then torch's kernel for the op."""
     origin: str | None = None
     """The file that defines it, if that is not one of ours."""
+    declared: tuple[str, ...] = ()
+    """Every operand, those that `without` has left out included."""
 
     def __post_init__(self) -> None:
         self.main = self.main or self.operands[0]
+        self.declared = self.declared or self.operands
+        self._variants: dict[tuple[str, ...], Op] = {(): self}
+
+    def without(self, absent: tuple[str, ...]) -> "Op":
+        """The same op, for calls in which these optional operands are None."""
+        if absent not in self._variants:
+            present = tuple(name for name in self.operands if name not in absent)
+            self._variants[absent] = replace(self, operands=present)
+        return self._variants[absent]
+
+    def given(self, values: Sequence[Any]) -> tuple["Op", list[Any]]:
+        """The op of the operands that are there, and those operands."""
+        pairs = list(zip(self.operands, values, strict=True))
+        absent = tuple(name for name, x in pairs if x is None and name in self.optional)
+        return self.without(absent), [x for name, x in pairs if name not in absent]
+
+    def with_absent(self, values: Iterable[Any]) -> list[Any]:
+        """A value for each declared operand, which is None for an absent one."""
+        return list(map(dict(zip(self.operands, values, strict=True)).get, self.declared))
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
         """The default value of each option."""
         parameters = list(inspect.signature(self.check).parameters.values())
-        return {p.name: p.default for p in parameters[len(self.operands) :]}
+        return {p.name: p.default for p in parameters[len(self.declared) :]}
 
     @cached_property
     def options(self) -> tuple[str, ...]:
         """The options that a kernel may ask for."""
-        return (*self.defaults, *[SECOND_SHAPE] * (len(self.operands) == 2))
+        has_second = len(self.declared) == 2 and not self.operand_shape
+        return (*self.defaults, *[SECOND_SHAPE] * has_second)
 
     @cached_property
     def settings(self) -> tuple[str, ...]:
         """The options that a case may have."""
-        return (*self.options, *(f"{name}.{key}" for name in self.operands for key in OPERAND_KEYS))
+        return (*self.options, *(f"{name}.{key}" for name in self.declared for key in OPERAND_KEYS))
 
     def require_options(self, names: Iterable[str], known: Collection[str]) -> None:
         if unknown := next((name for name in names if name not in known), None):
@@ -171,8 +210,8 @@ class Op:
 
     def unknown_operand(self, options: Iterable[str]) -> str | None:
         """The complaint, if one of a case's options is about an operand that the op lacks."""
-        for name in sorted({key.rpartition(".")[0] for key in options} - {"", *self.operands}):
-            hint = "It is an option." if name in self.defaults else suggestion(name, self.operands)
+        for name in sorted({key.rpartition(".")[0] for key in options} - {"", *self.declared}):
+            hint = "It is an option." if name in self.defaults else suggestion(name, self.declared)
             return f"{self.name} has no operand {name!r}. {hint}"
         return None
 
@@ -188,23 +227,22 @@ class Op:
             if operand.dtype != dtype and name not in self.own_formats:
                 both = f"{self.main} is {dtype} and {name} is {operand.dtype}"
                 raise TypeError(f"{self.name} needs one format, but {both}: cast one of them")
-        call = self.check(*operands.values(), *arguments, **options)
+        call = self.check(*self.with_absent(operands.values()), *arguments, **options)
         more = {SECOND_SHAPE: tuple(given[1][1])} if SECOND_SHAPE in self.options else {}
         return replace(call, dtype=dtype, options={**call.options, **more})
 
-    def elements_read(self, call: Call, shape: Shape, index: Shape) -> Box:
+    def elements_read(self, call: Call, name: str, shape: Shape, index: Shape) -> Box:
         """The slices of an operand of this shape that the result reads at this index."""
         if self.sources:
-            return self.sources(call, shape, index)
+            return self.sources(call, name, shape, index)
         if not self.elementwise or call.is_backward:
             return tuple(slice(0, size) for size in shape)
-        own = index[len(index) - len(shape) :]
-        return box_at(min(i, size - 1) for i, size in zip(own, shape, strict=True))
+        return broadcast_box(shape, index)
 
     @ieee_arithmetic()
     def evaluate(self, call: Call, *operands: Array) -> tuple[Exact, ...]:
         """The exact value of each result."""
-        found = as_tuple(self.reference(call, *operands))
+        found = as_tuple(self.reference(call, *self.with_absent(operands)))
         for exact, result in zip(found, call.results, strict=False):
             exact.name = result.name
         return found
@@ -212,3 +250,9 @@ class Op:
 
 def box_at(index: Iterable[int]) -> Box:
     return tuple(slice(i, i + 1) for i in index)
+
+
+def broadcast_box(shape: Shape, index: Shape) -> Box:
+    """The element of an array of this shape that broadcasting puts at the index."""
+    own = index[len(index) - len(shape) :]
+    return box_at(min(i, size - 1) for i, size in zip(own, shape, strict=True))

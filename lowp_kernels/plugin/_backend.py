@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lowp_kernels.numbers.formats import dtype_name
-from lowp_kernels.ops import find_op
+from lowp_kernels.ops import BUILT_IN, find_op
 from lowp_kernels.ops.arguments import check_flag
 from lowp_kernels.ops.op import Call, Op
 from lowp_kernels.support.names import choose, listing, suggestion
@@ -51,6 +51,8 @@ class Kernel:
     promise: Mapping[str, float | bool] | None
     options: tuple[str, ...]
     function: Callable[..., Any]
+    origin: str | None
+    """That of its op. It does not serve another op of the same name."""
 
 
 def accuracies_of(names: Iterable[str] | None) -> list[str]:
@@ -60,15 +62,16 @@ def accuracies_of(names: Iterable[str] | None) -> list[str]:
 
 @cache
 def _eager_kernel(op: Op, eager: Callable[..., Any]) -> Kernel:
-    return Kernel(op.name, "unspecified", None, _read_options(op, eager), eager)
+    return Kernel(op.name, "unspecified", None, _read_options(op, eager), eager, op.origin)
 
 
-def choose_kernel(backend: "Backend", op: str, call: Call, accuracy: str | None) -> Kernel:
+def choose_kernel(backend: "Backend", definition: Op, call: Call, accuracy: str | None) -> Kernel:
     """The kernel of that class or the next better one. With no class, the most accurate."""
-    name, dtype = backend.name, call.dtype
-    offered = [kernel for key, kernel in backend._kernels.items() if key[:2] == (op, dtype)]
-    if not offered and name in PEERS.values() and (eager := find_op(op).eager):
-        offered = [_eager_kernel(find_op(op), eager)]
+    name, op, dtype = backend.name, definition.name, call.dtype
+    named = (kernel for key, kernel in backend._kernels.items() if key[:2] == (op, dtype))
+    offered = [kernel for kernel in named if kernel.origin == definition.origin]
+    if not offered and name in PEERS.values() and definition.eager:
+        offered = [_eager_kernel(definition, definition.eager)]
     if not offered:
         raise UnsupportedError(f"backend {name!r} has no {op} kernel for {dtype}")
     if call.is_backward and backend.arrays != "torch":
@@ -165,6 +168,11 @@ class Backend:
         """By op, format and accuracy class."""
         self._on_tensors: Callable[..., Callable[..., Any]] | None = None
         """A backend's own, quicker way to call a function of arrays on tensors."""
+        self._find_op: Callable[[str], Op] = find_op
+
+    def _serve_built_in_ops(self) -> None:
+        """Its kernels are for our ops, even where a user's op has taken the name."""
+        self._find_op = BUILT_IN.__getitem__
 
     def kernel(
         self,
@@ -181,7 +189,7 @@ class Backend:
         """
         where = f"backend {self.name!r}: kernel {op!r}"
         try:
-            definition = find_op(op)
+            definition = self._find_op(op)
             several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
             listed = dtypes if several else [dtypes]
             names = dict.fromkeys(dtype_name(d, definition.dtypes, "dtypes") for d in listed)
@@ -198,7 +206,7 @@ class Backend:
                     raise TypeError(f"{where} {error}") from None
                 # It fails on its own cases, and the backend's other kernels still run.
                 options, runs = definition.options, partial(_refuse, f"{where} {error}")
-            kernel = Kernel(definition.name, accuracy, promise, options, runs)
+            kernel = Kernel(definition.name, accuracy, promise, options, runs, definition.origin)
             for name in names:
                 if (key := (kernel.op, name, accuracy)) in self._kernels:
                     raise ValueError(f"{where} is the second of class {accuracy!r} for {name}")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from lowp_kernels.numbers.formats import ALL_FORMATS, FLOATS, Format, dtype_name
-from lowp_kernels.ops import OPS
+from lowp_kernels.ops import OPS, RESERVED
 from lowp_kernels.ops.arguments import check_flag, check_shape
 from lowp_kernels.ops.function import GRAD, ReferenceFunction, operands_of
 from lowp_kernels.ops.op import OPERAND_KEYS, SECOND_SHAPE, Elementwise, Entry, Op
@@ -113,13 +113,15 @@ def define_op(
     `scale` is the magnitude at which `scaled_ulp` is taken: a function of the same arguments, or
     "sensitivity". With `arrays="torch"` the function is eager code on tensors, and also the op's
     peer. `grad` then adds a case of the backward pass for each case.
+
+    With the name of one of our layers, it takes that op's place in cases, kernels and `call`.
     """
 
     def op_of(function: Callable[..., Any]) -> Op:
         origin, operands = inspect.getfile(function), operands_of(function)
         if not isinstance(name, str) or not re.fullmatch("[a-z][a-z0-9_]*", name):
             raise ValueError("its name must be lower-case letters, digits and underscores")
-        if name in OPS and OPS[name].origin != origin:
+        if name in RESERVED or (name in OPS and OPS[name].origin not in (None, origin)):
             raise ValueError(f"its name is taken by {OPS[name].origin or 'lowp-kernels'}")
         listed = [dtypes] if isinstance(dtypes, str) else dtypes
         formats = tuple(dict.fromkeys(dtype_name(d, FLOATS, "dtypes") for d in listed))

@@ -38,12 +38,16 @@ def _gradients_through(
     return found if len(found) > 1 else found[0]
 
 
+def _with_absent(function: Callable[..., Any], op: Op, *operands: Any) -> Any:
+    return function(*op.with_absent(operands))
+
+
 class BoundKernel:
     """`function` has its options filled in. It takes and returns the backend's kind of array."""
 
     def __init__(self, backend: Backend, op: Op, call: Call, accuracy: str | None) -> None:
         self.backend, self.op, self.call = backend, op, call
-        kernel = choose_kernel(backend, op.name, call, accuracy)
+        kernel = choose_kernel(backend, op, call, accuracy)
         options = {name: call.options[name] for name in kernel.options}
         for name, value in options.items() if backend.arrays == "torch" else ():
             if isinstance(value, np.dtype):
@@ -51,6 +55,8 @@ class BoundKernel:
             elif isinstance(value, np.ndarray):
                 options[name] = self.argument(value)
         self.function: Callable[..., Any] = partial(kernel.function, **options)
+        if op.operands != op.declared:
+            self.function = partial(_with_absent, self.function, op)
         if call.is_backward:
             self.function = partial(_gradients_through, self.function, op.name, {})
 

@@ -7,6 +7,7 @@ require_gpu()
 from lowp_cuda import cast, compiler, elementwise, reductions, resample  # noqa: E402 (needs CuPy)
 
 backend = Backend("cuda", arrays="cupy", device="cuda", description=compiler.describe())
+backend._serve_built_in_ops()
 cast.register(backend)
 elementwise.register(backend)
 reductions.register(backend)

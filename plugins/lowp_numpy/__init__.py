@@ -3,10 +3,9 @@
 import numpy as np
 
 from lowp_kernels.plugin import Backend
-from lowp_numpy import cast, elementwise, reductions, resample
+from lowp_numpy import attention, cast, elementwise, norms, products, reductions, resample, softmax
 
 backend = Backend("numpy", description=f"Our exact kernels, on NumPy {np.__version__}")
-cast.register(backend)
-reductions.register(backend)
-resample.register(backend)
-elementwise.register(backend)
+backend._serve_built_in_ops()
+for family in (cast, reductions, resample, elementwise, softmax, norms, products, attention):
+    family.register(backend)

@@ -1,4 +1,4 @@
-"""The math functions and arithmetic: in float64, and in MPFR where that cannot decide."""
+"""Math functions, activations and arithmetic: in float64, and in MPFR where that cannot decide."""
 
 import math
 from collections.abc import Callable
@@ -9,6 +9,9 @@ import gmpy2
 import numpy as np
 
 from lowp_kernels.plugin import FLOATS, FORMATS, Backend, Format, empty_result, ieee_arithmetic
+from lowp_numpy import activations
+from lowp_numpy.activations import GATES
+from lowp_numpy.decide import LAYER_FORMATS
 from lowp_numpy.encode import BLOCK, Array, encode, rounding_context
 
 _SLACK = 2.0**-46
@@ -40,14 +43,21 @@ _ESTIMATES: dict[str, Callable[..., Array]] = {
 _OF_TWO = ("atan2", "add", "subtract", "multiply", "divide")
 
 
-def _sigmoid(context: Any, x: Any) -> Any:
-    """Three roundings cost under 4 units of the last digit, so widen until those do not matter."""
+_FORMULAS: dict[str, Callable[[Any], Any]] = {
+    "sigmoid": GATES["silu"][1],
+    **{op: partial(lambda gate, x: x * gate(x), gate) for op, (_, gate) in GATES.items()},
+}
+"""Those that MPFR lacks."""
+
+
+def _from_formula(op: str, context: Any, x: Any) -> Any:
+    """Its roundings cost under 16 bits, so widen until those do not matter."""
     if gmpy2.is_nan(x):
         return x
-    bits = 2 * context.precision
+    bits = 2 * context.precision + 16
     while True:
         with gmpy2.context(precision=bits):
-            value, slack = 1 / (1 + gmpy2.exp(-x)), gmpy2.exp2(3 - bits)
+            value, slack = _FORMULAS[op](x), gmpy2.exp2(16 - bits)
             low, high = context.mul(value, 1 - slack), context.mul(value, 1 + slack)
         if low == high:
             return low
@@ -56,7 +66,7 @@ def _sigmoid(context: Any, x: Any) -> Any:
 
 def _in_mpfr(op: str, operands: list[Array], fmt: Format) -> Array:
     context = rounding_context(fmt)
-    function = partial(_sigmoid, context) if op == "sigmoid" else getattr(context, op)
+    function = partial(_from_formula, op, context) if op in _FORMULAS else getattr(context, op)
     with gmpy2.context():
         numbers = (map(gmpy2.mpfr, x.tolist()) for x in operands)
         return encode(np.array([float(function(*row)) for row in zip(*numbers, strict=True)]), fmt)
@@ -67,8 +77,11 @@ def _block(op: str, operands: list[Array], fmt: Format) -> Array:
         return encode(_BASIC[op](*operands), fmt)
     if fmt.name == "float64":
         return _in_mpfr(op, operands, fmt)
-    value, word = _ESTIMATES[op](*operands), f"u{fmt.dtype.itemsize}"
-    inner, outer = value * (1 - _SLACK), value * (1 + _SLACK)
+    if op in GATES:
+        value, slack = activations.estimate(op, *operands), activations.SLACK
+    else:
+        value, slack = _ESTIMATES[op](*operands), _SLACK
+    inner, outer, word = value * (1 - slack), value * (1 + slack), f"u{fmt.dtype.itemsize}"
     if fmt.name == "float32":
         inner, outer = inner.astype(np.float32), outer.astype(np.float32)
     else:
@@ -108,7 +121,13 @@ def _of_one(op: str, x: Array) -> Array:
     return out
 
 
+def _gelu(x: Array, *, approximate: str) -> Array:
+    return _of_one("gelu" if approximate == "none" else "gelu_tanh", x)
+
+
 def register(backend: Backend) -> None:
+    backend.kernel("gelu", dtypes=LAYER_FORMATS, exact=True)(_gelu)
+    backend.kernel("silu", dtypes=LAYER_FORMATS, exact=True)(partial(_of_one, "silu"))
     for name in (*_ESTIMATES, *_BASIC):
         kernel = partial(_compute if name in _OF_TWO else _of_one, name)
         backend.kernel(name, dtypes=FLOATS, exact=True)(kernel)

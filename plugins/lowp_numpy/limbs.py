@@ -49,6 +49,14 @@ def _sum_block(block: Array, squares: bool) -> Array:
     return totals
 
 
+def exact_sums(rows: Array, squares: bool = False) -> Array:
+    """Each row's sum, or its sum of squares, as a rational. The rows must be finite."""
+    totals = np.zeros(len(rows), object)
+    for block in wide_blocks(rows):
+        totals += _sum_block(block, squares)
+    return totals * gmpy2.mpq(1, 1 << -_UNIT * (2 if squares else 1))
+
+
 def settle(op: str, rows: Array, fmt: Format) -> Array:
     """Each row's correctly rounded result, held in float64."""
     squares = op in ("sum_of_squares", "norm")

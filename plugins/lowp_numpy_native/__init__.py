@@ -18,6 +18,7 @@ Axes = tuple[int, ...]
 
 _versions = f"NumPy {np.__version__}, ml_dtypes {ml_dtypes.__version__}"
 backend = Backend("numpy-native", description=f"NumPy's own functions: {_versions}")
+backend._serve_built_in_ops()
 _quietly = np.errstate(all="ignore")
 
 

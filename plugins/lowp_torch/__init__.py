@@ -11,10 +11,11 @@ if find_spec("torch") is None:
 def make_backend(name: str, device: str) -> Backend:
     import torch
 
-    from lowp_torch import cast, elementwise, reductions, resample
+    from lowp_torch import cast, elementwise, layers, reductions, resample
 
     about = f"PyTorch {torch.__version__}"
     backend = Backend(name, arrays="torch", device=device, description=about)
-    for family in (cast, reductions, resample, elementwise):
+    backend._serve_built_in_ops()
+    for family in (cast, reductions, resample, elementwise, layers):
         family.register(backend)
     return backend

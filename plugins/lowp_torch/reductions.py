@@ -7,7 +7,7 @@ from lowp_kernels.plugin import Backend
 Axes = tuple[int, ...]
 
 
-def _or_new_axis(x: torch.Tensor, axis: Axes) -> tuple[torch.Tensor, Axes]:
+def or_new_axis(x: torch.Tensor, axis: Axes) -> tuple[torch.Tensor, Axes]:
     """To torch an empty tuple means every axis, where we mean none."""
     return (x, axis) if axis else (x.unsqueeze(0), (0,))
 
@@ -15,11 +15,11 @@ def _or_new_axis(x: torch.Tensor, axis: Axes) -> tuple[torch.Tensor, Axes]:
 def _sum(x: torch.Tensor, *, axis: Axes, dtype: torch.dtype) -> torch.Tensor:
     if len(axis) == x.ndim:
         return x.sum(dtype=dtype)
-    return torch.sum(*_or_new_axis(x, axis), dtype=dtype)
+    return torch.sum(*or_new_axis(x, axis), dtype=dtype)
 
 
 def _mean(x: torch.Tensor, *, axis: Axes, dtype: torch.dtype) -> torch.Tensor:
-    return torch.mean(*_or_new_axis(x, axis), dtype=dtype)
+    return torch.mean(*or_new_axis(x, axis), dtype=dtype)
 
 
 def _sum_of_squares(x: torch.Tensor, *, axis: Axes, dtype: torch.dtype) -> torch.Tensor:
@@ -27,7 +27,7 @@ def _sum_of_squares(x: torch.Tensor, *, axis: Axes, dtype: torch.dtype) -> torch
 
 
 def _norm(x: torch.Tensor, *, axis: Axes, dtype: torch.dtype) -> torch.Tensor:
-    x, axis = _or_new_axis(x, axis)
+    x, axis = or_new_axis(x, axis)
     norm: torch.Tensor = torch.linalg.vector_norm(
         x, dim=axis, dtype=torch.promote_types(x.dtype, dtype)
     )

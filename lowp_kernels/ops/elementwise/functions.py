@@ -19,24 +19,24 @@ MARGIN = 2.0**-48
 """Relative."""
 _BITS = 128
 
-_GAP = 2.0**-46
+GAP = 2.0**-46
 """A function can come closer to 1 or 1/2 than float64 shows, as exp does for a billion floats. Its
 estimate is then held this far off, on the true side. That is under 3e-7 of a float32 spacing."""
 
 
-def _off_zero(x: Array) -> Array:
-    tiny = np.abs(x) < 2 * _GAP
-    return np.where(tiny, np.sign(x) * (2 * _GAP), x) if tiny.any() else x
+def off_zero(x: Array) -> Array:
+    tiny = np.abs(x) < 2 * GAP
+    return np.where(tiny, np.sign(x) * (2 * GAP), x) if tiny.any() else x
 
 
 def _inside_one(values: Array, is_exact: Array) -> Array:
-    inside = np.clip(values, _GAP - 1, 1 - _GAP)
+    inside = np.clip(values, GAP - 1, 1 - GAP)
     np.copyto(inside, values, where=is_exact)
     return inside
 
 
 def _expm1(x: Array) -> Array:
-    return np.where(x == -np.inf, -1.0, np.maximum(np.expm1(x), _GAP - 1))
+    return np.where(x == -np.inf, -1.0, np.maximum(np.expm1(x), GAP - 1))
 
 
 def _tanh(x: Array) -> Array:
@@ -44,7 +44,7 @@ def _tanh(x: Array) -> Array:
 
 
 def _sigmoid(x: Array) -> Array:
-    return _inside_one(1 / (1 + np.exp(-_off_zero(x))), np.isinf(x))
+    return _inside_one(1 / (1 + np.exp(-off_zero(x))), np.isinf(x))
 
 
 def _erf(x: Array) -> Array:
@@ -57,7 +57,7 @@ def _atan2(y: Array, x: Array) -> Array:
     """A tiny angle is just under its tangent, which can itself be a midpoint or a power of two."""
     angle, tangent = np.arctan2(y, x), y / x
     is_short = tangent.view(np.int64) & (2**28 - 1) == 0
-    return np.where(is_short & (x > 0) & (np.abs(tangent) < 2.0**-23), tangent * (1 - _GAP), angle)
+    return np.where(is_short & (x > 0) & (np.abs(tangent) < 2.0**-23), tangent * (1 - GAP), angle)
 
 
 def _add(x: Array, y: Array) -> Array:
@@ -74,7 +74,7 @@ def _subtract(x: Array, y: Array) -> Array:
 
 
 @cache
-def _context(bits: int, rounding: str = "RoundToZero") -> Any:
+def mpfr_context(bits: int, rounding: str = "RoundToZero") -> Any:
     import gmpy2
 
     limits = {"emin": -MPFR_EXPONENTS, "emax": MPFR_EXPONENTS}
@@ -83,9 +83,9 @@ def _context(bits: int, rounding: str = "RoundToZero") -> Any:
 
 def _sigmoid_in_mpfr(x: Any) -> Truncated:
     """MPFR has none, so it is enclosed ever more tightly until both ends truncate alike."""
-    bits, cut = 2 * _BITS, _context(_BITS).plus
+    bits, cut = 2 * _BITS, mpfr_context(_BITS).plus
     while True:
-        down, up = _context(bits), _context(bits, "RoundAwayZero")
+        down, up = mpfr_context(bits), mpfr_context(bits, "RoundAwayZero")
         low = down.div(1, up.add(1, up.exp(up.minus(x))))
         high = up.div(1, down.add(1, down.exp(down.minus(x))))
         if not low < high:
@@ -121,7 +121,7 @@ class Function:
     def truncated(self, *operands: Any) -> Truncated:
         if callable(self.in_mpfr):
             return self.in_mpfr(*operands)
-        result = getattr(_context(_BITS), self.in_mpfr or self.name)(*operands)
+        result = getattr(mpfr_context(_BITS), self.in_mpfr or self.name)(*operands)
         return result, result.rc != 0
 
 
@@ -136,7 +136,7 @@ _EXP = [
 _ANGLES, _TANGENTS = ["right_angles"], ["near_tangents", "offset", "cancelling"]
 
 FUNCTIONS = [
-    Function("exp", lambda x: np.exp(_off_zero(x)), _EXP, ["octaves"]),
+    Function("exp", lambda x: np.exp(off_zero(x)), _EXP, ["octaves"]),
     Function("expm1", _expm1, _small("float32"), ["octaves"]),
     Function("log1p", np.log1p, _small("float32", "wide"), domain_start=-1),
     Function("log", np.log, _small("float32", "wide"), domain_start=0),

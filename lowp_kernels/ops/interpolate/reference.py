@@ -159,7 +159,7 @@ def _axes(options: Mapping[str, Any], shape: Sequence[int]) -> list[_Axis]:
     return [_axis(*sizes, *method) for sizes in zip(small, large, scales, strict=True)]
 
 
-def pixels_read(call: Call, shape: Shape, index: Shape) -> Box:
+def pixels_read(call: Call, name: str, shape: Shape, index: Shape) -> Box:
     box = box_at(index[:2])
     for axis, i in zip(_axes(call.options, shape[2:]), index[2:], strict=True):
         read = [int(place) for place in axis.index[i] if place >= 0]

@@ -29,7 +29,7 @@ def pool_exactly(call: Call, x: Array) -> Exact:
     return exact_from(largest, call.format)
 
 
-def window_read(call: Call, shape: Shape, index: Shape) -> Box:
+def window_read(call: Call, name: str, shape: Shape, index: Shape) -> Box:
     box, options = box_at(index[:2]), call.options
     for axis, sample in enumerate(options["samples"][index[:2]][::-1]):
         window = options["kernel_size"][axis]

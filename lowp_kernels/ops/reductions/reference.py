@@ -78,10 +78,16 @@ def _estimate(op: str, rows: Array) -> Estimate:
     return Estimate(np.where(special != 0, special, value), margin, partial(_settle, op, rows))
 
 
-def reduce_exactly(op: str, call: Call, x: Array) -> Exact:
-    axes = call.options["axis"]
+def rows_of(call: Call, x: Array) -> Array:
+    """A row for each element of the result."""
+    axes = call.combined_axes
     count = math.prod(x.shape[axis] for axis in axes)
-    rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(math.prod(call.shape), count)
+    return np.moveaxis(x, axes, range(-len(axes), 0)).reshape(math.prod(call.shape), count)
+
+
+def reduce_exactly(op: str, call: Call, x: Array) -> Exact:
+    rows = rows_of(call, x)
+    count = rows.shape[1]
     exact = Exact(call.format, call.shape, signed_zeros=False, scaled=op not in _SQUARING)
     for part in chunks(len(rows), max(1, CHUNK // max(count, 1))):
         exact.fill(part, _estimate(op, rows[part]).units(call.format))

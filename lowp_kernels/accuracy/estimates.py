@@ -1,0 +1,55 @@
+"""Sums and matrix products in floating point, each with a bound on its error."""
+
+import numpy as np
+
+from lowp_kernels.numbers.formats import Array
+
+EPSILON = 2.0**-52
+"""Twice the largest relative error of a rounding in float64, which covers second-order terms."""
+LONG_EPSILON = float(np.finfo(np.longdouble).eps)
+
+
+def _upper_part(x: Array, size: Array, bits: int) -> Array:
+    """x, rounded to a multiple of 2^-bits of the power of two above `size`."""
+    anchor = np.ldexp(1.5, np.frexp(size)[1] + 52 - bits)
+    return (x + anchor) - anchor
+
+
+def bounded_sum(terms: Array) -> tuple[Array, Array]:
+    """Each row's sum and its margin, as columns. The terms' upper parts add exactly."""
+    size = np.abs(terms).sum(axis=-1, keepdims=True)
+    upper = _upper_part(terms, size, 51)
+    lower = terms - upper
+    total = upper.sum(axis=-1, keepdims=True) + lower.sum(axis=-1, keepdims=True)
+    rest = np.abs(lower).sum(axis=-1, keepdims=True)
+    margin = np.where(rest == 0, 0, (terms.shape[-1] * rest + np.abs(total)) * EPSILON)
+    return np.where(np.isfinite(size), total, terms.sum(axis=-1, keepdims=True)), margin
+
+
+def finite_part(x: Array) -> Array:
+    return np.where(np.isfinite(x), x, 0)
+
+
+def special_product(a: Array, b: Array) -> Array:
+    """a @ b where IEEE 754 makes that infinite or NaN, and zero elsewhere."""
+    if np.isfinite(a).all() and np.isfinite(b).all():
+        return np.zeros((len(a), b.shape[1]))
+    signs = (np.where(np.isfinite(x), np.sign(x), x) for x in (a, b))
+    product = np.einsum("ik,kj", *signs)  # Some BLAS skip a zero, even beside an infinity.
+    return np.where(np.isfinite(product), 0, product)
+
+
+def bounded_product(a: Array, b: Array) -> tuple[Array, Array]:
+    """The product of finite matrices as long doubles, and its margin.
+
+    The upper parts are so short that their product is exact, in whatever order BLAS adds.
+    """
+    count = len(b)
+    bits = (52 - count.bit_length()) // 2
+    a_upper = _upper_part(a, np.abs(a).max(axis=1, keepdims=True, initial=0), bits)
+    b_upper = _upper_part(b, np.abs(b).max(axis=0, keepdims=True, initial=0), bits)
+    left, right = np.hstack([a - a_upper, a_upper]), np.vstack([b, b - b_upper])
+    value, rest = (a_upper @ b_upper).astype(np.longdouble), np.abs(left) @ np.abs(right)
+    value += left @ right
+    rounding = np.where(rest == 0, 0, np.abs(value).astype(np.float64) * LONG_EPSILON)
+    return value, rest * ((count + 1) * EPSILON) + rounding

@@ -1,0 +1,72 @@
+"""The arguments and the cases of the activations."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from lowp_kernels.accuracy.exact import Exact
+from lowp_kernels.numbers.formats import FORMATS, Array
+from lowp_kernels.ops.activations.functions import GELU, SILU
+from lowp_kernels.ops.arguments import differing
+from lowp_kernels.ops.elementwise.functions import MEDIUM, SMALL
+from lowp_kernels.ops.elementwise.reference import evaluate_exactly
+from lowp_kernels.ops.op import (
+    LAYER_FORMATS,
+    ONE_AND_ALL,
+    Call,
+    Elementwise,
+    Entry,
+    Op,
+    Operand,
+    Result,
+    in_every_configuration,
+)
+from lowp_kernels.support.names import choose
+
+_FORMS = [{}, {"approximate": "tanh"}]
+
+
+def _check_silu(x: Operand) -> Call:
+    return Call([Result(FORMATS[x.dtype], x.shape)], gives_scalar=True)
+
+
+def _check_gelu(x: Operand, approximate: str | None = "none") -> Call:
+    # A command line reads `none` as None.
+    form = choose("approximate", "none" if approximate is None else approximate, GELU)
+    options = {"approximate": form}
+    required = differing(options, approximate="none")
+    return Call(_check_silu(x).results, options, required, gives_scalar=True)
+
+
+def _gelu(call: Call, x: Array) -> Exact:
+    return evaluate_exactly(GELU[call.options["approximate"]], call, x)
+
+
+def _catalogue(forms: Sequence[Mapping[str, Any]]) -> Iterator[Entry]:
+    for options in forms:
+        for dtype in LAYER_FORMATS:
+            yield Entry(dtype, MEDIUM, options, threads=ONE_AND_ALL)
+            yield Entry(dtype, SMALL, options, inputs=None)
+    yield in_every_configuration("bfloat16", (16, 64, 32, 32))
+
+
+FAMILY = [
+    Op(
+        name="gelu",
+        dtypes=LAYER_FORMATS,
+        check=_check_gelu,
+        reference=_gelu,
+        default_cases=lambda: [Entry("float32", SMALL)],
+        extra_cases=partial(_catalogue, _FORMS),
+        elementwise=Elementwise(swept_options=lambda dtype: _FORMS),
+    ),
+    Op(
+        name="silu",
+        dtypes=LAYER_FORMATS,
+        check=_check_silu,
+        reference=partial(evaluate_exactly, SILU),
+        default_cases=lambda: [Entry("bfloat16", SMALL, inputs=("wide",))],
+        extra_cases=partial(_catalogue, [{}]),
+        elementwise=Elementwise(["octaves"]),
+    ),
+]

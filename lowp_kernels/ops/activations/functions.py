@@ -1,0 +1,81 @@
+"""Each activation is x times a gate, which rises from 0 through 1/2 to 1."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.accuracy.estimates import EPSILON, LONG_EPSILON
+from lowp_kernels.accuracy.settling import precise
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.numbers.rounding import Truncated
+from lowp_kernels.ops.elementwise.functions import GAP, MARGIN, Function, mpfr_context, off_zero
+
+_CUBIC = "0.044715"
+"""Taken as the decimal that it is."""
+_FAR = 200.0
+"""Below minus this, each result is under 2^-280."""
+
+
+def _normal_gate(x: Array) -> Array:
+    """The square of a float is exact, so the exponent has no error to magnify."""
+    from scipy.special import erfcx
+
+    tail = erfcx(np.abs(x) * math.sqrt(0.5)) * np.exp(x * x * -0.5) * 0.5
+    return np.where(x < 0, tail, 1 - tail)
+
+
+def _logistic(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+def _tanh_gate(x: Array) -> Array:
+    """(1 + tanh(u)) / 2 is the logistic function of 2u."""
+    gate = _logistic(math.sqrt(8 / math.pi) * (x + float(_CUBIC) * x * x * x))
+    if (is_steep := (x < -1) & (x > -12)).any():
+        long = x[is_steep].astype(np.longdouble)
+        factor = np.sqrt(2 / np.arctan(np.longdouble(1)))
+        gate[is_steep] = _logistic(factor * (long + np.longdouble(_CUBIC) * long * long * long))
+    return gate
+
+
+def _estimate(gate: Callable[[Array], Array], x: Array) -> Array:
+    factor = np.minimum(gate(off_zero(x.clip(-_FAR, _FAR))), 1 - GAP)
+    return np.where(x == -np.inf, -0.0, np.maximum(x, -_FAR) * factor)
+
+
+def _in_mpfr(gate: Callable[[Any, Any], Any], x: Any) -> Truncated:
+    """The gate's few roundings cost under 40 bits, so widen until those do not matter."""
+    import gmpy2
+
+    bits, cut = 512, mpfr_context(128).plus
+    while True:
+        with precise(bits):
+            slack = gmpy2.exp2(40 - bits)
+            value = x * min(gate(gmpy2, x), 1 - gmpy2.exp2(-300))
+            if value == 0 or cut(value * (1 - slack)) == cut(value * (1 + slack)):
+                return cut(value), value != 0
+        bits *= 2
+
+
+def _precise_tanh_gate(mpfr: Any, x: Any) -> Any:
+    inner = mpfr.sqrt(8 / mpfr.const_pi()) * (x + mpfr.mpfr(_CUBIC) * x**3)
+    return 1 / (1 + mpfr.exp(-inner))
+
+
+def _function(
+    name: str, gate: Callable[[Array], Array], precise_gate: Any, margin: float = MARGIN
+) -> Function:
+    in_mpfr = partial(_in_mpfr, precise_gate)
+    return Function(name, partial(_estimate, gate), (), margin=margin, in_mpfr=in_mpfr)
+
+
+GELU = {
+    "none": _function("gelu", _normal_gate, lambda mpfr, x: mpfr.erfc(-x / mpfr.sqrt(2)) / 2),
+    "tanh": _function(
+        "gelu", _tanh_gate, _precise_tanh_gate, MARGIN if LONG_EPSILON < EPSILON else 2.0**-42
+    ),
+}
+SILU = _function("silu", _logistic, lambda mpfr, x: 1 / (1 + mpfr.exp(-x)))

@@ -1,0 +1,26 @@
+"""The catalogue's attention: a whole prompt, and one token beside a long cache."""
+
+from collections.abc import Iterator
+
+from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry, on_hard_inputs
+
+_SMALL, _PROMPT = (2, 33, 24), (1, 8, 512, 64)
+
+
+def selection() -> Iterator[Entry]:
+    yield Entry("bfloat16", (1, 4, 128, 64), {"is_causal": True})
+
+
+def catalogue() -> Iterator[Entry]:
+    for dtype in LAYER_FORMATS:
+        for is_causal in (False, True):
+            yield Entry(dtype, _PROMPT, {"is_causal": is_causal}, threads=ONE_AND_ALL)
+        yield Entry(dtype, (1, 8, 1, 64), {"key.shape": (1, 8, 2048, 64)}, threads=ONE_AND_ALL)
+        yield from on_hard_inputs(dtype, _SMALL, {})
+        for kind in ("offset", "wide", "outliers", "constant"):
+            yield Entry(dtype, _SMALL, {"value.input": kind})
+        yield Entry(dtype, _SMALL, {"key.input": "constant"})
+        yield Entry(dtype, _SMALL, {"mask.dtype": "bool"})
+        yield Entry(dtype, _SMALL, {"mask.input": "special"})
+        for length in (1, 63, 64, 65):
+            yield Entry(dtype, (2, length, 24))

@@ -1,0 +1,94 @@
+"""The arguments of attention."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.numbers.formats import FORMATS
+from lowp_kernels.ops.arguments import check_batches, check_flag, check_real, differing
+from lowp_kernels.ops.attention import cases
+from lowp_kernels.ops.attention.reference import attend_exactly
+from lowp_kernels.ops.op import (
+    LAYER_FORMATS,
+    Box,
+    Call,
+    Op,
+    Operand,
+    Result,
+    Shape,
+    box_at,
+    broadcast_box,
+)
+from lowp_kernels.support.memory import require_room_for
+
+
+def _check_mask(mask: Operand, dtype: str, scores: Shape) -> None:
+    if mask.dtype not in (allowed := dict.fromkeys(["bool", dtype, "float32"])):
+        raise TypeError(f"mask of attention must be one of {', '.join(allowed)}, not {mask.dtype}")
+    try:
+        np.broadcast_to(np.broadcast_to(0, mask.shape), scores)
+    except ValueError:
+        problem = f"mask of shape {mask.shape} does not broadcast to the scores' shape, {scores}"
+        raise ValueError(problem) from None
+
+
+def _check(
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    mask: Operand | None,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Call:
+    given = {"query": query, "key": key, "value": value}
+    for name, x in given.items():
+        if len(x.shape) < 2:
+            raise ValueError(f"{name} of attention needs 2 or more axes, not the shape {x.shape}")
+    for one, other, axis, what in (("query", "key", -1, "size"), ("key", "value", -2, "length")):
+        if given[one].shape[axis] != given[other].shape[axis]:
+            both = f"{one} of shape {given[one].shape} and {other} of shape {given[other].shape}"
+            raise ValueError(f"{both} must have the same {what}, on axis {axis}")
+    rows = *check_batches("attention", **given), query.shape[-2]
+    if mask:
+        _check_mask(mask, query.dtype, (*rows, key.shape[-2]))
+    usual = 1 / math.sqrt(query.shape[-1] or 1)
+    options = {
+        "is_causal": check_flag("is_causal", is_causal),
+        "scale": usual if scale is None else check_real("scale", scale),
+    }
+    fmt, shape = FORMATS[query.dtype], (*rows, value.shape[-1])
+    require_room_for((1, *shape), fmt.dtype.itemsize, "attention")
+    required = differing(options, is_causal=False, scale=usual)
+    return Call([Result(fmt, shape)], options, required, combined_axes=(len(query.shape) - 1,))
+
+
+def _operand_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, Any]) -> Shape:
+    if name == "mask":
+        return *shapes["query"][-2:-1], *shapes["key"][-2:-1]
+    return shapes["query" if name == "key" else "key"]
+
+
+def _sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
+    if name in ("query", "mask"):
+        return (*broadcast_box(shape[:-1], index[:-1]), *(slice(0, n) for n in shape[-1:]))
+    last = box_at(index[-1:]) if name == "value" else (slice(0, shape[-1]),)
+    return (*broadcast_box(shape[:-2], index[:-2]), slice(0, shape[-2]), *last)
+
+
+FAMILY = [
+    Op(
+        name="attention",
+        dtypes=LAYER_FORMATS,
+        operands=("query", "key", "value", "mask"),
+        own_formats=frozenset(["mask"]),
+        optional={"mask": False},
+        operand_shape=_operand_shape,
+        check=_check,
+        reference=attend_exactly,
+        default_cases=cases.selection,
+        extra_cases=cases.catalogue,
+        sources=_sources,
+    )
+]

@@ -1,0 +1,1 @@
+"""The variance, and layer, RMS and group norm."""

@@ -1,0 +1,137 @@
+"""The arguments of the variance and of the norms."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from lowp_kernels.numbers.formats import FORMATS
+from lowp_kernels.ops.arguments import (
+    check_parameters,
+    check_real,
+    check_shape,
+    differing,
+    is_integer,
+)
+from lowp_kernels.ops.norms import cases, reference
+from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Op, Operand, Result, Shape, box_at
+from lowp_kernels.ops.reductions.definition import check_reduction, reduced_sources
+
+_EPS, _RMS_EPS = 1e-5, 2.0**-23
+"""torch's defaults. The second is that of float32, in which it computes every format of ours."""
+
+
+def _check_var(x: Operand, axis: Any = None, correction: float = 0, keepdims: bool = False) -> Call:
+    call, value = check_reduction(x, axis, keepdims), check_real("correction", correction)
+    options = {**call.options, "correction": int(value) if value.is_integer() else value}
+    return replace(call, options=options, required=call.required | differing(options, correction=0))
+
+
+def _normalized(shape: Shape, given: Any) -> Shape:
+    return shape[-1:] if given is None else check_shape("normalized_shape", given)
+
+
+def _over_last_axes(
+    op: str, x: Operand, given: Any, eps: Any, usual: float, **parameters: Operand | None
+) -> Call:
+    shape = _normalized(x.shape, given)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(
+            f"normalized_shape must be the last sizes of x, one or more: it is {shape}, "
+            f"and x has the shape {x.shape}"
+        )
+    check_parameters(op, x, shape, **parameters)
+    options = {"normalized_shape": shape, "eps": check_real("eps", eps, 0)}
+    required = differing(options, normalized_shape=x.shape[-1:], eps=usual)
+    axes = tuple(range(len(x.shape)))[-len(shape) :]
+    return Call([Result(FORMATS[x.dtype], x.shape)], options, required, combined_axes=axes)
+
+
+def _check_layer_norm(
+    x: Operand,
+    weight: Operand | None,
+    bias: Operand | None,
+    normalized_shape: Any = None,
+    eps: float = _EPS,
+) -> Call:
+    return _over_last_axes("layer_norm", x, normalized_shape, eps, _EPS, weight=weight, bias=bias)
+
+
+def _check_rms_norm(
+    x: Operand, weight: Operand | None, normalized_shape: Any = None, eps: float | None = None
+) -> Call:
+    eps = _RMS_EPS if eps is None else eps
+    return _over_last_axes("rms_norm", x, normalized_shape, eps, _RMS_EPS, weight=weight)
+
+
+def _check_group_norm(
+    x: Operand, weight: Operand | None, bias: Operand | None, num_groups: int = 1, eps: float = _EPS
+) -> Call:
+    if len(x.shape) < 2:
+        raise ValueError(f"x of group_norm needs a batch and a channel axis, not shape {x.shape}")
+    if not is_integer(num_groups):
+        raise TypeError(f"num_groups must be an integer, not {num_groups!r}")
+    if num_groups < 1 or x.shape[1] % num_groups:
+        raise ValueError(f"num_groups must divide the {x.shape[1]} channels of x, not {num_groups}")
+    check_parameters("group_norm", x, x.shape[1:2], weight=weight, bias=bias)
+    options = {"num_groups": int(num_groups), "eps": check_real("eps", eps, 0)}
+    required, axes = differing(options, num_groups=1, eps=_EPS), tuple(range(1, len(x.shape)))
+    return Call([Result(FORMATS[x.dtype], x.shape)], options, required, combined_axes=axes)
+
+
+def _trailing_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, Any]) -> Shape:
+    return _normalized(shapes["x"], options.get("normalized_shape"))
+
+
+def _row_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
+    first = call.combined_axes[0]
+    if name != "x":
+        return box_at(index[first:])
+    return (*box_at(index[:first]), *(slice(0, size) for size in shape[first:]))
+
+
+def _group_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
+    if name != "x":
+        return box_at(index[1:2])
+    width = shape[1] // call.options["num_groups"]
+    start = index[1] // width * width
+    return (*box_at(index[:1]), slice(start, start + width), *(slice(0, n) for n in shape[2:]))
+
+
+def _define(name: str, *parameters: str, **own: Any) -> Op:
+    return Op(
+        name=name,
+        dtypes=LAYER_FORMATS,
+        operands=("x", *parameters),
+        own_formats=frozenset(parameters),
+        optional=dict.fromkeys(parameters, True),
+        default_cases=partial(cases.selection, name),
+        extra_cases=partial(cases.catalogue, name),
+        **own,
+    )
+
+
+_by_rows = partial(
+    _define,
+    positional=("x", "normalized_shape"),
+    operand_shape=_trailing_shape,
+    sources=_row_sources,
+)
+
+FAMILY = [
+    _define("var", check=_check_var, reference=reference.var, sources=reduced_sources),
+    _by_rows(
+        "layer_norm", "weight", "bias", check=_check_layer_norm, reference=reference.layer_norm
+    ),
+    _by_rows("rms_norm", "weight", check=_check_rms_norm, reference=reference.rms_norm),
+    _define(
+        "group_norm",
+        "weight",
+        "bias",
+        positional=("x", "num_groups"),
+        operand_shape=lambda name, shapes, options: shapes["x"][1:2],
+        check=_check_group_norm,
+        reference=reference.group_norm,
+        sources=_group_sources,
+    ),
+]

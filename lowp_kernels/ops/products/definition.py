@@ -1,0 +1,106 @@
+"""The arguments of a matrix product."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from lowp_kernels.numbers.formats import DTYPES, FLOATS, FORMATS, dtype_name
+from lowp_kernels.ops.arguments import check_batches, check_parameters, differing
+from lowp_kernels.ops.op import (
+    LAYER_FORMATS,
+    Box,
+    Call,
+    Op,
+    Operand,
+    Result,
+    Shape,
+    box_at,
+    broadcast_box,
+)
+from lowp_kernels.ops.products import cases, reference
+from lowp_kernels.support.memory import require_room_for
+
+_FLOAT8 = tuple(name for name in FLOATS if DTYPES[name].itemsize == 1)
+
+
+def _call(op: str, first: Operand, shape: Shape, dtype: str, **more: Any) -> Call:
+    require_room_for((1, *shape), DTYPES[dtype].itemsize, op)
+    return Call([Result(FORMATS[dtype], shape)], combined_axes=(len(first.shape) - 1,), **more)
+
+
+def _check_matmul(a: Operand, b: Operand, dtype: Any = None) -> Call:
+    if a.dtype != b.dtype and not {a.dtype, b.dtype} <= {*_FLOAT8}:
+        both = f"a is {a.dtype} and b is {b.dtype}"
+        raise TypeError(f"matmul needs one format, or two of float8, but {both}: cast one of them")
+    shapes = f"a of shape {a.shape} and b of shape {b.shape}"
+    if not (a.shape and b.shape):
+        raise ValueError(f"matmul needs an axis in each operand, not {shapes}")
+    if a.shape[-1] != (inner := b.shape[-2:][0]):
+        raise ValueError(f"{shapes} cannot be multiplied: {a.shape[-1]} is not {inner}")
+    columns = b.shape[-1:] if len(b.shape) > 1 else ()
+    shape = *check_batches("matmul", a=a, b=b), *a.shape[-2:-1], *columns
+    name = a.dtype if dtype is None else dtype_name(dtype, FLOATS)
+    options = {"dtype": DTYPES[name]}
+    required = differing(options, dtype=DTYPES[a.dtype])
+    return _call("matmul", a, shape, name, options=options, required=required, gives_scalar=True)
+
+
+def _check_linear(x: Operand, weight: Operand, bias: Operand | None) -> Call:
+    if not x.shape or len(weight.shape) != 2 or x.shape[-1] != weight.shape[1]:
+        raise ValueError(
+            f"x of shape {x.shape} and weight of shape {weight.shape} cannot be multiplied: "
+            "linear takes (..., inputs) and (outputs, inputs)"
+        )
+    check_parameters("linear", x, None, weight=weight)
+    check_parameters("linear", x, weight.shape[:1], bias=bias)
+    return _call("linear", x, (*x.shape[:-1], weight.shape[0]), x.dtype)
+
+
+def _linear_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, Any]) -> Shape:
+    return shapes["x"][-1:] * 2 if name == "weight" else shapes["weight"][:1]
+
+
+def _matmul_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
+    if len(shape) == 1:
+        return (slice(0, shape[0]),)
+    # With a vector as the other operand, the result lacks that one's axis.
+    if name == "a":
+        own = index if len(index) < len(shape) else index[:-1]
+        return (*broadcast_box(shape[:-1], own), slice(0, shape[-1]))
+    batch = index[:-2] if call.combined_axes[0] else index[:-1]
+    return (*broadcast_box(shape[:-2], batch), slice(0, shape[-2]), *box_at(index[-1:]))
+
+
+def _linear_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
+    if name == "bias":
+        return box_at(index[-1:])
+    return (*box_at(index[:-1] if name == "x" else index[-1:]), slice(0, shape[-1]))
+
+
+FAMILY = [
+    Op(
+        name="matmul",
+        dtypes=(*LAYER_FORMATS, *_FLOAT8),
+        operands=("a", "b"),
+        own_formats=frozenset(["b"]),
+        operand_shape=lambda name, shapes, options: shapes["a"][-1:] * 2,
+        check=_check_matmul,
+        reference=reference.matmul,
+        default_cases=partial(cases.selection, "matmul"),
+        extra_cases=partial(cases.catalogue, "matmul"),
+        sources=_matmul_sources,
+    ),
+    Op(
+        name="linear",
+        dtypes=LAYER_FORMATS,
+        operands=("x", "weight", "bias"),
+        own_formats=frozenset(["weight", "bias"]),
+        optional={"bias": True},
+        operand_shape=_linear_shape,
+        check=_check_linear,
+        reference=reference.linear,
+        default_cases=partial(cases.selection, "linear"),
+        extra_cases=partial(cases.catalogue, "linear"),
+        sources=_linear_sources,
+    ),
+]

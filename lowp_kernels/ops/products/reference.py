@@ -1,0 +1,57 @@
+"""The exact matrix product. A product of two operands' elements is exact in float64."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from lowp_kernels.accuracy.estimates import EPSILON, bounded_product, finite_part, special_product
+from lowp_kernels.accuracy.exact import Estimate, Exact, chunks
+from lowp_kernels.accuracy.settling import as_ratio, exact_sum
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.numbers.rounding import Ratio
+from lowp_kernels.ops.op import Call
+
+_ROWS = 256
+
+
+def _settle(a: Array, b: Array, indices: Array) -> Iterator[Ratio]:
+    for row, column in zip(*np.divmod(indices, b.shape[1]), strict=True):
+        yield as_ratio(exact_sum(a[row] * b[:, column]))
+
+
+def _estimate(a: Array, b: Array) -> Estimate:
+    special, (long, margin) = special_product(a, b), bounded_product(*map(finite_part, (a, b)))
+    value = long.astype(np.float64)
+    margin += np.abs(value) * EPSILON * (value != long)
+    value, margin = np.where(special != 0, special, value + 0.0), np.where(special != 0, 0, margin)
+    return Estimate(value.ravel(), margin.ravel(), partial(_settle, a, b))
+
+
+def _product(call: Call, a: Array, b: Array) -> Exact:
+    """Of matrices, or of stacks that broadcast."""
+    exact = Exact(call.format, call.shape, signed_zeros=False, scaled=False)
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    lefts, rights = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))
+    sizes, done = np.empty((*batch, a.shape[-2], b.shape[-1])), 0
+    for index in np.ndindex(batch):
+        right = rights[index].astype(np.float64)
+        for part in chunks(a.shape[-2], _ROWS):
+            left = lefts[index][part].astype(np.float64)
+            flat = slice(done, done := done + len(left) * b.shape[-1])
+            exact.fill(flat, _estimate(left, right).units(call.format))
+            sizes[index][part] = np.abs(left) @ np.abs(right)
+    exact.scale_by(sizes.reshape(call.shape))
+    return exact
+
+
+def matmul(call: Call, a: Array, b: Array) -> Exact:
+    return _product(call, np.atleast_2d(a), b if b.ndim > 1 else b[:, None])
+
+
+def linear(call: Call, x: Array, weight: Array, bias: Array | None) -> Exact:
+    a = x.reshape(np.prod(x.shape[:-1], dtype=int), x.shape[-1]).astype(np.float32)
+    b = weight.T.astype(np.float32)
+    if bias is not None:  # It is one more term.
+        a, b = np.hstack([a, np.ones((len(a), 1))]), np.vstack([b, bias.astype(np.float32)])
+    return _product(call, a, b)

@@ -1,0 +1,25 @@
+"""The catalogue's rows of attention scores, hidden states and vocabularies."""
+
+from collections.abc import Iterator
+
+from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry, on_hard_inputs
+
+_SMALL, _SCORES, _VOCABULARY = (65, 300), (1024, 1024), (16, 50257)
+
+
+def selection(op: str) -> Iterator[Entry]:
+    if op == "softmax":
+        yield Entry("bfloat16", (256, 1024), threads=ONE_AND_ALL)
+    else:
+        yield Entry("float32", _SMALL, {"axis": -1}, ("dominant",))
+
+
+def catalogue(op: str) -> Iterator[Entry]:
+    last = {"axis": -1}
+    for dtype in LAYER_FORMATS:
+        for shape in (_SCORES, (128, 8192), _VOCABULARY):
+            yield Entry(dtype, shape, last, threads=ONE_AND_ALL)
+        yield from on_hard_inputs(dtype, _SMALL, last)
+        for length in (1, 63, 64, 65):
+            yield Entry(dtype, (257, length), last)
+        yield Entry(dtype, (4, 21, 64, 64), {"axis": 1}, layouts=("contiguous", "channels_last"))
