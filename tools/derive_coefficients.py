@@ -105,6 +105,10 @@ def _erfc_root(r: Number) -> Number:
     return gmpy2.root(gmpy2.erfc(1 + r), 8)
 
 
+def _normal_tail(t: Number) -> Number:
+    return gmpy2.erfc(t / gmpy2.sqrt(mpfr(2))) * gmpy2.exp(t * t / 2) / 2
+
+
 def _fits() -> Iterator[tuple[str, str, Sequence[Fit]]]:
     pi, root, octave = gmpy2.const_pi(), gmpy2.sqrt(mpfr(2)), gmpy2.const_log2() * 0.5001
     # A multiple that was chosen in float can be the second nearest, so those ranges are wider.
@@ -166,6 +170,9 @@ def _fits() -> Iterator[tuple[str, str, Sequence[Fit]]]:
         "erfc(1 + r) = P(r)^8, for 0 <= r <= 3",
         [Fit("float", 0, mpfr(3), _erfc_root, 7, 0, lambda r: 8 * _erfc_root(r) ** 7)],
     )
+    tail = "The normal distribution's tail beyond t is e^(-t^2 / 2) P(t) / Q(t), for 0 <= t <="
+    yield "normal_tail", f"{tail} 15", [Fit("double", 0, mpfr(15), _normal_tail, 8, 8)]
+    yield "float_normal_tail", f"{tail} 13", [Fit("float", 0, mpfr(13), _normal_tail, 5, 5)]
 
 
 def _literal(value: Number, kind: str) -> str:
@@ -221,6 +228,9 @@ def _constants() -> Iterator[str]:
         _constant("Pi", pi, "double", two),
         _constant("Ln2", ln2, "double", two),
         _constant("TwoOverRootPi", 2 / gmpy2.sqrt(pi), "double", two),
+        _constant("NormalPeak", 1 / gmpy2.sqrt(2 * pi), "double", two),
+        _constant("GeluLinear", gmpy2.sqrt(8 / pi), "double", two),
+        _constant("GeluCubic", gmpy2.sqrt(8 / pi) * mpfr("0.044715"), "double", two),
         _constant("OneOverPi", 1 / pi, "double"),
         _constant("OneOverLn2", 1 / ln2, "double"),
         _constant("RootHalf", gmpy2.sqrt(mpfr(0.5)), "double"),

@@ -1,6 +1,16 @@
 """Private. The cpp backend: correctly rounded vector kernels on a thread pool."""
 
-from lowp_cpp import cast, elementwise, reductions, resample, tensors
+from lowp_cpp import (
+    attention,
+    cast,
+    elementwise,
+    norms,
+    products,
+    reductions,
+    resample,
+    softmax,
+    tensors,
+)
 from lowp_cpp.library import ISA
 from lowp_kernels.plugin import Backend
 
@@ -11,3 +21,7 @@ cast.register(backend)
 reductions.register(backend)
 resample.register(backend)
 elementwise.register(backend)
+softmax.register(backend)
+norms.register(backend)
+products.register(backend)
+attention.register(backend)

@@ -69,6 +69,76 @@ def max_pool(
     threads: int,
     /,
 ) -> None: ...
+def softmax(
+    op: int,
+    x: NDArray[Any],
+    out: NDArray[Any],
+    element_type: int,
+    width: int,
+    fast: bool,
+    threads: int,
+    /,
+) -> list[int]: ...
+def variance(
+    x: NDArray[Any],
+    out: NDArray[Any],
+    element_type: int,
+    width: int,
+    correction: float,
+    threads: int,
+    /,
+) -> list[int]: ...
+def normalise_rows(
+    x: NDArray[Any],
+    out: NDArray[Any],
+    element_type: int,
+    width: int,
+    weight: tuple[Any, ...],
+    bias: tuple[Any, ...],
+    eps: float,
+    centres: bool,
+    fast: bool,
+    threads: int,
+    /,
+) -> list[int]: ...
+def normalise_groups(
+    x: NDArray[Any],
+    out: NDArray[Any],
+    element_type: int,
+    groups: int,
+    channels_last: bool,
+    weight: tuple[Any, ...],
+    bias: tuple[Any, ...],
+    eps: float,
+    fast: bool,
+    threads: int,
+    /,
+) -> list[int]: ...
+def multiply(
+    a: NDArray[Any],
+    a_type: int,
+    b: NDArray[Any],
+    b_type: int,
+    bias: tuple[Any, ...],
+    out: NDArray[Any],
+    out_type: int,
+    fast: bool,
+    threads: int,
+    /,
+) -> None: ...
+def attend(
+    query: NDArray[Any],
+    key: NDArray[Any],
+    value: NDArray[Any],
+    mask: tuple[Any, ...],
+    out: NDArray[Any],
+    element_type: int,
+    is_causal: bool,
+    scale: float,
+    fast: bool,
+    threads: int,
+    /,
+) -> list[int]: ...
 
 class TensorCall:
     def __init__(

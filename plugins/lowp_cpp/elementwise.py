@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowp_cpp.library import TYPES, native, threads_for
+from lowp_cpp.rows import LAYER_FORMATS
 from lowp_kernels.plugin import FORMATS, Backend, empty_result
 
 Array = NDArray[Any]
 
 _NARROW = [name for name, fmt in FORMATS.items() if fmt.dtype.itemsize <= 2 and name != "uint8"]
+_SILU = native.FUNCTIONS.index("silu")
+_GELU = {"none": native.FUNCTIONS.index("gelu"), "tanh": native.FUNCTIONS.index("gelu_tanh")}
 
 
 def _of_one(function: int, fast: bool, x: Array) -> Array:
@@ -39,8 +42,26 @@ def _look_up(function: int, x: Array) -> Array:
     return out
 
 
+def _activate(function: int, fast: bool, x: Array) -> Array:
+    return _look_up(function, x) if x.itemsize == 2 else _of_one(function, fast, x)
+
+
+def _gelu(fast: bool, x: Array, *, approximate: str) -> Array:
+    return _activate(_GELU[approximate], fast, x)
+
+
+def _register_activation(backend: Backend, name: str, kernel: Any, *functions: int) -> None:
+    backend.kernel(name, dtypes=LAYER_FORMATS, exact=True)(partial(kernel, False))
+    bound = max(map(native.fast_bound, functions))
+    backend.kernel(name, dtypes=["float32"], max_ulp=bound)(partial(kernel, True))
+
+
 def register(backend: Backend) -> None:
+    _register_activation(backend, "gelu", _gelu, *_GELU.values())
+    _register_activation(backend, "silu", partial(_activate, _SILU), _SILU)
     for index, name in enumerate(native.FUNCTIONS):
+        if index in (_SILU, *_GELU.values()):
+            continue
         direct = _of_two if native.operands_of(index) == 2 else _of_one
         # The square root instruction is quicker than a table.
         has_table = direct is _of_one and name != "sqrt"

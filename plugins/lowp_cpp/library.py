@@ -2,8 +2,10 @@
 
 import os
 from importlib import resources
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lowp_kernels.plugin import get_num_threads
 
@@ -25,9 +27,25 @@ native.select_isa(ISA)
 
 TYPES = {np.dtype(name): index for index, name in enumerate(native.TYPES)}
 
-__all__ = ["ISA", "TYPES", "native", "threads_for"]
+Array = NDArray[Any]
+
+__all__ = ["ISA", "TYPES", "Array", "contiguous", "native", "threads_for", "typed"]
 
 
 def threads_for(elements: int) -> int:
     """The thread limit, without its system call where no second thread could help."""
     return get_num_threads() if elements > 4096 else 1
+
+
+def contiguous(x: Array) -> Array:
+    """In C order. Our copy is several times as quick as NumPy's, which lacks these formats."""
+    if x.flags.c_contiguous:
+        return x
+    out, kind = np.empty(x.shape, x.dtype), TYPES[x.dtype]
+    native.cast(x, kind, out, kind, False, False, threads_for(x.size))
+    return out
+
+
+def typed(x: Array | None) -> tuple[Any, ...]:
+    """An optional operand, as the compiled library takes it."""
+    return () if x is None else (x, TYPES[x.dtype])

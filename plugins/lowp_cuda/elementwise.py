@@ -62,8 +62,26 @@ def _look_up(function: str, x: Array) -> Array:
     return out
 
 
+def _activate(function: str, choice: int, x: Array) -> Array:
+    return _look_up(function, x) if x.itemsize == 2 else _map(function, choice, x)
+
+
+def _gelu(choice: int, x: Array, *, approximate: str) -> Array:
+    return _activate("gelu" if approximate == "none" else "gelu_tanh", choice, x)
+
+
 def register(backend: Backend) -> None:
-    for function in FUNCTIONS:
+    bounds = {function.name: function.fast_ulp for function in FUNCTIONS}
+    activations: list[tuple[str, Any, float]] = [
+        ("gelu", _gelu, max(bounds.pop("gelu"), bounds.pop("gelu_tanh"))),
+        ("silu", partial(_activate, "silu"), bounds.pop("silu")),
+    ]
+    for name, kernel, bound in activations:
+        backend.kernel(name, dtypes=["bfloat16", "float16", "float32"], exact=True)(
+            partial(kernel, 0)
+        )
+        backend.kernel(name, dtypes=["float32"], max_ulp=bound)(partial(kernel, 1))
+    for function in (function for function in FUNCTIONS if function.name in bounds):
         name, bound = function.name, function.fast_ulp
         exact = partial(_map, name, 0)
         narrow = exact if function.operands == 2 else partial(_look_up, name)

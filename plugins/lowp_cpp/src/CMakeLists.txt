@@ -7,6 +7,8 @@ target_compile_options(lowp_options INTERFACE
 
 add_library(lowp_core STATIC
   cast.cpp elementwise/elementwise.cpp elementwise/scalar.cpp
+  layers/attention.cpp layers/attend_precisely.cpp layers/matrix.cpp layers/norms.cpp
+  layers/products.cpp layers/softmax.cpp layers/spread.cpp
   reduce/estimate.cpp reduce/layout.cpp reduce/reduce.cpp reduce/settle.cpp
   resample/big.cpp resample/bounds.cpp resample/interpolate.cpp resample/max_pool.cpp resample/nearest.cpp
   resample/pipeline.cpp resample/refine.cpp resample/settle.cpp resample/shuffles.cpp
@@ -30,7 +32,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
 endif()
 
 if(SKBUILD)
-  nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS binding/module.cpp binding/tensors.cpp)
+  nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+    binding/layers.cpp binding/module.cpp binding/tensors.cpp)
   target_link_libraries(_native PRIVATE lowp_core)
   install(TARGETS _native LIBRARY DESTINATION lowp_cpp)
   keep_in_native_cache(_native)

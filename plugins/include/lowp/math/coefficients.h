@@ -12,6 +12,12 @@ constexpr double kLn2 = 0x1.62e42fefa39efp-1;
 constexpr double kLn2Low = 0x1.abc9e3b39803fp-56;
 constexpr double kTwoOverRootPi = 0x1.20dd750429b6dp+0;
 constexpr double kTwoOverRootPiLow = 0x1.1ae3a914fed8p-56;
+constexpr double kNormalPeak = 0x1.9884533d43651p-2;
+constexpr double kNormalPeakLow = -0x1.cbc0d30ebfd15p-56;
+constexpr double kGeluLinear = 0x1.9884533d43651p+0;
+constexpr double kGeluLinearLow = -0x1.cbc0d30ebfd15p-54;
+constexpr double kGeluCubic = 0x1.2444f2a4d8b4bp-4;
+constexpr double kGeluCubicLow = -0x1.6c843a29d1c7p-61;
 constexpr double kOneOverPi = 0x1.45f306dc9c883p-2;
 constexpr double kOneOverLn2 = 0x1.71547652b82fep+0;
 constexpr double kRootHalf = 0x1.6a09e667f3bcdp-1;
@@ -164,6 +170,40 @@ LOWP_INLINE T erfc_root(T x) {
       0x1.965024p-1f, -0x1.0c0fe6p-2f, -0x1.4b5674p-5f,
       0x1.3179bcp-6f, 0x1.6f94d2p-9f, -0x1.9874b2p-10f,
       0x1.3475a2p-13f);
+}
+
+// The normal distribution's tail beyond t is e^(-t^2 / 2) P(t) / Q(t), for 0 <= t <= 15.
+// The fit's error is 2^-45.9 in double.
+template <class T>
+LOWP_INLINE T normal_tail_above(T x) {
+  return horner(x,
+      0x1.fffffffffff6ep-2, 0x1.439bcd93feddbp-1, 0x1.944c7dad77508p-2,
+      0x1.37f605f3f0f8ep-3, 0x1.3d5c6cbb15ff9p-5, 0x1.a88fb44ba5917p-8,
+      0x1.5b7e27c494161p-11, 0x1.106d48056cd77p-15);
+}
+
+template <class T>
+LOWP_INLINE T normal_tail_below(T x) {
+  return horner(x,
+      0x1p+0, 0x1.07eefb994efa6p+1, 0x1.ef538cdeb2032p+0,
+      0x1.155b2c13e187cp+0, 0x1.977315e532f99p-2, 0x1.948eb5fc1ed6dp-4,
+      0x1.0b63603a06f1cp-6, 0x1.b384818ea1a7ep-10, 0x1.556fbc307d579p-14);
+}
+
+// The normal distribution's tail beyond t is e^(-t^2 / 2) P(t) / Q(t), for 0 <= t <= 13.
+// The fit's error is 2^-25.4 in float.
+template <class T>
+LOWP_INLINE T float_normal_tail_above(T x) {
+  return horner(x,
+      0x1p-1f, 0x1.bcd756p-2f, 0x1.7155e6p-3f,
+      0x1.44d168p-5f, 0x1.0412aep-8f);
+}
+
+template <class T>
+LOWP_INLINE T float_normal_tail_below(T x) {
+  return horner(x,
+      0x1p+0f, 0x1.aaadd8p+0f, 0x1.30c614p+0f,
+      0x1.d8e764p-2f, 0x1.97217p-4f, 0x1.45f2bcp-7f);
 }
 
 }  // namespace lowp::math

@@ -14,14 +14,15 @@
 // That 80 bits decide every rounding is shown by `lowp sweep`, for each function of one argument.
 #pragma once
 
+#include "lowp/math/activations.h"
 #include "lowp/math/angles.h"
 #include "lowp/math/exponentials.h"
 
 namespace lowp::math {
 
-using Functions = Exponentials::FollowedBy<Angles>;
+using Functions = Exponentials::FollowedBy<Angles>::FollowedBy<Activations>;
 
-// Relative. No fit is worse than 2^-41.8, and no evaluation adds more than 2^-45.
+// Relative. No fit is worse than 2^-41.8, and no evaluation adds more than 2^-44.
 constexpr double kEstimateError = 0x1p-41;
 
 template <class Function, class... Floats>

@@ -3,9 +3,9 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
-#include "binding/arrays.h"
+#include "binding/borrowed.h"
+#include "binding/layers.h"
 #include "binding/tensors.h"
 #include "cast.h"
 #include "elementwise/elementwise.h"
@@ -14,53 +14,6 @@
 #include "runtime/isa.h"
 
 namespace nb = nanobind;
-
-namespace lowp {
-namespace {
-
-// Another thread may give the array a new shape while the kernel runs, so that is copied.
-class Borrowed {
- public:
-  Borrowed(nb::handle object, int type) {
-    const numpy::Ndarray& view = numpy::fields_of(object);
-    if (type < 0 || type >= kTypes || view.dtype->item_size != size_of(Type(type))) {
-      throw nb::type_error("the array does not have the stated element type");
-    }
-    array = {view.data, Type(type), view.rank, shape_, strides_};
-    for (int d = 0; d < view.rank; ++d)
-      count *= shape_[d] = view.shape[d], strides_[d] = view.strides[d];
-  }
-  Borrowed(const Borrowed&) = delete;
-
-  Array array;
-  int64_t count = 1;
-
- private:
-  int64_t shape_[kMaxRank], strides_[kMaxRank];
-};
-
-// Getting the GIL back can take far longer than a small kernel does.
-class Unlocked {
- public:
-  explicit Unlocked(int64_t elements) : state_(elements >= 4096 ? PyEval_SaveThread() : nullptr) {}
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
-
-  ~Unlocked() {
-    try {
-      if (state_) PyEval_RestoreThread(state_);
-    } catch (...) {
-      // At exit, Python before 3.14 unwinds a daemon thread here, which would abort the process.
-      while (true) pause();
-    }
-  }
-
- private:
-  PyThreadState* state_;
-};
-
-}  // namespace
-}  // namespace lowp
 
 NB_MODULE(_native, module) {
   using namespace lowp;
@@ -76,6 +29,7 @@ NB_MODULE(_native, module) {
   module.def("available_isas", available_isas);
   module.def("select_isa", select_isa);
   define_tensor_call(module);
+  define_layers(module);
 
   module.def("cast", [](nb::handle x, int from, nb::handle result, int to, bool toward_zero,
                         bool saturate, int threads) {

@@ -257,8 +257,8 @@ class Interpolator {
     const double* sizes = type_ == kUint8 ? nullptr : sum(space.magnitude);
     const double error = bounds_.relative_error * (sizes ? 1 : 255 * bounds_.gain);
     const int64_t open =
-        table_.store_bounded[type_](sum(space.rounded), count_of(strip), sizes, error,
-                                    grid_.output(row, strip.begin), space.undecided.data());
+        kernels().cast.store_bounded[type_](sum(space.rounded), count_of(strip), sizes, error,
+                                            grid_.output(row, strip.begin), space.undecided.data());
     if (is_many(strip, open) && try_row_whole(space, strip, row)) return;
     refine(space, strip, row, open, bounds_.whole_terms_fit);
   }

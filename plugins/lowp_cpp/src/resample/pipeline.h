@@ -1,8 +1,8 @@
 // The separable passes, in float or double, over a strip of columns.
 #pragma once
 
-#include "resample/buffer.h"
 #include "resample/grid.h"
+#include "runtime/buffer.h"
 
 namespace lowp {
 

@@ -1,8 +1,8 @@
 // The pass along the width as shuffles within a row, which spares it two transpositions.
 #pragma once
 
-#include "resample/buffer.h"
 #include "resample/grid.h"
+#include "runtime/buffer.h"
 
 namespace lowp {
 

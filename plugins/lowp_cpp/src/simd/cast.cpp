@@ -1,5 +1,5 @@
 // The steps that casts are chained from. All are exact or correctly rounded.
-#include "simd/codec.h"
+#include "simd/stores.h"
 #include "simd/table.h"
 
 namespace lowp::LOWP_ISA {
@@ -61,6 +61,40 @@ LOWP_INLINE void saturate_double(const char* in, char* out) {
   store(out, max(-largest, min(largest, load<F64>(in))));
 }
 
+template <Type T>
+int64_t store_bounded(const double* sums, int64_t count, const double* sizes, double error,
+                      char* out, int32_t* undecided) {
+  constexpr int size = size_of(T);
+  int64_t open = 0, done = 0;
+  // An infinite size comes from a term that is not finite, and the sum is then right as it is.
+  const auto reach = [=](int64_t i) {
+    if (T == kUint8) return splat<F64>(error);
+    return min(load<F64>(sizes + i) * error, splat<F64>(0x1p1000));
+  };
+  fill_row<T>(count, out, [&](int64_t i, char* to) __attribute__((always_inline)) {
+    char lower[kStep * size], upper[kStep * size];
+    round_step<T>([=](int64_t j) { return load<F64>(sums + j) - reach(j); }, i, lower);
+    round_step<T>([=](int64_t j) { return load<F64>(sums + j) + reach(j); }, i, upper);
+    memcpy(to, upper, sizeof upper);
+    uint64_t differ = 0;
+    for (size_t at = 0; at < sizeof upper; at += 8) {
+      differ |= load<uint64_t>(lower + at) ^ load<uint64_t>(upper + at);
+    }
+    const int64_t end = lesser(i + kStep, count);
+    for (int64_t j = greater(i, done); differ && j < end; ++j) {
+      if (memcmp(lower + (j - i) * size, upper + (j - i) * size, size))
+        undecided[open++] = int32_t(j);
+    }
+    done = end;
+  });
+  return open;
+}
+
+template <Type... T>
+void fill_bounded(CastKernels& table, TypeList<T...>) {
+  ((table.store_bounded[T] = store_bounded<T>), ...);
+}
+
 template <Type... T>
 void fill_to_float(CastKernels& table, TypeList<T...>) {
   ((table.to_float[T] = convert<kLanes, size_of(T), 4, to_float<T>>), ...);
@@ -89,6 +123,7 @@ void fill_rounding(CastKernels& table) {
 
 void fill_cast(CastKernels& table) {
   fill_to_float(table, type_range<kFloat32, kInt16>());
+  fill_bounded(table, type_range<kFloat64, kUint8>());
   fill_rounding<kNearestEven>(table);
   fill_rounding<kTowardZero>(table);
   fill_rounding<kToOdd>(table);

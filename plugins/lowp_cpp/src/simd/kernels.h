@@ -7,6 +7,7 @@
 #include "lowp/estimate.h"
 #include "lowp/format.h"
 #include "lowp/math/functions.h"
+#include "simd/layer_kernels.h"
 
 namespace lowp {
 
@@ -18,6 +19,10 @@ struct CastKernels {
   Convert double_to_float[3];              // [rounding]; kToOdd serves targets of 11 bits or fewer
   Convert from_float[kResultTypes][2][2];  // [type][rounding][saturate], but for float64
   Convert saturate_double;
+  // Rounds sums[i], which is within error * sizes[i] of the truth, or within `error` for uint8.
+  // Lists those that this leaves undecided, and returns how many they are.
+  int64_t (*store_bounded[kResultTypes])(const double* sums, int64_t count, const double* sizes,
+                                         double error, char* out, int32_t* undecided);
 };
 
 // A tile is this many sums side by side, fed this many rows at a time.
@@ -224,10 +229,6 @@ struct ResampleKernels {
   // Rounds sums[i] / (divisors[i] * divisor), or sums[i] if there are no divisors.
   void (*store_exact[kResultTypes])(const double* sums, int64_t count, const double* divisors,
                                     double divisor, char* out);
-  // Rounds sums[i], which is within error * sizes[i] of the truth, or within `error` for uint8.
-  // Lists those that this leaves undecided, and returns how many they are.
-  int64_t (*store_bounded[kResultTypes])(const double* sums, int64_t count, const double* sizes,
-                                         double error, char* out, int32_t* undecided);
   // Rounds a sum in float to bfloat16. That takes integers, so the inexact flag is the sum's alone.
   void (*store_bfloat16)(const RowTerms<float>&, int64_t count, char* out);
   // As store_bounded, for a sum in float that is finite, and less than `error` from the truth.
@@ -291,6 +292,7 @@ struct Kernels {
   ReduceKernels reduce;
   ResampleKernels resample;
   ElementwiseKernels elementwise;
+  LayerKernels layers;
 };
 
 }  // namespace lowp

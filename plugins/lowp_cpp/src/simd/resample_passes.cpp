@@ -2,14 +2,12 @@
 // neither the inexact flag nor the error bound minds.
 #include "simd/row_terms.h"
 #include "simd/table.h"
+#include "simd/turn.h"
 
 namespace lowp::LOWP_ISA {
 namespace {
 
 constexpr int kBatch = kLanes;
-
-template <class Number>
-constexpr int kWidth = int(sizeof(Vector<Number>) / sizeof(Number));
 
 template <class Number>
 void combine(const RowTerms<Number>& terms, int64_t length, Number* out) {
@@ -161,60 +159,6 @@ void mix_bytes(const char* const rows[2], const float weights[2], const ByteTaps
   }
 }
 #endif
-
-// Exchanges the off-diagonal blocks of Size 32-bit lanes between two vectors.
-template <int Size, bool Upper>
-constexpr int exchanged(int i) {
-  const bool second = i / Size % 2;
-  return second ? kLanes + i - (Upper ? 0 : Size) : i + (Upper ? Size : 0);
-}
-
-// Transposes a square of kWidth<Number>.
-template <class Number>
-LOWP_INLINE void turn(const Number* in, int64_t in_pitch, Number* out, int64_t out_pitch) {
-  using V = Vector<Number>;
-  constexpr int width = kWidth<Number>;
-#if LOWP_AVX2
-  // Loading halves leaves only the shuffles that stay within a half, which are the quick ones.
-  for (int half = 0; half < width; half += width / 2) {
-    const auto row = [=](int r) {
-      return V(_mm256_set_m128(load<__m128>(in + (r + width / 2) * in_pitch + half),
-                               load<__m128>(in + r * in_pitch + half)));
-    };
-    Number* const to = out + half * out_pitch;
-    if constexpr (sizeof(Number) == 8) {
-      const V a = row(0), b = row(1);
-      store(to, _mm256_unpacklo_pd(a, b)), store(to + out_pitch, _mm256_unpackhi_pd(a, b));
-    } else {
-      const V a = row(0), b = row(1), c = row(2), d = row(3);
-      const V low = _mm256_shuffle_ps(a, b, 0x44), next_low = _mm256_shuffle_ps(c, d, 0x44);
-      const V high = _mm256_shuffle_ps(a, b, 0xee), next_high = _mm256_shuffle_ps(c, d, 0xee);
-      store(to, _mm256_shuffle_ps(low, next_low, 0x88));
-      store(to + out_pitch, _mm256_shuffle_ps(low, next_low, 0xdd));
-      store(to + 2 * out_pitch, _mm256_shuffle_ps(high, next_high, 0x88));
-      store(to + 3 * out_pitch, _mm256_shuffle_ps(high, next_high, 0xdd));
-    }
-  }
-#else
-  V v[width];
-  for (int r = 0; r < width; ++r) v[r] = load<V>(in + r * in_pitch);
-  const auto exchange = [&](auto size) __attribute__((always_inline)) {
-    constexpr int kSize = decltype(size)::value, kWords = kSize * int(sizeof(Number)) / 4;
-    if constexpr (kSize < kWidth<Number>) {
-#pragma GCC unroll 16
-      for (int r = 0; r < width; ++r) {
-        if (r & kSize) continue;
-        const V a = v[r], b = v[r + kSize];
-        v[r] = shuffle<exchanged<kWords, false> >(a, b);
-        v[r + kSize] = shuffle<exchanged<kWords, true> >(a, b);
-      }
-    }
-  };
-  exchange(std::integral_constant<int, 1>{}), exchange(std::integral_constant<int, 2>{});
-  exchange(std::integral_constant<int, 4>{}), exchange(std::integral_constant<int, 8>{});
-  for (int r = 0; r < width; ++r) store(out + r * out_pitch, v[r]);
-#endif
-}
 
 template <class Number>
 void rows_to_lanes(const Number* rows, int64_t pitch, int64_t length, Number* lanes) {

@@ -1,37 +1,10 @@
 // Resampling's sums, rounded into output rows.
-#include "simd/codec.h"
 #include "simd/row_terms.h"
+#include "simd/stores.h"
 #include "simd/table.h"
 
 namespace lowp::LOWP_ISA {
 namespace {
-
-constexpr int kStep = 2 * kLanes;
-
-// kLanes floats that round to T as the doubles at(i) and at(i + kDoubleLanes) would.
-template <Type T, class At>
-LOWP_INLINE F32 narrow(At at, int64_t i) {
-  if (T == kFloat32) return to_floats(at(i), at(i + kDoubleLanes));
-  return to_floats(to_odd_13(at(i)), to_odd_13(at(i + kDoubleLanes)));
-}
-
-template <Type T, class At>
-LOWP_INLINE void round_step(At at, int64_t i, char* out) {
-  store_floats<T>(out, narrow<T>(at, i), narrow<T>(at, i + kLanes));
-}
-
-// Calls step(i, out) to fill the row. A last, partial step overlaps the one before if it can.
-template <Type T, class Step>
-LOWP_INLINE void fill_row(int64_t count, char* out, Step step) {
-  if (count < kStep) {
-    char whole[kStep * size_of(T)];
-    step(0, whole);
-    memcpy(out, whole, size_t(count * size_of(T)));
-    return;
-  }
-  for (int64_t i = 0; i < count - kStep; i += kStep) step(i, out + i * size_of(T));
-  step(count - kStep, out + (count - kStep) * size_of(T));
-}
 
 template <Type T>
 void store_exact(const double* sums, int64_t count, const double* divisors, double divisor,
@@ -43,35 +16,6 @@ void store_exact(const double* sums, int64_t count, const double* divisors, doub
   };
   if (!divisors) return store_all([=](int64_t i) { return load<F64>(sums + i); });
   store_all([=](int64_t i) { return load<F64>(sums + i) / (load<F64>(divisors + i) * divisor); });
-}
-
-template <Type T>
-int64_t store_bounded(const double* sums, int64_t count, const double* sizes, double error,
-                      char* out, int32_t* undecided) {
-  constexpr int size = size_of(T);
-  int64_t open = 0, done = 0;
-  // An infinite size comes from a term that is not finite, and the sum is then right as it is.
-  const auto reach = [=](int64_t i) {
-    if (T == kUint8) return splat<F64>(error);
-    return min(load<F64>(sizes + i) * error, splat<F64>(0x1p1000));
-  };
-  fill_row<T>(count, out, [&](int64_t i, char* to) __attribute__((always_inline)) {
-    char lower[kStep * size], upper[kStep * size];
-    round_step<T>([=](int64_t j) { return load<F64>(sums + j) - reach(j); }, i, lower);
-    round_step<T>([=](int64_t j) { return load<F64>(sums + j) + reach(j); }, i, upper);
-    memcpy(to, upper, sizeof upper);
-    uint64_t differ = 0;
-    for (size_t at = 0; at < sizeof upper; at += 8) {
-      differ |= load<uint64_t>(lower + at) ^ load<uint64_t>(upper + at);
-    }
-    const int64_t end = lesser(i + kStep, count);
-    for (int64_t j = greater(i, done); differ && j < end; ++j) {
-      if (memcmp(lower + (j - i) * size, upper + (j - i) * size, size))
-        undecided[open++] = int32_t(j);
-    }
-    done = end;
-  });
-  return open;
 }
 
 void store_bfloat16(const RowTerms<float>& terms, int64_t count, char* out) {
@@ -167,7 +111,6 @@ int64_t store_floats_sized(const RowTerms<float>& terms, int64_t count, const fl
 template <Type T>
 void fill_type(ResampleKernels& table) {
   table.store_exact[T] = store_exact<T>;
-  table.store_bounded[T] = store_bounded<T>;
   if constexpr (T != kFloat32) table.store_floats_bounded[T] = store_floats_bounded<T>;
   if constexpr (size_of(T) == 2) table.store_floats_sized[T] = store_floats_sized<T>;
 }

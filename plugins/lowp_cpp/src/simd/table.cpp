@@ -15,6 +15,9 @@ void fill(Kernels& table) {
   fill_resample_places(table.resample);
   fill_functions(table.elementwise);
   fill_arithmetic(table.elementwise);
+  fill_softmax(table.layers);
+  fill_norms(table.layers);
+  fill_products(table.layers);
 }
 
 }  // namespace lowp::LOWP_ISA

@@ -17,5 +17,8 @@ void fill_resample_rows(ResampleKernels&);
 void fill_resample_places(ResampleKernels&);
 void fill_functions(ElementwiseKernels&);
 void fill_arithmetic(ElementwiseKernels&);
+void fill_softmax(LayerKernels&);
+void fill_norms(LayerKernels&);
+void fill_products(LayerKernels&);
 
 }  // namespace lowp::LOWP_ISA

@@ -45,6 +45,9 @@ using F64 = Vector<double>;
 using I64 = Vector<int64_t>;
 using U64 = Vector<uint64_t>;
 
+template <class Number>
+constexpr int kWidth = int(sizeof(Vector<Number>) / sizeof(Number));
+
 template <class V>
 struct Pair {
   V first, second;

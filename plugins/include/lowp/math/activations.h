@@ -1,0 +1,128 @@
+// GELU and SiLU. Each is x times a gate between 0 and 1. functions.h says what each member is for.
+//
+// x is raised to a floor below which every result rounds to -0. That gives the limit at -infinity.
+#pragma once
+
+#include "lowp/math/exponentials.h"
+
+namespace lowp::math {
+
+LOWP_INLINE Twofold twofold_logistic(Twofold x) {
+  return 1 / (1 + Exp::settle(-x.high) * exact_sum(1, -x.low));
+}
+
+struct Silu {
+  static constexpr const char* kName = "silu";
+  static constexpr int kOperands = 1;
+
+  template <class T>
+  static LOWP_INLINE T estimate(T x) {
+    return greater(T(-110), x) * Sigmoid::estimate(x);
+  }
+
+  static LOWP_INLINE Twofold settle(double x) { return greater(-110.0, x) * twofold_logistic(x); }
+
+  // WORST_silu
+  static constexpr double kFastUlp = 9;
+  template <class T>
+  static LOWP_INLINE T fast(T x) {
+    return x / (1 + Exponential<T>(-x).value());
+  }
+
+  template <class T>
+  static LOWP_INLINE auto is_beyond_fast(T x) {
+    return Exp::is_beyond_fast(x);
+  }
+};
+
+// The gate is (1 + tanh(u)) / 2, which is the logistic function of 2u.
+struct GeluTanh {
+  static constexpr const char* kName = "gelu_tanh";
+  static constexpr int kOperands = 1;
+
+  template <class T>
+  static LOWP_INLINE T estimate(T x) {
+    x = greater(T(-11), x);
+    return x * Sigmoid::estimate(x * multiply_add(x * x, T(kGeluCubic), T(kGeluLinear)));
+  }
+
+  static LOWP_INLINE Twofold settle(double x) {
+    x = greater(-11.0, x);
+    const double r = lesser(11.0, x);
+    const Twofold slope =
+        Twofold(kGeluCubic, kGeluCubicLow) * (r * r) + Twofold(kGeluLinear, kGeluLinearLow);
+    return x * twofold_logistic(slope * r);
+  }
+
+  // The exponential magnifies the error of its argument, so that is held in two floats.
+  // WORST_gelu_tanh
+  static constexpr double kFastUlp = 9;
+  template <class T>
+  static LOWP_INLINE T fast(T x) {
+    // The linear term has no digit below the slope's last, so that their difference is exact.
+    constexpr float linear = float(int(kGeluLinear * 0x1p20 + 0.5)) * 0x1p-20f,
+                    cubic = float(kGeluCubic);
+    T r = lesser(T(9), x), square = r * r, slope = multiply_add(square, T(cubic), T(linear));
+    T lost = multiply_add(square, T(cubic), linear - slope);
+    lost = multiply_add(multiply_add(r, r, -square), T(cubic), lost);
+    lost = multiply_add(square, T(float(kGeluCubic - cubic)), lost);
+    T high = r * slope,
+      low = multiply_add(r, lost + float(kGeluLinear - linear), multiply_add(r, slope, -high));
+    T power = Exponential<T>(-high).value();
+    return x / (1 + multiply_add(power, -low, power));
+  }
+
+  template <class T>
+  static LOWP_INLINE auto is_beyond_fast(T x) {
+    return x < -9;
+  }
+};
+
+// The gate is the normal distribution. Its tail beyond t is e^(-t^2 / 2) times a smooth factor.
+struct Gelu {
+  static constexpr const char* kName = "gelu";
+  static constexpr int kOperands = 1;
+
+  template <class T>
+  static LOWP_INLINE T estimate(T x) {
+    T t = lesser(T(15), absolute(x));
+    T tail = Exponential<T>(t * t * -0.5).value() * (normal_tail_above(t) / normal_tail_below(t));
+    return greater(T(-15), x) * select(has_sign(x), tail, 1 - tail);
+  }
+
+  // Near zero a series, which cancels at most 15 bits, and beyond it Laplace's continued fraction.
+  static LOWP_INLINE Twofold settle(double x) {
+    const double r = greater(-15.0, lesser(15.0, x)), t = absolute(r);
+    const Twofold density = twofold_exp(r * r * -0.5) * Twofold(kNormalPeak, kNormalPeakLow);
+    if (t < 4) {
+      Twofold term = r, sum = r;
+      for (int n = 3; absolute(term.high) > 0x1p-104 * absolute(sum.high); n += 2) {
+        term = term * (Twofold(r * r) / n), sum = sum + term;
+      }
+      return x * (0.5 + density * sum);
+    }
+    Twofold fraction = t;
+    for (int n = 100; n > 0; --n) fraction = t + n / fraction;
+    return x < 0 ? r * density / fraction : x * (1 - density / fraction);
+  }
+
+  // WORST_gelu
+  static constexpr double kFastUlp = 9;
+  template <class T>
+  static LOWP_INLINE T fast(T x) {
+    T t = lesser(T(13), absolute(x)), half = t * -0.5f, exponent = t * half;
+    T power = Exponential<T>(exponent).value();
+    power = multiply_add(power, multiply_add(t, half, -exponent), power);
+    T tail = power * (float_normal_tail_above(t) / float_normal_tail_below(t));
+    return x * select(has_sign(x), tail, 1 - tail);
+  }
+
+  template <class T>
+  static LOWP_INLINE auto is_beyond_fast(T x) {
+    return x < -12;
+  }
+};
+
+using Activations = FunctionList<Silu, GeluTanh, Gelu>;
+
+}  // namespace lowp::math

@@ -1,0 +1,52 @@
+// Softmax, the norms, matrix products and attention.
+//
+// Each result is tried in vector lanes with an error bound, and then in two doubles. A function
+// returns the rows that it leaves undecided: those that are not finite, and a few ties.
+#pragma once
+
+#include <vector>
+
+#include "runtime/array.h"
+
+namespace lowp {
+
+using OpenRows = std::vector<int64_t>;
+
+// Contiguous, and not empty.
+struct Rows {
+  const char* in;
+  char* out;
+  Type type;
+  int64_t count, width;
+};
+
+enum class Softmax { kShares, kLogarithms, kLogSumExp };
+OpenRows softmax(Softmax, const Rows&, bool fast, int max_threads);
+
+OpenRows variance(const Rows&, double correction, int max_threads);
+
+// The weights and the biases are contiguous, or null.
+struct Norm {
+  const Array *weights, *biases;
+  double eps;
+  bool centres, fast;
+};
+OpenRows normalise_rows(const Rows&, const Norm&, int max_threads);
+
+// Here a row is an image. Those that are returned count each group of each image.
+OpenRows normalise_groups(const Rows&, int64_t channels, int64_t groups, bool channels_last,
+                          const Norm&, int max_threads);
+
+// The operands have the same batch axes as `out`, which is contiguous and not empty.
+void multiply(const Array& a, const Array& b, const Array* biases, const Array& out, bool fast,
+              int max_threads);
+
+// Likewise, with at least one key. A mask of booleans has the type uint8.
+struct Attention {
+  const Array &query, &key, &value, *mask, &out;
+  bool is_causal;
+  double scale;
+};
+OpenRows attend(const Attention&, bool fast, int max_threads);
+
+}  // namespace lowp

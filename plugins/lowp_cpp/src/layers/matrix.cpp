@@ -1,0 +1,91 @@
+#include "layers/matrix.h"
+
+#include <algorithm>
+
+#include "cast.h"
+#include "runtime/buffer.h"
+#include "runtime/pool.h"
+
+namespace lowp {
+namespace {
+
+template <class Number>
+struct Staging : Buffer<Number> {};
+
+}  // namespace
+
+Matrix Matrix::of(const Array& stack, int64_t index) {
+  const int last = stack.rank - 1;
+  const char* start = stack.data;
+  for (int d = last - 2; d >= 0; index /= stack.shape[d--])
+    start += index % stack.shape[d] * stack.strides[d];
+  return {start,
+          stack.type,
+          stack.shape[last - 1],
+          stack.shape[last],
+          stack.strides[last - 1],
+          stack.strides[last]};
+}
+
+template <class Number>
+void read_rows(const Matrix& matrix, Number* out, int64_t pitch, int64_t multiple) {
+  const Converter widen(matrix.type, sizeof(Number) == 4 ? kFloat32 : kFloat64);
+  const int size = size_of(matrix.type);
+  const int64_t columns = matrix.columns, stride = matrix.column_stride;
+  for (int64_t row = 0; row < matrix.rows && columns; ++row) {
+    const char* const from = matrix.start + row * matrix.row_stride;
+    if (stride == size) {
+      // Short rows that lie far apart are more than the processor foresees.
+      for (int64_t at = 0; at < lesser<int64_t>(columns * size, 1024) && row + 4 < matrix.rows;
+           at += 64)
+        __builtin_prefetch(from + 4 * matrix.row_stride + at);
+      widen(from, out + row * pitch, columns);
+      continue;
+    }
+    constexpr int64_t block = 256;
+    alignas(64) char packed[4 * block];
+    for (int64_t first = 0; first < columns; first += block) {
+      const int64_t count = lesser(block, columns - first);
+      copy_strided(from + first * stride, stride, packed, size, count, size);
+      widen(packed, out + row * pitch + first, count);
+    }
+  }
+  for (int64_t row = matrix.rows; row % multiple; ++row) std::fill_n(out + row * pitch, columns, 0);
+}
+
+template <class Number>
+void read_slivers(const Matrix& matrix, Number* out) {
+  const ProductKernels<Number>& table = product_kernels<Number>();
+  const int64_t width = table.width, slivers = ceil_div(matrix.columns, width);
+  const int64_t size = sliver_size<Number>(matrix.rows);
+  Buffer<Number>& staging = scratch<Staging<Number>>();
+  if (llabs(matrix.row_stride) < llabs(matrix.column_stride)) {
+    constexpr int64_t pitch = 272;
+    Number* const rows = staging.reserve(width * pitch);
+    for (int64_t n = 0; n < slivers; ++n) {
+      for (int64_t first = 0; first < matrix.rows; first += pitch) {
+        const Matrix part = matrix.columns_from(n * width, width).rows_from(first, pitch);
+        read_rows(part.transposed(), rows, pitch, width);
+        table.transpose(rows, pitch, part.rows, out + n * size + first * width);
+      }
+    }
+    return;
+  }
+  const int64_t pitch = slivers * width, batch = 16;
+  Number* const rows = staging.reserve(batch * pitch);
+  for (int64_t row = 0; row < batch; ++row)
+    std::fill(rows + row * pitch + matrix.columns, rows + (row + 1) * pitch, 0);
+  for (int64_t first = 0; first < matrix.rows; first += batch) {
+    const Matrix part = matrix.rows_from(first, batch);
+    read_rows(part, rows, pitch);
+    for (int64_t row = 0; row < part.rows; ++row)
+      table.spread(rows + row * pitch, slivers, out + (first + row) * width, size);
+  }
+}
+
+template void read_rows(const Matrix&, float*, int64_t, int64_t);
+template void read_rows(const Matrix&, double*, int64_t, int64_t);
+template void read_slivers(const Matrix&, float*);
+template void read_slivers(const Matrix&, double*);
+
+}  // namespace lowp

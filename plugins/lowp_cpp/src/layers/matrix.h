@@ -1,0 +1,61 @@
+// Strided matrices, and their copies in the layouts that the product kernels read.
+#pragma once
+
+#include "runtime/array.h"
+#include "runtime/isa.h"
+
+namespace lowp {
+
+struct Matrix {
+  const char* start;
+  Type type;
+  int64_t rows, columns, row_stride, column_stride;
+
+  // One of a stack, whose last two axes are the matrices'.
+  static Matrix of(const Array& stack, int64_t index);
+
+  Matrix transposed() const { return {start, type, columns, rows, column_stride, row_stride}; }
+  // At most `count` of them.
+  Matrix rows_from(int64_t first, int64_t count) const {
+    return {start + first * row_stride,
+            type,
+            lesser(count, rows - first),
+            columns,
+            row_stride,
+            column_stride};
+  }
+  Matrix columns_from(int64_t first, int64_t count) const {
+    return transposed().rows_from(first, count).transposed();
+  }
+};
+
+inline int64_t matrices_in(const Array& stack) {
+  int64_t count = 1;
+  for (int d = 0; d + 2 < stack.rank; ++d) count *= stack.shape[d];
+  return count;
+}
+
+template <class Number>
+const ProductKernels<Number>& product_kernels() {
+  if constexpr (sizeof(Number) == 4) {
+    return kernels().layers.in_float;
+  } else {
+    return kernels().layers.in_double;
+  }
+}
+
+// Rows `pitch` apart, and then rows of zeros up to a multiple of `multiple`.
+template <class Number>
+void read_rows(const Matrix&, Number* out, int64_t pitch, int64_t multiple = 1);
+
+// How many numbers a sliver of this depth needs.
+template <class Number>
+int64_t sliver_size(int64_t depth) {
+  return round_up<int64_t>(depth, 16) * product_kernels<Number>().width;
+}
+
+// The last sliver is filled up with columns of zeros.
+template <class Number>
+void read_slivers(const Matrix&, Number* out);
+
+}  // namespace lowp

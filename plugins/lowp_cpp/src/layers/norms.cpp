@@ -1,0 +1,247 @@
+// The variance, and layer, RMS and group norm.
+#include <algorithm>
+#include <numeric>
+
+#include "cast.h"
+#include "layers/rows.h"
+#include "layers/spread.h"
+#include "runtime/buffer.h"
+
+namespace lowp {
+namespace {
+
+// Storage for an Affine.
+class Parameters {
+ public:
+  double *weights, *biases, *slacks;
+
+  void reserve(int64_t count) {
+    count_ = round_up(count, kLongestStep);
+    weights = doubles_.reserve(3 * count_), biases = weights + count_, slacks = biases + count_;
+    std::fill(weights + count, biases, 1.0), std::fill(biases + count, slacks + count_, 0.0);
+  }
+
+  void read(const Norm& norm, int64_t count) {
+    reserve(count);
+    const auto widen = [=](const Array* from, double* to, double absent) {
+      from ? Converter(from->type, kFloat64)(from->data, to, count)
+           : std::fill(to, to + count, absent);
+    };
+    widen(norm.weights, weights, 1), widen(norm.biases, biases, 0);
+  }
+
+  Affine prepare(Type type, int64_t stride = 1) {
+    Affine affine{weights, biases, slacks, floats_.reserve(3 * count_), stride, false, false, 0};
+    kernels().layers.norms[type].prepare(affine, count_);
+    return affine;
+  }
+
+ private:
+  int64_t count_;
+  Buffer<double> doubles_;
+  Buffer<float> floats_;
+};
+
+// Each thread has one that is made from the given ones, for a channel or for an image.
+struct Derived : Parameters {};
+
+bool normalise_run(const char* in, char* out, Type type, int64_t begin, int64_t end, Spread& spread,
+                   const Affine& affine, bool fast) {
+  const auto store = [&](const Chunk& chunk, int64_t first) {
+    return kernels().layers.norms[type].normalise(chunk, spread.scaling(), affine, first, fast);
+  };
+  return store_chunks(in, out, type, begin, end, store, [&](int64_t i) {
+    const int64_t own = i * affine.stride;
+    return spread.store_normalised(element_at(in, type, i), affine.weights[own], affine.biases[own],
+                                   out + i * size_of(type));
+  });
+}
+
+// One group of an image whose channels lie one after another.
+bool normalise_planes(const char* in, char* out, Type type, int64_t planes, int64_t pixels,
+                      const double* weights, const double* biases, const Norm& norm, int threads) {
+  const Spread found({in, type, planes * pixels, 1, 0}, true, norm.eps, threads);
+  return found.is_usable() &&
+         on_all_shares(planes * pixels, kChunk, threads, [&](int64_t begin, int64_t end) {
+           Spread spread = found;
+           Parameters& own = scratch<Derived>();
+           own.reserve(kLongestStep);
+           for (int64_t plane = begin / pixels; plane * pixels < end; ++plane) {
+             std::fill_n(own.weights, kLongestStep, weights[plane]);
+             std::fill_n(own.biases, kLongestStep, biases[plane]);
+             const Affine affine = own.prepare(type, 0);
+             if (!affine.is_finite ||
+                 !normalise_run(in, out, type, greater(begin, plane * pixels),
+                                lesser(end, (plane + 1) * pixels), spread, affine, norm.fast)) {
+               return false;
+             }
+           }
+           return true;
+         });
+}
+
+// An image whose channels come last. It is read as lines of whole pixels and whole steps.
+class Pixels {
+ public:
+  Pixels(const Rows& rows, int64_t image, int64_t channels, int64_t groups)
+      : type_(rows.type),
+        size_(size_of(type_)),
+        count_(rows.width),
+        channels_(channels),
+        members_(channels / groups),
+        line_(std::lcm(channels, kLongestStep)),
+        in_(rows.in + image * count_ * size_),
+        out_(rows.out + image * count_ * size_) {}
+
+  bool normalise(const Parameters& given, const Norm& norm, int threads) const {
+    const std::vector<Spread> found = spreads(norm.eps, threads);
+    // Longer lines need fewer calls.
+    const int64_t line = lesser(count_, line_ * ceil_div<int64_t>(512, line_));
+    Parameters& own = scratch<Derived>();
+    own.reserve(line);
+    // Each channel's scaling moves into its weight and its bias.
+    Scaling plain{0, 0, 1, 0, 0, 0};
+    bool fast = norm.fast;
+    for (int64_t c = 0; c < channels_; ++c) {
+      const Spread& spread = found[size_t(c / members_)];
+      if (!spread.is_usable()) return false;
+      const Scaling& s = spread.scaling();
+      const double weight = given.weights[c] * s.scale, moved = s.mean * weight;
+      const double relative = s.relative + 4 * kUnitRoundoff, bias = given.biases[c] - moved;
+      const double slack = relative * fabs(moved) + s.shared * fabs(given.weights[c]) +
+                           (moved != 0 ? kUnitRoundoff * fabs(bias) : 0);
+      for (int64_t i = c; i < line; i += channels_)
+        own.weights[i] = weight, own.biases[i] = bias, own.slacks[i] = slack;
+      plain.relative = greater(plain.relative, relative);
+      plain.largest = greater(plain.largest, spread.largest_element());
+      fast &= fabs(s.mean) * s.scale <= 0.5;
+    }
+    const Affine affine = own.prepare(type_);
+    return affine.is_finite &&
+           on_all_shares(count_, line, threads, [&](int64_t begin, int64_t end) {
+             std::vector<Spread> precise;
+             for (; begin < end; begin += line) {
+               const auto store = [&](const Chunk& chunk, int64_t first) {
+                 return kernels().layers.norms[type_].normalise(chunk, plain, affine, first - begin,
+                                                                fast);
+               };
+               const auto settle = [&](int64_t i) {
+                 if (precise.empty()) precise = found;
+                 const int64_t c = i % channels_;
+                 return precise[size_t(c / members_)].store_normalised(
+                     element_at(in_, type_, i), given.weights[c], given.biases[c],
+                     out_ + i * size_);
+               };
+               if (!store_chunks(in_, out_, type_, begin, lesser(end, begin + line), store, settle))
+                 return false;
+             }
+             return true;
+           });
+  }
+
+ private:
+  std::vector<Spread> spreads(double eps, int threads) const {
+    const int64_t lines = count_ / line_;
+    std::vector<TwoSums> moments(size_t(channels_ / members_));
+    std::mutex mutex;
+    for_each_share(lines, 32, threads, [&](int64_t begin, int64_t end) {
+      std::vector<double> columns;
+      for (; begin < end; begin += kColumnRows) {
+        columns.assign(size_t(2 * line_), 0);
+        double *const sums = columns.data(), *const squares = sums + line_;
+        kernels().layers.norms[type_].add_columns(
+            in_ + begin * line_ * size_, lesser(kColumnRows, end - begin), line_, sums, squares);
+        const std::lock_guard<std::mutex> lock(mutex);
+        add_by_group(moments, line_, [=](int64_t i) { return std::pair(sums[i], squares[i]); });
+      }
+    });
+    add_by_group(moments, count_ % line_, [&](int64_t i) {
+      const double x = element_at(in_, type_, lines * line_ + i);
+      return std::pair(x, x * x);
+    });
+    std::vector<Spread> found;
+    found.reserve(moments.size());
+    for (const TwoSums& sums : moments) {
+      const char* const start = in_ + int64_t(found.size()) * members_ * size_;
+      found.emplace_back(Members{start, type_, members_, count_ / channels_, channels_ * size_},
+                         sums, eps);
+    }
+    return found;
+  }
+
+  template <class Terms>
+  void add_by_group(std::vector<TwoSums>& moments, int64_t count, const Terms& terms) const {
+    for (int64_t i = 0; i < count;) {
+      for (TwoSums& sums : moments) {
+        for (int64_t member = 0; member < members_; ++member) {
+          const auto [sum, squares] = terms(i++);
+          sums.first.add(sum), sums.second.add(squares);
+        }
+      }
+    }
+  }
+
+  const Type type_;
+  const int64_t size_, count_, channels_, members_, line_;
+  const char* const in_;
+  char* const out_;
+};
+
+}  // namespace
+
+OpenRows variance(const Rows& rows, double correction, int max_threads) {
+  const int size = size_of(rows.type);
+  return for_each_row(rows.count, rows.width, max_threads, [&](int64_t row, int threads) {
+    const Twofold divisor = math::exact_sum(double(rows.width), -correction);
+    // Any positive eps serves, as it takes no part in a variance.
+    Spread spread({rows.in + row * rows.width * size, rows.type, rows.width, 1, 0}, true, 1,
+                  threads);
+    return divisor.high > 0 && divisor.high < 0x1p200 &&
+           spread.store_variance(divisor, rows.out + row * size, threads);
+  });
+}
+
+OpenRows normalise_rows(const Rows& rows, const Norm& norm, int max_threads) {
+  const IeeeScope scope;
+  Parameters& given = scratch<Parameters>();
+  // Without parameters, one step's ones and zeros serve.
+  const bool has_any = norm.weights || norm.biases;
+  given.read(norm, has_any ? rows.width : kLongestStep);
+  const Affine affine = given.prepare(rows.type, has_any);
+  return for_each_row(rows.count, rows.width, max_threads, [&](int64_t row, int threads) {
+    const int64_t at = row * rows.width * size_of(rows.type);
+    const Spread found({rows.in + at, rows.type, rows.width, 1, 0}, norm.centres, norm.eps,
+                       threads);
+    return affine.is_finite && found.is_usable() &&
+           on_all_shares(rows.width, kChunk, threads, [&](int64_t begin, int64_t end) {
+             Spread spread = found;
+             return normalise_run(rows.in + at, rows.out + at, rows.type, begin, end, spread,
+                                  affine, norm.fast);
+           });
+  });
+}
+
+OpenRows normalise_groups(const Rows& rows, int64_t channels, int64_t groups, bool channels_last,
+                          const Norm& norm, int max_threads) {
+  const IeeeScope scope;
+  Parameters& given = scratch<Parameters>();
+  given.read(norm, channels);
+  if (channels_last) {
+    OpenRows open;
+    const auto work = [&](int64_t image, int threads) {
+      return Pixels(rows, image, channels, groups).normalise(given, norm, threads);
+    };
+    for (const int64_t image : for_each_row(rows.count, rows.width, max_threads, work)) {
+      for (int64_t group = 0; group < groups; ++group) open.push_back(image * groups + group);
+    }
+    return open;
+  }
+  const int64_t planes = channels / groups, width = rows.width / groups;
+  return for_each_row(rows.count * groups, width, max_threads, [&](int64_t row, int threads) {
+    const int64_t at = row * width * size_of(rows.type), first = row % groups * planes;
+    return normalise_planes(rows.in + at, rows.out + at, rows.type, planes, width / planes,
+                            given.weights + first, given.biases + first, norm, threads);
+  });
+}
+
+}  // namespace lowp

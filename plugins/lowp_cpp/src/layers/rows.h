@@ -1,0 +1,89 @@
+// Rows shared out between threads: whole if there are many, and in chunks if there are few.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "layers/layers.h"
+#include "runtime/pool.h"
+#include "simd/layer_kernels.h"
+
+namespace lowp {
+
+// Calls work(begin, end) on parts of [0, count) that start at multiples of `unit`.
+template <class Work>
+void for_each_share(int64_t count, int64_t unit, int threads, const Work& work) {
+  if (threads == 1) return work(0, count);
+  const int64_t share = round_up(ceil_div<int64_t>(count, 2 * threads), unit);
+  parallel_for(ceil_div(count, share), threads,
+               [&](int64_t task) { work(task * share, lesser(count, (task + 1) * share)); });
+}
+
+class OpenRowList {
+ public:
+  void add(int64_t row) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    rows.push_back(row);
+  }
+  OpenRows rows;
+
+ private:
+  std::mutex mutex_;
+};
+
+// work(row, threads) returns whether it decided the whole row.
+template <class Work>
+OpenRows for_each_row(int64_t count, int64_t width, int max_threads, const Work& work) {
+  const IeeeScope scope;
+  const int threads = threads_for(8 * count * width, max_threads);
+  const int inner = count < 4 * threads && count % threads ? threads_for(4 * width, threads) : 1;
+  OpenRowList open;
+  for_each_share(count, 1, inner > count ? 1 : threads, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      if (!work(row, inner > count ? inner : 1)) open.add(row);
+    }
+  });
+  return open.rows;
+}
+
+// What each chunk gives, by part(first, count), gathered into `total` by its add().
+template <class Total, class Part>
+Total gather_chunks(int64_t width, int threads, Total total, const Part& part) {
+  if (width <= kChunk) return part(0, width);
+  std::mutex mutex;
+  for_each_share(width, kChunk, threads, [&, empty = total](int64_t begin, int64_t end) {
+    Total own = empty;
+    for (; begin < end; begin += kChunk) own.add(part(begin, lesser(kChunk, end - begin)));
+    const std::lock_guard<std::mutex> lock(mutex);
+    total.add(own);
+  });
+  return total;
+}
+
+// Rounds elements [begin, end) of a row by store(chunk, first), and the undecided ones by
+// settle(index). Returns whether that decided them all.
+template <class Store, class Settle>
+bool store_chunks(const char* in, char* out, Type type, int64_t begin, int64_t end,
+                  const Store& store, const Settle& settle) {
+  int32_t undecided[kChunk];
+  for (; begin < end; begin += kChunk) {
+    const int64_t at = begin * size_of(type);
+    const Chunk chunk{in + at, lesser(kChunk, end - begin), out + at, undecided};
+    for (int64_t n = store(chunk, begin); n-- > 0;) {
+      if (!settle(begin + undecided[n])) return false;
+    }
+  }
+  return true;
+}
+
+// Whether work(begin, end) holds for every share.
+template <class Work>
+bool on_all_shares(int64_t count, int64_t unit, int threads, const Work& work) {
+  std::atomic<bool> holds{true};
+  for_each_share(count, unit, threads, [&](int64_t begin, int64_t end) {
+    if (!work(begin, end)) holds = false;
+  });
+  return holds;
+}
+
+}  // namespace lowp

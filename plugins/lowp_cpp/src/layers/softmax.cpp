@@ -1,0 +1,207 @@
+// Softmax, log-softmax and log-sum-exp.
+#include "layers/rows.h"
+#include "layers/scalar.h"
+#include "runtime/buffer.h"
+
+namespace lowp {
+namespace {
+
+// e^x for every code. A row of 16-bit values then needs no shift, unless its sum is extreme.
+template <Type T>
+const double* powers_of_codes() {
+  static const std::vector<double> table = [] {
+    std::vector<double> powers(1 << 16);
+    for (size_t i = 0; i < powers.size(); ++i) {
+      const uint16_t code = uint16_t(i);
+      const double x = element_at(reinterpret_cast<const char*>(&code), T, 0);
+      powers[i] = exp(isinf(x) ? x : greater(-kDeepest<double>, x));
+    }
+    return powers;
+  }();
+  return table.data();
+}
+
+struct Largest {
+  float value = -INFINITY;
+  void add(Largest other) { value = greater(value, other.value); }
+};
+
+struct Powers : Buffer<double> {};
+// The powers of a longer row are computed twice, and not kept.
+constexpr int64_t kLongestKept = 1 << 18;
+
+// A row, and the sum of its powers e^(x - top), to one of three precisions.
+class Row {
+ public:
+  Row(Softmax op, const Rows& rows, int64_t index)
+      : table_(kernels().layers.softmax[rows.type]),
+        op_(op),
+        type_(rows.type),
+        size_(size_of(type_)),
+        width_(rows.width),
+        in_(rows.in + index * width_ * size_),
+        out_(rows.out + index * (op == Softmax::kLogSumExp ? 1 : width_) * size_) {}
+
+  bool store_exactly(int threads) {
+    const bool keeps = op_ == Softmax::kShares && width_ <= kLongestKept;
+    double* const powers = keeps ? scratch<Powers>().reserve(width_ + kLongestStep) : nullptr;
+    if (!(size_ == 2 && add_from_table(powers, threads)) && !add_doubles(powers, threads))
+      return false;
+    if (op_ == Softmax::kLogSumExp) return settle(0, threads);
+    const auto store = [&](const Chunk& chunk, int64_t first) {
+      if (op_ == Softmax::kLogarithms)
+        return table_.store_logarithms(chunk, top_, logarithm_.value.high, logarithm_.error);
+      double* const own = keeps ? powers + first : scratch<Powers>().reserve(kChunk);
+      if (!keeps) add_chunk(first, chunk.count, own);
+      return table_.store_shares(chunk, own, 1 / total_.high, 2 * kPowerError);
+    };
+    return on_all_shares(width_, kChunk, threads, [&](int64_t begin, int64_t end) {
+      Row precise = *this;
+      return store_chunks(in_, out_, type_, begin, end, store,
+                          [&](int64_t i) { return precise.settle(i, 1); });
+    });
+  }
+
+  // With u = 2^-24, a power errs by 2.1u, their sum by 4.1u, and a share by 8.2u. A logarithm has
+  // the sum's error as an absolute one, so this serves only where no result is under 1.
+  bool store_fast(int threads) {
+    const LayerKernels& layers = kernels().layers;
+    const float top = largest(threads);
+    if (!layers.add_float_powers || !(fabs(top) <= 900)) return false;
+    const int octaves = int(top * math::kOneOverLn2) - 64;
+    const bool shares = op_ == Softmax::kShares;
+    const double total = add_chunks(threads, [&](int64_t first, int64_t count) {
+      char* const out = shares ? out_ + 4 * first : nullptr;
+      return layers.add_float_powers({in_ + 4 * first, count, out, nullptr}, top, octaves);
+    });
+    const double logarithm = shares ? 0 : log(total) + octaves * math::kLn2;
+    if (op_ == Softmax::kLogSumExp) {
+      store_code(out_, math::bits_of(float(logarithm)), type_);
+      return fabs(logarithm) >= 1;
+    }
+    if (!(shares ? total > 0 : logarithm - top >= 1)) return false;
+    for_each_share(width_, kChunk, threads, [&](int64_t begin, int64_t end) {
+      const Chunk part{(shares ? out_ : in_) + 4 * begin, end - begin, out_ + 4 * begin, nullptr};
+      if (shares) return layers.shift_and_scale(part, 0, float(1 / total), 0);
+      layers.shift_and_scale(part, top, 1, float(top - logarithm));
+    });
+    return true;
+  }
+
+ private:
+  enum Stage { kTable, kDouble, kTwofold };
+
+  float largest(int threads) const {
+    const auto part = [&](int64_t first, int64_t count) {
+      return Largest{table_.largest(in_ + first * size_, count)};
+    };
+    return gather_chunks(width_, threads, Largest(), part).value;
+  }
+
+  template <class Part>
+  double add_chunks(int threads, const Part& part) const {
+    const auto sum = gather_chunks(
+        width_, threads, Estimate<double>{},
+        [&](int64_t first, int64_t count) { return Estimate<double>{part(first, count), 0, 0}; });
+    return sum.high + sum.low;
+  }
+
+  double add_chunk(int64_t first, int64_t count, double* powers) const {
+    const char* const from = in_ + first * size_;
+    if (stage_ != kTable) return table_.add_powers(from, count, top_, powers);
+    const auto codes = type_ == kFloat16 ? powers_of_codes<kFloat16> : powers_of_codes<kBfloat16>;
+    return table_.add_from_table(from, count, codes(), powers);
+  }
+
+  double add_all(double* powers, int threads) const {
+    return add_chunks(threads, [&](int64_t first, int64_t count) {
+      return add_chunk(first, count, powers ? powers + first : nullptr);
+    });
+  }
+
+  // The sum, less the largest power, which is 1. So a logarithm near zero keeps its digits.
+  Twofold add_rest(TwoSums (*kernel)(const char*, int64_t, double), int threads) const {
+    const TwoSums sums = gather_chunks(
+        width_, threads, TwoSums{},
+        [&](int64_t first, int64_t count) { return kernel(in_ + first * size_, count, top_); });
+    return bounded(sums.first).value + (sums.second.high - 1);
+  }
+
+  // From 2^-700 on, the share of a power that was raised to the deepest is still below every float.
+  bool add_from_table(double* powers, int threads) {
+    stage_ = kTable, total_ = add_all(powers, threads);
+    if (op_ != Softmax::kShares) {
+      const double logarithm = log(total_.high);
+      logarithm_ = {logarithm, kPowerError + kLibraryError * fabs(logarithm)};
+    }
+    return total_.high > 0x1p-700 && total_.high < 0x1p900;
+  }
+
+  // False for a row whose largest value is not finite.
+  bool add_doubles(double* powers, int threads) {
+    stage_ = kDouble, top_ = largest(threads);
+    if (op_ == Softmax::kShares) {
+      total_ = add_all(powers, threads);
+    } else {
+      const double rest = add_rest(table_.add_lesser_powers, threads).high, logarithm = log1p(rest);
+      total_ = 1 + rest;
+      // The last term is for the powers of minus infinity, which were not zero.
+      logarithm_ = {logarithm,
+                    kPowerError * rest / (1 + rest) + kLibraryError * logarithm + 0x1p-800};
+    }
+    return isfinite(top_ + total_.high);
+  }
+
+  void add_twofolds(int threads) {
+    const Twofold rest = add_rest(table_.add_twofold_powers, threads);
+    stage_ = kTwofold, total_ = rest + 1;
+    if (op_ == Softmax::kShares) return;
+    const Twofold logarithm = math::Log1p::settle(rest.high) + rest.low / total_.high;
+    logarithm_ = {logarithm, 2 * kTwofoldPowerError * rest.high / total_.high};
+  }
+
+  bool store_one(int64_t i) const {
+    char* const out = out_ + i * size_;
+    if (op_ == Softmax::kLogSumExp) return store_sum(top_, logarithm_, type_, out);
+    const auto [high, low] = math::exact_sum(element_at(in_, type_, i), -top_);
+    if (op_ == Softmax::kLogarithms) {
+      const double error = logarithm_.error + (logarithm_.error ? kTwofoldError * fabs(low) : 0);
+      return store_sum(high, {low - logarithm_.value, error}, type_, out);
+    }
+    const bool is_twofold = stage_ == kTwofold;
+    const Twofold power = is_twofold ? math::twofold_exp(high) : exp(high);
+    const Twofold share = power * math::exact_sum(1, low) / total_;
+    const double relative = is_twofold ? 2 * kTwofoldPowerError : kPowerError + kLibraryError;
+    return store_sum(0, {share, relative * share.high}, type_, out);
+  }
+
+  bool settle(int64_t i, int threads) {
+    while (!store_one(i)) {
+      if (stage_ == kTwofold) return false;
+      stage_ == kTable ? void(add_doubles(nullptr, threads)) : add_twofolds(threads);
+    }
+    return true;
+  }
+
+  const SoftmaxKernels& table_;
+  const Softmax op_;
+  const Type type_;
+  const int64_t size_, width_;
+  const char* const in_;
+  char* const out_;
+  Stage stage_ = kTable;
+  double top_ = 0;
+  Twofold total_ = 0;
+  Bounded logarithm_{0, 0};
+};
+
+}  // namespace
+
+OpenRows softmax(Softmax op, const Rows& rows, bool fast, int max_threads) {
+  return for_each_row(rows.count, rows.width, max_threads, [&](int64_t index, int threads) {
+    Row row(op, rows, index);
+    return (fast && row.store_fast(threads)) || row.store_exactly(threads);
+  });
+}
+
+}  // namespace lowp

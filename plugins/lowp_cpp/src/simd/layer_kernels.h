@@ -1,0 +1,127 @@
+// The inner loops of softmax, the norms, matrix products and attention.
+#pragma once
+
+#include "lowp/estimate.h"
+#include "lowp/format.h"
+
+namespace lowp {
+
+// The tables have entries for float32, float16 and bfloat16.
+constexpr int kLayerTypes = kBfloat16 + 1;
+
+// Kernels take a row in chunks of at most this many elements.
+constexpr int64_t kChunk = 2048;
+// They may touch scratch arrays up to the next multiple of this.
+constexpr int64_t kLongestStep = 32;
+
+// A kernel that rounds lists the places that it left undecided, and returns how many they are.
+struct Chunk {
+  const char* in;
+  int64_t count;
+  char* out;
+  int32_t* undecided;
+};
+
+struct TwoSums {
+  Estimate<double> first, second;
+  LOWP_INLINE void add(const TwoSums& other) { first.add(other.first), second.add(other.second); }
+};
+
+// A term that is further below the largest counts as this far, and so stays a normal number.
+template <class Number>
+constexpr Number kDeepest = sizeof(Number) == 8 ? 600 : 60;
+// The relative error of e^(x - top) in double, and of a chunk's sum of such. The fit costs 2^-44.8,
+// the sum 2^-45, and the exponent's roundings 2^-45.2 for any term that is not below every float.
+constexpr double kPowerError = 0x1p-43;
+// The same in two doubles. It comes from five roundings in terms under 2^-6.5 of the whole.
+constexpr double kTwofoldPowerError = 0x1p-56;
+
+// `powers` may be null. Their order within a step is the kernels' own.
+struct SoftmaxKernels {
+  float (*largest)(const char* in, int64_t count);
+  // For 16-bit types. The table has a power for each code.
+  double (*add_from_table)(const char* in, int64_t count, const double* table, double* powers);
+  double (*add_powers)(const char* in, int64_t count, double top, double* powers);
+  // The sum of the powers of the elements below `top`, and the number of the others.
+  TwoSums (*add_lesser_powers)(const char* in, int64_t count, double top);
+  // The same in two doubles. Here the power of minus infinity is zero.
+  TwoSums (*add_twofold_powers)(const char* in, int64_t count, double top);
+  // Rounds power * factor, which has this relative error.
+  int64_t (*store_shares)(const Chunk&, const double* powers, double factor, double error);
+  // Rounds x - top - logarithm, which is not positive. The logarithm has this absolute error.
+  int64_t (*store_logarithms)(const Chunk&, double top, double logarithm, double error);
+};
+
+// An element x becomes t = (x - mean - mean_low) * scale, within relative * |t| + shared.
+struct Scaling {
+  double mean, mean_low, scale, relative, shared;
+  double largest;  // no |t| is above it
+};
+
+// Then t becomes t * weight + bias, within a further `slack`.
+struct Affine {
+  const double *weights, *biases, *slacks;
+  float* floats;   // three for each element
+  int64_t stride;  // 1, or 0 if one step's values serve every step
+
+  // Set by `prepare`:
+  bool is_finite, suits_floats;
+  double ratio;  // the largest error that a bias brings, over its weight
+};
+
+struct NormKernels {
+  // The sums of x and of its squares. Each errs by under kMomentError of the terms' magnitudes.
+  // [the first is wanted]
+  TwoSums (*moments[2])(const char* in, int64_t count);
+  TwoSums (*twofold_moments)(const char* in, int64_t count);
+  // Adds those of each column, for up to kColumnRows rows, whose width is in whole steps.
+  void (*add_columns)(const char* in, int64_t rows, int64_t width, double* sums, double* squares);
+  void (*prepare)(Affine&, int64_t count);
+  // The chunk starts at element `first` of the Affine, which is a multiple of kLongestStep.
+  int64_t (*normalise)(const Chunk&, const Scaling&, const Affine&, int64_t first, bool fast);
+};
+constexpr double kMomentError = 80 * kUnitRoundoff;
+constexpr int64_t kColumnRows = 1024;
+
+// A sliver is a matrix of `width` columns, stored row after row.
+template <class Number>
+struct ProductKernels {
+  int64_t height, width;  // of a tile of results. The height divides the width.
+  // A tile is set to a times the sliver b, or gains that. Element (i, k) of a is at
+  // i * row_step + k * depth_step.
+  void (*multiply)(const Number* a, int64_t row_step, int64_t depth_step, const Number* b,
+                   int64_t depth, Number* tile, int64_t pitch, bool adds);
+  // One row into `count` slivers, `pitch` apart.
+  void (*spread)(const Number* row, int64_t count, Number* slivers, int64_t pitch);
+  // `width` rows, `pitch` apart, become the columns of a sliver.
+  void (*transpose)(const Number* rows, int64_t pitch, int64_t depth, Number* sliver);
+  // Adds each column's squares, and raises `largest` to its magnitudes if that is not null.
+  void (*measure)(const Number* sliver, int64_t depth, Number* squares, Number* largest);
+  Number (*sum_of_squares)(const Number* row, int64_t count);
+  // Each column becomes e^(score * scale + added - top), with its own top and total. `added` starts
+  // at row `first_added`.
+  void (*weigh)(Number* scores, int64_t depth, Number scale, const Number* added,
+                int64_t first_added, Number* tops, double* totals);
+};
+// Products and weights are added in blocks this deep, which bounds the roundings.
+constexpr int64_t kDepth = 192;
+constexpr int64_t kWidestSliver = 48;
+
+struct LayerKernels {
+  SoftmaxKernels softmax[kLayerTypes];
+  NormKernels norms[kLayerTypes];
+  ProductKernels<float> in_float;
+  ProductKernels<double> in_double;
+  // The sums of a * b and of b * b. Each term is rounded at most count / 8 + 8 times.
+  TwoSums (*dot[kLayerTypes])(const double* a, const char* b, int64_t count);
+  // For doubles whose products are exact.
+  Estimate<double> (*twofold_dot)(const double* a, const double* b, int64_t count);
+  // In place, for exponents from -kDeepest to 1.
+  void (*twofold_powers)(double* high, double* low, int64_t count);
+  // The fast softmax of float32, or null without a fused multiply-add. The powers are
+  // e^x / 2^octaves, for |top| <= 900, and go to `out` if there is one.
+  double (*add_float_powers)(const Chunk&, float top, int octaves);
+  void (*shift_and_scale)(const Chunk&, float shift, float scale, float added);
+};
+
+}  // namespace lowp

@@ -1,0 +1,164 @@
+// Matrix products and attention, on slivers three vectors wide.
+#include "simd/chunks.h"
+#include "simd/lanes.h"
+#include "simd/table.h"
+#include "simd/turn.h"
+
+namespace lowp::LOWP_ISA {
+namespace {
+
+constexpr int kHeight = kDoubleLanes;
+template <class Number>
+constexpr int kSliver = 3 * kWidth<Number>;
+template <class Number>
+using SliverRow = Interleaved<Number, 0, 1, 2>;
+
+template <class Number>
+LOWP_INLINE SliverRow<Number> read_row(const Number* from) {
+  return SliverRow<Number>::read(reinterpret_cast<const char*>(from));
+}
+
+template <class Number>
+LOWP_INLINE void write_row(Number* to, SliverRow<Number> row) {
+  row.write(reinterpret_cast<char*>(to));
+}
+
+template <class Number>
+void multiply(const Number* a, int64_t row_step, int64_t depth_step, const Number* b, int64_t depth,
+              Number* tile, int64_t pitch, bool adds) {
+  using V = Vector<Number>;
+  constexpr int width = kWidth<Number>;
+  V sums[3 * kHeight];
+#pragma GCC unroll 24
+  for (int n = 0; n < 3 * kHeight; ++n) {
+    sums[n] = V{};
+    __builtin_prefetch(tile + n / 3 * pitch + n % 3 * width);
+  }
+#pragma GCC unroll 2
+  for (int64_t k = 0; k < depth; ++k, a += depth_step, b += 3 * width) {
+    const V first = load<V>(b), second = load<V>(b + width), third = load<V>(b + 2 * width);
+#pragma GCC unroll 8
+    for (int r = 0; r < kHeight; ++r) {
+      const V factor = splat<V>(a[r * row_step]);
+      sums[3 * r] = multiply_add(factor, first, sums[3 * r]);
+      sums[3 * r + 1] = multiply_add(factor, second, sums[3 * r + 1]);
+      sums[3 * r + 2] = multiply_add(factor, third, sums[3 * r + 2]);
+    }
+  }
+#pragma GCC unroll 24
+  for (int n = 0; n < 3 * kHeight; ++n) {
+    Number* const to = tile + n / 3 * pitch + n % 3 * width;
+    store(to, adds ? sums[n] + load<V>(to) : sums[n]);
+  }
+}
+
+template <class Number>
+void spread(const Number* row, int64_t count, Number* slivers, int64_t pitch) {
+  for (int64_t n = 0; n < count; ++n)
+    write_row(slivers + n * pitch, read_row(row + n * kSliver<Number>));
+}
+
+template <class Number>
+void transpose(const Number* rows, int64_t pitch, int64_t depth, Number* sliver) {
+  for (int64_t k = 0; k < depth; k += kWidth<Number>) {
+    for (int r = 0; r < kSliver<Number>; r += kWidth<Number>) {
+      turn(rows + r * pitch + k, pitch, sliver + k * kSliver<Number> + r, kSliver<Number>);
+    }
+  }
+}
+
+template <class Number>
+void measure(const Number* sliver, int64_t depth, Number* squares, Number* largest) {
+  SliverRow<Number> sum = read_row(squares), most = largest ? read_row(largest) : 0;
+  for (int64_t k = 0; k < depth; ++k) {
+    SliverRow<Number> x = read_row(sliver + k * kSliver<Number>);
+    sum = sum + x * x;
+    if (largest) most = greater(most, math::absolute(x));
+  }
+  write_row(squares, sum);
+  if (largest) write_row(largest, most);
+}
+
+template <class Number>
+Number sum_of_squares(const Number* row, int64_t count) {
+  SliverRow<Number> sums = 0;
+  Number sum = 0;
+  int64_t i = 0;
+  for (; i + kSliver<Number> <= count; i += kSliver<Number>) {
+    SliverRow<Number> x = read_row(row + i);
+    sums = multiply_add(x, x, sums);
+  }
+  for (; i < count; ++i) sum += row[i] * row[i];
+  const Vector<Number> lanes = sums.v[0] + sums.v[1] + sums.v[2];
+  for (int lane = 0; lane < kWidth<Number>; ++lane) sum += lanes[lane];
+  return sum;
+}
+
+template <class Number>
+void weigh(Number* scores, int64_t depth, Number scale, const Number* added, int64_t first_added,
+           Number* tops, double* totals) {
+  using Row = SliverRow<Number>;
+  constexpr int width = kSliver<Number>;
+  Row top = -Number(__builtin_inf());
+  for (int64_t k = 0; k < depth; ++k) {
+    Row score = read_row(scores + k * width) * scale;
+    if (k >= first_added) score = score + read_row(added + (k - first_added) * width);
+    write_row(scores + k * width, score);
+    top = greater(score, top);
+  }
+  write_row(tops, top);
+  top = select(top == -Number(__builtin_inf()), Row(0), top);
+  for (int lane = 0; lane < width; ++lane) totals[lane] = 0;
+  for (int64_t first = 0; first < depth; first += kDepth) {
+    Row sum = 0;
+    for (int64_t k = first; k < lesser(depth, first + kDepth); ++k) {
+      Row exponent = greater(Row(-kDeepest<Number>), read_row(scores + k * width) - top);
+      Row weight = math::Exponential<Row>(exponent).value();
+      write_row(scores + k * width, weight);
+      sum = sum + weight;
+    }
+    Number sums[width];
+    write_row(sums, sum);
+    for (int lane = 0; lane < width; ++lane) totals[lane] += sums[lane];
+  }
+}
+
+template <Type T>
+TwoSums dot(const double* a, const char* b, int64_t count) {
+  Doubles sums{}, squares{};
+  read_steps<T>(b, count, 0, [&](const char* from, int64_t i) __attribute__((always_inline)) {
+    prefetch<kStep * size_of(T)>(from);
+    const Doubles x = load_doubles<T, true>(from);
+    four_times([&](int n) __attribute__((always_inline)) {
+      sums.v[n] = multiply_add(load<F64>(a + i + n * kDoubleLanes), x.v[n], sums.v[n]);
+      squares.v[n] = multiply_add(x.v[n], x.v[n], squares.v[n]);
+    });
+  });
+  return {{sum_all(sums), 0, 0}, {sum_all(squares), 0, 0}};
+}
+
+Estimate<double> twofold_dot(const double* a, const double* b, int64_t count) {
+  Estimate<F64> lanes{};
+  int64_t i = 0;
+  for (; i + kDoubleLanes <= count; i += kDoubleLanes)
+    lanes.add(load<F64>(a + i) * load<F64>(b + i));
+  Estimate<double> sum = sum_all(lanes);
+  for (; i < count; ++i) sum.add(a[i] * b[i]);
+  return sum;
+}
+
+template <class Number>
+constexpr ProductKernels<Number> kProducts = {
+    kHeight,           kSliver<Number>, multiply<Number>,       spread<Number>,
+    transpose<Number>, measure<Number>, sum_of_squares<Number>, weigh<Number>};
+
+}  // namespace
+
+void fill_products(LayerKernels& table) {
+  static_assert(kSliver<float> <= kWidestSliver && kStep <= kLongestStep);
+  table.in_float = kProducts<float>, table.in_double = kProducts<double>;
+  table.dot[kFloat32] = dot<kFloat32>, table.dot[kFloat16] = dot<kFloat16>;
+  table.dot[kBfloat16] = dot<kBfloat16>, table.twofold_dot = twofold_dot;
+}
+
+}  // namespace lowp::LOWP_ISA

@@ -1,0 +1,39 @@
+// Rows of doubles, rounded and stored one step at a time.
+#pragma once
+
+#include "simd/codec.h"
+
+namespace lowp::LOWP_ISA {
+
+constexpr int kStep = 2 * kLanes;
+
+// kLanes floats that round to T as the doubles at(i) and at(i + kDoubleLanes) would.
+template <Type T, class At>
+LOWP_INLINE F32 narrow(At at, int64_t i) {
+  if (T == kFloat32) return to_floats(at(i), at(i + kDoubleLanes));
+  return to_floats(to_odd_13(at(i)), to_odd_13(at(i + kDoubleLanes)));
+}
+
+template <Type T, class At>
+LOWP_INLINE void round_step(At at, int64_t i, char* out) {
+  if constexpr (T == kFloat64) {
+    for (int j = 0; j < kStep; j += kDoubleLanes) store(out + 8 * j, at(i + j));
+  } else {
+    store_floats<T>(out, narrow<T>(at, i), narrow<T>(at, i + kLanes));
+  }
+}
+
+// Calls step(i, out) to fill the row. A last, partial step overlaps the one before if it can.
+template <Type T, class Step>
+LOWP_INLINE void fill_row(int64_t count, char* out, Step step) {
+  if (count < kStep) {
+    char whole[kStep * size_of(T)];
+    step(0, whole);
+    memcpy(out, whole, size_t(count * size_of(T)));
+    return;
+  }
+  for (int64_t i = 0; i < count - kStep; i += kStep) step(i, out + i * size_of(T));
+  step(count - kStep, out + (count - kStep) * size_of(T));
+}
+
+}  // namespace lowp::LOWP_ISA
