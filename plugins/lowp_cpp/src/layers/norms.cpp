@@ -30,8 +30,8 @@ class Parameters {
     widen(norm.weights, weights, 1), widen(norm.biases, biases, 0);
   }
 
-  Affine prepare(Type type, int64_t stride = 1) {
-    Affine affine{weights, biases, slacks, floats_.reserve(3 * count_), stride, false, false, 0};
+  Affine prepare(Type type) {
+    Affine affine{weights, biases, slacks, floats_.reserve(3 * count_), false, false, false, 0};
     kernels().layers.norms[type].prepare(affine, count_);
     return affine;
   }
@@ -42,42 +42,35 @@ class Parameters {
   Buffer<float> floats_;
 };
 
-// Each thread has one that is made from the given ones, for a channel or for an image.
+// Each thread has one that is made from the given ones, for an image.
 struct Derived : Parameters {};
 
-bool normalise_run(const char* in, char* out, Type type, int64_t begin, int64_t end, Spread& spread,
-                   const Affine& affine, bool fast) {
-  const auto store = [&](const Chunk& chunk, int64_t first) {
-    return kernels().layers.norms[type].normalise(chunk, spread.scaling(), affine, first, fast);
+// Elements [begin, end), which share a weight and a bias.
+bool normalise_plane(const char* in, char* out, Type type, int64_t begin, int64_t end,
+                     Spread& spread, double weight, double bias, bool fast) {
+  const auto store = [&](const Chunk& chunk, int64_t) {
+    return kernels().layers.norms[type].normalise_plane(chunk, spread.scaling(), weight, bias,
+                                                        fast);
   };
-  return store_chunks(in, out, type, begin, end, store, [&](int64_t i) {
-    const int64_t own = i * affine.stride;
-    return spread.store_normalised(element_at(in, type, i), affine.weights[own], affine.biases[own],
-                                   out + i * size_of(type));
-  });
+  return isfinite(weight + bias) && store_chunks(in, out, type, begin, end, store, [&](int64_t i) {
+           return spread.store_normalised(element_at(in, type, i), weight, bias,
+                                          out + i * size_of(type));
+         });
 }
 
-// One group of an image whose channels lie one after another.
-bool normalise_planes(const char* in, char* out, Type type, int64_t planes, int64_t pixels,
-                      const double* weights, const double* biases, const Norm& norm, int threads) {
-  const Spread found({in, type, planes * pixels, 1, 0}, true, norm.eps, threads);
-  return found.is_usable() &&
-         on_all_shares(planes * pixels, kChunk, threads, [&](int64_t begin, int64_t end) {
-           Spread spread = found;
-           Parameters& own = scratch<Derived>();
-           own.reserve(kLongestStep);
-           for (int64_t plane = begin / pixels; plane * pixels < end; ++plane) {
-             std::fill_n(own.weights, kLongestStep, weights[plane]);
-             std::fill_n(own.biases, kLongestStep, biases[plane]);
-             const Affine affine = own.prepare(type, 0);
-             if (!affine.is_finite ||
-                 !normalise_run(in, out, type, greater(begin, plane * pixels),
-                                lesser(end, (plane + 1) * pixels), spread, affine, norm.fast)) {
-               return false;
-             }
-           }
-           return true;
-         });
+// Calls work(row, in, out, begin, end, spread) on shares of each row.
+template <class Work>
+OpenRows with_spreads(const Rows& rows, const Norm& norm, int max_threads, const Work& work) {
+  return for_each_row(rows.count, rows.width, max_threads, [&](int64_t row, int threads) {
+    const int64_t at = row * rows.width * size_of(rows.type);
+    const Spread found({rows.in + at, rows.type, rows.width, 1, 0}, norm.centres, norm.eps,
+                       threads);
+    return found.is_usable() &&
+           on_all_shares(rows.width, kChunk, threads, [&](int64_t begin, int64_t end) {
+             Spread spread = found;
+             return work(row, rows.in + at, rows.out + at, begin, end, spread);
+           });
+  });
 }
 
 // An image whose channels come last. It is read as lines of whole pixels and whole steps.
@@ -105,16 +98,12 @@ class Pixels {
     for (int64_t c = 0; c < channels_; ++c) {
       const Spread& spread = found[size_t(c / members_)];
       if (!spread.is_usable()) return false;
-      const Scaling& s = spread.scaling();
-      const double weight = given.weights[c] * s.scale, moved = s.mean * weight;
-      const double relative = s.relative + 4 * kUnitRoundoff, bias = given.biases[c] - moved;
-      const double slack = relative * fabs(moved) + s.shared * fabs(given.weights[c]) +
-                           (moved != 0 ? kUnitRoundoff * fabs(bias) : 0);
+      const Folded folded(spread.scaling(), given.weights[c], given.biases[c]);
       for (int64_t i = c; i < line; i += channels_)
-        own.weights[i] = weight, own.biases[i] = bias, own.slacks[i] = slack;
-      plain.relative = greater(plain.relative, relative);
+        own.weights[i] = folded.weight, own.biases[i] = folded.bias, own.slacks[i] = folded.slack;
+      plain.relative = greater(plain.relative, folded.relative);
       plain.largest = greater(plain.largest, spread.largest_element());
-      fast &= fabs(s.mean) * s.scale <= 0.5;
+      fast &= spread.scaling().folds_well();
     }
     const Affine affine = own.prepare(type_);
     return affine.is_finite &&
@@ -202,23 +191,30 @@ OpenRows variance(const Rows& rows, double correction, int max_threads) {
 }
 
 OpenRows normalise_rows(const Rows& rows, const Norm& norm, int max_threads) {
+  const Type type = rows.type;
+  if (!norm.weights && !norm.biases) {
+    return with_spreads(
+        rows, norm, max_threads,
+        [&](int64_t, const char* in, char* out, int64_t begin, int64_t end, Spread& spread) {
+          return normalise_plane(in, out, type, begin, end, spread, 1, 0, norm.fast);
+        });
+  }
   const IeeeScope scope;
   Parameters& given = scratch<Parameters>();
-  // Without parameters, one step's ones and zeros serve.
-  const bool has_any = norm.weights || norm.biases;
-  given.read(norm, has_any ? rows.width : kLongestStep);
-  const Affine affine = given.prepare(rows.type, has_any);
-  return for_each_row(rows.count, rows.width, max_threads, [&](int64_t row, int threads) {
-    const int64_t at = row * rows.width * size_of(rows.type);
-    const Spread found({rows.in + at, rows.type, rows.width, 1, 0}, norm.centres, norm.eps,
-                       threads);
-    return affine.is_finite && found.is_usable() &&
-           on_all_shares(rows.width, kChunk, threads, [&](int64_t begin, int64_t end) {
-             Spread spread = found;
-             return normalise_run(rows.in + at, rows.out + at, rows.type, begin, end, spread,
-                                  affine, norm.fast);
-           });
-  });
+  given.read(norm, rows.width);
+  const Affine affine = given.prepare(type);
+  return with_spreads(
+      rows, norm, max_threads,
+      [&](int64_t, const char* in, char* out, int64_t begin, int64_t end, Spread& spread) {
+        const auto store = [&](const Chunk& chunk, int64_t first) {
+          return kernels().layers.norms[type].normalise(chunk, spread.scaling(), affine, first,
+                                                        norm.fast);
+        };
+        return affine.is_finite && store_chunks(in, out, type, begin, end, store, [&](int64_t i) {
+                 return spread.store_normalised(element_at(in, type, i), given.weights[i],
+                                                given.biases[i], out + i * size_of(type));
+               });
+      });
 }
 
 OpenRows normalise_groups(const Rows& rows, int64_t channels, int64_t groups, bool channels_last,
@@ -236,12 +232,22 @@ OpenRows normalise_groups(const Rows& rows, int64_t channels, int64_t groups, bo
     }
     return open;
   }
-  const int64_t planes = channels / groups, width = rows.width / groups;
-  return for_each_row(rows.count * groups, width, max_threads, [&](int64_t row, int threads) {
-    const int64_t at = row * width * size_of(rows.type), first = row % groups * planes;
-    return normalise_planes(rows.in + at, rows.out + at, rows.type, planes, width / planes,
-                            given.weights + first, given.biases + first, norm, threads);
-  });
+  const int64_t planes = channels / groups, pixels = rows.width / channels;
+  const Rows each{rows.in, rows.out, rows.type, rows.count * groups, planes * pixels};
+  return with_spreads(
+      each, norm, max_threads,
+      [&](int64_t row, const char* in, char* out, int64_t begin, int64_t end, Spread& spread) {
+        const int64_t first = row % groups * planes;
+        for (int64_t plane = begin / pixels; plane * pixels < end; ++plane) {
+          if (!normalise_plane(in, out, rows.type, greater(begin, plane * pixels),
+                               lesser(end, (plane + 1) * pixels), spread,
+                               given.weights[first + plane], given.biases[first + plane],
+                               norm.fast)) {
+            return false;
+          }
+        }
+        return true;
+      });
 }
 
 }  // namespace lowp

@@ -71,7 +71,7 @@ int64_t store_bounded(const double* sums, int64_t count, const double* sizes, do
     if (T == kUint8) return splat<F64>(error);
     return min(load<F64>(sizes + i) * error, splat<F64>(0x1p1000));
   };
-  fill_row<T>(count, out, [&](int64_t i, char* to) __attribute__((always_inline)) {
+  fill_row<T>(count, out, [&](int64_t i, char* to) LOWP_LAMBDA {
     char lower[kStep * size], upper[kStep * size];
     round_step<T>([=](int64_t j) { return load<F64>(sums + j) - reach(j); }, i, lower);
     round_step<T>([=](int64_t j) { return load<F64>(sums + j) + reach(j); }, i, upper);

@@ -1,4 +1,6 @@
 // Walks over a chunk of a row, and the stores that tell which results an interval leaves open.
+//
+// Where this is used, no struct of vectors is `const`: GCC 12 would keep it in memory.
 #pragma once
 
 #include "simd/stores.h"
@@ -17,25 +19,80 @@ LOWP_INLINE void read_steps(const char* in, int64_t count, Word<T> padding, Step
   step(reinterpret_cast<const char*>(last), i);
 }
 
-// step(elements, index, results) returns a bit for each result that it leaves undecided.
-template <Type T, class Step>
-LOWP_INLINE int64_t map_steps(const Chunk chunk, Step step) {
+// What a step says of its results: kMarkBits<T> bits for each, which are set if it is in doubt.
+#if LOWP_AVX2
+template <Type T>
+constexpr int kMarkBits = size_of(T) == 2 ? 2 : 1;
+LOWP_INLINE uint32_t marks(U16 a, U16 b) {
+  return ~uint32_t(_mm256_movemask_epi8(__m256i(a == b)));
+}
+#else
+template <Type T>
+constexpr int kMarkBits = 1;
+LOWP_INLINE uint32_t marks(U16 a, U16 b) { return differing_lanes(a, b); }
+#endif
+
+// Runs step(elements, index, results) over the chunk, and then calls doubt(index, marks) for each
+// step that marked a result. Which those are cannot be predicted, so the first loop does not
+// branch. If `Overlaps`, a last, partial step may start at any index.
+template <Type T, bool Overlaps, class Step, class Doubt>
+LOWP_INLINE void map_steps(const Chunk chunk, Step step, Doubt doubt) {
   constexpr int size = size_of(T);
-  int64_t i = 0, open = 0;
-  const auto note = [&](uint32_t lanes) __attribute__((always_inline)) {
-    for (; __builtin_expect(lanes != 0, false); lanes &= lanes - 1) {
-      chunk.undecided[open++] = int32_t(i) + __builtin_ctz(lanes);
+  uint32_t notes[kChunk / kStep + kLanes];
+  const int64_t whole = chunk.count / kStep, rest = chunk.count % kStep;
+  for (int64_t n = 0, i = 0; n < whole; ++n, i += kStep)
+    notes[n] = step(chunk.in + i * size, i, chunk.out + i * size);
+  store(notes + whole, U32{});
+  for (int64_t n = 0; n < whole; n += kLanes) {
+    for (uint32_t busy = lane_bits(load<I32>(notes + n) != 0); busy; busy &= busy - 1) {
+      const int64_t own = n + __builtin_ctz(busy);
+      doubt(own * kStep, notes[own]);
     }
-  };
-  for (; i + kStep <= chunk.count; i += kStep)
-    note(step(chunk.in + i * size, i, chunk.out + i * size));
-  if (const int64_t rest = chunk.count - i) {
-    char last[kStep * size];
-    Padded<kStep * size> padded;
-    note(step(padded.fill(chunk.in + i * size, rest * size), i, last) & ((1u << rest) - 1));
-    memcpy(chunk.out + i * size, last, size_t(rest * size));
   }
-  return open;
+  if (rest == 0) return;
+  const int64_t i = whole * kStep;
+  uint32_t last;
+  if (Overlaps && whole) {
+    // The results before `i` are final, so they are put back.
+    const int64_t start = chunk.count - kStep;
+    char before[kStep * size];
+    memcpy(before, chunk.out + (i - kStep) * size, sizeof before);
+    last = step(chunk.in + start * size, start, chunk.out + start * size) >>
+           (i - start) * kMarkBits<T>;
+    memcpy(chunk.out + (i - kStep) * size, before, sizeof before);
+  } else {
+    char results[kStep * size];
+    last = step(Padded<kStep * size>().fill(chunk.in + i * size, rest * size), i, results);
+    last &= (1u << rest * kMarkBits<T>)-1;
+    memcpy(chunk.out + i * size, results, size_t(rest * size));
+  }
+  if (last) doubt(i, last);
+}
+
+// Calls visit(index) for each marked result of the step that starts at `first`.
+template <Type T, class Visit>
+LOWP_INLINE void for_each_mark(int64_t first, uint32_t marked, Visit visit) {
+  if (kMarkBits<T> == 2) marked &= 0x55555555;
+  for (; marked; marked &= marked - 1) visit(first + __builtin_ctz(marked) / kMarkBits<T>);
+}
+
+template <Type T>
+LOWP_INLINE double load_one(const char* in, int64_t index) {
+  const uint32_t code = load<Word<T>>(in + index * size_of(T));
+  const U32 codes = {code};
+  return load_floats<T>(reinterpret_cast<const char*>(&codes))[0];
+}
+
+// Stores result `index` if both ends of its interval round alike, and otherwise lists it.
+template <Type T>
+LOWP_INLINE void store_one(const Chunk& chunk, int64_t index, double y, double reach,
+                           int64_t& open) {
+  const F64 ends = {y - reach, y + reach};
+  const F32 floats = narrow<T>([=](int64_t) { return ends; }, 0);
+  Word<T> codes[kStep];
+  store_floats<T>(reinterpret_cast<char*>(codes), floats, floats);
+  store(chunk.out + index * size_of(T), codes[0]);
+  if (codes[0] != codes[1]) chunk.undecided[open++] = int32_t(index);
 }
 
 struct Doubles {
@@ -51,9 +108,9 @@ LOWP_INLINE Doubles load_doubles(const char* in) {
     return {load_as_doubles(in), load_as_doubles(in + half), load_as_doubles(in + 2 * half),
             load_as_doubles(in + 3 * half)};
   } else {
-    const Pair<F32> x = InOrder ? Pair<F32>{load_floats<T>(in), load_floats<T>(in + 2 * kLanes)}
-                                : load_shuffled<T>(in);
-    const Pair<F64> a = to_doubles(x.first), b = to_doubles(x.second);
+    Pair<F32> x = InOrder ? Pair<F32>{load_floats<T>(in), load_floats<T>(in + 2 * kLanes)}
+                          : load_shuffled<T>(in);
+    Pair<F64> a = to_doubles(x.first), b = to_doubles(x.second);
     return {a.first, a.second, b.first, b.second};
   }
 }
@@ -65,9 +122,7 @@ LOWP_INLINE void four_times(Body body) {
   for (int n = 0; n < 4; ++n) body(n);
 }
 
-LOWP_INLINE double sum_all(const Doubles& x) {
-  return sum_lanes((x.v[0] + x.v[1]) + (x.v[2] + x.v[3]));
-}
+LOWP_INLINE double sum_all(Doubles x) { return sum_lanes((x.v[0] + x.v[1]) + (x.v[2] + x.v[3])); }
 
 LOWP_INLINE Estimate<double> sum_all(const Estimate<F64>& x) {
   Estimate<double> sum{x.high[0], x.low[0], x.error[0]};
@@ -75,22 +130,21 @@ LOWP_INLINE Estimate<double> sum_all(const Estimate<F64>& x) {
   return sum;
 }
 
-// Stores one end of each interval, and returns the lanes whose other end rounds differently.
+// Stores one end of each interval, and marks those whose other end rounds differently.
 template <Type T>
-LOWP_INLINE uint32_t store_between(char* out, const Doubles& one, const Doubles& other) {
+LOWP_INLINE uint32_t store_between(char* out, Doubles one, Doubles other) {
   if constexpr (T == kFloat32) {
     const F32 a = narrow<T>(one, 0), b = narrow<T>(one, kLanes);
     store_floats<T>(out, a, b);
-    const I32 first = I32(a) != I32(narrow<T>(other, 0));
-    const I32 second = I32(b) != I32(narrow<T>(other, kLanes));
-    if (__builtin_expect(!any(first | second), true)) return 0;
-    return lane_bits(first) | lane_bits(second) << kLanes;
+    const uint32_t first = lane_bits(I32(a) == I32(narrow<T>(other, 0)));
+    const uint32_t second = lane_bits(I32(b) == I32(narrow<T>(other, kLanes)));
+    return (first | second << kLanes) ^ uint32_t((uint64_t{1} << kStep) - 1);
   } else {
     U16 a, b;
     round_step<T>(one, 0, reinterpret_cast<char*>(&a));
     round_step<T>(other, 0, reinterpret_cast<char*>(&b));
     store(out, a);
-    return differing_lanes(a, b);
+    return marks(a, b);
   }
 }
 
@@ -112,19 +166,20 @@ LOWP_INLINE U16 nearest_codes(F32 a, F32 b) {
   return codes;
 }
 
-// Stores such floats, whose error is under 3 * 2^-24 of their size, or 3 units if they are
-// subnormal. Returns the lanes that are too near a midpoint.
+// Stores such floats, which come from at most three roundings, and marks those that are too
+// near a midpoint.
 template <Type T>
 LOWP_INLINE uint32_t store_near(char* out, F32 a, F32 b) {
   if constexpr (T == kBfloat16) {
     const U32 even = U32(a) + 0x8003, odd = U32(b) + 0x8003;
     store(out, alternate(even >> 16, odd));
     const U16 dropped = alternate(even, odd << 16);
-    return differing_lanes(dropped, max(dropped, U16{} + 7));
+    return marks(dropped, max(dropped, U16{} + 7));
   } else {
-    const U16 codes = nearest_codes<T>(a * (1 + 0x1p-22f), b * (1 + 0x1p-22f));
+    constexpr float reach = 6 * 0x1p-24f;
+    const U16 codes = nearest_codes<T>(a * (1 + reach), b * (1 + reach));
     store(out, codes);
-    return differing_lanes(codes, nearest_codes<T>(a * (1 - 0x1p-22f), b * (1 - 0x1p-22f)));
+    return marks(codes, nearest_codes<T>(a * (1 - reach), b * (1 - reach)));
   }
 }
 

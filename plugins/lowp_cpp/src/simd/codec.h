@@ -25,7 +25,11 @@ template <int Mode>
 LOWP_INLINE __m256i floats_to_halves(F32 x) {
   return _mm512_maskz_cvtps_ph(0xffff, x, Mode);
 }
+LOWP_INLINE __m512i joined(__m256i a, __m256i b) {
+  return _mm512_inserti64x4(_mm512_castsi256_si512(a), b, 1);
+}
 #elif LOWP_AVX2
+LOWP_INLINE __m256i joined(__m128i a, __m128i b) { return _mm256_set_m128i(b, a); }
 LOWP_INLINE F32 halves_to_floats(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
 template <int Mode>
 LOWP_INLINE __m128i floats_to_halves(F32 x) {
@@ -70,7 +74,8 @@ LOWP_INLINE F32 load_floats(const char* from) {
 template <Type T>
 LOWP_INLINE Pair<F32> load_shuffled(const char* from) {
   if constexpr (T == kBfloat16) {
-    const U32 both = load<U32>(from);
+    U32 both = load<U32>(from);
+    pin(both);  // GCC would load it twice, or pass it through the stack.
     return {F32(both << 16), F32(both & 0xffff0000)};
   } else {
     return {load_floats<T>(from), load_floats<T>(from + kLanes * size_of(T))};
@@ -154,7 +159,7 @@ LOWP_INLINE void store_floats(char* to, F32 a, F32 b) {
 #if LOWP_AVX512 || LOWP_AVX2
   } else if constexpr (T == kFloat16) {
     constexpr int mode = R == kTowardZero ? _MM_FROUND_TO_ZERO : _MM_FROUND_TO_NEAREST_INT;
-    store(to, floats_to_halves<mode>(a)), store(to + 2 * kLanes, floats_to_halves<mode>(b));
+    store(to, joined(floats_to_halves<mode>(a), floats_to_halves<mode>(b)));
 #endif
 #if LOWP_AVX512
   } else if constexpr (T == kBfloat16 && R == kNearestEven) {

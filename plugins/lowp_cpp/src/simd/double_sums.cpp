@@ -46,7 +46,7 @@ void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff&) {
   tile.expand();
   for (int64_t run = 0; run < runs.count; ++run) {
     Estimate<F64> a{}, b{};
-    const auto add = [&](const char* from) __attribute__((always_inline)) {
+    const auto add = [&](const char* from) LOWP_LAMBDA {
       Method::add_four(a, [=](int i) { return from + size_t(i) * sizeof(F64); });
       Method::add_four(b, [=](int i) { return from + size_t(4 + i) * sizeof(F64); });
     };

@@ -12,7 +12,7 @@ void filter(const char* in, int64_t count, uint64_t least, bool large, char* out
   constexpr Code all_but_sign = Code(~uint64_t{0} >> (65 - 8 * sizeof(Code)));
   const V limit = splat<V>(Code(least));
   const int64_t bytes = count * int64_t(sizeof(Code));
-  const auto sweep = [=](auto keeps_large) __attribute__((always_inline)) {
+  const auto sweep = [=](auto keeps_large) LOWP_LAMBDA {
     const auto kept = [=](const char* from) {
       const V x = load<V>(from), size = x & all_but_sign;
       return (keeps_large ? size >= limit : size < limit) ? x : V{};

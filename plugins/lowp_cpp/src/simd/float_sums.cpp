@@ -164,8 +164,7 @@ template <Type T, bool Squares, bool Grouped>
 LOWP_INLINE void add_group(const char* const source[kTileRows], int64_t begin, int64_t end,
                            const double* before, double* after) {
   for_each_step<kStep, size_of(T)>(
-      source, begin, end,
-      [=](const char* const* rows, int64_t offset, int64_t lane) __attribute__((always_inline)) {
+      source, begin, end, [=](const char* const* rows, int64_t offset, int64_t lane) LOWP_LAMBDA {
         Lanes sums;
         sums.load_from(before + lane);
         if constexpr (Grouped) {

@@ -31,7 +31,7 @@ void round_correctly(Operands in, char* out, int64_t count) {
     const I32 suspects = may_be_open(y.v[0], y.v[1], first) | may_be_open(y.v[2], y.v[3], second);
     if (__builtin_expect(!any(suspects), true)) continue;
     DoubleLanes inner = y * (1 - math::kEstimateError), outer = y * (1 + math::kEstimateError);
-    const auto open_lanes = [&](int v) __attribute__((always_inline)) {
+    const auto open_lanes = [&](int v) LOWP_LAMBDA {
       return lane_bits(I32(to_floats(inner.v[v], inner.v[v + 1])) !=
                        I32(to_floats(outer.v[v], outer.v[v + 1])));
     };
@@ -47,7 +47,7 @@ void approximate(Operands in, char* out, int64_t count) {
   constexpr int step = FloatLanes::kCount;
   for (int64_t at = 0; at < 4 * count; at += 4 * step) {
     (prefetch<4 * step>(in[N] + at), ...);
-    const auto is_beyond = [&]() __attribute__((always_inline)) {
+    const auto is_beyond = [&]() LOWP_LAMBDA {
       return Math::is_beyond_fast(FloatLanes::read(in[N] + at)...);
     };
     bool is_rare = false;

@@ -56,17 +56,33 @@ struct SoftmaxKernels {
 struct Scaling {
   double mean, mean_low, scale, relative, shared;
   double largest;  // no |t| is above it
+
+  // Whether the mean is so small that a Folded in float errs no more than the fast kernel may.
+  LOWP_INLINE bool folds_well() const { return fabs(mean) * scale <= 0.5; }
 };
 
 // Then t becomes t * weight + bias, within a further `slack`.
 struct Affine {
-  const double *weights, *biases, *slacks;
-  float* floats;   // three for each element
-  int64_t stride;  // 1, or 0 if one step's values serve every step
+  double *weights, *biases, *slacks;
+  float* floats;  // three for each element
 
   // Set by `prepare`:
-  bool is_finite, suits_floats;
+  bool is_finite, suits_floats, has_biases;
   double ratio;  // the largest error that a bias brings, over its weight
+};
+
+// A weight and a bias that have taken in a Scaling: the result is x * weight + bias, within
+// relative * |x * weight| + slack.
+struct Folded {
+  double weight, bias, relative, slack;
+
+  LOWP_INLINE Folded(const Scaling& row, double given_weight, double given_bias) {
+    weight = given_weight * row.scale, relative = row.relative + 4 * kUnitRoundoff;
+    const double moved = row.mean * weight;
+    bias = given_bias - moved + 0.0;
+    slack = relative * fabs(moved) + row.shared * fabs(given_weight) +
+            (moved != 0 ? kUnitRoundoff * fabs(bias) : 0);
+  }
 };
 
 struct NormKernels {
@@ -79,6 +95,8 @@ struct NormKernels {
   void (*prepare)(Affine&, int64_t count);
   // The chunk starts at element `first` of the Affine, which is a multiple of kLongestStep.
   int64_t (*normalise)(const Chunk&, const Scaling&, const Affine&, int64_t first, bool fast);
+  // With one finite weight and bias.
+  int64_t (*normalise_plane)(const Chunk&, const Scaling&, double weight, double bias, bool fast);
 };
 constexpr double kMomentError = 80 * kUnitRoundoff;
 constexpr int64_t kColumnRows = 1024;

@@ -12,9 +12,9 @@ struct Moments {
   Doubles sums{}, squares{};
 
   template <bool Sums>
-  LOWP_INLINE void add(const Doubles& x) {
-    four_times([&](int n) __attribute__((always_inline)) {
-      if (Sums) sums.v[n] += x.v[n];
+  LOWP_INLINE void add(Doubles x) {
+    four_times([&](int n) LOWP_LAMBDA {
+      if (Sums) sums.v[n] = add_aside(x.v[n], sums.v[n]);
       squares.v[n] = multiply_add(x.v[n], x.v[n], squares.v[n]);
     });
   }
@@ -26,7 +26,7 @@ TwoSums moments(const char* in, int64_t count) {
   for (int64_t first = 0; first < count; first += kBlock * kStep) {
     Moments block;
     read_steps<T>(in + first * size_of(T), lesser(kBlock * kStep, count - first), 0,
-                  [&](const char* from, int64_t) __attribute__((always_inline)) {
+                  [&](const char* from, int64_t) LOWP_LAMBDA {
                     prefetch<kStep * size_of(T)>(from);
                     block.add<Sums>(load_doubles<T, false>(from));
                   });
@@ -40,7 +40,7 @@ TwoSums moments(const char* in, int64_t count) {
 template <Type T>
 TwoSums twofold_moments(const char* in, int64_t count) {
   Estimate<F64> sum{}, squares{};
-  read_steps<T>(in, count, 0, [&](const char* from, int64_t) __attribute__((always_inline)) {
+  read_steps<T>(in, count, 0, [&](const char* from, int64_t) LOWP_LAMBDA {
     for (const F64 x : load_doubles<T, false>(from).v) sum.add(x), squares.add(x * x);
   });
   return {sum_all(sum), sum_all(squares)};
@@ -56,7 +56,7 @@ void add_columns(const char* in, int64_t rows, int64_t width, double* sums, doub
         prefetch<kStep * size_of(T)>(from, kBlock * width * size_of(T));
         block.add<true>(load_doubles<T, true>(from));
       }
-      four_times([&](int n) __attribute__((always_inline)) {
+      four_times([&](int n) LOWP_LAMBDA {
         const int64_t at = i + n * kDoubleLanes;
         store(sums + at, load<F64>(sums + at) + block.sums.v[n]);
         store(squares + at, load<F64>(squares + at) + block.squares.v[n]);
@@ -85,13 +85,15 @@ LOWP_INLINE Doubles load_step(const double* from) {
 template <Type T>
 void prepare(Affine& affine, int64_t count) {
   F64 ratio{}, spoilt{};
-  I64 is_extreme{};
+  I64 is_extreme{}, has_biases{};
   for (int64_t i = 0; i < count; i += kStep) {
     Doubles parts[] = {load_step(affine.weights + i), load_step(affine.biases + i),
                        load_step(affine.slacks + i)};
-    four_times([&](int n) __attribute__((always_inline)) {
+    four_times([&](int n) LOWP_LAMBDA {
       const F64 weight = magnitude(parts[0].v[n]), bias = magnitude(parts[1].v[n]);
       const F64 slack = parts[2].v[n];
+      store(affine.biases + i + n * kDoubleLanes, parts[1].v[n] += 0.0);  // An exact zero is +0.
+      has_biases |= I64(bias + slack > 0);
       spoilt += (weight + bias) * 0;
       is_extreme |=
           I64(weight > 0x1p60) | I64(bias > 0x1p120) | (I64(weight < 0x1p-60) & I64(weight > 0));
@@ -106,98 +108,188 @@ void prepare(Affine& affine, int64_t count) {
     }
   }
   affine.is_finite = sum_lanes(spoilt) == 0, affine.suits_floats = !any(I32(is_extreme));
-  affine.ratio = 0;
+  affine.has_biases = any(I32(has_biases)), affine.ratio = 0;
   for (int i = 0; i < kDoubleLanes; ++i) affine.ratio = greater(affine.ratio, ratio[i]);
 }
 
-// The second try at a step: in double, with each element's own bound.
-template <Type T>
-__attribute__((noinline)) uint32_t retry(const char* in, const Scaling& row, const Affine& affine,
-                                         int64_t at, char* out) {
-  Doubles lower = load_doubles<T, true>(in), upper;
-  const double relative = row.relative + 6 * kUnitRoundoff;
-  four_times([&](int n) __attribute__((always_inline)) {
-    const int64_t i = at + n * kDoubleLanes;
-    const F64 weight = load<F64>(affine.weights + i);
-    const F64 product = (lower.v[n] - row.mean - row.mean_low) * row.scale * weight;
-    const F64 y = product + load<F64>(affine.biases + i) + 0.0;
-    const F64 reach = magnitude(product) * relative + magnitude(weight) * row.shared +
-                      load<F64>(affine.slacks + i) + magnitude(y) * (3 * kUnitRoundoff);
-    lower.v[n] = y - reach, upper.v[n] = y + reach;
-  });
-  return store_between<T>(out, lower, upper);
+// The weight, the bias and the slack of an element, or of a vector of them.
+struct Varying {
+  const double *weights, *biases, *slacks;
+  template <class V>
+  LOWP_INLINE void get(int64_t i, V& weight, V& bias, V& slack) const {
+    weight = load<V>(weights + i), bias = load<V>(biases + i), slack = load<V>(slacks + i);
+  }
+};
+
+struct Constant {
+  double own_weight, own_bias;
+  template <class V>
+  LOWP_INLINE void get(int64_t, V& weight, V& bias, V& slack) const {
+    weight = splat<V>(own_weight), bias = splat<V>(own_bias + 0.0), slack = V{};
+  }
+};
+
+// A result in double, and its own bound.
+template <class V, class Parameters>
+LOWP_INLINE Pair<V> evaluate(V x, int64_t i, const Scaling& row, const Parameters& parameters) {
+  V weight, bias, slack;
+  parameters.get(i, weight, bias, slack);
+  const V product = (x - row.mean - row.mean_low) * row.scale * weight, y = product + bias;
+  return {y, magnitude(product) * (row.relative + 6 * kUnitRoundoff) +
+                 magnitude(weight) * row.shared + slack + magnitude(y) * (3 * kUnitRoundoff)};
 }
 
-// One bound on t serves the whole row. It is wide enough to outlast the rounding of y.
-int64_t try_doubles(const Chunk& chunk, const Scaling& row, const Affine& affine, int64_t first) {
-  const double shift = -(row.mean + row.mean_low) * row.scale;
-  const double reach = (row.relative + 8 * kUnitRoundoff) * row.largest + row.shared +
-                       8 * kUnitRoundoff * fabs(shift) + affine.ratio;
-  const F64 scale = splat<F64>(row.scale);
-  const F64 less = splat<F64>(shift - reach), more = splat<F64>(shift + reach);
-  const double *const weights = affine.weights, *const biases = affine.biases;
-  const int64_t stride = affine.stride;
-  return map_steps<kFloat32>(
-      chunk, [&](const char* in, int64_t i, char* out) __attribute__((always_inline)) {
-        const int64_t at = (first + i) * stride;
-        const Doubles x = load_doubles<kFloat32, true>(in);
-        const Doubles weight = load_step(weights + at), bias = load_step(biases + at);
-        Doubles one, other;
-        four_times([&](int n) __attribute__((always_inline)) {
-          one.v[n] = multiply_add(multiply_add(x.v[n], scale, less), weight.v[n], bias.v[n]);
-          other.v[n] = multiply_add(multiply_add(x.v[n], scale, more), weight.v[n], bias.v[n]);
+// Tries each step by `step`, and the results that it marks by their own bounds.
+template <Type T, class Parameters, class Step>
+LOWP_INLINE int64_t run(const Chunk& chunk, const Scaling& row, const Parameters& parameters,
+                        Step step) {
+  int64_t open = 0;
+  map_steps<T, std::is_same_v<Parameters, Constant>>(
+      chunk, step, [&](int64_t first, uint32_t marked) {
+        if (marked >> (kStep - 4) * kMarkBits<T> && marked & 15 && first + kStep <= chunk.count) {
+          // Marks at both ends suggest many.
+          Doubles lower = load_doubles<T, true>(chunk.in + first * size_of(T)), upper;
+          four_times([&](int n) LOWP_LAMBDA {
+            const auto [y, reach] = evaluate(lower.v[n], first + n * kDoubleLanes, row, parameters);
+            lower.v[n] = y - reach, upper.v[n] = y + reach;
+          });
+          marked = store_between<T>(chunk.out + first * size_of(T), lower, upper);
+        }
+        for_each_mark<T>(first, marked, [&](int64_t i) {
+          const auto [y, reach] = evaluate(load_one<T>(chunk.in, i), i, row, parameters);
+          store_one<T>(chunk, i, y, reach, open);
         });
-        if (__builtin_expect(!store_between<kFloat32>(out, one, other), true)) return 0u;
-        return retry<kFloat32>(in, row, affine, at, out);
       });
+  return open;
 }
 
-// For float32 this is the fast kernel, which checks nothing.
 template <Type T>
-int64_t try_floats(const Chunk& chunk, const Scaling& row, const Affine& affine, int64_t first) {
-  const float mean = float(row.mean);
-  const F32 scale = splat<F32>(float(row.scale));
-  const F32 shift = splat<F32>(float((mean - row.mean - row.mean_low) * row.scale));
-  const float* const floats = affine.floats;
-  const int64_t stride = affine.stride;
-  return map_steps<T>(chunk, [&](const char* in, int64_t i,
-                                 char* out) __attribute__((always_inline)) {
-    const int64_t at = (first + i) * stride;
-    const auto part = [=](int n) __attribute__((always_inline)) {
-      return load<F32>(floats + 3 * at + n * kLanes);
-    };
-    const Pair<F32> x = load_shuffled<T>(in);
-    if constexpr (T == kFloat32) {
-      // The weight comes first, as t alone might underflow.
-      store_floats<T>(
-          out, multiply_add(x.first - mean, scale * part(0), multiply_add(shift, part(0), part(2))),
-          multiply_add(x.second - mean, scale * part(1), multiply_add(shift, part(1), part(3))));
-      return 0u;
-    } else {
-      const F32 a = multiply_add(multiply_add(x.first - mean, scale, shift), part(0), part(2));
-      const F32 b = multiply_add(multiply_add(x.second - mean, scale, shift), part(1), part(3));
-      const F32 relative = splat<F32>(float(kOfResult));
-      const F32 near_a = multiply_add(F32(I32(a) & INT32_MAX), relative, part(4));
-      const F32 near_b = multiply_add(F32(I32(b) & INT32_MAX), relative, part(5));
-      const U16 codes = nearest_codes<T>(a - near_a, b - near_b);
-      store(out, codes);
-      const U16 others = nearest_codes<T>(a + near_a, b + near_b);
-      if (__builtin_expect(!differing_lanes(codes, others), true)) return 0u;
-      return retry<T>(in, row, affine, at, out);
-    }
+LOWP_INLINE uint32_t mark_all(const char*, int64_t, char*) {
+  return uint32_t((uint64_t{1} << kStep * kMarkBits<T>)-1);
+}
+
+// y(x, n) is the result in float of vector n of the step, and floor(n) its error but for the part
+// that grows with it. For float32 this is the fast kernel, which checks nothing.
+template <Type T, class Result, class Floor>
+LOWP_INLINE uint32_t try_floats(const char* in, char* out, double of_result, Result y,
+                                Floor floor) {
+  Pair<F32> x = load_shuffled<T>(in);
+  const F32 a = y(x.first, 0), b = y(x.second, 1);
+  if constexpr (T == kFloat32) {
+    return store_floats<T>(out, a, b), 0;
+  } else {
+    const F32 relative = splat<F32>(float(of_result));
+    const F32 near_a = multiply_add(F32(I32(a) & INT32_MAX), relative, floor(0));
+    const F32 near_b = multiply_add(F32(I32(b) & INT32_MAX), relative, floor(1));
+    const U16 codes = nearest_codes<T>(a - near_a, b - near_b);
+    store(out, codes);
+    return marks(codes, nearest_codes<T>(a + near_a, b + near_b));
+  }
+}
+
+// ends(x, n) gives two doubles on either side of the result.
+template <class Ends>
+LOWP_INLINE uint32_t try_doubles(const char* in, char* out, Ends ends) {
+  Doubles one = load_doubles<kFloat32, true>(in), other;
+  four_times([&](int n) LOWP_LAMBDA {
+    Pair<F64> found = ends(one.v[n], n);
+    one.v[n] = found.first, other.v[n] = found.second;
   });
+  return store_between<kFloat32>(out, one, other);
 }
 
 template <Type T>
 int64_t normalise(const Chunk& chunk, const Scaling& row, const Affine& affine, int64_t first,
                   bool fast) {
+  const Varying given{affine.weights + first, affine.biases + first, affine.slacks + first};
   const bool suits_floats = affine.suits_floats && row.relative <= 0x1p-30 && row.scale > 0x1p-60 &&
                             row.scale < 0x1p60 &&
                             row.shared + 0x1p-45 * fabs(row.mean) * row.scale < 0.9 * kShared;
-  if (suits_floats && (fast || T != kFloat32)) return try_floats<T>(chunk, row, affine, first);
-  if (T == kFloat32) return try_doubles(chunk, row, affine, first);
-  return map_steps<T>(chunk, [&](const char* in, int64_t i, char* out) {
-    return retry<T>(in, row, affine, (first + i) * affine.stride, out);
+  if (T == kFloat32 && !(suits_floats && fast)) {
+    // One bound on t serves the whole row. It is wide enough to outlast the rounding of y.
+    const double shift = -(row.mean + row.mean_low) * row.scale;
+    const double reach = (row.relative + 8 * kUnitRoundoff) * row.largest + row.shared +
+                         8 * kUnitRoundoff * fabs(shift) + affine.ratio;
+    const F64 scale = splat<F64>(row.scale), less = splat<F64>(shift - reach),
+              more = splat<F64>(shift + reach);
+    return run<T>(chunk, row, given, [=](const char* in, int64_t i, char* out) LOWP_LAMBDA {
+      return try_doubles(in, out, [=](F64 x, int n) LOWP_LAMBDA {
+        F64 weight, bias, unused;
+        given.get(i + n * kDoubleLanes, weight, bias, unused);
+        return Pair<F64>{multiply_add(multiply_add(x, scale, less), weight, bias),
+                         multiply_add(multiply_add(x, scale, more), weight, bias)};
+      });
+    });
+  }
+  if (!suits_floats) return run<T>(chunk, row, given, mark_all<T>);
+
+  const float mean = float(row.mean), *const floats = affine.floats + 3 * first;
+  const F32 scale = splat<F32>(float(row.scale));
+  const F32 shift = splat<F32>(float((mean - row.mean - row.mean_low) * row.scale));
+  const auto part = [=](int64_t i, int n)
+                        LOWP_LAMBDA { return load<F32>(floats + 3 * i + n * kLanes); };
+  const auto run_floats = [&](auto y) LOWP_LAMBDA {
+    return run<T>(chunk, row, given, [=](const char* in, int64_t i, char* out) LOWP_LAMBDA {
+      return try_floats<T>(
+          in, out, kOfResult,
+          [=](F32 x, int n) LOWP_LAMBDA { return y(x, part(i, n), part(i, 2 + n)); },
+          [=](int n) LOWP_LAMBDA { return part(i, 4 + n); });
+    });
+  };
+  const bool is_centred = row.mean == 0 && row.shared == 0;
+  if (is_centred && row.scale == 1) {
+    return run_floats([](F32 x, F32 weight, F32 bias)
+                          LOWP_LAMBDA { return multiply_add(x, weight, bias); });
+  }
+  // In the next two the weight comes first, as t alone might underflow.
+  if constexpr (T == kFloat32) {
+    return run_floats([=](F32 x, F32 weight, F32 bias) LOWP_LAMBDA {
+      return multiply_add(x - mean, scale * weight, multiply_add(shift, weight, bias));
+    });
+  } else {
+    if (kFusesMultiplyAdd && is_centred && !affine.has_biases) {
+      return run<T>(chunk, row, given, [=](const char* in, int64_t i, char* out) LOWP_LAMBDA {
+        Pair<F32> x = load_shuffled<T>(in);
+        return store_near<T>(out, multiply_add(x.first, scale * part(i, 0), F32{}),
+                             multiply_add(x.second, scale * part(i, 1), F32{}));
+      });
+    }
+    return run_floats([=](F32 x, F32 weight, F32 bias) LOWP_LAMBDA {
+      return multiply_add(multiply_add(x - mean, scale, shift), weight, bias);
+    });
+  }
+}
+
+template <Type T>
+int64_t normalise_plane(const Chunk& chunk, const Scaling& row, double weight, double bias,
+                        bool fast) {
+  const Constant given{weight, bias};
+  const Folded folded(row, weight, bias);
+  const double size = fabs(folded.weight);
+  const bool suits_floats = folded.relative <= 0x1p-30 && (size > 0x1p-120 || size == 0) &&
+                            size < 0x1p120 && fabs(folded.bias) < 0x1p120;
+  if (T == kFloat32 && !(suits_floats && fast && row.folds_well())) {
+    const double product = fabs(weight) * row.largest + fabs(row.mean) * size;
+    const double reach = (folded.relative + 4 * kUnitRoundoff) * product + folded.slack +
+                         4 * kUnitRoundoff * fabs(folded.bias);
+    const F64 factor = splat<F64>(folded.weight), less = splat<F64>(folded.bias - reach),
+              more = splat<F64>(folded.bias + reach);
+    return run<T>(chunk, row, given, [=](const char* in, int64_t, char* out) LOWP_LAMBDA {
+      return try_doubles(in, out, [=](F64 x, int) LOWP_LAMBDA {
+        return Pair<F64>{multiply_add(x, factor, less), multiply_add(x, factor, more)};
+      });
+    });
+  }
+  if (!suits_floats) return run<T>(chunk, row, given, mark_all<T>);
+  // Here only the weight, the bias and the result are rounded, which is 2u |y| and u |bias| less.
+  const F32 factor = splat<F32>(float(folded.weight)), added = splat<F32>(float(folded.bias));
+  const F32 floor =
+      splat<F32>(float(fabs(folded.bias) * (kOfBias - 0x1p-24) + 1.01 * folded.slack + 0x1p-126));
+  return run<T>(chunk, row, given, [=](const char* in, int64_t, char* out) LOWP_LAMBDA {
+    return try_floats<T>(
+        in, out, kOfResult - 0x1p-23,
+        [=](F32 x, int) LOWP_LAMBDA { return multiply_add(x, factor, added); },
+        [=](int) LOWP_LAMBDA { return floor; });
   });
 }
 
@@ -206,7 +298,8 @@ constexpr NormKernels kNorms = {{moments<T, false>, moments<T, true>},
                                 twofold_moments<T>,
                                 add_columns<T>,
                                 prepare<T>,
-                                normalise<T>};
+                                normalise<T>,
+                                normalise_plane<T>};
 
 }  // namespace
 

@@ -126,10 +126,10 @@ void weigh(Number* scores, int64_t depth, Number scale, const Number* added, int
 template <Type T>
 TwoSums dot(const double* a, const char* b, int64_t count) {
   Doubles sums{}, squares{};
-  read_steps<T>(b, count, 0, [&](const char* from, int64_t i) __attribute__((always_inline)) {
+  read_steps<T>(b, count, 0, [&](const char* from, int64_t i) LOWP_LAMBDA {
     prefetch<kStep * size_of(T)>(from);
-    const Doubles x = load_doubles<T, true>(from);
-    four_times([&](int n) __attribute__((always_inline)) {
+    Doubles x = load_doubles<T, true>(from);
+    four_times([&](int n) LOWP_LAMBDA {
       sums.v[n] = multiply_add(load<F64>(a + i + n * kDoubleLanes), x.v[n], sums.v[n]);
       squares.v[n] = multiply_add(x.v[n], x.v[n], squares.v[n]);
     });

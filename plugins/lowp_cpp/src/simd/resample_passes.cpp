@@ -11,7 +11,7 @@ constexpr int kBatch = kLanes;
 
 template <class Number>
 void combine(const RowTerms<Number>& terms, int64_t length, Number* out) {
-  with_sum(terms, [=](auto sum) __attribute__((always_inline)) {
+  with_sum(terms, [=](auto sum) LOWP_LAMBDA {
     for (int64_t i = 0; i < length; i += 2 * kWidth<Number>) {
       const auto [a, b] = sum(i);
       store(out + i, a), store(out + i + kWidth<Number>, b);

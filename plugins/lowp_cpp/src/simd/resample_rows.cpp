@@ -9,18 +9,16 @@ namespace {
 template <Type T>
 void store_exact(const double* sums, int64_t count, const double* divisors, double divisor,
                  char* out) {
-  const auto store_all = [=](auto at) __attribute__((always_inline)) {
-    fill_row<T>(count, out, [=](int64_t i, char* to) __attribute__((always_inline)) {
-      round_step<T>(at, i, to);
-    });
+  const auto store_all = [=](auto at) LOWP_LAMBDA {
+    fill_row<T>(count, out, [=](int64_t i, char* to) LOWP_LAMBDA { round_step<T>(at, i, to); });
   };
   if (!divisors) return store_all([=](int64_t i) { return load<F64>(sums + i); });
   store_all([=](int64_t i) { return load<F64>(sums + i) / (load<F64>(divisors + i) * divisor); });
 }
 
 void store_bfloat16(const RowTerms<float>& terms, int64_t count, char* out) {
-  with_sum(terms, [=](auto sum) __attribute__((always_inline)) {
-    fill_row<kBfloat16>(count, out, [&](int64_t i, char* to) __attribute__((always_inline)) {
+  with_sum(terms, [=](auto sum) LOWP_LAMBDA {
+    fill_row<kBfloat16>(count, out, [&](int64_t i, char* to) LOWP_LAMBDA {
       const auto [a, b] = sum(i);
       store_floats<kBfloat16>(to, a, b);
     });
@@ -37,7 +35,7 @@ LOWP_INLINE uint32_t store_ends(char* to, Pair<F32> lower, Pair<F32> upper) {
     return lane_bits(a != to_integers(lower.first)) | lane_bits(b != to_integers(lower.second))
                                                           << kLanes;
   } else {
-    const auto codes = [](Pair<F32> x) __attribute__((always_inline)) {
+    const auto codes = [](Pair<F32> x) LOWP_LAMBDA {
       if (T == kBfloat16) return halves<true>(U32(x.first) + 0x8000, U32(x.second) + 0x8000);
       U16 found;
       store_floats<kFloat16>(reinterpret_cast<char*>(&found), x.first, x.second);
@@ -64,7 +62,7 @@ LOWP_INLINE int64_t store_within(const RowTerms<float>& terms, int64_t count, Re
     // a place that depends on the data could hold up all later loads.
     uint32_t steps[64], *noted = steps;
     uint64_t busy = 0;
-    with_sum(terms, [&](auto sum) __attribute__((always_inline)) {
+    with_sum(terms, [&](auto sum) LOWP_LAMBDA {
       for (int64_t next = begin; next < end; next += kStep) {
         const int64_t i = lesser(next, last);
         const auto [a, b] = sum(i);

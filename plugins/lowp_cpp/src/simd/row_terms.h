@@ -14,7 +14,7 @@ LOWP_INLINE void with_sum_of(const RowTerms<Number>& given, Use use) {
   const Number* rows[capacity];
   V factors[capacity];
   for (int r = 0; r < count; ++r) rows[r] = given.rows[r], factors[r] = splat<V>(given.weights[r]);
-  use([&](int64_t i) __attribute__((always_inline)) {
+  use([&](int64_t i) LOWP_LAMBDA {
     Pair<V> sum{};
     for (int r = 0; r < count; ++r) {
       const Number* from = rows[r] + i;

@@ -12,11 +12,10 @@ constexpr Word<T> kMinusInfinity = Word<T>(format_of(T).sign_bit() | format_of(T
 template <Type T>
 float largest(const char* in, int64_t count) {
   F32 a = splat<F32>(-__builtin_inff()), b = a;
-  read_steps<T>(in, count, kMinusInfinity<T>,
-                [&](const char* from, int64_t) __attribute__((always_inline)) {
-                  const auto [first, second] = load_shuffled<T>(from);
-                  a = max(first, a), b = max(second, b);
-                });
+  read_steps<T>(in, count, kMinusInfinity<T>, [&](const char* from, int64_t) LOWP_LAMBDA {
+    auto [first, second] = load_shuffled<T>(from);
+    a = max(first, a), b = max(second, b);
+  });
   a = max(a, b);
   float top = a[0];
   for (int i = 1; i < kLanes; ++i) top = greater(top, a[i]);
@@ -28,23 +27,21 @@ template <Type T, bool Keeps>
 double look_up_and_add(const char* in, int64_t count, const double* table, double* powers) {
   using Two = Vector<double, 2>;
   Two sums[4] = {};
-  read_steps<T>(in, count, kMinusInfinity<T>,
-                [&](const char* from, int64_t i) __attribute__((always_inline)) {
-                  prefetch<2 * kStep>(from);
+  read_steps<T>(in, count, kMinusInfinity<T>, [&](const char* from, int64_t i) LOWP_LAMBDA {
+    prefetch<2 * kStep>(from);
 #pragma GCC unroll 8
-                  for (int n = 0; n < kStep / 4; ++n) {
-                    const uint32_t ab = load<uint32_t>(from + 8 * n),
-                                   cd = load<uint32_t>(from + 8 * n + 4);
-                    const uint32_t a = ab & 0xffff, b = ab >> 16, c = cd & 0xffff, d = cd >> 16;
-                    constexpr bool is_shuffled = T == kBfloat16;
-                    const Two first = {table[a], table[is_shuffled ? c : b]};
-                    const Two second = {table[is_shuffled ? b : c], table[d]};
-                    sums[n % 2] += first, sums[2 + n % 2] += second;
-                    if (!Keeps) continue;
-                    store(powers + i + (is_shuffled ? 2 * n : 4 * n), first);
-                    store(powers + i + (is_shuffled ? 2 * n + kLanes : 4 * n + 2), second);
-                  }
-                });
+    for (int n = 0; n < kStep / 4; ++n) {
+      const uint32_t ab = load<uint32_t>(from + 8 * n), cd = load<uint32_t>(from + 8 * n + 4);
+      const uint32_t a = ab & 0xffff, b = ab >> 16, c = cd & 0xffff, d = cd >> 16;
+      constexpr bool is_shuffled = T == kBfloat16;
+      const Two first = {table[a], table[is_shuffled ? c : b]};
+      const Two second = {table[is_shuffled ? b : c], table[d]};
+      sums[n % 2] += first, sums[2 + n % 2] += second;
+      if (!Keeps) continue;
+      store(powers + i + (is_shuffled ? 2 * n : 4 * n), first);
+      store(powers + i + (is_shuffled ? 2 * n + kLanes : 4 * n + 2), second);
+    }
+  });
   const Two sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
   return sum[0] + sum[1];
 }
@@ -56,7 +53,7 @@ double add_from_table(const char* in, int64_t count, const double* table, double
 
 template <Type T>
 LOWP_INLINE DoubleLanes load_exponents(const char* in, double top) {
-  const Doubles x = load_doubles<T, false>(in);
+  Doubles x = load_doubles<T, false>(in);
   return DoubleLanes(x.v[0], x.v[1], x.v[2], x.v[3]) - top;
 }
 
@@ -71,13 +68,12 @@ LOWP_INLINE double sum_all(DoubleLanes x) {
 template <Type T>
 double add_powers(const char* in, int64_t count, double top, double* powers) {
   DoubleLanes sum = 0;
-  read_steps<T>(in, count, kMinusInfinity<T>,
-                [&](const char* from, int64_t i) __attribute__((always_inline)) {
-                  prefetch<kStep * size_of(T)>(from, count * size_of(T));
-                  DoubleLanes power = power_of(load_exponents<T>(from, top));
-                  if (powers) power.write(reinterpret_cast<char*>(powers + i));
-                  sum = sum + power;
-                });
+  read_steps<T>(in, count, kMinusInfinity<T>, [&](const char* from, int64_t i) LOWP_LAMBDA {
+    prefetch<kStep * size_of(T)>(from, count * size_of(T));
+    DoubleLanes power = power_of(load_exponents<T>(from, top));
+    if (powers) power.write(reinterpret_cast<char*>(powers + i));
+    sum = sum + power;
+  });
   return sum_all(sum);
 }
 
@@ -85,15 +81,14 @@ template <Type T>
 TwoSums add_lesser_powers(const char* in, int64_t count, double top) {
   DoubleLanes sum = 0;
   I64 tops{};
-  read_steps<T>(in, count, kMinusInfinity<T>,
-                [&](const char* from, int64_t) __attribute__((always_inline)) {
-                  prefetch<kStep * size_of(T)>(from, count * size_of(T));
-                  DoubleLanes exponent = load_exponents<T>(from, top), power = power_of(exponent);
-                  four_times([&](int n) __attribute__((always_inline)) {
-                    const I64 is_top = I64(exponent.v[n] == 0);
-                    sum.v[n] += F64(I64(power.v[n]) & ~is_top), tops -= is_top;
-                  });
-                });
+  read_steps<T>(in, count, kMinusInfinity<T>, [&](const char* from, int64_t) LOWP_LAMBDA {
+    prefetch<kStep * size_of(T)>(from, count * size_of(T));
+    DoubleLanes exponent = load_exponents<T>(from, top), power = power_of(exponent);
+    four_times([&](int n) LOWP_LAMBDA {
+      const I64 is_top = I64(exponent.v[n] == 0);
+      sum.v[n] += F64(I64(power.v[n]) & ~is_top), tops -= is_top;
+    });
+  });
   return {{sum_all(sum), 0, 0}, {sum_lanes(__builtin_convertvector(tops, F64)), 0, 0}};
 }
 
@@ -124,7 +119,7 @@ LOWP_INLINE Pair<F64> twofold_power(F64 high, F64 low) {
 
 void twofold_powers(double* high, double* low, int64_t count) {
   for (int64_t i = 0; i < count; i += kDoubleLanes) {
-    const auto [first, second] = twofold_power(load<F64>(high + i), load<F64>(low + i));
+    auto [first, second] = twofold_power(load<F64>(high + i), load<F64>(low + i));
     store(high + i, first), store(low + i, second);
   }
 }
@@ -138,7 +133,7 @@ TwoSums add_twofold_powers(const char* in, int64_t count, double top) {
       const I64 is_top = I64(x == top), counts = I64(x > -__builtin_inf()) & ~is_top;
       const F64 low = add_with_error(x, splat<F64>(-top));
       const auto is_deep = x < -kDeepest<double>;
-      const auto [first, second] =
+      auto [first, second] =
           twofold_power(is_deep ? splat<F64>(-kDeepest<double>) : x, is_deep ? F64{} : low);
       sum.low += add_with_error(sum.high, F64(I64(first) & counts)) + F64(I64(second) & counts);
       tops -= is_top;
@@ -150,65 +145,77 @@ TwoSums add_twofold_powers(const char* in, int64_t count, double top) {
 template <Type T>
 int64_t store_shares(const Chunk& chunk, const double* powers, double factor, double error) {
   const double less = factor * (1 - error), more = factor * (1 + error);
-  return map_steps<T>(chunk, [=](const char*, int64_t i, char* out) __attribute__((always_inline)) {
-    const auto times = [=](double scale) __attribute__((always_inline)) {
+  const auto step = [=](const char*, int64_t i, char* out) LOWP_LAMBDA {
+    const auto times = [=](double scale) LOWP_LAMBDA {
       Doubles y;
-      four_times([&](int n) __attribute__((always_inline)) {
-        y.v[n] = load<F64>(powers + i + n * kDoubleLanes) * scale;
-      });
+      four_times([&](int n)
+                     LOWP_LAMBDA { y.v[n] = load<F64>(powers + i + n * kDoubleLanes) * scale; });
       return y;
     };
     if constexpr (T == kFloat32) {
       return store_between<T>(out, times(less), times(more));
     } else {
-      const Doubles y = times(factor);
+      Doubles y = times(factor);
       return store_near<T>(out, narrow<kFloat32>(y, 0), narrow<kFloat32>(y, kLanes));
     }
+  };
+  int64_t open = 0;
+  map_steps<T, false>(chunk, step, [&](int64_t first, uint32_t marked) {
+    for_each_mark<T>(first, marked, [&](int64_t i) {
+      const int64_t place = T == kBfloat16 ? first + (i - first) / 2 + i % 2 * kLanes : i;
+      store_one<T>(chunk, i, powers[place] * factor, powers[place] * factor * error, open);
+    });
   });
+  return open;
 }
 
 template <Type T>
 int64_t store_logarithms(const Chunk& chunk, double top, double logarithm, double error) {
-  if constexpr (T == kFloat32) {
-    const F64 less = splat<F64>(-logarithm - error), more = splat<F64>(error - logarithm);
-    return map_steps<T>(chunk,
-                        [=](const char* in, int64_t, char* out) __attribute__((always_inline)) {
-                          Doubles lower = load_doubles<T, true>(in), upper;
-                          four_times([&](int n) __attribute__((always_inline)) {
-                            const F64 x = lower.v[n] - top;
-                            lower.v[n] = multiply_add(x, splat<F64>(1 + 0x1p-51), less);
-                            upper.v[n] = multiply_add(x, splat<F64>(1 - 0x1p-51), more);
-                          });
-                          return store_between<T>(out, lower, upper);
-                        });
-  } else {
-    // The first difference and the second part each err by 2^-24 of their size. They have one sign,
-    // or else the second is under 2^-14. So from -2^-8 down, the result errs by 2.1 * 2^-24 of its
-    // size, and `error` is lost in that.
-    const float first = float(top != 0 ? top : logarithm);
-    const float second = float(top != 0 ? logarithm : logarithm - first);
-    return map_steps<T>(
-        chunk, [=](const char* in, int64_t, char* out) __attribute__((always_inline)) {
-          const Pair<F32> x = load_shuffled<T>(in);
-          const F32 a = x.first - first - second, b = x.second - first - second;
-          const uint32_t lanes = store_near<T>(out, a, b);
-          if (__builtin_expect(!any(max(a, b) > -0x1p-8f), true)) return lanes;
-          const Pair<F32> y = in_order<T>({a, b});
-          return lanes | lane_bits(y.first > -0x1p-8f) | lane_bits(y.second > -0x1p-8f) << kLanes;
-        });
-  }
+  const F64 less = splat<F64>(-logarithm - error), more = splat<F64>(error - logarithm);
+  // In float, these parts have one sign, or else the second is under 2^-14. So from -2^-8 down,
+  // neither cancellation nor `error` counts.
+  const float most = float(top != 0 ? top : logarithm);
+  const float rest = float(top != 0 ? logarithm : logarithm - most);
+  const auto step = [=](const char* in, int64_t, char* out) LOWP_LAMBDA {
+    if constexpr (T == kFloat32) {
+      Doubles lower = load_doubles<T, true>(in), upper;
+      four_times([&](int n) LOWP_LAMBDA {
+        const F64 x = lower.v[n] - top;
+        lower.v[n] = multiply_add(x, splat<F64>(1 + 0x1p-51), less);
+        upper.v[n] = multiply_add(x, splat<F64>(1 - 0x1p-51), more);
+      });
+      return store_between<T>(out, lower, upper);
+    } else {
+      Pair<F32> x = load_shuffled<T>(in);
+      const F32 a = x.first - most - rest, b = x.second - most - rest;
+      const uint32_t marked = store_near<T>(out, a, b);
+      constexpr int16_t limit = int16_t(T == kBfloat16 ? 0xbb80 : 0x9c00);
+      const auto codes = load<Vector<int16_t>>(out);
+      // As signed integers, the codes of the values below the limit lie between it and zero.
+      return marked | marks(U16(codes), U16(min(max(codes, Vector<int16_t>{} + int16_t(limit + 1)),
+                                                Vector<int16_t>{} - 1)));
+    }
+  };
+  int64_t open = 0;
+  map_steps<T, true>(chunk, step, [&](int64_t first, uint32_t marked) {
+    for_each_mark<T>(first, marked, [&](int64_t i) {
+      const double y = load_one<T>(chunk.in, i) - top - logarithm;
+      store_one<T>(chunk, i, y, error + 0x1p-51 * fabs(y), open);
+    });
+  });
+  return open;
 }
 
 double add_float_powers(const Chunk& chunk, float top, int octaves) {
   constexpr int64_t step = FloatLanes::kCount;
   F64 sum{};
-  const auto add = [&](const char* in, char* out) __attribute__((always_inline)) {
+  const auto add = [&](const char* in, char* out) LOWP_LAMBDA {
     math::Exponential<FloatLanes> power(greater(FloatLanes(top - 120), FloatLanes::read(in)));
     // The exponent field wraps around, and this brings it back.
     power.scale = with_bits(bits_of(power.scale) - (uint32_t(octaves) << 23));
     FloatLanes y = power.value();
     if (out) y.write(out);
-    const auto [first, second] = to_doubles<false>((y.v[0] + y.v[1]) + (y.v[2] + y.v[3]));
+    auto [first, second] = to_doubles<false>((y.v[0] + y.v[1]) + (y.v[2] + y.v[3]));
     sum += first + second;
   };
   const auto [in, count, out, unused] = chunk;
@@ -228,14 +235,11 @@ double add_float_powers(const Chunk& chunk, float top, int octaves) {
 }
 
 void shift_and_scale(const Chunk& chunk, float shift, float scale, float added) {
-  map_steps<kFloat32>(
-      chunk, [=](const char* in, int64_t, char* out) __attribute__((always_inline)) {
-        for (int at = 0; at < 4 * kStep; at += 4 * kLanes) {
-          store(out + at,
-                multiply_add(load<F32>(in + at) - shift, splat<F32>(scale), splat<F32>(added)));
-        }
-        return 0u;
-      });
+  const auto [in, count, out, unused] = chunk;
+  int64_t at = 0;
+  for (; at + 4 * kLanes <= 4 * count; at += 4 * kLanes)
+    store(out + at, multiply_add(load<F32>(in + at) - shift, splat<F32>(scale), splat<F32>(added)));
+  for (; at < 4 * count; at += 4) store(out + at, fmaf(load<float>(in + at) - shift, scale, added));
 }
 
 template <Type T>

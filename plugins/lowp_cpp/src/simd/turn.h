@@ -41,7 +41,7 @@ LOWP_INLINE void turn(const Number* in, int64_t in_pitch, Number* out, int64_t o
 #else
   V v[width];
   for (int r = 0; r < width; ++r) v[r] = load<V>(in + r * in_pitch);
-  const auto exchange = [&](auto size) __attribute__((always_inline)) {
+  const auto exchange = [&](auto size) LOWP_LAMBDA {
     constexpr int kSize = decltype(size)::value, kWords = kSize * int(sizeof(Number)) / 4;
     if constexpr (kSize < kWidth<Number>) {
 #pragma GCC unroll 16

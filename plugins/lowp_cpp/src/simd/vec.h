@@ -25,6 +25,9 @@
 #define LOWP_AVX2 1
 #endif
 
+// For a lambda that is part of an inner loop.
+#define LOWP_LAMBDA __attribute__((always_inline))
+
 namespace lowp::LOWP_ISA {
 
 constexpr int kLanes = LOWP_VECTOR_BYTES / 4;
