@@ -13,6 +13,7 @@ from lowp_kernels._checking import *
 from lowp_kernels._harness import *
 from lowp_kernels.api.elementwise import *
 from lowp_kernels.api.error import *
+from lowp_kernels.api.exact import *
 from lowp_kernels.api.general import *
 from lowp_kernels.api.images import *
 from lowp_kernels.api.layers import *

@@ -5,8 +5,8 @@ A domain error gives IEEE's NaN or infinity, with no exception or warning.
 
 from typing import Any, Protocol
 
-from lowp_kernels.ops import BUILT_IN
-from lowp_kernels.plugin._dispatch import BackendChoice, run
+from lowp_kernels.api.calls import apply
+from lowp_kernels.plugin._dispatch import BackendChoice
 from lowp_kernels.support.names import renamed
 
 __all__ = [
@@ -44,7 +44,7 @@ class _OfTwo(Protocol):
 
 def _of_one(name: str, text: str) -> _OfOne:
     def function(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
-        return run(BUILT_IN[name], [x], backend, accuracy)
+        return apply(name, [x], backend, accuracy)
 
     return renamed(function, name, text)
 
@@ -53,7 +53,7 @@ def _of_two(name: str, text: str) -> _OfTwo:
     def function(
         x: Any, y: Any, *, backend: BackendChoice = None, accuracy: str | None = None
     ) -> Any:
-        return run(BUILT_IN[name], [x, y], backend, accuracy)
+        return apply(name, [x, y], backend, accuracy)
 
     return renamed(function, name, text)
 
@@ -78,4 +78,4 @@ divide = _of_two("divide", "x / y.")
 
 def atan2(y: Any, x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
     """The angle of the point (x, y), from -pi to pi."""
-    return run(BUILT_IN["atan2"], [y, x], backend, accuracy)
+    return apply("atan2", [y, x], backend, accuracy)

@@ -1,7 +1,9 @@
 """`cast`, and `call` for any op."""
 
+import sys
 from typing import Any
 
+from lowp_kernels.api.calls import apply
 from lowp_kernels.ops import BUILT_IN, find_op
 from lowp_kernels.ops.arguments import in_order
 from lowp_kernels.plugin._discovery import load
@@ -23,7 +25,7 @@ def cast(
 
     `saturate` maps overflow and infinities to the largest value.
     """
-    return run(BUILT_IN["cast"], [x], backend, accuracy, dtype, rounding, saturate)
+    return apply("cast", [x], backend, accuracy, dtype, rounding, saturate)
 
 
 def call(
@@ -35,12 +37,19 @@ def call(
     accuracy: str | None = None,
     **options: Any,
 ) -> Any:
-    """Any op by its name, as one from `define_op`. It has no gradient.
+    """Any op by its name, as one from `define_op`. Such a one has no gradient.
 
     Several results come as a tuple.
     """
+    if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+        # torch.compile would rewrite a kernel's NumPy calls as its own, inexact ones.
+        return torch.compiler.disable(call)(
+            op, x, *arguments, backend=backend, accuracy=accuracy, **options
+        )
     if backend is not None:
         backend = load(backend)  # Which may define the op.
     definition = find_op(op)
     operands, values = in_order(definition, [x, *arguments], options)
+    if definition is BUILT_IN.get(op):
+        return apply(op, operands, backend, accuracy, *values)
     return run(*definition.given(operands), backend, accuracy, *values)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lowp_kernels.ops import BUILT_IN
-from lowp_kernels.plugin._dispatch import BackendChoice, run
+from lowp_kernels.api.calls import apply
+from lowp_kernels.plugin._dispatch import BackendChoice
 
 __all__ = [
     "attention",
@@ -33,14 +33,14 @@ def softmax(
     x: Any, axis: int = -1, *, backend: BackendChoice = None, accuracy: str | None = None
 ) -> Any:
     """exp(x), divided by its sum along `axis`."""
-    return run(BUILT_IN["softmax"], [x], backend, accuracy, axis)
+    return apply("softmax", [x], backend, accuracy, axis)
 
 
 def log_softmax(
     x: Any, axis: int = -1, *, backend: BackendChoice = None, accuracy: str | None = None
 ) -> Any:
     """The logarithm of `softmax`."""
-    return run(BUILT_IN["log_softmax"], [x], backend, accuracy, axis)
+    return apply("log_softmax", [x], backend, accuracy, axis)
 
 
 def logsumexp(
@@ -52,7 +52,7 @@ def logsumexp(
     accuracy: str | None = None,
 ) -> Any:
     """The logarithm of the sum of exp(x) over `axis`."""
-    return run(BUILT_IN["logsumexp"], [x], backend, accuracy, axis, keepdims)
+    return apply("logsumexp", [x], backend, accuracy, axis, keepdims)
 
 
 def var(
@@ -65,7 +65,7 @@ def var(
     accuracy: str | None = None,
 ) -> Any:
     """The sum of squares about the mean over `axis`, divided by their count less `correction`."""
-    return run(BUILT_IN["var"], [x], backend, accuracy, axis, correction, keepdims)
+    return apply("var", [x], backend, accuracy, axis, correction, keepdims)
 
 
 def layer_norm(
@@ -79,8 +79,9 @@ def layer_norm(
     accuracy: str | None = None,
 ) -> Any:
     """(x - mean) / sqrt(variance + eps) * weight + bias, over the last axes."""
-    op, operands = BUILT_IN["layer_norm"].given([x, weight, bias])
-    return run(op, operands, backend, accuracy, _hashable(normalized_shape), eps)
+    return apply(
+        "layer_norm", [x, weight, bias], backend, accuracy, _hashable(normalized_shape), eps
+    )
 
 
 def rms_norm(
@@ -93,8 +94,7 @@ def rms_norm(
     accuracy: str | None = None,
 ) -> Any:
     """x / sqrt(mean(x^2) + eps) * weight, over the last axes. As in torch, None is 2^-23."""
-    op, operands = BUILT_IN["rms_norm"].given([x, weight])
-    return run(op, operands, backend, accuracy, _hashable(normalized_shape), eps)
+    return apply("rms_norm", [x, weight], backend, accuracy, _hashable(normalized_shape), eps)
 
 
 def group_norm(
@@ -108,27 +108,26 @@ def group_norm(
     accuracy: str | None = None,
 ) -> Any:
     """A layer norm of each group of an image's channels, with a weight and bias per channel."""
-    op, operands = BUILT_IN["group_norm"].given([x, weight, bias])
-    return run(op, operands, backend, accuracy, num_groups, eps)
+    return apply("group_norm", [x, weight, bias], backend, accuracy, num_groups, eps)
 
 
 def gelu(
     x: Any, approximate: str = "none", *, backend: BackendChoice = None, accuracy: str | None = None
 ) -> Any:
     """x times the normal distribution function, or with "tanh" the usual formula in its place."""
-    return run(BUILT_IN["gelu"], [x], backend, accuracy, approximate)
+    return apply("gelu", [x], backend, accuracy, approximate)
 
 
 def silu(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) -> Any:
     """x / (1 + exp(-x))."""
-    return run(BUILT_IN["silu"], [x], backend, accuracy)
+    return apply("silu", [x], backend, accuracy)
 
 
 def matmul(
     a: Any, b: Any, *, dtype: Any = None, backend: BackendChoice = None, accuracy: str | None = None
 ) -> Any:
     """a @ b, in the format `dtype` or that of `a`. Batch axes broadcast."""
-    return run(BUILT_IN["matmul"], [a, b], backend, accuracy, dtype)
+    return apply("matmul", [a, b], backend, accuracy, dtype)
 
 
 def linear(
@@ -140,8 +139,7 @@ def linear(
     accuracy: str | None = None,
 ) -> Any:
     """x @ weight.T + bias."""
-    op, operands = BUILT_IN["linear"].given([x, weight, bias])
-    return run(op, operands, backend, accuracy)
+    return apply("linear", [x, weight, bias], backend, accuracy)
 
 
 def attention(
@@ -159,5 +157,4 @@ def attention(
 
     By default `scale` is 1 / sqrt(query.shape[-1]), in float64. A query with no key gives zeros.
     """
-    op, operands = BUILT_IN["attention"].given([query, key, value, mask])
-    return run(op, operands, backend, accuracy, is_causal, scale)
+    return apply("attention", [query, key, value, mask], backend, accuracy, is_causal, scale)

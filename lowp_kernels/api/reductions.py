@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from lowp_kernels.ops import BUILT_IN
-from lowp_kernels.plugin._dispatch import BackendChoice, run
+from lowp_kernels.api.calls import apply
+from lowp_kernels.plugin._dispatch import BackendChoice
 from lowp_kernels.support.names import renamed
 
 __all__ = ["mean", "norm", "sum", "sum_of_squares"]
@@ -35,7 +35,7 @@ def _reduction(name: str, what: str) -> _Reduction:
         backend: BackendChoice = None,
         accuracy: str | None = None,
     ) -> Any:
-        return run(BUILT_IN[name], [x], backend, accuracy, axis, keepdims, dtype)
+        return apply(name, [x], backend, accuracy, axis, keepdims, dtype)
 
     return renamed(function, name, f"{what} over `axis`, in the format `dtype` or that of `x`.")
 

@@ -1,6 +1,5 @@
 """From a public function's arguments to a kernel's result."""
 
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from os import PathLike
@@ -146,16 +145,6 @@ def _checked_tensor(op: Op, name: str, x: Any) -> Any:
     return x.resolve_neg() if x.is_neg() else x
 
 
-def _are_plain_tensors(torch: Any, operands: Sequence[Any]) -> bool:
-    """Whether `_checked_tensor` would pass them as they are, on the CPU, in a third of its time."""
-    for x in operands:
-        if type(x) is not torch.Tensor or not x.is_cpu or x.requires_grad or x.is_neg():
-            return False
-        if x.layout is not torch.strided or x.is_nested:
-            return False
-    return torch.autograd.forward_ad._current_level < 0 and not torch.jit.is_tracing()
-
-
 def _left_on_gpu(x: Any, name: str) -> Any:
     return arrays.as_numpy(x, name) if devices.gpu_of(x) is None else x
 
@@ -191,15 +180,13 @@ def _of_one_kind(op: Op, given: Sequence[Any]) -> tuple[Sequence[Any], int | Non
 
 def run(op: Op, operands: Sequence[Any], backend: Any, accuracy: Any, *arguments: Any) -> Any:
     """Call the op's kernel. `arguments` are the values of its options, in order."""
-    gpu = None
-    for x in operands:
-        if type(x) is not np.ndarray or not x.dtype.isnative:
-            if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
-                # torch.compile would rewrite a kernel's NumPy calls as its own, inexact ones.
-                return torch.compiler.disable(run)(op, operands, backend, accuracy, *arguments)
-            if not (torch and _are_plain_tensors(torch, operands)):
-                operands, gpu = _of_one_kind(op, operands)
-            break
+    return run_checked(op, *_of_one_kind(op, operands), backend, accuracy, arguments)
+
+
+def run_checked(
+    op: Op, operands: Sequence[Any], gpu: int | None, backend: Any, accuracy: Any, arguments: Any
+) -> Any:
+    """The same for operands that are all plain arrays, or all plain tensors."""
     described: tuple[Any, ...] = ()
     for x in operands:
         described += ((x.dtype, x.shape),)

@@ -71,9 +71,11 @@ def _group_norm(
 
         image, group = divmod(row, num_groups)
         channels, shape = slice(group * members, (group + 1) * members), (-1, *[1] * (x.ndim - 2))
-        own = (None if one is None else one[channels].reshape(shape) for one in (weight, bias))
+        weights, biases = (
+            None if one is None else one[channels].reshape(shape) for one in (weight, bias)
+        )
         part = x[image, channels]
-        out[image, channels] = normalise(part, *own, part.size, eps, True)
+        out[image, channels] = normalise(part, weights, biases, part.size, eps, True)
     return out
 
 

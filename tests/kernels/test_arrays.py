@@ -9,6 +9,7 @@ import torch
 from torch.autograd import forward_ad
 
 import lowp_kernels as lk
+from lowp_kernels.plugin import define_op
 from tests.oracle import FLOATS, REDUCTIONS, array, assert_same
 
 
@@ -106,8 +107,11 @@ def test_channels_last_stays_channels_last(exact_backend):
 
 def test_a_gradient_is_never_dropped_in_silence():
     x = torch.ones(3, requires_grad=True)
+    assert lk.sum(x).requires_grad
+    assert lk.call("sum", x).requires_grad
+    define_op("twice", dtypes=["float32"], cases=[{"shape": (3,)}])(lambda x: 2 * x)
     with pytest.raises(ValueError, match=r"x\.detach"):
-        lk.sum(x)
+        lk.call("twice", x)
     with torch.no_grad():
         assert lk.sum(x) == 3
 

@@ -229,8 +229,7 @@ def test_torchs_transforms_work_or_refuse():
         warnings.catch_warnings(action="ignore"),
     ):
         torch.jit.trace(double, x)
-    with pytest.raises(RuntimeError):
-        torch.vmap(double)(x[None])
+    assert torch.vmap(double)(x[None]).shape == (1, 1, 2, 6, 6)
     with forward_ad.dual_level(), pytest.raises(ValueError, match="needs a gradient"):
         lk.sum(forward_ad.make_dual(x, x))
 

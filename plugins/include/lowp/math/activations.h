@@ -22,8 +22,8 @@ struct Silu {
 
   static LOWP_INLINE Twofold settle(double x) { return greater(-110.0, x) * twofold_logistic(x); }
 
-  // WORST_silu
-  static constexpr double kFastUlp = 9;
+  // The worst input is -0x1.0af0b8p+4, at 2.403 ULP.
+  static constexpr double kFastUlp = 2.5;
   template <class T>
   static LOWP_INLINE T fast(T x) {
     return x / (1 + Exponential<T>(-x).value());
@@ -55,8 +55,8 @@ struct GeluTanh {
   }
 
   // The exponential magnifies the error of its argument, so that is held in two floats.
-  // WORST_gelu_tanh
-  static constexpr double kFastUlp = 9;
+  // The worst input is -0x1.4022cp+2, at 2.939 ULP.
+  static constexpr double kFastUlp = 3;
   template <class T>
   static LOWP_INLINE T fast(T x) {
     // The linear term has no digit below the slope's last, so that their difference is exact.
@@ -106,8 +106,8 @@ struct Gelu {
     return x < 0 ? r * density / fraction : x * (1 - density / fraction);
   }
 
-  // WORST_gelu
-  static constexpr double kFastUlp = 9;
+  // The worst input is -0x1.729cb2p+3, at 7.110 ULP.
+  static constexpr double kFastUlp = 7.2;
   template <class T>
   static LOWP_INLINE T fast(T x) {
     T t = lesser(T(13), absolute(x)), half = t * -0.5f, exponent = t * half;

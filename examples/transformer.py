@@ -1,0 +1,68 @@
+"""A small transformer, run by torch alone and under `lk.exact()`.
+
+It counts the logits of one sequence that change with the batch, the threads and the backend.
+"""
+
+import time
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import lowp_kernels as lk
+
+
+class Transformer(nn.Module):
+    def __init__(self, width: int = 512, words: int = 1000, depth: int = 4) -> None:
+        super().__init__()
+        self.words, self.places = nn.Embedding(words, width), nn.Embedding(128, width)
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(
+                width, 8, 4 * width, 0, "gelu", batch_first=True, norm_first=True
+            )
+            for _ in range(depth)
+        )
+        self.head = nn.Sequential(nn.RMSNorm(width), nn.Linear(width, words))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        length = tokens.shape[1]
+        x = self.words(tokens) + self.places(torch.arange(length))
+        future = torch.ones(length, length, dtype=torch.bool).triu(1)
+        for layer in self.layers:
+            x = layer(x, future, is_causal=True)
+        return self.head(x)
+
+
+def logits(
+    model: nn.Module, tokens: Tensor, threads: int, mode: AbstractContextManager[Any]
+) -> tuple[Tensor, float]:
+    """Those of the first sequence, and the seconds that all took."""
+    torch.set_num_threads(threads)
+    lk.set_num_threads(threads)
+    with torch.no_grad(), mode:
+        model(tokens[:1, :1])
+        start = time.perf_counter()
+        return model(tokens)[0], time.perf_counter() - start
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    tokens, cores = torch.randint(1000, (17, 12)), lk.get_num_threads()
+    print(f"{'':22}{'alone':>8}{'1 thread':>10}{'numpy':>8}{'time':>10}")
+    for dtype in (torch.bfloat16, torch.float16, torch.float32):
+        model = Transformer().to(dtype).eval()
+        for name, mode in (("torch", nullcontext), ("lk.exact()", lk.exact)):
+            runs = [logits(model, tokens, cores, mode()) for _ in range(3)]
+            batch, seconds = min(runs, key=lambda run: run[1])
+            others = [logits(model, tokens[:1], cores, mode()), logits(model, tokens, 1, mode())]
+            if mode is not nullcontext:
+                others.append(logits(model, tokens[:1], 1, lk.exact("numpy")))
+            alone, single, numpy, *_ = *(int((other != batch).sum()) for other, _ in others), "-"
+            label = f"{str(dtype).removeprefix('torch.')}, {name}"
+            print(f"{label:22}{alone:8}{single:10}{numpy:>8}{seconds * 1000:7.0f} ms")
+    print(f"Each count is of the {batch.numel()} logits, against a batch of 17 on {cores} threads.")
+
+
+if __name__ == "__main__":
+    main()

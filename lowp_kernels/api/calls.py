@@ -1,0 +1,58 @@
+"""The way from a public function to its kernel: straight, or through torch's machinery."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.ops import BUILT_IN
+from lowp_kernels.plugin._dispatch import run, run_checked
+
+
+def _are_plain_tensors(torch: Any, operands: Sequence[Any]) -> bool:
+    """Whether they are no more than memory on the CPU, and nothing records what is done to them."""
+    for x in operands:
+        if x is None:
+            continue
+        if type(x) is not torch.Tensor or not x.is_cpu or x.requires_grad or x.is_neg():
+            return False
+        if x.layout is not torch.strided or x.is_nested:
+            return False
+    return not (
+        torch.autograd.forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+        or torch.jit.is_tracing()
+    )
+
+
+def is_traced(x: Any) -> bool:
+    """Whether torch.compile or a transform of torch.func is at work on x."""
+    torch = sys.modules.get("torch")
+    if not (torch and isinstance(x, torch.Tensor)):
+        return False
+    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+
+
+def apply(name: str, operands: Sequence[Any], backend: Any, accuracy: Any, *arguments: Any) -> Any:
+    """Run one of our ops. An absent operand is None, and `arguments` are its options, in order."""
+    torch, is_plain = sys.modules.get("torch"), True
+    if torch and torch.compiler.is_dynamo_compiling():
+        from lowp_kernels.api.in_torch.routing import while_compiling
+
+        return while_compiling(name, operands, backend, accuracy, arguments)
+    for x in operands:
+        if x is not None and (type(x) is not np.ndarray or not x.dtype.isnative):
+            is_plain = bool(torch) and _are_plain_tensors(torch, operands)
+            break
+    if not is_plain and torch and any(isinstance(x, torch.Tensor) for x in operands):
+        from lowp_kernels.api.in_torch.routing import with_tensors
+
+        return with_tensors(name, operands, backend, accuracy, arguments)
+    op = BUILT_IN[name]
+    if op.optional:
+        op, operands = op.given(operands)
+    for x in operands:
+        if x is None or not is_plain:
+            return run(op, operands, backend, accuracy, *arguments)
+    return run_checked(op, operands, None, backend, accuracy, arguments)

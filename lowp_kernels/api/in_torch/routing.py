@@ -1,0 +1,82 @@
+"""Chooses between a kernel, its autograd function and its registered operator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from lowp_kernels.api.calls import apply
+from lowp_kernels.api.in_torch.autograd import Differentiable
+from lowp_kernels.api.in_torch.invocation import POOL
+from lowp_kernels.api.in_torch.operators import ARE_REGISTERED, call_operator
+from lowp_kernels.numbers.arrays import as_numpy, carries_derivative, numpy_to_tensor
+from lowp_kernels.ops import BUILT_IN
+from lowp_kernels.plugin._dispatch import run
+
+
+def _as_tensors(operands: Sequence[Any]) -> list[Any]:
+    """A Python number is rounded to the format of the tensor beside it."""
+    lead = next(x for x in operands if isinstance(x, torch.Tensor))
+
+    def convert(x: Any) -> Any:
+        if x is None or isinstance(x, torch.Tensor):
+            return x
+        if type(x) not in (bool, int, float):
+            return numpy_to_tensor(as_numpy(x, "an operand"))
+        is_whole = type(x) is not float and abs(x) < 2**63
+        number = (
+            torch.full((), x, dtype=torch.int64)
+            if is_whole
+            else torch.ones((), dtype=torch.float64) * float(x)
+        )
+        return apply("cast", [number], None, None, lead.dtype, "nearest_even", False)
+
+    return [convert(x) for x in operands]
+
+
+def _through(
+    function: Any, name: str, operands: Sequence[Any], arguments: Any, *choices: Any
+) -> Any:
+    if name != POOL:
+        return function(name, *_as_tensors(operands), *arguments, *choices)
+    kernel_size, output_size, samples, return_indices = arguments
+    if not isinstance(samples, torch.Tensor):
+        samples = torch.tensor(samples, dtype=torch.float64)
+    both = function(name, *operands, kernel_size, output_size, samples, True, *choices)
+    return both if return_indices else both[0]
+
+
+def _run_plainly(
+    name: str, operands: Sequence[Any], backend: Any, accuracy: Any, arguments: Any
+) -> Any:
+    return run(*BUILT_IN[name].given(operands), backend, accuracy, *arguments)
+
+
+def with_tensors(
+    name: str, operands: Sequence[Any], backend: Any, accuracy: Any, arguments: Any
+) -> Any:
+    tensors = [x for x in operands if isinstance(x, torch.Tensor)]
+    if any(type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for x in tensors):
+        return _through(call_operator, name, operands, arguments, backend, accuracy)
+    if torch._C._are_functorch_transforms_active() or any(map(carries_derivative, tensors)):
+        return _through(Differentiable.apply, name, operands, arguments, backend, accuracy)
+    return _run_plainly(name, operands, backend, accuracy, arguments)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _outside_the_graph(
+    name: str, operands: Sequence[Any], backend: Any, accuracy: Any, arguments: Any
+) -> Any:
+    """torch.compile would rewrite a kernel's NumPy calls as its own, inexact ones."""
+    return apply(name, operands, backend, accuracy, *arguments)
+
+
+def while_compiling(
+    name: str, operands: Sequence[Any], backend: Any, accuracy: Any, arguments: Any
+) -> Any:
+    """A graph holds tensors and plain values, so a backend in it goes by its name."""
+    others = [x for x in operands if not isinstance(x, torch.Tensor)]
+    is_plain = ARE_REGISTERED and all(x is None or type(x) in (bool, int, float) for x in others)
+    if is_plain and len(others) < len(operands) and (backend is None or type(backend) is str):
+        return _through(call_operator, name, operands, arguments, backend, accuracy)
+    return _outside_the_graph(name, operands, backend, accuracy, arguments)
