@@ -78,7 +78,9 @@ def with_open_settled(found: tuple[Array, Array], settle: Settle, fmt: Format) -
 
 def round_precise(value: Any, fmt: Format, compare: Callable[[Any], int]) -> float:
     """`compare` takes a rational beside the value, and gives the sign of the truth less that."""
-    centre, context = gmpy2.mpq(value), rounding_context(fmt)
+    # As a rational, a value such as e^-1e9 would fill the memory.
+    centre = gmpy2.mpq(value if abs(value) > _HAIR**2 else 0)
+    context = rounding_context(fmt)
 
     def rounded(x: Any) -> float:
         return float(gmpy2.mpfr(x, 0, context))

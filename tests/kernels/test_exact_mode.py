@@ -91,7 +91,11 @@ def test_a_transformer_gives_the_same_logits_however_it_is_run(dtype):
     with torch.no_grad(), lk.exact("numpy"):
         assert torch.equal(model(tokens[4:6]), batch[4:6])
     assert "torch.nn.functional.scaled_dot_product_attention" in calls.replaced
-    assert set(calls.left_alone) == {"torch.Tensor.add", "torch.nn.functional.embedding"}
+    assert set(calls.left_alone) == {
+        "torch.Tensor.add",
+        "torch.Tensor.masked_fill_",
+        "torch.nn.functional.embedding",
+    }
 
 
 def test_a_model_trains_under_it():

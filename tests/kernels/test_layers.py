@@ -138,6 +138,12 @@ def test_a_key_far_below_the_others_breaks_their_tie(cpu_backend):
     assert_same(tied, bfloat16([[256, 260, 256]]))
 
 
+def test_a_result_far_below_every_float_keeps_its_sign(cpu_backend):
+    key, values = bfloat16([[0], [-(2.0**29)]]), bfloat16([[0, 0], [1, -1]])
+    found = checked(cpu_backend, "attention", bfloat16([[1]]), key, values)
+    assert_same(found, bfloat16([[0.0, -0.0]]))
+
+
 def test_a_norm_that_is_a_tie_goes_to_even(cpu_backend):
     x, weight = bfloat16([3, -3, 3, -3]), float32([257, 257, 259, 259])
     even = bfloat16([256, -256, 260, -260])

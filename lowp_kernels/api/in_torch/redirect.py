@@ -20,6 +20,12 @@ _COMPOSITE = (
 _COPIES = ("__get__", "__getitem__", "clone", "contiguous", "reshape", "cat", "stack", "double")
 
 
+def _name(func: Any) -> str:
+    """torch's own name for it may be that of an alias, such as spmm for mm."""
+    full = resolve_name(func)
+    return f"{full.rpartition('.')[0]}.{func.__name__}" if full else str(func)
+
+
 def _tensors(values: Any) -> Iterator[torch.Tensor]:
     for x in values:
         if isinstance(x, tuple | list):
@@ -71,10 +77,10 @@ class Redirect(TorchFunctionMode):
             except (TypeError, ValueError) as error:
                 reason = str(error)  # If the call is wrong, torch is about to say so in its words.
             else:
-                self._replaced[resolve_name(func)] += 1
+                self._replaced[_name(func)] += 1
                 return result
         result = func(*args, **kwargs)
         if _computed(func, result, operands):
-            name = resolve_name(func) or str(func)
+            name = _name(func)
             self._left_alone[f"{name}: {reason}" if reason else name] += 1
         return result
