@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import lowp_kernels as lk
+from lowp_kernels.ops import BUILT_IN
+from lowp_kernels.ops.op import Call
+from lowp_kernels.plugin._backend import choose_kernel
 from tests import layer_oracle
 from tests.layer_samples import FORMATS, LAYERS, call
 from tests.oracle import array, assert_same, every_value, random_bits, wide
@@ -80,6 +83,24 @@ def test_backends_agree_on_long_rows_in_any_layout(every_exact_backend, op, dtyp
         expected = checked("numpy", op, *arguments, **options)
         for backend in every_exact_backend(but=["numpy", "cuda", "stand_in"]):
             assert_same(getattr(lk, op)(*arguments, **options, backend=backend), expected)
+
+
+@pytest.mark.parametrize("dtype", FORMATS)
+@pytest.mark.parametrize("op", LAYERS)
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 150), marks=pytest.mark.slow)])
+def test_fast_kernels_keep_their_bounds(every_exact_backend, op, dtype, seeds):
+    kind = Call([], dtype=dtype)
+    promise = choose_kernel(lk.load_backend("cpp"), BUILT_IN[op], kind, "fast").promise
+    if "exact" in promise:
+        pytest.skip("the exact kernel serves")
+    for seed in seeds:
+        arguments, options = call(op, dtype, seed, (1, 5, 17, 33, 65))
+        arguments = [_spoiled(np.random.default_rng(seed), x) for x in arguments]
+        options = {**options, "dtype": dtype} if op == "matmul" else options
+        exact = lk.reference(op, *arguments, **options)
+        for backend in every_exact_backend(but=["numpy", "cuda", "stand_in"]):
+            found = getattr(lk, op)(*arguments, **options, backend=backend, accuracy="fast")
+            lk.assert_ulp(found, exact, **promise)
 
 
 def _activate(form, x, backend):
@@ -249,6 +270,24 @@ def test_axes_and_batches_mean_what_they_do_in_torch(cpu_backend):
     attend = f.scaled_dot_product_attention
     expect("attention", lambda *x: attend(*x, torch.from_numpy(mask).double()), *heads, mask=mask)
     expect("attention", lambda *x: attend(*x, is_causal=True), *heads, is_causal=True)
+
+
+@pytest.mark.parametrize("peer", ["torch", "onnxruntime"])
+def test_the_peers_compute_the_same_layers(peer):
+    x, weight, bias = _normal(2, 5, 3), _normal(5, 3), _normal(5, 3, seed=1)
+    calls = [
+        ("softmax", 1),
+        ("log_softmax", -1),
+        ("rms_norm", 3),
+        ("rms_norm", (5, 3), weight, 0.5),
+    ]
+    for op, *arguments in (
+        *calls,
+        ("layer_norm", (5, 3), weight, bias),
+        ("layer_norm", (5, 3), None, bias),
+    ):
+        found, due = (getattr(lk, op)(x, *arguments, backend=name) for name in (peer, "numpy"))
+        np.testing.assert_allclose(found, due, atol=1e-5)
 
 
 def test_group_norm_keeps_channels_last(cpu_backend):

@@ -1,0 +1,74 @@
+"""Private. ONNX Runtime's float32 softmax and norms as peers, each as a model of one node."""
+
+from functools import lru_cache, partial
+from importlib.util import find_spec
+from typing import Any
+
+if not (find_spec("onnxruntime") and find_spec("onnx")):
+    raise ImportError("ONNX Runtime is not installed: pip install onnxruntime onnx")
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from onnx import TensorProto, helper
+
+from lowp_kernels.plugin import Backend, get_num_threads
+
+Array = NDArray[Any]
+
+backend = Backend("onnxruntime", description=f"ONNX Runtime {onnxruntime.__version__}")
+backend._serve_built_in_ops()
+onnxruntime.disable_telemetry_events()
+
+
+@lru_cache(maxsize=8)
+def _session(node: str, names: tuple[str, ...], threads: int, **attributes: Any) -> Any:
+    inputs, outputs = (
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in group]
+        for group in (names, ["y"])
+    )
+    graph = helper.make_graph(
+        [helper.make_node(node, names, ["y"], **attributes)], node, inputs, outputs
+    )
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 23)])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Between calls its threads would keep a core from the next backend.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
+
+
+def _run(node: str, *operands: Array | None, **attributes: Any) -> Array:
+    given = {f"x{n}": x for n, x in enumerate(operands) if x is not None}
+    if not all(x.size and x.ndim for x in given.values()):
+        raise NotImplementedError("ONNX Runtime needs an axis, and an element")
+    return _session(node, tuple(given), get_num_threads(), **attributes).run(None, given)[0]
+
+
+def _softmax(node: str, x: Array, *, axis: int) -> Array:
+    return _run(node, x, axis=axis)
+
+
+def _norm(
+    node: str,
+    x: Array,
+    weight: Array | None,
+    bias: Array | None,
+    *,
+    normalized_shape: Any,
+    eps: float,
+) -> Array:
+    scale = np.ones(normalized_shape, x.dtype) if weight is None else weight
+    return _run(node, x, scale, bias, axis=-len(normalized_shape), epsilon=eps)
+
+
+backend.kernel("softmax", dtypes=["float32"])(partial(_softmax, "Softmax"))
+backend.kernel("log_softmax", dtypes=["float32"])(partial(_softmax, "LogSoftmax"))
+backend.kernel("layer_norm", dtypes=["float32"])(partial(_norm, "LayerNormalization"))
+
+
+@backend.kernel("rms_norm", dtypes=["float32"])
+def _rms_norm(x: Array, weight: Array | None, *, normalized_shape: Any, eps: float) -> Array:
+    return _norm("RMSNormalization", x, weight, None, normalized_shape=normalized_shape, eps=eps)
