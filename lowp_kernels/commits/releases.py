@@ -23,6 +23,7 @@ _PEERS = {
     **dict.fromkeys(("numpy", "ml-dtypes"), "numpy-native"),
     "pillow": "pillow",
     "numkong": "numkong",
+    "onnxruntime": "onnxruntime",
     "cykooz-resizer": "fast-image-resize",
     **dict.fromkeys(("opencv-python", "opencv-python-headless"), "opencv"),
 }

@@ -146,9 +146,9 @@ def test_results_that_sit_on_the_bound_from_their_own_magnitudes(every_exact_bac
 @pytest.mark.parametrize("size", [(397, 401), (97, 101)])
 def test_a_result_far_below_the_least_float_keeps_its_sign(every_exact_backend, size):
     rng = np.random.default_rng(0)
-    x = rng.choice([0, 2.0**-133, -(2.0**-133)], (1, 1, 131, 137), p=[0.8, 0.1, 0.1])
+    x = rng.choice([0, 2.0**-133, -(2.0**-133)], (1, 1, 131, 137), p=[0.98, 0.01, 0.01])
     x[..., 0] = 1
     expected = assert_as_numpy(
         every_exact_backend, lk.interpolate, array(x, "bfloat16"), size, mode="bicubic"
     )
-    assert np.signbit(expected[expected == 0].astype(np.float32)).mean() > 0.1
+    assert np.signbit(expected[expected == 0].astype(np.float32)).sum() > 100

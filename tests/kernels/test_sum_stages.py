@@ -49,7 +49,9 @@ def test_large_terms_that_cancel_in_any_layout(every_exact_backend, seed):
 def test_a_term_that_one_try_loses_still_breaks_a_tie(cpp, dtype, tiny, order):
     """Whichever try it is in: a later one that is exact must not hide that."""
     terms, step = 2600, 2.0 ** (5 - (7 if dtype == "bfloat16" else 10))
-    x = np.zeros((terms - 2, terms))
+    x = np.zeros((terms - 2, terms + 600))
+    # These cancel, but not in float, so that a later try is one in double.
+    x[:, 2816:2818], x[:, 2848:2850] = [1024, -1024], [2.0**-20, -(2.0**-20)]
     x[:, 0], x[:, 1] = 32, step / 2
     x[np.arange(terms - 2), np.arange(2, terms)] = 2.0**tiny
     got = lk.sum(np.asarray(array(x, dtype), order=order), 1, backend=cpp)

@@ -126,14 +126,14 @@ class Head {
     const double roundings = fabs(top) + 3 * 64 + double(lesser(keys, kDepth) + keys / kDepth + 8);
     const double error = 1.01 * (score_error + roundings * unit + (kIsFast ? 0 : kPowerError / 2));
     bool is_sound = error < (kIsFast ? kFastError : 0x1p-20);
-    const double factor = 1 / total;
+    const double factor = 1 / total, limit = value_.type == kFloat16 ? 0x1p15 : 0x1p127;
     for (size_t c = 0; c < size_t(value_.columns); ++c) {
       row_[c] = sums[int64_t(c) * table_.width] * factor;
       sizes_[c] = largest_[c] + fabs(row_[c]);
       // Overflow, underflow and the weights that were raised to the deepest must not matter.
       if (kIsFast)
         is_sound &= largest_[c] == 0 ||
-                    (fabs(row_[c]) > 0x1p-30 * largest_[c] + 0x1p-90 && isfinite(row_[c]));
+                    (fabs(row_[c]) > 0x1p-30 * largest_[c] + 0x1p-90 && fabs(row_[c]) < limit);
     }
     if (kIsFast && !is_sound) return false;
     int64_t open = value_.columns;

@@ -81,7 +81,8 @@ class Block {
     if (is_thin() || a_.columns > kDeepestFast) return store_exactly();
     float* const sums = reserve(scratch<Space<float>>().sums);
     multiply<float>(sums, false, nullptr, nullptr);
-    const auto is_sound = [](float x) { return (fabsf(x) > 0x1p-100f) & (fabsf(x) < 0x1p127f); };
+    const float limit = ldexpf(1, format_of(type_).max_exponent());
+    const auto is_sound = [=](float x) { return (fabsf(x) > 0x1p-100f) & (fabsf(x) < limit); };
     int sound = 0;
     for (int64_t row = 0; row < a_.rows; ++row) {
       for (int64_t j = 0; j < b_.columns; ++j) sound += is_sound(sums[row * pitch_ + j]);
