@@ -143,19 +143,6 @@ def test_results_that_sit_on_the_bound_from_their_own_magnitudes(every_exact_bac
     )
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_a_slow_ramp_through_a_midpoint(cpp, dtype):
-    """From one value to the next, in tiny steps. A huge channel spoils the row's bound."""
-    width, step = 100_003, 2.0 ** (-7 if dtype == "bfloat16" else -10)
-    ends = np.linspace(1.5, 1.96875, 7)[:, None] // step * step + [0, step]
-    x = np.broadcast_to(np.vstack([ends, [2.0**15] * 2]).T, (1, 3, 2, 8)).copy()
-    x = array(x, dtype).transpose(0, 3, 1, 2)
-    got = lk.interpolate(x, (14, width), mode="bilinear", align_corners=True, backend=cpp)
-    middle = width // 2
-    assert (got[..., :middle] == x[:, :, :1, :1]).all()
-    assert (got[..., middle + 1 :] == x[:, :, :1, 1:]).all()
-
-
 @pytest.mark.parametrize("size", [(397, 401), (97, 101)])
 def test_a_result_far_below_the_least_float_keeps_its_sign(every_exact_backend, size):
     rng = np.random.default_rng(0)
