@@ -72,7 +72,7 @@ coefficients:
 
 # The figures of docs/math.md.
 sweeps: setup
-	$(BIN)/lowp sweep exp expm1 log log1p sqrt sin cos tan atan tanh erf sigmoid atan2 \
+	$(BIN)/lowp sweep exp expm1 log log1p sqrt sin cos tan atan tanh erf sigmoid atan2 gelu silu \
 		--dtype float32 --backend cpp --backend torch --backend numpy-native \
 		--json reports/sweeps.json $(ARGS)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import time
 import timeit
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -29,6 +30,7 @@ class Ratio(NamedTuple):
     peer: str
     speedup: float
     bandwidth_share: float | None
+    fast_speedup: float | None = None
 
 
 def _ratios(
@@ -46,8 +48,17 @@ def _ratios(
             ours = next(record for record in records if record.accuracy == accuracy)
             assert ours.promise_kept, ours
             assert ours.seconds
+            fast = next(
+                (r.seconds for r in records if r.accuracy == "fast" and r.promise_kept), None
+            )
             found += [
-                Ratio(r.case, r.backend, r.seconds / ours.seconds, ours.bandwidth_share)
+                Ratio(
+                    r.case,
+                    r.backend,
+                    r.seconds / ours.seconds,
+                    ours.bandwidth_share,
+                    fast and r.seconds / fast,
+                )
                 for r in records
                 if r.seconds and r.backend != "cpp"
             ]
@@ -138,7 +149,7 @@ def hard_data() -> Iterator[str]:
             halves = [np.split(x, 2, axis or 0)[0] for x in data[-1]]
             data.append([np.concatenate([half, -half], axis or 0) for half in halves])
             normal, *others = _in_turns(*(partial(total, d, axis) for d in data), number=5)
-            ratios.append([time / normal for time in others])
+            ratios.append([own / normal for own in others])
         yield f"| {dtype} | {' | '.join(f'{max(r):.1f}×' for r in zip(*ratios, strict=True))} |"
     lk.set_num_threads(None)
 
@@ -263,7 +274,7 @@ def hard_images() -> Iterator[str]:
             cases = [Case.create("interpolate", dtype, (1, 1, 540, 540), options, k) for k in kinds]
             calls = [partial(lk.interpolate, make_input(case, 0)[0], **options) for case in cases]
             normal, *others = _in_turns(*calls, number=1)
-            ratios.append([time / normal for time in others])
+            ratios.append([own / normal for own in others])
         yield f"| {dtype} | {' | '.join(f'{max(r):.1f}×' for r in zip(*ratios, strict=True))} |"
 
     photo = make_input(Case.create("interpolate", "uint8", (1, 3, 400, 530), {"size": 1}), 0)[0]
@@ -300,6 +311,89 @@ def math_functions() -> Iterator[str]:
     yield _line("multiply by a broadcast row of 65, float32", _ratios(rows))
 
 
+def _layer_cases(op: str, dtype: str) -> Iterator[Any]:
+    from lowp_kernels.cases.case import Case
+
+    for threads in ("1", "all"):
+        create = partial(Case.create, op, dtype, threads=threads)
+        if op == "group_norm":
+            for shape, layout in product([(2, 320, 24, 32), (2, 1280, 16, 16)], BOTH_LAYOUTS):
+                yield create(shape, {"num_groups": 32}, layout=layout)
+        elif op in ("gelu", "silu"):
+            forms = [{}, {"approximate": "tanh"}] if op == "gelu" else [{}]
+            yield from (create((200, 2500), options) for options in forms)
+        else:
+            yield from (create((2**19 // width, width), {}) for width in (640, 2500, 8192))
+
+
+def layers() -> Iterator[str]:
+    ops = "softmax", "log_softmax", "layer_norm", "rms_norm", "group_norm", "gelu", "silu"
+    yield HEADER
+    for title, dtypes in (("16 bits", ("bfloat16", "float16")), ("float32", ("float32",))):
+        cases = [case for op, dtype in product(ops, dtypes) for case in _layer_cases(op, dtype)]
+        ratios = _ratios(cases, ("torch", "onnxruntime"))
+        chosen = [r for r in ratios if r.peer == "torch"]
+        for op in ops:
+            yield _line(f"`{op}`, {title}", [r for r in chosen if r.case.op == op])
+        yield _line(f"**all of these, {title}**", chosen)
+    for op in ("softmax", "rms_norm"):
+        own = [r for r in ratios if (r.case.op, r.peer) == (op, "onnxruntime")]
+        yield _line(f"`{op}`, float32, beside onnxruntime", own)
+    for peer in ("torch", "onnxruntime"):
+        fast = [Ratio(r.case, peer, r.fast_speedup or 0, None) for r in ratios if r.peer == peer]
+        yield _line(f"float32 fast, beside {peer}", fast)
+
+
+def _in_bursts(*calls: Callable[[], Any]) -> list[float]:
+    """The pause lets one library's threads stop spinning before the next one's start."""
+
+    def burst(call: Callable[[], Any]) -> float:
+        time.sleep(0.2)
+        return min(timeit.repeat(call, number=1, repeat=4))
+
+    rounds = [list(map(burst, calls)) for _ in range(5)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def products() -> Iterator[str]:
+    import torch
+    from threadpoolctl import threadpool_limits
+
+    import lowp_kernels as lk
+
+    cores, attend = lk.get_num_threads(), torch.nn.functional.scaled_dot_product_attention
+    yield "| bfloat16 | threads | time | beside float64 | beside torch | fast, beside torch |"
+    yield "|---|---|---|---|---|---|"
+    for title, ours, theirs, shapes in (
+        ("`matmul`, 701×689×713", lk.matmul, torch.matmul, [(701, 689), (689, 713)]),
+        ("`attention`, 8 heads of 512×64", lk.attention, attend, [(1, 8, 512, 64)] * 3),
+        (
+            "`linear`, one row by 4096×4096",
+            lk.linear,
+            torch.nn.functional.linear,
+            [(1, 4096), (4096, 4096)],
+        ),
+    ):
+        x: list[Any] = [torch.randn(shape).bfloat16() for shape in shapes]
+        wide = [one.double() for one in x]
+        in_double = partial(theirs, *wide)
+        if ours is lk.matmul:
+            in_double = partial(wide[0].numpy().dot, wide[1].numpy())
+        for threads in (1, cores):
+            lk.set_num_threads(threads)
+            torch.set_num_threads(threads)
+            with threadpool_limits(threads):
+                exact, fast, double, peer = _in_bursts(
+                    partial(ours, *x),
+                    partial(ours, *x, accuracy="fast"),
+                    in_double,
+                    partial(theirs, *x),
+                )
+            ratios = " | ".join(f"{r:.2f}×" for r in (double / exact, peer / exact, peer / fast))
+            yield f"| {title} | {threads} | {exact * 1e3:.1f} ms | {ratios} |"
+    lk.set_num_threads(None)
+
+
 def first_call() -> Iterator[str]:
     import numpy as np
 
@@ -316,7 +410,7 @@ def first_call() -> Iterator[str]:
 
 def main() -> None:
     every = [speed, overhead, hard_data, resampling, hard_images, page_faults]
-    every += [math_functions, first_call]
+    every += [math_functions, first_call, layers, products]
     tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", choices=tables, action="append", help="default: all")

@@ -1,6 +1,7 @@
 """A small transformer, run by torch alone and under `lk.exact()`.
 
-It counts the logits of one sequence that change with the batch, the threads and the backend.
+A sequence of 12 tokens, with 1,000 logits each, is run in a batch of 17 on all threads, and then in
+other ways. The table counts the logits that change.
 """
 
 import time
@@ -49,19 +50,28 @@ def logits(
 def main() -> None:
     torch.manual_seed(0)
     tokens, cores = torch.randint(1000, (17, 12)), lk.get_num_threads()
-    print(f"{'':22}{'alone':>8}{'1 thread':>10}{'numpy':>8}{'time':>10}")
+    print(
+        "| logits that change | alone | its first token alone | on one thread | on numpy | time |"
+    )
+    print("|---|---|---|---|---|---|")
     for dtype in (torch.bfloat16, torch.float16, torch.float32):
         model = Transformer().to(dtype).eval()
-        for name, mode in (("torch", nullcontext), ("lk.exact()", lk.exact)):
+        for name, mode in (("torch", nullcontext), ("`lk.exact()`", lk.exact)):
             runs = [logits(model, tokens, cores, mode()) for _ in range(3)]
             batch, seconds = min(runs, key=lambda run: run[1])
-            others = [logits(model, tokens[:1], cores, mode()), logits(model, tokens, 1, mode())]
+            ways = [
+                (tokens[:1], cores, mode()),
+                (tokens[:1, :1], cores, mode()),
+                (tokens, 1, mode()),
+            ]
             if mode is not nullcontext:
-                others.append(logits(model, tokens[:1], 1, lk.exact("numpy")))
-            alone, single, numpy, *_ = *(int((other != batch).sum()) for other, _ in others), "-"
-            label = f"{str(dtype).removeprefix('torch.')}, {name}"
-            print(f"{label:22}{alone:8}{single:10}{numpy:>8}{seconds * 1000:7.0f} ms")
-    print(f"Each count is of the {batch.numel()} logits, against a batch of 17 on {cores} threads.")
+                ways.append((tokens[:1], 1, lk.exact("numpy")))
+            others = [logits(model, *way)[0] for way in ways]
+            counts = [f"{(other != batch[: len(other)]).sum():,}" for other in others]
+            cells = " | ".join([*counts, ""][:4])
+            print(
+                f"| {str(dtype).removeprefix('torch.')}, {name} | {cells} | {seconds * 1e3:.0f} ms |"
+            )
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lowp_kernels.accuracy.distribution import BIN_EDGES
+from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.records.record import Record
 from lowp_kernels.report.rows import format_ulp
 from lowp_kernels.support.names import listing, plain
@@ -72,10 +73,13 @@ def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
     which = f"[{list(record.results).index(detail['result'])}]" if record.results else ""
     index = ", ".join(str(int(i)) for i in detail["index"]) or "()"
     inputs = ", ".join(re.findall(r"(\w+)(?:\[[^\]]*\])?", detail["source"]))
-    arguments = ", ".join([inputs, *(f"{name}={value!r}" for name, value in values.items())])
+    # Where an operand may be absent, the others go by name.
+    by_name = not record.reference and case.op in BUILT_IN and bool(BUILT_IN[case.op].optional)
+    given = re.sub(r", (\w+)", r", \1=\1", inputs) if by_name else inputs
+    arguments = ", ".join([given, *(f"{name}={value!r}" for name, value in values.items())])
     backend = repr(detail.get("backend", record.backend))
     kernel = f"backend={backend}" + f", accuracy={record.accuracy!r}" * (not record.is_default)
-    function = f"call({case.op!r}, " if record.reference else f"{case.op}("
+    function = f"call({case.op!r}, " if record.reference or by_name else f"{case.op}("
     modules = ["lk", "torch"] if detail.get("arrays") == "torch" else ["lk"]
     lines = [
         "import lowp_kernels as lk",

@@ -7,12 +7,13 @@ import lowp_kernels as lk
 from benchmarks import CASES
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.inputs import lay_out, make_input
-from lowp_kernels.cases.kinds import KINDS
+from lowp_kernels.cases.kinds import COMMON_KINDS, KINDS
 from lowp_kernels.cases.label import parse_shape
 from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.measure.suite import Benchmark
 from lowp_kernels.ops import OPS
 from tests import oracle
+from tests.layer_samples import LAYERS
 from tests.oracle import FLOATS, INTEGERS
 
 
@@ -48,7 +49,8 @@ def test_spellings_of_a_shape(text):
 
 @pytest.mark.parametrize("op", OPS)
 def test_a_named_op_runs_every_kind_of_input(op):
-    assert {case.input for case in select_cases(Choice(ops=[op], dtypes=["bf16"]))} == set(KINDS)
+    found = {case.input for case in select_cases(Choice(ops=[op], dtypes=["bf16"]))}
+    assert found == set(KINDS if op in LAYERS else COMMON_KINDS)
 
 
 def test_overrides_replace_the_catalogue():
@@ -87,12 +89,15 @@ def test_every_kind_exists_in_every_format_and_shape(shape):
 def test_inputs_have_the_same_bits_everywhere():
     """Stored fingerprints rest on these bits. The digest was recorded, not derived."""
     digest = hashlib.sha256()
-    for kind in KINDS:
+    for kind in COMMON_KINDS:
         for dtype in FLOATS:
             digest.update(data(kind, dtype, (9, 65)).tobytes())
         for dtype in [*FLOATS, *INTEGERS]:
             digest.update(data(kind, dtype, (300,), "cast", dtype="float16").tobytes())
     assert digest.hexdigest()[:16] == "b6df409156ba66db"
+    for kind in ("dominant", "outliers", "masked"):
+        digest.update(data(kind, "float32", (9, 300)).tobytes())
+    assert digest.hexdigest()[:16] == "c119edc22ac1110f"
 
 
 def test_normal_data_is_close_to_normal():

@@ -62,6 +62,8 @@ def store_results():
     """In the current folder, by each tool that stores any."""
     lowp("compare", "--backend=numpy", "--threads=1", "--json=default.json")
     lowp("compare", *OWN, "--json=own.json")
+    lowp("compare", "--op=softmax", "--op=gelu", "--op=rms_norm", "--input=normal",
+         "--backend=later_names.py", "--json=later_names.json")  # fmt: skip
     lowp("compare", *FAILING, "--backend=mine.py", "--backend=cuda", "--json=failing.json")
     lowp("sweep", "atan2", "exp", "--dtype=e5m2", "--backend=numpy-native", "--json=sweep.json")
     lowp("sweep", "sin", "divide", "--dtype=f32", "--samples=5000", "--backend=numpy",

@@ -35,7 +35,7 @@ def read(path):
 
 
 def test_the_first_release_is_kept():
-    assert (RELEASES[0].name, len(OURS)) == ("55ef767", 7)
+    assert (RELEASES[0].name, len(OURS)) == ("55ef767", 8)
 
 
 def breaks(old, new):
@@ -98,12 +98,16 @@ def test_every_case_has_the_fingerprint_that_it_had(release, name, project):
     ("name", "command"),
     [
         ("own.json", "compare --op mix --op scaled_norm --input normal --backend mine.py"),
+        (
+            "later_names.json",
+            "compare --op softmax --op gelu --op rms_norm --input normal --backend later_names.py",
+        ),
         ("sampled.json", "sweep sin divide --dtype f32 --samples 5000 --backend numpy"),
     ],
 )
 @each_release
 def test_its_commands_and_plugins_give_the_figures_that_they_gave(release, name, command, cli):
-    shutil.copy(PROJECT / "mine.py", ".")
+    shutil.copytree(PROJECT, ".", dirs_exist_ok=True)
     cli(*command.split(), "--json", "now.json")
     old = {record["case"]: record for record in read(release / name)["records"]}
     records = read(Path("now.json"))["records"]

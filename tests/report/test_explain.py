@@ -28,6 +28,15 @@ CASES = [
     *(f"{op}/float32/9x7/{END}" for op in UNARY + BINARY),
     "atan2/float16/2x3x1x7/second_shape=3,5,1/normal/channels_last/threads=1",
     f"divide/bfloat16/9/second_shape=[]/{END}",
+    *(f"{op}/float32/9x7/{END}" for op in ("log_softmax", "silu", "layer_norm", "rms_norm")),
+    f"softmax/float16/9x7/axis=-2/{END}",
+    f"logsumexp/float32/3x9x7/axis=0,2/{END}",
+    f"var/float32/9x7/axis=1/correction=1/{END}",
+    f"gelu/float32/9x7/approximate=tanh/{END}",
+    "group_norm/bfloat16/2x6x3x5/num_groups=3/normal/channels_last/threads=1",
+    f"matmul/float32/2x9x7/b.shape=7,5/{END}",
+    f"linear/bfloat16/2x9x7/{END}",
+    f"attention/float32/2x9x7/is_causal=true/{END}",
 ]
 
 
@@ -44,12 +53,15 @@ def test_the_snippet_repeats_the_worst_element_and_its_inputs_alone_decide_it(ca
     assert names["error"].max_ulp == record.error.max_ulp
 
     case, source = Case.from_id(case_id), eval(detail["source"], names)
-    assert list(map(float, detail["inputs"])) == list(map(float, np.ravel(source)[:16]))
-    operands = OPS[case.op].operands if case.op in BINARY else ("x",)
+    parts = source if isinstance(source, tuple) else [source]
+    shown = [float(x) for part in parts for x in np.ravel(part)[:16]]
+    assert list(map(float, detail["inputs"])) == shown
+    operands = case.definition.operands if len(case.operands) > 1 else ("x",)
     others = {name: np.full_like(names[name], 99) for name in operands}
     exec(f"{detail['source']} = source", {"source": source}, others)
-    options = {} if case.op in BINARY else case.options
-    again = getattr(lk, case.op)(*others.values(), **options)
+    options = {} if case.op in BINARY else case.arguments
+    first, *rest = others.values()
+    again = lk.call(case.op, first, **dict(zip(operands[1:], rest, strict=True)), **options)
     assert float(again[tuple(detail["index"])]) == float(detail["got"])
 
 
