@@ -3,6 +3,7 @@ project(lowp_kernels LANGUAGES NONE)
 
 option(LOWP_WERROR "Treat compiler warnings as errors" OFF)
 option(LOWP_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(LOWP_EMULATE_AVX512 "Run the AVX-512 kernels on AVX2, slowly, to test them" OFF)
 option(LOWP_TESTS "Build the C++ tests" OFF)
 
 if(SKBUILD)

@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 COMMITS ?= 5
 export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
-.PHONY: setup tools bench test lint native sanitize exhaustive gpu full history cases coefficients sweeps targets trial zoo synthetic clean
+.PHONY: setup tools bench test lint native sanitize emulated exhaustive gpu full history cases coefficients sweeps targets trial zoo synthetic clean
 .DEFAULT_GOAL := test
 
 setup: .venv/installed
@@ -34,7 +34,7 @@ test: setup
 lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/clang-format --dry-run --Werror $(filter %.h %.cpp,$(NATIVE_SOURCES)) tests/cpp/*.cpp \
+	$(BIN)/clang-format --dry-run --Werror $(filter %.h %.cpp,$(NATIVE_SOURCES)) tests/cpp/*.cpp tests/cpp/*.h \
 		plugins/lowp_cuda/kernels/*.cuh tests/cuda/stand_in/*.h
 	$(BIN)/mypy
 	MYPYPATH=examples/project $(BIN)/mypy examples
@@ -47,6 +47,14 @@ native sanitize:
 	cmake -S . -B build/$@ -DLOWP_TESTS=ON -DLOWP_WERROR=ON $(OPTIONS)
 	cmake --build build/$@ --parallel $(shell getconf _NPROCESSORS_ONLN)
 	build/$@/tests/cpp/check_kernels
+
+# The kernels' tests on the AVX-512 source, for a processor with only AVX2. Any later target
+# installs the real build again.
+emulated: setup
+	@rm .venv/installed
+	$(PIP) --no-build-isolation --no-deps --config-settings build-dir=build/emulated \
+		--config-settings cmake.define.LOWP_EMULATE_AVX512=ON --editable .
+	LOWP_TEST_BACKENDS=cpp-avx512 $(PYTEST) tests/kernels $(ARGS)
 
 exhaustive: setup
 	$(BIN)/pytest -m slow tests/kernels/test_exhaustive.py

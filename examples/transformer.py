@@ -69,9 +69,8 @@ def main() -> None:
             others = [logits(model, *way)[0] for way in ways]
             counts = [f"{(other != batch[: len(other)]).sum():,}" for other in others]
             cells = " | ".join([*counts, ""][:4])
-            print(
-                f"| {str(dtype).removeprefix('torch.')}, {name} | {cells} | {seconds * 1e3:.0f} ms |"
-            )
+            label = f"{str(dtype).removeprefix('torch.')}, {name}"
+            print(f"| {label} | {cells} | {seconds * 1e3:.0f} ms |")
 
 
 if __name__ == "__main__":

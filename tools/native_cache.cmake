@@ -8,7 +8,8 @@ if(NOT "$ENV{LOWP_NATIVE_CACHE}" STREQUAL "")
   string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
   set(facts "${CMAKE_CXX_COMPILER}" "${CMAKE_CXX_COMPILER_VERSION}" "${CMAKE_SYSTEM_PROCESSOR}"
     "${CMAKE_CXX_FLAGS}" "${CMAKE_CXX_FLAGS_${build_type}}" "${CMAKE_MODULE_LINKER_FLAGS}"
-    "${CMAKE_INTERPROCEDURAL_OPTIMIZATION}" "${LOWP_SANITIZE}" "${Python_SOABI}" "${nanobind_hash}")
+    "${CMAKE_INTERPROCEDURAL_OPTIMIZATION}" "${LOWP_SANITIZE}" "${LOWP_EMULATE_AVX512}"
+    "${Python_SOABI}" "${nanobind_hash}")
   foreach(source CMakeLists.txt tools/native_cache.cmake ${sources})
     file(SHA256 "${PROJECT_SOURCE_DIR}/${source}" hash)
     list(APPEND facts "${source}" "${hash}")

@@ -140,4 +140,4 @@ def test_installed_plugins_that_are_broken_or_take_a_name(tmp_path):
     lowp = partial(run, *LOWP, cwd=tmp_path, check=False, PYTHONPATH=str(tmp_path), COLUMNS="300")
     listed = lowp("backends", "--backend", "numpy (theirs)", "--backend", "numpy").stdout
     assert "theirs.py, line 2: its name 'numpy' is taken by lowp_numpy" in listed
-    assert "broken.py, line 2: ZeroDivisionError" in lowp("cases", "--op", "softmax").stdout
+    assert "broken.py, line 2: ZeroDivisionError" in lowp("cases", "--op", "softplus").stdout

@@ -27,6 +27,10 @@ std::vector<Isa> detect() {
   // These builtins also check that the system saves the wide registers. F16C predates AVX2.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return found;
   found.push_back({"avx2", avx2::fill});
+#ifdef LOWP_EMULATE_AVX512
+  found.push_back({"avx512", avx512::fill});
+  return found;
+#endif
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
     found.push_back({"avx512", avx512::fill});

@@ -305,7 +305,7 @@ LOWP_INLINE Pair<F64> to_doubles(F32 v) {
 // The compiler has to compute v before any later volatile statement.
 template <class V>
 LOWP_INLINE void pin(V& v) {
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(LOWP_EMULATE_AVX512)
   asm volatile("" : "+v"(v));
 #elif defined(__aarch64__)
   asm volatile("" : "+w"(v));
@@ -357,7 +357,7 @@ LOWP_INLINE V multiply_add(V a, V b, V c) {
 // a + b on the multiplier's ports, which conversions leave idle.
 template <class V>
 LOWP_INLINE V add_aside(V a, V b) {
-#if LOWP_AVX512 || LOWP_AVX2
+#if (LOWP_AVX512 || LOWP_AVX2) && !defined(LOWP_EMULATE_AVX512)
   V one = V{} + 1;
   asm("" : "+v"(one));
   return multiply_add(a, one, b);
