@@ -129,6 +129,10 @@ class Pixels {
   }
 
  private:
+  struct Moments {
+    double sum, squares;
+  };
+
   std::vector<Spread> spreads(double eps, int threads) const {
     const int64_t lines = count_ / line_;
     std::vector<TwoSums> moments(size_t(channels_ / members_));
@@ -141,12 +145,12 @@ class Pixels {
         kernels().layers.norms[type_].add_columns(
             in_ + begin * line_ * size_, lesser(kColumnRows, end - begin), line_, sums, squares);
         const std::lock_guard<std::mutex> lock(mutex);
-        add_by_group(moments, line_, [=](int64_t i) { return std::pair(sums[i], squares[i]); });
+        add_by_group(moments, line_, [=](int64_t i) { return Moments{sums[i], squares[i]}; });
       }
     });
     add_by_group(moments, count_ % line_, [&](int64_t i) {
       const double x = element_at(in_, type_, lines * line_ + i);
-      return std::pair(x, x * x);
+      return Moments{x, x * x};
     });
     std::vector<Spread> found;
     found.reserve(moments.size());
