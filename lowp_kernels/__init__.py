@@ -17,6 +17,7 @@ from lowp_kernels.api.exact import *
 from lowp_kernels.api.general import *
 from lowp_kernels.api.images import *
 from lowp_kernels.api.layers import *
+from lowp_kernels.api.quantization import *
 from lowp_kernels.api.reductions import *
 from lowp_kernels.plugin._backend import UnavailableError as UnavailableError
 from lowp_kernels.plugin._backend import UnsupportedError as UnsupportedError

@@ -10,6 +10,7 @@ import pytest
 
 import lowp_kernels as lk
 from lowp_kernels.cli import main
+from lowp_kernels.numbers.formats import USER_FORMATS
 from lowp_kernels.ops import OPS
 from lowp_kernels.plugin import require_gpu
 from tests.cuda import stand_in
@@ -136,6 +137,7 @@ def _default_settings():
     for name in OPS.keys() - known:
         del OPS[name]
     OPS.update(known)
+    USER_FORMATS.clear()
     lk.set_num_threads(None)
     lk.set_default_backends(None)
 

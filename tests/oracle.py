@@ -17,6 +17,24 @@ GFLOAT = {
     "float8_e5m2": gfloat.formats.format_info_ocp_e5m2,
 }
 FLOATS = list(GFLOAT)
+
+
+def _fnuz(name, precision, bias):
+    return gfloat.FormatInfo(
+        name, 8, precision, bias=bias, is_signed=True, domain=gfloat.Domain.Finite,
+        has_nz=False, num_high_nans=0, has_subnormals=True, is_twos_complement=False,
+    )  # fmt: skip
+
+
+GFLOAT |= {
+    "float8_e4m3fnuz": _fnuz("e4m3fnuz", 4, 8),
+    "float8_e5m2fnuz": _fnuz("e5m2fnuz", 3, 16),
+    "float6_e2m3fn": gfloat.formats.format_info_ocp_e2m3,
+    "float6_e3m2fn": gfloat.formats.format_info_ocp_e3m2,
+    "float4_e2m1fn": gfloat.formats.format_info_ocp_e2m1,
+    "float8_e8m0fnu": gfloat.formats.format_info_ocp_e8m0,
+}
+MORE_FLOATS = [name for name in GFLOAT if name not in FLOATS]
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 REDUCTIONS = ["sum", "mean", "sum_of_squares", "norm"]
 
@@ -33,7 +51,8 @@ def wide(x):
 
 def every_value(dtype):
     size = np.dtype(dtype).itemsize
-    return np.arange(256**size).astype(f"u{size}").view(dtype)
+    count = 2 ** GFLOAT[dtype].k if dtype in MORE_FLOATS else 256**size
+    return np.arange(count).astype(f"u{size}").view(dtype)
 
 
 def random_bits(rng, shape, dtype):
@@ -57,7 +76,8 @@ def spacing(value, dtype):
     info, size = GFLOAT[dtype], abs(value)
     exponent = size.numerator.bit_length() - size.denominator.bit_length()
     exponent -= Fraction(2) ** exponent > size
-    exponent = max(exponent, 1 - info.bias) if size else 1 - info.bias
+    lowest = info.has_subnormals - info.bias
+    exponent = max(exponent, lowest) if size else lowest
     return Fraction(2) ** (exponent - info.precision + 1)
 
 

@@ -84,11 +84,17 @@ def _measure_part(got: Array, exact: Exact, part: slice) -> tuple[Array, Array, 
     if not exact.signed_zeros:
         wrong[others] = got != due
     mismatched = ~(np.isfinite(got) & np.isfinite(due))
+    for side in exact.neighbours or ():
+        near = side[places].astype(np.float64)
+        is_same = (got == near) & (
+            np.signbit(got) == np.signbit(near) if exact.signed_zeros else True
+        )
+        wrong[others[is_same | (np.isnan(got) & np.isnan(near))]] = False
     for errors, spacing in outputs:
         distances = _distances(got, due, exact, places, spacing[places])
-        distances[mismatched] = np.inf
+        distances[mismatched] = np.where(wrong[others[mismatched]], np.inf, 0)
         errors[others] = distances
-    return plain, scaled, wrong, int(np.count_nonzero(mismatched))
+    return plain, scaled, wrong, int(np.count_nonzero(mismatched & wrong[others]))
 
 
 @ieee_arithmetic()

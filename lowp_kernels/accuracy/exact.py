@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Context, Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lowp_kernels.numbers import rounding
 from lowp_kernels.numbers.arrays import number_text
-from lowp_kernels.numbers.formats import FLOATS, FORMATS, Array, Format
+from lowp_kernels.numbers.formats import Array, Format
 from lowp_kernels.numbers.rounding import Ratio, Units, spacing_at, units_of_floats
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
@@ -71,9 +71,19 @@ class Exact:
 
     name = ""
     """That of the op's result."""
+    neighbours: tuple[Array, Array] | None = None
+    """Toward zero and away from it, if rounding is stochastic. Either one is then right."""
+    reviewer: Callable[..., tuple[Any, Any]] | None = None
+    """On the first of several results, if they are judged together: see `review`."""
 
     def __init__(
-        self, fmt: Format, shape: tuple[int, ...], *, signed_zeros: bool, scaled: bool
+        self,
+        fmt: Format,
+        shape: tuple[int, ...],
+        *,
+        signed_zeros: bool,
+        scaled: bool,
+        stochastic: bool = False,
     ) -> None:
         self.format, self.shape, self.signed_zeros = fmt, shape, signed_zeros
         count = math.prod(shape)
@@ -82,8 +92,13 @@ class Exact:
         self.overflowed = np.empty(count, np.bool_)
         self.spacing = np.empty(count, np.int16)
         self.scaled_spacing = np.empty(count, np.int16) if scaled else self.spacing
+        if stochastic:
+            self.neighbours = np.empty_like(self.rounded), np.empty_like(self.rounded)
 
-    def fill(self, where: slice | Array, units: Units, **policy: bool) -> None:
+    def fill(self, where: slice | Array, units: Units, **policy: Any) -> None:
+        for is_outer, side in enumerate(self.neighbours or ()):
+            away = (units.fraction > 0) & bool(is_outer)
+            side[where] = rounding.round_units(units, self.format, away=away, **policy).values
         values, offset, overflowed = rounding.round_units(units, self.format, **policy)
         self.rounded[where], self.overflowed[where] = values, overflowed
         offset[np.isnan(offset)] = 0
@@ -98,7 +113,7 @@ class Exact:
 
     def scale_by(self, sizes: Array) -> None:
         """Take `scaled_ulp` in the spacing at these magnitudes, where that is the wider one."""
-        if self.format.name in FLOATS:
+        if self.format._is_float:
             flat = np.broadcast_to(sizes, self.shape).reshape(-1)
             spacing = spacing_at(np.where(np.isfinite(flat), flat, 0), self.format)
             self.scaled_spacing = np.maximum(self.spacing, spacing, dtype=np.int16)
@@ -108,21 +123,25 @@ class Exact:
 
 
 @ieee_arithmetic()
-def exact_from(values: Array, fmt: Format, *, signed_zeros: bool = False, **policy: bool) -> Exact:
+def exact_from(
+    values: Array,
+    fmt: Format,
+    *,
+    signed_zeros: bool = False,
+    stochastic: bool = False,
+    **policy: bool,
+) -> Exact:
     """Numbers of any format, taken as exact. `policy` is that of `round_units`."""
-    exact = Exact(fmt, values.shape, signed_zeros=signed_zeros, scaled=False)
+    exact = Exact(fmt, values.shape, signed_zeros=signed_zeros, scaled=False, stochastic=stochastic)
     flat = values.reshape(-1)
-    if fmt.name not in FORMATS:  # Indices or counts, which are not rounded.
+    if not fmt._is_rounded:  # Indices or counts, which are not rounded.
         exact.rounded[:], exact.signed_zeros = flat, True
         exact.offset[:] = exact.overflowed[:] = exact.spacing[:] = 0
         if (exact.rounded != flat).any():
             raise ValueError(f"not every value is a whole number that {fmt.name} holds")
         return exact
     for part in chunks(flat.size):
-        if flat.dtype.kind in "iu":
-            exact.fill(part, rounding.units_of_integers(flat[part], fmt), **policy)
-        else:
-            exact.fill(part, units_of_floats(flat[part].astype(np.float64), fmt), **policy)
+        exact.fill(part, rounding.units_of(flat[part], fmt), **policy)
     return exact
 
 

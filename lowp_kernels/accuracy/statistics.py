@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.accuracy.exact import CHUNK, Exact
-from lowp_kernels.numbers.formats import FORMATS, Array
+from lowp_kernels.numbers.formats import Array
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
 _BLOCKS, _SAMPLE, _LARGEST = 32, 4096, 1e30
@@ -78,7 +78,7 @@ def _root(mean: float, error: float) -> tuple[float, float]:
 def measure_statistics(result: Array, exact: Exact) -> ErrorStatistics | None:
     """None for indices and counts, which are not rounded, and if no element is finite."""
     flat = result.reshape(-1)
-    if not flat.size or exact.format.name not in FORMATS:
+    if not flat.size or not exact.format._is_rounded:
         return None
     count, typical = min(flat.size, _BLOCKS), _typical_spacing(exact)
     blocks = np.zeros((count, 7))

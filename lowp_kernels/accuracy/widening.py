@@ -10,7 +10,7 @@ import numpy as np
 
 from lowp_kernels.accuracy.exact import chunks
 from lowp_kernels.numbers.arrays import as_numpy, is_tensor
-from lowp_kernels.numbers.formats import FLOATS, FORMATS, Array, Format
+from lowp_kernels.numbers.formats import ALL_FLOATS, FORMATS, Array, Format
 from lowp_kernels.numbers.trees import copy_of, float_format, leaves, map_leaves
 
 _POOL, _CHUNK = 1 << 17, 1 << 15
@@ -114,7 +114,7 @@ def _wide_dtype(dtype: Any) -> Any:
 
 def _names_a_float(dtype: Any) -> bool:
     try:
-        return np.dtype(dtype).name in FLOATS
+        return np.dtype(dtype).name in ALL_FLOATS
     except TypeError:
         return False
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.ops import BUILT_IN
+from lowp_kernels.ops.arguments import has_quantized
 from lowp_kernels.plugin._dispatch import run, run_checked
 
 
@@ -45,11 +46,13 @@ def apply(name: str, operands: Sequence[Any], backend: Any, accuracy: Any, *argu
         if x is not None and (type(x) is not np.ndarray or not x.dtype.isnative):
             is_plain = bool(torch) and _are_plain_tensors(torch, operands)
             break
+    op = BUILT_IN[name]
+    if op.quantized or (not is_plain and has_quantized(op, operands)):
+        return run(*op.given(operands), backend, accuracy, *arguments)
     if not is_plain and torch and any(isinstance(x, torch.Tensor) for x in operands):
         from lowp_kernels.api.in_torch.routing import with_tensors
 
         return with_tensors(name, operands, backend, accuracy, arguments)
-    op = BUILT_IN[name]
     if op.optional:
         op, operands = op.given(operands)
     for x in operands:

@@ -3,7 +3,8 @@
 import sys
 from typing import Any
 
-from lowp_kernels.api.calls import apply
+from lowp_kernels.api.calls import apply, is_traced
+from lowp_kernels.numbers.arrays import as_numpy
 from lowp_kernels.ops import BUILT_IN, find_op
 from lowp_kernels.ops.arguments import in_order
 from lowp_kernels.plugin._discovery import load
@@ -18,14 +19,19 @@ def cast(
     *,
     rounding: str = "nearest_even",
     saturate: bool = False,
+    noise: Any = None,
+    seed: int | None = None,
     backend: BackendChoice = None,
     accuracy: str | None = None,
 ) -> Any:
-    """`x` in the format `dtype`, rounded to "nearest_even" or "toward_zero".
+    """`x` in the format `dtype`, with the rounding "nearest_even", "toward_zero" or "stochastic".
 
-    `saturate` maps overflow and infinities to the largest value.
+    `saturate` maps overflow and infinities to the largest value. Stochastic rounding takes `noise`,
+    an unsigned array of x's shape, or makes it from a `seed`. With neither, the seed is new.
     """
-    return apply("cast", [x], backend, accuracy, dtype, rounding, saturate)
+    if noise is not None and not is_traced(x):
+        noise = as_numpy(noise, "noise")  # Or else a plan would be kept by its identity.
+    return apply("cast", [x], backend, accuracy, dtype, rounding, saturate, noise, seed)
 
 
 def call(

@@ -126,7 +126,10 @@ def silu(x: Any, *, backend: BackendChoice = None, accuracy: str | None = None) 
 def matmul(
     a: Any, b: Any, *, dtype: Any = None, backend: BackendChoice = None, accuracy: str | None = None
 ) -> Any:
-    """a @ b, in the format `dtype` or that of `a`. Batch axes broadcast."""
+    """a @ b, in the format `dtype` or that of `a`. Batch axes broadcast.
+
+    Either may be `Quantized`, and then counts with its exact values.
+    """
     return apply("matmul", [a, b], backend, accuracy, dtype)
 
 

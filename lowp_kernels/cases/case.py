@@ -10,9 +10,10 @@ from lowp_kernels.cases.data_files import file_input
 from lowp_kernels.cases.kinds import KINDS
 from lowp_kernels.cases.label import FILE, Label, parse_threads, read_label
 from lowp_kernels.numbers.arrays import as_tuple
-from lowp_kernels.numbers.formats import INTEGERS
+from lowp_kernels.numbers.formats import FLOATS, INTEGERS, Format, dtype_name
+from lowp_kernels.numbers.schemes import scheme_of
 from lowp_kernels.ops import OPS, find_op
-from lowp_kernels.ops.arguments import check_shape, is_integer
+from lowp_kernels.ops.arguments import check_axes, check_shape, is_integer
 from lowp_kernels.ops.op import OPERAND_KEYS, SECOND_SHAPE, Call, Op, Shape
 from lowp_kernels.support.names import choose
 
@@ -41,6 +42,10 @@ class CaseOperand(NamedTuple):
     """The lowest of its integers, and one more than the highest."""
     input: str
     layout: str
+    scheme: str | None
+    """The one that it is quantized to, once it is made."""
+    axis: int
+    """That of the scheme's blocks."""
 
     @property
     def size(self) -> int:
@@ -77,6 +82,17 @@ def _check_layout(text: str, shape: Shape) -> str:
     return layout
 
 
+def _check_blocks(own: Mapping[str, Any], dtype: str, shape: Shape) -> tuple[str | None, int]:
+    if "scheme" not in own:
+        if "axis" in own:
+            raise ValueError("axis is that of a scheme's blocks, and it has no scheme")
+        return None, len(shape) - 1
+    dtype_name(dtype, FLOATS, "the format that it is quantized from")
+    if not (shape and is_integer(axis := own.get("axis", -1))):
+        raise ValueError("a scheme needs one axis for its blocks")
+    return scheme_of(own["scheme"]).name, check_axes(axis, len(shape))[0]
+
+
 def _is_absent(op: Op, name: str, options: Mapping[str, Any]) -> bool:
     """An optional operand is left out by `NAME.shape=none`, and brought in by any other setting."""
     if f"{name}.shape" in options:
@@ -99,7 +115,10 @@ def _operand(
         shape = check_shape("shape", own.get("shape", shape))
         ends = _check_range(own["range"], dtype) if "range" in own else None
         layout = _check_layout(own["layout"], shape) if "layout" in own else case.layout
-        return CaseOperand(name, shape, dtype, ends, parse_kind(own.get("input", kind)), layout)
+        kind = parse_kind(own.get("input", kind))
+        return CaseOperand(
+            name, shape, dtype, ends, kind, layout, *_check_blocks(own, dtype, shape)
+        )
     except (TypeError, ValueError) as error:
         raise type(error)(f"operand {name} of {op.name}: {error}") from None
 
@@ -110,6 +129,7 @@ def _operand_options(op: Op, case: "Case") -> Iterator[tuple[str, Any]]:
     for number, x in enumerate(operands):
         usual = _operand(op, case, x.name, {}, operands[:number])
         is_extra = not op.optional.get(x.name, True)
+        usual = usual._replace(axis=len(x.shape) - 1)
         for key in OPERAND_KEYS:
             if getattr(x, key) != getattr(usual, key) or (is_extra and key == "shape"):
                 is_second = key == "shape" and number == 1 and SECOND_SHAPE in op.options
@@ -147,9 +167,16 @@ class Case(Label):
         given = cls("", definition.name, dtype, shape, options, *conditions)
         if (call := given.call).unmeasurable:
             raise ValueError(call.unmeasurable)
+        for x in given.operands:
+            definition.require_kind(x.name, bool(x.scheme))
+            if x.scheme and call.is_backward:
+                raise ValueError(f"{x.name} is quantized, and so has no gradient")
         identity = call.id_options or {key: call.options[key] for key in call.required}
         pairs = sorted([*identity.items(), *_operand_options(definition, given)])
-        kept = {key: value.name if isinstance(value, np.dtype) else value for key, value in pairs}
+        kept = {
+            key: value.name if isinstance(value, np.dtype | Format) else value
+            for key, value in pairs
+        }
         return cls.of(definition.name, dtype, shape, kept, *conditions)
 
     @classmethod

@@ -13,7 +13,7 @@ import numpy as np
 from lowp_kernels.accuracy.exact import exact_from
 from lowp_kernels.cases.label import FILE
 from lowp_kernels.cases.readers import IMAGES, READERS, Arrays
-from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FLOATS, FORMATS, Array
+from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, DTYPES, Array
 from lowp_kernels.ops.op import Shape
 from lowp_kernels.support.memory import require_memory
 from lowp_kernels.support.names import listing, one_line, suggestion
@@ -21,6 +21,7 @@ from lowp_kernels.support.status import warn
 
 SUFFIXES = tuple(READERS)
 _SHOWN = 8
+_ONE_BYTE = [name for name in ALL_FLOATS if DTYPES[name].itemsize == 1]
 
 
 def file_input(text: str) -> str:
@@ -92,7 +93,7 @@ def expand_patterns(kinds: Sequence[str]) -> list[list[str]]:
 def _as_numbers(array: Array, raw_format: str | None) -> Array:
     if array.dtype.kind == "V" and array.dtype.type is np.void and not array.dtype.names:
         # NumPy saves the formats of ml_dtypes as raw bytes, and only bfloat16 has two.
-        if array.itemsize == 1 and not (raw_format or "").startswith("float8"):
+        if array.itemsize == 1 and raw_format not in _ONE_BYTE:
             raise ValueError("it holds raw single bytes: give their format, as in --dtype e4m3")
         array = array.view({1: raw_format, 2: "bfloat16"}.get(array.itemsize) or array.dtype)
     array = array.astype(np.uint8) if array.dtype == np.bool_ else array
@@ -120,9 +121,9 @@ def data_for(kind: str, dtype: str, shape: Shape) -> Array:
     if data.size != math.prod(shape):
         raise ValueError(f"{text} has shape {data.shape}, which does not fill {shape}")
     if data.dtype.name != dtype:
-        if dtype not in FORMATS and data.dtype.kind not in "iu":
+        if not ALL_FORMATS[dtype]._is_rounded and data.dtype.kind not in "iu":
             raise ValueError(f"{text} is {data.dtype.name}, and cannot be converted to {dtype}")
-        is_same_size = data.itemsize == np.dtype(dtype).itemsize <= 2 and dtype in FLOATS
+        is_same_size = data.itemsize == np.dtype(dtype).itemsize <= 2 and dtype in ALL_FLOATS
         if is_same_size and data.dtype.kind in "iu" and not text.lower().endswith(IMAGES):
             raise ValueError(
                 f"{text} holds {data.dtype.name}, which may be numbers or the bits of {dtype}: "

@@ -15,16 +15,19 @@ from lowp_kernels.cases.draws import Draws
 from lowp_kernels.cases.kinds import KINDS
 from lowp_kernels.cases.label import FILE
 from lowp_kernels.numbers.arrays import as_bits
-from lowp_kernels.numbers.formats import FLOATS, FORMATS, Array
+from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, FLOATS, Array
 from lowp_kernels.numbers.rounding import round_floats
+from lowp_kernels.numbers.trees import map_leaves
 from lowp_kernels.ops.op import CaseError
+from lowp_kernels.ops.quantize.reference import quantize
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
 
 def _floats(kind: str, draws: Draws) -> Array:
-    values: Array = round_floats(KINDS[kind](draws), draws.source)
-    # Converters disagree on a NaN's sign and payload, so the bits are set here.
-    as_bits(values)[np.isnan(values)] = 2 ** (8 * values.itemsize - 1) - 1
+    wide, fmt = KINDS[kind](draws), draws.source
+    values: Array = round_floats(np.abs(wide) if fmt._lacks == "zero" else wide, fmt)
+    if fmt.name in FLOATS:  # Converters disagree on their NaNs' signs and payloads.
+        as_bits(values)[np.isnan(values)] = 2 ** (8 * values.itemsize - 1) - 1
     return values
 
 
@@ -60,8 +63,8 @@ def draw_within(ends: tuple[int, int], draws: Draws, dtype: np.dtype[Any]) -> Ar
 
 def draws_for(case: Case, dtype: str) -> Callable[..., Draws]:
     """`Draws`, with the formats of this operand and of the case's result filled in."""
-    source, result = FORMATS[dtype if dtype in FLOATS else "float64"], case.call.format
-    return partial(Draws, source=source, result=FORMATS.get(result.name, source))
+    source, result = ALL_FORMATS[dtype if dtype in ALL_FLOATS else "float64"], case.call.format
+    return partial(Draws, source=source, result=result if result._is_rounded else source)
 
 
 def _from_file(x: CaseOperand, variant: int) -> Array:
@@ -126,8 +129,16 @@ def lay_out(x: Array, layout: str) -> Array:
     return np.moveaxis(np.moveaxis(x, axis, -1).copy(order="C"), -1, axis)
 
 
-def laid_out(case: Case, operands: Sequence[Array]) -> list[Array]:
-    return [lay_out(x, own.layout) for x, own in zip(operands, case.operands, strict=True)]
+def quantized(case: Case, operands: Sequence[Array]) -> list[Any]:
+    """With each operand that has a scheme as `Quantized`."""
+    pairs = zip(operands, case.operands, strict=True)
+    return [quantize(x, own.scheme, own.axis) if own.scheme else x for x, own in pairs]
+
+
+def laid_out(case: Case, operands: Sequence[Array]) -> list[Any]:
+    """Copies of the operands, as a kernel gets them."""
+    pairs = zip(quantized(case, operands), case.operands, strict=True)
+    return [map_leaves(partial(lay_out, layout=own.layout), x) for x, own in pairs]
 
 
 def pack(operands: Sequence[Array]) -> Array:

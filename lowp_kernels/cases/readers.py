@@ -18,13 +18,15 @@ import numpy as np
 
 from lowp_kernels.numbers.arrays import as_numpy, is_tensor
 from lowp_kernels.numbers.formats import ALL_FORMATS, Array
+from lowp_kernels.numbers.packing import FLOAT4, unpack_pairs
 from lowp_kernels.support.memory import require_memory
 
 Arrays = dict[str, Callable[[], Array]]
 
 IMAGES = (".png", ".jpg", ".jpeg")
 _LONGEST_HEADER = 1 << 27
-_SAFETENSORS = {x._aliases[0].upper(): x.name for x in ALL_FORMATS.values()}
+_SAFETENSORS = {x._aliases[0].upper(): x.name for x in ALL_FORMATS.values() if x._bits != 6}
+"""It does not say how 6-bit values are packed."""
 
 
 def _check_claim(shape: Any, item_size: int, available: float = math.inf) -> int:
@@ -84,9 +86,12 @@ def _read_safetensors(path: Path) -> Iterator[Arrays]:
         if entry["dtype"] not in _SAFETENSORS:
             raise ValueError(f"it holds {entry['dtype']}, which is not a format of ours")
         dtype, (begin, end) = np.dtype(_SAFETENSORS[entry["dtype"]]), entry["data_offsets"]
-        size = _check_claim(entry["shape"], dtype.itemsize, max(min(end, total - start) - begin, 0))
+        is_packed, shape = dtype == FLOAT4.dtype, entry["shape"]
+        stored = [*shape[:-1], shape[-1] // 2] if is_packed else shape
+        size = _check_claim(stored, dtype.itemsize, max(min(end, total - start) - begin, 0))
         file.seek(start + begin)
-        return np.frombuffer(file.read(size), dtype).reshape(entry["shape"])
+        found = np.frombuffer(file.read(size), dtype)
+        return (unpack_pairs(found) if is_packed else found).reshape(shape)
 
     total = path.stat().st_size
     with path.open("rb") as file:

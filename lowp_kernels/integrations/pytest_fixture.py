@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from lowp_kernels.accuracy.exact import Exact
+from lowp_kernels.accuracy.review import Review
 from lowp_kernels.accuracy.statistics import measure_statistics
 from lowp_kernels.api.error import assert_ulp, pair_results
 from lowp_kernels.cases.label import Label
@@ -52,18 +53,20 @@ class Recorder:
         self._benchmark.extra_info.update(figures)
         self._item.config.stash.setdefault(FIGURES_KEY, {})[self._item.nodeid] = figures
 
-    def _keep_results(self, pairs: Mapping[str, tuple[Array, Exact]]) -> None:
+    def _keep_results(
+        self, pairs: Mapping[str, tuple[Array, Exact]], review: Review | None = None
+    ) -> None:
         errors, detail = measure_results(list(pairs), *zip(*pairs.values(), strict=True))
         results = {
             name: Figures(error=error, statistics=measure_statistics(*pairs[name]))
             for name, error in zip(pairs, errors, strict=True)
         }
-        record = Record(Label(self._item.nodeid), TEST, "unspecified", detail=detail)
+        record = Record(Label(self._item.nodeid), TEST, "unspecified", detail=detail, review=review)
         self._keep(record_as_json(record.with_results(results)))
 
     def _record(self, result: Any, exact: Any, bounds: Mapping[str, Any]) -> Any:
         __tracebackhide__ = True
-        self._keep_results(pair_results(result, exact))
+        self._keep_results(*pair_results(result, exact))
         if any(bound is not None for bound in bounds.values()):
             assert_ulp(result, exact, **bounds)
         return result

@@ -2,21 +2,24 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from lowp_kernels.accuracy.error import combined
 from lowp_kernels.accuracy.exact import Exact
+from lowp_kernels.accuracy.review import review
 from lowp_kernels.accuracy.statistics import measure_statistics
 from lowp_kernels.cases.case import Case, CaseOperand
 from lowp_kernels.cases.data_files import file_text
-from lowp_kernels.cases.inputs import make_input, pack, unpack
+from lowp_kernels.cases.inputs import make_input, pack, quantized, unpack
 from lowp_kernels.cases.label import FILE
 from lowp_kernels.measure.detail import measure_results
 from lowp_kernels.numbers.arrays import as_bits, as_tuple, number_text
 from lowp_kernels.numbers.formats import Array
+from lowp_kernels.numbers.packing import FLOAT4
+from lowp_kernels.numbers.quantized import values_of
 from lowp_kernels.ops.op import CaseError, Result, Shape
 from lowp_kernels.plugin._kernel import check_outputs
 from lowp_kernels.support.fpenv import ieee_arithmetic
@@ -32,13 +35,14 @@ def _canonical_bits(result: Array) -> memoryview:
     return np.where(np.isnan(flat), 1, as_bits(flat)).data
 
 
-def _sources(case: Case, operands: Sequence[Array], index: Shape) -> dict[str, Any]:
+def _sources(case: Case, operands: Sequence[Any], result: str, index: Shape) -> dict[str, Any]:
     """The elements of the operands that one element of a result comes from."""
     op, texts, count = case.definition, [], 0
     shown: list[str] = []
+    call = replace(case.call, results=[x for x in case.call.results if x.name == result])
     for name, x in zip(op.operands if len(operands) > 1 else ("x",), operands, strict=True):
-        box = op.elements_read(case.call, name, x.shape, index)
-        values = np.asarray(x[box])
+        box = op.elements_read(call, name, x.shape, index)
+        values = np.asarray(values_of(x)[box])
         places = (f"{s.start}" if s.stop == s.start + 1 else f"{s.start}:{s.stop}" for s in box)
         texts.append(f"{name}[{', '.join(places)}]" if box else name)
         count += values.size
@@ -58,6 +62,7 @@ class CaseReference:
         self._data: str | None = None
         self._fingerprint = ""
         self._given: list[list[Array]] = []
+        self._operands: list[list[Any]] = []
         self._exact: list[Sequence[Exact]] = []
         self._measured: dict[tuple[int, str], dict[str, Any]] = {}
 
@@ -70,9 +75,11 @@ class CaseReference:
         if inputs is None and case.data == self._data:
             return self._fingerprint
         self._data, self._given, self._exact, self._measured = None, [], [], {}  # Frees them.
+        self._operands = []
         self._given = [unpack(case, inputs[v]) if inputs else make_input(case, v) for v in (0, 1)]
+        self._operands = [quantized(case, one) for one in self._given]
         try:
-            self._exact = [case.definition.evaluate(case.call, *one) for one in self._given]
+            self._exact = [case.definition.evaluate(case.call, *one) for one in self._operands]
         except CaseError as error:
             raise CaseError(f"{error}. It got {listing(map(_describe, case.operands))}") from None
         digest = hashlib.sha256()
@@ -97,10 +104,13 @@ class CaseReference:
         check_outputs(self._case.op, outputs, [Result(x.format, x.shape, x.name) for x in due])
         hashes = [hashlib.sha256(_canonical_bits(x)).hexdigest()[:16] for x in outputs]
         if (key := (variant, "".join(hashes))) not in self._measured:
+            due, whole = review(outputs, due)
             errors, detail = measure_results([x.name for x in due], outputs, due)
             if detail:
-                sources = _sources(self._case, self._given[variant], tuple(detail["index"]))
+                place = detail.get("result", due[0].name), tuple(detail["index"])
+                sources = _sources(self._case, self._operands[variant], *place)
                 detail |= {"variant": variant, **sources}
+            written = sum(x.nbytes // (1 + (x.dtype == FLOAT4.dtype)) for x in outputs)
             statistics = list(map(measure_statistics, outputs, due))
             found = self._measured[key] = {
                 "bits": key[1],
@@ -109,7 +119,8 @@ class CaseReference:
                     exact.name: asdict(x) for exact, x in zip(due, statistics, strict=True) if x
                 },
                 "detail": detail,
-                "traffic": sum(x.nbytes for x in (*self._given[variant], *outputs)),
+                "review": whole and asdict(whole),
+                "traffic": sum(x.nbytes for x in self._operands[variant]) + written,
             }
             if len(due) > 1:
                 found["results"] = {

@@ -26,7 +26,7 @@ from lowp_kernels.measure.reference import CaseReference
 from lowp_kernels.measure.sweep.task import measure_task
 from lowp_kernels.measure.timing import Output, TimedKernel, offers, time_control
 from lowp_kernels.measure.validity import failure_of
-from lowp_kernels.numbers.formats import Array
+from lowp_kernels.numbers.formats import USER_FORMATS, Array
 from lowp_kernels.ops import BUILT_IN, OPS
 from lowp_kernels.plugin._backend import PEERS, UnsupportedError
 from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
@@ -79,7 +79,7 @@ class _Server(CaseReference):
             "imports": uninstalled_modules(),
             "origin": backend._origin,
             "only_by_name": backend.only_by_name,
-            "has_ops": any(op.origin for op in OPS.values()),
+            "has_ops": any(op.origin for op in OPS.values()) or bool(USER_FORMATS),
             "replaced": [name for name in BUILT_IN if OPS[name].origin],
             "peer": PEERS[backend.device] if has_eager_op else None,
             "audits": True,

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from lowp_kernels.accuracy.error import UlpError, extreme
+from lowp_kernels.accuracy.review import Review
 from lowp_kernels.accuracy.statistics import ErrorStatistics, worst_statistics
 from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.records.record import Figures, Record
@@ -45,6 +46,9 @@ class ErrorTally:
         record.statistics = worst_statistics(self._statistics.values())
         for name, figures in (record.results or {}).items():
             figures.statistics = self._statistics.get(name)
+        if fields := found.get("review"):
+            review = Review(**known_fields(Review, fields))
+            record.review = record.review.with_another(review) if record.review else review
         record.traffic = found.get("traffic", record.traffic)
         self._count = math.prod((found["detail"] or {}).get("shape", ()))
         if (rank := (error["misrounded"] > 0, error["max_ulp"])) > self._worst:

@@ -17,6 +17,7 @@ from lowp_kernels.measure.gpu import gpu_for
 from lowp_kernels.numbers import arrays, devices
 from lowp_kernels.numbers.arrays import as_bits
 from lowp_kernels.numbers.formats import Array
+from lowp_kernels.numbers.quantized import parts_of
 from lowp_kernels.plugin._backend import InvalidKernelError, UnavailableError, UnsupportedError
 from lowp_kernels.plugin._kernel import BoundKernel
 from lowp_kernels.support.names import one_line
@@ -38,6 +39,10 @@ def failure_of(error: BaseException, source: str) -> tuple[Any, str]:
     return "error", one_line(error) + (f" (line {lines[-1]})" if lines else "")
 
 
+def _parts(operands: Sequence[Any]) -> list[Any]:
+    return [part for x in operands for part in parts_of(x)]
+
+
 class Arguments:
     """One input as a kernel takes it. It gets the `copies`, and must leave them as they are."""
 
@@ -50,14 +55,16 @@ class Arguments:
     def refill(self, operands: Sequence[Array]) -> None:
         """Put another input at the same addresses."""
         self.operands = operands
-        for value, copy, x in zip(self.values, self.copies, operands, strict=True):
+        for value, copy, x in zip(*map(_parts, (self.values, self.copies, operands)), strict=True):
             np.copyto(arrays.as_bits(copy), arrays.as_bits(x))
             if devices.gpu_of(value) is not None:
                 devices.overwrite(value, copy)
 
     def check_unchanged(self) -> None:
         for name, value, x in zip(self._op.operands, self.values, self.operands, strict=True):
-            if not same_bits([arrays.as_numpy(value, name)], [x]):
+            if not same_bits(
+                [arrays.as_numpy(part, name) for part in parts_of(value)], parts_of(x)
+            ):
                 raise InvalidKernelError(f"wrote to its input: {name} of {self._op.name}")
 
 
@@ -93,7 +100,7 @@ class ShortcutCheck:
     ) -> None:
         self._kernel, self._outputs, self._gpu = kernel, outputs, gpu_for(kernel.backend)
         self._operands, self._other = inputs[0].copies, inputs[1].values
-        self._main = self._operands[kernel.op.operands.index(kernel.op.main)]
+        self._main = parts_of(self._operands[kernel.op.operands.index(kernel.op.main)])[0]
 
     @contextmanager
     def _new_input(self, number: int) -> Iterator[Sequence[Any]]:

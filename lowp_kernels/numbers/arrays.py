@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers.formats import DTYPES, Array
+from lowp_kernels.numbers.packing import unpack_pairs
 
 
 def is_tensor(x: object) -> bool:
@@ -67,6 +68,12 @@ def empty_result(a: Array, b: Array | None = None, *, dtype: Any = None) -> Arra
     return np.empty_like(a, dtype, "C" if _is_expanded(a) else "K", False, shape)
 
 
+def torch_has(name: str) -> bool:
+    import torch
+
+    return hasattr(torch, name)
+
+
 @cache
 def torch_dtype(name: str) -> Any:
     import torch
@@ -90,6 +97,9 @@ def _bridge(dtype: Any) -> tuple[Any, Any] | None:
 
 
 def tensor_to_numpy(tensor: Any) -> Array:
+    """A view, but for torch's pairs of float4, which are unpacked."""
+    if tensor.dtype.itemsize == 1 and str(tensor.dtype) == "torch.float4_e2m1fn_x2":
+        return unpack_pairs(tensor_to_numpy(tensor.view(torch_dtype("uint8"))))
     bridge = _bridge(tensor.dtype)
     plain = tensor.view(bridge[0]) if bridge else tensor
     try:

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
-
-from lowp_kernels.support.names import suggestion
 
 Array = NDArray[Any]
 
@@ -27,18 +25,33 @@ class Format:
     has_infinity: bool
     _aliases: tuple[str, ...] = field(default=(), repr=False)
     """Other names for it. The first is the one that safetensors has."""
+    _bits: int = field(default=0, repr=False)
+    """Those of a value, which may be fewer than `dtype` holds."""
+    _lacks: Literal["", "nan", "zero"] = field(default="", repr=False)
+    """Without NaN it saturates, and without zero it has no sign either."""
+
+    @property
+    def _is_float(self) -> bool:
+        return self.dtype.kind not in "iub"
+
+    @property
+    def _is_rounded(self) -> bool:
+        """Whether a result in it is a real number's rounding, and not an index or a count."""
+        return self._is_float or self.name == "uint8"
 
 
-def _float(scalar: type, *aliases: str) -> Format:
+def _float(scalar: type, *aliases: str, lacks: Literal["", "nan", "zero"] = "") -> Format:
     info = ml_dtypes.finfo(scalar)  # type: ignore[no-untyped-call]
     dtype, largest = np.dtype[Any](scalar), float(info.max)
     has_infinity = bool(np.isinf(np.array(np.inf).astype(dtype)))
-    return Format(dtype.name, dtype, info.nmant + 1, info.minexp, largest, has_infinity, aliases)
+    numbers = info.nmant + 1, info.minexp, largest
+    return Format(dtype.name, dtype, *numbers, has_infinity, aliases, info.bits, lacks)
 
 
 def _integer(sign: str, bits: int) -> Format:
     dtype, digits = np.dtype(f"{sign}{bits // 8}"), bits - (sign == "i")
-    return Format(dtype.name, dtype, digits, digits - 1, 2.0**digits - 1, False, (f"{sign}{bits}",))
+    numbers = digits, digits - 1, 2.0**digits - 1
+    return Format(dtype.name, dtype, *numbers, False, (f"{sign}{bits}",), bits)
 
 
 ALL_FORMATS = {
@@ -50,15 +63,28 @@ ALL_FORMATS = {
         _float(np.float64, "f64", "double", "fp64"),
         _float(ml_dtypes.float8_e4m3fn, "f8_e4m3", "e4m3", "e4m3fn", "fp8_e4m3", "fp8_e4m3fn"),
         _float(ml_dtypes.float8_e5m2, "f8_e5m2", "e5m2", "fp8_e5m2"),
+        _float(ml_dtypes.float8_e4m3fnuz, "f8_e4m3fnuz", "e4m3fnuz", "fp8_e4m3fnuz"),
+        _float(ml_dtypes.float8_e5m2fnuz, "f8_e5m2fnuz", "e5m2fnuz", "fp8_e5m2fnuz"),
+        _float(ml_dtypes.float6_e2m3fn, "f6_e2m3", "e2m3", "e2m3fn", "fp6_e2m3", lacks="nan"),
+        _float(ml_dtypes.float6_e3m2fn, "f6_e3m2", "e3m2", "e3m2fn", "fp6_e3m2", lacks="nan"),
+        _float(ml_dtypes.float4_e2m1fn, "f4", "e2m1", "e2m1fn", "fp4", "fp4_e2m1", lacks="nan"),
+        _float(ml_dtypes.float8_e8m0fnu, "f8_e8m0", "e8m0", "e8m0fnu", "ue8m0", lacks="zero"),
         *(_integer(sign, bits) for bits in (8, 16, 32, 64) for sign in "iu"),
-        Format("bool", np.dtype(bool), 1, 0, 1.0, False, ("bool",)),
+        Format("bool", np.dtype(bool), 1, 0, 1.0, False, ("bool",), 8),
     )
 }
 DTYPES = {name: fmt.dtype for name, fmt in ALL_FORMATS.items() if name != "bool"}
 INTEGERS = tuple(name for name, dtype in DTYPES.items() if dtype.kind in "iu")
-FLOATS = tuple(name for name in DTYPES if name not in INTEGERS)
+ALL_FLOATS = tuple(name for name in DTYPES if name not in INTEGERS)
+# Backends claim kernels for whatever the next three hold, so those never grow.
+FLOATS = "bfloat16", "float16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"
+MORE_FLOATS = (
+    *("float8_e4m3fnuz", "float8_e5m2fnuz", "float6_e2m3fn", "float6_e3m2fn"),
+    *("float4_e2m1fn", "float8_e8m0fnu"),
+)
 FORMATS = {name: ALL_FORMATS[name] for name in (*FLOATS, "uint8")}
-"""Those that real numbers can be rounded to."""
+USER_FORMATS: dict[str, Format] = {}
+"""Those of `define_format`. Only results have them, held in a wider format."""
 UINT8 = FORMATS["uint8"]
 SPELLINGS = {alias: name for name, fmt in ALL_FORMATS.items() for alias in (name, *fmt._aliases)}
 
@@ -67,11 +93,13 @@ def dtype_name(dtype: Any, allowed: Sequence[str] = tuple(DTYPES), argument: str
     """The canonical name for a name, an alias, or a NumPy or torch dtype."""
     if isinstance(dtype, str):
         spelled = dtype.strip().lower().removeprefix("torch.")
-        if spelled not in SPELLINGS:
-            raise ValueError(
-                f"unknown format {dtype!r} for {argument}. {suggestion(spelled, allowed)}"
-            )
-        name = SPELLINGS[spelled]
+        if spelled not in SPELLINGS and spelled not in USER_FORMATS:
+            # The nearest name is another number line, so none is suggested.
+            known = ", ".join(allowed)
+            raise ValueError(f"unknown format {dtype!r} for {argument}. Choose from {known}.")
+        name = SPELLINGS.get(spelled, spelled)
+    elif isinstance(dtype, Format):
+        name = dtype.name
     elif type(dtype).__module__ == "torch":
         name = str(dtype).removeprefix("torch.")
     elif isinstance(dtype, np.dtype | type):
@@ -81,3 +109,14 @@ def dtype_name(dtype: Any, allowed: Sequence[str] = tuple(DTYPES), argument: str
     if name not in allowed:
         raise TypeError(f"{argument} must be one of {', '.join(allowed)}, not {name}")
     return name
+
+
+def result_format(dtype: Any, allowed: Sequence[str], argument: str = "dtype") -> Format:
+    """One of the allowed formats, or of the user's own."""
+    name = dtype_name(dtype, (*allowed, *USER_FORMATS), argument)
+    return USER_FORMATS.get(name) or ALL_FORMATS[name]
+
+
+def format_of(dtype: Any) -> Format:
+    """The record of a format, from its name, its dtype or the record itself."""
+    return result_format(dtype, tuple(ALL_FORMATS))

@@ -76,6 +76,13 @@ def units_of_integers(values: Array, fmt: Format) -> Units:
     return Units(values < 0, whole, np.ldexp(sticky.astype(np.float64), -spacing), spacing)
 
 
+def units_of(values: Array, fmt: Format) -> Units:
+    """Of numbers in any format."""
+    if values.dtype.kind in "iu":
+        return units_of_integers(values, fmt)
+    return units_of_floats(values.astype(np.float64), fmt)
+
+
 def _units_of_ratio(ratio: Ratio, fmt: Format) -> tuple[bool, int, float, int]:
     numerator, denominator, exponent = ratio
     size, binade = abs(numerator), fmt.min_exponent
@@ -116,23 +123,37 @@ def units_of_mpfr(numbers: Sequence[Truncated], fmt: Format) -> Units:
 
 
 def round_units(
-    units: Units, fmt: Format, *, toward_zero: bool = False, saturate: bool = False
+    units: Units,
+    fmt: Format,
+    *,
+    toward_zero: bool = False,
+    saturate: bool = False,
+    away: Array | None = None,
 ) -> Rounded:
+    """To nearest even, toward zero, or away from zero just where `away` is set."""
     negative, whole, fraction, spacing = units
     kept = whole
-    if not toward_zero:
+    if away is not None:
+        kept = whole + away
+    elif not toward_zero:
         is_odd = np.floor(whole * 0.5) * 2 != whole
         kept = whole + ((fraction > 0.5) | ((fraction == 0.5) & is_odd))
+    if fmt._lacks == "zero":
+        kept = np.maximum(kept, fraction > 0)
     size = np.ldexp(kept, spacing)
     offset = (whole - kept) + fraction
     overflowed = size > fmt.max_value
     if overflowed.any():
         finite = np.isfinite(whole)
-        clamped = overflowed & (saturate | (toward_zero & finite))
+        clamped = overflowed & (saturate | (fmt._lacks == "nan") | (toward_zero & finite))
         size = np.where(clamped, fmt.max_value, np.where(overflowed, np.inf, size))
         beyond = whole - np.ldexp(fmt.max_value, -spacing) + fraction
         offset = np.where(overflowed, np.where(finite, beyond, 0), offset)
     sign = 1.0 - 2.0 * negative
+    if fmt._lacks == "nan":
+        size = np.where(np.isnan(size), -0.0, size)
+    elif fmt._lacks == "zero":
+        offset = np.where(negative, 0, offset)
     # Each size is a value of the format or infinite, so this conversion does not round.
     return Rounded((size * sign).astype(fmt.dtype), offset * sign, overflowed)
 

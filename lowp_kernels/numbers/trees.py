@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers.arrays import is_array, is_tensor
-from lowp_kernels.numbers.formats import FLOATS, FORMATS, Format
+from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, Format
 
 
 def leaves(tree: Any, name: str, *, numbers: bool = False) -> Iterator[tuple[str, Any]]:
@@ -43,7 +43,7 @@ def map_leaves(convert: Callable[[Any], Any], tree: Any, done: dict[int, Any] | 
 def float_format(x: Any) -> Format | None:
     """The format of an array of floats."""
     name = str(x.dtype).removeprefix("torch.")
-    return FORMATS[name] if name in FLOATS else None
+    return ALL_FORMATS[name] if name in ALL_FLOATS else None
 
 
 def copy_of(x: Any) -> Any:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers.arrays import as_numpy
-from lowp_kernels.numbers.formats import DTYPES, FORMATS, Array, Format
+from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FORMATS, Array, Format
+from lowp_kernels.numbers.quantized import Quantized
 from lowp_kernels.numbers.rounding import round_units, units_of_floats, units_of_ratios
 from lowp_kernels.ops.op import Op, Operand, Shape
 from lowp_kernels.support.fpenv import ieee_arithmetic
@@ -28,8 +29,26 @@ def _in_format(number: float, fmt: Format) -> Array:
     return round_units(units, fmt).values.reshape(())
 
 
+def has_quantized(op: Op, given: Sequence[Any]) -> bool:
+    """Whether an operand is quantized, or ought to be."""
+    return op.quantized == "takes" or Quantized in map(type, given)
+
+
+def unquantized(op: Op, given: Sequence[Any], options: Sequence[Any]) -> tuple[Any, Any]:
+    """The operands and the options' values, as the op's kernels take them."""
+    if not (op.unquantize and has_quantized(op, given)):
+        return given, options
+    pairs = zip(op.operands, given, strict=True)
+    return op.unquantize([x if type(x) is Quantized else as_numpy(x, n) for n, x in pairs], options)
+
+
 def as_operands(op: Op, given: Sequence[Any], as_array: Callable[..., Any] = as_numpy) -> list[Any]:
     """A Python number is rounded to the format of the arrays beside it, or else to float64."""
+    if has_quantized(op, given):
+        pairs = list(zip(op.operands, given, strict=True))
+        for name, x in pairs:
+            op.require_kind(name, isinstance(x, Quantized))
+        return [x if isinstance(x, Quantized) else as_array(x, name) for name, x in pairs]
     if len(given) == 1:
         is_real = type(given[0]) is int and op.elementwise and "int64" not in op.dtypes
         return [_in_format(given[0], FORMATS["float64"]) if is_real else as_array(*given, op.main)]
@@ -40,7 +59,7 @@ def as_operands(op: Op, given: Sequence[Any], as_array: Callable[..., Any] = as_
         if type(x) not in _NUMBERS or name in op.own_formats
     }
     shared = (op.format_of(n, x.dtype) for n, x in arrays.items() if n not in op.own_formats)
-    fmt = FORMATS[next(shared, "float64")]
+    fmt = ALL_FORMATS[next(shared, "float64")]
     return [arrays[name] if name in arrays else _in_format(x, fmt) for name, x in named.items()]
 
 

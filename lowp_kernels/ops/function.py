@@ -12,7 +12,7 @@ import numpy as np
 from lowp_kernels.accuracy.exact import Exact, chunks, exact_from
 from lowp_kernels.accuracy.widening import Widening, sensitivity
 from lowp_kernels.numbers.arrays import as_tuple
-from lowp_kernels.numbers.formats import FLOATS, FORMATS, Array, Format
+from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, Array, Format
 from lowp_kernels.numbers.rounding import units_of_mpfr
 from lowp_kernels.ops import eager
 from lowp_kernels.ops.arguments import check_broadcast, check_flag, differing
@@ -64,6 +64,7 @@ class ReferenceFunction:
     scale: Callable[..., Any] | str | None
     takes_tensors: bool
     has_gradient: bool
+    is_stochastic: bool
 
     def __post_init__(self) -> None:
         self._operands = operands_of(self.function)
@@ -85,7 +86,7 @@ class ReferenceFunction:
             shape = tuple(map(int, self.result_shape(operands[0].shape, **own)))
         elif self.is_elementwise:
             shape = check_broadcast(self.name, self._operands, operands)
-        fmt, rank = FORMATS[operands[self.main].dtype], len(operands[self.main].shape)
+        fmt, rank = ALL_FORMATS[operands[self.main].dtype], len(operands[self.main].shape)
         axis = own.get("axis")
         if type(axis) is not int or not -rank <= axis < rank:
             axis = -1
@@ -98,9 +99,9 @@ class ReferenceFunction:
         if not (self.has_gradient and check_flag(GRAD, given.get(GRAD, False))):
             return call
         results = [
-            Result(FORMATS[x.dtype], x.shape, f"{GRAD}_{name}")
+            Result(ALL_FORMATS[x.dtype], x.shape, f"{GRAD}_{name}")
             for name, x in zip(self._operands, operands, strict=True)
-            if x.dtype in FLOATS
+            if x.dtype in ALL_FLOATS
         ]
         named = {name: own[name] for name in call.required} | {GRAD: True}
         options = own | {GRAD: True}
@@ -112,7 +113,7 @@ class ReferenceFunction:
     def _run(self, call: Call, wide: Sequence[Array]) -> Any:
         function = self._bound(self.function, call)
         if call.is_backward:
-            formats = [x.name if x else call.dtype for x in self.formats.values()]
+            formats = [x.dtype.name if x else call.dtype for x in self.formats.values()]
             return eager.operand_gradients(function, wide, formats)
         if self.takes_tensors:
             return eager.results(function, wide)
@@ -128,15 +129,16 @@ class ReferenceFunction:
 
     def _exact(self, call: Call, values: Array, result: Result) -> Exact:
         fmt, signed_zeros = result.format, self.is_elementwise and not call.is_backward
+        kind = {"signed_zeros": signed_zeros, "stochastic": self.is_stochastic and fmt._is_rounded}
         if result.shape not in (None, values.shape):
             raise ValueError(f"{result.name} has shape {values.shape}, and not {result.shape}")
-        if self.precision == "float64" or fmt.name not in FORMATS:
-            if values.dtype != np.float64 and fmt.name in FLOATS:
+        if self.precision == "float64" or not fmt._is_rounded:
+            if values.dtype != np.float64 and fmt._is_float:
                 raise TypeError(f"it returns {values.dtype} for {result.name}, and not float64")
-            return exact_from(values, fmt, signed_zeros=signed_zeros)
+            return exact_from(values, fmt, **kind)
         import gmpy2
 
-        exact = Exact(fmt, values.shape, signed_zeros=signed_zeros, scaled=False)
+        exact = Exact(fmt, values.shape, scaled=False, **kind)
         flat = values.reshape(-1)
         for part in chunks(flat.size):
             trusted = [(gmpy2.mpfr(value, _TRUSTED_BITS), False) for value in flat[part].tolist()]

@@ -4,11 +4,12 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from lowp_kernels.accuracy.exact import Exact
 from lowp_kernels.numbers.arrays import as_tuple
 from lowp_kernels.numbers.formats import ALL_FORMATS, Array, Format, dtype_name
+from lowp_kernels.numbers.quantized import values_of
 from lowp_kernels.support.fpenv import ieee_arithmetic
 from lowp_kernels.support.names import suggestion
 from lowp_kernels.support.status import UsageError
@@ -21,7 +22,7 @@ BOTH_LAYOUTS = ("contiguous", "channels_last")
 ONE_AND_ALL = ("1", "all")
 LAYER_FORMATS = ("bfloat16", "float16", "float32")
 LAYER_KINDS = ("dominant", "outliers", "masked")
-OPERAND_KEYS = ("shape", "dtype", "range", "input", "layout")
+OPERAND_KEYS = ("shape", "dtype", "range", "input", "layout", "scheme", "axis")
 """What a case can say of one operand, as an option such as `weight.dtype`."""
 SECOND_SHAPE = "second_shape"
 """Another name for the shape of the second of two operands."""
@@ -64,6 +65,9 @@ class Call:
     """Why no case can make this call."""
     is_backward: bool = False
     """Whether autograd runs the kernel's backward pass too, and the results are the gradients."""
+    opt_ins: frozenset[str] = frozenset()
+    """Options to take and formats to list, without which a kernel's promise does not cover this
+    call. The kernel may be older than what the call asks for."""
     dtype: str = ""
     """The main operand's format, which chooses the kernel. `Op.bind` sets it."""
 
@@ -156,6 +160,10 @@ class Op:
     """What the reference computes in, if it is not exact: `float64` or `mpfr`."""
     eager: Callable[..., Any] | None = None
     """The reference, if it takes tensors of any format. It is then torch's kernel for the op."""
+    quantized: Literal["may take", "takes", "gives"] | None = None
+    """Whether its kernels' operands, or its results together, are `Quantized`."""
+    unquantize: Callable[..., tuple[list[Array], list[Any]]] | None = None
+    """From operands that are quantized and the options' values, the same call on plain arrays."""
     origin: str | None = None
     """The file that defines it, if that is not one of ours."""
     declared: tuple[str, ...] = ()
@@ -208,6 +216,12 @@ class Op:
         allowed = tuple(ALL_FORMATS) if name in self.own_formats else self.dtypes
         return dtype_name(dtype, allowed, f"the format of {name} in {self.name}")
 
+    def require_kind(self, name: str, is_quantized: bool) -> None:
+        if is_quantized and self.quantized not in ("may take", "takes"):
+            raise TypeError(f"the kernels of {self.name} take no quantized {name}: dequantize it")
+        if not is_quantized and self.quantized == "takes":
+            raise TypeError(f"{name} of {self.name} must be quantized, as lk.quantize returns it")
+
     def unknown_operand(self, options: Iterable[str]) -> str | None:
         """The complaint, if one of a case's options is about an operand that the op lacks."""
         for name in sorted({key.rpartition(".")[0] for key in options} - {"", *self.declared}):
@@ -240,9 +254,9 @@ class Op:
         return broadcast_box(shape, index)
 
     @ieee_arithmetic()
-    def evaluate(self, call: Call, *operands: Array) -> tuple[Exact, ...]:
+    def evaluate(self, call: Call, *operands: Any) -> tuple[Exact, ...]:
         """The exact value of each result."""
-        found = as_tuple(self.reference(call, *self.with_absent(operands)))
+        found = as_tuple(self.reference(call, *self.with_absent(map(values_of, operands))))
         for exact, result in zip(found, call.results, strict=False):
             exact.name = result.name
         return found

@@ -2,12 +2,15 @@
 
 from lowp_kernels.numbers.arrays import empty_result, is_channels_last
 from lowp_kernels.numbers.devices import require_gpu
-from lowp_kernels.numbers.formats import FLOATS, FORMATS, INTEGERS, Format
+from lowp_kernels.numbers.formats import FLOATS, FORMATS, INTEGERS, MORE_FLOATS, Format, format_of
+from lowp_kernels.numbers.quantized import Quantized
+from lowp_kernels.numbers.schemes import scheme_of
 from lowp_kernels.ops.interpolate.taps import Taps, interpolation_taps, step_of
 from lowp_kernels.ops.pooling.windows import window_starts
 from lowp_kernels.plugin._backend import Backend
 from lowp_kernels.plugin._checkout import checkout
 from lowp_kernels.plugin._define import define_op
+from lowp_kernels.plugin._formats import define_format
 from lowp_kernels.plugin._threads import get_num_threads
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
@@ -15,17 +18,22 @@ __all__ = [
     "FLOATS",
     "FORMATS",
     "INTEGERS",
+    "MORE_FLOATS",
     "Backend",
     "Format",
+    "Quantized",
     "Taps",
     "checkout",
+    "define_format",
     "define_op",
     "empty_result",
+    "format_of",
     "get_num_threads",
     "ieee_arithmetic",
     "interpolation_taps",
     "is_channels_last",
     "require_gpu",
+    "scheme_of",
     "step_of",
     "window_starts",
 ]

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lowp_kernels.numbers.formats import dtype_name
+from lowp_kernels.numbers.formats import USER_FORMATS, dtype_name
 from lowp_kernels.ops import BUILT_IN, find_op
 from lowp_kernels.ops.arguments import check_flag
 from lowp_kernels.ops.op import Call, Op
@@ -53,6 +53,7 @@ class Kernel:
     function: Callable[..., Any]
     origin: str | None
     """That of its op. It does not serve another op of the same name."""
+    dtypes: tuple[str, ...] = ()
 
 
 def accuracies_of(names: Iterable[str] | None) -> list[str]:
@@ -82,9 +83,20 @@ def choose_kernel(backend: "Backend", definition: Op, call: Call, accuracy: str 
         raise UnsupportedError(
             f"backend {name!r} does not promise accuracy={accuracy!r} for {op} in {dtype}"
         )
-    for kernel in accurate:
-        if call.required <= set(kernel.options):
+    able = [kernel for kernel in accurate if call.required <= set(kernel.options)]
+    for kernel in able:
+        known = {*kernel.options, *kernel.dtypes, *backend._unlisted_formats}
+        if kernel.promise is None or call.opt_ins <= known:
             return kernel
+    if able:
+        lacking = sorted(call.opt_ins - known)
+        steps = (
+            f"take {x!r}" if x in definition.options else f"list {x} in dtypes" for x in lacking
+        )
+        raise UnsupportedError(
+            f"the {op} kernel of backend {name!r} must {listing(steps)} for its promise to cover "
+            "this call"
+        )
     missing = ", ".join(map(repr, sorted(call.required - set(accurate[0].options))))
     raise UnsupportedError(f"the {op} kernel of backend {name!r} does not take {missing}")
 
@@ -168,11 +180,16 @@ class Backend:
         """By op, format and accuracy class."""
         self._on_tensors: Callable[..., Callable[..., Any]] | None = None
         """A backend's own, quicker way to call a function of arrays on tensors."""
+        self._unlisted_formats: Iterable[str] = ()
+        """Formats of results that its kernels serve without listing them."""
         self._find_op: Callable[[str], Op] = find_op
 
     def _serve_built_in_ops(self) -> None:
         """Its kernels are for our ops, even where a user's op has taken the name."""
         self._find_op = BUILT_IN.__getitem__
+
+    def _serve_user_formats(self) -> None:
+        self._unlisted_formats = USER_FORMATS
 
     def kernel(
         self,
@@ -192,7 +209,8 @@ class Backend:
             definition = self._find_op(op)
             several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
             listed = dtypes if several else [dtypes]
-            names = dict.fromkeys(dtype_name(d, definition.dtypes, "dtypes") for d in listed)
+            allowed = *definition.dtypes, *USER_FORMATS
+            names = tuple(dict.fromkeys(dtype_name(d, allowed, "dtypes") for d in listed))
             accuracy, promise = read_promise(exact, max_ulp=max_ulp, scaled_ulp=scaled_ulp)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{where}: {error}") from None
@@ -206,7 +224,9 @@ class Backend:
                     raise TypeError(f"{where} {error}") from None
                 # It fails on its own cases, and the backend's other kernels still run.
                 options, runs = definition.options, partial(_refuse, f"{where} {error}")
-            kernel = Kernel(definition.name, accuracy, promise, options, runs, definition.origin)
+            kernel = Kernel(
+                definition.name, accuracy, promise, options, runs, definition.origin, names
+            )
             for name in names:
                 if (key := (kernel.op, name, accuracy)) in self._kernels:
                     raise ValueError(f"{where} is the second of class {accuracy!r} for {name}")

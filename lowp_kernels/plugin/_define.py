@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from lowp_kernels.numbers.formats import ALL_FORMATS, FLOATS, Format, dtype_name
+from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, Format, dtype_name, result_format
 from lowp_kernels.ops import OPS, RESERVED
 from lowp_kernels.ops.arguments import check_flag, check_shape
 from lowp_kernels.ops.function import GRAD, ReferenceFunction, operands_of
@@ -17,6 +17,7 @@ from lowp_kernels.support.names import choose
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+_ROUNDINGS = "nearest_even", "stochastic"
 _CASE_KEYS = ("shape", "dtype", "input", "layout", "threads")
 _RESERVED = (*_CASE_KEYS, SECOND_SHAPE, "backend", "accuracy")
 
@@ -26,8 +27,8 @@ def _result_formats(results: Any) -> dict[str, Format | None]:
     if len({name for name in names if str(name).isidentifier()}) != max(len(names), 1):
         raise ValueError(f"results must be names, each given once, not {results!r}")
     given = results if isinstance(results, Mapping) else dict.fromkeys(names)
-    named = {key: dtype_name(x, [*ALL_FORMATS], key) for key, x in given.items() if x is not None}
-    return {name: ALL_FORMATS.get(named.get(name, "")) for name in names}
+    named = {k: result_format(x, [*ALL_FORMATS], k) for k, x in given.items() if x is not None}
+    return {name: named.get(name) for name in names}
 
 
 def _flattened(case: Any) -> dict[str, Any]:
@@ -103,6 +104,7 @@ def define_op(
     scale: Callable[..., Any] | str | None = None,
     arrays: str = "numpy",
     grad: bool = False,
+    rounding: str = "nearest_even",
 ) -> Callable[[_Function], _Function]:
     """Make the decorated function the reference of a new op, for which backends can have kernels.
 
@@ -112,7 +114,8 @@ def define_op(
 
     `scale` is the magnitude at which `scaled_ulp` is taken: a function of the same arguments, or
     "sensitivity". With `arrays="torch"` the function is eager code on tensors, and also the op's
-    peer. `grad` then adds a case of the backward pass for each case.
+    peer. `grad` then adds a case of the backward pass for each case. With
+    `rounding="stochastic"`, either neighbour of a result is right, and a bias is a failure.
 
     With the name of one of our layers, it takes that op's place in cases, kernels and `call`.
     """
@@ -124,7 +127,7 @@ def define_op(
         if name in RESERVED or (name in OPS and OPS[name].origin not in (None, origin)):
             raise ValueError(f"its name is taken by {OPS[name].origin or 'lowp-kernels'}")
         listed = [dtypes] if isinstance(dtypes, str) else dtypes
-        formats = tuple(dict.fromkeys(dtype_name(d, FLOATS, "dtypes") for d in listed))
+        formats = tuple(dict.fromkeys(dtype_name(d, ALL_FLOATS, "dtypes") for d in listed))
         flat = list(map(_flattened, cases))
         main, own_formats = _main_operand(operands, flat, formats)
         entries = [entry for case in flat for entry in _entries(case, main, formats)]
@@ -145,6 +148,7 @@ def define_op(
             scale=choose("scale", scale, ["sensitivity"]) if is_named else scale,
             takes_tensors=takes_tensors,
             has_gradient=grad,
+            is_stochastic=choose("rounding", rounding, _ROUNDINGS) == "stochastic",
         )
         if takes_tensors and own.precision == "mpfr":
             raise ValueError('a tensor cannot hold the numbers of precision="mpfr"')
@@ -166,6 +170,7 @@ def define_op(
             elementwise=sweeps if elementwise else None,
             precision=own.precision,
             eager=function if takes_tensors else None,
+            quantized="may take",
             origin=origin,
         )
         _check_entries(op, entries)

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers import arrays, devices
-from lowp_kernels.ops.arguments import as_operands
+from lowp_kernels.numbers.formats import MORE_FLOATS
+from lowp_kernels.numbers.quantized import parts_of
+from lowp_kernels.numbers.trees import map_leaves
+from lowp_kernels.ops.arguments import as_operands, has_quantized, unquantized
 from lowp_kernels.ops.op import Call, Op
 from lowp_kernels.plugin._backend import ACCURACIES, Backend, UnavailableError, UnsupportedError
 from lowp_kernels.plugin._discovery import installed, load, locate
@@ -64,6 +67,9 @@ def _converting(kernel: BoundKernel, before: Runner | None, after: Sequence[Runn
     """`before` converts each operand, and the steps of `after` each result."""
     function, has_several = kernel.function, len(kernel.call.results) > 1
 
+    if before and kernel.op.quantized:
+        before = partial(map_leaves, before)
+
     def convert(result: Any) -> Any:
         for step in after:
             result = step(result)
@@ -80,7 +86,8 @@ def _converting(kernel: BoundKernel, before: Runner | None, after: Sequence[Runn
 
 def _through_gpu(kernel: BoundKernel, after: Sequence[Runner]) -> Runner:
     def run_there(*operands: Any) -> Any:
-        lead = next((x for x in operands if devices.gpu_of(x) is not None), operands[0])
+        held = [parts_of(x)[0] for x in operands]
+        lead = next((x for x in held if devices.gpu_of(x) is not None), held[0])
         steps: list[Runner] = [partial(devices.like, x=lead), *after]
         with devices.on_device_of(lead, kernel.backend.arrays):
             return _converting(kernel, kernel.argument, steps)(*operands)
@@ -100,6 +107,10 @@ def _plan(
     else:
         kernel = BoundKernel(load(backend), op, call, accuracy)
     backend, is_tensor = kernel.backend, not isinstance(operands[0][0], np.dtype)
+    if is_tensor and (fmt := call.format).name in MORE_FLOATS and not arrays.torch_has(fmt.name):
+        raise UnsupportedError(
+            f"torch has no type for one value of {fmt.name}: pass a NumPy array, or use lk.quantize"
+        )
     after: list[Runner] = []
     if call.reshapes:
         after.append(lambda result: result.reshape(call.shape))
@@ -167,19 +178,37 @@ def _of_one_kind(op: Op, given: Sequence[Any]) -> tuple[Sequence[Any], int | Non
         if arrays.is_tensor(x):
             checked[index] = _checked_tensor(op, op.operands[index], x)
             on_cpu += x.is_cpu
-    if on_cpu == len(given):
+    if on_cpu == len(given) and op.quantized != "takes":
         return checked, None
-    has_tensor = any(map(arrays.is_tensor, given))
-    if has_tensor and any(map(arrays.is_cupy, given)):
+    held = [parts_of(x)[0] for x in given]
+    has_tensor = any(map(arrays.is_tensor, held))
+    if has_tensor and any(map(arrays.is_cupy, held)):
         raise TypeError(f"{op.name} cannot mix a tensor and a CuPy array: their streams differ")
     operands = as_operands(op, checked, _left_on_gpu)
-    if (gpu := _common_gpu(op, operands)) is None and has_tensor:
-        operands = list(map(arrays.numpy_to_tensor, operands))
+    if (gpu := _common_gpu(op, [parts_of(x)[0] for x in operands])) is None and has_tensor:
+        operands = [map_leaves(_as_tensor, x) for x in operands]
     return operands, gpu
+
+
+def _as_tensor(x: Any) -> Any:
+    return x if arrays.is_tensor(x) else arrays.numpy_to_tensor(x)
+
+
+def _run_unquantized(
+    op: Op, given: Sequence[Any], backend: Any, accuracy: Any, options: Any
+) -> Any:
+    pairs = zip(op.operands, given, strict=True)
+    checked = [_checked_tensor(op, name, x) if arrays.is_tensor(x) else x for name, x in pairs]
+    operands, options = unquantized(op, checked, options)
+    if tensors := [x for one in given for x in parts_of(one) if arrays.is_tensor(x)]:
+        operands = [arrays.numpy_to_tensor(x).to(tensors[0].device) for x in operands]
+    return run(op, operands, backend, accuracy, *options)
 
 
 def run(op: Op, operands: Sequence[Any], backend: Any, accuracy: Any, *arguments: Any) -> Any:
     """Call the op's kernel. `arguments` are the values of its options, in order."""
+    if op.unquantize and has_quantized(op, operands):
+        return _run_unquantized(op, operands, backend, accuracy, arguments)
     return run_checked(op, *_of_one_kind(op, operands), backend, accuracy, arguments)
 
 

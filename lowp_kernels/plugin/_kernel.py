@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers import arrays, devices
-from lowp_kernels.numbers.formats import Array
+from lowp_kernels.numbers.formats import MORE_FLOATS, Array, format_of
 from lowp_kernels.numbers.gradients import as_variables, cotangent, gradients, has_gradient
+from lowp_kernels.numbers.packing import from_bytes
+from lowp_kernels.numbers.quantized import Quantized
+from lowp_kernels.numbers.trees import map_leaves
 from lowp_kernels.ops.op import Call, Op, Result
 from lowp_kernels.plugin._backend import (
     Backend,
@@ -38,6 +41,12 @@ def _gradients_through(
     return found if len(found) > 1 else found[0]
 
 
+def _eagerly(function: Callable[..., Any], *operands: Any) -> Any:
+    if Quantized in map(type, operands):
+        raise UnsupportedError("the op's eager code takes no quantized operand")
+    return function(*operands)
+
+
 def _with_absent(function: Callable[..., Any], op: Op, *operands: Any) -> Any:
     return function(*op.with_absent(operands))
 
@@ -51,10 +60,13 @@ class BoundKernel:
         options = {name: call.options[name] for name in kernel.options}
         for name, value in options.items() if backend.arrays == "torch" else ():
             if isinstance(value, np.dtype):
-                options[name] = arrays.torch_dtype(value.name)
+                is_known = value.name not in MORE_FLOATS or arrays.torch_has(value.name)
+                options[name] = arrays.torch_dtype(value.name) if is_known else format_of(value)
             elif isinstance(value, np.ndarray):
                 options[name] = self.argument(value)
         self.function: Callable[..., Any] = partial(kernel.function, **options)
+        if kernel.function is op.eager:
+            self.function = partial(_eagerly, self.function)
         if op.operands != op.declared:
             self.function = partial(_with_absent, self.function, op)
         if call.is_backward:
@@ -62,6 +74,8 @@ class BoundKernel:
 
     def argument(self, x: Any) -> Any:
         """An array as the backend takes it: a view, or a copy on the GPU."""
+        if isinstance(x, Quantized):
+            return map_leaves(self.argument, x)
         if self.backend._takes_gpu_arrays:
             return devices.to_gpu(x, self.backend.arrays)
         return arrays.numpy_to_tensor(x) if self.backend.arrays == "torch" else x
@@ -79,7 +93,10 @@ class BoundKernel:
                     f"returned {type(x).__name__}, not an array, "
                     f"for {result.name} of {self.op.name}"
                 )
-        outputs = tuple(arrays.as_numpy(x, "the result") for x in found)
+        outputs = tuple(
+            from_bytes(arrays.as_numpy(x, "the result"), result.format, result.shape)
+            for x, result in zip(found, self.call.results, strict=True)
+        )
         check_outputs(self.op.name, outputs, self.call.results)
         return outputs
 

@@ -15,7 +15,10 @@ from lowp_kernels.cases.label import read_label
 from lowp_kernels.records.record import Record, Run
 
 FORMAT_VERSION = 1
-_OPTIONAL = "results", "gpu", "reference", "sweep", "quartiles", "test", "problems", "release"
+_OPTIONAL = (
+    *("results", "review", "gpu", "reference", "sweep", "quartiles", "test"),
+    *("problems", "release"),
+)
 _NESTED = "error", "statistics"
 _label = lru_cache(maxsize=1 << 14)(read_label)
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from lowp_kernels.accuracy.error import UlpError, broken_bounds, combined
+from lowp_kernels.accuracy.review import Review
 from lowp_kernels.accuracy.statistics import ErrorStatistics, worst_statistics
 from lowp_kernels.cases.label import Label
 
@@ -53,6 +54,8 @@ class Record(Figures):
     """The figures of each result, if the op has several."""
     detail: Mapping[str, Any] | None = None
     """The worst element, and how the error of its result is distributed."""
+    review: Review | None = None
+    """That of a quantizer, or of stochastic rounding."""
     fingerprint: str | None = None
     copy_bandwidth: float | None = None
     gpu: str | None = None
@@ -75,7 +78,7 @@ class Record(Figures):
         """Drop what was measured, and take this status."""
         self.status, self.reason, self.samples = status, reason, []
         self.error = self.least = self.statistics = self.results = None
-        self.detail = self.sweep = self.control = None
+        self.detail = self.sweep = self.control = self.review = None
 
     def with_results(self, results: Mapping[str, Figures]) -> "Record":
         """With the figures of each result, and its own made from them."""
@@ -121,13 +124,19 @@ class Record(Figures):
 
     @property
     def failed(self) -> bool:
-        return self.status in FAILURES or self.promise_kept is False
+        return (
+            self.status in FAILURES
+            or self.promise_kept is False
+            or bool(self.review and self.review.fault)
+        )
 
     @property
     def problem(self) -> str | None:
         """What makes it fail."""
         if not self.failed:
             return None
+        if self.review and self.review.fault:
+            return self.review.fault
         if self.error is None or self.promise is None:
             return ": ".join(filter(None, (self.status, self.reason)))
         if "exact" in self.promise:

@@ -33,6 +33,7 @@ _ROW = (
     "scatter",
     "control",
     *_NUMBERS,
+    "snr_db",
     "results",
 )
 
@@ -80,6 +81,7 @@ def _row(r: Record) -> tuple[Any, ...]:
         *(r.case.id, r.backend, r.accuracy, r.kernel, r.status, reason, r.seconds or math.nan),
         *(r.promise_kept, r.least is not None, r.fingerprint, scatter, control),
         *_numbers(r),
+        r.review.snr_db if r.review else None,
         r.results and dict(_columns_by_result(r.results)),
     )
 
@@ -201,4 +203,5 @@ def tidy_table(results: Results) -> pd.DataFrame:
     table = points.assign(point=order).merge(rows, on="point").merge(cases, on="case", how="left")
     shown = product(rows, (*FIGURES, *_SHOWN))
     by_result = {name: _TYPES[x] for name, x in shown if str(name).endswith(f".{x}")}
-    return table[[*_POINT, *_CASE, *MEASURED, *_SHOWN, *by_result]].astype(_TYPES | by_result)
+    more = by_result | ({"snr_db": "float64"} if rows["snr_db"].notna().any() else {})
+    return table[[*_POINT, *_CASE, *MEASURED, *_SHOWN, *more]].astype(_TYPES | more)

@@ -132,6 +132,10 @@ def error_findings(old: Record, new: Record, rule: str, where: str = "") -> Iter
     pairs: dict[str, tuple[Figures, Figures]] = {"": (old, new)}
     if old.results and new.results and old.results.keys() == new.results.keys():
         pairs = {name: (x, new.results[name]) for name, x in old.results.items()}
+    is_stochastic = all(x.review and x.review.is_stochastic for x in (old, new))
     for name, pair in pairs.items():
+        # Between an exact value's neighbours the figures are a matter of chance, but for the bias.
+        if is_stochastic and not any(spread_of(x, "misrounded")[1] for x in pair):
+            continue
         for x in result_findings(*pair, rule):
             yield replace(x, text=f"{x.text}{name and f' in {name}'}{where}", result=name)

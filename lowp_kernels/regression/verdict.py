@@ -99,6 +99,8 @@ def _status_findings(old: Record | None, new: Record | None) -> Iterator[Finding
         yield Finding("status", "worse", text, ("gone", True))
     elif old and old.failed:
         yield Finding("status", "better", f"no longer fails ({old.problem})")
+    if new and new.review:
+        yield from (Finding("status", "note", text) for text in new.review.notes)
     if new and new.least and new.error:
         ulp, count = spread_of(new, "max_ulp"), spread_of(new, "misrounded")
         spread = f"max ULP {ulp[0]:.4g} to {ulp[1]:.4g}, misrounded {count[0]:,} to {count[1]:,}"

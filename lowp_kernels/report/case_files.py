@@ -44,6 +44,7 @@ def _record_data(row: Row) -> dict[str, Any]:
         "cells": [*row.cells, *statistics_cells(record)],
         "results": [[name, *cells, *statistics_cells(own)] for (name, cells), own in results],
         "problem": row.problem,
+        "remarks": row.remarks,
         "reason": _reason(record),
         "varies": record.least is not None,
         "where": explanation and asdict(explanation),

@@ -71,6 +71,8 @@ def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
         return ""
     values = {name: tuple(x) if isinstance(x, list) else x for name, x in case.arguments.items()}
     which = f"[{list(record.results).index(detail['result'])}]" if record.results else ""
+    if not record.reference and case.op in BUILT_IN and BUILT_IN[case.op].quantized == "gives":
+        which = f".{detail['result']}" if detail["result"].isidentifier() else which
     index = ", ".join(str(int(i)) for i in detail["index"]) or "()"
     inputs = ", ".join(re.findall(r"(\w+)(?:\[[^\]]*\])?", detail["source"]))
     # Where an operand may be absent, the others go by name.

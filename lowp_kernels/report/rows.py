@@ -32,7 +32,9 @@ def _describe_operands(options: Mapping[str, Any]) -> list[str]:
     for key in OPERAND_KEYS:
         for name, value in options.items():
             if name.endswith(f".{key}"):
-                text = format_value(value).replace(",", {"shape": "×", "range": "…"}.get(key, ","))
+                text = "axis " * (key == "axis") + format_value(value).replace(
+                    ",", {"shape": "×", "range": "…"}.get(key, ",")
+                )
                 parts.setdefault(name.rpartition(".")[0], []).append(plain(unquote(text)))
     return [f"{name}[{','.join(words)}]" for name, words in parts.items()]
 
@@ -109,6 +111,14 @@ class Row:
         """The same for each of several results, which have only their errors."""
         results = (self.record.results or {}).items()
         return {plain(name): [""] * 4 + _error_cells(own.error) for name, own in results}
+
+    @property
+    def remarks(self) -> list[str]:
+        """What its review found, other than a fault."""
+        if not (review := self.record.review):
+            return []
+        ratio = [] if review.snr_db is None else [f"signal-to-noise ratio {review.snr_db:.2f} dB"]
+        return list(map(plain, [*ratio, *review.notes]))
 
     @property
     def is_exact(self) -> bool:

@@ -43,6 +43,8 @@ def _lines(row: Row) -> Iterator[list[Text]]:
     yield [Text(cell, row_style(row)) for cell in (shortened(row.kernel), *row.cells)]
     for name, cells in row.result_cells.items():
         yield [Text(cell, "dim") for cell in (shortened(f"  {name}"), *cells)]
+    if (review := row.record.review) and review.snr_db is not None:
+        yield [Text(cell, "dim") for cell in ("  SNR", *[""] * 5, f"{review.snr_db:.2f} dB")]
 
 
 def print_table(console: Console, by_case: Mapping[Label, Sequence[Row]]) -> None:
@@ -65,6 +67,12 @@ def print_notes(console: Console, rows: Sequence[Row], *, unsupported: bool = Tr
         *(f"The reference of {op} is in {kind}, and not exact." for op, kind in references if kind),
         *(f"unsupported: {reason}" for reason in reasons if reason),
         *(f"{kernel_name(r)} varies from call to call on {r.case.id}" for r in records if r.least),
+        *(
+            f"{kernel_name(r)} on {r.case.id}: {x}"
+            for r in records
+            if r.review
+            for x in r.review.notes
+        ),
     ]
     for note in dict.fromkeys(notes):
         console.print(plain(note), style="dim")

@@ -20,15 +20,19 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     return f"Choose from {', '.join(names)}." if names else "There are none."
 
 
-def choose(argument: str, name: object, valid: Iterable[str]) -> str:
-    """The valid name that `name` spells, in any letter case."""
+def choose(argument: str, name: object, valid: Iterable[str], *, suggests: bool = True) -> str:
+    """The valid name that `name` spells, in any letter case.
+
+    Where the nearest name could be mistaken for the same thing, list them all and suggest none.
+    """
     names = list(valid)
     if not isinstance(name, str):
         raise TypeError(f"{argument} must be one of {', '.join(names)}, not {name!r}")
     for candidate in names:
         if candidate.lower() == name.strip().lower():
             return candidate
-    raise ValueError(f"unknown {argument} {name!r}. {suggestion(name, names)}")
+    hint = suggestion(name, names) if suggests else f"Choose from {', '.join(names)}."
+    raise ValueError(f"unknown {argument} {name!r}. {hint}")
 
 
 def listing(names: Iterable[str]) -> str:

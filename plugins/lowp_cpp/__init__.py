@@ -6,6 +6,7 @@ from lowp_cpp import (
     elementwise,
     norms,
     products,
+    quantize,
     reductions,
     resample,
     softmax,
@@ -25,3 +26,4 @@ softmax.register(backend)
 norms.register(backend)
 products.register(backend)
 attention.register(backend)
+quantize.register(backend)

@@ -19,6 +19,32 @@ def cast(
     threads: int,
     /,
 ) -> None: ...
+def cast_stochastically(
+    x: NDArray[Any],
+    x_type: int,
+    out: NDArray[Any],
+    out_type: int,
+    noise: tuple[Any, ...],
+    seed: int,
+    saturate: bool,
+    threads: int,
+    /,
+) -> None: ...
+
+SCALE_ROUNDINGS: tuple[str, ...]
+
+def quantize(
+    x: NDArray[Any],
+    x_type: int,
+    blocks: tuple[Any, ...],
+    rule: int,
+    finds_tensor_scale: bool,
+    threads: int,
+    /,
+) -> None: ...
+def dequantize(
+    blocks: tuple[Any, ...], out: NDArray[Any], out_type: int, threads: int, /
+) -> None: ...
 def reduce(
     reduction: int,
     x: NDArray[Any],

@@ -11,7 +11,17 @@ from lowp_cpp.library import TYPES, native
 Runner = Callable[..., Any]
 
 _DLPACK_KINDS = {"i": 0, "u": 1, "f": 2}
-_DLPACK_FORMATS = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
+_DLPACK_FORMATS = {
+    "bfloat16": 4,
+    "float8_e4m3fn": 10,
+    "float8_e4m3fnuz": 11,
+    "float8_e5m2": 12,
+    "float8_e5m2fnuz": 13,
+    "float8_e8m0fnu": 14,
+    "float6_e2m3fn": 15,
+    "float6_e3m2fn": 16,
+    "float4_e2m1fn": 17,
+}
 
 
 def _code(dtype: np.dtype[Any]) -> int:

@@ -3,9 +3,30 @@
 import numpy as np
 
 from lowp_kernels.plugin import Backend
-from lowp_numpy import attention, cast, elementwise, norms, products, reductions, resample, softmax
+from lowp_numpy import (
+    attention,
+    cast,
+    elementwise,
+    norms,
+    products,
+    quantize,
+    reductions,
+    resample,
+    softmax,
+)
 
 backend = Backend("numpy", description=f"Our exact kernels, on NumPy {np.__version__}")
 backend._serve_built_in_ops()
-for family in (cast, reductions, resample, elementwise, softmax, norms, products, attention):
+backend._serve_user_formats()
+for family in (
+    cast,
+    reductions,
+    resample,
+    elementwise,
+    softmax,
+    norms,
+    products,
+    attention,
+    quantize,
+):
     family.register(backend)

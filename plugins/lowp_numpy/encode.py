@@ -7,12 +7,30 @@ import gmpy2
 import numpy as np
 from numpy.typing import NDArray
 
-from lowp_kernels.plugin import Format
+from lowp_kernels.plugin import FORMATS, Format
 
 Array = NDArray[Any]
 
 BLOCK = 1 << 15
 """Elements handled at once, so that temporaries stay in cache."""
+
+
+def spacing_at(values: Array, fmt: Format) -> Array:
+    """The exponent of the format's last digit at each value."""
+    return np.frexp(np.fmax(np.abs(values), 2.0**fmt.min_exponent))[1] - fmt.precision
+
+
+def _by_value(values: Array, fmt: Format, toward_zero: bool) -> Array:
+    """For any format: the rounding is done in float64, so that the conversion has none left."""
+    spacing = spacing_at(values, fmt)
+    digits = (np.trunc if toward_zero else np.rint)(np.ldexp(np.abs(values), -spacing))
+    size = np.ldexp(np.maximum(digits, values > 0) if fmt._lacks == "zero" else digits, spacing)
+    is_clamped = (fmt._lacks == "nan") | (toward_zero & np.isfinite(values))
+    size = np.where(size > fmt.max_value, np.where(is_clamped, fmt.max_value, np.inf), size)
+    signed = np.copysign(size, values)
+    if fmt._lacks == "nan":
+        signed = np.where(np.isnan(values), -np.copysign(0, values), signed)
+    return signed.astype(fmt.dtype)
 
 
 def encode(
@@ -25,6 +43,8 @@ def encode(
         values = np.clip(values, -fmt.max_value, fmt.max_value)
     if fmt.name == "float64":
         return values
+    if fmt.name not in FORMATS:
+        return _by_value(values, fmt, toward_zero)
 
     word = np.dtype(f"u{fmt.dtype.itemsize}")
     sign_bit = 1 << (8 * word.itemsize - 1)

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from lowp_kernels.plugin import FLOATS, INTEGERS, Backend
+from lowp_kernels.plugin import FLOATS, INTEGERS, MORE_FLOATS, Backend, Format
 
 Array = NDArray[Any]
 Axes = tuple[int, ...]
@@ -22,9 +22,11 @@ backend._serve_built_in_ops()
 _quietly = np.errstate(all="ignore")
 
 
-@backend.kernel("cast", dtypes=FLOATS + INTEGERS)
+@backend.kernel("cast", dtypes=FLOATS + MORE_FLOATS + INTEGERS)
 @_quietly
-def _cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
+def _cast(x: Array, *, dtype: np.dtype[Any] | Format) -> Array:
+    if isinstance(dtype, Format):
+        raise NotImplementedError(f"NumPy has no {dtype.name}")
     try:
         return x.astype(dtype)
     except TypeError as error:

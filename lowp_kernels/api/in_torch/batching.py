@@ -29,6 +29,8 @@ def _matmul(call: Invocation, size: int, are_batched: Sequence[bool]) -> Any:
 def _at_once(call: Invocation, size: int, are_batched: Sequence[bool]) -> Any:
     """None if the op has no axis that could take this batch."""
     name, (x, *others) = call.name, call.operands
+    if call.options.get("rounding") == "stochastic":
+        return None  # Its noise goes by the index within a sample.
     if BUILT_IN[name].elementwise:
         return call.again(*_aligned(size, call.operands, are_batched))
     if name == "matmul":

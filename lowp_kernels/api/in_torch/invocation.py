@@ -43,7 +43,7 @@ class Invocation:
             [x if x is None else x.detach() for x in self.operands]
         )
         values = (
-            as_numpy(x, "samples") if torch.is_tensor(x) else x for x in self.options.values()
+            as_numpy(x, name) if torch.is_tensor(x) else x for name, x in self.options.items()
         )
         return run(op, operands, self.backend, self.accuracy, *values)
 

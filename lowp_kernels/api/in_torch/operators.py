@@ -9,7 +9,7 @@ from lowp_kernels.api.in_torch import autograd
 from lowp_kernels.api.in_torch.batching import batched
 from lowp_kernels.api.in_torch.invocation import POOL, Invocation
 from lowp_kernels.api.in_torch.shapes import memory_format, result_like
-from lowp_kernels.numbers.formats import DTYPES, dtype_name
+from lowp_kernels.numbers.formats import DTYPES, result_format
 from lowp_kernels.ops import BUILT_IN
 
 _OPTIONS = {
@@ -23,6 +23,8 @@ _OPTIONS = {
         *("align_corners", "recompute_scale_factor", "antialias"),
     ),
     "Tensor": ("samples",),
+    "Tensor?": ("noise",),
+    "SymInt?": ("seed",),
 }
 _TYPES = {option: kind for kind, options in _OPTIONS.items() for option in options}
 _PARAMETERS = {
@@ -31,12 +33,13 @@ _PARAMETERS = {
         **{x: _TYPES[x] for x in (*op.defaults, "backend", "accuracy")},
     }
     for name, op in BUILT_IN.items()
+    if not op.quantized
 }
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _format_name(dtype: Any) -> str:
-    return dtype_name(dtype, tuple(DTYPES))
+    return result_format(dtype, tuple(DTYPES)).name
 
 
 def call_operator(name: str, *flat: Any) -> Any:
@@ -89,7 +92,6 @@ def _register(name: str) -> None:
     )
 
 
-ARE_REGISTERED = hasattr(torch.library, "register_vmap")  # From torch 2.5.
-if ARE_REGISTERED:
-    for _name in BUILT_IN:
-        _register(_name)
+REGISTERED = tuple(_PARAMETERS) if hasattr(torch.library, "register_vmap") else ()  # From 2.5.
+for _name in REGISTERED:
+    _register(_name)

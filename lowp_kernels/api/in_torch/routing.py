@@ -8,7 +8,7 @@ import torch
 from lowp_kernels.api.calls import apply
 from lowp_kernels.api.in_torch.autograd import Differentiable
 from lowp_kernels.api.in_torch.invocation import POOL
-from lowp_kernels.api.in_torch.operators import ARE_REGISTERED, call_operator
+from lowp_kernels.api.in_torch.operators import REGISTERED, call_operator
 from lowp_kernels.numbers.arrays import as_numpy, carries_derivative, numpy_to_tensor
 from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.plugin._dispatch import run
@@ -29,7 +29,7 @@ def _as_tensors(operands: Sequence[Any]) -> list[Any]:
             if is_whole
             else torch.ones((), dtype=torch.float64) * float(x)
         )
-        return apply("cast", [number], None, None, lead.dtype, "nearest_even", False)
+        return apply("cast", [number], None, None, lead.dtype, "nearest_even", False, None, None)
 
     return [convert(x) for x in operands]
 
@@ -76,7 +76,9 @@ def while_compiling(
 ) -> Any:
     """A graph holds tensors and plain values, so a backend in it goes by its name."""
     others = [x for x in operands if not isinstance(x, torch.Tensor)]
-    is_plain = ARE_REGISTERED and all(x is None or type(x) in (bool, int, float) for x in others)
+    is_plain = name in REGISTERED and all(
+        x is None or type(x) in (bool, int, float) for x in others
+    )
     if is_plain and len(others) < len(operands) and (backend is None or type(backend) is str):
         return _through(call_operator, name, operands, arguments, backend, accuracy)
     return _outside_the_graph(name, operands, backend, accuracy, arguments)

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from lowp_kernels.api.in_torch.invocation import POOL, Invocation
+from lowp_kernels.numbers.arrays import torch_dtype
+from lowp_kernels.numbers.formats import format_of
 from lowp_kernels.ops import BUILT_IN
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -55,7 +57,8 @@ def _shape(call: Invocation) -> Sequence[Any]:
 
 def result_like(call: Invocation) -> Any:
     lead = next((x for x in call.operands if x is not None and x.ndim), call.operands[0])
-    dtype = getattr(torch, name) if (name := call.options.get("dtype")) else lead.dtype
+    name = call.options.get("dtype")
+    dtype = torch_dtype(format_of(name).dtype.name) if name else lead.dtype
     result = torch.empty(
         _shape(call), dtype=dtype, device=lead.device, memory_format=memory_format(call)
     )

@@ -40,7 +40,7 @@ def _from_fields(d: Draws, fields: Array) -> Array:
 
 
 def _fields(fmt: Format) -> int:
-    return 1 << 8 * fmt.dtype.itemsize - fmt.precision + 1
+    return 1 << fmt._bits - fmt.precision + 1
 
 
 def _every_binade(d: Draws) -> Array:
@@ -70,6 +70,7 @@ def _near(d: Draws, centres: Array) -> Array:
     codes += np.where(d.signs(6) < 0, 0, steps.view(np.int64) * d.signs(7).astype(int)).astype(
         codes.dtype
     )
+    codes &= 2**d.source._bits - 1
     return values
 
 

@@ -1,31 +1,73 @@
-"""The arguments of a cast. Its reference is the rounding itself."""
+"""The arguments of a cast."""
 
 from typing import Any
 
-from lowp_kernels.accuracy.exact import Exact, exact_from
-from lowp_kernels.numbers.formats import DTYPES, FORMATS, Array, dtype_name
-from lowp_kernels.ops.arguments import check_flag, differing
-from lowp_kernels.ops.cast import cases
-from lowp_kernels.ops.op import Call, Elementwise, Op, Operand, Result
+import numpy as np
+
+from lowp_kernels.numbers.arrays import as_numpy
+from lowp_kernels.numbers.formats import (
+    ALL_FLOATS,
+    DTYPES,
+    FORMATS,
+    USER_FORMATS,
+    Array,
+    result_format,
+)
+from lowp_kernels.ops.arguments import check_flag, differing, is_integer
+from lowp_kernels.ops.cast import cases, reference
+from lowp_kernels.ops.op import Call, Elementwise, Op, Operand, Result, Shape
 from lowp_kernels.support.names import choose
 
 
+def _check_noise(noise: Any, shape: Shape) -> Array:
+    given = as_numpy(noise, "noise")
+    if given.dtype.kind != "u":
+        raise TypeError(f"noise must be uint8, uint16, uint32 or uint64, not {given.dtype.name}")
+    if given.shape != shape:
+        raise ValueError(f"noise must have the shape of x, {shape}, not {given.shape}")
+    return given
+
+
+def _check_seed(seed: Any) -> int:
+    if not is_integer(seed):
+        raise TypeError(f"seed must be an integer, not {seed!r}")
+    if not 0 <= seed <= np.iinfo(np.uint64).max:
+        raise ValueError(f"seed must be from 0 to 2**64 - 1, not {seed}")
+    return int(seed)
+
+
 def _check(
-    x: Operand, dtype: Any = None, rounding: str = "nearest_even", saturate: bool = False
+    x: Operand,
+    dtype: Any = None,
+    rounding: str = "nearest_even",
+    saturate: bool = False,
+    noise: Any = None,
+    seed: Any = None,
 ) -> Call:
-    fmt = FORMATS[dtype_name(dtype, tuple(FORMATS))]
+    fmt = result_format(dtype, (*ALL_FLOATS, "uint8"))
+    rounding = choose("rounding", rounding, ("nearest_even", "toward_zero", "stochastic"))
+    given = {name for name, value in (("noise", noise), ("seed", seed)) if value is not None}
+    if len(given) > 1:
+        raise ValueError("cast takes noise or a seed, not both")
+    if given and rounding != "stochastic":
+        raise ValueError(f"{given.pop()} needs rounding='stochastic', not {rounding!r}")
     options = {
-        "dtype": fmt.dtype,
-        "rounding": choose("rounding", rounding, ("nearest_even", "toward_zero")),
+        "dtype": fmt if fmt.name in USER_FORMATS else fmt.dtype,
+        "rounding": rounding,
         "saturate": check_flag("saturate", saturate),
+        "noise": None if noise is None else _check_noise(noise, x.shape),
+        "seed": None if seed is None else _check_seed(seed),
     }
-    required = differing(options, rounding="nearest_even", saturate=False) | {"dtype"}
-    return Call([Result(fmt, x.shape)], options, required)
-
-
-def _reference(call: Call, x: Array) -> Exact:
-    toward_zero, saturate = call.options["rounding"] == "toward_zero", call.options["saturate"]
-    return exact_from(x, call.format, signed_zeros=True, toward_zero=toward_zero, saturate=saturate)
+    opt_ins = {fmt.name} - FORMATS.keys()
+    if rounding == "stochastic":
+        opt_ins |= given or {"seed"}
+    return Call(
+        [Result(fmt, x.shape)],
+        options,
+        differing(options, rounding="nearest_even", saturate=False) | {"dtype", *given},
+        opt_ins=frozenset(opt_ins),
+        unmeasurable=None if noise is None else "a case cannot hold noise: give it a seed",
+    )
 
 
 FAMILY = [
@@ -33,7 +75,7 @@ FAMILY = [
         name="cast",
         dtypes=tuple(DTYPES),
         check=_check,
-        reference=_reference,
+        reference=reference.cast,
         default_cases=cases.selection,
         extra_cases=cases.catalogue,
         elementwise=Elementwise(("midpoints", "overflow"), swept_options=cases.swept_options),

@@ -17,7 +17,7 @@ from lowp_kernels.ops.op import (
     box_at,
     broadcast_box,
 )
-from lowp_kernels.ops.products import cases, reference
+from lowp_kernels.ops.products import cases, quantized, reference
 from lowp_kernels.support.memory import require_room_for
 
 _FLOAT8 = tuple(name for name in FLOATS if DTYPES[name].itemsize == 1)
@@ -89,6 +89,7 @@ FAMILY = [
         default_cases=partial(cases.selection, "matmul"),
         extra_cases=partial(cases.catalogue, "matmul"),
         sources=_matmul_sources,
+        unquantize=quantized.in_float32,
     ),
     Op(
         name="linear",

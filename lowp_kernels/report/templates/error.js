@@ -74,7 +74,7 @@ function showEvidence(prefix, record, title, other) {
   note.className = record.problem ? "worse" : "faint";
   Object.assign(panel.querySelector(".side"), { textContent: title ?? "", hidden: !title });
   panel.querySelector(".figures").replaceChildren(...(title ? figuresOf(record) : []));
-  const facts = (where ?? sweep)?.worst ?? [];
+  const facts = [...record.remarks.map((text, i) => [i ? "" : "in all", text]), ...((where ?? sweep)?.worst ?? [])];
   const lines = facts.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]);
   byId(`${prefix}worst`).replaceChildren(...lines);
   const box = byId(`${prefix}picture`);

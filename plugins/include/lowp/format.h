@@ -7,29 +7,40 @@
 namespace lowp {
 
 // Rounding to odd keeps a sticky bit, so a later, narrower rounding acts as the only one.
-enum Rounding : int { kNearestEven, kTowardZero, kToOdd };
+enum Rounding : int { kNearestEven, kTowardZero, kToOdd, kStochastic };
 
 enum Reduction : int { kSum, kMean, kSumOfSquares, kNorm };
+
+// What a format lacks, besides infinity. Without -0, that code is NaN. Without zero, there is
+// no sign and no subnormal.
+enum Lacks : int { kNothing, kNegativeZero, kNan, kZero };
 
 struct Format {
   int exponent_bits, fraction_bits;
   bool has_infinity;
+  Lacks lacks = kNothing;
 
-  LOWP_INLINE constexpr int bias() const { return (1 << (exponent_bits - 1)) - 1; }
-  LOWP_INLINE constexpr int min_exponent() const { return 1 - bias(); }
-  LOWP_INLINE constexpr int max_exponent() const { return bias() + !has_infinity; }
+  LOWP_INLINE constexpr int bias() const {
+    return (1 << (exponent_bits - 1)) - (lacks != kNegativeZero);
+  }
+  LOWP_INLINE constexpr int min_exponent() const { return (lacks != kZero) - bias(); }
+  LOWP_INLINE constexpr int max_exponent() const {
+    return int(max_code() >> fraction_bits) - bias();
+  }
   LOWP_INLINE constexpr uint64_t sign_bit() const {
     return uint64_t{1} << (exponent_bits + fraction_bits);
   }
   LOWP_INLINE constexpr uint64_t nan_code() const { return sign_bit() - 1; }
   // Infinity, or NaN in a format without one. Either follows the largest value directly.
   LOWP_INLINE constexpr uint64_t overflow_code() const {
+    if (lacks == kNegativeZero || lacks == kNan) return sign_bit();
     return has_infinity ? sign_bit() - (uint64_t{1} << fraction_bits) : nan_code();
   }
   LOWP_INLINE constexpr uint64_t max_code() const { return overflow_code() - 1; }
 };
 
-// The floating-point formats come first, from wide to narrow. Code names ranges of these types.
+// The floating-point formats of arithmetic come first, from wide to narrow. Those after the
+// integers are only cast and quantized to. Code names ranges of these types.
 enum Type : int {
   kFloat64,
   kFloat32,
@@ -45,10 +56,17 @@ enum Type : int {
   kInt32,
   kUint64,
   kInt64,
+  kFloat8E4M3FNUZ,
+  kFloat8E5M2FNUZ,
+  kFloat6E2M3FN,
+  kFloat6E3M2FN,
+  kFloat4E2M1FN,
+  kFloat8E8M0FNU,
 };
 constexpr int kFloatTypes = kUint8;
 constexpr int kResultTypes = kUint8 + 1;
-constexpr int kTypes = kInt64 + 1;
+constexpr int kTypes = kFloat8E8M0FNU + 1;
+constexpr Type kFirstStored = Type(kInt64 + 1), kLastType = Type(kTypes - 1);
 constexpr Type kLastFloat = Type(kFloatTypes - 1);
 
 struct TypeRecord {
@@ -74,6 +92,12 @@ constexpr TypeRecord kTypeRecords[kTypes] = {
     {kInt32, "int32", 4, {}},
     {kUint64, "uint64", 8, {}},
     {kInt64, "int64", 8, {}},
+    {kFloat8E4M3FNUZ, "float8_e4m3fnuz", 1, {4, 3, false, kNegativeZero}},
+    {kFloat8E5M2FNUZ, "float8_e5m2fnuz", 1, {5, 2, false, kNegativeZero}},
+    {kFloat6E2M3FN, "float6_e2m3fn", 1, {2, 3, false, kNan}},
+    {kFloat6E3M2FN, "float6_e3m2fn", 1, {3, 2, false, kNan}},
+    {kFloat4E2M1FN, "float4_e2m1fn", 1, {2, 1, false, kNan}},
+    {kFloat8E8M0FNU, "float8_e8m0fnu", 1, {8, 0, false, kZero}},
 };
 
 template <Type... T>
@@ -104,11 +128,11 @@ LOWP_INLINE constexpr Format format_among(TypeList<T...>, Type type) {
 }
 
 LOWP_INLINE constexpr int size_of(Type type) {
-  return size_among(type_range<kFloat64, kInt64>(), type);
+  return size_among(type_range<kFloat64, kLastType>(), type);
 }
 
 LOWP_INLINE constexpr Format format_of(Type type) {
-  return format_among(type_range<kFloat64, kLastFloat>(), type);
+  return format_among(type_range<kFloat64, kLastType>(), type);
 }
 
 }  // namespace lowp

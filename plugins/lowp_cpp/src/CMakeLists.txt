@@ -6,7 +6,7 @@ target_compile_options(lowp_options INTERFACE
   $<$<BOOL:${LOWP_WERROR}>:-Werror>)
 
 add_library(lowp_core STATIC
-  cast.cpp elementwise/elementwise.cpp elementwise/scalar.cpp
+  cast.cpp quantize.cpp stochastic.cpp elementwise/elementwise.cpp elementwise/scalar.cpp
   layers/attention.cpp layers/attend_precisely.cpp layers/matrix.cpp layers/norms.cpp
   layers/products.cpp layers/softmax.cpp layers/spread.cpp
   reduce/estimate.cpp reduce/layout.cpp reduce/reduce.cpp reduce/settle.cpp
@@ -40,7 +40,7 @@ endif()
 
 if(SKBUILD)
   nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
-    binding/layers.cpp binding/module.cpp binding/tensors.cpp)
+    binding/layers.cpp binding/module.cpp binding/rounding.cpp binding/tensors.cpp)
   target_link_libraries(_native PRIVATE lowp_core)
   install(TARGETS _native LIBRARY DESTINATION lowp_cpp)
   keep_in_native_cache(_native)

@@ -1,7 +1,6 @@
 #include "cast.h"
 
 #include "runtime/isa.h"
-#include "runtime/pool.h"
 
 namespace lowp {
 
@@ -41,25 +40,14 @@ void Converter::operator()(const void* in, void* out, int64_t count) const {
 }
 
 void cast(const Array& in, const Array& out, Rounding rounding, bool saturate, int max_threads) {
-  Loops loops;
-  for (int d = 0; d < in.rank; ++d) loops.add({in.shape[d], in.strides[d], out.strides[d]});
-  const int64_t count = loops.count();
-  if (count == 0) return;
-  loops.arrange(&Axis::out_stride);
-
   const Converter convert(in.type, out.type, rounding, saturate);
   const int in_size = size_of(in.type), out_size = size_of(out.type);
-  const int threads = threads_for(count * (in_size + out_size), max_threads);
-  // Large shares keep threads from faulting in the same huge page.
-  const int64_t share = round_up<int64_t>(ceil_div<int64_t>(count, 4 * threads), 1024);
-  parallel_for(ceil_div(count, share), threads, [&](int64_t task) {
-    const int64_t begin = task * share;
+  for_each_share(in, out, max_threads, [&](const Loops& loops, int64_t begin, int64_t end) {
     char* to = out.data + begin * out_size;
-    for_each_run(in.data, loops, in_size, begin, lesser(count, begin + share),
-                 [&](const char* run, int64_t length) {
-                   convert(run, to, length);
-                   to += length * out_size;
-                 });
+    for_each_run(in.data, loops, in_size, begin, end, [&](const char* run, int64_t length) {
+      convert(run, to, length);
+      to += length * out_size;
+    });
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/array.h"
+#include "runtime/pool.h"
 #include "simd/kernels.h"
 
 namespace lowp {
@@ -16,6 +17,22 @@ class Converter {
   Convert steps_[3];
   int length_ = 0, in_size_, out_size_;
 };
+
+// Calls task(loops, begin, end) in parallel, on shares of the elements in the order of `out`.
+template <class Task>
+void for_each_share(const Array& in, const Array& out, int max_threads, Task task) {
+  Loops loops;
+  for (int d = 0; d < in.rank; ++d) loops.add({in.shape[d], in.strides[d], out.strides[d]});
+  const int64_t count = loops.count();
+  if (count == 0) return;
+  loops.arrange(&Axis::out_stride);
+  const int threads = threads_for(count * (size_of(in.type) + size_of(out.type)), max_threads);
+  // Large shares keep threads from faulting in the same huge page.
+  const int64_t share = round_up<int64_t>(ceil_div<int64_t>(count, 4 * threads), 1024);
+  parallel_for(ceil_div(count, share), threads, [&](int64_t number) {
+    task(loops, number * share, lesser(count, (number + 1) * share));
+  });
+}
 
 // `out` has the shape of `in` and is dense, with its axes in any order.
 void cast(const Array& in, const Array& out, Rounding rounding, bool saturate, int max_threads);

@@ -6,6 +6,7 @@
 
 #include "binding/borrowed.h"
 #include "binding/layers.h"
+#include "binding/rounding.h"
 #include "binding/tensors.h"
 #include "cast.h"
 #include "elementwise/elementwise.h"
@@ -30,6 +31,7 @@ NB_MODULE(_native, module) {
   module.def("select_isa", select_isa);
   define_tensor_call(module);
   define_layers(module);
+  define_rounding(module);
 
   module.def("cast", [](nb::handle x, int from, nb::handle result, int to, bool toward_zero,
                         bool saturate, int threads) {

@@ -42,10 +42,13 @@ LOWP_INLINE void double_to_float(const char* in, char* out) {
   F64 x = load<F64>(in);
   if (R == kToOdd) {
     x = to_odd_13(x);
-    // A finite value stays finite, as rounding toward zero tells it from infinity.
+    // A finite value stays finite, as rounding toward zero tells it from infinity. A tiny one
+    // stays off zero, which a format without zero turns to NaN.
     const F64 size = magnitude(x);
     const I64 large = I64(size > 0x1.fffp127) & I64(size < __builtin_inf());
     x = F64(I64(x) ^ (large & (I64(size) ^ bit_cast<int64_t>(0x1.fffp127))));
+    const I64 tiny = I64(size < 0x1p-140) & I64(size > 0);
+    x = F64(I64(x) ^ (tiny & (I64(size) ^ bit_cast<int64_t>(0x1p-140))));
   }
   Floats rounded = __builtin_convertvector(x, Floats);
   if (R == kTowardZero) {
@@ -116,6 +119,7 @@ void fill_rounding(CastKernels& table) {
   table.double_to_float[R] = convert<kDoubleLanes, 8, 4, double_to_float<R>>;
   if constexpr (R != kToOdd) {
     fill_from_float<R>(table, type_range<kFloat32, kUint8>());
+    fill_from_float<R>(table, type_range<kFirstStored, kLastType>());
   }
 }
 
@@ -123,6 +127,7 @@ void fill_rounding(CastKernels& table) {
 
 void fill_cast(CastKernels& table) {
   fill_to_float(table, type_range<kFloat32, kInt16>());
+  fill_to_float(table, type_range<kFirstStored, kLastType>());
   fill_bounded(table, type_range<kFloat64, kUint8>());
   fill_rounding<kNearestEven>(table);
   fill_rounding<kTowardZero>(table);

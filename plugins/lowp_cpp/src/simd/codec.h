@@ -41,11 +41,15 @@ LOWP_INLINE __m128i floats_to_halves(F32 x) {
 template <Type T>
 LOWP_INLINE F32 decode(I32 code) {
   constexpr Format format = format_of(T);
+  if constexpr (format.lacks == kZero)
+    return F32(code << 23 | (((code == 0) | (code == 255)) & 1 << 22));
   const I32 size = code & int32_t(format.nan_code());
   const I32 normal = (size << (23 - format.fraction_bits)) + bits_of_power(-format.bias());
   const F32 step = F32(splat<I32>(bits_of_power(format.min_exponent() - format.fraction_bits)));
   const I32 subnormal = I32(__builtin_convertvector(size, F32) * step);
   I32 bits = size < (1 << format.fraction_bits) ? subnormal : normal;
+  if (format.lacks == kNan) return F32(bits | ((code != size) & INT32_MIN));
+  if (format.lacks == kNegativeZero) bits |= (code == 0x80) & 0x7fc00000;
   bits |= (size > int32_t(format.max_code())) & kFloatInfinity;
   return F32(U32(bits) | U32(code ^ size) << (32 - 8 * size_of(T)));
 }
@@ -120,8 +124,9 @@ LOWP_INLINE F32 saturated(F32 x) {
 }
 
 // The code of each lane in a format of 8 or 16 bits. In uint8, NaN gives 0.
+// Stochastic rounding takes 16 bits of noise, and is for signed floats.
 template <Type T, Rounding R>
-LOWP_INLINE I32 encode(F32 x) {
+LOWP_INLINE I32 encode(F32 x, [[maybe_unused]] I32 noise = I32{}) {
   if constexpr (T == kUint8) {
     const F32 clamped = min(max(x, F32{}), splat<F32>(255.0f));
     if (R == kTowardZero) return __builtin_convertvector(clamped, I32);
@@ -130,13 +135,20 @@ LOWP_INLINE I32 encode(F32 x) {
     // Adding 0x7fff plus the lowest kept bit carries exactly when nearest-even rounds up.
     U32 bits = U32(x);
     if (R == kNearestEven) bits += 0x7fff + (bits >> 16 & 1);
+    if (R == kStochastic) bits += U32(noise);
     return I32((bits | U32(x != x)) >> 16);
+  } else if constexpr (format_of(T).lacks == kZero) {
+    // The least power is a float subnormal, so the tie above it is not at the usual bit.
+    const I32 bits = I32(x), half = splat<I32>(R == kNearestEven ? 1 << 22 : 0);
+    const I32 code = I32((U32(bits) + U32(bits < 3 << 21 ? I32{} : half)) >> 23);
+    return (bits <= 0) | (code > 255) ? splat<I32>(255) : code;
   } else {
     constexpr Format format = format_of(T);
     constexpr int dropped = 23 - format.fraction_bits;
     constexpr int32_t smallest_normal = bits_of_power(format.min_exponent());
+    constexpr bool stops = R == kTowardZero || format.lacks == kNan;
     constexpr int32_t limit =
-        float_bits(format, R == kTowardZero ? format.max_code() : format.overflow_code());
+        float_bits(format, stops ? format.max_code() : format.overflow_code());
     const I32 size = I32(x) & INT32_MAX, clamped = min(size, splat<I32>(limit));
     // The anchor's spacing is the target's, so adding it rounds. Its low bits hold the target's
     // exponent field, which the digits then join to make the code.
@@ -145,7 +157,24 @@ LOWP_INLINE I32 encode(F32 x) {
         binade + (binade >> dropped) + ((dropped << 23) - (smallest_normal >> dropped));
     const F32 rounded = F32(clamped) + F32(anchor);
     I32 code = I32(rounded);
-    if (R == kTowardZero) code += (rounded - F32(anchor) > F32(clamped)) - (size == kFloatInfinity);
+    if (R == kTowardZero) code += rounded - F32(anchor) > F32(clamped);
+    if (R == kTowardZero && format.lacks != kNan) code -= size == kFloatInfinity;
+    if (R == kStochastic) {
+      const U32 scale =
+          uint32_t(bits_of_power(format.fraction_bits + 16)) + U32(bits_of_power(0) - binade);
+      const I32 digits = __builtin_convertvector(F32(clamped) * F32(scale), I32);
+      code = ((digits + noise) >> 16) + ((binade - smallest_normal) >> dropped);
+    }
+    if constexpr (format.lacks == kNan) {
+      // NaN gives the zero of the other sign, as in ml_dtypes.
+      constexpr int32_t sign_bit = int32_t(format.sign_bit());
+      return (size > kFloatInfinity ? splat<I32>(sign_bit) : code & (sign_bit - 1)) ^
+             (I32(x) >> 31 & sign_bit);
+    } else if constexpr (format.lacks == kNegativeZero) {
+      code =
+          R == kTowardZero ? (size > kFloatInfinity ? splat<I32>(0x80) : code & 0xff) : code & 0xff;
+      return code == 0 ? code : code | (I32(x) >> 31 & 0x80);
+    }
     if (format.has_infinity || R == kTowardZero) code |= size > kFloatInfinity;
     return (code & int32_t(format.nan_code())) | I32(U32(I32(x) ^ size) >> (32 - 8 * size_of(T)));
   }

@@ -8,16 +8,18 @@
 #include "lowp/format.h"
 #include "lowp/math/functions.h"
 #include "simd/layer_kernels.h"
+#include "simd/rounding_kernels.h"
 
 namespace lowp {
 
 using Convert = void (*)(const void* in, void* out, int64_t count);
 
 struct CastKernels {
-  Convert to_float[kTypes];                // for types that float holds exactly; else null
-  Convert to_double[kTypes][3];            // [type][rounding], for float32 and wider integers
-  Convert double_to_float[3];              // [rounding]; kToOdd serves targets of 11 bits or fewer
-  Convert from_float[kResultTypes][2][2];  // [type][rounding][saturate], but for float64
+  Convert to_float[kTypes];      // for types that float holds exactly; else null
+  Convert to_double[kTypes][3];  // [type][rounding], for float32 and wider integers
+  Convert double_to_float[3];    // [rounding]; kToOdd serves targets of 11 bits or fewer
+  Convert from_float[kTypes][2]
+                    [2];  // [type][rounding][saturate], for uint8 and floats under 64 bits
   Convert saturate_double;
   // Rounds sums[i], which is within error * sizes[i] of the truth, or within `error` for uint8.
   // Lists those that this leaves undecided, and returns how many they are.
@@ -289,6 +291,8 @@ struct ElementwiseKernels {
 
 struct Kernels {
   CastKernels cast;
+  StochasticKernels stochastic;
+  QuantizeKernels quantize;
   ReduceKernels reduce;
   ResampleKernels resample;
   ElementwiseKernels elementwise;

@@ -4,6 +4,8 @@ namespace lowp::LOWP_ISA {
 
 void fill(Kernels& table) {
   fill_cast(table.cast);
+  fill_stochastic(table.stochastic);
+  fill_quantize(table.quantize);
   fill_float_sums(table.reduce);
   fill_double_sums(table.reduce);
   fill_filter(table.reduce);

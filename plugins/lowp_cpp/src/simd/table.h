@@ -6,6 +6,8 @@
 namespace lowp::LOWP_ISA {
 
 void fill_cast(CastKernels&);
+void fill_stochastic(StochasticKernels&);
+void fill_quantize(QuantizeKernels&);
 void fill_float_sums(ReduceKernels&);
 void fill_double_sums(ReduceKernels&);
 void fill_filter(ReduceKernels&);

@@ -1,0 +1,37 @@
+"""Values as bytes, which is how kernels hold the formats that their library has no type for."""
+
+import numpy as np
+
+from lowp_kernels.numbers.formats import ALL_FORMATS, MORE_FLOATS, Array, Format
+
+FLOAT4 = ALL_FORMATS["float4_e2m1fn"]
+
+
+def pack_pairs(values: Array, axis: int = -1) -> Array:
+    """4-bit values, two to a byte with the first in the low half. A zero pads an odd axis."""
+    codes = np.moveaxis(values.view(np.uint8), axis, -1)
+    packed = codes[..., ::2] & 15
+    packed[..., : codes.shape[-1] // 2] |= codes[..., 1::2] << 4
+    return np.moveaxis(packed, -1, axis)
+
+
+def unpack_pairs(packed: Array, axis: int = -1, length: int | None = None) -> Array:
+    pairs = np.moveaxis(np.atleast_1d(packed).view(np.uint8), axis, -1)
+    codes = np.empty((*pairs.shape[:-1], 2 * pairs.shape[-1]), np.uint8)
+    codes[..., ::2], codes[..., 1::2] = pairs & 15, pairs >> 4
+    return np.moveaxis(codes[..., :length].view(FLOAT4.dtype), -1, axis)
+
+
+def from_bytes(x: Array, fmt: Format, shape: tuple[int, ...] | None) -> Array:
+    """x, or its values if it is the uint8 codes of this format and shape, packed or not."""
+    if fmt.name not in MORE_FLOATS or x.dtype not in (np.uint8, fmt.dtype):
+        return x
+    if shape in (None, x.shape):
+        return x.view(fmt.dtype)
+    for axis, size in enumerate(shape or () if fmt is FLOAT4 else ()):
+        before, after = (shape or ())[:axis], (shape or ())[axis + 1 :]
+        if x.dtype == np.uint8 and x.shape == (*before, (size + 1) // 2, *after):
+            return unpack_pairs(x, axis, size)
+        if x.dtype != np.uint8 and x.shape == (*before, size + size % 2, *after):
+            return np.delete(x, size, axis)  # Unpacking left the padding.
+    return x

@@ -1,0 +1,50 @@
+"""One record per block-scaled scheme."""
+
+from dataclasses import dataclass
+
+from lowp_kernels.numbers.formats import ALL_FORMATS, Format
+from lowp_kernels.support.names import choose
+
+SCALE_ROUNDINGS = "floor", "ceil", "even", "rceil"
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """How values are split into blocks of elements, each block with one scale."""
+
+    name: str
+    element: Format
+    scale: Format
+    block: int | None
+    """Elements in a block. None stands for the whole axis."""
+    has_tensor_scale: bool = False
+
+    @property
+    def _is_mx(self) -> bool:
+        return self.scale.precision == 1
+
+    def _block_in(self, length: int) -> int:
+        return max(min(self.block or length, length), 1)
+
+    def _scales_shape(self, shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
+        return *shape[:axis], -(-shape[axis] // self._block_in(shape[axis])), *shape[axis + 1 :]
+
+
+SCHEMES = {
+    name: Scheme(name, ALL_FORMATS[element], ALL_FORMATS[scale], block, name == "nvfp4")
+    for name, element, scale, block in (
+        ("mxfp8_e4m3", "float8_e4m3fn", "float8_e8m0fnu", 32),
+        ("mxfp8_e5m2", "float8_e5m2", "float8_e8m0fnu", 32),
+        ("mxfp6_e2m3", "float6_e2m3fn", "float8_e8m0fnu", 32),
+        ("mxfp6_e3m2", "float6_e3m2fn", "float8_e8m0fnu", 32),
+        ("mxfp4", "float4_e2m1fn", "float8_e8m0fnu", 32),
+        ("nvfp4", "float4_e2m1fn", "float8_e4m3fn", 16),
+        ("float8_block", "float8_e4m3fn", "float32", 128),
+        ("int8_row", "int8", "float32", None),
+    )
+}
+
+
+def scheme_of(name: object) -> Scheme:
+    """The record of a block-scaled scheme: its `element` and `scale` formats, and its `block`."""
+    return SCHEMES[choose("scheme", name, SCHEMES, suggests=False)]

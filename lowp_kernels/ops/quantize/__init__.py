@@ -1,0 +1,1 @@
+"""Block-scaled quantization, and its inverse."""

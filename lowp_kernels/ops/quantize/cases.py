@@ -1,0 +1,41 @@
+"""The catalogue's quantizations."""
+
+from collections.abc import Iterator
+
+from lowp_kernels.numbers.schemes import SCALE_ROUNDINGS, SCHEMES
+from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry
+
+_SMALL, _RAGGED, _MEDIUM, _LARGE = (65, 256), (65, 257), (1024, 1024), (4096, 4096)
+_COMMON = "mxfp8_e4m3", "mxfp4", "nvfp4"
+
+
+def selection() -> Iterator[Entry]:
+    for scheme in _COMMON:
+        yield Entry("bfloat16", _MEDIUM, {"scheme": scheme}, threads=ONE_AND_ALL)
+    yield Entry("float32", _SMALL, {"scheme": "mxfp4", "scale_rounding": "rceil"}, ("subnormal",))
+    yield Entry("bfloat16", _MEDIUM, {"scheme": "int8_row"})
+
+
+def catalogue() -> Iterator[Entry]:
+    for name, scheme in SCHEMES.items():
+        options = {"scheme": name}
+        for dtype in LAYER_FORMATS:
+            yield Entry(dtype, _MEDIUM, options, threads=ONE_AND_ALL)
+            yield Entry(dtype, _SMALL, options, inputs=None)
+        yield Entry("bfloat16", _SMALL, options, ("dominant", "outliers"))
+        yield Entry("bfloat16", _RAGGED, options)
+        yield Entry("bfloat16", _MEDIUM, {**options, "axis": 0})
+        for rule in SCALE_ROUNDINGS[1:] if scheme._is_mx else ():
+            yield Entry("float32", _SMALL, {**options, "scale_rounding": rule}, ("normal", "wide"))
+    for name in _COMMON:
+        yield Entry("bfloat16", _LARGE, {"scheme": name}, threads=ONE_AND_ALL)
+
+
+def inverse_selection() -> Iterator[Entry]:
+    yield Entry("bfloat16", _MEDIUM, {"q.scheme": "mxfp4"})
+
+
+def inverse_catalogue() -> Iterator[Entry]:
+    for name in SCHEMES:
+        yield Entry("bfloat16", _MEDIUM, {"q.scheme": name}, threads=ONE_AND_ALL)
+        yield Entry("float32", _SMALL, {"q.scheme": name}, ("wide", "subnormal", "special"))

@@ -1,0 +1,105 @@
+"""The arguments of quantization and of dequantization."""
+
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.accuracy.exact import Exact, exact_from
+from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FLOATS, Array, dtype_name
+from lowp_kernels.numbers.rounding import round_floats
+from lowp_kernels.numbers.schemes import SCALE_ROUNDINGS, Scheme, scheme_of
+from lowp_kernels.ops.arguments import check_axes, check_real, differing, is_integer
+from lowp_kernels.ops.op import Box, Call, Op, Operand, Result, Shape, box_at, broadcast_box
+from lowp_kernels.ops.quantize import cases, review
+from lowp_kernels.support.fpenv import ieee_arithmetic
+from lowp_kernels.support.names import choose
+
+_FLOAT32 = ALL_FORMATS["float32"]
+
+
+@ieee_arithmetic()
+def _check_tensor_scale(given: Any, scheme: Scheme) -> float:
+    if not scheme.has_tensor_scale:
+        raise ValueError(f"tensor_scale is for nvfp4, and {scheme.name} has none")
+    scale = float(round_floats(np.array([check_real("tensor_scale", given)]), _FLOAT32)[0])
+    if not 0 < scale <= _FLOAT32.max_value:
+        raise ValueError(f"tensor_scale must be positive and finite in float32, not {given!r}")
+    return scale
+
+
+def _check_quantize(
+    x: Operand,
+    scheme: Any = None,
+    axis: Any = -1,
+    scale_rounding: str = "floor",
+    tensor_scale: Any = None,
+) -> Call:
+    found = scheme_of(scheme)
+    if not is_integer(axis):
+        raise TypeError(f"axis must be an integer, not {axis!r}")
+    if not x.shape:
+        raise ValueError("quantize needs an axis for its blocks, and x has none")
+    (axis,) = check_axes(axis, len(x.shape))
+    rule = choose("scale_rounding", scale_rounding, SCALE_ROUNDINGS, suggests=False)
+    if rule != "floor" and not found._is_mx:
+        raise ValueError(f"scale_rounding is for the MX schemes: {found.name} rounds to nearest")
+    options = {
+        "scheme": found.name,
+        "axis": axis,
+        "scale_rounding": rule,
+        "tensor_scale": None if tensor_scale is None else _check_tensor_scale(tensor_scale, found),
+    }
+    results = [
+        Result(found.scale, found._scales_shape(x.shape, axis), "scales"),
+        Result(found.element, x.shape, "elements"),
+        *[Result(_FLOAT32, (), "tensor_scale")] * found.has_tensor_scale,
+    ]
+    required = differing(options, axis=len(x.shape) - 1, scale_rounding="floor", tensor_scale=None)
+    return Call(results, options, required | {"scheme"}, combined_axes=(axis,))
+
+
+def _check_dequantize(q: Operand, dtype: Any = None) -> Call:
+    name = q.dtype if dtype is None else dtype_name(dtype, FLOATS)
+    options = {"dtype": DTYPES[name]}
+    required = differing(options, dtype=DTYPES[q.dtype])
+    return Call([Result(ALL_FORMATS[name], q.shape)], options, required)
+
+
+def _dequantize(call: Call, q: Array) -> Exact:
+    return exact_from(q, call.format, signed_zeros=True)
+
+
+def _sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
+    """`call` has only the result that the index is in."""
+    if not index:
+        return tuple(slice(0, size) for size in shape)
+    box, axis = list(box_at(index)), call.options["axis"]
+    if call.results[0].name == "scales":
+        block = scheme_of(call.options["scheme"])._block_in(shape[axis])
+        box[axis] = slice(start := index[axis] * block, min(start + block, shape[axis]))
+    return tuple(box)
+
+
+FAMILY = [
+    Op(
+        name="quantize",
+        dtypes=FLOATS,
+        check=_check_quantize,
+        reference=review.reviewed_reference,
+        default_cases=cases.selection,
+        extra_cases=cases.catalogue,
+        sources=_sources,
+        quantized="gives",
+    ),
+    Op(
+        name="dequantize",
+        dtypes=FLOATS,
+        operands=("q",),
+        check=_check_dequantize,
+        reference=_dequantize,
+        default_cases=cases.inverse_selection,
+        extra_cases=cases.inverse_catalogue,
+        sources=lambda call, name, shape, index: broadcast_box(shape, index),
+        quantized="takes",
+    ),
+]

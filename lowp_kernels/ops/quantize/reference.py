@@ -1,0 +1,100 @@
+"""Exact scales and elements.
+
+A quotient in float64 is never rounded onto a tie of a narrow format, as a tie times the divisor is
+a float64 itself. So dividing in float64 and rounding again is exact.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.accuracy.exact import Exact, chunks, exact_from
+from lowp_kernels.numbers.formats import ALL_FORMATS, Array, Format
+from lowp_kernels.numbers.quantized import Quantized, spread
+from lowp_kernels.numbers.rounding import units_of_floats
+from lowp_kernels.numbers.schemes import Scheme, scheme_of
+from lowp_kernels.support.fpenv import ieee_arithmetic
+
+
+def rounded(exact: Exact) -> Array:
+    return exact.rounded.reshape(exact.shape)
+
+
+def _power_scales(largest: Array, element: Format, rule: str) -> Array:
+    (fraction, exponent), (top, top_exponent) = np.frexp(largest), np.frexp(element.max_value)
+    is_raised = {
+        "floor": False,
+        "ceil": fraction > 0.5,
+        "even": fraction >= 1 - 2.0 ** -(element.precision + 1),
+        "rceil": fraction > top,
+    }[rule]
+    power = np.where(largest == 0, -127, np.clip(exponent - top_exponent + is_raised, -127, 127))
+    return np.ldexp(1.0, power)
+
+
+def quotients(x: Array, divisors: Array) -> Array:
+    """Over zero they are zeros of the same signs, and over NaN they are +0."""
+    return np.where(np.isnan(divisors), 0.0, x / np.where(divisors == 0, np.inf, divisors))
+
+
+def saturated(values: Array, fmt: Format, **policy: bool) -> Exact:
+    """To int8 too, which other ops do not round to."""
+    exact, flat = Exact(fmt, values.shape, signed_zeros=False, scaled=False), values.reshape(-1)
+    for part in chunks(flat.size):
+        exact.fill(part, units_of_floats(flat[part], fmt), saturate=True, **policy)
+    return exact
+
+
+class Quantization:
+    """The steps of one call. Each takes what the earlier ones gave, or what a kernel did."""
+
+    def __init__(self, x: Array, options: Mapping[str, Any]) -> None:
+        self._x, self.axis = x, options["axis"]
+        self.scheme: Scheme = scheme_of(options["scheme"])
+        self.rule, self._tensor_scale = options["scale_rounding"], options["tensor_scale"]
+
+    @property
+    def values(self) -> Array:
+        return self._x.astype(np.float64)
+
+    def tensor_scale(self) -> Exact:
+        scale, scheme = self._tensor_scale or 1.0, self.scheme
+        if scheme.has_tensor_scale and self._tensor_scale is None:
+            sizes = np.abs(self.values)
+            largest = sizes.max(initial=0, where=np.isfinite(sizes))
+            scale = largest / (scheme.element.max_value * scheme.scale.max_value)
+        return exact_from(np.array(scale), ALL_FORMATS["float32"], saturate=True)
+
+    def scales(self, tensor_scale: float, rule: str) -> Exact:
+        length, element = self._x.shape[self.axis], self.scheme.element
+        starts = np.arange(0, length, self.scheme._block_in(length))
+        largest = np.maximum.reduceat(np.abs(self.values), starts, self.axis)
+        if self.scheme._is_mx:
+            real = _power_scales(largest, element, rule)
+        else:
+            real = quotients(largest, np.array(element.max_value * tensor_scale))
+        return saturated(np.where(np.isfinite(largest), real, np.nan), self.scheme.scale)
+
+    def divisors(self, scales: Array, tensor_scale: float) -> Array:
+        each = scales.astype(np.float64) * tensor_scale
+        return spread(each, self.scheme, self._x.shape[self.axis], self.axis)
+
+    def results(self) -> list[Exact]:
+        whole = self.tensor_scale()
+        scales = self.scales(factor := float(whole.rounded[0]), self.rule)
+        real = quotients(self.values, self.divisors(rounded(scales), factor))
+        return [
+            scales,
+            saturated(real, self.scheme.element),
+            *[whole] * self.scheme.has_tensor_scale,
+        ]
+
+
+@ieee_arithmetic()
+def quantize(x: Array, scheme: str, axis: int) -> Quantized:
+    """By the scheme's default rules."""
+    options = {"scheme": scheme, "axis": axis, "scale_rounding": "floor", "tensor_scale": None}
+    scales, elements, *more = map(rounded, Quantization(x, options).results())
+    whole = next(iter(more), None)
+    return Quantized(scheme, scales, elements, axis=axis, tensor_scale=whole, dtype=x.dtype)

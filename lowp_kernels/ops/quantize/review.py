@@ -1,0 +1,90 @@
+"""Judges a quantizer: its elements by its own scales, its noise, and the convention it follows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from lowp_kernels.accuracy.exact import Exact
+from lowp_kernels.accuracy.review import Review
+from lowp_kernels.numbers.arrays import as_bits
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.numbers.packing import FLOAT4
+from lowp_kernels.numbers.schemes import SCALE_ROUNDINGS
+from lowp_kernels.ops.op import Call
+from lowp_kernels.ops.quantize.reference import Quantization, quotients, rounded, saturated
+from lowp_kernels.support.fpenv import ieee_arithmetic
+
+_NEARLY = 100
+"""Another convention is named if it leaves this many times fewer results unexplained."""
+
+
+def _scale_notes(steps: Quantization, scales: Array) -> Iterator[str]:
+    if not steps.scheme._is_mx:
+        return
+    codes = as_bits(scales).astype(np.int16)
+    gaps = {rule: codes - as_bits(rounded(steps.scales(1, rule))) for rule in SCALE_ROUNDINGS}
+    wrong = {rule: int(np.count_nonzero(gap)) for rule, gap in gaps.items()}
+    fewest, own = min(wrong.values()), gaps[steps.rule]
+    if wrong[steps.rule] > _NEARLY * fewest:
+        rules = " and of ".join(f"`{rule}`" for rule in wrong if wrong[rule] == fewest)
+        yield f"{'nearly all of ' * (fewest > 0)}these are the scales of {rules}"
+    elif wrong[steps.rule] and own.min() == own.max():
+        yield f"each scale is 2^{own.min()} times that of `{steps.rule}`"
+
+
+def _element_notes(
+    steps: Quantization, got: Array, due: Exact, real: Array, counts: Array
+) -> Iterator[str]:
+    def wrong(others: Array) -> int:
+        return int(np.count_nonzero(counts & (got != others.astype(np.float64))))
+
+    if not (unexplained := wrong(rounded(due))):
+        return
+    fmt, length = due.format, got.shape[steps.axis]
+    conventions = {
+        "its elements are rounded toward zero": rounded(saturated(real, fmt, toward_zero=True)),
+        "its elements' ties are rounded away from zero": rounded(
+            saturated(real * (1 + 2.0**-52), fmt)
+        ),
+    }
+    if fmt is FLOAT4 and length % 2 == 0:
+        swapped = np.take(rounded(due), np.arange(length) ^ 1, steps.axis)
+        conventions["it packs the first of two elements in the high half of a byte"] = swapped
+    yield from (text for text, x in conventions.items() if unexplained > _NEARLY * wrong(x))
+    misses = (counts & (got != rounded(due).astype(np.float64))).reshape(-1)
+    if due.overflowed[misses].all():
+        yield "its elements are wrong only where they should saturate"
+
+
+def _signal_to_noise(x: Array, restored: Array) -> float | None:
+    size = float(np.abs(x).max(initial=0)) or 1.0  # A square could overflow.
+    signal, noise = np.square(x / size).sum(), np.square((x - restored) / size).sum()
+    return round(10 * math.log10(signal / noise), 4) if signal and 0 < noise < np.inf else None
+
+
+@ieee_arithmetic()
+def _review(
+    steps: Quantization, results: Sequence[Array], due: Sequence[Exact]
+) -> tuple[list[Exact], Review]:
+    scales, elements, *more = results
+    x, got = steps.values, elements.astype(np.float64)
+    factor = float(more[0] if more else steps.tensor_scale().rounded[0])
+    due_scales, divisors = steps.scales(factor, steps.rule), steps.divisors(scales, factor)
+    # Under a scale of zero or NaN any element gives the same value.
+    counts = np.isfinite(x) & np.isfinite(divisors) & (divisors != 0)
+    real = np.where(counts, quotients(x, divisors), 0)
+    due_elements = saturated(real, steps.scheme.element)
+    notes = [*_scale_notes(steps, scales), *_element_notes(steps, got, due_elements, real, counts)]
+    rounded(due_elements)[~counts] = elements[~counts]
+    due_scales.name, due_elements.name = due[0].name, due[1].name
+    is_finite = ~np.isnan(steps.divisors(rounded(due[0]), 1))
+    ratio = _signal_to_noise(x[is_finite], (got * divisors)[is_finite])
+    return [due_scales, due_elements, *due[2:]], Review(ratio, notes)
+
+
+def reviewed_reference(call: Call, x: Array) -> list[Exact]:
+    found = (steps := Quantization(x.copy(), call.options)).results()
+    found[0].reviewer = partial(_review, steps)
+    return found

@@ -1,0 +1,61 @@
+"""`define_format`: a user's own number format."""
+
+import math
+import re
+
+import numpy as np
+
+from lowp_kernels.numbers.formats import FORMATS, SPELLINGS, USER_FORMATS, Format
+from lowp_kernels.ops.arguments import check_flag, check_real, is_integer
+
+
+def _last_digit(fmt: Format) -> int:
+    return fmt.min_exponent - fmt.precision + 1
+
+
+def _holds(wide: Format, fmt: Format) -> bool:
+    has_range = fmt.max_value <= wide.max_value and _last_digit(fmt) >= _last_digit(wide)
+    return has_range and fmt.precision <= wide.precision
+
+
+def define_format(
+    name: str,
+    *,
+    exponent_bits: int,
+    fraction_bits: int,
+    bias: int | None = None,
+    has_infinity: bool = True,
+    max_value: float | None = None,
+) -> Format:
+    """Add a floating-point format that results can be rounded to and measured in.
+
+    Its values are held in float32 where that has them all, and otherwise in float64. By default
+    it is laid out as IEEE 754's are. Without infinity it has no NaN either, and saturates.
+    """
+    if not isinstance(name, str) or not re.fullmatch("[a-z][a-z0-9_]*", name) or name in SPELLINGS:
+        raise ValueError(f"a format needs a lower-case name that none of ours has, not {name!r}")
+    if not all(map(is_integer, (exponent_bits, fraction_bits, bias or 0))):
+        raise TypeError(f"format {name!r}: exponent_bits, fraction_bits and bias must be integers")
+    if not (2 <= exponent_bits <= 10 and 1 <= fraction_bits <= 50):
+        raise ValueError(f"format {name!r} must have 2 to 10 exponent and 1 to 50 fraction bits")
+    has_infinity = check_flag("has_infinity", has_infinity)
+    bias = 2 ** (exponent_bits - 1) - 1 if bias is None else int(bias)
+    top, precision = 2**exponent_bits - 1 - has_infinity - bias, int(fraction_bits) + 1
+    if top > 960 or bias > 960:
+        raise ValueError(f"format {name!r} must keep its exponents within ±960: change its bias")
+    step = math.ldexp(1, int(top) + 1 - precision)
+    full = (2**precision - 1) * step
+    largest = full if max_value is None else check_real("max_value", max_value)
+    if not full / 2 < largest <= full or largest % step:
+        raise ValueError(f"format {name!r}: max_value must be one of its values above {full / 2:g}")
+
+    def held_in(dtype: np.dtype[np.floating]) -> Format:
+        bits = 8 * dtype.itemsize
+        numbers = precision, 1 - bias, largest
+        return Format(name, dtype, *numbers, has_infinity, (), bits, "" if has_infinity else "nan")
+
+    fmt = held_in(np.dtype(np.float32))
+    fmt = fmt if _holds(FORMATS["float32"], fmt) else held_in(np.dtype(np.float64))
+    if USER_FORMATS.setdefault(name, fmt) != fmt:
+        raise ValueError(f"format {name!r} is already defined as {USER_FORMATS[name]}")
+    return USER_FORMATS[name]

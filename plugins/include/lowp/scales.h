@@ -1,0 +1,29 @@
+// The E8M0 scale of an MX block. docs/quantize.md defines the rules.
+#pragma once
+
+#include "lowp/format.h"
+
+namespace lowp {
+
+enum ScaleRounding : int { kScaleFloor, kScaleCeil, kScaleEven, kScaleRceil };
+
+// Added to the bits of a block's largest magnitude, this carries into the exponent exactly when
+// the rule takes the power above the floor's. That float has `width` bits of fraction.
+LOWP_INLINE constexpr uint64_t scale_carry(Format element, ScaleRounding rule, int width) {
+  const uint64_t one = uint64_t{1} << width, digit = one >> element.fraction_bits;
+  const uint64_t top = element.max_code() % (uint64_t{1} << element.fraction_bits) * digit;
+  return rule == kScaleCeil    ? one - 1
+         : rule == kScaleEven  ? digit / 2
+         : rule == kScaleRceil ? one - 1 - top
+                               : 0;
+}
+
+// The code is NaN's if `largest` is not finite. A float32 subnormal gives 0 by every rule.
+LOWP_INLINE uint8_t power_scale(double largest, Format element, ScaleRounding rule) {
+  if (!(largest < infinity())) return 255;
+  const int exponent =
+      int((bit_cast<uint64_t>(largest) + scale_carry(element, rule, 52)) >> 52) - 1023;
+  return uint8_t(lesser(greater(exponent - element.max_exponent() + 127, 0), 254));
+}
+
+}  // namespace lowp

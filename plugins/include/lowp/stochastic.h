@@ -1,0 +1,57 @@
+// Stochastic rounding, and the noise of a seed. docs/formats.md defines both.
+#pragma once
+
+#include "lowp/format.h"
+
+namespace lowp {
+
+// One key serves this many elements, which are 2^32 pairs.
+constexpr int kKeyShift = 33;
+
+// SplitMix64.
+LOWP_INLINE uint64_t noise_key(uint64_t seed, uint64_t index) {
+  uint64_t key = seed + ((index >> kKeyShift) + 1) * 0x9E3779B97F4A7C15;
+  key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9;
+  key = (key ^ key >> 27) * 0x94D049BB133111EB;
+  return key ^ key >> 31;
+}
+
+LOWP_INLINE uint32_t noise_step(uint64_t key) { return uint32_t(key >> 32) | 1; }
+
+// The last step of MurmurHash3, on one word or on a vector of them.
+template <class Words>
+LOWP_INLINE Words mix_bits(Words word) {
+  word = (word ^ word >> 16) * 0x85EBCA6B;
+  word = (word ^ word >> 13) * 0xC2B2AE35;
+  return word ^ word >> 16;
+}
+
+LOWP_INLINE uint16_t seeded_noise(uint64_t seed, uint64_t index) {
+  const uint64_t key = noise_key(seed, index);
+  const uint32_t pair = mix_bits(uint32_t(key) + uint32_t(index >> 1) * noise_step(key));
+  return uint16_t(pair >> (index & 1) * 16);
+}
+
+// The values that a type has, but for its upper limit.
+struct Spacings {
+  int fraction_bits, min_exponent;
+  bool has_zero;
+};
+
+LOWP_INLINE constexpr Spacings spacings_of(Type type) {
+  if (type == kUint8) return {7, 7, true};
+  const Format format = format_of(type);
+  return {format.fraction_bits, format.min_exponent(), format.lacks != kZero};
+}
+
+// The magnitude digits * 2^exponent, on the grid. The noise fills its 64 bits from the top.
+LOWP_INLINE double round_by_noise(uint64_t digits, int exponent, uint64_t noise, Spacings grid) {
+  if (digits == 0) return 0;
+  const int binade = greater(exponent + bit_length(digits) - 1, grid.min_exponent);
+  const int dropped = greater(binade - grid.fraction_bits - exponent, 0);
+  const Uint128 fixed = dropped < 128 ? Uint128{digits} << 64 >> dropped : 0;
+  const uint64_t kept = uint64_t((fixed + noise) >> 64);
+  return ldexp(double(kept ? kept : !grid.has_zero), exponent + dropped);
+}
+
+}  // namespace lowp

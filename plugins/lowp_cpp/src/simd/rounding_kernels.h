@@ -1,0 +1,50 @@
+// The inner loops of stochastic rounding and of quantization.
+#pragma once
+
+#include "lowp/scales.h"
+#include "lowp/stochastic.h"
+
+namespace lowp {
+
+// Buffers of the caller's own may be read and written up to the next multiple of this.
+constexpr int64_t kSlack = 32;
+
+struct StochasticKernels {
+  // The noise of the elements first, first + stride and so on, which share the key.
+  void (*make_noise)(uint64_t key, uint64_t first, int64_t stride, uint16_t* out, int64_t count);
+  // [type][saturate], for signed floats of 16 bits or fewer. Only `noise` needs slack.
+  void (*from_floats[kTypes][2])(const char* in, const uint16_t* noise, char* out, int64_t count);
+  // In place, by 32 bits of noise, to a grid coarser than float64's.
+  void (*to_grid)(double* values, const uint32_t* noise, int64_t count, Spacings);
+};
+
+// The quick kernels take blocks of 16 or 32 finite elements, in groups of this many blocks.
+constexpr int64_t kQuickBlocks = 16;
+
+// For each scale's code: the greatest 16-bit magnitudes that give the 4-bit codes 0 to 6.
+struct Thresholds {
+  alignas(16) int16_t of[256][8];
+};
+
+struct QuantizeKernels {
+  // [source][block is 32]: the largest magnitude in each block, or NaN. Null for other sources.
+  void (*maxima[kTypes][2])(const char* in, int64_t blocks, float* out);
+  // [source]: the same for any number of elements.
+  double (*largest[kTypes])(const char* in, int64_t count);
+  void (*power_scales)(const float* maxima, int64_t blocks, Format, ScaleRounding, uint8_t* out);
+  // [source][element]: blocks of 32, over E8M0 scales.
+  void (*over_powers[kTypes][kTypes])(const char* in, const uint8_t* scales, int64_t blocks,
+                                      char* out);
+  // [block is 32]: a 16-bit source to packed float4, over any scales of one byte.
+  void (*by_thresholds[2])(const char* in, const uint8_t* scales, int64_t blocks, const Thresholds&,
+                           char* out);
+  // In place. A divisor of zero gives zeros of the same signs, and NaN gives +0.
+  void (*divide)(double* values, int64_t count, double divisor);
+  void (*divide_floats)(const float* values, int64_t count, double divisor, double* out);
+  void (*multiply)(double* values, int64_t count, double factor);
+  void (*to_int8)(const double* values, int64_t count, int8_t* out);
+  void (*pack_pairs)(const uint8_t* codes, int64_t pairs, uint8_t* out);
+  void (*unpack_pairs)(const uint8_t* packed, int64_t pairs, uint8_t* out);
+};
+
+}  // namespace lowp

@@ -1,0 +1,108 @@
+// Noise from a seed, and rounding by noise.
+#include "simd/stores.h"
+#include "simd/table.h"
+
+namespace lowp::LOWP_ISA {
+namespace {
+
+void make_noise(uint64_t key, uint64_t first, int64_t stride, uint16_t* out, int64_t count) {
+  U32 lanes;
+  for (int i = 0; i < kLanes; ++i) lanes[i] = uint32_t(i);
+  const uint32_t step = noise_step(key);
+  if (stride == 1 && first % 2 == 0) {
+    U32 words = uint32_t(key) + (uint32_t(first >> 1) + lanes) * step;
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < count; i += kStep, words += kLanes * step)
+      store(out + i, mix_bits(words));
+    return;
+  }
+  // Every other element is in the same half of its word, and whole words apart.
+  const auto start = [&](uint64_t index) {
+    return uint32_t(key) + (uint32_t(index >> 1) + lanes * uint32_t(stride)) * step;
+  };
+  const uint64_t second = first + uint64_t(stride);
+  const uint32_t advance = kLanes * uint32_t(stride) * step;
+  U32 even = start(first), odd = start(second);
+  for (int64_t i = 0; i < count; i += kStep, even += advance, odd += advance) {
+    store(out + i,
+          (mix_bits(even) >> (first & 1) * 16 & 0xffff) | mix_bits(odd) >> (second & 1) * 16 << 16);
+  }
+}
+
+template <Type T, bool Saturate>
+LOWP_INLINE void round_step(const char* in, const uint16_t* noise, char* out) {
+  F32 a = load<F32>(in), b = load<F32>(in + sizeof a);
+  if constexpr (Saturate) a = saturated<T>(a), b = saturated<T>(b);
+#if LOWP_AVX512
+  if constexpr (T == kBfloat16) {
+    if (__builtin_expect(!_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q), true)) {
+      const U16 codes = halves<true>(a, b);
+      return store(out, halves<false>(a, b) > ~load<U16>(noise) ? codes + 1 : codes);
+    }
+  }
+#endif
+  const I32 first = load_extended<uint16_t>(noise),
+            second = load_extended<uint16_t>(noise + kLanes);
+#if LOWP_AVX512 || LOWP_AVX2
+  if constexpr (T == kFloat16) {
+    // Zeros, and the normal values that cannot overflow, take the noise in their 13 last bits.
+    const U32 x = U32(a) << 1, y = U32(b) << 1;
+    constexpr uint32_t least = 2 * bits_of_power(-14),
+                       most = 2 * uint32_t(float_bits(format_of(T), 0x7bff));
+    if (__builtin_expect(!any((min(x - 1, y - 1) < least - 1) | (max(x, y) > most)), true)) {
+      return store_floats<T, kTowardZero>(out, F32(I32(a) + (first >> 3)),
+                                          F32(I32(b) + (second >> 3)));
+    }
+  }
+#endif
+  store_narrowed<Word<T>>(out, encode<T, kStochastic>(a, first), encode<T, kStochastic>(b, second));
+}
+
+template <Type T, bool Saturate>
+void from_floats(const char* in, const uint16_t* noise, char* out, int64_t count) {
+  for (; count >= kStep;
+       count -= kStep, in += 4 * kStep, noise += kStep, out += size_of(T) * kStep) {
+    prefetch<4 * kStep>(in);
+    round_step<T, Saturate>(in, noise, out);
+  }
+  if (count == 0) return;
+  char last[kStep * size_of(T)];
+  round_step<T, Saturate>(Padded<4 * kStep>().fill(in, 4 * count), noise, last);
+  memcpy(out, last, size_t(count * size_of(T)));
+}
+
+void to_grid(double* values, const uint32_t* noise, int64_t count, Spacings grid) {
+  const F64 smallest_normal = splat<F64>(ldexp(1.0, grid.min_exponent));
+  const double fraction = ldexp(1.0, -grid.fraction_bits);
+  for (int64_t i = 0; i < count; i += kDoubleLanes) {
+    // Every format overflows below the limit. NaN passes it.
+    const F64 x = load<F64>(values + i), size = min(splat<F64>(0x1p200), magnitude(x));
+    const F64 spacing =
+        max(F64(I64(size) & bit_cast<int64_t>(infinity())), smallest_normal) * fraction;
+    const F64 anchor = spacing * 0x1p52, nearest = (size + anchor) - anchor;
+    const F64 below = nearest > size ? nearest - spacing : nearest;
+    const auto words = load<Vector<uint32_t, kDoubleLanes>>(noise + i);
+    const F64 needed = 2 - F64(__builtin_convertvector(words, U64) << 20 | bit_cast<uint64_t>(1.0));
+    F64 rounded = size - below >= needed * spacing ? below + spacing : below;
+    if (!grid.has_zero) rounded = size > 0 ? max(rounded, smallest_normal) : rounded;
+    store(values + i, x == x ? F64(I64(rounded) | (I64(x) & INT64_MIN)) : x);
+  }
+}
+
+template <Type... T>
+void fill_types(StochasticKernels& table, TypeList<T...>) {
+  ((table.from_floats[T][0] = from_floats<T, false>,
+    table.from_floats[T][1] = from_floats<T, true>),
+   ...);
+}
+
+}  // namespace
+
+void fill_stochastic(StochasticKernels& table) {
+  table.make_noise = make_noise;
+  table.to_grid = to_grid;
+  fill_types(table, type_range<kFloat16, kLastFloat>());
+  fill_types(table, type_range<kFirstStored, kFloat4E2M1FN>());
+}
+
+}  // namespace lowp::LOWP_ISA

@@ -1,0 +1,67 @@
+"""Private. torchao's eager quantizers as a peer. It promises nothing.
+
+torchao takes seconds to import, so that waits for a kernel's first call.
+"""
+
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
+
+from lowp_kernels.plugin import Backend, Quantized, scheme_of
+
+if not (find_spec("torch") and find_spec("torchao")):
+    raise ImportError("torchao is not installed: pip install torch torchao")
+
+import torch
+
+backend = Backend("torchao", arrays="torch", description=f"torchao {version('torchao')}, eager")
+backend._serve_built_in_ops()
+
+_ELEMENTS = {
+    "mxfp8_e4m3": torch.float8_e4m3fn,
+    "mxfp8_e5m2": torch.float8_e5m2,
+    "mxfp6_e2m3": "fp6_e2m3",
+    "mxfp6_e3m2": "fp6_e3m2",
+    "mxfp4": torch.float4_e2m1fn_x2,
+}
+
+
+def _module(name: str) -> Any:
+    return import_module(f"torchao.prototype.mx_formats.{name}")
+
+
+def _require(scheme: str, length: int, known: bool) -> None:
+    if not known:
+        raise NotImplementedError(f"torchao has no such function for {scheme}")
+    if not length or length % (scheme_of(scheme).block or 1):
+        raise NotImplementedError("torchao takes whole blocks only")
+
+
+@backend.kernel("quantize", dtypes=["bfloat16", "float32"])
+def _quantize(
+    x: torch.Tensor, *, scheme: str, axis: int, scale_rounding: str, tensor_scale: float | None
+) -> tuple[torch.Tensor, ...]:
+    _require(scheme, x.shape[axis], scheme in (*_ELEMENTS, "nvfp4"))
+    rows, more = x.movedim(axis, -1).contiguous(), []
+    if scheme == "nvfp4":
+        nvfp4 = _module("nvfp4_tensor")
+        if tensor_scale is None:
+            more = [nvfp4.per_tensor_amax_to_scale(rows.abs().max())]
+        else:
+            more = [torch.tensor(tensor_scale, dtype=torch.float32)]
+        scales, data = nvfp4.nvfp4_quantize(rows, 16, *more)
+    else:
+        mx = _module("mx_tensor")
+        scales, data = mx.to_mx(
+            rows, _ELEMENTS[scheme], 32, mx.ScaleCalculationMode(scale_rounding)
+        )
+    return scales.reshape(*rows.shape[:-1], -1).movedim(-1, axis), data.movedim(-1, axis), *more
+
+
+@backend.kernel("dequantize", dtypes=["bfloat16", "float32"])
+def _dequantize(q: Quantized, *, dtype: torch.dtype) -> torch.Tensor:
+    _require(q.scheme, q.shape[q.axis], q.scheme in _ELEMENTS)
+    data, scales = (x.movedim(q.axis, -1).contiguous() for x in (q.packed, q.scales))
+    values = _module("mx_tensor").to_dtype(data, scales, _ELEMENTS[q.scheme], 32, dtype)
+    return values.movedim(-1, q.axis)
