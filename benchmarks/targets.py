@@ -394,6 +394,73 @@ def products() -> Iterator[str]:
     lk.set_num_threads(None)
 
 
+def _on_threads(calls: Sequence[Callable[[], Any]], number: int) -> Iterator[list[float]]:
+    """The calls' times on one thread, and then on all."""
+    import torch
+
+    import lowp_kernels as lk
+
+    for threads in (1, None):
+        lk.set_num_threads(threads)
+        torch.set_num_threads(lk.get_num_threads())
+        yield _in_turns(*calls, number=number)
+
+
+def quantization() -> Iterator[str]:
+    import numpy as np
+
+    import lowp_kernels as lk
+    from lowp_kernels.numbers.schemes import SCHEMES
+
+    yield "| bfloat16 | beside torchao | on all threads | beside a copy | on all threads |"
+    yield "|---|---|---|---|---|"
+    for size, schemes in product(
+        SIZES,
+        (
+            list(SCHEMES)[:2],
+            list(SCHEMES)[2:4],
+            ["mxfp4"],
+            ["nvfp4"],
+            ["float8_block"],
+            ["int8_row"],
+        ),
+    ):
+        settings = [*(f"scheme={name}" for name in schemes), "axis=1", "scale_rounding=floor"]
+        cases = _select(ops=["quantize"], dtypes=["bf16"], shapes=[size], settings=settings)
+        ratios, x = _ratios(cases, ["torchao"]), lk.case_input(cases[0].id)
+        beside = [[r.speedup for r in ratios if r.case.threads == n] for n in ("1", "all")]
+        # Our cast to the same format is a copy, on as many threads.
+        copies = partial(np.copy, x.view("u2")), partial(lk.cast, x, x.dtype)
+        calls = [*copies, *(partial(lk.quantize, x, name) for name in schemes)]
+        shares = [min(t[:2]) / max(t[2:]) for t in _on_threads(calls, 2**24 // x.size)]
+        cells = [f"{min(own):.0f}×" if own else "" for own in beside] + [
+            f"{s:.2f}×" for s in shares
+        ]
+        yield f"| {', '.join(schemes)}, {size} | {' | '.join(cells)} |"
+
+
+def stochastic_rounding() -> Iterator[str]:
+    import numpy as np
+
+    import lowp_kernels as lk
+
+    yield f"| time over nearest-even | {' | '.join(f'{size} | on all threads' for size in SIZES)} |"
+    yield "|---|---|---|---|---|"
+    targets = "bfloat16", "float16", "float8_e4m3fn", "float4_e2m1fn"
+    for source, target in (
+        *product(["float32"], targets),
+        ("bfloat16", targets[2]),
+        ("float64", "float32"),
+    ):
+        cells = []
+        for side in (1024, 4096):
+            x = np.random.default_rng(0).standard_normal((side, side)).astype(source)
+            nearest = partial(lk.cast, x, target)
+            calls = nearest, partial(nearest, rounding="stochastic", seed=1)
+            cells += [f"{b / a:.2f}×" for a, b in _on_threads(calls, 2**24 // x.size)]
+        yield f"| {source} to {target} | {' | '.join(cells)} |"
+
+
 def first_call() -> Iterator[str]:
     import numpy as np
 
@@ -410,7 +477,7 @@ def first_call() -> Iterator[str]:
 
 def main() -> None:
     every = [speed, overhead, hard_data, resampling, hard_images, page_faults]
-    every += [math_functions, first_call, layers, products]
+    every += [math_functions, first_call, layers, products, quantization, stochastic_rounding]
     tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", choices=tables, action="append", help="default: all")

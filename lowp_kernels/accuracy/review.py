@@ -19,9 +19,9 @@ class Review:
     is_stochastic: bool = False
 
     def with_another(self, other: "Review") -> "Review":
-        """The worse of two, for another input or call. A note on one stands if both have it."""
+        """The worse of two, for another input or call."""
         ratios = [x.snr_db for x in (self, other) if x.snr_db is not None]
-        notes = [note for note in self.notes if note in other.notes]
+        notes = list(dict.fromkeys([*self.notes, *other.notes]))
         return Review(
             min(ratios, default=None), notes, self.fault or other.fault, self.is_stochastic
         )

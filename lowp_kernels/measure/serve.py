@@ -107,7 +107,8 @@ class _Server(CaseReference):
         except (TypeError, ValueError) as error:
             name, backend = case_id.partition("/")[0], load(self._source)
             lacking = f"backend {backend.name!r} has no {name} kernel"
-            cause = f"this commit has no such case: {error}" if name in OPS else lacking
+            owner = "this commit" if self._accesses else f"backend {backend.name!r}"
+            cause = f"{owner} has no such case: {error}" if name in OPS else lacking
             raise UnsupportedError(cause) from None
         return offers(load(self._source), case, accuracies)
 

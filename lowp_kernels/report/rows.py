@@ -14,6 +14,8 @@ from lowp_kernels.records.record import Figures, Record
 from lowp_kernels.support.names import format_ratio, format_seconds, plain
 
 PEER = PEERS["cpu"]
+_PEER_OF_QUANTIZERS = "torchao"
+"""It has the ops that torch lacks, and no other."""
 HEADINGS = "time", "95%", f"vs {PEER}", "% of bandwidth", "max ULP", "misrounded"
 STATISTICS_HEADINGS = "RMS ULP", "bias"
 
@@ -134,8 +136,8 @@ class Row:
 
 def row_among(record: Record, rivals: Iterable[Record]) -> Row:
     """Its speed-up is over the peer on its own kind of device."""
-    name = PEERS["cuda" if record.gpu else "cpu"]
-    peer = next((rival.seconds for rival in rivals if rival.backend == name), None)
+    names = [PEERS["cuda"]] if record.gpu else [PEER, _PEER_OF_QUANTIZERS]
+    peer = next((x.seconds for x in rivals if x.backend in names and x.seconds), None)
     return Row(record, peer / record.seconds if peer and record.seconds else None)
 
 

@@ -44,7 +44,7 @@ def _lines(row: Row) -> Iterator[list[Text]]:
     for name, cells in row.result_cells.items():
         yield [Text(cell, "dim") for cell in (shortened(f"  {name}"), *cells)]
     if (review := row.record.review) and review.snr_db is not None:
-        yield [Text(cell, "dim") for cell in ("  SNR", *[""] * 5, f"{review.snr_db:.2f} dB")]
+        yield [Text(cell, "dim") for cell in (f"  SNR {review.snr_db:.2f} dB", *[""] * 6)]
 
 
 def print_table(console: Console, by_case: Mapping[Label, Sequence[Row]]) -> None:

@@ -3,6 +3,8 @@
 torchao takes seconds to import, so that waits for a kernel's first call.
 """
 
+import logging
+from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -27,7 +29,9 @@ _ELEMENTS = {
 }
 
 
+@cache
 def _module(name: str) -> Any:
+    logging.getLogger("torchao").setLevel(logging.ERROR)  # It warns of each CUDA library it lacks.
     return import_module(f"torchao.prototype.mx_formats.{name}")
 
 
@@ -50,13 +54,15 @@ def _quantize(
             more = [nvfp4.per_tensor_amax_to_scale(rows.abs().max())]
         else:
             more = [torch.tensor(tensor_scale, dtype=torch.float32)]
-        scales, data = nvfp4.nvfp4_quantize(rows, 16, *more)
+        scales, data = nvfp4.nvfp4_quantize(rows.reshape(-1, x.shape[axis]), 16, *more)
     else:
         mx = _module("mx_tensor")
         scales, data = mx.to_mx(
             rows, _ELEMENTS[scheme], 32, mx.ScaleCalculationMode(scale_rounding)
         )
-    return scales.reshape(*rows.shape[:-1], -1).movedim(-1, axis), data.movedim(-1, axis), *more
+    return *(
+        y.reshape(*rows.shape[:-1], y.shape[-1]).movedim(-1, axis) for y in (scales, data)
+    ), *more
 
 
 @backend.kernel("dequantize", dtypes=["bfloat16", "float32"])

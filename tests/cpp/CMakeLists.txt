@@ -1,2 +1,2 @@
-add_executable(check_kernels check_kernels.cpp check_layers.cpp)
+add_executable(check_kernels check_kernels.cpp check_layers.cpp check_rounding.cpp)
 target_link_libraries(check_kernels PRIVATE lowp_core)

@@ -234,7 +234,7 @@ void check_pool() {
 }
 
 void check_kernels() {
-  for (int from = 0; from < kTypes; ++from) {
+  for (int from = 0; from < kFirstStored; ++from) {
     for (int to = 0; to < kFloatTypes; ++to) {
       for (int policy = 0; policy < 4; ++policy) {
         for (int64_t count : {0, 1, 15, 64, 65, 1031}) {
@@ -266,6 +266,7 @@ void check_kernels() {
   check_max_pool();
   check_functions();
   check_layers();
+  check_rounding();
 }
 
 }  // namespace

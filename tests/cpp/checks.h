@@ -46,5 +46,6 @@ inline bool same(Type type, uint64_t a, uint64_t b) {
 }
 
 void check_layers();
+void check_rounding();
 
 }  // namespace lowp

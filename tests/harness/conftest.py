@@ -11,9 +11,9 @@ LOWP = [sys.executable, "-m", "lowp_kernels"]
 SMALL = shlex.split("--op sum --dtype f32 --shape 40x50 --set axis=0 --input normal --threads 1")
 
 
-def heed_interrupts():
-    """A job in the background starts with them ignored."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+def heed_interrupts(set_handler=signal.signal):
+    """A job in the background starts with them ignored. The `cli` fixture replaces the function."""
+    set_handler(signal.SIGINT, signal.SIG_DFL)
 
 
 def refuse(constant):

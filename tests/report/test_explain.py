@@ -40,8 +40,23 @@ CASES = [
 ]
 
 
+QUANTIZED = {
+    f"quantize/float32/40x3/axis=0/scheme=nvfp4/{END}": r"x\[\d+(:\d+)?, \d(:3)?\]",
+    f"quantize/float32/3x40/scheme=mxfp4/{END}": r"x\[\d, \d+\]",
+    f"dequantize/float16/3x40/q.scheme=int8_row/{END}": r"x\[\d, \d+\]",
+}
+
+
 def test_every_op_is_covered():
-    assert {case.partition("/")[0] for case in CASES} == set(OPS)
+    assert {case.partition("/")[0] for case in (*CASES, *QUANTIZED)} == set(OPS)
+
+
+@pytest.mark.parametrize(("case_id", "source"), QUANTIZED.items())
+def test_the_snippet_repeats_a_quantized_element(case_id, source, capsys):
+    record = record_from_json(Benchmark(case_id, "numpy").figures())
+    exec(explain(record).snippet, {})
+    assert capsys.readouterr().out.startswith(f"{record.detail['got']} ")
+    assert re.fullmatch(source, record.detail["source"])
 
 
 @pytest.mark.parametrize("case_id", CASES)

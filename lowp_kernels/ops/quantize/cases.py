@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lowp_kernels.numbers.schemes import SCALE_ROUNDINGS, SCHEMES
-from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry
+from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry, on_hard_inputs
 
 _SMALL, _RAGGED, _MEDIUM, _LARGE = (65, 256), (65, 257), (1024, 1024), (4096, 4096)
 _COMMON = "mxfp8_e4m3", "mxfp4", "nvfp4"
@@ -21,8 +21,7 @@ def catalogue() -> Iterator[Entry]:
         options = {"scheme": name}
         for dtype in LAYER_FORMATS:
             yield Entry(dtype, _MEDIUM, options, threads=ONE_AND_ALL)
-            yield Entry(dtype, _SMALL, options, inputs=None)
-        yield Entry("bfloat16", _SMALL, options, ("dominant", "outliers"))
+            yield from on_hard_inputs(dtype, _SMALL, options)
         yield Entry("bfloat16", _RAGGED, options)
         yield Entry("bfloat16", _MEDIUM, {**options, "axis": 0})
         for rule in SCALE_ROUNDINGS[1:] if scheme._is_mx else ():
@@ -38,4 +37,5 @@ def inverse_selection() -> Iterator[Entry]:
 def inverse_catalogue() -> Iterator[Entry]:
     for name in SCHEMES:
         yield Entry("bfloat16", _MEDIUM, {"q.scheme": name}, threads=ONE_AND_ALL)
-        yield Entry("float32", _SMALL, {"q.scheme": name}, ("wide", "subnormal", "special"))
+        for dtype in ("bfloat16", "float32"):
+            yield Entry(dtype, _SMALL, {"q.scheme": name}, inputs=None)
