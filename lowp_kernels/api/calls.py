@@ -47,7 +47,7 @@ def apply(name: str, operands: Sequence[Any], backend: Any, accuracy: Any, *argu
             is_plain = bool(torch) and _are_plain_tensors(torch, operands)
             break
     op = BUILT_IN[name]
-    if op.quantized or (not is_plain and has_quantized(op, operands)):
+    if op.quantized == "takes" or (not is_plain and (op.quantized or has_quantized(op, operands))):
         return run(*op.given(operands), backend, accuracy, *arguments)
     if not is_plain and torch and any(isinstance(x, torch.Tensor) for x in operands):
         from lowp_kernels.api.in_torch.routing import with_tensors

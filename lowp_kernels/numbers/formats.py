@@ -74,6 +74,8 @@ ALL_FORMATS = {
     )
 }
 DTYPES = {name: fmt.dtype for name, fmt in ALL_FORMATS.items() if name != "bool"}
+_NAMES: dict[Any, str] = {dtype: name for name, dtype in DTYPES.items()}
+"""`dtype.name` is slow."""
 INTEGERS = tuple(name for name, dtype in DTYPES.items() if dtype.kind in "iu")
 ALL_FLOATS = tuple(name for name in DTYPES if name not in INTEGERS)
 # Backends claim kernels for whatever the next three hold, so those never grow.
@@ -103,7 +105,7 @@ def dtype_name(dtype: Any, allowed: Sequence[str] = tuple(DTYPES), argument: str
     elif type(dtype).__module__ == "torch":
         name = str(dtype).removeprefix("torch.")
     elif isinstance(dtype, np.dtype | type):
-        name = np.dtype(dtype).name
+        name = _NAMES.get(dtype) or np.dtype(dtype).name
     else:
         name = repr(dtype)
     if name not in allowed:

@@ -18,7 +18,10 @@ def _stored(x: Any, fmt: Format, argument: str) -> Any:
     """In the format's own type if it fills its bytes, and otherwise in uint8. Either may come."""
     if not arrays.is_array(x):
         raise TypeError(f"{argument} must be an array or a tensor, not {type(x).__name__}")
-    name, due = str(x.dtype).removeprefix("torch."), fmt.name if fmt._bits >= 8 else "uint8"
+    due = fmt.name if fmt._bits >= 8 else "uint8"
+    if type(x) is np.ndarray and x.dtype == DTYPES[due]:
+        return x
+    name = str(x.dtype).removeprefix("torch.")
     is_bytes = name == "uint8" and fmt._is_float and fmt._bits <= 8
     if not (is_bytes or name.removesuffix("_x2") == fmt.name):
         raise TypeError(f"{argument} must be {fmt.name}, not {name}")

@@ -47,4 +47,6 @@ SCHEMES = {
 
 def scheme_of(name: object) -> Scheme:
     """The record of a block-scaled scheme: its `element` and `scale` formats, and its `block`."""
+    if type(name) is str and name in SCHEMES:
+        return SCHEMES[name]
     return SCHEMES[choose("scheme", name, SCHEMES, suggests=False)]

@@ -11,8 +11,6 @@
 namespace lowp {
 namespace {
 
-constexpr int64_t kStrip = 2048;  // elements in the hands of a thread at once
-
 double value_of(const void* code, Type type) {
   double value;
   Converter(type, kFloat64)(code, &value, 1);
@@ -39,7 +37,7 @@ template <class Task>
 void for_each_share(const Blocks& blocks, Type other, int max_threads, Task task) {
   if (blocks.count == 0) return;
   const int threads = threads_for(blocks.count * blocks.length * (1 + size_of(other)), max_threads);
-  const int64_t unit = ceil_div(kStrip, blocks.length);
+  const int64_t unit = ceil_div(kStripLength, blocks.length);
   const int64_t share = round_up(ceil_div<int64_t>(blocks.count, 4 * threads), unit);
   parallel_for(ceil_div(blocks.count, share), threads, [&](int64_t number) {
     task(number * share, lesser(blocks.count, (number + 1) * share));
@@ -57,9 +55,9 @@ void for_each_part(int64_t length, int64_t begin, int64_t end, Visit visit) {
 }
 
 struct Buffers {
-  alignas(64) double values[kStrip + kSlack] = {}, scales[kStrip] = {};
-  alignas(64) float maxima[kStrip / 16] = {};
-  alignas(64) uint8_t codes[kStrip + kSlack];
+  alignas(64) double values[kStripLength + kSlack] = {}, scales[kStripLength] = {};
+  alignas(64) float maxima[kStripLength / 16] = {};
+  alignas(64) uint8_t codes[kStripLength + kSlack];
 };
 
 // The scales of the elements [begin, end), from the block that holds the first.
@@ -101,15 +99,15 @@ class Quantizer {
         top_(largest_value(out.element_type) * out.tensor_scale) {
     const bool is_usual = (out.length == 16 || out.length == 32) && table_.maxima[type][0];
     // A table of thresholds costs about as much as dividing two strips.
-    has_thresholds_ =
-        is_usual && is_packed(out) && size_of(type) == 2 && out.count * out.length > 2 * kStrip;
+    has_thresholds_ = is_usual && is_packed(out) && size_of(type) == 2 &&
+                      out.count * out.length > 2 * kStripLength;
     is_quick_ = has_thresholds_ || (is_usual && has_powers_ && out.length == 32);
     if (has_thresholds_) find_thresholds(type, out, thresholds_);
   }
 
   void operator()(int64_t first, int64_t end) const {
     Buffers& buffers = scratch<Buffers>();
-    const int64_t most = greater<int64_t>(kStrip / out_.length, 1);
+    const int64_t most = greater<int64_t>(kStripLength / out_.length, 1);
     for (int64_t count; first < end; first += count) {
       count = lesser(most, end - first);
       if (is_quick_ && count >= kQuickBlocks) {
@@ -148,8 +146,8 @@ class Quantizer {
     const int64_t length = out_.length, begin = first * length, end = begin + count * length;
     double *const values = buffers.values, *const scales = buffers.scales;
     std::fill_n(scales, count, 0.0);
-    for (int64_t at = begin; at < end; at += kStrip) {
-      const int64_t stop = lesser(end, at + kStrip);
+    for (int64_t at = begin; at < end; at += kStripLength) {
+      const int64_t stop = lesser(end, at + kStripLength);
       widen_(source_at(at), values, stop - at);
       for_each_part(length, at, stop, [&](int64_t block, int64_t start, int64_t size) {
         const double most = table_.largest[kFloat64](reinterpret_cast<char*>(values + start), size);
@@ -159,9 +157,9 @@ class Quantizer {
     }
     store_scales(scales, first, count);
     read_scales(out_, begin, end, scales);
-    for (int64_t at = begin; at < end; at += kStrip) {
-      const int64_t stop = lesser(end, at + kStrip);
-      if (length > kStrip) widen_(source_at(at), values, stop - at);
+    for (int64_t at = begin; at < end; at += kStripLength) {
+      const int64_t stop = lesser(end, at + kStripLength);
+      if (length > kStripLength) widen_(source_at(at), values, stop - at);
       for_each_part(length, at, stop, [&](int64_t block, int64_t start, int64_t size) {
         table_.divide(values + start, size, scales[block - first]);
       });
@@ -208,8 +206,8 @@ double largest_finite(const char* in, Type type, int64_t count) {
   const auto largest = kernels().quantize.largest[type];
   if (const double most = largest ? largest(in, count) : infinity(); most < infinity()) return most;
   double *const values = scratch<Buffers>().values, most = 0;
-  for (int64_t at = 0; at < count; at += kStrip) {
-    const int64_t size = lesser(kStrip, count - at);
+  for (int64_t at = 0; at < count; at += kStripLength) {
+    const int64_t size = lesser(kStripLength, count - at);
     Converter(type, kFloat64)(in + at * size_of(type), values, size);
     for (int64_t i = 0; i < size; ++i)
       most = isfinite(values[i]) ? greater(most, fabs(values[i])) : most;
@@ -246,8 +244,8 @@ void dequantize(const Blocks& in, char* out, Type type, int max_threads) {
   const Converter widen(in.element_type, kFloat64), narrow(kFloat64, type);
   for_each_share(in, type, max_threads, [&](int64_t first, int64_t last) {
     Buffers& buffers = scratch<Buffers>();
-    for (int64_t at = first * in.length, end = last * in.length; at < end; at += kStrip) {
-      const int64_t stop = lesser(end, at + kStrip), lowest = at / in.length;
+    for (int64_t at = first * in.length, end = last * in.length; at < end; at += kStripLength) {
+      const int64_t stop = lesser(end, at + kStripLength), lowest = at / in.length;
       const uint8_t* codes = reinterpret_cast<uint8_t*>(element_at(in, at));
       if (is_packed(in))
         table.unpack_pairs(codes, (stop - at) / 2, buffers.codes), codes = buffers.codes;

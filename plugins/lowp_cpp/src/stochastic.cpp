@@ -7,7 +7,7 @@
 namespace lowp {
 namespace {
 
-constexpr int64_t kBatch = 512;
+constexpr int64_t kBatch = 1024;
 
 // The noise of each element, by its place in the output's memory.
 class Noise {
@@ -76,16 +76,20 @@ class Rounder {
 
   void operator()(const char* in, int64_t place, int64_t count, char* out) {
     if (from_floats_) {
-      noise_.fill(place, count, noise16_);
       if (from_ != kFloat32) to_float_(in, floats_, count), in = reinterpret_cast<char*>(floats_);
+      noise_.fill(place, count, noise16_);
       return from_floats_(in, noise16_, out, count);
     }
-    widen_(in, values_, count);
-    if (from_ == kInt64 || from_ == kUint64 || noise_.size() == 8) {
+    const bool needs_integers = from_ == kInt64 || from_ == kUint64 || noise_.size() == 8;
+    const bool is_read_in_place =
+        from_ == kFloat64 && to_ != kFloat64 && !needs_integers && count == kBatch;
+    if (!is_read_in_place) widen_(in, values_, count);
+    if (needs_integers) {
       round_in_integers(in, place, count);
     } else if (to_ != kFloat64) {
       noise_.fill(place, count, noise32_);
-      kernels().stochastic.to_grid(values_, noise32_, count, spacings_of(to_));
+      const char* const wide = is_read_in_place ? in : reinterpret_cast<char*>(values_);
+      kernels().stochastic.to_grid(wide, noise32_, values_, count, spacings_of(to_));
     }
     narrow_(values_, out, count);
   }

@@ -22,7 +22,6 @@ template <Type T, int Bytes, int Count, int Stride = 1>
 LOWP_INLINE Codes<T> merged(const char* in) {
   constexpr int apart = greater<int>(Bytes, sizeof(U32));
   if constexpr (Count == 1) {
-    prefetch<apart>(in);
     Codes<T> most = load_sizes<T>(in);
     for (int at = sizeof most; at < Bytes; at += int(sizeof most))
       most = max(most, load_sizes<T>(in + at));
@@ -112,6 +111,7 @@ void over_powers(const char* in, const uint8_t* scales, int64_t blocks, char* ou
                 bytes = width == 4 ? 16 : 32;
   const F32 largest = F32(splat<I32>(float_bits(format, format.max_code())));
   for (int64_t block = 0; block < blocks; ++block, in += 32 * size_of(From), out += bytes) {
+    prefetch<32 * size_of(From)>(in, kStripLength * size_of(From));
     const F32 inverse = F32(splat<I32>((254 - scales[block]) << 23));
     const auto code = [=](F32 size) { return size_code<To>(min(size * inverse, largest)); };
     for (int i = 0; i < 32; i += kStep) {
@@ -161,6 +161,7 @@ template <int Block>
 void by_thresholds(const char* in, const uint8_t* scales, int64_t blocks,
                    const Thresholds& thresholds, char* out) {
   for (size_t i = 0; i < size_t(blocks * Block); i += kStep) {
+    prefetch<2 * kStep>(in + 2 * i, 2 * kStripLength);
     const I16 x = load<I16>(in + 2 * i), size = x & 0x7fff;
     const int16_t* const own = thresholds.of[scales[i / Block]];
 #if LOWP_AVX512

@@ -12,12 +12,14 @@ constexpr int64_t kSlack = 32;
 struct StochasticKernels {
   // The noise of the elements first, first + stride and so on, which share the key.
   void (*make_noise)(uint64_t key, uint64_t first, int64_t stride, uint16_t* out, int64_t count);
-  // [type][saturate], for signed floats of 16 bits or fewer. Only `noise` needs slack.
+  // [type][saturate], for signed floats of 16 bits or fewer. Only the noise needs slack.
   void (*from_floats[kTypes][2])(const char* in, const uint16_t* noise, char* out, int64_t count);
-  // In place, by 32 bits of noise, to a grid coarser than float64's.
-  void (*to_grid)(double* values, const uint32_t* noise, int64_t count, Spacings);
+  // Doubles, by 32 bits of noise, to a coarser grid. All three arrays need slack.
+  void (*to_grid)(const char* in, const uint32_t* noise, double* out, int64_t count, Spacings);
 };
 
+// Elements in the hands of a thread at once. A pass over them asks for the next ones early.
+constexpr int64_t kStripLength = 2048;
 // The quick kernels take blocks of 16 or 32 finite elements, in groups of this many blocks.
 constexpr int64_t kQuickBlocks = 16;
 

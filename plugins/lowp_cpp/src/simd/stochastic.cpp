@@ -5,24 +5,27 @@
 namespace lowp::LOWP_ISA {
 namespace {
 
-void make_noise(uint64_t key, uint64_t first, int64_t stride, uint16_t* out, int64_t count) {
+// The words of the pairs from that of element `index` on, each `stride` pairs after the last.
+LOWP_INLINE U32 first_words(uint64_t key, uint64_t index, uint32_t stride) {
   U32 lanes;
   for (int i = 0; i < kLanes; ++i) lanes[i] = uint32_t(i);
+  return uint32_t(key) + (uint32_t(index >> 1) + lanes * stride) * noise_step(key);
+}
+
+void make_noise(uint64_t key, uint64_t first, int64_t stride, uint16_t* out, int64_t count) {
   const uint32_t step = noise_step(key);
   if (stride == 1 && first % 2 == 0) {
-    U32 words = uint32_t(key) + (uint32_t(first >> 1) + lanes) * step;
+    U32 words = first_words(key, first, 1);
 #pragma GCC unroll 2
     for (int64_t i = 0; i < count; i += kStep, words += kLanes * step)
       store(out + i, mix_bits(words));
     return;
   }
   // Every other element is in the same half of its word, and whole words apart.
-  const auto start = [&](uint64_t index) {
-    return uint32_t(key) + (uint32_t(index >> 1) + lanes * uint32_t(stride)) * step;
-  };
   const uint64_t second = first + uint64_t(stride);
   const uint32_t advance = kLanes * uint32_t(stride) * step;
-  U32 even = start(first), odd = start(second);
+  U32 even = first_words(key, first, uint32_t(stride)),
+      odd = first_words(key, second, uint32_t(stride));
   for (int64_t i = 0; i < count; i += kStep, even += advance, odd += advance) {
     store(out + i,
           (mix_bits(even) >> (first & 1) * 16 & 0xffff) | mix_bits(odd) >> (second & 1) * 16 << 16);
@@ -38,6 +41,17 @@ LOWP_INLINE void round_step(const char* in, const uint16_t* noise, char* out) {
     if (__builtin_expect(!_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q), true)) {
       const U16 codes = halves<true>(a, b);
       return store(out, halves<false>(a, b) > ~load<U16>(noise) ? codes + 1 : codes);
+    }
+  }
+  if constexpr (T == kFloat16) {
+    // Normal values drop their 13 last bits.
+    constexpr uint16_t least = bits_of_power(-14) >> 15, end = bits_of_power(16) >> 15;
+    const U16 place = (halves<true>(a, b) << 1) - least;
+    if (__builtin_expect(!differing_lanes(min(place, splat<U16>(uint16_t{end - least - 1})), place),
+                         true)) {
+      const U16 codes = U16(
+          joined(floats_to_halves<_MM_FROUND_TO_ZERO>(a), floats_to_halves<_MM_FROUND_TO_ZERO>(b)));
+      return store(out, halves<false>(a, b) << 3 > ~load<U16>(noise) ? codes + 1 : codes);
     }
   }
 #endif
@@ -71,18 +85,26 @@ void from_floats(const char* in, const uint16_t* noise, char* out, int64_t count
   memcpy(out, last, size_t(count * size_of(T)));
 }
 
-void to_grid(double* values, const uint32_t* noise, int64_t count, Spacings grid) {
+void to_grid(const char* in, const uint32_t* noise, double* values, int64_t count, Spacings grid) {
   const F64 smallest_normal = splat<F64>(ldexp(1.0, grid.min_exponent));
   const double fraction = ldexp(1.0, -grid.fraction_bits);
   for (int64_t i = 0; i < count; i += kDoubleLanes) {
+    prefetch<sizeof(F64)>(in + 8 * i);
+    const F64 x = load<F64>(in + 8 * i);
+    const U64 bits = __builtin_convertvector(load<Vector<uint32_t, kDoubleLanes>>(noise + i), U64)
+                     << 20;
+    if (!any(I32(~((magnitude(x) >= smallest_normal) | (x == 0))))) {
+      const int dropped = 52 - grid.fraction_bits;
+      store(values + i, (U64(x) + (bits >> grid.fraction_bits)) >> dropped << dropped);
+      continue;
+    }
     // Every format overflows below the limit. NaN passes it.
-    const F64 x = load<F64>(values + i), size = min(splat<F64>(0x1p200), magnitude(x));
+    const F64 size = min(splat<F64>(0x1p200), magnitude(x));
     const F64 spacing =
         max(F64(I64(size) & bit_cast<int64_t>(infinity())), smallest_normal) * fraction;
     const F64 anchor = spacing * 0x1p52, nearest = (size + anchor) - anchor;
     const F64 below = nearest > size ? nearest - spacing : nearest;
-    const auto words = load<Vector<uint32_t, kDoubleLanes>>(noise + i);
-    const F64 needed = 2 - F64(__builtin_convertvector(words, U64) << 20 | bit_cast<uint64_t>(1.0));
+    const F64 needed = 2 - F64(bits | bit_cast<uint64_t>(1.0));
     F64 rounded = size - below >= needed * spacing ? below + spacing : below;
     if (!grid.has_zero) rounded = size > 0 ? max(rounded, smallest_normal) : rounded;
     store(values + i, x == x ? F64(I64(rounded) | (I64(x) & INT64_MIN)) : x);
