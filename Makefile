@@ -5,9 +5,10 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 NATIVE_SOURCES := CMakeLists.txt tools/native_cache.cmake $(shell find plugins/include plugins/lowp_cpp/src -type f)
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 COMMITS ?= 5
+GPU_PYTHON ?= 3.12
 export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
-.PHONY: setup tools bench test lint native sanitize emulated exhaustive gpu full history cases coefficients sweeps targets trial zoo synthetic clean
+.PHONY: setup tools bench test lint native sanitize emulated exhaustive gpu wheels full history cases coefficients sweeps targets trial zoo synthetic clean
 .DEFAULT_GOAL := test
 
 setup: .venv/installed
@@ -59,10 +60,12 @@ emulated: setup
 exhaustive: setup
 	$(BIN)/pytest -m slow tests/kernels/test_exhaustive.py
 
-gpu: setup
-	$(BIN)/lowp backends --backend cuda
-	LOWP_TEST_BACKENDS=cuda $(BIN)/pytest tests/kernels tests/cuda
-	$(BIN)/python -m benchmarks.gpu $(ARGS)
+# With WHEELS=FOLDER it needs no network and no .venv. ARGS may be "--part first".
+gpu: $(if $(WHEELS),,setup)
+	$(if $(WHEELS),$(PYTHON),$(BIN)/python) tools/on_gpu.py $(if $(WHEELS),--wheels "$(WHEELS)") $(ARGS)
+
+wheels: setup
+	$(BIN)/python tools/on_gpu.py --wheels wheels --download $(GPU_PYTHON)
 
 full: setup lint native sanitize
 	$(PYTEST) -m ''

@@ -1,5 +1,6 @@
 """The asv and pytest-benchmark suites. Both run the cases listed in cases.txt."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -12,4 +13,19 @@ UNARY = ("exp", "log", "sqrt", "sin", "cos", "tan", "atan", "tanh", "erf", "sigm
 """The functions that the speed targets are for."""
 
 # Asking CUDA itself would start it, and it does not survive asv's fork.
-GPU_KERNELS = ["cuda", "cuda:fast"] if shutil.which("nvidia-smi") else []
+_HAS_GPU = shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+GPU_KERNELS = ["cuda", "cuda:fast"] if _HAS_GPU else []
+
+GPU_CASES = [
+    f"{call}/normal/contiguous/threads=1"
+    for call in (
+        "cast/float32/8192x4096/dtype=bfloat16",
+        "quantize/bfloat16/4096x4096/scheme=nvfp4",
+        "sum/bfloat16/8192x4096/axis=1",
+        "exp/bfloat16/8192x4096",
+        "softmax/bfloat16/4096x4096",
+        "interpolate/bfloat16/16x16x128x128/mode=bilinear/size=256,256",
+    )
+    if _HAS_GPU
+]
+"""Large enough to fill one."""

@@ -8,44 +8,67 @@ import statistics
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import UNARY
 
 # asv imports every file here, so the package is imported late.
 
 
-def _measure(op: str, x: Any, **options: Any) -> tuple[float, float | None]:
-    """Our share of a copy's bandwidth, and torch's time over ours if it has the op."""
+class Speed(NamedTuple):
+    share: float
+    """Of a copy's bandwidth."""
+    speedup: float | None
+    """torch's time over ours, if it has the op."""
+    host_seconds: float
+    megahertz: int | None
+    is_throttled: bool
+
+
+def _measure(op: str, x: Any, **options: Any) -> Speed:
     import lowp_kernels as lk
     from lowp_kernels.measure.gpu import gpu_for
-    from lowp_kernels.ops import OPS
+    from lowp_kernels.numbers.arrays import as_bits, as_numpy, as_tuple
+    from lowp_kernels.ops import BUILT_IN
     from lowp_kernels.plugin._discovery import load
     from lowp_kernels.plugin._kernel import BoundKernel
 
-    call, expected = OPS[op].bind([(x.dtype, x.shape)], **options), getattr(lk, op)(x, **options)
-    traffic, seconds = x.nbytes + expected.nbytes, {}
+    definition = BUILT_IN[op].without(tuple(BUILT_IN[op].optional))
+    call, times = definition.bind([(x.dtype, x.shape)], **options), {}
+    expected = as_tuple(lk.call(op, x, **options))
     for name in ("torch-cuda", "cuda"):
         try:
             backend = load(name)
-            kernel = BoundKernel(backend, OPS[op], call, None)
+            kernel = BoundKernel(backend, definition, call, None)
         except (lk.UnavailableError, lk.UnsupportedError):
             if name == "cuda":
                 raise
             continue
         gpu, run = gpu_for(backend), partial(kernel.function, kernel.argument(x))
         assert gpu
-        seconds[name] = statistics.median([gpu.time(run)[0] for _ in range(24)][3:])
+        found = [gpu.time(run)[:2] for _ in range(12)][2:]
+        times[name] = [statistics.median(column) for column in zip(*found, strict=True)]
     assert gpu
-    assert kernel.outputs(run())[0].tobytes() == expected.tobytes(), (op, options)
-    share = traffic / seconds["cuda"] / (gpu.copy_bandwidth(traffic) or float("nan"))
-    return share, seconds["torch-cuda"] / seconds["cuda"] if len(seconds) > 1 else None
+    (megahertz, causes), (seconds, on_host) = gpu.read_clock(), times["cuda"]
+    for got, due in zip(as_tuple(run()), expected, strict=True):
+        if not (as_bits(as_numpy(got, op)) == as_bits(due)).all():
+            raise AssertionError(f"{op} of {x.dtype} with {options} does not have the bits of cpp")
+    traffic = sum(one.nbytes for one in (x, *expected))
+    share = traffic / seconds / (gpu.copy_bandwidth(traffic) or float("nan"))
+    speedup = times["torch-cuda"][0] / seconds if len(times) > 1 else None
+    return Speed(share, speedup, on_host, megahertz, bool(causes))
 
 
-def _line(title: str, found: list[tuple[float, float | None]]) -> str:
-    shares, ratios = [share for share, _ in found], [ratio for _, ratio in found if ratio]
-    beside = f"{statistics.geometric_mean(ratios):.2f}× ({min(ratios):.2f}×)" if ratios else ""
-    return f"| {title} | {statistics.geometric_mean(shares):.0%} ({min(shares):.0%}) | {beside} |"
+def _line(title: str, found: list[Speed]) -> str:
+    shares, ratios = [x.share for x in found], [x.speedup for x in found if x.speedup]
+    clock = min((x.megahertz for x in found if x.megahertz), default="unknown")
+    cells = (
+        f"{statistics.geometric_mean(shares):.0%} ({min(shares):.0%})",
+        f"{statistics.geometric_mean(ratios):.2f}× ({min(ratios):.2f}×)" if ratios else "",
+        f"{statistics.median(x.host_seconds for x in found) * 1e6:.0f} µs",
+        f"{clock}" + ", throttled: inconclusive" * any(x.is_throttled for x in found),
+    )
+    return f"| {title} | {' | '.join(cells)} |"
 
 
 def tables(side: int, batch: int) -> Iterator[str]:
@@ -59,7 +82,8 @@ def tables(side: int, batch: int) -> Iterator[str]:
     normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
     x = normal((side, side))
     halves = [lk.cast(x, name) for name in ("bfloat16", "float16")]
-    yield "| geometric mean (slowest) | % of bandwidth | vs torch |\n|---|---|---|"
+    yield "| geometric mean (slowest) | % of bandwidth | vs torch | on the host | MHz |"
+    yield "|---|---|---|---|---|"
     targets = "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2"
     yield _line("casts from float32", [_measure("cast", x, dtype=name) for name in targets])
     sums = product([*halves, x], (None, 0, 1))
@@ -68,6 +92,21 @@ def tables(side: int, batch: int) -> Iterator[str]:
         "16-bit math",
         [_measure(op, abs(h) if op in ("log", "sqrt") else h) for op, h in product(UNARY, halves)],
     )
+    rows = [h.reshape(-1, side // 4) for h in halves]
+    yield _line(
+        "softmax and log_softmax",
+        [_measure(op, h) for op, h in product(("softmax", "log_softmax"), rows)],
+    )
+    norms = product(("layer_norm", "rms_norm"), rows)
+    yield _line(
+        "layer and RMS norm", [_measure(op, h, normalized_shape=side // 4) for op, h in norms]
+    )
+    seeded = {"rounding": "stochastic", "seed": 1}
+    yield _line(
+        "stochastic casts", [_measure("cast", x, dtype=name, **seeded) for name in targets[::2]]
+    )
+    schemes = "mxfp8_e4m3", "mxfp4", "nvfp4"
+    yield _line("quantization", [_measure("quantize", halves[0], scheme=name) for name in schemes])
     for op in ("interpolate", "interpolate_backward"):
         found = []
         for case in select_cases(Choice([op], ["bf16"], inputs=["normal"], threads=["1"])):

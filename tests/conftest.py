@@ -34,7 +34,10 @@ except ImportError:
 
 CPP = [f"cpp-{isa}" for isa in library.native.available_isas()] if library else []
 
+CHOSEN = os.environ.get("LOWP_TEST_BACKENDS", "").split()
 try:
+    if "stand_in" in CHOSEN:
+        raise ImportError("the stand-in is chosen")
     require_gpu()
     NO_GPU = None
 except ImportError as error:
@@ -43,7 +46,6 @@ needs_gpu = pytest.mark.skipif(bool(NO_GPU), reason=NO_GPU or "")
 
 CUDA = "stand_in" if NO_GPU else "cuda"
 """The CUDA kernels run on the GPU if there is one, and otherwise on the host."""
-CHOSEN = os.environ.get("LOWP_TEST_BACKENDS", "").split()
 EXACT = CHOSEN or ["numpy", *CPP, CUDA]
 
 
@@ -61,7 +63,7 @@ def pytest_collection_modifyitems(items):
         for item in random.Random(0).sample(group, len(group) - math.ceil(len(group) / share)):
             item.add_marker("slow")
     # With backends chosen, the kernels' tests that run none of them are left out.
-    shared = {"exact_backend", "every_exact_backend", "compiled", "cpu_backend"}
+    shared = {"exact_backend", "every_exact_backend", "compiled"}
     if CHOSEN:
         items[:] = [
             i for i in items if i.path.parent.name != "kernels" or shared & set(i.fixturenames)
@@ -96,12 +98,6 @@ def compiled(request):
     yield from use(request.param)
 
 
-@pytest.fixture(params=[name for name in EXACT if name not in ("cuda", "stand_in")])
-def cpu_backend(request):
-    """Those that have the layers."""
-    yield from use(request.param)
-
-
 @pytest.fixture
 def cuda():
     yield from use(CUDA)
@@ -128,6 +124,13 @@ def every_exact_backend():
     yield start
     for loop in loops:
         loop.close()
+
+
+@pytest.fixture(autouse=True)
+def _gpu_only_where_it_is_tested(request, monkeypatch):
+    """The other tests list backends and build suites, and expect the same on every machine."""
+    if not NO_GPU and request.path.parent.name not in ("cuda", "kernels"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
 @pytest.fixture(autouse=True)

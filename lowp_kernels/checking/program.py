@@ -16,6 +16,7 @@ from lowp_kernels.checking.constants import FormatConstants
 from lowp_kernels.checking.rule import GRADIENT
 from lowp_kernels.checking.state import Undo, module_of
 from lowp_kernels.measure.validity import same_bits
+from lowp_kernels.numbers import devices
 from lowp_kernels.numbers.arrays import as_numpy, is_tensor
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.gradients import cotangent, gradients, has_gradient
@@ -158,14 +159,15 @@ class Program:
         self, function: Any, *, is_reference: bool = False
     ) -> Iterator[Callable[[], None]]:
         """Yields the call that is timed, which returns once its GPU is idle."""
-        inputs, torch = map_leaves(copy_of, self.inputs), sys.modules.get("torch")
-        wait = torch.cuda.synchronize if torch and torch.cuda.is_initialized() else lambda: None
+        inputs, may_use_gpu = map_leaves(copy_of, self.inputs), devices.is_in_use()
+        given = list(operands(inputs).values())
 
         def call() -> None:
-            self._call(function, inputs)
-            wait()
+            results = self._call(function, inputs)
+            if may_use_gpu:
+                devices.wait_for([*given, *results.values()])
 
-        wait()
+        devices.wait_for(given)
         with Undo(function, every_module=is_reference):
             yield call
 

@@ -15,11 +15,13 @@ def compare(
     html: options.Html = None,
     table: Annotated[bool, options.flag("", "Print every case before the summary.")] = True,
     timeout: options.Timeout = 60,
+    fill_gpu: Annotated[bool, options.flag("", "Enlarge each case until it fills a GPU.")] = False,
 ) -> int:
     """Measure backends side by side, on speed and on error against the exact result.
 
     With no --op, a short selection of cases runs. With one, all of that op's cases run.
     """
+    from lowp_kernels.cases.gpu_sizes import filling_a_gpu
     from lowp_kernels.measure.backends import BackendWorkers
     from lowp_kernels.measure.compare import compare_all
     from lowp_kernels.plugin._backend import accuracies_of
@@ -29,6 +31,6 @@ def compare(
     workers, accuracies = BackendWorkers.here(backend, timeout), accuracies_of(accuracy)
     outputs = RunOutputs(json, html)
     with workers.started_for_cases(choice) as cases:
-        run = compare_all(workers, cases, accuracies)
+        run = compare_all(workers, filling_a_gpu(cases) if fill_gpu else cases, accuracies)
     outputs.publish(run, partial(print_records, table=table))
     return exit_status(run, workers)

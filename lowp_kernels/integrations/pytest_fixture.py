@@ -18,8 +18,10 @@ from lowp_kernels.checking.search import check_fully
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.measure.detail import measure_results
 from lowp_kernels.measure.suite import Benchmark
+from lowp_kernels.numbers import devices
 from lowp_kernels.numbers.arrays import as_numpy, is_array
 from lowp_kernels.numbers.formats import Array
+from lowp_kernels.numbers.trees import leaves
 from lowp_kernels.plugin._backend import read_promise
 from lowp_kernels.records.lowp_format import record_as_json, record_from_json
 from lowp_kernels.records.pytest_format import TEST
@@ -36,6 +38,17 @@ def _left_unchanged(arguments: Iterable[Any]) -> Iterator[None]:
     yield
     if [as_numpy(x, "the input").tobytes() for x in inputs] != before:
         pytest.fail("the call wrote to its input, so its repeats had other results")
+
+
+def _to_its_end(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A GPU's kernel returns as soon as it is launched."""
+
+    def waiting(*arguments: Any, **options: Any) -> Any:
+        result = function(*arguments, **options)
+        devices.wait_for(x for _, x in leaves((arguments, options, result), ""))
+        return result
+
+    return waiting if devices.is_in_use() else function
 
 
 def _takes(function: Callable[..., Any], name: str) -> bool:
@@ -83,7 +96,7 @@ class Recorder:
         bounds: dict[str, Any] = {name: options.pop(name) for name in names}
         read_promise(False, **bounds)
         with _left_unchanged(arguments):
-            result = self._benchmark(function, *arguments, **options)
+            result = self._benchmark(_to_its_end(function), *arguments, **options)
         return self._record(result, exact, bounds)
 
     def pedantic(
@@ -102,7 +115,7 @@ class Recorder:
         bounds = {"max_ulp": max_ulp, "scaled_ulp": scaled_ulp}
         read_promise(False, **bounds)
         with _left_unchanged(() if options.get("setup") or any(timing[:1]) else args):
-            result = self._benchmark.pedantic(target, args, kwargs, *timing, **options)
+            result = self._benchmark.pedantic(_to_its_end(target), args, kwargs, *timing, **options)
         return self._record(result, exact, bounds)
 
     def check(

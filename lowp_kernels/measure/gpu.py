@@ -2,16 +2,29 @@
 
 import contextlib
 import ctypes
+import math
 import re
 import statistics
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from lowp_kernels.measure.gpu_clock import Reading, clock_of
 from lowp_kernels.plugin._backend import Backend
+
+_LEAST_FLUSHED, _MOST_FLUSHES = 1 << 28, 64
+_LATENCY, _RESOLUTION = 3e-5, 5e-7
+"""What a launch and a wait may add to a call on an idle device, and the finest step of an event."""
+
+
+class Timing(NamedTuple):
+    seconds: float
+    host_seconds: float
+    result: Any
 
 
 def _driver() -> str:
@@ -37,6 +50,7 @@ class Gpu:
     clear: Callable[[Any], None]
     copy: Callable[[Any, Any], None]
     """Takes the target first."""
+    read_clock: Callable[[], Reading]
 
     @cached_property
     def description(self) -> str:
@@ -44,26 +58,50 @@ class Gpu:
 
     @cached_property
     def _flusher(self) -> Any:
-        return self.allocate(2 * self.cache_bytes)
+        """So large that clearing it takes longer than asking for that."""
+        return self.allocate(max(2 * self.cache_bytes, _LEAST_FLUSHED))
 
-    def time(self, call: Callable[[], Any]) -> tuple[float, Any]:
-        """One call from an idle device with a cold L2 cache, until the whole device is idle."""
+    @cached_property
+    def _flush_seconds(self) -> float:
+        return min(self.time_from_idle(partial(self.clear, self._flusher))[0] for _ in range(3))
+
+    def time_from_idle(self, call: Callable[[], Any]) -> tuple[float, float, Any]:
+        """With a cold L2 cache: the seconds until the whole device is idle again, those until the
+        call returns, and its result."""
         start, end = self.new_event(), self.new_event()
         self.clear(self._flusher)
         self.wait()
         start.record()
+        begin = time.perf_counter()
         result = call()
+        on_host = time.perf_counter() - begin
         self.wait()
         end.record()
         self.wait()
-        return self.milliseconds(start, end) / 1e3, result
+        return self.milliseconds(start, end) / 1e3, on_host, result
+
+    def time(self, call: Callable[[], Any]) -> Timing:
+        """The device's time alone. It calls twice, the second time while the device is still busy
+        with flushing its cache, so that the events enclose none of the host's work."""
+        whole, on_host = self.time_from_idle(call)[:2]
+        flushes = min(math.ceil(3 * on_host / self._flush_seconds) + 1, _MOST_FLUSHES)
+        start, end = self.new_event(), self.new_event()
+        for _ in range(flushes):
+            self.clear(self._flusher)
+        start.record()
+        result = call()
+        end.record()
+        self.wait()
+        # Work on another stream escapes these events, but not the first call's.
+        seconds = max(self.milliseconds(start, end) / 1e3, whole - on_host - _LATENCY, _RESOLUTION)
+        return Timing(seconds, on_host, result)
 
     def copy_bandwidth(self, traffic: int) -> float | None:
         """Bytes read plus bytes written per second, by a copy that is timed as a kernel is."""
         if traffic < self.cache_bytes // 8:
-            return None  # The launch would cost as much as the copy.
+            return None  # Starting it would cost as much as the copy.
         source, target = self.allocate(traffic // 2), self.allocate(traffic // 2)
-        times = [self.time(lambda: self.copy(target, source))[0] for _ in range(8)]
+        times = [self.time(lambda: self.copy(target, source)).seconds for _ in range(8)]
         return traffic / statistics.median(times[1:])
 
 
@@ -81,6 +119,7 @@ def _through_cupy() -> Gpu:
         allocate=lambda size: cupy.empty([size], "u1"),
         clear=lambda x: x.data.memset_async(0, x.size),
         copy=lambda target, x: target.data.copy_from_device_async(x.data, x.size),
+        read_clock=clock_of(device.pci_bus_id),
     )
 
 
@@ -97,6 +136,11 @@ def _through_torch() -> Gpu:
         allocate=partial(torch.empty, dtype=torch.uint8, device="cuda"),
         clear=torch.Tensor.zero_,
         copy=torch.Tensor.copy_,
+        read_clock=clock_of(
+            "{:08x}:{:02x}:{:02x}.0".format(
+                *(getattr(facts, f"pci_{x}_id", 0) for x in ("domain", "bus", "device"))
+            )
+        ),
     )
 
 

@@ -17,7 +17,7 @@ from lowp_kernels.measure.tally import ErrorTally
 from lowp_kernels.measure.timing import Output
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._backend import InvalidKernelError
-from lowp_kernels.records.record import Record
+from lowp_kernels.records.record import GpuState, Record
 from lowp_kernels.workers.worker import Worker, WorkerError, known_fields
 
 
@@ -30,6 +30,7 @@ class KernelRunner:
         self._workers, self.backend, self.worker, self.record = workers, backend, worker, record
         self._tally = ErrorTally(record)
         self._controls: list[float] = []
+        self._states: list[GpuState] = []
 
     @property
     def ok(self) -> bool:
@@ -85,6 +86,9 @@ class KernelRunner:
             self._controls.append(float(f"{sample['control']:.4g}"))
             ordered, quarter = sorted(self._controls), len(self._controls) // 4
             self.record.control = ordered[quarter], ordered[-1 - quarter]
+            if state := sample.get("gpu_state"):
+                self._states.append(GpuState(**known_fields(GpuState, state)))
+                self.record.gpu_state = GpuState.of_all(self._states)
             self._tally_errors(sample["outputs"], reference)
 
     def finish(self, reference: CaseReference | None) -> None:

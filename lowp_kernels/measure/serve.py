@@ -124,7 +124,8 @@ class _Server(CaseReference):
     def sample(self) -> dict[str, Any]:
         seconds, outputs = self._kernel.sample()
         _wait_until_idle()
-        return {"seconds": seconds, "outputs": outputs, "control": time_control()}
+        state = {"gpu_state": asdict(self._kernel.gpu_state)} if self._kernel.gpu_state else {}
+        return {"seconds": seconds, "outputs": outputs, "control": time_control(), **state}
 
     def finish(self) -> dict[str, Any] | None:
         self._kernel.check_inputs()

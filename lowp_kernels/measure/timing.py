@@ -19,12 +19,13 @@ from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._backend import ACCURACIES, Backend, UnsupportedError, choose_kernel
 from lowp_kernels.plugin._kernel import BoundKernel
 from lowp_kernels.plugin._threads import set_num_threads
+from lowp_kernels.records.record import GpuState
 
 SAMPLE_SECONDS = 0.005
 _WARM_UP_SECONDS = 0.003
 _SLOW_SECONDS = 0.02
 """A call this long warms itself up, and is a sample on its own."""
-_MOST_GPU_CALLS = 15
+_MOST_GPU_CALLS = 9
 
 Output = tuple[int, Any]
 """Which input was given, and what came back: an array, or a tuple of several."""
@@ -89,6 +90,8 @@ class TimedKernel:
         self._turn = 0
         self._first_outputs: dict[int, Sequence[Array]] = {}
         self._seconds = math.inf
+        self.gpu_state: GpuState | None = None
+        """That of the last sample."""
         limit_threads(threads)
 
     @classmethod
@@ -98,10 +101,13 @@ class TimedKernel:
         kernel = BoundKernel(backend, case.definition, case.call, accuracy)
         return cls(kernel, inputs, partial(laid_out, case), case.thread_count)
 
+    def _launch(self) -> Any:
+        self._turn ^= 1
+        return self._kernel.function(*self._arguments[self._turn].values)
+
     def call(self) -> Any:
         """Run the kernel on the input that it did not get last time."""
-        self._turn ^= 1
-        result = self._kernel.function(*self._arguments[self._turn].values)
+        result = self._launch()
         if self._gpu:
             self._gpu.wait()
         return result
@@ -177,8 +183,9 @@ class TimedKernel:
         """Each call alone, as the cache is flushed before it."""
         times, result = [], None
         for _ in range(calls):
-            self._turn, result = self._turn ^ 1, None  # Its memory serves the next one.
-            values = self._arguments[self._turn].values
-            seconds, result = gpu.time(partial(self._kernel.function, *values))
-            times.append(seconds)
-        return statistics.median(times), result
+            result = None  # Its memory serves the next one.
+            seconds, on_host, result = gpu.time(self._launch)
+            times.append((seconds, on_host))
+        seconds, on_host = map(statistics.median, zip(*times, strict=True))
+        self.gpu_state = GpuState(on_host, *gpu.read_clock())
+        return seconds, result

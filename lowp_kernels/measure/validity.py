@@ -114,7 +114,7 @@ class ShortcutCheck:
 
     def _timed(self, arguments: Sequence[Any]) -> tuple[float, Any]:
         if self._gpu:
-            return self._gpu.time(partial(self._kernel.function, *arguments))
+            return self._gpu.time_from_idle(partial(self._kernel.function, *arguments))[::2]
         begin = time.perf_counter()
         result = self._kernel.function(*arguments)
         return time.perf_counter() - begin, result

@@ -6,7 +6,7 @@ of its size, since CuPy can only view float8, and DLPack does not carry it every
 
 import ctypes
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -59,6 +59,24 @@ def gpu_of(x: Any) -> int | None:
     if arrays.is_cupy(x):
         return int(x.device.id)
     return int(x.device.index) if arrays.is_tensor(x) and x.is_cuda else None
+
+
+def is_in_use() -> bool:
+    """Whether this process has loaded a library that could be working on a GPU."""
+    torch = sys.modules.get("torch")
+    return "cupy" in sys.modules or bool(torch and torch.version.cuda)
+
+
+def wait_for(held: Iterable[Any]) -> None:
+    """Until the GPUs that hold these arrays are idle, and torch's current one if it has begun."""
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    for number, x in {gpu_of(x): x for x in held}.items():
+        if number is not None and arrays.is_cupy(x):
+            x.device.synchronize()
+        elif number is not None and torch and number != torch.cuda.current_device():
+            torch.cuda.synchronize(number)
 
 
 class _TorchStream(NamedTuple):

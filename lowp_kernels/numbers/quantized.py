@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lowp_kernels.numbers import arrays
+from lowp_kernels.numbers import arrays, devices
 from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FLOATS, Array, Format, dtype_name
 from lowp_kernels.numbers.packing import FLOAT4, pack_pairs, unpack_pairs
 from lowp_kernels.numbers.schemes import Scheme, scheme_of
@@ -101,10 +101,12 @@ class Quantized:
     def elements(self) -> Any:
         """One for each value. Where torch has no type for them, they are uint8 codes."""
         found = self._elements()
-        if not arrays.is_tensor(self.packed):
-            return found
-        codes = found.view(np.uint8) if scheme_of(self.scheme).element._bits < 8 else found
-        return arrays.numpy_to_tensor(codes).to(self.packed.device)
+        if arrays.is_tensor(self.packed) and scheme_of(self.scheme).element._bits < 8:
+            found = found.view(np.uint8)
+        with devices.on_device_of(
+            self.packed, "torch" if arrays.is_tensor(self.packed) else "cupy"
+        ):
+            return devices.like(found, self.packed)
 
     @property
     def nbytes(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lowp_kernels.numbers.arrays import is_array, is_tensor
+from lowp_kernels.numbers.arrays import is_array, is_cupy, is_tensor
 from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, Format
 
 
@@ -53,6 +53,8 @@ def copy_of(x: Any) -> Any:
         return x.new_empty(0).set_(
             x.untyped_storage().clone(), x.storage_offset(), x.shape, x.stride()
         )
+    if is_cupy(x):  # CuPy copies no float8.
+        return x.view(f"u{x.itemsize}").copy(order="K").view(x.dtype)
     if not isinstance(x, np.ndarray) or x.flags.forc or not x.size:
         return x.copy(order="K")
     low, high = np.lib.array_utils.byte_bounds(x)

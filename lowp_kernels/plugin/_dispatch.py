@@ -200,8 +200,10 @@ def _run_unquantized(
     pairs = zip(op.operands, given, strict=True)
     checked = [_checked_tensor(op, name, x) if arrays.is_tensor(x) else x for name, x in pairs]
     operands, options = unquantized(op, checked, options)
-    if tensors := [x for one in given for x in parts_of(one) if arrays.is_tensor(x)]:
-        operands = [arrays.numpy_to_tensor(x).to(tensors[0].device) for x in operands]
+    held = [parts_of(x)[0] for x in given]
+    lead = max(held, key=lambda x: (devices.gpu_of(x) is not None, arrays.is_tensor(x)))
+    with devices.on_device_of(lead, "torch" if arrays.is_tensor(lead) else "cupy"):
+        operands = [devices.like(x, lead) for x in operands]
     return run(op, operands, backend, accuracy, *options)
 
 

@@ -16,7 +16,7 @@ from lowp_kernels.records.record import Record, Run
 
 FORMAT_VERSION = 1
 _OPTIONAL = (
-    *("results", "review", "gpu", "reference", "sweep", "quartiles", "test"),
+    *("results", "review", "gpu", "gpu_state", "reference", "sweep", "quartiles", "test"),
     *("problems", "release"),
 )
 _NESTED = "error", "statistics"

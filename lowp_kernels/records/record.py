@@ -1,7 +1,7 @@
 """The schema of what is stored: the outcome of one kernel on one case, and a run of them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Annotated, Any, Literal
@@ -33,6 +33,23 @@ class Figures:
 
 
 @dataclass(slots=True)
+class GpuState:
+    """What went with the device's times."""
+
+    host_seconds: float
+    """Until a call returns. A call that waits for the device has that time in it."""
+    megahertz: int | None = None
+    throttled_by: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_all(cls, states: Sequence["GpuState"]) -> "GpuState":
+        """The median time, the lowest clock, and every cause."""
+        clock = min((x.megahertz for x in states if x.megahertz), default=None)
+        causes = sorted({cause for x in states for cause in x.throttled_by})
+        return cls(float(f"{median(x.host_seconds for x in states):.4g}"), clock, causes)
+
+
+@dataclass(slots=True)
 class Record(Figures):
     """Its own figures cover all the op's results."""
 
@@ -60,6 +77,7 @@ class Record(Figures):
     copy_bandwidth: float | None = None
     gpu: str | None = None
     """Its name and its driver's, if the kernel ran on one."""
+    gpu_state: GpuState | None = None
     reference: str | None = None
     """What the reference computes in, where it is a user's and so not exact."""
     sweep: Mapping[str, Any] | None = None
@@ -78,7 +96,7 @@ class Record(Figures):
         """Drop what was measured, and take this status."""
         self.status, self.reason, self.samples = status, reason, []
         self.error = self.least = self.statistics = self.results = None
-        self.detail = self.sweep = self.control = self.review = None
+        self.detail = self.sweep = self.control = self.review = self.gpu_state = None
 
     def with_results(self, results: Mapping[str, Figures]) -> "Record":
         """With the figures of each result, and its own made from them."""
@@ -92,6 +110,11 @@ class Record(Figures):
     @property
     def seconds(self) -> float | None:
         return median(self.samples) if self.samples else None
+
+    @property
+    def throttled_by(self) -> list[str]:
+        """With any cause, its time is inconclusive."""
+        return self.gpu_state.throttled_by if self.gpu_state else []
 
     @property
     def is_measured(self) -> bool:

@@ -11,6 +11,7 @@ from lowp_kernels.regression.error import error_findings, spread_of
 from lowp_kernels.regression.finding import Finding, show_ratio
 from lowp_kernels.regression.settings import SLOWDOWN, Entry, Settings
 from lowp_kernels.regression.speed import Speed
+from lowp_kernels.support.names import listing
 
 OUTCOMES = ("regressed", "accepted", "improved", "inconclusive", "new", "unchanged", "skipped")
 
@@ -168,7 +169,14 @@ def verdict_on(
         # On other inputs a correctly rounded result has another max ULP, and is no worse for it.
         if same_reference or not changed or new.error.misrounded or new.error.max_ulp >= 1:
             findings += error_findings(old, new, settings.error)
-    findings += _speed_findings(speed) if speed else ()
+    if speed and (causes := sorted({x for one in pair if one for x in one.throttled_by})):
+        text = (
+            f"time {100 * (speed.ratio - 1):+.0f}%, but the GPU was throttled by {listing(causes)}"
+        )
+        findings.append(Finding("speed", "inconclusive", text))
+        speed = speed._replace(outcome="inconclusive")
+    elif speed:
+        findings += _speed_findings(speed)
     record = Verdict(old, new, ()).record
     settled = [replace(f, accepted_for=reason_to_accept(settings, record, f)) for f in findings]
     return Verdict(old, new, settled, speed)

@@ -11,7 +11,7 @@ from lowp_kernels.cases.label import EVERY, Label, format_value
 from lowp_kernels.ops.op import OPERAND_KEYS
 from lowp_kernels.plugin._backend import PEERS
 from lowp_kernels.records.record import Figures, Record
-from lowp_kernels.support.names import format_ratio, format_seconds, plain
+from lowp_kernels.support.names import format_ratio, format_seconds, listing, plain
 
 PEER = PEERS["cpu"]
 _PEER_OF_QUANTIZERS = "torchao"
@@ -99,6 +99,7 @@ class Row:
         seconds, spread = record.seconds, ""
         if seconds and (ends := record.interval):
             spread = f"±{max(seconds - ends[0], ends[1] - seconds) / seconds:.0%}"
+        spread = "?" if record.throttled_by else spread
         share = record.bandwidth_share
         return [
             format_seconds(seconds) if seconds else "",
@@ -116,11 +117,27 @@ class Row:
 
     @property
     def remarks(self) -> list[str]:
-        """What its review found, other than a fault."""
-        if not (review := self.record.review):
-            return []
-        ratio = [] if review.snr_db is None else [f"signal-to-noise ratio {review.snr_db:.2f} dB"]
-        return list(map(plain, [*ratio, *review.notes]))
+        """What its review found, other than a fault, and the state of its GPU."""
+        found, review, state = [], self.record.review, self.record.gpu_state
+        if review and review.snr_db is not None:
+            found.append(f"signal-to-noise ratio {review.snr_db:.2f} dB")
+        if state:
+            clock = f"{state.megahertz:,} MHz" if state.megahertz else "an unknown clock"
+            found.append(
+                f"the host takes {format_seconds(state.host_seconds)} a call, at {clock} on the GPU"
+            )
+        return list(map(plain, [*found, *self.notes]))
+
+    @property
+    def notes(self) -> list[str]:
+        """Those of the remarks that a table has no room for."""
+        found, causes = (
+            [*self.record.review.notes] if self.record.review else [],
+            self.record.throttled_by,
+        )
+        if causes:
+            found.append(f"its time is inconclusive, as the GPU was throttled by {listing(causes)}")
+        return found
 
     @property
     def is_exact(self) -> bool:

@@ -11,7 +11,11 @@ from lowp_kernels.cases.label import Label
 from lowp_kernels.measure.backends import BackendInfo
 from lowp_kernels.report import rows as words
 from lowp_kernels.report.rows import Row, kernel_name
-from lowp_kernels.support.names import plain
+from lowp_kernels.support.names import format_seconds, plain
+
+_FILLS_A_GPU = 1e-5
+_TOO_SMALL = "A kernel of a few microseconds does not fill a GPU: --fill-gpu enlarges the cases."
+_UNKNOWN_CLOCK = "The GPU's clock is unknown, so throttling would go unseen: install nvidia-ml-py."
 
 
 def make_table(headings: Sequence[str], text_columns: int, *, lines: bool = False) -> Table:
@@ -43,6 +47,11 @@ def _lines(row: Row) -> Iterator[list[Text]]:
     yield [Text(cell, row_style(row)) for cell in (shortened(row.kernel), *row.cells)]
     for name, cells in row.result_cells.items():
         yield [Text(cell, "dim") for cell in (shortened(f"  {name}"), *cells)]
+    if state := row.record.gpu_state:
+        yield [
+            Text(cell, "dim")
+            for cell in ("  on the host", format_seconds(state.host_seconds), *[""] * 5)
+        ]
     if (review := row.record.review) and review.snr_db is not None:
         yield [Text(cell, "dim") for cell in (f"  SNR {review.snr_db:.2f} dB", *[""] * 6)]
 
@@ -64,15 +73,12 @@ def print_notes(console: Console, rows: Sequence[Row], *, unsupported: bool = Tr
     reasons = [r.reason for r in records if unsupported and r.status == "unsupported"]
     notes = [
         *(f"{r.backend} ran on {r.gpu}" for r in records if r.gpu),
+        *(_UNKNOWN_CLOCK for r in records if r.gpu_state and not r.gpu_state.megahertz),
+        *(_TOO_SMALL for r in records if r.gpu and (r.seconds or 1) < _FILLS_A_GPU),
         *(f"The reference of {op} is in {kind}, and not exact." for op, kind in references if kind),
         *(f"unsupported: {reason}" for reason in reasons if reason),
         *(f"{kernel_name(r)} varies from call to call on {r.case.id}" for r in records if r.least),
-        *(
-            f"{kernel_name(r)} on {r.case.id}: {x}"
-            for r in records
-            if r.review
-            for x in r.review.notes
-        ),
+        *(f"{row.kernel} on {row.record.case.id}: {note}" for row in rows for note in row.notes),
     ]
     for note in dict.fromkeys(notes):
         console.print(plain(note), style="dim")

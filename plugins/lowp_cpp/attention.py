@@ -1,7 +1,6 @@
 """Attention. The numpy backend decides the queries that C++ leaves open."""
 
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from lowp_kernels.plugin import Backend
 
 _FAST_ULP = {"bfloat16": 0.76, "float16": 2.6}
 """The weights of both sums are within 2^-11, and then the result is rounded."""
-_QUERIES = 64
 
 
 def _attention(
@@ -36,16 +34,10 @@ def _attention(
         mask = np.broadcast_to(mask, (*batch, length, key.shape[-2]))
         added = mask.view(np.uint8) if mask.dtype == np.bool_ else mask
     options = TYPES[out.dtype], is_causal, scale, fast, threads_for(key.size + out.size)
-    left = native.attend(query, key, value, typed(added), out, *options)
-    for (head, _), rows in groupby(sorted(left), lambda row: (row // length, row // _QUERIES)):
-        from lowp_numpy.attention import of_queries
+    if left := native.attend(query, key, value, typed(added), out, *options):
+        from lowp_numpy.attention import settle_queries
 
-        index, queries = np.unravel_index(head, batch), np.array(list(rows)) % length
-        operands, own = (
-            (query[index], key[index], value[index]),
-            None if mask is None else mask[index],
-        )
-        out[index][queries] = of_queries(operands, own, queries, is_causal, scale)
+        settle_queries(out, left, (query, key, value), mask, is_causal, scale)
     return out
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import cupy
 from cupy.cuda import nvrtc
+from packaging.version import Version
 
 from lowp_cuda.declarations import headers
 from lowp_cuda.variants import Variant
@@ -20,6 +21,7 @@ OPTIONS = (
     # Error-free transformations need each operation rounded as written.
     *("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"),
 )
+_OLDEST_CUPY = "14.0.1"
 _OLDEST = 70
 """`__grid_constant__` needs it."""
 
@@ -45,6 +47,8 @@ def refusal(architecture: int) -> str | None:
 
 def describe() -> str:
     """Raises ImportError if no GPU here can be served."""
+    if Version(cupy.__version__) < Version(_OLDEST_CUPY):
+        raise ImportError(f"CuPy is {cupy.__version__}, and must be {_OLDEST_CUPY} or later")
     try:
         nvrtc.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
@@ -56,11 +60,11 @@ def describe() -> str:
     return f"CuPy {cupy.__version__}, {_nvrtc()}"
 
 
-def compile_variant(variant: Variant, architecture: int) -> bytes:
+def compile_variant(variant: Variant, architecture: int, *more: str) -> bytes:
     names, texts = ([text.encode() for text in part] for part in (headers(), headers().values()))
     program = nvrtc.createProgram(variant.source, "entry.cu", texts, names)
     try:
-        nvrtc.compileProgram(program, [*OPTIONS, f"--gpu-architecture=sm_{architecture}"])
+        nvrtc.compileProgram(program, [*OPTIONS, *more, f"--gpu-architecture=sm_{architecture}"])
         return nvrtc.getCUBIN(program) + b"\0"  # CuPy drops the last byte, as if it ended a string.
     except nvrtc.NVRTCError:
         log = nvrtc.getProgramLog(program)

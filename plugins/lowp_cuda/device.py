@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowp_cuda import compiler
-from lowp_cuda.variants import VARIANTS
+from lowp_cuda.variants import THREADS, VARIANTS
 
 Array = Any
 Shape = tuple[int, ...]
@@ -23,11 +23,9 @@ class Gpu(NamedTuple):
     multiprocessors: int
     shared_bytes: int
     """The most that one block may have."""
-
-    @property
-    def blocks(self) -> int:
-        """Enough blocks of the usual size to fill it."""
-        return 8 * self.multiprocessors
+    threads: int
+    registers: int
+    """The most of each on one multiprocessor."""
 
 
 @cache
@@ -37,7 +35,12 @@ def _gpu(number: int) -> Gpu:
     if reason := compiler.refusal(architecture):
         raise RuntimeError(f"backend 'cuda' cannot run on cuda:{number}: {reason}")
     return Gpu(
-        number, architecture, facts["MultiProcessorCount"], facts["MaxSharedMemoryPerBlockOptin"]
+        id=number,
+        architecture=architecture,
+        multiprocessors=facts["MultiProcessorCount"],
+        shared_bytes=facts["MaxSharedMemoryPerBlockOptin"],
+        threads=facts["MaxThreadsPerMultiProcessor"],
+        registers=facts["MaxRegistersPerMultiprocessor"],
     )
 
 
@@ -47,6 +50,10 @@ def current() -> Gpu:
 
 def words(*numbers: int) -> bytes:
     return struct.pack(f"{len(numbers)}q", *numbers)
+
+
+def reals(*numbers: float) -> bytes:
+    return struct.pack(f"{len(numbers)}d", *numbers)
 
 
 def pointers(*arrays: Array | None) -> bytes:
@@ -61,17 +68,30 @@ def _kernel(key: Key, gpu: Gpu, shared_bytes: int) -> Any:
     return kernel
 
 
+@cache
+def resident_blocks(key: Key, gpu: Gpu) -> int:
+    """How many blocks of this kernel run at once. Registers are handed out in eights."""
+    registers = -(-_kernel(key, gpu, 0).num_regs // 8) * 8
+    threads = min(gpu.threads, gpu.registers // registers)
+    return gpu.multiprocessors * max(threads // VARIANTS[key].threads, 1)
+
+
 def launch(key: Key, gpu: Gpu, blocks: int, arguments: bytes, shared_bytes: int = 0) -> None:
     """Kernels loop over what their grid does not cover, so it may be of any size."""
     if blocks:
         # CuPy passes an array of one element by value.
         packed = np.frombuffer(arguments, f"V{len(arguments)}")
-        grid, block = (min(blocks, 64 * gpu.blocks),), (VARIANTS[key].threads,)
+        grid, block = (min(blocks, 512 * gpu.multiprocessors),), (VARIANTS[key].threads,)
         _kernel(key, gpu, shared_bytes)(grid, block, (packed,), shared_mem=shared_bytes)
 
 
 def blocks_for(threads: int, size: int = 256) -> int:
     return -(-threads // size)
+
+
+def team_size(work: int) -> int:
+    """The largest power of two that has work for each thread, up to a block."""
+    return 1 << min(max(work, 1), THREADS).bit_length() - 1
 
 
 def empty(shape: Shape, dtype: Any, order: Sequence[int] | None = None) -> Array:
@@ -89,6 +109,15 @@ def zeros(size: int) -> Array:
     array = empty((size,), np.uint8)
     array.data.memset_async(0, size)
     return array
+
+
+def download(x: Array) -> NDArray[Any]:
+    """A contiguous array, once the work on the current stream is done."""
+    return x.view(f"u{x.itemsize}").get().view(x.dtype)
+
+
+def overwrite(x: Array, host: NDArray[Any]) -> None:
+    x.view(f"u{x.itemsize}").set(host.view(f"u{x.itemsize}"))
 
 
 def upload(tables: Iterable[NDArray[Any]]) -> tuple[Array, list[int]]:

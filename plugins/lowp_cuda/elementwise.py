@@ -8,12 +8,13 @@ import numpy as np
 
 from lowp_cuda import device
 from lowp_cuda.declarations import FUNCTIONS, TYPES
-from lowp_cuda.device import Array, Gpu, Shape
+from lowp_cuda.device import Array, Gpu, Key, Shape
 from lowp_cuda.variants import LOOK_UP_THREADS, THREADS
 from lowp_cuda.walks import GROUP, Layout, layout_of
 from lowp_kernels.plugin import FLOATS, Backend
 
 _NARROW = [name for name in FLOATS if np.dtype(name).itemsize <= 2]
+_IN_TWO_PRECISIONS = "arithmetic", "divide", "sqrt"
 _STAGED_FROM = 1 << 15
 """Elements for each multiprocessor, from which copying the table to shared memory pays."""
 
@@ -31,7 +32,10 @@ def _map(kernel: str, choice: int, *operands: Array) -> Array:
     shape, order, plan = _plan(choice, layout_of(a), layout_of(b))
     out = device.empty(shape, a.dtype, order)
     blocks = device.blocks_for(out.size, GROUP * THREADS)
-    device.launch((kernel,), device.current(), blocks, device.pointers(a, b, out) + plan)
+    key: Key = (kernel,)
+    if kernel in _IN_TWO_PRECISIONS:
+        key = kernel, "double" if a.itemsize == 8 else "float"
+    device.launch(key, device.current(), blocks, device.pointers(a, b, out) + plan)
     return out
 
 

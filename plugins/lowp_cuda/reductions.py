@@ -8,7 +8,7 @@ import numpy as np
 
 from lowp_cuda import device
 from lowp_cuda.declarations import TYPES
-from lowp_cuda.device import Array, Gpu, Shape
+from lowp_cuda.device import Array, Gpu, Key, Shape
 from lowp_cuda.variants import THREADS
 from lowp_cuda.walks import GROUP, Layout, layout_of
 from lowp_kernels.plugin import FLOATS, Backend
@@ -23,15 +23,10 @@ _GROUPS_A_THREAD, _TERMS_A_THREAD = 4, 16
 class _Plan(NamedTuple):
     shape: Shape
     order: list[int]
-    launches: list[tuple[str, int, int]]
+    launches: list[tuple[Key, int, int]]
     """Each kernel, with its blocks and the threads in a team."""
     splits: int
     arguments: bytes
-
-
-def _team(work: int) -> int:
-    """The largest power of two that has work for each thread, up to a block."""
-    return 1 << min(max(work, 1), THREADS).bit_length() - 1
 
 
 @lru_cache(maxsize=256)
@@ -40,25 +35,31 @@ def _plan(reduction: int, x: Layout, axis: Shape, dtype: np.dtype[Any], gpu: Gpu
     order = [a for a in x.order if a not in axis]
     kept, reduced = x.axes(order), x.axes(a for a in x.order if a in axis)
     outputs, terms = (math.prod(size for size, _ in axes) for axes in (kept, reduced))
-    capacity, launches, splits = gpu.blocks * THREADS, [], 1
+    number, splits = "float" if max(x.item_size, dtype.itemsize) <= 2 else "double", 1
+    launches: list[tuple[Key, int, int]] = []
+
+    def capacity(*key: str) -> int:
+        return device.resident_blocks(key, gpu) * THREADS
 
     if x.dtype == "float64":
         pass  # No interval of doubles could decide.
     elif outputs >= GROUP and (terms == 1 or 0 < abs(kept[0][1]) < abs(reduced[0][1])):
         groups = -(-outputs // GROUP)
-        splits = max(1, min(capacity // 2 // groups, terms // _TERMS_A_THREAD))
-        launches.append(("columns", device.blocks_for(groups * splits), 1))
+        splits = max(1, min(capacity("columns", number) // groups, terms // _TERMS_A_THREAD))
+        launches.append((("columns", number), device.blocks_for(groups * splits), 1))
     else:
         threads = terms // (GROUP * _GROUPS_A_THREAD)
-        lanes = _team(threads)
-        splits = max(1, min(capacity // max(outputs * lanes, 1), threads // lanes))
-        launches.append(("rows", device.blocks_for(outputs * splits * lanes), lanes))
+        lanes = device.team_size(threads)
+        splits = max(1, min(capacity("rows", number) // max(outputs * lanes, 1), threads // lanes))
+        launches.append((("rows", number), device.blocks_for(outputs * splits * lanes), lanes))
     if splits > 1:
-        lanes = _team(min(splits // _GROUPS_A_THREAD, capacity // max(outputs, 1)))
-        launches.append(("join", device.blocks_for(outputs * lanes), lanes))
+        lanes = device.team_size(
+            min(splits // _GROUPS_A_THREAD, capacity("join") // max(outputs, 1))
+        )
+        launches.append((("join",), device.blocks_for(outputs * lanes), lanes))
     lanes = _WARP if terms > _WARP * _TERMS_A_THREAD else 1
-    blocks = device.blocks_for(outputs * max(lanes, terms // 64))
-    launches.append(("reduce exactly", min(blocks, gpu.blocks // 2), lanes))
+    threads = min(outputs * max(lanes, terms // 64), capacity("reduce exactly"))
+    launches.append((("reduce exactly",), device.blocks_for(threads), lanes))
 
     numbers = device.words(reduction, TYPES[x.dtype], TYPES[dtype.name], outputs, terms, splits)
     return _Plan(
@@ -78,7 +79,7 @@ def _reduce(reduction: int, x: Array, *, axis: Shape, dtype: np.dtype[Any]) -> A
     head = device.pointers(x, out, partials, counters, undecided)
     for kernel, blocks, lanes in plan.launches:
         arguments = head + device.words(counters.data.ptr + 8, lanes) + plan.arguments
-        device.launch((kernel,), gpu, blocks, arguments)
+        device.launch(kernel, gpu, blocks, arguments)
     return out
 
 

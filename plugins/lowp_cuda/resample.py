@@ -94,13 +94,23 @@ def _weigh(x: Array, out: Array, images: _Images, tables: taps.Tables, gpu: Gpu)
     undecided = None if fmt.name == "float64" else device.zeros(4 * (2 + out.size // 32))
     span = math.frexp(fmt.max_value)[1] - (fmt.min_exponent - fmt.precision + 1)
     block_bytes = THREADS * 4 * 4 * (span // 32 + tables.limbs + 3)
-    most = min(max(_SCRATCH_BYTES // block_bytes, 1), gpu.blocks)
+    most = min(
+        max(_SCRATCH_BYTES // block_bytes, 1), device.resident_blocks(("resample exactly",), gpu)
+    )
     blocks = min(device.blocks_for(out.size if undecided is None else undecided.size // 4), most)
     scratch = device.empty((blocks * block_bytes,), np.uint8)
-    arguments = device.pointers(x, out, undecided, scratch) + device.words(tables.roundings)
+    arguments = device.pointers(x, out, undecided, scratch) + device.words(
+        tables.roundings, tables.is_exact, tables.skips_float
+    )
     arguments += images.arguments + tables.arguments
     if undecided is not None:
-        device.launch(("resample", fmt.name, tables.kind), gpu, images.tiles, arguments)
+        is_exact = tables.is_exact if fmt.name == "float32" else tables.is_exact_in_float
+        device.launch(
+            ("resample", fmt.name, "Enclosed" if is_exact else "WithSize"),
+            gpu,
+            images.tiles,
+            arguments,
+        )
     device.launch(("resample exactly",), gpu, blocks, arguments)
 
 

@@ -20,8 +20,10 @@ _SMALL_DIVISOR = 1 << 16
 class Tables(NamedTuple):
     memory: device.Array
     arguments: bytes
-    kind: str
-    """The struct that sums with these weights."""
+    is_exact: bool
+    is_exact_in_float: bool
+    """Whether a double, and a float, holds the weights and their products."""
+    skips_float: bool
     roundings: int
     limbs: int
 
@@ -43,6 +45,7 @@ def _axis(taps: Taps, is_divided: bool) -> tuple[list[Host], int]:
     sizes = np.abs(whole)
     count = -(-int(max(sizes.max(initial=1), taps.denominator.max())).bit_length() // 32)
     tables = [first, index, weight.astype(np.float64), divisor.astype(np.float64)]
+    tables += [x.astype(np.float32) for x in tables[2:]]
     tables += [band_first, keys % span, slot, _limbs(sizes, count), _limbs(taps.denominator, count)]
     return tables, count
 
@@ -59,8 +62,13 @@ def upload(axes: Sequence[Taps]) -> Tables:
     each = len(made[0][0])
     parts = (device.words(*addresses[n * each :][:each], made[n][1]) for n in range(3))
     depth, height, width = (axis.index.shape[1] for axis in axes)
+    largest = math.prod(int(np.abs(axis.weight).max(initial=1)) for axis in axes)
     return Tables(
-        *(memory, b"".join(parts), "Enclosed" if is_binary or is_whole else "Bounded"),
+        *(memory, b"".join(parts), is_binary or is_whole),
+        is_exact_in_float=(is_binary or is_whole) and max(divisor, largest) <= 2**24,
+        # Whole weights that a float rounds have no bound, as theirs leaves out the division.
+        skips_float=(is_whole and largest > 2**24)
+        or min(np.abs(tables[2]).min(initial=1) for tables, _ in made) < 2.0**-40,
         # One for each tap on the way, up to three for each axis's weight, and some to spare.
         roundings=depth * height + width + 12,
         limbs=sum(count for _, count in made),

@@ -5,12 +5,15 @@ from typing import NamedTuple
 from lowp_cuda.declarations import FUNCTIONS
 
 THREADS, LOOK_UP_THREADS = 256, 1024
+_NUMBERS, _LAYER_FORMATS = ("float", "double"), ("float32", "float16", "bfloat16")
 
 
 class Variant(NamedTuple):
     file: str
     struct: str
     threads: int = THREADS
+    blocks: int = 2
+    """How many must fit one multiprocessor. It sets the registers that a thread may have."""
 
     @property
     def source(self) -> str:
@@ -18,35 +21,67 @@ class Variant(NamedTuple):
             f'#include "{self.file}"\n'
             "using namespace lowp;\nusing namespace lowp::cuda;\n"
             f"using Kernel = {self.struct};\n"
-            f'extern "C" __global__ void __launch_bounds__({self.threads})\n'
+            f'extern "C" __global__ void __launch_bounds__({self.threads}, {self.blocks})\n'
             "entry(const __grid_constant__ Kernel kernel) { kernel.run(); }\n"
         )
 
 
 VARIANTS: dict[tuple[object, ...], Variant] = {
     **{
-        ("cast", truncates, saturates): Variant("cast.cuh", f"Cast<{truncates:d}, {saturates:d}>")
-        for truncates in (False, True)
-        for saturates in (False, True)
+        ("cast", number, rounding): Variant("cast.cuh", struct.format(number))
+        for number in _NUMBERS
+        for rounding, struct in (
+            ("nearest_even", "Cast<{}, false>"),
+            ("toward_zero", "Cast<{}, true>"),
+            ("stochastic", "StochasticCast<{}>"),
+        )
     },
     **{(f.name,): Variant("elementwise.cuh", f"Function<math::{f.struct}>") for f in FUNCTIONS},
-    ("arithmetic",): Variant("elementwise.cuh", "Arithmetic"),
-    ("divide",): Variant("elementwise.cuh", "Divide"),
-    ("sqrt",): Variant("elementwise.cuh", "SquareRoot"),
     **{
-        ("look up", size): Variant("elementwise.cuh", f"LookUp<uint{8 * size}_t>", LOOK_UP_THREADS)
+        (name, number): Variant(file, f"{struct}<{number}>")
+        for number in _NUMBERS
+        for name, file, struct in (
+            ("arithmetic", "elementwise.cuh", "Arithmetic"),
+            ("divide", "elementwise.cuh", "Divide"),
+            ("sqrt", "elementwise.cuh", "SquareRoot"),
+            ("rows", "reduce.cuh", "ReduceRows"),
+            ("columns", "reduce.cuh", "ReduceColumns"),
+            ("find largest", "quantize.cuh", "FindLargest"),
+            ("quantize", "quantize.cuh", "Quantize"),
+        )
+    },
+    **{
+        ("look up", size): Variant(
+            "elementwise.cuh", f"LookUp<uint{8 * size}_t>", LOOK_UP_THREADS, 1
+        )
         for size in (1, 2)
     },
-    ("rows",): Variant("reduce.cuh", "ReduceRows"),
-    ("columns",): Variant("reduce.cuh", "ReduceColumns"),
     ("join",): Variant("reduce.cuh", "JoinSplits"),
     ("reduce exactly",): Variant("reduce_exactly.cuh", "ReduceExactly"),
     **{("gather", n): Variant("images.cuh", f"Gather<uint{8 * n}_t>") for n in (1, 2, 4, 8)},
     ("max pool",): Variant("images.cuh", "MaxPool"),
     **{
-        ("resample", name, kind): Variant("resample.cuh", f"Resample<k{name.title()}, {kind}>")
-        for name in ("float32", "float16", "bfloat16", "uint8")
-        for kind in ("Enclosed", "Bounded")
+        ("resample", name, kind): Variant(
+            "resample.cuh", f"Resample<k{name.title()}, {kind}<{number}>>"
+        )
+        for name, number in (
+            ("float32", "double"),
+            *((name, "float") for name in ("float16", "bfloat16", "uint8")),
+        )
+        for kind in ("Enclosed", "WithSize")
     },
     ("resample exactly",): Variant("resample_exactly.cuh", "ResampleExactly"),
+    ("set tensor scale",): Variant("quantize.cuh", "SetTensorScale"),
+    ("dequantize",): Variant("quantize.cuh", "Dequantize"),
+    **{
+        (struct, name, is_precise): Variant(
+            file, f"{struct}<k{name.title()}, {is_precise:d}>", blocks=2 - is_precise
+        )
+        for struct, file in (("Softmax", "softmax.cuh"), ("Norm", "norms.cuh"))
+        for name in _LAYER_FORMATS
+        for is_precise in (False, True)
+    },
+    ("multiply",): Variant("products.cuh", "Multiply", blocks=1),
+    ("multiply exactly",): Variant("products.cuh", "MultiplyExactly"),
+    ("attend",): Variant("attention.cuh", "Attend"),
 }

@@ -28,6 +28,12 @@ class Layout(NamedTuple):
             return [*range(len(self.shape))]
         return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
 
+    @property
+    def is_contiguous(self) -> bool:
+        """In row-major order, and aligned for whole groups."""
+        (size, step), *others = self.axes(range(len(self.shape)))
+        return not (others or self.misalignment) and (step == self.item_size or size <= 1)
+
     def axes(self, order: Iterable[int], shape: Shape | None = None) -> list[Axis]:
         """These of its axes, once broadcast to `shape`, with neighbours fused. Innermost first."""
         shape = self.shape if shape is None else shape
@@ -52,6 +58,12 @@ class Layout(NamedTuple):
             mode = _DENSE if step == self.item_size and is_aligned else mode if step else _REPEATED
         sizes, strides = zip(*axes, *[(1, 0)] * (_MOST_AXES - len(axes)), strict=True)
         return words(mode, len(axes), *sizes, *strides)
+
+
+def row_walk(item_size: int, length: int) -> bytes:
+    """Along any row of a contiguous matrix."""
+    layout = Layout("", item_size, (length,), (item_size,), 0)
+    return layout.walk([(length, item_size)], [(2, length * item_size)])
 
 
 _names: dict[object, str] = {}

@@ -1,7 +1,8 @@
 """Attention, a few queries at a time, so that memory grows with the sequence and not its square."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import gmpy2
@@ -94,6 +95,22 @@ def broadcast_heads(*operands: Array, mask: Array | None) -> tuple[list[Array], 
     heads = [np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in operands]
     scores = *heads[0].shape[:-1], heads[1].shape[-2]
     return heads, None if mask is None else np.broadcast_to(mask, scores)
+
+
+def settle_queries(
+    out: Array,
+    numbers: Iterable[int],
+    operands: Sequence[Any],
+    mask: Array | None,
+    is_causal: bool,
+    scale: float,
+) -> None:
+    """Write these rows of the result, which are counted through all its heads."""
+    (heads, mask), length = broadcast_heads(*operands, mask=mask), out.shape[-2]
+    for (head, _), rows in groupby(sorted(numbers), lambda row: (row // length, row // _QUERIES)):
+        index, queries = np.unravel_index(head, out.shape[:-2]), np.array(list(rows)) % length
+        own = None if mask is None else mask[index]
+        out[index][queries] = of_queries([x[index] for x in heads], own, queries, is_causal, scale)
 
 
 def _attention(

@@ -25,7 +25,7 @@ def test_spellings_of_an_axis(axis):
 @pytest.mark.parametrize(
     ("call", "kind", "message"),
     [
-        (lambda: lk.cast(X, "bfloat61"), ValueError, "dtype.*Did you mean 'bfloat16'"),
+        (lambda: lk.cast(X, "bfloat61"), ValueError, "dtype.*Choose from bfloat16, float16"),
         (lambda: lk.cast(X, "int32"), TypeError, "dtype must be one of.*uint8"),
         (lambda: lk.cast(X, None), TypeError, "dtype"),
         (lambda: lk.cast(X, "f16", rounding="up"), ValueError, "rounding.*toward_zero"),

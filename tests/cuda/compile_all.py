@@ -1,4 +1,7 @@
-"""Compiles every variant with the real CuPy and NVRTC, for the architecture given."""
+"""Compiles every variant with the real CuPy and NVRTC, for the architecture given.
+
+A spill of registers is an error.
+"""
 
 import struct
 import sys
@@ -6,8 +9,10 @@ import sys
 from lowp_cuda.compiler import compile_variant
 from lowp_cuda.variants import VARIANTS
 
+NO_SPILLS = "--ptxas-options=--warn-on-spills,--warning-as-error"
+
 for variant in VARIANTS.values():
-    binary = compile_variant(variant, int(sys.argv[1]))
+    binary = compile_variant(variant, int(sys.argv[1]), NO_SPILLS)
     assert binary.startswith(b"\x7fELF"), variant
     assert b".text.entry" in binary, variant
     (start,), (size, count) = (

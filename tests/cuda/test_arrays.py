@@ -9,6 +9,8 @@ import pytest
 import torch
 
 import lowp_kernels as lk
+from lowp_kernels.checking.program import Program
+from lowp_kernels.integrations.pytest_fixture import Recorder
 from lowp_kernels.numbers import devices
 from lowp_kernels.plugin import _discovery
 from tests.conftest import NO_GPU, needs_gpu
@@ -73,6 +75,45 @@ def test_mistakes_about_devices_are_named(state):
         lk.exp(on_gpu(np.ones(2)))
 
 
+def test_quantized_arrays_stay_on_their_gpu(state):
+    q = lk.quantize(on_gpu(X, 1), "nvfp4", axis=0)
+    found = q.scales, q.packed, q.elements, q.tensor_scale, lk.dequantize(q), lk.matmul(q, q)
+    assert [devices.gpu_of(x) for x in found] == [1] * 6
+    assert found[4].get().tolist() == lk.dequantize(lk.quantize(X, "nvfp4", axis=0)).tolist()
+
+
+def test_an_older_cupy_is_refused(state, monkeypatch):
+    from lowp_cuda import compiler
+
+    monkeypatch.setattr(stand_in.cupy, "__version__", "14.0.0")
+    with pytest.raises(ImportError, match=r"CuPy is 14\.0\.0, and must be 14\.0\.1"):
+        compiler.describe()
+
+
+def test_a_check_waits_for_the_device(state):
+    def kernel(x):
+        stand_in.occupy(5.0, aside=True)
+        return x
+
+    with Program(((on_gpu(X),), {}), grad=False).repeatable(kernel) as call:
+        before = state.now
+        call()
+        assert state.now == before + 5
+
+
+def test_the_fixture_waits_for_the_device(state):
+    def benchmark(function, *arguments):
+        before, result = state.now, function(*arguments)
+        assert state.now == before + 5
+        return result
+
+    x, benchmark.extra_info = on_gpu(X), {}
+    stand_in._synchronize()
+    item = SimpleNamespace(nodeid="test", config=SimpleNamespace(stash={}))
+    Recorder(item, benchmark)(lambda: (stand_in.occupy(5.0), x)[1], exact=X.astype(float))
+    assert benchmark.extra_info["misrounded"] == 0
+
+
 def test_too_little_memory_is_named(state):
     x, state.free_bytes = on_gpu(X), 20
     with pytest.raises(MemoryError, match=r"cuda:0 has too little free memory.*32 bytes"):
@@ -97,13 +138,13 @@ def test_an_unsupported_gpu_is_named(state):
 def test_the_cache_of_binaries_is_never_in_the_way(state, tmp_path, monkeypatch, damage):
     from lowp_cuda import compiler, variants
 
-    variant = variants.VARIANTS["sqrt",]
+    variant = variants.VARIANTS["sqrt", "float"]
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ("file" if damage == "no folder" else "")))
     compiler.load(variant, 80)
     for path in tmp_path.glob("lowp-kernels/*"):
         path.write_text("cut")
-    assert compiler.load(variant, 80)._struct == "SquareRoot"
+    assert compiler.load(variant, 80)._struct == "SquareRoot<float>"
     kept = [path.read_text() for path in tmp_path.glob("lowp-kernels/*")]
     assert kept == [variant.source + "\0"] * (damage == "cut")
 
@@ -136,7 +177,8 @@ def test_nothing_starts_cuda_before_it_is_asked_for():
     """asv forks after it has imported the suite."""
     code = "import sys, benchmarks.kernels, lowp_kernels as lk; lk.sum([1.0]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"cupy", "lowp_cuda", "torch"} & set(loaded)
+    rehearsed = {"cupy"} if "tests.cuda.stand_in" in loaded else set()
+    assert not {"cupy", "lowp_cuda", "torch"} & set(loaded) - rehearsed
 
 
 @needs_gpu

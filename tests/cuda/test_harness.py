@@ -1,10 +1,17 @@
 """The harness on a make-believe GPU, whose clock moves only as these kernels say."""
 
 import json
+import math
+import runpy
+import shutil
 import textwrap
+from functools import partial
 
 import pytest
 
+import lowp_kernels as lk
+from lowp_kernels.cases.gpu_sizes import filling_a_gpu
+from lowp_kernels.cases.selection import Choice, select_cases
 from tests.conftest import NO_GPU, needs_gpu
 from tests.harness.conftest import SMALL
 from tests.project.conftest import ROOT
@@ -62,6 +69,46 @@ def test_events_see_all_streams_and_a_cold_cache_but_no_transfer(measure, cli, t
     assert (verdict.returncode, "different GPUs" in verdict.stdout) == (0, True)
 
 
+def test_the_hosts_time_is_apart_and_work_on_another_stream_counts(measure):
+    slow = "import time; time.sleep(5e-4); state.now += 5e-4; occupy(2e-5)"
+    result = measure(slow=slow, aside="occupy(0.02, aside=True)")
+    slow, aside = result.records
+    assert slow["seconds"] == pytest.approx(2e-5, rel=1e-3)
+    assert (slow["gpu_state"]["host_seconds"] >= 5e-4, "on the host" in result.stdout) == (
+        True,
+        True,
+    )
+    assert 0.015 < aside["seconds"] < 0.02
+
+
+def test_a_throttled_time_is_inconclusive(measure, cli, tmp_path):
+    assert "throttled" not in measure(mine="occupy(1e-5)").stdout
+    (tmp_path / "run.json").rename(tmp_path / "old.json")
+    result = measure(mine="occupy(9e-5); state.megahertz, state.throttle_bits = 700, 0x41")
+    state = result.records[0]["gpu_state"]
+    assert (state["megahertz"], state["throttled_by"]) == (700, ["its temperature"])
+    assert "its time is inconclusive" in " ".join(result.stdout.split())
+    verdict = " ".join(cli("diff", "old.json", "run.json").stdout.split())
+    assert "1 inconclusive" in verdict
+    assert "throttled by its temperature" in verdict
+
+
+def test_every_default_case_can_fill_a_gpu(capsys):
+    cases = select_cases(Choice())
+    large = filling_a_gpu(cases)
+    assert {case.op for case in large} == {case.op for case in cases}
+    plain = [case for case in large if case.op not in ("matmul", "linear", "attention")]
+    assert [x.id for x in plain if max(math.prod(x.shape), x.sizes[2]) < 1 << 24] == []
+    assert capsys.readouterr().err == ""
+
+
+def test_the_cases_for_a_gpu_are_spelled_as_their_ids(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    ids = runpy.run_path(ROOT / "benchmarks/__init__.py")["GPU_CASES"]
+    assert [case.id for case in select_cases(Choice(ids=ids))] == ids != []
+
+
 def test_a_fault_spoils_one_row_and_the_next_case_gets_a_new_context(measure):
     result = measure(
         "--shape", "7x5", mine="occupy(1e-5)\nif len(x._host) == 40: state.fault = 700"
@@ -92,10 +139,25 @@ def test_the_table_of_make_gpu_is_made(cuda, monkeypatch):
 
     if NO_GPU:
         monkeypatch.setitem(_discovery._loaded, "cuda", cuda)
-        monkeypatch.setattr(gpu.Gpu, "time", lambda self, call: (1.0, None))
+        monkeypatch.setattr(gpu.Gpu, "time", lambda self, call: gpu.Timing(1.0, 1.0, None))
     for mode, shape in DOUBLED.items():
         monkeypatch.setitem(DOUBLED, mode, (1, 2, *[5] * (len(shape) - 2)))
-    assert len(list(script.tables(64, 2))) == 6
+    assert len(list(script.tables(64, 2))) == 11
+
+
+@needs_gpu
+def test_a_check_judges_a_triton_softmax():
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this torch sees no GPU")
+    from tests.cuda.triton_softmax import softmax
+
+    x = torch.randn(512, 1000, device="cuda").bfloat16()
+    print(lk.check(softmax, lambda x: x.softmax(-1), x, search=True))
+    unshifted = partial(softmax, shifts=False)
+    check = lk.check(unshifted, lambda x: x.softmax(-1), x, search=True, raise_exception=False)
+    print(check)
+    assert not check.passed
 
 
 @needs_gpu

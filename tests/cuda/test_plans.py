@@ -76,6 +76,60 @@ def test_a_table_in_shared_memory(cuda, dtype, monkeypatch):
         assert_same(np.frombuffer(stand_in.last_shared_memory(), dtype), table)
 
 
+@pytest.mark.skipif(not NO_GPU, reason="it sets the stand-in's limits")
+def test_a_table_too_large_for_shared_memory_stays_in_global_memory(cuda, monkeypatch):
+    from lowp_cuda import device
+
+    small = device.current()._replace(shared_bytes=99 << 10)
+    monkeypatch.setattr(device, "current", lambda: small)
+    stand_in.state.shared_bytes = small.shared_bytes
+    for dtype, staged in (("bfloat16", 0), ("float8_e4m3fn", 256)):
+        x = random_bits(np.random.default_rng(0), (1 << 17,), dtype)
+        same_as_numpy(cuda, "tanh", [x], [on_gpu(x)])
+        assert len(stand_in.last_shared_memory()) == staged
+
+
+@pytest.mark.skipif(not NO_GPU, reason="it sets the stand-in's limits")
+def test_a_plan_counts_on_no_more_blocks_than_the_registers_allow(cuda):
+    from lowp_cuda import device
+
+    gpu = device.current()  # It has two multiprocessors, and each kernel 100 registers.
+    assert device.resident_blocks(("rows", "float"), gpu) == 2 * (65536 // (104 * 256))
+    assert device.resident_blocks(("rows", "float"), gpu._replace(threads=256)) == 2
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_ordinary_rows_never_go_to_the_host(cuda, dtype, monkeypatch):
+    from lowp_numpy import decide
+
+    def normal(*shape):
+        return lk.cast(np.random.default_rng(shape).standard_normal(shape), dtype)
+
+    masked, row, channels = normal(9, 4100), normal(4100), normal(6)
+    masked[:, 3000:] = -np.inf
+    calls = [
+        *((op, [masked], {}) for op in ("softmax", "log_softmax")),
+        *((op, [normal(70, 136)], {"axis": 1}) for op in ("softmax", "logsumexp", "var")),
+        ("softmax", [lk.multiply(normal(3, 500), 400)], {}),
+        ("layer_norm", [normal(3, 4100), 4100, row, row[::-1]], {}),
+        ("layer_norm", [lk.add(normal(3, 512), 100), 512], {}),
+        ("rms_norm", [normal(40, 1024), 1024, row[:1024]], {}),
+        ("group_norm", [normal(2, 6, 8, 9), 3, channels, channels], {}),
+        ("attention", [normal(2, 5, 8), normal(300, 8), normal(300, 7)], {}),
+    ]
+    expected = [getattr(lk, op)(*given, **more, backend="numpy") for op, given, more in calls]
+    monkeypatch.delattr(decide, "enclosed")
+    for (op, given, more), due in zip(calls, expected, strict=True):
+        assert_same(getattr(lk, op)(*given, **more, backend=cuda), due)
+
+
+def test_a_product_of_several_tiles(cuda):
+    rng = np.random.default_rng(0)
+    a, b = (lk.cast(rng.standard_normal(shape), "bf16") for shape in ((2, 70, 37), (130, 37)))
+    for dtype in ("bfloat16", "float64"):
+        same_as_numpy(cuda, "matmul", [a, b.T], [on_gpu(a), on_gpu(b.T)], dtype=dtype)
+
+
 @pytest.mark.parametrize("kind", ["normal", "remainder", "midpoints", "special"])
 @pytest.mark.parametrize(
     ("dtype", "shape", "axis"),

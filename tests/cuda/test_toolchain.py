@@ -16,8 +16,10 @@ needs_cupy = pytest.mark.skipif(find_spec("cupy") is None, reason="CuPy is not i
 
 
 @needs_cupy
-@pytest.mark.parametrize("architecture", [pytest.param(80, marks=pytest.mark.slow), 90])
-def test_every_variant_compiles(architecture):
+@pytest.mark.parametrize(
+    "architecture", [90, *(pytest.param(n, marks=pytest.mark.slow) for n in (80, 89, 100))]
+)
+def test_every_variant_compiles_with_no_spill(architecture):
     compiled = run(sys.executable, "tests/cuda/compile_all.py", architecture, cwd=ROOT).stdout
     assert compiled.splitlines() == [variant.struct for variant in VARIANTS.values()]
 
@@ -37,8 +39,11 @@ def test_the_stand_in_has_nothing_that_cupy_lacks():
     """Each name, and each parameter of which CuPy's docstring gives the signature."""
     found = dict(members(stand_in.cupy, "cupy"))
     found |= dict(members(stand_in._Pointer, "cupy.cuda.MemoryPointer"))
+    found |= dict(members(stand_in.pynvml, "pynvml"))
     script = "".join(f"print(repr(str({name}.__doc__).strip()[:200]))\n" for name in found)
-    output = subprocess.check_output([sys.executable, "-c", f"import cupy\n{script}"], text=True)
+    output = subprocess.check_output(
+        [sys.executable, "-c", f"import cupy, pynvml\n{script}"], text=True
+    )
     checked = 0
     for (name, member), line in zip(found.items(), output.splitlines(), strict=True):
         signature = re.match(r"'[\w.]+\((.*?)\)", line)
@@ -49,7 +54,43 @@ def test_the_stand_in_has_nothing_that_cupy_lacks():
     assert checked > 10
 
 
-SAMPLE = "traps or any_shapes or next_to_a_midpoint or pooling or interpolate and agrees or plans"
+def _tests(*arguments, **variables):
+    pytest_command = (
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-x",
+        "--capture=sys",
+        "-pno:cacheprovider",
+    )
+    output = run(*pytest_command, *arguments, cwd=ROOT, **variables).stdout
+    return int(re.search(r"(\d+) passed", output)[1])
+
+
+@needs_cupy
+def test_the_tests_pass_with_a_driver_that_finds_no_gpu(tmp_path):
+    """The real CuPy is then loaded, and the stand-in must take its place."""
+    (tmp_path / "empty.c").touch()
+    run("cc", "-shared", "empty.c", "-o", "libcuda.so.1", cwd=tmp_path)
+    chosen = "tests/cuda/test_arrays.py", "tests/kernels/test_cast.py", "-k", "not integers"
+    assert _tests(*chosen, LD_LIBRARY_PATH=str(tmp_path), LOWP_TEST_BACKENDS="") > 100
+
+
+def test_the_tests_pass_where_they_find_a_gpu():
+    chosen = "tests/cuda/test_arrays.py", "tests/cuda/test_harness.py", "tests/kernels/test_cast.py"
+    found = _tests(
+        *(*chosen, "-k", "on_the_gpu or make_gpu or test_arrays or traps"),
+        PYTHONPATH=str(stand_in.HERE / "as_gpu"),
+        LOWP_TEST_BACKENDS="cuda",
+    )
+    assert found > 25
+
+
+SAMPLE = (
+    "traps or any_shapes or next_to_a_midpoint or pooling or interpolate and agrees or plans "
+    "or limits or rules_for or documented_noise"
+)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the sanitizer is preloaded as on Linux")
@@ -62,12 +103,10 @@ def test_the_suite_under_address_and_behaviour_sanitizers(chosen):
         run("c++", f"-print-file-name={n}", cwd=ROOT).stdout.strip()
         for n in ("libasan.so", "libstdc++.so")
     )
-    result = run(
-        *(sys.executable, "-m", "pytest", "-q", "-x", "--capture=sys", "-p", "no:cacheprovider"),
+    passed = _tests(
         *("tests/kernels", "tests/cuda/test_plans.py", "-k", chosen),
-        cwd=ROOT,
         LD_PRELOAD=" ".join(files),
         ASAN_OPTIONS="detect_leaks=0",
         LOWP_TEST_BACKENDS="stand_in",
     )
-    assert int(re.search(r"(\d+) passed", result.stdout)[1]) > 100
+    assert passed > 100

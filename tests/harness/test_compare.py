@@ -173,7 +173,7 @@ def test_backends_are_listed(cli):
     ("arguments", "message"),
     [
         ("--op summ", "Did you mean 'sum'?"),
-        ("--dtype bfloat61", "Did you mean 'bfloat16'?"),
+        ("--dtype bfloat61", "Choose from bfloat16, float16"),
         ("--backend torhc", "Did you mean 'torch'?"),
         ("--backend missing.py", "does not exist"),
         ("--op sum --set axes=0", "Did you mean 'axis'?"),

@@ -44,18 +44,18 @@ def by_search(x, target, rounding="nearest_even", saturate=False):
         ([0, 1.5, 3, -1, 1e-300, 3e38], E8M0, [np.nan, 2, 4, np.nan, 2.0**-127, np.nan]),
     ],
 )
-def test_known_traps(cpu_backend, values, target, expected):
-    assert_same(lk.cast(np.array(values), target, backend=cpu_backend), array(expected, target))
+def test_known_traps(exact_backend, values, target, expected):
+    assert_same(lk.cast(np.array(values), target, backend=exact_backend), array(expected, target))
 
 
 @pytest.mark.parametrize("source", MORE_FLOATS)
-def test_every_bit_pattern_has_the_value_that_gfloat_gives_it(cpu_backend, source):
+def test_every_bit_pattern_has_the_value_that_gfloat_gives_it(exact_backend, source):
     x = every_value(source)
     expected = gfloat.decode_ndarray(GFLOAT[source], np.arange(x.size))
-    assert_same(lk.cast(x, "float64", backend=cpu_backend), expected)
-    assert_same(lk.cast(expected, source, backend=cpu_backend), x)
+    assert_same(lk.cast(x, "float64", backend=exact_backend), expected)
+    assert_same(lk.cast(expected, source, backend=exact_backend), x)
     for target in ("bfloat16", "float16", "float8_e4m3fn", "uint8"):
-        assert_same(lk.cast(x, target, backend=cpu_backend), oracle.cast_floats(expected, target))
+        assert_same(lk.cast(x, target, backend=exact_backend), oracle.cast_floats(expected, target))
 
 
 @pytest.mark.parametrize("target", MORE_FLOATS)
@@ -66,7 +66,7 @@ def test_every_16_bit_value_rounds_as_in_ml_dtypes_and_gfloat(every_exact_backen
     single = x.astype(np.float32)
     plain = np.isfinite(single) & (target != E8M0)  # gfloat's ties in E8M0 go to the even exponent.
     rounded = gfloat.round_ndarray(GFLOAT[target], wide(x[plain]), sat=True).astype(target)
-    for backend in every_exact_backend(but=("cuda", "stand_in")):
+    for backend in every_exact_backend():
         assert_same(lk.cast(x, target, backend=backend), single.astype(target))
         assert_same(lk.cast(x[plain], target, saturate=True, backend=backend), rounded)
 
@@ -78,7 +78,7 @@ def test_every_source_and_policy_gives_the_right_neighbour(every_exact_backend, 
         for policy in POLICIES:
             expected = by_search(x, target, **policy)
             lk.assert_ulp(expected, lk.reference("cast", x, target, **policy))
-            for backend in every_exact_backend(but=("cuda", "stand_in")):
+            for backend in every_exact_backend():
                 assert_same(lk.cast(x, target, backend=backend, **policy), expected)
 
 
@@ -91,12 +91,14 @@ def test_the_error_is_in_the_spacing_of_the_format():
 
 
 @pytest.mark.parametrize("name", IN_TORCH)
-def test_tensors(cpu_backend, name):
+def test_tensors(exact_backend, name):
     x = torch.tensor([0.3, 1.7, 100.0])
-    got = lk.cast(x, getattr(torch, name), backend=cpu_backend)
+    got = lk.cast(x, getattr(torch, name), backend=exact_backend)
     assert got.dtype == getattr(torch, name)
     expected = wide(x.numpy().astype(name)).tolist()
-    assert got.float().tolist() == lk.cast(got, "float32", backend=cpu_backend).tolist() == expected
+    assert (
+        got.float().tolist() == lk.cast(got, "float32", backend=exact_backend).tolist() == expected
+    )
     lk.assert_ulp(got, lk.reference("cast", x, name))
 
 

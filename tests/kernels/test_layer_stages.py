@@ -60,20 +60,20 @@ def rows_near_a_midpoint(op, dtype):
 
 @pytest.mark.parametrize("dtype", FORMATS)
 @pytest.mark.parametrize("op", ["softmax", "log_softmax", "logsumexp"])
-def test_softmax_ever_nearer_a_midpoint(cpu_backend, op, dtype):
+def test_softmax_ever_nearer_a_midpoint(exact_backend, op, dtype):
     x, expected = rows_near_a_midpoint(op, dtype)
     assert len(set(wide(expected))) == 6
-    assert_same(getattr(lk, op)(x, -1, backend=cpu_backend).reshape(len(x), -1)[:, 0], expected)
+    assert_same(getattr(lk, op)(x, -1, backend=exact_backend).reshape(len(x), -1)[:, 0], expected)
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
 @pytest.mark.parametrize("cancelled", [0, 2**14])
-def test_attention_ever_nearer_a_midpoint(cpu_backend, dtype, cancelled):
+def test_attention_ever_nearer_a_midpoint(exact_backend, dtype, cancelled):
     scores, expected = rows_near_a_midpoint("softmax", dtype)
     scores = np.maximum(wide(scores), -60000)
     key = array(np.stack([scores * 0 + cancelled, scores, scores * 0 - cancelled], -1), dtype)
     query, value = array([[2**14, 1, 2**14]], dtype), array(np.eye(128, 1), dtype)
-    assert_same(lk.attention(query, key, value, scale=1, backend=cpu_backend).ravel(), expected)
+    assert_same(lk.attention(query, key, value, scale=1, backend=exact_backend).ravel(), expected)
 
 
 @cache
@@ -95,15 +95,15 @@ def norm_near_midpoints(dtype, mean, size):
 
 @pytest.mark.parametrize("dtype", FORMATS)
 @pytest.mark.parametrize(("mean", "size"), [(0, 0), (0, 1), (5, 0), (100, 0)])
-def test_norms_beside_their_midpoints(cpu_backend, dtype, mean, size):
+def test_norms_beside_their_midpoints(exact_backend, dtype, mean, size):
     x, weight, bias, expected = norm_near_midpoints(dtype, mean, size)
-    assert_same(lk.layer_norm(x, x.size, weight, bias, backend=cpu_backend), expected)
+    assert_same(lk.layer_norm(x, x.size, weight, bias, backend=exact_backend), expected)
     for pixels in (x[..., None].repeat(2, 2), x[:, None].repeat(32, 1).transpose(0, 2, 1)):
-        assert_same(lk.group_norm(pixels, 1, weight, bias, backend=cpu_backend)[..., 1], expected)
+        assert_same(lk.group_norm(pixels, 1, weight, bias, backend=exact_backend)[..., 1], expected)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_rms_norm_beside_its_midpoints(cpu_backend, dtype):
+def test_rms_norm_beside_its_midpoints(exact_backend, dtype):
     rng, count = np.random.default_rng(2), 500
     for _ in range(8):
         x = array(rng.uniform(1, 9, (1, count)), dtype)
@@ -111,11 +111,11 @@ def test_rms_norm_beside_its_midpoints(cpu_backend, dtype):
         targets = [midpoint(y, dtype, 1) for y in rng.uniform(-2, 2, count)]
         weight = layer_oracle.rounded(targets / scaled, "float32")
         expected = layer_oracle.rounded([scaled * layer_oracle.rationals(weight)], dtype)
-        assert_same(lk.rms_norm(x, count, weight, 0, backend=cpu_backend), expected)
+        assert_same(lk.rms_norm(x, count, weight, 0, backend=exact_backend), expected)
 
 
 @pytest.mark.parametrize("rows", [1, 9])
-def test_a_product_whose_every_addition_errs_one_way(cpu_backend, rows):
+def test_a_product_whose_every_addition_errs_one_way(exact_backend, rows):
     """In double, each small term is lost. Together they pass the midpoint that the sum is below."""
     for count in (8, 150, 3000):
         a = array([[1, 2.0**-12, -(2.0**-26), *[2.0**-27] * count]] * rows, "float32")
@@ -123,7 +123,9 @@ def test_a_product_whose_every_addition_errs_one_way(cpu_backend, rows):
             [[1, 2.0**-12, 2.0**-28 * (count - 1) * 0.99, *[2.0**-27 * 1.98] * count]], "float32"
         )
         b[0, 2] *= 2
-        assert_same(lk.linear(a, b, backend=cpu_backend), array([[1 + 2.0**-23]] * rows, "float32"))
+        assert_same(
+            lk.linear(a, b, backend=exact_backend), array([[1 + 2.0**-23]] * rows, "float32")
+        )
 
 
 def _normal(dtype, *shape):
@@ -156,7 +158,7 @@ def large_calls(dtype):
 def test_large_calls_on_any_number_of_threads(every_exact_backend, dtype):
     for op, arguments, options in large_calls(dtype):
         expected = getattr(lk, op)(*arguments, **options, backend="numpy")
-        for backend in every_exact_backend(but=["numpy", "cuda", "stand_in"]):
+        for backend in every_exact_backend(but=["numpy", "stand_in"]):
             for threads in (1, 3):
                 lk.set_num_threads(threads)
                 assert_same(getattr(lk, op)(*arguments, **options, backend=backend), expected)

@@ -45,17 +45,17 @@ def test_kernels_and_reference_agree_with_rationals(every_exact_backend, op, dty
     calls = [with_expected(op, dtype, seed) for seed in seeds]
     for arguments, options, expected in calls:
         lk.assert_ulp(expected, lk.reference(op, *arguments, **options))
-    for backend in every_exact_backend(but=["cuda", "stand_in"]):
+    for backend in every_exact_backend():
         for arguments, options, expected in calls:
             assert_same(getattr(lk, op)(*arguments, **options, backend=backend), expected)
 
 
 @pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
-def test_matmul_takes_float8(cpu_backend, dtype):
+def test_matmul_takes_float8(exact_backend, dtype):
     for arguments, options, expected in (with_expected("matmul", dtype, n) for n in range(25)):
-        assert_same(checked(cpu_backend, "matmul", *arguments, **options), expected)
+        assert_same(checked(exact_backend, "matmul", *arguments, **options), expected)
     a, b = array([[1.125, 448]], "float8_e4m3fn"), array([[2.0**-16], [57344]], "float8_e5m2")
-    assert checked(cpu_backend, "matmul", a, b, dtype="float64") == 448 * 57344 + 1.125 * 2.0**-16
+    assert checked(exact_backend, "matmul", a, b, dtype="float64") == 448 * 57344 + 1.125 * 2.0**-16
 
 
 def _spoiled(rng, x):
@@ -81,7 +81,7 @@ def test_backends_agree_on_long_rows_in_any_layout(every_exact_backend, op, dtyp
         arguments = [_spoiled(rng, x) for x in arguments]
         options = {name: _spoiled(rng, x) for name, x in options.items()}
         expected = checked("numpy", op, *arguments, **options)
-        for backend in every_exact_backend(but=["numpy", "cuda", "stand_in"]):
+        for backend in every_exact_backend(but=["numpy"]):
             assert_same(getattr(lk, op)(*arguments, **options, backend=backend), expected)
 
 
@@ -130,9 +130,9 @@ def test_activations_in_float32(every_exact_backend, form):
         assert_same(_activate(form, x, backend), expected)
 
 
-def test_terms_that_others_lose(cpu_backend):
+def test_terms_that_others_lose(exact_backend):
     def run(op, *arguments, **options):
-        return wide(checked(cpu_backend, op, *arguments, **options)).tolist()
+        return wide(checked(exact_backend, op, *arguments, **options)).tolist()
 
     assert run("log_softmax", bfloat16([6, 0]))[0] == -0.002471923828125
     assert run("logsumexp", float32([0, -20])) == 2.06115369216775e-09
@@ -151,27 +151,29 @@ def test_terms_that_others_lose(cpu_backend):
     assert run("attention", ones[:1], ones, values) == [[1]]
 
 
-def test_a_key_far_below_the_others_breaks_their_tie(cpu_backend):
+def test_a_key_far_below_the_others_breaks_their_tie(exact_backend):
     query, key = bfloat16([[2.0**60]]), bfloat16([[1], [1], [-(2.0**60)]])
     values = bfloat16([[256, 258, 256], [258, 260, 258], [258, 0, 257 - 1]])
-    assert_same(checked(cpu_backend, "attention", query, key, values), bfloat16([[258, 258, 256]]))
-    tied = checked(cpu_backend, "attention", query, key[:2], values[:2])
+    assert_same(
+        checked(exact_backend, "attention", query, key, values), bfloat16([[258, 258, 256]])
+    )
+    tied = checked(exact_backend, "attention", query, key[:2], values[:2])
     assert_same(tied, bfloat16([[256, 260, 256]]))
 
 
-def test_a_result_far_below_every_float_keeps_its_sign(cpu_backend):
+def test_a_result_far_below_every_float_keeps_its_sign(exact_backend):
     key, values = bfloat16([[0], [-(2.0**29)]]), bfloat16([[0, 0], [1, -1]])
-    found = checked(cpu_backend, "attention", bfloat16([[1]]), key, values)
+    found = checked(exact_backend, "attention", bfloat16([[1]]), key, values)
     assert_same(found, bfloat16([[0.0, -0.0]]))
 
 
-def test_a_norm_that_is_a_tie_goes_to_even(cpu_backend):
+def test_a_norm_that_is_a_tie_goes_to_even(exact_backend):
     x, weight = bfloat16([3, -3, 3, -3]), float32([257, 257, 259, 259])
     even = bfloat16([256, -256, 260, -260])
-    assert_same(checked(cpu_backend, "rms_norm", x, 4, weight, 0), even)
-    assert_same(checked(cpu_backend, "layer_norm", x, 4, weight, None, 0), even)
+    assert_same(checked(exact_backend, "rms_norm", x, 4, weight, 0), even)
+    assert_same(checked(exact_backend, "layer_norm", x, 4, weight, None, 0), even)
     lower = bfloat16([256, -256, 258, -258])
-    assert_same(checked(cpu_backend, "layer_norm", x, 4, weight, None, 5e-324), lower)
+    assert_same(checked(exact_backend, "layer_norm", x, 4, weight, None, 5e-324), lower)
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
@@ -186,15 +188,15 @@ def test_a_norm_that_is_a_tie_goes_to_even(cpu_backend):
         ([], [], [], -INF),
     ],
 )
-def test_softmax_at_its_limits(cpu_backend, dtype, row, softmax, log_softmax, logsumexp):
+def test_softmax_at_its_limits(exact_backend, dtype, row, softmax, log_softmax, logsumexp):
     for op, due in (("softmax", softmax), ("log_softmax", log_softmax), ("logsumexp", logsumexp)):
-        assert_same(checked(cpu_backend, op, array(row, dtype)), array(due, dtype))
+        assert_same(checked(exact_backend, op, array(row, dtype)), array(due, dtype))
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
-def test_norms_at_their_limits(cpu_backend, dtype):
+def test_norms_at_their_limits(exact_backend, dtype):
     def expect(due, op, x, *arguments, **options):
-        found = checked(cpu_backend, op, array(x, dtype), *arguments, **options)
+        found = checked(exact_backend, op, array(x, dtype), *arguments, **options)
         assert_same(found, array(due, dtype))
 
     expect([NAN, NAN], "layer_norm", [INF, 1], 2)
@@ -211,27 +213,27 @@ def test_norms_at_their_limits(cpu_backend, dtype):
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
-def test_products_at_their_limits(cpu_backend, dtype):
+def test_products_at_their_limits(exact_backend, dtype):
     a, b = array([[INF, 1], [0, -1]], dtype), array([[0, 1, -1], [0, -INF, 0]], dtype)
     due = array([[NAN, NAN, -INF], [0, INF, 0]], dtype)
-    assert_same(checked(cpu_backend, "matmul", a, b), due)
-    assert_same(checked(cpu_backend, "matmul", a[:, :0], b[:0]), np.zeros((2, 3), dtype))
+    assert_same(checked(exact_backend, "matmul", a, b), due)
+    assert_same(checked(exact_backend, "matmul", a[:, :0], b[:0]), np.zeros((2, 3), dtype))
     bias = array([1, 2, 3], dtype)
-    assert_same(checked(cpu_backend, "linear", a[0, :0], b[:0].T, bias), bias)
-    assert checked(cpu_backend, "linear", a[:0], b.T).shape == (0, 3)
+    assert_same(checked(exact_backend, "linear", a[0, :0], b[:0].T, bias), bias)
+    assert checked(exact_backend, "linear", a[:0], b.T).shape == (0, 3)
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
-def test_a_masked_key_takes_no_part(cpu_backend, dtype):
+def test_a_masked_key_takes_no_part(exact_backend, dtype):
     query, key = array([[1]] * 4, dtype), array([[0], [NAN], [0]], dtype)
     value = array([[1, 5], [NAN, NAN], [3, INF]], dtype)
     mask = np.array([[1, 0, 0], [1, 0, 1], [0, 0, 0], [1, 1, 0]], bool)
     due = array([[1, 5], [2, INF], [0, 0], [NAN, NAN]], dtype)
     for given in (mask, float32(np.where(mask, 0, -INF))):
-        assert_same(checked(cpu_backend, "attention", query, key, value, mask=given), due)
-    none = checked(cpu_backend, "attention", query, key[:0], value[:0])
+        assert_same(checked(exact_backend, "attention", query, key, value, mask=given), due)
+    none = checked(exact_backend, "attention", query, key[:0], value[:0])
     assert_same(none, np.zeros((4, 2), dtype))
-    no_features = checked(cpu_backend, "attention", query[:1, :0], key[::2, :0], value[::2, :1])
+    no_features = checked(exact_backend, "attention", query[:1, :0], key[::2, :0], value[::2, :1])
     assert_same(no_features, array([[2]], dtype))
 
 
@@ -239,7 +241,7 @@ def _normal(*shape, seed=0):
     return float32(np.random.default_rng([seed, *shape]).standard_normal(shape))
 
 
-def test_axes_and_batches_mean_what_they_do_in_torch(cpu_backend):
+def test_axes_and_batches_mean_what_they_do_in_torch(exact_backend):
     torch = pytest.importorskip("torch")
     f, x = torch.nn.functional, _normal(2, 6, 5, 3)
 
@@ -248,7 +250,7 @@ def test_axes_and_batches_mean_what_they_do_in_torch(cpu_backend):
             torch.from_numpy(one).double() if isinstance(one, np.ndarray) else one
             for one in arguments
         )
-        found = checked(cpu_backend, op, *arguments, **options)
+        found = checked(exact_backend, op, *arguments, **options)
         assert_same(found, theirs(*doubles).float().numpy())
 
     for axis in range(-4, 4):
@@ -290,11 +292,11 @@ def test_the_peers_compute_the_same_layers(peer):
         np.testing.assert_allclose(found, due, atol=1e-5)
 
 
-def test_group_norm_keeps_channels_last(cpu_backend):
+def test_group_norm_keeps_channels_last(exact_backend):
     x = np.moveaxis(_normal(2, 5, 7, 6), -1, 1)
-    y = checked(cpu_backend, "group_norm", x, 2)
+    y = checked(exact_backend, "group_norm", x, 2)
     assert y.strides == x.strides
-    assert_same(y, lk.group_norm(x.copy(), 2, backend=cpu_backend))
+    assert_same(y, lk.group_norm(x.copy(), 2, backend=exact_backend))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from tests import oracle, quantize_oracle
 from tests.oracle import array, assert_same, every_value, random_bits, wide
 from tests.quantize_oracle import MX, RULES, SCHEMES
 
-NO_CUDA = "cuda", "stand_in"
 SOURCES = ["bfloat16", "float16", "float32", "float64"]
 quietly = np.errstate(all="ignore")
 
@@ -42,11 +41,11 @@ def assert_alike(q, other):
         (6144 + 2**-11, "rceil", 2**11, [6144, 0]),
     ],
 )
-def test_the_rules_for_a_scale(cpu_backend, top, rule, scale, values):
+def test_the_rules_for_a_scale(exact_backend, top, rule, scale, values):
     for x in (block(top, 0.5), np.tile(block(top, 0.5), 200)):
-        q = lk.quantize(x, "mxfp4", scale_rounding=rule, backend=cpu_backend)
+        q = lk.quantize(x, "mxfp4", scale_rounding=rule, backend=exact_backend)
         assert set(wide(q.scales)) == {scale}
-        assert lk.dequantize(q, "float64", backend=cpu_backend)[:2].tolist() == values
+        assert lk.dequantize(q, "float64", backend=exact_backend)[:2].tolist() == values
 
 
 @quietly
@@ -83,7 +82,7 @@ def test_it_agrees_with_fractions(every_exact_backend, scheme, dtype):
             scales, elements, whole = quantize_oracle.quantize(x, scheme, **options)
             # The finite rows again, in a run that is long enough for the quick kernels.
             order = [*range(len(x)), *[*range(11)] * 20]
-            for backend in every_exact_backend(but=NO_CUDA):
+            for backend in every_exact_backend():
                 q = lk.quantize(x[order], scheme, backend=backend, **options)
                 assert_parts(q, scales[order], elements[order], whole)
             lk.assert_ulp(q, lk.reference("quantize", x[order], scheme, **options))
@@ -102,7 +101,7 @@ def test_every_16_bit_value_under_many_scales(every_exact_backend, scheme, dtype
     ):
         expected = lk.quantize(x, scheme, backend="numpy", **options)
         lk.assert_ulp(expected, lk.reference("quantize", x, scheme, **options))
-        for backend in every_exact_backend(but=(*NO_CUDA, "numpy")):
+        for backend in every_exact_backend(but=["numpy"]):
             assert_alike(lk.quantize(x, scheme, backend=backend, **options), expected)
 
 
@@ -115,19 +114,19 @@ def test_it_agrees_with_gfloat(scheme):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_any_axis_length_layout_and_thread_count(cpu_backend, scheme):
+def test_any_axis_length_layout_and_thread_count(exact_backend, scheme):
     rng = np.random.default_rng(3)
     for shape in ((3, 131, 17), (1, 5001, 1), (16, 0, 2), (300, 512)):
         x = rng.normal(size=shape).astype("bfloat16")
         for axis in range(-1, x.ndim - 1):
             lk.set_num_threads(3 if axis else 1)
-            q = lk.quantize(x[::-1], scheme, axis=axis, backend=cpu_backend)
+            q = lk.quantize(x[::-1], scheme, axis=axis, backend=exact_backend)
             rows = lk.quantize(np.moveaxis(x[::-1], axis, -1).copy(), scheme, backend="numpy")
             for name in ("scales", "elements", "packed"):
                 assert_same(getattr(q, name), np.moveaxis(getattr(rows, name), -1, axis))
             lk.assert_ulp(q, lk.reference("quantize", x[::-1], scheme, axis))
             values = np.moveaxis(lk.dequantize(rows, backend="numpy"), -1, axis)
-            assert_same(lk.dequantize(q, backend=cpu_backend), values)
+            assert_same(lk.dequantize(q, backend=exact_backend), values)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -142,17 +141,19 @@ def test_dequantizing_any_codes_rounds_once(every_exact_backend, scheme):
     for dtype in oracle.FLOATS:
         expected = oracle.cast_floats(exact, dtype)
         lk.assert_ulp(expected, lk.reference("dequantize", q, dtype))
-        for backend in every_exact_backend(but=NO_CUDA):
+        for backend in every_exact_backend():
             assert_same(lk.dequantize(q, dtype, backend=backend), expected)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_zeros_stay_zeros_and_a_block_that_is_not_finite_is_all_nan(cpu_backend, scheme):
+def test_zeros_stay_zeros_and_a_block_that_is_not_finite_is_all_nan(exact_backend, scheme):
     x = np.ones((4, 16), np.float32)
     x[0], x[1, 3], x[2, 5] = 0, np.nan, np.inf
-    got = lk.dequantize(lk.quantize(x, scheme, backend=cpu_backend), "bf16", backend=cpu_backend)
+    got = lk.dequantize(
+        lk.quantize(x, scheme, backend=exact_backend), "bf16", backend=exact_backend
+    )
     assert_same(got, array([[0], [np.nan], [np.nan], [1]], "bfloat16").repeat(16, 1))
-    assert not lk.dequantize(lk.quantize(x[0], scheme, backend=cpu_backend)).any()
+    assert not lk.dequantize(lk.quantize(x[0], scheme, backend=exact_backend)).any()
 
 
 def test_the_first_of_two_elements_is_the_low_half_of_a_byte():
@@ -160,15 +161,15 @@ def test_the_first_of_two_elements_is_the_low_half_of_a_byte():
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_tensors_give_tensors(cpu_backend, scheme):
+def test_tensors_give_tensors(exact_backend, scheme):
     weight = torch.nn.Parameter(torch.linspace(-3, 5, 3 * 33).reshape(3, 33).bfloat16())
-    q = lk.quantize(weight, scheme, backend=cpu_backend)
+    q = lk.quantize(weight, scheme, backend=exact_backend)
     expected = lk.quantize(weight.detach().float().numpy(), scheme)
     for name in ("scales", "packed", "elements"):
         got = getattr(q, name).contiguous().view(torch.uint8)
         assert got.tolist() == getattr(expected, name).view(np.uint8).tolist()
     assert (q.shape, q.dtype, q.axis) == ((3, 33), torch.bfloat16, 1)
-    values = lk.dequantize(q, backend=cpu_backend)
+    values = lk.dequantize(q, backend=exact_backend)
     assert values.tolist() == wide(lk.dequantize(expected, "bfloat16")).tolist()
 
 
@@ -183,7 +184,7 @@ def test_it_runs_outside_a_compiled_graph():
 @pytest.mark.parametrize(
     "schemes", [("mxfp4", "mxfp8_e5m2"), ("nvfp4", "nvfp4"), ("int8_row", None)]
 )
-def test_matmul_takes_the_exact_values_of_quantized_operands(cpu_backend, schemes):
+def test_matmul_takes_the_exact_values_of_quantized_operands(exact_backend, schemes):
     rng = np.random.default_rng(5)
     a, b = (rng.normal(size=shape).astype(np.float32) for shape in ((5, 70), (70, 6)))
     a, b = lk.quantize(a, schemes[0]), lk.quantize(b, schemes[1], axis=0) if schemes[1] else b
@@ -194,7 +195,7 @@ def test_matmul_takes_the_exact_values_of_quantized_operands(cpu_backend, scheme
     for dtype in ("bfloat16", "float32", "float64"):
         expected = array([oracle.round_fraction(x, dtype) for x in (left @ right).flat], dtype)
         assert_same(
-            got := lk.matmul(a, b, dtype=dtype, backend=cpu_backend), expected.reshape(5, 6)
+            got := lk.matmul(a, b, dtype=dtype, backend=exact_backend), expected.reshape(5, 6)
         )
         lk.assert_ulp(got, lk.reference("matmul", a, b, dtype))
 

@@ -13,7 +13,6 @@ from tests.oracle import FLOATS, GFLOAT, MORE_FLOATS, assert_same, random_bits, 
 from tests.samples import hard_floats, hard_integers
 
 cast = partial(lk.cast, rounding="stochastic")
-NO_CUDA = "cuda", "stand_in"
 
 
 def dropped(number, target):
@@ -65,18 +64,18 @@ def test_it_carries_exactly_when_fraction_and_noise_reach_one(every_exact_backen
                 )
             options = {"noise": np.array(noise, f"uint{bits}"), "saturate": saturate}
             lk.assert_ulp(expected, lk.reference("cast", x, target, "stochastic", **options))
-            for backend in every_exact_backend(but=NO_CUDA):
+            for backend in every_exact_backend():
                 assert_same(cast(x, target, backend=backend, **options), expected)
 
 
 @pytest.mark.parametrize("target", ["bfloat16", "float16", "float8_e4m3fn", "float4_e2m1fn"])
-def test_it_agrees_with_gfloat(cpu_backend, target):
+def test_it_agrees_with_gfloat(exact_backend, target):
     rng = np.random.default_rng(1)
     x = rng.normal(size=50_000).astype(np.float32)
     noise = random_bits(rng, x.shape, "uint8")
     mode = gfloat.RoundMode.StochasticFastest
     expected = gfloat.round_ndarray(GFLOAT[target], wide(x), mode, True, noise.astype(int), 8)
-    assert_same(cast(x, target, noise=noise, backend=cpu_backend), expected.astype(target))
+    assert_same(cast(x, target, noise=noise, backend=exact_backend), expected.astype(target))
 
 
 def documented_noise(seed, index):
@@ -90,27 +89,27 @@ def documented_noise(seed, index):
 
 
 @pytest.mark.parametrize("seed", [0, 2**64 - 1])
-def test_a_seed_gives_the_documented_noise_in_every_layout(cpu_backend, seed):
+def test_a_seed_gives_the_documented_noise_in_every_layout(exact_backend, seed):
     x = np.random.default_rng(2).normal(size=(3, 37, 5, 13)).astype(np.float32)
     noise = np.array([documented_noise(seed, i) for i in range(x.size)], np.uint16).reshape(x.shape)
     last = np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
     for view in (x, last, np.asfortranarray(x), x[::-1].copy()[::-1], x.astype(np.float64)):
         expected = cast(x, "bf16", noise=noise, backend="numpy")
-        got = cast(view, "bf16", seed=seed, backend=cpu_backend)
+        got = cast(view, "bf16", seed=seed, backend=exact_backend)
         assert_same(got, expected)
-        assert got.strides == lk.cast(view, "bf16", backend=cpu_backend).strides
+        assert got.strides == lk.cast(view, "bf16", backend=exact_backend).strides
         assert_same(
-            cast(view, "bf16", noise=np.asfortranarray(noise), backend=cpu_backend), expected
+            cast(view, "bf16", noise=np.asfortranarray(noise), backend=exact_backend), expected
         )
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_threads_change_nothing(cpp, threads):
+def test_threads_change_nothing(compiled, threads):
     lk.set_num_threads(threads)
     x = np.random.default_rng(3).normal(size=(501, 333)).astype(np.float32)
     for view in (x, x.T, x[:, 1:]):
         for target in ("float16", "float8_e5m2"):
-            assert_same(*(cast(view, target, seed=5, backend=b) for b in (cpp, "numpy")))
+            assert_same(*(cast(view, target, seed=5, backend=b) for b in (compiled, "numpy")))
 
 
 def test_the_noise_of_seeds_is_even_and_unrelated():
@@ -123,9 +122,9 @@ def test_the_noise_of_seeds_is_even_and_unrelated():
         assert np.abs((signs * np.roll(signs, lag, 1)).mean(1)).max() < limit
 
 
-def test_without_a_seed_each_call_has_new_noise(cpu_backend):
+def test_without_a_seed_each_call_has_new_noise(exact_backend):
     x = np.full(5000, 1.3, np.float32)
-    first, second = (cast(x, "bf16", backend=cpu_backend) for _ in range(2))
+    first, second = (cast(x, "bf16", backend=exact_backend) for _ in range(2))
     assert (first != second).any()
     lk.assert_ulp(first, lk.reference("cast", x, "bf16", "stochastic"))
 

@@ -26,10 +26,13 @@ LOWP_INLINE Words mix_bits(Words word) {
   return word ^ word >> 16;
 }
 
-LOWP_INLINE uint16_t seeded_noise(uint64_t seed, uint64_t index) {
-  const uint64_t key = noise_key(seed, index);
+LOWP_INLINE uint16_t keyed_noise(uint64_t key, uint64_t index) {
   const uint32_t pair = mix_bits(uint32_t(key) + uint32_t(index >> 1) * noise_step(key));
   return uint16_t(pair >> (index & 1) * 16);
+}
+
+LOWP_INLINE uint16_t seeded_noise(uint64_t seed, uint64_t index) {
+  return keyed_noise(noise_key(seed, index), index);
 }
 
 // The values that a type has, but for its upper limit.
@@ -45,13 +48,19 @@ LOWP_INLINE constexpr Spacings spacings_of(Type type) {
 }
 
 // The magnitude digits * 2^exponent, on the grid. The noise fills its 64 bits from the top.
-LOWP_INLINE double round_by_noise(uint64_t digits, int exponent, uint64_t noise, Spacings grid) {
+template <class Number = double>
+LOWP_INLINE Number round_by_noise(uint64_t digits, int exponent, uint64_t noise, Spacings grid) {
   if (digits == 0) return 0;
   const int binade = greater(exponent + bit_length(digits) - 1, grid.min_exponent);
   const int dropped = greater(binade - grid.fraction_bits - exponent, 0);
   const Uint128 fixed = dropped < 128 ? Uint128{digits} << 64 >> dropped : 0;
   const uint64_t kept = uint64_t((fixed + noise) >> 64);
-  return ldexp(double(kept ? kept : !grid.has_zero), exponent + dropped);
+  const Number whole = Number(kept ? kept : !grid.has_zero);
+  if constexpr (sizeof whole == sizeof(float)) {
+    return ldexpf(whole, exponent + dropped);
+  } else {
+    return ldexp(whole, exponent + dropped);
+  }
 }
 
 }  // namespace lowp

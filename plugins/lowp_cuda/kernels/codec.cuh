@@ -1,4 +1,5 @@
-// Elements to and from double. This is plain arithmetic, with no conversion that only a GPU has.
+// Elements to and from float and double. This is plain arithmetic, with no conversion that only a
+// GPU has.
 #pragma once
 
 #include "common.cuh"
@@ -26,21 +27,33 @@ struct Unsigned<8> {
 template <Type T>
 using Word = typename Unsigned<size_of(T)>::Word;
 
-// Exact, but for 64-bit integers, which are rounded as asked.
+// A format of 32 bits or fewer.
 template <Type T>
-LOWP_DEVICE double decode(Word<T> code, Rounding rounding = kNearestEven) {
+LOWP_DEVICE float decode_float(uint32_t code) {
+  constexpr Format format = format_of(T);
+  if constexpr (T == kFloat32 || T == kBfloat16) {
+    return bit_cast<float>(code << (32 - 8 * size_of(T)));
+  } else if constexpr (format.lacks == kZero) {
+    return bit_cast<float>(code << 23 | uint32_t{code == 0 || code == 255} << 22);
+  } else {
+    // Moved into a float's fields, a code is right but for the bias. So is a subnormal one.
+    const uint32_t size = code & uint32_t(format.nan_code()),
+                   moved = size << (23 - format.fraction_bits);
+    uint32_t bits = bit_cast<uint32_t>(bit_cast<float>(moved) *
+                                       bit_cast<float>(uint32_t(254 - format.bias()) << 23));
+    if (size > format.max_code()) bits = moved | 0x7f800000;
+    if (format.lacks == kNegativeZero && code == 0x80) bits = 0x7fc00000;
+    return bit_cast<float>(bits | uint32_t{code != size} << 31);
+  }
+}
+
+// Exact, but for 64-bit integers, which are rounded as asked.
+template <Type T, class Number = double>
+LOWP_DEVICE Number decode(Word<T> code, Rounding rounding = kNearestEven) {
   if constexpr (T == kFloat64) {
     return bit_cast<double>(code);
-  } else if constexpr (T == kFloat32 || T == kBfloat16) {
-    return bit_cast<float>(uint32_t(code) << (32 - 8 * size_of(T)));
-  } else if constexpr (T < kFloatTypes) {
-    // Moved into a float's fields, a code is right but for the bias. So is a subnormal one.
-    constexpr Format format = format_of(T);
-    const uint32_t size = code & uint32_t(format.nan_code());
-    const uint32_t sign = (code ^ size) << (32 - 8 * size_of(T));
-    uint32_t bits = sign | size << (23 - format.fraction_bits);
-    if (size > format.max_code()) bits |= 0x7f800000;
-    return bit_cast<float>(bits) * bit_cast<float>(uint32_t(254 - format.bias()) << 23);
+  } else if constexpr (T < kFloatTypes || T >= kFirstStored) {
+    return decode_float<T>(code);
   } else {
     const bool negative = (T - kUint8) % 2 && code >> (8 * size_of(T) - 1);
     Word<T> size = negative ? Word<T>(0 - code) : code;
@@ -49,50 +62,80 @@ LOWP_DEVICE double decode(Word<T> code, Rounding rounding = kNearestEven) {
       const bool sticky = rounding == kToOdd && size >> dropped << dropped != size;
       size = (size >> dropped | sticky) << dropped;
     }
-    return negative ? -double(size) : double(size);
+    return negative ? -Number(size) : Number(size);
   }
 }
 
-// Every NaN gets the same code.
-template <Type T>
-LOWP_DEVICE Word<T> encode(double x, bool toward_zero = false) {
-  if constexpr (T == kUint8) {
-    const double clamped = x > 0 ? lesser(x, 255.0) : 0;
-    return uint8_t(toward_zero ? uint32_t(clamped) : bit_cast<uint64_t>(clamped + 0x1p52));
-  } else if constexpr (T == kFloat64) {
-    return x != x ? format_of(T).nan_code() : bit_cast<uint64_t>(x);
+// The code of a magnitude. Overflow gives the one after the largest value's, and so does NaN.
+template <Type T, class Number>
+LOWP_DEVICE uint32_t encode_size(Number x, bool toward_zero) {
+  using Bits = decltype(math::bits_of(x));
+  constexpr Format format = format_of(T);
+  constexpr int width = math::kFractionBits<Number>, bias = math::kBias<Number>;
+  constexpr uint32_t lowest = uint32_t(bias + format.min_exponent());
+  const Number size = lesser(x, math::with_bits(Bits(bias + 1 + format.max_exponent()) << width));
+  // The anchor's spacing is the format's, so adding it rounds, and leaves the digits lowest.
+  const uint32_t binade = greater(uint32_t(math::bits_of(size) >> width), lowest);
+  const Number anchor = math::with_bits(Bits(binade + width - format.fraction_bits) << width);
+  const Number rounded = size + anchor;
+  uint32_t code = uint32_t(math::bits_of(rounded) - math::bits_of(anchor));
+  code += ((binade - lowest) << format.fraction_bits) - (toward_zero && rounded - anchor > size);
+  if (format.lacks == kZero) code -= code != 0;
+  const bool stops = format.lacks == kNan || (toward_zero && x < Number(infinity()));
+  return lesser(code, uint32_t(format.overflow_code()) - stops);
+}
+
+// Every NaN gets the same code, where the format has one.
+template <Type T, class Number>
+LOWP_DEVICE Word<T> encode(Number x, bool toward_zero = false) {
+  constexpr Format format = format_of(T);
+  if constexpr (T == kUint8 || T == kInt8) {
+    const Number least = T == kUint8 ? 0 : -127, most = T == kUint8 ? 255 : 127;
+    const Number clamped = x > least ? lesser(x, most) : least;
+    return uint8_t(toward_zero ? int(clamped)
+                               : int(math::bits_of(clamped + math::kRounder<Number>)));
+  } else if constexpr (size_of(T) == sizeof x) {
+    return x != x ? Word<T>(format.nan_code()) : math::bits_of(x);
+  } else if constexpr (kIsFloat<Number> && T == kBfloat16) {
+    const uint32_t bits = math::bits_of(x), carry = toward_zero ? 0 : 0x7fff + (bits >> 16 & 1);
+    return Word<T>(x != x ? 0x7fff : (bits + carry) >> 16);
+  } else if constexpr (format.lacks == kZero) {
+    return Word<T>(x > 0 ? encode_size<T>(double(x), toward_zero) : 255);
   } else {
-    constexpr Format format = format_of(T);
-    constexpr uint32_t lowest = uint32_t(1023 + format.min_exponent());
-    const double beyond = bit_cast<double>(uint64_t(1024 + format.max_exponent()) << 52);
-    const double size = lesser(fabs(x), beyond);
-    // The anchor's spacing is the format's, so adding it rounds, and leaves the digits lowest.
-    const uint32_t binade = greater(uint32_t(bit_cast<uint64_t>(size) >> 52), lowest);
-    const double anchor = bit_cast<double>(uint64_t(binade + 52 - format.fraction_bits) << 52);
-    const double rounded = size + anchor;
-    uint32_t code =
-        uint32_t(bit_cast<uint64_t>(rounded)) + ((binade - lowest) << format.fraction_bits);
-    uint32_t limit = uint32_t(format.overflow_code());
-    if (toward_zero) code -= rounded - anchor > size, limit -= fabs(x) < infinity();
-    const uint32_t sign = uint32_t(bit_cast<uint64_t>(x) >> 63) << (8 * size_of(T) - 1);
-    return Word<T>(x != x ? uint32_t(format.nan_code()) : sign | lesser(code, limit));
+    const uint32_t sign = math::has_sign(x) ? uint32_t(format.sign_bit()) : 0;
+    const uint32_t code = encode_size<T>(math::absolute(x), toward_zero);
+    if (format.lacks == kNan && x != x) return Word<T>(sign ^ format.sign_bit());
+    if (format.lacks == kNegativeZero) return Word<T>(x != x ? 0x80 : code ? sign | code : 0);
+    return Word<T>(x != x ? uint32_t(format.nan_code()) : sign | code);
   }
 }
 
-// NaN passes through.
-template <Type T>
-LOWP_DEVICE double saturated(double x) {
-  if constexpr (T == kUint8) {
-    return x;
+template <Type T, class Number>
+LOWP_DEVICE Number largest_of() {
+  if constexpr (T == kUint8 || T == kInt8) {
+    return T == kUint8 ? 255 : 127;
   } else {
-    const double largest = decode<T>(Word<T>(format_of(T).max_code()));
-    return greater(-largest, lesser(largest, x));
+    return decode<T, Number>(Word<T>(format_of(T).max_code()));
   }
 }
 
-template <Type T>
-LOWP_DEVICE double read(const char* from) {
-  return decode<T>(*reinterpret_cast<const Word<T>*>(from));
+// NaN passes through, with its sign.
+template <Type T, class Number>
+LOWP_DEVICE Number saturated(Number x) {
+  const Number largest = largest_of<T, Number>();
+  return math::absolute(x) > largest ? math::flip_sign(largest, math::bits_of(x)) : x;
+}
+
+// Sets the code if both ends of an interval round to it, and tells whether they do.
+template <Type T, class Number>
+LOWP_DEVICE bool decide(Word<T>& code, Number low, Number high) {
+  code = encode<T>(low);
+  return code == encode<T>(high);
+}
+
+template <Type T, class Number = double>
+LOWP_DEVICE Number read(const char* from) {
+  return decode<T, Number>(*reinterpret_cast<const Word<T>*>(from));
 }
 
 // For the stages where the jump on every element does not matter.
@@ -110,12 +153,13 @@ LOWP_DEVICE void write_code(int64_t type, char* out, int64_t index, uint64_t cod
 }
 
 // Writes the result if both ends of its interval round to it, and tells whether they do.
-template <Type T>
-LOWP_DEVICE bool write_if_decided(char* out, int64_t index, double low, double high) {
+template <Type T, class Number>
+LOWP_DEVICE bool write_if_decided(char* out, int64_t index, Interval<Number> found) {
   // Rounding down makes -0 of terms that cancel, where +0 is due.
-  const Word<T> code = encode<T>(low + 0.0);
+  Word<T> code;
+  const bool is_decided = decide<T>(code, found.low + 0, found.high + 0);
   reinterpret_cast<Word<T>*>(out)[index] = code;
-  return code == encode<T>(high + 0.0);
+  return is_decided;
 }
 
 }  // namespace lowp::cuda

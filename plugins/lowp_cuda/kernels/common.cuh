@@ -2,6 +2,7 @@
 // `run` that each thread calls. The launch plans list those words in the same order.
 #pragma once
 
+#include "lowp/math/lanes.h"
 #include "lowp/real.h"
 
 #define LOWP_DEVICE __device__ __forceinline__
@@ -9,6 +10,23 @@
 namespace lowp::cuda {
 
 constexpr int kThreads = 256, kWarp = 32;
+
+// Many GPUs run double 64 times slower than float, so narrow results are first tried in float.
+template <class Number>
+constexpr bool kIsFloat = sizeof(Number) == sizeof(float);
+template <bool Narrow>
+struct Precision {
+  using Number = float;
+};
+template <>
+struct Precision<false> {
+  using Number = double;
+};
+template <Type Result>
+using FirstNumber = typename Precision<size_of(Result) <= 2>::Number;
+// The largest relative error of one rounding.
+template <class Number>
+constexpr Number kUnit = Number(kIsFloat<Number> ? 0x1p-24 : 0x1p-53);
 
 LOWP_DEVICE int64_t thread_index() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
 LOWP_DEVICE int64_t thread_count() { return int64_t(gridDim.x) * blockDim.x; }
@@ -22,8 +40,42 @@ LOWP_DEVICE void* dynamic_shared_memory() {
 
 template <class T>
 LOWP_DEVICE T from_lane_apart(T value, int distance) {
-  return __shfl_xor_sync(0xffffffff, value, distance);
+  struct Words {
+    uint32_t at[sizeof(T) / 4];
+  } words = bit_cast<Words>(value);
+#pragma unroll
+  for (uint32_t& word : words.at) word = __shfl_xor_sync(0xffffffff, word, distance);
+  memcpy(static_cast<void*>(&value), &words, sizeof value);
+  return value;
 }
+
+// Each operation rounded down and up, in float and in double.
+LOWP_DEVICE float add_down(float a, float b) { return __fadd_rd(a, b); }
+LOWP_DEVICE float add_up(float a, float b) { return __fadd_ru(a, b); }
+LOWP_DEVICE float fma_down(float a, float b, float c) { return __fmaf_rd(a, b, c); }
+LOWP_DEVICE float fma_up(float a, float b, float c) { return __fmaf_ru(a, b, c); }
+LOWP_DEVICE float divide_down(float a, float b) { return __fdiv_rd(a, b); }
+LOWP_DEVICE float divide_up(float a, float b) { return __fdiv_ru(a, b); }
+LOWP_DEVICE double add_down(double a, double b) { return __dadd_rd(a, b); }
+LOWP_DEVICE double add_up(double a, double b) { return __dadd_ru(a, b); }
+LOWP_DEVICE double fma_down(double a, double b, double c) { return __fma_rd(a, b, c); }
+LOWP_DEVICE double fma_up(double a, double b, double c) { return __fma_ru(a, b, c); }
+LOWP_DEVICE double divide_down(double a, double b) { return __ddiv_rd(a, b); }
+LOWP_DEVICE double divide_up(double a, double b) { return __ddiv_ru(a, b); }
+
+// A sum rounded down and up. The two are equal if nothing rounded, so ties are decided too.
+template <class Number>
+struct Interval {
+  Number low, high;
+
+  template <class Other>
+  LOWP_DEVICE void add(Interval<Other> other) {
+    low = add_down(low, Number(other.low)), high = add_up(high, Number(other.high));
+  }
+  LOWP_DEVICE void add_product(Number a, Number b) {
+    low = fma_down(a, b, low), high = fma_up(a, b, high);
+  }
+};
 
 // Divides `number` in place, and returns the remainder. A GPU divides far faster in 32 bits.
 LOWP_DEVICE int64_t take_digit(int64_t& number, int64_t base) {

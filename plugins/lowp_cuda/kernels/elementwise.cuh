@@ -12,63 +12,80 @@ struct Operands {
   int64_t count, type, choice;
   Walk first_walk, second_walk;
 
-  // `combine` takes the groups of both operands, and leaves the results in the first.
-  template <Type Widest, bool HasTwo, class Combine>
+  template <class Number, bool HasTwo, class Combine>
   LOWP_DEVICE void apply(Combine combine) const {
+    constexpr Type widest = kWidest<Number>, last = kIsFloat<Number> ? kLastFloat : kFloat64;
     for (int64_t at = kGroup * thread_index(); at < count; at += kGroup * thread_count()) {
-      Group<double> x = first_walk.read<Widest, kLastFloat>(type, first, at, count), y = x;
-      if (HasTwo) y = second_walk.read<Widest, kLastFloat>(type, second, at, count);
+      Group<Number> x = first_walk.read<widest, last, Number>(type, first, at, count), y = x;
+      if (HasTwo) y = second_walk.read<widest, last, Number>(type, second, at, count);
 #pragma unroll
       for (int i = 0; i < kGroup; ++i) x.at[i] = combine(x.at[i], y.at[i]);
-      write<Widest, kLastFloat>(type, out, at, count, x);
+      write<widest, last>(type, out, at, count, x);
     }
   }
 };
 
-// In double, which has digits enough for a second rounding to any narrower format.
+// A float has digits enough for a second rounding to any narrower format.
 // `choice` is 0 to add, 1 to subtract and 2 to multiply.
+template <class Number>
 struct Arithmetic : Operands {
   LOWP_DEVICE void run() const {
-    apply<kFloat64, true>(
-        [&](double x, double y) { return choice == 2 ? x * y : x + (choice ? -y : y); });
+    apply<Number, true>(
+        [&](Number x, Number y) { return choice == 2 ? x * y : x + (choice ? -y : y); });
   }
 };
 
+template <class Number>
 struct Divide : Operands {
   LOWP_DEVICE void run() const {
-    apply<kFloat64, true>([](double x, double y) { return x / y; });
+    apply<Number, true>([](Number x, Number y) { return x / y; });
   }
 };
 
+template <class Number>
 struct SquareRoot : Operands {
   LOWP_DEVICE void run() const {
-    apply<kFloat64, false>([](double x, double) { return sqrt(x); });
+    apply<Number, false>([](Number x, Number) {
+      return kIsFloat<Number> ? Number(sqrtf(float(x))) : Number(sqrt(double(x)));
+    });
   }
 };
 
 // `choice` is 1 for the fast kernel.
 template <class Math>
 struct Function : Operands {
+  // The result, or for a narrower format a float that rounds to it.
   template <class... Floats>
-  __device__ __noinline__ double evaluate(Floats... x) const {
-    if (choice && !Math::is_beyond_fast(x...)) return Math::fast(x...);
-    const double y = Math::estimate(double(x)...);
-    bool is_open;
-    with_type<kFloat32, kLastFloat>(type, [&](auto tag) {
-      constexpr Type T = decltype(tag)::kType;
-      is_open =
-          encode<T>(y * (1 - math::kEstimateError)) != encode<T>(y * (1 + math::kEstimateError));
-    });
-    return is_open ? math::to_odd(Math::settle(x...)) : y;
+  __device__ __noinline__ float evaluate(Floats... x) const {
+    float result = 0;
+    const auto decides = [&](auto y, double error) {
+      bool is_decided;
+      const auto inner = y * decltype(y)(1 - error), outer = y * decltype(y)(1 + error);
+      with_type<kFloat32, kLastFloat>(type, [&](auto tag) {
+        constexpr Type T = decltype(tag)::kType;
+        Word<T> code;
+        is_decided = decide<T>(code, inner, outer), result = decode<T, float>(code);
+      });
+      return is_decided;
+    };
+    if ((choice || type != kFloat32) && !Math::is_beyond_fast(x...)) {
+      const float y = Math::fast(x...);
+      if (choice) return y;
+      // The bound in ULPs is a relative one only for normal numbers.
+      if (fabsf(y) > 0x1p-120f && decides(y, (Math::kFastUlp + 2) * 0x1p-23)) return result;
+    }
+    if (!decides(Math::estimate(double(x)...), math::kEstimateError))
+      decides(math::to_odd(Math::settle(x...)), 0);
+    return result;
   }
 
   LOWP_DEVICE void run() const {
     constexpr bool has_two = Math::kOperands == 2;
-    apply<kFloat32, has_two>([&](double x, [[maybe_unused]] double y) {
+    apply<float, has_two>([&](float x, [[maybe_unused]] float y) {
       if constexpr (has_two) {
-        return evaluate(float(x), float(y));
+        return evaluate(x, y);
       } else {
-        return evaluate(float(x));
+        return evaluate(x);
       }
     });
   }

@@ -95,8 +95,9 @@ struct MaxPool {
       for (int64_t pixel = left; pixel < left + pixels; ++pixel) {
         const char* from = in + at.source + row * shape.row_stride + pixel * shape.pixel_stride;
         const Word<T> code = *reinterpret_cast<const Word<T>*>(from);
-        const double most = decode<T>(best);
-        if (winner < 0 || (most == most && !(decode<T>(code) <= most))) {
+        using Number = typename Precision<T != kFloat64>::Number;
+        const Number most = decode<T, Number>(best);
+        if (winner < 0 || (most == most && !(decode<T, Number>(code) <= most))) {
           best = code, winner = row * input_width + pixel;
         }
       }

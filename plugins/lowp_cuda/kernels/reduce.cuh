@@ -1,39 +1,18 @@
-// Reductions of floats of 32 bits or fewer, as intervals: one sum is rounded down, and one up.
-// They are equal if nothing rounded, so ties are decided too. reduce_exactly.cuh takes the rest.
+// Reductions of floats of 32 bits or fewer, as intervals. reduce_exactly.cuh takes what is left.
+// A few terms at a time are summed as a Number, and those sums in double.
 #pragma once
 
+#include "teams.cuh"
 #include "walk.cuh"
 
 namespace lowp::cuda {
 
-struct Interval {
-  double low, high;
-
-  LOWP_DEVICE void add(Interval other) {
-    low = __dadd_rd(low, other.low), high = __dadd_ru(high, other.high);
-  }
-};
-
-// The sum over each team of `lanes` neighbouring threads, a power of two. The whole block calls it.
-LOWP_DEVICE Interval team_sum(Interval sum, int lanes) {
-  for (int distance = 1; distance < lesser(lanes, kWarp); distance *= 2) {
-    sum.add({from_lane_apart(sum.low, distance), from_lane_apart(sum.high, distance)});
-  }
-  if (lanes <= kWarp) return sum;
-  __shared__ Interval of_warp[kThreads / kWarp];
-  if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = sum;
-  __syncthreads();
-  const int first = int(threadIdx.x) / lanes * (lanes / kWarp);
-  sum = of_warp[first];
-  for (int warp = 1; warp < lanes / kWarp; ++warp) sum.add(of_warp[first + warp]);
-  __syncthreads();
-  return sum;
-}
+using Sum = Interval<double>;
 
 struct Reduce {
   const char* in;
   char* out;
-  Interval* partials;  // [split][output], if there are several splits
+  Sum* partials;  // [split][output], if there are several splits
   // How many outputs are undecided, and which. Their order varies, but no result depends on it.
   unsigned long long* open_count;
   int64_t* open;
@@ -41,58 +20,58 @@ struct Reduce {
   int64_t lanes, reduction, from, to, outputs, terms, splits;
   Walk kept, reduced;
 
-  // The square of a float is exact in double.
-  LOWP_DEVICE Interval term(double x) const {
-    if (reduction >= kSumOfSquares) x *= x;
-    return {x, x};
+  template <Type T, class Number>
+  LOWP_DEVICE void add_term(Interval<Number>& sum, Word<T> code) const {
+    const Number x = decode<T, Number>(code);
+    sum.add_product(x, reduction >= kSumOfSquares ? x : 1);
   }
 
-  __device__ __noinline__ void finish(int64_t output, Interval sum) const {
+  __device__ __noinline__ void finish(int64_t output, Sum sum) const {
     if (reduction == kMean)
       sum = {__ddiv_rd(sum.low, double(terms)), __ddiv_ru(sum.high, double(terms))};
     if (reduction == kNorm) sum = {__dsqrt_rd(sum.low), __dsqrt_ru(sum.high)};
     with_type<kFloat64, kLastFloat>(to, [&](auto tag) {
-      if (write_if_decided<decltype(tag)::kType>(out, output, sum.low, sum.high)) return;
+      if (write_if_decided<decltype(tag)::kType>(out, output, sum)) return;
       open[atomicAdd(open_count, 1ull)] = output;
     });
   }
 
-  LOWP_DEVICE void deliver(int64_t output, int64_t split, Interval sum) const {
+  LOWP_DEVICE void deliver(int64_t output, int64_t split, Sum sum) const {
     if (splits == 1) return finish(output, sum);
     partials[split * outputs + output] = sum;
   }
 
   // Calls sum_of(item, lane) in each thread of a team, and take(item, their total) in the first.
-  template <class Sum, class Take>
-  LOWP_DEVICE void in_teams(int64_t items, Sum sum_of, Take take) const {
-    const int width = int(lanes), teams = kThreads / width, lane = int(threadIdx.x) % width;
-    for (int64_t first = int64_t(blockIdx.x) * teams; first < items;
-         first += int64_t(gridDim.x) * teams) {
-      const int64_t item = first + int(threadIdx.x) / width;
-      const Interval total = team_sum(item < items ? sum_of(item, lane) : Interval{}, width);
-      if (item < items && lane == 0) take(item, total);
-    }
+  template <class Part, class Take>
+  LOWP_DEVICE void sum_in_teams(int64_t items, Part sum_of, Take take) const {
+    in_teams(items, int(lanes), [&](int64_t item, int lane, bool exists) {
+      const Sum total = team_sum(exists ? sum_of(item, lane) : Sum{}, int(lanes));
+      if (exists && lane == 0) take(item, total);
+    });
   }
 };
 
 // For terms that lie side by side: a team reads along them.
+template <class Number>
 struct ReduceRows : Reduce {
   LOWP_DEVICE void run() const {
     const auto sum_of = [&](int64_t output, int lane) {
       const int64_t split = take_digit(output, splits), step = splits * lanes * kGroup;
       const char* row = in + kept.offset(output);
-      Interval sum = {};
+      Sum sum = {};
       with_type<kFloat32, kLastFloat>(from, [&](auto tag) {
         constexpr Type T = decltype(tag)::kType;
         const auto visit = [&](int64_t, Group<Word<T>> group) {
+          Interval<Number> few = {};
 #pragma unroll
-          for (int i = 0; i < kGroup; ++i) sum.add(term(decode<T>(group.at[i])));
+          for (int i = 0; i < kGroup; ++i) add_term<T>(few, group.at[i]);
+          sum.add(few);
         };
         reduced.for_each_group<Word<T>>(row, (split * lanes + lane) * kGroup, terms, step, visit);
       });
       return sum;
     };
-    in_teams(outputs * splits, sum_of, [&](int64_t output, Interval sum) {
+    sum_in_teams(outputs * splits, sum_of, [&](int64_t output, Sum sum) {
       const int64_t split = take_digit(output, splits);
       deliver(output, split, sum);
     });
@@ -100,21 +79,30 @@ struct ReduceRows : Reduce {
 };
 
 // For outputs that lie side by side: each thread sums a group of them.
+template <class Number>
 struct ReduceColumns : Reduce {
   template <Type T>
-  LOWP_DEVICE void add_rows(int64_t first, int64_t at, Interval (&sums)[kGroup]) const {
-    const auto add = [&](int, Group<Word<T>> group) {
-#pragma unroll
-      for (int i = 0; i < kGroup; ++i) sums[i].add(term(decode<T>(group.at[i])));
-    };
+  LOWP_DEVICE void add_rows(int64_t first, int64_t at, Sum (&sums)[kGroup]) const {
     if (kept.mode == Walk::kDense && first + kGroup <= outputs && reduced.rank == 1) {
       const char* column = in + kept.offset(first);
       for (; at + (kAhead - 1) * splits < terms; at += kAhead * splits) {
-        load_ahead<Word<T>>(column + at * reduced.stride[0], splits * reduced.stride[0], add);
+        Group<Word<T>> rows[kAhead];
+        load_ahead<Word<T>>(column + at * reduced.stride[0], splits * reduced.stride[0],
+                            [&](int n, Group<Word<T>> group) { rows[n] = group; });
+#pragma unroll
+        for (int i = 0; i < kGroup; ++i) {
+          Interval<Number> few = {};
+#pragma unroll
+          for (int n = 0; n < kAhead; ++n) add_term<T>(few, rows[n].at[i]);
+          sums[i].add(few);
+        }
       }
     }
-    for (; at < terms; at += splits)
-      add(0, kept.load<Word<T>>(in + reduced.offset(at), first, outputs));
+    for (; at < terms; at += splits) {
+      const Group<Word<T>> row = kept.load<Word<T>>(in + reduced.offset(at), first, outputs);
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i) add_term<T>(sums[i], row.at[i]);
+    }
   }
 
   LOWP_DEVICE void run() const {
@@ -122,7 +110,7 @@ struct ReduceColumns : Reduce {
     for (int64_t item = thread_index(); item < groups * splits; item += thread_count()) {
       int64_t split = item;
       const int64_t first = take_digit(split, groups) * kGroup;
-      Interval sums[kGroup] = {};
+      Sum sums[kGroup] = {};
       with_type<kFloat32, kLastFloat>(
           from, [&](auto tag) { add_rows<decltype(tag)::kType>(first, split, sums); });
 #pragma unroll
@@ -136,13 +124,13 @@ struct ReduceColumns : Reduce {
 struct JoinSplits : Reduce {
   LOWP_DEVICE void run() const {
     const auto sum_of = [&](int64_t output, int lane) {
-      Interval sum = {};
+      Sum sum = {};
       for (int64_t split = lane; split < splits; split += lanes) {
         sum.add(partials[split * outputs + output]);
       }
       return sum;
     };
-    in_teams(outputs, sum_of, [&](int64_t output, Interval sum) { finish(output, sum); });
+    sum_in_teams(outputs, sum_of, [&](int64_t output, Sum sum) { finish(output, sum); });
   }
 };
 

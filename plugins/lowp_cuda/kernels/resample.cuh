@@ -1,4 +1,4 @@
-// Interpolation as a separable weighted sum in double. Backward gathers too, by transposed taps.
+// Interpolation as a separable weighted sum. Backward gathers too, by transposed taps.
 // A block resamples the rows that its tile reads in width, into shared memory, and then in height.
 #pragma once
 
@@ -11,37 +11,58 @@ namespace lowp::cuda {
 struct Taps {
   const int64_t *first, *index;
   const double *weight, *divisor;
+  const float *float_weight, *float_divisor;
   // The rows that band b reads are rows[band_first[b]] and on, and tap t reads rows[slot[t]].
   const int64_t *band_first, *rows, *slot;
   // The exact weights' magnitudes and the denominators, as whole numbers of `limbs` limbs.
   const uint32_t *numerators, *denominators;
   int64_t limbs;
+
+  template <class Number>
+  LOWP_DEVICE Number weight_at(int64_t t) const {
+    return kIsFloat<Number> ? float_weight[t] : Number(weight[t]);
+  }
+  template <class Number>
+  LOWP_DEVICE Number divisor_at(int64_t i) const {
+    return kIsFloat<Number> ? float_divisor[i] : Number(divisor[i]);
+  }
 };
 
-// With exact weights: sums rounded down and up, which are equal if nothing rounded.
+// With exact weights.
+template <class Float>
 struct Enclosed {
-  double low, high;
+  using Number = Float;
+  Number low, high;
 
-  static LOWP_DEVICE Enclosed of(double x) { return {x, x}; }
-  LOWP_DEVICE void add(double weight, Enclosed x) {
-    low = __fma_rd(weight, weight < 0 ? x.high : x.low, low);
-    high = __fma_ru(weight, weight < 0 ? x.low : x.high, high);
+  static LOWP_DEVICE Enclosed of(Number x) { return {x, x}; }
+  LOWP_DEVICE void add(Number weight, Enclosed x) {
+    low = fma_down(weight, weight < 0 ? x.high : x.low, low);
+    high = fma_up(weight, weight < 0 ? x.low : x.high, high);
   }
-  LOWP_DEVICE Enclosed enclose(double divisor, double) const {
-    return divisor == 1 ? *this : Enclosed{__ddiv_rd(low, divisor), __ddiv_ru(high, divisor)};
+  LOWP_DEVICE Interval<Number> enclose(Number divisor, int64_t) const {
+    if (divisor == 1) return {low, high};
+    return {divide_down(low, divisor), divide_up(high, divisor)};
   }
 };
 
 // With rounded weights: the sum, and the sum of magnitudes, which bounds its error.
-struct Bounded {
-  double sum, size;
+template <class Float>
+struct WithSize {
+  using Number = Float;
+  Number sum, size;
 
-  static LOWP_DEVICE Bounded of(double x) { return {x, fabs(x)}; }
-  LOWP_DEVICE void add(double weight, Bounded x) {
-    sum = fma(weight, x.sum, sum), size = fma(fabs(weight), x.size, size);
+  static LOWP_DEVICE WithSize of(Number x) { return {x, math::absolute(x)}; }
+  LOWP_DEVICE void add(Number weight, WithSize x) {
+    sum = math::multiply_add(weight, x.sum, sum),
+    size = fma_up(math::absolute(weight), x.size, size);
   }
-  LOWP_DEVICE Enclosed enclose(double, double roundings) const {
-    const double reach = size < infinity() ? size * roundings * 0x1p-52 : 0;
+  // Only a float underflows or overflows, and only a sum of zeros has the size 0.
+  LOWP_DEVICE Interval<Number> enclose(Number, int64_t roundings) const {
+    const Number infinite = Number(infinity());
+    if (!(size < infinite))
+      return kIsFloat<Number> ? Interval<Number>{-infinite, infinite} : Interval<Number>{sum, sum};
+    const Number least = kIsFloat<Number> && size > 0 ? Number(0x1p-100) : 0;
+    const Number reach = (size + least) * (Number(int(roundings)) * 2 * kUnit<Number>);
     return {sum - reach, sum + reach};
   }
 };
@@ -52,7 +73,8 @@ struct Resampling {
   // A bit for each undecided output, after a word that tells if there is any. Null stands for all.
   uint32_t* open;
   uint32_t* scratch;  // see ResampleExactly
-  int64_t roundings;
+  int64_t roundings, has_exact_weights;
+  int64_t skips_float;  // if a weight is too small for it
   Images shape;
   Taps depth, height, width;
 };
@@ -61,16 +83,43 @@ template <Type T, class Sum>
 struct Resample : Resampling {
   static constexpr int kOwnRows = kTileRows / kWarps, kStaged = 32;
 
-  LOWP_DEVICE Sum across(const char* row, int64_t x) const {
-    Sum sum = {};
+  using Number = typename Sum::Number;
+
+  template <class Own>
+  LOWP_DEVICE Own across(const char* row, int64_t x) const {
+    using N = typename Own::Number;
+    Own sum = {};
     for (int64_t t = width.first[x], end = width.first[x + 1]; t < end; ++t) {
-      sum.add(width.weight[t], Sum::of(read<T>(row + width.index[t] * shape.pixel_stride)));
+      sum.add(width.weight_at<N>(t),
+              Own::of(read<T, N>(row + width.index[t] * shape.pixel_stride)));
     }
     return sum;
   }
 
+  template <class Own>
+  LOWP_DEVICE auto enclose(Own sum, int64_t z, int64_t y, int64_t x) const {
+    using N = typename Own::Number;
+    return sum.enclose(depth.divisor_at<N>(z) * height.divisor_at<N>(y) * width.divisor_at<N>(x),
+                       roundings);
+  }
+
+  // One output alone, in double.
+  template <class Own>
+  __device__ __noinline__ Interval<double> again(const char* plane, int64_t z, int64_t y,
+                                                 int64_t x) const {
+    Own sum = {};
+    for (int64_t d = depth.first[z]; d < depth.first[z + 1]; ++d) {
+      for (int64_t h = height.first[y]; h < height.first[y + 1]; ++h) {
+        const char* row =
+            plane + depth.index[d] * shape.depth_stride + height.index[h] * shape.row_stride;
+        sum.add(depth.weight[d] * height.weight[h], across<Own>(row, x));
+      }
+    }
+    return enclose(sum, z, y, x);
+  }
+
   // Adds one slice of the input to the sums of this thread's rows, from y on.
-  LOWP_DEVICE void add_slice(const char* slice, double weight, int64_t x, int64_t band, int64_t y,
+  LOWP_DEVICE void add_slice(const char* slice, Number weight, int64_t x, int64_t band, int64_t y,
                              Sum (&sums)[kOwnRows]) const {
     __shared__ Sum staged[kStaged][kWarp];
     const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
@@ -81,14 +130,14 @@ struct Resample : Resampling {
     for (int64_t begin = height.band_first[band]; begin < last; begin += kStaged) {
       const int64_t end = lesser(last, begin + kStaged);
       for (int64_t s = begin + warp; s < end; s += kWarps) {
-        staged[s - begin][lane] = across(slice + height.rows[s] * shape.row_stride, x);
+        staged[s - begin][lane] = across<Sum>(slice + height.rows[s] * shape.row_stride, x);
       }
       __syncthreads();
 #pragma unroll
       for (int r = 0; r < kOwnRows; ++r) {
         const int64_t stop = height.first[lesser(y + r * kWarps + 1, shape.height)];
         for (int64_t& t = next[r]; t < stop && height.slot[t] < end; ++t) {
-          sums[r].add(weight * height.weight[t], staged[height.slot[t] - begin][lane]);
+          sums[r].add(weight * height.weight_at<Number>(t), staged[height.slot[t] - begin][lane]);
         }
       }
       __syncthreads();
@@ -101,16 +150,22 @@ struct Resample : Resampling {
       Sum sums[kOwnRows] = {};
       for (int64_t t = depth.first[z]; t < depth.first[z + 1]; ++t) {
         const char* slice = in + at.source + depth.index[t] * shape.depth_stride;
-        add_slice(slice, depth.weight[t], at.x, band, top, sums);
+        add_slice(slice, depth.weight_at<Number>(t), at.x, band, top, sums);
       }
 #pragma unroll
       for (int r = 0; r < kOwnRows; ++r) {
         const int64_t y = top + r * kWarps;
         if (!exists || y >= shape.height) continue;
-        const double divisor = depth.divisor[z] * height.divisor[y] * width.divisor[at.x];
-        const Enclosed result = sums[r].enclose(divisor, double(roundings));
         const int64_t index = shape.index(at, z, y);
-        if (write_if_decided<T>(out, index, result.low, result.high)) continue;
+        const Interval<Number> found = enclose(sums[r], z, y, at.x);
+        const bool is_usable = !kIsFloat<Number> || (!skips_float && found.low <= found.high);
+        if (is_usable && write_if_decided<T>(out, index, found)) continue;
+        if constexpr (kIsFloat<Number>) {
+          const char* plane = in + at.source;
+          const auto wide = has_exact_weights ? again<Enclosed<double>>(plane, z, y, at.x)
+                                              : again<WithSize<double>>(plane, z, y, at.x);
+          if (write_if_decided<T>(out, index, wide)) continue;
+        }
         atomicOr(open + 1 + index / 32, 1u << index % 32), atomicOr(open, 1u);
       }
     });

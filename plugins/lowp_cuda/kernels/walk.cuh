@@ -73,26 +73,31 @@ struct Walk {
     for (; first < end; first += step) visit(first, load<Element>(data, first, end));
   }
 
-  // A group as doubles, for a type from First to Last.
-  template <Type First, Type Last>
-  LOWP_DEVICE Group<double> read(int64_t type, const char* data, int64_t first, int64_t end,
+  // A group's values, for a type from First to Last.
+  template <Type First, Type Last, class Number>
+  LOWP_DEVICE Group<Number> read(int64_t type, const char* data, int64_t first, int64_t end,
                                  Rounding rounding = kNearestEven) const {
-    Group<double> values;
+    Group<Number> values;
     with_type<First, Last>(type, [&](auto tag) {
       constexpr Type T = decltype(tag)::kType;
       const Group<Word<T>> codes = load<Word<T>>(data, first, end);
 #pragma unroll
-      for (int i = 0; i < kGroup; ++i) values.at[i] = decode<T>(codes.at[i], rounding);
+      for (int i = 0; i < kGroup; ++i) values.at[i] = decode<T, Number>(codes.at[i], rounding);
     });
     return values;
   }
 };
 
-// `out` is dense and aligned.
+// The widest type that a Number holds.
+template <class Number>
+constexpr Type kWidest = kIsFloat<Number> ? kFloat32 : kFloat64;
+
+// `out` is dense.
 template <class Element>
-LOWP_DEVICE void store(char* out, int64_t first, int64_t end, Group<Element> group) {
+LOWP_DEVICE void store(char* out, int64_t first, int64_t end, Group<Element> group,
+                       bool is_aligned = true) {
   Element* to = reinterpret_cast<Element*>(out) + first;
-  if (first + kGroup <= end) {
+  if (is_aligned && first + kGroup <= end) {
     *reinterpret_cast<Group<Element>*>(to) = group;
     return;
   }
@@ -102,8 +107,8 @@ LOWP_DEVICE void store(char* out, int64_t first, int64_t end, Group<Element> gro
   }
 }
 
-template <Type First, Type Last>
-LOWP_DEVICE void write(int64_t type, char* out, int64_t first, int64_t end, Group<double> values,
+template <Type First, Type Last, class Number>
+LOWP_DEVICE void write(int64_t type, char* out, int64_t first, int64_t end, Group<Number> values,
                        bool toward_zero = false, bool saturate = false) {
   with_type<First, Last>(type, [&](auto tag) {
     constexpr Type T = decltype(tag)::kType;

@@ -16,6 +16,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 from filelock import FileLock
 
 HERE = Path(__file__).parent
@@ -31,10 +32,12 @@ class State:
         self.free_bytes, self.launches, self.uploads = 1 << 34, [], 0
         self.now = self.busy_until = 0.0
         self.is_cache_cold, self.fault = False, None
+        self.queued_until, self.shared_bytes = 0.0, 163 << 10
+        self.megahertz, self.throttle_bits = 1400, 1
 
 
 state = State()
-_L2_BYTES = 1 << 12
+_L2_BYTES, _FLUSHER_BYTES = 1 << 12, 1 << 28
 
 
 @cache
@@ -97,7 +100,7 @@ class _Memory:
         if size > state.free_bytes:
             raise MemoryError(f"Out of memory allocating {size:,} bytes")
         self.address = self._libc.malloc(ctypes.c_size_t(max(size, 1)))
-        ctypes.memset(self.address, 0xA5, min(size, 1 << 26))
+        ctypes.memset(self.address, 0xA5, size * (size < _FLUSHER_BYTES))
         data = self.address, False
         self.__array_interface__ = {"data": data, "shape": (size,), "typestr": "|u1", "version": 3}
 
@@ -110,8 +113,11 @@ class _Pointer:
         self.ptr = address
 
     def memset_async(self, value, size):
-        ctypes.memset(self.ptr, value, size)
-        state.is_cache_cold |= size >= _L2_BYTES
+        if size < _FLUSHER_BYTES:
+            ctypes.memset(self.ptr, value, size)
+        else:
+            state.is_cache_cold = True
+            occupy(1e-4)
 
     def copy_from_device_async(self, src, size):
         ctypes.memmove(self.ptr, src.ptr, size)
@@ -121,7 +127,7 @@ class _Pointer:
 class ndarray:
     def __init__(self, host, device):
         self._host, self.device, self.data = host, device, _Pointer(host.ctypes.data)
-        for name in ("shape", "strides", "dtype", "size", "itemsize", "ndim"):
+        for name in ("shape", "strides", "dtype", "size", "itemsize", "ndim", "nbytes"):
             setattr(self, name, getattr(host, name))
 
     def __array__(self, *_, **__):
@@ -142,6 +148,9 @@ class ndarray:
     def reshape(self, shape):
         return self._with(self._host.reshape(shape))
 
+    def copy(self, order="C"):
+        return self._with(self._host.copy(order))
+
     def get(self):
         _synchronize()
         return self._host.copy(order="C")
@@ -156,7 +165,7 @@ class ndarray:
 
 def empty(shape, dtype):
     dtype = np.dtype(dtype)
-    assert not dtype.name.startswith("float8"), "CuPy refuses these"
+    assert dtype.type.__module__ == "numpy" or dtype.name == "bfloat16", "CuPy refuses the others"
     memory = _Memory(int(np.prod(shape)) * dtype.itemsize)
     return ndarray(np.asarray(memory).view(dtype).reshape(shape), Device())
 
@@ -164,12 +173,18 @@ def empty(shape, dtype):
 class Device:
     def __init__(self, device=None):
         self.id = state.device if device is None else device
+        self.pci_bus_id = f"0000:0{self.id}:00.0"
         self.compute_capability = state.capabilities[self.id]
         self.attributes = {
             "MultiProcessorCount": 2,
-            "MaxSharedMemoryPerBlockOptin": 163 << 10,
+            "MaxSharedMemoryPerBlockOptin": state.shared_bytes,
+            "MaxThreadsPerMultiProcessor": 2048,
+            "MaxRegistersPerMultiprocessor": 1 << 16,
             "L2CacheSize": _L2_BYTES,
         }
+
+    def synchronize(self):
+        _synchronize()
 
     def __enter__(self):
         self._before, state.device = state.device, self.id
@@ -188,9 +203,12 @@ class Stream:
         state.stream = before
 
 
-def occupy(seconds):
-    """Work on some stream, which only a wait for the whole device sees the end of."""
-    state.busy_until = max(state.now, state.busy_until) + seconds
+def occupy(seconds, *, aside=False):
+    """Work on the current stream, or on another, whose end only a wait for the device sees."""
+    end = (state.now if aside else max(state.now, state.queued_until)) + seconds
+    state.busy_until = max(state.busy_until, end)
+    if not aside:
+        state.queued_until = end
 
 
 def _synchronize():
@@ -201,7 +219,7 @@ def _synchronize():
 
 class Event:
     def record(self):
-        self.time = state.now
+        self.time = max(state.now, state.queued_until)
 
 
 @cache
@@ -217,7 +235,7 @@ def last_shared_memory():
 
 
 class RawKernel:
-    max_dynamic_shared_size_bytes = 48 << 10
+    max_dynamic_shared_size_bytes, num_regs = 48 << 10, 100
 
     def __init__(self, struct):
         from lowp_cuda.variants import VARIANTS
@@ -230,7 +248,8 @@ class RawKernel:
         assert (packed.size, self._device) == (1, state.device)
         assert 0 < blocks < 2**31
         assert packed.nbytes <= 4096
-        assert shared_mem <= self.max_dynamic_shared_size_bytes
+        assert shared_mem <= self.max_dynamic_shared_size_bytes <= state.shared_bytes
+        occupy(1e-6)
         state.launches.append((self._struct, state.device, state.stream))
         sizes = map(ctypes.c_size_t, (packed.nbytes, shared_mem))
         status = _launcher()(self._number, blocks, threads, packed.ctypes, *sizes)
@@ -288,7 +307,7 @@ _cuda = _module(
 )
 cupy = _module(
     "cupy",
-    __version__="stand-in",
+    __version__="14.0.1+stand.in",
     RawKernel=RawKernel,
     RawModule=RawModule,
     cuda=_cuda,
@@ -297,23 +316,36 @@ cupy = _module(
 )
 
 
+pynvml = _module(
+    "pynvml",
+    NVML_CLOCK_SM=1,
+    NVMLError=LookupError,
+    nvmlDeviceGetClockInfo=lambda handle, type: state.megahertz,
+    nvmlDeviceGetCurrentClocksThrottleReasons=lambda handle: state.throttle_bits,
+    nvmlDeviceGetHandleByPciBusId=lambda pciBusId: pciBusId,
+    nvmlInit=lambda: None,
+)
+_MODULES = {"cupy": cupy, "cupy.cuda": _cuda, "pynvml": pynvml}
+
+
 def install():
-    sys.modules.update({"cupy": cupy, "cupy.cuda": _cuda})
+    sys.modules.update(_MODULES)
     os.environ["XDG_CACHE_HOME"] = str(BUILD)
 
 
 @contextlib.contextmanager
 def in_place_of_cupy():
-    """Gives the cuda backend, which has then been imported with the stand-in."""
-    assert "cupy" not in sys.modules
+    """Gives the cuda backend, which has then been imported with the stand-in.
+
+    Where there is a driver and no GPU, the real CuPy is loaded already, but the backend is not.
+    """
     state.__init__()
-    cache_home = os.environ.get("XDG_CACHE_HOME")
-    install()
-    try:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(BUILD))
+        for name, module in _MODULES.items():
+            patch.setitem(sys.modules, name, module)
+        from lowp_cuda import device
         from lowp_cuda.entry import backend
 
+        assert device.cupy is cupy, "the backend has been imported with the real CuPy"
         yield backend
-    finally:
-        del sys.modules["cupy"], sys.modules["cupy.cuda"], os.environ["XDG_CACHE_HOME"]
-        if cache_home is not None:
-            os.environ["XDG_CACHE_HOME"] = cache_home

@@ -123,11 +123,11 @@ int launch(unsigned blocks, unsigned threads, const void* given, size_t size, si
   return finished ? 0 : 2;
 }
 
-template <class Operation>
-double rounded(int mode, Operation operation, double a, double b = 0, double c = 0) {
-  volatile double x = a, y = b, z = c;
+template <class Number, class Operation>
+Number rounded(int mode, Operation operation, Number a, Number b = 0, Number c = 0) {
+  volatile Number x = a, y = b, z = c;
   std::fesetround(mode);
-  volatile double result = operation(x, y, z);
+  volatile Number result = operation(x, y, z);
   std::fesetround(FE_TONEAREST);
   return result;
 }
@@ -153,23 +153,29 @@ T __shfl_xor_sync(unsigned, T value, int distance) {
 inline unsigned long long atomicAdd(unsigned long long* at, unsigned long long value) {
   return (*at += value) - value;
 }
+inline void atomicMax(unsigned long long* at, unsigned long long value) {
+  *at = value > *at ? value : *at;
+}
 inline void atomicOr(unsigned long long* at, unsigned long long value) { *at |= value; }
 inline void atomicOr(unsigned* at, unsigned value) { *at |= value; }
 
-#define DIRECTED(name, formula)                                                      \
-  inline double name##_exactly([[maybe_unused]] double a, [[maybe_unused]] double b, \
-                               [[maybe_unused]] double c) {                          \
+#define DIRECTED(Number, name, formula)                                              \
+  inline Number name##_exactly([[maybe_unused]] Number a, [[maybe_unused]] Number b, \
+                               [[maybe_unused]] Number c) {                          \
     return formula;                                                                  \
   }                                                                                  \
   template <class... T>                                                              \
-  double name##_rd(T... x) {                                                         \
-    return stand_in::rounded(FE_DOWNWARD, name##_exactly, x...);                     \
+  Number name##_rd(T... x) {                                                         \
+    return stand_in::rounded<Number>(FE_DOWNWARD, name##_exactly, x...);             \
   }                                                                                  \
   template <class... T>                                                              \
-  double name##_ru(T... x) {                                                         \
-    return stand_in::rounded(FE_UPWARD, name##_exactly, x...);                       \
+  Number name##_ru(T... x) {                                                         \
+    return stand_in::rounded<Number>(FE_UPWARD, name##_exactly, x...);               \
   }
-DIRECTED(__dadd, a + b)
-DIRECTED(__ddiv, a / b)
-DIRECTED(__dsqrt, sqrt(a))
-DIRECTED(__fma, fma(a, b, c))
+DIRECTED(double, __dadd, a + b)
+DIRECTED(double, __ddiv, a / b)
+DIRECTED(double, __dsqrt, sqrt(a))
+DIRECTED(double, __fma, fma(a, b, c))
+DIRECTED(float, __fadd, a + b)
+DIRECTED(float, __fdiv, a / b)
+DIRECTED(float, __fmaf, fmaf(a, b, c))

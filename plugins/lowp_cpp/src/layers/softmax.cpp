@@ -1,4 +1,6 @@
 // Softmax, log-softmax and log-sum-exp.
+#include "lowp/softmax.h"
+
 #include "layers/rows.h"
 #include "layers/scalar.h"
 #include "runtime/buffer.h"
@@ -31,7 +33,7 @@ struct Powers : Buffer<double> {};
 constexpr int64_t kLongestKept = 1 << 18;
 
 // A row, and the sum of its powers e^(x - top), to one of three precisions.
-class Row {
+class Row : PowerSum {
  public:
   Row(Softmax op, const Rows& rows, int64_t index)
       : table_(kernels().layers.softmax[rows.type]),
@@ -50,10 +52,10 @@ class Row {
     if (op_ == Softmax::kLogSumExp) return settle(0, threads);
     const auto store = [&](const Chunk& chunk, int64_t first) {
       if (op_ == Softmax::kLogarithms)
-        return table_.store_logarithms(chunk, top_, logarithm_.value.high, logarithm_.error);
+        return table_.store_logarithms(chunk, top, logarithm.value.high, logarithm.error);
       double* const own = keeps ? powers + first : scratch<Powers>().reserve(kChunk);
       if (!keeps) add_chunk(first, chunk.count, own);
-      return table_.store_shares(chunk, own, 1 / total_.high, 2 * kPowerError);
+      return table_.store_shares(chunk, own, 1 / total.high, 2 * kPowerError);
     };
     return on_all_shares(width_, kChunk, threads, [&](int64_t begin, int64_t end) {
       Row precise = *this;
@@ -66,24 +68,24 @@ class Row {
   // the sum's error as an absolute one, so this serves only where no result is under 1.
   bool store_fast(int threads) {
     const LayerKernels& layers = kernels().layers;
-    const float top = largest(threads);
-    if (!layers.add_float_powers || !(fabs(top) <= 900)) return false;
-    const int octaves = int(top * math::kOneOverLn2) - 64;
+    const float most = largest(threads);
+    if (!layers.add_float_powers || !(fabs(most) <= 900)) return false;
+    const int octaves = int(most * math::kOneOverLn2) - 64;
     const bool shares = op_ == Softmax::kShares;
-    const double total = add_chunks(threads, [&](int64_t first, int64_t count) {
+    const double sum = add_chunks(threads, [&](int64_t first, int64_t count) {
       char* const out = shares ? out_ + 4 * first : nullptr;
-      return layers.add_float_powers({in_ + 4 * first, count, out, nullptr}, top, octaves);
+      return layers.add_float_powers({in_ + 4 * first, count, out, nullptr}, most, octaves);
     });
-    const double logarithm = shares ? 0 : log(total) + octaves * math::kLn2;
+    const double log_of_sum = shares ? 0 : log(sum) + octaves * math::kLn2;
     if (op_ == Softmax::kLogSumExp) {
-      store_code(out_, math::bits_of(float(logarithm)), type_);
-      return fabs(logarithm) >= 1;
+      store_code(out_, math::bits_of(float(log_of_sum)), type_);
+      return fabs(log_of_sum) >= 1;
     }
-    if (!(shares ? total > 0 : logarithm - top >= 1)) return false;
+    if (!(shares ? sum > 0 : log_of_sum - most >= 1)) return false;
     for_each_share(width_, kChunk, threads, [&](int64_t begin, int64_t end) {
       const Chunk part{(shares ? out_ : in_) + 4 * begin, end - begin, out_ + 4 * begin, nullptr};
-      if (shares) return layers.shift_and_scale(part, 0, float(1 / total), 0);
-      layers.shift_and_scale(part, top, 1, float(top - logarithm));
+      if (shares) return layers.shift_and_scale(part, 0, float(1 / sum), 0);
+      layers.shift_and_scale(part, most, 1, float(most - log_of_sum));
     });
     return true;
   }
@@ -108,7 +110,7 @@ class Row {
 
   double add_chunk(int64_t first, int64_t count, double* powers) const {
     const char* const from = in_ + first * size_;
-    if (stage_ != kTable) return table_.add_powers(from, count, top_, powers);
+    if (stage_ != kTable) return table_.add_powers(from, count, top, powers);
     const auto codes = type_ == kFloat16 ? powers_of_codes<kFloat16> : powers_of_codes<kBfloat16>;
     return table_.add_from_table(from, count, codes(), powers);
   }
@@ -123,56 +125,49 @@ class Row {
   Twofold add_rest(TwoSums (*kernel)(const char*, int64_t, double), int threads) const {
     const TwoSums sums = gather_chunks(
         width_, threads, TwoSums{},
-        [&](int64_t first, int64_t count) { return kernel(in_ + first * size_, count, top_); });
+        [&](int64_t first, int64_t count) { return kernel(in_ + first * size_, count, top); });
     return bounded(sums.first).value + (sums.second.high - 1);
   }
 
   // From 2^-700 on, the share of a power that was raised to the deepest is still below every float.
   bool add_from_table(double* powers, int threads) {
-    stage_ = kTable, total_ = add_all(powers, threads);
+    stage_ = kTable, total = add_all(powers, threads);
     if (op_ != Softmax::kShares) {
-      const double logarithm = log(total_.high);
-      logarithm_ = {logarithm, kPowerError + kLibraryError * fabs(logarithm)};
+      const double value = log(total.high);
+      logarithm = {value, kPowerError + kLibraryError * fabs(value)};
     }
-    return total_.high > 0x1p-700 && total_.high < 0x1p900;
+    return total.high > 0x1p-700 && total.high < 0x1p900;
   }
 
   // False for a row whose largest value is not finite.
   bool add_doubles(double* powers, int threads) {
-    stage_ = kDouble, top_ = largest(threads);
+    stage_ = kDouble, top = largest(threads);
     if (op_ == Softmax::kShares) {
-      total_ = add_all(powers, threads);
+      total = add_all(powers, threads);
     } else {
-      const double rest = add_rest(table_.add_lesser_powers, threads).high, logarithm = log1p(rest);
-      total_ = 1 + rest;
-      // The last term is for the powers of minus infinity, which were not zero.
-      logarithm_ = {logarithm,
-                    kPowerError * rest / (1 + rest) + kLibraryError * logarithm + 0x1p-800};
+      set_rest(add_rest(table_.add_lesser_powers, threads).high, kPowerError);
+      logarithm.error += 0x1p-800;  // For the powers of minus infinity, which were not zero.
     }
-    return isfinite(top_ + total_.high);
+    return isfinite(top + total.high);
   }
 
   void add_twofolds(int threads) {
     const Twofold rest = add_rest(table_.add_twofold_powers, threads);
-    stage_ = kTwofold, total_ = rest + 1;
-    if (op_ == Softmax::kShares) return;
-    const Twofold logarithm = math::Log1p::settle(rest.high) + rest.low / total_.high;
-    logarithm_ = {logarithm, 2 * kTwofoldPowerError * rest.high / total_.high};
+    stage_ = kTwofold;
+    set_precise_rest(rest, kTwofoldPowerError, op_ != Softmax::kShares);
   }
 
   bool store_one(int64_t i) const {
-    char* const out = out_ + i * size_;
-    if (op_ == Softmax::kLogSumExp) return store_sum(top_, logarithm_, type_, out);
-    const auto [high, low] = math::exact_sum(element_at(in_, type_, i), -top_);
-    if (op_ == Softmax::kLogarithms) {
-      const double error = logarithm_.error + (logarithm_.error ? kTwofoldError * fabs(low) : 0);
-      return store_sum(high, {low - logarithm_.value, error}, type_, out);
-    }
+    const auto store = [&](Decision found) {
+      return store_decided(found, type_, out_ + i * size_);
+    };
+    const Format format = format_of(type_);
+    if (op_ == Softmax::kLogSumExp) return store(log_sum(format));
+    const double x = element_at(in_, type_, i);
+    if (op_ == Softmax::kLogarithms) return store(log_share(x, format));
     const bool is_twofold = stage_ == kTwofold;
-    const Twofold power = is_twofold ? math::twofold_exp(high) : exp(high);
-    const Twofold share = power * math::exact_sum(1, low) / total_;
-    const double relative = is_twofold ? 2 * kTwofoldPowerError : kPowerError + kLibraryError;
-    return store_sum(0, {share, relative * share.high}, type_, out);
+    return store(share(x, is_twofold,
+                       is_twofold ? 2 * kTwofoldPowerError : kPowerError + kLibraryError, format));
   }
 
   bool settle(int64_t i, int threads) {
@@ -190,9 +185,6 @@ class Row {
   const char* const in_;
   char* const out_;
   Stage stage_ = kTable;
-  double top_ = 0;
-  Twofold total_ = 0;
-  Bounded logarithm_{0, 0};
 };
 
 }  // namespace

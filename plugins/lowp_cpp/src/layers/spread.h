@@ -2,6 +2,7 @@
 #pragma once
 
 #include "layers/scalar.h"
+#include "lowp/deviations.h"
 
 namespace lowp {
 
@@ -21,7 +22,7 @@ class Spread {
   Spread(const Members& members, const TwoSums& moments, double eps);
 
   // False if an element is not finite, or if the results would be 0 / 0.
-  bool is_usable() const { return is_usable_; }
+  bool is_usable() const { return known_.is_usable; }
   const Scaling& scaling() const { return scaling_; }
   // No element is larger.
   double largest_element() const { return largest_element_; }
@@ -36,11 +37,8 @@ class Spread {
   void set_scaling();
 
   Members members_;
-  double count_, eps_, largest_element_ = 0;
-  bool centres_, is_refined_ = false, is_usable_ = false;
-  Bounded mean_{0, 0};
-  Bounded squares_{0, 0};  // count times the sum of the squared deviations
-  Twofold scale_ = 0;
+  Deviations known_;
+  double largest_element_ = 0;
   Scaling scaling_{};
 };
 

@@ -1,0 +1,65 @@
+// The mean and the spread of a norm's row, with bounds, from the sum of its elements and squares.
+#pragma once
+
+#include "lowp/bounded.h"
+
+namespace lowp {
+
+struct Deviations {
+  double count, eps;
+  bool centres;  // Without centring, the mean counts as zero.
+  bool is_refined = false;
+  bool is_usable = false;  // not if an element is not finite, or if the results would be 0 / 0
+  Bounded mean{0, 0};
+  Bounded squares{0, 0};  // count times the sum of the squared deviations
+  Twofold scale = 0;      // one over the standard deviation, with eps
+  double relative = 0;    // the error of that, and of a product with it
+
+  // Each sum errs by at most `error` times that of its terms' magnitudes. For the elements that is
+  // at most sqrt(count * squares), which so bounds the error of the sum's square too.
+  LOWP_INLINE void estimate(double sum, double sum_of_squares, double error) {
+    const double whole = count * sum_of_squares;
+    if (centres) mean = {sum / count, error * sqrt(whole) / count};
+    squares = {centres ? whole - sum * sum : whole, (centres ? 3 : 1) * error * whole};
+    set_scale();
+  }
+
+  LOWP_INLINE void refine(const Estimate<double>& elements, const Estimate<double>& their_squares) {
+    const Bounded sum = centres ? bounded(elements) : Bounded{0, 0},
+                  second = bounded(their_squares);
+    const double high = sum.value.high, low = sum.value.low;
+    Estimate<double> whole{0, 0, count * second.error + sum.error * (2 * fabs(high) + sum.error)};
+    add_product(whole, count, second.value.high), add_product(whole, -high, high);
+    add_product(whole, count, second.value.low), add_product(whole, -2 * high, low);
+    add_product(whole, -low, low);
+    mean = quotient(sum, count), squares = bounded(whole), is_refined = true;
+    set_scale();
+  }
+
+  LOWP_INLINE Decision variance(Twofold divisor, Format format) const {
+    return is_usable ? decide_sum(0, quotient(squares, divisor * count), format) : Decision{};
+  }
+
+  LOWP_INLINE Decision normalised(double x, double weight, double bias, Format format) const {
+    const Twofold factor = scale * weight, product = (x - mean.value) * factor;
+    const double error = 1.01 * mean.error * fabs(factor.high) + relative * fabs(product.high);
+    return is_usable ? decide_sum(bias, {product, error}, format) : Decision{};
+  }
+
+ private:
+  LOWP_INLINE void set_scale() {
+    const double per_square = 1 / (count * count), square = squares.value.high * per_square + eps;
+    const double guess = 1 / sqrt(square);
+    relative = 0.51 * squares.error * per_square / square;
+    is_usable = square > 0x1p-900 && square < 0x1p900 && relative < 0x1p-10;
+    scale = guess;
+    if (is_refined && is_usable) {
+      // One of Newton's steps.
+      const Twofold precise = squares.value / count / count + eps;
+      scale = scale + scale * (1 - precise * guess * guess) * 0.5;
+    }
+    relative += is_refined ? kTwofoldError : 5 * kUnitRoundoff;
+  }
+};
+
+}  // namespace lowp

@@ -1,0 +1,47 @@
+// The results of a softmax's row, one at a time, from the sum of its powers e^(x - top).
+#pragma once
+
+#include "lowp/bounded.h"
+#include "lowp/math/exponentials.h"
+
+namespace lowp {
+
+struct PowerSum {
+  double top = 0;
+  Twofold total = 0;
+  Bounded logarithm{0, 0};
+
+  // `rest` lacks the largest power, which is 1. So a logarithm near zero keeps its digits.
+  // `relative` bounds the error of a power and of their sum.
+  LOWP_INLINE void set_rest(double rest, double relative) {
+    const double value = log1p(rest);
+    total = 1 + rest;
+    logarithm = {value, relative * rest / (1 + rest) + kLibraryError * value};
+  }
+
+  LOWP_INLINE void set_precise_rest(Twofold rest, double relative, bool needs_logarithm) {
+    total = rest + 1;
+    if (!needs_logarithm) return;
+    const Twofold value = math::Log1p::settle(rest.high) + rest.low / total.high;
+    logarithm = {value, 2 * relative * rest.high / total.high};
+  }
+
+  LOWP_INLINE Decision log_sum(Format format) const { return decide_sum(top, logarithm, format); }
+
+  LOWP_INLINE Decision log_share(double x, Format format) const {
+    const Twofold shifted = math::exact_sum(x, -top);
+    const double error =
+        logarithm.error + (logarithm.error != 0 ? kTwofoldError * fabs(shifted.low) : 0);
+    return decide_sum(shifted.high, {shifted.low - logarithm.value, error}, format);
+  }
+
+  // x is at most 700 below the top.
+  LOWP_INLINE Decision share(double x, bool is_precise, double relative, Format format) const {
+    const Twofold shifted = math::exact_sum(x, -top);
+    const Twofold power = is_precise ? math::twofold_exp(shifted.high) : exp(shifted.high);
+    const Twofold value = power * math::exact_sum(1, shifted.low) / total;
+    return decide_sum(0, {value, relative * value.high}, format);
+  }
+};
+
+}  // namespace lowp

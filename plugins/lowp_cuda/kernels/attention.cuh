@@ -1,0 +1,93 @@
+// Attention in double with a bound, and a block for each query. The host takes the open ones.
+#pragma once
+
+#include "lowp/bounded.h"
+#include "products.cuh"
+#include "teams.cuh"
+
+namespace lowp::cuda {
+
+struct Attend {
+  struct Key {
+    double value, error;  // first those of its score, and then of its weight
+    LOWP_DEVICE void add(Key other) { value += other.value, error += other.error; }
+  };
+
+  char* out;
+  uint32_t* open;  // as for Rows, whose second launch this counts as
+  Key* scratch;    // `keys` for each block
+  int64_t heads, queries, keys, depth, width, is_causal;
+  double scale;
+  Matrices query, key, value, mask;
+
+  // A key that is further below the best counts as this far, with an error as large as its weight.
+  static constexpr double kDeepest = 500;
+
+  // Minus infinity if the key takes no part, and NaN if the host must judge it.
+  LOWP_DEVICE Key score(int64_t head, int64_t row, int64_t column) const {
+    double added = mask.data ? mask.at(mask.matrix(head), row, column) : 0;
+    if (mask.data && mask.type == kUint8) added = added ? 0 : -infinity();
+    if ((is_causal && column > row) || added == -infinity()) return {-infinity(), 0};
+    const char *queries_start = query.matrix(head), *keys_start = key.matrix(head);
+    double sum = 0, size = 0;
+    for (int64_t k = 0; k < depth; ++k) {
+      const double term = query.at(queries_start, row, k) * key.at(keys_start, column, k);
+      sum += term, size += fabs(term);
+    }
+    const double found = sum * scale + added;
+    const double error = (size * fabs(scale) * double(depth + 1) + fabs(found)) * 0x1p-52;
+    return {error < infinity() ? found : not_a_number(), error};
+  }
+
+  LOWP_DEVICE Key weight(Key own, double top) const {
+    if (own.value == -infinity()) return {0, 0};
+    const double gap = top - own.value, error = own.error + gap * 0x1p-52;
+    if (gap - error > kDeepest + 1) return {0x1p-721, 0x1p-721};
+    const double found = exp(-gap),
+                 relative = 1.1 * error + kLibraryError + double(keys + 16) * 0x1p-52;
+    return {found, error < 0x1p-6 ? found * relative : infinity()};
+  }
+
+  LOWP_DEVICE bool store_column(int64_t number, int64_t head, int64_t column, const Key* weights,
+                                Key total) const {
+    const char* values = value.matrix(head);
+    double sum = 0, error = 0;
+    for (int64_t k = 0; k < keys; ++k) {
+      if (weights[k].value == 0) continue;
+      const double x = value.at(values, k, column);
+      sum = fma(weights[k].value, x, sum), error = fma(weights[k].error, fabs(x), error);
+    }
+    const double divisor = greater(total.value, 1.0), mean = sum / divisor;
+    const double reach = 2 * (error + fabs(mean) * total.error) / divisor;
+    bool is_decided = reach < infinity();
+    with_type<kFloat32, kBfloat16>(query.type, [&](auto tag) {
+      is_decided &= write_if_decided<decltype(tag)::kType>(
+          out, number * width + column, Interval<double>{mean - reach, mean + reach});
+    });
+    return is_decided;
+  }
+
+  LOWP_DEVICE void run() const {
+    Key* const own = scratch + int64_t(blockIdx.x) * keys;
+    for (int64_t number = blockIdx.x; number < heads * queries; number += gridDim.x) {
+      int64_t head = number;
+      const int64_t row = take_digit(head, queries);
+      Largest<double> top{-infinity()};
+      for (int64_t k = threadIdx.x; k < keys; k += kThreads)
+        top.add({(own[k] = score(head, row, k)).value});
+      top = team_sum(top, kThreads);
+      Key total{};
+      for (int64_t k = threadIdx.x; k < keys; k += kThreads)
+        total.add(own[k] = weight(own[k], top.value));
+      total = team_sum(total, kThreads);
+      bool is_decided = top.value < infinity();
+      for (int64_t column = threadIdx.x; is_decided && column < width; column += kThreads) {
+        is_decided = store_column(number, head, column, own, total);
+      }
+      if (!is_decided) atomicOr(open, 2u), atomicOr(open + 1 + number, 2u);
+      __syncthreads();
+    }
+  }
+};
+
+}  // namespace lowp::cuda

@@ -1,0 +1,196 @@
+// Block-scaled formats, on contiguous rows. A quotient in double is never rounded onto a tie.
+#pragma once
+
+#include "lowp/scales.h"
+#include "teams.cuh"
+#include "walk.cuh"
+
+namespace lowp::cuda {
+
+struct Blocks {
+  char *values, *elements, *scales;
+  float* tensor_scale;          // null if the scheme has none
+  unsigned long long* largest;  // the bits of the largest finite magnitude, as a double
+  int64_t type, element, scale_type, rule, rows, length, block, lanes;
+  Walk walk;  // along a row of values
+
+  LOWP_DEVICE int64_t row_blocks() const { return ceil_div(length, block); }
+  LOWP_DEVICE int64_t row_bytes() const {
+    return element == kFloat4E2M1FN ? (length + 1) / 2 : length;
+  }
+  LOWP_DEVICE double whole_scale() const { return tensor_scale ? *tensor_scale : 1.0; }
+
+  template <class Number>
+  LOWP_DEVICE Group<Number> read_values(int64_t row, int64_t at, int64_t end) const {
+    constexpr Type last = kIsFloat<Number> ? kLastFloat : kFloat64;
+    return walk.read<kWidest<Number>, last, Number>(type, values + row * length * walk.stride[0],
+                                                    at, end);
+  }
+
+  template <class Body>
+  LOWP_DEVICE void with_element(Body body) const {
+    if (element == kInt8) return body(Tag<kInt8>());
+    if (element < kFirstStored) return with_type<kFloat8E4M3FN, kFloat8E5M2>(element, body);
+    with_type<kFloat6E2M3FN, kFloat4E2M1FN>(element, body);
+  }
+
+  LOWP_DEVICE float own_scale(int64_t number) const {
+    if (scale_type == kFloat32) return read<kFloat32, float>(scales + 4 * number);
+    return scale_type == kFloat8E4M3FN ? read<kFloat8E4M3FN, float>(scales + number)
+                                       : read<kFloat8E8M0FNU, float>(scales + number);
+  }
+};
+
+// Between these, a scale's reciprocal and its products are normal floats.
+LOWP_DEVICE bool is_moderate(float scale) { return scale > 0x1p-100f && scale < 0x1p100f; }
+// The relative error of a few roundings in float.
+constexpr float kFewRoundings = 0x1p-21f;
+
+// It takes all the values as one row.
+template <class Number>
+struct FindLargest : Blocks {
+  LOWP_DEVICE void run() const {
+    Largest<Number> most{0};
+    for (int64_t at = kGroup * thread_index(); at < length; at += kGroup * thread_count()) {
+      const Group<Number> x = read_values<Number>(0, at, length);
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i) {
+        if (math::absolute(x.at[i]) < Number(infinity())) most.add({math::absolute(x.at[i])});
+      }
+    }
+    most = team_sum(most, kThreads);
+    if (threadIdx.x == 0) atomicMax(largest, (unsigned long long)math::bits_of(double(most.value)));
+  }
+};
+
+// `rule` has the bits of a given scale, as a double, and is zero otherwise.
+struct SetTensorScale : Blocks {
+  LOWP_DEVICE void run() const {
+    const double top = largest_of<kFloat4E2M1FN, double>() * largest_of<kFloat8E4M3FN, double>();
+    const double scale = rule ? bit_cast<double>(rule) : bit_cast<double>(*largest) / top;
+    if (thread_index() == 0) *tensor_scale = float(saturated<kFloat32>(scale));
+  }
+};
+
+template <class Number>
+struct Quantize : Blocks {
+  // Returns the block's own scale. Only the first lane stores it.
+  template <Type E>
+  LOWP_DEVICE float make_scale(double most, int64_t number, bool stores) const {
+    if constexpr (E != kInt8) {
+      if (scale_type == kFloat8E8M0FNU) {
+        constexpr Format format = format_of(E);
+        const uint8_t code = power_scale(most, format, ScaleRounding(rule));
+        if (stores) scales[number] = char(code);
+        return decode<kFloat8E8M0FNU, float>(code);
+      }
+    }
+    const double top = largest_of<E, double>() * whole_scale();
+    const double real = most == infinity() ? not_a_number() : top ? most / top : 0;
+    if (scale_type == kFloat32) {
+      const uint32_t code = encode<kFloat32>(saturated<kFloat32>(real));
+      if (stores) reinterpret_cast<uint32_t*>(scales)[number] = code;
+      return bit_cast<float>(code);
+    }
+    const uint8_t code = encode<kFloat8E4M3FN>(saturated<kFloat8E4M3FN>(real));
+    if (stores) scales[number] = char(code);
+    return decode<kFloat8E4M3FN, float>(code);
+  }
+
+  template <Type E>
+  __device__ __noinline__ uint8_t divided(double x, float scale) const {
+    const double divisor = scale * whole_scale();
+    return divisor != divisor ? 0 : encode<E>(saturated<E>(x / (divisor ? divisor : infinity())));
+  }
+
+  template <Type E>
+  LOWP_DEVICE void store_elements(int64_t row, int64_t at, int64_t end, float scale) const {
+    const Group<Number> x = read_values<Number>(row, at, end);
+    const float rounded = tensor_scale ? scale * *tensor_scale : scale, inverse = 1 / rounded;
+    const float error = scale_type == kFloat8E8M0FNU ? 0 : kFewRoundings;
+    Group<uint8_t> codes;
+#pragma unroll
+    for (int i = 0; i < kGroup; ++i) {
+      const float q = float(x.at[i]) * inverse;
+      if (kIsFloat<Number> && is_moderate(rounded) &&
+          decide<E>(codes.at[i], saturated<E>(q * (1 - error)), saturated<E>(q * (1 + error))))
+        continue;
+      codes.at[i] = divided<E>(x.at[i], scale);
+    }
+    char* const out = elements + row * row_bytes();
+    if (E != kFloat4E2M1FN) return store(out, at, end, codes, length % kGroup == 0);
+    uint32_t pairs = 0;
+#pragma unroll
+    for (int i = 0; i < kGroup; ++i) pairs |= uint32_t{codes.at[i]} << 4 * i;
+    if (length % kGroup == 0) return void(*reinterpret_cast<uint32_t*>(out + at / 2) = pairs);
+    for (int i = 0; i < kGroup && at + i < end; i += 2) out[(at + i) / 2] = char(pairs >> 4 * i);
+  }
+
+  LOWP_DEVICE void run() const {
+    in_teams(rows * row_blocks(), int(lanes), [&](int64_t number, int lane, bool exists) {
+      int64_t row = number;
+      const int64_t begin = take_digit(row, row_blocks()) * block, step = kGroup * lanes;
+      const int64_t first = begin + kGroup * lane, end = exists ? lesser(length, begin + block) : 0;
+      Largest<Number> most{0};
+      for (int64_t at = first; at < end; at += step) {
+        const Group<Number> x = read_values<Number>(row, at, end);
+#pragma unroll
+        for (int i = 0; i < kGroup; ++i) most.add({math::absolute(x.at[i])});
+      }
+      most = team_sum(most, int(lanes));
+      with_element([&](auto tag) {
+        constexpr Type E = decltype(tag)::kType;
+        const float scale = make_scale<E>(most.value, number, exists && lane == 0);
+        for (int64_t at = first; at < end; at += step) store_elements<E>(row, at, end, scale);
+      });
+    });
+  }
+};
+
+struct Dequantize : Blocks {
+  // A group lies within one block.
+  LOWP_DEVICE Group<float> read_elements(int64_t row, int64_t at) const {
+    const uint8_t* const in = reinterpret_cast<const uint8_t*>(elements) + row * row_bytes();
+    Group<float> found;
+    with_element([&](auto tag) {
+      constexpr Type E = decltype(tag)::kType;
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i) {
+        const int64_t own = lesser(at + i, length - 1);
+        found.at[i] =
+            decode<E, float>(E == kFloat4E2M1FN ? in[own / 2] >> own % 2 * 4 & 15 : in[own]);
+      }
+    });
+    return found;
+  }
+
+  LOWP_DEVICE void run() const {
+    const int64_t groups = ceil_div<int64_t>(length, kGroup);
+    for (int64_t item = thread_index(); item < rows * groups; item += thread_count()) {
+      int64_t row = item;
+      const int64_t at = take_digit(row, groups) * kGroup;
+      int64_t number = at;
+      take_digit(number, block);
+      const float scale = own_scale(row * row_blocks() + number);
+      const float rounded = tensor_scale ? scale * *tensor_scale : scale;
+      const Group<float> x = read_elements(row, at);
+      with_type<kFloat64, kLastFloat>(type, [&](auto tag) {
+        constexpr Type T = decltype(tag)::kType;
+        Group<Word<T>> codes;
+#pragma unroll
+        for (int i = 0; i < kGroup; ++i) {
+          if constexpr (size_of(T) <= 2) {
+            const float y = x.at[i] * rounded;
+            if (is_moderate(rounded) &&
+                decide<T>(codes.at[i], y * (1 - kFewRoundings), y * (1 + kFewRoundings)))
+              continue;
+          }
+          codes.at[i] = encode<T>(x.at[i] * (scale * whole_scale()));
+        }
+        store(values + row * length * size_of(T), at, length, codes, length % kGroup == 0);
+      });
+    }
+  }
+};
+
+}  // namespace lowp::cuda

@@ -1,0 +1,74 @@
+// The contiguous rows of a layer, each in the hands of a team. A second launch, with a block for
+// each row, is precise and takes only those that the first left open. The host takes the rest.
+#pragma once
+
+#include "lowp/bounded.h"
+#include "teams.cuh"
+#include "walk.cuh"
+
+namespace lowp::cuda {
+
+struct Rows {
+  const char* in;
+  char* out;
+  uint32_t* open;  // a bit for each launch that left a row open: for any row, and then for each
+  int64_t count, width, lanes;
+  Walk walk;  // along a row
+
+  struct Row {
+    int64_t number, first, end;
+    bool leads;
+  };
+
+  // `visit` tells whether this thread's results are decided.
+  template <bool Precise, class Visit>
+  LOWP_DEVICE void for_each_row(Visit visit) const {
+    if (Precise && !(open[0] & 1)) return;
+    in_teams(count, int(lanes), [&](int64_t number, int lane, bool exists) {
+      if (Precise && !(open[1 + number] & 1)) return;
+      if (visit(Row{number, kGroup * lane, exists ? width : 0, exists && lane == 0}) || !exists)
+        return;
+      atomicOr(open, 1u + Precise), atomicOr(open + 1 + number, 1u + Precise);
+    });
+  }
+
+  // Calls visit(place, group) on this thread's part of a row. Those past its end are zero.
+  template <Type T, class Visit>
+  LOWP_DEVICE void for_each_group(Row row, Visit visit) const {
+    walk.for_each_group<Word<T>>(in + row.number * width * size_of(T), row.first, row.end,
+                                 kGroup * lanes, visit);
+  }
+
+  template <Type T, class Visit>
+  LOWP_DEVICE void for_each_code(Row row, Visit visit) const {
+    for_each_group<T>(row, [&](int64_t at, Group<Word<T>> codes) {
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i) {
+        if (at + i < width) visit(codes.at[i]);
+      }
+    });
+  }
+
+  // `change` takes a group's place and replaces its codes.
+  template <Type T, class Change>
+  LOWP_DEVICE void map_groups(Row row, Change change) const {
+    const int64_t start = row.number * width * size_of(T);
+    for (int64_t at = row.first; at < row.end; at += kGroup * lanes) {
+      Group<Word<T>> codes = walk.load<Word<T>>(in + start, at, width);
+      change(at, codes);
+      store(out + start, at, width, codes, width % kGroup == 0);
+    }
+  }
+
+  // For an op with one result to a row.
+  template <Type T>
+  LOWP_DEVICE bool store_one(Row row, Decision found) const {
+    reinterpret_cast<Word<T>*>(out)[row.number] = Word<T>(found.code);
+    return found.is_made;
+  }
+
+  // Of a team's plain sum in double, relative to the sum of the terms' magnitudes.
+  LOWP_DEVICE double sum_error() const { return double(width / lanes + 32) * kUnitRoundoff; }
+};
+
+}  // namespace lowp::cuda

@@ -1,0 +1,134 @@
+// Softmax, log-softmax and log-sum-exp.
+#pragma once
+
+#include "lowp/softmax.h"
+#include "rows.cuh"
+
+namespace lowp::cuda {
+
+template <Type T, bool Precise>
+struct Softmax : Rows {
+  enum { kShares, kLogarithms, kLogSumExp };
+  int64_t op;
+  const double* powers;  // e^x for each 16-bit code, and no less than e^-680 for a finite one
+
+  using Number = FirstNumber<T>;
+  // A term that is further below the largest counts as this far. All that matters is that it is
+  // not zero.
+  static constexpr double kDeepest = 600, kPreciseError = 0x1p-70;
+
+  // The powers below the largest, and how many equal it.
+  struct Powers {
+    double high, low, tops;
+
+    LOWP_DEVICE void add(Powers other) {
+      const Twofold sum =
+          Precise ? Twofold(high, low) + Twofold(other.high, other.low) : high + other.high;
+      high = sum.high, low = sum.low;
+      tops += other.tops;
+    }
+  };
+
+  __device__ __noinline__ static Twofold power(double x, double top) {
+    const Twofold shifted = math::exact_sum(x, -top);
+    if (shifted.high < -kDeepest) return 0x1p-865;
+    if (Precise) return math::twofold_exp(shifted.high) * math::exact_sum(1, shifted.low);
+    const double rounded = exp(shifted.high);
+    return fma(rounded, shifted.low, rounded);
+  }
+
+  LOWP_DEVICE PowerSum add_powers(Row row, float top) const {
+    const bool has_table = !Precise && size_of(T) == 2 && fabsf(top) <= 300;
+    Powers sum{};
+    int tops = 0;
+    for_each_code<T>(row, [&](Word<T> code) {
+      const float x = decode<T, float>(code);
+      if (x == top) {
+        ++tops;
+      } else if (has_table) {
+        sum.high += powers[code];
+      } else if (x > -float(infinity())) {
+        const Twofold own = power(x, top);
+        sum.add({own.high, own.low, 0});
+      }
+    });
+    sum.tops = tops;
+    sum = team_sum(sum, int(lanes));
+    sum.tops = greater(sum.tops, 1.0);
+    PowerSum found;
+    found.top = top;
+    if (Precise) {
+      found.set_precise_rest(Twofold(sum.high, sum.low) + (sum.tops - 1), kPreciseError,
+                             op != kShares);
+    } else {
+      found.set_rest((has_table ? sum.high * exp(-found.top) : sum.high) + (sum.tops - 1),
+                     relative_error());
+    }
+    return found;
+  }
+
+  LOWP_DEVICE double relative_error() const {
+    return Precise ? kPreciseError : sum_error() + 2 * kLibraryError;
+  }
+
+  __device__ __noinline__ Decision settle(PowerSum sum, float x) const {
+    constexpr Format format = format_of(T);
+    if (op == kLogSumExp) return sum.log_sum(format);
+    if (op == kLogarithms) return sum.log_share(x, format);
+    return sum.share(x, Precise, 2 * relative_error(), format);
+  }
+
+  LOWP_DEVICE bool store_row(Row row, PowerSum sum) const {
+    const Number top = Number(sum.top), inverse = Number(1 / sum.total.high),
+                 logarithm = Number(sum.logarithm.value.high);
+    const Number relative = Number(2 * relative_error()) + 8 * kUnit<Number>;
+    const Number absolute =
+        Number(sum.logarithm.error) + Number(kIsFloat<Number> ? 0x1p-140 : 0x1p-1000);
+    bool is_decided = true;
+    map_groups<T>(row, [&](int64_t at, Group<Word<T>>& codes) {
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i) {
+        const float x = decode<T, float>(codes.at[i]);
+        const Number shifted = x - top;
+        Number y = shifted - logarithm, reach = absolute - 4 * kUnit<Number> * y;
+        if (op == kShares) {
+          // The rounding of the shift is an absolute error in the exponent.
+          if constexpr (kIsFloat<Number>)
+            y = math::Exp::fast(greater(shifted, -87.0f)) * inverse;
+          else
+            y = exp(shifted) * inverse;
+          reach =
+              y * (relative - 2 * kUnit<Number> * shifted) + Number(0x1p-148) * kIsFloat<Number>;
+          if (shifted < -110) y = reach = 0;
+        } else if (x == -float(infinity())) {
+          reach = 0;
+        }
+        const bool is_in_range =
+            op != kShares || !kIsFloat<Number> || shifted >= -87 || shifted < -110;
+        if (is_in_range && decide<T>(codes.at[i], y - reach, y + reach) && y + reach == y + reach)
+          continue;
+        if (at + i >= width) continue;
+        const Decision found = settle(sum, x);
+        codes.at[i] = Word<T>(found.code), is_decided &= found.is_made;
+      }
+    });
+    return is_decided;
+  }
+
+  LOWP_DEVICE void run() const {
+    for_each_row<Precise>([&](Row row) {
+      Largest<float> top{-float(infinity())};
+      for_each_code<T>(row, [&](Word<T> code) { top.add({decode<T, float>(code)}); });
+      top = team_sum(top, int(lanes));
+      // The block's barriers are still met, by a team that has no terms.
+      const bool is_finite = fabsf(top.value) < float(infinity());
+      if (!is_finite) row.end = 0, top.value = 0;
+      const PowerSum sum = add_powers(row, top.value);
+      if (!is_finite) return false;
+      return op == kLogSumExp ? !row.leads || store_one<T>(row, settle(sum, 0))
+                              : store_row(row, sum);
+    });
+  }
+};
+
+}  // namespace lowp::cuda

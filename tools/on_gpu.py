@@ -1,0 +1,192 @@
+"""The checks that need a GPU, in parts of under ten minutes, for a machine with no network.
+
+This needs only the standard library there, since it installs the rest.
+"""
+
+import argparse
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+PRESENT = ("numpy", "scipy", "pandas", "pip", "setuptools")
+"""Besides torch and CuPy, the machine has these already. They are too large to bring."""
+_NEEDED = (
+    "lowp-kernels",
+    "gfloat",
+    "hypothesis",
+    "nvidia-ml-py",
+    "pytest-xdist",
+    "pytest-benchmark",
+    "scikit-build-core",
+    "nanobind",
+)
+_MOST_BYTES, _PART_SECONDS = 56 << 20, 540
+_PLATFORMS = ("manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 40)))
+
+_PYTEST = "{python} -m pytest -q -p no:cacheprovider --tb=short"
+_SAMPLE = "traps or limits or rules_for or documented_noise or pooling or test_views or never_go"
+_KERNELS = "tests/kernels tests/cuda/test_plans.py --ignore tests/kernels/test_torchao.py"
+_SANITIZED = {"memcheck": _SAMPLE, "racecheck": "never_go or several_tiles or test_views"}
+PARTS = {
+    "first": [
+        "nvidia-smi",
+        "{python} -m lowp_kernels backends --backend cuda",
+        f"{_PYTEST} -n {{workers}} {_KERNELS} -k '{_SAMPLE}'",
+        f"{_PYTEST} -rP tests/cuda/test_arrays.py tests/cuda/test_harness.py",
+    ],
+    "speed": ["{python} -m benchmarks.gpu {sizes}"],
+    "suite": [f"{_PYTEST} -n {{workers}} {_KERNELS}"],
+    "compare": [
+        "{python} -m lowp_kernels compare --backend cuda {peer} --op cast --op softmax --dtype bf16"
+        " --input normal --layout contiguous --shape 64x1024 --set dtype=e4m3 --set axis=-1"
+        " --threads 1 --json {output}/compare.json"
+    ],
+    "sanitizer": [
+        f"compute-sanitizer --tool {tool} --error-exitcode 1 {_PYTEST} -x {_KERNELS} -k '{chosen}'"
+        for tool, chosen in _SANITIZED.items()
+    ],
+}
+"""The most telling first."""
+
+
+def _pinned(name: str, seen: set[str]) -> Iterator[str]:
+    """The versions that are installed here, of this package and of all that it needs."""
+    from importlib.metadata import distribution
+
+    from packaging.requirements import Requirement
+    from packaging.utils import canonicalize_name
+
+    if (name := canonicalize_name(name)) in seen or name in PRESENT:
+        return
+    seen.add(name)
+    package = distribution(name)
+    if name != _NEEDED[0]:
+        yield f"{name}=={package.version}"
+    for need in map(Requirement, package.requires or ()):
+        if not need.marker or need.marker.evaluate({"extra": ""}):
+            yield from _pinned(need.name, seen)
+
+
+def download(folder: Path, python: str) -> None:
+    seen: set[str] = set()
+    names = [pinned for name in _NEEDED for pinned in _pinned(name, seen)]
+    for old in folder.glob("*.whl"):
+        old.unlink()
+    target = [f"--python-version={python}", *(f"--platform={x}_x86_64" for x in _PLATFORMS)]
+    options = ["--quiet", "--no-deps", "--only-binary=:all:", f"--dest={folder}", *target]
+    subprocess.run([sys.executable, "-m", "pip", "download", *options, *names], check=True)
+    size = sum(path.stat().st_size for path in folder.glob("*.whl"))
+    print(f"{folder} has {len(names)} wheels for Python {python}, of {size / 2**20:.0f} MiB")
+    if size > _MOST_BYTES:
+        sys.exit(f"That is over {_MOST_BYTES >> 20} MiB, and leaves no room for the source.")
+
+
+def install(wheels: Path) -> str:
+    """Into a folder of its own, which it returns. The packages there come before the machine's."""
+    if not (found := sorted(map(str, wheels.glob("*.whl")))):
+        sys.exit(f"{wheels} has no wheels: run `make wheels` where there is a network")
+    site = ROOT / "build/on_gpu"
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-index",
+        "--no-deps",
+        "--upgrade",
+        f"--target={site}",
+    ]
+    if not (site / "installed").exists():
+        subprocess.run([*pip, *found], check=True)
+        (site / "installed").touch()
+    build = [
+        "--no-build-isolation",
+        f"--config-settings=build-dir={ROOT}/build/on_gpu_native",
+        str(ROOT),
+    ]
+    subprocess.run([*pip, *build], env=os.environ | {"PYTHONPATH": str(site)}, check=True)
+    return str(site)
+
+
+def _run_until(
+    deadline: float, command: Sequence[str], log: Path, variables: dict[str, str]
+) -> str:
+    with log.open("a") as file:
+        print(f"$ {shlex.join(command)}", file=file, flush=True)
+        if not shutil.which(command[0]):
+            return f"not run, as there is no {command[0]}"
+        process = subprocess.Popen(
+            command, cwd=ROOT, env=variables, stdout=file, stderr=file, start_new_session=True
+        )
+        try:
+            status = process.wait(max(deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            return "FAILED: out of time"
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+    return f"FAILED with status {status}" if status else "passed"
+
+
+def run(parts: Sequence[str], output: Path, wheels: Path | None, rehearses: bool) -> bool:
+    deadline = time.monotonic() + _PART_SECONDS
+    paths = [
+        install(wheels) if wheels else "",
+        str(ROOT / "tests/cuda/stand_in/as_gpu") * rehearses,
+    ]
+    variables = os.environ | {
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+        "PYTHONUNBUFFERED": "1",
+        "LOWP_TEST_BACKENDS": "cuda",
+        "COLUMNS": "100",
+    }
+    probe = [sys.executable, "-m", "lowp_kernels", "backends", "--backend", "cuda"]
+    if subprocess.run(probe, cwd=ROOT, env=variables).returncode:
+        return False
+    values = {
+        "python": shlex.quote(sys.executable),
+        "workers": min(os.cpu_count() or 1, 8),
+        "output": shlex.quote(str(output)),
+        "sizes": "--side 256 --batch 1" * rehearses,
+        "peer": "" if rehearses else "--backend torch-cuda --fill-gpu",
+    }
+    output.mkdir(parents=True, exist_ok=True)
+    outcomes = []
+    for part in parts:
+        (log := output / f"{part}.txt").write_text("A rehearsal, with no GPU.\n" * rehearses)
+        for line in PARTS[part]:
+            outcomes.append(
+                _run_until(deadline, shlex.split(line.format(**values)), log, variables)
+            )
+            with log.open("a") as file:
+                print(f"{outcomes[-1]}\n", file=file)
+        print(log.read_text()[-4000:], f"wrote {log}", sep="\n", flush=True)
+        deadline = time.monotonic() + _PART_SECONDS
+    return "passed" in outcomes and not any(x.startswith("FAILED") for x in outcomes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", choices=PARTS, action="append", help="default: all, in order")
+    parser.add_argument("--output", type=Path, default=ROOT / "reports/gpu")
+    parser.add_argument("--wheels", type=Path, help="install from this folder, with no index")
+    parser.add_argument("--download", metavar="PYTHON", help="only fill that folder, as for 3.12")
+    parser.add_argument("--rehearse", action="store_true", help="with the stand-in as the GPU")
+    given = parser.parse_args()
+    if given.download:
+        return download(given.wheels or parser.error("--download needs --wheels"), given.download)
+    sys.exit(
+        not run(given.part or list(PARTS), given.output.resolve(), given.wheels, given.rehearse)
+    )
+
+
+if __name__ == "__main__":
+    main()
