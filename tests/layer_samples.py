@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tests.oracle import GFLOAT, array
+from tests.oracle import FLOATS, GFLOAT, array
 
 FORMATS = ["bfloat16", "float16", "float32"]
 LAYERS = [
@@ -62,7 +62,7 @@ def call(op, dtype, seed, lengths=(1, 2, 3, 4, 8, 17)):
         return [x, groups, parameter(x.shape[1]), parameter(x.shape[1]), eps], {}
     if op == "matmul":
         return [x, hard(rng, (other, width), dtype).T], {
-            "dtype": rng.choice([*GFLOAT, dtype]).item()
+            "dtype": rng.choice([*FLOATS, dtype]).item()
         }
     if op == "linear":
         return [x, parameter(other, width), parameter(other)], {}

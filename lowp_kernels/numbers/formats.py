@@ -40,7 +40,10 @@ class Format:
         return self._is_float or self.name == "uint8"
 
 
-def _float(scalar: type, *aliases: str, lacks: Literal["", "nan", "zero"] = "") -> Format:
+def _float(name: str, *aliases: str, lacks: Literal["", "nan", "zero"] = "") -> Format:
+    if not (scalar := getattr(np, name, None) or getattr(ml_dtypes, name, None)):
+        # `lowp releases` measures old ml_dtypes too. `DTYPES` leaves out what they lack.
+        return Format(name, np.dtype("V1"), 1, 0, 0, False, aliases)
     info = ml_dtypes.finfo(scalar)  # type: ignore[no-untyped-call]
     dtype, largest = np.dtype[Any](scalar), float(info.max)
     has_infinity = bool(np.isinf(np.array(np.inf).astype(dtype)))
@@ -57,32 +60,36 @@ def _integer(sign: str, bits: int) -> Format:
 ALL_FORMATS = {
     fmt.name: fmt
     for fmt in (
-        _float(ml_dtypes.bfloat16, "bf16", "bfloat"),
-        _float(np.float16, "f16", "half", "fp16"),
-        _float(np.float32, "f32", "single", "float", "fp32"),
-        _float(np.float64, "f64", "double", "fp64"),
-        _float(ml_dtypes.float8_e4m3fn, "f8_e4m3", "e4m3", "e4m3fn", "fp8_e4m3", "fp8_e4m3fn"),
-        _float(ml_dtypes.float8_e5m2, "f8_e5m2", "e5m2", "fp8_e5m2"),
-        _float(ml_dtypes.float8_e4m3fnuz, "f8_e4m3fnuz", "e4m3fnuz", "fp8_e4m3fnuz"),
-        _float(ml_dtypes.float8_e5m2fnuz, "f8_e5m2fnuz", "e5m2fnuz", "fp8_e5m2fnuz"),
-        _float(ml_dtypes.float6_e2m3fn, "f6_e2m3", "e2m3", "e2m3fn", "fp6_e2m3", lacks="nan"),
-        _float(ml_dtypes.float6_e3m2fn, "f6_e3m2", "e3m2", "e3m2fn", "fp6_e3m2", lacks="nan"),
-        _float(ml_dtypes.float4_e2m1fn, "f4", "e2m1", "e2m1fn", "fp4", "fp4_e2m1", lacks="nan"),
-        _float(ml_dtypes.float8_e8m0fnu, "f8_e8m0", "e8m0", "e8m0fnu", "ue8m0", lacks="zero"),
+        _float("bfloat16", "bf16", "bfloat"),
+        _float("float16", "f16", "half", "fp16"),
+        _float("float32", "f32", "single", "float", "fp32"),
+        _float("float64", "f64", "double", "fp64"),
+        _float("float8_e4m3fn", "f8_e4m3", "e4m3", "e4m3fn", "fp8_e4m3", "fp8_e4m3fn"),
+        _float("float8_e5m2", "f8_e5m2", "e5m2", "fp8_e5m2"),
+        _float("float8_e4m3fnuz", "f8_e4m3fnuz", "e4m3fnuz", "fp8_e4m3fnuz"),
+        _float("float8_e5m2fnuz", "f8_e5m2fnuz", "e5m2fnuz", "fp8_e5m2fnuz"),
+        _float("float6_e2m3fn", "f6_e2m3", "e2m3", "e2m3fn", "fp6_e2m3", lacks="nan"),
+        _float("float6_e3m2fn", "f6_e3m2", "e3m2", "e3m2fn", "fp6_e3m2", lacks="nan"),
+        _float("float4_e2m1fn", "f4", "e2m1", "e2m1fn", "fp4", "fp4_e2m1", lacks="nan"),
+        _float("float8_e8m0fnu", "f8_e8m0", "e8m0", "e8m0fnu", "ue8m0", lacks="zero"),
         *(_integer(sign, bits) for bits in (8, 16, 32, 64) for sign in "iu"),
         Format("bool", np.dtype(bool), 1, 0, 1.0, False, ("bool",), 8),
     )
 }
-DTYPES = {name: fmt.dtype for name, fmt in ALL_FORMATS.items() if name != "bool"}
+DTYPES = {name: fmt.dtype for name, fmt in ALL_FORMATS.items() if name == fmt.dtype.name != "bool"}
 _NAMES: dict[Any, str] = {dtype: name for name, dtype in DTYPES.items()}
 """`dtype.name` is slow."""
 INTEGERS = tuple(name for name, dtype in DTYPES.items() if dtype.kind in "iu")
 ALL_FLOATS = tuple(name for name in DTYPES if name not in INTEGERS)
 # Backends claim kernels for whatever the next three hold, so those never grow.
 FLOATS = "bfloat16", "float16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"
-MORE_FLOATS = (
-    *("float8_e4m3fnuz", "float8_e5m2fnuz", "float6_e2m3fn", "float6_e3m2fn"),
-    *("float4_e2m1fn", "float8_e8m0fnu"),
+MORE_FLOATS = tuple(
+    name
+    for name in (
+        *("float8_e4m3fnuz", "float8_e5m2fnuz", "float6_e2m3fn", "float6_e3m2fn"),
+        *("float4_e2m1fn", "float8_e8m0fnu"),
+    )
+    if name in DTYPES
 )
 FORMATS = {name: ALL_FORMATS[name] for name in (*FLOATS, "uint8")}
 USER_FORMATS: dict[str, Format] = {}

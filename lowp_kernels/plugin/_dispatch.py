@@ -186,6 +186,8 @@ def _of_one_kind(op: Op, given: Sequence[Any]) -> tuple[Sequence[Any], int | Non
         raise TypeError(f"{op.name} cannot mix a tensor and a CuPy array: their streams differ")
     operands = as_operands(op, checked, _left_on_gpu)
     if (gpu := _common_gpu(op, [parts_of(x)[0] for x in operands])) is None and has_tensor:
+        for name, x in zip(op.operands, operands, strict=True):
+            op.format_of(name, x.dtype)  # Or else torch would be the one to complain.
         operands = [map_leaves(_as_tensor, x) for x in operands]
     return operands, gpu
 

@@ -68,7 +68,7 @@ def upload(axes: Sequence[Taps]) -> Tables:
         is_exact_in_float=(is_binary or is_whole) and max(divisor, largest) <= 2**24,
         # Whole weights that a float rounds have no bound, as theirs leaves out the division.
         skips_float=(is_whole and largest > 2**24)
-        or min(np.abs(tables[2]).min(initial=1) for tables, _ in made) < 2.0**-40,
+        or min(float(np.abs(tables[2]).min(initial=1)) for tables, _ in made) < 2.0**-40,
         # One for each tap on the way, up to three for each axis's weight, and some to spare.
         roundings=depth * height + width + 12,
         limbs=sum(count for _, count in made),

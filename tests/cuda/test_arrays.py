@@ -13,11 +13,11 @@ from lowp_kernels.checking.program import Program
 from lowp_kernels.integrations.pytest_fixture import Recorder
 from lowp_kernels.numbers import devices
 from lowp_kernels.plugin import _discovery
-from tests.conftest import NO_GPU, needs_gpu
+from tests.conftest import CHOSEN, NO_GPU, needs_gpu
 from tests.cuda import stand_in
 
 X = np.float32([[1, 2], [3, 4]])
-without_gpu = pytest.mark.skipif(not NO_GPU, reason="this machine has a GPU")
+without_gpu = pytest.mark.skipif(not NO_GPU or "stand_in" in CHOSEN, reason="there may be a GPU")
 
 
 @pytest.fixture

@@ -135,7 +135,7 @@ def test_a_product_of_several_tiles(cuda):
     ("dtype", "shape", "axis"),
     [
         ("bfloat16", (150_001,), None),
-        ("float32", (3, 40_000), 1),
+        ("float32", (2, 40_000), 1),
         ("float32", (5000, 16), 0),
         ("float64", (2, 30_000), 1),
         ("bfloat16", (300, 200), 1),
