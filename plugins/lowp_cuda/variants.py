@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from lowp_cuda.declarations import FUNCTIONS
 
-THREADS, LOOK_UP_THREADS = 256, 1024
+THREADS, LOOK_UP_THREADS = 256, 640
 _NUMBERS, _LAYER_FORMATS = ("float", "double"), ("float32", "float16", "bfloat16")
 
 
@@ -21,7 +21,9 @@ class Variant(NamedTuple):
             f'#include "{self.file}"\n'
             "using namespace lowp;\nusing namespace lowp::cuda;\n"
             f"using Kernel = {self.struct};\n"
-            f'extern "C" __global__ void __launch_bounds__({self.threads}, {self.blocks})\n'
+            # From sm_100 on, a call costs so many registers that some kernels would spill.
+            f"constexpr int kBlocks = __CUDA_ARCH__ >= 1000 ? 1 : {self.blocks};\n"
+            f'extern "C" __global__ void __launch_bounds__({self.threads}, kBlocks)\n'
             "entry(const __grid_constant__ Kernel kernel) { kernel.run(); }\n"
         )
 

@@ -9,10 +9,10 @@ import sys
 from lowp_cuda.compiler import compile_variant
 from lowp_cuda.variants import VARIANTS
 
-NO_SPILLS = "--ptxas-options=--warn-on-spills,--warning-as-error"
+NO_SPILLS = "--ptxas-options=--warn-on-spills", "--ptxas-options=--warning-as-error"
 
 for variant in VARIANTS.values():
-    binary = compile_variant(variant, int(sys.argv[1]), NO_SPILLS)
+    binary = compile_variant(variant, int(sys.argv[1]), *NO_SPILLS)
     assert binary.startswith(b"\x7fELF"), variant
     assert b".text.entry" in binary, variant
     (start,), (size, count) = (

@@ -40,6 +40,7 @@ def test_the_stand_in_has_nothing_that_cupy_lacks():
     found = dict(members(stand_in.cupy, "cupy"))
     found |= dict(members(stand_in._Pointer, "cupy.cuda.MemoryPointer"))
     found |= dict(members(stand_in.pynvml, "pynvml"))
+    found |= {f"cupy.cuda.runtime.cudaDevAttr{name}": 0 for name in stand_in.Device().attributes}
     script = "".join(f"print(repr(str({name}.__doc__).strip()[:200]))\n" for name in found)
     output = subprocess.check_output(
         [sys.executable, "-c", f"import cupy, pynvml\n{script}"], text=True

@@ -17,7 +17,7 @@ from tests.results import record, write
 
 
 def figures(got, exact):
-    (pair,) = pair_results(got, exact).values()
+    (pair,) = pair_results(got, exact)[0].values()
     return Figures(error=measure_error(*pair)[0], statistics=measure_statistics(*pair))
 
 

@@ -24,7 +24,7 @@ def statuses(folder):
     assert (folder / "page/index.html").exists()
     records = json.loads((folder / "run.json").read_text())["records"]
     found = {record["backend"]: record["status"] for record in records}
-    missing = "opencv", "pillow", "fast-image-resize", "numkong", "onnxruntime", "cuda"
+    missing = "opencv", "pillow", "fast-image-resize", "numkong", "onnxruntime", "cuda", "torchao"
     assert {found.pop(name) for name in missing} == {"unavailable"}
     del found["torch-cuda"]
     assert found.pop("numpy-native") == "ok"
@@ -54,7 +54,7 @@ def lend_dependencies(folder):
     """Those of this Python, but for the optional ones. It saves a minute of installing."""
     run(sys.executable, "-m", "virtualenv", "--no-periodic-update", "env", cwd=folder)
     optional = {"lowp-kernels", "torch", "pillow", "opencv-python-headless", "cupy-cuda13x"}
-    optional |= {"cykooz-resizer", "numkong", "onnxruntime", "onnx"}
+    optional |= {"cykooz-resizer", "numkong", "onnxruntime", "onnx", "torchao"}
     links = link(package_folders([sys.executable]), optional, folder / "links")
     next(folder.glob("env/lib/*/site-packages")).joinpath("lent.pth").write_text(links)
 
