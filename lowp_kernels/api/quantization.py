@@ -3,9 +3,10 @@
 import sys
 from typing import Any
 
-from lowp_kernels.api.calls import apply
+from lowp_kernels.api.calls import apply, is_traced
 from lowp_kernels.numbers.arrays import as_numpy, is_array, is_tensor
 from lowp_kernels.numbers.quantized import Quantized
+from lowp_kernels.plugin._backend import UnsupportedError
 from lowp_kernels.plugin._dispatch import BackendChoice
 
 __all__ = ["Quantized", "dequantize", "quantize"]
@@ -32,6 +33,8 @@ def quantize(
         return torch.compiler.disable(quantize)(
             x, scheme, **options, backend=backend, accuracy=accuracy
         )
+    if is_traced(x):
+        raise UnsupportedError("quantize has no rule for torch.func: call it on the whole batch")
     if is_array(tensor_scale) and (given := as_numpy(tensor_scale, "tensor_scale")).size == 1:
         options["tensor_scale"] = float(given.reshape(()))
     if is_tensor(x):

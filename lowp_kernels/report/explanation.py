@@ -64,7 +64,7 @@ def print_explanation(console: Console, record: Record) -> None:
     for name, own in (record.results or {}).items():
         console.print(f"  {plain(name)}: " + "\n    ".join(_figures(own)))
     for remark in row.remarks:
-        console.print(f"{remark[0].upper()}{remark[1:]}.")
+        console.print(f"{remark[:1].upper()}{remark[1:]}.")
     if record.least:
         console.print("Its bits vary from call to call, and this is the worst call.")
     if row.problem or not error:

@@ -173,6 +173,13 @@ def test_tensors_give_tensors(exact_backend, scheme):
     assert values.tolist() == wide(lk.dequantize(expected, "bfloat16")).tolist()
 
 
+def test_one_results_tensor_scale_serves_another_call():
+    scale = lk.quantize(np.float32([21]), "nvfp4").tensor_scale
+    q = lk.quantize(x := np.float32([3, 1]), "nvfp4", tensor_scale=scale)
+    assert (q.tensor_scale, wide(q.scales).tolist()) == (2**-7, [64])
+    lk.assert_ulp(q, lk.reference("quantize", x, "nvfp4", tensor_scale=scale))
+
+
 def test_it_runs_outside_a_compiled_graph():
     def restored(x):
         return lk.dequantize(lk.quantize(x * 2, "nvfp4")) + 1
@@ -228,6 +235,7 @@ BYTES = np.ones((2, 32), np.uint8)
         (lambda: lk.quantize(ONES, "mxfp4", axis=(0, 1)), "must be an integer"),
         (lambda: lk.quantize(1.0, "mxfp4"), "x has none"),
         (lambda: lk.quantize(BYTES, "mxfp4"), "not uint8"),
+        (lambda: torch.vmap(lk.quantize)(torch.ones(2, 4), scheme="mxfp4"), "on the whole batch"),
         (lambda: lk.dequantize(ONES), "must be quantized"),
         (lambda: lk.dequantize(torch.ones(2)), "must be quantized"),
         (lambda: lk.sum(lk.quantize(ONES, "mxfp4")), "dequantize it"),

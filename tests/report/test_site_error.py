@@ -58,6 +58,7 @@ def test_a_step_shows_its_own_error_beside_that_before_it(faulty_runs, visit):
     assert bad_cells(latest.locator("#picture")) == {(5 // 2, 7 // 3)}
     counts = latest.locator("#picture .histogram th + td").all_inner_texts()
     assert (sum(int(n.replace(",", "")) for n in counts), counts[-2:]) == (64 * 96, ["0", "1"])
+    assert max(bar.bounding_box()["width"] for bar in latest.locator("#picture .bar").all()) > 100
 
 
 def test_the_page_and_the_terminal_show_the_same_worst_element(site, visit, cli):

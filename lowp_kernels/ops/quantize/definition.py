@@ -21,6 +21,8 @@ _FLOAT32 = ALL_FORMATS["float32"]
 def _check_tensor_scale(given: Any, scheme: Scheme) -> float:
     if not scheme.has_tensor_scale:
         raise ValueError(f"tensor_scale is for nvfp4, and {scheme.name} has none")
+    if isinstance(given, np.ndarray) and given.size == 1:
+        given = float(given.reshape(()))
     scale = float(round_floats(np.array([check_real("tensor_scale", given)]), _FLOAT32)[0])
     if not 0 < scale <= _FLOAT32.max_value:
         raise ValueError(f"tensor_scale must be positive and finite in float32, not {given!r}")

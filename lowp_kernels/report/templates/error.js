@@ -19,7 +19,7 @@ function histogramOf(counts, scale) {
   // One empty row stands for each gap, which is what sets a tail apart.
   const isInGap = (bin) => bin < scale.last && scale.bins.has(bin - 1);
   const rows = [...DATA.bins.keys()].filter((bin) => scale.bins.has(bin) || isInGap(bin)).map((bin) => {
-    if (!scale.bins.has(bin)) return element("tr", {}, element("th", { scope: "row" }, "⋮"), element("td", {}, "0"));
+    if (!scale.bins.has(bin)) return element("tr", {}, element("th", { scope: "row" }, "⋮"), element("td", {}, "0"), element("td", {}));
     const count = counts[bin] ?? 0;
     const bar = coloured("bar", colourOf(bin, scale));
     bar.style.width = `${(100 * Math.log1p(count)) / Math.log1p(scale.most)}%`;
@@ -74,7 +74,9 @@ function showEvidence(prefix, record, title, other) {
   note.className = record.problem ? "worse" : "faint";
   Object.assign(panel.querySelector(".side"), { textContent: title ?? "", hidden: !title });
   panel.querySelector(".figures").replaceChildren(...(title ? figuresOf(record) : []));
-  const facts = [...record.remarks.map((text, i) => [i ? "" : "in all", text]), ...((where ?? sweep)?.worst ?? [])];
+  const remarks = record.remarks.map((text) => `${text.slice(0, 1).toUpperCase()}${text.slice(1)}.`).join(" ");
+  Object.assign(panel.querySelector(".remarks"), { textContent: remarks, hidden: !remarks });
+  const facts = (where ?? sweep)?.worst ?? [];
   const lines = facts.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]);
   byId(`${prefix}worst`).replaceChildren(...lines);
   const box = byId(`${prefix}picture`);
