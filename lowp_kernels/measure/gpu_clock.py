@@ -18,7 +18,7 @@ _CAUSES = {
 
 
 def _read(nvml: Any, handle: Any) -> Reading:
-    bits = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
+    bits = nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
     causes = {cause for bit, cause in _CAUSES.items() if bits & bit}
     return int(nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM)), sorted(causes)
 

@@ -151,6 +151,16 @@ def test_terms_that_others_lose(exact_backend):
     assert run("attention", ones[:1], ones, values) == [[1]]
 
 
+@pytest.mark.parametrize("top", [-296, 0, 64, 92, 300, 312])
+@pytest.mark.parametrize("dtype", FORMATS)
+def test_a_term_far_below_the_largest_still_counts(exact_backend, dtype, top):
+    """It makes the largest's logarithm -0, and moves the other's off a tie."""
+    x = array([[top, low] for low in (-1000, -2048, -9984)], dtype)
+    found = checked(exact_backend, "log_softmax", x)
+    assert_same(found[:, 0], array([-0.0] * 3, dtype))
+    assert (dtype, top) != ("bfloat16", 92) or found[0, 1] == -1096
+
+
 def test_a_key_far_below_the_others_breaks_their_tie(exact_backend):
     query, key = bfloat16([[2.0**60]]), bfloat16([[1], [1], [-(2.0**60)]])
     values = bfloat16([[256, 258, 256], [258, 260, 258], [258, 0, 257 - 1]])

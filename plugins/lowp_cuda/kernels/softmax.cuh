@@ -15,7 +15,7 @@ struct Softmax : Rows {
   using Number = FirstNumber<T>;
   // A term that is further below the largest counts as this far. All that matters is that it is
   // not zero.
-  static constexpr double kDeepest = 600, kPreciseError = 0x1p-70;
+  static constexpr double kDeepest = 600, kLeastPower = 0x1p-865, kPreciseError = 0x1p-70;
 
   // The powers below the largest, and how many equal it.
   struct Powers {
@@ -31,7 +31,7 @@ struct Softmax : Rows {
 
   __device__ __noinline__ static Twofold power(double x, double top) {
     const Twofold shifted = math::exact_sum(x, -top);
-    if (shifted.high < -kDeepest) return 0x1p-865;
+    if (shifted.high < -kDeepest) return kLeastPower;
     if (Precise) return math::twofold_exp(shifted.high) * math::exact_sum(1, shifted.low);
     const double rounded = exp(shifted.high);
     return fma(rounded, shifted.low, rounded);
@@ -61,8 +61,8 @@ struct Softmax : Rows {
       found.set_precise_rest(Twofold(sum.high, sum.low) + (sum.tops - 1), kPreciseError,
                              op != kShares);
     } else {
-      found.set_rest((has_table ? sum.high * exp(-found.top) : sum.high) + (sum.tops - 1),
-                     relative_error());
+      if (has_table && sum.high > 0) sum.high = greater(sum.high * exp(-found.top), kLeastPower);
+      found.set_rest(sum.high + (sum.tops - 1), relative_error());
     }
     return found;
   }

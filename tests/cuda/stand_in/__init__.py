@@ -321,7 +321,7 @@ pynvml = _module(
     NVML_CLOCK_SM=1,
     NVMLError=LookupError,
     nvmlDeviceGetClockInfo=lambda handle, type: state.megahertz,
-    nvmlDeviceGetCurrentClocksThrottleReasons=lambda handle: state.throttle_bits,
+    nvmlDeviceGetCurrentClocksEventReasons=lambda handle: state.throttle_bits,
     nvmlDeviceGetHandleByPciBusId=lambda pciBusId: pciBusId,
     nvmlInit=lambda: None,
 )
