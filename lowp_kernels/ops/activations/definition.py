@@ -25,6 +25,8 @@ from lowp_kernels.support.names import choose
 
 _FORMS = [{}, {"approximate": "tanh"}]
 
+_USUAL = in_every_configuration("bfloat16", (4, 32, 32, 32))
+
 
 def _check_silu(x: Operand) -> Call:
     return Call([Result(FORMATS[x.dtype], x.shape)], gives_scalar=True)
@@ -56,7 +58,7 @@ FAMILY = [
         dtypes=LAYER_FORMATS,
         check=_check_gelu,
         reference=_gelu,
-        default_cases=lambda: [Entry("float32", SMALL)],
+        default_cases=lambda: [_USUAL, Entry("float32", SMALL)],
         extra_cases=partial(_catalogue, _FORMS),
         elementwise=Elementwise(swept_options=lambda dtype: _FORMS),
     ),
@@ -65,7 +67,7 @@ FAMILY = [
         dtypes=LAYER_FORMATS,
         check=_check_silu,
         reference=partial(evaluate_exactly, SILU),
-        default_cases=lambda: [Entry("bfloat16", SMALL, inputs=("wide",))],
+        default_cases=lambda: [_USUAL, Entry("bfloat16", SMALL, inputs=("wide",))],
         extra_cases=partial(_catalogue, [{}]),
         elementwise=Elementwise(["octaves"]),
     ),

@@ -8,7 +8,7 @@ _SMALL, _PROMPT = (2, 33, 24), (1, 8, 512, 64)
 
 
 def selection() -> Iterator[Entry]:
-    yield Entry("bfloat16", (1, 4, 128, 64), {"is_causal": True})
+    yield Entry("bfloat16", (1, 4, 128, 64), {"is_causal": True}, threads=ONE_AND_ALL)
 
 
 def catalogue() -> Iterator[Entry]:

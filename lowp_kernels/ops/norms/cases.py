@@ -17,13 +17,12 @@ _OPTIONS: dict[str, dict[str, Any]] = {"var": {"axis": -1}, "group_norm": {"num_
 
 def selection(op: str) -> Iterator[Entry]:
     if op == "group_norm":
-        layouts = ("channels_last",)
-        yield Entry("bfloat16", (2, 128, 32, 32), {"num_groups": 32}, layouts=layouts)
-    elif op == "rms_norm":
+        yield in_every_configuration("bfloat16", (2, 128, 32, 32), {"num_groups": 32})
+        return
+    yield Entry("bfloat16", (256, 768), _OPTIONS.get(op, {}), threads=ONE_AND_ALL)
+    if op == "rms_norm":
         yield Entry("bfloat16", (64, 4096), inputs=("outliers",), threads=ONE_AND_ALL)
-    elif op == "layer_norm":
-        yield Entry("bfloat16", (256, 768))
-    else:
+    elif op == "var":
         yield Entry("float32", _SMALL, _OPTIONS[op], ("offset",))
 
 

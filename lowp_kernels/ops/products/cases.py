@@ -9,9 +9,9 @@ _SMALL = (33, 130)
 
 def selection(op: str) -> Iterator[Entry]:
     if op == "matmul":
-        yield Entry("bfloat16", (128, 256))
+        yield Entry("bfloat16", (128, 256), threads=ONE_AND_ALL)
     else:
-        yield Entry("float32", _SMALL)
+        yield Entry("float32", _SMALL, threads=ONE_AND_ALL)
 
 
 def catalogue(op: str) -> Iterator[Entry]:

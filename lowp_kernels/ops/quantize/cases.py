@@ -31,7 +31,7 @@ def catalogue() -> Iterator[Entry]:
 
 
 def inverse_selection() -> Iterator[Entry]:
-    yield Entry("bfloat16", _MEDIUM, {"q.scheme": "mxfp4"})
+    yield Entry("bfloat16", _MEDIUM, {"q.scheme": "mxfp4"}, threads=ONE_AND_ALL)
 
 
 def inverse_catalogue() -> Iterator[Entry]:

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator
 
-from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry, on_hard_inputs
+from lowp_kernels.ops.op import (
+    LAYER_FORMATS,
+    ONE_AND_ALL,
+    Entry,
+    in_every_configuration,
+    on_hard_inputs,
+)
 
 _SMALL, _SCORES, _VOCABULARY = (65, 300), (1024, 1024), (16, 50257)
 
 
 def selection(op: str) -> Iterator[Entry]:
+    yield in_every_configuration("bfloat16", (2, 21, 32, 32), {"axis": 1})
     if op == "softmax":
         yield Entry("bfloat16", (256, 1024), threads=ONE_AND_ALL)
     else:
