@@ -78,6 +78,7 @@ def test_the_tests_pass_with_a_driver_that_finds_no_gpu(tmp_path):
     assert _tests(*chosen, LD_LIBRARY_PATH=str(tmp_path), LOWP_TEST_BACKENDS="") > 100
 
 
+@pytest.mark.slow
 def test_the_tests_pass_where_they_find_a_gpu():
     chosen = "tests/cuda/test_arrays.py", "tests/cuda/test_harness.py", "tests/kernels/test_cast.py"
     found = _tests(

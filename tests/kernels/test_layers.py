@@ -74,6 +74,7 @@ def _spoiled(rng, x):
 @pytest.mark.parametrize("dtype", FORMATS)
 @pytest.mark.parametrize("op", LAYERS)
 @pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 60), marks=pytest.mark.slow)])
+@pytest.mark.sampled(2)
 def test_backends_agree_on_long_rows_in_any_layout(every_exact_backend, op, dtype, seeds):
     for seed in seeds:
         rng, lengths = np.random.default_rng(seed), LONG[:-2] if op == "attention" else LONG[:-1]

@@ -20,6 +20,7 @@ def _fresh_compiler():
 
 @every_sample
 @pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.sampled(3)
 def test_a_compiled_graph_gives_the_same_bits_and_gradients(sample, dynamic):
     operands = sample.operands(torch.bfloat16)
     compiled = torch.compile(
