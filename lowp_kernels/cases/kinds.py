@@ -19,11 +19,6 @@ def _top(fmt: Format) -> int:
     return int(np.frexp(fmt.max_value)[1]) - 1
 
 
-def _bottom(fmt: Format) -> int:
-    """The exponent of the smallest subnormal."""
-    return fmt.min_exponent - fmt.precision + 1
-
-
 def _spacing(values: Array, fmt: Format) -> Array:
     return np.ldexp(1.0, spacing_at(values, fmt))
 
@@ -47,7 +42,7 @@ def _around(d: Draws, base: Callable[[Draws], Array], halves: Callable[[Draws], 
     side = first.integers(5, -1, 1)
     if d.terms == 1:
         return start + step + side * _spacing(start + step, d.source)
-    hair = side * np.maximum(np.ldexp(np.abs(step), -60), 2.0 ** _bottom(d.source))
+    hair = side * np.maximum(np.ldexp(np.abs(step), -60), 2.0**d.source._lowest_exponent)
     position = d.term - max(d.terms - 3, 0) // 2
     return np.select([position == 0, position == 1, position == 2], [start, step, hair], 0.0)
 
@@ -89,7 +84,7 @@ def offset(d: Draws) -> Array:
 def wide(d: Draws) -> Array:
     """Every binade alike, but for the top few where many terms would overflow together."""
     headroom = min((d.terms - 1).bit_length() // 2 + (d.terms > 1), _top(d.source))
-    return _binades(d, _bottom(d.source), _top(d.source) - headroom)
+    return _binades(d, d.source._lowest_exponent, _top(d.source) - headroom)
 
 
 def subnormal(d: Draws) -> Array:
@@ -99,7 +94,8 @@ def subnormal(d: Draws) -> Array:
 
 def midpoints(d: Draws) -> Array:
     """Results halfway between two values of the format, and their neighbours."""
-    low, high = max(map(_bottom, (d.source, d.result))), min(map(_top, (d.source, d.result)))
+    low = max(d.source._lowest_exponent, d.result._lowest_exponent)
+    high = min(_top(d.source), _top(d.result))
     if d.terms > 1:
         low = min(low + d.result.precision + 2, high - 1)
     return _around(d, lambda e: _binades(e, low, high - 1), lambda e: e.signs(4))

@@ -78,7 +78,7 @@ def torch_has(name: str) -> bool:
 def torch_dtype(name: str) -> Any:
     import torch
 
-    if not hasattr(torch, name):
+    if not torch_has(name):
         raise NotImplementedError(f"torch {torch.__version__} has no {name}")
     return getattr(torch, name)
 

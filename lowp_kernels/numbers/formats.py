@@ -35,6 +35,11 @@ class Format:
         return self.dtype.kind not in "iub"
 
     @property
+    def _lowest_exponent(self) -> int:
+        """The exponent of the smallest subnormal."""
+        return self.min_exponent - self.precision + 1
+
+    @property
     def _is_rounded(self) -> bool:
         """Whether a result in it is a real number's rounding, and not an index or a count."""
         return self._is_float or self.name == "uint8"

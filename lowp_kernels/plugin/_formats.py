@@ -9,12 +9,8 @@ from lowp_kernels.numbers.formats import FORMATS, SPELLINGS, USER_FORMATS, Forma
 from lowp_kernels.ops.arguments import check_flag, check_real, is_integer
 
 
-def _last_digit(fmt: Format) -> int:
-    return fmt.min_exponent - fmt.precision + 1
-
-
 def _holds(wide: Format, fmt: Format) -> bool:
-    has_range = fmt.max_value <= wide.max_value and _last_digit(fmt) >= _last_digit(wide)
+    has_range = fmt.max_value <= wide.max_value and fmt._lowest_exponent >= wide._lowest_exponent
     return has_range and fmt.precision <= wide.precision
 
 

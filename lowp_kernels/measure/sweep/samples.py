@@ -80,7 +80,7 @@ def _among(points: Callable[[Format], Array], d: Draws) -> Array:
 
 
 def _edges(fmt: Format) -> Array:
-    smallest = 2.0 ** (fmt.min_exponent - fmt.precision + 1)
+    smallest = 2.0**fmt._lowest_exponent
     return np.array([0, smallest, 2.0**fmt.min_exponent, 0.5, 1, 2, fmt.max_value, np.inf])
 
 

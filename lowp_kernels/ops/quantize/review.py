@@ -40,7 +40,9 @@ def _element_notes(
     def wrong(others: Array) -> int:
         return int(np.count_nonzero(counts & (got != others.astype(np.float64))))
 
-    if not (unexplained := wrong(rounded(due))):
+    right = rounded(due)
+    misses = counts & (got != right.astype(np.float64))
+    if not (unexplained := int(np.count_nonzero(misses))):
         return
     fmt, length = due.format, got.shape[steps.axis]
     conventions = {
@@ -50,11 +52,10 @@ def _element_notes(
         ),
     }
     if fmt is FLOAT4 and length % 2 == 0:
-        swapped = np.take(rounded(due), np.arange(length) ^ 1, steps.axis)
+        swapped = np.take(right, np.arange(length) ^ 1, steps.axis)
         conventions["it packs the first of two elements in the high half of a byte"] = swapped
     yield from (text for text, x in conventions.items() if unexplained > _NEARLY * wrong(x))
-    misses = (counts & (got != rounded(due).astype(np.float64))).reshape(-1)
-    if due.overflowed[misses].all():
+    if due.overflowed[misses.reshape(-1)].all():
         yield "its elements are wrong only where they should saturate"
 
 
