@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowp_kernels.cases.data_files import file_input
+from lowp_kernels.cases.data_files import file_input, names_a_file
 from lowp_kernels.cases.kinds import KINDS
 from lowp_kernels.cases.label import FILE, Label, parse_threads, read_label
 from lowp_kernels.numbers.arrays import as_tuple
@@ -31,7 +31,12 @@ def parse_kind(text: str) -> str:
         return text
     if {".", "/"} & set(text):  # No kind has these.
         return file_input(text)
-    return choose("input", text.replace("-", "_"), KINDS)
+    try:
+        return choose("input", text.replace("-", "_"), KINDS)
+    except ValueError:
+        if names_a_file(text):
+            return file_input(text)
+        raise
 
 
 class CaseOperand(NamedTuple):

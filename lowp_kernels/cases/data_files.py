@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
@@ -12,14 +13,13 @@ import numpy as np
 
 from lowp_kernels.accuracy.exact import exact_from
 from lowp_kernels.cases.label import FILE
-from lowp_kernels.cases.readers import IMAGES, READERS, Arrays
+from lowp_kernels.cases.readers import SUFFIXES, Arrays, is_image, open_arrays
 from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, DTYPES, Array
 from lowp_kernels.ops.op import Shape
 from lowp_kernels.support.memory import require_memory
 from lowp_kernels.support.names import listing, one_line, suggestion
 from lowp_kernels.support.status import warn
 
-SUFFIXES = tuple(READERS)
 _SHOWN = 8
 _ONE_BYTE = [name for name in ALL_FLOATS if DTYPES[name].itemsize == 1]
 
@@ -33,19 +33,30 @@ def file_text(kind: str) -> str:
     return os.fsdecode(unquote_to_bytes(kind.removeprefix(FILE)))
 
 
+def split_name(text: str) -> tuple[Path, str | None]:
+    """Split FILE[:NAME] into the file's path and the array's name. Both may have colons in them.
+
+    The file is the longest one that exists. If none does, it is a guess for the message to name.
+    """
+    text = os.path.expanduser(text)  # noqa: PTH111 - Path's raises for a user who does not exist.
+    ends = [*(colon.start() for colon in re.finditer(":", text)), len(text)]
+    existing = (end for end in reversed(ends) if os.path.lexists(text[:end]))
+    likely = (end for end in ends if text[:end].lower().endswith(SUFFIXES))
+    end = next(chain(existing, likely), ends[0] or len(text))
+    return Path(text[:end]), text[end + 1 :] if end < len(text) else None
+
+
+def names_a_file(text: str) -> bool:
+    """Say whether the text is FILE[:NAME] for a file that exists."""
+    return os.path.isfile(split_name(text)[0])  # noqa: PTH113 - Path's raises for a long name.
+
+
 @contextmanager
-def _opened(kind: str) -> Iterator[tuple[Path, Arrays, str]]:
+def _opened(kind: str) -> Iterator[tuple[Path, Arrays, str | None]]:
     """The file, its arrays, and the name that was asked for. Raises ValueError that names it."""
-    text, name = file_text(kind), ""
-    if not Path(text).expanduser().exists() and ":" in text:
-        text, _, name = text.rpartition(":")
-    path = Path(text).expanduser()
+    path, name = split_name(file_text(kind))
     try:
-        if not path.stat().st_size:
-            raise ValueError("it is empty")
-        if path.suffix.lower() not in READERS:
-            raise ValueError(f"its name must end in one of {', '.join(SUFFIXES)}")
-        with READERS[path.suffix.lower()](path) as found:
+        with open_arrays(path) as found:
             if not found:
                 raise ValueError("it holds no array")
             yield path, found, name
@@ -68,9 +79,9 @@ def _matches(kind: str) -> dict[tuple[str, ...], str]:
     if not kind.startswith(FILE):
         return {(): kind}
     with _opened(kind) as (_, found, name):
-        if name in found or not {"*", "?"} & set(name):
+        if not name or name in found or not {"*", "?"} & set(name):
             return {(): kind}
-        pattern = re.escape(name).replace(r"\*", "(.*)").replace(r"\?", "(.)")
+        pattern = "(?s)" + re.escape(name).replace(r"\*", "(.*)").replace(r"\?", "(.)")
         if not (fitting := list(filter(None, (re.fullmatch(pattern, own) for own in found)))):
             raise ValueError(f"none of its arrays ({_some(found)}) matches {name!r}")
     file = file_text(kind).removesuffix(name)
@@ -107,12 +118,13 @@ def read_data(kind: str, raw_format: str | None) -> Array:
         if name and name not in found:
             hint = suggestion(name, found) if "" not in found else "Its only one has no name."
             raise ValueError(f"it has no array {name!r}. {hint}")
-        if not name and len(found) > 1:
+        if name not in found and len(found) > 1:
             example = f"--input {path}:{next(iter(found))}, or several by a pattern with *"
             raise ValueError(
                 f"it holds {len(found)} arrays ({_some(found)}). Choose one, as in {example}"
             )
-        return _as_numbers(found[name or next(iter(found))](), raw_format)
+        read = found[name] if name in found else next(iter(found.values()))
+        return _as_numbers(read(), raw_format)
 
 
 def data_for(kind: str, dtype: str, shape: Shape) -> Array:
@@ -124,7 +136,7 @@ def data_for(kind: str, dtype: str, shape: Shape) -> Array:
         if not ALL_FORMATS[dtype]._is_rounded and data.dtype.kind not in "iu":
             raise ValueError(f"{text} is {data.dtype.name}, and cannot be converted to {dtype}")
         is_same_size = data.itemsize == np.dtype(dtype).itemsize <= 2 and dtype in ALL_FLOATS
-        if is_same_size and data.dtype.kind in "iu" and not text.lower().endswith(IMAGES):
+        if is_same_size and data.dtype.kind in "iu" and not is_image(split_name(text)[0]):
             raise ValueError(
                 f"{text} holds {data.dtype.name}, which may be numbers or the bits of {dtype}: "
                 f"save x.astype({dtype!r}) or x.view({dtype!r})"

@@ -1,77 +1,40 @@
-"""The arrays in a file, by name. Each is read only when it is called for, and once its header has
-been held to the file's size and to the memory. A reader raises ValueError with the reason alone.
+"""The arrays in a file, by name, from the reader that the file's content calls for.
+
+Each array is read only when it is called for, and if there is memory for it. A reader raises
+ValueError with the reason alone.
 """
 
-import ast
-import json
-import math
 import pickle
+import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
+from lowp_kernels.cases.array_headers import NPY_MAGIC, Safetensors, read_npy, require_memory_for
 from lowp_kernels.numbers.arrays import as_numpy, is_tensor
-from lowp_kernels.numbers.formats import ALL_FORMATS, Array
-from lowp_kernels.numbers.packing import FLOAT4, unpack_pairs
-from lowp_kernels.support.memory import require_memory
+from lowp_kernels.numbers.formats import Array
 
 Arrays = dict[str, Callable[[], Array]]
-
-IMAGES = (".png", ".jpg", ".jpeg")
-_LONGEST_HEADER = 1 << 27
-_SAFETENSORS = {x._aliases[0].upper(): x.name for x in ALL_FORMATS.values() if x._bits != 6}
-"""It does not say how 6-bit values are packed."""
-
-
-def _check_claim(shape: Any, item_size: int, available: float = math.inf) -> int:
-    if not all(type(size) is int and size >= 0 for size in shape):
-        raise ValueError(f"its header is damaged: it has the shape {shape}")
-    if (size := math.prod(shape) * item_size) > available:
-        raise ValueError(
-            f"it is cut short: its header claims {size:,} bytes, and {available:,} follow"
-        )
-    require_memory(2 * size, f"its array of shape {tuple(shape)}")
-    return size
-
-
-def _header(file: IO[bytes], width: int, total: int) -> bytes:
-    length = int.from_bytes(file.read(width), "little")
-    if length > min(total - file.tell(), _LONGEST_HEADER):
-        raise ValueError("it is cut short, or is not of the kind that its name says")
-    return file.read(length)
-
-
-def _npy(file: IO[bytes], total: int) -> Array:
-    """NumPy's own reader allocates what a header claims, and refuses its own float8_e5m2."""
-    start = file.read(8)
-    if len(start) < 8 or not start.startswith(b"\x93NUMPY"):
-        raise ValueError("it is not a .npy file")
-    header = ast.literal_eval(_header(file, 2 if start[6] == 1 else 4, total).decode())
-    dtype = np.dtype("float8_e5m2" if header["descr"][1:] == "f1" else header["descr"])
-    if dtype.hasobject:
-        raise ValueError("it holds pickled objects, which are never loaded")
-    size = _check_claim(header["shape"], dtype.itemsize, total - file.tell())
-    flat = np.frombuffer(file.read(size), dtype)
-    return flat.reshape(header["shape"], order="F" if header["fortran_order"] else "C")
+Reader = Callable[[Path], AbstractContextManager[Arrays]]
 
 
 @contextmanager
 def _read_npy(path: Path) -> Iterator[Arrays]:
     with path.open("rb") as file:
-        yield {"": partial(_npy, file, path.stat().st_size)}
+        yield {"": partial(read_npy, file, path.stat().st_size)}
 
 
 @contextmanager
 def _read_npz(path: Path) -> Iterator[Arrays]:
     def member(info: zipfile.ZipInfo) -> Array:
         with archive.open(info) as file:
-            return _npy(file, info.file_size)
+            return read_npy(file, info.file_size)
 
     with zipfile.ZipFile(path) as archive:
         listed = (info for info in archive.infolist() if info.filename.endswith(".npy"))
@@ -80,26 +43,9 @@ def _read_npz(path: Path) -> Iterator[Arrays]:
 
 @contextmanager
 def _read_safetensors(path: Path) -> Iterator[Arrays]:
-    """Its own library gives NumPy no float8."""
-
-    def tensor(entry: Mapping[str, Any]) -> Array:
-        if entry["dtype"] not in _SAFETENSORS:
-            raise ValueError(f"it holds {entry['dtype']}, which is not a format of ours")
-        dtype, (begin, end) = np.dtype(_SAFETENSORS[entry["dtype"]]), entry["data_offsets"]
-        is_packed, shape = dtype == FLOAT4.dtype, entry["shape"]
-        stored = [*shape[:-1], shape[-1] // 2] if is_packed else shape
-        size = _check_claim(stored, dtype.itemsize, max(min(end, total - start) - begin, 0))
-        file.seek(start + begin)
-        found = np.frombuffer(file.read(size), dtype)
-        return (unpack_pairs(found) if is_packed else found).reshape(shape)
-
-    total = path.stat().st_size
     with path.open("rb") as file:
-        text, start = _header(file, 8, total), file.tell()
-        if not text.startswith(b"{"):
-            raise ValueError("it is not a safetensors file")
-        entries = json.loads(text).items()
-        yield {name: partial(tensor, entry) for name, entry in entries if name != "__metadata__"}
+        tensors = Safetensors(file, path.stat().st_size)
+        yield {name: partial(tensors.read, name) for name in tensors.names}
 
 
 def _tensors(found: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -113,7 +59,7 @@ def _tensors(found: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 @contextmanager
 def _read_torch(path: Path) -> Iterator[Arrays]:
     def array(tensor: Any) -> Array:
-        _check_claim(list(tensor.shape), tensor.element_size())
+        require_memory_for(tensor.shape, tensor.element_size())
         try:
             return as_numpy(tensor, "it").copy()
         except TypeError as error:
@@ -143,7 +89,7 @@ def _read_image(path: Path) -> Iterator[Arrays]:
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     def pixels() -> Array:
-        _check_claim((image.height, image.width), 4)
+        require_memory_for((image.height, image.width), 4)
         upright = ImageOps.exif_transpose(image)
         if upright.mode not in ("L", "LA", "RGB", "RGBA", "I;16", "I"):
             colour = "RGBA" if upright.has_transparency_data else "RGB"
@@ -160,10 +106,59 @@ def _read_image(path: Path) -> Iterator[Arrays]:
         yield {"": pixels}
 
 
-READERS: dict[str, Callable[[Path], AbstractContextManager[Arrays]]] = {
+def _read_zip(path: Path) -> AbstractContextManager[Arrays]:
+    """Both NumPy and torch save zip archives, and only torch's has a data.pkl."""
+    with zipfile.ZipFile(path) as archive:
+        is_torch = any(name.endswith("/data.pkl") for name in archive.namelist())
+    return _read_torch(path) if is_torch else _read_npz(path)
+
+
+_BY_BEGINNING: dict[bytes, Reader] = {
+    # This is first, since the length that it starts with may look like any other beginning.
+    rb".{4}\x00{4}\{": _read_safetensors,
+    NPY_MAGIC: _read_npy,
+    rb"PK\x03\x04": _read_zip,
+    # Before its zip archives, torch began a file by pickling this number.
+    rb"\x80.{1,10}\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19": _read_torch,
+    rb"\x89PNG|\xff\xd8\xff": _read_image,
+}
+_BY_SUFFIX: dict[str, Reader] = {
     ".npy": _read_npy,
     ".npz": _read_npz,
     ".safetensors": _read_safetensors,
     **dict.fromkeys((".pt", ".pth"), _read_torch),
-    **dict.fromkeys(IMAGES, _read_image),
+    **dict.fromkeys((".png", ".jpg", ".jpeg"), _read_image),
 }
+"""For a file whose beginning is damaged: the reader that it was meant for can say what is wrong."""
+SUFFIXES = tuple(_BY_SUFFIX)
+
+
+def _beginning(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(64)
+
+
+def _reader_of(beginning: bytes) -> Reader | None:
+    fitting = (pattern for pattern in _BY_BEGINNING if re.match(pattern, beginning, re.DOTALL))
+    return _BY_BEGINNING.get(next(fitting, b""))
+
+
+def is_data_file(path: Path) -> bool:
+    """Say whether there is a file here that begins as one of the kinds that we read."""
+    return path.is_file() and _reader_of(_beginning(path)) is not None
+
+
+def is_image(path: Path) -> bool:
+    """Say whether the file begins as a PNG or JPEG image does."""
+    return _reader_of(_beginning(path)) is _read_image
+
+
+def open_arrays(path: Path) -> AbstractContextManager[Arrays]:
+    """Open a file of any kind that we read, whatever its name."""
+    if not path.stat().st_size:
+        raise ValueError("it is empty")
+    if (beginning := _beginning(path)).startswith(b"version https://git-lfs"):
+        raise ValueError("it is a Git LFS pointer: fetch the file itself with `git lfs pull`")
+    if reader := _reader_of(beginning) or _BY_SUFFIX.get(path.suffix.lower()):
+        return reader(path)
+    raise ValueError("it is not a .npy, .npz, safetensors, torch, PNG or JPEG file")

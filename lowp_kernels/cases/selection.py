@@ -1,6 +1,5 @@
 """The catalogue of cases, and the user's choice from it."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
@@ -8,7 +7,13 @@ from itertools import product
 from typing import Any
 
 from lowp_kernels.cases.case import LAYOUTS, Case, by_operand_name, parse_kind, parse_layout
-from lowp_kernels.cases.data_files import data_for, expand_patterns, file_text, read_data
+from lowp_kernels.cases.data_files import (
+    data_for,
+    expand_patterns,
+    file_text,
+    names_a_file,
+    read_data,
+)
 from lowp_kernels.cases.kinds import COMMON_KINDS, KINDS
 from lowp_kernels.cases.label import FILE, format_value, parse_shape, parse_threads, parse_value
 from lowp_kernels.numbers.formats import dtype_name
@@ -185,7 +190,7 @@ def _by_operand(texts: Sequence[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for text in texts:
         name, _, value = text.partition("=")
-        is_named = name.isidentifier() and value and not os.path.lexists(text.partition(":")[0])
+        is_named = name.isidentifier() and value and not names_a_file(text)
         found.setdefault(name if is_named else "", []).append(value if is_named else text)
     return found
 

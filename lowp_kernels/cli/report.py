@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from lowp_kernels.cli.options import argument, flag
-from lowp_kernels.support.files import check_writable, write_atomically
+from lowp_kernels.support.files import write_atomically
 from lowp_kernels.support.parallel import in_parallel
 from lowp_kernels.support.status import UsageError, checking_arguments, say, warn
 
@@ -23,6 +23,7 @@ def report(
     from lowp_kernels.records.results import Results, tidy_table
     from lowp_kernels.regression.settings import load_settings
     from lowp_kernels.report.outputs import check_output
+    from lowp_kernels.report.own_files import PAGE, check_site_folder
     from lowp_kernels.report.reports import read_report
     from lowp_kernels.report.site import write_site
     from lowp_kernels.report.spreadsheet import as_csv
@@ -44,10 +45,10 @@ def report(
         raise UsageError(f"no results in {places}: {advice}")
     if results.timed_only:
         say(f"note: the error is unknown for {results.timed_only:,} results with times alone")
-    check_writable(output / "index.html")
+    check_site_folder(output)
     if csv:
         write_atomically(csv, as_csv(tidy_table(results)))
         say(f"wrote {csv}")
     write_site(results, settings, output, len(unreadable), reports)
-    say(f"wrote {output / 'index.html'}")
+    say(f"wrote {output / PAGE}")
     return 0

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from rich.console import Console
 
-from lowp_kernels.cases.data_files import SUFFIXES
+from lowp_kernels.cases.readers import SUFFIXES, is_data_file
 from lowp_kernels.measure.backends import BackendWorkers
 from lowp_kernels.records.lowp_format import run_as_json
 from lowp_kernels.records.record import Record, Run, nothing_measured
 from lowp_kernels.regression.verdict import Comparison
 from lowp_kernels.report.junit import as_junit
 from lowp_kernels.report.markdown import as_markdown
+from lowp_kernels.report.own_files import PAGE, check_site_folder
 from lowp_kernels.report.verdicts import print_comparison
 from lowp_kernels.support.console import make_console
 from lowp_kernels.support.files import check_writable, write_atomically
@@ -21,7 +22,7 @@ from lowp_kernels.support.status import BAD_USAGE, FAILED, INTERRUPTED, UsageErr
 
 def check_output(flag: str, path: Path | None, taken: Sequence[str] = (".json", ".lowp")) -> None:
     """A flag that is mistaken for a switch would overwrite the user's file that follows it."""
-    if path and path.suffix.lower() in taken:
+    if path and (path.suffix.lower() in taken or is_data_file(path)):
         raise UsageError(f"{flag} takes the file to write, and {path} looks like one of yours")
     if path:
         check_writable(path)
@@ -46,9 +47,10 @@ class RunOutputs:
     """It checks at the start that the files can be written."""
 
     def __init__(self, json: Path | None, html: Path | None) -> None:
-        self._json, self._html = json, html and html / "index.html"
+        self._json, self._html = json, html and html / PAGE
         check_output("--json", json, (".py", *SUFFIXES))
-        check_output("--html", self._html)
+        if html:
+            check_site_folder(html)
 
     def publish(self, run: Run, show: Callable[[Console, Sequence[Record]], None]) -> None:
         """The files come first, as a closed pipe can end the table. No failure stops the others."""

@@ -1,7 +1,6 @@
 """A static site that opens from a file, with no network."""
 
 import hashlib
-import re
 from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
@@ -15,17 +14,15 @@ from lowp_kernels.records.record import Run
 from lowp_kernels.records.results import Results
 from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.timeline import timelines
-from lowp_kernels.report import conclusion, overview, rows
+from lowp_kernels.report import conclusion, overview, own_files, rows
 from lowp_kernels.report.audit import AuditReport
 from lowp_kernels.report.case_files import case_files
 from lowp_kernels.report.checks import CheckReport
 from lowp_kernels.report.detail import BIN_NAMES
 from lowp_kernels.report.overview import Overview
 from lowp_kernels.report.pages import render
-from lowp_kernels.support.files import set_aside, write_atomically
 from lowp_kernels.support.names import plain
 from lowp_kernels.support.parallel import in_parallel
-from lowp_kernels.support.status import say
 
 _FILTERS = "op", "dtype", "threads", "layout", "input"
 _COLOURS = "#2b8fd0", "#009e73", "#d55e00", "#a55fe0", "#b08a00", "#e0458f", "#7d8590", "#9c6644"
@@ -93,28 +90,19 @@ def write_site(
     unreadable: int = 0,
     reports: Sequence[CheckReport | AuditReport] = (),
 ) -> None:
-    """The page goes last, so that it never names a file that is not there yet."""
-    views, written, audits = _overviews(results, settings), set(), {}
-    for view in views:
-        for name, text in case_files(view):
-            write_atomically(folder / "cases" / name, text)
-            written.add(name)
+    """Write the site into the folder, in place of any earlier one and beside the user's files."""
+    views, cases = _overviews(results, settings), folder / own_files.CASES
+    parts = {cases / name: text for view in views for name, text in case_files(view)}
+    audits = {}
     for audit in (report for report in reports if isinstance(report, AuditReport)):
         text = audit.page(is_in_site=True)
-        audits[name := f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.html"] = audit
-        write_atomically(folder / "cases" / name, text)
-        written.add(name)
-    write_atomically(folder / "plotly.min.js", get_plotlyjs())
+        name = f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.html"
+        audits[name], parts[cases / name] = audit, text
+    parts[folder / own_files.PLOTLY] = own_files.PLOTLY_FIRST_LINE + get_plotlyjs()
     off_branch = len({point.commit.hash for point in results.points if not point.is_on_branch})
-    page = folder / "index.html"
-    if page.is_file() and b"<title>Speed and ULP error</title>" not in page.read_bytes():
-        say(f"note: {page} was not a report, and is kept as {set_aside(page, 'replaced').name}")
     checks = [report for report in reports if isinstance(report, CheckReport)]
     facts = {"unreadable": unreadable, "off_branch": off_branch, "checks": checks, "audits": audits}
-    write_atomically(page, _page(views, **facts))
-    for path in folder.glob("cases/*"):
-        if path.name not in written and re.fullmatch(r"[0-9a-f]{16}\.(js|html)", path.name):
-            path.unlink()
+    own_files.replace_site(folder, _page(views, **facts), parts)
 
 
 def write_run(run: Run, folder: Path) -> None:

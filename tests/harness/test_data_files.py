@@ -141,14 +141,17 @@ BROKEN = {
     "complex.npy": (npy(np.ones(2, complex)), "complex128"),
     "two.npz": (saved(lambda f: np.savez(f, a=VALUES, b=VALUES)), r"\(a, b\).*--input two.npz:a"),
     "huge.safetensors": (len(CLAIM).to_bytes(8, "little") + CLAIM, "claims 40,000,000,000,000"),
-    "lfs.safetensors": (b"version https://git-lfs.github.com/spec/v1\n", "not of the kind"),
+    "lfs.safetensors": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    "text.safetensors": (b"<html>Not found</html>", "not of the kind"),
     "code.pt": (saved(lambda f: torch.save(Code(), f)), "no code is ever unpickled"),
     "plain.pt": (pickle.dumps(Code(), 2), "no code is ever unpickled"),
+    "code.bin": (saved(lambda f: torch.save(Code(), f)), "no code is ever unpickled"),
+    "plain.bin": (pickle.dumps(Code(), 2), "not a .npy, .npz, safetensors, torch"),
     "cut.pt": (saved(lambda f: torch.save(TENSOR, f))[:-99], "cut short or damaged"),
     "huge.pt": (saved(lambda f: torch.save(torch.ones(1).expand(10**13), f)), "GiB of memory"),
     "cut.png": (saved(lambda f: Image.effect_noise((99, 99), 9).save(f, "png"))[:999], "cut short"),
     "text.jpg": (b"<html>", "not a PNG or JPEG"),
-    "table.csv": (b"1,2", "must end in one of .npy"),
+    "table.csv": (b"1,2", "not a .npy, .npz, safetensors, torch, PNG or JPEG"),
 }
 
 
@@ -158,6 +161,55 @@ def test_a_broken_file_is_named_with_its_cause(name):
     with pytest.raises(ValueError, match=f"cannot read {name}: .*{BROKEN[name][1]}"):
         read(name)
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("name", ["pytorch_model.bin", "last.ckpt", "weights", "wrong.npz"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        npy(VALUES),
+        saved(lambda f: np.savez(f, w=VALUES)),
+        safetensors.torch.save({"w": TENSOR}),
+        saved(lambda f: torch.save({"w": TENSOR}, f)),
+        saved(lambda f: torch.save({"w": TENSOR}, f, _use_new_zipfile_serialization=False)),
+    ],
+    ids=["npy", "npz", "safetensors", "torch", "torch before zip"],
+)
+def test_a_file_is_known_by_its_content(name, content):
+    Path(name).write_bytes(content)
+    assert_same(read(name), VALUES)
+
+
+def test_an_image_by_any_name_holds_numbers_and_never_bits():
+    Image.fromarray(np.uint8([[1, 16]])).save("frame", "png")
+    np.save("bits.npy", np.uint8([1, 16]))
+    assert read("frame", "e4m3").tolist() == [[[[1, 16]]]]
+    with pytest.raises(ValueError, match="numbers or the bits"):
+        read(str(Path("bits.npy").rename("bits.png")), "e4m3")
+
+
+@pytest.mark.parametrize("file", ["m.npz", "12:30.npz", "lr=3:a.npz", "model"])
+@pytest.mark.parametrize("name", ["dense/kernel:0", "a::b:", "a=b,c d", "W[1]%2F", "n" * 300, ""])
+def test_any_array_of_any_file_can_be_named(file, name):
+    Path(file).write_bytes(saved(lambda f: np.savez(f, other=-VALUES, **{name: VALUES})))
+    for text in (
+        f"{file}:{name}",
+        f"x={file}:{name}",
+        f"{file}:{name[:-1]}?" if name else file + ":",
+    ):
+        assert_same(read(text), VALUES)
+
+
+@pytest.mark.parametrize("file", ["absent.npz", "12:30.npz", "absent.bin", "~no-such-user/m.npz"])
+def test_a_missing_file_is_named_without_its_array(file):
+    with pytest.raises(ValueError, match=f"cannot read {file}: No such file"):
+        read(f"{file}:kernel:0")
+
+
+def test_results_are_not_written_over_a_data_file(cli):
+    torch.save(TENSOR, "model.bin")
+    result = cli("compare", "--op", "absent", "--json", "model.bin")
+    assert (result.returncode, "model.bin looks like one of yours" in result.stderr) == (2, True)
 
 
 def test_compare_runs_on_the_file(compare, cli):

@@ -62,10 +62,6 @@ def test_no_file_of_the_users_is_overwritten(cli):
     text = Path(write("old.json", record())).read_text()
     assert cli("report", "--csv", "old.json", write("new.json", record())).returncode == 2
     assert Path("old.json").read_text() == text
-    Path("index.html").write_text("My home page")
-    for _ in range(2):
-        assert cli("report", "old.json", "--output", ".").returncode == 0
-    assert [path.read_text() for path in Path().glob("index.html.*")] == ["My home page"]
 
 
 def test_no_settings_are_suggested_for_what_they_cannot_accept(cli):

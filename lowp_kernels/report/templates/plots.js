@@ -61,7 +61,7 @@ async function draw(box, traces, layout, { zooms = false } = {}) {
   const turn = (box.turn = Symbol());
   if (!window.Plotly) await whenInSight(box);
   try {
-    await loadScript("plotly.min.js");
+    await loadScript("lowp-plotly.js");
   } catch (error) {
     box.textContent = error.message;
     return;
