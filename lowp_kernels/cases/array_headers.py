@@ -81,7 +81,9 @@ def _read_values(
 def _npy_dtype(description: Any) -> np.dtype[Any]:
     if isinstance(description, list):
         raise ValueError("it holds records with named fields, and not real numbers")
-    if not isinstance(description, str) or not re.fullmatch(r"[<>|=]?[\w?\[\]]+", description):
+    if not isinstance(description, str) or not re.fullmatch(
+        r"[<>|=]?[A-Za-z?][\w\[\]]*", description
+    ):
         raise _damaged("format", description)
     try:
         dtype = np.dtype("float8_e5m2" if description[1:] == "f1" else description)

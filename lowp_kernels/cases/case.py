@@ -6,9 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowp_kernels.cases.data_files import file_input, names_a_file
+from lowp_kernels.cases.data_files import file_input, file_text, names_a_file
 from lowp_kernels.cases.kinds import KINDS
-from lowp_kernels.cases.label import FILE, Label, parse_threads, read_label
+from lowp_kernels.cases.label import (
+    FILE,
+    Label,
+    format_value,
+    parse_label,
+    parse_shape,
+    parse_threads,
+)
 from lowp_kernels.numbers.arrays import as_tuple
 from lowp_kernels.numbers.formats import FLOATS, INTEGERS, Format, dtype_name
 from lowp_kernels.numbers.schemes import scheme_of
@@ -28,7 +35,8 @@ def parse_layout(text: str) -> str:
 def parse_kind(text: str) -> str:
     """The name of a kind of input, or a file as an id spells it."""
     if (text := str(text)).startswith(FILE):
-        return text
+        # These two would split the id in the wrong places.
+        return file_input(file_text(text)) if {"/", "="} & set(text) else text
     if {".", "/"} & set(text):  # No kind has these.
         return file_input(text)
     try:
@@ -166,6 +174,7 @@ class Case(Label):
         definition.require_options(known, definition.settings)
         dtype = definition.format_of(main, options.pop(f"{main}.dtype", dtype))
         shape = check_shape(f"the shape of {main}", options.pop(f"{main}.shape", shape))
+        parse_shape(format_value(shape))  # Its id must be one that can be read back.
         if parse_kind(options.get(f"{main}.input", "normal")).startswith(FILE):
             kind = options.pop(f"{main}.input")
         conditions = parse_kind(kind), _check_layout(layout, shape), parse_threads(threads)
@@ -187,9 +196,13 @@ class Case(Label):
     @classmethod
     def from_id(cls, text: str) -> "Case":
         """Raises ValueError or TypeError for an id that this version does not know."""
-        if not isinstance(text, str) or not (x := read_label(text.strip())).op:
+        try:
+            if not (isinstance(text, str) and text.strip().isprintable()):
+                raise ValueError("it must be one line of printable text")
+            x = parse_label(text.strip())
+        except ValueError as error:
             example = "sum/bfloat16/1024x1024/axis=0/normal/contiguous/threads=1"
-            raise ValueError(f"a case is an id such as {example}, not {text!r}")
+            raise ValueError(f"a case is an id such as {example}, not {text!r}: {error}") from None
         if x.is_sweep:
             raise ValueError(f"{text} is the id of a sweep, which only `lowp sweep` measures")
         return cls.create(x.op, x.dtype, x.shape, x.options, x.input, x.layout, x.threads)

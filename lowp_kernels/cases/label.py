@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -34,20 +35,22 @@ def parse_threads(text: str) -> str:
     return text
 
 
+def _parse_scalar(text: str) -> Any:
+    if (text := text.strip()).lower() in _WORDS:
+        return _WORDS[text.lower()]
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return text
+
+
 def parse_value(text: str) -> Any:
     """An option's value as typed: a number, several of them, true, false, none or a name."""
     text = text.strip()
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
     if re.search(r"^[\[(].*[\])]$|,|^[\d.]+([x×][\d.]+)+$", text, re.IGNORECASE):
         parts = re.split(r"[,x×X]", text.strip("[]() "))
-        return tuple(parse_value(part) for part in parts if part.strip())
-    for number in (int, float):
-        try:
-            return number(text)
-        except ValueError:
-            continue
-    return text
+        return tuple(_parse_scalar(part) for part in parts if part.strip())
+    return _parse_scalar(text)
 
 
 def format_value(value: Any) -> str:
@@ -104,12 +107,26 @@ class Label:
         return self.id.rsplit("/", 2)[0] if self.op else self.id
 
 
+def parse_label(text: str) -> Label:
+    """Split an id into its parts. Raises ValueError with the reason if the text is not an id."""
+    if text.count("/") < 5:
+        raise ValueError("it needs an op, a format, a shape, an input, a layout and threads")
+    op, dtype, shape, *pairs, kind, layout, threads = text.split("/")
+    options: dict[str, Any] = {}
+    for pair in pairs:
+        if pair.count("=") != 1:
+            raise ValueError(f"an option is NAME=VALUE, not {pair!r}")
+        name, value = pair.split("=")
+        if name in options:
+            raise ValueError(f"it gives {name} twice")
+        options[name] = parse_value(value)
+    threads = threads.removeprefix("threads=")
+    return Label(text, op, dtype, parse_shape(shape), options, kind, layout, threads)
+
+
 def read_label(text: str) -> Label:
-    """The parts are empty if the text is not an id."""
+    """Make the label of a stored record. Its parts are empty if the text is not an id."""
     try:
-        op, dtype, shape, *pairs, kind, layout, threads = text.split("/")
-        options = {name: parse_value(value) for name, value in (pair.split("=") for pair in pairs)}
-        threads = threads.removeprefix("threads=")
-        return Label(text, op, dtype, parse_shape(shape), options, kind, layout, threads)
+        return parse_label(text)
     except ValueError:
         return Label(text)
