@@ -11,6 +11,7 @@ from lowp_kernels.accuracy.exact import Exact
 from lowp_kernels.accuracy.review import Review
 from lowp_kernels.accuracy.statistics import measure_statistics
 from lowp_kernels.api.error import assert_ulp, pair_results
+from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.label import Label
 from lowp_kernels.checking.expectations import Expectations
 from lowp_kernels.checking.program import Program, as_inputs
@@ -22,10 +23,19 @@ from lowp_kernels.numbers import devices
 from lowp_kernels.numbers.arrays import as_numpy, is_array
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.trees import leaves
-from lowp_kernels.plugin._backend import read_promise
+from lowp_kernels.plugin._backend import (
+    ACCURACIES,
+    DeclinedError,
+    UnavailableError,
+    UnsupportedError,
+    choose_kernel,
+    read_promise,
+)
+from lowp_kernels.plugin._discovery import load
 from lowp_kernels.records.lowp_format import record_as_json, record_from_json
 from lowp_kernels.records.pytest_format import TEST
 from lowp_kernels.records.record import Figures, Record
+from lowp_kernels.support.names import choose
 
 FIGURES_KEY = pytest.StashKey[dict[str, dict[str, Any]]]()
 """Each test's record as JSON. pytest-benchmark keeps none of its own while it is disabled."""
@@ -56,6 +66,33 @@ def _takes(function: Callable[..., Any], name: str) -> bool:
         return name in inspect.signature(function).parameters
     except (TypeError, ValueError):
         return False
+
+
+def _benchmark_of(case_id: str, kernel: str) -> Benchmark:
+    """Prepare a kernel on a case, or end the test with the reason why it cannot run.
+
+    `Benchmark` takes a name that it does not know for one of another commit, which asv must skip.
+    A test has only today's code, so here such a name is a mistake.
+    """
+    __tracebackhide__ = True
+    if not isinstance(kernel, str):
+        raise TypeError(f"kernel must be a backend's name or file, not {kernel!r}")
+    name, colon, accuracy = kernel.partition(":")
+    try:
+        if colon:
+            accuracy = choose("accuracy", accuracy, ACCURACIES)
+        backend = load(name)  # It comes before the case, whose op it may define.
+        case = Case.from_id(case_id)
+        default = choose_kernel(backend, case.definition, case.call, None)
+    except (DeclinedError, UnsupportedError) as error:
+        pytest.skip(str(error))
+    except (TypeError, ValueError, UnavailableError) as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+    try:
+        is_default = accuracy in ("", default.accuracy)
+        return Benchmark(case_id, name if is_default else f"{name}:{accuracy}")
+    except NotImplementedError as error:  # It lacks that class, or its kernel declines the call.
+        pytest.skip(str(error))
 
 
 class Recorder:
@@ -150,13 +187,12 @@ class Recorder:
         return check
 
     def case(self, case_id: str, kernel: str) -> None:
-        """The same for a backend's kernel on a case. A broken promise fails the test."""
-        if not isinstance(kernel, str):
-            raise TypeError(f"kernel must be a backend's name or file, not {kernel!r}")
-        try:
-            subject = Benchmark(case_id, kernel)
-        except NotImplementedError as error:
-            pytest.skip(str(error))
+        """Time a backend's kernel on a case, and record its error. A broken promise fails the test.
+
+        The test is skipped if the backend declines this machine, or has no kernel for the case.
+        """
+        __tracebackhide__ = True
+        subject = _benchmark_of(case_id, kernel)
         self._benchmark.group = case_id
         self._benchmark(subject.call)
         self._keep(figures := subject.figures())
