@@ -4,60 +4,59 @@ import json
 from collections.abc import Generator, Iterable
 from dataclasses import replace
 from io import StringIO
-from pathlib import Path
 from typing import Any
 
 import pytest
 from rich.console import Console
 
+from lowp_kernels.integrations.pytest_baseline import SELECTION_KEY, SavedRun, SavedRuns, Selection
 from lowp_kernels.integrations.pytest_fixture import FIGURES_KEY
 from lowp_kernels.records import pytest_format
-from lowp_kernels.records.files import read_run
 from lowp_kernels.records.lowp_format import record_from_json
 from lowp_kernels.records.record import Record
 from lowp_kernels.regression.settings import Settings, load_settings
 from lowp_kernels.regression.verdict import Comparison, pair_up, verdict_on
 from lowp_kernels.report.verdicts import print_comparison
+from lowp_kernels.support.status import BAD_USAGE
 
-_NUMBERED = "[0-9][0-9][0-9][0-9]_"
+_FINISHED = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
+
+
+def _has_compared_an_error(comparison: Comparison) -> bool:
+    return any(v.old and v.old.error and v.new and v.new.error for v in comparison.verdicts)
 
 
 class Gate:
-    """Under xdist there is one in each worker, which reports to one in the controller."""
+    """Compare a run's errors with the saved ones, set its exit status, and say if it is saved.
+
+    Under xdist there is one in each worker, which reports to one in the controller.
+    """
 
     def __init__(self, config: pytest.Config, collected: Iterable[str]) -> None:
         self._config, self._collected = config, set(collected)
-        self._run: set[str] = set()
+        self._started: set[str] = set()
+        self._is_fixture_selected = False
         self._figures = config.stash.setdefault(FIGURES_KEY, {})
-        self._saved: dict[str, list[Record]] = {}
+        self._saved: SavedRuns | None = None
         self._settings = Settings()
         self._comparisons: list[Comparison] = []
-        self._fault: str | None = None
+        self._problems: list[str] = []
+        self._note_on_saving: str | None = None
+        self._usage_error: str | None = None
         if self._benchmarks.compare and not hasattr(config, "workerinput"):
             try:
-                self._read_saved()
+                self._saved = SavedRuns(self._benchmarks)
+                self._settings = load_settings(config.rootpath)
             except (OSError, ValueError) as error:
-                self._fault = str(error)
+                self._usage_error = str(error)
 
     @property
     def _benchmarks(self) -> Any:
         return self._config.pluginmanager.get_plugin("pytest-benchmark")
 
-    def _read_saved(self) -> None:
-        session = self._benchmarks
-        if hasattr(session.storage, "path"):
-            # pytest-benchmark skips a file that it cannot read, and compares with an older one.
-            is_latest = session.compare is True
-            paths = session.storage.query(_NUMBERED if is_latest else session.compare)
-            for path in paths[-1:] if is_latest else paths:
-                self._saved[path.name] = read_run(path).records
-        else:
-            for name, saved in session.compared_mapping.items():
-                document = {"benchmarks": saved.values(), "machine_info": {}}
-                self._saved[str(name)] = pytest_format.run_in(document).records
-        if not (self._saved or session.compare is True):
-            raise ValueError(f"no saved run matches {session.compare!r}")
-        self._settings = load_settings(self._config.rootpath)
+    @property
+    def _selection(self) -> Selection:
+        return Selection.of(self._config, left_out=self._collected - self._started)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_benchmark_group_stats(self) -> Generator[None, Any, Any]:
@@ -76,41 +75,113 @@ class Gate:
                 row["name"] = f"{now.kernel if group == now.case.id else row['name']:8} {error}"
         return groups
 
+    def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
+        output_json[SELECTION_KEY] = self._selection.as_json()
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
-        if self._fault:
-            raise pytest.UsageError(self._fault)
+        if self._usage_error:
+            raise pytest.UsageError(self._usage_error)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._run.add(item.nodeid)
+        self._started.add(item.nodeid)
+        self._is_fixture_selected |= "lowp" in getattr(item, "fixturenames", ())
+
+    def add_user(self, item: pytest.Item) -> None:
+        """Count a test that got the fixture, which it may have asked for only while it ran."""
+        self._started.add(item.nodeid)
+        self._is_fixture_selected = True
 
     def add_worker(self, report: str) -> None:
-        collected, run, figures = json.loads(report)
+        """Take in what the gate of an xdist worker saw."""
+        collected, started, is_fixture_selected, figures = json.loads(report)
         self._collected.update(collected)
-        self._run.update(run)
+        self._started.update(started)
+        self._is_fixture_selected |= is_fixture_selected
         self._figures.update(figures)
 
-    def _is_due(self, record: Record) -> bool:
-        """Whether this run should have it: one that the user left out is not gone."""
+    def _is_owed(self, record: Record, selection: Selection) -> bool:
+        """Say whether this run should have the saved record: a test left out is not gone."""
         test = record.test or ""
-        if test in self._figures or not record.error or self._benchmarks.skip:
-            return test in self._figures
-        if any(self._config.getoption(name, None) for name in ("ignore", "ignore_glob", "lf")):
-            return test in self._run  # These leave tests out before they are collected.
-        file = (self._config.rootpath / test.partition("::")[0]).resolve()
-        whole = (Path(argument).resolve() for argument in self._config.args if "::" not in argument)
-        return test in self._run or (
-            test not in self._collected and any(map(file.is_relative_to, whole))
-        )
+        if test in self._figures:
+            return True
+        if not record.error or self._benchmarks.skip:
+            return False
+        return test in self._started or selection.covers(test)
 
-    def _compare(self, name: str, saved: list[Record]) -> Comparison:
+    def _compare(self, saved: SavedRun, selection: Selection) -> Comparison:
         now = [replace(record_from_json(x), test=test) for test, x in self._figures.items()]
-        due = pytest_format.follow_tests(list(filter(self._is_due, saved)), now)
-        verdicts = [verdict_on(pair, None, self._settings) for pair in pair_up(due, now)]
-        comparison = Comparison(name, "this run", verdicts)
+        owed = [record for record in saved.records if self._is_owed(record, selection)]
+        pairs = pair_up(pytest_format.follow_tests(owed, now), now)
+        verdicts = [verdict_on(pair, None, self._settings) for pair in pairs]
+        comparison = Comparison(saved.name, "this run", verdicts)
         comparison.note_unknown_errors()
         return comparison
+
+    def _why_nothing_was_compared(self, comparison: Comparison) -> str:
+        if self._benchmarks.skip:
+            return "--benchmark-skip skips the tests that use the lowp fixture"
+        if not self._is_fixture_selected:
+            return f"{comparison.old} has errors, and no test here uses the lowp fixture any more"
+        if not any(verdict.new and verdict.new.error for verdict in comparison.verdicts):
+            return "every test that uses the lowp fixture failed, was skipped or did not call it"
+        if any(verdict.old and verdict.new for verdict in comparison.verdicts):
+            return f"{comparison.old} holds times alone, so its error is unknown"
+        return f"{comparison.old} has none of these tests"
+
+    def _judge(self, saved: SavedRuns) -> int:
+        """Compare this run with each baseline, and return the exit status of the comparison."""
+        selection, causes = self._selection, []
+        try:
+            baselines = saved.baselines(selection, self._figures)
+            self._comparisons = [self._compare(run, selection) for run in baselines]
+        except (OSError, ValueError) as error:
+            causes.append(str(error))
+        if self._is_fixture_selected and not (self._comparisons or causes):
+            causes.append(saved.why_there_is_none())
+        for comparison in self._comparisons:
+            is_owed = self._is_fixture_selected or comparison.status
+            if is_owed and not _has_compared_an_error(comparison):
+                causes.append(self._why_nothing_was_compared(comparison))
+        self._problems = causes
+        return BAD_USAGE if causes else max((x.status for x in self._comparisons), default=0)
+
+    def _is_too_slow(self) -> bool:
+        """Say whether `--benchmark-compare-fail` will fail, which it finds out after saving."""
+        session = self._benchmarks
+        list(session.prepare_benchmarks())
+        failures, session.performance_regressions = session.performance_regressions, []
+        return bool(failures)
+
+    def _keep_the_baseline(self, saved: SavedRuns) -> None:
+        """Stop a run that did not pass from being saved, since its rerun would pass against it."""
+        session = self._benchmarks
+        if not (session.benchmarks and (session.save or session.autosave)):
+            return
+        if saved.is_storage_empty:
+            self._note_on_saving = "This run is saved as the first baseline."
+        else:
+            session.save = session.autosave = None
+            self._note_on_saving = (
+                "This run is not saved, as its comparison did not pass. "
+                "To make it the baseline, save it without --benchmark-compare."
+            )
+
+    def _conclude(self, session: pytest.Session) -> None:
+        if self._usage_error:
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+            self._problems.append(self._usage_error)
+        if not self._saved or self._config.option.collectonly or self._config.option.setuponly:
+            return
+        if session.exitstatus not in _FINISHED:
+            self._keep_the_baseline(self._saved)
+            return
+        status = self._judge(self._saved)
+        if status or self._is_too_slow():
+            self._keep_the_baseline(self._saved)
+        if status and session.exitstatus != pytest.ExitCode.TESTS_FAILED:
+            session.exitstatus = pytest.ExitCode(status)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
@@ -120,43 +191,35 @@ class Gate:
                 # A saved run drops its times by default, and `lowp diff` needs a few.
                 benchmark.extra_info["samples"] = pytest_format.thin(benchmark.stats.data)
         if (output := getattr(self._config, "workeroutput", None)) is not None:
-            output["lowp"] = json.dumps([[*self._collected], [*self._run], self._figures])
-        elif self._run and self._fault:
-            session.exitstatus = pytest.ExitCode.USAGE_ERROR
-        elif self._run:
-            self._comparisons = [self._compare(*saved) for saved in self._saved.items()]
-        if not session.exitstatus and any(c.having("regressed") for c in self._comparisons):
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            tests = [*self._collected], [*self._started]
+            output["lowp"] = json.dumps([*tests, self._is_fixture_selected, self._figures])
+        else:
+            self._conclude(session)
         return (yield)
 
-    def _why_no_saved_run(self) -> str:
-        session, text = self._benchmarks, "there is no saved run"
-        if hasattr(session.storage, "path") and (others := session.storage.query(f"*/{_NUMBERED}")):
-            latest = others[-1].relative_to(session.storage.path).with_suffix("")
-            text += (
-                f" for {session.machine_id}. --benchmark-compare={latest} takes another Python's"
-            )
-        return text
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_terminal_summary(
+        self, terminalreporter: pytest.TerminalReporter
+    ) -> Generator[None, Any, Any]:
+        """A wrapper, since pytest-benchmark raises after its table if a time has regressed."""
+        try:
+            return (yield)
+        finally:
+            self._summarize(terminalreporter)
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        def say_nothing_was(reason: str) -> None:
-            terminalreporter.write_line(f"No error was compared: {reason}.", yellow=True, bold=True)
-
-        if not (self._benchmarks.compare and self._run):
-            return
-        terminalreporter.section("error against the saved run")
-        if not self._comparisons:
-            say_nothing_was(self._fault or self._why_no_saved_run())
+    def _summarize(self, terminal: pytest.TerminalReporter) -> None:
+        if self._comparisons or self._problems or self._note_on_saving:
+            terminal.section("error against the saved run")
         for comparison in self._comparisons:
-            if not self._figures and not comparison.verdicts:
-                say_nothing_was("no test that uses the lowp fixture ran")
-            elif any(verdict.old and verdict.old.error for verdict in comparison.verdicts):
+            has_findings = comparison.status or comparison.having("accepted")
+            if has_findings or _has_compared_an_error(comparison):
                 text = StringIO()
                 console = Console(file=text, markup=False, highlight=False, emoji=False)
                 print_comparison(console, comparison)
-                terminalreporter.write(text.getvalue())
-            elif any(verdict.old for verdict in comparison.verdicts):
-                say_nothing_was(f"{comparison.old} holds times alone, so its error is unknown")
-            else:
-                say_nothing_was(f"{comparison.old} has none of these tests")
+                terminal.write(text.getvalue())
+            elif not self._problems:
+                terminal.write_line("No test that uses the lowp fixture was selected.")
+        for problem in self._problems:
+            terminal.write_line(f"No error was compared: {problem}.", red=True, bold=True)
+        if self._note_on_saving:
+            terminal.write_line(self._note_on_saving, bold=True)

@@ -1,10 +1,22 @@
 """Private. The pytest plugin. It imports lowp_kernels only for tests that use it."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pytest
 
 _GATE = "lowp-gate"
+_IS_BASELINE_OURS = pytest.StashKey[bool]()
+"""Whether a run that `--benchmark-compare` names was saved from a suite that used the fixture."""
+
+
+def _gate(config: pytest.Config, collected: Iterable[pytest.Item]) -> Any:
+    """Return the run's gate, which is registered when it is first needed."""
+    from lowp_kernels.integrations.pytest_gate import Gate
+
+    if not config.pluginmanager.has_plugin(_GATE):
+        config.pluginmanager.register(Gate(config, (item.nodeid for item in collected)), _GATE)
+    return config.pluginmanager.get_plugin(_GATE)
 
 
 @pytest.fixture
@@ -14,29 +26,36 @@ def lowp(request: pytest.FixtureRequest) -> Any:
         pytest.fail("the lowp fixture needs pytest-benchmark: pip install pytest-benchmark", False)
     from lowp_kernels.integrations.pytest_fixture import Recorder
 
+    _gate(request.config, request.session.items).add_user(request.node)
     return Recorder(request.node, request.getfixturevalue("benchmark"))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_benchmark_compare_machine_info(
+    config: pytest.Config, compared_benchmark: Mapping[str, Any]
+) -> None:
+    """Notice a saved run's errors, which are owed even if no test uses the fixture any more."""
+    figures = (benchmark.get("extra_info") or {} for benchmark in compared_benchmark["benchmarks"])
+    has_records = any(fields.keys() >= {"case", "backend", "status"} for fields in figures)
+    if has_records or "lowp_selection" in compared_benchmark:
+        config.stash[_IS_BASELINE_OURS] = True
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if not config.pluginmanager.has_plugin("pytest-benchmark"):
+        return
     users = [item for item in items if "lowp" in getattr(item, "fixturenames", ())]
-    if users and config.pluginmanager.has_plugin("pytest-benchmark"):
-        from lowp_kernels.integrations.pytest_gate import Gate
-
-        for item in users:
-            names = item.fixturenames  # type: ignore[attr-defined]
-            if "benchmark" not in names:
-                names.append("benchmark")  # --benchmark-only looks for it.
-        config.pluginmanager.register(Gate(config, (item.nodeid for item in items)), _GATE)
+    for item in users:
+        names = item.fixturenames  # type: ignore[attr-defined]
+        if "benchmark" not in names:
+            names.append("benchmark")  # --benchmark-only looks for it.
+    if users or _IS_BASELINE_OURS in config.stash:
+        _gate(config, items)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node: Any) -> None:
     """xdist's controller collects nothing, so it first hears of the fixture here."""
     if report := getattr(node, "workeroutput", {}).get("lowp"):
-        from lowp_kernels.integrations.pytest_gate import Gate
-
-        plugins = node.config.pluginmanager
-        if not plugins.has_plugin(_GATE):
-            plugins.register(Gate(node.config, ()), _GATE)
-        plugins.get_plugin(_GATE).add_worker(report)
+        _gate(node.config, ()).add_worker(report)

@@ -1,0 +1,168 @@
+"""The saved records that `--benchmark-compare` holds a pytest run to."""
+
+import glob
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple, Self
+
+import pytest
+
+from lowp_kernels.records import pytest_format
+from lowp_kernels.records.files import read_run
+from lowp_kernels.records.record import Record
+from lowp_kernels.support.files import read_json
+
+SELECTION_KEY = "lowp_selection"
+"""Where a saved run has its `Selection`. The plugin, which may not import this, spells it too."""
+_NUMBERED = "[0-9][0-9][0-9][0-9]_"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The tests that a run was asked for. It tells a test that is gone from one that was left out.
+
+    Paths are relative to pytest's root folder, as the ids of tests are.
+    """
+
+    paths: Collection[str]
+    """The files and folders that were collected."""
+    ignored: Collection[str]
+    """Patterns for the files and folders within those that were not."""
+    left_out: Collection[str]
+    """The tests that were collected and never started, as under `-k`."""
+
+    @classmethod
+    def of(cls, config: pytest.Config, left_out: Iterable[str]) -> Self:
+        """Read the selection from the command line."""
+
+        def from_root(arguments: Iterable[str] | None) -> list[str]:
+            paths = ((config.invocation_params.dir / text).resolve() for text in arguments or ())
+            return [os.path.relpath(path, config.rootpath.resolve()) for path in paths]
+
+        # --lf leaves files out before they are collected, and does not say which.
+        arguments = () if config.getoption("lf", False) else config.args
+        ignored = map(glob.escape, from_root(config.getoption("ignore")))
+        return cls(
+            from_root(text for text in arguments if "::" not in text),
+            [*ignored, *from_root(config.getoption("ignore_glob"))],
+            frozenset(left_out),
+        )
+
+    def as_json(self) -> dict[str, list[str]]:
+        return {name: sorted(values) for name, values in vars(self).items()}
+
+    def _has_path(self, text: str) -> bool:
+        places = [text, *map(str, PurePath(text).parents)]
+        if any(fnmatchcase(place, pattern) for place in places for pattern in self.ignored):
+            return False
+        # A path of ".." alone is a folder above the root, which holds all of it.
+        return any(path in places or {*PurePath(path).parts} == {".."} for path in self.paths)
+
+    def covers(self, test: str) -> bool:
+        """Say whether the run would have started this test, if it existed."""
+        return test not in self.left_out and self._has_path(test.partition("::")[0])
+
+    def includes(self, other: "Selection") -> bool:
+        """Say whether this run is sure to have covered every test that the other covers."""
+        return (
+            all(map(self._has_path, other.paths))
+            and {*self.ignored} <= {*other.ignored}
+            and {*self.left_out} <= {*other.left_out}
+        )
+
+
+class SavedRun(NamedTuple):
+    name: str
+    records: list[Record]
+    selection: Selection | None = None
+    """A run that has none is taken to have covered every test."""
+
+
+def _read(path: Path) -> SavedRun:
+    records = read_run(path).records
+    try:
+        fields = read_json(path).get(SELECTION_KEY)
+        selection = fields and Selection(**{key: frozenset(fields[key]) for key in fields})
+    except TypeError:
+        raise ValueError(f"cannot read {path}: its {SELECTION_KEY} is damaged") from None
+    return SavedRun(path.name, records, selection)
+
+
+class SavedRuns:
+    """The runs that `--benchmark-compare` names, in the storage of a pytest-benchmark session.
+
+    Raises ValueError or OSError if one cannot be read. pytest-benchmark would skip it, and compare
+    with an older one.
+    """
+
+    def __init__(self, session: Any) -> None:
+        self._session, self._is_on_disk = session, hasattr(session.storage, "path")
+        self._earlier: list[Path] = []
+        if not self._is_on_disk:
+            self._named = [self._from_database(*run) for run in session.compared_mapping.items()]
+        elif session.compare is True:
+            paths = session.storage.query(_NUMBERED)
+            self._named, self._earlier = list(map(_read, paths[-1:])), paths[:-1]
+        else:
+            self._named = list(map(_read, session.storage.query(session.compare)))
+        if not (self._named or session.compare is True):
+            raise ValueError(f"no saved run matches {session.compare!r}")
+
+    @staticmethod
+    def _from_database(name: Any, benchmarks: Mapping[str, Any]) -> SavedRun:
+        document = {"benchmarks": benchmarks.values(), "machine_info": {}}
+        return SavedRun(str(name), pytest_format.run_in(document).records)
+
+    def _of_another_python(self) -> str | None:
+        storage = self._session.storage
+        if self._is_on_disk and (paths := storage.query(f"*/{_NUMBERED}")):
+            return str(paths[-1].relative_to(storage.path).with_suffix(""))
+        return None
+
+    @property
+    def is_storage_empty(self) -> bool:
+        return not (self._named or self._of_another_python())
+
+    def why_there_is_none(self) -> str:
+        """Explain that no run was found, with the flag that takes another Python's, if any."""
+        if other := self._of_another_python():
+            return (
+                f"there is no saved run for {self._session.machine_id}. "
+                f"--benchmark-compare={other} takes another Python's"
+            )
+        return "there is no saved run"
+
+    def baselines(self, selection: Selection, recorded: Collection[str]) -> Iterator[SavedRun]:
+        """Yield each run to compare with, for a run that has the errors of the `recorded` tests."""
+        for run in self._named:
+            yield self._filled_in(run, selection, recorded)
+
+    def _filled_in(
+        self, latest: SavedRun, selection: Selection, recorded: Collection[str]
+    ) -> SavedRun:
+        """Add to the latest run, from earlier ones, the last error of each test that it lacks.
+
+        A test that has no error now is added only if every later run left it out. Otherwise it
+        was removed before one of those was saved, and that settled the matter.
+        """
+        records, later, names = list(latest.records), [latest.selection], []
+        for path in reversed(self._earlier):
+            known = {record.test for record in records if record.error}
+            is_settled = any(not saved or saved.includes(selection) for saved in later)
+            if is_settled and known.issuperset(recorded):
+                break
+            run = _read(path)
+            added = {
+                test: record
+                for record in run.records
+                if record.error and (test := record.test or "") not in known
+                if test in recorded or all(saved and not saved.covers(test) for saved in later)
+            }
+            if added:
+                records = [*(x for x in records if x.test not in added), *added.values()]
+                names.append(run.name)
+            later.append(run.selection)
+        return SavedRun(" + ".join([latest.name, *names]), records)
