@@ -68,7 +68,30 @@ def _takes(function: Callable[..., Any], name: str) -> bool:
         return False
 
 
-def _benchmark_of(case_id: str, kernel: str) -> Benchmark:
+def _other_kernels(item: pytest.Item, users: Iterable[pytest.Item], kernel: str) -> Iterator[str]:
+    """Yield the values that a test's other variants have for the parameter which gave `kernel`."""
+
+    def parameters(test: pytest.Item) -> dict[str, str]:
+        given = test.callspec.params if hasattr(test, "callspec") else {}
+        return {name: value for name, value in given.items() if isinstance(value, str)}
+
+    names = [name for name, value in parameters(item).items() if value == kernel]
+    for user in users:
+        if user.nodeid.partition("[")[0] == item.nodeid.partition("[")[0]:
+            yield from (value for name, value in parameters(user).items() if name in names)
+
+
+def _read_case(case_id: str, other_kernels: Iterable[str]) -> Case:
+    """Read a case's id. Its op may be one that only another backend of the same test defines."""
+    with contextlib.suppress(TypeError, ValueError):
+        return Case.from_id(case_id)
+    for other in dict.fromkeys(other_kernels):
+        with contextlib.suppress(ValueError, UnavailableError):  # Its own tests report that.
+            load(other.partition(":")[0])
+    return Case.from_id(case_id)
+
+
+def _benchmark_of(case_id: str, kernel: str, other_kernels: Iterable[str]) -> Benchmark:
     """Prepare a kernel on a case, or end the test with the reason why it cannot run.
 
     `Benchmark` takes a name that it does not know for one of another commit, which asv must skip.
@@ -82,7 +105,7 @@ def _benchmark_of(case_id: str, kernel: str) -> Benchmark:
         if colon:
             accuracy = choose("accuracy", accuracy, ACCURACIES)
         backend = load(name)  # It comes before the case, whose op it may define.
-        case = Case.from_id(case_id)
+        case = _read_case(case_id, other_kernels)
         default = choose_kernel(backend, case.definition, case.call, None)
     except (DeclinedError, UnsupportedError) as error:
         pytest.skip(str(error))
@@ -96,8 +119,10 @@ def _benchmark_of(case_id: str, kernel: str) -> Benchmark:
 
 
 class Recorder:
-    def __init__(self, item: pytest.Item, benchmark: Any) -> None:
-        self._item, self._benchmark = item, benchmark
+    """The `lowp` fixture of one test. `users` are all the collected tests that ask for it."""
+
+    def __init__(self, item: pytest.Item, benchmark: Any, users: Sequence[pytest.Item]) -> None:
+        self._item, self._benchmark, self._users = item, benchmark, users
 
     def _keep(self, figures: dict[str, Any]) -> None:
         self._benchmark.extra_info.update(figures)
@@ -192,7 +217,7 @@ class Recorder:
         The test is skipped if the backend declines this machine, or has no kernel for the case.
         """
         __tracebackhide__ = True
-        subject = _benchmark_of(case_id, kernel)
+        subject = _benchmark_of(case_id, kernel, _other_kernels(self._item, self._users, kernel))
         self._benchmark.group = case_id
         self._benchmark(subject.call)
         self._keep(figures := subject.figures())

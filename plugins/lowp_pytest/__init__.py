@@ -6,6 +6,8 @@ from typing import Any
 import pytest
 
 _GATE = "lowp-gate"
+_USERS = pytest.StashKey[list[pytest.Item]]()
+"""The tests that ask for the fixture, before any is deselected."""
 _IS_BASELINE_OURS = pytest.StashKey[bool]()
 """Whether a run that `--benchmark-compare` names was saved from a suite that used the fixture."""
 
@@ -27,7 +29,8 @@ def lowp(request: pytest.FixtureRequest) -> Any:
     from lowp_kernels.integrations.pytest_fixture import Recorder
 
     _gate(request.config, request.session.items).add_user(request.node)
-    return Recorder(request.node, request.getfixturevalue("benchmark"))
+    benchmark = request.getfixturevalue("benchmark")
+    return Recorder(request.node, benchmark, request.config.stash.get(_USERS, []))
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -46,6 +49,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if not config.pluginmanager.has_plugin("pytest-benchmark"):
         return
     users = [item for item in items if "lowp" in getattr(item, "fixturenames", ())]
+    config.stash[_USERS] = users
     for item in users:
         names = item.fixturenames  # type: ignore[attr-defined]
         if "benchmark" not in names:

@@ -171,6 +171,24 @@ def test_a_mistake_in_a_case_fails_and_only_what_is_declined_is_skipped(pytester
         assert expected in (report.longreprtext if report.failed else report.outcome.upper())
 
 
+def test_a_backend_is_skipped_for_an_op_that_only_a_later_one_defines(pytester):
+    pytester.makepyfile(
+        later="""
+        from lowp_kernels.plugin import Backend, define_op
+        define_op("halved", dtypes=["float32"], cases=[{"shape": (4,)}])(lambda x: x / 2)
+        backend = Backend("later")
+        """,
+        test_cases="""
+        import pytest
+        @pytest.mark.parametrize("kernel", ["numpy", "later.py"])
+        def test_case(lowp, kernel):
+            lowp.case("halved/float32/4/normal/contiguous/threads=1", kernel)
+        """,
+    )
+    # A process of its own, so that the op is not defined for other tests.
+    pytester.runpytest_subprocess("-k", "numpy").assert_outcomes(skipped=1)
+
+
 @pytest.mark.parametrize("flags", ["", "-n 1"])
 def test_a_baseline_that_cannot_be_read_is_no_pass(bench, pytester, flags):
     bench(RIGHT, "--benchmark-autosave")
