@@ -82,6 +82,67 @@ def test_a_query_with_no_key_has_no_gradient():
     assert not any(x.any() for x in (query[..., 2, :], key[:, 1], value[:, 1]))
 
 
+def _attend_in_float64(query, key, value, mask=None):
+    return torch.softmax(query @ key.mT / 2 + (0 if mask is None else mask), -1) @ value
+
+
+def _attention_operands():
+    generator = torch.Generator().manual_seed(2)
+    return [x.bfloat16().float() for x in torch.randn(4, 6, 4, generator=generator)]
+
+
+@pytest.mark.parametrize("special", [np.nan, INF, 3e38])
+@pytest.mark.parametrize("is_boolean", [True, False])
+def test_padding_takes_no_part_in_a_gradient_or_a_second_derivative(special, is_boolean):
+    *operands, cotangent = _attention_operands()
+    is_real = torch.arange(6) < 4
+    mask = is_real & is_real[:, None]
+    mask = mask if is_boolean else torch.where(mask, 0, -INF)
+
+    def derivatives(function, operands, cotangent):
+        leaves = [x.requires_grad_() for x in operands]
+        first = torch.autograd.grad(function(*leaves), leaves, cotangent, create_graph=True)
+        return first + torch.autograd.grad(sum(x.square().sum() for x in first), leaves)
+
+    real = [x[:4].double() for x in operands]
+    expected = derivatives(_attend_in_float64, real, cotangent[:4].double())
+    for x in (*operands, cotangent):
+        x[4:] = special
+    actual = derivatives(lambda *x: lk.attention(*x, mask=mask), operands, cotangent)
+    for ours, theirs in zip(actual, expected, strict=True):
+        torch.testing.assert_close(ours[:4], theirs.float())
+        assert not ours[4:].any()
+
+
+@pytest.mark.parametrize("spoiled", range(4), ids=["query", "key", "value", "cotangent"])
+def test_a_nan_spoils_the_gradients_of_its_own_document_and_no_other(spoiled):
+    """Two documents of three tokens are packed into one causal sequence."""
+    *operands, cotangent = everything = _attention_operands()
+    is_second = torch.arange(6) >= 3
+    mask, causal = is_second == is_second[:, None], torch.full((3, 3), -INF).triu(1)
+    everything[spoiled][2, 0] = np.nan
+    expected = gradients(
+        lambda *x: _attend_in_float64(*x, causal), [x[3:].double() for x in operands], cotangent[3:]
+    )
+    actual = gradients(lambda *x: lk.attention(*x, mask=mask, is_causal=True), operands, cotangent)
+    for ours, theirs in zip(actual, expected, strict=True):
+        torch.testing.assert_close(ours[3:], theirs.float())
+    assert actual[0][:2].isfinite().all()
+    assert actual[0][2].isnan().all()
+    assert actual[2][:3].isnan().any() == (spoiled != 2)  # No value is in the values' gradient.
+
+
+def test_a_key_whose_score_is_minus_infinity_takes_no_part_in_a_gradient():
+    query, key, value, cotangent = _attention_operands()
+    query[:, 0], key[5, 0], value[5] = 1, -INF, np.nan
+    real = [query.double(), key[:5].double(), value[:5].double()]
+    expected = gradients(_attend_in_float64, real, cotangent)
+    actual = gradients(lk.attention, [query, key, value], cotangent)
+    for ours, theirs in zip(actual, expected, strict=True):
+        torch.testing.assert_close(ours[: len(theirs)], theirs.float())
+        assert not ours[len(theirs) :].any()
+
+
 @pytest.mark.parametrize(
     "sample", [s for s in SAMPLES if s.op not in ("cast", "attention")], ids=lambda s: s.op
 )

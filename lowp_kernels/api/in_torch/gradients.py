@@ -11,7 +11,13 @@ from typing import Any
 from torch import Tensor
 
 from lowp_kernels.api import general, reductions
-from lowp_kernels.api.in_torch import elementwise_rules, image_rules, product_rules, row_rules
+from lowp_kernels.api.in_torch import (
+    attention_rules,
+    elementwise_rules,
+    image_rules,
+    product_rules,
+    row_rules,
+)
 from lowp_kernels.api.in_torch.invocation import Invocation
 
 Rule = Callable[[Invocation, Tensor], Sequence[Callable[[], Tensor]]]
@@ -20,6 +26,7 @@ RULES: dict[str, Rule] = {
     **elementwise_rules.RULES,
     **row_rules.RULES,
     **product_rules.RULES,
+    **attention_rules.RULES,
     **image_rules.RULES,
 }
 
