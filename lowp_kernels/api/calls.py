@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lowp_kernels.numbers.quantized import parts_of
 from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.ops.arguments import has_quantized
 from lowp_kernels.plugin._dispatch import run, run_checked
@@ -28,11 +29,15 @@ def _are_plain_tensors(torch: Any, operands: Sequence[Any]) -> bool:
 
 
 def is_traced(x: Any) -> bool:
-    """Whether torch.compile or a transform of torch.func is at work on x."""
+    """Whether x is a tensor whose memory a kernel cannot read, as in a graph or under vmap."""
     torch = sys.modules.get("torch")
     if not (torch and isinstance(x, torch.Tensor)):
         return False
-    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    )
 
 
 def apply(name: str, operands: Sequence[Any], backend: Any, accuracy: Any, *arguments: Any) -> Any:
@@ -48,6 +53,11 @@ def apply(name: str, operands: Sequence[Any], backend: Any, accuracy: Any, *argu
             break
     op = BUILT_IN[name]
     if op.quantized == "takes" or (not is_plain and (op.quantized or has_quantized(op, operands))):
+        if any(is_traced(part) for x in operands for part in parts_of(x)):
+            from lowp_kernels.api.in_torch.quantized_operators import fits_operator, run_traced
+
+            if fits_operator(name, operands):
+                return run_traced(name, operands, backend, accuracy, arguments)
         return run(*op.given(operands), backend, accuracy, *arguments)
     if not is_plain and torch and any(isinstance(x, torch.Tensor) for x in operands):
         from lowp_kernels.api.in_torch.routing import with_tensors

@@ -6,7 +6,6 @@ from typing import Any
 from lowp_kernels.api.calls import apply, is_traced
 from lowp_kernels.numbers.arrays import as_numpy, is_array, is_tensor
 from lowp_kernels.numbers.quantized import Quantized
-from lowp_kernels.plugin._backend import UnsupportedError
 from lowp_kernels.plugin._dispatch import BackendChoice
 
 __all__ = ["Quantized", "dequantize", "quantize"]
@@ -29,14 +28,15 @@ def quantize(
     `tensor_scale` is for nvfp4, and is by default the largest magnitude over 2688.
     """
     options = {"axis": axis, "scale_rounding": scale_rounding, "tensor_scale": tensor_scale}
-    if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+    torch, is_named = sys.modules.get("torch"), backend is None or type(backend) is str
+    if torch and torch.compiler.is_dynamo_compiling() and not (is_tensor(x) and is_named):
+        # A graph holds only tensors and plain values.
         return torch.compiler.disable(quantize)(
             x, scheme, **options, backend=backend, accuracy=accuracy
         )
-    if is_traced(x):
-        raise UnsupportedError("quantize has no rule for torch.func: call it on the whole batch")
-    if is_array(tensor_scale) and (given := as_numpy(tensor_scale, "tensor_scale")).size == 1:
-        options["tensor_scale"] = float(given.reshape(()))
+    if is_array(tensor_scale) and not (is_traced(x) and is_tensor(tensor_scale)):
+        given = as_numpy(tensor_scale, "tensor_scale")
+        options["tensor_scale"] = float(given.reshape(())) if given.size == 1 else given
     if is_tensor(x):
         x = x.detach()
     elif not (is_array(x) or isinstance(x, Quantized)):

@@ -24,7 +24,8 @@ def is_cupy(x: object) -> bool:
 
 
 def is_array(x: object) -> bool:
-    return isinstance(x, np.ndarray | np.generic) or is_tensor(x) or is_cupy(x)
+    # torch.compile cannot follow a union of these types.
+    return isinstance(x, (np.ndarray, np.generic)) or is_tensor(x) or is_cupy(x)
 
 
 def memory_order(x: Any) -> list[int]:
@@ -74,7 +75,6 @@ def torch_has(name: str) -> bool:
     return hasattr(torch, name)
 
 
-@cache
 def torch_dtype(name: str) -> Any:
     import torch
 

@@ -2,7 +2,10 @@
 
 import math
 import operator
+import sys
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,11 +17,16 @@ from lowp_kernels.numbers.schemes import Scheme, scheme_of
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
 
+def stored_name(fmt: Format) -> str:
+    """Name the type that holds a part: its format's own if that fills its bytes, or else uint8."""
+    return fmt.name if fmt._bits >= 8 else "uint8"
+
+
 def _stored(x: Any, fmt: Format, argument: str) -> Any:
-    """In the format's own type if it fills its bytes, and otherwise in uint8. Either may come."""
+    """View a part in its stored type. It may come in its format's own type, or as uint8 codes."""
     if not arrays.is_array(x):
         raise TypeError(f"{argument} must be an array or a tensor, not {type(x).__name__}")
-    due = fmt.name if fmt._bits >= 8 else "uint8"
+    due = stored_name(fmt)
     if type(x) is np.ndarray and x.dtype == DTYPES[due]:
         return x
     name = str(x.dtype).removeprefix("torch.")
@@ -26,8 +34,15 @@ def _stored(x: Any, fmt: Format, argument: str) -> Any:
     if not (is_bytes or name.removesuffix("_x2") == fmt.name):
         raise TypeError(f"{argument} must be {fmt.name}, not {name}")
     if arrays.is_tensor(x):
-        return (x.detach() if x.requires_grad else x).view(arrays.torch_dtype(due))
+        x = x.detach() if x.requires_grad else x
+        return x if name == due else x.view(arrays.torch_dtype(due))
     return x.view(DTYPES[due])
+
+
+def _size(size: Any) -> Any:
+    """Convert a size to an int, unless it is a symbol in a graph, which that would fix."""
+    is_kept = isinstance(size, int) or type(size).__name__ == "SymInt"
+    return size if is_kept else operator.index(size)
 
 
 def spread(scales: Array, scheme: Scheme, length: int, axis: int) -> Array:
@@ -60,21 +75,27 @@ class Quantized:
         )
         if (is_tensor := arrays.is_tensor(packed)) != arrays.is_tensor(scales):
             raise TypeError("scales and packed must both be arrays, or both be tensors")
-        axis = np.lib.array_utils.normalize_axis_index(self.axis, packed.ndim)
-        shape, per_byte = list(packed.shape), 1 + (scheme.element is FLOAT4)
+        if not -packed.ndim <= (axis := operator.index(self.axis)) < packed.ndim:
+            raise np.exceptions.AxisError(axis, packed.ndim)
+        axis, shape, per_byte = axis % packed.ndim, list(packed.shape), scheme._per_byte
         if per_byte == 2 and not is_tensor and given.dtype == FLOAT4.dtype:
             packed = pack_pairs(given, axis)
         else:
             shape[axis] *= per_byte
-        whole = tuple(map(operator.index, shape if self.shape is None else self.shape))
-        due = tuple(-(-n // per_byte) if d == axis else n for d, n in enumerate(whole))
-        if packed.shape != due or scales.shape != scheme._scales_shape(whole, axis):
+        whole = tuple(map(_size, shape if self.shape is None else self.shape))
+        if (
+            len(whole) != packed.ndim
+            or packed.shape != scheme._packed_shape(whole, axis)
+            or scales.shape != scheme._scales_shape(whole, axis)
+        ):
             raise ValueError(
                 f"scales of shape {tuple(scales.shape)} and packed of shape {tuple(packed.shape)} "
                 f"do not make {scheme.name} of shape {whole} in blocks along axis {axis}"
             )
         name = dtype_name(self.dtype, FLOATS)
-        vars(self).update(
+        if is_tensor and not sys.modules["torch"].compiler.is_dynamo_compiling():
+            register_with_torch()
+        self._set(
             scheme=scheme.name,
             scales=scales,
             packed=packed,
@@ -84,14 +105,23 @@ class Quantized:
             dtype=arrays.torch_dtype(name) if is_tensor else DTYPES[name],
         )
 
+    def _set(self, **fields: Any) -> None:
+        """Fill the frozen fields, in a way that torch.compile can follow."""
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
     def _checked_tensor_scale(self, scheme: Scheme, is_tensor: bool) -> Any:
         if (scale := self.tensor_scale) is None and not scheme.has_tensor_scale:
             return None
         if not scheme.has_tensor_scale:
             raise ValueError(f"{scheme.name} has no tensor_scale")
-        if isinstance(scale, int | float | np.generic | None):
-            scale = np.array(1 if scale is None else scale, np.float32)
-            scale = arrays.numpy_to_tensor(scale).to(self.packed.device) if is_tensor else scale
+        if scale is None or isinstance(scale, (int, float, np.generic)):
+            number = 1.0 if scale is None else float(scale)
+            if is_tensor:
+                float32 = arrays.torch_dtype("float32")
+                scale = sys.modules["torch"].tensor(number, dtype=float32).to(self.packed.device)
+            else:
+                scale = np.array(number, np.float32)
         scale = _stored(scale, ALL_FORMATS["float32"], "tensor_scale")
         if math.prod(scale.shape) != 1 or arrays.is_tensor(scale) != is_tensor:
             raise ValueError("tensor_scale must be one number, of the same kind as the other parts")
@@ -100,13 +130,15 @@ class Quantized:
     @property
     def elements(self) -> Any:
         """One for each value. Where torch has no type for them, they are uint8 codes."""
-        found = self._elements()
-        if arrays.is_tensor(self.packed) and scheme_of(self.scheme).element._bits < 8:
-            found = found.view(np.uint8)
-        with devices.on_device_of(
-            self.packed, "torch" if arrays.is_tensor(self.packed) else "cupy"
-        ):
-            return devices.like(found, self.packed)
+        if not arrays.is_tensor(self.packed):
+            with devices.on_device_of(self.packed, "cupy"):
+                return devices.like(self._elements(), self.packed)
+        if scheme_of(self.scheme)._per_byte == 1:
+            return self.packed
+        # In torch's own operations, which a graph and vmap can follow.
+        pairs = self.packed.movedim(self.axis, -1)
+        codes = sys.modules["torch"].stack([pairs & 0xF, pairs >> 4], -1).flatten(-2)
+        return codes[..., : self.shape[self.axis]].movedim(-1, self.axis)
 
     @property
     def nbytes(self) -> int:
@@ -126,6 +158,41 @@ class Quantized:
             scales *= arrays.as_numpy(self.tensor_scale, "tensor_scale")
         each = spread(scales, scheme_of(self.scheme), self.shape[self.axis], self.axis)
         return self._elements().astype(np.float64) * each
+
+
+def _flatten(q: Quantized) -> tuple[list[Any], Any]:
+    """Split it for torch's pytrees. The rest is what `_unflatten` needs beside the parts."""
+    return parts_of(q), (q.scheme, q.axis, q.shape, q.dtype)
+
+
+def _unflatten(parts: Iterable[Any], context: Any) -> Quantized:
+    """Join the parts again, which vmap may have given a batch axis in front or taken one from."""
+    (packed, scales, *more), (scheme, axis, shape, dtype) = parts, context
+    fields = {"tensor_scale": next(iter(more), None), "dtype": dtype}
+    if not (arrays.is_array(packed) and arrays.is_array(scales)):
+        # torch also maps the leaves of a tree to other things, such as None.
+        hollow = object.__new__(Quantized)
+        hollow._set(scheme=scheme, scales=scales, packed=packed, axis=axis, shape=shape, **fields)
+        return hollow
+    if more and more[0].ndim:
+        raise ValueError(
+            f"each sample has a tensor_scale of its own, and one Quantized of {scheme} cannot hold "
+            "them: return its parts from vmap, or dequantize it there"
+        )
+    from_end = axis - len(shape)
+    if packed.ndim < -from_end:
+        raise ValueError("vmap cannot split a Quantized along the axis of its blocks")
+    sizes = list(packed.shape)
+    sizes[from_end] = shape[axis]
+    return Quantized(scheme, scales, packed, axis=from_end, shape=sizes, **fields)
+
+
+@cache
+def register_with_torch() -> None:
+    """Make `Quantized` a node of torch's pytrees, so that it can go into and out of vmap."""
+    from torch.utils._pytree import register_pytree_node
+
+    register_pytree_node(Quantized, _flatten, _unflatten)
 
 
 def parts_of(x: Any) -> list[Any]:

@@ -27,7 +27,17 @@ class Scheme:
         return max(min(self.block or length, length), 1)
 
     def _scales_shape(self, shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
-        return *shape[:axis], -(-shape[axis] // self._block_in(shape[axis])), *shape[axis + 1 :]
+        length = shape[axis]
+        count = -(-length // self.block) if self.block else min(length, 1)
+        return *shape[:axis], count, *shape[axis + 1 :]
+
+    @property
+    def _per_byte(self) -> int:
+        """How many elements are packed into one byte."""
+        return 2 if self.element._bits == 4 else 1
+
+    def _packed_shape(self, shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
+        return *shape[:axis], -(-shape[axis] // self._per_byte), *shape[axis + 1 :]
 
 
 SCHEMES = {

@@ -180,14 +180,6 @@ def test_one_results_tensor_scale_serves_another_call():
     lk.assert_ulp(q, lk.reference("quantize", x, "nvfp4", tensor_scale=scale))
 
 
-def test_it_runs_outside_a_compiled_graph():
-    def restored(x):
-        return lk.dequantize(lk.quantize(x * 2, "nvfp4")) + 1
-
-    x = torch.linspace(-3, 5, 64)
-    assert torch.equal(torch.compile(restored, backend="eager")(x), restored(x))
-
-
 @pytest.mark.parametrize(
     "schemes", [("mxfp4", "mxfp8_e5m2"), ("nvfp4", "nvfp4"), ("int8_row", None)]
 )
@@ -235,7 +227,6 @@ BYTES = np.ones((2, 32), np.uint8)
         (lambda: lk.quantize(ONES, "mxfp4", axis=(0, 1)), "must be an integer"),
         (lambda: lk.quantize(1.0, "mxfp4"), "x has none"),
         (lambda: lk.quantize(BYTES, "mxfp4"), "not uint8"),
-        (lambda: torch.vmap(lk.quantize)(torch.ones(2, 4), scheme="mxfp4"), "on the whole batch"),
         (lambda: lk.dequantize(ONES), "must be quantized"),
         (lambda: lk.dequantize(torch.ones(2)), "must be quantized"),
         (lambda: lk.sum(lk.quantize(ONES, "mxfp4")), "dequantize it"),

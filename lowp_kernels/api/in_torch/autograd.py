@@ -1,5 +1,7 @@
 """Our ops in eager autograd, and under torch.func, which a registered operator does not serve."""
 
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -12,17 +14,32 @@ from lowp_kernels.plugin._backend import UnsupportedError
 _LINEAR = ("interpolate", "interpolate_backward")
 
 
-def keep(ctx: Any, call: Invocation, output: Any) -> None:
-    """Saves what `backward` needs. A rule that reads only shapes gets no data, which frees it."""
-    needs_data = call.name not in (*_LINEAR, POOL, "cast", "add", "subtract", "sum", "mean")
-    ctx.save_for_backward(*call.operands * needs_data, *output[1:] if call.name == POOL else ())
-    hollow = [x.new_empty(()).expand(x.shape) for x in call.operands if not needs_data]
+def _are_read(call: Invocation, wanted: Sequence[bool]) -> list[bool]:
+    """Tell for each operand whether the wanted gradients depend on its values."""
+    if call.name in ("matmul", "linear"):
+        return [wanted[1], wanted[0], False][: len(call.operands)]
+    reads_values = call.name not in (*_LINEAR, POOL, "cast", "add", "subtract", "sum", "mean")
+    return [reads_values] * len(call.operands)
+
+
+def keep(ctx: Any, call: Invocation, output: Any, wanted: Sequence[bool]) -> None:
+    """Save what `backward` needs. `wanted` tells for each operand whether it needs a gradient.
+
+    Of an operand whose values are not read, only the shape is kept. That frees its memory, and lets
+    the caller overwrite it, as torch lets `x += frozen_layer(x)`.
+    """
+    saved, hollow = [], []
+    for x, is_read in zip(call.operands, _are_read(call, wanted), strict=True):
+        saved.append(x if is_read else None)
+        hollow.append(None if is_read or x is None else x.new_zeros(()).expand(x.shape))
+    ctx.save_for_backward(*saved, *output[1:] if call.name == POOL else ())
     ctx.call = call.with_operands(hollow)
 
 
 def backward(ctx: Any, grad: torch.Tensor, wanted: Any) -> tuple[Any, ...]:
     """One entry for each operand and option, for the backend and for the accuracy."""
-    call = ctx.call.with_operands([*ctx.call.operands, *ctx.saved_tensors])
+    pairs = zip_longest(ctx.saved_tensors, ctx.call.operands)
+    call = ctx.call.with_operands(hollow if saved is None else saved for saved, hollow in pairs)
     found = gradients(call, grad, wanted)
     return (*found, *[None] * (len(wanted) - len(found)))
 
@@ -36,7 +53,7 @@ class Differentiable(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        keep(ctx, Invocation.of(*inputs), output)
+        keep(ctx, Invocation.of(*inputs), output, ctx.needs_input_grad[1:])
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor, *_: Any) -> tuple[Any, ...]:

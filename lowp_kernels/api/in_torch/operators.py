@@ -38,7 +38,8 @@ _PARAMETERS = {
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _format_name(dtype: Any) -> str:
+def format_name(dtype: Any) -> str:
+    """Name a result's format, which is how an operator takes it."""
     return result_format(dtype, tuple(DTYPES)).name
 
 
@@ -49,7 +50,7 @@ def call_operator(name: str, *flat: Any) -> Any:
         if value is not None and "[]" in kind:
             value = list(value) if isinstance(value, (tuple, list)) else [value]
         elif value is not None and parameter == "dtype":
-            value = _format_name(value)
+            value = format_name(value)
         values.append(value)
     return getattr(torch.ops.lowp, name)(*values)
 
@@ -72,7 +73,7 @@ def _register(name: str) -> None:
         return Invocation.of(name, *_unlisted(flat))
 
     def keep(ctx: Any, inputs: Any, output: Any) -> None:
-        autograd.keep(ctx, invocation(inputs), output)
+        autograd.keep(ctx, invocation(inputs), output, ctx.needs_input_grad)
 
     def backward(ctx: Any, grad: torch.Tensor, *_: Any) -> tuple[Any, ...]:
         return autograd.backward(ctx, grad, ctx.needs_input_grad)

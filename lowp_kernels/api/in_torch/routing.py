@@ -9,6 +9,7 @@ from lowp_kernels.api.calls import apply
 from lowp_kernels.api.in_torch.autograd import Differentiable
 from lowp_kernels.api.in_torch.invocation import POOL
 from lowp_kernels.api.in_torch.operators import REGISTERED, call_operator
+from lowp_kernels.api.in_torch.quantized_operators import fits_operator, run_traced
 from lowp_kernels.numbers.arrays import as_numpy, carries_derivative, numpy_to_tensor
 from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.plugin._dispatch import run
@@ -52,10 +53,23 @@ def _run_plainly(
     return run(*BUILT_IN[name].given(operands), backend, accuracy, *arguments)
 
 
+def _require_values(name: str, tensors: Sequence[torch.Tensor]) -> None:
+    """Refuse the kinds of tensor whose memory is not an array of their values."""
+    for x in tensors:
+        if type(x).__name__ == "CausalBias":  # Importing its module would cost every caller.
+            raise TypeError(
+                f"{name} cannot read a CausalBias, which holds no values: "
+                "pass is_causal=True, or a boolean mask"
+            )
+        if x.is_nested:
+            raise TypeError(f"each operand of {name} must be a dense tensor, not a nested one")
+
+
 def with_tensors(
     name: str, operands: Sequence[Any], backend: Any, accuracy: Any, arguments: Any
 ) -> Any:
     tensors = [x for x in operands if isinstance(x, torch.Tensor)]
+    _require_values(name, tensors)
     if any(type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for x in tensors):
         return _through(call_operator, name, operands, arguments, backend, accuracy)
     if torch._C._are_functorch_transforms_active() or any(map(carries_derivative, tensors)):
@@ -75,10 +89,14 @@ def while_compiling(
     name: str, operands: Sequence[Any], backend: Any, accuracy: Any, arguments: Any
 ) -> Any:
     """A graph holds tensors and plain values, so a backend in it goes by its name."""
+    is_named = backend is None or type(backend) is str
+    if REGISTERED and is_named and fits_operator(name, operands):
+        return run_traced(name, operands, backend, accuracy, arguments)
+    _require_values(name, [x for x in operands if isinstance(x, torch.Tensor)])
     others = [x for x in operands if not isinstance(x, torch.Tensor)]
     is_plain = name in REGISTERED and all(
         x is None or type(x) in (bool, int, float) for x in others
     )
-    if is_plain and len(others) < len(operands) and (backend is None or type(backend) is str):
+    if is_plain and len(others) < len(operands) and is_named:
         return _through(call_operator, name, operands, arguments, backend, accuracy)
     return _outside_the_graph(name, operands, backend, accuracy, arguments)
