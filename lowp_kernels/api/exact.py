@@ -28,14 +28,21 @@ class Calls:
 
 @contextmanager
 def exact(backend: BackendChoice = None) -> Iterator[Calls]:
-    """Within the block, on this thread, torch's layers, sums and math functions run our kernels.
+    """Run torch's layers, sums and math functions on our kernels, within the block on this thread.
 
-    It gives the counts of the calls that were `replaced`, and of those `left_alone`.
+    `backend` is the one to use, and None stands for the default backends. The block gives the
+    counts of the calls that were `replaced`, and of those `left_alone`. It warns once for each
+    function that we have but had to leave to torch, as for a tensor subclass or float64.
+
+        with lk.exact() as calls:
+            logits = model(tokens)
+        print(calls)
     """
+    from lowp_kernels.api.in_torch.recomputation import watching
     from lowp_kernels.api.in_torch.redirect import Redirect
 
     if backend is not None:
         load(backend)  # A wrong name must not read as a reason to leave every call alone.
     calls = Calls()
-    with Redirect(backend, calls.replaced, calls.left_alone):
+    with watching(), Redirect(backend, calls.replaced, calls.left_alone):
         yield calls

@@ -1,14 +1,22 @@
-"""The mode behind `lk.exact()`."""
+"""The mode behind `lk.exact()`: it decides which calls are ours, and accounts for the others."""
 
+import inspect
+import warnings
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode, resolve_name
+from torch.overrides import resolve_name
 
+from lowp_kernels.api.in_torch.recomputation import RememberedMode
+from lowp_kernels.api.in_torch.replacement import run_exactly
 from lowp_kernels.api.in_torch.signatures import OURS
+from lowp_kernels.api.in_torch.torch_call import TorchCall, tensors_in
+from lowp_kernels.plugin._dispatch import BackendChoice
 
 _COMPOSITE = (
     functional.multi_head_attention_forward,
@@ -19,68 +27,91 @@ _COMPOSITE = (
 """Written in Python over functions that we have. A mode does not see into them by itself."""
 _COPIES = ("__get__", "__getitem__", "clone", "contiguous", "reshape", "cat", "stack", "double")
 
-
-def _name(func: Any) -> str:
-    """torch's own name for it may be that of an alias, such as spmm for mm."""
-    full = resolve_name(func)
-    return f"{full.rpartition('.')[0]}.{func.__name__}" if full else str(func)
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
+"""The last two stand for plain tensors while a graph is traced. Any other subclass may give a
+function its own meaning, or have memory that does not hold its values."""
 
 
-def _tensors(values: Any) -> Iterator[torch.Tensor]:
-    for x in values:
-        if isinstance(x, tuple | list):
-            yield from _tensors(x)
-        elif isinstance(x, torch.Tensor):
-            yield x
+def _full_name(call: TorchCall) -> str:
+    """Name the function with its module. torch's name for it may be an alias: spmm for mm."""
+    full = resolve_name(call.function)
+    return f"{full.rpartition('.')[0]}.{call.name}" if full else str(call.function)
 
 
-def _computed(func: Any, result: Any, operands: list[torch.Tensor]) -> bool:
-    """Whether the call made floating-point values from others, which a view or a copy does not."""
-    floats = [x for x in _tensors([result]) if x.is_floating_point()]
-    if not floats or not any(x.is_floating_point() for x in operands):
-        return False
-    name = getattr(func, "__name__", "")
-    is_in_place = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
-    if name in _COPIES:
-        return False
-    shares = torch._C._is_alias_of  # type: ignore[attr-defined]
-    return is_in_place or not any(shares(floats[0], x) for x in operands)
-
-
-def _obstacle(operands: list[torch.Tensor]) -> str | None:
-    if any(x.dtype == torch.float64 for x in operands):
-        return "float64"
-    if torch.is_autocast_enabled() if operands[0].is_cuda else torch.is_autocast_enabled("cpu"):
-        return "under autocast"
+def _foreign_operand(call: TorchCall, types: tuple[type, ...]) -> str | None:
+    """Describe an operand that is not a plain tensor, if the call has one."""
+    tensors = call.tensors()
+    if any(x.is_nested for x in tensors if type(x) in _PLAIN_TYPES):
+        return "a nested tensor"
+    for kind in (*types, *map(type, tensors)):
+        if kind not in _PLAIN_TYPES:
+            return f"an operand of type {kind.__name__}"
     return None
 
 
-class Redirect(TorchFunctionMode):
-    def __init__(self, backend: Any, replaced: Counter[str], left_alone: Counter[str]) -> None:
+def _computed_floats(call: TorchCall, result: Any) -> bool:
+    """Whether the call made floating-point values from others, which a view or a copy does not."""
+    if call.name in _COPIES:
+        return False
+    with torch._C.DisableTorchFunction():  # A subclass need not answer these questions.
+        results = [x for x in tensors_in([result]) if x.is_floating_point()]
+        if not results or not call.floats():
+            return False
+        name = call.name
+        is_in_place = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
+        if is_in_place or call.kwargs.get("out") is not None or call.kwargs.get("inplace"):
+            return True
+        shares = torch._C._is_alias_of  # type: ignore[attr-defined]
+        return not any(shares(results[0], x) for x in call.tensors())
+
+
+def _callers_stack_level() -> int:
+    """Count the frames up to the first that is neither torch's nor ours, for `warnings.warn`."""
+    frame, level = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").startswith(("torch.", "lowp_kernels.")):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
+class Redirect(RememberedMode):
+    def __init__(
+        self, backend: BackendChoice, replaced: Counter[str], left_alone: Counter[str]
+    ) -> None:
         super().__init__()
         self._backend, self._replaced, self._left_alone = backend, replaced, left_alone
+        self._warned_of: set[str] = set()
 
+    # In a graph an op checks its arguments only when it runs, too late to leave the call to torch.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, reason = kwargs or {}, None
-        if func in _COMPOSITE and hasattr(torch.overrides, "redispatch_function"):
-            with self:
-                return torch.overrides.redispatch_function(func, types, args, kwargs)  # type: ignore[no-untyped-call]
-        operands = list(_tensors([args, list(kwargs.values())]))
-        if (
-            func in OURS
-            and operands
-            and operands[0].is_floating_point()
-            and not (reason := _obstacle(operands))
-        ):
+        call, reason = TorchCall(func, args, kwargs or {}), None
+        if func in OURS or func in _COMPOSITE:
+            reason = _foreign_operand(call, types)
+        if not reason and func in _COMPOSITE:
+            if hasattr(torch.overrides, "redispatch_function"):
+                with self:
+                    return torch.overrides.redispatch_function(func, types, args, call.kwargs)  # type: ignore[no-untyped-call]
+            reason = "this torch has no redispatch_function"
+        if not reason and func in OURS and call.floats():
             try:
-                result = OURS[func](self._backend, *args, **kwargs)
+                result = run_exactly(call, self._backend)
             except (TypeError, ValueError) as error:
                 reason = str(error)  # If the call is wrong, torch is about to say so in its words.
             else:
-                self._replaced[_name(func)] += 1
+                self._replaced[_full_name(call)] += 1
                 return result
-        result = func(*args, **kwargs)
-        if _computed(func, result, operands):
-            name = _name(func)
-            self._left_alone[f"{name}: {reason}" if reason else name] += 1
+        result = call.run_in_torch()
+        if _computed_floats(call, result):
+            self._note_left_alone(_full_name(call), reason)
         return result
+
+    def _note_left_alone(self, name: str, reason: str | None) -> None:
+        """Count the call, and warn the first time if there is a reason: then we have the op."""
+        self._left_alone[f"{name}: {reason}" if reason else name] += 1
+        if reason and name not in self._warned_of:
+            self._warned_of.add(name)
+            warnings.warn(
+                f"lk.exact() left {name} to torch ({reason}), so its result may not be exact. "
+                "The block's `left_alone` counts every such call.",
+                stacklevel=_callers_stack_level(),
+            )

@@ -13,6 +13,31 @@ from torch.nn import functional
 
 from lowp_kernels.api import elementwise, images, layers, reductions
 
+_TORCH_KEYWORDS = {
+    "axis": "dim",
+    "keepdims": "keepdim",
+    **dict.fromkeys(["a", "x", "x1"], "input"),
+    "x2": "other",
+}
+"""NumPy's keywords, which torch's built-in functions accept in place of their own."""
+
+
+def with_torch_keywords(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Spell each keyword as torch's signatures do, and drop `out=None`."""
+    return {
+        _TORCH_KEYWORDS.get(keyword, keyword): value
+        for keyword, value in kwargs.items()
+        if not (keyword == "out" and value is None)
+    }
+
+
+def _converted(input: Tensor, dtype: Any) -> Tensor:
+    """Convert the operand to a function's `dtype=`, as torch does before it computes."""
+    converted = input.to(dtype or input.dtype)
+    if not converted.is_floating_point():
+        raise TypeError(f"it has dtype={converted.dtype}")
+    return converted
+
 
 def _axes(dim: Any) -> Any:
     """To torch, no axes means all."""
@@ -22,7 +47,7 @@ def _axes(dim: Any) -> Any:
 def _softmax(
     op: Any, backend: Any, input: Tensor, dim: int, dtype: Any = None, _stacklevel: int = 3
 ) -> Any:
-    return op(input.to(dtype or input.dtype), dim, backend=backend)
+    return op(_converted(input, dtype), dim, backend=backend)
 
 
 def _reduce(
@@ -34,7 +59,7 @@ def _reduce(
     *,
     dtype: Any = None,
 ) -> Any:
-    return op(input.to(dtype or input.dtype), _axes(dim), keepdims=keepdim, backend=backend)
+    return op(_converted(input, dtype), _axes(dim), keepdims=keepdim, backend=backend)
 
 
 def _var(
@@ -56,15 +81,25 @@ def _like_ours(op: Any, backend: Any, input: Tensor, *arguments: Any, **options:
 
 
 def _norm(
-    op: Any, backend: Any, input: Tensor, *arguments: Any, cudnn_enable: bool = True, **options: Any
+    op: Any,
+    backend: Any,
+    input: Tensor,
+    *arguments: Any,
+    cudnn_enable: bool = True,
+    cudnn_enabled: bool = True,
+    **options: Any,
 ) -> Any:
     return op(input, *arguments[:4], **options, backend=backend)
 
 
 def _silu(backend: Any, input: Tensor, inplace: bool = False) -> Any:
-    if inplace:  # The gradient needs the values from before.
-        return input.copy_(layers.silu(input.clone(), backend=backend))
+    """`run_exactly` has already turned an in-place call into one that is not."""
     return layers.silu(input, backend=backend)
+
+
+def _atan2(backend: Any, input: Tensor, other: Tensor) -> Any:
+    dtype = torch.result_type(input, other)
+    return elementwise.atan2(input.to(dtype), other.to(dtype), backend=backend)
 
 
 def _matmul(
@@ -83,6 +118,8 @@ def _addmm(
 ) -> Any:
     if (beta, alpha, mat1.ndim) != (1, 1, 2):
         raise ValueError("it has a factor")
+    if input.shape != mat2.shape[1:]:
+        raise ValueError("what it adds is not a bias")
     return layers.linear(mat1, mat2.mT, input, backend=backend)
 
 
@@ -120,7 +157,6 @@ _MATH = (
     "tanh",
     "erf",
     "sigmoid",
-    "atan2",
 )
 _BY_NAME: dict[str, Callable[..., Any]] = {
     **{name: partial(_like_ours, getattr(elementwise, name)) for name in _MATH},
@@ -130,6 +166,9 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
         for name in ("layer_norm", "rms_norm", "group_norm")
     },
     **{name: partial(_softmax, getattr(layers, name)) for name in ("softmax", "log_softmax")},
+    "arctan": partial(_like_ours, elementwise.atan),
+    "expit": partial(_like_ours, elementwise.sigmoid),
+    **dict.fromkeys(["atan2", "arctan2"], _atan2),
     "interpolate": partial(_like_ours, images.interpolate),
     "sum": partial(_reduce, reductions.sum),
     "mean": partial(_reduce, reductions.mean),

@@ -1,0 +1,118 @@
+"""Makes the backward pass repeat a computation under the `lk.exact()` blocks that it first ran in.
+
+Activation checkpointing runs a function again during the backward pass. By then the block may have
+ended, and even inside it torch suspends a function mode while `backward()` runs. torch restores
+autocast and the random state for that second run, and has no hook for other state. So while a block
+is open, two of its classes note the open blocks on each new instance:
+
+- the node of a `torch.autograd.Function`, which is what reentrant checkpointing is, whether it is
+  torch's own or another library's
+- the frame of a checkpoint with `use_reentrant=False`
+"""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch.autograd.function import BackwardCFunction
+from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import _CheckpointFrame
+
+_NEVER_RECOMPUTING = ("lowp_kernels.", "torch._")
+"""The modules of our own autograd functions, and of those that torch's transforms generate."""
+
+_lock = threading.Lock()
+_watchers = 0
+
+
+class RememberedMode(TorchFunctionMode):
+    """A function mode that comes back for a recomputation, if it was entered while `watching`."""
+
+
+def _mode_stack() -> list[Any]:
+    """List this thread's function modes, from the outermost."""
+    count = torch._C._len_torch_function_stack()
+    return [torch._C._get_function_stack_at(index) for index in range(count)]
+
+
+def _set_mode_stack(modes: Sequence[Any]) -> None:
+    for _ in range(torch._C._len_torch_function_stack()):
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)
+
+
+def _remembered_modes() -> list[RememberedMode]:
+    return [mode for mode in _mode_stack() if isinstance(mode, RememberedMode)]
+
+
+def _run_under(modes: Sequence[RememberedMode], function: Callable[..., Any], *args: Any) -> Any:
+    """Call the function with `modes` in place of the remembered modes that are active now."""
+    stack = _mode_stack()
+    _set_mode_stack([*(mode for mode in stack if not isinstance(mode, RememberedMode)), *modes])
+    try:
+        with watching():  # A recomputed function may hold further checkpoints.
+            return function(*args)
+    finally:
+        _set_mode_stack(stack)
+
+
+def _init_node(node: Any) -> None:
+    """Make a new autograd node run its backward under the modes of its forward."""
+    modes = _remembered_modes()
+    if not modes or node._forward_cls.__module__.startswith(_NEVER_RECOMPUTING):
+        return
+    weak_node = weakref.ref(node)  # A cycle would keep the saved tensors alive.
+    for name in ("apply", "apply_boxed"):
+        if method := getattr(type(node), name, None):
+            setattr(node, name, partial(_run_backward, modes, method, weak_node))
+
+
+def _run_backward(
+    modes: Sequence[RememberedMode],
+    method: Callable[..., Any],
+    weak_node: Callable[[], Any],
+    *grads: Any,
+) -> Any:
+    return _run_under(modes, method, weak_node(), *grads)
+
+
+def _set_recompute_fn(frame: Any, function: Callable[..., None]) -> None:
+    """Store the function with its modes, where it is also found once the watch has ended."""
+    modes = _remembered_modes()
+    vars(frame)["recompute_fn"] = partial(_run_under, modes, function) if modes else function
+
+
+def _get_recompute_fn(frame: Any) -> Callable[..., None]:
+    """Hide the modes that are active now, which a checkpoint from outside the block never had."""
+    return partial(_run_under, [], vars(frame)["recompute_fn"])
+
+
+_ADDED_ATTRIBUTES = (
+    (BackwardCFunction, "__init__", _init_node),
+    (_CheckpointFrame, "recompute_fn", property(_get_recompute_fn, _set_recompute_fn)),
+)
+"""Neither class has such an attribute of its own."""
+
+
+@contextmanager
+def watching() -> Iterator[None]:
+    """Let new checkpoints note their modes. The last watcher to end leaves torch as it was."""
+    global _watchers
+    with _lock:
+        if not _watchers:
+            for owner, name, value in _ADDED_ATTRIBUTES:
+                setattr(owner, name, value)
+        _watchers += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _watchers -= 1
+            if not _watchers:
+                for owner, name, _ in _ADDED_ATTRIBUTES:
+                    delattr(owner, name)
