@@ -2,6 +2,8 @@
 
 import json
 import re
+import sys
+from importlib import import_module
 
 import pytest
 
@@ -23,6 +25,15 @@ SAVE, COMPARE = "--benchmark-autosave", "--benchmark-compare"
 
 def source(call):
     return TEST.format(fixture=re.match(r"\w+", call)[0], call=call)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _imported():
+    """pytester undoes the imports of a test. That is slow, and it breaks torch and asv."""
+    for name in ("lowp_kernels.integrations.pytest_gate", "lowp_numpy", "asv"):
+        import_module(name)
+    if "torch" in sys.modules:
+        import_module("torch._dynamo")
 
 
 @pytest.fixture
