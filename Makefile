@@ -75,7 +75,7 @@ history: setup
 	$(BIN)/lowp report --output reports/html
 
 cases: setup
-	$(BIN)/lowp cases > benchmarks/cases.new && mv benchmarks/cases.new benchmarks/cases.txt
+	$(BIN)/lowp cases --backend cpp --backend numpy > benchmarks/cases.new && mv benchmarks/cases.new benchmarks/cases.txt
 
 coefficients:
 	$(BIN)/python tools/derive_coefficients.py > build/coefficients.h

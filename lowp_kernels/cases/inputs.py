@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import random
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -21,6 +22,9 @@ from lowp_kernels.numbers.trees import map_leaves
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.ops.quantize.reference import quantize
 from lowp_kernels.support.fpenv import ieee_arithmetic
+
+_WITHOUT_CHANCE = ("constant", "checker")
+"""The kinds that draw no random number."""
 
 
 def _floats(kind: str, draws: Draws) -> Array:
@@ -75,7 +79,7 @@ def _from_file(x: CaseOperand, variant: int) -> Array:
     return np.asarray(np.flip(data) if variant else data, order="C")
 
 
-def _generated(case: Case, x: CaseOperand, number: int, variant: int) -> Array:
+def _generated(case: Case, x: CaseOperand, number: int, variant: int, draw_number: int) -> Array:
     """Generate one operand. An elementwise op's operands are drawn as the terms of one row."""
     op, dtype, make_draws = case.definition, np.dtype(x.dtype), draws_for(case, x.dtype)
     combined = () if number else case.call.combined_axes
@@ -85,7 +89,8 @@ def _generated(case: Case, x: CaseOperand, number: int, variant: int) -> Array:
     terms, first_term, label = own_terms, 0, variant + 2 * number
     if op.elementwise:
         terms, first_term, label = own_terms * len(op.operands), number, variant
-    seed = int.from_bytes(hashlib.sha256(f"{x.input}/{label}".encode()).digest()[:8])
+    name = f"{x.input}/{label}/{draw_number}" if draw_number else f"{x.input}/{label}"
+    seed = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
 
     flat = np.empty(math.prod(shape), dtype)
     for part in chunks(flat.size):
@@ -100,11 +105,20 @@ def _generated(case: Case, x: CaseOperand, number: int, variant: int) -> Array:
     return np.asarray(flat.reshape(shape).transpose(np.argsort(order)), order="C")
 
 
+def _rescaled(x: Array, seed: str) -> Array:
+    """Multiply floats by one factor between ½ and 1, so that every rounding falls anew."""
+    if x.dtype.name not in ALL_FLOATS:
+        return x
+    factor = random.Random(seed).uniform(0.5, 1)
+    return np.asarray(round_floats(x.astype(np.float64) * factor, ALL_FORMATS[x.dtype.name]))
+
+
 @ieee_arithmetic()
-def make_input(case: Case, variant: int) -> list[Array]:
+def make_input(case: Case, variant: int, draw_number: int = 0) -> list[Array]:
     """The operands in row-major order. Timed calls alternate between variants 0 and 1.
 
-    Their values do not depend on the case's layout or threads. Raises CaseError.
+    Their values do not depend on the case's layout or threads. A `draw_number` above 0 gives other
+    inputs of the same kind. Raises CaseError.
     """
     op, made = case.definition, []
     if problem := op.unknown_operand(case.options):
@@ -115,7 +129,9 @@ def make_input(case: Case, variant: int) -> list[Array]:
             if x.input.startswith(FILE):
                 made.append(_from_file(x, variant))
             else:
-                made.append(_generated(case, x, numbered.index(x.name), variant))
+                made.append(_generated(case, x, numbered.index(x.name), variant, draw_number))
+            if draw_number and x.input.startswith((FILE, *_WITHOUT_CHANCE)):
+                made[-1] = _rescaled(made[-1], f"{x.name}/{variant}/{draw_number}")
         except ValueError as error:
             raise CaseError(f"operand {x.name} of {op.name}: {error}") from None
     return made

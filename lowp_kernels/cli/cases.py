@@ -1,17 +1,22 @@
 """`lowp cases`."""
 
 from lowp_kernels.cli import options
-from lowp_kernels.support.status import checking_arguments
+from lowp_kernels.support.status import UsageError, checking_arguments
 
 
 @options.choosing_cases
 def cases(
     choice: options.Chosen,
     backend: options.Backend = None,
+    timeout: options.Timeout = 60,
 ) -> int:
     """List the ids of the cases that these choices give, as benchmarks/cases.txt has them."""
-    from lowp_kernels.measure.backends import cases_for
+    from lowp_kernels.cases.selection import select_cases
+    from lowp_kernels.measure.coverage import cases_for
 
     with checking_arguments():
-        print(*(case.id for case in cases_for(choice, backend or ())[0]), sep="\n")
+        found = cases_for(choice, backend, timeout)[0] if backend else select_cases(choice)
+    if not found:
+        raise UsageError("no kernel of these backends runs any of these cases")
+    print(*(case.id for case in found), sep="\n")
     return 0

@@ -17,7 +17,7 @@ def continuous(
     markdown: options.Markdown = None,
     junit: options.Junit = None,
     timeout: options.Timeout = 60,
-    budget: Annotated[float | None, flag("SECONDS", "How long to retest times for.")] = None,
+    budget: Annotated[float | None, flag("SECONDS", "Stop retesting times after this.")] = None,
     environment: options.Environment = None,
 ) -> int:
     """Measure two commits in turns, and fail if the second is less accurate or slower."""

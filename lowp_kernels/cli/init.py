@@ -16,16 +16,18 @@ def init(
         str | None,
         flag("ADDRESS", "Where the workflow's pip gets lowp-kernels."),
     ] = None,
+    timeout: options.Timeout = 60,
 ) -> int:
     """Set this repository up for asv, pytest-benchmark and the gate. Nothing is overwritten."""
     from lowp_kernels.cases.selection import Choice
     from lowp_kernels.commits.init.scaffold import Scaffold
-    from lowp_kernels.measure.backends import cases_for
+    from lowp_kernels.measure.coverage import cases_for
 
     with checking_arguments():
         scaffold = Scaffold(Path.cwd())
-        cases, backends = cases_for(Choice(), scaffold.backends(backend or ()))
-        for verb, path in scaffold.write([case.id for case in cases], backends, source):
+        named = scaffold.backends(backend or ())
+        cases, backends = cases_for(Choice(), named, timeout)
+        for verb, path in scaffold.write(named, [case.id for case in cases], backends, source):
             print(plain(f"{verb} {os.path.relpath(path)}"))
     for note in scaffold.notes:
         say(f"note: {note}")

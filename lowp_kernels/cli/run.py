@@ -1,11 +1,12 @@
 """`lowp run`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from lowp_kernels.cli import options
-from lowp_kernels.cli.options import argument
+from lowp_kernels.cli.options import argument, flag
 from lowp_kernels.support.names import plain
 from lowp_kernels.support.status import BAD_USAGE, FAILED, checking_arguments, say
 
@@ -14,22 +15,29 @@ from lowp_kernels.support.status import BAD_USAGE, FAILED, checking_arguments, s
 def run(
     choice: options.Chosen,
     commits: Annotated[
-        str, argument("[COMMITS]", "A commit, or a range such as main~20..main.")
-    ] = "HEAD",
+        options.Many, argument("[COMMITS]", "Commits, or ranges as main~20..main. Default: HEAD.")
+    ] = None,
+    path: Annotated[
+        list[Path] | None, flag("PATH", "Only the commits that change this.", "--path")
+    ] = None,
+    every: Annotated[int, flag("N", "Only every Nth, from the newest back.", min=1)] = 1,
     backend: options.OwnBackend = None,
     again: Annotated[bool, typer.Option("--again", help="Replace what is stored.")] = False,
     timeout: options.Timeout = 60,
     environment: options.Environment = None,
 ) -> int:
     """Measure commits into asv's results. What is stored already is not measured again."""
-    from lowp_kernels.commits.backfill import backfill
+    from lowp_kernels.commits.backfill import backfill, choose_commits
+    from lowp_kernels.commits.project import Project
     from lowp_kernels.commits.selection import check_selection
     from lowp_kernels.report.rows import kernel_name
 
-    selection = check_selection(choice, backend, (), timeout, environment, whole=True)
+    selection = check_selection(choice, backend, (), timeout, environment)
 
     with checking_arguments():
-        summary = backfill(commits, selection, again=again)
+        project = Project(Path.cwd())
+        chosen = choose_commits(project.repository, commits or ["HEAD"], path or (), every)
+        summary = backfill(project, chosen, selection, again=again)
     for commit, record in summary.failures:
         where = f"{kernel_name(record)} on {record.case.id}"
         print(plain(f"FAILED in {commit.name}: {where}: {record.problem}"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lowp_kernels.cases.selection import Choice
 from lowp_kernels.commits.builds import Builder, BuildError
-from lowp_kernels.commits.gate import compare_commits
+from lowp_kernels.commits.gate import compare_commits, with_listed_cases
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.project import Project
 from lowp_kernels.commits.selection import Selection, check_backends
@@ -42,6 +42,8 @@ def _pick(comparison: Comparison, metric: str | None) -> tuple[Verdict, Finding]
 
 def _has_changed(verdict: Verdict, whole: Verdict, sought: Finding) -> bool | None:
     """None if this commit cannot tell."""
+    if verdict.outcome == "not compared":
+        return None
     if sought.topic == "speed":
         assert whole.speed
         # Halfway between the two ends is where noise is least likely to mislead.
@@ -87,16 +89,19 @@ def bisect(
             compare_commits(comparison, builder, (old, new), selection, settings)
             return comparison
 
+        selection = with_listed_cases(project, selection, (start, end))
         selection = replace(selection, is_timed=metric != "error")
         ends = compare(start, end)
-        if ends.problems and not ends.having("regressed"):
-            raise HistoryError(ends.problems[0])
+        if not (ends.is_whole or ends.having("regressed")):
+            raise HistoryError(ends.gaps[0])
         whole, sought = _pick(ends, metric)
         record, timed = whole.record, sought.topic == "speed"
         say(f"looking for {sought.text}, in {record.kernel} on {record.case.id}")
         # Asked for by its id, a case is never gone or new.
-        choice = Choice(ids=[record.case.id]) if whole.old and whole.new else selection.choice
-        selection = replace(selection, choice=choice, is_timed=timed)
+        if whole.old and whole.new:
+            alone = Choice(ids=[record.case.id])
+            selection = replace(selection, choice=alone, listed=(), is_whole=False)
+        selection = replace(selection, is_timed=timed)
 
         def own(comparison: Comparison) -> list[Verdict]:
             key = record.case, record.kernel

@@ -4,7 +4,9 @@ asv makes the shared environment, and builds, caches and installs the wheels. A 
 holds only the project, and links to the rest in asv's and in the one that `lowp` runs in.
 """
 
+import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,10 +17,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from asv.environment import Environment
-from asv.util import ProcessError, UserError, check_call
+from asv.util import TIMEOUT_RETCODE, ProcessError, UserError, check_call
 
 from lowp_kernels.commits.checkout import check_out
-from lowp_kernels.commits.configuration import beside_pyproject, copy_pyproject
+from lowp_kernels.commits.configuration import BUILD_DEFAULTS, beside_pyproject, copy_pyproject
+from lowp_kernels.commits.environment import find_program
 from lowp_kernels.commits.git import HistoryError, clean_environment
 from lowp_kernels.commits.project import Project, is_package
 from lowp_kernels.commits.site_packages import link, package_folders
@@ -69,6 +72,8 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
         self.folder, self.checkout = Path(self._path), Path(self._build_root)
         self.source: Path = self.checkout / project.conf.repo_subdir
         self.python_path = self.folder / "bin/python"
+        self._recipe_path = self.folder / "lowp-commands.json"
+        self._recipe = json.dumps([project.conf.build_command, project.conf.install_command])
 
     @property
     def name(self) -> str:
@@ -87,10 +92,7 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
         return super().run_executable(executable, args, env=variables, **options)
 
     def find_executable(self, executable: str) -> Any:
-        try:
-            return super().find_executable(executable)
-        except OSError:
-            return self._shared.find_executable(executable)
+        return find_program(executable, super().find_executable, self._shared.find_executable)
 
     def checkout_project(self, repo: Any, commit_hash: str) -> None:
         self._set_commit_hash(commit_hash)  # `Builder` has checked it out.
@@ -100,14 +102,33 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
         return commit_hash[:length]
 
     @property
+    def has_new_commands(self) -> bool:
+        """Whether the build here, if there is one, was made by other commands than today's."""
+        return self.folder.exists() and not (
+            self._recipe_path.exists() and self._recipe_path.read_text() == self._recipe
+        )
+
+    @property
     def is_ready(self) -> bool:
-        is_current = self.installed_commit_hash == self._commit.hash
+        is_current = self.installed_commit_hash == self._commit.hash and not self.has_new_commands
         return is_current and (self.python_path.exists() or not is_package(self.source))
 
     def mark_ready(self, is_ready: bool) -> None:
         self._set_installed_commit_hash(self._commit.hash if is_ready else None)
+        write_atomically(self._recipe_path, self._recipe)
         if not is_ready:
-            self._cache._remove_cache_dir(self._commit.hash)
+            self.forget_wheel()
+
+    def forget_wheel(self) -> None:
+        self._cache._remove_cache_dir(self._commit.hash)
+
+    def keep_own_commands(self) -> bool:
+        """Drop our default commands, which are for a Python package. Say whether any is left."""
+        if self._build_command == BUILD_DEFAULTS["build_command"]:
+            self._build_command: list[str] = []
+        if self._install_command == BUILD_DEFAULTS["install_command"]:
+            self._install_command: list[str] = []
+        return bool(self._build_command or self._install_command)
 
     def installed(self) -> list[Distribution]:
         found = distributions(path=[str(_packages(self.folder))])
@@ -126,6 +147,15 @@ def _compiler_cache(checkout: Path) -> dict[str, str]:
     # scikit-build-core would build in a temporary folder, from which the paths differ.
     places = {"CCACHE_BASEDIR": str(checkout), "SKBUILD_BUILD_DIR": str(checkout / ".lowp-build")}
     return launchers | places | {"CCACHE_NOHASHDIR": "1"}
+
+
+def _telling_line(output: str) -> str:
+    """Pick from a failed build's output its first error, or else its last line."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    for line, following in zip(lines, [*lines[1:], ""], strict=False):
+        if re.search(r"(?i)error\b", line) and not re.search("subprocess|-Werror ", line):
+            return (f"{line} {following}" if line.endswith(":") else line)[:300]
+    return lines[-1][:300] if lines else ""
 
 
 class Builder:
@@ -151,9 +181,11 @@ class Builder:
         log = self.project.environments / f"lowp-{log_name}.log"
         output = f"{error.stdout}\n{error.stderr}"
         write_atomically(log, f"{error}\n{output}")
-        lines = [line.strip() for line in output.splitlines() if line.strip()]
-        telling = [x for x in lines if "error" in x.lower() and "subprocess" not in x.lower()]
-        return f"{(telling or lines or [str(error)])[0][:300]} (the whole output is in {log})"
+        cause = _telling_line(output) or str(error)
+        if error.retcode == TIMEOUT_RETCODE:
+            seconds = self.project.conf.install_timeout
+            cause = f"it took over {seconds:g} s: raise `install_timeout` in asv.conf.json"
+        return f"{cause} (the whole output is in {log})"
 
     def _share(self) -> None:
         project, shared = self.project, self.environment
@@ -187,15 +219,19 @@ class Builder:
         return str(folder / "bin/python")
 
     def _install(self, environment: _CommitEnvironment, commit: Commit) -> None:
+        if environment.has_new_commands:
+            environment.forget_wheel()
         shutil.rmtree(environment.folder, ignore_errors=True)
-        root, folder = self.project.repository.root, environment.checkout
+        root, folder, conf = self.project.repository.root, environment.checkout, self.project.conf
         is_whole = check_out(root, commit.hash, folder, lambda x: warn(f"in {commit.name}, {x}"))
         copy_pyproject(environment.source, environment.source)
-        if is_package(environment.source):
+        if (is_python := is_package(environment.source)) or environment.keep_own_commands():
             say(f"building {commit}")
             self._make_python(environment.folder)
-            environment.install_project(self.project.conf, environment, commit.hash)
-            if not environment.installed():
+            if not (is_python and conf.install_command):
+                environment.forget_wheel()  # What it builds stays in the checkout, which is new.
+            environment.install_project(conf, environment, commit.hash)
+            if is_python and conf.install_command and not environment.installed():
                 shutil.rmtree(environment.folder)
                 raise ValueError(
                     "nothing was installed: set `project` in asv.conf.json to its name"

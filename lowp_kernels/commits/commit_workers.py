@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from lowp_kernels.cases.label import Label
-from lowp_kernels.cases.selection import Choice
 from lowp_kernels.commits.builds import Build, Builder, BuildError
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.later_backends import LaterBackends
@@ -16,6 +16,7 @@ from lowp_kernels.commits.selection import Selection, Source, sources_of
 from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
 from lowp_kernels.measure.runner import runners_for, take_turns
 from lowp_kernels.ops.op import CaseError
+from lowp_kernels.plugin._discovery import file_of
 from lowp_kernels.records.record import Commit
 
 _FOREIGN = ("today", "outside")
@@ -25,12 +26,12 @@ _FOREIGN = ("today", "outside")
 class CommitWorkers(BackendWorkers):
     def __init__(self, project: Project, build: Build, selection: Selection) -> None:
         later = LaterBackends(project, build)
-        wanted = {source for _, source, _ in selection.kernels or ()}
-        self._found = {
-            x.place: x for x in sources_of(project, selection.backends, build, later, wanted)
-        }
-        super().__init__(list(self._found), build.interpreter, selection.timeout, named=True)
-        self.commit, self.reference = build.commit, RemoteReference(build)
+        self._found = {x.place: x for x in sources_of(project, selection, build, later)}
+        timeout, flag = selection.timeout, selection.timeout_flag
+        super().__init__(
+            list(self._found), build.interpreter, timeout, named=True, timeout_flag=flag
+        )
+        self.commit, self.reference = build.commit, RemoteReference(build, timeout, flag)
         self._provenance = Provenance(project, build, later.files)
         self.on_accesses, here, root = (
             self._provenance.check_accesses,
@@ -39,20 +40,32 @@ class CommitWorkers(BackendWorkers):
         )
         there = build.checkout / here.relative_to(root) if here.is_relative_to(root) else None
         folder = str(there if there and there.is_dir() else build.checkout)
-        self.folders = {x.place: folder for x in self._found.values() if x.origin in _FOREIGN}
-        self.cases: Sequence[Label] = ()
+        foreign = (x.place for x in self._found.values() if x.origin in _FOREIGN)
+        self.folders = {file_of(place): folder for place in foreign}
+        self.cases: dict[Label, None] = {}
+        """Those that it has of the selection, in order."""
+        self.by_id: dict[str, Label | str] = {}
+        """For each id that was asked for, its case or the reason why the commit has none."""
         self.refusal: str | None = None
-        """Why it lacks some of the cases, or all."""
-        self.left_out: list[str] = []
-        """A message for each backend of the working tree that cannot run on this commit."""
+        """Why its catalogue has no case for the choice."""
+        self.left_out: list[tuple[Source, BackendInfo]] = []
+        """The backends of the working tree that cannot run on this commit."""
+
+    def source_of(self, backend: BackendInfo) -> Source:
+        return self._found.get(backend.source) or self._found[file_of(backend.source)]
 
     @property
     def with_sources(self) -> list[tuple[Source, BackendInfo]]:
-        return [(self._found[backend.source], backend) for backend in self.backends]
+        return [(self.source_of(backend), backend) for backend in self.backends]
+
+    @property
+    def own_backends(self) -> list[BackendInfo]:
+        """Those that loaded, but for other packages', which the project cannot change."""
+        return [x for source, x in self.with_sources if source.origin != "peer" and not x.problem]
 
     def runs_commit(self, backend: BackendInfo) -> bool:
         """Whether the backend has been seen to depend on the commit."""
-        origin, seen = self._found[backend.source].origin, self._provenance
+        origin, seen = self.source_of(backend).origin, self._provenance
         compiles = origin == "today" and backend.source in seen.compiling_own_folder
         return origin == "commit" or compiles or backend.source in seen.using_commit
 
@@ -81,21 +94,36 @@ class CommitWorkers(BackendWorkers):
                 with suppress(CaseError):  # Measuring reports it.
                     self.reference.prepare(case.id)
                     take_turns(kernels, self.reference.inputs(), None, 0)
-                backend.problem = next((k.record.problem for k in kernels if k.record.failed), None)
+                for record in (kernel.record for kernel in kernels if kernel.record.failed):
+                    backend.problem = record.problem
+                    backend.was_cut_short = record.status in ("crash", "timeout")
 
-    def _leave_out(self, backend: BackendInfo) -> None:
-        self.backends.remove(backend)
+    def why_left_out(self, backend: BackendInfo) -> str:
         cause = backend.problem or f"it uses nothing from that commit. If it should, {ADVICE}"
         if backend.problem and "No " in cause:  # No module, or no such file.
             cause += ". `backend_files` under [tool.lowp] names files that go with it"
-        if not cause.endswith(" is taken"):  # The commit has it in another file.
-            late = f"backend {backend.name!r} is from after {self.commit.name}"
-            self.left_out.append(f"{late}, and today's cannot stand in: {cause}")
+        late = f"backend {backend.name!r} is from after {self.commit.name}"
+        return f"{late}, and today's cannot stand in: {cause}"
 
-    def choose_cases(self, choice: Choice, workers: int) -> None:
-        """Also checks whose code each backend runs."""
+    def add_cases(self, ids: Sequence[str], workers: int | None = None) -> None:
+        """Take those of these cases that the commit has."""
+        self.by_id |= (found := self.reference.resolve(ids, workers))
+        self.cases |= {case: None for case in found.values() if isinstance(case, Label)}
+
+    def choose_cases(self, selection: Selection, workers: int | None) -> None:
+        """Also checks whose code each backend runs.
+
+        With a number of `workers`, a case that would not fit in memory is refused.
+        """
         self.reference.worker.setup = [("adopt", x.source) for x in self.backends if x.has_ops]
-        self.cases, self.refusal = self.reference.cases(choice, workers)
+        self.reference.worker.restart()
+        if (choice := selection.choice) and choice.ids:
+            self.add_cases(choice.ids, workers)
+        elif choice and isinstance(found := self.reference.cases(choice, workers), list):
+            self.cases = dict.fromkeys(found)
+        elif choice:
+            self.refusal = str(found)
+        self.add_cases([case.id for case in selection.by_id], workers)
         for source, backend in self.with_sources:
             if backend.problem is None:
                 self._provenance.check_accesses(
@@ -104,11 +132,26 @@ class CommitWorkers(BackendWorkers):
             if source.origin in _FOREIGN:
                 self._try_kernels(backend)
             if source.origin == "today" and (backend.problem or not self.runs_commit(backend)):
-                self._leave_out(backend)
+                self.backends.remove(backend)
+                if not backend.is_duplicate:  # The commit has it in another file.
+                    self.left_out.append((source, backend))
 
     def stop(self) -> None:
         super().stop()
         self.reference.worker.stop()
+
+
+def _name_unloaded_files(sides: Sequence[CommitWorkers]) -> None:
+    """Give a file that does not load in one commit the backends' names that it has in another."""
+    names: dict[str, dict[str, None]] = {}
+    for source, backend in (pair for side in sides for pair in side.with_sources):
+        if not backend.problem:
+            names.setdefault(source.name, {})[backend.name] = None
+    for side in sides:
+        for source, backend in side.with_sources:
+            if backend.problem and backend.source == source.place and source.name in names:
+                side.backends.remove(backend)
+                side.backends += [replace(backend, name=name) for name in names[source.name]]
 
 
 @contextmanager
@@ -128,11 +171,9 @@ def start_commits(
             stack.callback(side.stop)
             side.start()
         for side in sides:
+            side.reference.check_protocol()
             side.wait_until_ready()
-            side.choose_cases(selection.choice, count)
-        # A file that does not load has not told its backend's name, but another commit's may have.
-        every = [pair for side in sides for pair in side.with_sources]
-        names = {source.name: backend.name for source, backend in every if not backend.problem}
-        for source, backend in (pair for pair in every if pair[1].problem):
-            backend.name = names.get(source.name, backend.name)
+            # An earlier commit that refused a case for its size would make it look new.
+            side.choose_cases(selection, count if side is sides[-1] else None)
+        _name_unloaded_files(sides)
         yield sides

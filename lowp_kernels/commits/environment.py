@@ -1,7 +1,10 @@
 """asv's environment type `lowp`, which asv finds as a subclass once this is imported."""
 
+import os
 import shutil
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -11,6 +14,17 @@ from asv.plugins.virtualenv import Virtualenv
 
 from lowp_kernels.commits.checkout import check_out
 from lowp_kernels.commits.site_packages import link, package_folders
+
+
+def find_program(name: str, *finders: Callable[[str], str]) -> str:
+    """Find a build's program in asv's environments, or else on PATH, where asv does not look."""
+    for find in finders:
+        with suppress(OSError):
+            return find(name)
+    # A path is left to the system, which takes it from the command's own folder.
+    if found := name if os.sep in name else shutil.which(name):
+        return found
+    raise FileNotFoundError(f"the program {name!r} is not on PATH")
 
 
 class LinkedEnvironment(Virtualenv):  # type: ignore[misc]
@@ -25,6 +39,11 @@ class LinkedEnvironment(Virtualenv):  # type: ignore[misc]
                 if self._base_requirements.get(name) == "":
                     del self._base_requirements[name]
         super()._install_requirements()
+
+    def find_executable(self, executable: str) -> str:
+        if executable in ("python", "pip"):  # asv asks for these to see if the environment exists.
+            return str(super().find_executable(executable))
+        return find_program(executable, super().find_executable)
 
     def create(self) -> None:
         if not self._is_setup:

@@ -1,55 +1,80 @@
 """Two commits compared: their builds, and what must hold before they are measured."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from lowp_kernels.commits.builds import Builder, BuildError
+from lowp_kernels.commits.case_list import bound_to, dropped_cases, todays_cases
 from lowp_kernels.commits.commit_workers import CommitWorkers, start_commits
 from lowp_kernels.commits.comparison import CommitComparison
 from lowp_kernels.commits.git import HistoryError
+from lowp_kernels.commits.plan import Plan
 from lowp_kernels.commits.project import Project
 from lowp_kernels.commits.selection import Selection, check_backends, listed_at
 from lowp_kernels.records.record import Commit, Run, nothing_measured
 from lowp_kernels.regression.settings import Settings
-from lowp_kernels.regression.verdict import Comparison
+from lowp_kernels.regression.verdict import Comparison, reason_to_accept
 
 
-def _check_cases(comparison: Comparison, sides: Sequence[CommitWorkers], *, is_suite: bool) -> None:
-    old, new = sides
-    for side in (side for side in sides if side.refusal):
-        share = "lacks some" if side.cases else "has none"
-        comparison.notes.append(f"{side.commit.name} {share} of these cases: {side.refusal}")
-    # A suite may list a case for other commits, but one that was typed is meant for these.
-    is_mistake = old.refusal and old.refusal == new.refusal and not is_suite
-    if is_mistake or not (old.cases or new.cases):
-        raise HistoryError(f"neither commit has these cases: {new.refusal}")
-
-
-def _check_backends(
-    comparison: Comparison, sides: Sequence[CommitWorkers], needed: Sequence[str], *, named: bool
-) -> None:
-    """If `needed` has any backend, the others may be unavailable in both commits."""
-    (old, new), notes = sides, comparison.notes
+def _check_later_backends(comparison: Comparison, old: CommitWorkers, new: CommitWorkers) -> None:
+    """Account for today's backends that cannot stand in for a commit from before they existed."""
     if new.left_out and not new.backends:
-        raise BuildError(new.left_out[0])
-    working = {backend.name for backend in old.backends if backend.problem is None}
-    notes += old.left_out
-    comparison.problems += new.left_out
+        raise BuildError(new.why_left_out(new.left_out[0][1]))
+    comparison.problems += [new.why_left_out(backend) for _, backend in new.left_out]
+    added = {source.name for source, _ in new.with_sources if source.origin == "commit"}
+    for source, backend in old.left_out:
+        # Its kernels are new if the change brings it, or if the base has nothing that it uses.
+        is_new = not backend.problem or (source.name in added and not backend.was_cut_short)
+        (comparison.notes if is_new else comparison.problems).append(old.why_left_out(backend))
+
+
+def _check_unavailable(
+    comparison: Comparison,
+    sides: Sequence[CommitWorkers],
+    optional: Collection[str],
+    *,
+    named: bool,
+) -> None:
+    """Account for the backends that do not load. The `optional` ones may decline this machine.
+
+    One that the base lacks, or that the head has lost, shows in the verdicts on its kernels.
+    """
+    old, new = sides
+    comparison.notes += old.problems(f" in {old.commit.name}")
+    working = {backend.name for backend in old.backends if not backend.problem}
+    for source, backend in (pair for pair in new.with_sources if pair[1].problem):
+        is_lost = backend.name in working and not named
+        is_excused = backend.is_declined and source.name in optional
+        text = backend.unavailable(f" in {new.commit.name}")
+        (comparison.notes if is_lost or is_excused else comparison.problems).append(text)
+
+
+def _note_origins(comparison: Comparison, sides: Sequence[CommitWorkers]) -> None:
+    new, notes = sides[-1], comparison.notes
     for side in sides:
-        for source, backend in side.with_sources:
-            # One that the head has lost is a regression, unless it was asked for by name.
-            is_lacking = side is new and (named or backend.name not in working)
-            is_lacking &= source.name in needed or not needed
-            if backend.problem is not None:
-                text = backend.unavailable(f" in {side.commit.name}")
-                (comparison.problems if is_lacking else notes).append(text)
-            elif source.origin == "today":
-                notes.append(f"{side.commit.name} ran today's backend {backend.name!r}.")
+        names = (x.name for source, x in side.with_sources if source.origin == "today")
+        notes += [f"{side.commit.name} ran today's backend {name!r}." for name in names]
     if not any(map(new.runs_commit, new.backends)):
         new.refuse_unrelated()
     for name in (x.name for x in new.backends if not (x.problem or new.runs_commit(x))):
         notes.append(f"Backend {name!r} is not in these commits, so both run one copy of it.")
+
+
+def _optional_backends(project: Project, selection: Selection, head: Commit) -> set[str]:
+    """Find those that only asv's suite lists, which may be for other machines."""
+    needed = listed_at(project, head)
+    return {source for _, source, _ in selection.suite or ()} - {*needed} if needed else set()
+
+
+def _note_spent_entries(comparison: Comparison, today: Settings) -> None:
+    failing = (
+        (v.record, x) for v in comparison.verdicts for x in v.findings if x.fails or x.is_owed
+    )
+    if any(reason_to_accept(today, record, finding) for record, finding in failing):
+        comparison.notes.append(
+            "What the base's settings accept is not accepted again: an entry serves for one change."
+        )
 
 
 def compare_commits(
@@ -59,22 +84,46 @@ def compare_commits(
     selection: Selection,
     settings: Settings,
 ) -> list[Run]:
-    """Fills `comparison`, which keeps its verdicts if this is interrupted.
+    """Fills `comparison`, which has a verdict for all that was planned even if this is interrupted.
 
     Returns what can be stored of each commit.
     """
     comparison.old, comparison.new = map(str, commits)
-    is_suite = selection.kernels is not None
-    # A suite may list a backend for other machines, as one that needs a GPU.
-    needed = listed_at(builder.project, commits[1]) if is_suite else ()
+    optional = _optional_backends(builder.project, selection, commits[1])
+    named = bool(selection.backends) and selection.suite is None
     with start_commits(builder, commits, selection) as sides:
-        _check_cases(comparison, sides, is_suite=is_suite)
-        _check_backends(comparison, sides, needed, named=bool(selection.backends) and not is_suite)
-        measuring = CommitComparison(sides, selection, settings)
-        measuring.run(comparison)
+        _check_later_backends(comparison, *sides)
+        _check_unavailable(comparison, sides, optional, named=named)
+        _note_origins(comparison, sides)
+        plan = Plan(sides, selection, comparison)
+        plan.make()
+        measuring = CommitComparison(plan, settings)
+        try:
+            comparison.notes += measuring.run()
+        finally:
+            comparison.verdicts = plan.verdicts(settings)
     if not comparison.problems and comparison.having("skipped") == comparison.verdicts:
         comparison.problems.append(nothing_measured(v.record for v in comparison.verdicts))
+    _note_spent_entries(comparison, builder.project.settings)
     return list(map(measuring.measured, sides))
+
+
+def with_listed_cases(
+    project: Project, selection: Selection, commits: tuple[Commit, Commit]
+) -> Selection:
+    """Add the cases of today's list, and those that the change takes off its own."""
+    today = todays_cases(project)
+    bound = None if today is None else bound_to(project, commits[1], today)
+    return selection.with_list(bound, dropped_cases(project, *commits))
+
+
+def settings_for(comparison: Comparison, project: Project, base: Commit) -> Settings:
+    """Give today's settings, as they apply to a change from this base."""
+    try:
+        return project.settings.since(project.settings_at(base))
+    except HistoryError as error:
+        comparison.problems.append(str(error))
+        return project.settings.since(Settings())
 
 
 def run_gate(
@@ -98,13 +147,9 @@ def run_gate(
     if base == head:
         comparison.notes.append("Both sides are the same commit.")
     check_backends(project, selection.backends, [base, head])
-    settings = project.settings_since(base)
+    selection = with_listed_cases(project, selection, (base, head))
+    settings = settings_for(comparison, project, base)
     if budget is not None:
         settings = replace(settings, budget_seconds=budget)
     with Builder.locking(project, selection.environment) as builder:
         compare_commits(comparison, builder, (base, head), selection, settings)
-    slower = (
-        v.record for v in comparison.having("regressed") if v.speed and v.speed.outcome == "slower"
-    )
-    if any(project.settings.accepted(record) != settings.accepted(record) for record in slower):
-        comparison.notes.append("A slowdown that the base's settings accept is not accepted again.")

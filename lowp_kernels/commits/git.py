@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from lowp_kernels.records.record import Commit
-from lowp_kernels.support.files import write_atomically
+from lowp_kernels.support.files import as_text, write_atomically
 from lowp_kernels.support.status import UsageError
 
 _OLDEST_GIT = (2, 33)
@@ -40,6 +40,12 @@ def clean_environment() -> dict[str, str]:
 
 
 def git(folder: Path, *arguments: str | Path, given: str = "", **environment: str) -> str:
+    return os.fsdecode(_output(folder, arguments, given, environment)).removesuffix("\n")
+
+
+def _output(
+    folder: Path, arguments: Sequence[str | Path], given: str, environment: dict[str, str]
+) -> bytes:
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -54,7 +60,7 @@ def git(folder: Path, *arguments: str | Path, given: str = "", **environment: st
         complaint = " ".join(done.stderr.decode(errors="replace").split())
         words = (word for word in map(str, arguments) if re.fullmatch("[a-z][a-z-]*", word))
         raise HistoryError(f"git {next(words)} failed: {complaint}")
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    return done.stdout
 
 
 @cache
@@ -118,6 +124,17 @@ class Repository:
             raise HistoryError(f"the range {text} has no commit: write the older one first")
         return found
 
+    def touching(self, commits: Sequence[Commit], paths: Sequence[Path]) -> list[Commit]:
+        """Keep the commits that differ from their first parent at one of the paths."""
+        search = "rev-list", "--first-parent", "--stdin", "--", *map(os.path.abspath, paths)
+        found = set(git(self.root, *search, given="".join(f"{x.hash}\n" for x in commits)).split())
+        return [commit for commit in commits if commit.hash in found]
+
+    def ignores(self, path: str) -> bool:
+        with contextlib.suppress(HistoryError):  # Its status is 1 for no.
+            return bool(git(self.root, "check-ignore", "--no-index", "--", path))
+        return False
+
     def known(self, hashes: Sequence[str]) -> list[Commit]:
         """Those of the hashes that this clone has."""
         given = "".join(f"{name}\n" for name in hashes if name.isalnum())
@@ -146,8 +163,15 @@ class Repository:
         search = "ls-files", "--recurse-submodules", "--", path
         return bool(git(self.root, "--literal-pathspecs", *search))
 
-    def read(self, commit: Commit, path: Path) -> str:
-        return git(self.root, "show", f"{commit.hash}:{path.relative_to(self.root).as_posix()}")
+    def read(self, commit: Commit, path: Path) -> str | None:
+        """Give a file's text as the commit has it, or None if it has none. Raises ValueError."""
+        if not path.is_relative_to(self.root):
+            return None
+        name = path.relative_to(self.root).as_posix()
+        if not git(self.root, "--literal-pathspecs", "ls-tree", commit.hash, "--", name):
+            return None
+        command = "cat-file", "--batch=", "--follow-symlinks"
+        return as_text(_output(self.root, command, f"{commit.hash}:{name}\n", {})[1:-1])
 
     def edited_submodules(self) -> list[str]:
         flags = "--porcelain=v2", "--untracked-files=no", "--ignore-submodules=untracked"

@@ -69,14 +69,13 @@ class Project:
         return self.repository.working_tree(ours)
 
     def settings_at(self, commit: Commit) -> Settings:
+        """Read the commit's own settings. Raises HistoryError if they are wrong."""
         try:
-            return parse_settings(self.repository.read(commit, self.source / "pyproject.toml"))
-        except ValueError:
-            return Settings()
-
-    def settings_since(self, base: Commit) -> Settings:
-        """The working tree's, less the slowdowns that the base had accepted already."""
-        return self.settings.since(self.settings_at(base))
+            return parse_settings(
+                self.repository.read(commit, self.source / "pyproject.toml") or ""
+            )
+        except ValueError as error:
+            raise HistoryError(f"cannot read pyproject.toml of {commit}: {error}") from None
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.project import Project
 from lowp_kernels.measure.backends import BackendInfo
 from lowp_kernels.measure.loaded import is_installed
+from lowp_kernels.plugin._discovery import file_of
 
 _CODE = {".py", ".pyc", ".so", ".dylib", ".o", ".a", ".ptx", ".cubin"}
 _HARNESS = Path(__file__).resolve().parents[1]
@@ -57,7 +58,8 @@ class Provenance:
         paths = [_source_of(Path(path)) for path in accesses["paths"]]
         if any(map(self._is_commits, paths)):
             self.using_commit.add(backend.source)
-        if accesses.get("runs_programs") and self._uses_own_folder(Path(backend.source)):
+        file = file_of(backend.source)
+        if accesses.get("runs_programs") and self._uses_own_folder(Path(file)):
             self.compiling_own_folder.add(backend.source)
         if path := next(filter(self._is_working_trees, paths), None):
             advice = ADVICE

@@ -1,6 +1,5 @@
 """A commit's own cases, inputs and reference, reached through a worker."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -10,17 +9,23 @@ from lowp_kernels.cases.selection import Choice
 from lowp_kernels.commits.builds import Build, BuildError
 from lowp_kernels.commits.configuration import PYTHON
 from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.serve import PROTOCOL
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.plugin._backend import InvalidKernelError
-from lowp_kernels.workers.worker import Worker, WorkerError, known_fields
+from lowp_kernels.workers.worker import Worker, WorkerError
 
 _REFERENCE_SECONDS = 1800.0
 
 
+def _labels(cases: Sequence[dict[str, Any]]) -> list[Label]:
+    return [Label(**case) for case in cases]
+
+
 class RemoteReference(CaseReference):
-    def __init__(self, build: Build) -> None:
-        self._commit, self.worker = build.commit, Worker(build.interpreter, _REFERENCE_SECONDS)
+    def __init__(self, build: Build, timeout: float, timeout_flag: str) -> None:
+        self._commit, seconds = build.commit, max(timeout, _REFERENCE_SECONDS)
+        self.worker = Worker(build.interpreter, seconds, timeout_flag=timeout_flag)
 
     def _ask(self, *request: Any) -> Any:
         """With no request, the answer to the one that was sent."""
@@ -30,38 +35,55 @@ class RemoteReference(CaseReference):
             kind = InvalidKernelError if error.status == "invalid" else CaseError
             raise kind(str(error).removeprefix("CaseError: ")) from None
 
-    def start_preparing(self, case_id: str) -> Callable[[], str]:
-        """Returns a function that waits for the fingerprint."""
-        self._ask("protocol")  # If it must start again, a failure to do so is the case's.
-        self.worker.send("prepare", case_id, None)
-        return self._ask
-
-    def cases(self, choice: Choice, workers: int) -> tuple[list[Label], str | None]:
-        """The commit's cases, or why it has none for this choice."""
+    def check_protocol(self) -> None:
+        """Raise BuildError unless the commit's workers understand our requests."""
         try:
-            self._ask("protocol")
+            protocol = self._ask("protocol")
         except CaseError as error:
-            commit = self._commit
-            if re.search(r"^AttributeError|named 'lowp_kernels\.measure(\.serve)?'", str(error)):
-                advice = "its lowp-kernels predates the gate. Choose a later one"
-                raise BuildError(f"{commit} cannot be measured: {advice}.") from None
             advice = ""
             if "No module named 'lowp_kernels'" in str(error):
                 advice = f". Only an environment with Python {PYTHON} can use our lowp-kernels"
-            raise BuildError(f"{commit} cannot be imported: {error}{advice}") from None
-        try:
-            listed = self._ask("cases", {k: v for k, v in asdict(choice).items() if v}, workers)
-        except CaseError as error:
-            # A commit may have some of the cases that are asked for by id.
-            parts = [Choice(ids=[one]) for one in choice.ids] if len(choice.ids) > 1 else []
-            return [case for part in parts for case in self.cases(part, workers)[0]], str(error)
-        return [Label(**known_fields(Label, case)) for case in listed], None
+            raise BuildError(f"{self._commit} cannot be imported: {error}{advice}") from None
+        if protocol != PROTOCOL:
+            raise BuildError(
+                f"{self._commit} has a lowp-kernels whose workers speak protocol {protocol}, and "
+                f"this one speaks {PROTOCOL}: check it out, install it and use its own `lowp run`"
+            )
 
-    def prepare(self, case_id: str, inputs: Sequence[Array] | None = None) -> str:
-        return self._ask("prepare", case_id, inputs)
+    def _about_cases(self, *request: Any) -> Any:
+        """A worker that fails here must not pass for a commit that lacks the cases."""
+        try:
+            return self._ask(*request)
+        except CaseError as error:
+            raise BuildError(f"{self._commit} cannot list its cases: {error}") from None
+
+    def cases(self, choice: Choice, workers: int | None = None) -> list[Label] | str:
+        """List the commit's cases for this choice, or give the reason why it has none."""
+        found = self._about_cases("cases", asdict(choice), workers)
+        return found if isinstance(found, str) else _labels(found)
+
+    def resolve(self, ids: Sequence[str], workers: int | None = None) -> dict[str, Label | str]:
+        """Give for each id its case as the commit spells it, or the reason why it has none."""
+        found = zip(ids, self._about_cases("resolve", ids, workers), strict=True)
+        return {text: x if isinstance(x, str) else Label(**x[0]) for text, x in found}
+
+    def cases_in_format(self, op: str, dtype: str) -> list[list[Label]]:
+        return list(map(_labels, self._about_cases("candidates", op, dtype)))
+
+    def start_preparing(self, case_id: str) -> Callable[[], str]:
+        """Returns a function that waits for the fingerprint."""
+        self._ask("protocol")  # If it must start again, a failure to do so is the case's.
+        self.worker.send("prepare", case_id)
+        return self._ask
+
+    def prepare(self, case_id: str, inputs: Sequence[Array] | None = None, draw: int = 0) -> str:
+        return self._ask("prepare", case_id, inputs, draw)
 
     def inputs(self) -> Sequence[Array]:
         return self._ask("inputs")
 
     def measure(self, variant: int, output: Any) -> dict[str, Any]:
         return self._ask("judge", variant, output)
+
+    def rounding_statistics(self, variant: int) -> dict[str, dict[str, Any]]:
+        return self._ask("rounding_statistics", variant)

@@ -1,51 +1,85 @@
 """What each commit is asked to measure, and where it finds each backend."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.commits.builds import Build
+from lowp_kernels.commits.case_list import ListedCase, matching
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.later_backends import LaterBackends
 from lowp_kernels.commits.project import Project, entry_points
 from lowp_kernels.measure.backends import BackendWorkers
 from lowp_kernels.ops import RESERVED
 from lowp_kernels.plugin._backend import accuracies_of
-from lowp_kernels.plugin._discovery import installed, is_file_name, locate
+from lowp_kernels.plugin._discovery import file_of, installed, is_file_name, locate
 from lowp_kernels.records.record import Commit
 from lowp_kernels.regression.settings import listed_backends
 from lowp_kernels.support.names import suggestion
-from lowp_kernels.support.status import checking_arguments
+from lowp_kernels.support.status import UsageError, checking_arguments
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
 class Selection:
-    choice: Choice
+    choice: Choice | None
+    """The cases of each commit's own catalogue. With None, only those that are listed run."""
     backends: Sequence[str]
     accuracies: Sequence[str]
     timeout: float
     environment: str | None
-    kernels: Mapping[tuple[str, str, str], bool] | None = None
-    """If not all are wanted: whether to time each, by case, source and class ("" if default)."""
+    listed: Sequence[ListedCase] = ()
+    """More cases, for every kernel."""
+    suite: Mapping[tuple[ListedCase, str, str], bool] | None = None
+    """More cases, each for one source and class ("" if the default), and whether to time it."""
+    is_whole: bool = False
+    """Whether nothing narrows the cases, so that every kernel that is declared must have one."""
     is_timed: bool = True
+    timeout_flag: str = "--timeout"
+
+    @property
+    def by_id(self) -> list[ListedCase]:
+        """Each of the listed cases and of the suite's, once."""
+        cases = [*self.listed, *(case for case, _, _ in self.suite or ())]
+        return list({case.id: case for case in reversed(cases)}.values())[::-1]
+
+    def with_list(
+        self, today: Sequence[ListedCase] | None, dropped: Sequence[ListedCase] = ()
+    ) -> "Selection":
+        """Add the listed cases that fit the flags. With no flag, they replace the catalogue."""
+        choice = self.choice or Choice()
+        listed = matching([*(today or ()), *dropped], choice)
+        is_replaced = today is not None and choice == Choice()
+        return replace(self, choice=None if is_replaced else self.choice, listed=listed)
 
 
-def _try_in_working_tree(choice: Choice, names: list[str], timeout: float, *, whole: bool) -> None:
-    """Validate the choice. With `whole` and no --op, also load the ops of the backends' files."""
+def in_working_tree(
+    choose: Callable[[], _T], names: Sequence[str], timeout: float, *, needs_ops: bool
+) -> _T | None:
+    """Choose cases with today's ops. With `needs_ops`, the backends' files are loaded first.
+
+    Gives None if one of those does not load here, as when its library is built only for commits.
+    """
     files = [name for name in names or listed_backends(Path.cwd()) if is_file_name(name)]
-    files = [name for name in files if Path(name).is_file()]
-    named = {*choice.ops, *(text.partition("/")[0] for text in choice.ids)}
+    files = [name for name in files if Path(file_of(name)).is_file()]
     try:
-        select_cases(choice, workers=2)
-        if not (files and (named - RESERVED if named else whole)):
-            return
+        if not (files and needs_ops):
+            return choose()
     except (TypeError, ValueError):
         if not files:
             raise
-    with BackendWorkers.here(files, timeout).started_for(lambda: select_cases(choice, workers=2)):
-        pass
+    workers = BackendWorkers.here(files, timeout)
+    try:
+        with workers.started_for(choose) as cases:
+            return None if workers.problems() else cases
+    except UsageError:
+        if workers.problems():
+            return None
+        raise
 
 
 def check_selection(
@@ -54,15 +88,16 @@ def check_selection(
     accuracies: Sequence[str] | None,
     timeout: float,
     environment: str | None,
-    *,
-    whole: bool = False,
 ) -> Selection:
     """Each commit chooses its own cases. They are tried here too, so that a slip costs no build."""
     classes = accuracies_of(accuracies)
     with checking_arguments():
         names = [name if is_file_name(name) else _spelling(name) for name in backends or ()]
-        _try_in_working_tree(choice, names, timeout, whole=whole)
-    return Selection(choice, names, classes, timeout, environment)
+        ops = {*choice.ops, *(text.partition("/")[0] for text in choice.ids)}
+        choose = partial(select_cases, choice, workers=2)
+        in_working_tree(choose, names, timeout, needs_ops=bool(ops - RESERVED))
+    is_whole = choice == Choice() and not classes
+    return Selection(choice, names, classes, timeout, environment, is_whole=is_whole)
 
 
 def _spelling(name: str) -> str:
@@ -84,17 +119,21 @@ class Source:
     """`today`: copied from the working tree, as the commit predates it. `peer`: another package."""
 
 
-def _resolved(names: Sequence[str], folder: Path) -> list[str]:
+def resolved(names: Sequence[str], folder: Path) -> list[str]:
+    """Name each backend as a `Source` does."""
     return [str((folder / Path(x).expanduser()).resolve()) if is_file_name(x) else x for x in names]
 
 
 def listed_at(project: Project, commit: Commit) -> list[str]:
-    """The backends of the commit's own settings, named as a `Source` is."""
-    return _resolved(project.settings_at(commit).backends, project.source)
+    """List the backends of the commit's own settings, or none if those cannot be read."""
+    try:
+        return resolved(project.settings_at(commit).backends, project.source)
+    except HistoryError:
+        return []  # Today's are still measured, and the gate reports it.
 
 
-def _exists(project: Project, path: Path, commits: Sequence[Commit]) -> bool:
-    repository = project.repository
+def _exists(project: Project, source: str, commits: Sequence[Commit]) -> bool:
+    repository, path = project.repository, Path(file_of(source))
     is_inside = path.is_relative_to(repository.root)
     return path.is_file() or (is_inside and any(repository.mentions(c, "", path) for c in commits))
 
@@ -103,51 +142,55 @@ def check_backends(project: Project, named: Sequence[str], commits: Sequence[Com
     """Refuse, before anything is built, a backend that none of the commits can have."""
     packaging = [project.source / name for name in ("pyproject.toml", "setup.py", "setup.cfg")]
     declared = entry_points(project.source)
-    for name, source in zip(named, _resolved(named, Path.cwd()), strict=True):
+    for name, source in zip(named, resolved(named, Path.cwd()), strict=True):
         if is_file_name(name):
-            if not _exists(project, Path(source), commits):
+            if not _exists(project, source, commits):
                 raise HistoryError(f"backend file {name!r} does not exist")
         elif name not in {*installed(), *declared} and not any(
             project.repository.mentions(commit, name, *packaging) for commit in commits
         ):
             raise HistoryError(f"unknown backend {name!r}. {suggestion(name, installed())}")
     listed = () if named else project.settings.backends
-    for name, source in zip(listed, _resolved(listed, project.source), strict=True):
-        if is_file_name(name) and not _exists(project, Path(source), commits):
+    for name, source in zip(listed, resolved(listed, project.source), strict=True):
+        if is_file_name(name) and not _exists(project, source, commits):
             raise HistoryError(f"{packaging[0]} lists the backend {name!r}, which does not exist")
 
 
-def sources_of(
-    project: Project,
-    named: Sequence[str],
-    build: Build,
-    later: LaterBackends,
-    also: Collection[str] = (),
-) -> list[Source]:
-    """The backends of today's settings and of the commit's, so that a dropped one is compared.
+def _own_sources(project: Project, selection: Selection, commit: Commit) -> list[str]:
+    """List the backends that the commit answers for, whether or not today's settings have them."""
+    own = listed_at(project, commit)
+    if selection.suite is None:
+        return resolved(selection.backends, Path.cwd()) or own
+    chosen = {source for _, source, _ in selection.suite}
+    return [name for name in own if selection.is_whole or name in chosen]
 
-    Where backends are named, it runs only those of its own that are in `also`.
-    """
-    root, given = project.repository.root, _resolved(named, Path.cwd())
-    today = given or _resolved(project.settings.backends, project.source)
-    own = listed_at(project, build.commit)
-    if given:
-        own = [name for name in own if name in also] if also else given
+
+def sources_of(
+    project: Project, selection: Selection, build: Build, later: LaterBackends
+) -> list[Source]:
+    """The backends of today's settings and of the commit's, so that a dropped one is compared."""
+    root, own = project.repository.root, _own_sources(project, selection, build.commit)
+    today = resolved(selection.backends, Path.cwd())
+    today = today or resolved(project.settings.backends, project.source)
     adopted = later.add_entry_points(today)
+    # A name that the project declares today is no other package's, even where a commit lacks it.
+    lacking = entry_points(project.source).keys() - {
+        *build.backends,
+        *listed_at(project, build.commit),
+    }
     found = []
     for name in dict.fromkeys([*own, *today] or [*build.backends, *adopted]):
-        if not is_file_name(name):
-            is_own = name in build.backends
-            found.append(
-                Source(name, name, "commit" if is_own else "today" if name in adopted else "peer")
-            )
+        if name in build.backends:
+            found.append(Source(name, name, "commit"))
+        elif not is_file_name(name):
+            found.append(Source(name, name, "today" if name in {*adopted, *lacking} else "peer"))
         elif not Path(name).is_relative_to(root):
             found.append(Source(name, name, "outside"))
         else:
-            place = build.checkout / Path(name).relative_to(root)
-            is_own = place.exists() and place not in later.files
-            if not is_own and later.add_file(Path(name)):
-                found.append(Source(name, str(place), "today"))
+            place = str(build.checkout / Path(name).relative_to(root))
+            is_own = (file := Path(file_of(place))).exists() and file not in later.files
+            if not is_own and later.add_file(Path(file_of(name))):
+                found.append(Source(name, place, "today"))
             elif is_own or name in own:
-                found.append(Source(name, str(place), "commit"))
+                found.append(Source(name, place, "commit"))
     return sorted(found, key=lambda source: source.origin == "today")  # Its own keep their names.

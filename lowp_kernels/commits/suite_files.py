@@ -5,15 +5,12 @@ import contextlib
 import re
 from pathlib import Path
 
-from lowp_kernels.cases.label import read_label
 from lowp_kernels.commits.project import Project
 from lowp_kernels.plugin._discovery import is_file_name
-from lowp_kernels.records.record import Commit
 from lowp_kernels.records.store import Store, Suite
 from lowp_kernels.support.status import warn
 
 _MODULE, _SPARE_MODULE = "kernels", "lowp_suite"
-LISTING, SPARE_LISTING = "cases.txt", "lowp_cases.txt"
 
 
 def module_in(folder: Path) -> str:
@@ -21,16 +18,6 @@ def module_in(folder: Path) -> str:
     usual = folder / f"{_MODULE}.py"
     is_theirs = usual.exists() and not re.search(rb"asv_suite|measure\.suite", usual.read_bytes())
     return _SPARE_MODULE if is_theirs or (folder / f"{_SPARE_MODULE}.py").exists() else _MODULE
-
-
-def cases_at(project: Project, commit: Commit) -> list[str]:
-    """Those that the commit's own list has."""
-    for name in (SPARE_LISTING, LISTING):
-        with contextlib.suppress(ValueError):
-            text = project.repository.read(commit, project.benchmarks / name)
-            words = re.sub("\ufeff|#.*", "", text).split()
-            return [word for word in words if read_label(word).op]
-    return []
 
 
 def _suite_of(project: Project) -> Suite:

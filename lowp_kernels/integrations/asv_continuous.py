@@ -2,11 +2,12 @@
 
 import contextlib
 import json
+import os
 import re
 import tempfile
 from argparse import Namespace
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -17,18 +18,18 @@ from asv.repo import get_repo
 from asv.runner import BENCHMARK_RUN_SCRIPT
 from asv.util import ProcessError, UserError, check_output
 
-from lowp_kernels.cases.label import read_label
-from lowp_kernels.cases.selection import Choice
 from lowp_kernels.commits.builds import Build, Builder
+from lowp_kernels.commits.case_list import ListedCase, bound_to, dropped_cases, todays_cases
 from lowp_kernels.commits.configuration import PYTHON
-from lowp_kernels.commits.gate import compare_commits
+from lowp_kernels.commits.gate import compare_commits, settings_for
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.project import Project
-from lowp_kernels.commits.selection import Selection, check_backends, listed_at
-from lowp_kernels.commits.suite_files import cases_at, store_of
+from lowp_kernels.commits.selection import Selection, check_backends, listed_at, resolved
+from lowp_kernels.commits.suite_files import store_of
 from lowp_kernels.plugin._discovery import is_file_name
 from lowp_kernels.records import asv_format
 from lowp_kernels.records.record import Commit
+from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.verdict import Comparison
 from lowp_kernels.support.status import check_timeout, say
 
@@ -96,17 +97,17 @@ def _with_dropped(
     """The suite is the working tree's, so a change could hide a regression by editing it."""
     if not asv_format.figure_of(benchmark["name"], params := benchmark["params"]):
         return benchmark
-    old_cases, new_cases = (cases_at(project, commit) for commit in commits)
     old_backends, new_backends = (listed_at(project, commit) for commit in commits)
-    cases = [case for case in old_cases if case not in new_cases]
+    cases = [case.id for case in dropped_cases(project, *commits)]
     kernels = [x + kind for x in old_backends if x not in new_backends for kind in ("", ":fast")]
     more = zip(params, (cases, kernels), strict=True)
     return benchmark | {"params": [[*dict.fromkeys([*own, *map(repr, x)])] for own, x in more]}
 
 
-def _selection(
-    project: Project, benchmarks: Any, args: Namespace, dropped: Collection[str], notes: list[str]
-) -> Selection | None:
+def _chosen_kernels(
+    project: Project, benchmarks: Any, args: Namespace
+) -> dict[tuple[str, str, str], bool]:
+    """Say whether to time each of our benchmarks, by its case, source and class."""
     wanted: dict[tuple[str, str, str], bool] = {}
     for name, benchmark in benchmarks.items():
         figure = asv_format.figure_of(name, benchmark["params"])
@@ -116,17 +117,43 @@ def _selection(
             if is_file_name(source):
                 source = str((project.repository.root / source).resolve())
             is_timed = figure == "time_call" and not args.quick
-            if read_label(case).op:
-                key = case, source, accuracy
-                wanted[key] = is_timed or wanted.get(key, False)
-            elif (note := f"The suite lists {case!r}, which is no case's id.") not in notes:
-                notes.append(note)
-    if not wanted:
+            wanted[case, source, accuracy] = is_timed or wanted.get((case, source, accuracy), False)
+    return wanted
+
+
+def _selection(
+    project: Project, benchmarks: Any, args: Namespace, commits: tuple[Commit, Commit]
+) -> Selection | None:
+    """Choose what --bench leaves of the suite. With no --bench, add all that `lowp` would run."""
+    wanted, today = _chosen_kernels(project, benchmarks, args), todays_cases(project)
+    is_whole = not args.bench
+    if not (wanted or (is_whole and (today or project.settings.backends))):
         return None
-    ids, sources = (list(dict.fromkeys(key[part] for key in wanted)) for part in (0, 1))
+    listed = [*bound_to(project, commits[1], today or ()), *dropped_cases(project, *commits)]
+    place = f"the suite in {os.path.relpath(project.benchmarks)}"
+    others = bound_to(project, commits[1], [ListedCase(case, place) for case, _, _ in wanted])
+    by_id = {case.id: case for case in (*others, *reversed(listed))}
+    sources = [source for _, source, _ in wanted]
+    if is_whole:
+        sources += resolved(project.settings.backends, project.source)
     # One that the head has dropped comes from the base's own settings.
-    sources = [source for source in sources if source not in dropped] or sources
-    return Selection(Choice(ids=ids), sources, (), 60, None, wanted)
+    dropped = set(listed_at(project, commits[0])) - set(listed_at(project, commits[1]))
+    return Selection(
+        choice=None,
+        backends=list(dict.fromkeys([x for x in sources if x not in dropped] or sources)),
+        accuracies=(),
+        timeout=_timeout(args),
+        environment=None,
+        listed=listed if is_whole else (),
+        suite={(by_id[case], name, kind): x for (case, name, kind), x in wanted.items()},
+        is_whole=is_whole,
+        is_timed=not args.quick,
+        timeout_flag="-a timeout=SECONDS",
+    )
+
+
+def _timeout(args: Namespace) -> float:
+    return check_timeout((args.attribute or {}).get("timeout", 60), "-a timeout")
 
 
 def _environments(project: Project, args: Namespace) -> list[Any]:
@@ -138,21 +165,31 @@ def _environments(project: Project, args: Namespace) -> list[Any]:
     return chosen
 
 
-def run(outcome: Outcome, project: Project, args: Namespace) -> None:
-    """Fills `outcome`, which keeps its verdicts if this is interrupted."""
+def _check_arguments(args: Namespace) -> None:
     for pattern in args.bench or ():
         try:
             re.compile(pattern)
         except re.error as error:
             raise HistoryError(f"--bench {pattern!r} is no regular expression: {error}") from None
-    timeout = check_timeout((args.attribute or {}).get("timeout", 60), "-a timeout")
+    if not 1 < args.factor < 1e300:
+        raise HistoryError(f"--factor must be above 1, as 1.1 for 10% slower, not {args.factor:g}")
+    _timeout(args)
+
+
+def _settings(comparison: Comparison, project: Project, base: Commit, args: Namespace) -> Settings:
+    settings = settings_for(comparison, project, base)
+    # asv's default must not override the settings. A value that was typed is another object.
+    if args.factor is make_argparser()[1].choices["continuous"].get_default("factor"):
+        return settings
+    return settings.with_slowdown(100 * (args.factor - 1))
+
+
+def run(outcome: Outcome, project: Project, args: Namespace) -> None:
+    """Fills `outcome`, which keeps its verdicts if this is interrupted."""
+    _check_arguments(args)
     head = args.branch or project.conf.branches[0] or "HEAD"
     commits = project.repository.commit(args.base or f"{head}^"), project.repository.commit(head)
-    settings = project.settings_since(commits[0])
-    # asv's default must not override the settings. A value that was typed is another object.
-    if args.factor is not make_argparser()[1].choices["continuous"].get_default("factor"):
-        settings = replace(settings, slowdown_percent=100 * (args.factor - 1), threshold=())
-    dropped = set(listed_at(project, commits[0])) - set(listed_at(project, commits[1]))
+    todays_cases(project)  # A mistake in it costs no build.
     store = store_of(project, tidy=not args.quick)
     with project.alone():
         outcome.machine = store.this_machine(args.machine)
@@ -162,10 +199,8 @@ def run(outcome: Outcome, project: Project, args: Namespace) -> None:
             whole = [_with_dropped(project, benchmark, commits) for benchmark in listed]
             benchmarks = Benchmarks(project.conf, whole, args.bench or ())
             outcome.others = list(_others(benchmarks))
-            selection = _selection(project, benchmarks, args, dropped, comparison.notes)
-            if selection is None:
+            if not (selection := _selection(project, benchmarks, args, commits)):
                 break
-            selection = replace(selection, timeout=timeout)
             check_backends(project, selection.backends, commits)
             outcome.comparisons.append(comparison)
             comparison.notes += [f"This is in {environment.name}."] * (len(environments) > 1)
@@ -173,8 +208,9 @@ def run(outcome: Outcome, project: Project, args: Namespace) -> None:
                 comparison.notes.append(
                     "Uncommitted changes were not measured: `lowp continuous BASE` has them."
                 )
-            if not any((selection.kernels or {}).values()):
+            if args.quick or not (selection.is_whole or any((selection.suite or {}).values())):
                 comparison.notes.append("Times were not compared.")
+            settings = _settings(comparison, project, commits[0], args)
             runs = compare_commits(comparison, builder, commits, selection, settings)
             if not args.quick:
                 store.add_benchmarks(listed)

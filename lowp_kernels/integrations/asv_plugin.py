@@ -6,10 +6,12 @@ command. So `setup` wraps the method that it looks up next.
 
 import argparse
 import copy
+import os
 import re
+import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,22 +23,40 @@ from asv.util import ProcessError, UserError
 
 from lowp_kernels.commits import environment  # noqa: F401 (gives asv the type `lowp`)
 from lowp_kernels.support import status
-from lowp_kernels.support.status import BAD_USAGE, FAILED, INTERRUPTED, UsageError, say
+from lowp_kernels.support.names import listing
+from lowp_kernels.support.status import BAD_USAGE, FAILED, INTERRUPTED, UsageError
 
 _Command = Callable[..., Any]
 
 
-def _unhonoured(args: argparse.Namespace) -> list[str]:
-    """The flags that ask for asv's own way of timing or comparing."""
-    attributes = [name for name in args.attribute or () if name != "timeout"]
+def _for_other_benchmarks(args: argparse.Namespace) -> list[str]:
+    """List the flags that are about asv's own way of timing and comparing."""
+    attributes = [name for name in args.attribute or () if name not in ("timeout", "cpu_affinity")]
     asked = {
         "--no-stats": not args.use_stats,
         "--append-samples": args.append_samples,
         "--no-interleave-rounds": args.interleave_rounds is False,
-        f"--factor {args.factor:g}": not 1 < args.factor < 1e300,
-        **{"--cpu-affinity" if x == "cpu_affinity" else f"-a {x}": True for x in attributes},
+        **{f"-a {name}": True for name in attributes},
     }
     return [flag for flag, is_asked in asked.items() if is_asked]
+
+
+@contextmanager
+def _on_cores(cores: Sequence[int] | None) -> Iterator[None]:
+    """Keep this process, and so each worker that it starts, on the cores of --cpu-affinity."""
+    if not cores:
+        yield
+        return
+    if sys.platform != "linux":
+        raise UsageError("--cpu-affinity needs Linux")
+    allowed = os.sched_getaffinity(0)
+    if not allowed.issuperset(cores):
+        raise UsageError(f"--cpu-affinity may name only these cores: {sorted(allowed)}")
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def _run_others(own: _Command, conf: Any, args: argparse.Namespace, outcome: Any) -> int:
@@ -66,7 +86,8 @@ def _gate(own: _Command, conf: Any, args: argparse.Namespace) -> int:
     outcome, statuses = asv_continuous.Outcome(), []
     try:
         project = Project(Path.cwd(), Path(args.config) if args.config else None)
-        with nullcontext() if args.verbose else status.logs_silenced():
+        cores = (args.attribute or {}).get("cpu_affinity")
+        with nullcontext() if args.verbose else status.logs_silenced(), _on_cores(cores):
             asv_continuous.run(outcome, project, args)
         theirs = _run_others(own, conf, args, outcome) if outcome.others else None
     except (KeyboardInterrupt, OSError, UserError, ValueError) as error:
@@ -76,6 +97,9 @@ def _gate(own: _Command, conf: Any, args: argparse.Namespace) -> int:
             raise error if is_stopped else UsageError(problem) from None
         outcome.comparisons[-1].problems.append(problem)
         statuses, theirs = [INTERRUPTED] * is_stopped, None
+    if (flags := _for_other_benchmarks(args)) and outcome.comparisons:
+        note = f"The gate has its own way of timing, so it ignores {listing(flags)}."
+        outcome.comparisons[-1].notes.append(note)
     outputs = VerdictOutputs(None, None)
     statuses += [outputs.publish(x, every_row=not args.only_changed) for x in outcome.comparisons]
     if theirs is not None and outcome.comparisons:
@@ -90,12 +114,6 @@ def setup() -> None:
         return
 
     def run_from_conf_args(conf: Any, args: argparse.Namespace, **options: Any) -> Any:
-        if flags := _unhonoured(args):
-            say(
-                f"note: lowp's gate cannot honour {', '.join(flags)}, so asv's own comparison "
-                "runs. It can pass a small rise in error, or a case that is gone."
-            )
-            return own(conf, args, **options)
         return status.status_of(partial(_gate, own, conf, args))
 
     Continuous.run_from_conf_args = staticmethod(run_from_conf_args)

@@ -5,19 +5,27 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.label import Label
 from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.plugin._backend import PEERS
-from lowp_kernels.plugin._discovery import installed, is_file_name, load, locate
+from lowp_kernels.plugin._discovery import file_of, installed, is_file_name, load, locate
 from lowp_kernels.support.status import UsageError, checking_arguments, say
 from lowp_kernels.workers.process import Interpreter
-from lowp_kernels.workers.worker import Worker, WorkerError, known_fields
+from lowp_kernels.workers.worker import Worker, WorkerError
 
 _Case = TypeVar("_Case", bound=Label)
 _T = TypeVar("_T")
+
+
+class Declared(NamedTuple):
+    """A kernel that a backend has registered, in one of its formats."""
+
+    op: str
+    dtype: str
+    accuracy: str
 
 
 @dataclass
@@ -25,12 +33,11 @@ class BackendInfo:
     """What a worker says of the backend that it has loaded."""
 
     source: str
-    """An installed name, or a file's absolute path."""
+    """An installed name, or a file's absolute path, with `#name` if it has several backends."""
     name: str
     description: str = ""
     arrays: str = "numpy"
-    kernels: Sequence[tuple[str, str]] = ()
-    """Each op with each of its accuracy classes."""
+    kernels: Sequence[Declared] = ()
     imports: Sequence[str] = ()
     """The files that loading it imported from outside of any installation."""
     origin: str = ""
@@ -42,12 +49,18 @@ class BackendInfo:
     """The ops of ours whose names those take."""
     peer: str | None = None
     """The backend that runs the eager reference of its ops, if one has such a reference."""
-    audits: bool = False
-    """Whether its commit's worker knows the request `audit`, which checks for shortcuts."""
     accesses: Mapping[str, Any] | None = None
     """The files that loading it used, if it was loaded for a commit."""
+    stands_for: Sequence[str] = ()
+    """The sources of its backends, if this is a file that has several."""
     problem: str | None = None
     """Why it is unavailable."""
+    is_declined: bool = False
+    """Whether that is by its own choice: see `DeclinedError`."""
+    was_cut_short: bool = False
+    """Whether that is because its worker crashed or ran out of time."""
+    is_duplicate: bool = False
+    """Whether that is because an earlier backend has its name."""
 
     def unavailable(self, where: str = "") -> str:
         return f"backend {self.name!r} is unavailable{where}: {self.problem}"
@@ -57,10 +70,18 @@ class BackendWorkers:
     """Use it in a `with` block. Unless `named`, a backend is left out of the ops that it lacks."""
 
     def __init__(
-        self, sources: Sequence[str], interpreter: Interpreter, timeout: float, *, named: bool
+        self,
+        sources: Sequence[str],
+        interpreter: Interpreter,
+        timeout: float,
+        *,
+        named: bool,
+        timeout_flag: str = "--timeout",
     ) -> None:
         self.sources, self.named = sources, named
-        self._make = partial(Worker, interpreter, timeout, setup=[("describe",)])
+        self._make = partial(
+            Worker, interpreter, timeout, setup=[("describe",)], timeout_flag=timeout_flag
+        )
         self.backends: list[BackendInfo] = []
         self.added_peers: list[BackendInfo] = []
         """Those that nobody named, which run only the eager references of users' ops."""
@@ -115,7 +136,7 @@ class BackendWorkers:
     def worker(self, source: str, slot: int = 0) -> Worker:
         """Kernels of one backend that share a case take different slots."""
         return self._workers.setdefault(
-            (source, slot), self._make(source, self.folders.get(source))
+            (source, slot), self._make(source, self.folders.get(file_of(source)))
         )
 
     def start(self) -> None:
@@ -124,14 +145,25 @@ class BackendWorkers:
 
     def wait_until_ready(self) -> None:
         for source in self.sources:
-            self.backends.append(self._describe(source))
+            self._add(source)
         for backend in self.backends:
             self._share_ops(backend)
+
+    def _add(self, source: str) -> None:
+        """List the backend of a source, or each one of a file that has several."""
+        if any(backend.source == source for backend in self.backends):
+            return
+        if not (backend := self._describe(source)).stands_for:
+            self.backends.append(backend)
+            return
+        self.worker(source).stop()
+        for member in backend.stands_for:
+            self._add(member)
 
     def _share_ops(self, backend: BackendInfo) -> None:
         """A name means one op in every worker. A peer must define one to run its reference."""
         taken = sorted({name for x in self.backends for name in x.replaced} - {*backend.replaced})
-        backend.kernels = [kernel for kernel in backend.kernels if kernel[0] not in taken]
+        backend.kernels = [kernel for kernel in backend.kernels if kernel.op not in taken]
         requests: list[tuple[Any, ...]] = [("forget", taken)] if taken else []
         if backend.source in PEERS.values():
             requests += [("adopt", x.source) for x in self.backends if x.peer and x.has_ops]
@@ -147,20 +179,23 @@ class BackendWorkers:
             self._share_ops(peer)
 
     def _describe(self, source: str) -> BackendInfo:
+        name = Path(source).name if source == file_of(source) else source.rpartition("#")[2]
         try:
-            found = self.worker(source).wait_until_ready()[0]
+            found = {"name": name} | self.worker(source).wait_until_ready()[0]
         except WorkerError as error:
             reason = f"{error}" if error.status == "unavailable" else f"{error.status}: {error}"
-        else:
-            backend = BackendInfo(source, **known_fields(BackendInfo, found))
-            if not Path(source).is_absolute():
-                return replace(backend, name=source)
-            taken = [*self.sources, *(other.name for other in self.backends)]
-            if backend.name.lower() not in map(str.lower, taken):
-                return backend
-            reason = f"{backend.origin}: its name {backend.name!r} is taken".removeprefix(": ")
-            self.worker(source).stop()
-        return BackendInfo(source, Path(source).name, problem=reason)
+            was_cut_short = error.status in ("crash", "timeout")
+            return BackendInfo(source, name, problem=reason, was_cut_short=was_cut_short)
+        backend = BackendInfo(source, **found)
+        backend.kernels = [Declared(*kernel) for kernel in backend.kernels]
+        if not Path(source).is_absolute():
+            return replace(backend, name=source)
+        taken = [*self.sources, *(other.name for other in self.backends)]
+        if backend.problem or backend.name.lower() not in map(str.lower, taken):
+            return backend
+        self.worker(source).stop()
+        reason = f"{backend.origin}: its name {backend.name!r} is taken".removeprefix(": ")
+        return BackendInfo(source, name, problem=reason, is_duplicate=True)
 
     @property
     def chosen(self) -> list[BackendInfo]:
@@ -179,18 +214,9 @@ class BackendWorkers:
 
     def served(self, cases: Sequence[_Case]) -> list[_Case]:
         """Those whose op some backend has, or all if that leaves none."""
-        ops = {op for backend in self.chosen for op, _ in backend.kernels}
+        ops = {kernel.op for backend in self.chosen for kernel in backend.kernels}
         return [case for case in cases if case.op in ops] or list(cases)
 
     def stop(self) -> None:
         for worker in self._workers.values():
             worker.stop()
-
-
-def cases_for(choice: Choice, names: Sequence[str]) -> tuple[list[Case], list[BackendInfo]]:
-    """With backends named, only the cases of the ops that one of them has."""
-    workers = BackendWorkers(list(dict.fromkeys(map(locate, names))), Interpreter(), 60, named=True)
-    with workers.started_for_cases(choice) as cases:
-        for problem in workers.problems():
-            raise UsageError(problem)
-        return workers.served(cases), workers.backends

@@ -66,17 +66,20 @@ class CaseReference:
         self._exact: list[Sequence[Exact]] = []
         self._measured: dict[tuple[int, str], dict[str, Any]] = {}
 
-    def prepare(self, case_id: str, inputs: Sequence[Array] | None = None) -> str:
-        """Take up a case, with its own inputs unless others are given. Returns its fingerprint.
+    def prepare(self, case_id: str, inputs: Sequence[Array] | None = None, draw: int = 0) -> str:
+        """Take up a case, and return its fingerprint. Raises CaseError.
 
-        Raises CaseError.
+        It has its own inputs, unless others are given or `draw` asks for others of their kind.
         """
         self._case = case = Case.from_id(case_id)
-        if inputs is None and case.data == self._data:
+        is_own = inputs is None and not draw
+        if is_own and case.data == self._data:
             return self._fingerprint
         self._data, self._given, self._exact, self._measured = None, [], [], {}  # Frees them.
         self._operands = []
-        self._given = [unpack(case, inputs[v]) if inputs else make_input(case, v) for v in (0, 1)]
+        self._given = [
+            unpack(case, inputs[v]) if inputs else make_input(case, v, draw) for v in (0, 1)
+        ]
         self._operands = [quantized(case, one) for one in self._given]
         try:
             self._exact = [case.definition.evaluate(case.call, *one) for one in self._operands]
@@ -88,11 +91,16 @@ class CaseReference:
                 digest.update(as_bits(x.reshape(-1)).data)
             for exact in results:
                 digest.update(_canonical_bits(exact.rounded))
-        self._fingerprint, self._data = digest.hexdigest()[:16], None if inputs else case.data
+        self._fingerprint, self._data = digest.hexdigest()[:16], case.data if is_own else None
         return self._fingerprint
 
     def inputs(self) -> Sequence[Array]:
         return list(map(pack, self._given))
+
+    def rounding_statistics(self, variant: int) -> dict[str, dict[str, Any]]:
+        """Give by result the `statistics` that a correctly rounded output would have."""
+        found = {x.name: measure_statistics(x.rounded, x) for x in self._exact[variant]}
+        return {name: asdict(x) for name, x in found.items() if x}
 
     def measure(self, variant: int, output: Any) -> dict[str, Any]:
         """A hash of the output's `bits`, its `error`, and the `detail` of its worst result.

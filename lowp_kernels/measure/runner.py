@@ -18,7 +18,7 @@ from lowp_kernels.measure.timing import Output
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.records.record import GpuState, Record
-from lowp_kernels.workers.worker import Worker, WorkerError, known_fields
+from lowp_kernels.workers.worker import Worker, WorkerError
 
 
 class KernelRunner:
@@ -69,12 +69,20 @@ class KernelRunner:
             else:
                 record.copy_bandwidth = copy_bandwidth(record.traffic or 0, record.threads or 1)
 
+    def _first_calls(self, inputs: Sequence[Array]) -> list[Output]:
+        for x in inputs:
+            self.worker.ask("receive", x)
+        return self.worker.ask("start", self.record.case.id, self.record.accuracy)
+
     def start(self, inputs: Sequence[Array], reference: CaseReference | None) -> None:
         with self._recording_failure():
-            for x in inputs:
-                self.worker.ask("receive", x)
-            outputs = self.worker.ask("start", self.record.case.id, self.record.accuracy)
-            self._tally_errors(outputs, reference)
+            self._tally_errors(self._first_calls(inputs), reference)
+
+    def outputs_on(self, inputs: Sequence[Array]) -> list[Output]:
+        """Call the kernel once on each input, and record nothing but a failure."""
+        with self._recording_failure():
+            return self._first_calls(inputs)
+        return []
 
     def sample(self, reference: CaseReference | None, core: int | None) -> None:
         assert self.worker.process
@@ -87,13 +95,13 @@ class KernelRunner:
             ordered, quarter = sorted(self._controls), len(self._controls) // 4
             self.record.control = ordered[quarter], ordered[-1 - quarter]
             if state := sample.get("gpu_state"):
-                self._states.append(GpuState(**known_fields(GpuState, state)))
+                self._states.append(GpuState(**state))
                 self.record.gpu_state = GpuState.of_all(self._states)
             self._tally_errors(sample["outputs"], reference)
 
     def finish(self, reference: CaseReference | None) -> None:
         with self._recording_failure():
-            if reference and self.backend.audits:
+            if reference:
                 self.worker.ask("audit")
             if accesses := self.worker.ask("finish"):
                 self._workers.on_accesses(self.backend, accesses)
@@ -109,7 +117,7 @@ def runners_for(
     """One for each of the backend's kernels, or one whose record says why there is none."""
 
     def runner(slot: int, **fields: Any) -> KernelRunner:
-        record = Record(case, backend.name, **known_fields(Record, fields))
+        record = Record(case, backend.name, **fields)
         return KernelRunner(workers, backend, workers.worker(backend.source, slot), record)
 
     status, reason = "unavailable", backend.problem
@@ -119,7 +127,7 @@ def runners_for(
             return [runner(slot, **offer) for slot, offer in enumerate(offers)]
         except WorkerError as error:
             status, reason = error.status, str(error)
-    has_op = any(op == case.op for op, _ in backend.kernels)
+    has_op = any(kernel.op == case.op for kernel in backend.kernels)
     if status == "unsupported" and not (workers.named or (has_op and not accuracies)):
         return []
     return [runner(0, threads=case.thread_count, status=status, reason=reason)]

@@ -1,7 +1,7 @@
 """The program of a worker process: it hosts one backend or a reference, and answers on a socket.
 
 The gate runs this program as each commit has it. So the requests, which are the methods of
-`_Server`, carry only built-in types and arrays, and may be added to but not changed.
+`_Server`, carry only built-in types and arrays, and a change to any of them raises `PROTOCOL`.
 """
 
 import contextlib
@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from lowp_kernels.cases.case import Case
-from lowp_kernels.cases.inputs import unpack
+from lowp_kernels.cases.formats import cases_in_format
+from lowp_kernels.cases.inputs import laid_out, make_input, unpack
 from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.measure.accesses import Accesses
 from lowp_kernels.measure.gpu import gpu_for
@@ -28,10 +29,12 @@ from lowp_kernels.measure.timing import Output, TimedKernel, offers, time_contro
 from lowp_kernels.measure.validity import failure_of
 from lowp_kernels.numbers.formats import USER_FORMATS, Array
 from lowp_kernels.ops import BUILT_IN, OPS
-from lowp_kernels.plugin._backend import PEERS, UnsupportedError
+from lowp_kernels.plugin._backend import PEERS, DeclinedError, UnsupportedError
 from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
-from lowp_kernels.plugin._discovery import load
+from lowp_kernels.plugin._discovery import load, sources_in
+from lowp_kernels.plugin._kernel import BoundKernel
 
+PROTOCOL = 2
 _PR_SET_PDEATHSIG = 1
 
 
@@ -65,29 +68,46 @@ class _Server(CaseReference):
         self._accesses = Accesses() if source and CHECKOUT_VARIABLE in os.environ else None
 
     def protocol(self) -> int:
-        return 1
+        return PROTOCOL
 
     def describe(self) -> dict[str, Any]:
-        backend = load(self._source)
-        kernels = [x for x in backend._kernels.values() if x.origin == OPS[x.op].origin]
-        has_eager_op = any(OPS[x.op].eager for x in kernels)
+        """Load the backend, and give the fields of its `BackendInfo`."""
+        if (sources := sources_in(self._source)) != [self._source]:
+            return {"stands_for": sources}
+        try:
+            backend = load(self._source)
+        except DeclinedError as error:
+            return {"problem": failure_of(error, self._source)[1], "is_declined": True}
+        kernels = {key: x for key, x in backend._kernels.items() if x.origin == OPS[x.op].origin}
+        has_eager_op = any(OPS[x.op].eager for x in kernels.values())
         return {
             "name": backend.name,
             "description": backend.description,
             "arrays": backend.arrays,
-            "kernels": list(dict.fromkeys((x.op, x.accuracy) for x in kernels)),
+            "kernels": list(kernels),
             "imports": uninstalled_modules(),
             "origin": backend._origin,
             "only_by_name": backend.only_by_name,
             "has_ops": any(op.origin for op in OPS.values()) or bool(USER_FORMATS),
             "replaced": [name for name in BUILT_IN if OPS[name].origin],
             "peer": PEERS[backend.device] if has_eager_op else None,
-            "audits": True,
             "accesses": self._accesses and self._accesses.take(),
         }
 
-    def cases(self, choice: Mapping[str, Sequence[str]], workers: int) -> list[dict[str, Any]]:
-        return [asdict(case) for case in select_cases(Choice(**choice), workers=workers)]
+    def cases(
+        self, choice: Mapping[str, Sequence[str]], workers: int | None
+    ) -> list[dict[str, Any]] | str:
+        """List the chosen cases, or give the reason why this commit has none."""
+        try:
+            return [asdict(case) for case in select_cases(Choice(**choice), workers=workers)]
+        except (TypeError, ValueError) as error:
+            return str(error)
+
+    def resolve(self, ids: Sequence[str], workers: int | None) -> list[list[dict[str, Any]] | str]:
+        return [self.cases({"ids": [text]}, workers) for text in ids]
+
+    def candidates(self, op: str, dtype: str) -> list[list[dict[str, Any]]]:
+        return [list(map(asdict, cases)) for cases in cases_in_format(op, dtype)]
 
     def adopt(self, source: str) -> None:
         """Define the ops that this backend brings."""
@@ -111,6 +131,16 @@ class _Server(CaseReference):
             cause = f"{owner} has no such case: {error}" if name in OPS else lacking
             raise UnsupportedError(cause) from None
         return offers(load(self._source), case, accuracies)
+
+    def declines(self, case_id: str, accuracy: str) -> bool:
+        """Call the kernel on the case, and say whether it raises NotImplementedError."""
+        case = Case.from_id(case_id)
+        kernel = BoundKernel(load(self._source), case.definition, case.call, accuracy)
+        try:
+            kernel.function(*map(kernel.argument, laid_out(case, make_input(case, 0))))
+        except (NotImplementedError, UnsupportedError):
+            return True
+        return False
 
     def receive(self, x: Array) -> None:
         self._inputs.append(x)

@@ -63,7 +63,8 @@ def asv_class(cases: Sequence[str], kernels: Sequence[str] | Mapping[str, str]) 
     sources = dict(kernels) if isinstance(kernels, Mapping) else {name: name for name in kernels}
 
     class Kernels:
-        params, param_names = [list(cases), list(kernels)], ["case", "kernel"]
+        # asv would tell a repeated parameter from the first by changing its text.
+        params, param_names = [list(dict.fromkeys(cases)), list(sources)], ["case", "kernel"]
         # Left to itself asv hashes this source, and drops the history whenever it is edited.
         version, timeout = "1", 120
         rounds, repeat, sample_time, warmup_time = 2, (5, 10, 0.1), 0.005, 0.02

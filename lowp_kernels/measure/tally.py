@@ -10,7 +10,6 @@ from lowp_kernels.accuracy.review import Review
 from lowp_kernels.accuracy.statistics import ErrorStatistics, worst_statistics
 from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.records.record import Figures, Record
-from lowp_kernels.workers.worker import known_fields
 
 _MOST_RATIO, _LEAST_ELEMENTS = 16, 32
 
@@ -25,7 +24,7 @@ class ErrorTally:
 
     def _figures(self, name: str | None, variant: int, bits: str, fields: Any) -> Figures:
         seen = self._seen.setdefault(name, {})
-        seen.setdefault(variant, {})[bits] = UlpError(**known_fields(UlpError, fields))
+        seen.setdefault(variant, {})[bits] = UlpError(**fields)
         groups = [outputs.values() for outputs in seen.values()]
         figures = Figures(error=extreme(max, list(chain(*groups))))
         if any(len(group) > 1 for group in groups):
@@ -39,17 +38,16 @@ class ErrorTally:
         record.error, record.least = whole.error, whole.least
         if results := found.get("results"):
             record.results = {x: self._figures(x, variant, *results[x]) for x in results}
-        # An earlier commit's reference gives none.
-        for name, fields in found.get("statistics", {}).items():
-            new = ErrorStatistics(**known_fields(ErrorStatistics, fields))
+        for name, fields in found["statistics"].items():
+            new = ErrorStatistics(**fields)
             self._statistics[name] = worst_statistics([self._statistics.get(name), new])
         record.statistics = worst_statistics(self._statistics.values())
         for name, figures in (record.results or {}).items():
             figures.statistics = self._statistics.get(name)
-        if fields := found.get("review"):
-            review = Review(**known_fields(Review, fields))
+        if fields := found["review"]:
+            review = Review(**fields)
             record.review = record.review.with_another(review) if record.review else review
-        record.traffic = found.get("traffic", record.traffic)
+        record.traffic = found["traffic"]
         self._count = math.prod((found["detail"] or {}).get("shape", ()))
         if (rank := (error["misrounded"] > 0, error["max_ulp"])) > self._worst:
             self._worst, record.detail = rank, found["detail"]

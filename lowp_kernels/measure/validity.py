@@ -19,6 +19,7 @@ from lowp_kernels.numbers.arrays import as_bits
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.quantized import parts_of
 from lowp_kernels.plugin._backend import InvalidKernelError, UnavailableError, UnsupportedError
+from lowp_kernels.plugin._discovery import file_of
 from lowp_kernels.plugin._kernel import BoundKernel
 from lowp_kernels.support.names import one_line
 from lowp_kernels.workers.worker import WorkerError
@@ -35,7 +36,7 @@ def failure_of(error: BaseException, source: str) -> tuple[Any, str]:
     if isinstance(error, InvalidKernelError):
         return "invalid", str(error)
     frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == source]
+    lines = [frame.lineno for frame in frames if frame.filename == file_of(source)]
     return "error", one_line(error) + (f" (line {lines[-1]})" if lines else "")
 
 

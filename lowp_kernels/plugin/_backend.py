@@ -36,6 +36,13 @@ class UnavailableError(RuntimeError):
     """The backend cannot be loaded here."""
 
 
+class DeclinedError(UnavailableError):
+    """The backend is sound, but is not for this machine, as when it needs a GPU.
+
+    A backend says so with a plain `raise ImportError`. Any other failure to load is a fault.
+    """
+
+
 class InvalidKernelError(Exception):
     """The kernel broke the rules, so its figures would mean nothing."""
 

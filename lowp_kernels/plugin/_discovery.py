@@ -4,6 +4,7 @@ import ast
 import hashlib
 import importlib.util
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -11,18 +12,24 @@ from contextvars import copy_context
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lowp_kernels.numbers.devices import require_gpu
-from lowp_kernels.plugin._backend import IS_LOADING, Backend, UnavailableError
-from lowp_kernels.support.names import choose, with_place
+from lowp_kernels.plugin._backend import IS_LOADING, Backend, DeclinedError, UnavailableError
+from lowp_kernels.support.names import choose, listing, suggestion, with_place
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 GROUP = "lowp_kernels.backends"
 
-_loaded: dict[str, Backend | str] = {}
+
+class _Failure(NamedTuple):
+    reason: str
+    kind: type[UnavailableError] = UnavailableError
+
+
+_loaded: dict[str, Backend | _Failure] = {}
 """Each backend that was asked for, or the reason why it failed to load."""
 _lock = threading.RLock()
 
@@ -46,8 +53,13 @@ def installed() -> dict[str, "EntryPoint"]:
     return found
 
 
+def file_of(source: str) -> str:
+    """Take the `#name` off `file.py#name`, which is one backend of a file that has several."""
+    return re.sub(r"(?i)(?<=\.py)#[^/]+$", "", source)
+
+
 def is_file_name(backend: str) -> bool:
-    return backend.lower().endswith(".py") or os.sep in backend
+    return file_of(backend).lower().endswith(".py") or os.sep in backend
 
 
 def locate(backend: str | os.PathLike[str]) -> str:
@@ -58,10 +70,10 @@ def locate(backend: str | os.PathLike[str]) -> str:
         if backend not in installed() and Path(f"{backend}.py").is_file():
             raise ValueError(f"unknown backend {backend!r}. Did you mean './{backend}.py'?")
         return choose("backend", backend, installed())
-    path = Path(backend).expanduser()
-    if not path.is_file():
-        raise ValueError(f"backend file {os.fspath(backend)!r} does not exist")
-    return str(path.resolve())
+    file = file_of(source := os.fspath(backend))
+    if not (path := Path(file).expanduser()).is_file():
+        raise ValueError(f"backend file {file!r} does not exist")
+    return f"{path.resolve()}{source.removeprefix(file)}"
 
 
 def run_file(
@@ -86,43 +98,107 @@ def run_file(
     return module
 
 
-def _backend_in(found: object) -> Backend:
-    members = getattr(found, "__dict__", {})
-    for candidate in (found, members.get("backend")):
+def _backends_among(found: object) -> list[Backend]:
+    members = getattr(found, "__dict__", {}).values()
+    return list(dict.fromkeys(value for value in members if isinstance(value, Backend)))
+
+
+def _main_backend(found: object) -> Backend | None:
+    """Pick the backend that an entry point or a module stands for, if that is clear."""
+    for candidate in (found, getattr(found, "__dict__", {}).get("backend")):
         if isinstance(candidate, Backend):
             return candidate
-    backends = {value for value in members.values() if isinstance(value, Backend)}
-    if len(backends) != 1:
-        raise ImportError(f"it defines {len(backends)} backends: write backend = Backend('name')")
-    return backends.pop()
+    backends = _backends_among(found)
+    return backends[0] if len(backends) == 1 else None
 
 
-def _try_loading(source: str) -> Backend | str:
+def _if_usable(backend: Backend) -> Backend | _Failure:
+    """Return the backend, unless this machine lacks what its arrays need."""
+    try:
+        if backend._takes_gpu_arrays:
+            require_gpu(backend.arrays)
+    except ImportError as error:
+        return _Failure(str(error), DeclinedError)
+    if backend.arrays == "torch" and importlib.util.find_spec("torch") is None:
+        return _Failure("its kernels take tensors, and torch is not installed", DeclinedError)
+    return backend
+
+
+def _lacks_a_backend(found: object) -> _Failure:
+    count = len(_backends_among(found))
+    return _Failure(f"it defines {count} backends: write backend = Backend('name')")
+
+
+def _from_entry_point(source: str, point: "EntryPoint") -> Backend | _Failure:
+    try:
+        backend = _main_backend(found := point.load())
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] == point.module.partition(".")[0]:
+            raise
+        return _Failure(with_place(error), DeclinedError)  # An optional dependency is missing.
+    if backend and point.name != source:
+        owner = installed()[point.name].module
+        return _Failure(f"{backend._origin}: its name {point.name!r} is taken by {owner}")
+    return _if_usable(backend) if backend else _lacks_a_backend(found)
+
+
+def _from_file(file: str) -> dict[str, Backend | _Failure]:
+    """Run a file, and list by source its main backend and each other one that it makes."""
+    main = _main_backend(module := run_file(file))
+    made = [x for x in _backends_among(module) if x is main or x._origin.startswith(f"{file}, ")]
+    found = {f"{file}#{backend.name}": _if_usable(backend) for backend in made}
+    if len(found) < len(made):
+        return {file: _Failure("two of its backends have the same name")}
+    if main:
+        return found | {file: _if_usable(main)}
+    if not made:
+        return {file: _lacks_a_backend(module)}
+    names = listing(f"{Path(file).name}#{backend.name}" for backend in made)
+    return found | {file: _Failure(f"it defines {names}: name one")}
+
+
+def _try_loading(source: str) -> dict[str, Backend | _Failure]:
     IS_LOADING.set(True)
     try:
         point = installed().get(source)
-        if point and point.name != source:
-            taken = f"its name {point.name!r} is taken by {installed()[point.name].module}"
-            return f"{_backend_in(point.load())._origin}: {taken}"
-        backend = _backend_in(point.load() if point else run_file(source))
-        if backend._takes_gpu_arrays:
-            require_gpu(backend.arrays)
+        return {source: _from_entry_point(source, point)} if point else _from_file(source)
     except (Exception, SystemExit) as error:
-        return with_place(error)
-    if backend.arrays == "torch" and importlib.util.find_spec("torch") is None:
-        return "its kernels take tensors, and torch is not installed"
-    return backend
+        # The import system names the module in its own errors, and a `raise` of a backend does not.
+        is_declined = type(error) is ImportError and error.name is None
+        kind = DeclinedError if is_declined else UnavailableError
+        return {source: _Failure(with_place(error), kind)}
+
+
+def _load_once(source: str) -> None:
+    with _lock:
+        if source not in _loaded:
+            _loaded.update(copy_context().run(_try_loading, source))
+
+
+def _names_in(file: str) -> list[str]:
+    return [x.removeprefix(f"{file}#") for x in _loaded.copy() if x != file and file_of(x) == file]
+
+
+def sources_in(source: str) -> list[str]:
+    """Load a source, and list one for each backend that it stands for.
+
+    That is the source itself, unless it is a file that makes several.
+    """
+    _load_once(file_of(source := locate(source)))
+    names = _names_in(source)
+    return [f"{source}#{name}" for name in names] if len(names) > 1 else [source]
 
 
 def load(backend: str | os.PathLike[str] | Backend) -> Backend:
     """The backend of this name or in this file. Loading it also defines any ops of its own."""
     if isinstance(backend, Backend):
         return backend
-    source = locate(backend)
-    with _lock:
-        if source not in _loaded:
-            _loaded[source] = copy_context().run(_try_loading, source)
-    found = _loaded[source]
-    if isinstance(found, str):
-        raise UnavailableError(f"backend {os.fspath(backend)!r} is unavailable: {found}")
+    _load_once(file := file_of(source := locate(backend)))
+    if source not in _loaded and (names := _names_in(file)):
+        name = source.removeprefix(f"{file}#")
+        found: Backend | _Failure = _Failure(f"it has no {name!r}. {suggestion(name, names)}")
+    else:
+        found = _loaded.get(source, _loaded[file])
+    if isinstance(found, _Failure):
+        raise found.kind(f"backend {os.fspath(backend)!r} is unavailable: {found.reason}")
     return found

@@ -8,8 +8,11 @@ from lowp_kernels.records.machine import hardware
 from lowp_kernels.records.pytest_format import follow_tests
 from lowp_kernels.records.record import Record, Run
 from lowp_kernels.regression import speed
+from lowp_kernels.regression.finding import not_compared
 from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.verdict import Comparison, Pair, pair_up, verdict_on
+
+_REWRITTEN = not_compared("the benchmark's code changed", is_the_bases_fault=True)
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
@@ -69,16 +72,12 @@ def diff(old: Run, new: Run, names: tuple[str, str], settings: Settings) -> Comp
     changed = {(a.gpu, b.gpu) for a, b in pairs if a and b and a.gpu and b.gpu and a.gpu != b.gpu}
     for before, after in sorted(changed):
         comparison.notes.append(f"Times from different GPUs are not compared: {before}; {after}.")
-    comparison.verdicts = [
-        verdict_on(pair, speeds.get(i), settings) for i, pair in enumerate(pairs)
-    ]
+    for index, pair in enumerate(pairs):
+        more = [_REWRITTEN] if pair[0] and pair[1] and _is_rewritten(pair[0], pair[1]) else []
+        comparison.verdicts.append(verdict_on(pair, speeds.get(index), settings, more=more))
     comparison.note_unknown_errors()
     both = [(a, b) for a, b in pairs if a and b]
-    if rewritten := sum(_is_rewritten(*pair) for pair in both):
-        comparison.notes.append(f"Benchmarks whose code changed are not compared: {rewritten}.")
     is_judged = speeds or any(a.error and b.error for a, b in both)
-    if not (
-        is_judged or comparison.problems or comparison.having("regressed", "improved", "accepted")
-    ):
+    if not (is_judged or comparison.status or comparison.having("improved", "accepted")):
         comparison.problems.append("nothing was compared: neither an error nor a time")
     return comparison

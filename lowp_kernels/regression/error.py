@@ -1,23 +1,22 @@
 """Whether a kernel's error rose: by any amount, or by more than another order of sums explains."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from lowp_kernels.accuracy.error import FIGURES, ULP_TOLERANCE
 from lowp_kernels.accuracy.statistics import ErrorStatistics
 from lowp_kernels.records.record import Figures, Record
+from lowp_kernels.regression import chance
+from lowp_kernels.regression.chance import Cause, significant_rise
 from lowp_kernels.regression.finding import Finding, show_change
 
 _NAMES = dict(
     zip(FIGURES, ("max ULP", "scaled ULP", "misrounded", "special mismatches"), strict=True)
 )
-_SIGMAS = 4
-_MORE_VARIANCE, _MORE_EXCESS = 0.2, 1.5
-"""The error's variance may rise by this share of rounding's, or its part beyond rounding by this
-factor in RMS."""
-_MORE_BIAS, _MORE_PEAK, _MORE_PEAK_OF_FEW = 0.1, 3, 32
+_WORDS = {"chance": "this is chance", "loss": "this is a loss", "unknown": "this may be a loss"}
 
 
 def spread_of(record: Figures, figure: str) -> tuple[float, float]:
@@ -50,92 +49,100 @@ def _figure_findings(old: Figures, new: Figures) -> Iterator[Finding]:
             yield Finding("error", "better", text)
 
 
-def _rise(figure: str, old: ErrorStatistics, new: ErrorStatistics) -> float:
-    """That of the figure's magnitude if it is beyond chance, and otherwise zero."""
-    change = abs(getattr(new, figure)) - abs(getattr(old, figure))
-    chance = _SIGMAS * math.hypot(*(getattr(x, f"{figure}_se") for x in (old, new)))
-    is_known = not (old.are_few or new.are_few)
-    return change if is_known and abs(change) > chance + ULP_TOLERANCE else 0
-
-
 def _effect(rise: float) -> Literal["worse", "better"]:
     return "worse" if rise > 0 else "better"
 
 
-def _bias_findings(old: ErrorStatistics, new: ErrorStatistics, least: float) -> Iterator[Finding]:
-    if abs(rise := _rise("bias_ulp", old, new)) > least:
-        text = f"bias {show_change(old.bias_ulp, new.bias_ulp, 2)} ULP"
-        yield Finding("error", _effect(rise), text, ("bias_ulp", abs(new.bias_ulp)))
-
-
 def _any_change(
     old: ErrorStatistics, new: ErrorStatistics, plain: Sequence[Finding]
-) -> Iterator[Finding]:
-    found = list(_bias_findings(old, new, 0))
-    if rise := _rise("rms_ulp", old, new):
+) -> list[Finding]:
+    """Add to the plain figures' findings those of the RMS and the bias."""
+    found = []
+    if rise := significant_rise("rms_ulp", old, new):
         text = f"RMS ULP {show_change(old.rms_ulp, new.rms_ulp, 3)}"
-        found.insert(0, Finding("error", _effect(rise), text, ("rms_ulp", new.rms_ulp)))
-    yield from plain
+        found.append(Finding("error", _effect(rise), text, ("rms_ulp", new.rms_ulp)))
+    if rise := significant_rise("bias_ulp", old, new):
+        text = f"bias {show_change(old.bias_ulp, new.bias_ulp, 2)} ULP"
+        found.append(Finding("error", _effect(rise), text, ("bias_ulp", abs(new.bias_ulp))))
     # Where another figure rose, what accepts that one accepts the change.
-    is_decided = any(finding.effect == "worse" for finding in plain)
-    yield from (replace(x, effect="note", trade=None) if is_decided else x for x in found)
+    if any(finding.effect == "worse" for finding in plain):
+        found = [replace(finding, effect="note", trade=None) for finding in found]
+    return [*plain, *found]
 
 
-def _has_more_noise(old: ErrorStatistics, new: ErrorStatistics) -> bool:
-    allowed = max(_MORE_VARIANCE, (_MORE_EXCESS**2 - 1) * (old.rms_ratio**2 - 1))
-    return new.rms_ratio**2 > old.rms_ratio**2 + allowed
+def _is_special(finding: Finding) -> bool:
+    """A wrong NaN or infinity is never put down to chance."""
+    return finding.text.startswith(_NAMES["special_mismatches"])
 
 
-def _has_higher_peak(old: ErrorStatistics, new: ErrorStatistics) -> bool:
-    return new.max_ratio > (_MORE_PEAK_OF_FEW if new.are_few else _MORE_PEAK) * max(
-        old.max_ratio, 1
-    )
+def _stored_cause(old: Figures, new: Figures) -> Cause:
+    assert old.statistics
+    assert new.statistics
+    misrounded = sum(int(spread_of(x, "misrounded")[1]) for x in (old, new))
+    return chance.from_stored(old.statistics, new.statistics, misrounded)
+
+
+def _reversed(change: str) -> str:
+    return re.sub(r"(\S+) → (\S+)", r"\2 → \1", change)
 
 
 def _significant_change(
-    old: ErrorStatistics, new: ErrorStatistics, plain: Sequence[Finding], max_ulp: float
+    old: Figures, new: Figures, rises: Sequence[Finding], cause: Cause
 ) -> Iterator[Finding]:
-    found = [x for x in plain if x.text.startswith(_NAMES["special_mismatches"])]
-    rise, is_noisier = _rise("rms_ratio", old, new), _has_more_noise(old, new)
-    noise = f"RMS error {show_change(old.rms_ratio, new.rms_ratio, 3)} times rounding's"
-    if rise and (is_noisier or _has_more_noise(new, old)):
-        found.append(Finding("error", _effect(rise), noise, ("rms_ulp", new.rms_ulp)))
-    if _has_higher_peak(old, new) or _has_higher_peak(new, old):
-        text = f"largest error {show_change(old.max_ratio, new.max_ratio, 3)} times rounding's"
-        effect = _effect(new.max_ratio - old.max_ratio)
-        found.append(Finding("error", effect, text, ("max_ulp", max_ulp)))
-    found += _bias_findings(old, new, _MORE_BIAS * max(1, old.rms_ratio, new.rms_ratio))
-    yield from found
-    if any(finding.effect == "worse" for finding in found):
-        return
-    if is_noisier:
-        yield Finding("error", "inconclusive", f"{noise}, from too few elements to tell")
-    elif rose := [finding.text for finding in plain if finding.effect == "worse"]:
-        yield Finding("error", "note", f"no significant loss: {', '.join(rose)}")
+    risen = ", ".join(finding.text for finding in rises)
+    explained = f"{_WORDS[cause.kind]}: {cause.evidence}"
+    if cause.kind == "loss" or (rises and cause.kind == "unknown"):
+        value = abs(getattr(new.error if cause.figure in FIGURES else new.statistics, cause.figure))
+        yield from (replace(finding, effect="note", trade=None) for finding in rises)
+        is_shown = cause.kind == "loss"
+        yield Finding("error", "worse", explained, (cause.figure, value), is_shown=is_shown)
+    elif (gain := _stored_cause(new, old)).kind == "loss":
+        yield Finding("error", "better", _reversed(gain.evidence))
+    elif rises:
+        yield Finding("error", "note", f"no significant loss: {risen}")
+        yield Finding("error", "note", explained)
 
 
-def result_findings(old: Figures, new: Figures, rule: str) -> list[Finding]:
-    """`rule` is `any` or `significant`."""
+def result_findings(
+    old: Figures, new: Figures, rule: str, cause: Cause | None = None
+) -> list[Finding]:
+    """Compare one result's figures under the rule `any` or `significant`.
+
+    `cause` is what more inputs showed of a rise. Without it, the stored figures are all there is.
+    """
     plain = list(_figure_findings(old, new))
     if not (old.statistics and new.statistics):
         if rule == "significant" and any(finding.effect == "worse" for finding in plain):
             plain.append(Finding("error", "note", "with no RMS on both sides, any rise counts"))
         return plain
-    if rule == "any":
-        return list(_any_change(old.statistics, new.statistics, plain))
-    max_ulp = spread_of(new, "max_ulp")[1]
-    return list(_significant_change(old.statistics, new.statistics, plain, max_ulp))
+    changes = _any_change(old.statistics, new.statistics, plain)
+    rises = [x for x in changes if x.effect == "worse" and not _is_special(x)]
+    cause = cause or _stored_cause(old, new)
+    if rule == "significant":
+        return [*filter(_is_special, plain), *_significant_change(old, new, rises, cause)]
+    if rises:
+        text = f"{_WORDS[cause.kind]}: {cause.evidence}"
+        if cause.kind == "chance" and not any(x.fails for x in plain if _is_special(x)):
+            text += ', so `error = "significant"` under [tool.lowp] would pass it'
+        changes.append(Finding("error", "note", text))
+    return changes
 
 
-def error_findings(old: Record, new: Record, rule: str, where: str = "") -> Iterator[Finding]:
-    """Result by result, so that one with a large error cannot hide another that gets worse."""
-    pairs: dict[str, tuple[Figures, Figures]] = {"": (old, new)}
+def paired_results(old: Record, new: Record) -> dict[str, tuple[Figures, Figures]]:
+    """Pair the figures by result. The name is empty if there is one, or if the names differ."""
     if old.results and new.results and old.results.keys() == new.results.keys():
-        pairs = {name: (x, new.results[name]) for name, x in old.results.items()}
+        return {name: (x, new.results[name]) for name, x in old.results.items()}
+    return {"": (old, new)}
+
+
+def error_findings(
+    old: Record, new: Record, rule: str, causes: Mapping[str, Cause] | None = None, where: str = ""
+) -> Iterator[Finding]:
+    """Result by result, so that one with a large error cannot hide another that gets worse."""
     is_stochastic = all(x.review and x.review.is_stochastic for x in (old, new))
-    for name, pair in pairs.items():
+    for name, pair in paired_results(old, new).items():
         # Between an exact value's neighbours the figures are a matter of chance, but for the bias.
         if is_stochastic and not any(spread_of(x, "misrounded")[1] for x in pair):
             continue
-        for x in result_findings(*pair, rule):
+        for x in result_findings(*pair, rule, (causes or {}).get(name)):
             yield replace(x, text=f"{x.text}{name and f' in {name}'}{where}", result=name)

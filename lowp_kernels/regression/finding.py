@@ -7,7 +7,7 @@ from typing import Any, Literal
 @dataclass(frozen=True)
 class Finding:
     topic: Literal["status", "fingerprint", "promise", "error", "speed"]
-    effect: Literal["worse", "better", "inconclusive", "note"]
+    effect: Literal["worse", "better", "inconclusive", "not compared", "note"]
     text: str
     trade: tuple[str, Any] | None = None
     """The setting that would accept it, and the least value that does."""
@@ -15,13 +15,26 @@ class Finding:
     """The one that it is about, if the op has several."""
     accepted_for: str | None = None
     """The reason that the settings give for accepting it."""
+    is_shown: bool = True
+    """False for a rise in error that fails only because it could not be shown to be chance."""
 
     @property
     def fails(self) -> bool:
         return self.effect == "worse" and self.accepted_for is None
 
+    @property
+    def is_owed(self) -> bool:
+        """Whether it stands for a comparison that was due, and that nothing excuses."""
+        return self.effect == "not compared" and self.accepted_for is None
+
     def __str__(self) -> str:
         return f"{self.text} (accepted: {self.accepted_for})" if self.accepted_for else self.text
+
+
+def not_compared(why: str, *, is_the_bases_fault: bool = False) -> Finding:
+    """A change cannot mend its base, so the settings may accept what the base leaves undone."""
+    trade = ("not_compared", True) if is_the_bases_fault else None
+    return Finding("status", "not compared", why, trade)
 
 
 def show_change(old: float, new: float, fewest: int = 4) -> str:

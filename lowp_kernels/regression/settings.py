@@ -36,27 +36,38 @@ class Settings:
     error: str = "any"
     """Which rises in error fail: `any`, or only `significant` ones."""
     slowdown_percent: float = 5.0
-    budget_seconds: float = 240.0
+    budget_seconds: float = math.inf
     threshold: Sequence[Entry] = ()
     accept: Sequence[Entry] = ()
+    base: "Settings | None" = None
+    """Those from before the change that is judged, if they are known."""
+
+    def own_slowdown(self, record: Record) -> float:
+        """Give the threshold for a record, as a fraction. The last entry that matches wins."""
+        own = [entry[SLOWDOWN] for entry in self.threshold if _matches(entry, record)]
+        return float([self.slowdown_percent, *own][-1] / 100)
 
     def least_slowdown(self, record: Record) -> float:
-        """The smallest change of time that counts, as a fraction. The last match wins."""
-        own = [entry[SLOWDOWN] for entry in self.threshold if _matches(entry, record)]
-        return [self.slowdown_percent, *own][-1] / 100
+        """Give the smallest change of time that counts: the threshold, or the base's if lower."""
+        return min(x.own_slowdown(record) for x in (self, self.base or self))
 
     def accepted(self, record: Record, result: str = "") -> list[Entry]:
         return [entry for entry in self.accept if _matches(entry, record, result)]
 
-    def since(self, earlier: "Settings") -> "Settings":
-        """A slowdown is relative, so one that stayed accepted would let every commit add to it."""
-        accept = [
-            {key: value for key, value in entry.items() if key != SLOWDOWN}
-            if entry in earlier.accept
-            else entry
-            for entry in self.accept
-        ]
-        return replace(self, accept=accept)
+    def since(self, base: "Settings") -> "Settings":
+        """Give the settings by which to judge a change from `base`.
+
+        An `accept` entry that the base has is spent: if it stayed in force, every later change
+        could use it. The longer budget holds, so that a change cannot cut its own trial short.
+        """
+        accept = [entry for entry in self.accept if entry not in base.accept]
+        budget = max(self.budget_seconds, base.budget_seconds)
+        return replace(self, accept=accept, budget_seconds=budget, base=base)
+
+    def with_slowdown(self, percent: float) -> "Settings":
+        """Put one threshold in place of all others, the base's included."""
+        base = self.base and self.base.with_slowdown(percent)
+        return replace(self, slowdown_percent=percent, threshold=(), base=base)
 
 
 class _Rule(NamedTuple):
@@ -94,7 +105,7 @@ _TRADES = {
     **dict.fromkeys((*FIGURES, "rms_ulp", "bias_ulp"), _BOUND),
     "fingerprint": _TEXTS,
     "accuracy": _Rule(f"one of {', '.join(ACCURACIES)}", lambda x: str(x).lower() in ACCURACIES),
-    "gone": _Rule("true or false", lambda x: isinstance(x, bool)),
+    **dict.fromkeys(("gone", "not_compared"), _Rule("true or false", lambda x: type(x) is bool)),
 }
 _ACCEPT = {"case": _TEXTS, "backend": _TEXTS, "result": _TEXTS, "reason": _TEXT, **_TRADES}
 

@@ -1,5 +1,6 @@
 """Whether a time changed: tests by sign and rank, with a minimum effect."""
 
+import bisect
 import math
 import statistics
 from collections.abc import Callable, Sequence
@@ -17,6 +18,8 @@ MAX_RETESTS, _MIN_RETESTS = 32, 6
 """Six is the fewest processes whose signs can reach `_CONFIDENCE`."""
 GROSS = 1.5
 """A ratio of times taken in turns that is never left open."""
+DOUBLED = 1.9
+"""A ratio that never passes for noise. It is under 2, as the estimate is noisy too."""
 MOST_NOISE = math.log(2)
 """A shared core can be half as fast from one run to the next. Noise excuses no more than that."""
 _MOST_DRIFT = math.log(1.25)
@@ -31,10 +34,19 @@ class Speed(NamedTuple):
     outcome: Outcome
     ratio: float
     """The new time over the old."""
+    ruled_out: float = math.inf
+    """If it is inconclusive, the smallest slowdown that the times rule out, as a fraction."""
 
 
 def _rules_out(above: _Test, slowdown: float) -> bool:
     return above(-1, -math.log1p(slowdown)) < _CONFIDENCE
+
+
+def _least_ruled_out(*tests: _Test) -> float:
+    """Find the smallest slowdown, to a percent, that every test rules out."""
+    percents = range(1, 1000)
+    place = bisect.bisect(percents, False, key=lambda x: all(_rules_out(t, x / 100) for t in tests))
+    return percents[place] / 100 if place < len(percents) else math.inf
 
 
 def _sign_test(changes: Array) -> _Test:
@@ -85,7 +97,10 @@ def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Spe
     else:
         is_agreed = _rules_out(by_process, least)
     is_settled = is_last or (is_steady and is_agreed and _rules_out(by_round, 1.5 * least))
-    return Speed("same" if is_steady else "inconclusive", ratio), is_settled
+    if is_steady:
+        return Speed("same", ratio), is_settled
+    tests = [by_round] if is_early else [by_round, by_process]
+    return Speed("inconclusive", ratio, _least_ruled_out(*tests)), is_settled
 
 
 def deviation(values: Array) -> float:
@@ -142,4 +157,6 @@ def from_stored(old: Record, new: Record, least: float, noise: float, kernels: i
         return Speed("slower" if sign > 0 else "faster", ratio)
     is_same = sorted(old.samples) == sorted(new.samples) or _rules_out(above, 2 * least)
     is_same |= has_spread and new_high - old_low < math.log1p(2 * least)
-    return Speed("same" if is_same else "inconclusive", ratio)
+    if is_same:
+        return Speed("same", ratio)
+    return Speed("inconclusive", ratio, (1 + _least_ruled_out(above)) * math.exp(noise) - 1)

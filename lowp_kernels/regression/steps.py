@@ -117,7 +117,7 @@ def error_steps(at: Array, series: Mapping[str, Array], rule: str) -> Iterator[S
                 continue
             old, new = (figures_from(numbers[:, n].tolist(), varies[n]) for n in (i, j))
             for x in result_findings(old, new, rule):
-                if x.effect in ("worse", "better"):
+                if x.effect in ("worse", "better") and x.is_shown:
                     text = x.text + (result and f" in {result[:-1]}")
                     yield Step("error", x.effect, text, at[i], at[j])
 

@@ -1,5 +1,6 @@
 """What changed between two records of a kernel, and whether that fails the gate."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,13 +8,19 @@ from typing import Any
 from lowp_kernels.accuracy.error import ULP_TOLERANCE
 from lowp_kernels.plugin._backend import ACCURACIES
 from lowp_kernels.records.record import Record
+from lowp_kernels.regression.chance import Cause
 from lowp_kernels.regression.error import error_findings, spread_of
-from lowp_kernels.regression.finding import Finding, show_ratio
+from lowp_kernels.regression.finding import Finding, not_compared, show_ratio
 from lowp_kernels.regression.settings import SLOWDOWN, Entry, Settings
-from lowp_kernels.regression.speed import Speed
+from lowp_kernels.regression.speed import DOUBLED, GROSS, Speed
 from lowp_kernels.support.names import listing
+from lowp_kernels.support.status import BAD_USAGE, FAILED
 
-OUTCOMES = ("regressed", "accepted", "improved", "inconclusive", "new", "unchanged", "skipped")
+OUTCOMES = (
+    *("regressed", "not compared", "accepted", "improved", "inconclusive"),
+    *("new", "unchanged", "skipped"),
+)
+"""The gravest first. A verdict has the first that fits."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,8 @@ class Verdict:
         measured = self.new is not None and self.new.is_measured
         holds = (
             any(finding.fails for finding in self.findings),
-            "worse" in effects,
+            any(finding.is_owed for finding in self.findings),
+            any(finding.accepted_for for finding in self.findings),
             "better" in effects,
             "inconclusive" in effects,
             measured and (self.old is None or not self.old.is_measured),
@@ -53,6 +61,29 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     """Why the comparison is not whole. With any, the gate cannot pass."""
+
+    @property
+    def gaps(self) -> list[str]:
+        """What is missing from it: its problems, and then a line for all that was not compared."""
+        owed = [(v.record, x) for v in self.verdicts for x in v.findings if x.is_owed]
+        if not owed:
+            return self.problems
+        record, finding = owed[0]
+        others = f", and {len(owed) - 1} more" if owed[1:] else ""
+        first = f"{record.kernel} on {record.case.id} ({finding.text})"
+        return [*self.problems, f"not compared: {first}{others}"]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether everything that was owed a verdict has one."""
+        return not self.gaps
+
+    @property
+    def status(self) -> int:
+        """The exit status of a command that ends with this comparison."""
+        if not self.is_whole:
+            return BAD_USAGE
+        return FAILED if self.having("regressed") else 0
 
     def note_unknown_errors(self) -> None:
         pairs = [(v.old, v.new) for v in self.verdicts if v.old and v.new]
@@ -89,6 +120,10 @@ def pair_up(old: Sequence[Record], new: Sequence[Record]) -> list[Pair]:
     return pairs
 
 
+def _why(record: Record) -> str:
+    return ": ".join(filter(None, (record.status, record.reason)))
+
+
 def _status_findings(old: Record | None, new: Record | None) -> Iterator[Finding]:
     if new and new.failed:
         again = "still fails: " if old and old.failed else ""
@@ -96,8 +131,9 @@ def _status_findings(old: Record | None, new: Record | None) -> Iterator[Finding
     elif old and old.error and new and new.samples and not new.error:
         yield Finding("status", "worse", "its error is no longer measured", ("gone", True))
     elif old and (old.is_measured or old.failed) and not (new and new.is_measured):
-        text = "gone" if new is None else ": ".join(filter(None, (new.status, new.reason)))
-        yield Finding("status", "worse", text, ("gone", True))
+        yield Finding("status", "worse", _why(new) if new else "gone", ("gone", True))
+    elif old and old.status in ("unavailable", "timeout") and new and new.is_measured:
+        yield not_compared(f"the base gave no result: {_why(old)}", is_the_bases_fault=True)
     elif old and old.failed:
         yield Finding("status", "better", f"no longer fails ({old.problem})")
     if new and new.review:
@@ -117,14 +153,45 @@ def _promise_findings(old: Record, new: Record) -> Iterator[Finding]:
             yield Finding("promise", "better", text)
 
 
-def _speed_findings(speed: Speed) -> Iterator[Finding]:
-    percent = 100 * (speed.ratio - 1)
+def _open_time(speed: Speed, why: str, threshold: float) -> Finding:
+    text = f"time {speed.ratio - 1:+.0%}, {why}"
+    if speed.ratio >= max(DOUBLED, 1 + threshold):
+        advice = f"{text}, and too much to pass: measure it again"
+        return Finding("speed", "not compared", advice, (SLOWDOWN, 100 * (speed.ratio - 1)))
+    return Finding("speed", "inconclusive", text)
+
+
+def _speed_findings(speed: Speed, record: Record, settings: Settings) -> Iterator[Finding]:
+    change, allowed = speed.ratio - 1, settings.own_slowdown(record)
+    setting = f"{SLOWDOWN} = {100 * allowed:g}"
     if speed.outcome == "slower":
-        yield Finding("speed", "worse", show_ratio(speed.ratio), (SLOWDOWN, percent))
+        is_loosened = settings.least_slowdown(record) < allowed >= change
+        reason = f"this change sets {setting}" if is_loosened else None
+        trade = SLOWDOWN, 100 * change
+        yield Finding("speed", "worse", show_ratio(speed.ratio), trade, accepted_for=reason)
     elif speed.outcome == "faster":
         yield Finding("speed", "better", show_ratio(speed.ratio))
     elif speed.outcome == "inconclusive":
-        yield Finding("speed", "inconclusive", f"time {percent:+.0f}%, too noisy to tell")
+        bound = "no slowdown is ruled out"
+        if speed.ruled_out < math.inf:
+            bound = f"a slowdown of over {speed.ruled_out:.0%} is ruled out"
+        yield _open_time(speed, f"too noisy to tell: {bound}", allowed)
+    elif speed.ratio > GROSS:
+        yield Finding("speed", "note", f"{show_ratio(speed.ratio)}, which {setting} allows")
+
+
+def _error_findings(
+    old: Record, new: Record, settings: Settings, causes: Mapping[str, Cause] | None
+) -> list[Finding]:
+    """Apply the rule of the settings. If the base's was stricter, show what that one would fail."""
+    findings = list(error_findings(old, new, settings.error, causes))
+    if not settings.base or settings.base.error in (settings.error, "significant"):
+        return findings
+    if any(finding.fails for finding in findings):
+        return findings
+    reason = f'this change sets error = "{settings.error}"'
+    strict = error_findings(old, new, settings.base.error, causes)
+    return [replace(x, accepted_for=reason) for x in strict if x.fails] + findings
 
 
 def _covers(entry: Entry, key: str, value: Any) -> bool:
@@ -134,7 +201,7 @@ def _covers(entry: Entry, key: str, value: Any) -> bool:
         return False
     if key == "fingerprint":
         return value in allowed
-    if key in ("gone", "accuracy"):
+    if key in ("gone", "not_compared", "accuracy"):
         return str(value).lower() == str(allowed).lower()
     return value <= allowed + ULP_TOLERANCE
 
@@ -157,9 +224,14 @@ def verdict_on(
     *,
     same_reference: bool = False,
     more: Sequence[Finding] = (),
+    causes: Mapping[str, Cause] | None = None,
 ) -> Verdict:
-    """With `same_reference`, both were held to one reference, whatever their fingerprints."""
-    old, new = pair
+    """Judge the change between two records, of which one may be missing.
+
+    With `same_reference`, both were held to one reference, whatever their fingerprints. `more` are
+    the caller's own findings, and `causes` says by result what more inputs showed of a rise.
+    """
+    (old, new), record = pair, Verdict(*pair, ()).record
     findings = [*_status_findings(old, new), *more]
     if old and new and old.error and new.error:
         changed = old.fingerprint not in (None, new.fingerprint)
@@ -168,24 +240,27 @@ def verdict_on(
         findings += _promise_findings(old, new)
         # On other inputs a correctly rounded result has another max ULP, and is no worse for it.
         if same_reference or not changed or new.error.misrounded or new.error.max_ulp >= 1:
-            findings += error_findings(old, new, settings.error)
-    if speed and (causes := sorted({x for one in pair if one for x in one.throttled_by})):
-        text = (
-            f"time {100 * (speed.ratio - 1):+.0f}%, but the GPU was throttled by {listing(causes)}"
-        )
-        findings.append(Finding("speed", "inconclusive", text))
+            findings += _error_findings(old, new, settings, causes)
+    if speed and (throttles := sorted({x for one in pair if one for x in one.throttled_by})):
+        why = f"but the GPU was throttled by {listing(throttles)}"
+        findings.append(_open_time(speed, why, settings.own_slowdown(record)))
         speed = speed._replace(outcome="inconclusive")
     elif speed:
-        findings += _speed_findings(speed)
-    record = Verdict(old, new, ()).record
-    settled = [replace(f, accepted_for=reason_to_accept(settings, record, f)) for f in findings]
-    return Verdict(old, new, settled, speed)
+        findings += _speed_findings(speed, record, settings)
+    return Verdict(old, new, [with_reason(settings, record, x) for x in findings], speed)
+
+
+def with_reason(settings: Settings, record: Record, finding: Finding) -> Finding:
+    """Mark the finding as accepted, if an `accept` entry covers it."""
+    is_held_against = finding.fails or finding.is_owed
+    reason = reason_to_accept(settings, record, finding) if is_held_against else None
+    return replace(finding, accepted_for=reason) if reason else finding
 
 
 def trades(verdict: Verdict) -> Mapping[str, dict[str, Any]]:
     """What an `accept` entry must hold for this verdict to pass, by result."""
     needed: dict[str, dict[str, Any]] = {}
     for finding in verdict.findings:
-        if finding.fails and finding.trade:
+        if (finding.fails or finding.is_owed) and finding.trade:
             needed.setdefault(finding.result, {}).update([finding.trade])
     return needed

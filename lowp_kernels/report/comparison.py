@@ -16,7 +16,7 @@ _MOST_ENTRIES = 5
 
 
 def headline(comparison: Comparison) -> str:
-    if comparison.problems:
+    if not comparison.is_whole:
         return "Not complete"
     return "Failed" if comparison.having("regressed") else "Passed"
 
@@ -24,12 +24,19 @@ def headline(comparison: Comparison) -> str:
 def counts(comparison: Comparison) -> str:
     found = Counter(verdict.outcome for verdict in comparison.verdicts)
     listed = [f"{found[name]} {name}" for name in OUTCOMES if found[name] and name != "skipped"]
-    return ", ".join(listed) or "nothing was measured"
+    text = ", ".join(listed) or "nothing was measured"
+    times = [verdict.speed.outcome for verdict in comparison.verdicts if verdict.speed]
+    if count := times.count("inconclusive"):
+        text += f". Times left open: {count} of {len(times)}"
+    return text
 
 
 def sections(comparison: Comparison) -> dict[str, list[Verdict]]:
     """The verdicts that have something to say, the gravest first."""
-    found = {name.capitalize(): comparison.having(name) for name in OUTCOMES[:5]}
+    found = {
+        name.capitalize(): comparison.having(name)
+        for name in OUTCOMES[: OUTCOMES.index("unchanged")]
+    }
     found["Unchanged, within their spread"] = [
         v for v in comparison.having("unchanged") if v.findings
     ]
@@ -73,8 +80,8 @@ def acceptance(comparison: Comparison) -> str:
     """Settings that would accept the first few regressions, and every new fingerprint."""
     entries: list[dict[str, Any]] = []
     fingerprints: dict[str, None] = {}
-    for verdict in comparison.having("regressed"):
-        is_hopeless = any(finding.fails and not finding.trade for finding in verdict.findings)
+    for verdict in comparison.having("regressed", "not compared"):
+        is_hopeless = any((x.fails or x.is_owed) and not x.trade for x in verdict.findings)
         names = {"case": plain(verdict.record.case.id), "backend": plain(verdict.record.kernel)}
         for result, needed in trades(verdict).items():
             if fingerprint := needed.pop("fingerprint", None):

@@ -7,7 +7,12 @@ from lowp_kernels.regression.verdict import Comparison
 from lowp_kernels.report import comparison as words
 from lowp_kernels.support.names import plain
 
-_TAGS = {"regressed": "failure", "inconclusive": "skipped", "skipped": "skipped"}
+_TAGS = {
+    "regressed": "failure",
+    "not compared": "error",
+    "inconclusive": "skipped",
+    "skipped": "skipped",
+}
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 

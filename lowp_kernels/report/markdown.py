@@ -51,7 +51,7 @@ def as_markdown(comparison: Comparison) -> str:
         )
         if len(rows) < len(verdicts):
             table += ["", f"{len(verdicts) - len(rows)} more do not fit here."]
-        if title in ("Regressed", "Accepted", "Improved"):
+        if title in ("Regressed", "Not compared", "Accepted", "Improved"):
             lines += ["", f"### {title}", "", *table]
         else:
             lines += ["", f"<details><summary>{title} ({len(verdicts)})</summary>", ""]

@@ -93,8 +93,6 @@ class VerdictOutputs:
                 write_atomically(path, render(comparison))
         if comparison.verdicts:
             print_comparison(make_console(), comparison, every_row=every_row)
-        for problem in comparison.problems:
+        for problem in comparison.gaps:
             say(f"error: {problem}")
-        if comparison.problems:
-            return BAD_USAGE
-        return FAILED if comparison.having("regressed") else 0
+        return comparison.status

@@ -91,7 +91,7 @@ def print_failures(console: Console, rows: Iterable[Row]) -> None:
 
 def _summarise_kernels(backend: BackendInfo) -> str:
     by_class: dict[str, dict[str, None]] = {}
-    for op, accuracy in backend.kernels:
+    for op, _, accuracy in backend.kernels:
         by_class.setdefault(accuracy, {})[op] = None
     return "\n".join(f"{accuracy}: {', '.join(ops)}" for accuracy, ops in by_class.items())
 

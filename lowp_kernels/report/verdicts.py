@@ -8,6 +8,7 @@ from lowp_kernels.report import comparison as words
 from lowp_kernels.support.names import plain
 
 _STYLES = {"Regressed": "red", "Improved": "green", "Accepted": "yellow"}
+"""The sections that are shown whole."""
 _MOST_ROWS = 10
 """Of each of the other sections."""
 
@@ -21,13 +22,14 @@ def print_changes(console: Console, comparison: Comparison, *, every_row: bool =
     if every_row and (rest := [v for v in comparison.having("unchanged") if not v.findings]):
         sections["Unchanged"] = rest
     for title, verdicts in sections.items():
-        line(f"\n{title}", f"bold {_STYLES.get(title, '')}")
+        style = "red" if title == "Not compared" else _STYLES.get(title, "")
+        line(f"\n{title}", f"bold {style}")
         shown = verdicts if title in _STYLES or every_row else verdicts[:_MOST_ROWS]
         for verdict in shown:
             case, kernel, _, time, ulp = words.cells(verdict)
             line(Text.assemble("  ", (kernel, "bold"), "  ", case))
             for finding in words.findings(verdict):
-                line(f"      {finding}", _STYLES.get(title, ""))
+                line(f"      {finding}", style)
             if verdict.new and verdict.new.is_measured:
                 line(f"      time {time}, max ULP {ulp}", "dim")
         if hidden := len(verdicts) - len(shown):

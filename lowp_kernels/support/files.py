@@ -73,7 +73,11 @@ def set_aside(path: Path, why: str) -> Path:
 
 def read_text(path: Path) -> str:
     """Raises ValueError with the reason alone."""
-    data = path.read_bytes()
+    return as_text(path.read_bytes())
+
+
+def as_text(data: bytes) -> str:
+    """Decode a file's content. Raises ValueError with the reason alone."""
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

@@ -41,6 +41,11 @@ def listing(names: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """List the first few, as in "a, b, c and 4 more"."""
+    return listing(names if len(names) <= most else [*names[:most], f"{len(names) - most} more"])
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -2,7 +2,7 @@
 their crashes, and starts them again."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,11 +20,6 @@ class WorkerError(Exception):
         self.status = status
 
 
-def known_fields(kind: Any, answer: Mapping[str, Any]) -> dict[str, Any]:
-    """Keep the keys that are fields of the dataclass. A newer worker may send more."""
-    return {key: value for key, value in answer.items() if key in kind.__dataclass_fields__}
-
-
 @dataclass(eq=False)
 class Worker:
     """Answers the requests of measure/serve.py. If it has no process, a request starts one."""
@@ -39,6 +34,8 @@ class Worker:
     """The requests that each new process gets first."""
     setup_seconds: float = 30.0
     """Importing a large library may take this long, however short the timeout is."""
+    timeout_flag: str = "--timeout"
+    """How the user of this command sets the timeout."""
     process: Process | None = None
     _setup_answers: list[Any] | None = None
     _is_busy: bool = False
@@ -74,7 +71,7 @@ class Worker:
         try:
             if not self.process.connection.poll(seconds):
                 self.stop()
-                advice = "if it is only slow, as when it compiles, raise --timeout"
+                advice = f"if it is only slow, as when it compiles, raise {self.timeout_flag}"
                 raise WorkerError("timeout", f"no answer within {seconds:g} s: {advice}")
             status, payload = self.process.connection.recv()
             self._is_busy = False

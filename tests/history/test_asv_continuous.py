@@ -1,6 +1,7 @@
 """`asv continuous` with our plugin, in a repository that `lowp init` has set up."""
 
 import json
+import os
 import re
 import sys
 import textwrap
@@ -83,6 +84,7 @@ def test_bench_factor_and_quick_keep_their_meaning(asv_, change):
         ("mian HEAD", "unknown commit 'mian'"),
         ("HEAD~1 HEAD -E none:2", "unknown environment"),
         ("HEAD~1 HEAD -a timeout=0", "-a timeout must be"),
+        ("HEAD~1 HEAD --factor 1", "--factor must be above 1"),
     ],
 )
 def test_a_mistake_is_no_regression(asv_, change, arguments, message):
@@ -92,10 +94,20 @@ def test_a_mistake_is_no_regression(asv_, change, arguments, message):
     assert message in result.stderr
 
 
-def test_a_flag_that_the_gate_cannot_honour_runs_asvs_own_command(asv_, monkeypatch):
-    monkeypatch.setattr(Continuous, "run", lambda **given: 7 if not given["use_stats"] else 0)
-    result = asv_(*RANGE, "--no-stats")
-    assert (result.returncode, "cannot honour --no-stats" in result.stderr) == (7, True)
+def test_no_flag_of_asvs_turns_the_gate_off(asv_, change):
+    change(), change(BARELY)
+    flags = "--no-stats --append-samples --no-interleave-rounds -a rounds=1"
+    result = asv_(*RANGE, "--quick", *flags.split())
+    assert (result.returncode, "it ignores --no-stats, --app" in result.stdout) == (1, True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can pin a process")
+def test_cpu_affinity_holds_for_the_workers(asv_, change):
+    cores = os.sched_getaffinity(0)
+    change(), change(f"raise KeyError(os.sched_getaffinity(0) == {{{max(cores)}}})")
+    result = asv_(*RANGE, "--quick", "--cpu-affinity", max(cores))
+    assert (result.returncode, "KeyError: True" in result.stdout) == (1, True)
+    assert os.sched_getaffinity(0) == cores
 
 
 def test_what_ran_on_the_other_commits_inputs_is_not_stored(asv_, change, tmp_path):
@@ -169,10 +181,12 @@ def test_asv_works_where_its_python_lacks_our_package(asv_, change, tmp_path):
         "import sys; sys.modules['lowp_kernels'] = None\n"
         "import _lowp_asv, asv.environment, benchmarks.kernels as ours, benchmarks.test_kernels\n"
         "_lowp_asv.setup(); asv.environment.get_environment_class_by_name('lowp')\n"
-        "print(ours.Kernels.params[1], ours.Kernels.track_max_ulp.unit)"
+        "print(ours.Kernels.params[1], ours.Kernels.track_max_ulp.unit)\n"
+        "import asv.main; asv.main.main()"
     )
-    shown = run(sys.executable, "-c", program, "continuous", cwd=tmp_path).stdout
-    assert ("ULP error is not gated" in shown, "['mine'] ULP" in shown) == (True, True)
+    shown = run(sys.executable, "-c", program, *RANGE, cwd=tmp_path, check=False)
+    assert (shown.returncode, "['mine'] ULP" in shown.stdout) == (2, True)
+    assert "ULP error cannot be gated" in shown.stdout
 
 
 def test_editing_the_suite_hides_no_regression(asv_, change, tmp_path):
@@ -194,7 +208,8 @@ def test_a_poorer_run_takes_nothing_from_the_store(asv_, change, monkeypatch):
         path.unlink()  # What is left is what `asv run` stores.
     assert asv_(*RANGE, "--bench", "track").returncode == 0
     monkeypatch.setenv("BUSY", "1")
-    assert "no longer fails (timeout" in asv_(*RANGE, "-b", "track", "-a", "timeout=0.5").stdout
+    busy = asv_(*RANGE, "-b", "track", "-a", "timeout=0.5")
+    assert (busy.returncode, "raise -a timeout=SECONDS" in busy.stdout) == (2, True)
     assert lk.load_results()[["seconds", "max_ulp"]].equals(before)
 
 

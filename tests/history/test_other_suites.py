@@ -63,7 +63,7 @@ def test_asvs_first_format_is_read_and_left_as_it_is(cli):
         (timed(1.01e-3), 0, "Passed: 2 unchanged"),
         (timed(1.3e-3), 1, "30% slower"),
         (timed(0.5e-3), 0, "2.00× as fast"),
-        (timed(9e-3, "v2"), 2, "whose code changed"),
+        (timed(9e-3, "v2"), 2, "the benchmark's code changed"),
     ],
 )
 def test_diff_compares_asvs_times(cli, new, status, text):

@@ -22,7 +22,8 @@ def figures(got, exact):
 
 
 def effects(old, new, exact, rule="significant"):
-    return {x.effect for x in result_findings(figures(old, exact), figures(new, exact), rule)}
+    found = result_findings(figures(old, exact), figures(new, exact), rule)
+    return {finding.effect for finding in found} - {"note"}
 
 
 def toward_zero(x, dtype="float16"):
@@ -100,9 +101,11 @@ def test_a_real_loss_fails_and_its_repair_is_an_improvement(lossy):
     assert "better" in effects(lossy, good, PRODUCT)
 
 
-def test_one_result_is_too_few_to_tell_unless_the_loss_is_gross():
+def test_one_stored_result_cannot_be_shown_to_be_chance():
     exact, (right, near, far) = np.array([1.0]), np.array([[1], [1.002], [1.1]], "f2")
-    assert [effects(right, y, exact) for y in (near, far)] == [{"inconclusive"}, {"worse"}]
+    for y, text in ((near, "this may be a loss"), (far, "this is a loss")):
+        last = result_findings(figures(right, exact), figures(y, exact), "significant")[-1]
+        assert (last.fails, last.text.startswith(text)) == (True, True)
 
 
 def stored(rms=0.3, bias=0.0, **changes):

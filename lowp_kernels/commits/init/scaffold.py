@@ -4,28 +4,31 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import jinja2
 import json5
 
 from lowp_kernels.commits import configuration
+from lowp_kernels.commits.case_list import LISTING, SPARE_LISTING
 from lowp_kernels.commits.git import HistoryError, Repository
 from lowp_kernels.commits.init import workflow
 from lowp_kernels.commits.project import Project, entry_points, is_package, read_pyproject
-from lowp_kernels.commits.suite_files import LISTING, SPARE_LISTING, module_in
+from lowp_kernels.commits.suite_files import module_in
 from lowp_kernels.measure.backends import BackendInfo
-from lowp_kernels.plugin._discovery import installed, is_file_name
+from lowp_kernels.plugin._discovery import installed, is_file_name, locate
 from lowp_kernels.regression.settings import listed_backends, parse_toml
 from lowp_kernels.support.files import write_atomically
+from lowp_kernels.support.names import listing
 
 _PLUGIN = "_lowp_asv"
 """With the underscore, setuptools does not take it for one of the project's modules."""
 
 
 def _has_second_class(backend: BackendInfo) -> bool:
-    return any((op, "fast") in backend.kernels for op, kind in backend.kernels if kind == "exact")
+    exact = (kernel for kernel in backend.kernels if kernel.accuracy == "exact")
+    return any(kernel._replace(accuracy="fast") in backend.kernels for kernel in exact)
 
 
 def with_plugin(text: str) -> str | None:
@@ -73,8 +76,7 @@ class Scaffold:
                 raise ValueError(f"backend {name!r} is not installed yet: run `pip install -e .`")
         return found
 
-    def _names(self, backends: Sequence[BackendInfo], base: Path) -> list[str]:
-        sources = (backend.source for backend in backends)
+    def _names(self, sources: Iterable[str], base: Path) -> list[str]:
         return [os.path.relpath(x, base) if is_file_name(x) else x for x in sources]
 
     def _configuration(self) -> str:
@@ -114,12 +116,13 @@ class Scaffold:
         self.notes.append(f'for `asv continuous`, add ".{_PLUGIN}" to the plugins of {path.name}')
         return "kept"
 
-    def _add_settings(self, backends: Sequence[BackendInfo]) -> str:
+    def _add_settings(self, named: Sequence[str]) -> str:
         path = self.source / "pyproject.toml"
         if "lowp" in self.pyproject.get("tool", {}):
             return "kept"
         before = path.read_bytes() if path.exists() else b""
-        names = json.dumps(self._names(backends, self.source), ensure_ascii=False)
+        sources = dict.fromkeys(map(locate, named))
+        names = json.dumps(self._names(sources, self.source), ensure_ascii=False)
         text = "\n" * bool(before) + f"[tool.lowp]\nbackends = {names}\n"
         added = text.replace("\n", "\r\n" if b"\r\n" in before else "\n").encode()
         try:
@@ -130,6 +133,20 @@ class Scaffold:
         write_atomically(path, before + added)
         return "added [tool.lowp] to" if before else "wrote"
 
+    def _ignore_outputs(self) -> str:
+        """Keep builds and results out of `git add --all`, and out of the working tree's commit."""
+        path, repository = self.folder / ".gitignore", Repository(self.folder)
+        names = [
+            x for x in (".asv/", "__pycache__/") if not repository.ignores(f"{self.folder}/{x}")
+        ]
+        if not names:
+            return "kept"
+        before = path.read_bytes() if path.exists() else b""
+        newline = b"\r\n" if b"\r\n" in before else b"\n"
+        ended = before + newline if before and not before.endswith(b"\n") else before
+        write_atomically(path, ended + b"".join(name.encode() + newline for name in names))
+        return f"added {listing(names)} to" if before else "wrote"
+
     def _python(self) -> str:
         try:
             return workflow.python_of(Project(self.folder, self._conf_path))
@@ -137,23 +154,28 @@ class Scaffold:
             return configuration.PYTHON
 
     def write(
-        self, cases: Sequence[str], backends: Sequence[BackendInfo], address: str | None
+        self,
+        named: Sequence[str],
+        cases: Sequence[str],
+        backends: Sequence[BackendInfo],
+        address: str | None,
     ) -> Iterator[tuple[str, Path]]:
         """What it did with each file. `address` is where the workflow gets lowp-kernels."""
         yield self._add_plugin(), self._conf_path
         module = module_in(self._suite)
         is_taken = (self._suite / LISTING).exists() and not (self._suite / f"{module}.py").exists()
-        listing = SPARE_LISTING if is_taken or (self._suite / SPARE_LISTING).exists() else LISTING
+        list_name = SPARE_LISTING if is_taken or (self._suite / SPARE_LISTING).exists() else LISTING
+        from_root = self._names((backend.source for backend in backends), self.root)
         facts = {
             "cases": cases,
             # A benchmark names a file from the root for asv, which has only the checkout.
             "kernels": {
                 f"{backend.name}{suffix}": f"{name}{suffix}"
-                for name, backend in zip(self._names(backends, self.root), backends, strict=True)
+                for name, backend in zip(from_root, backends, strict=True)
                 for suffix in ("", *([":fast"] if _has_second_class(backend) else []))
             },
             "module": module,
-            "listing": listing,
+            "listing": list_name,
             "up": len(self._suite.relative_to(self.root).parts),
             "is_package": is_package(self.source),
             "address": address or workflow.own_address(),
@@ -176,14 +198,15 @@ class Scaffold:
             self._suite / "__init__.py": "__init__.py",
             self._suite / f"{module}.py": "kernels.py",
             self._suite / f"test_{module}.py": "test_kernels.py",
-            self._suite / listing: "cases.txt",
+            self._suite / list_name: "cases.txt",
             flow: "workflow.yml",
         }
         for path, name in places.items():
             if is_new := not os.path.lexists(path):
                 write_atomically(path, templates.get_template(f"{name}.jinja").render(facts))
             yield "wrote" if is_new else "kept", path
-        yield self._add_settings(backends), self.source / "pyproject.toml"
+        yield self._add_settings(named), self.source / "pyproject.toml"
+        yield self._ignore_outputs(), self.folder / ".gitignore"
 
     def check(self) -> None:
         """Raises HistoryError if the gate would refuse asv's configuration."""

@@ -1,0 +1,109 @@
+"""One kernel on one case in two commits, and what is known of its change so far."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lowp_kernels.cases.label import Label
+from lowp_kernels.measure.runner import KernelRunner
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.records.record import Record
+from lowp_kernels.regression import speed
+from lowp_kernels.regression.chance import Cause
+from lowp_kernels.regression.error import error_findings
+from lowp_kernels.regression.finding import Finding, not_compared
+from lowp_kernels.regression.settings import Settings
+from lowp_kernels.regression.verdict import Verdict, verdict_on, with_reason
+
+_CHECKS, _CHECKS_IF_VARYING = 2, 8
+"""In how many processes a change of error is measured: bits may be steady only within one."""
+_NOT_REACHED = not_compared("the run ended before it was measured")
+
+
+@dataclass(eq=False)
+class KernelPair:
+    case: Label
+    old: KernelRunner | None
+    new: KernelRunner | None
+    is_timed: bool
+    obstacle: Finding | None = _NOT_REACHED
+    """Why it has not been compared. Only measuring it clears this, so it cannot pass by default."""
+    fails_every_time: bool = False
+    """Whether the base's failure was seen again in a new process."""
+    passes: list[Array] = field(default_factory=list)
+    """For each pair of processes, the logarithm of each round's new time over its old."""
+    timing: speed.Speed | None = None
+    is_settled: bool = False
+    """Whether the time needs no more passes."""
+    checks: int = 1
+    more: list[Finding] = field(default_factory=list)
+    causes: dict[str, Cause] = field(default_factory=dict)
+    """What more inputs showed of a rise in error, by result."""
+
+    @property
+    def records(self) -> tuple[Record | None, Record | None]:
+        return self.old.record if self.old else None, self.new.record if self.new else None
+
+    @property
+    def both(self) -> list[KernelRunner]:
+        """The two runners if both are still running, and otherwise none."""
+        return [self.old, self.new] if self.old and self.new and self.old.ok and self.new.ok else []
+
+    @property
+    def has_kernel(self) -> bool:
+        """Whether one of the commits has a kernel for the case, or may have one."""
+        return any(record and record.status != "unsupported" for record in self.records)
+
+    @property
+    def only_the_base_failed(self) -> bool:
+        """Whether the base's kernel raised, crashed or was invalid, and the head's runs."""
+        has_failed = self.old and self.old.record.status in ("error", "crash", "invalid")
+        return bool(has_failed and self.new and self.new.ok)
+
+    @property
+    def needs_checking(self) -> bool:
+        old, new = (runner.record for runner in self.both)
+        enough = _CHECKS_IF_VARYING if old.least or new.least else _CHECKS
+        return self.checks < enough and any(error_findings(old, new, "any"))
+
+    def slowdown(self, settings: Settings) -> float:
+        """The estimated slowdown over the threshold, or zero once the timing is decided."""
+        if self.is_settled or not (self.timing and self.both):
+            return 0.0
+        return (self.timing.ratio - 1) / settings.least_slowdown(self.both[1].record)
+
+    def may_be_large(self, settings: Settings) -> bool:
+        """Whether the slowdown may be so large that it is retested even past the budget."""
+        is_large = self.timing is not None and self.timing.ratio**2 > speed.GROSS
+        return is_large and self.slowdown(settings) > 1
+
+    def add_pass(self, rounds: int, settings: Settings, kernels: int) -> None:
+        self.timing, self.is_settled = None, True
+        if self.both and self.is_timed:
+            old, new = (runner.record for runner in self.both)
+            self.passes.append(np.log(np.divide(new.samples[-rounds:], old.samples[-rounds:])))
+            least = settings.least_slowdown(new)
+            self.timing, self.is_settled = speed.from_turns(self.passes, least, kernels)
+
+    def _gap_in_the_base(self) -> Finding | None:
+        """Find a failure of the base that says nothing of its kernel, so that none is mended."""
+        old, new = self.records
+        if not (self.old and old) or (new and new.failed):
+            return None
+        if self.only_the_base_failed and not self.fails_every_time:
+            why = f"the base failed, but not every time: {old.problem}"
+        elif old.status == "unavailable" and not self.old.backend.is_declined:
+            why = f"the base's backend is unavailable: {old.reason}"
+        else:
+            return None
+        return not_compared(why, is_the_bases_fault=True)
+
+    def conclude(self, settings: Settings) -> Verdict:
+        (old, new), obstacle = self.records, self.obstacle or self._gap_in_the_base()
+        if obstacle:
+            record = Verdict(old, new, ()).record
+            return Verdict(old, new, [with_reason(settings, record, obstacle)])
+        timing = self.timing if self.both else None
+        return verdict_on(
+            (old, new), timing, settings, same_reference=True, more=self.more, causes=self.causes
+        )

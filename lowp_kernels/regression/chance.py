@@ -1,0 +1,122 @@
+"""Whether a rise in error is chance or a loss.
+
+Another order of the same sums gives other errors of much the same size, so its largest error is as
+likely to rise as to fall. A loss adds to the error's variance, or to its bias, or to its peak.
+Sizes here are in units of the error of correct rounding, as `ErrorStatistics.rms_ratio` is.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from lowp_kernels.accuracy.error import ULP_TOLERANCE
+from lowp_kernels.accuracy.statistics import ErrorStatistics
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.regression.finding import show_change
+
+FEWEST_INPUTS, MOST_INPUTS = 8, 512
+_REORDERING = 1.3
+"""Another order may make the RMS error beyond rounding this many times as large. Twice the block
+size in a float32 product gives 1.23, and 64 serial bfloat16 additions in an RMS norm give 1.5."""
+_SMALLEST_LOSS = 0.01
+"""Of variance. So a kernel that was correctly rounded may now miss a few ties."""
+_SMALLEST_STORED_LOSS = 0.2
+"""The same for stored figures, which are of two inputs only."""
+_MORE_BIAS = 0.1
+"""In ULPs, times the RMS ratio."""
+_MORE_PEAK, _MORE_PEAK_OF_FEW = 3, 32
+_LEVEL = 0.001
+"""Of each t-test on pairs. The data is looked at seven times at most."""
+_SIGMAS_FOR_LOSS, _SIGMAS_FOR_CHANCE = 4, 2
+
+
+class Cause(NamedTuple):
+    kind: Literal["chance", "loss", "unknown"]
+    evidence: str
+    figure: str = "rms_ulp"
+    """The one that an `accept` entry must allow."""
+
+
+class PairedErrors(NamedTuple):
+    """One input's errors."""
+
+    old: ErrorStatistics
+    new: ErrorStatistics
+    rounded: ErrorStatistics
+    """Those of the correctly rounded result."""
+
+
+def significant_rise(figure: str, old: ErrorStatistics, new: ErrorStatistics) -> float:
+    """Give the change in a figure's magnitude if it is beyond chance, and otherwise zero."""
+    change = abs(getattr(new, figure)) - abs(getattr(old, figure))
+    error = math.hypot(*(getattr(x, f"{figure}_se") for x in (old, new)))
+    is_known = not (old.are_few or new.are_few)
+    return change if is_known and abs(change) > _SIGMAS_FOR_LOSS * error + ULP_TOLERANCE else 0
+
+
+def _in_roundings(figure: str, old: float, new: float) -> str:
+    return f"{figure} error {old:.3g} → {new:.3g} times rounding's"
+
+
+def _higher_peak(old: float, new: float, *, are_few: bool) -> Cause | None:
+    if new <= (_MORE_PEAK_OF_FEW if are_few else _MORE_PEAK) * max(old, 1):
+        return None
+    return Cause("loss", _in_roundings("largest", old, new), "max_ulp")
+
+
+def _more_bias(old: float, new: float) -> Cause:
+    return Cause("loss", f"bias {show_change(old, new, 2)} ULP", "bias_ulp")
+
+
+def from_stored(old: ErrorStatistics, new: ErrorStatistics, misrounded: int) -> Cause:
+    """Judge by the standard errors that two records hold. `misrounded` is their sum."""
+    evidence = _in_roundings("RMS", old.rms_ratio, new.rms_ratio)
+    before, after = old.rms_ratio**2, new.rms_ratio**2
+    beyond = after - before - max(_SMALLEST_STORED_LOSS, (_REORDERING**2 - 1) * (before - 1))
+    if beyond > 0 and significant_rise("rms_ratio", old, new):
+        return Cause("loss", evidence)
+    if peak := _higher_peak(old.max_ratio, new.max_ratio, are_few=new.are_few):
+        return peak
+    if significant_rise("bias_ulp", old, new) > _MORE_BIAS * max(1, old.rms_ratio, new.rms_ratio):
+        return _more_bias(old.bias_ulp, new.bias_ulp)
+    # The two can differ only in the results that one of them misrounds.
+    share = min(misrounded / max(new.elements, 1), 1)
+    error = math.hypot(*(2 * x.rms_ratio * x.rms_ratio_se for x in (old, new))) * math.sqrt(share)
+    is_ruled_out = not new.are_few and beyond + _SIGMAS_FOR_CHANCE * error < 0
+    return Cause("chance" if is_ruled_out else "unknown", evidence)
+
+
+def _sign_of_mean(values: Array) -> int:
+    """Give 1 or -1 if a t-test shows the mean to be above or below zero, and otherwise 0."""
+    from scipy.special import stdtrit
+
+    margin = stdtrit(values.size - 1, 1 - _LEVEL) * values.std(ddof=1) / math.sqrt(values.size)
+    return int(np.sign(values.mean())) if abs(values.mean()) > margin else 0
+
+
+def from_pairs(inputs: Sequence[PairedErrors]) -> Cause:
+    """Judge by the errors of both kernels on the same inputs, of which there are several."""
+
+    def figures(name: str) -> Array:
+        return np.array([[getattr(x, name) for x in errors] for errors in inputs]).T
+
+    where = f" on {len(inputs)} inputs"
+    (before, after, rounded), bias = np.square(figures("rms_ratio")), figures("bias_ulp")
+    old_rms, new_rms = math.sqrt(before.mean()), math.sqrt(after.mean())
+    evidence = _in_roundings("RMS", old_rms, new_rms) + where
+    noise = _sign_of_mean(after - rounded - _REORDERING**2 * (before - rounded) - _SMALLEST_LOSS)
+    if noise > 0:
+        return Cause("loss", evidence)
+    old_peak, new_peak, _ = figures("max_ratio").max(1)
+    are_few = replace(inputs[0].new, elements=sum(x.new.elements for x in inputs)).are_few
+    loss = _higher_peak(old_peak, new_peak, are_few=are_few)
+    old_bias, new_bias = bias.mean(1)[:2]
+    is_larger = abs(new_bias) - abs(old_bias) > _MORE_BIAS * max(1, old_rms, new_rms)
+    if not loss and is_larger and _sign_of_mean(bias[1] - bias[0]):
+        loss = _more_bias(old_bias, new_bias)
+    if loss:
+        return loss._replace(evidence=loss.evidence + where)
+    return Cause("chance" if noise < 0 else "unknown", evidence)
