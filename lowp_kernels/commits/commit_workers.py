@@ -8,10 +8,10 @@ from pathlib import Path
 from lowp_kernels.cases.label import Label
 from lowp_kernels.commits.builds import Build, Builder, BuildError
 from lowp_kernels.commits.git import HistoryError
+from lowp_kernels.commits.kept_reference import KeptReference
 from lowp_kernels.commits.later_backends import LaterBackends
 from lowp_kernels.commits.project import Project
 from lowp_kernels.commits.provenance import ADVICE, Provenance
-from lowp_kernels.commits.remote_reference import RemoteReference
 from lowp_kernels.commits.selection import Selection, Source, sources_of
 from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
 from lowp_kernels.measure.runner import runners_for, take_turns
@@ -31,7 +31,10 @@ class CommitWorkers(BackendWorkers):
         super().__init__(
             list(self._found), build.interpreter, timeout, named=True, timeout_flag=flag
         )
-        self.commit, self.reference = build.commit, RemoteReference(build, timeout, flag)
+        self.commit = build.commit
+        self.reference = KeptReference(
+            build, timeout, flag, project.environments / "lowp-references"
+        )
         self._provenance = Provenance(project, build, later.files)
         self.on_accesses, here, root = (
             self._provenance.check_accesses,

@@ -1,5 +1,6 @@
 """Two commits measured in turns, on the same inputs and against the same reference."""
 
+import hashlib
 import pickle
 import tempfile
 import time
@@ -14,10 +15,10 @@ from lowp_kernels.commits.commit_workers import CommitWorkers
 from lowp_kernels.commits.kernel_pair import KernelPair
 from lowp_kernels.commits.more_inputs import find_causes, risen_results
 from lowp_kernels.commits.plan import Plan
+from lowp_kernels.commits.turns import take_pass
 from lowp_kernels.measure.compare import start_run
 from lowp_kernels.measure.reference import CaseReference
 from lowp_kernels.measure.runner import restart, take_turns
-from lowp_kernels.measure.timing import SAMPLE_SECONDS
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.records.pytest_format import thin
@@ -29,9 +30,8 @@ from lowp_kernels.regression.settings import Settings
 from lowp_kernels.support.console import track
 from lowp_kernels.support.files import writing
 
-_ROUNDS, _RETEST_ROUNDS_IF_SLOW = 8, 4
-_FEW_ROUNDS = 4
-"""Enough for the error, for bits that vary and for a gross slowdown."""
+_ROUNDS_ALONE = 8
+"""For a kernel that only one commit has, or whose failure is to be seen again."""
 
 
 @contextmanager
@@ -53,6 +53,7 @@ class CommitComparison:
         self._old, self._new, self._plan, self._settings = plan.old, plan.new, plan, settings
         self._references: dict[Label, tuple[CaseReference, str]] = {}
         """The one that both commits were held to, and its fingerprint."""
+        self._input_files: dict[Label, Path] = {}
         self._pairs = [pair for pairs in plan.pairs.values() for pair in pairs]
         self._kernels = sum(bool(pair.both) for pair in self._pairs)
         """How many times share the chance of a false alarm."""
@@ -104,26 +105,39 @@ class CommitComparison:
                 text = f"on the old input, {new.record.status}: {new.record.reason}"
                 pair.more.append(Finding("status", "worse", text))
 
-    def _first_pass(self, case: Label, pairs: Sequence[KernelPair]) -> Sequence[Array]:
-        turns = [c for p in pairs for c in (p.both or filter(None, [p.new])) if c.ok]
-        # An old kernel with no successor needs no time: it is enough to know that it ran.
-        left = [p.old for p in pairs if p.old and p.old.ok and not p.both]
-        if not (turns or left):
-            return ()
+    def _threshold(self, pair: KernelPair) -> float:
+        return self._settings.least_slowdown(pair.both[1].record)
+
+    def _first_pass(self, pair: KernelPair, inputs: Sequence[Array]) -> None:
+        reference = self._references[pair.case][0]
+        if pair.both:
+            is_timed = pair.is_timed and not self._is_past_budget
+            threshold = self._threshold(pair) if is_timed else None
+            changes = take_pass(pair.both, inputs, reference, threshold)
+            pair.add_pass(changes, self._settings, self._kernels)
+        elif pair.new and pair.new.ok:
+            take_turns([pair.new], inputs, reference, _ROUNDS_ALONE)
+        elif pair.old:  # With no successor it needs no time: it is enough to know that it ran.
+            take_turns([pair.old], inputs, reference, 0)
+        if pair.old and pair.only_the_base_failed:
+            take_turns([again := pair.old.again()], inputs, reference, _ROUNDS_ALONE)
+            pair.fails_every_time = again.record.status == pair.old.record.status
+
+    def _measure_case(self, case: Label, pairs: Sequence[KernelPair], folder: Path) -> None:
+        if not any(runner and runner.ok for pair in pairs for runner in (pair.old, pair.new)):
+            return
         side = self._choose_reference(case, pairs)
-        reference, inputs = side.reference, side.reference.inputs()
-        take_turns(left, inputs, reference, 0)
-        is_timed = any(pair.is_timed for pair in pairs) and not self._is_past_budget
-        rounds = _ROUNDS if is_timed else _FEW_ROUNDS
-        take_turns(list(dict.fromkeys(turns)), inputs, reference, rounds, in_pairs=True)
+        inputs = side.reference.inputs()
         for pair in pairs:
-            pair.add_pass(rounds, self._settings, self._kernels)
-            if pair.old and pair.only_the_base_failed:
-                take_turns([again := pair.old.again()], inputs, reference, _ROUNDS)
-                pair.fails_every_time = again.record.status == pair.old.record.status
+            self._first_pass(pair, inputs)
         if side is self._new and any(pair.both for pair in pairs):
             self._check_old_inputs(case, pairs, inputs)
-        return inputs
+        # Cases that differ only in layout or threads share their inputs.
+        name = hashlib.sha256(f"{case.data} {self._references[case][1]}".encode()).hexdigest()
+        self._input_files[case] = path = folder / name
+        if any(pair.both and not pair.is_settled for pair in pairs) and not path.exists():
+            with writing(path), path.open("wb") as file:
+                pickle.dump(inputs, file, pickle.HIGHEST_PROTOCOL)
 
     def _is_due(self, pair: KernelPair) -> bool:
         if pair.obstacle or not pair.both:
@@ -136,33 +150,28 @@ class CommitComparison:
         due = sorted(filter(self._is_due, self._pairs), key=lambda p: -p.slowdown(self._settings))
         return [p for p in due if p.needs_checking or p.slowdown(self._settings) > 0.8] or due
 
-    def _retest(self, pair: KernelPair, inputs: Sequence[Array]) -> None:
-        reference = self._references[pair.case][0] if pair.needs_checking else None
-        if reference:
-            reference.prepare(pair.case.id)
+    def _retest(self, pair: KernelPair) -> None:
+        threshold = None if pair.is_settled else self._threshold(pair)
+        if pair.needs_checking:
+            (reference := self._references[pair.case][0]).prepare(pair.case.id)
             pair.checks += 1
-        is_slow = any((c.record.seconds or 0) > SAMPLE_SECONDS for c in pair.both)
-        rounds = 0 if pair.is_settled else _RETEST_ROUNDS_IF_SLOW if is_slow else _ROUNDS
-        take_turns(pair.both, inputs, reference, rounds, in_pairs=True)
-        if rounds:
-            pair.add_pass(rounds, self._settings, self._kernels)
+            changes = take_pass(pair.both, reference.inputs(), reference, threshold)
+        else:
+            changes = take_pass(pair.both, self._input_files[pair.case], None, threshold)
+        if threshold:
+            pair.add_pass(changes, self._settings, self._kernels)
 
     def _measure(self, folder: Path) -> None:
-        saved: dict[Label, Path] = {}
         for case in track(list(self._plan.pairs), "measuring"):
             with _comparing(pairs := self._plan.pairs[case]):
-                inputs = self._first_pass(case, pairs)
-            if any(map(self._is_due, pairs)):
-                saved[case] = folder / str(len(saved))
-                with writing(saved[case]):
-                    saved[case].write_bytes(pickle.dumps(inputs))
+                self._measure_case(case, pairs, folder)
         for number in count(1):
             if not (retests := self._next_retests()):
                 return
             restart([runner for pair in retests for runner in pair.both])
             for pair in filter(self._is_due, track(retests, f"retest {number}")):
                 with _comparing([pair]):
-                    self._retest(pair, pickle.loads(saved[pair.case].read_bytes()))
+                    self._retest(pair)
 
     def _explain_rises(self) -> None:
         running = (pair for pair in self._pairs if pair.both and not pair.obstacle)

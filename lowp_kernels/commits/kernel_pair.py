@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from lowp_kernels.cases.label import Label
 from lowp_kernels.measure.runner import KernelRunner
 from lowp_kernels.numbers.formats import Array
@@ -77,12 +75,11 @@ class KernelPair:
         is_large = self.timing is not None and self.timing.ratio**2 > speed.GROSS
         return is_large and self.slowdown(settings) > 1
 
-    def add_pass(self, rounds: int, settings: Settings, kernels: int) -> None:
+    def add_pass(self, changes: Array, settings: Settings, kernels: int) -> None:
         self.timing, self.is_settled = None, True
         if self.both and self.is_timed:
-            old, new = (runner.record for runner in self.both)
-            self.passes.append(np.log(np.divide(new.samples[-rounds:], old.samples[-rounds:])))
-            least = settings.least_slowdown(new)
+            self.passes.append(changes)
+            least = settings.least_slowdown(self.both[1].record)
             self.timing, self.is_settled = speed.from_turns(self.passes, least, kernels)
 
     def _gap_in_the_base(self) -> Finding | None:

@@ -36,7 +36,9 @@ def _measure_draw(
     """Yield for both inputs of a draw the statistics of each kernel and of correct rounding."""
     reference.prepare(runners[0].record.case.id, draw=draw)
     inputs = reference.inputs()
-    for outputs in zip(*(runner.outputs_on(inputs) for runner in runners), strict=False):
+    for runner in runners:
+        runner.launch(inputs)
+    for outputs in zip(*[runner.first_outputs() for runner in runners], strict=False):
         found = [reference.measure(*output)["statistics"] for output in outputs]
         yield [*found, reference.rounding_statistics(outputs[0][0])]
 

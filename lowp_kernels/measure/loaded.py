@@ -67,3 +67,11 @@ def build_of(sources: tuple[str, ...]) -> str:
         if number := getattr(sys.modules[name], "__dict__", {}).get("__version__"):
             facts.append(f"{name} {number}")
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+
+
+def reference_version() -> str:
+    """Hash this package's source, and the versions of the libraries that its references use."""
+    digest = hashlib.sha256(ascii([sys.version, *map(version, _LIBRARIES)]).encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]

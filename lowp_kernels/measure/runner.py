@@ -1,8 +1,6 @@
 """Kernels in their workers, taking turns on a case. A failure becomes a record's status."""
 
 import os
-import random
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +12,7 @@ from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
 from lowp_kernels.measure.bandwidth import copy_bandwidth
 from lowp_kernels.measure.reference import CaseReference
 from lowp_kernels.measure.tally import ErrorTally
-from lowp_kernels.measure.timing import Output
+from lowp_kernels.measure.timing import SAMPLE_SECONDS, Output
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.records.record import GpuState, Record
@@ -31,6 +29,7 @@ class KernelRunner:
         self._tally = ErrorTally(record)
         self._controls: list[float] = []
         self._states: list[GpuState] = []
+        self._is_checked = True
 
     @property
     def ok(self) -> bool:
@@ -69,41 +68,61 @@ class KernelRunner:
             else:
                 record.copy_bandwidth = copy_bandwidth(record.traffic or 0, record.threads or 1)
 
-    def _first_calls(self, inputs: Sequence[Array]) -> list[Output]:
-        for x in inputs:
-            self.worker.ask("receive", x)
-        return self.worker.ask("start", self.record.case.id, self.record.accuracy)
-
-    def start(self, inputs: Sequence[Array], reference: CaseReference | None) -> None:
+    def _send(self, *request: Any) -> None:
         with self._recording_failure():
-            self._tally_errors(self._first_calls(inputs), reference)
+            self.worker.send(*request)
 
-    def outputs_on(self, inputs: Sequence[Array]) -> list[Output]:
-        """Call the kernel once on each input, and record nothing but a failure."""
+    def _answer(self) -> Any:
+        """Wait for the answer to what was sent. Gives None if the kernel has failed."""
         with self._recording_failure():
-            return self._first_calls(inputs)
-        return []
+            return self.worker.answer() if self.ok else None
+        return None
 
-    def sample(self, reference: CaseReference | None, core: int | None) -> None:
+    def launch(self, inputs: Sequence[Array] | Path) -> None:
+        """Begin the first call on each input. With a file of inputs, nothing will be checked."""
+        kernel = self.record.case.id, self.record.accuracy
+        self._is_checked = not isinstance(inputs, Path)
+        if isinstance(inputs, Path):
+            self._send("start_unchecked", *kernel, str(inputs))
+            return
+        with self._recording_failure():
+            for x in inputs:
+                self.worker.ask("receive", x)
+            self.worker.send("start", *kernel)
+
+    def first_outputs(self, reference: CaseReference | None = None) -> list[Output]:
+        """Wait for the calls that `launch` began. With a reference, their errors are recorded."""
+        outputs: list[Output] = self._answer() or []
+        with self._recording_failure():
+            self._tally_errors(outputs, reference)
+        return outputs
+
+    def sample(self, reference: CaseReference | None, core: int | None, length: float) -> None:
+        """Add a time to the record. With a reference, the output is checked too."""
         assert self.worker.process
         with self._recording_failure():
             with self.worker.process.on_core(core if self.record.threads == 1 else None):
-                sample = self.worker.ask("sample")
+                sample = self.worker.ask("sample", length, reference is not None)
             # Seven digits are plenty, and keep stored files small.
             self.record.samples.append(float(f"{sample['seconds']:.7g}"))
-            self._controls.append(float(f"{sample['control']:.4g}"))
-            ordered, quarter = sorted(self._controls), len(self._controls) // 4
-            self.record.control = ordered[quarter], ordered[-1 - quarter]
-            if state := sample.get("gpu_state"):
+            if sample["control"]:
+                self._controls.append(float(f"{sample['control']:.4g}"))
+                ordered, quarter = sorted(self._controls), len(self._controls) // 4
+                self.record.control = ordered[quarter], ordered[-1 - quarter]
+            if state := sample["gpu_state"]:
                 self._states.append(GpuState(**state))
                 self.record.gpu_state = GpuState.of_all(self._states)
             self._tally_errors(sample["outputs"], reference)
 
-    def finish(self, reference: CaseReference | None) -> None:
+    def launch_audit(self) -> None:
+        """Begin the search for shortcuts, such as a cached answer. `finish` waits for it."""
+        self._send("audit")
+
+    def finish(self, *, is_audited: bool) -> None:
+        if is_audited:
+            self._answer()
         with self._recording_failure():
-            if reference:
-                self.worker.ask("audit")
-            if accesses := self.worker.ask("finish"):
+            if self.ok and (accesses := self.worker.ask("finish", self._is_checked)):
                 self._workers.on_accesses(self.backend, accesses)
         if detail := self.record.detail:
             source, root = self.backend.source, self.worker.interpreter.root
@@ -142,9 +161,26 @@ def restart(runners: Sequence[KernelRunner]) -> None:
         runner.load()
 
 
-def _a_core() -> int | None:
-    """One of ours, by chance, so that two runs at once do not always share theirs."""
-    return random.choice(list(os.sched_getaffinity(0))) if sys.platform == "linux" else None
+def running(runners: Sequence[KernelRunner]) -> list[KernelRunner]:
+    return [runner for runner in runners if runner.ok]
+
+
+def start(
+    runners: Sequence[KernelRunner], inputs: Sequence[Array] | Path, reference: CaseReference | None
+) -> None:
+    """Have them make their first calls, which are not timed, all at once."""
+    for runner in running(runners):
+        runner.launch(inputs)
+    for runner in running(runners):
+        runner.first_outputs(reference)
+
+
+def finish(runners: Sequence[KernelRunner], *, is_audited: bool) -> None:
+    """End the case in their workers, all at once."""
+    for runner in running(runners) if is_audited else ():
+        runner.launch_audit()
+    for runner in running(runners):
+        runner.finish(is_audited=is_audited)
 
 
 def take_turns(
@@ -152,26 +188,15 @@ def take_turns(
     inputs: Sequence[Array],
     reference: CaseReference | None,
     rounds: int,
-    *,
-    in_pairs: bool = False,
 ) -> None:
-    """Add `rounds` samples to each record. With no reference, the outputs go unchecked.
-
-    With `in_pairs`, kernels on one thread take each round on one core, as two cores of a shared
-    machine are seldom equally fast.
-    """
-
-    def running(order: int = 1) -> list[KernelRunner]:
-        return [runner for runner in runners[::order] if runner.ok]
-
-    for runner in running():
+    """Add `rounds` samples to each record. With no reference, the outputs go unchecked."""
+    for runner in running(runners):
         runner.load()
-    for runner in running():
-        runner.start(inputs, reference)
+    for runner in runners:
+        start([runner], inputs, reference)
     # Turns spread a noisy moment over all kernels, and reversing them evens out the order.
     for round_number in range(rounds):
-        core = _a_core() if in_pairs else None
-        for runner in running(-1 if round_number % 2 else 1):
-            runner.sample(reference, core)
-    for runner in running():
-        runner.finish(reference)
+        for runner in running(runners[:: -1 if round_number % 2 else 1]):
+            runner.sample(reference, None, SAMPLE_SECONDS)
+    for runner in runners:
+        finish([runner], is_audited=reference is not None)

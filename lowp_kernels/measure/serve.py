@@ -7,6 +7,7 @@ The gate runs this program as each commit has it. So the requests, which are the
 import contextlib
 import ctypes
 import os
+import pickle
 import signal
 import sys
 import time
@@ -18,11 +19,11 @@ from typing import Any
 
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.formats import cases_in_format
-from lowp_kernels.cases.inputs import laid_out, make_input, unpack
+from lowp_kernels.cases.inputs import laid_out, make_input, pack, unpack
 from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.measure.accesses import Accesses
 from lowp_kernels.measure.gpu import gpu_for
-from lowp_kernels.measure.loaded import build_of, uninstalled_modules
+from lowp_kernels.measure.loaded import build_of, reference_version, uninstalled_modules
 from lowp_kernels.measure.reference import CaseReference
 from lowp_kernels.measure.sweep.task import measure_task
 from lowp_kernels.measure.timing import Output, TimedKernel, offers, time_control
@@ -69,6 +70,15 @@ class _Server(CaseReference):
 
     def protocol(self) -> int:
         return PROTOCOL
+
+    def version(self) -> tuple[str, list[str]]:
+        """Give a hash of all that our ops' references rest on, and the names of those ops."""
+        ours = [name for name, op in OPS.items() if not op.origin]
+        return reference_version(), [] if USER_FORMATS else ours  # A case may use such a format.
+
+    def inputs_of(self, case_id: str) -> list[Array]:
+        """Make a case's inputs, without its reference."""
+        return [pack(make_input(Case.from_id(case_id), variant)) for variant in (0, 1)]
 
     def describe(self) -> dict[str, Any]:
         """Load the backend, and give the fields of its `BackendInfo`."""
@@ -151,14 +161,30 @@ class _Server(CaseReference):
         self._kernel = TimedKernel.on_case(load(self._source), case, accuracy, inputs)
         return self._kernel.start()
 
-    def sample(self) -> dict[str, Any]:
-        seconds, outputs = self._kernel.sample()
-        _wait_until_idle()
-        state = {"gpu_state": asdict(self._kernel.gpu_state)} if self._kernel.gpu_state else {}
-        return {"seconds": seconds, "outputs": outputs, "control": time_control(), **state}
+    def start_unchecked(self, case_id: str, accuracy: str, file: str) -> None:
+        """Take up a case for its time alone. The file has its inputs, as a pickle."""
+        case = Case.from_id(case_id)
+        inputs = [unpack(case, x) for x in pickle.loads(Path(file).read_bytes())]
+        backend = load(self._source)
+        self._kernel = TimedKernel.on_case(backend, case, accuracy, inputs, is_checked=False)
+        self._kernel.time_calls(0)  # A first call may compile, or fill tables.
 
-    def finish(self) -> dict[str, Any] | None:
-        self._kernel.check_inputs()
+    def sample(self, length: float, is_checked: bool) -> dict[str, Any]:
+        kernel = self._kernel
+        seconds, outputs = (
+            kernel.sample(length) if is_checked else (kernel.time_calls(length)[0], [])
+        )
+        _wait_until_idle()
+        return {
+            "seconds": seconds,
+            "outputs": outputs,
+            "control": time_control() if is_checked else None,
+            "gpu_state": kernel.gpu_state and asdict(kernel.gpu_state),
+        }
+
+    def finish(self, is_checked: bool) -> dict[str, Any] | None:
+        if is_checked:
+            self._kernel.check_inputs()
         del self._kernel
         return self._accesses.take() if self._accesses else None
 

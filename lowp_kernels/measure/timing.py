@@ -21,10 +21,11 @@ from lowp_kernels.plugin._kernel import BoundKernel
 from lowp_kernels.plugin._threads import set_num_threads
 from lowp_kernels.records.record import GpuState
 
-SAMPLE_SECONDS = 0.005
-_WARM_UP_SECONDS = 0.003
-_SLOW_SECONDS = 0.02
-"""A call this long warms itself up, and is a sample on its own."""
+SAMPLE_SECONDS = 0.002
+_WARM_UP_SHARE = 0.5
+"""Of a sample's length."""
+_SLOW_SAMPLES = 2.5
+"""A call that lasts this many samples warms itself up, and is a sample on its own."""
 _MOST_GPU_CALLS = 9
 
 Output = tuple[int, Any]
@@ -81,10 +82,17 @@ class TimedKernel:
         inputs: Sequence[Sequence[Array]],
         arrange: Callable[[Sequence[Array]], Sequence[Array]],
         threads: int,
+        *,
+        is_checked: bool = True,
     ) -> None:
-        """`arrange` copies an input, into the layouts that the kernel is to meet."""
+        """`arrange` copies an input, into the layouts that the kernel is to meet.
+
+        Unless `is_checked`, no second copy is kept to find writes by, and only `time_calls` serves.
+        """
         self._kernel, self._gpu = kernel, gpu_for(kernel.backend)
-        self._arguments = [Arguments(self._kernel, arrange(one), arrange(one)) for one in inputs]
+        self._arguments = [
+            Arguments(kernel, arrange(one) if is_checked else (), arrange(one)) for one in inputs
+        ]
         self._variants = [0, 1]
         """Which input each set of buffers holds."""
         self._turn = 0
@@ -96,10 +104,18 @@ class TimedKernel:
 
     @classmethod
     def on_case(
-        cls, backend: Backend, case: Case, accuracy: str | None, inputs: Sequence[Sequence[Array]]
+        cls,
+        backend: Backend,
+        case: Case,
+        accuracy: str | None,
+        inputs: Sequence[Sequence[Array]],
+        *,
+        is_checked: bool = True,
     ) -> "TimedKernel":
         kernel = BoundKernel(backend, case.definition, case.call, accuracy)
-        return cls(kernel, inputs, partial(laid_out, case), case.thread_count)
+        return cls(
+            kernel, inputs, partial(laid_out, case), case.thread_count, is_checked=is_checked
+        )
 
     def _launch(self) -> Any:
         self._turn ^= 1
@@ -149,19 +165,24 @@ class TimedKernel:
         self.check_inputs()
         ShortcutCheck(self._kernel, self._arguments, self._first_outputs[0]).run()
 
-    def sample(self) -> tuple[float, list[Output]]:
-        """Seconds per call, and the last timed output if it is new."""
+    def sample(self, seconds: float = SAMPLE_SECONDS) -> tuple[float, list[Output]]:
+        """Time calls for about this long. Give the time of one, and its output if that is new."""
         self.swap_inputs()
+        result = self.time_calls(seconds)[1]
+        return self._seconds, self._new_outputs(result)
+
+    def time_calls(self, seconds: float) -> tuple[float, Any]:
+        """Time calls for about this long, unchecked. Give the time of one, and the last result."""
         calls = 1
-        if self._seconds < _SLOW_SECONDS:
+        if self._seconds < _SLOW_SAMPLES * seconds:
             # Other backends ran since the last sample, so caches are cold and threads asleep.
             begin, warm_calls = time.perf_counter(), 0
-            while warm_calls < 2 or time.perf_counter() < begin + _WARM_UP_SECONDS:
+            while not warm_calls or time.perf_counter() < begin + _WARM_UP_SHARE * seconds:
                 self.call()
                 warm_calls += 1
-            calls = math.ceil(SAMPLE_SECONDS * warm_calls / (time.perf_counter() - begin))
+            calls = math.ceil(seconds * warm_calls / (time.perf_counter() - begin))
         self._seconds, result = self._time(calls)
-        return self._seconds, self._new_outputs(result)
+        return self._seconds, result
 
     def _time(self, calls: int) -> tuple[float, Any]:
         if self._gpu:

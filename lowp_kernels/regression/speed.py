@@ -16,6 +16,7 @@ FALSE_ALARMS = 0.01
 _CONFIDENCE = 0.02
 MAX_RETESTS, _MIN_RETESTS = 32, 6
 """Six is the fewest processes whose signs can reach `_CONFIDENCE`."""
+_MOST = 2 / 3
 GROSS = 1.5
 """A ratio of times taken in turns that is never left open."""
 DOUBLED = 1.9
@@ -91,11 +92,9 @@ def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Spe
         if is_clear or (is_last and ratio > GROSS * (1 + least)):
             return Speed("slower" if sign > 0 else "faster", ratio), True
     is_steady = (is_last or abs(centre) < level) and _rules_out(by_round, 2 * least)
-    # One process can be lucky enough to hide a slowdown, so two at least must agree.
-    if is_early:
-        is_agreed = retests > 0 and bool(np.abs(medians).max() < level)
-    else:
-        is_agreed = _rules_out(by_process, least)
+    # One process can be lucky enough to hide a slowdown, so two at least must agree, and most.
+    agreeing = int(np.sum(np.abs(medians) < level))
+    is_agreed = agreeing >= max(2, _MOST * medians.size) or _rules_out(by_process, least)
     is_settled = is_last or (is_steady and is_agreed and _rules_out(by_round, 1.5 * least))
     if is_steady:
         return Speed("same", ratio), is_settled

@@ -53,3 +53,16 @@ def test_processes_whose_threads_met_on_one_core_hide_no_slowdown():
             speed, settled = from_turns(passes, 0.05, 32)
         found[speed.outcome] += 1
     assert found["slower"] >= 98
+
+
+def test_an_open_time_rules_out_a_slowdown_that_is_above_the_true_one():
+    chance, bounds = np.random.default_rng(0), []
+    for _ in range(50):
+        passes = [
+            math.log(1.1) + chance.normal(0, 0.1) + chance.normal(0, 0.3, 8) for _ in range(9)
+        ]
+        speed, _ = from_turns(passes, 0.05, 100)
+        bounds += [speed.ruled_out] * (speed.outcome == "inconclusive")
+    assert len(bounds) > 40
+    assert np.mean(np.array(bounds) >= 0.1) > 0.95
+    assert np.median(bounds) < 0.5

@@ -1,0 +1,123 @@
+"""A commit's reference, whose fingerprints and figures are kept from one run to the next.
+
+Most changes leave the reference and the kernels' bits as they were. Then a case costs only its
+inputs. What is kept is filed under a hash of the reference's code, so it cannot go out of date.
+"""
+
+import hashlib
+import os
+import pickle
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lowp_kernels.cases.label import FILE, read_label
+from lowp_kernels.commits.builds import Build
+from lowp_kernels.commits.remote_reference import RemoteReference
+from lowp_kernels.numbers.arrays import as_bits, as_tuple
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.support.files import write_atomically
+
+_KEPT_VERSIONS = 8
+_KEPT_OUTPUTS = 32
+"""For one case. A kernel whose bits vary would add to them for ever."""
+
+
+@dataclass
+class _Known:
+    """What is known of one case's reference."""
+
+    fingerprint: str
+    figures: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By the hash of an input's number and of the output."""
+
+
+def _hash_of(variant: int, output: Any) -> str:
+    digest = hashlib.sha256(bytes([variant]))
+    for x in as_tuple(output):
+        digest.update(f"{x.dtype} {x.shape}".encode())
+        digest.update(np.ascontiguousarray(as_bits(x)).reshape(-1).data)
+    return digest.hexdigest()
+
+
+class KeptReference(RemoteReference):
+    """It asks its worker for exact results only when it meets an output that is new."""
+
+    def __init__(self, build: Build, timeout: float, timeout_flag: str, folder: Path) -> None:
+        super().__init__(build, timeout, timeout_flag)
+        self._folder = folder
+        self._known = _Known("")
+        self._file: Path | None = None
+        """Where `_known` is kept, if it may be."""
+        self._put_off: str | None = None
+        """The id of the case that the worker has not been asked to prepare yet."""
+        self._inputs: tuple[Path | None, Sequence[Array]] = None, ()
+
+    @cached_property
+    def _version(self) -> tuple[Path, list[str]]:
+        """The folder for this version of the reference, and the ops that the version covers."""
+        version, ops = self._ask("version")
+        (own := self._folder / version).mkdir(parents=True, exist_ok=True)
+        os.utime(own)
+        for old in sorted(self._folder.iterdir(), key=os.path.getmtime)[:-_KEPT_VERSIONS]:
+            shutil.rmtree(old)
+        return own, ops
+
+    def _file_for(self, case_id: str) -> Path | None:
+        """Give None if the case rests on the user's code or data, which the version leaves out."""
+        case, (folder, ops) = read_label(case_id), self._version
+        if case.op not in ops or FILE in case_id:
+            return None
+        return folder / hashlib.sha256(case.data.encode()).hexdigest()[:32]
+
+    def _take_up(self, fingerprint: str, file: Path | None) -> str:
+        self._known, self._file, self._put_off = _Known(fingerprint), file, None
+        self._save()
+        return fingerprint
+
+    def _save(self) -> None:
+        if self._file:
+            figures = dict(list(self._known.figures.items())[-_KEPT_OUTPUTS:])
+            write_atomically(self._file, pickle.dumps((self._known.fingerprint, figures)))
+
+    def start_preparing(self, case_id: str) -> Callable[[], str]:
+        if file := self._file_for(case_id):
+            with suppress(OSError, EOFError, ValueError, pickle.UnpicklingError):
+                self._known = _Known(*pickle.loads(file.read_bytes()))
+                self._file, self._put_off = file, case_id
+                return lambda: self._known.fingerprint
+        wait = super().start_preparing(case_id)
+        return lambda: self._take_up(wait(), file)
+
+    def prepare(self, case_id: str, inputs: Sequence[Array] | None = None, draw: int = 0) -> str:
+        if inputs is None and not draw:
+            return self.start_preparing(case_id)()
+        return self._take_up(super().prepare(case_id, inputs, draw), None)
+
+    def _catch_up(self) -> None:
+        if self._put_off:
+            super().prepare(self._put_off)
+            self._put_off = None
+
+    def inputs(self) -> Sequence[Array]:
+        if not self._file or self._inputs[0] != self._file:
+            made = self._ask("inputs_of", self._put_off) if self._put_off else super().inputs()
+            self._inputs = self._file, made
+        return self._inputs[1]
+
+    def measure(self, variant: int, output: Any) -> dict[str, Any]:
+        if (key := _hash_of(variant, output)) not in self._known.figures:
+            self._catch_up()
+            self._known.figures[key] = super().measure(variant, output)
+            self._save()
+        return self._known.figures[key]
+
+    def rounding_statistics(self, variant: int) -> dict[str, dict[str, Any]]:
+        self._catch_up()
+        return super().rounding_statistics(variant)

@@ -1,0 +1,94 @@
+"""One pass of the gate's timing: a kernel of each commit, in short turns in one pair of processes.
+
+A shared machine's speed changes from one millisecond to the next. The closer two turns are, the
+more of that they share, so many short turns settle a ratio sooner than a few long ones.
+"""
+
+import math
+import os
+import random
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.runner import KernelRunner, finish, running, start
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.plugin._threads import usable_cores
+from lowp_kernels.regression.speed import deviation
+
+_TURN_SECONDS = 0.0007
+_CHECKED_ROUNDS = 2
+"""At the start of a pass, and again at its end: there the outputs are checked too."""
+_FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 4, 8, 64
+_PASS_SECONDS = 0.12
+"""After this long, a pass ends as soon as it has the fewest rounds."""
+_PRECISION = 0.3
+"""A pass ends sooner once the standard error of its median is this share of the threshold."""
+
+
+def _a_core() -> int | None:
+    """Pick one of ours by chance, so that two runs at once do not always share theirs."""
+    return random.choice(list(os.sched_getaffinity(0))) if sys.platform == "linux" else None
+
+
+class _Rounds:
+    def __init__(self, runners: Sequence[KernelRunner]) -> None:
+        self._runners, self._begin = runners, time.monotonic()
+        self.changes: list[float] = []
+        """The logarithm of each round's new time over its old."""
+
+    def take_two(self, reference: CaseReference | None = None) -> None:
+        """Take a round in each order, on one core: two cores are seldom equally fast."""
+        core = _a_core()
+        for order in (1, -1):
+            for runner in running(self._runners[::order]):
+                runner.sample(reference, core, _TURN_SECONDS)
+            if len(running(self._runners)) == 2:
+                old, new = (runner.record.samples[-1] for runner in self._runners)
+                self.changes.append(math.log(new / old))
+
+    def are_enough(self, threshold: float, still_to_come: int) -> bool:
+        count = len(self.changes) + still_to_come
+        if len(running(self._runners)) < 2 or count >= _MOST_ROUNDS:
+            return True
+        if time.monotonic() > self._begin + _PASS_SECONDS:
+            return count >= _FEWEST_ROUNDS
+        if count < _USUAL_ROUNDS:
+            return False
+        error = deviation(np.array(self.changes)) * math.sqrt(math.pi / 2 / count)
+        return error <= _PRECISION * threshold
+
+
+def take_pass(
+    runners: Sequence[KernelRunner],
+    inputs: Sequence[Array] | Path,
+    reference: CaseReference | None,
+    threshold: float | None,
+) -> Array:
+    """Measure the old and the new kernel, and give the logarithm of each round's ratio of times.
+
+    With a `threshold`, rounds are added to tell a slowdown of that size. With a reference, errors
+    are recorded too. Otherwise `inputs` is a file, which the workers read by themselves.
+    """
+    for runner in runners:
+        runner.load()
+    # What is not timed may run in both commits at once, if they do not compete for a device.
+    record = runners[0].record
+    is_apart = usable_cores() > 1 and record.threads == 1 and not record.gpu
+    groups = [runners] if is_apart else [[runner] for runner in runners]
+    for group in groups:
+        start(group, inputs, reference)
+    rounds = _Rounds(runners)
+    if reference:
+        rounds.take_two(reference)
+    while threshold and not rounds.are_enough(threshold, _CHECKED_ROUNDS if reference else 0):
+        rounds.take_two()
+    if reference:
+        rounds.take_two(reference)
+    for group in groups:
+        finish(group, is_audited=reference is not None)
+    return np.array(rounds.changes)
