@@ -20,13 +20,15 @@ from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._threads import usable_cores
 from lowp_kernels.regression.speed import deviation
 
-_TURN_SECONDS = 0.0007
+_TURN_SECONDS = 0.0003
+_TURN_SECONDS_IF_THREADED = 0.0007
+"""Longer, so that a pool's threads are awake before the timed calls."""
 _CHECKED_ROUNDS = 2
 """At the start of a pass, and again at its end: there the outputs are checked too."""
-_FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 4, 8, 64
-_PASS_SECONDS = 0.12
+_FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 4, 12, 64
+_PASS_SECONDS = 0.07
 """After this long, a pass ends as soon as it has the fewest rounds."""
-_PRECISION = 0.3
+_PRECISION = 0.35
 """A pass ends sooner once the standard error of its median is this share of the threshold."""
 
 
@@ -38,15 +40,18 @@ def _a_core() -> int | None:
 class _Rounds:
     def __init__(self, runners: Sequence[KernelRunner]) -> None:
         self._runners, self._begin = runners, time.monotonic()
+        # Each always follows the other: a kernel that ran twice in a row would find its caches
+        # warm. Two cores are seldom equally fast, so they share one.
+        self._in_turn, self._core = random.sample(runners, len(runners)), _a_core()
+        is_threaded = runners[0].record.threads != 1
+        self._length = _TURN_SECONDS_IF_THREADED if is_threaded else _TURN_SECONDS
         self.changes: list[float] = []
         """The logarithm of each round's new time over its old."""
 
-    def take_two(self, reference: CaseReference | None = None) -> None:
-        """Take a round in each order, on one core: two cores are seldom equally fast."""
-        core = _a_core()
-        for order in (1, -1):
-            for runner in running(self._runners[::order]):
-                runner.sample(reference, core, _TURN_SECONDS)
+    def take(self, count: int, reference: CaseReference | None = None) -> None:
+        for _ in range(count):
+            for runner in running(self._in_turn):
+                runner.sample(reference, self._core, self._length)
             if len(running(self._runners)) == 2:
                 old, new = (runner.record.samples[-1] for runner in self._runners)
                 self.changes.append(math.log(new / old))
@@ -83,12 +88,11 @@ def take_pass(
     for group in groups:
         start(group, inputs, reference)
     rounds = _Rounds(runners)
-    if reference:
-        rounds.take_two(reference)
-    while threshold and not rounds.are_enough(threshold, _CHECKED_ROUNDS if reference else 0):
-        rounds.take_two()
-    if reference:
-        rounds.take_two(reference)
+    checked = _CHECKED_ROUNDS if reference else 0
+    rounds.take(checked, reference)
+    while threshold and not rounds.are_enough(threshold, checked):
+        rounds.take(2)
+    rounds.take(checked, reference)
     for group in groups:
         finish(group, is_audited=reference is not None)
     return np.array(rounds.changes)
