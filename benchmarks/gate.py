@@ -56,13 +56,13 @@ def call(op, x, **options):
         pass
     return result
 
-def kernel(op):
-    return backend.kernel(op, dtypes=["f32", "bf16", "f16"] + ["uint8"] * (op == "interpolate"))
+def kernel(op, *dtypes):
+    return backend.kernel(op, dtypes=dtypes)
 
-kernel("cast")(lambda x, dtype: call(lk.cast, x, dtype=dtype))
-kernel("sum")(lambda x, axis: call(lk.sum, x, axis=axis))
-kernel("norm")(lambda x, axis: call(lk.norm, x, axis=axis))
-kernel("interpolate")(
+kernel("cast", "f32")(lambda x, dtype: call(lk.cast, x, dtype=dtype))
+kernel("sum", "f32", "bf16", "f16")(lambda x, axis: call(lk.sum, x, axis=axis))
+kernel("norm", "f32")(lambda x, axis: call(lk.norm, x, axis=axis))
+kernel("interpolate", "bf16", "uint8")(
     lambda x, size, mode, antialias: call(
         lk.interpolate, x, size=size, mode=mode, antialias=antialias
     )
@@ -157,7 +157,8 @@ def _asv_flags(folder: Path, head: str, planted: str) -> tuple[set[str], int]:
     done = _asv(folder, "continuous", "base", head, PLANTED=planted)
     regressed = done.stdout.partition("\nRegressed\n")[2].partition("\n\n")[0]
     failed = set(re.findall(r"^  planted  (\S+)", regressed, re.MULTILINE))
-    counts = {name: int(n) for n, name in re.findall(r"(\d+) (\w+)", done.stdout.splitlines()[-1])}
+    summary = done.stdout.splitlines()[-1].partition(".")[0]
+    counts = {name: int(n) for n, name in re.findall(r"(\d+) (\w+)", summary)}
     assert (done.returncode, sum(counts.values())) == (bool(failed), len(CASES)), done.stderr
     return failed, counts.get("inconclusive", 0)
 

@@ -1,6 +1,7 @@
 """Two commits measured in turns, on the same inputs and against the same reference."""
 
 import hashlib
+import math
 import pickle
 import tempfile
 import time
@@ -146,8 +147,11 @@ class CommitComparison:
         return pair.needs_checking or not (pair.is_settled or may_wait)
 
     def _next_retests(self) -> list[KernelPair]:
-        """The pairs to measure again: likely regressions, the largest first, or else the rest."""
-        due = sorted(filter(self._is_due, self._pairs), key=lambda p: -p.slowdown(self._settings))
+        """List the pairs to measure again. Under a budget, likely regressions go first."""
+        due = list(filter(self._is_due, self._pairs))
+        if self._deadline == math.inf:
+            return due
+        due.sort(key=lambda pair: -pair.slowdown(self._settings))
         return [p for p in due if p.needs_checking or p.slowdown(self._settings) > 0.8] or due
 
     def _retest(self, pair: KernelPair) -> None:

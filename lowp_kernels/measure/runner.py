@@ -16,6 +16,7 @@ from lowp_kernels.measure.timing import SAMPLE_SECONDS, Output
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.records.record import GpuState, Record
+from lowp_kernels.workers.process import renew_unequal_servers
 from lowp_kernels.workers.worker import Worker, WorkerError
 
 
@@ -154,6 +155,7 @@ def runners_for(
 
 def restart(runners: Sequence[KernelRunner]) -> None:
     """Give them new processes."""
+    renew_unequal_servers(runner.worker.interpreter for runner in runners)
     for worker in dict.fromkeys(runner.worker for runner in runners):
         worker.restart()
     # A process that is still starting would take a core from the one being timed.

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -62,15 +62,31 @@ _servers: dict[tuple[str, frozenset[tuple[str, str]]], _ForkServer] = {}
 _lock = threading.Lock()
 
 
+def _key_of(interpreter: Interpreter) -> tuple[str, frozenset[tuple[str, str]]]:
+    environment = os.environ if interpreter.environment is None else interpreter.environment
+    return interpreter.python, frozenset(environment.items())
+
+
+def renew_unequal_servers(interpreters: Iterable[Interpreter]) -> None:
+    """Have the next workers of these interpreters forked from new servers, unless they share one.
+
+    A fork inherits its server's addresses, and with them some luck: one server's workers can all
+    be a third slower at a kernel than another's. Workers of the same server share that luck.
+    """
+    keys = set(map(_key_of, interpreters))
+    with _lock:
+        for key in keys & _servers.keys() if len(keys) > 1 else ():
+            _servers.pop(key).stop()
+
+
 def _fork(interpreter: Interpreter, descriptors: Sequence[int]) -> _ForkServer:
-    environment = dict(os.environ if interpreter.environment is None else interpreter.environment)
-    key = interpreter.python, frozenset(environment.items())
+    key = _key_of(interpreter)
     with _lock:
         server = _servers.pop(key, None)
         if server and server.process.poll() is not None:
             server.stop()
             server = None
-        server = _servers[key] = server or _ForkServer(interpreter.python, environment)
+        server = _servers[key] = server or _ForkServer(interpreter.python, dict(key[1]))
         if len(_servers) > _MOST_SERVERS:
             _servers.pop(next(iter(_servers))).stop()
         with contextlib.suppress(ConnectionError):  # The worker's first answer tells how it died.
