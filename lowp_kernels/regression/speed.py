@@ -17,6 +17,7 @@ _CONFIDENCE = 0.02
 MAX_RETESTS, _MIN_RETESTS = 32, 6
 """Six is the fewest processes whose signs can reach `_CONFIDENCE`."""
 _MOST = 2 / 3
+"""The share of processes that must agree that a time is unchanged."""
 GROSS = 1.5
 """A ratio of times taken in turns that is never left open."""
 DOUBLED = 1.9
@@ -68,6 +69,15 @@ def _chance_of_luck(medians: Array) -> float:
     return float(stdtr(kept.size - 1, -kept.mean() / error))
 
 
+def _is_out_of_reach(medians: Array, level: float, kernels: int) -> bool:
+    """Say whether the change is, by a standard error, too small for the last retest to show."""
+    spread = deviation(medians)
+    sigmas = statistics.NormalDist().inv_cdf(1 - FALSE_ALARMS / kernels)
+    smallest = max(level, sigmas * spread / math.sqrt(MAX_RETESTS))
+    error = spread * math.sqrt(math.pi / 2 / medians.size)
+    return abs(float(np.median(medians))) + error < smallest
+
+
 def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Speed, bool]:
     """The verdict so far, and whether it is settled.
 
@@ -96,6 +106,8 @@ def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Spe
     agreeing = int(np.sum(np.abs(medians) < level))
     is_agreed = agreeing >= max(2, _MOST * medians.size) or _rules_out(by_process, least)
     is_settled = is_last or (is_steady and is_agreed and _rules_out(by_round, 1.5 * least))
+    if not (is_early or is_settled) and _is_out_of_reach(medians, level, kernels):
+        is_steady, is_settled = is_steady and _rules_out(by_process, 2 * least), True
     if is_steady:
         return Speed("same", ratio), is_settled
     tests = [by_round] if is_early else [by_round, by_process]
