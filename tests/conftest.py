@@ -1,9 +1,11 @@
+import functools
 import math
 import os
 import random
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -49,19 +51,41 @@ CUDA = "stand_in" if NO_GPU else "cuda"
 EXACT = CHOSEN or ["numpy", *CPP, CUDA]
 
 
+SECONDS_IN_TURN = 90
+"""How much of the tests that are marked `in_turn` one commit runs."""
+
+
+@functools.cache
+def sample_seed():
+    """The commit's hash, so that each commit runs another sample of the slow tests."""
+    head = ["git", "rev-parse", "HEAD"]
+    found = subprocess.run(head, cwd=Path(__file__).parent, capture_output=True, text=True)
+    return os.environ.get("LOWP_TEST_SEED") or found.stdout.strip()
+
+
+def pytest_report_header():
+    return f"the sample of slow tests: LOWP_TEST_SEED={sample_seed()}"
+
+
 def pytest_collection_modifyitems(items):
-    heavy = [i for i in items if i.get_closest_marker("heavy") and "stand_in" in i.name]
-    for item in heavy:
-        if item not in heavy[::7]:
-            item.add_marker("slow")
-    groups = {}
-    for item in items:
+    groups, in_turn = {}, []
+    for item in (item for item in items if not item.get_closest_marker("slow")):
+        if marker := item.get_closest_marker("in_turn"):
+            in_turn.append((item, marker.kwargs["seconds"]))
+        if item.get_closest_marker("heavy") and "stand_in" in item.name:
+            groups.setdefault(("heavy", 7), []).append(item)
         if (marker := item.get_closest_marker("sampled")) and not CHOSEN:
-            groups.setdefault((item.function, *marker.args), []).append(item)
-    for (_, share), group in groups.items():
-        # Chosen by chance, since a stride could keep in step with one of the parameters.
-        for item in random.Random(0).sample(group, len(group) - math.ceil(len(group) / share)):
+            groups.setdefault((item.nodeid.partition("[")[0], *marker.args), []).append(item)
+    for (name, share), group in groups.items():
+        chance = random.Random(f"{sample_seed()} {name}")
+        for item in chance.sample(group, len(group) - math.ceil(len(group) / share)):
             item.add_marker("slow")
+    seconds_left = SECONDS_IN_TURN
+    for item, seconds in random.Random(sample_seed()).sample(in_turn, len(in_turn)):
+        if seconds > seconds_left:
+            item.add_marker("slow")
+        else:
+            seconds_left -= seconds
     # With backends chosen, the kernels' tests that run none of them are left out.
     shared = {"exact_backend", "every_exact_backend", "compiled"}
     if CHOSEN:

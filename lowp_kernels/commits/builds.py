@@ -4,7 +4,6 @@ asv makes the shared environment, and builds, caches and installs the wheels. A 
 holds only the project, and links to the rest in asv's and in the one that `lowp` runs in.
 """
 
-import json
 import os
 import re
 import shutil
@@ -72,8 +71,6 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
         self.folder, self.checkout = Path(self._path), Path(self._build_root)
         self.source: Path = self.checkout / project.conf.repo_subdir
         self.python_path = self.folder / "bin/python"
-        self._recipe_path = self.folder / "lowp-commands.json"
-        self._recipe = json.dumps([project.conf.build_command, project.conf.install_command])
 
     @property
     def name(self) -> str:
@@ -102,33 +99,27 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
         return commit_hash[:length]
 
     @property
-    def has_new_commands(self) -> bool:
-        """Whether the build here, if there is one, was made by other commands than today's."""
-        return self.folder.exists() and not (
-            self._recipe_path.exists() and self._recipe_path.read_text() == self._recipe
-        )
-
-    @property
     def is_ready(self) -> bool:
-        is_current = self.installed_commit_hash == self._commit.hash and not self.has_new_commands
+        is_current = self.installed_commit_hash == self._commit.hash
         return is_current and (self.python_path.exists() or not is_package(self.source))
 
     def mark_ready(self, is_ready: bool) -> None:
         self._set_installed_commit_hash(self._commit.hash if is_ready else None)
-        write_atomically(self._recipe_path, self._recipe)
         if not is_ready:
             self.forget_wheel()
 
     def forget_wheel(self) -> None:
         self._cache._remove_cache_dir(self._commit.hash)
 
-    def keep_own_commands(self) -> bool:
-        """Drop our default commands, which are for a Python package. Say whether any is left."""
-        if self._build_command == BUILD_DEFAULTS["build_command"]:
-            self._build_command: list[str] = []
-        if self._install_command == BUILD_DEFAULTS["install_command"]:
-            self._install_command: list[str] = []
-        return bool(self._build_command or self._install_command)
+    @property
+    def has_own_commands(self) -> bool:
+        commands = self._build_command, self._install_command
+        return any(x and x not in BUILD_DEFAULTS.values() for x in commands)
+
+    def _interpolate_commands(self, commands: Any) -> Any:
+        """Our default commands are for a Python package, and do nothing elsewhere."""
+        is_idle = commands in BUILD_DEFAULTS.values() and not is_package(self.source)
+        return [] if is_idle else super()._interpolate_commands(commands)
 
     def installed(self) -> list[Distribution]:
         found = distributions(path=[str(_packages(self.folder))])
@@ -219,13 +210,11 @@ class Builder:
         return str(folder / "bin/python")
 
     def _install(self, environment: _CommitEnvironment, commit: Commit) -> None:
-        if environment.has_new_commands:
-            environment.forget_wheel()
         shutil.rmtree(environment.folder, ignore_errors=True)
         root, folder, conf = self.project.repository.root, environment.checkout, self.project.conf
         is_whole = check_out(root, commit.hash, folder, lambda x: warn(f"in {commit.name}, {x}"))
         copy_pyproject(environment.source, environment.source)
-        if (is_python := is_package(environment.source)) or environment.keep_own_commands():
+        if (is_python := is_package(environment.source)) or environment.has_own_commands:
             say(f"building {commit}")
             self._make_python(environment.folder)
             if not (is_python and conf.install_command):

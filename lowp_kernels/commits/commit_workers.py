@@ -119,7 +119,8 @@ class CommitWorkers(BackendWorkers):
         With a number of `workers`, a case that would not fit in memory is refused.
         """
         self.reference.worker.setup = [("adopt", x.source) for x in self.backends if x.has_ops]
-        self.reference.worker.restart()
+        if self.reference.worker.setup:
+            self.reference.worker.restart()
         if (choice := selection.choice) and choice.ids:
             self.add_cases(choice.ids, workers)
         elif choice and isinstance(found := self.reference.cases(choice, workers), list):

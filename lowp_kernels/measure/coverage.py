@@ -73,8 +73,11 @@ def cases_for(
         for problem in workers.problems():
             raise UsageError(problem)
         backends = workers.backends
-        cases: list[Label] = [x for x in chosen if any(_accepted(workers, y, x) for y in backends)]
-        for backend in backends if choice == Choice() else ():
-            covered = {kernel for case in cases for kernel in _accepted(workers, backend, case)}
-            cases += missing_cases(workers, backend, covered, cases_in_format)
-        return list(dict.fromkeys(cases)), backends
+        takers = {case: [_accepted(workers, x, case) for x in backends] for case in chosen}
+        cases: list[Label] = [case for case in chosen if any(takers[case])]
+        added: list[Label] = []
+        for number, backend in enumerate(backends) if choice == Choice() else ():
+            covered = {kernel for kernels in takers.values() for kernel in kernels[number]}
+            covered |= {kernel for case in added for kernel in _accepted(workers, backend, case)}
+            added += missing_cases(workers, backend, covered, cases_in_format)
+        return list(dict.fromkeys(cases + added)), backends

@@ -21,8 +21,9 @@ FEWEST_INPUTS, MOST_INPUTS = 8, 512
 _REORDERING = 1.3
 """Another order may make the RMS error beyond rounding this many times as large. Twice the block
 size in a float32 product gives 1.23, and 64 serial bfloat16 additions in an RMS norm give 1.5."""
-_SMALLEST_LOSS = 0.01
-"""Of variance. So a kernel that was correctly rounded may now miss a few ties."""
+_SMALLEST_LOSS, _LARGEST_CHANCE = 0.002, 0.01
+"""Of added variance, so that a kernel that was correctly rounded may now miss a few ties. Between
+the two either answer may be given: with one limit, a rise of that size would never be settled."""
 _SMALLEST_STORED_LOSS = 0.2
 """The same for stored figures, which are of two inputs only."""
 _MORE_BIAS = 0.1
@@ -107,8 +108,8 @@ def from_pairs(inputs: Sequence[PairedErrors]) -> Cause:
     (before, after, rounded), bias = np.square(figures("rms_ratio")), figures("bias_ulp")
     old_rms, new_rms = math.sqrt(before.mean()), math.sqrt(after.mean())
     evidence = _in_roundings("RMS", old_rms, new_rms) + where
-    noise = _sign_of_mean(after - rounded - _REORDERING**2 * (before - rounded) - _SMALLEST_LOSS)
-    if noise > 0:
+    added = after - rounded - _REORDERING**2 * (before - rounded)
+    if _sign_of_mean(added - _SMALLEST_LOSS) > 0:
         return Cause("loss", evidence)
     old_peak, new_peak, _ = figures("max_ratio").max(1)
     are_few = replace(inputs[0].new, elements=sum(x.new.elements for x in inputs)).are_few
@@ -119,4 +120,4 @@ def from_pairs(inputs: Sequence[PairedErrors]) -> Cause:
         loss = _more_bias(old_bias, new_bias)
     if loss:
         return loss._replace(evidence=loss.evidence + where)
-    return Cause("chance" if noise < 0 else "unknown", evidence)
+    return Cause("chance" if _sign_of_mean(added - _LARGEST_CHANCE) < 0 else "unknown", evidence)

@@ -109,6 +109,7 @@ def test_saved_operands_are_the_real_ones_and_can_be_compared(cli):
     assert ("96x64" in found, "64x96" in found) == (True, True)
 
 
+@pytest.mark.in_turn(seconds=7)
 def test_the_page_names_the_worst_layer_and_draws_each(launch, tmp_path):
     narrow = model(ThroughFloat8, **{NASTY.replace(".", ""): nn.Tanh()})
     table = lk.audit(narrow, X, html=tmp_path / "audit.html")

@@ -57,6 +57,7 @@ def check(cli, tmp_path):
     return lambda *words: cli("check", "task.py", *words)
 
 
+@pytest.mark.in_turn(seconds=8)
 def test_a_solution_gets_the_tasks_weights_and_the_derived_sizes(check):
     result = check(solution(), *SMALL, "--grad")
     assert "fc.weight got the task's linear.weight" in result.stdout
@@ -64,6 +65,7 @@ def test_a_solution_gets_the_tasks_weights_and_the_derived_sizes(check):
     assert (result.returncode, result.stdout[:6]) == (0, "Passed")
 
 
+@pytest.mark.in_turn(seconds=10)
 def test_a_folder_is_one_table_and_one_file(check):
     for name, body in {"good": "return y", "off": "return y * 1.03", "dies": "os.abort()"}.items():
         solution(body, f"tries/{name}.py")
@@ -83,7 +85,6 @@ def test_a_folder_is_one_table_and_one_file(check):
     assert result.returncode == 1
 
 
-@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("body", "words"),
     [

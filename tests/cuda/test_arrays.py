@@ -110,7 +110,7 @@ def test_the_fixture_waits_for_the_device(state):
     x, benchmark.extra_info = on_gpu(X), {}
     stand_in._synchronize()
     item = SimpleNamespace(nodeid="test", config=SimpleNamespace(stash={}))
-    Recorder(item, benchmark)(lambda: (stand_in.occupy(5.0), x)[1], exact=X.astype(float))
+    Recorder(item, benchmark, [item])(lambda: (stand_in.occupy(5.0), x)[1], exact=X.astype(float))
     assert benchmark.extra_info["misrounded"] == 0
 
 
@@ -163,7 +163,7 @@ def test_the_cache_of_binaries_is_never_in_the_way(state, tmp_path, monkeypatch,
 def test_asking_for_cuda_never_runs_on_the_cpu(before, reason):
     code = f"{before}; import lowp_kernels as lk; lk.sum([1.0], backend='cuda')"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "UnavailableError: backend 'cuda' is unavailable" in result.stderr
+    assert "DeclinedError: backend 'cuda' is unavailable" in result.stderr
     assert reason.removeprefix("cuda is unavailable: ") in result.stderr
 
 

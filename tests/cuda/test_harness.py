@@ -84,7 +84,7 @@ def test_the_hosts_time_is_apart_and_work_on_another_stream_counts(measure):
 def test_a_throttled_time_is_inconclusive(measure, cli, tmp_path):
     assert "throttled" not in measure(mine="occupy(1e-5)").stdout
     (tmp_path / "run.json").rename(tmp_path / "old.json")
-    result = measure(mine="occupy(9e-5); state.megahertz, state.throttle_bits = 700, 0x41")
+    result = measure(mine="occupy(1.5e-5); state.megahertz, state.throttle_bits = 700, 0x41")
     state = result.records[0]["gpu_state"]
     assert (state["megahertz"], state["throttled_by"]) == (700, ["its temperature"])
     assert "its time is inconclusive" in " ".join(result.stdout.split())

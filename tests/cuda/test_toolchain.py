@@ -19,6 +19,7 @@ needs_cupy = pytest.mark.skipif(find_spec("cupy") is None, reason="CuPy is not i
 @pytest.mark.parametrize(
     "architecture", [90, *(pytest.param(n, marks=pytest.mark.slow) for n in (80, 89, 100))]
 )
+@pytest.mark.in_turn(seconds=75)
 def test_every_variant_compiles_with_no_spill(architecture):
     compiled = run(sys.executable, "tests/cuda/compile_all.py", architecture, cwd=ROOT).stdout
     assert compiled.splitlines() == [variant.struct for variant in VARIANTS.values()]
@@ -70,6 +71,7 @@ def _tests(*arguments, **variables):
 
 
 @needs_cupy
+@pytest.mark.in_turn(seconds=10)
 def test_the_tests_pass_with_a_driver_that_finds_no_gpu(tmp_path):
     """The real CuPy is then loaded, and the stand-in must take its place."""
     (tmp_path / "empty.c").touch()
@@ -99,6 +101,7 @@ SAMPLE = (
 @pytest.mark.parametrize(
     "chosen", [SAMPLE, pytest.param("test_", marks=pytest.mark.slow)], ids=["sample", "all"]
 )
+@pytest.mark.in_turn(seconds=85)
 def test_the_suite_under_address_and_behaviour_sanitizers(chosen):
     stand_in.library(sanitized=True)
     files = (

@@ -360,6 +360,7 @@ def test_one_result_cannot_hide_behind_another_in_the_gate_or_the_history(cli, t
 
 
 @pytest.mark.parametrize("name", ["layer_norm", "matmul", "add_rms_norm"])
+@pytest.mark.sampled(3)
 def test_an_example_goes_through_compare_the_gate_and_the_report(name, compare, cli, tmp_path):
     example, flags = (
         Path(shutil.copy(ROOT / f"examples/{name}.py", "mine.py")),

@@ -26,7 +26,11 @@ def data(kind, source="float32", shape=(200, 300), op="sum", **options):
 
 
 def test_the_checked_in_list_is_current():
-    assert ids() == CASES, "run `make cases`"
+    defaults = ids()
+    assert CASES[: len(defaults)] == defaults, "run `make cases`"
+    listed = {tuple(case.split("/")[:2]) for case in CASES}
+    declared = {key[:2] for key in lk.load_backend("numpy")._kernels}
+    assert declared - listed == set(), "run `make cases`"
 
 
 def test_every_id_names_its_case():

@@ -43,6 +43,7 @@ def cluster(start, tmp_path):
     )
 
 
+@pytest.mark.in_turn(seconds=20)
 def test_a_worker_killed_in_mid_sweep_changes_nothing(cluster, start, sweep, backend, tmp_path):
     _, address, add_worker = cluster
     arguments, first = (*SAMPLED, *backend(COUNTED)), add_worker()
@@ -82,6 +83,7 @@ def test_a_lost_scheduler_costs_no_finished_task(cluster, start, sweep, backend,
     assert (tmp_path / "calls").stat().st_size < 24, "a finished task was kept"
 
 
+@pytest.mark.in_turn(seconds=6)
 def test_a_worker_with_another_build_is_refused(cluster, sweep, backend, monkeypatch, tmp_path):
     _, address, add_worker = cluster
     flags = backend("pass")
@@ -94,6 +96,7 @@ def test_a_worker_with_another_build_is_refused(cluster, sweep, backend, monkeyp
 
 
 @pytest.mark.parametrize("is_listening", [False, True])
+@pytest.mark.sampled(2)
 def test_an_unreachable_scheduler_gets_a_message(sweep, is_listening):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))

@@ -203,6 +203,7 @@ def test_a_mistake_gets_one_line(cli, arguments, message):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.sampled(3)
 def test_stopping_keeps_the_rows_and_leaves_no_worker(plugin, tmp_path, stop):
     if stop == signal.SIGKILL and not psutil.LINUX:
         pytest.skip("only Linux ends a worker with its parent")

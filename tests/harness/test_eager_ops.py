@@ -67,6 +67,7 @@ def test_a_kernel_with_no_backward_pass_is_unsupported_there(arrays, words):
 
 
 @pytest.mark.parametrize("more", [[], ["--backend=torch"]])
+@pytest.mark.sampled(2)
 def test_compare_shows_the_peer_forward_and_backward(compare, more):
     only = ["--op=swiglu", "--input=normal"] if more else []
     result = compare("--backend", shutil.copy(ROOT / "examples/swiglu.py", "."), *more, *only)

@@ -97,6 +97,7 @@ def test_a_failing_kernel_spoils_only_its_own_row(sweep, backend):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.sampled(2)
+@pytest.mark.in_turn(seconds=10)
 def test_a_stopped_sweep_goes_on_to_the_same_result(sweep, backend, tmp_path, ending):
     arguments = *SAMPLED, *backend(COUNTED), "--processes", 1
     (tmp_path / "hold").touch()

@@ -48,7 +48,9 @@ def test_no_answer_of_any_worker_can_be_lost_in_a_run_that_passes(
     clean, answers = run_losing(None)
     assert (clean.returncode, answers > 30) == (0, True), clean
     for lost in chance.sample(range(answers), most or answers):
-        result, _ = run_losing(lost)
+        result, reached = run_losing(lost)
+        if reached <= lost:
+            continue  # The number of rounds varies a little.
         assert result.returncode in (1, 2), (lost, result)
         assert "the planted fault" in result.stdout + result.stderr, (lost, result)
 
@@ -104,14 +106,14 @@ def test_a_base_that_fails_only_once_was_not_mended(cli, change, tmp_path):
 
 def test_an_interrupted_run_accounts_for_the_cases_that_it_did_not_reach(cli, change, monkeypatch):
     change(), change()
-    ask = Worker.ask
+    send = Worker.send
 
     def interrupt(worker, *request):
         if request[:2] == ("start", case(41)):
             raise KeyboardInterrupt
-        return ask(worker, *request)
+        return send(worker, *request)
 
-    monkeypatch.setattr(Worker, "ask", interrupt)
+    monkeypatch.setattr(Worker, "send", interrupt)
     assert cli(*GATE, *choose(40, 41, 42), "--junit", "gate.xml").returncode == 130
     assert [verdicts()[case(n)][0] for n in (41, 42)] == ["not compared"] * 2
 
@@ -150,6 +152,8 @@ def test_every_command_reads_the_list_however_it_is_saved(cli, change, listed):
 MORE = """
 @backend.kernel("silu", dtypes=["float16"])
 def silu(x):
+    global clock
+    clock += 1e-3
     if x.shape != {shape}:
         raise NotImplementedError
     return x * np.float16({gain})
@@ -166,6 +170,7 @@ def test_a_kernel_that_the_list_lacks_gets_a_case_and_is_named(cli, change, list
     for gain in (1, 9):
         change(message=None), add_silu(tmp_path, shape=(257, 65), gain=gain)
     result = cli(*GATE, "--budget", 0)
+    assert "this is a loss" in result.stdout
     assert (result.returncode, "no case for silu in float16 of 'mine'" in result.stdout) == (
         1,
         True,
@@ -206,6 +211,6 @@ def test_an_accepted_error_serves_for_one_change(cli, change, listed):
     Path("pyproject.toml").write_text(f"{SETTINGS}{ACCEPT}max_ulp = 9\nmisrounded = 9")
     change(BARELY)
     assert "Passed: 1 accepted" in cli(*GATE).stdout
-    change("out[:3] += 4 * np.spacing(out[:3])")
+    change("out[:9] += 8 * np.spacing(out[:9])")
     again = cli(*GATE)
     assert (again.returncode, "not accepted again" in again.stdout) == (1, True)

@@ -59,6 +59,7 @@ def header(change, tmp_path):
     return write
 
 
+@pytest.mark.in_turn(seconds=15)
 def test_ten_commits_of_a_header_are_measured_by_a_backend_written_today(cli, header):
     commits = header(10, 6)
     Path("half.py").write_text(BACKEND.format(place="Path(__file__).parent"))

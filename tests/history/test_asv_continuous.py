@@ -60,6 +60,7 @@ def test_it_passes_the_same_code_fails_one_result_and_stores_every_commit(asv_, 
     assert [values for _, values in json.loads(graph.read_text())] == [[0, 0], [0, 0], [0, 1]]
 
 
+@pytest.mark.in_turn(seconds=12)
 def test_bench_factor_and_quick_keep_their_meaning(asv_, change):
     change(), change("cost *= 1.08 if len(x) == 41 else 1")
     quick = asv_(*RANGE, "--quick")
@@ -200,6 +201,7 @@ def test_editing_the_suite_hides_no_regression(asv_, change, tmp_path):
     assert (result.returncode, "Failed: 1 regressed, 1 unchanged" in result.stdout) == (1, True)
 
 
+@pytest.mark.in_turn(seconds=12)
 def test_a_poorer_run_takes_nothing_from_the_store(asv_, change, monkeypatch):
     change("if os.environ.get('BUSY'): time.sleep(9)"), change("pass")
     assert asv_(*RANGE).returncode == 0

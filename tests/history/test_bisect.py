@@ -5,6 +5,7 @@ from tests.history.conftest import BARELY, choose
 
 
 @pytest.mark.parametrize("fault", [BARELY, pytest.param("cost *= 1.3", marks=pytest.mark.slow)])
+@pytest.mark.in_turn(seconds=25)
 def test_the_planted_commit_is_found(cli, change, fault):
     first = change()
     change(), change()

@@ -102,6 +102,7 @@ def test_one_that_the_clone_lacks_is_fetched_or_said_to_be_empty(tmp_path, with_
     assert not (out(*with_submodule, whole=False) / "lib/b").exists()
 
 
+@pytest.mark.in_turn(seconds=8)
 def test_the_gate_works_in_a_partial_clone(cli, change, tmp_path, monkeypatch):
     change(), change(BARELY)
     git(tmp_path, "config", "uploadpack.allowFilter", "true")

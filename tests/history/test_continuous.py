@@ -190,6 +190,7 @@ def test_a_package_in_a_subfolder_is_built(cli, change, tmp_path, monkeypatch):
     assert (result.returncode, "misrounded 0 → 1" in result.stdout) == (1, True), result.stderr
 
 
+@pytest.mark.in_turn(seconds=8)
 def test_a_submodule_is_measured_as_committed_and_edits_in_it_are_refused(cli, change, tmp_path):
     def put(body):
         Path("lib/mine.py").write_text(KERNEL.format(body=textwrap.indent(body, "    ")))

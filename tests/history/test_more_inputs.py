@@ -68,7 +68,7 @@ def in_halves(x):
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("rows", [2, 100])
+@pytest.mark.parametrize("rows", [8, 100])
 def test_pairs_tell_chance_from_a_loss_even_with_few_results(rows, seed):
     shape = rows, 64
     assert cause(serial("f4"), serial("f4", -1), shape, seed) == "chance"

@@ -24,6 +24,7 @@ def stored(pattern):
     return sorted(Path(".asv/results").glob(pattern))
 
 
+@pytest.mark.in_turn(seconds=10)
 def test_a_range_is_stored_in_order_and_asv_publishes_it(cli, change, tmp_path):
     conf = {"version": 1, "repo": ".", "branches": ["HEAD"], "environment_type": "existing"}
     conf |= {"env_dir": ".asv/env", "results_dir": ".asv/results"}
@@ -58,6 +59,7 @@ def test_a_range_is_stored_in_order_and_asv_publishes_it(cli, change, tmp_path):
     assert lk.load_results()[columns].equals(table[columns])
 
 
+@pytest.mark.in_turn(seconds=10)
 def test_a_killed_run_loses_nothing_and_the_next_carries_on(cli, change, tmp_path):
     note = "open('.git/calls', 'a').write(f'{len(x)} ')\n"
     change(note + "if len(x) == 41 and not os.path.exists('.git/go'): time.sleep(600)")
@@ -77,6 +79,7 @@ def test_a_killed_run_loses_nothing_and_the_next_carries_on(cli, change, tmp_pat
     assert case(40) in stored("*/*-*.json")[0].read_text()
 
 
+@pytest.mark.in_turn(seconds=12)
 def test_two_runs_at_once_both_keep_their_results(cli, change):
     change()
     processes = [subprocess.Popen([*LOWP, "run", *choose(rows)]) for rows in (40, 41)]

@@ -111,6 +111,7 @@ def test_arrays_and_backend_objects_run_outside_the_graph():
 
 
 @pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.in_turn(seconds=7)
 def test_the_first_call_may_be_a_compiled_one(backend, monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))  # It may have older operators.
     code = f"""

@@ -34,7 +34,7 @@ COMMANDS = [
 
 
 @pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_the_commands_run(words, cli, monkeypatch):
     """Those that need commits, earlier results, minutes or hardware are only parsed."""
     monkeypatch.chdir(ROOT)

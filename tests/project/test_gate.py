@@ -31,6 +31,7 @@ def project(cli, repository, monkeypatch):
     return repository
 
 
+@pytest.mark.in_turn(seconds=25)
 def test_neither_a_dropped_case_nor_a_kinder_input_hides_a_regression(cli, project):
     edit(
         "lowp_kernels/ops/cast/cases.py", 'Entry(source, _MEDIUM, {"dtype": "bfloat16"})', "from ()"

@@ -110,6 +110,7 @@ def total(x):
 """
 
 
+@pytest.mark.in_turn(seconds=20)
 def test_releases_become_a_history(cli, tmp_path, monkeypatch):
     for version, dtype in (("0.9", "bfloat16"), ("0.10", "float64")):
         with zipfile.ZipFile(tmp_path / f"lowp_test_dep-{version}-py3-none-any.whl", "w") as wheel:

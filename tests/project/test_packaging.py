@@ -59,7 +59,16 @@ def lend_dependencies(folder):
     next(folder.glob("env/lib/*/site-packages")).joinpath("lent.pth").write_text(links)
 
 
+def test_a_wheel_installs_and_runs_its_compiled_kernels(repository, tmp_path):
+    lend_dependencies(tmp_path)
+    build = sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", repository
+    run(*build, cwd=tmp_path, LOWP_NATIVE_CACHE=str(ROOT / ".asv/native"))
+    install(tmp_path, "--no-deps", *tmp_path.glob("*.whl"))
+    assert statuses(tmp_path) == {"cpp": "ok", "numpy": "ok", "torch": "unavailable"}
+
+
 @pytest.mark.parametrize("is_lent", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.in_turn(seconds=15)
 def test_without_a_compiler_the_rest_works(repository, tmp_path, is_lent):
     if is_lent:
         lend_dependencies(tmp_path)

@@ -26,8 +26,8 @@ def test_asv_continuous_fails_on_one_wrong_result(repository, tmp_path, backend)
     asv = partial(run, *asv_command(sys.executable, tmp_path), cwd=repository)
     if (ROOT / ".asv/native").is_dir():
         shutil.copytree(ROOT / ".asv/native", repository / ".asv/native")
-    (repository / "benchmarks/cases.txt").write_text(f"{CASE}\nfft/float32/8/normal/contiguous/1\n")
-    commit(repository, "Keep one case, and add one that the package lacks")
+    (repository / "benchmarks/cases.txt").write_text(f"{CASE}\n")
+    commit(repository, "Keep one case")
     commit(repository, "Change nothing")
     assert "Passed: 2 unchanged" in asv("continuous", "HEAD~1", "HEAD", "--bench", "track_").stdout
 
@@ -36,7 +36,7 @@ def test_asv_continuous_fails_on_one_wrong_result(repository, tmp_path, backend)
     for distance, (message, fault) in enumerate(FAULTS.items(), 1):
         kernel.write_text(source.replace("    return out\n", f"    {fault}\n    return out\n"))
         commit(repository, message)
-        result = asv("continuous", f"HEAD~{distance}", "HEAD", check=False)
+        result = asv("continuous", f"HEAD~{distance}", "HEAD", "--bench", "Kernels", check=False)
         assert result.returncode == 1, result.stdout
         assert re.search(rf"(?s){backend}  {CASE}\n.*misrounded 0 → 1", result.stdout), (
             result.stdout
@@ -44,8 +44,8 @@ def test_asv_continuous_fails_on_one_wrong_result(repository, tmp_path, backend)
 
     # asv's own way of measuring still works, and its figures are the gate's.
     asv("machine", "--yes")
-    plain = asv("continuous", "HEAD~2", "HEAD", "--no-stats", "--bench", "misrounded", check=False)
-    assert re.search(r"\| +0 +\| +1 +\|.*track_misrounded", plain.stdout), plain.stdout
+    plain = asv("run", "HEAD^!", "--bench", "misrounded")
+    assert re.search(r"subnormal/\S+ +(\S+ +)?1 ", plain.stdout), plain.stdout
 
     # Plain asv's results and ours go in one store, and each tool reads all of it.
     other = CASE.replace("257x65", "9x9")

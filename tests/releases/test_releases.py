@@ -4,7 +4,6 @@ import json
 import lzma
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,8 +14,7 @@ from lowp_kernels.measure.reference import CaseReference
 from lowp_kernels.plugin import _discovery
 from lowp_kernels.records.files import read_run
 from lowp_kernels.records.lowp_format import run_as_json
-from tests.history.conftest import verdicts
-from tests.project.conftest import NO_COMPILER, ROOT, asv_command, commit, repository, run
+from tests.project.conftest import NO_COMPILER, ROOT, repository, run
 from tests.releases.record import PROJECT, surface
 
 RELEASES = [path.parent for path in sorted(Path(__file__).parent.glob("*/interface.json"))]
@@ -146,38 +144,16 @@ def test_what_it_stored_goes_through_each_reader(release, cli):
     ] == []
 
 
-CROSSING = [
-    "sum/bfloat16/257x300/axis=1/remainder/contiguous/threads=1",
-    "multiply/float32/257x65/second_shape=65/normal/contiguous/threads=1",
-    "atan2/float16/2x3x4x5/second_shape=3,1,1/wide/channels_last/threads=1",
-]
-
-
 @pytest.mark.slow
 @each_release
-def test_the_gate_passes_from_it_to_today_and_back(release, repository, cli, monkeypatch, tmp_path):
+def test_a_commit_with_another_protocol_is_refused_with_advice(
+    release, repository, cli, monkeypatch
+):
     if subprocess.run(["git", "cat-file", "-e", release.name], cwd=ROOT).returncode:
         pytest.skip("this clone lacks the release's commit")
     monkeypatch.chdir(repository)
     monkeypatch.setenv(*next(iter(NO_COMPILER.items())))
-    settings = Path("pyproject.toml").read_text().replace('["cpp", "numpy"]', '["numpy"]')
-    Path("pyproject.toml").write_text(
-        f"{settings}".replace("[tool.lowp]\n", "[tool.lowp]\nslowdown_percent = 1000\n")
-    )
-    Path("benchmarks/cases.txt").write_text("\n".join(CROSSING))
-    commit(repository, "Leave time out of it")
     old = run("git", "rev-parse", release.name, cwd=ROOT).stdout.strip()
     run("git", "fetch", "--quiet", ROOT, "HEAD", cwd=repository)
-
-    cases = [f"--case={case}" for case in CROSSING]
-    for ends in ((old, "HEAD"), ("HEAD", old)):
-        result = cli("continuous", *ends, *cases, "--backend=numpy", "--junit=gate.xml")
-        assert result.returncode == 0, result
-        assert {case: found[0] for case, found in verdicts().items()} == dict.fromkeys(
-            CROSSING, "unchanged"
-        )
-    chosen = "--bench", "(sum/bfloat16/257x300/axis=1/remainder|second_shape).*numpy"
-    gate = run(
-        *asv_command(sys.executable, tmp_path), "continuous", old, "HEAD", *chosen, cwd=repository
-    )
-    assert "Passed: 3 unchanged" in gate.stdout
+    result = cli("continuous", old, "HEAD", "--op=sum", "--backend=numpy", "--environment=existing")
+    assert (result.returncode, "use its own `lowp run`" in result.stderr) == (2, True), result

@@ -36,10 +36,11 @@ class ModelNew(torch.nn.Module):
         return y.to(x.dtype)
 """
 
+_ON = {"chromium": pytest.mark.sampled(2), "firefox": pytest.mark.slow}
 everywhere = pytest.mark.parametrize(
     ("engine", "screen"),
     [
-        pytest.param(engine, screen, marks=[pytest.mark.slow] * (engine == "firefox"))
+        pytest.param(engine, screen, marks=_ON[engine])
         for engine in ("chromium", "firefox")
         for screen in SIZES
     ],

@@ -187,6 +187,7 @@ def test_a_history_is_served_from_a_subfolder_with_each_step_at_its_commit(cli, 
     assert set(map(tuple, listed)) == {(name[:8], case_id) for name, case_id, _ in planted}
 
 
+@pytest.mark.in_turn(seconds=5)
 def test_compare_writes_the_same_site(cli, visit):
     assert (
         cli(
@@ -207,6 +208,7 @@ def test_compare_writes_the_same_site(cli, visit):
         ("atan2", "x == y[0]", "45° to 46°", "angle"),
     ],
 )
+@pytest.mark.sampled(4)
 def test_a_sweep_is_plotted_and_listed_by_range(cli, visit, tmp_path, op, wrong, place, label):
     (tmp_path / "mine.py").write_text(
         "import lowp_kernels as lk\nfrom lowp_kernels.plugin import Backend\n"

@@ -61,6 +61,7 @@ def test_a_step_shows_its_own_error_beside_that_before_it(faulty_runs, visit):
     assert max(bar.bounding_box()["width"] for bar in latest.locator("#picture .bar").all()) > 100
 
 
+@pytest.mark.in_turn(seconds=5)
 def test_the_page_and_the_terminal_show_the_same_worst_element(site, visit, cli):
     page = visit(case=IMAGE)
     expect(page.locator("#picture .map")).to_be_visible()
@@ -82,6 +83,7 @@ def test_a_case_shows_the_figures_of_each_result(publish, visit):
     expect(page.locator("#latest .result")).to_have_text(list(map(re.compile, rows)))
 
 
+@pytest.mark.in_turn(seconds=12)
 def test_checks_and_audits_are_published(checks_and_audit, cli, visit, tmp_path):
     assert cli("report", "checks.json", "audit.json", "--output", "site").returncode == 0
     assert str(tmp_path) not in Path("site/index.html").read_text()

@@ -94,6 +94,7 @@ def test_each_backend_has_its_own_colour_in_tables_and_plots(wide_site, visit):
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 @pytest.mark.sampled(4)
 @pytest.mark.usefixtures("site", "checks_and_audit")
+@pytest.mark.in_turn(seconds=40)
 def test_an_accessibility_check_finds_nothing_serious(cli, visit, scheme, screen):
     sweep = "sweep", "exp", "--dtype", "f16", "--backend", "torch", "--json", "sweep.json"
     assert cli(*sweep).returncode == 0

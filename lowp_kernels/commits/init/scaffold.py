@@ -18,7 +18,7 @@ from lowp_kernels.commits.project import Project, entry_points, is_package, read
 from lowp_kernels.commits.suite_files import module_in
 from lowp_kernels.measure.backends import BackendInfo
 from lowp_kernels.plugin._discovery import installed, is_file_name, locate
-from lowp_kernels.regression.settings import listed_backends, parse_toml
+from lowp_kernels.regression.settings import listed_backends, load_settings, parse_toml
 from lowp_kernels.support.files import write_atomically
 from lowp_kernels.support.names import listing
 
@@ -56,11 +56,10 @@ class Scaffold:
         self._conf_path, self._suite = folder / configuration.NAMES[0], folder / "benchmarks"
         if path := configuration.find([folder]):
             self._conf_path, self.folder = path, path.parent
-            self._suite = self.folder / "benchmarks"
-            with contextlib.suppress(HistoryError):  # `check` reports it.
-                project = Project(folder, path)
-                self.source, self._suite = project.source, project.benchmarks
+            project = Project(folder, path)
+            self.source, self._suite = project.source, project.benchmarks
         self.pyproject = read_pyproject(self.source)
+        load_settings(self.source)  # A mistake there is told before any kernel is tried.
 
     def backends(self, named: Sequence[str]) -> list[str]:
         """Those named, or else those of the settings or of the entry points."""
