@@ -146,9 +146,7 @@ def test_what_it_stored_goes_through_each_reader(release, cli):
 
 @pytest.mark.slow
 @each_release
-def test_a_commit_with_another_protocol_is_refused_with_advice(
-    release, repository, cli, monkeypatch
-):
+def test_another_protocol_is_refused_with_advice(release, repository, cli, monkeypatch):
     if subprocess.run(["git", "cat-file", "-e", release.name], cwd=ROOT).returncode:
         pytest.skip("this clone lacks the release's commit")
     monkeypatch.chdir(repository)
