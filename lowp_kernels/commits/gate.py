@@ -100,6 +100,7 @@ def compare_commits(
         measuring = CommitComparison(plan, settings)
         try:
             comparison.notes += measuring.run()
+            plan.note_idle_cases()
         finally:
             comparison.verdicts = plan.verdicts(settings)
     if not comparison.problems and comparison.having("skipped") == comparison.verdicts:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.cases.selection import Choice
+from lowp_kernels.commits.case_list import ListedCase
 from lowp_kernels.commits.commit_workers import CommitWorkers
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.kernel_pair import KernelPair
@@ -16,7 +17,7 @@ from lowp_kernels.records.record import Record
 from lowp_kernels.regression.finding import not_compared
 from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.verdict import Comparison, Verdict, pair_up, with_reason
-from lowp_kernels.support.names import counted, some_of
+from lowp_kernels.support.names import some_of
 
 
 class Plan:
@@ -139,23 +140,32 @@ class Plan:
                 "`lowp cases --backend NAME` prints a whole list."
             )
 
+    def _idle_cases(self) -> list[tuple[ListedCase, Label]]:
+        """Find the listed cases that no kernel takes, if every backend was there to be asked."""
+        selection = self._selection
+        if not selection.is_whole or (selection.backends and selection.suite is None):
+            return []
+        return [
+            (listed, case)
+            for listed in selection.listed
+            for case in self._cases_named(listed.id)
+            if not any(pair.has_kernel for pair in self.pairs[case])
+        ]
+
     def _check_listed_cases_run(self) -> None:
         """A case that no kernel takes is a mistake, unless it is one of the default cases."""
-        is_every_backend = self._selection.suite is not None or not self._selection.backends
-        idle = [
-            (listed, case)
-            for listed in self._selection.listed
-            for case in self._cases_named(listed.id)
-            if is_every_backend and not any(pair.has_kernel for pair in self.pairs[case])
-        ]
+        idle = self._idle_cases()
         defaults = self.new.reference.cases(Choice()) if idle else ()
         for listed, case in idle:
             if listed.is_binding and not isinstance(defaults, str) and case not in defaults:
                 reasons = (x.reason for pair in self.pairs[case] for x in pair.records[::-1] if x)
                 why = next(reasons, "no backend has its op")
                 raise HistoryError(f"{listed.place}: no kernel runs {case.id}: {why}")
-        if idle:
-            text = f"No kernel runs {counted(len(idle), 'listed case')}, such as {idle[0][1].id}."
+
+    def note_idle_cases(self) -> None:
+        """Call it after measuring, as a kernel may decline a case only when it is called."""
+        if idle := list(dict.fromkeys(case.id for _, case in self._idle_cases())):
+            text = f"No kernel runs {len(idle)} of the listed cases: {some_of(idle, 2)}."
             self._comparison.notes.append(text)
 
     def _without_a_case(self, settings: Settings) -> Iterator[Verdict]:

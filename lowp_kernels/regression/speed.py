@@ -70,12 +70,15 @@ def _chance_of_luck(medians: Array) -> float:
 
 
 def _is_out_of_reach(medians: Array, level: float, kernels: int) -> bool:
-    """Say whether the change is, by a standard error, too small for the last retest to show."""
-    spread = deviation(medians)
+    """Say whether the change is, by a standard error, too small for the last retest to show.
+
+    A slowdown past the threshold is never given up on: the noise may be only for a while.
+    """
+    centre, spread = float(np.median(medians)), deviation(medians)
     sigmas = statistics.NormalDist().inv_cdf(1 - FALSE_ALARMS / kernels)
     smallest = max(level, sigmas * spread / math.sqrt(MAX_RETESTS))
     error = spread * math.sqrt(math.pi / 2 / medians.size)
-    return abs(float(np.median(medians))) + error < smallest
+    return centre < level and abs(centre) + error < smallest
 
 
 def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Speed, bool]:

@@ -136,6 +136,12 @@ def test_a_mistyped_line_is_named(cli, change, listed, line, message):
     assert message in result.stderr
 
 
+def test_a_listed_case_that_the_kernel_declines_is_named(cli, change, listed):
+    listed.write_text(f"{case(40)}\n{case(41)}")
+    change(body := "if len(x) == 41: raise NotImplementedError"), change(body)
+    assert f"No kernel runs 1 of the listed cases: {case(41)}." in cli(*GATE).stdout
+
+
 def test_every_command_reads_the_list_however_it_is_saved(cli, change, listed):
     spellings = case(67), case(67), case(67).replace("float32", "f32")
     listed.write_text("\r\n".join(spellings), encoding="utf-16")
@@ -214,3 +220,23 @@ def test_an_accepted_error_serves_for_one_change(cli, change, listed):
     change("out[:9] += 8 * np.spacing(out[:9])")
     again = cli(*GATE)
     assert (again.returncode, "not accepted again" in again.stdout) == (1, True)
+
+
+def test_a_second_run_takes_its_figures_from_the_first_until_the_bits_change(
+    cli, change, listed, monkeypatch
+):
+    change(), change()
+    requests, send = [], Worker.send
+    monkeypatch.setattr(Worker, "send", lambda *given: (requests.append(given[1]), send(*given)))
+
+    def run():
+        requests.clear()
+        return cli(*GATE).returncode, requests.count("judge"), "prepare" in requests
+
+    # Both commits give the same bits, so each of the case's two inputs is judged once.
+    assert [run(), run()] == [(0, 2, True), (0, 0, False)]
+    for path in Path(".asv/env/lowp-references").glob("*/*"):
+        path.write_bytes(path.read_bytes()[:9])
+    assert run() == (0, 2, True)
+    change(BARELY)
+    assert run()[::2] == (1, True)
