@@ -32,6 +32,8 @@ def _work(connection: int, request: dict[str, Any]) -> NoReturn:
     os.setsid()
     os.chdir(request["folder"])
     os.environ.update(request["variables"])
+    if request["cores"]:  # The harness may have other cores now than when it started this server.
+        os.sched_setaffinity(0, request["cores"])
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     _padding = _shuffle_memory()

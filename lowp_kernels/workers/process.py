@@ -115,7 +115,8 @@ class Process:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
         (ours, theirs), (self._monitor, monitor) = socket.socketpair(), socket.socketpair()
         self.connection = Connection(ours.detach())
-        request = {"source": source, "folder": folder or str(Path.cwd())}
+        cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else None
+        request = {"source": source, "folder": folder or str(Path.cwd()), "cores": cores}
         line = json.dumps(request | {"variables": dict(interpreter.variables)}) + "\n"
         self._monitor.sendall(line.encode())
         self._monitor.settimeout(_EXIT_SECONDS)

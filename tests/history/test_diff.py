@@ -73,7 +73,7 @@ def diff(cli):
         ({"scatter": 0.6}, {"seconds": 1.3e-3, "scatter": 0.6}, 0, "1 inconclusive"),
         ({}, {"samples": [1.5e-3]}, 0, "1 inconclusive, 1 unchanged. Times left open: 1 of 2."),
         ({}, {"samples": [2e-3]}, 2, "too much to pass"),
-        ({"scatter": 0.99}, {"seconds": 3.99e-3, "scatter": 0.99}, 2, "time +299%"),
+        ({"scatter": 0.99}, {"seconds": 3.99e-3, "scatter": 0.99}, 1, "3.99× as slow"),
         ({"control": [1, 1]}, {"seconds": 1.5e-3, "control": [2, 2]}, 0, "% is ruled out"),
         ({"control": [1, 1]}, {"seconds": 2e-3, "control": [2, 2]}, 2, "1 not compared"),
         ({"control": [1, 1]}, {"seconds": 3e-3, "control": [2, 2]}, 1, "3.00× as slow"),

@@ -81,7 +81,7 @@ def with_one_wrong(y):
 
 
 def test_a_reordered_product_passes_only_where_that_is_asked_for():
-    pairs = [(product(a), product(b)) for a, b in ((32, 64), (64, 32))]
+    pairs = [(product(a), product(b)) for a, b in ((16, 32), (32, 16))]
     assert any("worse" in effects(*pair, PRODUCT, "any") for pair in pairs)
     assert not any("worse" in effects(*pair, PRODUCT) for pair in pairs)
 
