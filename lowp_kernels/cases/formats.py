@@ -9,7 +9,7 @@ from lowp_kernels.cases.selection import Choice, expand, select_cases
 from lowp_kernels.ops import find_op
 
 _ENOUGH_RESULTS = 32
-"""With fewer, a wrong kernel may be right by chance."""
+"""The fewest results for a case: with fewer, a wrong kernel may be right by chance."""
 _HANDY_SIZES = range(2**13, 2**17)
 """Elements enough to fill vector loops, and few enough for a quick reference."""
 

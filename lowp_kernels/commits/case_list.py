@@ -25,7 +25,7 @@ class ListedCase(NamedTuple):
     id: str
     """As it was typed."""
     place: str
-    """Its file and line, for a message."""
+    """The file and line that list the case, for a message."""
     is_binding: bool = True
     """Whether it is a mistake if none of the commits has this case."""
 

@@ -114,7 +114,7 @@ class CommitWorkers(BackendWorkers):
         self.cases |= {case: None for case in found.values() if isinstance(case, Label)}
 
     def choose_cases(self, selection: Selection, workers: int | None) -> None:
-        """Also checks whose code each backend runs.
+        """Find the commit's cases of the selection, and check whose code each backend runs.
 
         With a number of `workers`, a case that would not fit in memory is refused.
         """

@@ -47,7 +47,7 @@ def _hash_of(variant: int, output: Any) -> str:
 
 
 class KeptReference(RemoteReference):
-    """It asks its worker for exact results only when it meets an output that is new."""
+    """A commit's reference that computes exact results only for an output that is new to it."""
 
     def __init__(self, build: Build, timeout: float, timeout_flag: str, folder: Path) -> None:
         super().__init__(build, timeout, timeout_flag)

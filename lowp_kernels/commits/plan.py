@@ -21,7 +21,7 @@ from lowp_kernels.support.names import some_of
 
 
 class Plan:
-    """It adds its notes to `comparison`."""
+    """The kernels of two commits, paired case by case. Its notes go to `comparison`."""
 
     def __init__(
         self, sides: Sequence[CommitWorkers], selection: Selection, comparison: Comparison

@@ -23,7 +23,7 @@ from lowp_kernels.records.record import GpuState
 
 SAMPLE_SECONDS = 0.002
 _WARM_UP_SHARE = 0.5
-"""Of a sample's length."""
+"""How long the warm-up before a sample lasts, as a share of the sample's length."""
 _SLOW_SAMPLES = 2.5
 """A call that lasts this many samples warms itself up, and is a sample on its own."""
 _MOST_GPU_CALLS = 9

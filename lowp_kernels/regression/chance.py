@@ -22,10 +22,11 @@ _REORDERING = 1.3
 """Another order may make the RMS error beyond rounding this many times as large. Twice the block
 size in a float32 product gives 1.23, and 64 serial bfloat16 additions in an RMS norm give 1.5."""
 _SMALLEST_LOSS, _LARGEST_CHANCE = 0.002, 0.01
-"""Of added variance, so that a kernel that was correctly rounded may now miss a few ties. Between
-the two either answer may be given: with one limit, a rise of that size would never be settled."""
+"""The added variance that counts as a loss, and the most that counts as chance, so that a kernel
+that was correctly rounded may now miss a few ties. Between the two either answer may be given: with
+one limit, a rise of that size would never be settled."""
 _SMALLEST_STORED_LOSS = 0.2
-"""The same for stored figures, which are of two inputs only."""
+"""The added variance that counts as a loss in stored figures, which are of two inputs only."""
 _MORE_BIAS = 0.1
 """In ULPs, times the RMS ratio."""
 _MORE_PEAK, _MORE_PEAK_OF_FEW = 3, 32
