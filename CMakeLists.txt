@@ -7,8 +7,8 @@ option(LOWP_EMULATE_AVX512 "Run the AVX-512 kernels on AVX2, slowly, to test the
 option(LOWP_TESTS "Build the C++ tests" OFF)
 
 if(SKBUILD)
-  install(DIRECTORY plugins/include/ DESTINATION lowp_cpp/include)
-  install(DIRECTORY plugins/include/ DESTINATION lowp_cuda/include)
+  install(DIRECTORY plugins/include/ DESTINATION lowp_backends/cpp/include)
+  install(DIRECTORY plugins/include/ DESTINATION lowp_backends/cuda/include)
 endif()
 
 # Without a compiler the wheel is still built, and the cpp backend reads why it is missing.
@@ -18,7 +18,7 @@ function(skip_native_build reason)
   endif()
   message(WARNING "The cpp backend is left out: ${reason}")
   file(WRITE "${CMAKE_BINARY_DIR}/not_built.txt" "${reason}")
-  install(FILES "${CMAKE_BINARY_DIR}/not_built.txt" DESTINATION lowp_cpp)
+  install(FILES "${CMAKE_BINARY_DIR}/not_built.txt" DESTINATION lowp_backends/cpp)
 endfunction()
 
 include(CheckLanguage)
@@ -56,12 +56,12 @@ if(SKBUILD)
   # Warnings show only in a real build.
   if(EXISTS "${LOWP_CACHED_MODULE}" AND NOT LOWP_WERROR)
     message(STATUS "The C++ has not changed: using ${LOWP_CACHED_MODULE}")
-    install(PROGRAMS "${LOWP_CACHED_MODULE}" DESTINATION lowp_cpp)
+    install(PROGRAMS "${LOWP_CACHED_MODULE}" DESTINATION lowp_backends/cpp)
     return()
   endif()
 endif()
 
-add_subdirectory(plugins/lowp_cpp/src)
+add_subdirectory(plugins/lowp_backends/cpp/src)
 if(LOWP_TESTS)
   add_subdirectory(tests/cpp)
 endif()

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-NATIVE_SOURCES := CMakeLists.txt tools/native_cache.cmake $(shell find plugins/include plugins/lowp_cpp/src -type f)
+NATIVE_SOURCES := CMakeLists.txt tools/native_cache.cmake $(shell find plugins/include plugins/lowp_backends/cpp/src -type f)
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 COMMITS ?= 5
 GPU_PYTHON ?= 3.12
@@ -36,7 +36,7 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run --Werror $(filter %.h %.cpp,$(NATIVE_SOURCES)) tests/cpp/*.cpp tests/cpp/*.h \
-		plugins/lowp_cuda/kernels/*.cuh tests/cuda/stand_in/*.h
+		plugins/lowp_backends/cuda/kernels/*.cuh tests/cuda/stand_in/*.h
 	$(BIN)/mypy
 	MYPYPATH=examples/project $(BIN)/mypy examples
 	$(BIN)/lint-imports

@@ -39,9 +39,9 @@ def _ratios(
     """For each case and each peer that ran it, that peer's time over ours."""
     from lowp_kernels.measure.backends import BackendWorkers
     from lowp_kernels.measure.compare import compare
-    from lowp_kernels.measure.reference import CaseReference
+    from lowp_kernels.measure.reference import CaseTruth
 
-    found, reference = [], CaseReference()
+    found, reference = [], CaseTruth()
     with BackendWorkers.here(["cpp", *peers], timeout=60) as workers:
         for case in cases:
             records = compare(workers, reference, case, [])
@@ -224,7 +224,7 @@ def _doubled_elsewhere() -> Iterator[Any]:
 def _beside_fast_image_resize(cases: Sequence[Any]) -> str:
     """Its resize alone: as a backend it would also be charged for three copies."""
     import lowp_kernels as lk
-    from lowp_fast_image_resize import prepare
+    from lowp_backends.fast_image_resize import prepare
     from lowp_kernels.cases.inputs import make_input
 
     lk.set_num_threads(1)

@@ -60,7 +60,7 @@ def audit(
     """
     from lowp_kernels.checking.program import as_inputs
     from lowp_kernels.checking.state import module_of
-    from lowp_kernels.support.files import check_writable, write_atomically
+    from lowp_kernels.support.files import require_writable, write_atomically
 
     reference = model if reference is None else reference
     for name, module in (("model", model), ("reference", reference)):
@@ -71,7 +71,7 @@ def audit(
 
     files = OperandFiles(model, {} if save is None else save)
     for path in filter(None, (html, json)):
-        check_writable(Path(path))
+        require_writable(Path(path))
     run = Audit(model, reference, as_inputs(args, kwargs), files.watch)
     table = run.table()
     notes = list(dict.fromkeys([*run.notes, *files.write()]))

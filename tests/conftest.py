@@ -30,7 +30,7 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 try:
-    from lowp_cpp import elementwise, library
+    from lowp_backends.cpp import elementwise, library
 except ImportError:
     library = None
 

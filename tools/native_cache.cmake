@@ -3,7 +3,7 @@
 set(LOWP_CACHED_MODULE "")
 if(NOT "$ENV{LOWP_NATIVE_CACHE}" STREQUAL "")
   file(GLOB_RECURSE sources RELATIVE "${PROJECT_SOURCE_DIR}"
-    "${PROJECT_SOURCE_DIR}/plugins/include/*" "${PROJECT_SOURCE_DIR}/plugins/lowp_cpp/src/*")
+    "${PROJECT_SOURCE_DIR}/plugins/include/*" "${PROJECT_SOURCE_DIR}/plugins/lowp_backends/cpp/src/*")
   file(SHA256 "${nanobind_DIR}/../include/nanobind/nanobind.h" nanobind_hash)  # It has the version.
   string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
   set(facts "${CMAKE_CXX_COMPILER}" "${CMAKE_CXX_COMPILER_VERSION}" "${CMAKE_SYSTEM_PROCESSOR}"

@@ -20,7 +20,7 @@ from lowp_kernels.numbers.arrays import as_tuple
 from lowp_kernels.numbers.formats import FLOATS, INTEGERS, Format, dtype_name
 from lowp_kernels.numbers.schemes import scheme_of
 from lowp_kernels.ops import OPS, find_op
-from lowp_kernels.ops.arguments import check_axes, check_shape, is_integer
+from lowp_kernels.ops.arguments import is_integer, validate_axes, validate_shape
 from lowp_kernels.ops.op import OPERAND_KEYS, SECOND_SHAPE, Call, Op, Shape
 from lowp_kernels.support.names import choose
 
@@ -103,7 +103,7 @@ def _check_blocks(own: Mapping[str, Any], dtype: str, shape: Shape) -> tuple[str
     dtype_name(dtype, FLOATS, "the format that it is quantized from")
     if not (shape and is_integer(axis := own.get("axis", -1))):
         raise ValueError("a scheme needs one axis for its blocks")
-    return scheme_of(own["scheme"]).name, check_axes(axis, len(shape))[0]
+    return scheme_of(own["scheme"]).name, validate_axes(axis, len(shape))[0]
 
 
 def _is_absent(op: Op, name: str, options: Mapping[str, Any]) -> bool:
@@ -125,7 +125,7 @@ def _operand(
         kind = "normal"
     dtype = op.format_of(name, own.get("dtype", case.dtype))
     try:
-        shape = check_shape("shape", own.get("shape", shape))
+        shape = validate_shape("shape", own.get("shape", shape))
         ends = _check_range(own["range"], dtype) if "range" in own else None
         layout = _check_layout(own["layout"], shape) if "layout" in own else case.layout
         kind = parse_kind(own.get("input", kind))
@@ -173,7 +173,7 @@ class Case(Label):
         known = [key for key in options if not definition.unknown_operand([key])]
         definition.require_options(known, definition.settings)
         dtype = definition.format_of(main, options.pop(f"{main}.dtype", dtype))
-        shape = check_shape(f"the shape of {main}", options.pop(f"{main}.shape", shape))
+        shape = validate_shape(f"the shape of {main}", options.pop(f"{main}.shape", shape))
         parse_shape(format_value(shape))  # Its id must be one that can be read back.
         if parse_kind(options.get(f"{main}.input", "normal")).startswith(FILE):
             kind = options.pop(f"{main}.input")

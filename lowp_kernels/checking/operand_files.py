@@ -11,7 +11,7 @@ import numpy as np
 
 from lowp_kernels.checking.program import Inputs
 from lowp_kernels.numbers.arrays import as_numpy, is_tensor
-from lowp_kernels.support.files import check_writable, write_atomically
+from lowp_kernels.support.files import require_writable, write_atomically
 from lowp_kernels.support.names import suggestion
 
 
@@ -30,7 +30,7 @@ class OperandFiles:
                 raise ValueError(f"save: the model has no module {pattern!r}. {hint}")
             if (path := Path(file)).suffix != ".npz":
                 raise ValueError(f"save: {path} must end in .npz")
-            check_writable(path)
+            require_writable(path)
             self._arrays[path] = {}
             for name in found:
                 self._paths.setdefault(name, []).append(path)

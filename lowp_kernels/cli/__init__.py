@@ -1,6 +1,6 @@
 """Private. The `lowp` command: one file per subcommand.
 
-Each imports what it needs when it runs, so that help needs nothing but Typer.
+Each imports what it needs when it runs, so that help does not wait for pandas or asv.
 """
 
 import sys

@@ -5,7 +5,7 @@ from typing import Annotated
 from lowp_kernels.cli import options
 from lowp_kernels.cli.options import argument, flag
 from lowp_kernels.support.names import choose, plain
-from lowp_kernels.support.status import checking_arguments
+from lowp_kernels.support.status import as_usage_errors
 
 
 @options.choosing_cases
@@ -21,13 +21,13 @@ def bisect(
 ) -> int:
     """Find the commit that changed a case's error or speed."""
     from lowp_kernels.commits import bisect as search
-    from lowp_kernels.commits.selection import check_selection
+    from lowp_kernels.commits.selection import validate_selection
     from lowp_kernels.report.verdicts import print_changes
     from lowp_kernels.support.console import make_console
 
-    selection = check_selection(choice, backend, accuracy, timeout, environment)
+    selection = validate_selection(choice, backend, accuracy, timeout, environment)
 
-    with checking_arguments():
+    with as_usage_errors():
         metric = None if metric is None else choose("metric", metric, search.METRICS)
         commits, step = search.bisect((old, new), selection, metric)
     print_changes(make_console(), step)

@@ -1,7 +1,7 @@
 """`lowp cases`."""
 
 from lowp_kernels.cli import options
-from lowp_kernels.support.status import UsageError, checking_arguments
+from lowp_kernels.support.status import UsageError, as_usage_errors
 
 
 @options.choosing_cases
@@ -14,7 +14,7 @@ def cases(
     from lowp_kernels.cases.selection import select_cases
     from lowp_kernels.measure.coverage import cases_for
 
-    with checking_arguments():
+    with as_usage_errors():
         found = cases_for(choice, backend, timeout)[0] if backend else select_cases(choice)
     if not found:
         raise UsageError("no kernel of these backends runs any of these cases")

@@ -6,7 +6,7 @@ from typing import Annotated
 from lowp_kernels.cli import options
 from lowp_kernels.cli.options import argument, flag
 from lowp_kernels.support.names import choose
-from lowp_kernels.support.status import checking_arguments
+from lowp_kernels.support.status import as_usage_errors
 
 
 def check(
@@ -25,12 +25,12 @@ def check(
     from lowp_kernels.checking.tasks.task import parse_assignments
     from lowp_kernels.numbers.formats import dtype_name
     from lowp_kernels.report.checks import CheckReport, publish_checks
-    from lowp_kernels.report.outputs import check_output
+    from lowp_kernels.report.outputs import validate_output
 
-    with checking_arguments():
+    with as_usage_errors():
         dtype = dtype_name(dtype, ("bfloat16", "float16", "float32"), "--dtype")
         device = device and choose("device", device, ("cpu", "cuda"))
     run = TaskRun(parse_assignments(set or ()), dtype, device, grad, search, timeout)
     submissions = find_submissions(task, solutions)
-    check_output("--json", json, (".py",))
+    validate_output("--json", json, (".py",))
     return publish_checks(run.checks(submissions), CheckReport(dtype, run.assignments), json)

@@ -22,13 +22,13 @@ def continuous(
 ) -> int:
     """Measure two commits in turns, and fail if the second is less accurate or slower."""
     from lowp_kernels.commits.gate import run_gate
-    from lowp_kernels.commits.selection import check_selection
+    from lowp_kernels.commits.selection import validate_selection
     from lowp_kernels.regression.verdict import Comparison
     from lowp_kernels.report.outputs import VerdictOutputs
 
     if budget is not None and not budget >= 0:
         raise UsageError(f"--budget must be zero or more, not {budget:g}")
-    selection = check_selection(choice, backend, accuracy, timeout, environment)
+    selection = validate_selection(choice, backend, accuracy, timeout, environment)
     outputs = VerdictOutputs(markdown, junit)
 
     comparison = Comparison(base, head or "the working tree")

@@ -7,7 +7,7 @@ from typing import Annotated
 from lowp_kernels.cli import options
 from lowp_kernels.cli.options import flag
 from lowp_kernels.support.names import plain
-from lowp_kernels.support.status import UsageError, checking_arguments, say
+from lowp_kernels.support.status import UsageError, as_usage_errors, say
 
 
 def init(
@@ -23,7 +23,7 @@ def init(
     from lowp_kernels.commits.init.scaffold import Scaffold
     from lowp_kernels.measure.coverage import cases_for
 
-    with checking_arguments():
+    with as_usage_errors():
         scaffold = Scaffold(Path.cwd())
         named = scaffold.backends(backend or ())
         cases, backends = cases_for(Choice(), named, timeout)

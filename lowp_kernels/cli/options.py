@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
-from lowp_kernels.support.status import check_timeout
+from lowp_kernels.support.status import validate_timeout
 
 if TYPE_CHECKING:
     from lowp_kernels.cases.selection import Choice
@@ -26,7 +26,7 @@ def argument(metavar: str, text: str) -> Any:
 
 
 def _checked_timeout(value: float) -> float:
-    return check_timeout(value, "--timeout")
+    return validate_timeout(value, "--timeout")
 
 
 _select = partial(flag, rich_help_panel="Select (repeatable)")

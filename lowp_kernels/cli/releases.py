@@ -6,8 +6,8 @@ from typing import Annotated
 
 from lowp_kernels.cli import options
 from lowp_kernels.cli.options import argument, flag
-from lowp_kernels.support.files import check_writable, write_atomically
-from lowp_kernels.support.status import BAD_USAGE, checking_arguments, say
+from lowp_kernels.support.files import require_writable, write_atomically
+from lowp_kernels.support.status import BAD_USAGE, as_usage_errors, say
 
 _OUTPUT = Path("reports/releases")
 
@@ -30,12 +30,12 @@ def releases(
     from lowp_kernels.report.summary import print_records
     from lowp_kernels.support.console import make_console
 
-    with checking_arguments():
+    with as_usage_errors():
         versions = history.in_order(package, versions)
         here = BackendWorkers.here(backend or [history.peer_for(package)], timeout)
     with here.started_for_cases(choice) as cases:
         paths = {version: output / f"{package}-{version}.json" for version in versions}
-        check_writable(paths[versions[0]])
+        require_writable(paths[versions[0]])
 
     status, shown = 0, []
     for version, found in history.interpreters(package, versions, Path(".asv/releases")):

@@ -6,7 +6,7 @@ from typing import Annotated
 from lowp_kernels.cli.options import argument, flag
 from lowp_kernels.support.files import write_atomically
 from lowp_kernels.support.parallel import in_parallel
-from lowp_kernels.support.status import UsageError, checking_arguments, say, warn
+from lowp_kernels.support.status import UsageError, as_usage_errors, say, warn
 
 _OUTPUT = Path("reports/html")
 
@@ -22,15 +22,15 @@ def report(
     from lowp_kernels.commits.history import load
     from lowp_kernels.records.results import Results, tidy_table
     from lowp_kernels.regression.settings import load_settings
-    from lowp_kernels.report.outputs import check_output
-    from lowp_kernels.report.own_files import PAGE, check_site_folder
+    from lowp_kernels.report.outputs import validate_output
+    from lowp_kernels.report.own_files import PAGE, validate_site_folder
     from lowp_kernels.report.reports import read_report
     from lowp_kernels.report.site import write_site
     from lowp_kernels.report.spreadsheet import as_csv
 
     unreadable: list[str] = []
-    check_output("--csv", csv)
-    with checking_arguments():
+    validate_output("--csv", csv)
+    with as_usage_errors():
         settings = load_settings(Path.cwd())
         found = {path: read_report(path) for path in files or ()}
         reports, runs = [*filter(None, found.values())], [x for x in files or () if not found[x]]
@@ -45,7 +45,7 @@ def report(
         raise UsageError(f"no results in {places}: {advice}")
     if results.timed_only:
         say(f"note: the error is unknown for {results.timed_only:,} results with times alone")
-    check_site_folder(output)
+    validate_site_folder(output)
     if csv:
         write_atomically(csv, as_csv(tidy_table(results)))
         say(f"wrote {csv}")

@@ -8,7 +8,7 @@ import typer
 from lowp_kernels.cli import options
 from lowp_kernels.cli.options import argument, flag
 from lowp_kernels.support.names import plain
-from lowp_kernels.support.status import BAD_USAGE, FAILED, checking_arguments, say
+from lowp_kernels.support.status import BAD_USAGE, FAILED, as_usage_errors, say
 
 
 @options.choosing_cases
@@ -29,12 +29,12 @@ def run(
     """Measure commits into asv's results. What is stored already is not measured again."""
     from lowp_kernels.commits.backfill import backfill, choose_commits
     from lowp_kernels.commits.project import Project
-    from lowp_kernels.commits.selection import check_selection
+    from lowp_kernels.commits.selection import validate_selection
     from lowp_kernels.report.rows import kernel_name
 
-    selection = check_selection(choice, backend, (), timeout, environment)
+    selection = validate_selection(choice, backend, (), timeout, environment)
 
-    with checking_arguments():
+    with as_usage_errors():
         project = Project(Path.cwd())
         chosen = choose_commits(project.repository, commits or ["HEAD"], path or (), every)
         summary = backfill(project, chosen, selection, again=again)

@@ -12,7 +12,7 @@ from lowp_kernels.commits.case_list import todays_cases
 from lowp_kernels.commits.commit_workers import CommitWorkers, start_commits
 from lowp_kernels.commits.git import HistoryError, Repository
 from lowp_kernels.commits.project import Project
-from lowp_kernels.commits.selection import Selection, check_backends, in_working_tree
+from lowp_kernels.commits.selection import Selection, in_working_tree, validate_backends
 from lowp_kernels.commits.suite_files import store_of
 from lowp_kernels.measure.compare import compare, start_run
 from lowp_kernels.measure.coverage import covered_by, missing_cases
@@ -166,7 +166,7 @@ def backfill(
     project: Project, chosen: Sequence[Commit], selection: Selection, *, again: bool
 ) -> Summary:
     """The newest first, so that a run which is stopped has the history that matters most."""
-    check_backends(project, selection.backends, [chosen[0], chosen[-1]])
+    validate_backends(project, selection.backends, [chosen[0], chosen[-1]])
     selection = selection.with_list(todays_cases(project))
     choose = partial(_todays_cases, selection)
     cases = in_working_tree(choose, selection.backends, selection.timeout, needs_ops=True)

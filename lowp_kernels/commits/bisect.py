@@ -10,7 +10,7 @@ from lowp_kernels.commits.builds import Builder, BuildError
 from lowp_kernels.commits.gate import compare_commits, with_listed_cases
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.project import Project
-from lowp_kernels.commits.selection import Selection, check_backends
+from lowp_kernels.commits.selection import Selection, validate_backends
 from lowp_kernels.records.record import Commit
 from lowp_kernels.regression.finding import Finding
 from lowp_kernels.regression.verdict import Comparison, Verdict
@@ -79,7 +79,7 @@ def bisect(
     commits = project.repository.line(start, end)
     if not commits:
         raise HistoryError(f"both ends are {start}: give an older commit first")
-    check_backends(project, selection.backends, [start, end])
+    validate_backends(project, selection.backends, [start, end])
     settings = replace(project.settings, accept=())
 
     with Builder.locking(project, selection.environment) as builder:

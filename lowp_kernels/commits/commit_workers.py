@@ -43,7 +43,7 @@ class CommitWorkers(BackendWorkers):
         )
         there = build.checkout / here.relative_to(root) if here.is_relative_to(root) else None
         folder = str(there if there and there.is_dir() else build.checkout)
-        foreign = (x.place for x in self._found.values() if x.origin in _FOREIGN)
+        foreign = (x.place for x in self._found.values() if x.supplier in _FOREIGN)
         self.folders = {file_of(place): folder for place in foreign}
         self.cases: dict[Label, None] = {}
         """Those that it has of the selection, in order."""
@@ -64,18 +64,18 @@ class CommitWorkers(BackendWorkers):
     @property
     def own_backends(self) -> list[BackendInfo]:
         """Those that loaded, but for other packages', which the project cannot change."""
-        return [x for source, x in self.with_sources if source.origin != "peer" and not x.problem]
+        return [x for source, x in self.with_sources if source.supplier != "peer" and not x.problem]
 
     def runs_commit(self, backend: BackendInfo) -> bool:
         """Whether the backend has been seen to depend on the commit."""
-        origin, seen = self.source_of(backend).origin, self._provenance
-        compiles = origin == "today" and backend.source in seen.compiling_own_folder
-        return origin == "commit" or compiles or backend.source in seen.using_commit
+        supplier, seen = self.source_of(backend).supplier, self._provenance
+        compiles = supplier == "today" and backend.source in seen.compiling_own_folder
+        return supplier == "commit" or compiles or backend.source in seen.using_commit
 
     @property
     def unrelated(self) -> list[BackendInfo]:
         """The files from outside the repository that use nothing of the commit."""
-        outside = (backend for source, backend in self.with_sources if source.origin == "outside")
+        outside = (backend for source, backend in self.with_sources if source.supplier == "outside")
         return [x for x in outside if not (x.problem or self.runs_commit(x))]
 
     def refuse_unrelated(self) -> None:
@@ -133,9 +133,9 @@ class CommitWorkers(BackendWorkers):
                 self._provenance.check_accesses(
                     backend, backend.accesses or {"paths": backend.imports}
                 )
-            if source.origin in _FOREIGN:
+            if source.supplier in _FOREIGN:
                 self._try_kernels(backend)
-            if source.origin == "today" and (backend.problem or not self.runs_commit(backend)):
+            if source.supplier == "today" and (backend.problem or not self.runs_commit(backend)):
                 self.backends.remove(backend)
                 if not backend.is_duplicate:  # The commit has it in another file.
                     self.left_out.append((source, backend))

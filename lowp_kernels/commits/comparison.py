@@ -18,7 +18,7 @@ from lowp_kernels.commits.more_inputs import find_causes, risen_results
 from lowp_kernels.commits.plan import Plan
 from lowp_kernels.commits.turns import take_pass
 from lowp_kernels.measure.compare import start_run
-from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.runner import restart, take_turns
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import CaseError
@@ -52,7 +52,7 @@ class CommitComparison:
 
     def __init__(self, plan: Plan, settings: Settings) -> None:
         self._old, self._new, self._plan, self._settings = plan.old, plan.new, plan, settings
-        self._references: dict[Label, tuple[CaseReference, str]] = {}
+        self._references: dict[Label, tuple[CaseTruth, str]] = {}
         """The one that both commits were held to, and its fingerprint."""
         self._input_files: dict[Label, Path] = {}
         self._pairs = [pair for pairs in plan.pairs.values() for pair in pairs]

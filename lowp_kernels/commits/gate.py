@@ -11,7 +11,7 @@ from lowp_kernels.commits.comparison import CommitComparison
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.plan import Plan
 from lowp_kernels.commits.project import Project
-from lowp_kernels.commits.selection import Selection, check_backends, listed_at
+from lowp_kernels.commits.selection import Selection, listed_at, validate_backends
 from lowp_kernels.records.record import Commit, Run, nothing_measured
 from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.verdict import Comparison, reason_to_accept
@@ -22,7 +22,7 @@ def _check_later_backends(comparison: Comparison, old: CommitWorkers, new: Commi
     if new.left_out and not new.backends:
         raise BuildError(new.why_left_out(new.left_out[0][1]))
     comparison.problems += [new.why_left_out(backend) for _, backend in new.left_out]
-    added = {source.name for source, _ in new.with_sources if source.origin == "commit"}
+    added = {source.name for source, _ in new.with_sources if source.supplier == "commit"}
     for source, backend in old.left_out:
         # Its kernels are new if the change brings it, or if the base has nothing that it uses.
         is_new = not backend.problem or (source.name in added and not backend.was_cut_short)
@@ -53,7 +53,7 @@ def _check_unavailable(
 def _note_origins(comparison: Comparison, sides: Sequence[CommitWorkers]) -> None:
     new, notes = sides[-1], comparison.notes
     for side in sides:
-        names = (x.name for source, x in side.with_sources if source.origin == "today")
+        names = (x.name for source, x in side.with_sources if source.supplier == "today")
         notes += [f"{side.commit.name} ran today's backend {name!r}." for name in names]
     if not any(map(new.runs_commit, new.backends)):
         new.refuse_unrelated()
@@ -147,7 +147,7 @@ def run_gate(
         comparison.notes.append("Uncommitted changes were not measured: name no head to have them.")
     if base == head:
         comparison.notes.append("Both sides are the same commit.")
-    check_backends(project, selection.backends, [base, head])
+    validate_backends(project, selection.backends, [base, head])
     selection = with_listed_cases(project, selection, (base, head))
     settings = settings_for(comparison, project, base)
     if budget is not None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lowp_kernels.accuracy.statistics import ErrorStatistics, worst_statistics
-from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.runner import KernelRunner
 from lowp_kernels.regression import chance
 from lowp_kernels.regression.chance import Cause, PairedErrors
@@ -31,7 +31,7 @@ def _of_result(found: _ByResult, name: str) -> ErrorStatistics | None:
 
 
 def _measure_draw(
-    runners: Sequence[KernelRunner], reference: CaseReference, draw: int
+    runners: Sequence[KernelRunner], reference: CaseTruth, draw: int
 ) -> Iterator[list[_ByResult]]:
     """Yield for both inputs of a draw the statistics of each kernel and of correct rounding."""
     reference.prepare(runners[0].record.case.id, draw=draw)
@@ -44,7 +44,7 @@ def _measure_draw(
 
 
 def find_causes(
-    runners: Sequence[KernelRunner], reference: CaseReference, names: Sequence[str]
+    runners: Sequence[KernelRunner], reference: CaseTruth, names: Sequence[str]
 ) -> dict[str, Cause]:
     """Run the old and the new kernel on ever more inputs, until each named result has a cause."""
     runners = [runner.again() for runner in runners]

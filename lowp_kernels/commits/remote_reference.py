@@ -8,7 +8,7 @@ from lowp_kernels.cases.label import Label
 from lowp_kernels.cases.selection import Choice
 from lowp_kernels.commits.builds import Build, BuildError
 from lowp_kernels.commits.configuration import PYTHON
-from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.serve import PROTOCOL
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import CaseError
@@ -22,7 +22,7 @@ def _labels(cases: Sequence[dict[str, Any]]) -> list[Label]:
     return [Label(**case) for case in cases]
 
 
-class RemoteReference(CaseReference):
+class RemoteReference(CaseTruth):
     def __init__(self, build: Build, timeout: float, timeout_flag: str) -> None:
         self._commit, seconds = build.commit, max(timeout, _REFERENCE_SECONDS)
         self.worker = Worker(build.interpreter, seconds, timeout_flag=timeout_flag)

@@ -13,13 +13,12 @@ from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.later_backends import LaterBackends
 from lowp_kernels.commits.project import Project, entry_points
 from lowp_kernels.measure.backends import BackendWorkers
-from lowp_kernels.ops import RESERVED
 from lowp_kernels.plugin._backend import accuracies_of
 from lowp_kernels.plugin._discovery import file_of, installed, is_file_name, locate
 from lowp_kernels.records.record import Commit
 from lowp_kernels.regression.settings import listed_backends
 from lowp_kernels.support.names import suggestion
-from lowp_kernels.support.status import UsageError, checking_arguments
+from lowp_kernels.support.status import UsageError, as_usage_errors
 
 _T = TypeVar("_T")
 
@@ -82,7 +81,7 @@ def in_working_tree(
         raise
 
 
-def check_selection(
+def validate_selection(
     choice: Choice,
     backends: Sequence[str] | None,
     accuracies: Sequence[str] | None,
@@ -91,11 +90,10 @@ def check_selection(
 ) -> Selection:
     """Each commit chooses its own cases. They are tried here too, so that a slip costs no build."""
     classes = accuracies_of(accuracies)
-    with checking_arguments():
+    with as_usage_errors():
         names = [name if is_file_name(name) else _spelling(name) for name in backends or ()]
-        ops = {*choice.ops, *(text.partition("/")[0] for text in choice.ids)}
         choose = partial(select_cases, choice, workers=2)
-        in_working_tree(choose, names, timeout, needs_ops=bool(ops - RESERVED))
+        in_working_tree(choose, names, timeout, needs_ops=bool(choice.ops or choice.ids))
     is_whole = choice == Choice() and not classes
     return Selection(choice, names, classes, timeout, environment, is_whole=is_whole)
 
@@ -115,7 +113,7 @@ class Source:
     """An installed name, or a file's absolute path in the working tree or outside it."""
     place: str
     """What the commit's worker loads."""
-    origin: Literal["commit", "today", "outside", "peer"]
+    supplier: Literal["commit", "today", "outside", "peer"]
     """`today`: copied from the working tree, as the commit predates it. `peer`: another package."""
 
 
@@ -138,7 +136,7 @@ def _exists(project: Project, source: str, commits: Sequence[Commit]) -> bool:
     return path.is_file() or (is_inside and any(repository.mentions(c, "", path) for c in commits))
 
 
-def check_backends(project: Project, named: Sequence[str], commits: Sequence[Commit]) -> None:
+def validate_backends(project: Project, named: Sequence[str], commits: Sequence[Commit]) -> None:
     """Refuse, before anything is built, a backend that none of the commits can have."""
     packaging = [project.source / name for name in ("pyproject.toml", "setup.py", "setup.cfg")]
     declared = entry_points(project.source)
@@ -193,4 +191,4 @@ def sources_of(
                 found.append(Source(name, place, "today"))
             elif is_own or name in own:
                 found.append(Source(name, place, "commit"))
-    return sorted(found, key=lambda source: source.origin == "today")  # Its own keep their names.
+    return sorted(found, key=lambda source: source.supplier == "today")  # Its own keep their names.

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.runner import KernelRunner, finish, running, start
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._threads import usable_cores
@@ -48,7 +48,7 @@ class _Rounds:
         self.changes: list[float] = []
         """The logarithm of each round's new time over its old."""
 
-    def take(self, count: int, reference: CaseReference | None = None) -> None:
+    def take(self, count: int, reference: CaseTruth | None = None) -> None:
         for _ in range(count):
             for runner in running(self._in_turn):
                 runner.sample(reference, self._core, self._length)
@@ -71,7 +71,7 @@ class _Rounds:
 def take_pass(
     runners: Sequence[KernelRunner],
     inputs: Sequence[Array] | Path,
-    reference: CaseReference | None,
+    reference: CaseTruth | None,
     threshold: float | None,
 ) -> Array:
     """Measure the old and the new kernel, and give the logarithm of each round's ratio of times.

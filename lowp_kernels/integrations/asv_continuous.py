@@ -24,14 +24,14 @@ from lowp_kernels.commits.configuration import PYTHON
 from lowp_kernels.commits.gate import compare_commits, settings_for
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.project import Project
-from lowp_kernels.commits.selection import Selection, check_backends, listed_at, resolved
+from lowp_kernels.commits.selection import Selection, listed_at, resolved, validate_backends
 from lowp_kernels.commits.suite_files import store_of
 from lowp_kernels.plugin._discovery import is_file_name
 from lowp_kernels.records import asv_format
 from lowp_kernels.records.record import Commit
 from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.verdict import Comparison
-from lowp_kernels.support.status import check_timeout, say
+from lowp_kernels.support.status import say, validate_timeout
 
 
 @dataclass
@@ -153,7 +153,7 @@ def _selection(
 
 
 def _timeout(args: Namespace) -> float:
-    return check_timeout((args.attribute or {}).get("timeout", 60), "-a timeout")
+    return validate_timeout((args.attribute or {}).get("timeout", 60), "-a timeout")
 
 
 def _environments(project: Project, args: Namespace) -> list[Any]:
@@ -201,7 +201,7 @@ def run(outcome: Outcome, project: Project, args: Namespace) -> None:
             outcome.others = list(_others(benchmarks))
             if not (selection := _selection(project, benchmarks, args, commits)):
                 break
-            check_backends(project, selection.backends, commits)
+            validate_backends(project, selection.backends, commits)
             outcome.comparisons.append(comparison)
             comparison.notes += [f"This is in {environment.name}."] * (len(environments) > 1)
             if commits[1] == project.repository.commit("HEAD") and project.repository.has_edits:

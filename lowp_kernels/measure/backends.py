@@ -12,7 +12,7 @@ from lowp_kernels.cases.label import Label
 from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.plugin._backend import PEERS
 from lowp_kernels.plugin._discovery import file_of, installed, is_file_name, load, locate
-from lowp_kernels.support.status import UsageError, checking_arguments, say
+from lowp_kernels.support.status import UsageError, as_usage_errors, say
 from lowp_kernels.workers.process import Interpreter
 from lowp_kernels.workers.worker import Worker, WorkerError
 
@@ -40,7 +40,7 @@ class BackendInfo:
     kernels: Sequence[Declared] = ()
     imports: Sequence[str] = ()
     """The files that loading it imported from outside of any installation."""
-    origin: str = ""
+    defined_at: str = ""
     """The file and line that made it."""
     only_by_name: bool = False
     has_ops: bool = False
@@ -94,7 +94,7 @@ class BackendWorkers:
     @classmethod
     def here(cls, backends: Sequence[str] | None, timeout: float) -> "BackendWorkers":
         """In this Python. With no backend named, every installed one."""
-        with checking_arguments():
+        with as_usage_errors():
             sources = list(dict.fromkeys(map(locate, backends or ()))) or list(installed())
         return cls(sources, Interpreter(), timeout, named=bool(backends))
 
@@ -113,7 +113,7 @@ class BackendWorkers:
     @contextmanager
     def started_for(self, choose: Callable[[], _T]) -> Iterator[_T]:
         """Start the workers and yield `choose()`. That runs first, unless a file may define ops."""
-        with checking_arguments():
+        with as_usage_errors():
             early = [] if any(map(is_file_name, self.sources)) else [choose()]
         with self:
             try:
@@ -194,7 +194,7 @@ class BackendWorkers:
         if backend.problem or backend.name.lower() not in map(str.lower, taken):
             return backend
         self.worker(source).stop()
-        reason = f"{backend.origin}: its name {backend.name!r} is taken".removeprefix(": ")
+        reason = f"{backend.defined_at}: its name {backend.name!r} is taken".removeprefix(": ")
         return BackendInfo(source, name, problem=reason, is_duplicate=True)
 
     @property

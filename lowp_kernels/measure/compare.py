@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
-from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.runner import runners_for, take_turns
 from lowp_kernels.ops import OPS
 from lowp_kernels.ops.op import CaseError
@@ -24,7 +24,7 @@ def start_run(workers: BackendWorkers) -> Run:
 
 def compare(
     workers: BackendWorkers,
-    reference: CaseReference,
+    reference: CaseTruth,
     case: Label,
     accuracies: Sequence[str],
     backends: Sequence[BackendInfo] = (),
@@ -47,7 +47,7 @@ def compare_all(workers: BackendWorkers, cases: Sequence[Label], accuracies: Seq
     """After Ctrl-C the run is not complete, and has the cases measured so far."""
     workers.note_problems()
     workers.add_peers()
-    run, reference = start_run(workers), CaseReference()
+    run, reference = start_run(workers), CaseTruth()
     try:
         for case in track(cases, "measuring"):
             try:

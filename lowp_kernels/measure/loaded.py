@@ -57,7 +57,7 @@ def build_of(sources: tuple[str, ...]) -> str:
         for name, path in _module_files()
         if f"{name}.".startswith(own) or not (name in modules or is_installed(path))
     }
-    files |= {op.origin for op in OPS.values() if op.origin}
+    files |= {op.defined_in for op in OPS.values() if op.defined_in}
     files |= _uninstalled_libraries() - libraries
     facts += sorted(
         hashlib.sha256(Path(p).read_bytes()).hexdigest() for p in files if Path(p).is_file()

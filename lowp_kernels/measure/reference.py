@@ -55,7 +55,7 @@ def _describe(x: CaseOperand) -> str:
     return f"{x.name} of shape {x.shape}{origin}"
 
 
-class CaseReference:
+class CaseTruth:
     """Holds a case's inputs and exact results. Workers serve it, so inputs are packed."""
 
     def __init__(self) -> None:

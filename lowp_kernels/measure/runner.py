@@ -10,7 +10,7 @@ from typing import Any
 from lowp_kernels.cases.label import Label
 from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
 from lowp_kernels.measure.bandwidth import copy_bandwidth
-from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.tally import ErrorTally
 from lowp_kernels.measure.timing import SAMPLE_SECONDS, Output
 from lowp_kernels.numbers.formats import Array
@@ -46,7 +46,7 @@ class KernelRunner:
             if self.record.status != "unsupported":
                 self.worker.stop()
 
-    def _tally_errors(self, outputs: Sequence[Output], reference: CaseReference | None) -> None:
+    def _tally_errors(self, outputs: Sequence[Output], reference: CaseTruth | None) -> None:
         if reference:
             for variant, output in outputs:
                 self._tally.add(variant, reference.measure(variant, output))
@@ -91,14 +91,14 @@ class KernelRunner:
                 self.worker.ask("receive", x)
             self.worker.send("start", *kernel)
 
-    def first_outputs(self, reference: CaseReference | None = None) -> list[Output]:
+    def first_outputs(self, reference: CaseTruth | None = None) -> list[Output]:
         """Wait for the calls that `launch` began. With a reference, their errors are recorded."""
         outputs: list[Output] = self._answer() or []
         with self._recording_failure():
             self._tally_errors(outputs, reference)
         return outputs
 
-    def sample(self, reference: CaseReference | None, core: int | None, length: float) -> None:
+    def sample(self, reference: CaseTruth | None, core: int | None, length: float) -> None:
         """Add a time to the record. With a reference, the output is checked too."""
         assert self.worker.process
         with self._recording_failure():
@@ -168,7 +168,7 @@ def running(runners: Sequence[KernelRunner]) -> list[KernelRunner]:
 
 
 def start(
-    runners: Sequence[KernelRunner], inputs: Sequence[Array] | Path, reference: CaseReference | None
+    runners: Sequence[KernelRunner], inputs: Sequence[Array] | Path, reference: CaseTruth | None
 ) -> None:
     """Have them make their first calls, which are not timed, all at once."""
     for runner in running(runners):
@@ -188,7 +188,7 @@ def finish(runners: Sequence[KernelRunner], *, is_audited: bool) -> None:
 def take_turns(
     runners: Sequence[KernelRunner],
     inputs: Sequence[Array],
-    reference: CaseReference | None,
+    reference: CaseTruth | None,
     rounds: int,
 ) -> None:
     """Add `rounds` samples to each record. With no reference, the outputs go unchecked."""

@@ -24,7 +24,7 @@ from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.measure.accesses import Accesses
 from lowp_kernels.measure.gpu import gpu_for
 from lowp_kernels.measure.loaded import build_of, reference_version, uninstalled_modules
-from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.sweep.task import measure_task
 from lowp_kernels.measure.timing import Output, TimedKernel, offers, time_control
 from lowp_kernels.measure.validity import failure_of
@@ -57,8 +57,8 @@ def _wait_until_idle() -> None:
         time.sleep(0.0005)
 
 
-class _Server(CaseReference):
-    judge = CaseReference.measure
+class _Server(CaseTruth):
+    judge = CaseTruth.measure
     # Only this version asks for these two, `host` and `guest`, so their data need not be plain.
     build, sweep = staticmethod(build_of), staticmethod(measure_task)
 
@@ -73,7 +73,7 @@ class _Server(CaseReference):
 
     def version(self) -> tuple[str, list[str]]:
         """Give a hash of all that our ops' references rest on, and the names of those ops."""
-        ours = [name for name, op in OPS.items() if not op.origin]
+        ours = [name for name, op in OPS.items() if not op.defined_in]
         return reference_version(), [] if USER_FORMATS else ours  # A case may use such a format.
 
     def inputs_of(self, case_id: str) -> list[Array]:
@@ -88,7 +88,9 @@ class _Server(CaseReference):
             backend = load(self._source)
         except DeclinedError as error:
             return {"problem": failure_of(error, self._source)[1], "is_declined": True}
-        kernels = {key: x for key, x in backend._kernels.items() if x.origin == OPS[x.op].origin}
+        kernels = {
+            key: x for key, x in backend._kernels.items() if x.defined_in == OPS[x.op].defined_in
+        }
         has_eager_op = any(OPS[x.op].eager for x in kernels.values())
         return {
             "name": backend.name,
@@ -96,10 +98,10 @@ class _Server(CaseReference):
             "arrays": backend.arrays,
             "kernels": list(kernels),
             "imports": uninstalled_modules(),
-            "origin": backend._origin,
+            "defined_at": backend._defined_at,
             "only_by_name": backend.only_by_name,
-            "has_ops": any(op.origin for op in OPS.values()) or bool(USER_FORMATS),
-            "replaced": [name for name in BUILT_IN if OPS[name].origin],
+            "has_ops": any(op.defined_in for op in OPS.values()) or bool(USER_FORMATS),
+            "replaced": [name for name in BUILT_IN if OPS[name].defined_in],
             "peer": PEERS[backend.device] if has_eager_op else None,
             "accesses": self._accesses and self._accesses.take(),
         }

@@ -11,7 +11,7 @@ from typing import Any
 
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.inputs import make_input, pack
-from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.tally import ErrorTally
 from lowp_kernels.measure.timing import Output, TimedKernel, offers
 from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
@@ -44,7 +44,7 @@ class Benchmark:
 
     def figures(self) -> dict[str, Any]:
         """The record as in a results file, with no timing. Checks first and fresh calls."""
-        record, timed, reference = self._record, self._timed, CaseReference()
+        record, timed, reference = self._record, self._timed, CaseTruth()
         record.fingerprint = reference.prepare(record.case.id, list(map(pack, self._inputs)))
         timed.swap_inputs()
         outputs: list[Output] = self._outputs + timed.start()

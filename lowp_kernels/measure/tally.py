@@ -32,7 +32,7 @@ class ErrorTally:
         return figures
 
     def add(self, variant: int, found: Mapping[str, Any]) -> None:
-        """`found` is from `CaseReference.measure`. Raises InvalidKernelError."""
+        """`found` is from `CaseTruth.measure`. Raises InvalidKernelError."""
         record, bits, error = self._record, found["bits"], found["error"]
         whole = self._figures(None, variant, bits, error)
         record.error, record.least = whole.error, whole.least

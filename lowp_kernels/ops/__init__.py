@@ -18,15 +18,6 @@ BUILT_IN: dict[str, Op] = {
 OPS = dict(BUILT_IN)
 """What each name means in this process: the op of a user, or else ours."""
 
-RESERVED = frozenset(
-    {
-        *("cast", "sum", "mean", "sum_of_squares", "norm", "add", "subtract", "multiply", "divide"),
-        *("exp", "log", "sqrt", "sin", "cos", "tan", "atan", "atan2", "tanh", "erf", "sigmoid"),
-        *("interpolate", "interpolate_backward", "fractional_max_pool2d"),
-    }
-)
-"""The ops of the first release. A program may be older than any other, and have used its name."""
-
 GROUP = "lowp_kernels.ops"
 
 
@@ -45,8 +36,8 @@ def load_installed_ops() -> list[str]:
 
 
 def find_op(name: object) -> Op:
-    is_settled = isinstance(name, str) and (name in RESERVED or (name in OPS and OPS[name].origin))
-    problems = [] if is_settled else load_installed_ops()
+    is_users = isinstance(name, str) and name in OPS and OPS[name].defined_in
+    problems = [] if is_users else load_installed_ops()
     try:
         return OPS[choose("op", name, OPS)]
     except ValueError as error:

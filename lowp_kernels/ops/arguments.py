@@ -77,13 +77,13 @@ def in_order(
     return [values[name] for name in op.operands], [values[name] for name in op.defaults]
 
 
-def check_flag(argument: str, value: object) -> bool:
+def validate_flag(argument: str, value: object) -> bool:
     if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
         raise TypeError(f"{argument} must be True or False, not {value!r}")
     return bool(value)
 
 
-def check_sizes(argument: str, value: Any, count: int, least: int = 1) -> Shape:
+def validate_sizes(argument: str, value: Any, count: int, least: int = 1) -> Shape:
     """One size for each of `count` axes, from one for all or a sequence."""
     sizes = value if isinstance(value, tuple | list) else (value,) * count
     if not all(map(is_integer, sizes)):
@@ -93,7 +93,7 @@ def check_sizes(argument: str, value: Any, count: int, least: int = 1) -> Shape:
     return tuple(map(int, sizes))
 
 
-def check_axes(axis: Any, rank: int) -> Shape:
+def validate_axes(axis: Any, rank: int) -> Shape:
     """None stands for all of them."""
     if axis is None:
         return tuple(range(rank))
@@ -111,7 +111,7 @@ def check_axes(axis: Any, rank: int) -> Shape:
     return axes
 
 
-def check_real(argument: str, value: Any, least: float = -math.inf) -> float:
+def validate_real(argument: str, value: Any, least: float = -math.inf) -> float:
     """A finite number, as a float64."""
     if not (is_integer(value) or isinstance(value, float | np.floating)):
         raise TypeError(f"{argument} must be a number, not {value!r}")
@@ -121,7 +121,7 @@ def check_real(argument: str, value: Any, least: float = -math.inf) -> float:
     return float(value) + 0.0
 
 
-def check_parameters(op: str, x: Operand, shape: Shape | None, **given: Operand | None) -> None:
+def validate_parameters(op: str, x: Operand, shape: Shape | None, **given: Operand | None) -> None:
     """A weight or a bias has the format of x, or float32."""
     for name, operand in given.items():
         if operand and operand.dtype not in (x.dtype, "float32"):
@@ -136,7 +136,7 @@ def differing(options: Mapping[str, Any], /, **neutral: Any) -> frozenset[str]:
     return frozenset(name for name, value in neutral.items() if options[name] != value)
 
 
-def check_broadcast(op: str, names: Sequence[str], operands: Sequence[Operand]) -> Shape:
+def validate_broadcast(op: str, names: Sequence[str], operands: Sequence[Operand]) -> Shape:
     """The shape that the operands broadcast to."""
     shapes = [operand.shape for operand in operands]
     if len(shapes) == 1:
@@ -153,7 +153,7 @@ def check_broadcast(op: str, names: Sequence[str], operands: Sequence[Operand]) 
     return shape
 
 
-def check_batches(op: str, **matrices: Operand) -> Shape:
+def validate_batches(op: str, **matrices: Operand) -> Shape:
     """The shape that the axes before the last two broadcast to."""
     try:
         return np.broadcast_shapes(*(x.shape[:-2] for x in matrices.values()))
@@ -162,7 +162,7 @@ def check_batches(op: str, **matrices: Operand) -> Shape:
         raise ValueError(f"the batch axes of {each} do not broadcast in {op}") from None
 
 
-def check_shape(argument: str, given: Any) -> Shape:
+def validate_shape(argument: str, given: Any) -> Shape:
     shape = tuple(given) if isinstance(given, tuple | list) else (given,)
     if not all(is_integer(size) and size >= 0 for size in shape):
         raise ValueError(f"{argument} must be sizes, as in 3x1, not {given!r}")

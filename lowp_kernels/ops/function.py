@@ -15,7 +15,7 @@ from lowp_kernels.numbers.arrays import as_tuple
 from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, Array, Format
 from lowp_kernels.numbers.rounding import units_of_mpfr
 from lowp_kernels.ops import eager
-from lowp_kernels.ops.arguments import check_broadcast, check_flag, differing
+from lowp_kernels.ops.arguments import differing, validate_broadcast, validate_flag
 from lowp_kernels.ops.op import Call, CaseError, Result
 from lowp_kernels.support.names import with_place
 
@@ -85,7 +85,7 @@ class ReferenceFunction:
         if self.result_shape:
             shape = tuple(map(int, self.result_shape(operands[0].shape, **own)))
         elif self.is_elementwise:
-            shape = check_broadcast(self.name, self._operands, operands)
+            shape = validate_broadcast(self.name, self._operands, operands)
         fmt, rank = ALL_FORMATS[operands[self.main].dtype], len(operands[self.main].shape)
         axis = own.get("axis")
         if type(axis) is not int or not -rank <= axis < rank:
@@ -96,7 +96,7 @@ class ReferenceFunction:
             differing(own, **self._defaults),
             combined_axes=() if self.is_elementwise or not rank else (axis % rank,),
         )
-        if not (self.has_gradient and check_flag(GRAD, given.get(GRAD, False))):
+        if not (self.has_gradient and validate_flag(GRAD, given.get(GRAD, False))):
             return call
         results = [
             Result(ALL_FORMATS[x.dtype], x.shape, f"{GRAD}_{name}")

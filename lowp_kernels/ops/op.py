@@ -143,7 +143,7 @@ class Op:
     """
     positional: tuple[str, ...] = ()
     """How the public function's parameters begin, if an option comes before an operand there."""
-    check: Callable[..., Call]
+    validate: Callable[..., Call]
     """Takes an `Operand` for each array and then the options, and validates them."""
     reference: Callable[..., Exact | Sequence[Exact]]
     """Takes the `Call`, and then each array."""
@@ -164,7 +164,7 @@ class Op:
     """Whether its kernels' operands, or its results together, are `Quantized`."""
     unquantize: Callable[..., tuple[list[Array], list[Any]]] | None = None
     """From operands that are quantized and the options' values, the same call on plain arrays."""
-    origin: str | None = None
+    defined_in: str | None = None
     """The file that defines it, if that is not one of ours."""
     declared: tuple[str, ...] = ()
     """Every operand, those that `without` has left out included."""
@@ -194,7 +194,7 @@ class Op:
     @cached_property
     def defaults(self) -> dict[str, Any]:
         """The default value of each option."""
-        parameters = list(inspect.signature(self.check).parameters.values())
+        parameters = list(inspect.signature(self.validate).parameters.values())
         return {p.name: p.default for p in parameters[len(self.declared) :]}
 
     @cached_property
@@ -241,7 +241,7 @@ class Op:
             if operand.dtype != dtype and name not in self.own_formats:
                 both = f"{self.main} is {dtype} and {name} is {operand.dtype}"
                 raise TypeError(f"{self.name} needs one format, but {both}: cast one of them")
-        call = self.check(*self.with_absent(operands.values()), *arguments, **options)
+        call = self.validate(*self.with_absent(operands.values()), *arguments, **options)
         more = {SECOND_SHAPE: tuple(given[1][1])} if SECOND_SHAPE in self.options else {}
         return replace(call, dtype=dtype, options={**call.options, **more})
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from lowp_kernels.numbers.formats import USER_FORMATS, dtype_name
 from lowp_kernels.ops import BUILT_IN, find_op
-from lowp_kernels.ops.arguments import check_flag
+from lowp_kernels.ops.arguments import validate_flag
 from lowp_kernels.ops.op import Call, Op
 from lowp_kernels.support.names import choose, listing, suggestion
-from lowp_kernels.support.status import checking_arguments
+from lowp_kernels.support.status import as_usage_errors
 
 ACCURACIES = ("exact", "fast", "unspecified")
 """Best first. A kernel of one class also serves a request for any later one."""
@@ -58,26 +58,26 @@ class Kernel:
     promise: Mapping[str, float | bool] | None
     options: tuple[str, ...]
     function: Callable[..., Any]
-    origin: str | None
+    defined_in: str | None
     """That of its op. It does not serve another op of the same name."""
     dtypes: tuple[str, ...] = ()
 
 
 def accuracies_of(names: Iterable[str] | None) -> list[str]:
-    with checking_arguments():
+    with as_usage_errors():
         return [choose("accuracy", name, ACCURACIES) for name in names or ()]
 
 
 @cache
 def _eager_kernel(op: Op, eager: Callable[..., Any]) -> Kernel:
-    return Kernel(op.name, "unspecified", None, _read_options(op, eager), eager, op.origin)
+    return Kernel(op.name, "unspecified", None, _read_options(op, eager), eager, op.defined_in)
 
 
 def choose_kernel(backend: "Backend", definition: Op, call: Call, accuracy: str | None) -> Kernel:
     """The kernel of that class or the next better one. With no class, the most accurate."""
     name, op, dtype = backend.name, definition.name, call.dtype
     named = (kernel for key, kernel in backend._kernels.items() if key[:2] == (op, dtype))
-    offered = [kernel for kernel in named if kernel.origin == definition.origin]
+    offered = [kernel for kernel in named if kernel.defined_in == definition.defined_in]
     if not offered and name in PEERS.values() and definition.eager:
         offered = [_eager_kernel(definition, definition.eager)]
     if not offered:
@@ -147,7 +147,7 @@ def read_promise(exact: bool, **bounds: float | None) -> tuple[str, dict[str, fl
         if isinstance(bound, bool) or not is_number or not 0 <= bound < math.inf:
             raise ValueError(f"{name} must be a finite number, zero or more, not {bound!r}")
         given[name] = float(bound)
-    if not check_flag("exact", exact):
+    if not validate_flag("exact", exact):
         return ("fast", given) if given else ("unspecified", None)
     if given:
         raise ValueError("promise exact=True or a bound, not both")
@@ -180,9 +180,9 @@ class Backend:
             self.device = "cuda"
         self._takes_gpu_arrays = self.device == "cuda" and self.arrays != "numpy"
         self.description = str(description)
-        self.only_by_name = check_flag("only_by_name", only_by_name)
+        self.only_by_name = validate_flag("only_by_name", only_by_name)
         caller = sys._getframe(1)
-        self._origin = f"{caller.f_code.co_filename}, line {caller.f_lineno}"
+        self._defined_at = f"{caller.f_code.co_filename}, line {caller.f_lineno}"
         self._kernels: dict[tuple[str, str, str], Kernel] = {}
         """By op, format and accuracy class."""
         self._on_tensors: Callable[..., Callable[..., Any]] | None = None
@@ -232,7 +232,7 @@ class Backend:
                 # It fails on its own cases, and the backend's other kernels still run.
                 options, runs = definition.options, partial(_refuse, f"{where} {error}")
             kernel = Kernel(
-                definition.name, accuracy, promise, options, runs, definition.origin, names
+                definition.name, accuracy, promise, options, runs, definition.defined_in, names
             )
             for name in names:
                 if (key := (kernel.op, name, accuracy)) in self._kernels:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, Format, dtype_name, result_format
-from lowp_kernels.ops import OPS, RESERVED
-from lowp_kernels.ops.arguments import check_flag, check_shape
+from lowp_kernels.ops import OPS
+from lowp_kernels.ops.arguments import validate_flag, validate_shape
 from lowp_kernels.ops.function import GRAD, ReferenceFunction, operands_of
 from lowp_kernels.ops.op import OPERAND_KEYS, SECOND_SHAPE, Elementwise, Entry, Op
 from lowp_kernels.plugin._backend import IS_LOADING
@@ -71,13 +71,13 @@ def _entries(case: Mapping[str, Any], main: str, dtypes: Sequence[str]) -> list[
     options = {key: value for key, value in case.items() if key not in _CASE_KEYS}
     size = options.pop(f"{main}.shape", case.get("shape"))
     own = options.pop(f"{main}.dtype", None)
-    shape = None if size is None else check_shape(f"the shape of {main}", size)
+    shape = None if size is None else validate_shape(f"the shape of {main}", size)
     rest = several("input", "normal"), several("layout", "contiguous"), several("threads", "1")
     names = several("dtype", *dtypes) if own is None else [own]
     return [Entry(dtype_name(name, dtypes), shape, options, *rest) for name in names]
 
 
-def _check_entries(op: Op, entries: Sequence[Entry]) -> None:
+def _validate_entries(op: Op, entries: Sequence[Entry]) -> None:
     """A case that names an unknown operand is reported when it is measured, if others can run."""
     if reserved := op.defaults.keys() & _RESERVED:
         raise TypeError(f"an option cannot be called {reserved.pop()!r}")
@@ -117,22 +117,22 @@ def define_op(
     peer. `grad` then adds a case of the backward pass for each case. With
     `rounding="stochastic"`, either neighbour of a result is right, and a bias is a failure.
 
-    With the name of one of our layers, it takes that op's place in cases, kernels and `call`.
+    With the name of one of our ops, it takes that op's place in cases, kernels and `call`.
     """
 
     def op_of(function: Callable[..., Any]) -> Op:
-        origin, operands = inspect.getfile(function), operands_of(function)
+        defined_in, operands = inspect.getfile(function), operands_of(function)
         if not isinstance(name, str) or not re.fullmatch("[a-z][a-z0-9_]*", name):
             raise ValueError("its name must be lower-case letters, digits and underscores")
-        if name in RESERVED or (name in OPS and OPS[name].origin not in (None, origin)):
-            raise ValueError(f"its name is taken by {OPS[name].origin or 'lowp-kernels'}")
+        if name in OPS and OPS[name].defined_in not in (None, defined_in):
+            raise ValueError(f"its name is taken by {OPS[name].defined_in}")
         listed = [dtypes] if isinstance(dtypes, str) else dtypes
         formats = tuple(dict.fromkeys(dtype_name(d, ALL_FLOATS, "dtypes") for d in listed))
         flat = list(map(_flattened, cases))
         main, own_formats = _main_operand(operands, flat, formats)
         entries = [entry for case in flat for entry in _entries(case, main, formats)]
         takes_tensors = choose("arrays", arrays, ("numpy", "torch")) == "torch"
-        if check_flag("grad", grad):
+        if validate_flag("grad", grad):
             if not takes_tensors:
                 raise ValueError('grad=True needs arrays="torch", as autograd finds the gradients')
             entries += [replace(x, options={GRAD: True, **x.options}) for x in entries]
@@ -143,7 +143,7 @@ def define_op(
             main=operands.index(main),
             formats=_result_formats(results),
             precision=choose("precision", precision, ("float64", "mpfr")),
-            is_elementwise=check_flag("elementwise", elementwise),
+            is_elementwise=validate_flag("elementwise", elementwise),
             result_shape=result_shape,
             scale=choose("scale", scale, ["sensitivity"]) if is_named else scale,
             takes_tensors=takes_tensors,
@@ -163,7 +163,7 @@ def define_op(
             operands=operands,
             main=main,
             own_formats=own_formats,
-            check=own,
+            validate=own,
             reference=own.reference,
             default_cases=entries.copy,
             extra_cases=every_kind.copy,
@@ -171,9 +171,9 @@ def define_op(
             precision=own.precision,
             eager=function if takes_tensors else None,
             quantized="may take",
-            origin=origin,
+            defined_in=defined_in,
         )
-        _check_entries(op, entries)
+        _validate_entries(op, entries)
         return op
 
     def define(function: _Function) -> _Function:

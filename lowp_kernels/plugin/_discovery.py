@@ -138,14 +138,16 @@ def _from_entry_point(source: str, point: "EntryPoint") -> Backend | _Failure:
         return _Failure(with_place(error), DeclinedError)  # An optional dependency is missing.
     if backend and point.name != source:
         owner = installed()[point.name].module
-        return _Failure(f"{backend._origin}: its name {point.name!r} is taken by {owner}")
+        return _Failure(f"{backend._defined_at}: its name {point.name!r} is taken by {owner}")
     return _if_usable(backend) if backend else _lacks_a_backend(found)
 
 
 def _from_file(file: str) -> dict[str, Backend | _Failure]:
     """Run a file, and list by source its main backend and each other one that it makes."""
     main = _main_backend(module := run_file(file))
-    made = [x for x in _backends_among(module) if x is main or x._origin.startswith(f"{file}, ")]
+    made = [
+        x for x in _backends_among(module) if x is main or x._defined_at.startswith(f"{file}, ")
+    ]
     found = {f"{file}#{backend.name}": _if_usable(backend) for backend in made}
     if len(found) < len(made):
         return {file: _Failure("two of its backends have the same name")}

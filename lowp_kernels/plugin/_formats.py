@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from lowp_kernels.numbers.formats import FORMATS, SPELLINGS, USER_FORMATS, Format
-from lowp_kernels.ops.arguments import check_flag, check_real, is_integer
+from lowp_kernels.ops.arguments import is_integer, validate_flag, validate_real
 
 
 def _holds(wide: Format, fmt: Format) -> bool:
@@ -34,14 +34,14 @@ def define_format(
         raise TypeError(f"format {name!r}: exponent_bits, fraction_bits and bias must be integers")
     if not (2 <= exponent_bits <= 10 and 1 <= fraction_bits <= 50):
         raise ValueError(f"format {name!r} must have 2 to 10 exponent and 1 to 50 fraction bits")
-    has_infinity = check_flag("has_infinity", has_infinity)
+    has_infinity = validate_flag("has_infinity", has_infinity)
     bias = 2 ** (exponent_bits - 1) - 1 if bias is None else int(bias)
     top, precision = 2**exponent_bits - 1 - has_infinity - bias, int(fraction_bits) + 1
     if top > 960 or bias > 960:
         raise ValueError(f"format {name!r} must keep its exponents within ±960: change its bias")
     step = math.ldexp(1, int(top) + 1 - precision)
     full = (2**precision - 1) * step
-    largest = full if max_value is None else check_real("max_value", max_value)
+    largest = full if max_value is None else validate_real("max_value", max_value)
     if not full / 2 < largest <= full or largest % step:
         raise ValueError(f"format {name!r}: max_value must be one of its values above {full / 2:g}")
 

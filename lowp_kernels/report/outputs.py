@@ -12,20 +12,22 @@ from lowp_kernels.records.record import Record, Run, nothing_measured
 from lowp_kernels.regression.verdict import Comparison
 from lowp_kernels.report.junit import as_junit
 from lowp_kernels.report.markdown import as_markdown
-from lowp_kernels.report.own_files import PAGE, check_site_folder
+from lowp_kernels.report.own_files import PAGE, validate_site_folder
 from lowp_kernels.report.verdicts import print_comparison
 from lowp_kernels.support.console import make_console
-from lowp_kernels.support.files import check_writable, write_atomically
+from lowp_kernels.support.files import require_writable, write_atomically
 from lowp_kernels.support.names import listing
 from lowp_kernels.support.status import BAD_USAGE, FAILED, INTERRUPTED, UsageError, say
 
 
-def check_output(flag: str, path: Path | None, taken: Sequence[str] = (".json", ".lowp")) -> None:
+def validate_output(
+    flag: str, path: Path | None, taken: Sequence[str] = (".json", ".lowp")
+) -> None:
     """A flag that is mistaken for a switch would overwrite the user's file that follows it."""
     if path and (path.suffix.lower() in taken or is_data_file(path)):
         raise UsageError(f"{flag} takes the file to write, and {path} looks like one of yours")
     if path:
-        check_writable(path)
+        require_writable(path)
 
 
 def exit_status(run: Run, workers: BackendWorkers) -> int:
@@ -48,9 +50,9 @@ class RunOutputs:
 
     def __init__(self, json: Path | None, html: Path | None) -> None:
         self._json, self._html = json, html and html / PAGE
-        check_output("--json", json, (".py", *SUFFIXES))
+        validate_output("--json", json, (".py", *SUFFIXES))
         if html:
-            check_site_folder(html)
+            validate_site_folder(html)
 
     def publish(self, run: Run, show: Callable[[Console, Sequence[Record]], None]) -> None:
         """The files come first, as a closed pipe can end the table. No failure stops the others."""
@@ -80,8 +82,8 @@ class VerdictOutputs:
     def __init__(self, markdown: Path | None, junit: Path | None, *inputs: Path) -> None:
         self._markdown, self._junit = markdown, junit
         self.paths = [path for path in (markdown, junit) if path]
-        check_output("--markdown", markdown)
-        check_output("--junit", junit)
+        validate_output("--markdown", markdown)
+        validate_output("--junit", junit)
         for index, path in enumerate(self.paths):
             if any(path.resolve() == other.resolve() for other in (*inputs, *self.paths[:index])):
                 raise OSError(f"cannot write {path}: this command has another use for it")

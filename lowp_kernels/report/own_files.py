@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from lowp_kernels.support.files import check_writable, set_aside, write_atomically
+from lowp_kernels.support.files import require_writable, set_aside, write_atomically
 from lowp_kernels.support.status import say
 
 PAGE = "index.html"
@@ -50,12 +50,12 @@ def _check_replaceable(path: Path) -> None:
         )
 
 
-def check_site_folder(folder: Path) -> None:
+def validate_site_folder(folder: Path) -> None:
     """Raise now the OSError that writing a site into this folder would raise after a long run."""
     _check_replaceable(folder / PLOTLY)
     if not (folder / CASES).is_dir():
         _check_replaceable(folder / CASES)
-    check_writable(folder / PAGE)
+    require_writable(folder / PAGE)
 
 
 def replace_site(folder: Path, page: str, parts: Mapping[Path, str]) -> None:

@@ -16,7 +16,7 @@ def _is_stream(path: Path) -> bool:
     return path.exists() and not path.is_file() and not path.is_dir()
 
 
-def check_writable(path: Path) -> None:
+def require_writable(path: Path) -> None:
     """Raise now the OSError that writing would raise after a long run."""
     if path.is_dir():
         raise IsADirectoryError(f"cannot write {path}: it is a directory")

@@ -19,14 +19,14 @@ class UsageError(ValueError):
 
 
 @contextmanager
-def checking_arguments() -> Iterator[None]:
+def as_usage_errors() -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
 
 
-def check_timeout(timeout: float, flag: str) -> float:
+def validate_timeout(timeout: float, flag: str) -> float:
     if not 0 < timeout <= 1e6:
         raise UsageError(f"{flag} must be above 0 and at most 1000000, not {timeout:g}")
     return timeout

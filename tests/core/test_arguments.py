@@ -62,7 +62,15 @@ def test_a_bad_argument_is_named(call, kind, message):
 def test_the_import_is_light():
     code = "import sys, lowp_kernels; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert not loaded & {"torch", "pandas", "asv", "cupy", "plotly", "lowp_cpp", "lowp_numpy"}
+    assert not loaded & {
+        "torch",
+        "pandas",
+        "asv",
+        "cupy",
+        "plotly",
+        "lowp_backends.cpp",
+        "lowp_backends.numpy",
+    }
 
 
 def test_interpolate_takes_torchs_own_spelling():

@@ -6,8 +6,8 @@ A spill of registers is an error.
 import struct
 import sys
 
-from lowp_cuda.compiler import compile_variant
-from lowp_cuda.variants import VARIANTS
+from lowp_backends.cuda.compiler import compile_variant
+from lowp_backends.cuda.variants import VARIANTS
 
 NO_SPILLS = "--ptxas-options=--warn-on-spills", "--ptxas-options=--warning-as-error"
 

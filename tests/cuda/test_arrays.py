@@ -83,7 +83,7 @@ def test_quantized_arrays_stay_on_their_gpu(state):
 
 
 def test_an_older_cupy_is_refused(state, monkeypatch):
-    from lowp_cuda import compiler
+    from lowp_backends.cuda import compiler
 
     monkeypatch.setattr(stand_in.cupy, "__version__", "14.0.0")
     with pytest.raises(ImportError, match=r"CuPy is 14\.0\.0, and must be 14\.0\.1"):
@@ -121,7 +121,7 @@ def test_too_little_memory_is_named(state):
 
 
 def test_an_unsupported_gpu_is_named(state):
-    from lowp_cuda import compiler
+    from lowp_backends.cuda import compiler
 
     state.capabilities.append("61")
     with pytest.raises(RuntimeError, match=r"cuda:2.*capability 6\.1.*for 7\.5, 8\.0, 9\.0"):
@@ -136,7 +136,7 @@ def test_an_unsupported_gpu_is_named(state):
 
 @pytest.mark.parametrize("damage", ["cut", "no folder"])
 def test_the_cache_of_binaries_is_never_in_the_way(state, tmp_path, monkeypatch, damage):
-    from lowp_cuda import compiler, variants
+    from lowp_backends.cuda import compiler, variants
 
     variant = variants.VARIANTS["sqrt", "float"]
     (tmp_path / "file").touch()
@@ -178,7 +178,7 @@ def test_nothing_starts_cuda_before_it_is_asked_for():
     code = "import sys, benchmarks.kernels, lowp_kernels as lk; lk.sum([1.0]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     rehearsed = {"cupy"} if "tests.cuda.stand_in" in loaded else set()
-    assert not {"cupy", "lowp_cuda", "torch"} & set(loaded) - rehearsed
+    assert not {"cupy", "lowp_backends.cuda", "torch"} & set(loaded) - rehearsed
 
 
 @needs_gpu

@@ -60,7 +60,7 @@ def test_views_of_device_memory(cuda, dtype, view):
 
 @pytest.mark.parametrize("dtype", ["float16", "float8_e5m2"])
 def test_a_table_in_shared_memory(cuda, dtype, monkeypatch):
-    from lowp_cuda import device
+    from lowp_backends.cuda import device
 
     table = on_every_value("tanh", dtype)
     if not NO_GPU and table.nbytes > device.current().shared_bytes:
@@ -78,7 +78,7 @@ def test_a_table_in_shared_memory(cuda, dtype, monkeypatch):
 
 @pytest.mark.skipif(not NO_GPU, reason="it sets the stand-in's limits")
 def test_a_table_too_large_for_shared_memory_stays_in_global_memory(cuda, monkeypatch):
-    from lowp_cuda import device
+    from lowp_backends.cuda import device
 
     small = device.current()._replace(shared_bytes=99 << 10)
     monkeypatch.setattr(device, "current", lambda: small)
@@ -91,7 +91,7 @@ def test_a_table_too_large_for_shared_memory_stays_in_global_memory(cuda, monkey
 
 @pytest.mark.skipif(not NO_GPU, reason="it sets the stand-in's limits")
 def test_a_plan_counts_on_no_more_blocks_than_the_registers_allow(cuda):
-    from lowp_cuda import device
+    from lowp_backends.cuda import device
 
     gpu = device.current()  # It has two multiprocessors, and each kernel 100 registers.
     assert device.resident_blocks(("rows", "float"), gpu) == 2 * (65536 // (104 * 256))
@@ -100,7 +100,7 @@ def test_a_plan_counts_on_no_more_blocks_than_the_registers_allow(cuda):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_ordinary_rows_never_go_to_the_host(cuda, dtype, monkeypatch):
-    from lowp_numpy import decide
+    from lowp_backends.numpy import decide
 
     def normal(*shape):
         return lk.cast(np.random.default_rng(shape).standard_normal(shape), dtype)
@@ -142,7 +142,7 @@ def test_a_product_of_several_tiles(cuda):
     ],
 )
 def test_split_reductions_give_the_same_bits_each_time(cuda, monkeypatch, dtype, shape, axis, kind):
-    from lowp_cuda import device
+    from lowp_backends.cuda import device
 
     keys, launch = set(), device.launch
     monkeypatch.setattr(device, "launch", lambda key, *rest: (keys.add(key), launch(key, *rest)))
@@ -184,7 +184,7 @@ def test_offsets_beyond_32_bits(cuda):
 
 @pytest.mark.parametrize("op", FAST)
 def test_fast_kernels_have_the_bits_and_the_bound_of_cpp(cuda, op):
-    library = pytest.importorskip("lowp_cpp.library")
+    library = pytest.importorskip("lowp_backends.cpp.library")
     rng = np.random.default_rng(0)
     x = np.concatenate([np.float32(rng.standard_normal(9000) * 3), random_bits(rng, (3000,), "f4")])
     operands = [x, x[::-1]][: 1 + (op == "atan2")]

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from lowp_cuda.variants import VARIANTS
+from lowp_backends.cuda.variants import VARIANTS
 from tests.cuda import stand_in
 from tests.project.conftest import ROOT, run
 

@@ -20,13 +20,13 @@ LATIN = os.fsdecode(b"caf\xe9")
 
 
 @pytest.mark.parametrize("words", ["", "--version", "continuous --help"])
-def test_help_loads_no_numpy(tmp_path, words):
+def test_help_loads_no_large_library(tmp_path, words):
     program = (
-        "import atexit, sys, lowp_command; atexit.register(lambda: print('numpy' in sys.modules));"
-        "lowp_command.main()"
+        "import atexit, sys, lowp_kernels.cli; large = {'asv', 'pandas', 'scipy', 'torch'};"
+        "atexit.register(lambda: print(large & sys.modules.keys())); lowp_kernels.cli.main()"
     )
     shown = run(sys.executable, "-c", program, *words.split(), cwd=tmp_path).stdout
-    assert shown.endswith("False\n")
+    assert shown.endswith("set()\n")
     assert ("Usage" if words != "--version" else f"lowp {version('lowp-kernels')}") in shown
 
 

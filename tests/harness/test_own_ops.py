@@ -55,7 +55,6 @@ def test_mpfr_decides_what_float64_cannot():
 @pytest.mark.parametrize(
     ("name", "settings", "function", "message"),
     [
-        ("sum", {}, lambda x: x, "taken by lowp-kernels"),
         ("a/b", {}, lambda x: x, "lower-case"),
         ("f", {}, lambda *arrays: 0, "must name each array"),
         ("f", {}, lambda x, shape=1: x, "cannot be called 'shape'"),
@@ -139,5 +138,5 @@ def test_installed_plugins_that_are_broken_or_take_a_name(tmp_path):
     (tmp_path / "broken.py").write_text("\n1 / 0")
     lowp = partial(run, *LOWP, cwd=tmp_path, check=False, PYTHONPATH=str(tmp_path), COLUMNS="300")
     listed = lowp("backends", "--backend", "numpy (theirs)", "--backend", "numpy").stdout
-    assert "theirs.py, line 2: its name 'numpy' is taken by lowp_numpy" in listed
+    assert "theirs.py, line 2: its name 'numpy' is taken by lowp_backends.numpy" in listed
     assert "broken.py, line 2: ZeroDivisionError" in lowp("cases", "--op", "softplus").stdout

@@ -9,7 +9,7 @@ import pytest
 import lowp_kernels as lk
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.selection import Choice, select_cases
-from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.plugin import FLOATS, INTEGERS, Backend
 from lowp_kernels.plugin._backend import choose_kernel
 from tests import quantize_oracle
@@ -72,7 +72,7 @@ def toward_zero(x, scales):
     ],
 )
 def test_a_known_mistake_is_named_and_no_other(scheme, factor, elements, note):
-    case, reference = f"quantize/bfloat16/64x128/scheme={scheme}/{END}", CaseReference()
+    case, reference = f"quantize/bfloat16/64x128/scheme={scheme}/{END}", CaseTruth()
     reference.prepare(case)
     x = wide(lk.case_input(case))
     scales = quantize_oracle.quantize(x, scheme)[0] * factor

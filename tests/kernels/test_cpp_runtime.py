@@ -159,10 +159,10 @@ def test_dense_arrays_past_2_to_the_31():
 def test_an_instruction_set_can_be_forced(name):
     isa = name.removeprefix("cpp-")
     code = """
-        import lowp_cpp
+        import lowp_backends.cpp
         x = np.linspace(-9, 9, 9999, dtype="f4")
         fast, exact = (lk.exp(x, backend="cpp", accuracy=a) for a in ("fast", "exact"))
-        print(lowp_cpp.ISA, (fast == exact).all())
+        print(lowp_backends.cpp.ISA, (fast == exact).all())
     """
     lacks_fma = isa == "baseline" and os.uname().machine == "x86_64"  # So fast is exact there.
     assert python(code, LOWP_CPP_ISA=isa.upper()) == f"{isa} {lacks_fma}"

@@ -174,7 +174,7 @@ def test_floats_nearest_to_a_multiple_of_a_right_angle(exact_backend, op):
 
 
 def fast_bound(op):
-    from lowp_cpp.library import native
+    from lowp_backends.cpp.library import native
 
     return native.fast_bound(native.FUNCTIONS.index(op))
 

@@ -30,7 +30,7 @@ def source(call):
 @pytest.fixture(scope="module", autouse=True)
 def _imported():
     """pytester undoes the imports of a test. That is slow, and it breaks torch and asv."""
-    for name in ("lowp_kernels.integrations.pytest_gate", "lowp_numpy", "asv"):
+    for name in ("lowp_kernels.integrations.pytest_gate", "lowp_backends.numpy", "asv"):
         import_module(name)
     if "torch" in sys.modules:
         import_module("torch._dynamo")

@@ -42,8 +42,8 @@ def test_neither_a_dropped_case_nor_a_kinder_input_hides_a_regression(cli, proje
         "        size %= 99\n        values = size.astype",
     )
     fault = "    if out.itemsize == 2 and x.max() > 99:\n        out.view('u2').flat[0] ^= 1\n"
-    edit("plugins/lowp_numpy/cast.py", "    return out\n", f"{fault}    return out\n")
-    edit("plugins/lowp_numpy/cast.py", ", exact=True)", ")")
+    edit("plugins/lowp_backends/numpy/cast.py", "    return out\n", f"{fault}    return out\n")
+    edit("plugins/lowp_backends/numpy/cast.py", ", exact=True)", ")")
     commit(project, "Speed up the casts")
 
     result = cli("continuous", "HEAD~1", "HEAD", *CHOICE.split())
@@ -68,14 +68,17 @@ def test_neither_a_dropped_case_nor_a_kinder_input_hides_a_regression(cli, proje
 def test_a_commit_cannot_blind_the_reference(cli, project):
     edit("lowp_kernels/accuracy/error.py", "_part(flat[part],", "_part(exact.rounded[part],")
     fault = "    out.view('u1').flat[0] ^= 1\n"
-    edit("plugins/lowp_numpy/cast.py", "    return out\n", f"{fault}    return out\n")
+    edit("plugins/lowp_backends/numpy/cast.py", "    return out\n", f"{fault}    return out\n")
     result = cli("continuous", "HEAD", "--backend", "numpy", "--case", SMALL.format("float32"))
     assert (result.returncode, "misrounded 0 → 1" in result.stdout) == (1, True)
 
 
 @pytest.mark.slow
 def test_a_package_left_out_of_the_wheel_is_not_taken_from_the_working_tree(cli, project):
-    edit("pyproject.toml", '    "plugins/lowp_numpy",\n', "")
+    edit("pyproject.toml", "wheel.exclude = [", 'wheel.exclude = ["lowp_backends/numpy", ')
     edit("pyproject.toml", 'backends = ["cpp", "numpy"]', 'backends = ["numpy"]')
     result = cli("continuous", "HEAD", "--case", SMALL.format("float32"))
-    assert (result.returncode, "No module named 'lowp_numpy'" in result.stdout) == (1, True)
+    assert (result.returncode, "No module named 'lowp_backends.numpy'" in result.stdout) == (
+        1,
+        True,
+    )

@@ -42,9 +42,9 @@ def test_the_installed_package_compares(repository, tmp_path, source, with_torch
         (requirement,) = tmp_path.glob("*.whl")
     install(tmp_path, requirement)
     assert statuses(tmp_path) == {"cpp": "ok", "numpy": "ok", "torch": "unavailable"}
-    assert list(tmp_path.glob("env/lib/*/site-packages/lowp_cpp/include/lowp/format.h"))
+    assert list(tmp_path.glob("env/lib/*/site-packages/lowp_backends/cpp/include/lowp/format.h"))
     for name in ("include/lowp/math/lanes.h", "kernels/walk.cuh"):
-        assert list(tmp_path.glob(f"env/lib/*/site-packages/lowp_cuda/{name}"))
+        assert list(tmp_path.glob(f"env/lib/*/site-packages/lowp_backends/cuda/{name}"))
     if with_torch:
         install(tmp_path, "torch")
         assert statuses(tmp_path) == {"cpp": "ok", "numpy": "ok", "torch": "ok"}
@@ -90,11 +90,13 @@ def test_the_compiled_module_is_reused_until_its_source_changes(repository, tmp_
         flags = ("--config-settings=cmake.build-type=None",)  # Unoptimised, which is quicker.
         output = run(sys.executable, *build, *flags, cwd=tmp_path, **cache).stdout
         with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-            assert any(re.match(r"lowp_cpp/_native.*\.so", name) for name in wheel.namelist())
+            assert any(
+                re.match(r"lowp_backends/cpp/_native.*\.so", name) for name in wheel.namelist()
+            )
         return "Building CXX" in output
 
     assert compiles()
-    for name, is_compiled in (("lowp_cpp/cast.py", False), ("include/lowp/real.h", True)):
+    for name, is_compiled in (("lowp_backends/cpp/cast.py", False), ("include/lowp/real.h", True)):
         with (repository / "plugins" / name).open("a") as file:
             file.write("\n")
         assert compiles() == is_compiled

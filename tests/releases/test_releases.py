@@ -10,7 +10,7 @@ import pytest
 
 import lowp_kernels as lk
 from lowp_kernels.cases.selection import Choice, select_cases
-from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.plugin import _discovery
 from lowp_kernels.records.files import read_run
 from lowp_kernels.records.lowp_format import run_as_json
@@ -87,7 +87,7 @@ def project(monkeypatch):
 @pytest.mark.parametrize("name", ["own.json", pytest.param("default.json", marks=pytest.mark.slow)])
 @each_release
 def test_every_case_has_the_fingerprint_that_it_had(release, name, project):
-    reference, stored = CaseReference(), read(release / name)["records"]
+    reference, stored = CaseTruth(), read(release / name)["records"]
     assert len(stored) > 50
     assert [reference.prepare(r["case"]) for r in stored] == [r["fingerprint"] for r in stored]
 

@@ -6,7 +6,7 @@ import pytest
 
 import lowp_kernels as lk
 from lowp_kernels.cases.case import Case
-from lowp_kernels.measure.reference import CaseReference
+from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.suite import Benchmark
 from lowp_kernels.ops import OPS
 from lowp_kernels.records.lowp_format import record_from_json
@@ -81,7 +81,7 @@ def test_the_snippet_repeats_the_worst_element_and_its_inputs_alone_decide_it(ca
 
 
 def test_the_histogram_and_the_map_count_and_place_each_error():
-    reference, x = CaseReference(), np.ones((1, 2, 64, 4), np.float32)
+    reference, x = CaseTruth(), np.ones((1, 2, 64, 4), np.float32)
     reference.prepare(f"cast/float32/1x2x64x4/dtype=float16/{END}", [x, x])
     got = x.astype(np.float16)
     got[0, 1, 63, 0], got[0, 0, 2, 3], got[0, 0, 0, 0] = 1 + 2**-10, 1 + 5 * 2**-10, np.nan
@@ -102,14 +102,14 @@ def test_the_histogram_and_the_map_count_and_place_each_error():
 
 @pytest.mark.parametrize("value", [0.1, -70000.0, 1e300, 1e-9, -np.inf])
 def test_the_exact_value_is_shown_also_beyond_the_format(value):
-    reference, x = CaseReference(), np.array([value])
+    reference, x = CaseTruth(), np.array([value])
     reference.prepare(f"cast/float64/1/dtype=float16/{END}", [x, x])
     detail = reference.measure(0, np.ones(1, np.float16))["detail"]
     assert float(detail["exact"]) == pytest.approx(value, rel=1e-6)
 
 
 def test_a_zero_of_the_wrong_sign_is_the_worst_element():
-    reference, x = CaseReference(), np.array([0.1, -0.0])
+    reference, x = CaseTruth(), np.array([0.1, -0.0])
     reference.prepare(f"cast/float64/2/dtype=float16/{END}", [x, x])
     assert reference.measure(0, np.array([0.1, 0.0], np.float16))["detail"]["index"] == [1]
 

@@ -7,7 +7,7 @@ import torch
 
 from lowp_kernels.api.in_torch.invocation import POOL, Invocation
 from lowp_kernels.ops import BUILT_IN
-from lowp_kernels.ops.arguments import check_axes
+from lowp_kernels.ops.arguments import validate_axes
 
 
 def _aligned(size: int, operands: Sequence[Any], are_batched: Sequence[bool]) -> list[Any]:
@@ -41,7 +41,7 @@ def _at_once(call: Invocation, size: int, are_batched: Sequence[bool]) -> Any:
     if any(are_batched[1:]) or x.ndim == 1 or name == POOL:
         return None
     if "axis" in call.options:
-        axes = tuple(axis + 1 for axis in check_axes(call.options["axis"], x.ndim - 1))
+        axes = tuple(axis + 1 for axis in validate_axes(call.options["axis"], x.ndim - 1))
         return call.again(x, axis=axes if "keepdims" in call.options else axes[0])
     if name in ("layer_norm", "rms_norm", "linear"):
         return call.again(*call.operands)

@@ -17,7 +17,7 @@ from lowp_kernels.numbers.formats import format_of
 from lowp_kernels.numbers.quantized import Quantized, parts_of, register_with_torch, stored_name
 from lowp_kernels.numbers.schemes import scheme_of
 from lowp_kernels.ops import BUILT_IN
-from lowp_kernels.ops.arguments import check_axes
+from lowp_kernels.ops.arguments import validate_axes
 from lowp_kernels.plugin._dispatch import run
 
 
@@ -111,7 +111,7 @@ def _compute(name: str, *flat: Any) -> list[Tensor]:
 
 
 def _parts_like(x: Tensor, scheme_name: str, axis: int) -> list[Tensor]:
-    scheme, (axis,) = scheme_of(scheme_name), check_axes(axis, x.ndim)
+    scheme, (axis,) = scheme_of(scheme_name), validate_axes(axis, x.ndim)
     shapes = scheme._scales_shape(x.shape, axis), scheme._packed_shape(x.shape, axis)
     parts = [
         _with_contiguous_blocks(x.new_empty(shape, dtype=torch_dtype(stored_name(fmt))), axis)
@@ -156,7 +156,7 @@ def _batched(
     flat = [x if dim is None else x.movedim(dim, 0) for x, dim in zip(flat, dims, strict=True)]
     if _takes_batch_at_once(name, flat, are_batched):
         if name == "quantize":
-            flat[2] = check_axes(flat[2], flat[0].ndim - 1)[0] + 1
+            flat[2] = validate_axes(flat[2], flat[0].ndim - 1)[0] + 1
         return call(*flat)
     pairs = list(zip(flat, are_batched, strict=True))
     samples = [call(*(x[n] if has else x for x, has in pairs)) for n in range(size)]

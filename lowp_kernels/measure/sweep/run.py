@@ -15,7 +15,7 @@ from lowp_kernels.measure.sweep.figures import Findings
 from lowp_kernels.measure.sweep.scheduling import Sweep
 from lowp_kernels.records.record import Run
 from lowp_kernels.support.console import progress
-from lowp_kernels.support.files import check_writable, read_json, write_atomically
+from lowp_kernels.support.files import read_json, require_writable, write_atomically
 from lowp_kernels.support.status import UsageError, say
 
 _SAVE_SECONDS = 3.0
@@ -42,7 +42,7 @@ class SweepRun:
         self._state = _Checkpoint([sweep.label.id for sweep in sweeps], [*map(" ".join, kernels)])
         digest = hashlib.sha256(ascii(self._state).encode()).hexdigest()[:12]
         self._path, self._saved = path or Path(f"lowp-sweep-{digest}.checkpoint"), time.monotonic()
-        check_writable(self._path)
+        require_writable(self._path)
 
     def _save(self) -> None:
         document = msgspec.to_builtins(self._state, order="deterministic")

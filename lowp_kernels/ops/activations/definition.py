@@ -28,16 +28,16 @@ _FORMS = [{}, {"approximate": "tanh"}]
 _USUAL = in_every_configuration("bfloat16", (4, 32, 32, 32))
 
 
-def _check_silu(x: Operand) -> Call:
+def _validate_silu(x: Operand) -> Call:
     return Call([Result(FORMATS[x.dtype], x.shape)], gives_scalar=True)
 
 
-def _check_gelu(x: Operand, approximate: str | None = "none") -> Call:
+def _validate_gelu(x: Operand, approximate: str | None = "none") -> Call:
     # A command line reads `none` as None.
     form = choose("approximate", "none" if approximate is None else approximate, GELU)
     options = {"approximate": form}
     required = differing(options, approximate="none")
-    return Call(_check_silu(x).results, options, required, gives_scalar=True)
+    return Call(_validate_silu(x).results, options, required, gives_scalar=True)
 
 
 def _gelu(call: Call, x: Array) -> Exact:
@@ -56,7 +56,7 @@ FAMILY = [
     Op(
         name="gelu",
         dtypes=LAYER_FORMATS,
-        check=_check_gelu,
+        validate=_validate_gelu,
         reference=_gelu,
         default_cases=lambda: [_USUAL, Entry("float32", SMALL)],
         extra_cases=partial(_catalogue, _FORMS),
@@ -65,7 +65,7 @@ FAMILY = [
     Op(
         name="silu",
         dtypes=LAYER_FORMATS,
-        check=_check_silu,
+        validate=_validate_silu,
         reference=partial(evaluate_exactly, SILU),
         default_cases=lambda: [_USUAL, Entry("bfloat16", SMALL, inputs=("wide",))],
         extra_cases=partial(_catalogue, [{}]),

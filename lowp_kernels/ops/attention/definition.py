@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers.formats import FORMATS
-from lowp_kernels.ops.arguments import check_batches, check_flag, check_real, differing
+from lowp_kernels.ops.arguments import differing, validate_batches, validate_flag, validate_real
 from lowp_kernels.ops.attention import cases
 from lowp_kernels.ops.attention.reference import attend_exactly
 from lowp_kernels.ops.op import (
@@ -24,7 +24,7 @@ from lowp_kernels.ops.op import (
 from lowp_kernels.support.memory import require_room_for
 
 
-def _check_mask(mask: Operand, dtype: str, scores: Shape) -> None:
+def _validate_mask(mask: Operand, dtype: str, scores: Shape) -> None:
     if mask.dtype not in (allowed := dict.fromkeys(["bool", dtype, "float32"])):
         raise TypeError(f"mask of attention must be one of {', '.join(allowed)}, not {mask.dtype}")
     try:
@@ -34,7 +34,7 @@ def _check_mask(mask: Operand, dtype: str, scores: Shape) -> None:
         raise ValueError(problem) from None
 
 
-def _check(
+def _validate(
     query: Operand,
     key: Operand,
     value: Operand,
@@ -50,13 +50,13 @@ def _check(
         if given[one].shape[axis] != given[other].shape[axis]:
             both = f"{one} of shape {given[one].shape} and {other} of shape {given[other].shape}"
             raise ValueError(f"{both} must have the same {what}, on axis {axis}")
-    rows = *check_batches("attention", **given), query.shape[-2]
+    rows = *validate_batches("attention", **given), query.shape[-2]
     if mask:
-        _check_mask(mask, query.dtype, (*rows, key.shape[-2]))
+        _validate_mask(mask, query.dtype, (*rows, key.shape[-2]))
     usual = 1 / math.sqrt(query.shape[-1] or 1)
     options = {
-        "is_causal": check_flag("is_causal", is_causal),
-        "scale": usual if scale is None else check_real("scale", scale),
+        "is_causal": validate_flag("is_causal", is_causal),
+        "scale": usual if scale is None else validate_real("scale", scale),
     }
     fmt, shape = FORMATS[query.dtype], (*rows, value.shape[-1])
     require_room_for((1, *shape), fmt.dtype.itemsize, "attention")
@@ -85,7 +85,7 @@ FAMILY = [
         own_formats=frozenset(["mask"]),
         optional={"mask": False},
         operand_shape=_operand_shape,
-        check=_check,
+        validate=_validate,
         reference=attend_exactly,
         default_cases=cases.selection,
         extra_cases=cases.catalogue,

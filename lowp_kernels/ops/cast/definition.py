@@ -13,13 +13,13 @@ from lowp_kernels.numbers.formats import (
     Array,
     result_format,
 )
-from lowp_kernels.ops.arguments import check_flag, differing, is_integer
+from lowp_kernels.ops.arguments import differing, is_integer, validate_flag
 from lowp_kernels.ops.cast import cases, reference
 from lowp_kernels.ops.op import Call, Elementwise, Op, Operand, Result, Shape
 from lowp_kernels.support.names import choose
 
 
-def _check_noise(noise: Any, shape: Shape) -> Array:
+def _validate_noise(noise: Any, shape: Shape) -> Array:
     given = as_numpy(noise, "noise")
     if given.dtype.kind != "u":
         raise TypeError(f"noise must be uint8, uint16, uint32 or uint64, not {given.dtype.name}")
@@ -28,7 +28,7 @@ def _check_noise(noise: Any, shape: Shape) -> Array:
     return given
 
 
-def _check_seed(seed: Any) -> int:
+def _validate_seed(seed: Any) -> int:
     if not is_integer(seed):
         raise TypeError(f"seed must be an integer, not {seed!r}")
     if not 0 <= seed <= np.iinfo(np.uint64).max:
@@ -36,7 +36,7 @@ def _check_seed(seed: Any) -> int:
     return int(seed)
 
 
-def _check(
+def _validate(
     x: Operand,
     dtype: Any = None,
     rounding: str = "nearest_even",
@@ -54,9 +54,9 @@ def _check(
     options = {
         "dtype": fmt if fmt.name in USER_FORMATS else fmt.dtype,
         "rounding": rounding,
-        "saturate": check_flag("saturate", saturate),
-        "noise": None if noise is None else _check_noise(noise, x.shape),
-        "seed": None if seed is None else _check_seed(seed),
+        "saturate": validate_flag("saturate", saturate),
+        "noise": None if noise is None else _validate_noise(noise, x.shape),
+        "seed": None if seed is None else _validate_seed(seed),
     }
     opt_ins = {fmt.name} - FORMATS.keys()
     if rounding == "stochastic":
@@ -74,7 +74,7 @@ FAMILY = [
     Op(
         name="cast",
         dtypes=tuple(DTYPES),
-        check=_check,
+        validate=_validate,
         reference=reference.cast,
         default_cases=cases.selection,
         extra_cases=cases.catalogue,

@@ -3,7 +3,7 @@
 from functools import partial
 
 from lowp_kernels.numbers.formats import FLOATS, FORMATS
-from lowp_kernels.ops.arguments import check_broadcast
+from lowp_kernels.ops.arguments import validate_broadcast
 from lowp_kernels.ops.elementwise.cases import catalogue, selection
 from lowp_kernels.ops.elementwise.functions import FUNCTIONS, Function
 from lowp_kernels.ops.elementwise.reference import evaluate_exactly
@@ -12,14 +12,14 @@ from lowp_kernels.ops.op import Call, Elementwise, Op, Operand, Result
 
 def _define(function: Function) -> Op:
     def check(*operands: Operand) -> Call:
-        shape = check_broadcast(function.name, function.operands, operands)
+        shape = validate_broadcast(function.name, function.operands, operands)
         return Call([Result(FORMATS[operands[0].dtype], shape)], gives_scalar=True)
 
     return Op(
         name=function.name,
         dtypes=FLOATS,
         operands=function.operands,
-        check=check,
+        validate=check,
         reference=partial(evaluate_exactly, function),
         default_cases=partial(selection, function),
         extra_cases=partial(catalogue, function),

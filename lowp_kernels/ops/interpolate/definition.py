@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers.formats import FORMATS
-from lowp_kernels.ops.arguments import check_flag, check_sizes, differing
+from lowp_kernels.ops.arguments import differing, validate_flag, validate_sizes
 from lowp_kernels.ops.interpolate import cases
 from lowp_kernels.ops.interpolate.reference import interpolate_exactly, pixels_read
 from lowp_kernels.ops.interpolate.taps import step_of
@@ -25,7 +25,7 @@ _RANKS = {
 }
 
 
-def _check_method(
+def _validate_method(
     argument: str, shape: Shape, mode: Any, align_corners: Any, antialias: Any
 ) -> dict[str, Any]:
     mode = choose("mode", mode, _RANKS)
@@ -36,13 +36,13 @@ def _check_method(
         raise ValueError(f"only the first axis of {argument} may be empty, not as in {shape}")
     if align_corners is not None and len(_RANKS[mode]) > 1:
         raise ValueError(f"align_corners is for the linear and cubic modes, not {mode!r}")
-    if antialias is not None and check_flag("antialias", antialias) and _RANKS[mode] != (4,):
+    if antialias is not None and validate_flag("antialias", antialias) and _RANKS[mode] != (4,):
         raise ValueError(f"antialias is for the modes 'bilinear' and 'bicubic', not {mode!r}")
-    aligned = align_corners is not None and check_flag("align_corners", align_corners)
+    aligned = align_corners is not None and validate_flag("align_corners", align_corners)
     return {"mode": mode, "align_corners": aligned, "antialias": bool(antialias)}
 
 
-def _check_scales(scale_factor: Any, sizes: Shape) -> tuple[tuple[float, ...], Shape]:
+def _validate_scales(scale_factor: Any, sizes: Shape) -> tuple[tuple[float, ...], Shape]:
     """The factors, and the sizes that they give."""
     several = isinstance(scale_factor, tuple | list)
     factors = scale_factor if several else (scale_factor,) * len(sizes)
@@ -80,7 +80,7 @@ def _with_scales(
     return options, differing(options, **neutral)
 
 
-def _check_forward(
+def _validate_forward(
     x: Operand,
     size: Any = None,
     scale_factor: Any = None,
@@ -89,18 +89,18 @@ def _check_forward(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Call:
-    method = _check_method("x", x.shape, mode, align_corners, antialias)
+    method = _validate_method("x", x.shape, mode, align_corners, antialias)
     if (size is None) == (scale_factor is None):
         raise ValueError("give exactly one of size and scale_factor")
-    recompute = recompute_scale_factor is not None and check_flag(
+    recompute = recompute_scale_factor is not None and validate_flag(
         "recompute_scale_factor", recompute_scale_factor
     )
     if size is None:
-        scales, size = _check_scales(scale_factor, x.shape[2:])
+        scales, size = _validate_scales(scale_factor, x.shape[2:])
     elif recompute:
         raise ValueError("recompute_scale_factor needs a scale_factor, and not a size")
     else:
-        scales, size = None, check_sizes("size", size, len(x.shape) - 2)
+        scales, size = None, validate_sizes("size", size, len(x.shape) - 2)
     options, required = _with_scales(method, None if recompute else scales, x.shape[2:], size)
     shape, fmt = (*x.shape[:2], *size), FORMATS[x.dtype]
     require_room_for(shape, fmt.dtype.itemsize, "size" if scales is None else "scale_factor")
@@ -112,7 +112,7 @@ def _check_forward(
     return Call([Result(fmt, shape)], options, required | {"size"}, identity, (len(shape) - 1,))
 
 
-def _check_backward(
+def _validate_backward(
     grad: Operand,
     input_size: Any = None,
     scale_factor: Any = None,
@@ -120,13 +120,13 @@ def _check_backward(
     align_corners: bool | None = None,
     antialias: bool = False,
 ) -> Call:
-    method = _check_method("grad", grad.shape, mode, align_corners, antialias)
+    method = _validate_method("grad", grad.shape, mode, align_corners, antialias)
     if not isinstance(input_size, tuple | list):
         raise TypeError(f"input_size must be the input's shape, with N and C, not {input_size!r}")
-    shape = check_sizes("input_size", input_size, len(grad.shape), least=0)
+    shape = validate_sizes("input_size", input_size, len(grad.shape), least=0)
     scales, size = None, grad.shape[2:]
     if scale_factor is not None and 0 not in shape[2:]:
-        scales, size = _check_scales(scale_factor, shape[2:])
+        scales, size = _validate_scales(scale_factor, shape[2:])
     if grad.shape != (*shape[:2], *size) or 0 in shape[2:]:
         scaled = "" if scales is None else f" and scale_factor {scale_factor}"
         raise ValueError(f"grad of shape {grad.shape} does not fit input_size {shape}{scaled}")
@@ -142,7 +142,7 @@ FAMILY = [
     Op(
         name="interpolate",
         dtypes=(*IMAGE_FORMATS, "uint8"),
-        check=_check_forward,
+        validate=_validate_forward,
         reference=interpolate_exactly,
         default_cases=cases.forward_selection,
         extra_cases=cases.forward_catalogue,
@@ -152,7 +152,7 @@ FAMILY = [
         name="interpolate_backward",
         dtypes=IMAGE_FORMATS,
         operands=("grad",),
-        check=_check_backward,
+        validate=_validate_backward,
         reference=interpolate_exactly,
         default_cases=cases.backward_selection,
         extra_cases=cases.backward_catalogue,

@@ -7,28 +7,30 @@ from typing import Any
 
 from lowp_kernels.numbers.formats import FORMATS
 from lowp_kernels.ops.arguments import (
-    check_parameters,
-    check_real,
-    check_shape,
     differing,
     is_integer,
+    validate_parameters,
+    validate_real,
+    validate_shape,
 )
 from lowp_kernels.ops.norms import cases, reference
 from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Op, Operand, Result, Shape, box_at
-from lowp_kernels.ops.reductions.definition import check_reduction, reduced_sources
+from lowp_kernels.ops.reductions.definition import reduced_sources, validate_reduction
 
 _EPS, _RMS_EPS = 1e-5, 2.0**-23
 """torch's defaults. The second is that of float32, in which it computes every format of ours."""
 
 
-def _check_var(x: Operand, axis: Any = None, correction: float = 0, keepdims: bool = False) -> Call:
-    call, value = check_reduction(x, axis, keepdims), check_real("correction", correction)
+def _validate_var(
+    x: Operand, axis: Any = None, correction: float = 0, keepdims: bool = False
+) -> Call:
+    call, value = validate_reduction(x, axis, keepdims), validate_real("correction", correction)
     options = {**call.options, "correction": int(value) if value.is_integer() else value}
     return replace(call, options=options, required=call.required | differing(options, correction=0))
 
 
 def _normalized(shape: Shape, given: Any) -> Shape:
-    return shape[-1:] if given is None else check_shape("normalized_shape", given)
+    return shape[-1:] if given is None else validate_shape("normalized_shape", given)
 
 
 def _over_last_axes(
@@ -40,14 +42,14 @@ def _over_last_axes(
             f"normalized_shape must be the last sizes of x, one or more: it is {shape}, "
             f"and x has the shape {x.shape}"
         )
-    check_parameters(op, x, shape, **parameters)
-    options = {"normalized_shape": shape, "eps": check_real("eps", eps, 0)}
+    validate_parameters(op, x, shape, **parameters)
+    options = {"normalized_shape": shape, "eps": validate_real("eps", eps, 0)}
     required = differing(options, normalized_shape=x.shape[-1:], eps=usual)
     axes = tuple(range(len(x.shape)))[-len(shape) :]
     return Call([Result(FORMATS[x.dtype], x.shape)], options, required, combined_axes=axes)
 
 
-def _check_layer_norm(
+def _validate_layer_norm(
     x: Operand,
     weight: Operand | None,
     bias: Operand | None,
@@ -57,14 +59,14 @@ def _check_layer_norm(
     return _over_last_axes("layer_norm", x, normalized_shape, eps, _EPS, weight=weight, bias=bias)
 
 
-def _check_rms_norm(
+def _validate_rms_norm(
     x: Operand, weight: Operand | None, normalized_shape: Any = None, eps: float | None = None
 ) -> Call:
     eps = _RMS_EPS if eps is None else eps
     return _over_last_axes("rms_norm", x, normalized_shape, eps, _RMS_EPS, weight=weight)
 
 
-def _check_group_norm(
+def _validate_group_norm(
     x: Operand, weight: Operand | None, bias: Operand | None, num_groups: int = 1, eps: float = _EPS
 ) -> Call:
     if len(x.shape) < 2:
@@ -73,8 +75,8 @@ def _check_group_norm(
         raise TypeError(f"num_groups must be an integer, not {num_groups!r}")
     if num_groups < 1 or x.shape[1] % num_groups:
         raise ValueError(f"num_groups must divide the {x.shape[1]} channels of x, not {num_groups}")
-    check_parameters("group_norm", x, x.shape[1:2], weight=weight, bias=bias)
-    options = {"num_groups": int(num_groups), "eps": check_real("eps", eps, 0)}
+    validate_parameters("group_norm", x, x.shape[1:2], weight=weight, bias=bias)
+    options = {"num_groups": int(num_groups), "eps": validate_real("eps", eps, 0)}
     required, axes = differing(options, num_groups=1, eps=_EPS), tuple(range(1, len(x.shape)))
     return Call([Result(FORMATS[x.dtype], x.shape)], options, required, combined_axes=axes)
 
@@ -119,18 +121,22 @@ _by_rows = partial(
 )
 
 FAMILY = [
-    _define("var", check=_check_var, reference=reference.var, sources=reduced_sources),
+    _define("var", validate=_validate_var, reference=reference.var, sources=reduced_sources),
     _by_rows(
-        "layer_norm", "weight", "bias", check=_check_layer_norm, reference=reference.layer_norm
+        "layer_norm",
+        "weight",
+        "bias",
+        validate=_validate_layer_norm,
+        reference=reference.layer_norm,
     ),
-    _by_rows("rms_norm", "weight", check=_check_rms_norm, reference=reference.rms_norm),
+    _by_rows("rms_norm", "weight", validate=_validate_rms_norm, reference=reference.rms_norm),
     _define(
         "group_norm",
         "weight",
         "bias",
         positional=("x", "num_groups"),
         operand_shape=lambda name, shapes, options: shapes["x"][1:2],
-        check=_check_group_norm,
+        validate=_validate_group_norm,
         reference=reference.group_norm,
         sources=_group_sources,
     ),

@@ -6,13 +6,13 @@ import numpy as np
 
 from lowp_kernels.numbers.arrays import as_numpy
 from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FORMATS, Array
-from lowp_kernels.ops.arguments import check_flag, check_sizes, differing
+from lowp_kernels.ops.arguments import differing, validate_flag, validate_sizes
 from lowp_kernels.ops.op import IMAGE_FORMATS, Call, Op, Operand, Result
 from lowp_kernels.ops.pooling import cases
 from lowp_kernels.ops.pooling.reference import pool_exactly, window_read
 
 
-def _check_samples(samples: Any, shape: tuple[int, ...]) -> Array:
+def _validate_samples(samples: Any, shape: tuple[int, ...]) -> Array:
     given = as_numpy(samples, "samples")
     if given.dtype.name not in DTYPES or given.shape not in ((), (2,), shape):
         raise ValueError(
@@ -25,7 +25,7 @@ def _check_samples(samples: Any, shape: tuple[int, ...]) -> Array:
     return values
 
 
-def _check(
+def _validate(
     x: Operand,
     kernel_size: Any = None,
     output_size: Any = None,
@@ -34,8 +34,8 @@ def _check(
 ) -> Call:
     if len(x.shape) != 4 or 0 in x.shape[1:]:
         raise ValueError(f"x must have the shape (N, C, H, W), with only N empty, not {x.shape}")
-    window = check_sizes("kernel_size", kernel_size, 2)
-    size = check_sizes("output_size", output_size, 2)
+    window = validate_sizes("kernel_size", kernel_size, 2)
+    size = validate_sizes("output_size", output_size, 2)
     if any(m + k - 1 > n for n, m, k in zip(x.shape[2:], size, window, strict=True)):
         raise ValueError(
             f"output_size {size} plus kernel_size {window}, less 1, "
@@ -44,8 +44,8 @@ def _check(
     options = {
         "kernel_size": window,
         "output_size": size,
-        "samples": _check_samples(samples, (*x.shape[:2], 2)),
-        "return_indices": check_flag("return_indices", return_indices),
+        "samples": _validate_samples(samples, (*x.shape[:2], 2)),
+        "return_indices": validate_flag("return_indices", return_indices),
     }
     identity = {"kernel_size": window, "output_size": size, "samples": samples}
     required = differing(options, return_indices=False) | set(identity)
@@ -61,7 +61,7 @@ FAMILY = [
     Op(
         name="fractional_max_pool2d",
         dtypes=(*IMAGE_FORMATS, "uint8"),
-        check=_check,
+        validate=_validate,
         reference=pool_exactly,
         default_cases=cases.selection,
         extra_cases=cases.catalogue,

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from lowp_kernels.numbers.formats import DTYPES, FLOATS, FORMATS, dtype_name
-from lowp_kernels.ops.arguments import check_batches, check_parameters, differing
+from lowp_kernels.ops.arguments import differing, validate_batches, validate_parameters
 from lowp_kernels.ops.op import (
     LAYER_FORMATS,
     Box,
@@ -28,7 +28,7 @@ def _call(op: str, first: Operand, shape: Shape, dtype: str, **more: Any) -> Cal
     return Call([Result(FORMATS[dtype], shape)], combined_axes=(len(first.shape) - 1,), **more)
 
 
-def _check_matmul(a: Operand, b: Operand, dtype: Any = None) -> Call:
+def _validate_matmul(a: Operand, b: Operand, dtype: Any = None) -> Call:
     if a.dtype != b.dtype and not {a.dtype, b.dtype} <= {*_FLOAT8}:
         both = f"a is {a.dtype} and b is {b.dtype}"
         raise TypeError(f"matmul needs one format, or two of float8, but {both}: cast one of them")
@@ -38,21 +38,21 @@ def _check_matmul(a: Operand, b: Operand, dtype: Any = None) -> Call:
     if a.shape[-1] != (inner := b.shape[-2:][0]):
         raise ValueError(f"{shapes} cannot be multiplied: {a.shape[-1]} is not {inner}")
     columns = b.shape[-1:] if len(b.shape) > 1 else ()
-    shape = *check_batches("matmul", a=a, b=b), *a.shape[-2:-1], *columns
+    shape = *validate_batches("matmul", a=a, b=b), *a.shape[-2:-1], *columns
     name = a.dtype if dtype is None else dtype_name(dtype, FLOATS)
     options = {"dtype": DTYPES[name]}
     required = differing(options, dtype=DTYPES[a.dtype])
     return _call("matmul", a, shape, name, options=options, required=required, gives_scalar=True)
 
 
-def _check_linear(x: Operand, weight: Operand, bias: Operand | None) -> Call:
+def _validate_linear(x: Operand, weight: Operand, bias: Operand | None) -> Call:
     if not x.shape or len(weight.shape) != 2 or x.shape[-1] != weight.shape[1]:
         raise ValueError(
             f"x of shape {x.shape} and weight of shape {weight.shape} cannot be multiplied: "
             "linear takes (..., inputs) and (outputs, inputs)"
         )
-    check_parameters("linear", x, None, weight=weight)
-    check_parameters("linear", x, weight.shape[:1], bias=bias)
+    validate_parameters("linear", x, None, weight=weight)
+    validate_parameters("linear", x, weight.shape[:1], bias=bias)
     return _call("linear", x, (*x.shape[:-1], weight.shape[0]), x.dtype)
 
 
@@ -84,7 +84,7 @@ FAMILY = [
         operands=("a", "b"),
         own_formats=frozenset(["b"]),
         operand_shape=lambda name, shapes, options: shapes["a"][-1:] * 2,
-        check=_check_matmul,
+        validate=_validate_matmul,
         reference=reference.matmul,
         default_cases=partial(cases.selection, "matmul"),
         extra_cases=partial(cases.catalogue, "matmul"),
@@ -98,7 +98,7 @@ FAMILY = [
         own_formats=frozenset(["weight", "bias"]),
         optional={"bias": True},
         operand_shape=_linear_shape,
-        check=_check_linear,
+        validate=_validate_linear,
         reference=reference.linear,
         default_cases=partial(cases.selection, "linear"),
         extra_cases=partial(cases.catalogue, "linear"),

@@ -8,7 +8,7 @@ from lowp_kernels.accuracy.exact import Exact, exact_from
 from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FLOATS, Array, dtype_name
 from lowp_kernels.numbers.rounding import round_floats
 from lowp_kernels.numbers.schemes import SCALE_ROUNDINGS, Scheme, scheme_of
-from lowp_kernels.ops.arguments import check_axes, check_real, differing, is_integer
+from lowp_kernels.ops.arguments import differing, is_integer, validate_axes, validate_real
 from lowp_kernels.ops.op import Box, Call, Op, Operand, Result, Shape, box_at, broadcast_box
 from lowp_kernels.ops.quantize import cases, review
 from lowp_kernels.support.fpenv import ieee_arithmetic
@@ -18,18 +18,18 @@ _FLOAT32 = ALL_FORMATS["float32"]
 
 
 @ieee_arithmetic()
-def _check_tensor_scale(given: Any, scheme: Scheme) -> float:
+def _validate_tensor_scale(given: Any, scheme: Scheme) -> float:
     if not scheme.has_tensor_scale:
         raise ValueError(f"tensor_scale is for nvfp4, and {scheme.name} has none")
     if isinstance(given, np.ndarray) and given.size == 1:
         given = float(given.reshape(()))
-    scale = float(round_floats(np.array([check_real("tensor_scale", given)]), _FLOAT32)[0])
+    scale = float(round_floats(np.array([validate_real("tensor_scale", given)]), _FLOAT32)[0])
     if not 0 < scale <= _FLOAT32.max_value:
         raise ValueError(f"tensor_scale must be positive and finite in float32, not {given!r}")
     return scale
 
 
-def _check_quantize(
+def _validate_quantize(
     x: Operand,
     scheme: Any = None,
     axis: Any = -1,
@@ -41,7 +41,7 @@ def _check_quantize(
         raise TypeError(f"axis must be an integer, not {axis!r}")
     if not x.shape:
         raise ValueError("quantize needs an axis for its blocks, and x has none")
-    (axis,) = check_axes(axis, len(x.shape))
+    (axis,) = validate_axes(axis, len(x.shape))
     rule = choose("scale_rounding", scale_rounding, SCALE_ROUNDINGS, suggests=False)
     if rule != "floor" and not found._is_mx:
         raise ValueError(f"scale_rounding is for the MX schemes: {found.name} rounds to nearest")
@@ -49,7 +49,9 @@ def _check_quantize(
         "scheme": found.name,
         "axis": axis,
         "scale_rounding": rule,
-        "tensor_scale": None if tensor_scale is None else _check_tensor_scale(tensor_scale, found),
+        "tensor_scale": None
+        if tensor_scale is None
+        else _validate_tensor_scale(tensor_scale, found),
     }
     results = [
         Result(found.scale, found._scales_shape(x.shape, axis), "scales"),
@@ -60,7 +62,7 @@ def _check_quantize(
     return Call(results, options, required | {"scheme"}, combined_axes=(axis,))
 
 
-def _check_dequantize(q: Operand, dtype: Any = None) -> Call:
+def _validate_dequantize(q: Operand, dtype: Any = None) -> Call:
     name = q.dtype if dtype is None else dtype_name(dtype, FLOATS)
     options = {"dtype": DTYPES[name]}
     required = differing(options, dtype=DTYPES[q.dtype])
@@ -86,7 +88,7 @@ FAMILY = [
     Op(
         name="quantize",
         dtypes=FLOATS,
-        check=_check_quantize,
+        validate=_validate_quantize,
         reference=review.reviewed_reference,
         default_cases=cases.selection,
         extra_cases=cases.catalogue,
@@ -97,7 +99,7 @@ FAMILY = [
         name="dequantize",
         dtypes=FLOATS,
         operands=("q",),
-        check=_check_dequantize,
+        validate=_validate_dequantize,
         reference=_dequantize,
         default_cases=cases.inverse_selection,
         extra_cases=cases.inverse_catalogue,

@@ -4,23 +4,23 @@ from functools import partial
 from typing import Any
 
 from lowp_kernels.numbers.formats import DTYPES, FLOATS, FORMATS, dtype_name
-from lowp_kernels.ops.arguments import check_axes, check_flag, differing
+from lowp_kernels.ops.arguments import differing, validate_axes, validate_flag
 from lowp_kernels.ops.op import Box, Call, Op, Operand, Result, Shape, box_at
 from lowp_kernels.ops.reductions import cases
 from lowp_kernels.ops.reductions.reference import reduce_exactly
 
 
-def check_reduction(
+def validate_reduction(
     x: Operand, axis: Any = None, keepdims: bool = False, dtype: Any = None
 ) -> Call:
-    axes = check_axes(axis, len(x.shape))
+    axes = validate_axes(axis, len(x.shape))
     fmt = FORMATS[x.dtype if dtype is None else dtype_name(dtype, FLOATS)]
     # The core restores the reduced axes, so a kernel is never asked to.
     options = {"axis": axes, "keepdims": False, "dtype": fmt.dtype}
     required = differing(options, axis=tuple(range(len(x.shape))), dtype=DTYPES[x.dtype])
     reduced = tuple(size for index, size in enumerate(x.shape) if index not in axes)
     kept = tuple(1 if index in axes else size for index, size in enumerate(x.shape))
-    keep = check_flag("keepdims", keepdims)
+    keep = validate_flag("keepdims", keepdims)
     result = Result(fmt, kept if keep else reduced)
     return Call([result], options, required, combined_axes=axes, reshapes=keep, gives_scalar=True)
 
@@ -36,7 +36,7 @@ FAMILY = [
     Op(
         name=name,
         dtypes=FLOATS,
-        check=check_reduction,
+        validate=validate_reduction,
         reference=partial(reduce_exactly, name),
         default_cases=partial(cases.selection, name),
         extra_cases=partial(cases.catalogue, name),

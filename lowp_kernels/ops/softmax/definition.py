@@ -4,25 +4,25 @@ from functools import partial
 from typing import Any
 
 from lowp_kernels.numbers.formats import FORMATS
-from lowp_kernels.ops.arguments import check_axes, differing, is_integer
+from lowp_kernels.ops.arguments import differing, is_integer, validate_axes
 from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Op, Operand, Result, Shape, box_at
-from lowp_kernels.ops.reductions.definition import check_reduction, reduced_sources
+from lowp_kernels.ops.reductions.definition import reduced_sources, validate_reduction
 from lowp_kernels.ops.softmax import cases
 from lowp_kernels.ops.softmax.reference import logsumexp_exactly, softmax_exactly
 
 
-def _check(x: Operand, axis: int = -1) -> Call:
+def _validate(x: Operand, axis: int = -1) -> Call:
     if not is_integer(axis):
         raise TypeError(f"axis must be one integer, not {axis!r}")
-    axes = check_axes(axis, len(x.shape))
+    axes = validate_axes(axis, len(x.shape))
     # Counted from the end, it means the same in a case of any rank.
     options = {"axis": axes[0] - len(x.shape) if axes else -1}
     result = Result(FORMATS[x.dtype], x.shape)
     return Call([result], options, differing(options, axis=-1), combined_axes=axes)
 
 
-def _check_logsumexp(x: Operand, axis: Any = None, keepdims: bool = False) -> Call:
-    return check_reduction(x, axis, keepdims)
+def _validate_logsumexp(x: Operand, axis: Any = None, keepdims: bool = False) -> Call:
+    return validate_reduction(x, axis, keepdims)
 
 
 def _sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
@@ -34,15 +34,15 @@ FAMILY = [
     Op(
         name=name,
         dtypes=LAYER_FORMATS,
-        check=check,
+        validate=check,
         reference=reference,
         default_cases=partial(cases.selection, name),
         extra_cases=partial(cases.catalogue, name),
         sources=sources,
     )
     for name, check, reference, sources in (
-        ("softmax", _check, partial(softmax_exactly, False), _sources),
-        ("log_softmax", _check, partial(softmax_exactly, True), _sources),
-        ("logsumexp", _check_logsumexp, logsumexp_exactly, reduced_sources),
+        ("softmax", _validate, partial(softmax_exactly, False), _sources),
+        ("log_softmax", _validate, partial(softmax_exactly, True), _sources),
+        ("logsumexp", _validate_logsumexp, logsumexp_exactly, reduced_sources),
     )
 ]

@@ -76,7 +76,7 @@ struct TypeRecord {
   Format format;  // empty for an integer
 };
 
-// lowp_cuda/declarations.py reads the names as text.
+// lowp_backends/cuda/declarations.py reads the names as text.
 constexpr TypeRecord kTypeRecords[kTypes] = {
     {kFloat64, "float64", 8, {11, 52, true}},
     {kFloat32, "float32", 4, {8, 23, true}},

@@ -43,8 +43,8 @@ _L2_BYTES, _FLUSHER_BYTES = 1 << 12, 1 << 28
 @cache
 def library(sanitized=IS_SANITIZED):
     """The path of every variant compiled for the host, which is kept from run to run."""
-    from lowp_cuda.declarations import headers
-    from lowp_cuda.variants import VARIANTS
+    from lowp_backends.cuda.declarations import headers
+    from lowp_backends.cuda.variants import VARIANTS
 
     files = headers() | {"threads.h": (HERE / "threads.h").read_text()}
     included = ["threads.h", *dict.fromkeys(variant.file for variant in VARIANTS.values())]
@@ -238,7 +238,7 @@ class RawKernel:
     max_dynamic_shared_size_bytes, num_regs = 48 << 10, 100
 
     def __init__(self, struct):
-        from lowp_cuda.variants import VARIANTS
+        from lowp_backends.cuda.variants import VARIANTS
 
         self._number = [variant.struct for variant in VARIANTS.values()].index(struct)
         self._struct, self._device = struct, state.device
@@ -344,8 +344,8 @@ def in_place_of_cupy():
         patch.setenv("XDG_CACHE_HOME", str(BUILD))
         for name, module in _MODULES.items():
             patch.setitem(sys.modules, name, module)
-        from lowp_cuda import device
-        from lowp_cuda.entry import backend
+        from lowp_backends.cuda import device
+        from lowp_backends.cuda.entry import backend
 
         assert device.cupy is cupy, "the backend has been imported with the real CuPy"
         yield backend

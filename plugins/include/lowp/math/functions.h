@@ -8,7 +8,7 @@
 //   is_beyond_fast  The lanes that `fast` does not cover, and that get the exact result instead.
 //
 // The list that ends each header gives its functions to the cpp and cuda backends.
-// lowp_cuda/declarations.py reads the lists, kName, kOperands and kFastUlp as text, so those three
+// lowp_backends/cuda/declarations.py reads the lists, kName, kOperands and kFastUlp as text, so those three
 // are literals in the listed struct itself.
 //
 // That 80 bits decide every rounding is shown by `lowp sweep`, for each function of one argument.

@@ -1,0 +1,1 @@
+"""Private. The backends that come with lowp-kernels, a package for each."""

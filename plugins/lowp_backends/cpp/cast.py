@@ -1,0 +1,32 @@
+"""Casts."""
+
+import secrets
+from typing import Any
+
+import numpy as np
+
+from lowp_backends.cpp.library import TYPES, Array, native, threads_for, typed
+from lowp_kernels.plugin import FLOATS, INTEGERS, MORE_FLOATS, Backend, empty_result
+
+
+def _cast(
+    x: Array,
+    *,
+    dtype: np.dtype[Any],
+    rounding: str,
+    saturate: bool,
+    noise: Array | None,
+    seed: int | None,
+) -> Array:
+    out, threads = empty_result(x, dtype=dtype), threads_for(x.size)
+    source, target = TYPES[x.dtype], TYPES[dtype]
+    if rounding == "stochastic":
+        seed = secrets.randbits(64) if seed is None else seed
+        native.cast_stochastically(x, source, out, target, typed(noise), seed, saturate, threads)
+    else:
+        native.cast(x, source, out, target, rounding == "toward_zero", saturate, threads)
+    return out
+
+
+def register(backend: Backend) -> None:
+    backend.kernel("cast", dtypes=FLOATS + MORE_FLOATS + INTEGERS, exact=True)(_cast)

@@ -1,0 +1,51 @@
+"""The compiled library, with its instruction set chosen."""
+
+import os
+from importlib import resources
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lowp_kernels.plugin import get_num_threads
+
+try:
+    import lowp_backends.cpp._native as native
+except ModuleNotFoundError:
+    _note = resources.files("lowp_backends.cpp") / "not_built.txt"
+    _reason = _note.read_text() if _note.is_file() else "its extension module is missing"
+    raise ImportError(
+        f"not built, because {_reason}. Install GCC or Clang and Python's headers, "
+        "then reinstall with pip's --no-cache-dir"
+    ) from None
+
+_available = native.available_isas()
+ISA = os.environ.get("LOWP_CPP_ISA", "").strip().lower() or _available[-1]
+if ISA not in _available:
+    raise ImportError(f"LOWP_CPP_ISA is {ISA!r}, but this processor runs {', '.join(_available)}")
+native.select_isa(ISA)
+
+TYPES = {np.dtype(name): index for index, name in enumerate(native.TYPES)}
+
+Array = NDArray[Any]
+
+__all__ = ["ISA", "TYPES", "Array", "contiguous", "native", "threads_for", "typed"]
+
+
+def threads_for(elements: int) -> int:
+    """The thread limit, without its system call where no second thread could help."""
+    return get_num_threads() if elements > 4096 else 1
+
+
+def contiguous(x: Array) -> Array:
+    """In C order. Our copy is several times as quick as NumPy's, which lacks these formats."""
+    if x.flags.c_contiguous:
+        return x
+    out, kind = np.empty(x.shape, x.dtype), TYPES[x.dtype]
+    native.cast(x, kind, out, kind, False, False, threads_for(x.size))
+    return out
+
+
+def typed(x: Array | None) -> tuple[Any, ...]:
+    """An optional operand, as the compiled library takes it."""
+    return () if x is None else (x, TYPES[x.dtype])

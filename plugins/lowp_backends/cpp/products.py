@@ -1,0 +1,54 @@
+"""Matrix products."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lowp_backends.cpp.library import TYPES, Array, native, threads_for, typed
+from lowp_backends.cpp.rows import LAYER_FORMATS
+from lowp_kernels.plugin import Backend
+
+_FAST_ULP = {"bfloat16": 0.51, "float16": 0.57, "float32": 513}
+"""A term is rounded to float32 at most 512 times, and then the sum to its format."""
+
+
+def _multiply(fast: bool, a: Array, b: Array, bias: Array | None, dtype: np.dtype[Any]) -> Array:
+    """b has two or more axes. Beside one matrix, a stack is one matrix too."""
+    if b.ndim == 2:
+        shape = *a.shape[:-1], b.shape[1]
+        a = a.reshape(math.prod(shape[:-1]), len(b))
+        out = np.empty((len(a), b.shape[1]), dtype)
+    else:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        shape = *batch, *a.shape[-2:-1], b.shape[-1]
+        a, b = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (np.atleast_2d(a), b))
+        out = np.empty((*a.shape[:-1], b.shape[-1]), dtype)
+    if out.size:
+        added, threads = typed(None if bias is None else bias[None]), threads_for(a.size + b.size)
+        native.multiply(
+            a, TYPES[a.dtype], b, TYPES[b.dtype], added, out, TYPES[dtype], fast, threads
+        )
+    return out.reshape(shape)
+
+
+def _matmul(fast: bool, a: Array, b: Array, *, dtype: np.dtype[Any]) -> Array:
+    fast = fast and dtype == a.dtype
+    if b.ndim > 1:
+        return _multiply(fast, a, b, None, dtype)
+    # With the vector as the one row, each result is a dot product of contiguous elements.
+    return _multiply(fast, b, np.atleast_2d(a).mT, None, dtype).reshape(a.shape[:-1])
+
+
+def _linear(fast: bool, x: Array, weight: Array, bias: Array | None) -> Array:
+    return _multiply(fast, x, weight.T, bias, x.dtype)
+
+
+def register(backend: Backend) -> None:
+    formats = (*LAYER_FORMATS, "float8_e4m3fn", "float8_e5m2")
+    backend.kernel("matmul", dtypes=formats, exact=True)(partial(_matmul, False))
+    backend.kernel("linear", dtypes=LAYER_FORMATS, exact=True)(partial(_linear, False))
+    for name, bound in _FAST_ULP.items():
+        backend.kernel("matmul", dtypes=[name], scaled_ulp=bound)(partial(_matmul, True))
+        backend.kernel("linear", dtypes=[name], scaled_ulp=bound)(partial(_linear, True))

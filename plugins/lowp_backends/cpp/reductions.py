@@ -1,0 +1,36 @@
+"""Sum, mean, sum of squares and norm."""
+
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lowp_backends.cpp.library import TYPES, native, threads_for
+from lowp_kernels.plugin import FLOATS, Backend
+
+Shape = tuple[int, ...]
+
+
+@lru_cache(maxsize=256)
+def _describe(shape: Shape, axis: Shape) -> tuple[Shape, int]:
+    """The result's shape with its reduced axes kept, and those axes as bits."""
+    kept = tuple(1 if index in axis else size for index, size in enumerate(shape))
+    return kept, sum(1 << index for index in axis)
+
+
+def _reduce(
+    reduction: int, fast: bool, x: NDArray[Any], *, axis: Shape, dtype: np.dtype[Any]
+) -> NDArray[Any]:
+    shape, axes = _describe(x.shape, axis)
+    has_order = x.ndim - len(axis) > 1
+    out = np.empty_like(x, dtype, "K", False, shape) if has_order else np.empty(shape, dtype)
+    native.reduce(reduction, x, TYPES[x.dtype], out, TYPES[dtype], axes, fast, threads_for(x.size))
+    return out.squeeze(axis)
+
+
+def register(backend: Backend) -> None:
+    for index, name in enumerate(native.REDUCTIONS):
+        backend.kernel(name, dtypes=FLOATS, exact=True)(partial(_reduce, index, False))
+        # The bound is derived in src/simd/double_sums.cpp.
+        backend.kernel(name, dtypes=["float64"], scaled_ulp=4)(partial(_reduce, index, True))

@@ -1,0 +1,43 @@
+"""Softmax, log-softmax and log-sum-exp. The numpy backend decides the rows that C++ leaves open."""
+
+from functools import partial
+
+import numpy as np
+
+from lowp_backends.cpp.library import TYPES, Array, contiguous, native, threads_for
+from lowp_backends.cpp.rows import LAYER_FORMATS, as_rows
+from lowp_kernels.plugin import Backend
+
+_OPS = ("softmax", "log_softmax", "logsumexp")
+
+
+def _of_rows(op: str, fast: bool, x: Array, width: int, out: Array) -> Array:
+    threads = threads_for(x.size)
+    if rows := native.softmax(_OPS.index(op), x, out, TYPES[x.dtype], width, fast, threads):
+        from lowp_backends.numpy.softmax import of_rows
+
+        matrix = x.reshape(-1, width)
+        out.reshape(len(matrix), -1)[rows] = of_rows(op, matrix[rows])
+    return out
+
+
+def _softmax(op: str, fast: bool, x: Array, *, axis: int) -> Array:
+    if axis != -1:
+        return contiguous(_softmax(op, fast, x.swapaxes(axis, -1), axis=-1).swapaxes(axis, -1))
+    out = np.empty(x.shape, x.dtype)
+    return _of_rows(op, fast, contiguous(x), x.shape[-1] if x.ndim else 1, out) if x.size else out
+
+
+def _logsumexp(fast: bool, x: Array, *, axis: tuple[int, ...]) -> Array:
+    rows, width, shape = as_rows(x, axis)
+    if not x.size:
+        return np.full(shape, -np.inf, x.dtype)
+    return _of_rows("logsumexp", fast, rows, width, np.empty(shape, x.dtype))
+
+
+def register(backend: Backend) -> None:
+    for op in _OPS:
+        kernel = partial(_logsumexp) if op == "logsumexp" else partial(_softmax, op)
+        backend.kernel(op, dtypes=LAYER_FORMATS, exact=True)(partial(kernel, False))
+        # The bound is derived in src/layers/softmax.cpp.
+        backend.kernel(op, dtypes=["float32"], max_ulp=9)(partial(kernel, True))

@@ -1,0 +1,250 @@
+// Matrix products. In double each term is exact, and only the sums are rounded.
+#include <algorithm>
+
+#include "cast.h"
+#include "layers/layers.h"
+#include "layers/matrix.h"
+#include "layers/scalar.h"
+#include "lowp/exact_sum.h"
+#include "runtime/buffer.h"
+#include "runtime/pool.h"
+
+namespace lowp {
+namespace {
+
+// The most rows and columns of a block, and how many of its columns are packed at a time. Each is a
+// multiple of every tile's size.
+constexpr int64_t kBlockRows = 144, kBlockColumns = 768, kPackedColumns = 96;
+// Up to this many rows, packing b would cost more than it saves.
+constexpr int64_t kFewRows = 3;
+// A term of a fast product is rounded at most 512 times, as plugins/lowp_backends/cpp/products.py states.
+constexpr int64_t kDeepestFast = (510 - kDepth) * kDepth;
+
+template <class Number>
+struct Space {
+  Buffer<Number> left, right, sums, sizes;
+};
+
+struct Place {
+  int32_t row, column;
+};
+
+// A block of results, on one thread.
+class Block {
+ public:
+  Block(const Matrix& a, const Matrix& b, const Matrix* biases, char* out, Type type,
+        int64_t out_pitch)
+      : a_(a),
+        b_(b),
+        out_(out),
+        type_(type),
+        size_(size_of(type)),
+        out_pitch_(out_pitch),
+        pitch_(round_up(b.columns, kPackedColumns) + 16),
+        biases_(size_t(pitch_)) {
+    if (biases) read_rows(*biases, biases_.data(), 0);
+  }
+
+  void store_exactly() {
+    Space<double>& space = scratch<Space<double>>();
+    double* const sums = reserve(space.sums);
+    std::vector<double> row_norms(size_t(a_.rows), 0), column_norms(size_t(pitch_), 0),
+        sizes(size_t(pitch_), 0);
+    const int64_t depth = a_.columns;
+    int64_t roundings = depth / 8 + 10;
+    if (is_thin()) {
+      take_dots(sums, row_norms.data(), column_norms.data());
+    } else {
+      const bool is_rounded = multiply<double>(sums, false, row_norms.data(), column_norms.data());
+      roundings = is_rounded ? lesser(depth, kDepth) + depth / kDepth + 4 : 0;
+    }
+    const double error = 1.01 * double(roundings) * kUnitRoundoff;
+    // By Cauchy and Schwarz, the product of the norms bounds the sum of the terms' magnitudes.
+    for (double& norm : column_norms) norm = sqrt(norm);
+    std::vector<Place> open = store_bounded(sums, error, [&](int64_t row) {
+      const double norm = sqrt(row_norms[size_t(row)]);
+      for (size_t j = 0; j < size_t(b_.columns); ++j)
+        sizes[j] = norm * column_norms[j] + fabs(biases_[j]);
+      return sizes.data();
+    });
+    // That is loose where the magnitudes vary widely, or where zeros keep the operands apart.
+    if (int64_t(open.size()) > a_.rows * b_.columns / 8 && !is_thin()) {
+      double* const magnitudes = reserve(space.sizes);
+      multiply<double>(magnitudes, true, nullptr, nullptr);
+      open = store_bounded(sums, error, [&](int64_t row) { return magnitudes + row * pitch_; });
+    }
+    settle(open);
+  }
+
+  // In float. A result that overflow or underflow may have spoilt is the exact one instead.
+  void store_fast() {
+    if (is_thin() || a_.columns > kDeepestFast) return store_exactly();
+    float* const sums = reserve(scratch<Space<float>>().sums);
+    multiply<float>(sums, false, nullptr, nullptr);
+    const float limit = ldexpf(1, format_of(type_).max_exponent());
+    const auto is_sound = [=](float x) { return (fabsf(x) > 0x1p-100f) & (fabsf(x) < limit); };
+    int sound = 0;
+    for (int64_t row = 0; row < a_.rows; ++row) {
+      for (int64_t j = 0; j < b_.columns; ++j) sound += is_sound(sums[row * pitch_ + j]);
+    }
+    const bool is_whole = sound == a_.rows * b_.columns;
+    if (!is_whole) store_exactly();
+    const Converter narrow(kFloat32, type_);
+    char rounded[4 * kBlockColumns];
+    for (int64_t row = 0; row < a_.rows; ++row) {
+      narrow(sums + row * pitch_, is_whole ? result(row, 0) : rounded, b_.columns);
+      for (int64_t j = 0; !is_whole && j < b_.columns; ++j) {
+        if (is_sound(sums[row * pitch_ + j]))
+          memcpy(result(row, j), rounded + j * size_, size_t(size_));
+      }
+    }
+  }
+
+ private:
+  bool is_thin() const {
+    return a_.rows <= kFewRows && b_.type < kLayerTypes && b_.row_stride == size_of(b_.type);
+  }
+
+  char* result(int64_t row, int64_t column) const {
+    return out_ + row * out_pitch_ + column * size_;
+  }
+
+  template <class Number>
+  Number* reserve(Buffer<Number>& buffer) const {
+    return buffer.reserve(round_up<int64_t>(a_.rows, 8) * pitch_ + kLongestStep);
+  }
+
+  // Also adds up the squares of a's rows and of b's columns, if asked. Returns whether any sum was
+  // rounded.
+  template <class Number>
+  bool multiply(Number* sums, bool absolute, Number* row_squares, Number* column_squares) const {
+    const ProductKernels<Number>& table = product_kernels<Number>();
+    Space<Number>& space = scratch<Space<Number>>();
+    const int64_t rows = round_up(a_.rows, table.height), width = table.width, pitch = kDepth + 8;
+    Number* const left = space.left.reserve(rows * pitch);
+    Number* const right = space.right.reserve(kDepth * kPackedColumns);
+    const auto drop_signs = [=](Number* x, int64_t count) {
+      for (int64_t i = 0; absolute && i < count; ++i) x[i] = std::abs(x[i]);
+    };
+    std::transform(biases_.begin(), biases_.end(), sums, [](double x) { return Number(x) + 0; });
+    drop_signs(sums, pitch_);
+    for (int64_t row = 1; row < rows; ++row) std::copy_n(sums, pitch_, sums + row * pitch_);
+    bool is_rounded = !row_squares;
+    for (int64_t first = 0; first < a_.columns; first += kDepth) {
+      const int64_t depth = lesser(kDepth, a_.columns - first), size = sliver_size<Number>(depth);
+      read_rows(a_.columns_from(first, depth), left, pitch, table.height);
+      drop_signs(left, rows * pitch);
+      for (int64_t row = 0; row_squares && row < a_.rows; ++row)
+        row_squares[row] += table.sum_of_squares(left + row * pitch, depth);
+      for (int64_t start = 0; start < b_.columns; start += kPackedColumns) {
+        const Matrix part = b_.rows_from(first, depth).columns_from(start, kPackedColumns);
+        read_slivers(part, right);
+        drop_signs(right, kDepth * kPackedColumns);
+        for (int64_t column = start; column < start + part.columns; column += width) {
+          const Number* const sliver = right + (column - start) / width * size;
+          if (column_squares) table.measure(sliver, depth, column_squares + column, nullptr);
+          if (!is_rounded) was_rounded(column_squares);
+          for (int64_t row = 0; row < rows; row += table.height) {
+            table.multiply(left + row * pitch, pitch, 1, sliver, depth,
+                           sums + row * pitch_ + column, pitch_, true);
+          }
+          is_rounded = is_rounded || was_rounded(sums);
+        }
+      }
+    }
+    return is_rounded;
+  }
+
+  void take_dots(double* sums, double* row_squares, double* column_squares) const {
+    const int64_t depth = a_.columns, pitch = round_up(depth, kLongestStep);
+    double* const left = scratch<Space<double>>().left.reserve(a_.rows * pitch);
+    read_rows(a_, left, pitch);
+    for (int64_t row = 0; row < a_.rows; ++row) {
+      std::fill(left + row * pitch + depth, left + (row + 1) * pitch, 0);
+      row_squares[row] = kernels().layers.in_double.sum_of_squares(left + row * pitch, depth);
+    }
+    const auto dot = kernels().layers.dot[b_.type];
+    for (int64_t column = 0; column < b_.columns; ++column) {
+      for (int64_t row = 0; row < a_.rows; ++row) {
+        const TwoSums found = dot(left + row * pitch, b_.start + column * b_.column_stride, depth);
+        sums[row * pitch_ + column] = found.first.high + biases_[size_t(column)];
+        column_squares[column] = found.second.high;
+      }
+    }
+  }
+
+  template <class Sizes>
+  std::vector<Place> store_bounded(const double* sums, double error, const Sizes& sizes_of) const {
+    std::vector<Place> open;
+    int32_t undecided[kBlockColumns];
+    for (int32_t row = 0; row < a_.rows; ++row) {
+      const int64_t count = kernels().cast.store_bounded[type_](
+          sums + row * pitch_, b_.columns, sizes_of(row), error, result(row, 0), undecided);
+      for (int64_t n = 0; n < count; ++n) open.push_back({row, undecided[n]});
+    }
+    return open;
+  }
+
+  // In two doubles, and failing that in integers.
+  void settle(std::vector<Place>& open) const {
+    if (open.empty()) return;
+    std::sort(open.begin(), open.end(), [](Place x, Place y) { return x.column < y.column; });
+    const int64_t depth = a_.columns;
+    Space<double>& space = scratch<Space<double>>();
+    double *const left = space.left.reserve(depth), *const right = space.right.reserve(depth);
+    ExactSum exact;
+    int32_t held = -1;
+    for (const auto [row, column] : open) {
+      if (column != held) read_rows(b_.columns_from(held = column, 1).transposed(), right, 0);
+      read_rows(a_.rows_from(row, 1), left, 0);
+      Estimate<double> sum = kernels().layers.twofold_dot(left, right, depth);
+      sum.add(biases_[size_t(column)]);
+      if (type_ != kFloat64 && store_sum(0, bounded(sum), type_, result(row, column))) continue;
+      if (sum.error == 0) {
+        exact.add(sum.high), exact.add(sum.low);
+      } else {
+        for (int64_t k = 0; k < depth; ++k) left[k] *= right[k];
+        exact.add_all(left, depth), exact.add(biases_[size_t(column)]);
+      }
+      store_code(result(row, column), round_to(format_of(type_), exact.total()), type_);
+      exact.clear();
+    }
+  }
+
+  const Matrix a_, b_;
+  char* const out_;
+  const Type type_;
+  const int64_t size_, out_pitch_, pitch_;
+  std::vector<double> biases_;
+};
+
+}  // namespace
+
+void multiply(const Array& a, const Array& b, const Array* biases, const Array& out, bool fast,
+              int max_threads) {
+  const Matrix whole = Matrix::of(out, 0);
+  const int64_t matrices = matrices_in(out), depth = a.shape[a.rank - 1];
+  const double work =
+      double(matrices * whole.columns) * double(whole.rows + 8) * double(depth + 16);
+  const int threads = threads_for(int64_t(lesser(work / 2, 0x1p60)), max_threads);
+  int64_t down = ceil_div(whole.rows, kBlockRows), across = ceil_div(whole.columns, kBlockColumns);
+  // Blocks are split until the threads get equal shares, or many.
+  while (matrices * down * across % threads && matrices * down * across < 8 * threads) {
+    ++(whole.rows / down > whole.columns / across ? down : across);
+  }
+  const int64_t rows = round_up<int64_t>(ceil_div(whole.rows, down), 8);
+  const int64_t columns = round_up(ceil_div(whole.columns, across), product_kernels<float>().width);
+  down = ceil_div(whole.rows, rows), across = ceil_div(whole.columns, columns);
+  parallel_for(matrices * down * across, threads, [&](int64_t task) {
+    const int64_t index = task / (down * across), row = task / across % down * rows;
+    const int64_t column = task % across * columns, size = size_of(out.type);
+    const Matrix added = biases ? Matrix::of(*biases, 0).columns_from(column, columns) : Matrix{};
+    char* const first = out.data + ((index * whole.rows + row) * whole.columns + column) * size;
+    Block block(Matrix::of(a, index).rows_from(row, rows),
+                Matrix::of(b, index).columns_from(column, columns), biases ? &added : nullptr,
+                first, out.type, whole.columns * size);
+    fast ? block.store_fast() : block.store_exactly();
+  });
+}
+
+}  // namespace lowp

@@ -1,0 +1,23 @@
+"""The backend itself. Without a GPU that it can serve, this does not import."""
+
+from importlib import import_module
+
+from lowp_kernels.plugin import Backend, require_gpu
+
+require_gpu()  # The other modules need CuPy.
+
+_FAMILIES = (
+    "cast",
+    "elementwise",
+    "reductions",
+    "resample",
+    "quantize",
+    "softmax",
+    "norms",
+    "products",
+)
+_about = import_module("lowp_backends.cuda.compiler").describe()
+backend = Backend("cuda", arrays="cupy", device="cuda", description=_about)
+backend._serve_built_in_ops()
+for _family in _FAMILIES:
+    import_module(f"lowp_backends.cuda.{_family}").register(backend)

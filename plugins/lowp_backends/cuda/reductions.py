@@ -1,0 +1,88 @@
+"""Sum, mean, sum of squares and norm: intervals first, and integers for what they leave open."""
+
+import math
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowp_backends.cuda import device
+from lowp_backends.cuda.declarations import TYPES
+from lowp_backends.cuda.device import Array, Gpu, Key, Shape
+from lowp_backends.cuda.variants import THREADS
+from lowp_backends.cuda.walks import GROUP, Layout, layout_of
+from lowp_kernels.plugin import FLOATS, Backend
+
+_WARP = 32
+_SLOTS, _SLOT_BYTES = 256, 8 * 137
+"""As in kernels/reduce_exactly.cuh."""
+_GROUPS_A_THREAD, _TERMS_A_THREAD = 4, 16
+"""Less work than this does not repay joining the threads' sums."""
+
+
+class _Plan(NamedTuple):
+    shape: Shape
+    order: list[int]
+    launches: list[tuple[Key, int, int]]
+    """Each kernel, with its blocks and the threads in a team."""
+    splits: int
+    arguments: bytes
+
+
+@lru_cache(maxsize=256)
+def _plan(reduction: int, x: Layout, axis: Shape, dtype: np.dtype[Any], gpu: Gpu) -> _Plan:
+    others = [a for a in range(len(x.shape)) if a not in axis]
+    order = [a for a in x.order if a not in axis]
+    kept, reduced = x.axes(order), x.axes(a for a in x.order if a in axis)
+    outputs, terms = (math.prod(size for size, _ in axes) for axes in (kept, reduced))
+    number, splits = "float" if max(x.item_size, dtype.itemsize) <= 2 else "double", 1
+    launches: list[tuple[Key, int, int]] = []
+
+    def capacity(*key: str) -> int:
+        return device.resident_blocks(key, gpu) * THREADS
+
+    if x.dtype == "float64":
+        pass  # No interval of doubles could decide.
+    elif outputs >= GROUP and (terms == 1 or 0 < abs(kept[0][1]) < abs(reduced[0][1])):
+        groups = -(-outputs // GROUP)
+        splits = max(1, min(capacity("columns", number) // groups, terms // _TERMS_A_THREAD))
+        launches.append((("columns", number), device.blocks_for(groups * splits), 1))
+    else:
+        threads = terms // (GROUP * _GROUPS_A_THREAD)
+        lanes = device.team_size(threads)
+        splits = max(1, min(capacity("rows", number) // max(outputs * lanes, 1), threads // lanes))
+        launches.append((("rows", number), device.blocks_for(outputs * splits * lanes), lanes))
+    if splits > 1:
+        lanes = device.team_size(
+            min(splits // _GROUPS_A_THREAD, capacity("join") // max(outputs, 1))
+        )
+        launches.append((("join",), device.blocks_for(outputs * lanes), lanes))
+    lanes = _WARP if terms > _WARP * _TERMS_A_THREAD else 1
+    threads = min(outputs * max(lanes, terms // 64), capacity("reduce exactly"))
+    launches.append((("reduce exactly",), device.blocks_for(threads), lanes))
+
+    numbers = device.words(reduction, TYPES[x.dtype], TYPES[dtype.name], outputs, terms, splits)
+    return _Plan(
+        tuple(x.shape[a] for a in others),
+        [others.index(a) for a in order],
+        *(launches, splits, numbers + x.walk(kept, reduced) + x.walk(reduced, kept)),
+    )
+
+
+def _reduce(reduction: int, x: Array, *, axis: Shape, dtype: np.dtype[Any]) -> Array:
+    gpu = device.current()
+    plan = _plan(reduction, layout_of(x), axis, dtype, gpu)
+    out = device.empty(plan.shape, dtype, plan.order)
+    partials = device.empty((plan.splits, out.size, 2), np.float64) if plan.splits > 1 else None
+    undecided = device.empty((out.size,), np.int64) if len(plan.launches) > 1 else None
+    counters = device.zeros(8 + min(out.size, _SLOTS) * _SLOT_BYTES)
+    head = device.pointers(x, out, partials, counters, undecided)
+    for kernel, blocks, lanes in plan.launches:
+        arguments = head + device.words(counters.data.ptr + 8, lanes) + plan.arguments
+        device.launch(kernel, gpu, blocks, arguments)
+    return out
+
+
+def register(backend: Backend) -> None:
+    for index, name in enumerate(("sum", "mean", "sum_of_squares", "norm")):
+        backend.kernel(name, dtypes=FLOATS, exact=True)(partial(_reduce, index))

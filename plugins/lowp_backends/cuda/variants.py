@@ -1,0 +1,89 @@
+"""Every kernel that a launch plan may ask for, and the source that each is compiled from."""
+
+from typing import NamedTuple
+
+from lowp_backends.cuda.declarations import FUNCTIONS
+
+THREADS, LOOK_UP_THREADS = 256, 640
+_NUMBERS, _LAYER_FORMATS = ("float", "double"), ("float32", "float16", "bfloat16")
+
+
+class Variant(NamedTuple):
+    file: str
+    struct: str
+    threads: int = THREADS
+    blocks: int = 2
+    """How many must fit one multiprocessor. It sets the registers that a thread may have."""
+
+    @property
+    def source(self) -> str:
+        return (
+            f'#include "{self.file}"\n'
+            "using namespace lowp;\nusing namespace lowp::cuda;\n"
+            f"using Kernel = {self.struct};\n"
+            # From sm_100 on, a call costs so many registers that some kernels would spill.
+            f"constexpr int kBlocks = __CUDA_ARCH__ >= 1000 ? 1 : {self.blocks};\n"
+            f'extern "C" __global__ void __launch_bounds__({self.threads}, kBlocks)\n'
+            "entry(const __grid_constant__ Kernel kernel) { kernel.run(); }\n"
+        )
+
+
+VARIANTS: dict[tuple[object, ...], Variant] = {
+    **{
+        ("cast", number, rounding): Variant("cast.cuh", struct.format(number))
+        for number in _NUMBERS
+        for rounding, struct in (
+            ("nearest_even", "Cast<{}, false>"),
+            ("toward_zero", "Cast<{}, true>"),
+            ("stochastic", "StochasticCast<{}>"),
+        )
+    },
+    **{(f.name,): Variant("elementwise.cuh", f"Function<math::{f.struct}>") for f in FUNCTIONS},
+    **{
+        (name, number): Variant(file, f"{struct}<{number}>")
+        for number in _NUMBERS
+        for name, file, struct in (
+            ("arithmetic", "elementwise.cuh", "Arithmetic"),
+            ("divide", "elementwise.cuh", "Divide"),
+            ("sqrt", "elementwise.cuh", "SquareRoot"),
+            ("rows", "reduce.cuh", "ReduceRows"),
+            ("columns", "reduce.cuh", "ReduceColumns"),
+            ("find largest", "quantize.cuh", "FindLargest"),
+            ("quantize", "quantize.cuh", "Quantize"),
+        )
+    },
+    **{
+        ("look up", size): Variant(
+            "elementwise.cuh", f"LookUp<uint{8 * size}_t>", LOOK_UP_THREADS, 1
+        )
+        for size in (1, 2)
+    },
+    ("join",): Variant("reduce.cuh", "JoinSplits"),
+    ("reduce exactly",): Variant("reduce_exactly.cuh", "ReduceExactly"),
+    **{("gather", n): Variant("images.cuh", f"Gather<uint{8 * n}_t>") for n in (1, 2, 4, 8)},
+    ("max pool",): Variant("images.cuh", "MaxPool"),
+    **{
+        ("resample", name, kind): Variant(
+            "resample.cuh", f"Resample<k{name.title()}, {kind}<{number}>>"
+        )
+        for name, number in (
+            ("float32", "double"),
+            *((name, "float") for name in ("float16", "bfloat16", "uint8")),
+        )
+        for kind in ("Enclosed", "WithSize")
+    },
+    ("resample exactly",): Variant("resample_exactly.cuh", "ResampleExactly"),
+    ("set tensor scale",): Variant("quantize.cuh", "SetTensorScale"),
+    ("dequantize",): Variant("quantize.cuh", "Dequantize"),
+    **{
+        (struct, name, is_precise): Variant(
+            file, f"{struct}<k{name.title()}, {is_precise:d}>", blocks=2 - is_precise
+        )
+        for struct, file in (("Softmax", "softmax.cuh"), ("Norm", "norms.cuh"))
+        for name in _LAYER_FORMATS
+        for is_precise in (False, True)
+    },
+    ("multiply",): Variant("products.cuh", "Multiply", blocks=1),
+    ("multiply exactly",): Variant("products.cuh", "MultiplyExactly"),
+    ("attend",): Variant("attention.cuh", "Attend"),
+}

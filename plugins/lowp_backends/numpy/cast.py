@@ -1,0 +1,70 @@
+"""Casts."""
+
+import secrets
+from typing import Any
+
+import numpy as np
+
+from lowp_backends.numpy.encode import BLOCK, Array, add_with_error, encode
+from lowp_backends.numpy.stochastic import round_by_noise, seeded_noise
+from lowp_kernels.plugin import (
+    FLOATS,
+    INTEGERS,
+    MORE_FLOATS,
+    Backend,
+    Format,
+    empty_result,
+    format_of,
+    ieee_arithmetic,
+)
+
+
+def _widen(x: Array, *, toward_zero: bool, to_odd: bool = False) -> Array:
+    """x as float64. Only 64-bit integers need rounding."""
+    if x.dtype.kind not in "iu" or x.itemsize < 8:
+        return x.astype(np.float64)
+    wide, lost = add_with_error((x >> 32) * 2.0**32, (x & 0xFFFFFFFF).astype(np.float64))
+    bits = wide.view(np.int64)
+    if toward_zero or to_odd:
+        bits -= wide * lost < 0
+    if to_odd:
+        # The odd bit stands for all that was lost, so the next rounding acts as the only one.
+        bits |= lost != 0
+    return wide
+
+
+@ieee_arithmetic()
+def _cast(
+    x: Array,
+    *,
+    dtype: np.dtype[Any] | Format,
+    rounding: str,
+    saturate: bool,
+    noise: Array | None,
+    seed: int | None,
+) -> Array:
+    fmt, toward_zero = format_of(dtype), rounding == "toward_zero"
+    out, is_stochastic = empty_result(x, dtype=fmt.dtype), rounding == "stochastic"
+    if is_stochastic and seed is None:
+        seed = secrets.randbits(64)
+    modes: list[Any] = [["writeonly"], *[["readonly"]] * (1 if noise is None else 2)]
+    with np.nditer(
+        [out, x] if noise is None else [out, x, noise],
+        flags=["external_loop", "buffered", "zerosize_ok"],
+        op_flags=modes,
+        order="C" if is_stochastic else "K",
+        buffersize=BLOCK,
+    ) as blocks:
+        for target, source, *given in blocks:
+            if seed is None:
+                wide = _widen(source, toward_zero=toward_zero, to_odd=fmt.name != "float64")
+            else:
+                index = np.arange(source.size, dtype=np.uint64) + blocks.iterindex
+                own = given[0] if given else seeded_noise(seed, index)
+                wide = round_by_noise(source, _widen(source, toward_zero=True), own, fmt)
+            target[...] = encode(wide, fmt, toward_zero=toward_zero, saturate=saturate)
+    return out
+
+
+def register(backend: Backend) -> None:
+    backend.kernel("cast", dtypes=FLOATS + MORE_FLOATS + INTEGERS, exact=True)(_cast)

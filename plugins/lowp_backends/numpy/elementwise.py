@@ -1,0 +1,133 @@
+"""Math functions, activations and arithmetic: in float64, and in MPFR where that cannot decide."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import gmpy2
+import numpy as np
+
+from lowp_backends.numpy import activations
+from lowp_backends.numpy.activations import GATES
+from lowp_backends.numpy.decide import LAYER_FORMATS
+from lowp_backends.numpy.encode import BLOCK, Array, encode, rounding_context
+from lowp_kernels.plugin import FLOATS, FORMATS, Backend, Format, empty_result, ieee_arithmetic
+
+_SLACK = 2.0**-46
+"""64 times the relative error of a sound math library in float64."""
+
+_BASIC: dict[str, Callable[..., Array]] = {
+    "sqrt": np.sqrt,
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": np.divide,
+}
+"""IEEE 754 rounds these correctly, and float64 has digits enough for a second rounding."""
+
+_ESTIMATES: dict[str, Callable[..., Array]] = {
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "atan": np.arctan,
+    "tanh": np.tanh,
+    "erf": lambda x: np.fromiter(map(math.erf, x.tolist()), np.float64, x.size),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "atan2": np.arctan2,
+}
+_OF_TWO = ("atan2", "add", "subtract", "multiply", "divide")
+
+
+_FORMULAS: dict[str, Callable[[Any], Any]] = {
+    "sigmoid": GATES["silu"][1],
+    **{op: partial(lambda gate, x: x * gate(x), gate) for op, (_, gate) in GATES.items()},
+}
+"""Those that MPFR lacks."""
+
+
+def _from_formula(op: str, context: Any, x: Any) -> Any:
+    """Its roundings cost under 16 bits, so widen until those do not matter."""
+    if gmpy2.is_nan(x):
+        return x
+    bits = 2 * context.precision + 16
+    while True:
+        with gmpy2.context(precision=bits):
+            value, slack = _FORMULAS[op](x), gmpy2.exp2(16 - bits)
+            low, high = context.mul(value, 1 - slack), context.mul(value, 1 + slack)
+        if low == high:
+            return low
+        bits *= 2
+
+
+def _in_mpfr(op: str, operands: list[Array], fmt: Format) -> Array:
+    context = rounding_context(fmt)
+    function = partial(_from_formula, op, context) if op in _FORMULAS else getattr(context, op)
+    with gmpy2.context():
+        numbers = (map(gmpy2.mpfr, x.tolist()) for x in operands)
+        return encode(np.array([float(function(*row)) for row in zip(*numbers, strict=True)]), fmt)
+
+
+def _block(op: str, operands: list[Array], fmt: Format) -> Array:
+    if op in _BASIC:
+        return encode(_BASIC[op](*operands), fmt)
+    if fmt.name == "float64":
+        return _in_mpfr(op, operands, fmt)
+    if op in GATES:
+        value, slack = activations.estimate(op, *operands), activations.SLACK
+    else:
+        value, slack = _ESTIMATES[op](*operands), _SLACK
+    inner, outer, word = value * (1 - slack), value * (1 + slack), f"u{fmt.dtype.itemsize}"
+    if fmt.name == "float32":
+        inner, outer = inner.astype(np.float32), outer.astype(np.float32)
+    else:
+        inner, outer = encode(inner, fmt), encode(outer, fmt)
+    undecided = np.flatnonzero(inner.view(word) != outer.view(word))
+    if undecided.size:
+        inner[undecided] = _in_mpfr(op, [x[undecided] for x in operands], fmt)
+    return inner
+
+
+@ieee_arithmetic()
+def _compute(op: str, *operands: Array) -> Array:
+    out = empty_result(*operands)
+    fmt = FORMATS[out.dtype.name]
+    with np.nditer(
+        [*operands, out],
+        flags=["external_loop", "buffered", "zerosize_ok"],
+        op_flags=[*([["readonly"]] * len(operands)), ["writeonly"]],  # type: ignore[list-item]
+        buffersize=BLOCK,
+    ) as blocks:
+        for *sources, target in blocks:
+            target[...] = _block(op, [x.astype(np.float64) for x in sources], fmt)
+    return out
+
+
+@cache
+def _table(op: str, dtype: np.dtype[Any]) -> Array:
+    codes = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")
+    return _compute(op, codes.view(dtype))
+
+
+def _of_one(op: str, x: Array) -> Array:
+    if x.itemsize > 2 or x.size < 256**x.itemsize:
+        return _compute(op, x)
+    out = empty_result(x)
+    out[...] = _table(op, x.dtype).take(x.view(f"u{x.itemsize}"))
+    return out
+
+
+def _gelu(x: Array, *, approximate: str) -> Array:
+    return _of_one("gelu" if approximate == "none" else "gelu_tanh", x)
+
+
+def register(backend: Backend) -> None:
+    backend.kernel("gelu", dtypes=LAYER_FORMATS, exact=True)(_gelu)
+    backend.kernel("silu", dtypes=LAYER_FORMATS, exact=True)(partial(_of_one, "silu"))
+    for name in (*_ESTIMATES, *_BASIC):
+        kernel = partial(_compute if name in _OF_TWO else _of_one, name)
+        backend.kernel(name, dtypes=FLOATS, exact=True)(kernel)

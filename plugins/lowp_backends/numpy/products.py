@@ -1,0 +1,70 @@
+"""Matrix products: float64 BLAS with a bound, and sums of integers where that cannot decide."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lowp_backends.numpy import decide
+from lowp_backends.numpy.encode import BLOCK, Array, encode
+from lowp_backends.numpy.limbs import settle
+from lowp_kernels.plugin import FORMATS, Backend, Format, ieee_arithmetic
+
+_ROWS = 128
+
+
+def ieee_product(a: Array, b: Array) -> Array:
+    """a @ b. BLAS may skip a zero factor, and so lose the NaN of its product with an infinity."""
+    is_finite = np.isfinite(a).all() and np.isfinite(b).all()
+    return a @ b if is_finite else np.einsum("ik,kj", a, b)
+
+
+def _last_digits(x: Array, axis: int) -> Array:
+    """For each row or column, a power of two that divides all of its elements."""
+    fraction, exponent = np.frexp(np.nan_to_num(x, posinf=0, neginf=0))
+    digits = (fraction * 2.0**24).astype(np.int32)
+    last = np.ldexp((digits & -digits).astype(np.float64), exponent - 24)
+    return last.min(axis=axis, keepdims=True, initial=2.0**200, where=last != 0)
+
+
+def _multiply(a: Array, right: Array, out: Array, fmt: Format) -> None:
+    b = right.astype(np.float64)
+    b_sizes, b_digits, count = np.abs(b), _last_digits(b, 0), len(b)
+    for start in range(0, len(a), _ROWS):
+        rows = a[start : start + _ROWS].astype(np.float64)
+        sizes = np.abs(rows) @ b_sizes
+        # If every partial sum fits float64's digits, none is rounded.
+        is_exact = sizes <= _last_digits(rows, 1) * b_digits * 2.0**52
+        margin = np.where(is_exact, 0, sizes * (count * decide.ROUNDING))
+        rounded, is_open = decide.enclosed(ieee_product(rows, b), margin, fmt)
+        places = np.argwhere(is_open)
+        for first in range(0, len(places), step := BLOCK // max(count, 1) + 1):
+            i, j = places[first : first + step].T
+            rounded[i, j] = encode(settle("sum", rows[i] * b.T[j], fmt), fmt)
+        out[start : start + _ROWS] = rounded
+
+
+@ieee_arithmetic()
+def _matmul(a: Array, b: Array, *, dtype: np.dtype[Any]) -> Array:
+    left, right = np.atleast_2d(a), b if b.ndim > 1 else b[:, None]
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    out = np.empty((*batch, left.shape[-2], right.shape[-1]), dtype)
+    left, right = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (left, right))
+    for index in np.ndindex(batch):
+        _multiply(left[index], right[index], out[index], FORMATS[dtype.name])
+    return out.reshape((*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
+
+
+@ieee_arithmetic()
+def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
+    a, b = x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), weight.T
+    if bias is not None:
+        a = np.column_stack([a.astype(np.float32), np.ones(len(a), np.float32)])
+        b = np.vstack([b.astype(np.float32), bias.astype(np.float32)])
+    return _matmul(a, b, dtype=x.dtype).reshape(*x.shape[:-1], len(weight))
+
+
+def register(backend: Backend) -> None:
+    formats = (*decide.LAYER_FORMATS, "float8_e4m3fn", "float8_e5m2")
+    backend.kernel("matmul", dtypes=formats, exact=True)(_matmul)
+    backend.kernel("linear", dtypes=decide.LAYER_FORMATS, exact=True)(_linear)

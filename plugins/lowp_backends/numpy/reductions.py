@@ -1,0 +1,80 @@
+"""Sum, mean, sum of squares and norm.
+
+A float64 sum with an error bound decides most results. The others are summed as integers.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lowp_backends.numpy.encode import BLOCK, Array, encode
+from lowp_backends.numpy.limbs import settle, wide_blocks
+from lowp_kernels.plugin import FLOATS, FORMATS, Backend, Format, ieee_arithmetic
+
+
+def _enclose(op: str, rows: Array) -> tuple[Array, Array]:
+    """Two float64 values per row of narrower floats. If they round alike, so does the result."""
+    count, squares = rows.shape[1], op in ("sum_of_squares", "norm")
+    total, size = np.zeros((2, len(rows)))
+    smallest = np.full(len(rows), np.inf)
+    for block in wide_blocks(rows):
+        terms = block * block if squares else block
+        total += terms.sum(axis=1)
+        sizes = np.abs(terms)
+        size += sizes.sum(axis=1)
+        smallest = np.minimum(smallest, sizes.min(axis=1, initial=np.inf, where=sizes != 0))
+
+    # Every partial sum is a multiple of the smallest term's last digit. If all fit, none rounds.
+    digits = FORMATS[rows.dtype.name].precision * (2 if squares else 1)
+    is_exact = ~np.isfinite(total) | (size <= smallest * 2.0 ** (52 - digits))
+    additions = min(count, BLOCK) + count // BLOCK + 2
+    reach = np.where(is_exact, 0, size * additions * 2.0**-52)
+    lower, upper = total - reach, total + reach
+    if op in ("sum", "sum_of_squares"):
+        return lower, upper
+
+    lower, upper = (lower / count, upper / count) if op == "mean" else np.sqrt([lower, upper])
+    # Dividing these by a power of two is exact. Other quotients and roots round once more.
+    if op == "norm" or count & (count - 1):
+        slack = np.where(np.isfinite(total), (np.abs(lower) + np.abs(upper)) * 2.0**-51, 0)
+        lower, upper = lower - slack, upper + slack
+    return lower, upper
+
+
+def _reduce_rows(op: str, rows: Array, fmt: Format) -> Array:
+    if rows.itemsize == 8:
+        return encode(settle(op, rows, fmt), fmt)
+    lower, upper = (encode(end, fmt) for end in _enclose(op, rows))
+    word = f"u{lower.itemsize}"
+    undecided = np.flatnonzero(lower.view(word) != upper.view(word))
+    if undecided.size:
+        lower[undecided] = encode(settle(op, rows[undecided], fmt), fmt)
+    return lower
+
+
+@ieee_arithmetic()
+def _reduce(op: str, x: Array, *, axis: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    shape = tuple(1 if index in axis else size for index, size in enumerate(x.shape))
+    out = np.empty_like(x, dtype, shape=shape).squeeze(axis)
+    count = math.prod(x.shape[index] for index in axis)
+    if count == 0:
+        out[...] = np.nan if op == "mean" else 0
+        return out
+    # With the reduced axes in memory order, the reshape can usually be a view.
+    inner = sorted(axis, key=lambda index: -abs(x.strides[index]))
+    rows = np.moveaxis(x, inner, range(-len(axis), 0)).reshape(out.size, count)
+    flat = np.empty(out.size, dtype)
+    step = min(max(1, BLOCK // count), 4096)
+    for start in range(0, out.size, step):
+        flat[start : start + step] = _reduce_rows(
+            op, rows[start : start + step], FORMATS[dtype.name]
+        )
+    out[...] = flat.reshape(out.shape)
+    return out
+
+
+def register(backend: Backend) -> None:
+    for name in ("sum", "mean", "sum_of_squares", "norm"):
+        backend.kernel(name, dtypes=FLOATS, exact=True)(partial(_reduce, name))

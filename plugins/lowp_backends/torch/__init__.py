@@ -1,0 +1,21 @@
+"""Private. PyTorch as a peer: each op is written as its users write it, and promises nothing."""
+
+from importlib.util import find_spec
+
+from lowp_kernels.plugin import Backend
+
+if find_spec("torch") is None:
+    raise ImportError("torch is not installed: pip install torch")
+
+
+def make_backend(name: str, device: str) -> Backend:
+    import torch
+
+    from lowp_backends.torch import cast, elementwise, layers, reductions, resample
+
+    about = f"PyTorch {torch.__version__}"
+    backend = Backend(name, arrays="torch", device=device, description=about)
+    backend._serve_built_in_ops()
+    for family in (cast, reductions, resample, elementwise, layers):
+        family.register(backend)
+    return backend
