@@ -21,6 +21,7 @@ __all__ = [
     "log",
     "log1p",
     "multiply",
+    "rsqrt",
     "sigmoid",
     "sin",
     "sqrt",
@@ -63,6 +64,7 @@ expm1 = _of_one("expm1", "exp(x) - 1, with no loss of digits near zero.")
 log1p = _of_one("log1p", "log(1 + x), with no loss of digits near zero.")
 log = _of_one("log", "The natural logarithm.")
 sqrt = _of_one("sqrt", "The square root.")
+rsqrt = _of_one("rsqrt", "1 / sqrt(x).")
 sin = _of_one("sin", "The sine of `x` radians.")
 cos = _of_one("cos", "The cosine of `x` radians.")
 tan = _of_one("tan", "The tangent of `x` radians.")

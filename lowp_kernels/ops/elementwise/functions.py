@@ -96,6 +96,13 @@ def _sigmoid_in_mpfr(x: Any) -> Truncated:
         bits *= 2
 
 
+def _rsqrt_in_mpfr(x: Any) -> Truncated:
+    """Give 1 / sqrt(x). MPFR's own gives +inf for -0, where IEEE 754 asks for -inf."""
+    context = mpfr_context(_BITS)
+    result = context.div(1, x) if x == 0 else context.rec_sqrt(x)
+    return result, result.rc != 0
+
+
 SMALL, MEDIUM, IMAGES = (257, 65), (1024, 1024), (16, 64, 32, 32)
 
 
@@ -141,6 +148,13 @@ FUNCTIONS = [
     Function("log1p", np.log1p, _small("float32", "wide"), domain_start=-1),
     Function("log", np.log, _small("float32", "wide"), domain_start=0),
     Function("sqrt", np.sqrt, _small("float16", "wide"), margin=0, domain_start=0),
+    Function(
+        "rsqrt",
+        lambda x: 1 / np.sqrt(x),
+        _small("bfloat16", "wide"),
+        domain_start=0,
+        in_mpfr=_rsqrt_in_mpfr,
+    ),
     Function("sin", np.sin, _small("float32", "wide"), _ANGLES),
     Function("cos", lambda x: _inside_one(np.cos(x), x == 0), _small("float32"), _ANGLES),
     Function("tan", np.tan, _small("float32", "offset"), _ANGLES),
