@@ -180,7 +180,7 @@ class Builder:
 
     def _share(self) -> None:
         project, shared = self.project, self.environment
-        if not shared.validate_presence():
+        if not shared.check_presence():
             say(f"creating asv's environment {shared.name}")
         try:
             shared.create()

@@ -141,7 +141,7 @@ def environments(conf: Any, folder: Path, path: Path | None, specs: Sequence[str
         raise HistoryError(f"{where} gives no environment: {error}") from None
     if not (shutil.which("conda") or "CONDA_EXE" in os.environ):
         # asv looks for it only when it makes an environment.
-        found = [one for one in found if one.tool_name != "conda" or one.validate_presence()]
+        found = [one for one in found if one.tool_name != "conda" or one.check_presence()]
     if specs and not found:
         hint = suggestion(specs[0], (one.name for one in own))
         raise HistoryError(f"unknown environment {specs[0]!r}. {hint}")

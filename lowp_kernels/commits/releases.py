@@ -77,7 +77,7 @@ def interpreters(
     variables = {k: v for k, v in clean_environment().items() if k != "PYTHONPATH"}
     for environment in found:
         version = environment.requirements[package]
-        if not environment.validate_presence():
+        if not environment.check_presence():
             say(f"installing {package} {version}")
         try:
             environment.create()
