@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import torch
 
 Array = NDArray[Any]
 
@@ -16,7 +19,7 @@ class Format:
     """A number format. An integer one counts as one whose every value is subnormal."""
 
     name: str
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     precision: int
     """Significant bits, the leading one included."""
     min_exponent: int
@@ -62,7 +65,7 @@ def _integer(sign: str, bits: int) -> Format:
     return Format(dtype.name, dtype, *numbers, False, (f"{sign}{bits}",), bits)
 
 
-ALL_FORMATS = {
+FORMATS = {
     fmt.name: fmt
     for fmt in (
         _float("bfloat16", "bf16", "bfloat"),
@@ -81,29 +84,29 @@ ALL_FORMATS = {
         Format("bool", np.dtype(bool), 1, 0, 1.0, False, ("bool",), 8),
     )
 }
-DTYPES = {name: fmt.dtype for name, fmt in ALL_FORMATS.items() if name == fmt.dtype.name != "bool"}
-_NAMES: dict[Any, str] = {dtype: name for name, dtype in DTYPES.items()}
-"""`dtype.name` is slow."""
+"""Each of our formats, by name."""
+ALL_FORMATS = FORMATS
+DTYPES = {name: fmt.dtype for name, fmt in FORMATS.items() if name == fmt.dtype.name != "bool"}
+"""The NumPy dtype of each format of numbers."""
+_NAMES: dict[object, str] = {dtype: name for name, dtype in DTYPES.items()}
+"""The name of each dtype, as `dtype.name` is slow."""
 INTEGERS = tuple(name for name, dtype in DTYPES.items() if dtype.kind in "iu")
 ALL_FLOATS = tuple(name for name in DTYPES if name not in INTEGERS)
-# Backends claim kernels for whatever the next three hold, so those never grow.
 FLOATS = "bfloat16", "float16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"
-MORE_FLOATS = tuple(
-    name
-    for name in (
-        *("float8_e4m3fnuz", "float8_e5m2fnuz", "float6_e2m3fn", "float6_e3m2fn"),
-        *("float4_e2m1fn", "float8_e8m0fnu"),
-    )
-    if name in DTYPES
-)
-FORMATS = {name: ALL_FORMATS[name] for name in (*FLOATS, "uint8")}
+"""The floats that arithmetic and reductions take. The others are for casts and quantization."""
 USER_FORMATS: dict[str, Format] = {}
-"""Those of `define_format`. Only results have them, held in a wider format."""
+"""The formats of `define_format`, by name. Only results have them, held in a wider format."""
 UINT8 = FORMATS["uint8"]
-SPELLINGS = {alias: name for name, fmt in ALL_FORMATS.items() for alias in (name, *fmt._aliases)}
+SPELLINGS = {alias: name for name, fmt in FORMATS.items() for alias in (name, *fmt._aliases)}
+"""The name that each accepted spelling stands for."""
+
+FormatLike: TypeAlias = "str | Format | np.dtype | type | torch.dtype"
+"""What a caller may give as a format."""
 
 
-def dtype_name(dtype: Any, allowed: Sequence[str] = tuple(DTYPES), argument: str = "dtype") -> str:
+def dtype_name(
+    dtype: object, allowed: Sequence[str] = tuple(DTYPES), argument: str = "dtype"
+) -> str:
     """The canonical name for a name, an alias, or a NumPy or torch dtype."""
     if isinstance(dtype, str):
         spelled = dtype.strip().lower().removeprefix("torch.")
@@ -125,12 +128,12 @@ def dtype_name(dtype: Any, allowed: Sequence[str] = tuple(DTYPES), argument: str
     return name
 
 
-def result_format(dtype: Any, allowed: Sequence[str], argument: str = "dtype") -> Format:
+def result_format(dtype: object, allowed: Sequence[str], argument: str = "dtype") -> Format:
     """One of the allowed formats, or of the user's own."""
     name = dtype_name(dtype, (*allowed, *USER_FORMATS), argument)
-    return USER_FORMATS.get(name) or ALL_FORMATS[name]
+    return USER_FORMATS.get(name) or FORMATS[name]
 
 
-def format_of(dtype: Any) -> Format:
+def format_of(dtype: object) -> Format:
     """The record of a format, from its name, its dtype or the record itself."""
-    return result_format(dtype, tuple(ALL_FORMATS))
+    return result_format(dtype, tuple(FORMATS))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lowp_kernels.numbers.formats import ALL_FORMATS, MORE_FLOATS, Array, Format
+from lowp_kernels.numbers.formats import FLOATS, FORMATS, Array, Format
 
-FLOAT4 = ALL_FORMATS["float4_e2m1fn"]
+FLOAT4 = FORMATS["float4_e2m1fn"]
 
 
 def pack_pairs(values: Array, axis: int = -1) -> Array:
@@ -24,7 +24,8 @@ def unpack_pairs(packed: Array, axis: int = -1, length: int | None = None) -> Ar
 
 def from_bytes(x: Array, fmt: Format, shape: tuple[int, ...] | None) -> Array:
     """x, or its values if it is the uint8 codes of this format and shape, packed or not."""
-    if fmt.name not in MORE_FLOATS or x.dtype not in (np.uint8, fmt.dtype):
+    may_be_codes = fmt._is_float and fmt._bits <= 8 and fmt.name not in FLOATS
+    if not may_be_codes or x.dtype not in (np.uint8, fmt.dtype):
         return x
     if shape in (None, x.shape):
         return x.view(fmt.dtype)

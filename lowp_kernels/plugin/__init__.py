@@ -1,10 +1,11 @@
-"""Everything that a backend may import."""
+"""Everything that a backend may import. docs/backends.md says how to write one."""
 
 from lowp_kernels.numbers.arrays import empty_result, is_channels_last
 from lowp_kernels.numbers.devices import require_gpu
-from lowp_kernels.numbers.formats import FLOATS, FORMATS, INTEGERS, MORE_FLOATS, Format, format_of
+from lowp_kernels.numbers.formats import FLOATS, FORMATS, INTEGERS, Format, format_of
 from lowp_kernels.numbers.quantized import Quantized
 from lowp_kernels.numbers.schemes import scheme_of
+from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.ops.interpolate.taps import Taps, interpolation_taps, step_of
 from lowp_kernels.ops.pooling.windows import window_starts
 from lowp_kernels.plugin._backend import Backend
@@ -15,10 +16,10 @@ from lowp_kernels.plugin._threads import get_num_threads
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
 __all__ = [
+    "BUILT_IN",
     "FLOATS",
     "FORMATS",
     "INTEGERS",
-    "MORE_FLOATS",
     "Backend",
     "Format",
     "Quantized",

@@ -1,4 +1,7 @@
-"""A backend, its kernels and their promises."""
+"""`Backend`, a named set of kernels, and the choice of the kernel that serves a call.
+
+A kernel is a function that computes one op. It may promise to be exact or to stay within a bound.
+"""
 
 import inspect
 import math
@@ -11,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lowp_kernels.numbers.formats import USER_FORMATS, dtype_name
+from lowp_kernels.numbers.formats import ALL_FLOATS, FLOATS, FormatLike, dtype_name, result_format
 from lowp_kernels.ops import BUILT_IN, find_op
 from lowp_kernels.ops.arguments import validate_flag
 from lowp_kernels.ops.op import Call, Op
@@ -19,12 +22,15 @@ from lowp_kernels.support.names import choose, listing, suggestion
 from lowp_kernels.support.status import as_usage_errors
 
 ACCURACIES = ("exact", "fast", "unspecified")
-"""Best first. A kernel of one class also serves a request for any later one."""
+"""The accuracy classes, best first. A kernel also serves a request for any later class."""
 
 PEERS = {"cpu": "torch", "cuda": "torch-cuda"}
 """The backend that speed is a ratio to, on each kind of device."""
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+KernelFunction = Callable[..., Any]
+"""It takes an op's operands and options, and returns arrays of its backend's kind."""
+
+_Function = TypeVar("_Function", bound=KernelFunction)
 _TORCH_SPELLINGS = {"dim": "axis", "keepdim": "keepdims"}
 
 
@@ -53,62 +59,79 @@ IS_LOADING = ContextVar("is_loading", default=False)
 
 @dataclass(frozen=True)
 class Kernel:
+    """A registered function, with what it has declared."""
+
     op: str
-    accuracy: str
-    promise: Mapping[str, float | bool] | None
-    options: tuple[str, ...]
-    function: Callable[..., Any]
     defined_in: str | None
-    """That of its op. It does not serve another op of the same name."""
-    dtypes: tuple[str, ...] = ()
+    """The file that defines its op, or None for ours. With the name, this identifies the op."""
+    function: KernelFunction
+    options: tuple[str, ...]
+    """The options of the op that its signature names."""
+    accuracy: str = "unspecified"
+    promise: Mapping[str, float | bool] | None = None
+    targets: frozenset[str] | None = None
+    """The formats that its result may be asked to have. None stands for any."""
 
 
 def accuracies_of(names: Iterable[str] | None) -> list[str]:
+    """Validate the accuracy classes that a command was given."""
     with as_usage_errors():
         return [choose("accuracy", name, ACCURACIES) for name in names or ()]
 
 
 @cache
-def _eager_kernel(op: Op, eager: Callable[..., Any]) -> Kernel:
-    return Kernel(op.name, "unspecified", None, _read_options(op, eager), eager, op.defined_in)
+def _eager_kernel(op: Op, eager: KernelFunction) -> Kernel:
+    """Make a kernel of the torch code that defines a user's op, to stand as that op's peer."""
+    return Kernel(op.name, op.defined_in, eager, _read_options(op, eager))
 
 
-def choose_kernel(backend: "Backend", definition: Op, call: Call, accuracy: str | None) -> Kernel:
-    """The kernel of that class or the next better one. With no class, the most accurate."""
-    name, op, dtype = backend.name, definition.name, call.dtype
-    named = (kernel for key, kernel in backend._kernels.items() if key[:2] == (op, dtype))
-    offered = [kernel for kernel in named if kernel.defined_in == definition.defined_in]
-    if not offered and name in PEERS.values() and definition.eager:
-        offered = [_eager_kernel(definition, definition.eager)]
+def _refusal(kernel: Kernel, op: Op, call: Call) -> str | None:
+    """Say why the kernel cannot serve the call, or return None if it can."""
+    if missing := call.required.difference(kernel.options):
+        return f"does not take {', '.join(map(repr, sorted(missing)))}"
+    if kernel.targets is not None and call.format.name not in kernel.targets:
+        return f"does not list {call.format.name} in its targets"
+    # A cast that takes `rounding` may know only the deterministic kinds. It signs up for the
+    # stochastic kind by taking the source of randomness: the call's noise, or else a seed.
+    if kernel.promise and op is BUILT_IN["cast"] and call.options["rounding"] == "stochastic":
+        source = "seed" if call.options["noise"] is None else "noise"
+        if source not in kernel.options:
+            return f"must take {source!r} for its promise to cover stochastic rounding"
+    return None
+
+
+def choose_kernel(backend: "Backend", op: Op, call: Call, accuracy: str | None) -> Kernel:
+    """Choose the backend's kernel for a call, or raise UnsupportedError with the reason.
+
+    That is the kernel of the given accuracy class, or else of the next better class. With no class
+    given, it is the most accurate kernel.
+    """
+    name, dtype = backend.name, call.dtype
+    named = (backend._kernels.get((op.name, dtype, kind)) for kind in ACCURACIES)
+    offered = [kernel for kernel in named if kernel and kernel.defined_in == op.defined_in]
+    if not offered and name in PEERS.values() and op.eager:
+        offered = [_eager_kernel(op, op.eager)]
     if not offered:
-        raise UnsupportedError(f"backend {name!r} has no {op} kernel for {dtype}")
+        raise UnsupportedError(f"backend {name!r} has no {op.name} kernel for {dtype}")
     if call.is_backward and backend.arrays != "torch":
-        raise UnsupportedError(f"backend {name!r} takes no tensors, so {op} has no gradient there")
+        raise UnsupportedError(
+            f"backend {name!r} takes no tensors, so {op.name} has no gradient there"
+        )
     order = ACCURACIES if accuracy is None else ACCURACIES[ACCURACIES.index(accuracy) :: -1]
     accurate = [kernel for kind in order for kernel in offered if kernel.accuracy == kind]
     if not accurate:
         raise UnsupportedError(
-            f"backend {name!r} does not promise accuracy={accuracy!r} for {op} in {dtype}"
+            f"backend {name!r} does not promise accuracy={accuracy!r} for {op.name} in {dtype}"
         )
-    able = [kernel for kernel in accurate if call.required <= set(kernel.options)]
-    for kernel in able:
-        known = {*kernel.options, *kernel.dtypes, *backend._unlisted_formats}
-        if kernel.promise is None or call.opt_ins <= known:
+    for kernel in accurate:
+        if not _refusal(kernel, op, call):
             return kernel
-    if able:
-        lacking = sorted(call.opt_ins - known)
-        steps = (
-            f"take {x!r}" if x in definition.options else f"list {x} in dtypes" for x in lacking
-        )
-        raise UnsupportedError(
-            f"the {op} kernel of backend {name!r} must {listing(steps)} for its promise to cover "
-            "this call"
-        )
-    missing = ", ".join(map(repr, sorted(call.required - set(accurate[0].options))))
-    raise UnsupportedError(f"the {op} kernel of backend {name!r} does not take {missing}")
+    reason = _refusal(accurate[0], op, call)
+    raise UnsupportedError(f"the {op.name} kernel of backend {name!r} {reason}")
 
 
-def _read_options(op: Op, function: Callable[..., Any]) -> tuple[str, ...]:
+def _read_options(op: Op, function: KernelFunction) -> tuple[str, ...]:
+    """List the options that a kernel takes. Raise TypeError if it does not fit the op."""
     parameters = list(inspect.signature(function).parameters.values())
     count = len(op.operands)
     positional = [p for p in parameters[:count] if p.kind <= p.VAR_POSITIONAL]
@@ -134,11 +157,12 @@ def _read_options(op: Op, function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(parameter.name for parameter in named)
 
 
-def _refuse(reason: str, /, *operands: Any, **options: Any) -> None:
+def _raise_invalid(reason: str, /, *operands: object, **options: object) -> None:
     raise InvalidKernelError(reason)
 
 
 def read_promise(exact: bool, **bounds: float | None) -> tuple[str, dict[str, float] | None]:
+    """Validate what a kernel promises, and return its accuracy class and that promise."""
     given: dict[str, float] = {}
     for name, bound in bounds.items():
         if bound is None:
@@ -154,12 +178,40 @@ def read_promise(exact: bool, **bounds: float | None) -> tuple[str, dict[str, fl
     return "exact", {"exact": True}
 
 
+def _as_list(formats: object) -> list[object]:
+    return (
+        [*formats] if isinstance(formats, Iterable) and not isinstance(formats, str) else [formats]
+    )
+
+
+def _read_targets(
+    op: Op, targets: Iterable[FormatLike] | None, dtypes: Iterable[str], has_promise: bool
+) -> frozenset[str] | None:
+    """Validate the `targets` of `Backend.kernel`, and return their names, or None for any."""
+    has_target = "dtype" in op.defaults
+    if targets is None:
+        return frozenset((*FLOATS, "uint8", *dtypes)) if has_target and has_promise else None
+    if not has_target:
+        raise TypeError(f"targets is for an op with a dtype option, which {op.name} lacks")
+    if isinstance(targets, str) and targets == "any":
+        return None
+    allowed = *ALL_FLOATS, "uint8"
+    return frozenset(result_format(x, allowed, "targets").name for x in _as_list(targets))
+
+
 class Backend:
     """A named set of kernels.
 
-    `arrays` is the kind of array that its kernels take and return, and `device` where they run.
-    `description` is shown by `lowp backends` and stored with results. With `only_by_name`,
-    a command that names no backend leaves it out.
+    Args:
+        name: What tables and stored results call it.
+        arrays: The kind of array that its kernels take and return: "numpy", "torch" or "cupy".
+        device: Where they run: "cpu" or "cuda". With CuPy it is always "cuda".
+        description: Shown by `lowp backends`, and stored with results.
+        only_by_name: Whether a command that names no backend leaves this one out.
+
+    Example:
+        >>> Backend("triton", arrays="torch", device="cuda")
+        Backend('triton')
     """
 
     def __init__(
@@ -184,59 +236,71 @@ class Backend:
         caller = sys._getframe(1)
         self._defined_at = f"{caller.f_code.co_filename}, line {caller.f_lineno}"
         self._kernels: dict[tuple[str, str, str], Kernel] = {}
-        """By op, format and accuracy class."""
-        self._on_tensors: Callable[..., Callable[..., Any]] | None = None
-        """A backend's own, quicker way to call a function of arrays on tensors."""
-        self._unlisted_formats: Iterable[str] = ()
-        """Formats of results that its kernels serve without listing them."""
-        self._find_op: Callable[[str], Op] = find_op
-
-    def _serve_built_in_ops(self) -> None:
-        """Its kernels are for our ops, even where a user's op has taken the name."""
-        self._find_op = BUILT_IN.__getitem__
-
-    def _serve_user_formats(self) -> None:
-        self._unlisted_formats = USER_FORMATS
+        """Its kernels, by the op's name, the input's format and the accuracy class."""
+        self._on_tensors: Callable[..., KernelFunction] | None = None
+        """Wraps a function of NumPy arrays for tensors, if the backend has a quicker way to."""
 
     def kernel(
         self,
-        op: str,
+        op: str | Op,
         *,
-        dtypes: Iterable[Any],
+        dtypes: Iterable[FormatLike],
+        targets: Iterable[FormatLike] | None = None,
         exact: bool = False,
         max_ulp: float | None = None,
         scaled_ulp: float | None = None,
     ) -> Callable[[_Function], _Function]:
-        """Register the decorated function as `op` for inputs in `dtypes`.
+        """Register the decorated function as this backend's kernel for an op.
 
-        `exact`, `max_ulp` and `scaled_ulp` are promises, checked at every measurement.
+        The function takes the op's operands by position, and the options that it understands by
+        name. `exact`, `max_ulp` and `scaled_ulp` are promises, which every measurement tests.
+
+        Args:
+            op: An op's name, which means a user's op if one has taken it, or an op of `BUILT_IN`.
+            dtypes: The formats of the input that it serves.
+            targets: For `cast` or another op with a `dtype` option, the formats of the result that
+                it serves, or "any". By default a kernel with a promise serves `FLOATS`, uint8 and
+                its `dtypes`, and one with no promise serves any.
+            exact: Promises that every result is correctly rounded.
+            max_ulp: Promises a bound on the error, in ULPs of the result.
+            scaled_ulp: Promises a bound on the error, in ULPs at the size of the result's terms.
+
+        Returns:
+            A decorator, which returns the function unchanged.
+
+        Example:
+            >>> import lowp_kernels as lk
+            >>> backend = Backend("halves")
+            >>> @backend.kernel("cast", dtypes=["float32"], targets=["float16"], exact=True)
+            ... def to_half(x, *, dtype):
+            ...     return x.astype(dtype)
+            >>> lk.cast(np.float32([0.1]), "float16", backend=backend)
+            array([0.1], dtype=float16)
         """
-        where = f"backend {self.name!r}: kernel {op!r}"
+        where = f"backend {self.name!r}: kernel {op.name if isinstance(op, Op) else op!r}"
         try:
-            definition = self._find_op(op)
-            several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
-            listed = dtypes if several else [dtypes]
-            allowed = *definition.dtypes, *USER_FORMATS
-            names = tuple(dict.fromkeys(dtype_name(d, allowed, "dtypes") for d in listed))
+            definition = op if isinstance(op, Op) else find_op(op)
+            sources = [dtype_name(x, definition.dtypes, "dtypes") for x in _as_list(dtypes)]
             accuracy, promise = read_promise(exact, max_ulp=max_ulp, scaled_ulp=scaled_ulp)
+            served = _read_targets(definition, targets, sources, bool(promise))
         except (TypeError, ValueError) as error:
             raise type(error)(f"{where}: {error}") from None
 
         def register(function: _Function) -> _Function:
-            runs: Callable[..., Any] = function
+            runs: KernelFunction = function
             try:
                 options = _read_options(definition, function)
             except TypeError as error:
                 if len(definition.operands) == 1 or not IS_LOADING.get():
                     raise TypeError(f"{where} {error}") from None
-                # It fails on its own cases, and the backend's other kernels still run.
-                options, runs = definition.options, partial(_refuse, f"{where} {error}")
+                # Only this kernel's cases fail, and the backend's other kernels still run.
+                options, runs = definition.options, partial(_raise_invalid, f"{where} {error}")
             kernel = Kernel(
-                definition.name, accuracy, promise, options, runs, definition.defined_in, names
+                definition.name, definition.defined_in, runs, options, accuracy, promise, served
             )
-            for name in names:
-                if (key := (kernel.op, name, accuracy)) in self._kernels:
-                    raise ValueError(f"{where} is the second of class {accuracy!r} for {name}")
+            for source in dict.fromkeys(sources):
+                if (key := (kernel.op, source, accuracy)) in self._kernels:
+                    raise ValueError(f"{where} is the second of class {accuracy!r} for {source}")
                 self._kernels[key] = kernel
             return function
 

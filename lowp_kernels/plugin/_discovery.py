@@ -39,7 +39,8 @@ def _renew_lock() -> None:
     _lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_renew_lock)
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 @cache
@@ -59,7 +60,7 @@ def file_of(source: str) -> str:
 
 
 def is_file_name(backend: str) -> bool:
-    return file_of(backend).lower().endswith(".py") or os.sep in backend
+    return file_of(backend).lower().endswith(".py") or os.sep in backend or "/" in backend
 
 
 def locate(backend: str | os.PathLike[str]) -> str:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers import arrays, devices
-from lowp_kernels.numbers.formats import MORE_FLOATS
 from lowp_kernels.numbers.quantized import parts_of
 from lowp_kernels.numbers.trees import map_leaves
 from lowp_kernels.ops.arguments import as_operands, has_quantized, unquantized
@@ -107,9 +106,9 @@ def _plan(
     else:
         kernel = BoundKernel(load(backend), op, call, accuracy)
     backend, is_tensor = kernel.backend, not isinstance(operands[0][0], np.dtype)
-    if is_tensor and (fmt := call.format).name in MORE_FLOATS and not arrays.torch_has(fmt.name):
+    if is_tensor and not arrays.torch_has(stored := call.format.dtype.name):
         raise UnsupportedError(
-            f"torch has no type for one value of {fmt.name}: pass a NumPy array, or use lk.quantize"
+            f"torch has no type for one value of {stored}: pass a NumPy array, or use lk.quantize"
         )
     after: list[Runner] = []
     if call.reshapes:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers import arrays, devices
-from lowp_kernels.numbers.formats import MORE_FLOATS, Array, format_of
+from lowp_kernels.numbers.formats import Array, format_of
 from lowp_kernels.numbers.gradients import as_variables, cotangent, gradients, has_gradient
 from lowp_kernels.numbers.packing import from_bytes
 from lowp_kernels.numbers.quantized import Quantized
@@ -60,7 +60,7 @@ class BoundKernel:
         options = {name: call.options[name] for name in kernel.options}
         for name, value in options.items() if backend.arrays == "torch" else ():
             if isinstance(value, np.dtype):
-                is_known = value.name not in MORE_FLOATS or arrays.torch_has(value.name)
+                is_known = arrays.torch_has(value.name)
                 options[name] = arrays.torch_dtype(value.name) if is_known else format_of(value)
             elif isinstance(value, np.ndarray):
                 options[name] = self.argument(value)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import lowp_kernels as lk
-from lowp_kernels.plugin import Backend
+from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend, define_format
 
 X = np.ones((2, 3), np.float32)
 
@@ -79,6 +79,9 @@ def test_arrays_cross_without_a_copy(arrays):
         ("sum", {"dtypes": ["int8"]}, constant(0), "dtypes must be one of"),
         ("sum", {"exact": True, "max_ulp": 1}, constant(0), "not both"),
         ("sum", {"max_ulp": float("nan")}, constant(0), "max_ulp must be a finite"),
+        ("exp", {"targets": ["float16"]}, constant(0), "dtype option, which exp lacks"),
+        ("cast", {"targets": ["int8"]}, constant(0), "targets must be one of"),
+        (BUILT_IN["sum"], {}, lambda x, *, dim: x, "kernel 'sum' takes 'dim'"),
         ("mean", {}, constant(0), "second of class"),
     ],
 )
@@ -87,6 +90,60 @@ def test_a_wrong_registration_is_reported(op, settings, kernel, message):
     backend.kernel("mean", dtypes=["float32"])(constant(0))
     with pytest.raises((TypeError, ValueError), match=message):
         backend.kernel(op, **{"dtypes": ["float32"], **settings})(kernel)
+
+
+def caster(function=lambda x, *, dtype, rounding: np.zeros(1), **settings):
+    backend = Backend("mine")
+    backend.kernel("cast", **{"dtypes": ["float32"], **settings})(function)
+    return backend
+
+
+def serves(backend, target, **options):
+    try:
+        lk.cast(X, target, backend=backend, **options)
+    except lk.UnsupportedError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("settings", "served"),
+    [
+        ({"targets": ["bf16", "fp4"]}, "bf16 fp4"),
+        ({"targets": "f16", "exact": True}, "f16"),
+        ({"targets": ["tf32"], "max_ulp": 1}, "tf32"),
+        ({"targets": "any", "exact": True}, "bf16 f16 u8 fp4 tf32"),
+        ({"exact": True}, "bf16 f16 u8"),
+        ({"dtypes": [*FLOATS, "fp4"], "exact": True}, "bf16 f16 u8 fp4"),
+        ({}, "bf16 f16 u8 fp4 tf32"),
+    ],
+)
+def test_a_cast_serves_the_targets_that_it_signed_up_for(settings, served):
+    define_format("tf32", exponent_bits=8, fraction_bits=10)
+    backend = caster(**settings)
+    targets = "bf16", "f16", "u8", "fp4", "tf32"
+    assert [target for target in targets if serves(backend, target)] == served.split()
+
+
+def test_a_target_that_is_not_listed_goes_to_the_next_kernel_or_backend():
+    backend = caster(targets=["bf16"], exact=True)
+    with pytest.raises(lk.UnsupportedError, match="does not list float16 in its targets"):
+        lk.cast(X, "f16", backend=backend)
+    lk.set_default_backends([backend, "numpy"])
+    assert (lk.cast(X, "bf16").sum(), lk.cast(X, "f16").sum()) == (0, 6)
+    backend.kernel("cast", dtypes=["float32"])(lambda x, *, dtype: -x)
+    assert lk.cast(X, "f16", backend=backend).sum() == -6
+
+
+def test_a_promise_covers_stochastic_rounding_only_if_the_kernel_takes_its_randomness():
+    with pytest.raises(lk.UnsupportedError, match="must take 'seed'"):
+        lk.cast(X, "bf16", rounding="stochastic", backend=caster(exact=True))
+    assert serves(caster(), "bf16", rounding="stochastic")
+    seeded = caster(lambda x, *, dtype, rounding, seed: x, exact=True)
+    noisy = caster(lambda x, *, dtype, rounding, noise: x, exact=True)
+    calls = {}, {"seed": 1}, {"noise": np.zeros(X.shape, np.uint8)}
+    assert [serves(seeded, "bf16", rounding="stochastic", **x) for x in calls] == [1, 1, 0]
+    assert [serves(noisy, "bf16", rounding="stochastic", **x) for x in calls] == [0, 0, 1]
 
 
 def test_a_file_as_windows_saves_it(tmp_path):

@@ -118,23 +118,6 @@ def test_an_unknown_name_lists_the_known_ones_and_suggests_none(name):
     assert "Did you mean" not in str(error.value)
 
 
-def test_an_older_backend_claims_nothing_new():
-    assert [*plugin.FLOATS] == oracle.FLOATS
-    assert [*plugin.FORMATS] == [*oracle.FLOATS, "uint8"]
-    old = plugin.Backend("old")
-
-    @old.kernel("cast", dtypes=plugin.FLOATS, exact=True)
-    def cast(x, *, dtype, rounding):
-        return x.astype(plugin.FORMATS[dtype.name].dtype)
-
-    with pytest.raises(lk.UnsupportedError, match="no cast kernel for float8_e4m3fnuz"):
-        lk.cast(array([1], "float8_e4m3fnuz"), "float32", backend=old)
-    with pytest.raises(lk.UnsupportedError, match="must list float4_e2m1fn in dtypes"):
-        lk.cast(np.ones(1), "fp4", backend=old)
-    with pytest.raises(lk.UnsupportedError, match="must take 'seed'"):
-        lk.cast(np.ones(1), "bf16", rounding="stochastic", backend=old)
-
-
 def test_a_users_format_is_rounded_to_and_measured_in():
     tf32 = plugin.define_format("tf32", exponent_bits=8, fraction_bits=10)
     info = gfloat.FormatInfo(**vars(GFLOAT["bfloat16"]) | {"k": 19, "precision": 11})

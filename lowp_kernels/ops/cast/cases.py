@@ -1,12 +1,14 @@
-"""The catalogue's casts."""
+"""The cases that come with the op `cast`."""
 
 from collections.abc import Iterator
 
-from lowp_kernels.numbers.formats import INTEGERS, MORE_FLOATS
+from lowp_kernels.numbers.formats import ALL_FLOATS, FLOATS, INTEGERS
 from lowp_kernels.ops.op import ONE_AND_ALL, Entry, in_every_configuration
 
 _NARROW = ("bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
-_SMALL, _MEDIUM, _LARGE = (257, 65), (1024, 1024), (4096, 4096)
+_SMALL = 257, 65  # Odd sizes, which leave a vector loop a remainder.
+_MEDIUM = 1024, 1024  # It fits the last cache.
+_LARGE = 4096, 4096  # It does not.
 _OTHER_TARGETS = {
     "float64": ("float32", "bfloat16", "float16", "float8_e4m3fn"),
     "bfloat16": ("float32", "float16", "float8_e4m3fn"),
@@ -14,12 +16,14 @@ _OTHER_TARGETS = {
     "float8_e4m3fn": ("bfloat16",),
     "float8_e5m2": ("float16",),
 }
-# A kernel that predates these formats and stochastic rounding must meet neither unasked. So each
-# case with them has a source that the kernel does not list, or a seed that it does not take.
+_STORAGE_ONLY = [name for name in ALL_FLOATS if name not in FLOATS]
+"""The floats with no arithmetic, such as float4. Few kernels have them, so each case with one also
+has a source that a kernel must list, or a seed that it must take."""
 _SEEDED = {"rounding": "stochastic", "seed": 1}
 
 
 def selection() -> Iterator[Entry]:
+    """Yield the cases that run when a command names no op."""
     for target in _NARROW:
         yield Entry("float32", _MEDIUM, {"dtype": target}, threads=ONE_AND_ALL)
     yield Entry("float32", _LARGE, {"dtype": "bfloat16"}, threads=("all",))
@@ -39,6 +43,7 @@ def selection() -> Iterator[Entry]:
 
 
 def catalogue() -> Iterator[Entry]:
+    """Yield the further cases that `--op cast` adds."""
     for target in _NARROW:
         yield Entry("float32", _LARGE, {"dtype": target}, threads=ONE_AND_ALL)
         for policy in ({"rounding": "toward_zero"}, {"saturate": True}):
@@ -53,18 +58,18 @@ def catalogue() -> Iterator[Entry]:
         yield Entry(source, _MEDIUM, {"dtype": "bfloat16"})
         for target in ("bfloat16", "float32"):
             yield Entry(source, _SMALL, {"dtype": target}, ("wide", "midpoints"))
-    for target in (*_NARROW, *MORE_FLOATS):
+    for target in (*_NARROW, *_STORAGE_ONLY):
         options = {"dtype": target, **_SEEDED}
         yield Entry("float32", _MEDIUM, options, threads=ONE_AND_ALL)
         yield Entry("float32", _SMALL, options, ("constant", "wide", "subnormal", "overflow"))
-    for source in MORE_FLOATS:
+    for source in _STORAGE_ONLY:
         for target in ("bfloat16", "float32", "float8_e4m3fn"):
             yield Entry(source, _MEDIUM, {"dtype": target})
             yield Entry(source, _SMALL, {"dtype": target}, ("wide", "special"))
 
 
 def swept_options(source: str) -> list[dict[str, str]]:
-    """The formats that the catalogue casts this one to."""
-    own = (x.options for x in catalogue() if x.dtype == source and "seed" not in x.options)
-    targets = (options["dtype"] for options in own)
+    """List the options of a sweep: each format that the catalogue casts `source` to."""
+    entries = (x for x in catalogue() if x.dtype == source and "seed" not in x.options)
+    targets = (entry.options["dtype"] for entry in entries)
     return [{"dtype": target} for target in dict.fromkeys(targets)]

@@ -1,25 +1,16 @@
-"""The arguments of a cast."""
-
-from typing import Any
+"""The op `cast`, which rounds an array to another format, and the validation of its options."""
 
 import numpy as np
 
 from lowp_kernels.numbers.arrays import as_numpy
-from lowp_kernels.numbers.formats import (
-    ALL_FLOATS,
-    DTYPES,
-    FORMATS,
-    USER_FORMATS,
-    Array,
-    result_format,
-)
+from lowp_kernels.numbers.formats import ALL_FLOATS, DTYPES, USER_FORMATS, Array, result_format
 from lowp_kernels.ops.arguments import differing, is_integer, validate_flag
 from lowp_kernels.ops.cast import cases, reference
 from lowp_kernels.ops.op import Call, Elementwise, Op, Operand, Result, Shape
 from lowp_kernels.support.names import choose
 
 
-def _validate_noise(noise: Any, shape: Shape) -> Array:
+def _validate_noise(noise: object, shape: Shape) -> Array:
     given = as_numpy(noise, "noise")
     if given.dtype.kind != "u":
         raise TypeError(f"noise must be uint8, uint16, uint32 or uint64, not {given.dtype.name}")
@@ -28,7 +19,7 @@ def _validate_noise(noise: Any, shape: Shape) -> Array:
     return given
 
 
-def _validate_seed(seed: Any) -> int:
+def _validate_seed(seed: object) -> int:
     if not is_integer(seed):
         raise TypeError(f"seed must be an integer, not {seed!r}")
     if not 0 <= seed <= np.iinfo(np.uint64).max:
@@ -38,11 +29,11 @@ def _validate_seed(seed: Any) -> int:
 
 def _validate(
     x: Operand,
-    dtype: Any = None,
+    dtype: object = None,
     rounding: str = "nearest_even",
     saturate: bool = False,
-    noise: Any = None,
-    seed: Any = None,
+    noise: object = None,
+    seed: object = None,
 ) -> Call:
     fmt = result_format(dtype, (*ALL_FLOATS, "uint8"))
     rounding = choose("rounding", rounding, ("nearest_even", "toward_zero", "stochastic"))
@@ -58,14 +49,10 @@ def _validate(
         "noise": None if noise is None else _validate_noise(noise, x.shape),
         "seed": None if seed is None else _validate_seed(seed),
     }
-    opt_ins = {fmt.name} - FORMATS.keys()
-    if rounding == "stochastic":
-        opt_ins |= given or {"seed"}
     return Call(
         [Result(fmt, x.shape)],
         options,
         differing(options, rounding="nearest_even", saturate=False) | {"dtype", *given},
-        opt_ins=frozenset(opt_ins),
         unmeasurable=None if noise is None else "a case cannot hold noise: give it a seed",
     )
 

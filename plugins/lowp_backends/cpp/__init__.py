@@ -16,7 +16,6 @@ from lowp_backends.cpp.library import ISA
 from lowp_kernels.plugin import Backend
 
 backend = Backend("cpp", description=f"C++, {ISA}")
-backend._serve_built_in_ops()
 backend._on_tensors = tensors.on_tensors
 cast.register(backend)
 reductions.register(backend)

@@ -6,7 +6,7 @@ import numpy as np
 
 from lowp_backends.cpp.library import TYPES, Array, native, threads_for, typed
 from lowp_backends.cpp.rows import LAYER_FORMATS
-from lowp_kernels.plugin import Backend
+from lowp_kernels.plugin import BUILT_IN, Backend
 
 _FAST_ULP = {"bfloat16": 0.76, "float16": 2.6}
 """The weights of both sums are within 2^-11, and then the result is rounded."""
@@ -42,6 +42,10 @@ def _attention(
 
 
 def register(backend: Backend) -> None:
-    backend.kernel("attention", dtypes=LAYER_FORMATS, exact=True)(partial(_attention, False))
+    backend.kernel(BUILT_IN["attention"], dtypes=LAYER_FORMATS, exact=True)(
+        partial(_attention, False)
+    )
     for name, bound in _FAST_ULP.items():
-        backend.kernel("attention", dtypes=[name], scaled_ulp=bound)(partial(_attention, True))
+        backend.kernel(BUILT_IN["attention"], dtypes=[name], scaled_ulp=bound)(
+            partial(_attention, True)
+        )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lowp_backends.cpp.library import TYPES, Array, native, threads_for, typed
-from lowp_kernels.plugin import FLOATS, INTEGERS, MORE_FLOATS, Backend, empty_result
+from lowp_kernels.plugin import BUILT_IN, INTEGERS, Backend, empty_result
 
 
 def _cast(
@@ -29,4 +29,6 @@ def _cast(
 
 
 def register(backend: Backend) -> None:
-    backend.kernel("cast", dtypes=FLOATS + MORE_FLOATS + INTEGERS, exact=True)(_cast)
+    compiled = [name for name in BUILT_IN["cast"].dtypes if np.dtype(name) in TYPES]
+    targets = [name for name in compiled if name == "uint8" or name not in INTEGERS]
+    backend.kernel(BUILT_IN["cast"], dtypes=compiled, targets=targets, exact=True)(_cast)

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from lowp_backends.cpp.library import TYPES, native, threads_for
 from lowp_backends.cpp.rows import LAYER_FORMATS
-from lowp_kernels.plugin import FORMATS, Backend, empty_result
+from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend, empty_result
 
 Array = NDArray[Any]
 
-_NARROW = [name for name, fmt in FORMATS.items() if fmt.dtype.itemsize <= 2 and name != "uint8"]
+_NARROW = [name for name in FLOATS if np.dtype(name).itemsize <= 2]
 _SILU = native.FUNCTIONS.index("silu")
 _GELU = {"none": native.FUNCTIONS.index("gelu"), "tanh": native.FUNCTIONS.index("gelu_tanh")}
 
@@ -51,9 +51,9 @@ def _gelu(fast: bool, x: Array, *, approximate: str) -> Array:
 
 
 def _register_activation(backend: Backend, name: str, kernel: Any, *functions: int) -> None:
-    backend.kernel(name, dtypes=LAYER_FORMATS, exact=True)(partial(kernel, False))
+    backend.kernel(BUILT_IN[name], dtypes=LAYER_FORMATS, exact=True)(partial(kernel, False))
     bound = max(map(native.fast_bound, functions))
-    backend.kernel(name, dtypes=["float32"], max_ulp=bound)(partial(kernel, True))
+    backend.kernel(BUILT_IN[name], dtypes=["float32"], max_ulp=bound)(partial(kernel, True))
 
 
 def register(backend: Backend) -> None:
@@ -66,8 +66,12 @@ def register(backend: Backend) -> None:
         # The square root instruction is quicker than a table.
         has_table = direct is _of_one and name != "sqrt"
         narrow = partial(_look_up, index) if has_table else partial(direct, index, False)
-        backend.kernel(name, dtypes=_NARROW, exact=True)(narrow)
-        backend.kernel(name, dtypes=["float32"], exact=True)(partial(direct, index, False))
+        backend.kernel(BUILT_IN[name], dtypes=_NARROW, exact=True)(narrow)
+        backend.kernel(BUILT_IN[name], dtypes=["float32"], exact=True)(
+            partial(direct, index, False)
+        )
         # Each bound stands beside its kernel, in plugins/include/lowp/math.
         if bound := native.fast_bound(index):
-            backend.kernel(name, dtypes=["float32"], max_ulp=bound)(partial(direct, index, True))
+            backend.kernel(BUILT_IN[name], dtypes=["float32"], max_ulp=bound)(
+                partial(direct, index, True)
+            )

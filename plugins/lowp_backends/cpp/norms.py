@@ -8,7 +8,7 @@ import numpy as np
 
 from lowp_backends.cpp.library import TYPES, Array, contiguous, native, threads_for, typed
 from lowp_backends.cpp.rows import LAYER_FORMATS, as_rows
-from lowp_kernels.plugin import Backend, empty_result
+from lowp_kernels.plugin import BUILT_IN, Backend, empty_result
 
 Shape = tuple[int, ...]
 
@@ -80,13 +80,13 @@ def _group_norm(
 
 
 def register(backend: Backend) -> None:
-    backend.kernel("var", dtypes=LAYER_FORMATS, exact=True)(_var)
+    backend.kernel(BUILT_IN["var"], dtypes=LAYER_FORMATS, exact=True)(_var)
     norms: dict[str, Any] = {
         "layer_norm": partial(_layer_norm, True),
         "rms_norm": _rms_norm,
         "group_norm": _group_norm,
     }
     for op, kernel in norms.items():
-        backend.kernel(op, dtypes=LAYER_FORMATS, exact=True)(partial(kernel, False))
+        backend.kernel(BUILT_IN[op], dtypes=LAYER_FORMATS, exact=True)(partial(kernel, False))
         # The bound is derived in src/simd/norms.cpp.
-        backend.kernel(op, dtypes=["float32"], scaled_ulp=6)(partial(kernel, True))
+        backend.kernel(BUILT_IN[op], dtypes=["float32"], scaled_ulp=6)(partial(kernel, True))

@@ -8,7 +8,7 @@ import numpy as np
 
 from lowp_backends.cpp.library import TYPES, Array, native, threads_for, typed
 from lowp_backends.cpp.rows import LAYER_FORMATS
-from lowp_kernels.plugin import Backend
+from lowp_kernels.plugin import BUILT_IN, Backend
 
 _FAST_ULP = {"bfloat16": 0.51, "float16": 0.57, "float32": 513}
 """A term is rounded to float32 at most 512 times, and then the sum to its format."""
@@ -47,8 +47,8 @@ def _linear(fast: bool, x: Array, weight: Array, bias: Array | None) -> Array:
 
 def register(backend: Backend) -> None:
     formats = (*LAYER_FORMATS, "float8_e4m3fn", "float8_e5m2")
-    backend.kernel("matmul", dtypes=formats, exact=True)(partial(_matmul, False))
-    backend.kernel("linear", dtypes=LAYER_FORMATS, exact=True)(partial(_linear, False))
+    backend.kernel(BUILT_IN["matmul"], dtypes=formats, exact=True)(partial(_matmul, False))
+    backend.kernel(BUILT_IN["linear"], dtypes=LAYER_FORMATS, exact=True)(partial(_linear, False))
     for name, bound in _FAST_ULP.items():
-        backend.kernel("matmul", dtypes=[name], scaled_ulp=bound)(partial(_matmul, True))
-        backend.kernel("linear", dtypes=[name], scaled_ulp=bound)(partial(_linear, True))
+        backend.kernel(BUILT_IN["matmul"], dtypes=[name], scaled_ulp=bound)(partial(_matmul, True))
+        backend.kernel(BUILT_IN["linear"], dtypes=[name], scaled_ulp=bound)(partial(_linear, True))

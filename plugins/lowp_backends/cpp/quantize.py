@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lowp_backends.cpp.library import TYPES, Array, contiguous, native, threads_for
-from lowp_kernels.plugin import FLOATS, Backend, Quantized, ieee_arithmetic, scheme_of
+from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend, Quantized, ieee_arithmetic, scheme_of
 
 _ONE = np.array(1, np.float32)
 
@@ -74,5 +74,5 @@ def _dequantize(q: Quantized, *, dtype: np.dtype[Any]) -> Array:
 
 
 def register(backend: Backend) -> None:
-    backend.kernel("quantize", dtypes=FLOATS, exact=True)(_quantize)
-    backend.kernel("dequantize", dtypes=FLOATS, exact=True)(_dequantize)
+    backend.kernel(BUILT_IN["quantize"], dtypes=FLOATS, exact=True)(_quantize)
+    backend.kernel(BUILT_IN["dequantize"], dtypes=FLOATS, exact=True)(_dequantize)

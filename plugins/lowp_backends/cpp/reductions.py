@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowp_backends.cpp.library import TYPES, native, threads_for
-from lowp_kernels.plugin import FLOATS, Backend
+from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend
 
 Shape = tuple[int, ...]
 
@@ -31,6 +31,8 @@ def _reduce(
 
 def register(backend: Backend) -> None:
     for index, name in enumerate(native.REDUCTIONS):
-        backend.kernel(name, dtypes=FLOATS, exact=True)(partial(_reduce, index, False))
+        backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(partial(_reduce, index, False))
         # The bound is derived in src/simd/double_sums.cpp.
-        backend.kernel(name, dtypes=["float64"], scaled_ulp=4)(partial(_reduce, index, True))
+        backend.kernel(BUILT_IN[name], dtypes=["float64"], scaled_ulp=4)(
+            partial(_reduce, index, True)
+        )

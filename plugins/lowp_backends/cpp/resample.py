@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowp_backends.cpp.library import TYPES, native, threads_for
-from lowp_kernels.plugin import Backend, is_channels_last, step_of, window_starts
+from lowp_kernels.plugin import BUILT_IN, Backend, is_channels_last, step_of, window_starts
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -107,6 +107,10 @@ def _max_pool(
 
 
 def register(backend: Backend) -> None:
-    backend.kernel("interpolate", dtypes=(*_FORMATS, "uint8"), exact=True)(_interpolate)
-    backend.kernel("interpolate_backward", dtypes=_FORMATS, exact=True)(_interpolate_backward)
-    backend.kernel("fractional_max_pool2d", dtypes=(*_FORMATS, "uint8"), exact=True)(_max_pool)
+    backend.kernel(BUILT_IN["interpolate"], dtypes=(*_FORMATS, "uint8"), exact=True)(_interpolate)
+    backend.kernel(BUILT_IN["interpolate_backward"], dtypes=_FORMATS, exact=True)(
+        _interpolate_backward
+    )
+    backend.kernel(BUILT_IN["fractional_max_pool2d"], dtypes=(*_FORMATS, "uint8"), exact=True)(
+        _max_pool
+    )

@@ -6,7 +6,7 @@ import numpy as np
 
 from lowp_backends.cpp.library import TYPES, Array, contiguous, native, threads_for
 from lowp_backends.cpp.rows import LAYER_FORMATS, as_rows
-from lowp_kernels.plugin import Backend
+from lowp_kernels.plugin import BUILT_IN, Backend
 
 _OPS = ("softmax", "log_softmax", "logsumexp")
 
@@ -38,6 +38,6 @@ def _logsumexp(fast: bool, x: Array, *, axis: tuple[int, ...]) -> Array:
 def register(backend: Backend) -> None:
     for op in _OPS:
         kernel = partial(_logsumexp) if op == "logsumexp" else partial(_softmax, op)
-        backend.kernel(op, dtypes=LAYER_FORMATS, exact=True)(partial(kernel, False))
+        backend.kernel(BUILT_IN[op], dtypes=LAYER_FORMATS, exact=True)(partial(kernel, False))
         # The bound is derived in src/layers/softmax.cpp.
-        backend.kernel(op, dtypes=["float32"], max_ulp=9)(partial(kernel, True))
+        backend.kernel(BUILT_IN[op], dtypes=["float32"], max_ulp=9)(partial(kernel, True))

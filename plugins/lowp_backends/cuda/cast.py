@@ -13,7 +13,7 @@ from lowp_backends.cuda import device
 from lowp_backends.cuda.declarations import TYPES
 from lowp_backends.cuda.device import Array, Shape
 from lowp_backends.cuda.walks import GROUP, Layout, layout_of
-from lowp_kernels.plugin import FLOATS, INTEGERS, MORE_FLOATS, Backend
+from lowp_kernels.plugin import BUILT_IN, INTEGERS, Backend
 
 
 @lru_cache(maxsize=256)
@@ -72,7 +72,10 @@ def contiguous(x: Array, order: Sequence[int] | None = None) -> Array:
 
 
 def register(backend: Backend) -> None:
-    @backend.kernel("cast", dtypes=FLOATS + MORE_FLOATS + INTEGERS, exact=True)
+    compiled = [name for name in BUILT_IN["cast"].dtypes if name in TYPES]
+    targets = [name for name in compiled if name == "uint8" or name not in INTEGERS]
+
+    @backend.kernel(BUILT_IN["cast"], dtypes=compiled, targets=targets, exact=True)
     def cast(
         x: Array,
         *,

@@ -11,7 +11,7 @@ from lowp_backends.cuda.declarations import FUNCTIONS, TYPES
 from lowp_backends.cuda.device import Array, Gpu, Key, Shape
 from lowp_backends.cuda.variants import LOOK_UP_THREADS, THREADS
 from lowp_backends.cuda.walks import GROUP, Layout, layout_of
-from lowp_kernels.plugin import FLOATS, Backend
+from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend
 
 _NARROW = [name for name in FLOATS if np.dtype(name).itemsize <= 2]
 _IN_TWO_PRECISIONS = "arithmetic", "divide", "sqrt"
@@ -81,18 +81,20 @@ def register(backend: Backend) -> None:
         ("silu", partial(_activate, "silu"), bounds.pop("silu")),
     ]
     for name, kernel, bound in activations:
-        backend.kernel(name, dtypes=["bfloat16", "float16", "float32"], exact=True)(
+        backend.kernel(BUILT_IN[name], dtypes=["bfloat16", "float16", "float32"], exact=True)(
             partial(kernel, 0)
         )
-        backend.kernel(name, dtypes=["float32"], max_ulp=bound)(partial(kernel, 1))
+        backend.kernel(BUILT_IN[name], dtypes=["float32"], max_ulp=bound)(partial(kernel, 1))
     for function in (function for function in FUNCTIONS if function.name in bounds):
         name, bound = function.name, function.fast_ulp
         exact = partial(_map, name, 0)
         narrow = exact if function.operands == 2 else partial(_look_up, name)
-        backend.kernel(name, dtypes=_NARROW, exact=True)(narrow)
-        backend.kernel(name, dtypes=["float32"], exact=True)(exact)
-        backend.kernel(name, dtypes=["float32"], max_ulp=bound)(partial(_map, name, 1))
+        backend.kernel(BUILT_IN[name], dtypes=_NARROW, exact=True)(narrow)
+        backend.kernel(BUILT_IN[name], dtypes=["float32"], exact=True)(exact)
+        backend.kernel(BUILT_IN[name], dtypes=["float32"], max_ulp=bound)(partial(_map, name, 1))
     for choice, name in enumerate(("add", "subtract", "multiply")):
-        backend.kernel(name, dtypes=FLOATS, exact=True)(partial(_map, "arithmetic", choice))
+        backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(
+            partial(_map, "arithmetic", choice)
+        )
     for name in ("divide", "sqrt"):
-        backend.kernel(name, dtypes=FLOATS, exact=True)(partial(_map, name, 0))
+        backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(partial(_map, name, 0))

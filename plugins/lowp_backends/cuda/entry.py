@@ -18,6 +18,5 @@ _FAMILIES = (
 )
 _about = import_module("lowp_backends.cuda.compiler").describe()
 backend = Backend("cuda", arrays="cupy", device="cuda", description=_about)
-backend._serve_built_in_ops()
 for _family in _FAMILIES:
     import_module(f"lowp_backends.cuda.{_family}").register(backend)

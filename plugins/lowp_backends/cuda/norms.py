@@ -10,7 +10,7 @@ from lowp_backends.cuda import device, rows
 from lowp_backends.cuda.cast import contiguous, copy
 from lowp_backends.cuda.device import Array, Shape
 from lowp_backends.cuda.walks import Layout, layout_of
-from lowp_kernels.plugin import Backend, is_channels_last
+from lowp_kernels.plugin import BUILT_IN, Backend, is_channels_last
 
 _VARIANCE, _CENTRED, _ROOT_MEAN_SQUARE = range(3)
 
@@ -89,4 +89,4 @@ def _group_norm(
 def register(backend: Backend) -> None:
     kernels: dict[str, Any] = {"var": _var, "layer_norm": _layer_norm, "rms_norm": _rms_norm}
     for name, kernel in (*kernels.items(), ("group_norm", _group_norm)):
-        backend.kernel(name, dtypes=rows.LAYER_FORMATS, exact=True)(kernel)
+        backend.kernel(BUILT_IN[name], dtypes=rows.LAYER_FORMATS, exact=True)(kernel)

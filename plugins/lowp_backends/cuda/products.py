@@ -10,7 +10,7 @@ from lowp_backends.cuda.cast import contiguous
 from lowp_backends.cuda.declarations import TYPES
 from lowp_backends.cuda.device import Array, Shape
 from lowp_backends.cuda.walks import Layout, layout_of
-from lowp_kernels.plugin import Backend
+from lowp_kernels.plugin import BUILT_IN, Backend
 
 _TILE, _SCRATCH_BYTES = 64, 1 << 26
 
@@ -86,6 +86,6 @@ def _attention(
 
 def register(backend: Backend) -> None:
     formats = (*rows.LAYER_FORMATS, "float8_e4m3fn", "float8_e5m2")
-    backend.kernel("matmul", dtypes=formats, exact=True)(_matmul)
-    backend.kernel("linear", dtypes=rows.LAYER_FORMATS, exact=True)(_linear)
-    backend.kernel("attention", dtypes=rows.LAYER_FORMATS, exact=True)(_attention)
+    backend.kernel(BUILT_IN["matmul"], dtypes=formats, exact=True)(_matmul)
+    backend.kernel(BUILT_IN["linear"], dtypes=rows.LAYER_FORMATS, exact=True)(_linear)
+    backend.kernel(BUILT_IN["attention"], dtypes=rows.LAYER_FORMATS, exact=True)(_attention)

@@ -11,7 +11,7 @@ from lowp_backends.cuda.cast import contiguous
 from lowp_backends.cuda.declarations import TYPES
 from lowp_backends.cuda.device import Array
 from lowp_backends.cuda.walks import GROUP, row_walk
-from lowp_kernels.plugin import FLOATS, Backend, Quantized, scheme_of
+from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend, Quantized, scheme_of
 
 _RULES = "floor", "ceil", "even", "rceil"
 
@@ -74,5 +74,5 @@ def _dequantize(q: Quantized, *, dtype: np.dtype[Any]) -> Array:
 
 
 def register(backend: Backend) -> None:
-    backend.kernel("quantize", dtypes=FLOATS, exact=True)(_quantize)
-    backend.kernel("dequantize", dtypes=FLOATS, exact=True)(_dequantize)
+    backend.kernel(BUILT_IN["quantize"], dtypes=FLOATS, exact=True)(_quantize)
+    backend.kernel(BUILT_IN["dequantize"], dtypes=FLOATS, exact=True)(_dequantize)

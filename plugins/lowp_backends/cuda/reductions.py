@@ -11,7 +11,7 @@ from lowp_backends.cuda.declarations import TYPES
 from lowp_backends.cuda.device import Array, Gpu, Key, Shape
 from lowp_backends.cuda.variants import THREADS
 from lowp_backends.cuda.walks import GROUP, Layout, layout_of
-from lowp_kernels.plugin import FLOATS, Backend
+from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend
 
 _WARP = 32
 _SLOTS, _SLOT_BYTES = 256, 8 * 137
@@ -85,4 +85,4 @@ def _reduce(reduction: int, x: Array, *, axis: Shape, dtype: np.dtype[Any]) -> A
 
 def register(backend: Backend) -> None:
     for index, name in enumerate(("sum", "mean", "sum_of_squares", "norm")):
-        backend.kernel(name, dtypes=FLOATS, exact=True)(partial(_reduce, index))
+        backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(partial(_reduce, index))

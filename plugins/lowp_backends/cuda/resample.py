@@ -13,6 +13,7 @@ from lowp_backends.cuda.device import Array, Gpu, Shape
 from lowp_backends.cuda.variants import THREADS
 from lowp_backends.cuda.walks import layout_of
 from lowp_kernels.plugin import (
+    BUILT_IN,
     FORMATS,
     Backend,
     Taps,
@@ -166,6 +167,10 @@ def _max_pool(
 
 
 def register(backend: Backend) -> None:
-    backend.kernel("interpolate", dtypes=(*_FORMATS, "uint8"), exact=True)(_interpolate)
-    backend.kernel("interpolate_backward", dtypes=_FORMATS, exact=True)(_interpolate_backward)
-    backend.kernel("fractional_max_pool2d", dtypes=(*_FORMATS, "uint8"), exact=True)(_max_pool)
+    backend.kernel(BUILT_IN["interpolate"], dtypes=(*_FORMATS, "uint8"), exact=True)(_interpolate)
+    backend.kernel(BUILT_IN["interpolate_backward"], dtypes=_FORMATS, exact=True)(
+        _interpolate_backward
+    )
+    backend.kernel(BUILT_IN["fractional_max_pool2d"], dtypes=(*_FORMATS, "uint8"), exact=True)(
+        _max_pool
+    )

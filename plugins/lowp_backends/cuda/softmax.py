@@ -8,7 +8,7 @@ import numpy as np
 from lowp_backends.cuda import device, rows
 from lowp_backends.cuda.cast import contiguous
 from lowp_backends.cuda.device import Array, Gpu, Shape
-from lowp_kernels.plugin import Backend, ieee_arithmetic
+from lowp_kernels.plugin import BUILT_IN, Backend, ieee_arithmetic
 
 _OPS = ("softmax", "log_softmax", "logsumexp")
 
@@ -56,5 +56,5 @@ def _logsumexp(x: Array, *, axis: Shape) -> Array:
 
 def register(backend: Backend) -> None:
     for op in _OPS[:2]:
-        backend.kernel(op, dtypes=rows.LAYER_FORMATS, exact=True)(partial(_softmax, op))
-    backend.kernel("logsumexp", dtypes=rows.LAYER_FORMATS, exact=True)(_logsumexp)
+        backend.kernel(BUILT_IN[op], dtypes=rows.LAYER_FORMATS, exact=True)(partial(_softmax, op))
+    backend.kernel(BUILT_IN["logsumexp"], dtypes=rows.LAYER_FORMATS, exact=True)(_logsumexp)

@@ -15,7 +15,7 @@ import numpy as np
 from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 from numpy.typing import NDArray
 
-from lowp_kernels.plugin import Backend
+from lowp_kernels.plugin import BUILT_IN, Backend
 
 _about = f"fast_image_resize, in cykooz.resizer {version('cykooz.resizer')}"
 backend = Backend("fast-image-resize", description=_about)
@@ -39,7 +39,7 @@ def prepare(pixels: NDArray[Any], size: tuple[int, ...], mode: str) -> Callable[
     return resize
 
 
-@backend.kernel("interpolate", dtypes=["uint8"])
+@backend.kernel(BUILT_IN["interpolate"], dtypes=["uint8"])
 def _interpolate(
     x: NDArray[Any], *, size: tuple[int, ...], mode: str, antialias: bool
 ) -> NDArray[Any]:

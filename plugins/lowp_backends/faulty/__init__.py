@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lowp_kernels.plugin import Backend, ieee_arithmetic, interpolation_taps
+from lowp_kernels.plugin import BUILT_IN, Backend, ieee_arithmetic, interpolation_taps
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -23,7 +23,7 @@ def _require(mode: str, served: str) -> None:
         raise NotImplementedError(f"this faulty kernel is for mode={served}")
 
 
-@backend.kernel("interpolate", dtypes=["bfloat16"], scaled_ulp=1)
+@backend.kernel(BUILT_IN["interpolate"], dtypes=["bfloat16"], scaled_ulp=1)
 @ieee_arithmetic()
 def index_in_bfloat16(x: Array, *, size: Shape, mode: str, align_corners: bool) -> Array:
     """Above 256 a bfloat16 cannot tell neighbouring pixels apart."""
@@ -39,7 +39,7 @@ def index_in_bfloat16(x: Array, *, size: Shape, mode: str, align_corners: bool) 
     return values.astype(x.dtype)
 
 
-@backend.kernel("interpolate", dtypes=["uint8"], scaled_ulp=1)
+@backend.kernel(BUILT_IN["interpolate"], dtypes=["uint8"], scaled_ulp=1)
 def uint8_between_passes(x: Array, *, size: Shape, mode: str, antialias: bool) -> Array:
     """The first pass overshoots 0…255, and its buffer clips that."""
     _require(mode, "bicubic")
@@ -51,7 +51,7 @@ def uint8_between_passes(x: Array, *, size: Shape, mode: str, antialias: bool) -
     return x
 
 
-@backend.kernel("interpolate_backward", dtypes=["bfloat16"], scaled_ulp=1)
+@backend.kernel(BUILT_IN["interpolate_backward"], dtypes=["bfloat16"], scaled_ulp=1)
 @ieee_arithmetic()
 def backward_in_bfloat16(grad: Array, *, input_size: Shape) -> Array:
     """Nearest's gradient, added up in the result itself."""
@@ -71,14 +71,14 @@ def _rows(x: Array, axis: Shape) -> Array:
     return moved.reshape(*moved.shape[: x.ndim - len(axis)], math.prod(x.shape[a] for a in axis))
 
 
-@backend.kernel("sum", dtypes=["bfloat16"], scaled_ulp=1)
+@backend.kernel(BUILT_IN["sum"], dtypes=["bfloat16"], scaled_ulp=1)
 @ieee_arithmetic()
 def sum_in_bfloat16(x: Array, *, axis: Shape) -> Array:
     """It stalls at 256 times its terms."""
     return _rows(x, axis).sum(-1)
 
 
-@backend.kernel("sum_of_squares", dtypes=["float32"], scaled_ulp=1)
+@backend.kernel(BUILT_IN["sum_of_squares"], dtypes=["float32"], scaled_ulp=1)
 @ieee_arithmetic()
 def squares_in_any_order(x: Array, *, axis: Shape) -> Array:
     """As atomic additions take them."""
@@ -86,15 +86,13 @@ def squares_in_any_order(x: Array, *, axis: Shape) -> Array:
     return np.cumsum(squares, -1)[..., -1] if squares.size else squares.sum(-1)
 
 
-@backend.kernel("cast", dtypes=["float32"], exact=True)
+@backend.kernel(BUILT_IN["cast"], dtypes=["float32"], targets=["bfloat16"], exact=True)
 def truncating_cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
     """A bfloat16 is the upper half of a float32, so a shift looks like a cast."""
-    if dtype.name != "bfloat16":
-        raise NotImplementedError("this faulty kernel casts to bfloat16")
     return np.asarray(x.view(np.uint32) >> 16).astype(np.uint16).view(dtype)
 
 
-@backend.kernel("atan2", dtypes=["float32"], max_ulp=4)
+@backend.kernel(BUILT_IN["atan2"], dtypes=["float32"], max_ulp=4)
 @ieee_arithmetic()
 def atan2_by_series(y: Array, x: Array) -> Array:
     """Forty terms of Gregory's series, which are plenty but for near 45°. There it is 0.8% off."""
@@ -105,7 +103,7 @@ def atan2_by_series(y: Array, x: Array) -> Array:
     return np.copysign(np.where(x < 0, np.pi - angle, angle), y).astype(np.float32)
 
 
-@backend.kernel("exp", dtypes=["float32"], max_ulp=1)
+@backend.kernel(BUILT_IN["exp"], dtypes=["float32"], max_ulp=1)
 @ieee_arithmetic()
 def exp_by_exp2(x: Array) -> Array:
     """As fast-math has it. The product's rounding error grows with x."""

@@ -11,12 +11,12 @@ import numkong
 import numpy as np
 from numpy.typing import NDArray
 
-from lowp_kernels.plugin import Backend
+from lowp_kernels.plugin import BUILT_IN, Backend
 
 backend = Backend("numkong", description=f"NumKong {version('numkong')}")
 
 
-@backend.kernel("sum", dtypes=["bfloat16", "float16", "float32", "float64"])
+@backend.kernel(BUILT_IN["sum"], dtypes=["bfloat16", "float16", "float32", "float64"])
 @np.errstate(all="ignore")
 def _sum(x: NDArray[Any], *, axis: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     if not (axis and x.size):  # It refuses the one, and may never return from the other.

@@ -16,8 +16,6 @@ from lowp_backends.numpy import (
 from lowp_kernels.plugin import Backend
 
 backend = Backend("numpy", description=f"Our exact kernels, on NumPy {np.__version__}")
-backend._serve_built_in_ops()
-backend._serve_user_formats()
 for family in (
     cast,
     reductions,

@@ -13,7 +13,7 @@ from lowp_backends.numpy.decide import LIBRARY, ROUNDING
 from lowp_backends.numpy.encode import Array, encode
 from lowp_backends.numpy.limbs import exact_sums
 from lowp_backends.numpy.products import ieee_product
-from lowp_kernels.plugin import FORMATS, Backend, Format, ieee_arithmetic
+from lowp_kernels.plugin import BUILT_IN, FORMATS, Backend, Format, ieee_arithmetic
 
 _QUERIES = 64
 _DEEPEST = 500.0
@@ -127,4 +127,4 @@ def _attention(
 
 
 def register(backend: Backend) -> None:
-    backend.kernel("attention", dtypes=decide.LAYER_FORMATS, exact=True)(_attention)
+    backend.kernel(BUILT_IN["attention"], dtypes=decide.LAYER_FORMATS, exact=True)(_attention)

@@ -7,16 +7,7 @@ import numpy as np
 
 from lowp_backends.numpy.encode import BLOCK, Array, add_with_error, encode
 from lowp_backends.numpy.stochastic import round_by_noise, seeded_noise
-from lowp_kernels.plugin import (
-    FLOATS,
-    INTEGERS,
-    MORE_FLOATS,
-    Backend,
-    Format,
-    empty_result,
-    format_of,
-    ieee_arithmetic,
-)
+from lowp_kernels.plugin import BUILT_IN, Backend, Format, empty_result, format_of, ieee_arithmetic
 
 
 def _widen(x: Array, *, toward_zero: bool, to_odd: bool = False) -> Array:
@@ -67,4 +58,5 @@ def _cast(
 
 
 def register(backend: Backend) -> None:
-    backend.kernel("cast", dtypes=FLOATS + MORE_FLOATS + INTEGERS, exact=True)(_cast)
+    cast = BUILT_IN["cast"]
+    backend.kernel(cast, dtypes=cast.dtypes, targets="any", exact=True)(_cast)

@@ -12,7 +12,15 @@ from lowp_backends.numpy import activations
 from lowp_backends.numpy.activations import GATES
 from lowp_backends.numpy.decide import LAYER_FORMATS
 from lowp_backends.numpy.encode import BLOCK, Array, encode, rounding_context
-from lowp_kernels.plugin import FLOATS, FORMATS, Backend, Format, empty_result, ieee_arithmetic
+from lowp_kernels.plugin import (
+    BUILT_IN,
+    FLOATS,
+    FORMATS,
+    Backend,
+    Format,
+    empty_result,
+    ieee_arithmetic,
+)
 
 _SLACK = 2.0**-46
 """64 times the relative error of a sound math library in float64."""
@@ -31,6 +39,7 @@ _ESTIMATES: dict[str, Callable[..., Array]] = {
     "expm1": np.expm1,
     "log": np.log,
     "log1p": np.log1p,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "sin": np.sin,
     "cos": np.cos,
     "tan": np.tan,
@@ -64,9 +73,17 @@ def _from_formula(op: str, context: Any, x: Any) -> Any:
         bits *= 2
 
 
+def _reciprocal_root(context: Any, x: Any) -> Any:
+    """Round 1 / sqrt(x) once. IEEE 754 gives -0 minus infinity, where MPFR gives plus infinity."""
+    return context.rec_sqrt(x) if x else 1 / x
+
+
 def _in_mpfr(op: str, operands: list[Array], fmt: Format) -> Array:
     context = rounding_context(fmt)
-    function = partial(_from_formula, op, context) if op in _FORMULAS else getattr(context, op)
+    if op == "rsqrt":
+        function = partial(_reciprocal_root, context)
+    else:
+        function = partial(_from_formula, op, context) if op in _FORMULAS else getattr(context, op)
     with gmpy2.context():
         numbers = (map(gmpy2.mpfr, x.tolist()) for x in operands)
         return encode(np.array([float(function(*row)) for row in zip(*numbers, strict=True)]), fmt)
@@ -126,8 +143,8 @@ def _gelu(x: Array, *, approximate: str) -> Array:
 
 
 def register(backend: Backend) -> None:
-    backend.kernel("gelu", dtypes=LAYER_FORMATS, exact=True)(_gelu)
-    backend.kernel("silu", dtypes=LAYER_FORMATS, exact=True)(partial(_of_one, "silu"))
+    backend.kernel(BUILT_IN["gelu"], dtypes=LAYER_FORMATS, exact=True)(_gelu)
+    backend.kernel(BUILT_IN["silu"], dtypes=LAYER_FORMATS, exact=True)(partial(_of_one, "silu"))
     for name in (*_ESTIMATES, *_BASIC):
         kernel = partial(_compute if name in _OF_TWO else _of_one, name)
-        backend.kernel(name, dtypes=FLOATS, exact=True)(kernel)
+        backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(kernel)

@@ -7,7 +7,7 @@ import gmpy2
 import numpy as np
 from numpy.typing import NDArray
 
-from lowp_kernels.plugin import FORMATS, Format
+from lowp_kernels.plugin import FLOATS, Format
 
 Array = NDArray[Any]
 
@@ -43,7 +43,7 @@ def encode(
         values = np.clip(values, -fmt.max_value, fmt.max_value)
     if fmt.name == "float64":
         return values
-    if fmt.name not in FORMATS:
+    if fmt.name not in FLOATS:
         return _by_value(values, fmt, toward_zero)
 
     word = np.dtype(f"u{fmt.dtype.itemsize}")

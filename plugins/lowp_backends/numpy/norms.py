@@ -12,7 +12,7 @@ from lowp_backends.numpy import decide
 from lowp_backends.numpy.decide import ROUNDING
 from lowp_backends.numpy.encode import Array, encode, round_rationals
 from lowp_backends.numpy.limbs import exact_sums
-from lowp_kernels.plugin import FORMATS, Backend, Format, empty_result, ieee_arithmetic
+from lowp_kernels.plugin import BUILT_IN, FORMATS, Backend, Format, empty_result, ieee_arithmetic
 
 
 def _spread(x: Array, centres: bool) -> tuple[Array, Array, Array, Array]:
@@ -123,4 +123,4 @@ def _group_norm(
 def register(backend: Backend) -> None:
     kernels: dict[str, Any] = {"var": var, "layer_norm": _layer_norm, "rms_norm": _rms_norm}
     for name, kernel in (*kernels.items(), ("group_norm", _group_norm)):
-        backend.kernel(name, dtypes=decide.LAYER_FORMATS, exact=True)(kernel)
+        backend.kernel(BUILT_IN[name], dtypes=decide.LAYER_FORMATS, exact=True)(kernel)

@@ -8,7 +8,7 @@ import numpy as np
 from lowp_backends.numpy import decide
 from lowp_backends.numpy.encode import BLOCK, Array, encode
 from lowp_backends.numpy.limbs import settle
-from lowp_kernels.plugin import FORMATS, Backend, Format, ieee_arithmetic
+from lowp_kernels.plugin import BUILT_IN, FORMATS, Backend, Format, ieee_arithmetic
 
 _ROWS = 128
 
@@ -66,5 +66,5 @@ def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
 
 def register(backend: Backend) -> None:
     formats = (*decide.LAYER_FORMATS, "float8_e4m3fn", "float8_e5m2")
-    backend.kernel("matmul", dtypes=formats, exact=True)(_matmul)
-    backend.kernel("linear", dtypes=decide.LAYER_FORMATS, exact=True)(_linear)
+    backend.kernel(BUILT_IN["matmul"], dtypes=formats, exact=True)(_matmul)
+    backend.kernel(BUILT_IN["linear"], dtypes=decide.LAYER_FORMATS, exact=True)(_linear)

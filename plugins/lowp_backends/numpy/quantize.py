@@ -12,6 +12,7 @@ import numpy as np
 
 from lowp_backends.numpy.encode import BLOCK, Array, encode
 from lowp_kernels.plugin import (
+    BUILT_IN,
     FLOATS,
     FORMATS,
     Backend,
@@ -104,5 +105,5 @@ def _dequantize(q: Quantized, *, dtype: np.dtype[Any]) -> Array:
 
 
 def register(backend: Backend) -> None:
-    backend.kernel("quantize", dtypes=FLOATS, exact=True)(_quantize)
-    backend.kernel("dequantize", dtypes=FLOATS, exact=True)(_dequantize)
+    backend.kernel(BUILT_IN["quantize"], dtypes=FLOATS, exact=True)(_quantize)
+    backend.kernel(BUILT_IN["dequantize"], dtypes=FLOATS, exact=True)(_dequantize)

@@ -11,7 +11,7 @@ import numpy as np
 
 from lowp_backends.numpy.encode import BLOCK, Array, encode
 from lowp_backends.numpy.limbs import settle, wide_blocks
-from lowp_kernels.plugin import FLOATS, FORMATS, Backend, Format, ieee_arithmetic
+from lowp_kernels.plugin import BUILT_IN, FLOATS, FORMATS, Backend, Format, ieee_arithmetic
 
 
 def _enclose(op: str, rows: Array) -> tuple[Array, Array]:
@@ -77,4 +77,4 @@ def _reduce(op: str, x: Array, *, axis: tuple[int, ...], dtype: np.dtype[Any]) -
 
 def register(backend: Backend) -> None:
     for name in ("sum", "mean", "sum_of_squares", "norm"):
-        backend.kernel(name, dtypes=FLOATS, exact=True)(partial(_reduce, name))
+        backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(partial(_reduce, name))

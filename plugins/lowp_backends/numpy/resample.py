@@ -12,6 +12,7 @@ import numpy as np
 
 from lowp_backends.numpy.encode import BLOCK, Array, encode, round_rationals
 from lowp_kernels.plugin import (
+    BUILT_IN,
     FORMATS,
     Backend,
     Format,
@@ -175,6 +176,10 @@ def _max_pool(
 
 
 def register(backend: Backend) -> None:
-    backend.kernel("interpolate", dtypes=(*_FORMATS, "uint8"), exact=True)(_interpolate)
-    backend.kernel("interpolate_backward", dtypes=_FORMATS, exact=True)(_interpolate_backward)
-    backend.kernel("fractional_max_pool2d", dtypes=(*_FORMATS, "uint8"), exact=True)(_max_pool)
+    backend.kernel(BUILT_IN["interpolate"], dtypes=(*_FORMATS, "uint8"), exact=True)(_interpolate)
+    backend.kernel(BUILT_IN["interpolate_backward"], dtypes=_FORMATS, exact=True)(
+        _interpolate_backward
+    )
+    backend.kernel(BUILT_IN["fractional_max_pool2d"], dtypes=(*_FORMATS, "uint8"), exact=True)(
+        _max_pool
+    )

@@ -11,7 +11,7 @@ import numpy as np
 from lowp_backends.numpy import decide
 from lowp_backends.numpy.decide import LIBRARY, ROUNDING
 from lowp_backends.numpy.encode import Array, add_with_error, encode
-from lowp_kernels.plugin import FORMATS, Backend, Format, ieee_arithmetic
+from lowp_kernels.plugin import BUILT_IN, FORMATS, Backend, Format, ieee_arithmetic
 
 _DEEPEST = 600.0
 """A term further below the largest counts as this far. All that matters is that it is not zero."""
@@ -100,5 +100,7 @@ def _logsumexp(x: Array, *, axis: tuple[int, ...]) -> Array:
 
 def register(backend: Backend) -> None:
     for name in ("softmax", "log_softmax"):
-        backend.kernel(name, dtypes=decide.LAYER_FORMATS, exact=True)(partial(_softmax, name))
-    backend.kernel("logsumexp", dtypes=decide.LAYER_FORMATS, exact=True)(_logsumexp)
+        backend.kernel(BUILT_IN[name], dtypes=decide.LAYER_FORMATS, exact=True)(
+            partial(_softmax, name)
+        )
+    backend.kernel(BUILT_IN["logsumexp"], dtypes=decide.LAYER_FORMATS, exact=True)(_logsumexp)

@@ -11,18 +11,17 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from lowp_kernels.plugin import FLOATS, INTEGERS, MORE_FLOATS, Backend, Format
+from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend, Format
 
 Array = NDArray[Any]
 Axes = tuple[int, ...]
 
 _versions = f"NumPy {np.__version__}, ml_dtypes {ml_dtypes.__version__}"
 backend = Backend("numpy-native", description=f"NumPy's own functions: {_versions}")
-backend._serve_built_in_ops()
 _quietly = np.errstate(all="ignore")
 
 
-@backend.kernel("cast", dtypes=FLOATS + MORE_FLOATS + INTEGERS)
+@backend.kernel(BUILT_IN["cast"], dtypes=BUILT_IN["cast"].dtypes)
 @_quietly
 def _cast(x: Array, *, dtype: np.dtype[Any] | Format) -> Array:
     if isinstance(dtype, Format):
@@ -38,25 +37,25 @@ def _asked(x: Array, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
     return None if dtype == x.dtype else dtype
 
 
-@backend.kernel("sum", dtypes=FLOATS)
+@backend.kernel(BUILT_IN["sum"], dtypes=FLOATS)
 @_quietly
 def _sum(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
     return x.sum(axis, dtype)
 
 
-@backend.kernel("mean", dtypes=FLOATS)
+@backend.kernel(BUILT_IN["mean"], dtypes=FLOATS)
 @_quietly
 def _mean(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
     return np.asarray(x.mean(axis, _asked(x, dtype)), dtype)
 
 
-@backend.kernel("sum_of_squares", dtypes=FLOATS)
+@backend.kernel(BUILT_IN["sum_of_squares"], dtypes=FLOATS)
 @_quietly
 def _sum_of_squares(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
     return np.square(x.astype(dtype, copy=False)).sum(axis)
 
 
-@backend.kernel("norm", dtypes=FLOATS)
+@backend.kernel(BUILT_IN["norm"], dtypes=FLOATS)
 @_quietly
 def _norm(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
     # This is what `vector_norm` does, which NumPy 1 lacks.
@@ -85,6 +84,7 @@ for _name, _function in {
     "atan": np.arctan,
     "atan2": np.arctan2,
     "erf": _erf,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }.items():
-    backend.kernel(_name, dtypes=FLOATS)(_kernel(_function))
+    backend.kernel(BUILT_IN[_name], dtypes=FLOATS)(_kernel(_function))

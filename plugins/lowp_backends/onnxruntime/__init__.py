@@ -12,12 +12,11 @@ import onnxruntime
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from lowp_kernels.plugin import Backend, get_num_threads
+from lowp_kernels.plugin import BUILT_IN, Backend, get_num_threads
 
 Array = NDArray[Any]
 
 backend = Backend("onnxruntime", description=f"ONNX Runtime {onnxruntime.__version__}")
-backend._serve_built_in_ops()
 onnxruntime.disable_telemetry_events()
 
 
@@ -64,11 +63,11 @@ def _norm(
     return _run(node, x, scale, bias, axis=-len(normalized_shape), epsilon=eps)
 
 
-backend.kernel("softmax", dtypes=["float32"])(partial(_softmax, "Softmax"))
-backend.kernel("log_softmax", dtypes=["float32"])(partial(_softmax, "LogSoftmax"))
-backend.kernel("layer_norm", dtypes=["float32"])(partial(_norm, "LayerNormalization"))
+backend.kernel(BUILT_IN["softmax"], dtypes=["float32"])(partial(_softmax, "Softmax"))
+backend.kernel(BUILT_IN["log_softmax"], dtypes=["float32"])(partial(_softmax, "LogSoftmax"))
+backend.kernel(BUILT_IN["layer_norm"], dtypes=["float32"])(partial(_norm, "LayerNormalization"))
 
 
-@backend.kernel("rms_norm", dtypes=["float32"])
+@backend.kernel(BUILT_IN["rms_norm"], dtypes=["float32"])
 def _rms_norm(x: Array, weight: Array | None, *, normalized_shape: Any, eps: float) -> Array:
     return _norm("RMSNormalization", x, weight, None, normalized_shape=normalized_shape, eps=eps)

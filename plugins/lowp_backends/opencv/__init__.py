@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from lowp_kernels.plugin import Backend, get_num_threads
+from lowp_kernels.plugin import BUILT_IN, Backend, get_num_threads
 
 backend = Backend("opencv", description=f"OpenCV {cv2.__version__}")
 
@@ -23,7 +23,7 @@ _FLAGS = {
 }
 
 
-@backend.kernel("interpolate", dtypes=["uint8", "float32", "float64"])
+@backend.kernel(BUILT_IN["interpolate"], dtypes=["uint8", "float32", "float64"])
 def _interpolate(x: NDArray[Any], *, size: tuple[int, ...], mode: str) -> NDArray[Any]:
     if x.ndim != 4:
         raise NotImplementedError("OpenCV resizes in two dimensions only")

@@ -14,7 +14,7 @@ import PIL
 from numpy.typing import NDArray
 from PIL import Image
 
-from lowp_kernels.plugin import Backend
+from lowp_kernels.plugin import BUILT_IN, Backend
 
 backend = Backend("pillow", description=f"Pillow {PIL.__version__}")
 
@@ -25,7 +25,7 @@ _FILTERS = {
 }
 
 
-@backend.kernel("interpolate", dtypes=["uint8", "float32"])
+@backend.kernel(BUILT_IN["interpolate"], dtypes=["uint8", "float32"])
 def _interpolate(
     x: NDArray[Any], *, size: tuple[int, ...], mode: str, antialias: bool
 ) -> NDArray[Any]:

@@ -15,7 +15,6 @@ def make_backend(name: str, device: str) -> Backend:
 
     about = f"PyTorch {torch.__version__}"
     backend = Backend(name, arrays="torch", device=device, description=about)
-    backend._serve_built_in_ops()
     for family in (cast, reductions, resample, elementwise, layers):
         family.register(backend)
     return backend

@@ -2,18 +2,15 @@
 
 import torch
 
-from lowp_kernels.plugin import FLOATS, INTEGERS, Backend, Format
-
-_MORE = "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"
+from lowp_kernels.plugin import BUILT_IN, INTEGERS, Backend
 
 
-def _cast(x: torch.Tensor, *, dtype: torch.dtype | Format) -> torch.Tensor:
-    if isinstance(dtype, Format):
-        raise NotImplementedError(f"torch has no {dtype.name}")
+def _cast(x: torch.Tensor, *, dtype: torch.dtype) -> torch.Tensor:
     # With the same format, x.to() would return x itself.
     return x.clone() if dtype == x.dtype else x.to(dtype)
 
 
 def register(backend: Backend) -> None:
-    more = (name for name in _MORE if hasattr(torch, name))
-    backend.kernel("cast", dtypes=(*FLOATS, *INTEGERS, *more))(_cast)
+    formats = [name for name in BUILT_IN["cast"].dtypes if hasattr(torch, name)]
+    targets = [name for name in formats if name == "uint8" or name not in INTEGERS]
+    backend.kernel(BUILT_IN["cast"], dtypes=formats, targets=targets)(_cast)

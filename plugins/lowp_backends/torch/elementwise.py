@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import torch
 
-from lowp_kernels.plugin import Backend
+from lowp_kernels.plugin import BUILT_IN, Backend
 
 _NAMES = (
-    *("exp", "expm1", "log", "log1p", "sqrt"),
+    *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt"),
     *("sin", "cos", "tan", "atan", "tanh", "erf", "sigmoid", "atan2"),
     *("add", "subtract", "multiply", "divide"),
 )
@@ -21,4 +21,4 @@ def _kernel(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor
 def register(backend: Backend) -> None:
     for name in _NAMES:
         dtypes = ["bfloat16", "float16", "float32", "float64"]
-        backend.kernel(name, dtypes=dtypes)(_kernel(getattr(torch, name)))
+        backend.kernel(BUILT_IN[name], dtypes=dtypes)(_kernel(getattr(torch, name)))

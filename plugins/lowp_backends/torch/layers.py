@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from lowp_backends.torch.reductions import Axes, or_new_axis
-from lowp_kernels.plugin import Backend
+from lowp_kernels.plugin import BUILT_IN, Backend
 
 
 def _logsumexp(x: Tensor, *, axis: Axes) -> Tensor:
@@ -82,5 +82,5 @@ _KERNELS: dict[str, Callable[..., Tensor]] = {
 
 def register(backend: Backend) -> None:
     for name, kernel in _KERNELS.items():
-        backend.kernel(name, dtypes=["bfloat16", "float16", "float32"])(kernel)
-    backend.kernel("matmul", dtypes=["float8_e4m3fn", "float8_e5m2"])(_matmul)
+        backend.kernel(BUILT_IN[name], dtypes=["bfloat16", "float16", "float32"])(kernel)
+    backend.kernel(BUILT_IN["matmul"], dtypes=["float8_e4m3fn", "float8_e5m2"])(_matmul)

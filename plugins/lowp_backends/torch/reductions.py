@@ -2,7 +2,7 @@
 
 import torch
 
-from lowp_kernels.plugin import Backend
+from lowp_kernels.plugin import BUILT_IN, Backend
 
 Axes = tuple[int, ...]
 
@@ -37,4 +37,4 @@ def _norm(x: torch.Tensor, *, axis: Axes, dtype: torch.dtype) -> torch.Tensor:
 def register(backend: Backend) -> None:
     kernels = {"sum": _sum, "mean": _mean, "sum_of_squares": _sum_of_squares, "norm": _norm}
     for name, kernel in kernels.items():
-        backend.kernel(name, dtypes=["bfloat16", "float16", "float32", "float64"])(kernel)
+        backend.kernel(BUILT_IN[name], dtypes=["bfloat16", "float16", "float32", "float64"])(kernel)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from lowp_kernels.plugin import Backend
+from lowp_kernels.plugin import BUILT_IN, Backend
 
 Shape = tuple[int, ...]
 Scales = tuple[float, ...] | None
@@ -67,6 +67,6 @@ def _max_pool(
 
 
 def register(backend: Backend) -> None:
-    backend.kernel("interpolate", dtypes=(*_FORMATS, "uint8"))(_interpolate)
-    backend.kernel("interpolate_backward", dtypes=_FORMATS)(_interpolate_backward)
-    backend.kernel("fractional_max_pool2d", dtypes=_FORMATS)(_max_pool)
+    backend.kernel(BUILT_IN["interpolate"], dtypes=(*_FORMATS, "uint8"))(_interpolate)
+    backend.kernel(BUILT_IN["interpolate_backward"], dtypes=_FORMATS)(_interpolate_backward)
+    backend.kernel(BUILT_IN["fractional_max_pool2d"], dtypes=_FORMATS)(_max_pool)

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
 
-from lowp_kernels.plugin import Backend, Quantized, scheme_of
+from lowp_kernels.plugin import BUILT_IN, Backend, Quantized, scheme_of
 
 if not (find_spec("torch") and find_spec("torchao")):
     raise ImportError("torchao is not installed: pip install torch torchao")
@@ -18,7 +18,6 @@ if not (find_spec("torch") and find_spec("torchao")):
 import torch
 
 backend = Backend("torchao", arrays="torch", description=f"torchao {version('torchao')}, eager")
-backend._serve_built_in_ops()
 
 _ELEMENTS = {
     "mxfp8_e4m3": torch.float8_e4m3fn,
@@ -42,7 +41,7 @@ def _require(scheme: str, length: int, known: bool) -> None:
         raise NotImplementedError("torchao takes whole blocks only")
 
 
-@backend.kernel("quantize", dtypes=["bfloat16", "float32"])
+@backend.kernel(BUILT_IN["quantize"], dtypes=["bfloat16", "float32"])
 def _quantize(
     x: torch.Tensor, *, scheme: str, axis: int, scale_rounding: str, tensor_scale: float | None
 ) -> tuple[torch.Tensor, ...]:
@@ -65,7 +64,7 @@ def _quantize(
     ), *more
 
 
-@backend.kernel("dequantize", dtypes=["bfloat16", "float32"])
+@backend.kernel(BUILT_IN["dequantize"], dtypes=["bfloat16", "float32"])
 def _dequantize(q: Quantized, *, dtype: torch.dtype) -> torch.Tensor:
     _require(q.scheme, q.shape[q.axis], q.scheme in _ELEMENTS)
     data, scales = (x.movedim(q.axis, -1).contiguous() for x in (q.packed, q.scales))
