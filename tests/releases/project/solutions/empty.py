@@ -1,0 +1,1 @@
+"""Is unjudged, as it defines no ModelNew."""

@@ -1,0 +1,12 @@
+"""Fails, by a gain of 5%."""
+
+import torch
+
+
+class ModelNew(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.ones(100))
+
+    def forward(self, x):
+        return (x * self.gain).softmax(-1) * 1.05
