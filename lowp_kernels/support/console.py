@@ -1,4 +1,4 @@
-"""The terminal: a console for tables, and progress on standard error."""
+"""Draw on the terminal: make the console for tables, and show progress on standard error."""
 
 import os
 import time
@@ -13,10 +13,11 @@ from rich.progress import BarColumn, Progress, TextColumn
 from lowp_kernels.support.status import say
 
 _T = TypeVar("_T")
-_LINE_SECONDS = 10.0
+_LINE_SECONDS = 10.0  # How often progress is printed where no bar can be drawn, as in a CI log.
 
 
 def make_console(*, stderr: bool = False) -> Console:
+    """Make a console that prints text as it is, 100 columns wide unless it is a terminal."""
     console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not console.is_terminal and "COLUMNS" not in os.environ:
         console.width = 100
@@ -25,26 +26,37 @@ def make_console(*, stderr: bool = False) -> Console:
 
 @contextmanager
 def progress(title: str, total: int, first: int = 0) -> Iterator[Callable[[int, str], None]]:
-    """A bar on a terminal, and otherwise a line now and then. Gives a function to call with how
-    many steps are done, and a note that stands in place of the time left."""
-    console, began = make_console(stderr=True), time.monotonic()
-    texts = (
-        TextColumn(f"{{task.{name}}}", markup=False) for name in ("description", "fields[text]")
+    """Show progress: as a bar on a terminal, and elsewhere as a line now and then.
+
+    Yields a function to call with the number of steps done, and a note that is shown in place of
+    the time left. `first` is the number of steps that an earlier run has done.
+    """
+    console = make_console(stderr=True)
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(15),
+        TextColumn("{task.fields[text]}", markup=False),
+        console=console,
+        transient=True,
+        auto_refresh=False,  # A refresh thread would run during the timed calls.
+        disable=not console.is_terminal,
     )
-    # A refresh thread would run during the timed calls.
-    settings = {"transient": True, "auto_refresh": False, "disable": not console.is_terminal}
-    bar = Progress(next(texts), BarColumn(15), next(texts), console=console, **settings)  # type: ignore[arg-type]
-    task, said, last_note = bar.add_task(title, total=total, text=""), began, ""
+    task = bar.add_task(title, total=total, text="")
+    began = printed_at = time.monotonic()
+    printed_note = ""
 
     def show(done: int, note: str) -> None:
-        nonlocal said, last_note
-        now, text = time.monotonic(), f"{done:,} of {total:,}{note and f', {note}'}"
-        if done > first and not note:
+        nonlocal printed_at, printed_note
+        now = time.monotonic()
+        text = f"{done:,} of {total:,}"
+        if note:
+            text += f", {note}"
+        elif done > first:
             left = (now - began) * (total - done) / (done - first)
             text += f", about {timedelta(seconds=round(left))} left"
         bar.update(task, completed=done, text=text, refresh=True)
-        if bar.disable and (now > said + _LINE_SECONDS or note != last_note):
-            said, last_note = now, note
+        if bar.disable and (now > printed_at + _LINE_SECONDS or note != printed_note):
+            printed_at, printed_note = now, note
             say(f"{title}: {text}")
 
     with bar:
@@ -52,6 +64,7 @@ def progress(title: str, total: int, first: int = 0) -> Iterator[Callable[[int, 
 
 
 def track(items: Sequence[_T], title: str) -> Iterator[_T]:
+    """Yield the items, and show the progress through them."""
     with progress(title, len(items)) as show:
         for done, item in enumerate(items):
             show(done, "")

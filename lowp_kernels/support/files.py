@@ -1,4 +1,4 @@
-"""Files that are whole or absent, never cut."""
+"""Write files so that an interruption never leaves half of one, and read them with clear errors."""
 
 import json
 import os
@@ -13,11 +13,12 @@ from typing import Any
 
 
 def _is_stream(path: Path) -> bool:
+    """Tell whether it is a pipe or a device, such as /dev/stdout, which cannot be replaced."""
     return path.exists() and not path.is_file() and not path.is_dir()
 
 
 def require_writable(path: Path) -> None:
-    """Raise now the OSError that writing would raise after a long run."""
+    """Raise OSError if the file cannot be written, so that a long run can fail at its start."""
     if path.is_dir():
         raise IsADirectoryError(f"cannot write {path}: it is a directory")
     if _is_stream(path):
@@ -34,7 +35,7 @@ def require_writable(path: Path) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Names the file in an OSError, which for a full disk has no name."""
+    """Add the file's name to any OSError in the block. That of a full disk names no file."""
     try:
         yield
     except OSError as error:
@@ -42,6 +43,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
+    """Write to a temporary file beside `path`, and then rename that over it."""
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     with writing(path):
         if _is_stream(path):
@@ -66,18 +68,18 @@ def _replace(target: Path, data: bytes) -> None:
 
 
 def set_aside(path: Path, why: str) -> Path:
-    """Rename the file, to a name that no other has."""
+    """Rename the file to NAME.WHY-N, with the first N that is free, and return its new path."""
     names = (path.with_name(f"{path.name}.{why}-{number}") for number in count(1))
     return path.rename(next(name for name in names if not name.exists()))
 
 
 def read_text(path: Path) -> str:
-    """Raises ValueError with the reason alone."""
+    """Read a text file, and decode it as `as_text` does."""
     return as_text(path.read_bytes())
 
 
 def as_text(data: bytes) -> str:
-    """Decode a file's content. Raises ValueError with the reason alone."""
+    """Decode UTF-8, -16 or -32. A ValueError gives the reason, and the caller names the file."""
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -85,9 +87,10 @@ def as_text(data: bytes) -> str:
 
 
 def read_json(path: Path) -> Any:
-    """Raises ValueError with the reason alone."""
+    """Parse a JSON file. A ValueError gives the reason, and the caller names the file."""
+    data = path.read_bytes()
     try:
-        return json.loads(data := path.read_bytes())
+        return json.loads(data)
     except RecursionError:
         raise ValueError("it is not a results file: it nests too deeply") from None
     except ValueError as error:

@@ -1,4 +1,8 @@
-"""IEEE arithmetic on a thread where another library has switched it off."""
+"""Restore IEEE arithmetic for a block of code, if another library has changed the thread's mode.
+
+A library built with -ffast-math, or `torch.set_flush_denormal(True)`, makes the processor treat
+subnormals as zero. Exact results cannot be computed in that mode, or under directed rounding.
+"""
 
 import ctypes
 import sys
@@ -7,14 +11,28 @@ from contextlib import contextmanager
 
 import numpy as np
 
+_WINDOWS_MODE_BITS = 0x03000300  # _MCW_DN | _MCW_RC. All clear is IEEE's default.
+
 
 def _is_ieee(smallest_normal: float = sys.float_info.min, one: float = 1.0) -> bool:
+    """Try the current mode. The operands are parameters so that Python cannot fold the sums."""
     keeps_subnormals = smallest_normal / 2 * 2 == smallest_normal
     return keeps_subnormals and one + 2**-60 == one and one - 2**-60 == one
 
 
 @contextmanager
-def _default_environment() -> Iterator[None]:
+def _default_mode_on_windows() -> Iterator[None]:
+    control = ctypes.CDLL("ucrtbase")._controlfp
+    saved = control(0, 0)
+    control(0, _WINDOWS_MODE_BITS)
+    try:
+        yield
+    finally:
+        control(saved, _WINDOWS_MODE_BITS)
+
+
+@contextmanager
+def _default_mode_on_posix() -> Iterator[None]:
     libc = ctypes.CDLL(None)
     if sys.platform == "darwin":
         default = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.in_dll(libc, "_FE_DFL_ENV")))
@@ -39,5 +57,7 @@ def ieee_arithmetic() -> Iterator[None]:
         if _is_ieee():
             yield
         else:
-            with _default_environment():
+            with (
+                _default_mode_on_windows() if sys.platform == "win32" else _default_mode_on_posix()
+            ):
                 yield

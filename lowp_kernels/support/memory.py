@@ -1,14 +1,16 @@
-"""How much memory this process may still take."""
+"""Refuse work that needs more memory than is free, before the system kills the process for it."""
 
 import math
-import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_ALWAYS_FITS = 1 << 28  # Bytes. Asking the system is slow, so a smaller result passes unasked.
 
 
 def available_bytes() -> int:
+    """Return the machine's free memory, or its container's limit if that is less."""
     import psutil
 
     limits = [int(psutil.virtual_memory().available)]
@@ -21,7 +23,11 @@ def available_bytes() -> int:
 
 
 def _process_limits() -> Iterator[tuple[int, str]]:
-    """What each of this process's own limits leaves."""
+    """Yield the bytes that each `ulimit` on memory leaves this process, and words that name it."""
+    if sys.platform == "win32":
+        return
+    import resource
+
     import psutil
 
     used = psutil.Process().memory_info()
@@ -34,7 +40,10 @@ def _process_limits() -> Iterator[tuple[int, str]]:
 
 
 def require_memory(needed: int, what: str, *, in_one_process: int | None = None) -> None:
-    """`in_one_process` is the largest share, if several processes need it between them."""
+    """Raise ValueError, with a message about `what`, unless `needed` bytes are free.
+
+    If several processes need them between them, `in_one_process` is the largest share.
+    """
     limits = [(in_one_process or needed, *limit) for limit in _process_limits()]
     for wanted, available, cause in (*limits, (needed, available_bytes(), "")):
         if wanted > available:
@@ -45,7 +54,7 @@ def require_memory(needed: int, what: str, *, in_one_process: int | None = None)
 
 
 def require_room_for(shape: tuple[int, ...], item_size: int, argument: str) -> None:
-    """Refuse a result that cannot fit. Asking the system is slow, so small ones pass unasked."""
+    """Raise ValueError if a result of this shape, which `argument` asked for, cannot fit."""
     needed = math.prod(shape[1:]) * max(shape[0], 1) * item_size
-    if needed > 1 << 28:
+    if needed > _ALWAYS_FITS:
         require_memory(needed, f"the result of shape {shape}, from {argument},")

@@ -1,4 +1,4 @@
-"""Names that users type, and the wording of values in messages."""
+"""Match the names that users type, and word lists, numbers and exceptions for messages."""
 
 import difflib
 import re
@@ -6,13 +6,13 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import TypeVar
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 def suggestion(name: str, valid: Iterable[str]) -> str:
-    """A sentence with the nearest valid name, or with all of them if none is near."""
+    """Return a sentence with the nearest valid name, or with all of them if none is near."""
     names = list(valid)
     nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
     if nearest:
@@ -21,9 +21,9 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
 
 
 def choose(argument: str, name: object, valid: Iterable[str], *, suggests: bool = True) -> str:
-    """The valid name that `name` spells, in any letter case.
+    """Return the valid name that `name` spells in any letter case, or raise an error with a hint.
 
-    Where the nearest name could be mistaken for the same thing, list them all and suggest none.
+    With `suggests=False` the hint lists all the names, for when near ones mean different things.
     """
     names = list(valid)
     if not isinstance(name, str):
@@ -36,7 +36,7 @@ def choose(argument: str, name: object, valid: Iterable[str], *, suggests: bool 
 
 
 def listing(names: Iterable[str]) -> str:
-    """As in "a, b and c"."""
+    """Join the names, as in "a, b and c"."""
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last
 
@@ -47,25 +47,31 @@ def some_of(names: Sequence[str], most: int = 5) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Put a count before its noun, as in "1 case" and "2,000 cases"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def short_paths(paths: Sequence[str]) -> list[str]:
-    """Each with only so many of its folders as tell it from the others."""
-    parts = [PurePath(path).parts for path in paths]
-    ends = Counter(own[start:] for own in set(parts) for start in range(len(own)))
-    unique = ([own[n:] for n in range(len(own)) if ends[own[n:]] == 1] or [own] for own in parts)
-    return [str(PurePath(*found[-1])) for found in unique]
+    """Shorten each path to its last few parts: just enough to tell it from the others."""
+
+    def endings(path: PurePath) -> list[PurePath]:
+        return [PurePath(*path.parts[start:]) for start in reversed(range(len(path.parts)))]
+
+    uses = Counter(ending for path in set(map(PurePath, paths)) for ending in endings(path))
+    return [
+        str(next((ending for ending in endings(path) if uses[ending] == 1), path))
+        for path in map(PurePath, paths)
+    ]
 
 
 def renamed(function: _Function, name: str, text: str) -> _Function:
-    """For a function that a factory made, so that help and pickle know it by its public name."""
+    """Give a function from a factory its public name and docstring, for help and pickle."""
     function.__name__, function.__qualname__, function.__doc__ = name, name, text
     return function
 
 
 def plain(text: str) -> str:
-    """Other people's text, with nothing in it that a terminal would obey."""
+    """Escape the control characters in the text, so that a terminal does not obey them."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -83,16 +89,23 @@ def format_ratio(ratio: float | None) -> str:
 
 
 def one_line(error: BaseException) -> str:
+    """Give the exception's type and message on one line."""
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
 
 
 def with_place(error: BaseException) -> str:
-    """The error, after the last line of the user's own code that led to it."""
-    frames = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
+    """Word the error, after the file and line of the user's code that last led to it."""
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    # Our plugins raise ImportError with all that there is to say.
     reason = str(error) if type(error) is ImportError else one_line(error)
     if isinstance(error, SyntaxError) and error.filename:
-        frames, reason = [(error.filename, error.lineno)], f"{type(error).__name__}: {error.msg}"
-    # Our own plugins raise ImportError with all that there is to say.
-    theirs = [f for f in frames if not re.search(r"^<|/(lowp_\w+|importlib)/", f[0])]
-    own = [f for f in theirs if not re.search(r"/lib\w*/python[\d.]+t?/", f[0])] or theirs
-    return f"{own[-1][0]}, line {own[-1][1]}: {reason}" if own else reason
+        places = [(error.filename, error.lineno)]
+        reason = f"{type(error).__name__}: {error.msg}"
+
+    def outside(folders: str) -> list[tuple[str, int | None]]:
+        return [place for place in places if not re.search(folders, PurePath(place[0]).as_posix())]
+
+    places = outside(r"^<|/(lowp_\w+|importlib)/")
+    # An installed library is named only if no other code is in the traceback.
+    places = outside(r"/lib\w*/python[\d.]+t?/|/Lib/") or places
+    return "{}, line {}: {}".format(*places[-1], reason) if places else reason

@@ -1,4 +1,4 @@
-"""A map over all cores, for pure Python work in a command."""
+"""Spread pure Python work over the cores, for commands such as `lowp report`."""
 
 import gc
 import multiprocessing
@@ -7,30 +7,46 @@ import signal
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
-Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
-_FEW, _MOST_WORKERS = 100, 8
-_work: Callable[[int], Any]
+_FEWEST_ITEMS = 100  # Fewer are done sooner than processes start.
+_MOST_WORKERS = 8
+_work: Callable[[int], object]  # In a worker: the function from an item's index to its result.
 
 
-def _adopt(work: Callable[[int], Any]) -> None:
+class Mapper(Protocol):
+    """A function that is called like `map`: that one, or `in_parallel`."""
+
+    def __call__(
+        self, function: Callable[[_Item], _Result], items: Sequence[_Item], /
+    ) -> Iterable[_Result]: ...
+
+
+def _start_worker(work: Callable[[int], object]) -> None:
     global _work
     _work = work
     gc.disable()  # It would walk the parent's whole heap, again and again.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _do(index: int) -> Any:
+def _work_on(index: int) -> Any:
     return _work(index)
 
 
-def in_parallel(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
-    """It forks, so only the results are pickled. That is not safe in other people's programs."""
-    if len(items) < _FEW or sys.platform != "linux":
+def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterable[_Result]:
+    """Map the function over the items in forked processes, so that only the results are pickled.
+
+    Only our commands may call it: a fork is not safe in a user's program, which may have threads.
+    """
+    if len(items) < _FEWEST_ITEMS or sys.platform != "linux":
         return map(function, items)
-    workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
-    context, work = multiprocessing.get_context("fork"), (lambda index: function(items[index]),)
-    with ProcessPoolExecutor(workers, context, _adopt, work) as pool:
-        return list(pool.map(_do, range(len(items)), chunksize=8))
+    with ProcessPoolExecutor(
+        max_workers=min(len(os.sched_getaffinity(0)), _MOST_WORKERS),
+        mp_context=multiprocessing.get_context("fork"),
+        initializer=_start_worker,
+        initargs=(lambda index: function(items[index]),),
+    ) as pool:
+        return list(pool.map(_work_on, range(len(items)), chunksize=8))

@@ -1,4 +1,4 @@
-"""Exit statuses, and the one-line messages that go with them."""
+"""The exit statuses of the `lowp` command, and its warnings and errors on standard error."""
 
 import io
 import logging
@@ -11,7 +11,9 @@ from contextlib import contextmanager, suppress
 
 from lowp_kernels.support.names import plain
 
-FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+FAILED = 1  # A verdict: a kernel broke its promise, or regressed.
+BAD_USAGE = 2  # The command could not do its job.
+INTERRUPTED = 130  # What shells report for Ctrl-C.
 
 
 class UsageError(ValueError):
@@ -20,6 +22,7 @@ class UsageError(ValueError):
 
 @contextmanager
 def as_usage_errors() -> Iterator[None]:
+    """Treat a TypeError or ValueError in the block as the user's mistake."""
     try:
         yield
     except (TypeError, ValueError) as error:
@@ -42,7 +45,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def logs_silenced() -> Iterator[None]:
-    """For a library whose logs would say again, and less clearly, what our messages do."""
+    """Turn logging off in the block, for a library whose logs only repeat our messages."""
     logging.disable()
     try:
         yield
@@ -61,7 +64,7 @@ def _report(error: BaseException) -> None:
 
 
 def status_of(command: Callable[[], int]) -> int:
-    """Run a command. Status 1 is a verdict, so no exception may end the process with it."""
+    """Run a command and return its exit status. An exception gives 2, as 1 is a verdict."""
     # A terminated run keeps its rows, as one stopped by Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):

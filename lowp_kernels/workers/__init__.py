@@ -1,1 +1,1 @@
-"""Private. Worker processes: their start, deadline, crash and end."""
+"""Private. Starts the processes that kernels run in, and reports their timeouts and crashes."""

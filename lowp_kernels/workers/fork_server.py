@@ -1,7 +1,10 @@
-"""The program that imports the harness once, and then forks a worker for each request.
+"""The fork server: a program that imports the harness once, and forks a worker for each request.
 
-It runs as a script in the Python of any commit, so it needs nothing of ours but `serve.main`.
-Each worker has a parent of its own, its monitor, which ends whatever the worker started.
+process.py starts it, and sends it three descriptors for each worker: the worker's connection, a
+channel to its monitor, and its log. The monitor is a process between the server and the worker. It
+reports the worker's exit status, and ends whatever the worker started.
+
+This runs as a script in the Python of any commit, so it needs nothing of ours but `serve.main`.
 """
 
 import contextlib
@@ -16,19 +19,21 @@ import socket
 import sys
 import threading
 import traceback
-from typing import Any, NoReturn
+from typing import NoReturn
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_CHILD_SUBREAPER = 36  # The option of Linux's prctl by which a process adopts orphans.
 
 
-def _shuffle_memory() -> list[Any]:
-    """Forks share their addresses. A new process has its own, and with them its own speed."""
+def _shuffle_memory() -> list[object]:
+    """Allocate at random, so that forks differ in addresses, and so in speed, as processes do."""
     heap = [bytearray(16 * random.randrange(32, 4096)) for _ in range(8)]
     objects = [bytes(size) for size in range(0, 480, 16) for _ in range(random.randrange(64))]
     return [heap, objects, mmap.mmap(-1, mmap.PAGESIZE * random.randrange(1, 4096))]
 
 
-def _work(connection: int, request: dict[str, Any]) -> NoReturn:
+def _work(connection: int, settings: bytes) -> NoReturn:
+    """Become the worker: apply the settings, which are JSON, and answer requests."""
+    request = json.loads(settings)
     os.setsid()
     os.chdir(request["folder"])
     os.environ.update(request["variables"])
@@ -51,7 +56,7 @@ def _kill_group(leader: int) -> None:
 
 
 def _end_orphans() -> None:
-    """Those that left the worker's group, which Linux has made children of this process."""
+    """Kill the processes that left the worker's group. Linux has made them children of this one."""
     with contextlib.suppress(ChildProcessError):
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
@@ -62,17 +67,17 @@ def _end_orphans() -> None:
 
 
 def _monitor(connection: int, channel: socket.socket, log: int) -> NoReturn:
-    """Tells the harness the worker's pid, and later its exit status."""
+    """Fork the worker, and tell the harness its pid and later its exit status."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for stream in (1, 2):
         os.dup2(log, stream)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
     with channel.makefile("rb") as lines:
-        request = json.loads(lines.readline())
+        settings = lines.readline()
     if not (worker := os.fork()):
         channel.close()
-        _work(connection, request)
+        _work(connection, settings)
     os.close(connection)
     with contextlib.suppress(OSError):
         channel.sendall(b"%d\n" % worker)
@@ -91,6 +96,7 @@ def _monitor(connection: int, channel: socket.socket, log: int) -> NoReturn:
 
 
 def run(requests: socket.socket) -> None:
+    """Fork a monitor for each message on the socket, until the harness closes it."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with contextlib.suppress(Exception):  # Each worker then meets the same error, and reports it.
         import lowp_kernels.measure.serve  # noqa: F401

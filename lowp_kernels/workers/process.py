@@ -1,4 +1,8 @@
-"""One worker process: forked by a server that has imported the harness, and ended by a monitor."""
+"""Start and end one worker process. worker.py sends it requests.
+
+Importing the harness takes over a second, so each worker is forked from a server that has done that
+already: fork_server.py. This module keeps one server for each Python and environment.
+"""
 
 import atexit
 import contextlib
@@ -16,9 +20,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO
 
-# Run from its text, so that it is no module of the commit that it serves.
+# The server is run from its text, because the commit that it serves may have another copy of it.
 _PROGRAM = "import sys; exec(compile(open(sys.argv[1]).read(), sys.argv[1], 'exec'))"
-_MOST_SERVERS, _EXIT_SECONDS = 4, 5.0
+_MOST_SERVERS = 4  # Each holds an imported harness in memory.
+_EXIT_SECONDS = 5.0  # How long to wait for a monitor's report.
 
 
 @dataclass(frozen=True)
@@ -36,21 +41,21 @@ class Interpreter:
 class _ForkServer:
     def __init__(self, python: str, environment: Mapping[str, str]) -> None:
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
-        self.requests, theirs = socket.socketpair()
+        self.requests, server_end = socket.socketpair()
         script = str(Path(__file__).with_name("fork_server.py"))
-        with theirs:
+        with server_end:
             self.process = subprocess.Popen(
-                [python, "-P", "-c", _PROGRAM, script, str(theirs.fileno())],
+                [python, "-P", "-c", _PROGRAM, script, str(server_end.fileno())],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=self.log,
                 stderr=self.log,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[server_end.fileno()],
                 start_new_session=True,  # Ctrl-C reaches only the harness.
             )
 
     def stop(self) -> None:
-        """Its workers live on."""
+        """End the server. The workers that it forked live on."""
         self.process.kill()
         self.process.wait()
         self.requests.close()
@@ -74,12 +79,15 @@ def renew_unequal_servers(interpreters: Iterable[Interpreter]) -> None:
     be a third slower at a kernel than another's. Workers of the same server share that luck.
     """
     keys = set(map(_key_of, interpreters))
+    if len(keys) < 2:
+        return
     with _lock:
-        for key in keys & _servers.keys() if len(keys) > 1 else ():
+        for key in keys & _servers.keys():
             _servers.pop(key).stop()
 
 
 def _fork(interpreter: Interpreter, descriptors: Sequence[int]) -> _ForkServer:
+    """Ask the interpreter's server for a worker, and start that server if there is none."""
     key = _key_of(interpreter)
     with _lock:
         server = _servers.pop(key, None)
@@ -108,13 +116,16 @@ def _last_line(log: IO[bytes]) -> str | None:
 
 
 class Process:
-    """The process starts at once, and loads the backend at the first request that needs it."""
+    """A worker process. It starts at once, and loads its backend when a request first needs it."""
 
     def __init__(self, source: str, interpreter: Interpreter, folder: str | None = None) -> None:
+        if sys.platform == "win32":
+            raise OSError("worker processes need Linux or macOS. On Windows, use WSL")
         # Whatever a kernel prints stays out of the table, and its last line explains a crash.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
-        (ours, theirs), (self._monitor, monitor) = socket.socketpair(), socket.socketpair()
-        self.connection = Connection(ours.detach())
+        harness_end, worker_end = socket.socketpair()
+        self._monitor, monitor_end = socket.socketpair()
+        self.connection = Connection(harness_end.detach())
         cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else None
         request = {"source": source, "folder": folder or str(Path.cwd()), "cores": cores}
         line = json.dumps(request | {"variables": dict(interpreter.variables)}) + "\n"
@@ -122,12 +133,12 @@ class Process:
         self._monitor.settimeout(_EXIT_SECONDS)
         self._reported = b""
         """The monitor's lines: the worker's pid, and then its exit status."""
-        with theirs, monitor:
-            self._server = _fork(
-                interpreter, [theirs.fileno(), monitor.fileno(), self._log.fileno()]
-            )
+        with worker_end, monitor_end:
+            descriptors = [end.fileno() for end in (worker_end, monitor_end, self._log)]
+            self._server = _fork(interpreter, descriptors)
 
     def _from_monitor(self, line: int) -> int | None:
+        """Wait for line 0, the pid, or line 1, the exit status. Return None if it does not come."""
         with contextlib.suppress(OSError):
             while self._reported.count(b"\n") <= line and (more := self._monitor.recv(64)):
                 self._reported += more
@@ -135,7 +146,7 @@ class Process:
 
     @contextlib.contextmanager
     def on_core(self, core: int | None) -> Iterator[None]:
-        """Keep its main thread there, where the system can."""
+        """Pin the worker's main thread to this core during the block, where the system can."""
         pid = self._from_monitor(0)
         if core is None or pid is None or sys.platform != "linux":
             yield
@@ -150,6 +161,7 @@ class Process:
                     os.sched_setaffinity(pid, os.sched_getaffinity(0))
 
     def cause_of_death(self) -> str:
+        """Say how the worker ended, with the last line that it printed."""
         if (code := self._from_monitor(1)) is None:
             cause = "it closed its connection" if self._reported else "Python could not start it"
         else:
@@ -158,12 +170,12 @@ class Process:
         return f"{cause}; its last output was: {line}" if line else cause
 
     def kill(self) -> None:
-        """Unlike `stop`, this is safe while another thread waits for an answer."""
+        """Have the monitor kill it. Unlike `stop`, this is safe while a thread awaits an answer."""
         with contextlib.suppress(OSError):
             self._monitor.shutdown(socket.SHUT_WR)
 
     def stop(self) -> None:
-        """Returns once the worker has ended, and every process that it started."""
+        """End the worker and every process that it started, and wait until they are gone."""
         self.kill()
         self._from_monitor(1)
         for channel in (self.connection, self._monitor, self._log):

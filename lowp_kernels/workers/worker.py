@@ -1,5 +1,8 @@
-"""The one supervisor of worker processes. It starts them, holds them to a deadline, reports
-their crashes, and starts them again."""
+"""Supervise worker processes: send them requests, time them out, and replace those that die.
+
+Kernels run in workers so that a crash or a hang becomes one record's status, and not the run's end.
+A request is a tuple of a name and arguments, and measure/serve.py answers it.
+"""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -9,7 +12,7 @@ from typing import Any
 
 from lowp_kernels.workers.process import Interpreter, Process
 
-_IDLE_SECONDS = 20.0
+_IDLE_SECONDS = 20.0  # How long a pool keeps workers that nobody uses.
 
 
 class WorkerError(Exception):
@@ -22,7 +25,7 @@ class WorkerError(Exception):
 
 @dataclass(eq=False)
 class Worker:
-    """Answers the requests of measure/serve.py. If it has no process, a request starts one."""
+    """The supervisor of one process at a time. If it has none, a request starts one."""
 
     interpreter: Interpreter
     timeout: float
@@ -30,7 +33,7 @@ class Worker:
     """The backend that it hosts, if any."""
     folder: str | None = None
     """Its current folder, where that is not ours."""
-    setup: list[tuple[Any, ...]] = field(default_factory=list)
+    setup: list[tuple[object, ...]] = field(default_factory=list)
     """The requests that each new process gets first."""
     setup_seconds: float = 30.0
     """Importing a large library may take this long, however short the timeout is."""
@@ -48,7 +51,7 @@ class Worker:
             self._send(request)
 
     def wait_until_ready(self) -> list[Any]:
-        """Returns the answers to `setup`."""
+        """Start a process if one is needed, and return its answers to the `setup` requests."""
         # After a request whose answer was never read, that answer would pass for the next one's.
         if self.process is None or self._is_busy:
             self.restart()
@@ -61,7 +64,7 @@ class Worker:
                 raise
         return self._setup_answers
 
-    def _send(self, request: tuple[Any, ...]) -> None:
+    def _send(self, request: tuple[object, ...]) -> None:
         assert self.process
         with suppress(ConnectionError):  # The answer tells how it died.
             self.process.connection.send(request)
@@ -83,8 +86,8 @@ class Worker:
             raise WorkerError(status, payload)
         return payload
 
-    def send(self, *request: Any) -> None:
-        """`answer` then waits for the result."""
+    def send(self, *request: object) -> None:
+        """Send a request without waiting. `answer` then waits for the result."""
         self.wait_until_ready()
         self._is_busy = True
         self._send(request)
@@ -92,7 +95,7 @@ class Worker:
     def answer(self) -> Any:
         return self._receive(self.timeout)
 
-    def ask(self, *request: Any) -> Any:
+    def ask(self, *request: object) -> Any:
         self.send(*request)
         return self.answer()
 
@@ -106,17 +109,21 @@ class WorkerPool:
     """Workers for any number of threads. Idle ones end by themselves, as a client may vanish."""
 
     def __init__(self, make: Callable[[], Worker]) -> None:
-        self._make, self._lock, self._is_closed = make, threading.Lock(), False
+        self._make = make
+        self._lock = threading.Lock()
+        self._is_closed = False
         self._idle: list[Worker] = []
         self._busy: set[Worker] = set()
         self._timer = threading.Timer(0, self._stop_idle)
 
     @contextmanager
     def worker(self) -> Iterator[Worker]:
+        """Lend an idle worker, or a new one, for the block."""
         with self._lock:
             if self._is_closed:
                 raise OSError("the run was stopped")
-            self._busy.add(worker := self._idle.pop() if self._idle else self._make())
+            worker = self._idle.pop() if self._idle else self._make()
+            self._busy.add(worker)
             if worker.process is None:  # Here, so that `close` cannot miss its process.
                 worker.restart()
         try:
