@@ -10,12 +10,12 @@ import numpy as np
 from tests.oracle import GFLOAT, array, every_value, wide
 
 UNARY = [
-    *("exp", "expm1", "log", "log1p", "sqrt"),
+    *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt"),
     *("sin", "cos", "tan", "atan", "tanh", "erf", "sigmoid"),
 ]
 BINARY = ["atan2", "add", "subtract", "multiply", "divide"]
 NARROW = ["float8_e4m3fn", "float8_e5m2", "bfloat16", "float16"]
-_SHORT = {"subtract": "sub", "multiply": "mul", "divide": "div"}
+_SHORT = {"subtract": "sub", "multiply": "mul", "divide": "div", "rsqrt": "rec_sqrt"}
 
 
 def _sigmoid(x):
@@ -43,6 +43,8 @@ def rounded(op, *operands):
     function = getattr(context, _SHORT.get(op, op), lambda x: context.plus(_sigmoid(x)))
     rows = zip(*(map(gmpy2.mpfr, wide(x).tolist()) for x in operands), strict=True)
     values = np.array([float(function(*row)) for row in rows])
+    if op == "rsqrt":  # At -0, MPFR gives +inf and IEEE 754 asks for -inf.
+        values = np.copysign(values, wide(operands[0]))
     with np.errstate(all="ignore"):
         return array(np.where(np.abs(values) > info.max, values * np.inf, values), dtype)
 

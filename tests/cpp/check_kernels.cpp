@@ -198,6 +198,7 @@ void check_functions() {
   check_function<math::Tanh>([](auto x, auto) { return tanhl(x); });
   check_function<math::Erf>([](auto x, auto) { return erfl(x); });
   check_function<math::Sigmoid>([](auto x, auto) { return 1 / (1 + expl(-x)); });
+  check_function<math::Rsqrt>([](auto x, auto) { return 1 / sqrtl(x); });
   check_function<math::Atan2>([](auto y, auto x) { return atan2l(y, x); });
   for (Type type : {kFloat32, kFloat16, kBfloat16, kFloat8E4M3FN, kFloat8E5M2}) {
     check_elementwise(kSqrt, type, false, 1, [](double a, double) { return sqrt(a); });

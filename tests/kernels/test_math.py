@@ -69,6 +69,42 @@ def test_small_inputs_whose_second_term_makes_a_tie(exact_backend, op):
     assert_same(getattr(lk, op)(x, backend=exact_backend), rounded(op, x))
 
 
+def hard_for_rsqrt(dtype, count):
+    """Powers of two and their neighbours, subnormals, and inputs with a result near a midpoint."""
+    info, rng = np.finfo(dtype), np.random.default_rng(3)
+    word = f"u{info.bits // 8}"
+    powers = np.ldexp(1.0, np.arange(info.minexp - info.nmant, info.maxexp)).astype(dtype)
+    neighbours = (powers.view(word)[:, None] + np.arange(7, dtype=word) - 3).ravel().view(dtype)
+    subnormal = rng.integers(1, 2**info.nmant, count).astype(word).view(dtype)
+    # Next to 1, the series 1 + k/2 + 3k^2/8 puts a result within k^2 of a midpoint or a number.
+    near_one = (1 + np.arange(-count // 4, count // 4) * float(info.epsneg)).astype(dtype)
+    scales = np.ldexp(1.0, 2 * rng.integers(-60, 60, near_one.size)).astype(dtype)
+    return np.concatenate([neighbours, subnormal, near_one, near_one * scales, edges(dtype)])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_rsqrt_of_hard_inputs(every_exact_backend, dtype):
+    x = hard_for_rsqrt(dtype, 2000)
+    expected = rounded("rsqrt", x)
+    with np.errstate(all="ignore"):
+        assert np.count_nonzero((1 / np.sqrt(x) != expected) & (x > 0)) > 500
+    for backend in every_exact_backend():
+        if (backend, dtype) != ("cpp", "float64"):
+            assert_same(lk.rsqrt(x, backend=backend), expected)
+
+
+def test_rsqrt_of_every_float32_significand(cpp):
+    """Other normal inputs are these times a power of four. Python's integers decide near ties."""
+    x = np.arange(*np.float32([1, 4]).view(np.uint32), dtype=np.uint32).view(np.float32)
+    got = lk.rsqrt(x, backend=cpp)
+    distance = np.abs(1 / np.sqrt(wide(x)) - got) * 2.0**24
+    assert distance.max() < 0.5 + 2**-20
+    (near,) = np.nonzero(distance > 0.5 - 2**-20)
+    assert near.size > 10
+    for square, root in zip(wide(x[near]) * 2**23, wide(got[near]) * 2**25, strict=True):
+        assert (int(root) - 1) ** 2 * int(square) < 2**73 < (int(root) + 1) ** 2 * int(square)
+
+
 @pytest.mark.parametrize("dtype", NARROW)
 @pytest.mark.parametrize("op", UNARY)
 def test_every_narrow_input(every_exact_backend, op, dtype):
@@ -108,9 +144,9 @@ def test_float32_results_next_to_a_midpoint(every_exact_backend, op):
     """About one input in 100,000 leaves cpp's first stage open."""
     rng = np.random.default_rng(1)
     x = np.float32(rng.standard_normal(1 << 21) * 2.0 ** rng.integers(-8, 5, 1 << 21))
-    if op in ("sin", "cos", "tan", "atan", "log", "log1p"):
+    if op in ("sin", "cos", "tan", "atan", "log", "log1p", "rsqrt"):
         x[::4] *= np.float32(2.0 ** rng.integers(0, 120, 1 << 19))
-    near = {"erf": special.erf, "sigmoid": special.expit}
+    near = {"erf": special.erf, "sigmoid": special.expit, "rsqrt": lambda x: x**-0.5}
     with np.errstate(all="ignore"):
         tail = (near.get(op) or getattr(np, op))(wide(x)).view(np.int64) % 2**29
     x = x[np.abs(tail - 2**28) < 2**14]
@@ -177,6 +213,20 @@ def fast_bound(op):
     from lowp_backends.cpp.library import native
 
     return native.fast_bound(native.FUNCTIONS.index(op))
+
+
+@pytest.mark.skipif(not CPP, reason="cpp is not built")
+def test_cuda_lists_the_functions_and_types_that_the_headers_define():
+    from lowp_backends.cpp.library import native
+    from lowp_backends.cuda import declarations
+
+    compiled = {
+        name: (native.operands_of(number), native.fast_bound(number))
+        for number, name in enumerate(native.FUNCTIONS)
+        if native.fast_bound(number)
+    }
+    assert {f.name: (f.operands, f.fast_ulp) for f in declarations.FUNCTIONS} == compiled
+    assert {name: number for number, name in enumerate(native.TYPES)} == declarations.TYPES
 
 
 @pytest.mark.parametrize("op", FAST)

@@ -1,4 +1,5 @@
-// One result at a time, in two doubles with a bound.
+// Rounds one result that is known in two doubles with an error bound. If both ends of its interval
+// round alike, the result is decided. The layers of cpp and cuda end in this step.
 #pragma once
 
 #include "lowp/math/twofold.h"
@@ -13,6 +14,7 @@ constexpr double kTwofoldError = 0x1p-98;
 // The same for one call of the C library's or CUDA's exp, log or log1p, and a few roundings.
 constexpr double kLibraryError = 0x1p-49;
 
+// The true value is within `error` of `value`.
 struct Bounded {
   Twofold value;
   double error;
@@ -27,7 +29,7 @@ LOWP_INLINE void add_product(Estimate<double>& sum, double a, double b) {
   sum.add(product), sum.add(fma(a, b, -product));
 }
 
-// The error stays zero where the quotient is plainly exact, which decides a tie.
+// above / below. The error stays zero where the quotient is plainly exact, which decides a tie.
 LOWP_INLINE Bounded quotient(const Bounded& above, Twofold below) {
   const Twofold value = above.value / below;
   const bool is_exact =
@@ -42,6 +44,7 @@ LOWP_INLINE uint64_t code_of(double x, Format format) {
   return round_to(format, {Uint128(parts.digits), parts.exponent, x < 0, false});
 }
 
+// A result's bits. They are proved to be correctly rounded only if `is_made`.
 struct Decision {
   uint64_t code;
   bool is_made;

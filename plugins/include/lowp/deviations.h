@@ -1,4 +1,5 @@
-// The mean and the spread of a norm's row, with bounds, from the sum of its elements and squares.
+// Computes the results of var, layer_norm, rms_norm and group_norm one at a time, with error
+// bounds, from the sums of a row's elements and of their squares. cpp and cuda share it.
 #pragma once
 
 #include "lowp/bounded.h"
@@ -15,8 +16,9 @@ struct Deviations {
   Twofold scale = 0;      // one over the standard deviation, with eps
   double relative = 0;    // the error of that, and of a product with it
 
-  // Each sum errs by at most `error` times that of its terms' magnitudes. For the elements that is
-  // at most sqrt(count * squares), which so bounds the error of the sum's square too.
+  // The first try, in double. Each sum errs by at most `error` times that of its terms' magnitudes.
+  // For the elements that is at most sqrt(count * squares), which so bounds the error of the sum's
+  // square too.
   LOWP_INLINE void estimate(double sum, double sum_of_squares, double error) {
     const double whole = count * sum_of_squares;
     if (centres) mean = {sum / count, error * sqrt(whole) / count};
@@ -24,6 +26,7 @@ struct Deviations {
     set_scale();
   }
 
+  // The second try, from sums in two doubles.
   LOWP_INLINE void refine(const Estimate<double>& elements, const Estimate<double>& their_squares) {
     const Bounded sum = centres ? bounded(elements) : Bounded{0, 0},
                   second = bounded(their_squares);

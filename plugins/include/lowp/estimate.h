@@ -1,4 +1,5 @@
-// A sum in two doubles with a rigorous bound. T is double, or a vector of doubles.
+// Accumulates a sum in two doubles, with a rigorous bound on what rounding has lost. T is double,
+// or a vector of doubles.
 #pragma once
 
 #include "lowp/portable.h"

@@ -1,4 +1,5 @@
-// A fixed-point accumulator wide enough for any sum of doubles or of their squares.
+// Sums doubles or their squares with no rounding at all, in one very long fixed-point integer. It
+// is the slow last stage of sums and products. Limb i counts units of 2^(32 i + kLowestExponent).
 #pragma once
 
 #include "lowp/real.h"

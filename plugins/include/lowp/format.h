@@ -1,5 +1,5 @@
-// The element types, the ways to round and to reduce, and one record for each floating-point
-// format.
+// The element types, rounding modes and reductions that cpp and cuda know, and the bit layout of
+// each floating-point format. A value's bits in its format are called its code.
 #pragma once
 
 #include "lowp/portable.h"
@@ -76,7 +76,7 @@ struct TypeRecord {
   Format format;  // empty for an integer
 };
 
-// lowp_backends/cuda/declarations.py reads the names as text.
+// cuda/declarations.py lists the same names in the same order.
 constexpr TypeRecord kTypeRecords[kTypes] = {
     {kFloat64, "float64", 8, {11, 52, true}},
     {kFloat32, "float32", 4, {8, 23, true}},

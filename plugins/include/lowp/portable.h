@@ -1,4 +1,4 @@
-// What lets one scalar source serve every instruction set, and device code.
+// Basic types and helpers that compile both as host C++ and, with no standard headers, as CUDA.
 #pragma once
 
 #ifdef __CUDACC_RTC__

@@ -1,4 +1,4 @@
-// A real number known well enough to be rounded once.
+// Rounds an exact result, held in integers, to any format. Exact sums and quotients end here.
 #pragma once
 
 #include "lowp/format.h"
@@ -13,13 +13,13 @@ struct Real {
   bool negative, sticky;
 };
 
-// x has 128 digits or is zero, and 0 < divisor < 2^63.
+// Divides x, which has 128 digits or is zero, by 0 < divisor < 2^63.
 LOWP_INLINE Real divide(Real x, uint64_t divisor) {
   const Uint128 quotient = x.digits / divisor;
   return {quotient, x.exponent, x.negative, x.sticky || quotient * divisor != x.digits};
 }
 
-// x has 128 digits or is zero, and is not negative.
+// The root of x, which has 128 digits or is zero, and is not negative.
 LOWP_INLINE Real square_root(Real x) {
   if (x.digits == 0) return x;
   const int dropped = 2 + (x.exponent & 1);

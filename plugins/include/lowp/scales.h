@@ -1,4 +1,5 @@
-// The E8M0 scale of an MX block. docs/quantize.md defines the rules.
+// Chooses the power-of-two scale (format E8M0) that a block of an MX format shares, from the
+// block's largest magnitude. docs/quantize.md defines the four rules.
 #pragma once
 
 #include "lowp/format.h"
@@ -18,7 +19,8 @@ LOWP_INLINE constexpr uint64_t scale_carry(Format element, ScaleRounding rule, i
                                : 0;
 }
 
-// The code is NaN's if `largest` is not finite. A float32 subnormal gives 0 by every rule.
+// The scale's code for a block whose largest magnitude is given. It is NaN's if that is not finite.
+// A float32 subnormal gives 0 by every rule.
 LOWP_INLINE uint8_t power_scale(double largest, Format element, ScaleRounding rule) {
   if (!(largest < infinity())) return 255;
   const int exponent =

@@ -1,4 +1,5 @@
-// The results of a softmax's row, one at a time, from the sum of its powers e^(x - top).
+// Computes the results of softmax, log_softmax and logsumexp one at a time, with error bounds, from
+// the sum of a row's powers e^(x - top). cpp and cuda share it.
 #pragma once
 
 #include "lowp/bounded.h"
@@ -6,6 +7,7 @@
 
 namespace lowp {
 
+// `top` is the row's largest element, and `total` the sum of its powers.
 struct PowerSum {
   double top = 0;
   Twofold total = 0;
@@ -35,7 +37,7 @@ struct PowerSum {
     return decide_sum(shifted.high, {shifted.low - logarithm.value, error}, format);
   }
 
-  // x is at most 700 below the top.
+  // The softmax of an element x, which is at most 700 below the top.
   LOWP_INLINE Decision share(double x, bool is_precise, double relative, Format format) const {
     const Twofold shifted = math::exact_sum(x, -top);
     const Twofold power = is_precise ? math::twofold_exp(shifted.high) : exp(shifted.high);

@@ -1,4 +1,5 @@
-// Stochastic rounding, and the noise of a seed. docs/formats.md defines both.
+// Stochastic rounding of one value, and the random bits (noise) that a seed gives each element. cpp
+// and cuda share this, and so give the same results. docs/formats.md defines both.
 #pragma once
 
 #include "lowp/format.h"
@@ -8,7 +9,7 @@ namespace lowp {
 // One key serves this many elements, which are 2^32 pairs.
 constexpr int kKeyShift = 33;
 
-// SplitMix64.
+// The key for the element with this index, by SplitMix64.
 LOWP_INLINE uint64_t noise_key(uint64_t seed, uint64_t index) {
   uint64_t key = seed + ((index >> kKeyShift) + 1) * 0x9E3779B97F4A7C15;
   key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9;
@@ -47,7 +48,7 @@ LOWP_INLINE constexpr Spacings spacings_of(Type type) {
   return {format.fraction_bits, format.min_exponent(), format.lacks != kZero};
 }
 
-// The magnitude digits * 2^exponent, on the grid. The noise fills its 64 bits from the top.
+// Rounds the magnitude digits * 2^exponent to the grid. The noise fills its 64 bits from the top.
 template <class Number = double>
 LOWP_INLINE Number round_by_noise(uint64_t digits, int exponent, uint64_t noise, Spacings grid) {
   if (digits == 0) return 0;

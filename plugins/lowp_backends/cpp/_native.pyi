@@ -1,177 +1,53 @@
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
-from numpy.typing import NDArray
 
-TYPES: tuple[str, ...]
-REDUCTIONS: tuple[str, ...]
-FUNCTIONS: tuple[str, ...]
+TYPES: tuple = ...
+
+REDUCTIONS: tuple = ('sum', 'mean', 'sum_of_squares', 'norm')
+
+FUNCTIONS: tuple = ...
+
+def operands_of(arg: int, /) -> int: ...
+
+def fast_bound(arg: int, /) -> float: ...
 
 def available_isas() -> list[str]: ...
-def select_isa(name: str, /) -> None: ...
-def cast(
-    x: NDArray[Any],
-    x_type: int,
-    out: NDArray[Any],
-    out_type: int,
-    toward_zero: bool,
-    saturate: bool,
-    threads: int,
-    /,
-) -> None: ...
-def cast_stochastically(
-    x: NDArray[Any],
-    x_type: int,
-    out: NDArray[Any],
-    out_type: int,
-    noise: tuple[Any, ...],
-    seed: int,
-    saturate: bool,
-    threads: int,
-    /,
-) -> None: ...
 
-SCALE_ROUNDINGS: tuple[str, ...]
-
-def quantize(
-    x: NDArray[Any],
-    x_type: int,
-    blocks: tuple[Any, ...],
-    rule: int,
-    finds_tensor_scale: bool,
-    threads: int,
-    /,
-) -> None: ...
-def dequantize(
-    blocks: tuple[Any, ...], out: NDArray[Any], out_type: int, threads: int, /
-) -> None: ...
-def reduce(
-    reduction: int,
-    x: NDArray[Any],
-    x_type: int,
-    out: NDArray[Any],
-    out_type: int,
-    axes: int,
-    fast: bool,
-    threads: int,
-    /,
-) -> None: ...
-def operands_of(function: int, /) -> int: ...
-def fast_bound(function: int, /) -> float: ...
-def elementwise(
-    function: int,
-    fast: bool,
-    x: NDArray[Any],
-    y: NDArray[Any],
-    out: NDArray[Any],
-    element_type: int,
-    threads: int,
-    /,
-) -> None: ...
-def look_up(
-    table: NDArray[Any], x: NDArray[Any], out: NDArray[Any], element_type: int, threads: int, /
-) -> None: ...
-def interpolate(
-    x: NDArray[Any],
-    out: NDArray[Any],
-    element_type: int,
-    planes: int,
-    channels: int,
-    axes: list[tuple[int, ...]],
-    backward: bool,
-    threads: int,
-    /,
-) -> None: ...
-def max_pool(
-    x: NDArray[Any],
-    out: NDArray[Any],
-    indices: NDArray[Any] | None,
-    element_type: int,
-    planes: int,
-    channels: int,
-    window: tuple[int, ...],
-    tops: NDArray[Any],
-    lefts: NDArray[Any],
-    threads: int,
-    /,
-) -> None: ...
-def softmax(
-    op: int,
-    x: NDArray[Any],
-    out: NDArray[Any],
-    element_type: int,
-    width: int,
-    fast: bool,
-    threads: int,
-    /,
-) -> list[int]: ...
-def variance(
-    x: NDArray[Any],
-    out: NDArray[Any],
-    element_type: int,
-    width: int,
-    correction: float,
-    threads: int,
-    /,
-) -> list[int]: ...
-def normalise_rows(
-    x: NDArray[Any],
-    out: NDArray[Any],
-    element_type: int,
-    width: int,
-    weight: tuple[Any, ...],
-    bias: tuple[Any, ...],
-    eps: float,
-    centres: bool,
-    fast: bool,
-    threads: int,
-    /,
-) -> list[int]: ...
-def normalise_groups(
-    x: NDArray[Any],
-    out: NDArray[Any],
-    element_type: int,
-    groups: int,
-    channels_last: bool,
-    weight: tuple[Any, ...],
-    bias: tuple[Any, ...],
-    eps: float,
-    fast: bool,
-    threads: int,
-    /,
-) -> list[int]: ...
-def multiply(
-    a: NDArray[Any],
-    a_type: int,
-    b: NDArray[Any],
-    b_type: int,
-    bias: tuple[Any, ...],
-    out: NDArray[Any],
-    out_type: int,
-    fast: bool,
-    threads: int,
-    /,
-) -> None: ...
-def attend(
-    query: NDArray[Any],
-    key: NDArray[Any],
-    value: NDArray[Any],
-    mask: tuple[Any, ...],
-    out: NDArray[Any],
-    element_type: int,
-    is_causal: bool,
-    scale: float,
-    fast: bool,
-    threads: int,
-    /,
-) -> list[int]: ...
+def select_isa(arg: str, /) -> None: ...
 
 class TensorCall:
-    def __init__(
-        self,
-        type: type,
-        dtypes: dict[Any, Any],
-        function: Callable[..., Any],
-        fallback: Callable[..., Any],
-    ) -> None: ...
-    def __call__(self, *tensors: Any) -> Any: ...
+    def __init__(self, arg0: object, arg1: dict, arg2: object, arg3: object, /) -> None: ...
+
+    def __call__(self, *args) -> object: ...
+
+def softmax(arg0: int, arg1: object, arg2: object, arg3: int, arg4: int, arg5: bool, arg6: int, /) -> list[int]: ...
+
+def variance(arg0: object, arg1: object, arg2: int, arg3: int, arg4: float, arg5: int, /) -> list[int]: ...
+
+def normalise_rows(arg0: object, arg1: object, arg2: int, arg3: int, arg4: tuple, arg5: tuple, arg6: float, arg7: bool, arg8: bool, arg9: int, /) -> list[int]: ...
+
+def normalise_groups(arg0: object, arg1: object, arg2: int, arg3: int, arg4: bool, arg5: tuple, arg6: tuple, arg7: float, arg8: bool, arg9: int, /) -> list[int]: ...
+
+def multiply(arg0: object, arg1: int, arg2: object, arg3: int, arg4: tuple, arg5: object, arg6: int, arg7: bool, arg8: int, /) -> None: ...
+
+def attend(arg0: object, arg1: object, arg2: object, arg3: tuple, arg4: object, arg5: int, arg6: bool, arg7: float, arg8: bool, arg9: int, /) -> list[int]: ...
+
+def cast_stochastically(arg0: object, arg1: int, arg2: object, arg3: int, arg4: tuple, arg5: int, arg6: bool, arg7: int, /) -> None: ...
+
+SCALE_ROUNDINGS: tuple = ('floor', 'ceil', 'even', 'rceil')
+
+def quantize(arg0: object, arg1: int, arg2: tuple, arg3: int, arg4: bool, arg5: int, /) -> None: ...
+
+def dequantize(arg0: tuple, arg1: object, arg2: int, arg3: int, /) -> None: ...
+
+def cast(arg0: object, arg1: int, arg2: object, arg3: int, arg4: bool, arg5: bool, arg6: int, /) -> None: ...
+
+def reduce(arg0: int, arg1: object, arg2: int, arg3: object, arg4: int, arg5: int, arg6: bool, arg7: int, /) -> None: ...
+
+def elementwise(arg0: int, arg1: bool, arg2: object, arg3: object, arg4: object, arg5: int, arg6: int, /) -> None: ...
+
+def look_up(arg0: object, arg1: object, arg2: object, arg3: int, arg4: int, /) -> None: ...
+
+def interpolate(arg0: object, arg1: object, arg2: int, arg3: int, arg4: int, arg5: Sequence[Sequence[int]], arg6: bool, arg7: int, /) -> None: ...
+
+def max_pool(arg0: object, arg1: object, arg2: object | None, arg3: int, arg4: int, arg5: int, arg6: Sequence[int], arg7: object, arg8: object, arg9: int, /) -> None: ...

@@ -1,4 +1,4 @@
-"""The compiled library, with its instruction set chosen."""
+"""Load the compiled C++ module, choose its instruction set, and prepare arguments for it."""
 
 import os
 from importlib import resources
@@ -33,12 +33,12 @@ __all__ = ["ISA", "TYPES", "Array", "contiguous", "native", "threads_for", "type
 
 
 def threads_for(elements: int) -> int:
-    """The thread limit, without its system call where no second thread could help."""
+    """Return the thread limit, or 1 for so few elements that looking it up would not pay."""
     return get_num_threads() if elements > 4096 else 1
 
 
 def contiguous(x: Array) -> Array:
-    """In C order. Our copy is several times as quick as NumPy's, which lacks these formats."""
+    """Return the array in C order. Our copy is several times as quick as NumPy's on our formats."""
     if x.flags.c_contiguous:
         return x
     out, kind = np.empty(x.shape, x.dtype), TYPES[x.dtype]
@@ -46,6 +46,6 @@ def contiguous(x: Array) -> Array:
     return out
 
 
-def typed(x: Array | None) -> tuple[Any, ...]:
-    """An optional operand, as the compiled library takes it."""
+def typed(x: Array | None) -> tuple[Array, int] | tuple[()]:
+    """Pair an optional operand with its type's number, as the compiled module takes it."""
     return () if x is None else (x, TYPES[x.dtype])

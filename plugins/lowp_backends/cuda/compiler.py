@@ -1,6 +1,7 @@
-"""From a variant to a binary, by NVRTC. This needs CuPy, but no GPU.
+"""Compile one CUDA kernel, a `Variant`, with NVRTC, and keep its binary on disk for later runs.
 
-`cupy.RawKernel` is not used to compile, because it adds -ftz=true, which would lose subnormals.
+Compiling needs CuPy, but no GPU. `cupy.RawKernel` is not used for it, because that adds -ftz=true,
+which would lose subnormals.
 """
 
 import hashlib
@@ -21,13 +22,8 @@ OPTIONS = (
     # Error-free transformations need each operation rounded as written.
     *("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"),
 )
-_OLDEST_CUPY = "14.0.1"
-_OLDEST = 70
-"""`__grid_constant__` needs it."""
-
-
-def architectures() -> list[int]:
-    return [number for number in nvrtc.getSupportedArchs() if number >= _OLDEST]
+_OLDEST_CUPY = "14.0.1"  # Users often install CuPy themselves, past the floor of our extra.
+_OLDEST_ARCHITECTURE = 70  # `__grid_constant__` needs compute capability 7.0.
 
 
 def _nvrtc() -> str:
@@ -35,8 +31,9 @@ def _nvrtc() -> str:
 
 
 def refusal(architecture: int) -> str | None:
-    """Why a GPU of this compute capability cannot be served."""
-    if architecture in (known := architectures()):
+    """Say why a GPU of this compute capability cannot be used, or return None if it can."""
+    known = [number for number in nvrtc.getSupportedArchs() if number >= _OLDEST_ARCHITECTURE]
+    if architecture in known:
         return None
     listed = ", ".join(f"{number / 10:.1f}" for number in known)
     return (
@@ -46,7 +43,7 @@ def refusal(architecture: int) -> str | None:
 
 
 def describe() -> str:
-    """Raises ImportError if no GPU here can be served."""
+    """Name the versions of CuPy and NVRTC. Raise ImportError if they can serve no GPU here."""
     if Version(cupy.__version__) < Version(_OLDEST_CUPY):
         raise ImportError(f"CuPy is {cupy.__version__}, and must be {_OLDEST_CUPY} or later")
     try:
@@ -61,7 +58,9 @@ def describe() -> str:
 
 
 def compile_variant(variant: Variant, architecture: int, *more: str) -> bytes:
-    names, texts = ([text.encode() for text in part] for part in (headers(), headers().values()))
+    """Compile the kernel to a cubin, with any `more` options for NVRTC."""
+    names = [name.encode() for name in headers()]
+    texts = [text.encode() for text in headers().values()]
     program = nvrtc.createProgram(variant.source, "entry.cu", texts, names)
     try:
         nvrtc.compileProgram(program, [*OPTIONS, *more, f"--gpu-architecture=sm_{architecture}"])
@@ -73,15 +72,15 @@ def compile_variant(variant: Variant, architecture: int, *more: str) -> bytes:
         nvrtc.destroyProgram(program)
 
 
-def _kept_path(variant: Variant, architecture: int) -> Path:
+def _cache_path(variant: Variant, architecture: int) -> Path:
     facts = ascii((variant.source, headers(), OPTIONS, architecture, _nvrtc()))
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
     return Path(home, "lowp-kernels", f"{hashlib.sha256(facts.encode()).hexdigest()[:32]}.cubin")
 
 
 def load(variant: Variant, architecture: int) -> cupy.RawKernel:
-    """On the current device. The binary is kept on disk, if there is somewhere to keep it."""
-    path = _kept_path(variant, architecture)
+    """Load the kernel onto the current device: from the cache, or else by compiling it."""
+    path = _cache_path(variant, architecture)
     with suppress(OSError, cupy.cuda.driver.CUDADriverError):  # A damaged one is made again.
         if path.is_file():
             return cupy.RawModule(path=str(path)).get_function("entry")

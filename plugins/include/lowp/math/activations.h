@@ -11,9 +11,8 @@ LOWP_INLINE Twofold twofold_logistic(Twofold x) {
   return 1 / (1 + Exp::settle(-x.high) * exact_sum(1, -x.low));
 }
 
-struct Silu {
+struct Silu : Unary {
   static constexpr const char* kName = "silu";
-  static constexpr int kOperands = 1;
 
   template <class T>
   static LOWP_INLINE T estimate(T x) {
@@ -36,9 +35,8 @@ struct Silu {
 };
 
 // The gate is (1 + tanh(u)) / 2, which is the logistic function of 2u.
-struct GeluTanh {
+struct GeluTanh : Unary {
   static constexpr const char* kName = "gelu_tanh";
-  static constexpr int kOperands = 1;
 
   template <class T>
   static LOWP_INLINE T estimate(T x) {
@@ -79,9 +77,8 @@ struct GeluTanh {
 };
 
 // The gate is the normal distribution. Its tail beyond t is e^(-t^2 / 2) times a smooth factor.
-struct Gelu {
+struct Gelu : Unary {
   static constexpr const char* kName = "gelu";
-  static constexpr int kOperands = 1;
 
   template <class T>
   static LOWP_INLINE T estimate(T x) {

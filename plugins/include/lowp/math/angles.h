@@ -6,8 +6,8 @@
 
 namespace lowp::math {
 
-// A count of parts of a turn: a whole number, of which `counter` has the lowest bits as its own,
-// plus rest + low, which is at most a half either way.
+// An angle counted in half or quarter turns. The nearest whole count is in the lowest bits of
+// `counter`. What remains is rest + low, which is at most a half either way.
 template <class T>
 struct Parts {
   T counter, rest, low;
@@ -69,7 +69,7 @@ LOWP_INLINE EvenAndOdd cos_and_sin(Parts<double> parts) {
 
 // The cosine is the sine of half a half-turn more.
 template <bool IsCosine>
-struct Wave {
+struct Wave : Unary {
   template <class T>
   static LOWP_INLINE auto sign_of(T x, Parts<T> parts) {
     return IsCosine ? parts.odd_as_sign() : parts.odd_as_sign() ^ bits_of(x);
@@ -103,7 +103,6 @@ struct Wave {
 
 struct Sin : Wave<false> {
   static constexpr const char* kName = "sin";
-  static constexpr int kOperands = 1;
 
   // The worst input is 0x1.f3d7eep+2, at 1.857 ULP.
   static constexpr double kFastUlp = 2.2;
@@ -111,16 +110,14 @@ struct Sin : Wave<false> {
 
 struct Cos : Wave<true> {
   static constexpr const char* kName = "cos";
-  static constexpr int kOperands = 1;
 
   // The worst input is 0x1.42f1fap+14, at 1.849 ULP.
   static constexpr double kFastUlp = 2.2;
 };
 
 // After an odd number of quarter-turns, the tangent is -1 over that of the rest.
-struct Tan {
+struct Tan : Unary {
   static constexpr const char* kName = "tan";
-  static constexpr int kOperands = 1;
 
   template <class T>
   static LOWP_INLINE T quotient(T x, Parts<T> parts, T above, T below) {
@@ -200,9 +197,8 @@ struct Atan2 {
   }
 };
 
-struct Atan {
+struct Atan : Unary {
   static constexpr const char* kName = "atan";
-  static constexpr int kOperands = 1;
 
   template <class T>
   static LOWP_INLINE T estimate(T x) {
@@ -217,11 +213,6 @@ struct Atan {
   template <class T>
   static LOWP_INLINE T fast(T x) {
     return estimate(x);
-  }
-
-  template <class T>
-  static LOWP_INLINE bool is_beyond_fast(T) {
-    return false;
   }
 };
 

@@ -51,9 +51,8 @@ LOWP_INLINE Twofold twofold_expm1(double x) {
   return 2 * parts.odd * (parts.even + parts.odd);
 }
 
-struct Exp {
+struct Exp : Unary {
   static constexpr const char* kName = "exp";
-  static constexpr int kOperands = 1;
 
   template <class T>
   static LOWP_INLINE T estimate(T x) {
@@ -75,9 +74,8 @@ struct Exp {
   }
 };
 
-struct Expm1 {
+struct Expm1 : Unary {
   static constexpr const char* kName = "expm1";
-  static constexpr int kOperands = 1;
 
   // The sums would turn -0 into +0.
   template <class T>
@@ -105,9 +103,8 @@ struct Expm1 {
   }
 };
 
-struct Log {
+struct Log : Unary {
   static constexpr const char* kName = "log";
-  static constexpr int kOperands = 1;
 
   // A positive, normal x is 2^octaves * the result, which is within a factor of sqrt(2) of 1.
   template <class T>
@@ -167,9 +164,8 @@ struct Log {
   }
 };
 
-struct Log1p {
+struct Log1p : Unary {
   static constexpr const char* kName = "log1p";
-  static constexpr int kOperands = 1;
 
   // 1 + x is 2^octaves * (1 + the result). The rounded sum only chooses the octaves, so a small x
   // keeps all its digits.
@@ -208,9 +204,8 @@ struct Log1p {
   }
 };
 
-struct Tanh {
+struct Tanh : Unary {
   static constexpr const char* kName = "tanh";
-  static constexpr int kOperands = 1;
 
   template <class T>
   static LOWP_INLINE T estimate(T x) {
@@ -229,16 +224,10 @@ struct Tanh {
   static LOWP_INLINE T fast(T x) {
     return estimate(x);
   }
-
-  template <class T>
-  static LOWP_INLINE bool is_beyond_fast(T) {
-    return false;
-  }
 };
 
-struct Sigmoid {
+struct Sigmoid : Unary {
   static constexpr const char* kName = "sigmoid";
-  static constexpr int kOperands = 1;
 
   // There is a division anyway, so e^r is Pade's quotient of degree 5, which errs by 2^-50.
   template <class T>
@@ -265,9 +254,8 @@ struct Sigmoid {
 };
 
 // From 4 on, erf rounds to 1 in a float.
-struct Erf {
+struct Erf : Unary {
   static constexpr const char* kName = "erf";
-  static constexpr int kOperands = 1;
 
   template <class T>
   static LOWP_INLINE T estimate(T x) {
@@ -294,11 +282,6 @@ struct Erf {
     root = root * root, root = root * root;
     T far = multiply_add(-root, root, T(1)), near = multiply_add(erf_tail(x * x), size, size);
     return flip_sign(select(size > 1, far, near), bits_of(x));
-  }
-
-  template <class T>
-  static LOWP_INLINE bool is_beyond_fast(T) {
-    return false;
   }
 };
 

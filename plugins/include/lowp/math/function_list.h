@@ -1,7 +1,20 @@
-// A list of the structs that functions.h describes.
+// What a math function's struct inherits, and a compile-time list of such structs. functions.h
+// describes their members.
 #pragma once
 
+#include "lowp/portable.h"
+
 namespace lowp::math {
+
+// The base of a function of one operand. Unless it says otherwise, `fast` covers every input.
+struct Unary {
+  static constexpr int kOperands = 1;
+
+  template <class T>
+  static LOWP_INLINE bool is_beyond_fast(T) {
+    return false;
+  }
+};
 
 template <class... Math>
 struct FunctionList {

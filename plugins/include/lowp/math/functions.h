@@ -1,4 +1,5 @@
-// The transcendental functions of floats. Each is a struct with these members:
+// The math functions that the cpp and cuda backends share. Each is a struct with these members,
+// which are written once for scalars and for vector lanes:
 //
 //   kName           The op's name.
 //   kOperands       1 or 2.
@@ -7,9 +8,8 @@
 //   fast            In float lanes, within kFastUlp. Its multiply_add must be fused.
 //   is_beyond_fast  The lanes that `fast` does not cover, and that get the exact result instead.
 //
-// The list that ends each header gives its functions to the cpp and cuda backends.
-// lowp_backends/cuda/declarations.py reads the lists, kName, kOperands and kFastUlp as text, so those three
-// are literals in the listed struct itself.
+// The list that ends each header gives its functions to the cpp backend. The cuda backend must list
+// its kernels before it compiles any, so each function also has a line in cuda/declarations.py.
 //
 // That 80 bits decide every rounding is shown by `lowp sweep`, for each function of one argument.
 #pragma once
@@ -17,14 +17,17 @@
 #include "lowp/math/activations.h"
 #include "lowp/math/angles.h"
 #include "lowp/math/exponentials.h"
+#include "lowp/math/roots.h"
 
 namespace lowp::math {
 
-using Functions = Exponentials::FollowedBy<Angles>::FollowedBy<Activations>;
+using Functions = Exponentials::FollowedBy<Angles>::FollowedBy<Activations>::FollowedBy<Roots>;
 
-// Relative. No fit is worse than 2^-41.8, and no evaluation adds more than 2^-44.
+// The relative error of any `estimate`. No fit is worse than 2^-41.8, and no evaluation adds more
+// than 2^-44.
 constexpr double kEstimateError = 0x1p-41;
 
+// One exact result, and then one fast result, in scalars. The vector kernels are tested on these.
 template <class Function, class... Floats>
 LOWP_INLINE float correctly_rounded(Floats... x) {
   const double y = Function::estimate(double(x)...);

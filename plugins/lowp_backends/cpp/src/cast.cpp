@@ -1,3 +1,5 @@
+// Implements cast.h. A conversion is up to three vector steps, by way of float or double. An early
+// step that must round does so to odd, so that the last acts as the only rounding.
 #include "cast.h"
 
 #include "runtime/isa.h"

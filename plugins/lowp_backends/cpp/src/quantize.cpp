@@ -1,5 +1,6 @@
-// A quotient in float64 is never rounded onto a tie of a narrow format, as a tie times the divisor
-// is a float64 itself. So dividing in float64 and rounding again is exact.
+// Implements quantize.h. Common schemes have quick vector kernels, and the rest divide in double.
+// That is exact: a narrow format's tie times the divisor is itself a double, so no other quotient
+// is rounded onto a tie.
 #include "quantize.h"
 
 #include <algorithm>
@@ -221,10 +222,10 @@ float default_tensor_scale(const char* in, Type type, const Blocks& blocks, int 
   std::mutex lock;
   double most = 0;
   for_each_share(blocks, type, max_threads, [&](int64_t first, int64_t end) {
-    const double own = largest_finite(in + first * blocks.length * size_of(type), type,
-                                      (end - first) * blocks.length);
+    const double in_share = largest_finite(in + first * blocks.length * size_of(type), type,
+                                           (end - first) * blocks.length);
     const std::lock_guard held(lock);
-    most = greater(most, own);
+    most = greater(most, in_share);
   });
   const IeeeScope scope;
   most /= largest_value(blocks.element_type) * largest_value(blocks.scale_type);

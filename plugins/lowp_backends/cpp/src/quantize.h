@@ -1,4 +1,4 @@
-// Block-scaled formats. docs/quantize.md defines them.
+// Quantizes to block-scaled formats, such as MXFP4, and back. docs/quantize.md defines them.
 #pragma once
 
 #include "lowp/scales.h"

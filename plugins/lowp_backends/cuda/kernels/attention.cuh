@@ -1,4 +1,5 @@
-// Attention in double with a bound, and a block for each query. The host takes the open ones.
+// The attention kernel. One block computes each query in double, with an error bound. If the bound
+// cannot decide a result's rounding, the query is flagged as open, and the host computes it again.
 #pragma once
 
 #include "lowp/bounded.h"
@@ -14,8 +15,8 @@ struct Attend {
   };
 
   char* out;
-  uint32_t* open;  // as for Rows, whose second launch this counts as
-  Key* scratch;    // `keys` for each block
+  uint32_t* open;  // flags for the undecided queries, laid out as in rows.cuh
+  Key* scratch;    // room for `keys` of them for each block
   int64_t heads, queries, keys, depth, width, is_causal;
   double scale;
   Matrices query, key, value, mask;
@@ -34,18 +35,18 @@ struct Attend {
       const double term = query.at(queries_start, row, k) * key.at(keys_start, column, k);
       sum += term, size += fabs(term);
     }
-    const double found = sum * scale + added;
-    const double error = (size * fabs(scale) * double(depth + 1) + fabs(found)) * 0x1p-52;
-    return {error < infinity() ? found : not_a_number(), error};
+    const double scaled = sum * scale + added;
+    const double error = (size * fabs(scale) * double(depth + 1) + fabs(scaled)) * 0x1p-52;
+    return {error < infinity() ? scaled : not_a_number(), error};
   }
 
-  LOWP_DEVICE Key weight(Key own, double top) const {
-    if (own.value == -infinity()) return {0, 0};
-    const double gap = top - own.value, error = own.error + gap * 0x1p-52;
+  LOWP_DEVICE Key weight(Key scored, double top) const {
+    if (scored.value == -infinity()) return {0, 0};
+    const double gap = top - scored.value, error = scored.error + gap * 0x1p-52;
     if (gap - error > kDeepest + 1) return {0x1p-721, 0x1p-721};
-    const double found = exp(-gap),
+    const double power = exp(-gap),
                  relative = 1.1 * error + kLibraryError + double(keys + 16) * 0x1p-52;
-    return {found, error < 0x1p-6 ? found * relative : infinity()};
+    return {power, error < 0x1p-6 ? power * relative : infinity()};
   }
 
   LOWP_DEVICE bool store_column(int64_t number, int64_t head, int64_t column, const Key* weights,
@@ -68,21 +69,21 @@ struct Attend {
   }
 
   LOWP_DEVICE void run() const {
-    Key* const own = scratch + int64_t(blockIdx.x) * keys;
+    Key* const weights = scratch + int64_t(blockIdx.x) * keys;
     for (int64_t number = blockIdx.x; number < heads * queries; number += gridDim.x) {
       int64_t head = number;
       const int64_t row = take_digit(head, queries);
       Largest<double> top{-infinity()};
       for (int64_t k = threadIdx.x; k < keys; k += kThreads)
-        top.add({(own[k] = score(head, row, k)).value});
+        top.add({(weights[k] = score(head, row, k)).value});
       top = team_sum(top, kThreads);
       Key total{};
       for (int64_t k = threadIdx.x; k < keys; k += kThreads)
-        total.add(own[k] = weight(own[k], top.value));
+        total.add(weights[k] = weight(weights[k], top.value));
       total = team_sum(total, kThreads);
       bool is_decided = top.value < infinity();
       for (int64_t column = threadIdx.x; is_decided && column < width; column += kThreads) {
-        is_decided = store_column(number, head, column, own, total);
+        is_decided = store_column(number, head, column, weights, total);
       }
       if (!is_decided) atomicOr(open, 2u), atomicOr(open + 1 + number, 2u);
       __syncthreads();

@@ -1,4 +1,5 @@
-// Casts: by way of float if that holds the source and the target, and otherwise of double.
+// The cast kernels: to nearest, toward zero and stochastic. A value passes through float if that
+// holds both the source and the target, and otherwise through double.
 #pragma once
 
 #include "lowp/stochastic.h"
@@ -80,8 +81,8 @@ struct StochasticCast : Conversion<Number> {
   LOWP_DEVICE void run() const {
     Spacings grid;
     const auto take = [&](auto tag) {
-      constexpr Spacings own = spacings_of(decltype(tag)::kType);
-      grid = own;
+      constexpr Spacings target_grid = spacings_of(decltype(tag)::kType);
+      grid = target_grid;
     };
     this->to < kFirstStored ? with_type<kFloat64, kUint8>(this->to, take)
                             : with_type<kFirstStored, kLastType>(this->to, take);

@@ -1,5 +1,5 @@
-// Elements to and from float and double. This is plain arithmetic, with no conversion that only a
-// GPU has.
+// Converts between an element's bits (its code) and float or double, for every type. This is plain
+// arithmetic, with no conversion that only a GPU has, so the tests can run it on the host.
 #pragma once
 
 #include "common.cuh"
@@ -27,7 +27,7 @@ struct Unsigned<8> {
 template <Type T>
 using Word = typename Unsigned<size_of(T)>::Word;
 
-// A format of 32 bits or fewer.
+// The value of a code, in a format of 32 bits or fewer.
 template <Type T>
 LOWP_DEVICE float decode_float(uint32_t code) {
   constexpr Format format = format_of(T);
@@ -47,7 +47,7 @@ LOWP_DEVICE float decode_float(uint32_t code) {
   }
 }
 
-// Exact, but for 64-bit integers, which are rounded as asked.
+// The value of a code of any type. Only 64-bit integers need rounding, which is done as asked.
 template <Type T, class Number = double>
 LOWP_DEVICE Number decode(Word<T> code, Rounding rounding = kNearestEven) {
   if constexpr (T == kFloat64) {
@@ -85,7 +85,7 @@ LOWP_DEVICE uint32_t encode_size(Number x, bool toward_zero) {
   return lesser(code, uint32_t(format.overflow_code()) - stops);
 }
 
-// Every NaN gets the same code, where the format has one.
+// Rounds x to its code in T. Every NaN gets the same code, where the format has one.
 template <Type T, class Number>
 LOWP_DEVICE Word<T> encode(Number x, bool toward_zero = false) {
   constexpr Format format = format_of(T);
@@ -119,7 +119,7 @@ LOWP_DEVICE Number largest_of() {
   }
 }
 
-// NaN passes through, with its sign.
+// Clamps x to the finite range of T. NaN passes through, with its sign.
 template <Type T, class Number>
 LOWP_DEVICE Number saturated(Number x) {
   const Number largest = largest_of<T, Number>();
@@ -138,7 +138,7 @@ LOWP_DEVICE Number read(const char* from) {
   return decode<T, Number>(*reinterpret_cast<const Word<T>*>(from));
 }
 
-// For the stages where the jump on every element does not matter.
+// With the type chosen at run time, for the rare stages that can afford a branch for each element.
 LOWP_DEVICE double read(int64_t type, const char* from) {
   double x;
   with_type<kFloat64, kUint8>(type, [&](auto tag) { x = read<decltype(tag)::kType>(from); });
@@ -154,10 +154,10 @@ LOWP_DEVICE void write_code(int64_t type, char* out, int64_t index, uint64_t cod
 
 // Writes the result if both ends of its interval round to it, and tells whether they do.
 template <Type T, class Number>
-LOWP_DEVICE bool write_if_decided(char* out, int64_t index, Interval<Number> found) {
-  // Rounding down makes -0 of terms that cancel, where +0 is due.
+LOWP_DEVICE bool write_if_decided(char* out, int64_t index, Interval<Number> interval) {
+  // Rounding down makes -0 of terms that cancel, where the result is +0.
   Word<T> code;
-  const bool is_decided = decide<T>(code, found.low + 0, found.high + 0);
+  const bool is_decided = decide<T>(code, interval.low + 0, interval.high + 0);
   reinterpret_cast<Word<T>*>(out)[index] = code;
   return is_decided;
 }

@@ -1,5 +1,5 @@
-// What all kernels share. A kernel is a struct of 64-bit words, which are its arguments, with a
-// `run` that each thread calls. The launch plans list those words in the same order.
+// What all CUDA kernels share. A kernel is a struct of 64-bit words, which are its arguments, with
+// a `run` that each thread calls. The Python that launches it packs those words in the same order.
 #pragma once
 
 #include "lowp/math/lanes.h"

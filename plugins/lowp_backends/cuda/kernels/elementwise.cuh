@@ -1,4 +1,5 @@
-// The math functions and arithmetic.
+// The elementwise kernels: arithmetic, roots, the math functions, and the look-up in a table that
+// serves those functions in 8 and 16 bits.
 #pragma once
 
 #include "lowp/math/functions.h"
@@ -6,6 +7,7 @@
 
 namespace lowp::cuda {
 
+// The arguments of every elementwise kernel. `choice` picks among the things that one can do.
 struct Operands {
   const char *first, *second;
   char* out;
@@ -51,7 +53,13 @@ struct SquareRoot : Operands {
   }
 };
 
-// `choice` is 1 for the fast kernel.
+struct ReciprocalRootOfDouble : Operands {
+  LOWP_DEVICE void run() const {
+    apply<double, false>([](double x, double) { return math::rsqrt_of_double(x); });
+  }
+};
+
+// A function of lowp/math, in 32 bits or fewer. `choice` is 1 for the fast kernel.
 template <class Math>
 struct Function : Operands {
   // The result, or for a narrower format a float that rounds to it.

@@ -1,5 +1,6 @@
-// Images as tiles of output rows and columns. A column is one place in a row of one plane, in the
-// order of the output's memory, so that a warp writes side by side in either layout.
+// The kernels for nearest interpolation and max pooling, and the tiles of outputs that all image
+// kernels work in. A tile's column is one place in a row of one plane, in the order of the output's
+// memory, so that a warp writes side by side in either layout.
 #pragma once
 
 #include "codec.cuh"
@@ -76,7 +77,7 @@ struct Gather {
   }
 };
 
-// NaN wins, and among equals the first.
+// Takes the largest element of each window. NaN wins, and among equals the first.
 struct MaxPool {
   const char* in;
   char* out;

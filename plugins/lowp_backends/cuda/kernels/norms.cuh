@@ -1,4 +1,6 @@
-// The variance, and layer, RMS and group norm.
+// The kernel for var, layer_norm, rms_norm and group_norm. A team of threads sums a row and its
+// squares, and then rounds each result from an interval. `Precise` is the second launch, which sums
+// in two doubles, and takes only the rows that the first left undecided.
 #pragma once
 
 #include "lowp/deviations.h"
@@ -74,8 +76,8 @@ struct Norm : Rows {
             decide<T>(codes.at[i], y - reach + 0, y + reach + 0))
           continue;
         if (at + i >= width) continue;
-        const Decision found = settle(known, x, w.at[i], b.at[i]);
-        codes.at[i] = Word<T>(found.code), is_decided &= found.is_made;
+        const Decision decision = settle(known, x, w.at[i], b.at[i]);
+        codes.at[i] = Word<T>(decision.code), is_decided &= decision.is_made;
       }
     });
     return is_decided;

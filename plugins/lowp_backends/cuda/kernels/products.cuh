@@ -1,4 +1,5 @@
-// Matrix products as intervals in double, and in integers where those leave a result open.
+// The matrix product kernels. Multiply sums in double, rounded both down and up. Where the two ends
+// give different results, the output is flagged as open, and MultiplyExactly sums it in integers.
 #pragma once
 
 #include "lowp/exact_sum.h"
@@ -25,9 +26,9 @@ struct Products {
   Matrices a, b, bias;
 };
 
-// A block makes a square tile of results, and each thread kOwn by kOwn of them.
+// A block makes a square tile of results, and each thread kPatch by kPatch of them.
 struct Multiply : Products {
-  static constexpr int kSide = 16, kOwn = 4, kTile = kSide * kOwn, kDepth = 16;
+  static constexpr int kSide = 16, kPatch = 4, kTile = kSide * kPatch, kDepth = 16;
   static_assert(kSide * kSide == kThreads && kDepth == kSide);
 
   __device__ __noinline__ void finish(int64_t index, int64_t column, Interval<double> sum) const {
@@ -47,7 +48,7 @@ struct Multiply : Products {
       const int64_t left = take_digit(number, across) * kTile,
                     top = take_digit(number, down) * kTile;
       const char *first = a.matrix(number), *second = b.matrix(number);
-      Interval<double> sums[kOwn][kOwn] = {};
+      Interval<double> sums[kPatch][kPatch] = {};
       for (int64_t done = 0; done < depth; done += kDepth) {
 #pragma unroll 1
         for (int n = 0; n < kTile; n += kSide) {
@@ -61,18 +62,18 @@ struct Multiply : Products {
             top + y < rows && left + x < columns ? int(lesser<int64_t>(kDepth, depth - done)) : 0;
         for (int k = 0; k < steps; ++k) {
 #pragma unroll
-          for (int i = 0; i < kOwn * kOwn; ++i) {
-            sums[i / kOwn][i % kOwn].add_product(lefts[k][i / kOwn * kSide + y],
-                                                 rights[k][i % kOwn * kSide + x]);
+          for (int i = 0; i < kPatch * kPatch; ++i) {
+            sums[i / kPatch][i % kPatch].add_product(lefts[k][i / kPatch * kSide + y],
+                                                     rights[k][i % kPatch * kSide + x]);
           }
         }
         __syncthreads();
       }
 #pragma unroll
-      for (int i = 0; i < kOwn * kOwn; ++i) {
-        const int64_t row = top + i / kOwn * kSide + y, column = left + i % kOwn * kSide + x;
+      for (int i = 0; i < kPatch * kPatch; ++i) {
+        const int64_t row = top + i / kPatch * kSide + y, column = left + i % kPatch * kSide + x;
         if (row < rows && column < columns)
-          finish((number * rows + row) * columns + column, column, sums[i / kOwn][i % kOwn]);
+          finish((number * rows + row) * columns + column, column, sums[i / kPatch][i % kPatch]);
       }
     }
   }

@@ -1,4 +1,5 @@
-// Block-scaled formats, on contiguous rows. A quotient in double is never rounded onto a tie.
+// The kernels that quantize contiguous rows to block-scaled formats, and dequantize them. A result
+// is tried in float, and otherwise computed in double, whose rounding never makes a false tie.
 #pragma once
 
 #include "lowp/scales.h"
@@ -34,7 +35,7 @@ struct Blocks {
     with_type<kFloat6E2M3FN, kFloat4E2M1FN>(element, body);
   }
 
-  LOWP_DEVICE float own_scale(int64_t number) const {
+  LOWP_DEVICE float block_scale(int64_t number) const {
     if (scale_type == kFloat32) return read<kFloat32, float>(scales + 4 * number);
     return scale_type == kFloat8E4M3FN ? read<kFloat8E4M3FN, float>(scales + number)
                                        : read<kFloat8E8M0FNU, float>(scales + number);
@@ -46,7 +47,7 @@ LOWP_DEVICE bool is_moderate(float scale) { return scale > 0x1p-100f && scale < 
 // The relative error of a few roundings in float.
 constexpr float kFewRoundings = 0x1p-21f;
 
-// It takes all the values as one row.
+// Finds the largest finite magnitude, for the tensor scale. It takes all the values as one row.
 template <class Number>
 struct FindLargest : Blocks {
   LOWP_DEVICE void run() const {
@@ -63,7 +64,8 @@ struct FindLargest : Blocks {
   }
 };
 
-// `rule` has the bits of a given scale, as a double, and is zero otherwise.
+// Writes the tensor scale. Here `rule` has the bits of a scale that the user gave, as a double, and
+// is zero otherwise.
 struct SetTensorScale : Blocks {
   LOWP_DEVICE void run() const {
     const double top = largest_of<kFloat4E2M1FN, double>() * largest_of<kFloat8E4M3FN, double>();
@@ -74,7 +76,7 @@ struct SetTensorScale : Blocks {
 
 template <class Number>
 struct Quantize : Blocks {
-  // Returns the block's own scale. Only the first lane stores it.
+  // Returns the block's scale. Only the first lane stores it.
   template <Type E>
   LOWP_DEVICE float make_scale(double most, int64_t number, bool stores) const {
     if constexpr (E != kInt8) {
@@ -151,17 +153,17 @@ struct Dequantize : Blocks {
   // A group lies within one block.
   LOWP_DEVICE Group<float> read_elements(int64_t row, int64_t at) const {
     const uint8_t* const in = reinterpret_cast<const uint8_t*>(elements) + row * row_bytes();
-    Group<float> found;
+    Group<float> decoded;
     with_element([&](auto tag) {
       constexpr Type E = decltype(tag)::kType;
 #pragma unroll
       for (int i = 0; i < kGroup; ++i) {
-        const int64_t own = lesser(at + i, length - 1);
-        found.at[i] =
-            decode<E, float>(E == kFloat4E2M1FN ? in[own / 2] >> own % 2 * 4 & 15 : in[own]);
+        const int64_t place = lesser(at + i, length - 1);
+        decoded.at[i] =
+            decode<E, float>(E == kFloat4E2M1FN ? in[place / 2] >> place % 2 * 4 & 15 : in[place]);
       }
     });
-    return found;
+    return decoded;
   }
 
   LOWP_DEVICE void run() const {
@@ -171,7 +173,7 @@ struct Dequantize : Blocks {
       const int64_t at = take_digit(row, groups) * kGroup;
       int64_t number = at;
       take_digit(number, block);
-      const float scale = own_scale(row * row_blocks() + number);
+      const float scale = block_scale(row * row_blocks() + number);
       const float rounded = tensor_scale ? scale * *tensor_scale : scale;
       const Group<float> x = read_elements(row, at);
       with_type<kFloat64, kLastFloat>(type, [&](auto tag) {

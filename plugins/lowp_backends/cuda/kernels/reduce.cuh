@@ -1,5 +1,6 @@
-// Reductions of floats of 32 bits or fewer, as intervals. reduce_exactly.cuh takes what is left.
-// A few terms at a time are summed as a Number, and those sums in double.
+// The kernels for sum, mean, sum_of_squares and norm, of floats of 32 bits or fewer. Each sum is
+// rounded both down and up: a few terms at a time as a Number, and those sums in double. Where the
+// two ends give different results, the output is listed as open, for reduce_exactly.cuh.
 #pragma once
 
 #include "teams.cuh"
@@ -121,6 +122,7 @@ struct ReduceColumns : Reduce {
   }
 };
 
+// Adds up the partial sums of each output, where its terms were split among several teams.
 struct JoinSplits : Reduce {
   LOWP_DEVICE void run() const {
     const auto sum_of = [&](int64_t output, int lane) {

@@ -1,5 +1,6 @@
-// Reductions in integers: the outputs that an interval left open, or all if `open` is null.
-// Integer sums do not depend on their order, so atomics keep the result the same.
+// The kernel that reduces in integers, with no rounding. It takes the outputs that reduce.cuh left
+// undecided, or all if `open` is null. Integer sums do not depend on their order, so atomics are
+// safe.
 #pragma once
 
 #include "lowp/exact_sum.h"
@@ -35,17 +36,17 @@ struct ReduceExactly : Reduce {
   // Gives each lane the sum of all.
   static LOWP_DEVICE void join_lanes(ExactSum& sum) {
     const auto plus = [](auto a, auto b) { return a + b; };
-    const ExactSum::Span own = sum.normalise();
-    const int low = over_warp(own.low, [](int a, int b) { return lesser(a, b); });
-    const int high = over_warp(own.high, [](int a, int b) { return greater(a, b); });
+    const ExactSum::Span used = sum.normalise();
+    const int low = over_warp(used.low, [](int a, int b) { return lesser(a, b); });
+    const int high = over_warp(used.high, [](int a, int b) { return greater(a, b); });
     for (int i = low; i < high; ++i) sum.add_to_limb(i, over_warp(sum.limb(i), plus) - sum.limb(i));
     sum.add(over_warp(sum.special(), plus));
   }
 
   // True in the last part to arrive, which then has the sum of all.
   static LOWP_DEVICE bool join_parts(ExactSum& sum, unsigned long long* slot, int64_t parts) {
-    const ExactSum::Span own = sum.normalise();
-    for (int i = own.low; i < own.high; ++i) atomicAdd(slot + i, (unsigned long long)sum.limb(i));
+    const ExactSum::Span used = sum.normalise();
+    for (int i = used.low; i < used.high; ++i) atomicAdd(slot + i, (unsigned long long)sum.limb(i));
     // One bit for each infinity. NaN is both.
     const double special = sum.special();
     if (special != 0) atomicOr(slot + kSpecials, special > 0 ? 1ull : special < 0 ? 2ull : 3ull);

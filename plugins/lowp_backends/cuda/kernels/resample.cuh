@@ -1,5 +1,6 @@
-// Interpolation as a separable weighted sum. Backward gathers too, by transposed taps.
-// A block resamples the rows that its tile reads in width, into shared memory, and then in height.
+// The interpolation kernel, forward and backward. Each output is a weighted sum of inputs, with one
+// list of weights (taps) for each axis. A block sums the rows of its tile along the width, into
+// shared memory, and then down the height. resample_exactly.cuh takes the undecided outputs.
 #pragma once
 
 #include "images.cuh"
@@ -28,7 +29,7 @@ struct Taps {
   }
 };
 
-// With exact weights.
+// A weighted sum with exact weights, rounded down and rounded up.
 template <class Float>
 struct Enclosed {
   using Number = Float;
@@ -45,7 +46,7 @@ struct Enclosed {
   }
 };
 
-// With rounded weights: the sum, and the sum of magnitudes, which bounds its error.
+// A weighted sum with rounded weights, and the sum of magnitudes, which bounds its error.
 template <class Float>
 struct WithSize {
   using Number = Float;
@@ -81,38 +82,38 @@ struct Resampling {
 
 template <Type T, class Sum>
 struct Resample : Resampling {
-  static constexpr int kOwnRows = kTileRows / kWarps, kStaged = 32;
+  static constexpr int kThreadRows = kTileRows / kWarps, kStaged = 32;
 
   using Number = typename Sum::Number;
 
-  template <class Own>
-  LOWP_DEVICE Own across(const char* row, int64_t x) const {
-    using N = typename Own::Number;
-    Own sum = {};
+  template <class Total>
+  LOWP_DEVICE Total across(const char* row, int64_t x) const {
+    using N = typename Total::Number;
+    Total sum = {};
     for (int64_t t = width.first[x], end = width.first[x + 1]; t < end; ++t) {
       sum.add(width.weight_at<N>(t),
-              Own::of(read<T, N>(row + width.index[t] * shape.pixel_stride)));
+              Total::of(read<T, N>(row + width.index[t] * shape.pixel_stride)));
     }
     return sum;
   }
 
-  template <class Own>
-  LOWP_DEVICE auto enclose(Own sum, int64_t z, int64_t y, int64_t x) const {
-    using N = typename Own::Number;
+  template <class Total>
+  LOWP_DEVICE auto enclose(Total sum, int64_t z, int64_t y, int64_t x) const {
+    using N = typename Total::Number;
     return sum.enclose(depth.divisor_at<N>(z) * height.divisor_at<N>(y) * width.divisor_at<N>(x),
                        roundings);
   }
 
-  // One output alone, in double.
-  template <class Own>
+  // Computes one undecided output again, in double.
+  template <class Total>
   __device__ __noinline__ Interval<double> again(const char* plane, int64_t z, int64_t y,
                                                  int64_t x) const {
-    Own sum = {};
+    Total sum = {};
     for (int64_t d = depth.first[z]; d < depth.first[z + 1]; ++d) {
       for (int64_t h = height.first[y]; h < height.first[y + 1]; ++h) {
         const char* row =
             plane + depth.index[d] * shape.depth_stride + height.index[h] * shape.row_stride;
-        sum.add(depth.weight[d] * height.weight[h], across<Own>(row, x));
+        sum.add(depth.weight[d] * height.weight[h], across<Total>(row, x));
       }
     }
     return enclose(sum, z, y, x);
@@ -120,12 +121,13 @@ struct Resample : Resampling {
 
   // Adds one slice of the input to the sums of this thread's rows, from y on.
   LOWP_DEVICE void add_slice(const char* slice, Number weight, int64_t x, int64_t band, int64_t y,
-                             Sum (&sums)[kOwnRows]) const {
+                             Sum (&sums)[kThreadRows]) const {
     __shared__ Sum staged[kStaged][kWarp];
     const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-    int64_t next[kOwnRows];
+    int64_t next[kThreadRows];
 #pragma unroll
-    for (int r = 0; r < kOwnRows; ++r) next[r] = height.first[lesser(y + r * kWarps, shape.height)];
+    for (int r = 0; r < kThreadRows; ++r)
+      next[r] = height.first[lesser(y + r * kWarps, shape.height)];
     const int64_t last = height.band_first[band + 1];
     for (int64_t begin = height.band_first[band]; begin < last; begin += kStaged) {
       const int64_t end = lesser(last, begin + kStaged);
@@ -134,7 +136,7 @@ struct Resample : Resampling {
       }
       __syncthreads();
 #pragma unroll
-      for (int r = 0; r < kOwnRows; ++r) {
+      for (int r = 0; r < kThreadRows; ++r) {
         const int64_t stop = height.first[lesser(y + r * kWarps + 1, shape.height)];
         for (int64_t& t = next[r]; t < stop && height.slot[t] < end; ++t) {
           sums[r].add(weight * height.weight_at<Number>(t), staged[height.slot[t] - begin][lane]);
@@ -147,19 +149,19 @@ struct Resample : Resampling {
   LOWP_DEVICE void run() const {
     shape.for_each_tile([&](Images::Column at, bool exists, int64_t z, int64_t band) {
       const int64_t top = band * kTileRows + threadIdx.x / kWarp;
-      Sum sums[kOwnRows] = {};
+      Sum sums[kThreadRows] = {};
       for (int64_t t = depth.first[z]; t < depth.first[z + 1]; ++t) {
         const char* slice = in + at.source + depth.index[t] * shape.depth_stride;
         add_slice(slice, depth.weight_at<Number>(t), at.x, band, top, sums);
       }
 #pragma unroll
-      for (int r = 0; r < kOwnRows; ++r) {
+      for (int r = 0; r < kThreadRows; ++r) {
         const int64_t y = top + r * kWarps;
         if (!exists || y >= shape.height) continue;
         const int64_t index = shape.index(at, z, y);
-        const Interval<Number> found = enclose(sums[r], z, y, at.x);
-        const bool is_usable = !kIsFloat<Number> || (!skips_float && found.low <= found.high);
-        if (is_usable && write_if_decided<T>(out, index, found)) continue;
+        const Interval<Number> interval = enclose(sums[r], z, y, at.x);
+        const bool is_usable = !kIsFloat<Number> || (!skips_float && interval.low <= interval.high);
+        if (is_usable && write_if_decided<T>(out, index, interval)) continue;
         if constexpr (kIsFloat<Number>) {
           const char* plane = in + at.source;
           const auto wide = has_exact_weights ? again<Enclosed<double>>(plane, z, y, at.x)

@@ -1,13 +1,12 @@
-// Interpolation in whole numbers, for the outputs that double left open. Weights can be of any
-// length, so the numbers are in `scratch`: four for each thread, of the most limbs that it can
-// need.
+// The kernel that interpolates in whole numbers, for the outputs that resample.cuh left undecided.
+// Weights can be of any length, so each thread has four long numbers in `scratch`.
 #pragma once
 
 #include "resample.cuh"
 
 namespace lowp::cuda {
 
-// In two's complement, with limbs of 32 bits that lie `step` words apart, the lowest first.
+// A whole number in two's complement, with 32-bit limbs `step` words apart, the lowest first.
 struct Whole {
   uint32_t* data;
   int64_t step;
@@ -35,7 +34,7 @@ struct Whole {
     }
   }
 
-  // b is not negative.
+  // Adds or subtracts a * b, where b is not negative.
   LOWP_DEVICE void add_product(Whole a, Whole b, bool subtract = false) const {
     for (int i = 0; i < b.length; ++i) add(a, b[i], i, subtract);
   }
@@ -76,17 +75,17 @@ struct ResampleExactly : Resampling {
     step.assign_shifted(total, 0, negative);
     const int gap = step.bits() - divisor.bits();
     rest.assign_shifted(step, greater(-gap, 0)), step.assign_shifted(divisor, greater(gap, 0));
-    uint64_t found = 0;
+    uint64_t kept = 0;
     for (int i = 0; i < digits; ++i) {
       rest.add(step, 1, 0, true);
-      found = 2 * found + !rest.is_negative();
+      kept = 2 * kept + !rest.is_negative();
       if (rest.is_negative()) rest.add(step, 1, 0, false);
       rest.add(rest, 1, 0, false);
     }
-    return {found, gap - (digits - 1), negative, rest.bits() != 0};
+    return {kept, gap - (digits - 1), negative, rest.bits() != 0};
   }
 
-  // The inputs are finite, whole multiples of 2^unit, and below 2^top.
+  // One output's exact value. Its inputs are finite, whole multiples of 2^unit, and below 2^top.
   LOWP_DEVICE Real weigh(Place at, int unit, int top) const {
     // Three limbs more hold the sum of any number of taps, and its sign.
     const int length = (top - unit) / 32 + int(depth.limbs + height.limbs + width.limbs) + 3;
@@ -106,14 +105,14 @@ struct ResampleExactly : Resampling {
           Uint128 digits = Uint128(uint64_t(x < 0 ? -term.digits : term.digits)) << shift % 32;
           const Whole weight = Whole::constant(width.numerators, w, width.limbs);
           for (int place = shift / 32; digits != 0; ++place, digits >>= 32) {
-            line.add(weight, uint32_t(digits), place, (x < 0) != has_sign(width.weight[w]));
+            line.add(weight, uint32_t(digits), place, (x < 0) != math::has_sign(width.weight[w]));
           }
         });
         slice.add_product(line, Whole::constant(height.numerators, h, height.limbs),
-                          has_sign(height.weight[h]));
+                          math::has_sign(height.weight[h]));
       }
       total.add_product(slice, Whole::constant(depth.numerators, d, depth.limbs),
-                        has_sign(depth.weight[d]));
+                        math::has_sign(depth.weight[d]));
     }
     if (total.bits() == 0) return {};
     line.clear(), divisor.clear();
@@ -126,8 +125,6 @@ struct ResampleExactly : Resampling {
     return result;
   }
 
-  static LOWP_DEVICE bool has_sign(double x) { return bit_cast<int64_t>(x) < 0; }
-
   __device__ __noinline__ uint64_t code_at(int64_t index) const {
     const int64_t inner = take_digit(index, shape.channels), x = take_digit(index, shape.width);
     const int64_t y = take_digit(index, shape.height), z = take_digit(index, shape.depth);
@@ -138,10 +135,10 @@ struct ResampleExactly : Resampling {
     int unit = 1024, top = -1074;
     for (int64_t d = depth.first[z]; d < depth.first[z + 1]; ++d) {
       for (int64_t h = height.first[y]; h < height.first[y + 1]; ++h) {
-        const bool flips = has_sign(depth.weight[d]) != has_sign(height.weight[h]);
+        const bool flips = math::has_sign(depth.weight[d]) != math::has_sign(height.weight[h]);
         along_row(at, d, h, [&](int64_t w, double value) {
           if (!(fabs(value) < infinity())) {
-            special += flips != has_sign(width.weight[w]) ? -value : value;
+            special += flips != math::has_sign(width.weight[w]) ? -value : value;
           } else if (value != 0) {
             const Dyadic term(fabs(value));
             unit = lesser(unit, term.exponent);

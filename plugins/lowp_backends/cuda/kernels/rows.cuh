@@ -1,5 +1,5 @@
-// The contiguous rows of a layer, each in the hands of a team. A second launch, with a block for
-// each row, is precise and takes only those that the first left open. The host takes the rest.
+// How the softmax and norm kernels share out contiguous rows: a team of threads takes each. A
+// second, precise launch takes the rows that the first left undecided, and the host takes the rest.
 #pragma once
 
 #include "lowp/bounded.h"
@@ -11,7 +11,8 @@ namespace lowp::cuda {
 struct Rows {
   const char* in;
   char* out;
-  uint32_t* open;  // a bit for each launch that left a row open: for any row, and then for each
+  // Launch n sets bit n of word 1 + i if it leaves row i undecided, and then that of word 0 too.
+  uint32_t* open;
   int64_t count, width, lanes;
   Walk walk;  // along a row
 
@@ -20,7 +21,7 @@ struct Rows {
     bool leads;
   };
 
-  // `visit` tells whether this thread's results are decided.
+  // Calls visit(row) in each thread of the row's team. That returns whether it decided its part.
   template <bool Precise, class Visit>
   LOWP_DEVICE void for_each_row(Visit visit) const {
     if (Precise && !(open[0] & 1)) return;
@@ -60,14 +61,14 @@ struct Rows {
     }
   }
 
-  // For an op with one result to a row.
+  // Stores the result of an op that has one for each row, and returns whether it is decided.
   template <Type T>
-  LOWP_DEVICE bool store_one(Row row, Decision found) const {
-    reinterpret_cast<Word<T>*>(out)[row.number] = Word<T>(found.code);
-    return found.is_made;
+  LOWP_DEVICE bool store_one(Row row, Decision decision) const {
+    reinterpret_cast<Word<T>*>(out)[row.number] = Word<T>(decision.code);
+    return decision.is_made;
   }
 
-  // Of a team's plain sum in double, relative to the sum of the terms' magnitudes.
+  // The error of a team's plain sum in double, relative to the sum of the terms' magnitudes.
   LOWP_DEVICE double sum_error() const { return double(width / lanes + 32) * kUnitRoundoff; }
 };
 

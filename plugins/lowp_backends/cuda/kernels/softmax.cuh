@@ -1,4 +1,6 @@
-// Softmax, log-softmax and log-sum-exp.
+// The kernel for softmax, log_softmax and logsumexp. A team of threads finds a row's largest
+// element (its top), sums the powers e^(x - top), and rounds each result from an interval.
+// `Precise` is the second launch, which sums in two doubles, and takes only the undecided rows.
 #pragma once
 
 #include "lowp/softmax.h"
@@ -48,23 +50,23 @@ struct Softmax : Rows {
       } else if (has_table) {
         sum.high += powers[code];
       } else if (x > -float(infinity())) {
-        const Twofold own = power(x, top);
-        sum.add({own.high, own.low, 0});
+        const Twofold term = power(x, top);
+        sum.add({term.high, term.low, 0});
       }
     });
     sum.tops = tops;
     sum = team_sum(sum, int(lanes));
     sum.tops = greater(sum.tops, 1.0);
-    PowerSum found;
-    found.top = top;
+    PowerSum result;
+    result.top = top;
     if (Precise) {
-      found.set_precise_rest(Twofold(sum.high, sum.low) + (sum.tops - 1), kPreciseError,
-                             op != kShares);
+      result.set_precise_rest(Twofold(sum.high, sum.low) + (sum.tops - 1), kPreciseError,
+                              op != kShares);
     } else {
-      if (has_table && sum.high > 0) sum.high = greater(sum.high * exp(-found.top), kLeastPower);
-      found.set_rest(sum.high + (sum.tops - 1), relative_error());
+      if (has_table && sum.high > 0) sum.high = greater(sum.high * exp(-result.top), kLeastPower);
+      result.set_rest(sum.high + (sum.tops - 1), relative_error());
     }
-    return found;
+    return result;
   }
 
   LOWP_DEVICE double relative_error() const {
@@ -108,8 +110,8 @@ struct Softmax : Rows {
         if (is_in_range && decide<T>(codes.at[i], y - reach, y + reach) && y + reach == y + reach)
           continue;
         if (at + i >= width) continue;
-        const Decision found = settle(sum, x);
-        codes.at[i] = Word<T>(found.code), is_decided &= found.is_made;
+        const Decision decision = settle(sum, x);
+        codes.at[i] = Word<T>(decision.code), is_decided &= decision.is_made;
       }
     });
     return is_decided;

@@ -1,4 +1,5 @@
-// Teams of neighbouring threads that share one item of work. Their size is a power of two.
+// Lets a team of neighbouring threads share one item of work, such as a row, and add up their
+// parts. A team's size, `lanes`, is a power of two.
 #pragma once
 
 #include "common.cuh"
@@ -33,7 +34,7 @@ LOWP_DEVICE void in_teams(int64_t items, int lanes, Visit visit) {
   }
 }
 
-// NaN counts as infinity.
+// A running maximum, whose `add` lets team_sum find a team's largest. NaN counts as infinity.
 template <class Number>
 struct Largest {
   Number value;

@@ -1,5 +1,5 @@
-// Strided arrays, read in groups of elements. A dense group is one load of 128 bits or more, but
-// for 8-bit elements, whose group has 64.
+// Reads and writes strided arrays in groups of eight elements. A dense group is one load of 128
+// bits or more, but for 8-bit elements, whose group has 64.
 #pragma once
 
 #include "codec.cuh"
@@ -92,7 +92,7 @@ struct Walk {
 template <class Number>
 constexpr Type kWidest = kIsFloat<Number> ? kFloat32 : kFloat64;
 
-// `out` is dense.
+// Stores a group in a dense array, as elements `first` and on. Those from `end` on are left out.
 template <class Element>
 LOWP_DEVICE void store(char* out, int64_t first, int64_t end, Group<Element> group,
                        bool is_aligned = true) {

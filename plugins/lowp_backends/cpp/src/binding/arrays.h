@@ -1,5 +1,5 @@
-// NumPy 2's arrays, by the parts of its stable ABI that are used here. So the build needs no NumPy,
-// and ml_dtypes' formats pass, which DLPack and buffers do not carry.
+// Reads and makes NumPy arrays through the few parts of NumPy 2's stable ABI that we need. So the
+// build needs no NumPy, and ml_dtypes' formats pass, which DLPack and buffers do not carry.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -1,14 +1,16 @@
-// What a kernel needs to run on Python's arrays without the GIL.
+// Lends Python's arrays to a kernel, which then runs without the GIL.
 #pragma once
 
 #include <unistd.h>
+
+#include <optional>
 
 #include "binding/arrays.h"
 #include "runtime/array.h"
 
 namespace lowp {
 
-// Another thread may give the array a new shape while the kernel runs, so that is copied.
+// A NumPy array as an Array. The shape is copied, as another thread may change it during a kernel.
 class Borrowed {
  public:
   Borrowed(nanobind::handle object, int type) {
@@ -29,7 +31,20 @@ class Borrowed {
   int64_t shape_[kMaxRank], strides_[kMaxRank];
 };
 
-// Getting the GIL back can take far longer than a small kernel does.
+// An operand that may be absent. Python passes an array and its type, or an empty tuple.
+class Optional {
+ public:
+  explicit Optional(nanobind::tuple typed) {
+    if (typed.size()) borrowed_.emplace(typed[0], nanobind::cast<int>(typed[1]));
+  }
+  const Array* get() const { return borrowed_ ? &borrowed_->array : nullptr; }
+
+ private:
+  std::optional<Borrowed> borrowed_;
+};
+
+// Releases the GIL while it lives, but not for few elements: taking the GIL back can last far
+// longer than a small kernel does.
 class Unlocked {
  public:
   explicit Unlocked(int64_t elements) : state_(elements >= 4096 ? PyEval_SaveThread() : nullptr) {}

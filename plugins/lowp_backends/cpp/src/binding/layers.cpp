@@ -1,28 +1,15 @@
-#include "binding/layers.h"
+// The Python functions of softmax, the norms, matrix products and attention. Each wraps its
+// namesake in layers/layers.h. A `type` is an index into TYPES.
+#include "layers/layers.h"
 
 #include <nanobind/stl/vector.h>
 
-#include <optional>
-
 #include "binding/borrowed.h"
-#include "layers/layers.h"
 
 namespace nb = nanobind;
 
 namespace lowp {
 namespace {
-
-// An array and its type, or an empty tuple.
-class Optional {
- public:
-  explicit Optional(nb::tuple typed) {
-    if (typed.size()) borrowed_.emplace(typed[0], nb::cast<int>(typed[1]));
-  }
-  const Array* get() const { return borrowed_ ? &borrowed_->array : nullptr; }
-
- private:
-  std::optional<Borrowed> borrowed_;
-};
 
 Rows rows_of(const Borrowed& in, const Borrowed& out, int64_t width) {
   return {in.array.data, out.array.data, in.array.type, in.count / width, width};

@@ -1,13 +1,11 @@
-// The Python binding. Arguments were checked by lowp_kernels, and outputs made by the caller.
+// The Python module `_native`, and its casts, reductions, elementwise functions and resampling.
+// Python has validated the arguments and allocated each result. A type is an index into TYPES.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "binding/borrowed.h"
-#include "binding/layers.h"
-#include "binding/rounding.h"
-#include "binding/tensors.h"
 #include "cast.h"
 #include "elementwise/elementwise.h"
 #include "reduce/reduce.h"
@@ -15,6 +13,13 @@
 #include "runtime/isa.h"
 
 namespace nb = nanobind;
+
+namespace lowp {
+// The other files of this folder each add their functions.
+void define_layers(nb::module_&);
+void define_rounding(nb::module_&);
+void define_tensor_call(nb::module_&);
+}  // namespace lowp
 
 NB_MODULE(_native, module) {
   using namespace lowp;

@@ -1,7 +1,4 @@
-#include "binding/rounding.h"
-
-#include <optional>
-
+// The Python functions of stochastic rounding and of quantization.
 #include "binding/borrowed.h"
 #include "quantize.h"
 #include "stochastic.h"
@@ -11,8 +8,8 @@ namespace nb = nanobind;
 namespace lowp {
 namespace {
 
-// From (elements, their type, scales, their type, the length of a block, the tensor scale).
-// The last is a float32 array, so that no flush-to-zero mode can touch it on its way.
+// Reads Python's (elements, their type, scales, their type, the length of a block, the tensor
+// scale). The last is a float32 array, so that no flush-to-zero mode can touch it on its way.
 Blocks blocks_in(nb::tuple parts) {
   const Borrowed elements(parts[0], nb::cast<int>(parts[1])),
       scales(parts[2], nb::cast<int>(parts[3]));
@@ -30,19 +27,16 @@ Blocks blocks_in(nb::tuple parts) {
 }  // namespace
 
 void define_rounding(nb::module_& module) {
-  // `noise` is empty, or an array and its type.
   module.def("cast_stochastically", [](nb::handle x, int from, nb::handle result, int to,
                                        nb::tuple noise, uint64_t seed, bool saturate, int threads) {
     const Borrowed in(x, from), out(result, to);
-    std::optional<Borrowed> given;
-    if (noise.size()) given.emplace(noise[0], nb::cast<int>(noise[1]));
+    const Optional given(noise);
     const Unlocked unlocked(in.count);
-    cast_stochastically(in.array, out.array, given ? &given->array : nullptr, seed, saturate,
-                        threads);
+    cast_stochastically(in.array, out.array, given.get(), seed, saturate, threads);
   });
 
   module.attr("SCALE_ROUNDINGS") = nb::make_tuple("floor", "ceil", "even", "rceil");
-  // With `finds_tensor_scale`, that is written too.
+  // With `finds_tensor_scale`, the tensor scale is computed from x and written into `parts`.
   module.def("quantize", [](nb::handle x, int from, nb::tuple parts, int rule,
                             bool finds_tensor_scale, int threads) {
     const Borrowed in(x, from), tensor_scale(parts[5], kFloat32);

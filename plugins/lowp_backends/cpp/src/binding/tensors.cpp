@@ -1,5 +1,5 @@
-#include "binding/tensors.h"
-
+// The Python class TensorCall: a quick path for torch tensors, which it views as NumPy arrays
+// through DLPack's C interface.
 #include <nanobind/ndarray.h>
 
 #include "binding/arrays.h"
@@ -10,7 +10,7 @@ namespace nb = nanobind;
 namespace lowp {
 namespace {
 
-// The layouts of DLPack 1.x.
+// The structs of DLPack 1.x. Exchange is the table of C functions that torch's Tensor type offers.
 using Tensor = nb::dlpack::dltensor;
 
 struct OwnedTensor {
@@ -28,6 +28,8 @@ struct Exchange {
   int (*view_from_python)(PyObject*, Tensor*);
 };
 
+// Calls `function` on array views of the tensors, and returns its result as a tensor. If a tensor
+// cannot be viewed, calls `fallback` on the tensors. `dtypes` pairs DLPack's codes with dtypes.
 class TensorCall {
  public:
   TensorCall(nb::handle type, nb::dict dtypes, nb::object function, nb::object fallback)

@@ -1,4 +1,5 @@
-// Broadcast operands, handed to a kernel as contiguous blocks in the order of the result.
+// Runs an elementwise kernel on broadcast, strided operands: shares the result among threads, and
+// hands the kernel contiguous blocks of each operand.
 #pragma once
 
 #include "runtime/array.h"
@@ -9,14 +10,15 @@ namespace lowp {
 
 constexpr int64_t kBlock = 1024;
 
+// One operand, broadcast to the result's shape and read in the result's order.
 class Source {
  public:
   void attach(const Array& in, const Array& out) {
     data_ = in.data, size_ = size_of(in.type);
     for (int d = 0; d < out.rank; ++d) {
-      const int own = d - (out.rank - in.rank);
-      const bool repeats = own < 0 || in.shape[own] == 1;
-      loops_.add({out.shape[d], repeats ? 0 : in.strides[own], out.strides[d]});
+      const int axis = d - (out.rank - in.rank);
+      const bool repeats = axis < 0 || in.shape[axis] == 1;
+      loops_.add({out.shape[d], repeats ? 0 : in.strides[axis], out.strides[d]});
     }
     loops_.arrange(&Axis::out_stride);
   }
@@ -33,16 +35,16 @@ class Source {
   // Elements [begin, begin + count): in place if they lie in a row, and otherwise in `packed`.
   const char* read(int64_t begin, int64_t count, char* packed) const {
     const int64_t stride = loops_.inner().in_stride;
-    const char* found = packed;
+    const char* start = packed;
     loops_.for_each_stretch(begin, begin + count, [&](int64_t offset, int64_t, int64_t length) {
       if (length == count && stride == size_) {
-        found = data_ + offset;
+        start = data_ + offset;
       } else {
         copy_strided(data_ + offset, stride, packed, size_, length, size_);
         packed += length * size_;
       }
     });
-    return found;
+    return start;
   }
 
  private:

@@ -1,3 +1,4 @@
+// Implements elementwise.h: picks the vector kernel for a function and a format, and runs it.
 #include "elementwise/elementwise.h"
 
 #include "cast.h"

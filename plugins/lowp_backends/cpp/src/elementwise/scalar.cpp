@@ -1,4 +1,5 @@
-// The record of each function, and its scalar code. One copy serves every instruction set.
+// Lists each elementwise function's name, operand count, fast bound and slow scalar fallback. That
+// code is rarely run, so one copy serves every instruction set.
 #include <array>
 
 #include "elementwise/elementwise.h"

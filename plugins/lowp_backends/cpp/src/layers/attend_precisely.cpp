@@ -1,3 +1,4 @@
+// Computes one query's attention again in two doubles, where double could not decide a result.
 #include "layers/attend_precisely.h"
 
 #include "layers/scalar.h"

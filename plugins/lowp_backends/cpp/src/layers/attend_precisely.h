@@ -1,4 +1,4 @@
-// Attention's second try at one query, in two doubles.
+// Attention's second try at one query, in two doubles, for results that double left undecided.
 #pragma once
 
 #include "layers/matrix.h"

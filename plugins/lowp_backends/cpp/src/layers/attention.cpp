@@ -1,5 +1,6 @@
-// Attention. A few queries at a time are the columns of a sliver, and the keys its rows. So memory
-// grows with the keys alone, and softmax never adds across lanes.
+// Computes attention in double with an error bound, or in float for the fast kernel. It works on
+// slivers, which are matrices a few vectors wide, with a query in each column and a key in each
+// row. So memory grows with the keys alone, and softmax never adds across vector lanes.
 #include <algorithm>
 #include <optional>
 
@@ -15,8 +16,7 @@ struct Space {
   Buffer<Number> keys, values, queries, scores, added, sums;
 };
 
-// The weights of a fast result have at most this relative error, as plugins/lowp_backends/cpp/attention.py
-// states.
+// The weights of a fast result have at most this relative error, as cpp/attention.py promises.
 constexpr double kFastError = 0x1p-11;
 
 // One head, with its keys and values packed. In float it is the fast kernel.
@@ -43,19 +43,19 @@ class Head {
     read_slivers(value_, values_);
     Number squares[kWidestSliver] = {}, all = 0;
     for (int64_t k = 0; k < key_.rows; ++k) {
-      const Number own = table_.sum_of_squares(keys_ + k * key_.columns, key_.columns);
-      key_norm_ = greater(key_norm_, double(own)), all += own;
+      const Number square_sum = table_.sum_of_squares(keys_ + k * key_.columns, key_.columns);
+      key_norm_ = greater(key_norm_, double(square_sum)), all += square_sum;
     }
     key_norm_ = norm_of(key_norm_);
     for (int64_t c = 0; c < columns_; c += table_.width) {
       table_.measure(values_ + c / table_.width * value_size_, key_.rows, squares,
                      largest_.data() + c);
     }
-    for (const Number own : squares) all += own;
+    for (const Number square_sum : squares) all += square_sum;
     is_finite_ = isfinite(all);
   }
 
-  // Calls leave(query) for each that it cannot decide, of up to one sliver of them.
+  // Computes up to one sliver of queries, and calls leave(query) for each that it cannot decide.
   template <class Leave>
   void attend(int64_t first, int64_t count, const Leave& leave) {
     const int64_t width = table_.width, depth = key_.columns;

@@ -12,7 +12,7 @@ namespace lowp {
 
 using OpenRows = std::vector<int64_t>;
 
-// Contiguous, and not empty.
+// A contiguous matrix that is not empty, and where its results go.
 struct Rows {
   const char* in;
   char* out;

@@ -1,3 +1,4 @@
+// Implements matrix.h: copies strided matrices of any format into rows or slivers of floats.
 #include "layers/matrix.h"
 
 #include <algorithm>

@@ -1,4 +1,5 @@
-// Strided matrices, and their copies in the layouts that the product kernels read.
+// Views of strided matrices, and their copies in the layouts that the product kernels read: plain
+// rows, or slivers, which are a few vectors wide and stored row after row.
 #pragma once
 
 #include "runtime/array.h"
@@ -15,7 +16,7 @@ struct Matrix {
   static Matrix of(const Array& stack, int64_t index);
 
   Matrix transposed() const { return {start, type, columns, rows, column_stride, row_stride}; }
-  // At most `count` of them.
+  // Up to `count` rows, from row `first` on.
   Matrix rows_from(int64_t first, int64_t count) const {
     return {start + first * row_stride,
             type,
@@ -44,7 +45,7 @@ const ProductKernels<Number>& product_kernels() {
   }
 }
 
-// Rows `pitch` apart, and then rows of zeros up to a multiple of `multiple`.
+// Copies the rows `pitch` apart, and then rows of zeros up to a multiple of `multiple`.
 template <class Number>
 void read_rows(const Matrix&, Number* out, int64_t pitch, int64_t multiple = 1);
 
@@ -54,7 +55,7 @@ int64_t sliver_size(int64_t depth) {
   return round_up<int64_t>(depth, 16) * product_kernels<Number>().width;
 }
 
-// The last sliver is filled up with columns of zeros.
+// Copies the matrix as slivers. The last is filled up with columns of zeros.
 template <class Number>
 void read_slivers(const Matrix&, Number* out);
 

@@ -1,4 +1,5 @@
-// The variance, and layer, RMS and group norm.
+// Computes var, layer_norm, rms_norm and group_norm. Each row's mean and scale (its Spread) come
+// first. Vector kernels then round the results, and the few that they leave are redone one by one.
 #include <algorithm>
 #include <numeric>
 
@@ -42,10 +43,10 @@ class Parameters {
   Buffer<float> floats_;
 };
 
-// Each thread has one that is made from the given ones, for an image.
+// The type of each thread's scratch for an image's weights and biases, with its scalings folded in.
 struct Derived : Parameters {};
 
-// Elements [begin, end), which share a weight and a bias.
+// Normalises elements [begin, end), which share a weight and a bias.
 bool normalise_plane(const char* in, char* out, Type type, int64_t begin, int64_t end,
                      Spread& spread, double weight, double bias, bool fast) {
   const auto store = [&](const Chunk& chunk, int64_t) {
@@ -63,11 +64,11 @@ template <class Work>
 OpenRows with_spreads(const Rows& rows, const Norm& norm, int max_threads, const Work& work) {
   return for_each_row(rows.count, rows.width, max_threads, [&](int64_t row, int threads) {
     const int64_t at = row * rows.width * size_of(rows.type);
-    const Spread found({rows.in + at, rows.type, rows.width, 1, 0}, norm.centres, norm.eps,
-                       threads);
-    return found.is_usable() &&
+    const Spread whole_row({rows.in + at, rows.type, rows.width, 1, 0}, norm.centres, norm.eps,
+                           threads);
+    return whole_row.is_usable() &&
            on_all_shares(rows.width, kChunk, threads, [&](int64_t begin, int64_t end) {
-             Spread spread = found;
+             Spread spread = whole_row;
              return work(row, rows.in + at, rows.out + at, begin, end, spread);
            });
   });
@@ -87,25 +88,26 @@ class Pixels {
         out_(rows.out + image * count_ * size_) {}
 
   bool normalise(const Parameters& given, const Norm& norm, int threads) const {
-    const std::vector<Spread> found = spreads(norm.eps, threads);
+    const std::vector<Spread> by_group = spreads(norm.eps, threads);
     // Longer lines need fewer calls.
     const int64_t line = lesser(count_, line_ * ceil_div<int64_t>(512, line_));
-    Parameters& own = scratch<Derived>();
-    own.reserve(line);
+    Parameters& folded_in = scratch<Derived>();
+    folded_in.reserve(line);
     // Each channel's scaling moves into its weight and its bias.
     Scaling plain{0, 0, 1, 0, 0, 0};
     bool fast = norm.fast;
     for (int64_t c = 0; c < channels_; ++c) {
-      const Spread& spread = found[size_t(c / members_)];
+      const Spread& spread = by_group[size_t(c / members_)];
       if (!spread.is_usable()) return false;
       const Folded folded(spread.scaling(), given.weights[c], given.biases[c]);
       for (int64_t i = c; i < line; i += channels_)
-        own.weights[i] = folded.weight, own.biases[i] = folded.bias, own.slacks[i] = folded.slack;
+        folded_in.weights[i] = folded.weight, folded_in.biases[i] = folded.bias,
+        folded_in.slacks[i] = folded.slack;
       plain.relative = greater(plain.relative, folded.relative);
       plain.largest = greater(plain.largest, spread.largest_element());
       fast &= spread.scaling().folds_well();
     }
-    const Affine affine = own.prepare(type_);
+    const Affine affine = folded_in.prepare(type_);
     return affine.is_finite &&
            on_all_shares(count_, line, threads, [&](int64_t begin, int64_t end) {
              std::vector<Spread> precise;
@@ -115,7 +117,7 @@ class Pixels {
                                                                 fast);
                };
                const auto settle = [&](int64_t i) {
-                 if (precise.empty()) precise = found;
+                 if (precise.empty()) precise = by_group;
                  const int64_t c = i % channels_;
                  return precise[size_t(c / members_)].store_normalised(
                      element_at(in_, type_, i), given.weights[c], given.biases[c],
@@ -152,14 +154,14 @@ class Pixels {
       const double x = element_at(in_, type_, lines * line_ + i);
       return Moments{x, x * x};
     });
-    std::vector<Spread> found;
-    found.reserve(moments.size());
+    std::vector<Spread> by_group;
+    by_group.reserve(moments.size());
     for (const TwoSums& sums : moments) {
-      const char* const start = in_ + int64_t(found.size()) * members_ * size_;
-      found.emplace_back(Members{start, type_, members_, count_ / channels_, channels_ * size_},
-                         sums, eps);
+      const char* const start = in_ + int64_t(by_group.size()) * members_ * size_;
+      by_group.emplace_back(Members{start, type_, members_, count_ / channels_, channels_ * size_},
+                            sums, eps);
     }
-    return found;
+    return by_group;
   }
 
   template <class Terms>

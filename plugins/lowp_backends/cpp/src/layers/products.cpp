@@ -1,4 +1,5 @@
-// Matrix products. In double each term is exact, and only the sums are rounded.
+// Computes matrix products, a block of results to a thread. In double each term is exact, and the
+// sums have an error bound. What that leaves undecided is summed in two doubles, or in integers.
 #include <algorithm>
 
 #include "cast.h"
@@ -17,7 +18,7 @@ namespace {
 constexpr int64_t kBlockRows = 144, kBlockColumns = 768, kPackedColumns = 96;
 // Up to this many rows, packing b would cost more than it saves.
 constexpr int64_t kFewRows = 3;
-// A term of a fast product is rounded at most 512 times, as plugins/lowp_backends/cpp/products.py states.
+// A term of a fast product is rounded at most 512 times, as cpp/products.py promises.
 constexpr int64_t kDeepestFast = (510 - kDepth) * kDepth;
 
 template <class Number>
@@ -76,7 +77,7 @@ class Block {
     settle(open);
   }
 
-  // In float. A result that overflow or underflow may have spoilt is the exact one instead.
+  // Sums in float. A result that overflow or underflow may have spoilt is the exact one instead.
   void store_fast() {
     if (is_thin() || a_.columns > kDeepestFast) return store_exactly();
     float* const sums = reserve(scratch<Space<float>>().sums);
@@ -166,9 +167,9 @@ class Block {
     const auto dot = kernels().layers.dot[b_.type];
     for (int64_t column = 0; column < b_.columns; ++column) {
       for (int64_t row = 0; row < a_.rows; ++row) {
-        const TwoSums found = dot(left + row * pitch, b_.start + column * b_.column_stride, depth);
-        sums[row * pitch_ + column] = found.first.high + biases_[size_t(column)];
-        column_squares[column] = found.second.high;
+        const TwoSums dots = dot(left + row * pitch, b_.start + column * b_.column_stride, depth);
+        sums[row * pitch_ + column] = dots.first.high + biases_[size_t(column)];
+        column_squares[column] = dots.second.high;
       }
     }
   }
@@ -185,7 +186,7 @@ class Block {
     return open;
   }
 
-  // In two doubles, and failing that in integers.
+  // Recomputes the undecided results in two doubles, and failing that in integers.
   void settle(std::vector<Place>& open) const {
     if (open.empty()) return;
     std::sort(open.begin(), open.end(), [](Place x, Place y) { return x.column < y.column; });

@@ -1,4 +1,5 @@
-// Rows shared out between threads: whole if there are many, and in chunks if there are few.
+// Shares the rows of softmax and the norms among threads: whole if there are many, and in chunks if
+// there are few. A row is open if some result of it is undecided. Python then redoes that row.
 #pragma once
 
 #include <atomic>
@@ -31,7 +32,7 @@ class OpenRowList {
   std::mutex mutex_;
 };
 
-// work(row, threads) returns whether it decided the whole row.
+// Calls work(row, threads) on each row, and returns those for which that gave false: undecided.
 template <class Work>
 OpenRows for_each_row(int64_t count, int64_t width, int max_threads, const Work& work) {
   const IeeeScope scope;
@@ -46,16 +47,16 @@ OpenRows for_each_row(int64_t count, int64_t width, int max_threads, const Work&
   return open.rows;
 }
 
-// What each chunk gives, by part(first, count), gathered into `total` by its add().
+// Calls part(first, count) on each chunk of a row, and sums the results into `total` by its add().
 template <class Total, class Part>
 Total gather_chunks(int64_t width, int threads, Total total, const Part& part) {
   if (width <= kChunk) return part(0, width);
   std::mutex mutex;
   for_each_share(width, kChunk, threads, [&, empty = total](int64_t begin, int64_t end) {
-    Total own = empty;
-    for (; begin < end; begin += kChunk) own.add(part(begin, lesser(kChunk, end - begin)));
+    Total subtotal = empty;
+    for (; begin < end; begin += kChunk) subtotal.add(part(begin, lesser(kChunk, end - begin)));
     const std::lock_guard<std::mutex> lock(mutex);
-    total.add(own);
+    total.add(subtotal);
   });
   return total;
 }

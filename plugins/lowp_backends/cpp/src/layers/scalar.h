@@ -1,4 +1,4 @@
-// Single elements in memory.
+// Reads and stores single elements, for the layers' slow stages.
 #pragma once
 
 #include "lowp/bounded.h"
@@ -17,8 +17,7 @@ inline double element_at(const char* elements, Type type, int64_t index) {
   return x;
 }
 
-inline uint64_t code_of(double x, Type type) { return code_of(x, format_of(type)); }
-
+// These store a result's code, and return whether its error bound proved that code right.
 inline bool store_decided(Decision decision, Type type, char* out) {
   store_code(out, decision.code, type);
   return decision.is_made;

@@ -1,4 +1,5 @@
-// Softmax, log-softmax and log-sum-exp.
+// Computes softmax (here called the shares), log_softmax and logsumexp. A row's powers are summed
+// from a table, in double, or in two doubles: each only if the one before left a result undecided.
 #include "lowp/softmax.h"
 
 #include "layers/rows.h"
@@ -53,9 +54,9 @@ class Row : PowerSum {
     const auto store = [&](const Chunk& chunk, int64_t first) {
       if (op_ == Softmax::kLogarithms)
         return table_.store_logarithms(chunk, top, logarithm.value.high, logarithm.error);
-      double* const own = keeps ? powers + first : scratch<Powers>().reserve(kChunk);
-      if (!keeps) add_chunk(first, chunk.count, own);
-      return table_.store_shares(chunk, own, 1 / total.high, 2 * kPowerError);
+      double* const chunk_powers = keeps ? powers + first : scratch<Powers>().reserve(kChunk);
+      if (!keeps) add_chunk(first, chunk.count, chunk_powers);
+      return table_.store_shares(chunk, chunk_powers, 1 / total.high, 2 * kPowerError);
     };
     return on_all_shares(width_, kChunk, threads, [&](int64_t begin, int64_t end) {
       Row precise = *this;
@@ -158,8 +159,8 @@ class Row : PowerSum {
   }
 
   bool store_one(int64_t i) const {
-    const auto store = [&](Decision found) {
-      return store_decided(found, type_, out_ + i * size_);
+    const auto store = [&](Decision decision) {
+      return store_decided(decision, type_, out_ + i * size_);
     };
     const Format format = format_of(type_);
     if (op_ == Softmax::kLogSumExp) return store(log_sum(format));

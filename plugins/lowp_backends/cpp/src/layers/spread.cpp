@@ -1,3 +1,4 @@
+// Implements spread.h: sums a row's elements and squares, and derives its mean and scale.
 #include "layers/spread.h"
 
 #include "layers/rows.h"

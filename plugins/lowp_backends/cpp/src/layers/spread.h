@@ -1,4 +1,4 @@
-// The mean and the spread of a row, or of one group of channels.
+// The mean and the scale that normalise a row, or one group of channels, with their error bounds.
 #pragma once
 
 #include "layers/scalar.h"
@@ -13,7 +13,7 @@ struct Members {
   int64_t length, runs, pitch;
 };
 
-// It is first known in double, and in two doubles once a result needs that.
+// Starts with sums in double, and sums the members again in two doubles once a result needs that.
 class Spread {
  public:
   // Without centring, the mean counts as zero.

@@ -1,3 +1,4 @@
+// Implements estimate.h: feeds the terms to the vector kernels, in the order that suits the layout.
 #include "reduce/estimate.h"
 
 #include <memory>

@@ -1,4 +1,4 @@
-// The first stage: each output's sum in two doubles, with a bound on its error.
+// A reduction's first stage: each output's sum in two doubles, with a bound on its error.
 #pragma once
 
 #include "reduce/layout.h"

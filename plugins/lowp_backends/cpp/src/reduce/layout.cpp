@@ -1,3 +1,5 @@
+// Implements layout.h: sorts a reduction's axes into kept and reduced, and chooses how to walk
+// them.
 #include "reduce/layout.h"
 
 namespace lowp {

@@ -1,6 +1,6 @@
-// Each tile of outputs is estimated with an error bound, and rounded from both ends of the
-// interval. Where many differ, large terms may have cancelled, so the large and the small ones are
-// estimated apart. settle() sums what is left with no rounding.
+// Computes sum, mean, sum_of_squares and norm. Each tile of outputs is estimated with an error
+// bound, and rounded from both ends of the interval. Where many differ, large terms may have
+// cancelled, so the large and the small ones are estimated apart. settle() sums what is left.
 #include "reduce/reduce.h"
 
 #include <algorithm>
@@ -20,6 +20,7 @@ struct Workspace {
   bool undecided[kTileWidth];
 };
 
+// A magnitude that divides the terms into large and small, and whether that helped the last tile.
 struct Split {
   uint64_t least_large = 0;
   bool serves = false;
@@ -62,7 +63,7 @@ class Reducer {
  private:
   static bool is_many(int64_t open, int64_t count) { return 3 * open > count; }
 
-  // Any magnitude is right, and one well over the error sets apart the terms that were lost.
+  // Chooses the split. Any is correct, and one well above the error sets apart the lost terms.
   bool choose(Split& split, const Tile& total) const {
     if (problem_.squares() || fast_ || settles_in_pieces(problem_)) return false;
     const double least = 0x1p20 * *std::max_element(total.error, total.error + total.width);

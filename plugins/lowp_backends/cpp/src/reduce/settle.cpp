@@ -1,3 +1,5 @@
+// Implements settle.h. Floats are added as integers into bins by exponent, which is quick, and the
+// bins then go into an ExactSum. Doubles and squares go into the ExactSum directly.
 #include "reduce/settle.h"
 
 #include <algorithm>
@@ -13,7 +15,7 @@ namespace {
 // This many neighbouring outputs are settled in one pass, with their bins in the first-level cache.
 constexpr int64_t kGroup = 128;
 
-// Empty between uses.
+// Each thread's exact sums. They are left empty after each use.
 struct Accumulators {
   ExactSum sums[kGroup];
   Bins bins[kTileWidth / kBinLanes] = {};
@@ -149,13 +151,13 @@ void settle(const Problem& problem, Range outputs, const bool* undecided, char* 
             int threads) {
   const Summation summation(problem);
   const int64_t terms = problem.layout.reduced.count();
-  Accumulators& own = scratch<Accumulators>();
+  Accumulators& local = scratch<Accumulators>();
 
   // Runs add(terms, space) over all terms, and rounds the `count` sums from `first` on.
   const auto solve = [&](int64_t first, int64_t count, auto add) {
-    ExactSum* sums = own.sums;
+    ExactSum* sums = local.sums;
     if (threads == 1) {
-      add(Range{0, terms}, own);
+      add(Range{0, terms}, local);
     } else {
       sums = scratch<Totals>().sums;
       std::mutex lock;

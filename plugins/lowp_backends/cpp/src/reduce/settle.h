@@ -1,4 +1,4 @@
-// The last stage: outputs that the estimate left undecided, summed with no rounding at all.
+// A reduction's last stage: sums the outputs that the estimate left undecided, with no rounding.
 #pragma once
 
 #include "reduce/layout.h"

@@ -1,3 +1,4 @@
+// Implements big.h: schoolbook arithmetic on long integers, for interpolation's last stage.
 #include "resample/big.h"
 
 #include <algorithm>
@@ -54,8 +55,8 @@ void Big::add(const Big& other, bool subtract) {
   limbs_.resize(greater(limbs_.size(), other.limbs_.size()));
   Int128 carry = 0;
   for (size_t i = 0; i < limbs_.size(); ++i, carry >>= 64) {
-    const Int128 ours = limbs_[i], theirs = i < other.limbs_.size() ? other.limbs_[i] : 0;
-    carry += flips ? theirs - ours : opposed ? ours - theirs : ours + theirs;
+    const Int128 a = limbs_[i], b = i < other.limbs_.size() ? other.limbs_[i] : 0;
+    carry += flips ? b - a : opposed ? a - b : a + b;
     limbs_[i] = uint64_t(carry);
   }
   if (carry) limbs_.push_back(1);

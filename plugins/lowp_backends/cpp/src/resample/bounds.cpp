@@ -1,3 +1,4 @@
+// Implements bounds.h: derives an interpolation's error bounds from its weights alone.
 #include "resample/bounds.h"
 
 #include "runtime/isa.h"

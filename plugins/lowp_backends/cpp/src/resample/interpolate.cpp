@@ -1,4 +1,5 @@
-// Each batch of rows takes the first of these that serves:
+// Computes correctly rounded interpolation, in strips of columns. Each batch of a strip's rows
+// takes the first of these that serves:
 //   1. Sums in float, for 8 and 16 bits. A row is exact if float holds its weights and the inexact
 //      flag stays clear. Otherwise a bound from its largest input must decide most of it.
 //   2. Sums in double with whole weights. If the flag stays clear, one division gives the result.
@@ -132,7 +133,7 @@ class Interpolator {
     space.shares = divisors;
   }
 
-  // Of the inputs of one row of the strip. NaN counts as infinite.
+  // The largest magnitude among the inputs of one row of the strip. NaN counts as infinite.
   double largest_input(Workspace& space, Strip strip, int64_t row) const {
     if (type_ == kUint8) return 255;
     double most = 0;

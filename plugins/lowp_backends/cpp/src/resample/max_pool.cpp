@@ -1,3 +1,4 @@
+// Computes fractional max pooling. It compares the elements' bits, so one loop serves every format.
 #include "resample/resample.h"
 #include "runtime/array.h"
 #include "runtime/pool.h"

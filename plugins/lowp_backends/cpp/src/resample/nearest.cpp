@@ -1,4 +1,5 @@
-// Nearest modes copy bits.
+// Computes nearest-neighbour interpolation, which only copies bits: by byte shuffles within a row,
+// and by whole rows where one repeats.
 #include "resample/resample.h"
 #include "runtime/array.h"
 #include "runtime/isa.h"

@@ -1,3 +1,5 @@
+// Implements pipeline.h. The width is resampled first if there are more output rows than input
+// rows, and last otherwise, so that the dearer pass along the width runs on the fewer rows.
 #include "resample/pipeline.h"
 
 #include "runtime/fpenv.h"

@@ -1,4 +1,5 @@
-// The separable passes, in float or double, over a strip of columns.
+// Produces the rows of an interpolation, not yet rounded, for one strip of columns. It makes two
+// passes in float or double: one along the width, and one down the rows.
 #pragma once
 
 #include "resample/grid.h"

@@ -1,3 +1,4 @@
+// Implements refine.h: collects undecided elements, and sums a batch of them, one to a vector lane.
 #include "resample/refine.h"
 
 #include "runtime/array.h"
@@ -16,9 +17,8 @@ void Refiner::start(const Grid& grid, double relative_error) {
 void Refiner::add_sources(Grid::Position at) {
   const double *deep = grid_->depth.view<double>(whole_).weight,
                *high = grid_->height.view<double>(whole_).weight;
-  Source *next = &sources_[size_t(rows_++ * grid_->most_sources())], *const end =
-                                                                         next +
-                                                                         grid_->most_sources();
+  Source* next = &sources_[size_t(rows_++ * grid_->most_sources())];
+  Source* const end = next + grid_->most_sources();
   grid_->for_each_source(at, [&](int64_t source, int64_t d, int64_t h) {
     *next++ = {grid_->input(source, 0), deep[d] * high[h]};
   });
@@ -49,13 +49,13 @@ void Refiner::lay_out_columns() {
   const TapView<double> across = grid_->width.view<double>(whole_);
   const int64_t channels = grid_->images.channels, size = size_of(grid_->images.type);
   const int64_t lanes = round_up(count_, kMostLanes), taps = grid_->width.most_taps;
-  int64_t firsts[kCapacity], lasts[kCapacity], own_channels[kCapacity];
+  int64_t firsts[kCapacity], lasts[kCapacity], lane_channels[kCapacity];
   const double* const divisors = whole_ ? grid_->width.divisor.data() : nullptr;
   for (int64_t i = 0; i < lanes; ++i) {
     const int64_t element = places_[i].element;
     const int64_t column = channels == 1 ? element : element / channels;
     firsts[i] = across.first[column], lasts[i] = across.first[column + 1] - 1;
-    own_channels[i] = element - column * channels;
+    lane_channels[i] = element - column * channels;
     if (divisors) divisors_[i] *= divisors[column];
   }
   for (int64_t t = 0; t < taps; ++t) {
@@ -63,7 +63,7 @@ void Refiner::lay_out_columns() {
     double* const weights = &weights_[size_t(t * capacity_)];
     for (int64_t i = 0; i < lanes; ++i) {
       const int64_t tap = lesser(firsts[i] + t, lasts[i]);
-      offsets[i] = (across.index[tap] * channels + own_channels[i]) * size;
+      offsets[i] = (across.index[tap] * channels + lane_channels[i]) * size;
       weights[i] = tap == firsts[i] + t ? across.weight[tap] : 0;
     }
   }

@@ -1,4 +1,5 @@
-// The elements that a row's bound left undecided, each summed again in a lane with its own bound.
+// Interpolation's second stage. Each element that its row's error bound left undecided is summed
+// again in a vector lane, with a tighter bound for that element alone.
 #pragma once
 
 #include "resample/grid.h"
@@ -29,7 +30,7 @@ class Refiner {
   int64_t count_, capacity_, rows_;
   Tile sums_;
   struct Place {
-    int64_t row, element, sources;  // the last is where its row's start in sources_
+    int64_t row, element, sources;  // `sources` is where its input rows start in sources_
   } places_[kCapacity];
   // A row or a column with few taps repeats one, with no weight.
   struct Source {

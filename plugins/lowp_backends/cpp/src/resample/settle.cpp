@@ -1,3 +1,5 @@
+// Interpolation's last stage: computes one element exactly, as a fraction of integers, and rounds
+// it. 128 bits mostly suffice, and otherwise the integers are of any length.
 #include <algorithm>
 #include <numeric>
 
@@ -57,14 +59,13 @@ struct Numbers {
 class Element {
  public:
   Element(const Grid& grid, int64_t row, int64_t column, int64_t channel)
-      : grid_(grid), at_(grid.locate(row)), column_(column), n_(scratch<Numbers>()) {
+      : grid_(grid), at_(grid.locate(row)), column_(column), space_(scratch<Numbers>()) {
     const int size = size_of(grid.images.type);
     const int64_t first = grid.width.first[size_t(column)];
     columns_ = grid.width.first[size_t(column) + 1] - first;
-    const auto taps = [](const Taps& axis, size_t i) { return axis.first[i + 1] - axis.first[i]; };
-    const int64_t count = taps(grid.depth, at_.z) * taps(grid.height, at_.y) * columns_;
-    n_.codes.resize(size_t(count * size) + 1), n_.values.resize(size_t(count));
-    char* code = n_.codes.data();
+    const int64_t count = grid.depth.count(at_.z) * grid.height.count(at_.y) * columns_;
+    space_.codes.resize(size_t(count * size) + 1), space_.values.resize(size_t(count));
+    char* code = space_.codes.data();
     with_word(size, [&](auto word) {
       grid.for_each_source(at_, [&](int64_t source, int64_t, int64_t) {
         const char* in = grid.input(source, 0) + channel * size;
@@ -77,12 +78,13 @@ class Element {
         code += length * size;
       });
     });
-    if (count) Converter(grid.images.type, kFloat64)(n_.codes.data(), n_.values.data(), count);
+    if (count)
+      Converter(grid.images.type, kFloat64)(space_.codes.data(), space_.values.data(), count);
     if (grid.images.type == kUint8) {
       unit_ = 0, largest_ = 255;
       return;
     }
-    for (double x : n_.values) {
+    for (double x : space_.values) {
       if (!isfinite(x)) has_special_ = true;
       if (!isfinite(x) || x == 0) continue;
       unit_ = lesser(unit_, Dyadic(x).exponent), largest_ = greater(largest_, fabs(x));
@@ -94,7 +96,7 @@ class Element {
   // The sum of the terms that are not finite.
   double special() const {
     const Int128* across = grid_.width.numerator.data() + grid_.width.first[size_t(column_)];
-    const double* x = n_.values.data();
+    const double* x = space_.values.data();
     double sum = 0;
     grid_.for_each_source(at_, [&](int64_t, int64_t d, int64_t h) {
       const bool flips =
@@ -131,9 +133,9 @@ class Element {
   }
 
   bool in_128_bits(Real& result) const {
-    const int64_t deep = common_weights(grid_.depth, at_.z, n_.small[0]);
-    const int64_t high = common_weights(grid_.height, at_.y, n_.small[1]);
-    const int64_t wide = common_weights(grid_.width, size_t(column_), n_.small[2]);
+    const int64_t deep = common_weights(grid_.depth, at_.z, space_.small[0]);
+    const int64_t high = common_weights(grid_.height, at_.y, space_.small[1]);
+    const int64_t wide = common_weights(grid_.width, size_t(column_), space_.small[2]);
     const double divisor = double(deep) * double(high) * double(wide);
     const double gain =
         grid_.depth.largest_gain * grid_.height.largest_gain * grid_.width.largest_gain;
@@ -144,13 +146,13 @@ class Element {
         unit_ < -1000) {
       return false;
     }
-    const double* x = n_.values.data();
+    const double* x = space_.values.data();
     const double scale = ldexp(1, -unit_);
     Int128 total = 0;
-    for (Int128 d : n_.small[0]) {
-      for (Int128 h : n_.small[1]) {
+    for (Int128 d : space_.small[0]) {
+      for (Int128 h : space_.small[1]) {
         Int128 line = 0;
-        for (Int128 w : n_.small[2]) line += w * int64_t(*x++ * scale);
+        for (Int128 w : space_.small[2]) line += w * int64_t(*x++ * scale);
         total += line * d * h;
       }
     }
@@ -164,7 +166,7 @@ class Element {
   }
 
   Real in_any_length() const {
-    Numbers& n = n_;
+    Numbers& n = space_;
     n.depth.assign(grid_.depth, int64_t(at_.z));
     n.height.assign(grid_.height, int64_t(at_.y));
     n.width.assign(grid_.width, column_);
@@ -193,7 +195,7 @@ class Element {
   const Grid& grid_;
   const Grid::Position at_;
   const int64_t column_;
-  Numbers& n_;
+  Numbers& space_;
   int64_t columns_;
   int unit_ = 1024;  // every finite input is a multiple of 2^unit_
   double largest_ = 0;

@@ -1,3 +1,5 @@
+// Implements shuffles.h. For each vector of outputs, it finds the windows of the input row that
+// hold their taps, and which element of a window each lane picks.
 #include "resample/shuffles.h"
 
 #include <algorithm>
@@ -108,9 +110,9 @@ bool ShufflePlan::build(const Taps& width, int64_t channels, int64_t begin, int6
       const size_t term = picks_.size();
       picks_.resize(term + size_t(lanes)), weights.resize(picks_.size());
       block.advance(start, window,
-                    [picks = &picks_[term], own = &weights[term], all = width.float_weight.data()](
-                        int lane, int64_t place, size_t tap) {
-                      picks[lane] = uint8_t(place), own[lane] = all[tap];
+                    [picks = &picks_[term], slots = &weights[term],
+                     all = width.float_weight.data()](int lane, int64_t place, size_t tap) {
+                      picks[lane] = uint8_t(place), slots[lane] = all[tap];
                     });
     }
   }
@@ -150,16 +152,16 @@ void BytePlan::build(const Taps& width, int64_t channels, int64_t begin, int64_t
           starts_.resize(before + ++terms * size_t(windows), int32_t(-origin * channels));
           picks_.resize(starts_.size() * kShuffleBytes, 0x80), weights_.resize(picks_.size() / 2);
         }
-        const size_t own = before + term * size_t(windows) + size_t(w);
+        const size_t window = before + term * size_t(windows) + size_t(w);
         const int64_t start = lesser(block.window_start(), last_start);
-        starts_[own] = int32_t(start - origin * channels);
-        block.advance<2>(
-            start, kShuffleBytes,
-            [=, picks = &picks_[own * kShuffleBytes], weights = &weights_[own * kShuffleBytes / 2],
-             all = width.weight.data()](int slot, int64_t place, size_t tap) {
-              picks[2 * slot] = uint8_t(place);
-              weights[slot] = int16_t(all[tap] * divisor + 0.5);
-            });
+        starts_[window] = int32_t(start - origin * channels);
+        block.advance<2>(start, kShuffleBytes,
+                         [=, picks = &picks_[window * kShuffleBytes],
+                          weights = &weights_[window * kShuffleBytes / 2],
+                          all = width.weight.data()](int slot, int64_t place, size_t tap) {
+                           picks[2 * slot] = uint8_t(place);
+                           weights[slot] = int16_t(all[tap] * divisor + 0.5);
+                         });
       }
     }
     counts_.push_back(int32_t(terms));

@@ -1,4 +1,5 @@
-// The pass along the width as shuffles within a row, which spares it two transpositions.
+// Plans interpolation's pass along the width as shuffles within a row. With few channels, that
+// spares transposing the rows and back.
 #pragma once
 
 #include "resample/grid.h"

@@ -1,3 +1,5 @@
+// Implements taps.h: computes each mode's interpolation weights as exact fractions, and from those
+// the doubles and floats that the quick stages use.
 #include "resample/taps.h"
 
 #include <numeric>

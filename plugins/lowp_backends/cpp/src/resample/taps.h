@@ -1,4 +1,5 @@
-// Which inputs each output of one axis reads, and with what exact weights.
+// Which inputs each output of one axis of an interpolation reads, and with what exact weights. One
+// input with its weight is called a tap.
 #pragma once
 
 #include <vector>

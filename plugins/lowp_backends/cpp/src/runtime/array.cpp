@@ -1,3 +1,4 @@
+// Implements the Loops of array.h, which orders and fuses an array's axes for the longest runs.
 #include "runtime/array.h"
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Aligned storage that only grows.
+// Scratch storage that is aligned to 64 bytes. It only grows, so reusing it does not allocate.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// Finds out, as the library loads, whether the processor raises the inexact flag.
 #include "runtime/fpenv.h"
 
 namespace lowp {

@@ -1,4 +1,5 @@
-// The floating-point control and status registers.
+// Sets the processor's floating-point mode, and reads its inexact flag. If that flag is still clear
+// after a sum, nothing was rounded, which is how most sums are proved exact at no cost.
 #pragma once
 
 #include <cfenv>

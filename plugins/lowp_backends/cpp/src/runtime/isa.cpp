@@ -1,3 +1,4 @@
+// Implements isa.h: detects the instruction sets, and holds the table of the chosen one's kernels.
 #include "runtime/isa.h"
 
 #include <stdexcept>
@@ -22,21 +23,21 @@ struct Isa {
 };
 
 std::vector<Isa> detect() {
-  std::vector<Isa> found = {{"baseline", baseline::fill}};
+  std::vector<Isa> supported = {{"baseline", baseline::fill}};
 #if defined(__x86_64__)
   // These builtins also check that the system saves the wide registers. F16C predates AVX2.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return found;
-  found.push_back({"avx2", avx2::fill});
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return supported;
+  supported.push_back({"avx2", avx2::fill});
 #ifdef LOWP_EMULATE_AVX512
-  found.push_back({"avx512", avx512::fill});
-  return found;
+  supported.push_back({"avx512", avx512::fill});
+  return supported;
 #endif
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    found.push_back({"avx512", avx512::fill});
+    supported.push_back({"avx512", avx512::fill});
   }
 #endif
-  return found;
+  return supported;
 }
 
 Kernels selected;

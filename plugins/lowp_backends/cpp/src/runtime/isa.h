@@ -1,4 +1,4 @@
-// The choice of instruction set.
+// Chooses the instruction set (baseline, AVX2 or AVX-512) whose inner loops kernels() returns.
 #pragma once
 
 #include <string>

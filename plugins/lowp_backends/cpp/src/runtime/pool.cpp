@@ -1,3 +1,5 @@
+// Implements the thread pool of pool.h. Workers spin briefly after a job and then sleep. The caller
+// works too, so a job never waits for a worker to wake.
 #include "runtime/pool.h"
 
 #include <pthread.h>

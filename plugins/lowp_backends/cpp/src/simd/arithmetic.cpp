@@ -1,5 +1,5 @@
-// The four operations and the square root, in float. A float has at least two more than twice the
-// digits of each narrower format, and so rounding its result again gives what one rounding would.
+// The vector loops of add, subtract, multiply, divide and sqrt, all in float. A float has at least
+// two more than twice the digits of each narrower format, so a second rounding changes nothing.
 #include "simd/codec.h"
 #include "simd/table.h"
 

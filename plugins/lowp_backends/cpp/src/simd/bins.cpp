@@ -1,4 +1,5 @@
-// Exact sums of floats over any range of exponents, at about two cycles a term.
+// The vector loop that sums floats exactly, at about two cycles a term. Each term is added, as an
+// integer, to one of 16 bins that its exponent chooses. reduce/settle.cpp then adds up the bins.
 #include "simd/codec.h"
 #include "simd/table.h"
 

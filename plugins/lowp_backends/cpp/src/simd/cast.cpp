@@ -1,4 +1,4 @@
-// The steps that casts are chained from. All are exact or correctly rounded.
+// The vector steps that a Converter (../cast.h) chains into a cast. Each is exact or rounds once.
 #include "simd/stores.h"
 #include "simd/table.h"
 

@@ -1,4 +1,5 @@
-// Walks over a chunk of a row, and the stores that tell which results an interval leaves open.
+// Loops over a chunk of a row, for softmax and the norms. They round a step of results from both
+// ends of their intervals, and mark those whose ends differ, for a slower try.
 //
 // Where this is used, no struct of vectors is `const`: GCC 12 would keep it in memory.
 #pragma once
@@ -45,8 +46,8 @@ LOWP_INLINE void map_steps(const Chunk chunk, Step step, Doubt doubt) {
   store(notes + whole, U32{});
   for (int64_t n = 0; n < whole; n += kLanes) {
     for (uint32_t busy = lane_bits(load<I32>(notes + n) != 0); busy; busy &= busy - 1) {
-      const int64_t own = n + __builtin_ctz(busy);
-      doubt(own * kStep, notes[own]);
+      const int64_t number = n + __builtin_ctz(busy);
+      doubt(number * kStep, notes[number]);
     }
   }
   if (rest == 0) return;
@@ -95,6 +96,7 @@ LOWP_INLINE void store_one(const Chunk& chunk, int64_t index, double y, double r
   if (codes[0] != codes[1]) chunk.undecided[open++] = int32_t(index);
 }
 
+// The kStep elements of one step, as doubles.
 struct Doubles {
   F64 v[4];
   LOWP_INLINE F64 operator()(int64_t i) const { return v[i / kDoubleLanes]; }
@@ -123,12 +125,6 @@ LOWP_INLINE void four_times(Body body) {
 }
 
 LOWP_INLINE double sum_all(Doubles x) { return sum_lanes((x.v[0] + x.v[1]) + (x.v[2] + x.v[3])); }
-
-LOWP_INLINE Estimate<double> sum_all(const Estimate<F64>& x) {
-  Estimate<double> sum{x.high[0], x.low[0], x.error[0]};
-  for (int i = 1; i < kDoubleLanes; ++i) sum.add({x.high[i], x.low[i], x.error[i]});
-  return sum;
-}
 
 // Stores one end of each interval, and marks those whose other end rounds differently.
 template <Type T>

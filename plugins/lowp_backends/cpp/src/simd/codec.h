@@ -1,4 +1,4 @@
-// Vectors of floats to and from each format of 32 bits or fewer.
+// Converts vectors of floats to and from the bits (codes) of each format of 32 bits or fewer.
 #pragma once
 
 #include "simd/kernels.h"
@@ -37,7 +37,8 @@ LOWP_INLINE __m128i floats_to_halves(F32 x) {
 }
 #endif
 
-// No float subnormal arises, since those stall some processors.
+// The values of codes in a small format. No float subnormal arises on the way, since those stall
+// some processors.
 template <Type T>
 LOWP_INLINE F32 decode(I32 code) {
   constexpr Format format = format_of(T);
@@ -54,7 +55,7 @@ LOWP_INLINE F32 decode(I32 code) {
   return F32(U32(bits) | U32(code ^ size) << (32 - 8 * size_of(T)));
 }
 
-// kLanes elements, exactly.
+// Loads kLanes elements as floats, which is exact.
 template <Type T>
 LOWP_INLINE F32 load_floats(const char* from) {
   if constexpr (T == kFloat32) {
@@ -100,7 +101,7 @@ LOWP_INLINE Codes<T> load_sizes(const char* in) {
   return load<Codes<T>>(in) & std::make_signed_t<Word<T>>(format_of(T).nan_code());
 }
 
-// NaN if any element is.
+// The largest magnitude in a row, or NaN if any element is NaN.
 template <Type T>
 double largest_magnitude(const char* in, int64_t count) {
   constexpr int64_t step = sizeof(Codes<T>);
@@ -115,7 +116,7 @@ double largest_magnitude(const char* in, int64_t count) {
   return double(load_floats<T>(reinterpret_cast<const char*>(&codes))[0]);
 }
 
-// NaN passes through.
+// Clamps to the finite range of T. NaN passes through.
 template <Type T>
 LOWP_INLINE F32 saturated(F32 x) {
   constexpr int32_t bits = float_bits(format_of(T), format_of(T).max_code());

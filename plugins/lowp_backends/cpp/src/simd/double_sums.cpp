@@ -1,4 +1,4 @@
-// Sums of float64, carried in two doubles.
+// The vector loops that sum float64 terms or their squares, with each sum carried in two doubles.
 #include "simd/rows.h"
 #include "simd/table.h"
 
@@ -55,9 +55,7 @@ void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff&) {
     for (; count >= step; count -= step, in += step * 8) prefetch<step * 8>(in), add(in);
     if (count) add(Padded<step * 8>().fill(in, count * 8));
     a.add(b);
-    Estimate<double> sum{a.high[0], a.low[0], a.error[0]};
-    for (int i = 1; i < kDoubleLanes; ++i) sum.add({a.high[i], a.low[i], a.error[i]});
-    tile.set(lane + run, sum);
+    tile.set(lane + run, sum_all(a));
   }
 }
 

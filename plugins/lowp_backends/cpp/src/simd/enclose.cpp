@@ -1,4 +1,5 @@
-// From estimated sums to an interval around each result.
+// Turns a reduction's estimated sums into an interval around each result, which may be a mean or a
+// root. If both ends of an interval round alike, that is the correctly rounded result.
 #include "simd/rows.h"
 #include "simd/table.h"
 

@@ -1,4 +1,5 @@
-// The large or the small terms of a sum alone.
+// Copies only the large terms of a sum, or only the small ones, with zeros for the rest. Where
+// large terms cancel, summing the two kinds apart keeps the small ones' digits.
 #include "simd/table.h"
 #include "simd/vec.h"
 

@@ -1,4 +1,4 @@
-// Sums of formats that float holds, in up to three tries per chunk:
+// The vector loops that sum formats of 32 bits or fewer, in up to three tries per chunk:
 //   1. For 8 and 16 bits, groups of eight are added in float, and the groups in double.
 //   2. All terms are added in double.
 //   3. The second result stands, with an error bound.
@@ -11,8 +11,6 @@
 
 namespace lowp::LOWP_ISA {
 namespace {
-
-constexpr int kStep = 2 * kLanes;
 
 // The flag is read after this many terms in double, and after kTry in float. Normal data seldom
 // rounds in that many, and longer significands round sooner.

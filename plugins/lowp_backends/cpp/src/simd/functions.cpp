@@ -1,4 +1,4 @@
-// The math functions on floats.
+// The vector loops of the functions in lowp/math, on float32: an exact one and a fast one for each.
 #include "lowp/math/functions.h"
 
 #include <utility>
@@ -8,8 +8,6 @@
 
 namespace lowp::LOWP_ISA {
 namespace {
-
-constexpr int even_lane(int i) { return 2 * i; }
 
 // The lanes whose estimate may be too near a midpoint. Unless the result is subnormal, that is
 // where the 29 bits that it drops are near a half. The error is at most `reach` in their units.
@@ -36,8 +34,8 @@ void round_correctly(Operands in, char* out, int64_t count) {
                        I32(to_floats(outer.v[v], outer.v[v + 1])));
     };
     for (uint32_t open = open_lanes(0) | open_lanes(2) << kLanes; open; open &= open - 1) {
-      const int64_t own = at + 4 * __builtin_ctz(open);
-      store(out + own, float(settle_slowly(kFunctionOf<Math>, load<float>(in[N] + own)...)));
+      const int64_t place = at + 4 * __builtin_ctz(open);
+      store(out + place, float(settle_slowly(kFunctionOf<Math>, load<float>(in[N] + place)...)));
     }
   }
 }

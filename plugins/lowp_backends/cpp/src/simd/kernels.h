@@ -33,7 +33,7 @@ constexpr int kTileRows = 8;
 // Kernels may touch a tile's arrays up to the next multiple of this.
 constexpr int64_t kTilePadding = 32;
 
-// Rests a shortcut for a while once it has failed three times in a row.
+// Tells whether a shortcut is worth trying. After three failures in a row, it skips 15 chances.
 struct Backoff {
   int wait = 0, failures = 0;
 
@@ -45,7 +45,7 @@ struct Backoff {
   }
 };
 
-// One Estimate per lane.
+// The running sums of up to kTileWidth outputs: one Estimate for each, which is called a lane.
 struct Tile {
   alignas(64) double sums[2][kTileWidth];
   alignas(64) double low[kTileWidth];
@@ -195,8 +195,8 @@ struct RowTerms {
   Number weights[kMostTerms];
 };
 
-// One input row of each lane's element, and `taps` taps along it. Those of tap t start at t *
-// pitch.
+// One input row of each lane's element, and `taps` taps along it. The offsets and weights of
+// tap t start at t * pitch.
 struct LaneTaps {
   const char* const* rows;
   const double* row_weights;

@@ -1,4 +1,5 @@
-// The inner loops of softmax, the norms, matrix products and attention.
+// Declares the inner loops of softmax, the norms, matrix products and attention, as tables of
+// function pointers. Each instruction set fills them in, and layers/ calls them.
 #pragma once
 
 #include "lowp/estimate.h"
@@ -36,7 +37,7 @@ constexpr double kPowerError = 0x1p-43;
 // The same in two doubles. It comes from five roundings in terms under 2^-6.5 of the whole.
 constexpr double kTwofoldPowerError = 0x1p-56;
 
-// `powers` may be null. Their order within a step is the kernels' own.
+// `powers` may be null. Within a step they may be shuffled, so only these kernels can read them.
 struct SoftmaxKernels {
   float (*largest)(const char* in, int64_t count);
   // For 16-bit types. The table has a power for each code.

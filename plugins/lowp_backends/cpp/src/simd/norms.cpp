@@ -1,4 +1,5 @@
-// The passes of the norms over a row: its moments, and then its results.
+// The vector loops of the norms. One pass sums a row's elements and squares (its moments). The next
+// turns each x into t = (x - mean) * scale, and rounds y = t * weight + bias from an interval.
 #include "simd/chunks.h"
 #include "simd/table.h"
 
@@ -72,9 +73,6 @@ void add_columns(const char* in, int64_t rows, int64_t width, double* sums, doub
 constexpr double kShared = 0x1p-32, kUnfused = kFusesMultiplyAdd ? 0 : 2;
 constexpr double kOfResult = (5.1 + kUnfused) * 0x1p-24, kOfBias = (3.1 + kUnfused) * 0x1p-24;
 
-constexpr int even_lane(int i) { return 2 * i; }
-constexpr int odd_lane(int i) { return 2 * i + 1; }
-
 LOWP_INLINE Doubles load_step(const double* from) {
   return {load<F64>(from), load<F64>(from + kDoubleLanes), load<F64>(from + 2 * kDoubleLanes),
           load<F64>(from + 3 * kDoubleLanes)};
@@ -112,7 +110,8 @@ void prepare(Affine& affine, int64_t count) {
   for (int i = 0; i < kDoubleLanes; ++i) affine.ratio = greater(affine.ratio, ratio[i]);
 }
 
-// The weight, the bias and the slack of an element, or of a vector of them.
+// Varying and Constant give the weight, the bias and the slack of an element, or of a vector of
+// them. The slack is the error that the weight and the bias already have.
 struct Varying {
   const double *weights, *biases, *slacks;
   template <class V>
@@ -122,10 +121,10 @@ struct Varying {
 };
 
 struct Constant {
-  double own_weight, own_bias;
+  double the_weight, the_bias;
   template <class V>
   LOWP_INLINE void get(int64_t, V& weight, V& bias, V& slack) const {
-    weight = splat<V>(own_weight), bias = splat<V>(own_bias + 0.0), slack = V{};
+    weight = splat<V>(the_weight), bias = splat<V>(the_bias + 0.0), slack = V{};
   }
 };
 
@@ -147,7 +146,7 @@ LOWP_INLINE int64_t run(const Chunk& chunk, const Scaling& row, const Parameters
   map_steps<T, std::is_same_v<Parameters, Constant>>(
       chunk, step, [&](int64_t first, uint32_t marked) {
         if (marked >> (kStep - 4) * kMarkBits<T> && marked & 15 && first + kStep <= chunk.count) {
-          // Marks at both ends suggest many.
+          // Marks at both ends of a step suggest that it has many, so it is redone in vectors.
           Doubles lower = load_doubles<T, true>(chunk.in + first * size_of(T)), upper;
           four_times([&](int n) LOWP_LAMBDA {
             const auto [y, reach] = evaluate(lower.v[n], first + n * kDoubleLanes, row, parameters);
@@ -179,8 +178,8 @@ LOWP_INLINE uint32_t try_floats(const char* in, char* out, double of_result, Res
     return store_floats<T>(out, a, b), 0;
   } else {
     const F32 relative = splat<F32>(float(of_result));
-    const F32 near_a = multiply_add(F32(I32(a) & INT32_MAX), relative, floor(0));
-    const F32 near_b = multiply_add(F32(I32(b) & INT32_MAX), relative, floor(1));
+    const F32 near_a = multiply_add(absolute(a), relative, floor(0));
+    const F32 near_b = multiply_add(absolute(b), relative, floor(1));
     const U16 codes = nearest_codes<T>(a - near_a, b - near_b);
     store(out, codes);
     return marks(codes, nearest_codes<T>(a + near_a, b + near_b));
@@ -192,8 +191,8 @@ template <class Ends>
 LOWP_INLINE uint32_t try_doubles(const char* in, char* out, Ends ends) {
   Doubles one = load_doubles<kFloat32, true>(in), other;
   four_times([&](int n) LOWP_LAMBDA {
-    Pair<F64> found = ends(one.v[n], n);
-    one.v[n] = found.first, other.v[n] = found.second;
+    Pair<F64> interval = ends(one.v[n], n);
+    one.v[n] = interval.first, other.v[n] = interval.second;
   });
   return store_between<kFloat32>(out, one, other);
 }

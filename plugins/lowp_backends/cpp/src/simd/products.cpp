@@ -1,4 +1,5 @@
-// Matrix products and attention, on slivers three vectors wide.
+// The vector loops of matrix products and attention, which layer_kernels.h describes. They work on
+// slivers: matrices that are three vectors wide, so that a tile of results stays in registers.
 #include "simd/chunks.h"
 #include "simd/lanes.h"
 #include "simd/table.h"

@@ -1,4 +1,5 @@
-// The steps of quantization: each block's largest magnitude, its scale, and its elements.
+// The vector loops of quantization, which rounding_kernels.h describes. They find each block's
+// largest magnitude, choose its scale, and round its elements.
 #include "simd/stores.h"
 #include "simd/table.h"
 
@@ -58,7 +59,7 @@ double largest_double(const char* in, int64_t count) {
   return bit_cast<double>(most);
 }
 
-// As power_scale() does, for finite maxima. `out` needs slack.
+// As power_scale() does, for finite maxima. `out` needs kSlack spare elements.
 void power_scales(const float* largest, int64_t blocks, Format element, ScaleRounding rule,
                   uint8_t* out) {
   const uint32_t carry = uint32_t(scale_carry(element, rule, 23));
@@ -124,7 +125,7 @@ void over_powers(const char* in, const uint8_t* scales, int64_t blocks, char* ou
         codes = U16((even & 0xffff) | odd << 16), signs = U16(both);
       } else {
         const F32 a = load_floats<From>(from), b = load_floats<From>(from + kLanes * size_of(From));
-        codes = halves<false>(code(F32(I32(a) & INT32_MAX)), code(F32(I32(b) & INT32_MAX)));
+        codes = halves<false>(code(absolute(a)), code(absolute(b)));
         signs = From == kFloat16 ? load<U16>(from) : halves<true>(a, b);
       }
       codes |= signs >> (16 - width) & uint16_t(format.sign_bit());
@@ -163,18 +164,18 @@ void by_thresholds(const char* in, const uint8_t* scales, int64_t blocks,
   for (size_t i = 0; i < size_t(blocks * Block); i += kStep) {
     prefetch<2 * kStep>(in + 2 * i, 2 * kStripLength);
     const I16 x = load<I16>(in + 2 * i), size = x & 0x7fff;
-    const int16_t* const own = thresholds.of[scales[i / Block]];
+    const int16_t* const limits = thresholds.of[scales[i / Block]];
 #if LOWP_AVX512
-    __m512i table = _mm512_broadcast_i32x4(load<__m128i>(own));
+    __m512i table = _mm512_broadcast_i32x4(load<__m128i>(limits));
     if (Block == 16)
       table = _mm512_mask_broadcast_i32x4(table, 0xff00,
                                           load<__m128i>(thresholds.of[scales[i / Block + 1]]));
     const U16 codes = count_below(size, I16(table));
 #elif LOWP_AVX2
-    const U16 codes = count_below(size, I16(_mm256_broadcastsi128_si256(load<__m128i>(own))));
+    const U16 codes = count_below(size, I16(_mm256_broadcastsi128_si256(load<__m128i>(limits))));
 #else
     U16 codes{};
-    for (int k = 0; k < 7; ++k) codes -= U16(size > own[k]);
+    for (int k = 0; k < 7; ++k) codes -= U16(size > limits[k]);
 #endif
     store_nibbles(out + i / 2, codes | (U16(x) >> 12 & 8));
   }

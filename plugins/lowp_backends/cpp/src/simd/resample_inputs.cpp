@@ -1,13 +1,10 @@
-// Input rows into resampling's arithmetic.
+// The vector loops that read interpolation's input rows. They widen a row to float or double, or
+// take weighted sums of several rows as they do so.
 #include "simd/codec.h"
 #include "simd/table.h"
 
 namespace lowp::LOWP_ISA {
 namespace {
-
-constexpr int kStep = 2 * kLanes;
-
-LOWP_INLINE F32 absolute(F32 x) { return F32(I32(x) & INT32_MAX); }
 
 template <class Number>
 LOWP_INLINE void store_as(void* out, F32 x) {
@@ -76,12 +73,12 @@ void combine_inputs(const SourceRow<Number>* sources, int64_t count, int64_t len
     for (int n = 0; n < Rows * vectors; n += 2) {
       // A bfloat16's even elements are in the first half of a step's vectors, and its odd ones
       // follow.
-      const V* const own = sums[n / vectors];
+      const V* const row = sums[n / vectors];
       const int v = n % vectors;
-      Pair<V> sum{own[v], own[v + 1]};
+      Pair<V> sum{row[v], row[v + 1]};
       if constexpr (T == kBfloat16) {
-        sum = sizeof(Number) == 4 ? interleave(own[v], own[v + 1])
-                                  : interleave(own[v / 2], own[v / 2 + 2]);
+        sum = sizeof(Number) == 4 ? interleave(row[v], row[v + 1])
+                                  : interleave(row[v / 2], row[v / 2 + 2]);
       }
       Number* const to = out + n / vectors * pitch + i + n % vectors * width;
       store(to, sum.first), store(to + width, sum.second);

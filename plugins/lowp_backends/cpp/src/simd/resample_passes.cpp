@@ -1,5 +1,5 @@
-// The weighted sums of resampling. Fusing a multiply only removes a rounding, which
-// neither the inexact flag nor the error bound minds.
+// The vector loops of interpolation's weighted sums: `combine` down the rows, and each `mix` along
+// the width. Fusing a multiply only removes a rounding, so every error bound still holds.
 #include "simd/row_terms.h"
 #include "simd/table.h"
 #include "simd/turn.h"

@@ -1,4 +1,4 @@
-// Single elements of resampled rows, one to a lane.
+// The vector loop that recomputes single undecided elements of an interpolation, one to a lane.
 #include "simd/codec.h"
 #include "simd/rows.h"
 #include "simd/table.h"

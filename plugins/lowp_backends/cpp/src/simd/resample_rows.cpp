@@ -1,4 +1,5 @@
-// Resampling's sums, rounded into output rows.
+// The vector loops that round interpolation's sums into output rows, and list the elements whose
+// error bound leaves the rounding undecided.
 #include "simd/row_terms.h"
 #include "simd/stores.h"
 #include "simd/table.h"
@@ -37,9 +38,9 @@ LOWP_INLINE uint32_t store_ends(char* to, Pair<F32> lower, Pair<F32> upper) {
   } else {
     const auto codes = [](Pair<F32> x) LOWP_LAMBDA {
       if (T == kBfloat16) return halves<true>(U32(x.first) + 0x8000, U32(x.second) + 0x8000);
-      U16 found;
-      store_floats<kFloat16>(reinterpret_cast<char*>(&found), x.first, x.second);
-      return found;
+      U16 rounded;
+      store_floats<kFloat16>(reinterpret_cast<char*>(&rounded), x.first, x.second);
+      return rounded;
     };
     const U16 result = codes(upper);
     store(to, result);

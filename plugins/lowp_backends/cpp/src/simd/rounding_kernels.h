@@ -1,4 +1,5 @@
-// The inner loops of stochastic rounding and of quantization.
+// Declares the inner loops of stochastic rounding and of quantization, as tables of function
+// pointers. Each instruction set fills them in.
 #pragma once
 
 #include "lowp/scales.h"
@@ -6,7 +7,7 @@
 
 namespace lowp {
 
-// Buffers of the caller's own may be read and written up to the next multiple of this.
+// An array that "needs slack" may be read and written up to the next multiple of this.
 constexpr int64_t kSlack = 32;
 
 struct StochasticKernels {

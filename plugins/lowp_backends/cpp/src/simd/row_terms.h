@@ -1,4 +1,4 @@
-// The pass down the rows, for loops that use its sums at once.
+// Takes interpolation's weighted sum of rows inside the loop that uses it, so it is never stored.
 #pragma once
 
 #include "simd/kernels.h"

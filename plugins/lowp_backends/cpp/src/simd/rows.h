@@ -1,4 +1,4 @@
-// Walks a tile's rows one vector step at a time.
+// Helpers for the loops that add rows of terms to a Tile of sums, one vector step at a time.
 #pragma once
 
 #include "simd/kernels.h"

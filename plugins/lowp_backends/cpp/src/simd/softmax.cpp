@@ -1,4 +1,5 @@
-// The passes of softmax, log-softmax and log-sum-exp over a row.
+// The vector loops of softmax, log_softmax and logsumexp, which layer_kernels.h describes. They
+// find a row's largest element (its top), sum the powers e^(x - top), and round the results.
 #include "simd/chunks.h"
 #include "simd/lanes.h"
 #include "simd/table.h"

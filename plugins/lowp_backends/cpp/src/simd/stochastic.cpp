@@ -1,4 +1,5 @@
-// Noise from a seed, and rounding by noise.
+// The vector loops of stochastic rounding. They make random bits (noise) from a seed, and round by
+// adding the noise to the bits that the target format drops.
 #include "simd/stores.h"
 #include "simd/table.h"
 

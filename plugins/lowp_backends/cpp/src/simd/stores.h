@@ -1,11 +1,9 @@
-// Rows of doubles, rounded and stored one step at a time.
+// Rounds rows of doubles to any format and stores them, kStep elements at a time.
 #pragma once
 
 #include "simd/codec.h"
 
 namespace lowp::LOWP_ISA {
-
-constexpr int kStep = 2 * kLanes;
 
 // kLanes floats that round to T as the doubles at(i) and at(i + kDoubleLanes) would.
 template <Type T, class At>

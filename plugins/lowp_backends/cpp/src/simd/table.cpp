@@ -1,3 +1,4 @@
+// Fills the table of inner loops for the instruction set that this copy is compiled for.
 #include "simd/table.h"
 
 namespace lowp::LOWP_ISA {

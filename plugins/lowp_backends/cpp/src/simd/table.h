@@ -1,4 +1,4 @@
-// Each file of this folder fills its part of the table.
+// Declares, for each source file of this folder, the function that puts its loops in the table.
 #pragma once
 
 #include "simd/kernels.h"

@@ -1,4 +1,4 @@
-// Transposition in registers.
+// Transposes a square block of numbers in vector registers.
 #pragma once
 
 #include "simd/vec.h"

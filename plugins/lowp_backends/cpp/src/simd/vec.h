@@ -17,7 +17,7 @@
 
 #include <utility>
 
-#include "lowp/portable.h"
+#include "lowp/estimate.h"
 
 #if defined(__AVX512F__) && LOWP_VECTOR_BYTES == 64
 #define LOWP_AVX512 1
@@ -32,6 +32,8 @@ namespace lowp::LOWP_ISA {
 
 constexpr int kLanes = LOWP_VECTOR_BYTES / 4;
 constexpr int kDoubleLanes = kLanes / 2;
+// Most loops take this many elements at a time: two vectors of floats, or one of 16-bit codes.
+constexpr int kStep = 2 * kLanes;
 
 template <class T, int Lanes>
 struct VectorOf {
@@ -73,6 +75,8 @@ LOWP_INLINE V splat(T x) {
   return x - V{};
 }
 
+LOWP_INLINE F32 absolute(F32 x) { return F32(I32(x) & INT32_MAX); }
+
 // Like the x86 instructions, these give b if either is NaN.
 template <class V>
 LOWP_INLINE V min(V a, V b) {
@@ -84,7 +88,7 @@ LOWP_INLINE V max(V a, V b) {
   return a > b ? a : b;
 }
 
-// GCC makes a comparison and a blend of those when one side is a constant.
+// With a constant on one side, GCC would turn the portable forms into a comparison and a blend.
 #if LOWP_AVX512
 LOWP_INLINE F64 min(F64 a, F64 b) { return _mm512_min_pd(a, b); }
 LOWP_INLINE F64 max(F64 a, F64 b) { return _mm512_max_pd(a, b); }
@@ -112,7 +116,10 @@ LOWP_INLINE V shuffle(V a, V b) {
   return V(shuffle<Index>(U32(a), U32(b), std::make_integer_sequence<int, kLanes>{}));
 }
 
-// For elements of Words 32-bit lanes.
+constexpr int even_lane(int i) { return 2 * i; }
+constexpr int odd_lane(int i) { return 2 * i + 1; }
+
+// The shuffle that interleaves elements of Words 32-bit lanes.
 template <int Words, bool Upper>
 constexpr int zipped(int i) {
   return i / (2 * Words) * Words + i % Words + i / Words % 2 * kLanes + Upper * kLanes / 2;
@@ -136,6 +143,12 @@ LOWP_INLINE double sum_lanes(F64 v) {
   } else {
     return sum_lanes<Distance / 2>(v + shuffle<partner<Distance>>(v, v));
   }
+}
+
+LOWP_INLINE Estimate<double> sum_all(const Estimate<F64>& x) {
+  Estimate<double> sum{x.high[0], x.low[0], x.error[0]};
+  for (int i = 1; i < kDoubleLanes; ++i) sum.add({x.high[i], x.low[i], x.error[i]});
+  return sum;
 }
 
 // Bit i is set if lane i of the mask is.
@@ -314,7 +327,7 @@ LOWP_INLINE void pin(V& v) {
 #endif
 }
 
-// To nearest.
+// Two vectors of doubles as one of floats, rounded to nearest.
 LOWP_INLINE F32 to_floats(F64 a, F64 b) {
 #if LOWP_AVX512
   return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(a)), _mm512_cvtpd_ps(b), 1);
