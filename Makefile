@@ -4,11 +4,14 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 NATIVE_SOURCES := CMakeLists.txt tools/native_cache.cmake $(shell find plugins/include plugins/lowp_backends/cpp/src -type f)
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+STUBGEN := $(BIN)/python -m nanobind.stubgen -q -m lowp_backends.cpp._native -O plugins/lowp_backends/cpp
+FLOORS := $(CURDIR)/build/floors
+FLOOR_TESTS := tests/core
 COMMITS ?= 5
 GPU_PYTHON ?= 3.12
 export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
-.PHONY: setup tools bench test lint native sanitize emulated exhaustive gpu wheels full history cases coefficients sweeps targets trial zoo synthetic clean
+.PHONY: setup stub tools bench test floors lint native sanitize emulated exhaustive gpu wheels full history cases coefficients sweeps targets trial zoo synthetic clean
 .DEFAULT_GOAL := test
 
 setup: .venv/installed
@@ -18,7 +21,12 @@ setup: .venv/installed
 	$(PIP) pip scikit-build-core nanobind --upgrade
 	LOWP_NATIVE_CACHE="$(CURDIR)/.asv/native" \
 		$(PIP) --no-build-isolation --config-settings build-dir=build/editable --editable '.[dev]'
+	-$(STUBGEN)
 	@touch $@
+
+# The compiled module's types, for mypy. Setup writes them too, unless there was no compiler.
+stub:
+	$(STUBGEN)
 
 # Programs without which a few tests skip.
 tools: setup
@@ -31,6 +39,22 @@ bench: setup
 
 test: setup
 	$(PYTEST) $(ARGS)
+
+# A part of the tests, on the lowest versions that pyproject.toml allows. torch is conda-forge's CPU
+# build, as PyPI's old wheels bring gigabytes of CUDA.
+$(FLOORS)/installed: pyproject.toml tools/floors.py | setup
+	mkdir -p "$(FLOORS)"
+	$(BIN)/python tools/floors.py > "$(FLOORS)/all.txt"
+	grep -v '^torch==' "$(FLOORS)/all.txt" > "$(FLOORS)/pip.txt"
+	micromamba create --quiet --yes --prefix "$(FLOORS)/env" --channel conda-forge python=3.11 pip \
+		"py$$(grep '^torch==' "$(FLOORS)/all.txt")=cpu*"
+	"$(FLOORS)/env/bin/pip" install --quiet --requirement "$(FLOORS)/pip.txt" gfloat hypothesis safetensors
+	@touch $@
+
+floors: $(FLOORS)/installed
+	"$(FLOORS)/env/bin/pip" install --quiet --no-deps --no-build-isolation \
+		--config-settings build-dir="$(FLOORS)/native" --editable .
+	LOWP_TEST_BACKENDS="numpy cpp-baseline" "$(FLOORS)/env/bin/python" -m pytest $(or $(ARGS),$(FLOOR_TESTS))
 
 lint: setup
 	$(BIN)/ruff check
@@ -83,13 +107,13 @@ coefficients:
 
 # The figures of docs/math.md.
 sweeps: setup
-	$(BIN)/lowp sweep exp expm1 log log1p sqrt sin cos tan atan tanh erf sigmoid atan2 gelu silu \
+	$(BIN)/lowp sweep exp expm1 log log1p sqrt rsqrt sin cos tan atan tanh erf sigmoid atan2 gelu silu \
 		--dtype float32 --backend cpp --backend torch --backend numpy-native \
 		--json reports/sweeps.json $(ARGS)
 
 # The figures of docs/performance.md.
 targets: setup
-	$(BIN)/python -m benchmarks.targets $(ARGS)
+	$(BIN)/python -m tools.targets $(ARGS)
 
 trial: setup
 	$(BIN)/python -m benchmarks.gate $(ARGS)

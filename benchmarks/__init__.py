@@ -10,7 +10,7 @@ _LINES = Path(__file__).with_name("cases.txt").read_text(encoding="utf-8-sig").s
 CASES = [case for line in _LINES for case in line.partition("#")[0].split()]
 
 UNARY = ("exp", "log", "sqrt", "sin", "cos", "tan", "atan", "tanh", "erf", "sigmoid")
-"""The functions that the speed targets are for."""
+"""The functions that the speed tables of the docs cover."""
 
 # Asking CUDA itself would start it, and it does not survive asv's fork.
 _HAS_GPU = shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
@@ -28,4 +28,4 @@ GPU_CASES = [
     )
     if _HAS_GPU
 ]
-"""Large enough to fill one."""
+"""Cases that are large enough to keep a whole GPU busy."""

@@ -1,4 +1,4 @@
-"""The gate on trial: false alarms on identical code, and planted slowdowns caught.
+"""`make trial`: count the gate's false alarms on identical code, and the slowdowns that it catches.
 
 It makes a small project whose kernels call ours, and then wait for a share of the time that they
 took. `lowp continuous` and `asv continuous` get the same commits and the same cases.
@@ -19,7 +19,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 SLOWDOWNS = (3, 5, 7, 10, 15, 20, 30, 50)
-"""In percent. Each comparison plants each in one case, and moves them on by a case."""
+"""In percent. Each comparison plants each of these in one case, and the next one in other cases."""
 _WORK = (
     "cast/float32/{}x512/dtype=bfloat16",
     "cast/float32/{}x512/dtype=float8_e4m3fn",
@@ -37,7 +37,7 @@ CASES = [
         product(_WORK, ("normal", "one_sign"), ("1", "all"))
     )
 ]
-"""Each has a length of its own on its last axis but one, by which the planted kernel knows it."""
+"""The last axis but one has another length in each case, by which the planted kernel knows it."""
 
 _BACKEND = """
 import json, os, time
@@ -79,13 +79,13 @@ py-modules = ["planted"]
 """
 
 
-def _run(folder: Path, *command: str, **variables: str) -> "subprocess.CompletedProcess[str]":
+def _run(folder: Path, *command: str, **variables: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         command, cwd=folder, env=os.environ | variables, capture_output=True, text=True
     )
 
 
-def _asv(folder: Path, *arguments: str, **variables: str) -> "subprocess.CompletedProcess[str]":
+def _asv(folder: Path, *arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:
     machine = f"lambda: {str(folder / '.asv/machine.json')!r}"
     program = (
         "import asv.machine, asv.main;"
@@ -95,7 +95,7 @@ def _asv(folder: Path, *arguments: str, **variables: str) -> "subprocess.Complet
 
 
 def make_project(folder: Path) -> None:
-    """Its commits are tagged `base`, `same` and `slower`."""
+    """Create the project, with three commits that are tagged `base`, `same` and `slower`."""
     here = Path(__file__).parent
     (folder / "benchmarks").mkdir(parents=True)
     shutil.copy(here / "__init__.py", folder / "benchmarks")
@@ -134,19 +134,10 @@ def make_project(folder: Path) -> None:
 
 
 def _lowp_flags(folder: Path, head: str, planted: str) -> tuple[set[str], int]:
-    """The cases that failed, and how many were inconclusive."""
+    """Run `lowp continuous`. Return the cases that failed, and how many were inconclusive."""
     cases = (part for case in CASES for part in ("--case", case))
-    command = (
-        sys.executable,
-        "-m",
-        "lowp_kernels",
-        "continuous",
-        "base",
-        head,
-        "--junit",
-        "gate.xml",
-    )
-    done = _run(folder, *command, *cases, PLANTED=planted)
+    command = sys.executable, "-m", "lowp_kernels", "continuous", "base", head
+    done = _run(folder, *command, "--junit", "gate.xml", *cases, PLANTED=planted)
     tests = list(ElementTree.parse(folder / "gate.xml").iter("testcase"))
     failed = {test.attrib["name"] for test in tests if test.find("failure") is not None}
     assert (done.returncode, len(tests)) == (bool(failed), len(CASES)), done.stderr
@@ -164,10 +155,11 @@ def _asv_flags(folder: Path, head: str, planted: str) -> tuple[set[str], int]:
 
 
 def trial(folder: Path, tool: str, count: int) -> str:
-    """A row of the table."""
+    """Run `count` comparisons of each kind with one tool, and return its row of the table."""
     flags = _lowp_flags if tool == "lowp" else _asv_flags
     caught: Counter[int] = Counter()
-    alarms, strays, unsure, begin = 0, 0, 0, time.monotonic()
+    alarms = strays = unsure = 0
+    begin = time.monotonic()
     for number in range(count):
         wrong, inconclusive = flags(folder, "same", "{}")
         alarms, unsure = alarms + bool(wrong), unsure + inconclusive
@@ -176,11 +168,11 @@ def trial(folder: Path, tool: str, count: int) -> str:
         places = {(13 * number + spacing * i) % len(CASES): x for i, x in enumerate(SLOWDOWNS)}
         planted = json.dumps({_FIRST + place: percent / 100 for place, percent in places.items()})
         failed = {CASES.index(case) for case in flags(folder, "slower", planted)[0]}
-        found = sorted(places[place] for place in failed & places.keys())
-        caught.update(found)
+        seen = sorted(places[place] for place in failed & places.keys())
+        caught.update(seen)
         strays += len(failed - places.keys())
         print(
-            f"{tool} {number + 1}: alarms {sorted(wrong)}, {inconclusive} unsure, caught {found}",
+            f"{tool} {number + 1}: alarms {sorted(wrong)}, {inconclusive} unsure, caught {seen}",
             file=sys.stderr,
         )
     seconds = (time.monotonic() - begin) / (2 * count)

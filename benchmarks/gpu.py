@@ -1,6 +1,6 @@
-"""The cuda backend beside a plain copy and beside torch on the same GPU, for `make gpu`.
+"""Time the cuda backend beside a plain copy and beside torch on the same GPU, for `make gpu`.
 
-The arrays are too large for the reference, so each result is held to cpp's bits instead.
+The arrays are too large for the reference, so each result must have the bits of cpp's instead.
 """
 
 import argparse
@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 from . import UNARY
 
-# asv imports every file here, so the package is imported late.
+# asv imports every file here, beside any commit's package and with no torch. So the functions
+# import what they need when they run.
 
 
 class Speed(NamedTuple):
     share: float
-    """Of a copy's bandwidth."""
+    """Our bandwidth over that of a copy."""
     speedup: float | None
     """torch's time over ours, if it has the op."""
     host_seconds: float
@@ -26,6 +27,7 @@ class Speed(NamedTuple):
 
 
 def _measure(op: str, x: Any, **options: Any) -> Speed:
+    """Time one call on cuda and on torch-cuda, and require the bits of cpp."""
     import lowp_kernels as lk
     from lowp_kernels.measure.gpu import gpu_for
     from lowp_kernels.numbers.arrays import as_bits, as_numpy, as_tuple
@@ -46,12 +48,12 @@ def _measure(op: str, x: Any, **options: Any) -> Speed:
             continue
         gpu, run = gpu_for(backend), partial(kernel.function, kernel.argument(x))
         assert gpu
-        found = [gpu.time(run)[:2] for _ in range(12)][2:]
-        times[name] = [statistics.median(column) for column in zip(*found, strict=True)]
+        timings = [gpu.time(run)[:2] for _ in range(12)][2:]
+        times[name] = [statistics.median(column) for column in zip(*timings, strict=True)]
     assert gpu
     (megahertz, causes), (seconds, on_host) = gpu.read_clock(), times["cuda"]
-    for got, due in zip(as_tuple(run()), expected, strict=True):
-        if not (as_bits(as_numpy(got, op)) == as_bits(due)).all():
+    for got, on_cpu in zip(as_tuple(run()), expected, strict=True):
+        if not (as_bits(as_numpy(got, op)) == as_bits(on_cpu)).all():
             raise AssertionError(f"{op} of {x.dtype} with {options} does not have the bits of cpp")
     traffic = sum(one.nbytes for one in (x, *expected))
     share = traffic / seconds / (gpu.copy_bandwidth(traffic) or float("nan"))
@@ -59,14 +61,14 @@ def _measure(op: str, x: Any, **options: Any) -> Speed:
     return Speed(share, speedup, on_host, megahertz, bool(causes))
 
 
-def _line(title: str, found: list[Speed]) -> str:
-    shares, ratios = [x.share for x in found], [x.speedup for x in found if x.speedup]
-    clock = min((x.megahertz for x in found if x.megahertz), default="unknown")
+def _line(title: str, speeds: list[Speed]) -> str:
+    shares, ratios = [x.share for x in speeds], [x.speedup for x in speeds if x.speedup]
+    clock = min((x.megahertz for x in speeds if x.megahertz), default="unknown")
     cells = (
         f"{statistics.geometric_mean(shares):.0%} ({min(shares):.0%})",
         f"{statistics.geometric_mean(ratios):.2f}× ({min(ratios):.2f}×)" if ratios else "",
-        f"{statistics.median(x.host_seconds for x in found) * 1e6:.0f} µs",
-        f"{clock}" + ", throttled: inconclusive" * any(x.is_throttled for x in found),
+        f"{statistics.median(x.host_seconds for x in speeds) * 1e6:.0f} µs",
+        f"{clock}, throttled: inconclusive" if any(x.is_throttled for x in speeds) else f"{clock}",
     )
     return f"| {title} | {' | '.join(cells)} |"
 
@@ -108,7 +110,7 @@ def tables(side: int, batch: int) -> Iterator[str]:
     schemes = "mxfp8_e4m3", "mxfp4", "nvfp4"
     yield _line("quantization", [_measure("quantize", halves[0], scheme=name) for name in schemes])
     for op in ("interpolate", "interpolate_backward"):
-        found = []
+        speeds = []
         for case in select_cases(Choice([op], ["bf16"], inputs=["normal"], threads=["1"])):
             options = dict(case.options)
             if options.get("input_size", case.shape) == DOUBLED.get(options.get("mode", "nearest")):
@@ -116,8 +118,8 @@ def tables(side: int, batch: int) -> Iterator[str]:
                 if "input_size" in options:
                     options["input_size"] = shape[0], *options["input_size"][1:]
                 images = lay_out(lk.cast(normal(shape), "bfloat16"), case.layout)
-                found.append(_measure(op, images, **options))
-        yield _line(f"`{op}` ×2, {batch} times the batch", found)
+                speeds.append(_measure(op, images, **options))
+        yield _line(f"`{op}` ×2, {batch} times the batch", speeds)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""A synthetic history, to time `lowp report` on. None of its figures was measured."""
+"""`make synthetic`: invent a long history of results, and time `lowp report` and its site on it."""
 
 import argparse
 import hashlib
@@ -15,14 +15,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-# asv imports every file here, so the package is imported late.
+# asv imports every file here, beside any commit's package and with no torch. So the functions
+# import what they need when they run.
 _ENVIRONMENT = SimpleNamespace(name="synthetic", python="3.11", requirements={}, env_vars={})
 _MACHINE = {"machine": "synthetic", "cpu": "invented figures", "arch": "none", "num_cpu": "8"}
 _CONDITIONS = ("contiguous/threads=1", "contiguous/threads=all", "channels_last/threads=1")
 
 
 def _template() -> Any:
-    """One real record, so that the files are as large as real ones."""
+    """Measure one real record, so that the invented files are as large as real ones."""
     from lowp_kernels.measure.suite import Benchmark
     from lowp_kernels.records.lowp_format import record_from_json
 
@@ -40,7 +41,7 @@ def _cases(count: int) -> Iterator[str]:
 
 
 def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str, str]]:
-    """Returns the planted steps, each as a commit's hash, a case, and `speed` or `error`."""
+    """Store the history, and return its planted steps as (commit, case, speed or error)."""
     from lowp_kernels.cases.label import read_label
     from lowp_kernels.records.record import Commit, Run
     from lowp_kernels.records.store import Store
@@ -72,7 +73,7 @@ def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str,
 
 
 def open_page(page: Path) -> tuple[float, float, set[tuple[str, str, str]]]:
-    """Seconds until it has loaded, then until its plot is drawn, and the steps that it lists."""
+    """Return the seconds until the page has loaded, those until its plot is drawn, and its steps."""
     import shutil
 
     from playwright.sync_api import sync_playwright

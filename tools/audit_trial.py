@@ -1,4 +1,4 @@
-"""Audits distilgpt2 in bfloat16, and then again with a fault in one layer. Needs transformers."""
+"""Audit distilgpt2 in bfloat16, and then again with a fault in one layer. Needs transformers."""
 
 import argparse
 from pathlib import Path
@@ -9,7 +9,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import lowp_kernels as lk
 
-MODEL, FAULTY = "distilbert/distilgpt2", "transformer.h.3.mlp.c_proj"
+MODEL = "distilbert/distilgpt2"
+FAULTY = "transformer.h.3.mlp.c_proj"  # The layer that gets the fault.
 TEXT = (
     "A sum of many small numbers can stall when its total is kept in a narrow format. Each new "
     "term is then too small to change the total, so it is lost, and no test with a loose tolerance "
@@ -18,7 +19,7 @@ TEXT = (
 
 
 def plant_narrow_accumulator(layer: Any) -> None:
-    """Its product adds blocks of 16 terms to a total in the model's format."""
+    """Make the layer add its product's terms, 16 at a time, to a total in the model's format."""
 
     def forward(x: torch.Tensor) -> torch.Tensor:
         blocks = map(torch.matmul, torch.split(x, 16, -1), torch.split(layer.weight, 16))

@@ -1,17 +1,17 @@
-"""What `lk.check` of 2²² elements costs, beside one run of its reference in float64."""
+"""Print the time of an `lk.check` of 2²² elements, over that of its reference in float64."""
 
 import statistics
 import timeit
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 import lowp_kernels as lk
 
 SIDE = 2048
-WORK: dict[str, tuple[Callable[..., Any], int]] = {
+WORK: dict[str, tuple[Callable[..., Tensor], int]] = {
     "softmax": (lambda x: x.softmax(-1), 1),
     "layer norm": (lambda x: F.layer_norm(x, [SIDE]), 1),
     "RMS norm": (lambda x: F.rms_norm(x, [SIDE], eps=1e-6), 1),
@@ -22,13 +22,13 @@ WORK: dict[str, tuple[Callable[..., Any], int]] = {
 """Each reference, with its number of operands."""
 
 
-def _ratios(reference: Callable[..., Any], operands: Sequence[Any]) -> list[float]:
-    """For an honest kernel and a wrong one, in turns with the run in float64."""
+def _ratios(reference: Callable[..., Tensor], operands: Sequence[Tensor]) -> list[float]:
+    """Time the checks of an honest kernel and of a wrong one, over the reference in float64."""
 
-    def kernel(*given: Any) -> Any:
+    def kernel(*given: Tensor) -> Tensor:
         return reference(*(x.float() for x in given)).bfloat16()
 
-    calls: list[Callable[[], Any]] = [
+    calls: list[Callable[[], object]] = [
         lambda: reference(*(x.double() for x in operands)),
         lambda: lk.check(kernel, reference, operands),
         lambda: lk.check(lambda *x: kernel(*x) * 1.03, reference, operands, raise_exception=False),

@@ -1,31 +1,33 @@
-"""Prints plugins/include/lowp/math/coefficients.h. `make coefficients` writes it there.
+"""Fit the math functions' polynomials, and print them as a C++ header.
 
-All arithmetic is MPFR's, so the output is the same on every machine.
+`make coefficients` writes that to plugins/include/lowp/math/coefficients.h. All arithmetic is
+MPFR's, so the output is the same on every machine.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpfr
+from numpy.typing import NDArray
 
-Number = Any
-Function = Callable[[Number], Number]
+Function = Callable[[mpfr], mpfr]
 
-_NODES, _ITERATIONS = 120, 12
+_NODES = 120  # Chebyshev points at which each fit is made.
+_ITERATIONS = 12  # Rounds of reweighting.
 _DIGITS = {"double": 53, "float": 24}
-_CHUNK_BITS, _CHUNKS = 28, 10
+_CHUNK_BITS = 28  # Of each piece of 1 / (2 pi), so that its product with a float is exact.
+_CHUNKS = 10  # Enough to reduce the largest float.
 
 
 @dataclass(frozen=True)
 class Fit:
-    """P / Q for `function`, with the least maximum of |P / Q - function| * weight. Q(0) is 1."""
+    """A request for the P / Q with the least maximum of |P / Q - function| * weight. Q(0) is 1."""
 
     kind: str
-    low: Number
-    high: Number
+    low: mpfr
+    high: mpfr
     function: Function
     above: int
     """The number of coefficients in P."""
@@ -35,8 +37,8 @@ class Fit:
     """By default the error is relative."""
 
 
-def _solve(matrix: Any, right: Any) -> Any:
-    """Normal equations are positive definite, so elimination needs no pivot search."""
+def _solve(matrix: NDArray[np.object_], right: NDArray[np.object_]) -> NDArray[np.object_]:
+    """Solve by elimination. Normal equations are positive definite, so need no pivot search."""
     rows = np.column_stack([matrix, right])
     for i in range(len(rows)):
         pivot = rows[i] / rows[i, i]
@@ -45,8 +47,8 @@ def _solve(matrix: Any, right: Any) -> Any:
     return rows[:, -1]
 
 
-def _minimax(fit: Fit) -> tuple[list[Number], Number]:
-    """The coefficients of P and then of Q, and the largest error at the nodes.
+def _minimax(fit: Fit) -> tuple[list[mpfr], mpfr]:
+    """Return the coefficients of P and then of Q, and the largest error at the nodes.
 
     Least squares on P - function * Q, reweighted by Lawson's rule towards equal ripple. One
     coefficient after another is then rounded, and the rest fitted again to make up for it.
@@ -59,53 +61,57 @@ def _minimax(fit: Fit) -> tuple[list[Number], Number]:
     above, below = powers[:, : fit.above], powers[:, 1 : fit.below + 1]
     basis = np.column_stack([above, -below * target[:, None]])
     count = fit.above + fit.below
-    found, free = np.full(count, mpfr(0)), list(range(count))
+    coefficients, free = np.full(count, mpfr(0)), list(range(count))
     emphasis, denominator = np.full(_NODES, mpfr(1)), np.full(_NODES, mpfr(1))
 
-    def error() -> Any:
-        return abs((basis @ found - target) * weight / (1 + below @ found[fit.above :]))
+    def error() -> NDArray[np.object_]:
+        return abs(
+            (basis @ coefficients - target) * weight / (1 + below @ coefficients[fit.above :])
+        )
 
     def refit() -> None:
-        found[free] = mpfr(0)
+        coefficients[free] = mpfr(0)
         weighted = basis[:, free].T * (emphasis * (weight / denominator) ** 2)
-        found[free] = _solve(weighted @ basis[:, free], weighted @ (target - basis @ found))
+        coefficients[free] = _solve(
+            weighted @ basis[:, free], weighted @ (target - basis @ coefficients)
+        )
 
     for iteration in range(_ITERATIONS):
         refit()
-        denominator = 1 + below @ found[fit.above :]
+        denominator = 1 + below @ coefficients[fit.above :]
         if iteration >= 2:
             emphasis *= error() / error().max()
     for index in sorted(free, key=lambda i: i if i < fit.above else i - fit.above + 1.5):
         if fit.kind == "float":  # Rounding to double costs the fit nothing.
             refit()
-        found[index] = mpfr(found[index], _DIGITS[fit.kind])
+        coefficients[index] = mpfr(coefficients[index], _DIGITS[fit.kind])
         free.remove(index)
-    return list(found), error().max()
+    return list(coefficients), error().max()
 
 
 def _odd_ratio(function: Function) -> Function:
-    """function(r) / r, of s = r * r."""
+    """Return the function of s = r * r whose value is function(r) / r."""
     return lambda s: function(gmpy2.sqrt(s)) / gmpy2.sqrt(s)
 
 
-def _odd_tail(kind: str, function: Function, reach: Number, terms: int) -> Fit:
-    """P, where function(r) = r + r * s * P(s)."""
+def _odd_tail(kind: str, function: Function, reach: mpfr, terms: int) -> Fit:
+    """Ask for P, where function(r) = r + r * s * P(s)."""
     ratio = _odd_ratio(function)
     return Fit(kind, 0, reach**2, lambda s: (ratio(s) - 1) / s, terms, 0, lambda s: s / ratio(s))
 
 
-def _tail(kind: str, function: Function, low: Number, high: Number, terms: int) -> Fit:
-    """P, where function(r) = r + r * r * P(r)."""
+def _tail(kind: str, function: Function, low: mpfr, high: mpfr, terms: int) -> Fit:
+    """Ask for P, where function(r) = r + r * r * P(r)."""
     return Fit(
         kind, low, high, lambda r: (function(r) - r) / r**2, terms, 0, lambda r: r**2 / function(r)
     )
 
 
-def _erfc_root(r: Number) -> Number:
+def _erfc_root(r: mpfr) -> mpfr:
     return gmpy2.root(gmpy2.erfc(1 + r), 8)
 
 
-def _normal_tail(t: Number) -> Number:
+def _normal_tail(t: mpfr) -> mpfr:
     return gmpy2.erfc(t / gmpy2.sqrt(mpfr(2))) * gmpy2.exp(t * t / 2) / 2
 
 
@@ -175,18 +181,18 @@ def _fits() -> Iterator[tuple[str, str, Sequence[Fit]]]:
     yield "float_normal_tail", f"{tail} 13", [Fit("float", 0, mpfr(13), _normal_tail, 5, 5)]
 
 
-def _literal(value: Number, kind: str) -> str:
+def _literal(value: mpfr, kind: str) -> str:
     digits, _, exponent = float(value).hex().partition("p")
     return f"{digits.rstrip('0').rstrip('.')}p{exponent}{'f' if kind == 'float' else ''}"
 
 
-def _listing(values: Sequence[Number], kind: str, indent: int) -> str:
+def _listing(values: Sequence[mpfr], kind: str, indent: int) -> str:
     texts = [_literal(value, kind) for value in values]
     lines = (", ".join(texts[start : start + 3]) for start in range(0, len(texts), 3))
     return ",".join(f"\n{' ' * indent}{line}" for line in lines)
 
 
-def _polynomial(name: str, versions: dict[str, list[Number]]) -> str:
+def _polynomial(name: str, versions: dict[str, list[mpfr]]) -> str:
     indent = 4 + 2 * len(versions)
     calls = [f"return horner(x,{_listing(v, kind, indent)});" for kind, v in versions.items()]
     body = calls[0]
@@ -203,17 +209,19 @@ def _polynomials() -> Iterator[str]:
             for fit, (_, error) in zip(fits, results, strict=True)
         )
         head, first = f"// {formula}.\n// The fit's error is {' and '.join(errors)}.\n", fits[0]
-        versions = {fit.kind: found for fit, (found, _) in zip(fits, results, strict=True)}
+        versions = {
+            fit.kind: coefficients for fit, (coefficients, _) in zip(fits, results, strict=True)
+        }
         if first.below:
-            found = versions[first.kind]
-            yield head + _polynomial(f"{name}_above", {first.kind: found[: first.above]})
-            yield _polynomial(f"{name}_below", {first.kind: [1, *found[first.above :]]})
+            coefficients = versions[first.kind]
+            yield head + _polynomial(f"{name}_above", {first.kind: coefficients[: first.above]})
+            yield _polynomial(f"{name}_below", {first.kind: [1, *coefficients[first.above :]]})
         else:
             yield head + _polynomial(name, versions)
 
 
-def _constant(name: str, value: Number, kind: str, parts: Sequence[str] = ("",)) -> str:
-    """With several parts, each is what those before it leave."""
+def _constant(name: str, value: mpfr, kind: str, parts: Sequence[str] = ("",)) -> str:
+    """Declare a constant in C++. With several parts, each is what those before it leave."""
     lines = []
     for part in parts:
         rounded = mpfr(value, _DIGITS[kind])

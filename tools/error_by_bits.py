@@ -1,4 +1,4 @@
-"""Plots each scheme's error against its bits per value, on a model's weight matrices."""
+"""Plot each scheme's error against its bits per value, on a model's weight matrices."""
 
 import argparse
 import math
@@ -21,7 +21,7 @@ _MARKERS = {
 
 
 def measure(weights: Sequence[torch.Tensor], scheme: str, rule: str) -> tuple[float, float]:
-    """The bits per value, scales included, and the signal-to-noise ratio in decibels."""
+    """Return the bits per value, scales included, and the signal-to-noise ratio in decibels."""
     bits = signal = noise = 0.0
     for weight in weights:
         q, wide = lk.quantize(weight, scheme, scale_rounding=rule), weight.double()
@@ -31,20 +31,20 @@ def measure(weights: Sequence[torch.Tensor], scheme: str, rule: str) -> tuple[fl
     return bits / sum(x.numel() for x in weights), 10 * math.log10(signal / noise)
 
 
-def plot(found: dict[tuple[str, str], tuple[float, float]], title: str) -> go.Figure:
+def plot(figures: dict[tuple[str, str], tuple[float, float]], title: str) -> go.Figure:
     figure = go.Figure()
     for rule in (*SCALE_ROUNDINGS, ""):
-        points = [xy for (_, own), xy in found.items() if own == rule]
+        points = [xy for (_, its_rule), xy in figures.items() if its_rule == rule]
         x, y = zip(*((bits, 10 ** (-ratio / 20)) for bits, ratio in points), strict=True)
         marker = {
             "symbol": _MARKERS.get(rule, "circle"),
             "size": 10,
-            "line_width": 1.5 * bool(rule),
+            "line_width": 1.5 if rule else 0,
         }
         name = f"MX, {rule}" if rule else "scale rounded to nearest"
         figure.add_scatter(x=x, y=y, mode="markers", marker=marker, name=name)
     for scheme in SCHEMES:
-        bits, ratio = max(xy for (own, _), xy in found.items() if own == scheme)
+        bits, ratio = max(xy for (name, _), xy in figures.items() if name == scheme)
         side = "left" if SCHEMES[scheme].block in (16, 32) and scheme != "mxfp4" else "right"
         shift = 10 if side == "left" else -10
         figure.add_annotation(
@@ -71,16 +71,16 @@ def main() -> None:
     if not (weights := [x for name, x in tensors if x.ndim == 2 and "embed" not in name]):
         parser.error(f"{given.model} holds no matrix")
     print(f"| SNR in dB | bits | {' | '.join(SCALE_ROUNDINGS)} |\n{'|---' * 6}|")
-    found: dict[tuple[str, str], tuple[float, float]] = {}
+    figures: dict[tuple[str, str], tuple[float, float]] = {}
     for name, scheme in SCHEMES.items():
         rules = SCALE_ROUNDINGS if scheme._is_mx else [""]
         row = [measure(weights, name, rule or "floor") for rule in rules]
-        found |= {(name, rule): xy for rule, xy in zip(rules, row, strict=True)}
+        figures |= {(name, rule): xy for rule, xy in zip(rules, row, strict=True)}
         cells = [f"{ratio:.1f}" for _, ratio in row] + [""] * (4 - len(row))
         print(f"| `{name}` | {row[0][0]:.2f} | {' | '.join(cells)} |")
     count = sum(x.numel() for x in weights)
     given.output.parent.mkdir(parents=True, exist_ok=True)
-    plot(found, f"{count:,} weights in {len(weights)} layers").write_html(given.output)
+    plot(figures, f"{count:,} weights in {len(weights)} layers").write_html(given.output)
 
 
 if __name__ == "__main__":

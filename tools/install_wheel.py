@@ -1,4 +1,4 @@
-"""asv's install command: a commit's wheel, with its `cuda` extra if this machine has a GPU."""
+"""Install a commit's wheel for asv, with its `cuda` extra if this machine has a GPU."""
 
 import shutil
 import subprocess

@@ -1,6 +1,7 @@
-"""The checks that need a GPU, in parts of under ten minutes, for a machine with no network.
+"""`make gpu`: run the tests and timings that need a GPU, in parts of under ten minutes.
 
-This needs only the standard library there, since it installs the rest.
+On a machine with no network, it first installs the wheels that `make wheels` downloaded. So it
+imports only the standard library there.
 """
 
 import argparse
@@ -27,7 +28,8 @@ _NEEDED = (
     "scikit-build-core",
     "nanobind",
 )
-_MOST_BYTES, _PART_SECONDS = 56 << 20, 540
+_MOST_BYTES = 56 << 20  # Of the wheels, so that they and the source fit a transfer of 64 MiB.
+_PART_SECONDS = 540
 _PLATFORMS = ("manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 40)))
 
 _PYTEST = "{python} -m pytest -q -p no:cacheprovider --tb=short"
@@ -53,11 +55,11 @@ PARTS = {
         for tool, chosen in _SANITIZED.items()
     ],
 }
-"""The most telling first."""
+"""The commands of each part, with the most informative parts first."""
 
 
 def _pinned(name: str, seen: set[str]) -> Iterator[str]:
-    """The versions that are installed here, of this package and of all that it needs."""
+    """Yield the versions that are installed here, of this package and of all that it needs."""
     from importlib.metadata import distribution
 
     from packaging.requirements import Requirement
@@ -89,29 +91,17 @@ def download(folder: Path, python: str) -> None:
 
 
 def install(wheels: Path) -> str:
-    """Into a folder of its own, which it returns. The packages there come before the machine's."""
-    if not (found := sorted(map(str, wheels.glob("*.whl")))):
+    """Install the wheels and this project into one folder, and return it for PYTHONPATH."""
+    files = sorted(map(str, wheels.glob("*.whl")))
+    if not files:
         sys.exit(f"{wheels} has no wheels: run `make wheels` where there is a network")
     site = ROOT / "build/on_gpu"
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--no-index",
-        "--no-deps",
-        "--upgrade",
-        f"--target={site}",
-    ]
+    options = "--quiet", "--no-index", "--no-deps", "--upgrade", f"--target={site}"
+    pip = sys.executable, "-m", "pip", "install", *options
     if not (site / "installed").exists():
-        subprocess.run([*pip, *found], check=True)
+        subprocess.run([*pip, *files], check=True)
         (site / "installed").touch()
-    build = [
-        "--no-build-isolation",
-        f"--config-settings=build-dir={ROOT}/build/on_gpu_native",
-        str(ROOT),
-    ]
+    build = "--no-build-isolation", f"--config-settings=build-dir={site}_native", str(ROOT)
     subprocess.run([*pip, *build], env=os.environ | {"PYTHONPATH": str(site)}, check=True)
     return str(site)
 
@@ -140,7 +130,7 @@ def run(parts: Sequence[str], output: Path, wheels: Path | None, rehearses: bool
     deadline = time.monotonic() + _PART_SECONDS
     paths = [
         install(wheels) if wheels else "",
-        str(ROOT / "tests/cuda/stand_in/as_gpu") * rehearses,
+        str(ROOT / "tests/cuda/stand_in/as_gpu") if rehearses else "",
     ]
     variables = os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
@@ -155,13 +145,14 @@ def run(parts: Sequence[str], output: Path, wheels: Path | None, rehearses: bool
         "python": shlex.quote(sys.executable),
         "workers": min(os.cpu_count() or 1, 8),
         "output": shlex.quote(str(output)),
-        "sizes": "--side 256 --batch 1" * rehearses,
+        "sizes": "--side 256 --batch 1" if rehearses else "",
         "peer": "" if rehearses else "--backend torch-cuda --fill-gpu",
     }
     output.mkdir(parents=True, exist_ok=True)
     outcomes = []
     for part in parts:
-        (log := output / f"{part}.txt").write_text("A rehearsal, with no GPU.\n" * rehearses)
+        log = output / f"{part}.txt"
+        log.write_text("A rehearsal, with no GPU.\n" if rehearses else "")
         for line in PARTS[part]:
             outcomes.append(
                 _run_until(deadline, shlex.split(line.format(**values)), log, variables)

@@ -140,5 +140,5 @@ def test_asv_can_import_each_file_of_the_suite_without_torch():
     """It imports them all, in an environment that has only the package's own dependencies."""
     names = [path.stem for path in ROOT.glob("benchmarks/[!_]*.py")]
     imports = "; ".join(f"import benchmarks.{name}" for name in names)
-    assert "targets" in names
+    assert "gpu" in names
     run(sys.executable, "-c", f"import sys; sys.modules['torch'] = None; {imports}", cwd=ROOT)

@@ -1,1 +1,1 @@
-"""Honest and subtly wrong kernels, on which `lk.check` and the usual tolerances stand trial."""
+"""`make zoo`: honest and subtly wrong kernels, to count the mistakes of `lk.check` and allclose."""

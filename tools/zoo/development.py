@@ -30,7 +30,7 @@ def _mean(x: Tensor) -> Tensor:
 
 
 def _running_sum(x: Tensor) -> Tensor:
-    """Term after term, in x's format."""
+    """Add term after term, in x's format."""
     return sum(torch.split(x, 1, -1), torch.zeros_like(x[..., :1]))
 
 
@@ -51,7 +51,7 @@ def _layer_norm_backward(g: Tensor, x: Tensor, w: Tensor, centre: float) -> tupl
 
 
 def _flash(q: Tensor, k: Tensor, v: Tensor, scale: float = 0.125, diagonal: int = 0) -> Tensor:
-    """Online softmax over blocks of keys, with the weights rounded before they meet the values."""
+    """Attend by online softmax over blocks of keys, rounding the weights before their product."""
     hidden = ~torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool).tril(diagonal)
     scores = (q.float() @ k.float().mT * scale).masked_fill(hidden, -torch.inf)
     top, total, out = scores[..., :1].detach(), torch.zeros(()), torch.zeros(())
@@ -124,7 +124,7 @@ def attention_unfused(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 def _flash_backward(g: Tensor, q: Tensor, k: Tensor, v: Tensor, out: Tensor) -> tuple[Tensor, ...]:
-    """Each row's correction comes from the rounded result, as it does in FlashAttention."""
+    """Take each row's correction from the rounded result, as FlashAttention does."""
     hidden = ~torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool).tril()
     p = (q @ k.mT / 8).masked_fill(hidden, -torch.inf).softmax(-1)
     scores = (p * (g @ v.mT - (g * out).sum(-1, keepdim=True))).to(out.dtype).float() / 8

@@ -52,7 +52,7 @@ def _grouped(x: Tensor) -> Tensor:
 
 
 def _merged_group_norm(x: Tensor, w: Tensor, b: Tensor, between: bool = True) -> Tensor:
-    """Chan's merge of the moments of blocks, then one multiply-add for each element."""
+    """Merge the moments of blocks by Chan's formula, then do one multiply-add for each element."""
     count, mean, squares = 0, torch.zeros(()), torch.zeros(())
     for block in torch.split(_grouped(x.float()), 128, -1):
         size = block.shape[-1]
@@ -80,7 +80,7 @@ def _group_norm_backward(
 def _rms_norm_backward(
     g: Tensor, x: Tensor, w: Tensor, buffer: torch.dtype = F32
 ) -> tuple[Tensor, Tensor]:
-    """Each row adds its share of the weight's gradient to one buffer."""
+    """Add each row's share of the weight's gradient to one buffer."""
     scale = torch.rsqrt(_sum(x * x) / len(w) + 1e-6)
     unit, gw = x * scale, g * w
     dw = sum((g * unit).to(buffer), torch.zeros(len(w), dtype=buffer))
@@ -108,7 +108,7 @@ def _log_softmax_from_result(x: Tensor, columns: int) -> Tensor:
 
 
 def _polynomial_softmax(x: Tensor, hidden: Tensor) -> Tensor:
-    """Cody and Waite's reduction, and a series that is exact to float32 on the reduced range."""
+    """Exponentiate by Cody and Waite's reduction, and a series that is exact to float32."""
     wide = x.float().masked_fill(hidden, -torch.inf)
     t = (wide - wide.amax(-1, keepdim=True)).clamp(min=-87)
     whole = (t * _LOG2_E).round()
@@ -120,7 +120,7 @@ def _polynomial_softmax(x: Tensor, hidden: Tensor) -> Tensor:
 
 
 def _banded_attention(q: Tensor, k: Tensor, v: Tensor, seen: Tensor) -> Tensor:
-    """The scale is folded into the queries, which are rounded again, as in Triton's tutorial."""
+    """Fold the scale into the queries and round them again, as Triton's tutorial does."""
     scaled = (q.float() * (_LOG2_E / q.shape[-1] ** 0.5)).to(q.dtype)
     scores = (scaled.float() @ k.float().mT).masked_fill(~seen, -torch.inf)
     weights = (scores - scores.amax(-1, keepdim=True)).exp2()
@@ -132,7 +132,7 @@ def _for_each_head(x: Tensor, q: Tensor) -> Tensor:
 
 
 def _split_attention(q: Tensor, k: Tensor, v: Tensor, statistics: torch.dtype = F32) -> Tensor:
-    """Flash-Decoding: each split of the keys leaves a result and a log-sum-exp to be merged."""
+    """Merge a result and a log-sum-exp from each split of the keys, as Flash-Decoding does."""
     scores = q.float() @ _for_each_head(k, q).mT * q.shape[-1] ** -0.5
     values = torch.split(_for_each_head(v, q), 64, -2)
     results, logs = [], []
@@ -145,7 +145,7 @@ def _split_attention(q: Tensor, k: Tensor, v: Tensor, statistics: torch.dtype = 
 
 
 def _recomputed_attention(q: Tensor, k: Tensor, v: Tensor, delta_keys: int) -> Tensor:
-    """Each query head's dK and dV are stored before a group is summed, as in FlashAttention-2."""
+    """Store each query head's dK and dV before summing a group, as FlashAttention-2 does."""
     dtype, scale = q.dtype, q.shape[-1] ** -0.5
 
     def backward(g: Tensor, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:
@@ -176,7 +176,7 @@ def _fused_linear_gelu(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
 
 
 def _linear_gelu_with(slope: Callable[[Tensor], Tensor], *operands: Tensor) -> Tensor:
-    """The activation's input and its gradient pass between kernels in the storage format."""
+    """Pass the activation's input and its gradient between kernels in the storage format."""
     dtype = operands[0].dtype
 
     def backward(g: Tensor, x: Tensor, w: Tensor, b: Tensor) -> tuple[Tensor, ...]:
@@ -189,19 +189,19 @@ def _linear_gelu_with(slope: Callable[[Tensor], Tensor], *operands: Tensor) -> T
 def _smoothed_loss(x: Tensor, labels: Tensor, others_only: bool = False) -> Tensor:
     top, total = _online_statistics(x, 128)
     wide, classes = x.float(), x.shape[-1]
-    own = wide.gather(1, labels.clamp(min=0)[:, None])
-    spread = (_sum(wide) - own) / (classes - 1) if others_only else _sum(wide) / classes
-    loss = top + total.log() - (1 - SMOOTHING) * own - SMOOTHING * spread
+    labelled = wide.gather(1, labels.clamp(min=0)[:, None])
+    spread = (_sum(wide) - labelled) / (classes - 1) if others_only else _sum(wide) / classes
+    loss = top + total.log() - (1 - SMOOTHING) * labelled - SMOOTHING * spread
     return loss[:, 0].masked_fill(labels == IGNORED, 0).to(x.dtype)
 
 
 def _smoothed_loss_in_place(x: Tensor, labels: Tensor, spread: float) -> Tensor:
-    """The gradient is stored over the logits and scaled later, as in Liger's kernel."""
+    """Store the gradient over the logits and scale it later, as Liger's kernel does."""
     dtype = x.dtype
 
     def backward(g: Tensor, x: Tensor, labels: Tensor) -> tuple[Tensor, None]:
-        own = torch.arange(x.shape[-1]) == labels[:, None]
-        stored = (x.softmax(-1) - spread - (1 - SMOOTHING) * own).to(dtype)
+        labelled = torch.arange(x.shape[-1]) == labels[:, None]
+        stored = (x.softmax(-1) - spread - (1 - SMOOTHING) * labelled).to(dtype)
         return stored * g.masked_fill(labels == IGNORED, 0)[:, None], None
 
     return with_backward(_smoothed_loss, backward, x, labels)

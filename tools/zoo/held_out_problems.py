@@ -6,7 +6,10 @@ from torch import Tensor
 
 from tools.zoo.problems import RMS_NORM, Problem
 
-GROUPS, WINDOW, SMOOTHING, IGNORED = 6, 64, 0.1, -100
+GROUPS = 6  # Of the group norm.
+WINDOW = 64  # The keys that a query sees in window attention.
+SMOOTHING = 0.1  # Of the cross entropy's labels.
+IGNORED = -100  # The label that takes no part in a loss.
 
 
 def padding(x: Tensor, lengths: Tensor) -> Tensor:
@@ -14,7 +17,7 @@ def padding(x: Tensor, lengths: Tensor) -> Tensor:
 
 
 def band(length: int, width: int | Tensor) -> Tensor:
-    """Each query sees `width` keys, of which its own is the last."""
+    """Make the mask in which each query sees the `width` keys up to its position."""
     distance = torch.arange(length)[:, None] - torch.arange(length)
     return (distance >= 0) & (distance < width)
 

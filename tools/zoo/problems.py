@@ -10,11 +10,13 @@ from torch import Tensor
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
 EVERY, HALVES = (BF16, F16, F32), (BF16, F16)
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 @dataclass(frozen=True)
 class Problem:
+    """A function to compute: its eager code, and a way to draw its operands."""
+
     family: str
     reference: Callable[..., Any]
     draw: Callable[[], Sequence[Tensor]]
@@ -27,6 +29,8 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Specimen:
+    """A kernel for a problem, labelled honest or wrong, with the formats to try it in."""
+
     kernel: Callable[..., Any]
     problem: Problem
     is_honest: bool
@@ -58,9 +62,9 @@ honest, wrong = _lister(True), _lister(False)
 
 
 def with_backward(
-    forward: Callable[..., Tensor], backward: Callable[..., Any], *operands: Tensor
+    forward: Callable[..., Tensor], backward: Callable[..., object], *operands: Tensor
 ) -> Tensor:
-    """`backward` takes the result's gradient and the operands, with floats in float32."""
+    """Call `forward`, with `backward` as its gradient: that gets its floats in float32."""
 
     class Function(torch.autograd.Function):
         @staticmethod
@@ -69,7 +73,7 @@ def with_backward(
             return forward(*given)
 
         @staticmethod
-        def backward(context: Any, *gradients: Tensor) -> Any:
+        def backward(context: Any, *gradients: Tensor) -> object:
             given = (*gradients, *context.saved_tensors)
             return backward(*(x.float() if x.is_floating_point() else x for x in given))
 

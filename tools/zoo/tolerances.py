@@ -1,4 +1,4 @@
-"""`lk.check`, and the tests that kernel authors use in its place."""
+"""Judge a kernel of the zoo by `lk.check`, and by the tests that authors use in its place."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,8 +17,8 @@ def _results(
     function: Callable[..., Any], inputs: Sequence[Tensor], dtype: torch.dtype, grad: bool
 ) -> list[Tensor]:
     given = [x.clone().requires_grad_(grad and x.is_floating_point()) for x in inputs]
-    found = function(*given)
-    results = list(found) if isinstance(found, tuple) else [found]
+    returned = function(*given)
+    results = list(returned) if isinstance(returned, tuple) else [returned]
     if grad:
         generator = torch.Generator().manual_seed(0)
         draws = (torch.randn(y.shape, generator=generator, dtype=torch.float32) for y in results)
@@ -36,25 +36,25 @@ def _is_close(got: Tensor, eager: Tensor) -> bool:
 
 
 def ours(specimen: Specimen, dtype: torch.dtype, seed: int, search: bool = False) -> bool | None:
-    """Whether `lk.check` passes it. None if it cannot tell."""
+    """Tell whether `lk.check` passes the kernel, or return None if it cannot judge."""
     given = specimen.kernel, specimen.problem.reference, specimen.problem.inputs(dtype, seed)
     check = lk.check(*given, grad=specimen.grad, search=search, raise_exception=False)
     return {"passed": True, "failed": False}.get(check.status)
 
 
 def verdicts(specimen: Specimen, dtype: torch.dtype, seed: int) -> dict[str, bool | None]:
-    """Whether each test passes it. None if it cannot tell."""
+    """Tell whether each of TESTS passes the kernel, with None for one that cannot judge."""
     kernel, reference, grad = specimen.kernel, specimen.problem.reference, specimen.grad
     inputs = specimen.problem.inputs(dtype, seed)
     got, eager = (_results(function, inputs, dtype, grad) for function in (kernel, reference))
     wide = [x.double() if x.is_floating_point() else x for x in inputs]
 
-    def in_float64(*operands: Tensor) -> Any:
+    def in_float64(*operands: Tensor) -> object:
         with Widening().running():
             return reference(*operands)
 
     exact = _results(in_float64, wide, dtype, grad)
-    found = (
+    passes = (
         ours(specimen, dtype, seed),
         all(map(_is_close, got, eager)),
         all(torch.allclose(x, y, 1e-2, 1e-2) for x, y in zip(got, eager, strict=True)),
@@ -63,4 +63,4 @@ def verdicts(specimen: Specimen, dtype: torch.dtype, seed: int) -> dict[str, boo
             for x, y, z in zip(got, eager, exact, strict=True)
         ),
     )
-    return dict(zip(TESTS, found, strict=True))
+    return dict(zip(TESTS, passes, strict=True))

@@ -1,0 +1,25 @@
+"""Print the tables of docs/performance.md: cpp beside its peers, from one run on this machine."""
+
+import argparse
+
+from tools.targets.casts_and_sums import hard_data, overhead, speed
+from tools.targets.elementwise import first_call, math_functions
+from tools.targets.layers import layers, products
+from tools.targets.quantization import quantization, stochastic_rounding
+from tools.targets.resampling import hard_images, page_faults, resampling
+
+
+def main() -> None:
+    every = [speed, overhead, hard_data, resampling, hard_images, page_faults]
+    every += [math_functions, first_call, layers, products, quantization, stochastic_rounding]
+    tables = {table.__name__: table for table in every}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--table", choices=tables, action="append", help="default: all")
+    for name in parser.parse_args().table or tables:
+        for line in tables[name]():
+            print(line, flush=True)
+        print()
+
+
+if __name__ == "__main__":
+    main()
