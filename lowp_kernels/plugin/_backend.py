@@ -89,8 +89,9 @@ def _refusal(kernel: Kernel, op: Op, call: Call) -> str | None:
     """Say why the kernel cannot serve the call, or return None if it can."""
     if missing := call.required.difference(kernel.options):
         return f"does not take {', '.join(map(repr, sorted(missing)))}"
-    if kernel.targets is not None and call.format.name not in kernel.targets:
-        return f"does not list {call.format.name} in its targets"
+    for result in call.results:
+        if kernel.targets is not None and result.format.name not in kernel.targets:
+            return f"does not list {result.format.name} in its targets"
     # A cast that takes `rounding` may know only the deterministic kinds. It signs up for the
     # stochastic kind by taking the source of randomness: the call's noise, or else a seed.
     if kernel.promise and op is BUILT_IN["cast"] and call.options["rounding"] == "stochastic":

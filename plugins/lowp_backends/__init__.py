@@ -1,1 +1,1 @@
-"""Private. The backends that come with lowp-kernels, a package for each."""
+"""The backends that come with lowp-kernels, a package for each, and `shared`. All are private."""

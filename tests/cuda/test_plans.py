@@ -100,7 +100,7 @@ def test_a_plan_counts_on_no_more_blocks_than_the_registers_allow(cuda):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_ordinary_rows_never_go_to_the_host(cuda, dtype, monkeypatch):
-    from lowp_backends.numpy import decide
+    from lowp_backends.shared import decide
 
     def normal(*shape):
         return lk.cast(np.random.default_rng(shape).standard_normal(shape), dtype)

@@ -166,7 +166,7 @@ def test_large_calls_on_any_number_of_threads(every_exact_backend, dtype):
 
 @pytest.mark.parametrize("op", ["softmax", "layer_norm", "group_norm", "matmul", "attention"])
 def test_ordinary_data_never_leaves_cpp(cpp, op, monkeypatch):
-    from lowp_backends.numpy import decide
+    from lowp_backends.shared import decide
 
     monkeypatch.delattr(decide, "enclosed")
     for dtype in FORMATS:

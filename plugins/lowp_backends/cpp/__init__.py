@@ -1,4 +1,7 @@
-"""Private. The cpp backend: correctly rounded vector kernels on a thread pool."""
+"""The cpp backend: correctly rounded vector kernels on a thread pool.
+
+The kernels are in src/. Each module here allocates the results of a family of ops, and calls them.
+"""
 
 from lowp_backends.cpp import (
     attention,
@@ -17,12 +20,6 @@ from lowp_kernels.plugin import Backend
 
 backend = Backend("cpp", description=f"C++, {ISA}")
 backend._on_tensors = tensors.on_tensors
-cast.register(backend)
-reductions.register(backend)
-resample.register(backend)
-elementwise.register(backend)
-softmax.register(backend)
-norms.register(backend)
-products.register(backend)
-attention.register(backend)
-quantize.register(backend)
+_FAMILIES = cast, reductions, resample, elementwise, softmax, norms, products, attention, quantize
+for family in _FAMILIES:
+    family.register(backend)

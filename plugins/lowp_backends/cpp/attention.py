@@ -1,15 +1,18 @@
-"""Attention. The numpy backend decides the queries that C++ leaves open."""
+"""The cpp backend's attention. Python computes the rare queries that C++ cannot round.
+
+With `fast`, a function runs the kernel that promises a bound, and not the exact one.
+"""
 
 from functools import partial
 
 import numpy as np
 
-from lowp_backends.cpp.library import TYPES, Array, native, threads_for, typed
-from lowp_backends.cpp.rows import LAYER_FORMATS
+from lowp_backends.cpp.library import TYPES, native, threads_for, typed
+from lowp_backends.shared import LAYER_FORMATS, Array
 from lowp_kernels.plugin import BUILT_IN, Backend
 
 _FAST_ULP = {"bfloat16": 0.76, "float16": 2.6}
-"""The weights of both sums are within 2^-11, and then the result is rounded."""
+"""The fast kernel's bounds: its weights are within 2^-11, and then the result is rounded."""
 
 
 def _attention(
@@ -29,15 +32,16 @@ def _attention(
     shape = *batch, length, value.shape[-1]
     if 0 in (*shape, key.shape[-2]):
         return np.zeros(shape, query.dtype)
-    out, added = np.empty(shape, query.dtype), None
+    out = np.empty(shape, query.dtype)
+    native_mask = None
     if mask is not None:
         mask = np.broadcast_to(mask, (*batch, length, key.shape[-2]))
-        added = mask.view(np.uint8) if mask.dtype == np.bool_ else mask
+        native_mask = mask.view(np.uint8) if mask.dtype == np.bool_ else mask
     options = TYPES[out.dtype], is_causal, scale, fast, threads_for(key.size + out.size)
-    if left := native.attend(query, key, value, typed(added), out, *options):
-        from lowp_backends.numpy.attention import settle_queries
+    if open_rows := native.attend(query, key, value, typed(native_mask), out, *options):
+        from lowp_backends.shared.attention import write_queries
 
-        settle_queries(out, left, (query, key, value), mask, is_causal, scale)
+        write_queries(out, open_rows, (query, key, value), mask, is_causal, scale)
     return out
 
 

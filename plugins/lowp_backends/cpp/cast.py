@@ -1,18 +1,18 @@
-"""Casts."""
+"""The cpp backend's cast, between any two formats that its library was compiled for."""
 
 import secrets
-from typing import Any
 
 import numpy as np
 
-from lowp_backends.cpp.library import TYPES, Array, native, threads_for, typed
+from lowp_backends.cpp.library import TYPES, native, threads_for, typed
+from lowp_backends.shared import Array
 from lowp_kernels.plugin import BUILT_IN, INTEGERS, Backend, empty_result
 
 
 def _cast(
     x: Array,
     *,
-    dtype: np.dtype[Any],
+    dtype: np.dtype,
     rounding: str,
     saturate: bool,
     noise: Array | None,

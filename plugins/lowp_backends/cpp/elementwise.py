@@ -1,39 +1,39 @@
-"""The math functions and arithmetic."""
+"""The cpp backend's math functions, activations and arithmetic.
 
+`function` is a position in `native.FUNCTIONS`. With `fast`, the kernel that promises a bound runs,
+and not the exact one. A function of one narrow operand is looked up in a table.
+"""
+
+from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lowp_backends.cpp.library import TYPES, native, threads_for
-from lowp_backends.cpp.rows import LAYER_FORMATS
-from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend, empty_result
+from lowp_backends.shared import LAYER_FORMATS, NARROW_FLOATS, Array
+from lowp_kernels.plugin import BUILT_IN, Backend, empty_result
 
-Array = NDArray[Any]
-
-_NARROW = [name for name in FLOATS if np.dtype(name).itemsize <= 2]
 _SILU = native.FUNCTIONS.index("silu")
 _GELU = {"none": native.FUNCTIONS.index("gelu"), "tanh": native.FUNCTIONS.index("gelu_tanh")}
 
 
-def _of_one(function: int, fast: bool, x: Array) -> Array:
+def _unary(function: int, fast: bool, x: Array) -> Array:
     out = empty_result(x)
     native.elementwise(function, fast, x, x, out, TYPES[x.dtype], threads_for(x.size))
     return out
 
 
-def _of_two(function: int, fast: bool, a: Array, b: Array) -> Array:
+def _binary(function: int, fast: bool, a: Array, b: Array) -> Array:
     out = empty_result(a, b)
     native.elementwise(function, fast, a, b, out, TYPES[a.dtype], threads_for(out.size))
     return out
 
 
 @cache
-def table(function: int, dtype: np.dtype[Any]) -> Array:
-    """The result for every bit pattern."""
+def table(function: int, dtype: np.dtype) -> Array:
+    """Compute the result for every bit pattern of a narrow format."""
     codes = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")
-    return _of_one(function, False, codes.view(dtype))
+    return _unary(function, False, codes.view(dtype))
 
 
 def _look_up(function: int, x: Array) -> Array:
@@ -43,14 +43,16 @@ def _look_up(function: int, x: Array) -> Array:
 
 
 def _activate(function: int, fast: bool, x: Array) -> Array:
-    return _look_up(function, x) if x.itemsize == 2 else _of_one(function, fast, x)
+    return _look_up(function, x) if x.itemsize == 2 else _unary(function, fast, x)
 
 
 def _gelu(fast: bool, x: Array, *, approximate: str) -> Array:
     return _activate(_GELU[approximate], fast, x)
 
 
-def _register_activation(backend: Backend, name: str, kernel: Any, *functions: int) -> None:
+def _register_activation(
+    backend: Backend, name: str, kernel: Callable[..., Array], *functions: int
+) -> None:
     backend.kernel(BUILT_IN[name], dtypes=LAYER_FORMATS, exact=True)(partial(kernel, False))
     bound = max(map(native.fast_bound, functions))
     backend.kernel(BUILT_IN[name], dtypes=["float32"], max_ulp=bound)(partial(kernel, True))
@@ -62,16 +64,13 @@ def register(backend: Backend) -> None:
     for index, name in enumerate(native.FUNCTIONS):
         if index in (_SILU, *_GELU.values()):
             continue
-        direct = _of_two if native.operands_of(index) == 2 else _of_one
+        op = BUILT_IN[name]
+        compute = _binary if len(op.operands) == 2 else _unary
+        exact = partial(compute, index, False)
         # The square root instruction is quicker than a table.
-        has_table = direct is _of_one and name != "sqrt"
-        narrow = partial(_look_up, index) if has_table else partial(direct, index, False)
-        backend.kernel(BUILT_IN[name], dtypes=_NARROW, exact=True)(narrow)
-        backend.kernel(BUILT_IN[name], dtypes=["float32"], exact=True)(
-            partial(direct, index, False)
-        )
+        narrow = partial(_look_up, index) if compute is _unary and name != "sqrt" else exact
+        backend.kernel(op, dtypes=NARROW_FLOATS, exact=True)(narrow)
+        backend.kernel(op, dtypes=["float32"], exact=True)(exact)
         # Each bound stands beside its kernel, in plugins/include/lowp/math.
         if bound := native.fast_bound(index):
-            backend.kernel(BUILT_IN[name], dtypes=["float32"], max_ulp=bound)(
-                partial(direct, index, True)
-            )
+            backend.kernel(op, dtypes=["float32"], max_ulp=bound)(partial(compute, index, True))

@@ -1,32 +1,34 @@
-"""The variance and the norms. The numpy backend decides the rows that C++ leaves open."""
+"""The cpp backend's variance and norms. Python computes the rare rows that C++ cannot round.
+
+With `fast`, a function runs the kernel that promises a bound, and not the exact one.
+"""
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from lowp_backends.cpp.library import TYPES, Array, contiguous, native, threads_for, typed
-from lowp_backends.cpp.rows import LAYER_FORMATS, as_rows
+from lowp_backends.cpp.library import TYPES, contiguous, native, threads_for, typed
+from lowp_backends.shared import LAYER_FORMATS, Array, Shape
+from lowp_backends.shared.rows import as_rows
 from lowp_kernels.plugin import BUILT_IN, Backend, empty_result
-
-Shape = tuple[int, ...]
 
 
 def _var(x: Array, *, axis: Shape, correction: float) -> Array:
-    rows, width, shape = as_rows(x, axis)
+    rows, shape = as_rows(x, axis, contiguous)
     if not x.size:
         return np.full(shape, np.nan, x.dtype)
-    out = np.empty(shape, x.dtype)
-    if left := native.variance(rows, out, TYPES[x.dtype], width, correction, threads_for(x.size)):
-        from lowp_backends.numpy.norms import var
+    out, threads = np.empty(shape, x.dtype), threads_for(x.size)
+    if open_rows := native.variance(rows, out, TYPES[x.dtype], rows.shape[1], correction, threads):
+        from lowp_backends.shared.norms import variance_of_rows
 
-        matrix = rows.reshape(-1, width)[left]
-        out.reshape(-1)[left] = var(matrix, axis=(1,), correction=correction)
+        out.reshape(-1, 1)[open_rows] = variance_of_rows(rows[open_rows], correction)
     return out
 
 
-def _parameter(x: Array | None) -> tuple[Any, ...]:
+def _parameter(x: Array | None) -> tuple[()] | tuple[Array, int]:
+    """Prepare a weight or a bias for the compiled library."""
     return typed(None if x is None else contiguous(x))
 
 
@@ -40,14 +42,17 @@ def _layer_norm(
     normalized_shape: Shape,
     eps: float,
 ) -> Array:
-    x, out, width = contiguous(x), np.empty(x.shape, x.dtype), math.prod(normalized_shape)
+    """Compute layer norm, or RMS norm if it does not centre the rows."""
+    x = contiguous(x)
+    out = np.empty(x.shape, x.dtype)
+    width = math.prod(normalized_shape)
     options = _parameter(weight), _parameter(bias), eps, centres, fast, threads_for(x.size)
-    if x.size and (left := native.normalise_rows(x, out, TYPES[x.dtype], width, *options)):
-        from lowp_backends.numpy.norms import normalise
+    if x.size and (open_rows := native.normalise_rows(x, out, TYPES[x.dtype], width, *options)):
+        from lowp_backends.shared.norms import normalise
 
         shape = -1, *normalized_shape
-        rows = x.reshape(shape)[left]
-        out.reshape(shape)[left] = normalise(rows, weight, bias, width, eps, centres)
+        rows = x.reshape(shape)[open_rows]
+        out.reshape(shape)[open_rows] = normalise(rows, weight, bias, width, eps, centres)
     return out
 
 
@@ -62,26 +67,27 @@ def _group_norm(
 ) -> Array:
     if not x.size:
         return empty_result(x)
-    is_last = x.transpose(0, *range(2, x.ndim), 1).flags.c_contiguous
-    x = x if is_last else contiguous(x)
-    out, members = np.empty_like(x), x.shape[1] // num_groups
+    channels_last = x.transpose(0, *range(2, x.ndim), 1).flags.c_contiguous
+    x = x if channels_last else contiguous(x)
+    out = np.empty_like(x)
     options = _parameter(weight), _parameter(bias), eps, fast, threads_for(x.size)
-    for row in native.normalise_groups(x, out, TYPES[x.dtype], num_groups, is_last, *options):
-        from lowp_backends.numpy.norms import normalise
+    kind = TYPES[x.dtype]
+    for open_row in native.normalise_groups(x, out, kind, num_groups, channels_last, *options):
+        from lowp_backends.shared.norms import normalise
 
-        image, group = divmod(row, num_groups)
-        channels, shape = slice(group * members, (group + 1) * members), (-1, *[1] * (x.ndim - 2))
-        weights, biases = (
-            None if one is None else one[channels].reshape(shape) for one in (weight, bias)
-        )
+        image, group = divmod(open_row, num_groups)
+        members = x.shape[1] // num_groups
+        channels = slice(group * members, (group + 1) * members)
+        column = -1, *[1] * (x.ndim - 2)
+        gain, shift = (None if y is None else y[channels].reshape(column) for y in (weight, bias))
         part = x[image, channels]
-        out[image, channels] = normalise(part, weights, biases, part.size, eps, True)
+        out[image, channels] = normalise(part, gain, shift, part.size, eps, centres=True)
     return out
 
 
 def register(backend: Backend) -> None:
     backend.kernel(BUILT_IN["var"], dtypes=LAYER_FORMATS, exact=True)(_var)
-    norms: dict[str, Any] = {
+    norms: dict[str, Callable[..., Array]] = {
         "layer_norm": partial(_layer_norm, True),
         "rms_norm": _rms_norm,
         "group_norm": _group_norm,

@@ -1,22 +1,24 @@
-"""Matrix products."""
+"""The cpp backend's matrix products.
+
+With `fast`, a function runs the kernel that promises a bound, and not the exact one.
+"""
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from lowp_backends.cpp.library import TYPES, Array, native, threads_for, typed
-from lowp_backends.cpp.rows import LAYER_FORMATS
+from lowp_backends.cpp.library import TYPES, native, threads_for, typed
+from lowp_backends.shared import LAYER_FORMATS, MATMUL_FORMATS, Array
 from lowp_kernels.plugin import BUILT_IN, Backend
 
 _FAST_ULP = {"bfloat16": 0.51, "float16": 0.57, "float32": 513}
-"""A term is rounded to float32 at most 512 times, and then the sum to its format."""
+"""The fast bounds: a term is rounded to float32 up to 512 times, and the sum once more."""
 
 
-def _multiply(fast: bool, a: Array, b: Array, bias: Array | None, dtype: np.dtype[Any]) -> Array:
-    """b has two or more axes. Beside one matrix, a stack is one matrix too."""
-    if b.ndim == 2:
+def _multiply(fast: bool, a: Array, b: Array, bias: Array | None, dtype: np.dtype) -> Array:
+    """Compute a @ b + bias, where b has two or more axes."""
+    if b.ndim == 2:  # Then a stack of matrices in a is one tall matrix.
         shape = *a.shape[:-1], b.shape[1]
         a = a.reshape(math.prod(shape[:-1]), len(b))
         out = np.empty((len(a), b.shape[1]), dtype)
@@ -26,15 +28,14 @@ def _multiply(fast: bool, a: Array, b: Array, bias: Array | None, dtype: np.dtyp
         a, b = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (np.atleast_2d(a), b))
         out = np.empty((*a.shape[:-1], b.shape[-1]), dtype)
     if out.size:
-        added, threads = typed(None if bias is None else bias[None]), threads_for(a.size + b.size)
-        native.multiply(
-            a, TYPES[a.dtype], b, TYPES[b.dtype], added, out, TYPES[dtype], fast, threads
-        )
+        added = typed(None if bias is None else bias[None])
+        options = TYPES[dtype], fast, threads_for(a.size + b.size)
+        native.multiply(a, TYPES[a.dtype], b, TYPES[b.dtype], added, out, *options)
     return out.reshape(shape)
 
 
-def _matmul(fast: bool, a: Array, b: Array, *, dtype: np.dtype[Any]) -> Array:
-    fast = fast and dtype == a.dtype
+def _matmul(fast: bool, a: Array, b: Array, *, dtype: np.dtype) -> Array:
+    fast = fast and dtype == a.dtype  # The bound is in ULPs of the operands' format.
     if b.ndim > 1:
         return _multiply(fast, a, b, None, dtype)
     # With the vector as the one row, each result is a dot product of contiguous elements.
@@ -46,8 +47,7 @@ def _linear(fast: bool, x: Array, weight: Array, bias: Array | None) -> Array:
 
 
 def register(backend: Backend) -> None:
-    formats = (*LAYER_FORMATS, "float8_e4m3fn", "float8_e5m2")
-    backend.kernel(BUILT_IN["matmul"], dtypes=formats, exact=True)(partial(_matmul, False))
+    backend.kernel(BUILT_IN["matmul"], dtypes=MATMUL_FORMATS, exact=True)(partial(_matmul, False))
     backend.kernel(BUILT_IN["linear"], dtypes=LAYER_FORMATS, exact=True)(partial(_linear, False))
     for name, bound in _FAST_ULP.items():
         backend.kernel(BUILT_IN["matmul"], dtypes=[name], scaled_ulp=bound)(partial(_matmul, True))

@@ -1,23 +1,30 @@
-"""Softmax, log-softmax and log-sum-exp. The numpy backend decides the rows that C++ leaves open."""
+"""The cpp backend's softmax, log-softmax and log-sum-exp.
+
+Python computes the rare rows that C++ cannot round. With `fast`, a function runs the kernel that
+promises a bound, and not the exact one.
+"""
 
 from functools import partial
 
 import numpy as np
 
-from lowp_backends.cpp.library import TYPES, Array, contiguous, native, threads_for
-from lowp_backends.cpp.rows import LAYER_FORMATS, as_rows
+from lowp_backends.cpp.library import TYPES, contiguous, native, threads_for
+from lowp_backends.shared import LAYER_FORMATS, Array, Shape
+from lowp_backends.shared.rows import as_rows
 from lowp_kernels.plugin import BUILT_IN, Backend
 
 _OPS = ("softmax", "log_softmax", "logsumexp")
+"""In the order in which the compiled library numbers them."""
 
 
 def _of_rows(op: str, fast: bool, x: Array, width: int, out: Array) -> Array:
+    """Fill and return `out`, from a contiguous x whose rows have `width` elements."""
     threads = threads_for(x.size)
-    if rows := native.softmax(_OPS.index(op), x, out, TYPES[x.dtype], width, fast, threads):
-        from lowp_backends.numpy.softmax import of_rows
+    if open_rows := native.softmax(_OPS.index(op), x, out, TYPES[x.dtype], width, fast, threads):
+        from lowp_backends.shared.softmax import softmax_of_rows
 
         matrix = x.reshape(-1, width)
-        out.reshape(len(matrix), -1)[rows] = of_rows(op, matrix[rows])
+        out.reshape(len(matrix), -1)[open_rows] = softmax_of_rows(op, matrix[open_rows])
     return out
 
 
@@ -28,11 +35,11 @@ def _softmax(op: str, fast: bool, x: Array, *, axis: int) -> Array:
     return _of_rows(op, fast, contiguous(x), x.shape[-1] if x.ndim else 1, out) if x.size else out
 
 
-def _logsumexp(fast: bool, x: Array, *, axis: tuple[int, ...]) -> Array:
-    rows, width, shape = as_rows(x, axis)
+def _logsumexp(fast: bool, x: Array, *, axis: Shape) -> Array:
+    rows, shape = as_rows(x, axis, contiguous)
     if not x.size:
         return np.full(shape, -np.inf, x.dtype)
-    return _of_rows("logsumexp", fast, rows, width, np.empty(shape, x.dtype))
+    return _of_rows("logsumexp", fast, rows, rows.shape[1], np.empty(shape, x.dtype))
 
 
 def register(backend: Backend) -> None:

@@ -1,14 +1,13 @@
-"""Tensors in and out of a kernel, with no Python between."""
+"""The quick way from torch tensors to a cpp kernel and back: compiled code views them by DLPack."""
 
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from lowp_backends.cpp.library import TYPES, native
 
-Runner = Callable[..., Any]
+Runner = Callable[..., object]
 
 _DLPACK_KINDS = {"i": 0, "u": 1, "f": 2}
 _DLPACK_FORMATS = {
@@ -22,17 +21,23 @@ _DLPACK_FORMATS = {
     "float6_e3m2fn": 16,
     "float4_e2m1fn": 17,
 }
+"""DLPack's `DLDataTypeCode` of each format that is not one of NumPy's kinds."""
 
 
-def _code(dtype: np.dtype[Any]) -> int:
+def _code(dtype: np.dtype) -> int:
+    """Pack DLPack's type code and the width in bits into one integer."""
     return (_DLPACK_FORMATS.get(dtype.name) or _DLPACK_KINDS[dtype.kind]) << 8 | 8 * dtype.itemsize
 
 
 _BOTH_WAYS = {dtype: _code(dtype) for dtype in TYPES} | {_code(dtype): dtype for dtype in TYPES}
+"""The code of each dtype, and the dtype of each code."""
 
 
 def on_tensors(function: Runner, fallback: Runner) -> Runner:
-    """`function` of arrays, with one result, for tensors. `fallback` is the same, but slower."""
+    """Wrap a function of arrays, which has one result, so that it takes and returns tensors.
+
+    `fallback` does the same in Python, for the tensors that DLPack cannot carry.
+    """
     tensor = sys.modules["torch"].Tensor
     if not hasattr(tensor, "__dlpack_c_exchange_api__"):  # Before torch 2.10.
         return fallback

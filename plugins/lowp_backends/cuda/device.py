@@ -1,31 +1,35 @@
-"""The current GPU: its memory and its launches. All work goes to the current stream."""
+"""The current GPU: its memory, and the launch of kernels. All work goes to the current stream."""
 
 import struct
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import cupy
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike
 
 from lowp_backends.cuda import compiler
 from lowp_backends.cuda.variants import THREADS, VARIANTS
+from lowp_backends.shared import Array as Host
+from lowp_backends.shared import Shape
 
-Array = Any
-Shape = tuple[int, ...]
+Array: TypeAlias = cupy.ndarray
 Key = tuple[object, ...]
+"""Names one compiled kernel in `VARIANTS`."""
 
 
 class Gpu(NamedTuple):
+    """The facts about a GPU that launches are planned from."""
+
     id: int
     architecture: int
     multiprocessors: int
     shared_bytes: int
-    """The most that one block may have."""
+    """The most shared memory that one block may have."""
     threads: int
     registers: int
-    """The most of each on one multiprocessor."""
+    """The most threads and registers on one multiprocessor."""
 
 
 @cache
@@ -49,19 +53,22 @@ def current() -> Gpu:
 
 
 def words(*numbers: int) -> bytes:
+    """Pack integers as 64-bit fields of a kernel's arguments."""
     return struct.pack(f"{len(numbers)}q", *numbers)
 
 
 def reals(*numbers: float) -> bytes:
+    """Pack floats as double fields of a kernel's arguments."""
     return struct.pack(f"{len(numbers)}d", *numbers)
 
 
 def pointers(*arrays: Array | None) -> bytes:
+    """Pack the arrays' addresses as fields of a kernel's arguments. None is a null pointer."""
     return words(*(0 if array is None else array.data.ptr for array in arrays))
 
 
 @cache
-def _kernel(key: Key, gpu: Gpu, shared_bytes: int) -> Any:
+def _kernel(key: Key, gpu: Gpu, shared_bytes: int) -> cupy.RawKernel:
     kernel = compiler.load(VARIANTS[key], gpu.architecture)
     if shared_bytes:
         kernel.max_dynamic_shared_size_bytes = shared_bytes
@@ -70,14 +77,14 @@ def _kernel(key: Key, gpu: Gpu, shared_bytes: int) -> Any:
 
 @cache
 def resident_blocks(key: Key, gpu: Gpu) -> int:
-    """How many blocks of this kernel run at once. Registers are handed out in eights."""
-    registers = -(-_kernel(key, gpu, 0).num_regs // 8) * 8
+    """Count the blocks of this kernel that the GPU can run at once."""
+    registers = -(-_kernel(key, gpu, 0).num_regs // 8) * 8  # They are handed out in eights.
     threads = min(gpu.threads, gpu.registers // registers)
     return gpu.multiprocessors * max(threads // VARIANTS[key].threads, 1)
 
 
 def launch(key: Key, gpu: Gpu, blocks: int, arguments: bytes, shared_bytes: int = 0) -> None:
-    """Kernels loop over what their grid does not cover, so it may be of any size."""
+    """Queue a kernel. It loops over what its grid does not cover, so any size of grid serves."""
     if blocks:
         # CuPy passes an array of one element by value.
         packed = np.frombuffer(arguments, f"V{len(arguments)}")
@@ -85,19 +92,22 @@ def launch(key: Key, gpu: Gpu, blocks: int, arguments: bytes, shared_bytes: int 
         _kernel(key, gpu, shared_bytes)(grid, block, (packed,), shared_mem=shared_bytes)
 
 
-def blocks_for(threads: int, size: int = 256) -> int:
-    return -(-threads // size)
+def blocks_for(items: int, per_block: int = THREADS) -> int:
+    return -(-items // per_block)
 
 
 def team_size(work: int) -> int:
-    """The largest power of two that has work for each thread, up to a block."""
+    """Choose how many threads share one row or sum, given how many could be kept busy.
+
+    It is a power of two, and at most a block.
+    """
     return 1 << min(max(work, 1), THREADS).bit_length() - 1
 
 
-def empty(shape: Shape, dtype: Any, order: Sequence[int] | None = None) -> Array:
-    """With its axes in this order in memory. CuPy makes no float8 array, but it views one."""
+def empty(shape: Shape, dtype: DTypeLike, order: Sequence[int] | None = None) -> Array:
+    """Allocate an array whose axes are in this order in memory, the outermost first."""
     order = range(len(shape)) if order is None else order
-    try:
+    try:  # CuPy makes no float8 array, but it can view integers as one.
         raw = cupy.empty([shape[axis] for axis in order], f"u{np.dtype(dtype).itemsize}")
     except MemoryError as error:
         raise MemoryError(f"cuda:{current().id} has too little free memory: {error}") from None
@@ -105,23 +115,26 @@ def empty(shape: Shape, dtype: Any, order: Sequence[int] | None = None) -> Array
 
 
 def zeros(size: int) -> Array:
-    """That many bytes."""
+    """Allocate so many bytes, set to zero."""
     array = empty((size,), np.uint8)
     array.data.memset_async(0, size)
     return array
 
 
-def download(x: Array) -> NDArray[Any]:
-    """A contiguous array, once the work on the current stream is done."""
+def download(x: Array) -> Host:
+    """Copy a contiguous array to the host, once the work on the current stream is done."""
     return x.view(f"u{x.itemsize}").get().view(x.dtype)
 
 
-def overwrite(x: Array, host: NDArray[Any]) -> None:
+def overwrite(x: Array, host: Host) -> None:
     x.view(f"u{x.itemsize}").set(host.view(f"u{x.itemsize}"))
 
 
-def upload(tables: Iterable[NDArray[Any]]) -> tuple[Array, list[int]]:
-    """In one copy: the memory, which the caller keeps alive, and each table's address."""
+def upload(tables: Iterable[Host]) -> tuple[Array, list[int]]:
+    """Send tables to the GPU in one copy, each aligned to 16 bytes.
+
+    Return the memory, which the caller must keep alive, and each table's address.
+    """
     parts = [table.tobytes().ljust(-(-table.nbytes // 16) * 16, b"\0") for table in tables]
     host = np.frombuffer(b"".join(parts), np.uint8)
     memory = empty(host.shape, np.uint8)
@@ -130,6 +143,8 @@ def upload(tables: Iterable[NDArray[Any]]) -> tuple[Array, list[int]]:
 
 
 def share_between_streams() -> None:
-    """Call it once a table for a cache is made. Then any stream may read that table, and none is
-    still reading the one that it displaces."""
+    """Wait for the GPU, after making a table that a cache will keep.
+
+    Then any stream may read that table, and none is still reading the one that it displaces.
+    """
     cupy.cuda.runtime.deviceSynchronize()

@@ -1,26 +1,34 @@
-"""The math functions and arithmetic."""
+"""The cuda backend's math functions, activations and arithmetic.
+
+A kernel's `choice` is a switch that it reads at run time. For a math function, it is `_EXACT` or
+`_FAST`. For the kernel "arithmetic", it is the position of the op in `_ARITHMETIC`.
+"""
 
 import math
+from collections.abc import Callable
 from functools import cache, lru_cache, partial
-from typing import Any
 
 import numpy as np
 
 from lowp_backends.cuda import device
 from lowp_backends.cuda.declarations import FUNCTIONS, TYPES
-from lowp_backends.cuda.device import Array, Gpu, Key, Shape
+from lowp_backends.cuda.device import Array, Gpu, Key
 from lowp_backends.cuda.variants import LOOK_UP_THREADS, THREADS
 from lowp_backends.cuda.walks import GROUP, Layout, layout_of
+from lowp_backends.shared import LAYER_FORMATS, NARROW_FLOATS, Shape
 from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend
 
-_NARROW = [name for name in FLOATS if np.dtype(name).itemsize <= 2]
+_EXACT, _FAST = range(2)
+_ARITHMETIC = "add", "subtract", "multiply"
 _IN_TWO_PRECISIONS = "arithmetic", "divide", "sqrt"
+"""The kernels that are compiled once for float and once for double."""
 _STAGED_FROM = 1 << 15
-"""Elements for each multiprocessor, from which copying the table to shared memory pays."""
+"""From so many elements for each multiprocessor, it pays to copy a table to shared memory."""
 
 
 @lru_cache(maxsize=256)
 def _plan(choice: int, a: Layout, b: Layout) -> tuple[Shape, list[int], bytes]:
+    """Return the result's shape, its order in memory, and the packed arguments."""
     shape = np.broadcast_shapes(a.shape, b.shape)
     order = max(a, b, key=lambda x: (len(x.shape), math.prod(x.shape))).order
     walks = (x.walk(x.axes(order, shape)) for x in (a, b))
@@ -28,6 +36,7 @@ def _plan(choice: int, a: Layout, b: Layout) -> tuple[Shape, list[int], bytes]:
 
 
 def _map(kernel: str, choice: int, *operands: Array) -> Array:
+    """Run an elementwise kernel. One of a single operand gets that operand twice."""
     a, b = operands[0], operands[-1]
     shape, order, plan = _plan(choice, layout_of(a), layout_of(b))
     out = device.empty(shape, a.dtype, order)
@@ -40,21 +49,23 @@ def _map(kernel: str, choice: int, *operands: Array) -> Array:
 
 
 @cache
-def _table(function: str, dtype: np.dtype[Any], gpu: Gpu) -> Array:
-    """The result for every bit pattern."""
+def _table(function: str, dtype: np.dtype, gpu: Gpu) -> Array:
+    """Compute the result for every bit pattern of a narrow format."""
     codes, _ = device.upload([np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")])
-    table = _map(function, 0, codes.view(f"u{dtype.itemsize}").view(dtype))
+    table = _map(function, _EXACT, codes.view(f"u{dtype.itemsize}").view(dtype))
     device.share_between_streams()
     return table
 
 
 @lru_cache(maxsize=256)
 def _look_up_plan(x: Layout, gpu: Gpu) -> tuple[list[int], int, int, bytes]:
-    count, table_bytes = math.prod(x.shape), 256**x.item_size * x.item_size
+    """Return the result's order in memory, the blocks, their shared bytes, and the arguments."""
+    count = math.prod(x.shape)
+    table_bytes = 256**x.item_size * x.item_size
     is_staged = table_bytes <= gpu.shared_bytes and count >= _STAGED_FROM * gpu.multiprocessors
     blocks = gpu.multiprocessors if is_staged else device.blocks_for(count, GROUP * LOOK_UP_THREADS)
     plan = device.words(count, is_staged) + x.walk(x.axes(x.order))
-    return x.order, blocks, table_bytes * is_staged, plan
+    return x.order, blocks, table_bytes if is_staged else 0, plan
 
 
 def _look_up(function: str, x: Array) -> Array:
@@ -76,25 +87,21 @@ def _gelu(choice: int, x: Array, *, approximate: str) -> Array:
 
 def register(backend: Backend) -> None:
     bounds = {function.name: function.fast_ulp for function in FUNCTIONS}
-    activations: list[tuple[str, Any, float]] = [
+    activations: list[tuple[str, Callable[..., Array], float]] = [
         ("gelu", _gelu, max(bounds.pop("gelu"), bounds.pop("gelu_tanh"))),
         ("silu", partial(_activate, "silu"), bounds.pop("silu")),
     ]
     for name, kernel, bound in activations:
-        backend.kernel(BUILT_IN[name], dtypes=["bfloat16", "float16", "float32"], exact=True)(
-            partial(kernel, 0)
-        )
-        backend.kernel(BUILT_IN[name], dtypes=["float32"], max_ulp=bound)(partial(kernel, 1))
-    for function in (function for function in FUNCTIONS if function.name in bounds):
-        name, bound = function.name, function.fast_ulp
-        exact = partial(_map, name, 0)
-        narrow = exact if function.operands == 2 else partial(_look_up, name)
-        backend.kernel(BUILT_IN[name], dtypes=_NARROW, exact=True)(narrow)
-        backend.kernel(BUILT_IN[name], dtypes=["float32"], exact=True)(exact)
-        backend.kernel(BUILT_IN[name], dtypes=["float32"], max_ulp=bound)(partial(_map, name, 1))
-    for choice, name in enumerate(("add", "subtract", "multiply")):
-        backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(
-            partial(_map, "arithmetic", choice)
-        )
+        backend.kernel(BUILT_IN[name], dtypes=LAYER_FORMATS, exact=True)(partial(kernel, _EXACT))
+        backend.kernel(BUILT_IN[name], dtypes=["float32"], max_ulp=bound)(partial(kernel, _FAST))
+    for name, bound in bounds.items():
+        op, exact = BUILT_IN[name], partial(_map, name, _EXACT)
+        narrow = exact if len(op.operands) == 2 else partial(_look_up, name)
+        backend.kernel(op, dtypes=NARROW_FLOATS, exact=True)(narrow)
+        backend.kernel(op, dtypes=["float32"], exact=True)(exact)
+        backend.kernel(op, dtypes=["float32"], max_ulp=bound)(partial(_map, name, _FAST))
+    for choice, name in enumerate(_ARITHMETIC):
+        kernel = partial(_map, "arithmetic", choice)
+        backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(kernel)
     for name in ("divide", "sqrt"):
-        backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(partial(_map, name, 0))
+        backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(partial(_map, name, _EXACT))

@@ -1,4 +1,4 @@
-"""The backend itself. Without a GPU that it can serve, this does not import."""
+"""The cuda backend's entry point. Importing it raises ImportError if no GPU can be served."""
 
 from importlib import import_module
 

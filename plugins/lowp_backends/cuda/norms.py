@@ -1,36 +1,43 @@
-"""The variance and the norms. The numpy backend decides the rows that stay open."""
+"""The cuda backend's variance and norms, which are all the kernel `Norm` of kernels/norms.cuh."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from lowp_backends.cuda import device, rows
 from lowp_backends.cuda.cast import contiguous, copy
-from lowp_backends.cuda.device import Array, Shape
+from lowp_backends.cuda.device import Array
 from lowp_backends.cuda.walks import Layout, layout_of
+from lowp_backends.shared import LAYER_FORMATS, Shape
+from lowp_backends.shared import Array as Host
+from lowp_backends.shared.rows import as_rows
 from lowp_kernels.plugin import BUILT_IN, Backend, is_channels_last
 
 _VARIANCE, _CENTRED, _ROOT_MEAN_SQUARE = range(3)
 
 
 def _parameter(x: Array | None, plane: int = 1, groups: int = 1) -> bytes:
-    """Each of its elements serves `plane` elements in a row."""
-    own = Layout("", 4, (), (), 0) if x is None else layout_of(x)
-    layout = own._replace(shape=(*own.shape, plane), strides=(*own.strides, 0))
-    starts = [(groups, math.prod(layout.shape) // groups * own.item_size)] * (groups > 1)
+    """Pack a weight or a bias for the kernel.
+
+    Each of its elements applies to `plane` neighbouring elements of a row. Successive rows take
+    successive parts of it, of which there are `groups`.
+    """
+    stored = Layout("", 4, (), (), 0) if x is None else layout_of(x)
+    layout = stored._replace(shape=(*stored.shape, plane), strides=(*stored.strides, 0))
+    group_bytes = math.prod(layout.shape) // groups * stored.item_size
+    starts = [(groups, group_bytes)] if groups > 1 else []
     walk = layout.walk(layout.axes(range(len(layout.shape))), starts)
-    return device.pointers(x) + device.words(own.item_size == 4) + walk
+    return device.pointers(x) + device.words(stored.item_size == 4) + walk
 
 
 def _var(x: Array, *, axis: Shape, correction: float) -> Array:
-    def settle(left: rows.Host, numbers: rows.Host) -> rows.Host:
-        from lowp_backends.numpy.norms import var
+    def settle(open_rows: Host, numbers: Host) -> Host:
+        from lowp_backends.shared.norms import variance_of_rows
 
-        return var(left, axis=(1,), correction=correction)[:, None]
+        return variance_of_rows(open_rows, correction)
 
-    matrix, shape = rows.as_rows(x, axis)
+    matrix, shape = as_rows(x, axis, contiguous)
     if not x.size:
         return rows.filled(shape, np.nan, x.dtype)
     # Any positive eps serves, as it takes no part in a variance.
@@ -47,23 +54,22 @@ def _normalise(
     plane: int = 1,
     groups: int = 1,
 ) -> Array:
-    def settle(left: rows.Host, numbers: rows.Host) -> rows.Host:
-        from lowp_backends.numpy.norms import normalise
+    """Normalise rows of `width` elements. `_parameter` explains `plane` and `groups`."""
 
-        def spread(one: Array) -> rows.Host:
-            return (
-                device.download(contiguous(one))
-                .reshape(groups, -1)[numbers % groups]
-                .repeat(plane, 1)
-            )
+    def settle(open_rows: Host, numbers: Host) -> Host:
+        from lowp_backends.shared.norms import normalise
 
-        weight, bias = (None if one is None else spread(one) for one in parameters)
-        return normalise(left, weight, bias, width, eps, op == _CENTRED)
+        def for_open_rows(parameter: Array) -> Host:
+            by_group = device.download(contiguous(parameter)).reshape(groups, -1)
+            return by_group[numbers % groups].repeat(plane, 1)
+
+        weight, bias = (None if y is None else for_open_rows(y) for y in parameters)
+        return normalise(open_rows, weight, bias, width, eps, op == _CENTRED)
 
     if not x.size:
         return device.empty(x.shape, x.dtype)
     arguments = device.words(op, groups) + device.reals(eps, 0)
-    arguments += b"".join(_parameter(one, plane, groups) for one in parameters)
+    arguments += b"".join(_parameter(y, plane, groups) for y in parameters)
     matrix = contiguous(x).reshape((x.size // width, width))
     return rows.run("Norm", matrix, width, arguments, settle).reshape(x.shape)
 
@@ -87,6 +93,10 @@ def _group_norm(
 
 
 def register(backend: Backend) -> None:
-    kernels: dict[str, Any] = {"var": _var, "layer_norm": _layer_norm, "rms_norm": _rms_norm}
-    for name, kernel in (*kernels.items(), ("group_norm", _group_norm)):
-        backend.kernel(BUILT_IN[name], dtypes=rows.LAYER_FORMATS, exact=True)(kernel)
+    for op, kernel in (
+        ("var", _var),
+        ("layer_norm", _layer_norm),
+        ("rms_norm", _rms_norm),
+        ("group_norm", _group_norm),
+    ):
+        backend.kernel(BUILT_IN[op], dtypes=LAYER_FORMATS, exact=True)(kernel)

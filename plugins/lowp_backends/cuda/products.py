@@ -1,91 +1,103 @@
-"""Matrix products and attention. The numpy backend decides the queries that stay open."""
+"""The cuda backend's matrix products and attention."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from lowp_backends.cuda import device, rows
 from lowp_backends.cuda.cast import contiguous
 from lowp_backends.cuda.declarations import TYPES
-from lowp_backends.cuda.device import Array, Shape
+from lowp_backends.cuda.device import Array
 from lowp_backends.cuda.walks import Layout, layout_of
+from lowp_backends.shared import LAYER_FORMATS, MATMUL_FORMATS, Shape
+from lowp_backends.shared.rows import as_rows
 from lowp_kernels.plugin import BUILT_IN, Backend
 
-_TILE, _SCRATCH_BYTES = 64, 1 << 26
+_TILE = 64
+"""One block computes a square of the product with this side."""
+_SCRATCH_BYTES = 1 << 26
+"""The most memory that attention's blocks may take together, for their scores."""
 
 
 def _matrices(x: Array | None, batch: Shape) -> bytes:
-    """The `Matrices` of kernels/products.cuh. Missing axes, and those of length 1, are repeated."""
-    own = Layout("uint8", 1, (), (), 0) if x is None else layout_of(x)
-    steps = [0, 0, *(step * (size != 1) for size, step in zip(own.shape, own.strides, strict=True))]
-    stack = own._replace(shape=own.shape[:-2], strides=own.strides[:-2])
+    """Pack a stack of matrices, broadcast to `batch`, as the `Matrices` of kernels/products.cuh."""
+    layout = Layout("uint8", 1, (), (), 0) if x is None else layout_of(x)
+    axes = zip(layout.shape, layout.strides, strict=True)
+    steps = [0, 0, *(0 if size == 1 else step for size, step in axes)]
+    stack = layout._replace(shape=layout.shape[:-2], strides=layout.strides[:-2])
     walk = stack.walk(stack.axes(range(len(batch)), batch))
-    return device.pointers(x) + device.words(TYPES[own.dtype], *steps[-2:]) + walk
+    return device.pointers(x) + device.words(TYPES[layout.dtype], *steps[-2:]) + walk
 
 
-def _multiply(a: Array, b: Array, bias: Array | None, dtype: np.dtype[Any]) -> Array:
-    """b has two or more axes."""
-    batch, gpu = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), device.current()
+def _multiply(a: Array, b: Array, bias: Array | None, dtype: np.dtype) -> Array:
+    """Compute a @ b + bias, where b has two or more axes.
+
+    The first kernel flags each result whose rounding it cannot tell. The second sums those exactly.
+    """
+    gpu = device.current()
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     out = device.empty((*batch, *a.shape[-2:-1], b.shape[-1]), dtype)
-    sizes = math.prod(batch), math.prod(a.shape[-2:-1]), b.shape[-1]
-    flags = device.zeros(4 * (2 + out.size // 32))
-    arguments = device.pointers(out, flags) + device.words(TYPES[dtype.name], *sizes, a.shape[-1])
+    count, height, width = math.prod(batch), math.prod(a.shape[-2:-1]), b.shape[-1]
+    flags = device.zeros(4 * (2 + out.size // 32))  # One bit for each result.
+    arguments = device.pointers(out, flags)
+    arguments += device.words(TYPES[dtype.name], count, height, width, a.shape[-1])
     arguments += _matrices(a, batch) + _matrices(b, batch) + _matrices(bias, ())
-    tiles = sizes[0] * -(-sizes[1] // _TILE) * -(-sizes[2] // _TILE)
+    tiles = count * device.blocks_for(height, _TILE) * device.blocks_for(width, _TILE)
     device.launch(("multiply",), gpu, tiles, arguments)
     blocks = min(device.blocks_for(out.size), device.resident_blocks(("multiply exactly",), gpu))
     device.launch(("multiply exactly",), gpu, blocks, arguments)
     return out
 
 
-def _matmul(a: Array, b: Array, *, dtype: np.dtype[Any]) -> Array:
+def _matmul(a: Array, b: Array, *, dtype: np.dtype) -> Array:
     if b.ndim > 1:
         return _multiply(a, b, None, dtype)
     return _multiply(a, b[:, None], None, dtype).reshape(a.shape[:-1])
 
 
 def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
-    matrix, shape = rows.as_rows(x, (x.ndim - 1,))
-    return _multiply(matrix, weight.transpose([1, 0]), bias, x.dtype).reshape(
-        (*shape, weight.shape[0])
-    )
+    matrix, shape = as_rows(x, (x.ndim - 1,), contiguous)
+    product = _multiply(matrix, weight.transpose([1, 0]), bias, x.dtype)
+    return product.reshape((*shape, weight.shape[0]))
 
 
 def _attention(
     query: Array, key: Array, value: Array, mask: Array | None, *, is_causal: bool, scale: float
 ) -> Array:
-    batch, gpu = np.broadcast_shapes(*(x.shape[:-2] for x in (query, key, value))), device.current()
-    (queries, depth), (keys, width) = query.shape[-2:], value.shape[-2:]
-    out, count = device.empty((*batch, queries, width), query.dtype), math.prod(batch) * queries
+    gpu = device.current()
+    batch = np.broadcast_shapes(*(x.shape[:-2] for x in (query, key, value)))
+    queries, depth = query.shape[-2:]
+    keys, width = value.shape[-2:]
+    out = device.empty((*batch, queries, width), query.dtype)
     if not out.size:
         return out
+    heads = math.prod(batch)
     is_boolean = mask is not None and mask.dtype == np.bool_
-    operands = query, key, value, mask.view(np.uint8) if mask is not None and is_boolean else mask
-    blocks = min(
-        count, device.resident_blocks(("attend",), gpu), _SCRATCH_BYTES // (16 * keys + 1) + 1
-    )
-    flags, scratch = rows.new_flags(count), device.empty((blocks, keys, 2), np.float64)
+    if mask is not None and is_boolean:
+        mask = mask.view(np.uint8)
+    most_blocks = _SCRATCH_BYTES // (16 * keys + 1) + 1
+    blocks = min(heads * queries, device.resident_blocks(("attend",), gpu), most_blocks)
+    flags = rows.new_flags(heads * queries)
+    scratch = device.empty((blocks, keys, 2), np.float64)
     arguments = device.pointers(out, flags, scratch)
-    arguments += device.words(
-        math.prod(batch), queries, keys, depth, width, is_causal
-    ) + device.reals(scale)
-    device.launch(
-        ("attend",), gpu, blocks, arguments + b"".join(_matrices(x, batch) for x in operands)
-    )
-    if (numbers := rows.left_open(flags)).size:
-        from lowp_backends.numpy.attention import settle_queries
+    arguments += device.words(heads, queries, keys, depth, width, is_causal) + device.reals(scale)
+    arguments += b"".join(_matrices(x, batch) for x in (query, key, value, mask))
+    device.launch(("attend",), gpu, blocks, arguments)
+    open_rows = rows.left_open(flags).tolist()
+    if open_rows:  # The host computes the rare queries that the GPU could not round.
+        from lowp_backends.shared.attention import write_queries
 
-        *heads, own = (None if x is None else device.download(contiguous(x)) for x in operands)
-        own = own != 0 if own is not None and is_boolean else own
+        operands = [device.download(contiguous(x)) for x in (query, key, value)]
+        if mask is not None:
+            mask = device.download(contiguous(mask))
+            mask = mask != 0 if is_boolean else mask
         results = device.download(out)
-        settle_queries(results, numbers.tolist(), heads, own, is_causal, scale)
+        write_queries(results, open_rows, operands, mask, is_causal, scale)
         device.overwrite(out, results)
     return out
 
 
 def register(backend: Backend) -> None:
-    formats = (*rows.LAYER_FORMATS, "float8_e4m3fn", "float8_e5m2")
-    backend.kernel(BUILT_IN["matmul"], dtypes=formats, exact=True)(_matmul)
-    backend.kernel(BUILT_IN["linear"], dtypes=rows.LAYER_FORMATS, exact=True)(_linear)
-    backend.kernel(BUILT_IN["attention"], dtypes=rows.LAYER_FORMATS, exact=True)(_attention)
+    backend.kernel(BUILT_IN["matmul"], dtypes=MATMUL_FORMATS, exact=True)(_matmul)
+    backend.kernel(BUILT_IN["linear"], dtypes=LAYER_FORMATS, exact=True)(_linear)
+    backend.kernel(BUILT_IN["attention"], dtypes=LAYER_FORMATS, exact=True)(_attention)

@@ -1,8 +1,7 @@
-"""Block-scaled formats. The kernels take contiguous rows."""
+"""The cuda backend's quantization. Its kernels take contiguous rows, along which blocks lie."""
 
 import math
 import struct
-from typing import Any
 
 import numpy as np
 
@@ -10,67 +9,72 @@ from lowp_backends.cuda import device
 from lowp_backends.cuda.cast import contiguous
 from lowp_backends.cuda.declarations import TYPES
 from lowp_backends.cuda.device import Array
+from lowp_backends.cuda.variants import THREADS
 from lowp_backends.cuda.walks import GROUP, row_walk
 from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend, Quantized, scheme_of
 
 _RULES = "floor", "ceil", "even", "rceil"
+"""The ways to round a scale, in the order in which kernels/quantize.cuh numbers them."""
 
 
-def _last(axis: int, rank: int) -> list[int]:
+def _with_last(axis: int, rank: int) -> list[int]:
+    """List the axes of an array of this rank, with one moved to the end."""
     return [*range(axis), *range(axis + 1, rank), axis]
 
 
-def _restored(rows: Array, axis: int) -> Array:
+def _from_rows(rows: Array, axis: int) -> Array:
+    """Move the last axis back to its place."""
     return rows.transpose([*range(axis), rows.ndim - 1, *range(axis, rows.ndim - 1)])
 
 
-def _numbers(values: Array, scheme: str, rule: int, length: int, lanes: int = 1) -> bytes:
-    """The end of the `Blocks` of kernels/quantize.cuh."""
-    found, rows = scheme_of(scheme), values.size // max(length, 1)
-    types = TYPES[values.dtype.name], TYPES[found.element.name], TYPES[found.scale.name]
-    numbers = device.words(*types, rule, rows, length, found._block_in(length), lanes)
+def _blocks_fields(values: Array, scheme: str, rule: int, length: int, lanes: int = 1) -> bytes:
+    """Pack the fields that follow the pointers in the `Blocks` of kernels/quantize.cuh."""
+    layout = scheme_of(scheme)
+    rows = values.size // max(length, 1)
+    types = TYPES[values.dtype.name], TYPES[layout.element.name], TYPES[layout.scale.name]
+    numbers = device.words(*types, rule, rows, length, layout._block_in(length), lanes)
     return numbers + row_walk(values.itemsize, length)
 
 
 def _quantize(
     x: Array, *, scheme: str, axis: int, scale_rounding: str, tensor_scale: float | None
 ) -> tuple[Array, ...]:
-    found, rows, gpu = scheme_of(scheme), contiguous(x, _last(axis, x.ndim)), device.current()
+    gpu, layout = device.current(), scheme_of(scheme)
+    rows = contiguous(x, _with_last(axis, x.ndim))
     *others, length = rows.shape
-    block, element = found._block_in(length), found.element
-    scales = device.empty((*others, -(-length // block)), found.scale.dtype)
-    stored = (length + 1) // 2 if element._bits == 4 else length
-    packed = device.empty((*others, stored), element.dtype if element._bits == 8 else np.uint8)
-    whole, largest = (
-        (device.empty((), np.float32), device.zeros(8)) if found.has_tensor_scale else (None, None)
-    )
-    head = device.pointers(rows, packed, scales, whole, largest)
-    number = "double" if x.itemsize == 8 else "float"
-    if whole is not None:
-        (given,) = struct.unpack("q", device.reals(tensor_scale or 0))
-        arguments, key = head + _numbers(rows, scheme, given, rows.size), ("find largest", number)
+    block, element = layout._block_in(length), layout.element
+    scales = device.empty((*others, -(-length // block)), layout.scale.dtype)
+    stored = element.dtype if element._bits == 8 else np.uint8
+    packed = device.empty((*others, -(-length // layout._per_byte)), stored)
+    results = _from_rows(scales, axis), _from_rows(packed, axis)
+    overall_scale = device.empty((), np.float32) if layout.has_tensor_scale else None
+    largest = device.zeros(8) if layout.has_tensor_scale else None
+    head = device.pointers(rows, packed, scales, overall_scale, largest)
+    arithmetic = "double" if x.itemsize == 8 else "float"
+    if layout.has_tensor_scale:
+        # These kernels see all of x as one row, and the given scale's bits in place of the rule.
+        (given_bits,) = struct.unpack("q", device.reals(tensor_scale or 0))
+        arguments = head + _blocks_fields(rows, scheme, given_bits, rows.size)
         if tensor_scale is None:
-            blocks = min(
-                device.blocks_for(rows.size, GROUP * 256), device.resident_blocks(key, gpu)
-            )
-            device.launch(key, gpu, blocks, arguments)
+            key = "find largest", arithmetic
+            blocks = device.blocks_for(rows.size, GROUP * THREADS)
+            device.launch(key, gpu, min(blocks, device.resident_blocks(key, gpu)), arguments)
         device.launch(("set tensor scale",), gpu, 1, arguments)
     lanes = device.team_size(block // GROUP)
-    arguments = head + _numbers(rows, scheme, _RULES.index(scale_rounding), length, lanes)
-    device.launch(("quantize", number), gpu, device.blocks_for(scales.size * lanes), arguments)
-    return _restored(scales, axis), _restored(packed, axis), *([] if whole is None else [whole])
+    arguments = head + _blocks_fields(rows, scheme, _RULES.index(scale_rounding), length, lanes)
+    device.launch(("quantize", arithmetic), gpu, device.blocks_for(scales.size * lanes), arguments)
+    return (*results, overall_scale) if layout.has_tensor_scale else results
 
 
-def _dequantize(q: Quantized, *, dtype: np.dtype[Any]) -> Array:
-    order, length = _last(q.axis, len(q.shape)), q.shape[q.axis]
+def _dequantize(q: Quantized, *, dtype: np.dtype) -> Array:
+    order, length = _with_last(q.axis, len(q.shape)), q.shape[q.axis]
     packed, scales = contiguous(q.packed.view(np.uint8), order), contiguous(q.scales, order)
     out = device.empty(tuple(q.shape[axis] for axis in order), dtype)
-    arguments = device.pointers(out, packed, scales, q.tensor_scale, None) + _numbers(
-        out, q.scheme, 0, length
-    )
+    arguments = device.pointers(out, packed, scales, q.tensor_scale, None)
+    arguments += _blocks_fields(out, q.scheme, 0, length)
     groups = math.prod(out.shape[:-1]) * -(-length // GROUP)
     device.launch(("dequantize",), device.current(), device.blocks_for(groups), arguments)
-    return _restored(out, q.axis)
+    return _from_rows(out, q.axis)
 
 
 def register(backend: Backend) -> None:

@@ -1,26 +1,36 @@
-"""Sum, mean, sum of squares and norm: intervals first, and integers for what they leave open."""
+"""The cuda backend's sum, mean, sum of squares and norm.
+
+A first kernel encloses each result in an interval of doubles: "rows" if a result's terms are near
+each other in memory, and "columns" if the results are. Long sums are *split* between several teams
+of threads, and "join" adds their parts. "reduce exactly" sums what is left open in integers.
+"""
 
 import math
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lowp_backends.cuda import device
 from lowp_backends.cuda.declarations import TYPES
-from lowp_backends.cuda.device import Array, Gpu, Key, Shape
+from lowp_backends.cuda.device import Array, Gpu, Key
 from lowp_backends.cuda.variants import THREADS
 from lowp_backends.cuda.walks import GROUP, Layout, layout_of
+from lowp_backends.shared import Shape
 from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend
 
 _WARP = 32
-_SLOTS, _SLOT_BYTES = 256, 8 * 137
-"""As in kernels/reduce_exactly.cuh."""
-_GROUPS_A_THREAD, _TERMS_A_THREAD = 4, 16
-"""Less work than this does not repay joining the threads' sums."""
+_SLOTS = 256
+"""Up to so many open results, warps share each in a slot. See kernels/reduce_exactly.cuh."""
+_SLOT_BYTES = 8 * 137
+_GROUPS_A_THREAD = 4
+_TERMS_A_THREAD = 16
+"""With fewer groups or terms than these, it does not pay to add a thread and join its sum."""
 
 
 class _Plan(NamedTuple):
+    """The result's shape and order in memory, and the launches that compute it."""
+
     shape: Shape
     order: list[int]
     launches: list[tuple[Key, int, int]]
@@ -30,46 +40,46 @@ class _Plan(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _plan(reduction: int, x: Layout, axis: Shape, dtype: np.dtype[Any], gpu: Gpu) -> _Plan:
+def _plan(reduction: int, x: Layout, axis: Shape, dtype: np.dtype, gpu: Gpu) -> _Plan:
     others = [a for a in range(len(x.shape)) if a not in axis]
     order = [a for a in x.order if a not in axis]
     kept, reduced = x.axes(order), x.axes(a for a in x.order if a in axis)
     outputs, terms = (math.prod(size for size, _ in axes) for axes in (kept, reduced))
-    number, splits = "float" if max(x.item_size, dtype.itemsize) <= 2 else "double", 1
+    arithmetic = "float" if max(x.item_size, dtype.itemsize) <= 2 else "double"
+    splits = 1
     launches: list[tuple[Key, int, int]] = []
 
     def capacity(*key: str) -> int:
+        """Count the threads of a kernel that the GPU can run at once."""
         return device.resident_blocks(key, gpu) * THREADS
 
     if x.dtype == "float64":
         pass  # No interval of doubles could decide.
     elif outputs >= GROUP and (terms == 1 or 0 < abs(kept[0][1]) < abs(reduced[0][1])):
         groups = -(-outputs // GROUP)
-        splits = max(1, min(capacity("columns", number) // groups, terms // _TERMS_A_THREAD))
-        launches.append((("columns", number), device.blocks_for(groups * splits), 1))
+        splits = max(1, min(capacity("columns", arithmetic) // groups, terms // _TERMS_A_THREAD))
+        launches.append((("columns", arithmetic), device.blocks_for(groups * splits), 1))
     else:
         threads = terms // (GROUP * _GROUPS_A_THREAD)
         lanes = device.team_size(threads)
-        splits = max(1, min(capacity("rows", number) // max(outputs * lanes, 1), threads // lanes))
-        launches.append((("rows", number), device.blocks_for(outputs * splits * lanes), lanes))
+        room = capacity("rows", arithmetic) // max(outputs * lanes, 1)
+        splits = max(1, min(room, threads // lanes))
+        launches.append((("rows", arithmetic), device.blocks_for(outputs * splits * lanes), lanes))
     if splits > 1:
-        lanes = device.team_size(
-            min(splits // _GROUPS_A_THREAD, capacity("join") // max(outputs, 1))
-        )
+        threads = min(splits // _GROUPS_A_THREAD, capacity("join") // max(outputs, 1))
+        lanes = device.team_size(threads)
         launches.append((("join",), device.blocks_for(outputs * lanes), lanes))
     lanes = _WARP if terms > _WARP * _TERMS_A_THREAD else 1
     threads = min(outputs * max(lanes, terms // 64), capacity("reduce exactly"))
     launches.append((("reduce exactly",), device.blocks_for(threads), lanes))
 
     numbers = device.words(reduction, TYPES[x.dtype], TYPES[dtype.name], outputs, terms, splits)
-    return _Plan(
-        tuple(x.shape[a] for a in others),
-        [others.index(a) for a in order],
-        *(launches, splits, numbers + x.walk(kept, reduced) + x.walk(reduced, kept)),
-    )
+    arguments = numbers + x.walk(kept, reduced) + x.walk(reduced, kept)
+    shape = tuple(x.shape[a] for a in others)
+    return _Plan(shape, [others.index(a) for a in order], launches, splits, arguments)
 
 
-def _reduce(reduction: int, x: Array, *, axis: Shape, dtype: np.dtype[Any]) -> Array:
+def _reduce(reduction: int, x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
     gpu = device.current()
     plan = _plan(reduction, layout_of(x), axis, dtype, gpu)
     out = device.empty(plan.shape, dtype, plan.order)

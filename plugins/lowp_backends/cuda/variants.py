@@ -1,19 +1,29 @@
-"""Every kernel that a launch plan may ask for, and the source that each is compiled from."""
+"""Every CUDA kernel that the backend may launch, and the source that each is compiled from.
+
+A *variant* is a struct of kernels/ with its template arguments filled in. Launches name it by its
+key in `VARIANTS`.
+"""
 
 from typing import NamedTuple
 
 from lowp_backends.cuda.declarations import FUNCTIONS
+from lowp_backends.shared import LAYER_FORMATS
 
-THREADS, LOOK_UP_THREADS = 256, 640
-_NUMBERS, _LAYER_FORMATS = ("float", "double"), ("float32", "float16", "bfloat16")
+THREADS = 256
+"""The threads in a block."""
+LOOK_UP_THREADS = 640
+"""Those of a look-up, whose table leaves room for only one block on a multiprocessor."""
+_ARITHMETIC_TYPES = "float", "double"
 
 
 class Variant(NamedTuple):
+    """One kernel: the header that has it, its struct, and the size of its blocks."""
+
     file: str
     struct: str
     threads: int = THREADS
     blocks: int = 2
-    """How many must fit one multiprocessor. It sets the registers that a thread may have."""
+    """How many blocks must fit one multiprocessor. It sets the registers that a thread may have."""
 
     @property
     def source(self) -> str:
@@ -31,7 +41,7 @@ class Variant(NamedTuple):
 VARIANTS: dict[tuple[object, ...], Variant] = {
     **{
         ("cast", number, rounding): Variant("cast.cuh", struct.format(number))
-        for number in _NUMBERS
+        for number in _ARITHMETIC_TYPES
         for rounding, struct in (
             ("nearest_even", "Cast<{}, false>"),
             ("toward_zero", "Cast<{}, true>"),
@@ -41,7 +51,7 @@ VARIANTS: dict[tuple[object, ...], Variant] = {
     **{(f.name,): Variant("elementwise.cuh", f"Function<math::{f.struct}>") for f in FUNCTIONS},
     **{
         (name, number): Variant(file, f"{struct}<{number}>")
-        for number in _NUMBERS
+        for number in _ARITHMETIC_TYPES
         for name, file, struct in (
             ("arithmetic", "elementwise.cuh", "Arithmetic"),
             ("divide", "elementwise.cuh", "Divide"),
@@ -77,10 +87,10 @@ VARIANTS: dict[tuple[object, ...], Variant] = {
     ("dequantize",): Variant("quantize.cuh", "Dequantize"),
     **{
         (struct, name, is_precise): Variant(
-            file, f"{struct}<k{name.title()}, {is_precise:d}>", blocks=2 - is_precise
+            file, f"{struct}<k{name.title()}, {is_precise:d}>", blocks=1 if is_precise else 2
         )
         for struct, file in (("Softmax", "softmax.cuh"), ("Norm", "norms.cuh"))
-        for name in _LAYER_FORMATS
+        for name in LAYER_FORMATS
         for is_precise in (False, True)
     },
     ("multiply",): Variant("products.cuh", "Multiply", blocks=1),

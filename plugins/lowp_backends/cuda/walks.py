@@ -1,44 +1,59 @@
-"""Strided arrays as the `Walk` of kernels/walk.cuh."""
+"""How a CUDA kernel steps through a strided array.
+
+A *walk* is the struct `Walk` of kernels/walk.cuh: the sizes and strides of some axes, from which a
+thread finds the address of the n-th element. Threads take elements in groups of `GROUP`.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from lowp_backends.cuda.device import Array, Shape, words
+from lowp_backends.cuda.device import Array, words
+from lowp_backends.shared import Shape
 
-GROUP, _MOST_AXES = 8, 32
+GROUP = 8
+"""How many neighbouring elements a thread loads at once."""
+_MOST_AXES = 32
+"""The length of the arrays in a `Walk`."""
 _SCATTERED, _DENSE, _REPEATED = range(3)
+"""How a group is loaded: one element at a time, as an aligned vector, or as one element."""
 
 Axis = tuple[int, int]
 """A size, and a stride in bytes."""
 
 
 class Layout(NamedTuple):
-    """All that a launch plan depends on, so that plans can be cached."""
+    """An array without its data: all that a launch plan depends on, so that plans can be cached."""
 
     dtype: str
     item_size: int
     shape: Shape
     strides: Shape
     misalignment: int
+    """Its address modulo 16."""
 
     @property
     def order(self) -> list[int]:
-        """Its axes, from the outermost in memory. An expanded array has no such order."""
+        """Its axes, from the outermost in memory. Those of a broadcast array stay as they are."""
         if any(n > 1 and not step for n, step in zip(self.shape, self.strides, strict=True)):
             return [*range(len(self.shape))]
         return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
 
     @property
     def is_contiguous(self) -> bool:
-        """In row-major order, and aligned for whole groups."""
+        """Whether it is in row-major order, and aligned for whole groups."""
         (size, step), *others = self.axes(range(len(self.shape)))
         return not (others or self.misalignment) and (step == self.item_size or size <= 1)
 
     def axes(self, order: Iterable[int], shape: Shape | None = None) -> list[Axis]:
-        """These of its axes, once broadcast to `shape`, with neighbours fused. Innermost first."""
+        """List the axes in `order`, once broadcast to `shape`, from the innermost.
+
+        Neighbours that one stride can step through are fused, and axes of length 1 are left out.
+        """
         shape = self.shape if shape is None else shape
-        own = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
-        strides = [*[0] * (len(shape) - len(self.shape)), *own]
+        steps = (
+            0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)
+        )
+        strides = [*[0] * (len(shape) - len(self.shape)), *steps]
         fused: list[Axis] = []
         for size, stride in ((shape[a], strides[a]) for a in reversed([*order]) if shape[a] != 1):
             if fused and stride == fused[-1][0] * fused[-1][1]:
@@ -48,26 +63,30 @@ class Layout(NamedTuple):
         return fused or [(1, 0)]
 
     def walk(self, axes: Sequence[Axis], others: Sequence[Axis] = ()) -> bytes:
-        """It may start at any step along the `others`."""
+        """Pack a walk along `axes`, which a kernel may start at any step along the `others`."""
         if len(axes) > _MOST_AXES:
             raise NotImplementedError(f"more than {_MOST_AXES} axes that cannot be fused")
-        (length, step), mode = axes[0], _SCATTERED
+        length, step = axes[0]
         starts = self.misalignment, *(stride for _, stride in (*axes[1:], *others))
         is_aligned = all(start % min(GROUP * self.item_size, 16) == 0 for start in starts)
-        if len(axes) == 1 or length % GROUP == 0:
-            mode = _DENSE if step == self.item_size and is_aligned else mode if step else _REPEATED
+        has_whole_groups = len(axes) == 1 or length % GROUP == 0
+        mode = _SCATTERED
+        if has_whole_groups and step == self.item_size and is_aligned:
+            mode = _DENSE
+        elif has_whole_groups and not step:
+            mode = _REPEATED
         sizes, strides = zip(*axes, *[(1, 0)] * (_MOST_AXES - len(axes)), strict=True)
         return words(mode, len(axes), *sizes, *strides)
 
 
 def row_walk(item_size: int, length: int) -> bytes:
-    """Along any row of a contiguous matrix."""
+    """Pack a walk along any row of a contiguous matrix."""
     layout = Layout("", item_size, (length,), (item_size,), 0)
     return layout.walk([(length, item_size)], [(2, length * item_size)])
 
 
 _names: dict[object, str] = {}
-"""`dtype.name` is slow."""
+"""The name of each dtype seen so far, as `dtype.name` is slow."""
 
 
 def layout_of(x: Array) -> Layout:

@@ -1,24 +1,20 @@
-"""Private. A backend that is WRONG ON PURPOSE, with one classic fault in each kernel.
+"""A backend that is WRONG ON PURPOSE, with one classic fault in each kernel.
 
 Each makes the promise that its author might have believed, so that the harness has one to refute.
 """
 
 import math
 from itertools import product
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from lowp_backends.shared import Array, Shape
 from lowp_kernels.plugin import BUILT_IN, Backend, ieee_arithmetic, interpolation_taps
-
-Array = NDArray[Any]
-Shape = tuple[int, ...]
 
 backend = Backend("faulty", description="Wrong on purpose: classic faults", only_by_name=True)
 
 
-def _require(mode: str, served: str) -> None:
+def _require_mode(mode: str, served: str) -> None:
     if mode != served:
         raise NotImplementedError(f"this faulty kernel is for mode={served}")
 
@@ -26,8 +22,8 @@ def _require(mode: str, served: str) -> None:
 @backend.kernel(BUILT_IN["interpolate"], dtypes=["bfloat16"], scaled_ulp=1)
 @ieee_arithmetic()
 def index_in_bfloat16(x: Array, *, size: Shape, mode: str, align_corners: bool) -> Array:
-    """Above 256 a bfloat16 cannot tell neighbouring pixels apart."""
-    _require(mode, "bilinear")
+    """Compute source positions in bfloat16, which cannot tell pixels apart above 256."""
+    _require_mode(mode, "bilinear")
     values = x.astype(np.float32)
     for axis, (n, m) in enumerate(zip(x.shape[2:], size, strict=True), 2):
         i = np.arange(m)
@@ -41,8 +37,8 @@ def index_in_bfloat16(x: Array, *, size: Shape, mode: str, align_corners: bool) 
 
 @backend.kernel(BUILT_IN["interpolate"], dtypes=["uint8"], scaled_ulp=1)
 def uint8_between_passes(x: Array, *, size: Shape, mode: str, antialias: bool) -> Array:
-    """The first pass overshoots 0…255, and its buffer clips that."""
-    _require(mode, "bicubic")
+    """Keep the first pass in uint8, which clips the filter's overshoot of 0…255."""
+    _require_mode(mode, "bicubic")
     for axis in (3, 2):
         taps = interpolation_taps(x.shape[axis], size[axis - 2], mode=mode, antialias=antialias)
         weights = (taps.weight / taps.denominator[:, None]).astype(np.float64)
@@ -54,7 +50,7 @@ def uint8_between_passes(x: Array, *, size: Shape, mode: str, antialias: bool) -
 @backend.kernel(BUILT_IN["interpolate_backward"], dtypes=["bfloat16"], scaled_ulp=1)
 @ieee_arithmetic()
 def backward_in_bfloat16(grad: Array, *, input_size: Shape) -> Array:
-    """Nearest's gradient, added up in the result itself."""
+    """Accumulate the gradient of `nearest` in the bfloat16 result itself."""
     sizes = zip(input_size[2:], grad.shape[2:], strict=True)
     axes = [interpolation_taps(n, m, mode="nearest", transpose=True) for n, m in sizes]
     total = np.zeros(input_size, grad.dtype)
@@ -66,7 +62,7 @@ def backward_in_bfloat16(grad: Array, *, input_size: Shape) -> Array:
 
 
 def _rows(x: Array, axis: Shape) -> Array:
-    """With the reduced axes as one, and last."""
+    """Join the reduced axes into one, and put it last."""
     moved = np.moveaxis(x, axis, range(-len(axis), 0))
     return moved.reshape(*moved.shape[: x.ndim - len(axis)], math.prod(x.shape[a] for a in axis))
 
@@ -74,28 +70,28 @@ def _rows(x: Array, axis: Shape) -> Array:
 @backend.kernel(BUILT_IN["sum"], dtypes=["bfloat16"], scaled_ulp=1)
 @ieee_arithmetic()
 def sum_in_bfloat16(x: Array, *, axis: Shape) -> Array:
-    """It stalls at 256 times its terms."""
+    """Accumulate in bfloat16, which stalls once the sum is 256 times its terms."""
     return _rows(x, axis).sum(-1)
 
 
 @backend.kernel(BUILT_IN["sum_of_squares"], dtypes=["float32"], scaled_ulp=1)
 @ieee_arithmetic()
 def squares_in_any_order(x: Array, *, axis: Shape) -> Array:
-    """As atomic additions take them."""
+    """Add in a random order, as atomic additions do."""
     squares = np.square(np.random.default_rng().permuted(_rows(x, axis), axis=-1))
     return np.cumsum(squares, -1)[..., -1] if squares.size else squares.sum(-1)
 
 
 @backend.kernel(BUILT_IN["cast"], dtypes=["float32"], targets=["bfloat16"], exact=True)
-def truncating_cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
-    """A bfloat16 is the upper half of a float32, so a shift looks like a cast."""
+def truncating_cast(x: Array, *, dtype: np.dtype) -> Array:
+    """Keep the upper half of each float32, which looks like a cast but never rounds up."""
     return np.asarray(x.view(np.uint32) >> 16).astype(np.uint16).view(dtype)
 
 
 @backend.kernel(BUILT_IN["atan2"], dtypes=["float32"], max_ulp=4)
 @ieee_arithmetic()
 def atan2_by_series(y: Array, x: Array) -> Array:
-    """Forty terms of Gregory's series, which are plenty but for near 45°. There it is 0.8% off."""
+    """Sum forty terms of Gregory's series. That is plenty but near 45°, where it is 0.8% off."""
     up, across = np.abs(y, dtype=np.float64), np.abs(x, dtype=np.float64)
     r = np.minimum(up, across) / np.maximum(up, across)
     angle = r * np.polyval([(-1) ** n / (2 * n + 1) for n in reversed(range(40))], r * r)
@@ -106,5 +102,5 @@ def atan2_by_series(y: Array, x: Array) -> Array:
 @backend.kernel(BUILT_IN["exp"], dtypes=["float32"], max_ulp=1)
 @ieee_arithmetic()
 def exp_by_exp2(x: Array) -> Array:
-    """As fast-math has it. The product's rounding error grows with x."""
+    """Compute exp2(x * log2(e)), as fast-math does. The product's error grows with x."""
     return np.exp2(x * np.float32(math.log2(math.e)), dtype=np.float64).astype(np.float32)

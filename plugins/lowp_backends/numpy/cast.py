@@ -1,17 +1,17 @@
-"""Casts."""
+"""The numpy backend's cast: each block is widened to float64, and then rounded once."""
 
 import secrets
-from typing import Any
 
 import numpy as np
 
-from lowp_backends.numpy.encode import BLOCK, Array, add_with_error, encode
 from lowp_backends.numpy.stochastic import round_by_noise, seeded_noise
+from lowp_backends.shared import Array
+from lowp_backends.shared.encode import BLOCK, add_with_error, encode
 from lowp_kernels.plugin import BUILT_IN, Backend, Format, empty_result, format_of, ieee_arithmetic
 
 
 def _widen(x: Array, *, toward_zero: bool, to_odd: bool = False) -> Array:
-    """x as float64. Only 64-bit integers need rounding."""
+    """Convert to float64. That is exact but for 64-bit integers, which are rounded as asked."""
     if x.dtype.kind not in "iu" or x.itemsize < 8:
         return x.astype(np.float64)
     wide, lost = add_with_error((x >> 32) * 2.0**32, (x & 0xFFFFFFFF).astype(np.float64))
@@ -28,22 +28,23 @@ def _widen(x: Array, *, toward_zero: bool, to_odd: bool = False) -> Array:
 def _cast(
     x: Array,
     *,
-    dtype: np.dtype[Any] | Format,
+    dtype: np.dtype | Format,
     rounding: str,
     saturate: bool,
     noise: Array | None,
     seed: int | None,
 ) -> Array:
-    fmt, toward_zero = format_of(dtype), rounding == "toward_zero"
-    out, is_stochastic = empty_result(x, dtype=fmt.dtype), rounding == "stochastic"
+    fmt = format_of(dtype)
+    out = empty_result(x, dtype=fmt.dtype)
+    toward_zero, is_stochastic = rounding == "toward_zero", rounding == "stochastic"
     if is_stochastic and seed is None:
         seed = secrets.randbits(64)
-    modes: list[Any] = [["writeonly"], *[["readonly"]] * (1 if noise is None else 2)]
+    inputs = [x] if noise is None else [x, noise]
     with np.nditer(
-        [out, x] if noise is None else [out, x, noise],
+        [out, *inputs],
         flags=["external_loop", "buffered", "zerosize_ok"],
-        op_flags=modes,
-        order="C" if is_stochastic else "K",
+        op_flags=[["writeonly"], *(["readonly"] for _ in inputs)],  # type: ignore[list-item]
+        order="C" if is_stochastic else "K",  # A seed's noise follows the row-major index.
         buffersize=BLOCK,
     ) as blocks:
         for target, source, *given in blocks:
@@ -51,8 +52,8 @@ def _cast(
                 wide = _widen(source, toward_zero=toward_zero, to_odd=fmt.name != "float64")
             else:
                 index = np.arange(source.size, dtype=np.uint64) + blocks.iterindex
-                own = given[0] if given else seeded_noise(seed, index)
-                wide = round_by_noise(source, _widen(source, toward_zero=True), own, fmt)
+                draws = given[0] if given else seeded_noise(seed, index)
+                wide = round_by_noise(source, _widen(source, toward_zero=True), draws, fmt)
             target[...] = encode(wide, fmt, toward_zero=toward_zero, saturate=saturate)
     return out
 

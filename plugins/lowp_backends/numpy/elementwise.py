@@ -3,15 +3,14 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
 
 import gmpy2
 import numpy as np
 
 from lowp_backends.numpy import activations
 from lowp_backends.numpy.activations import GATES
-from lowp_backends.numpy.decide import LAYER_FORMATS
-from lowp_backends.numpy.encode import BLOCK, Array, encode, rounding_context
+from lowp_backends.shared import LAYER_FORMATS, Array
+from lowp_backends.shared.encode import BLOCK, bits_differ, encode, rounding_context
 from lowp_kernels.plugin import (
     BUILT_IN,
     FLOATS,
@@ -49,18 +48,20 @@ _ESTIMATES: dict[str, Callable[..., Array]] = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "atan2": np.arctan2,
 }
-_OF_TWO = ("atan2", "add", "subtract", "multiply", "divide")
+"""In float64, these are within `_SLACK` of the true value."""
 
-
-_FORMULAS: dict[str, Callable[[Any], Any]] = {
+_FORMULAS: dict[str, Callable[[gmpy2.mpfr], gmpy2.mpfr]] = {
     "sigmoid": GATES["silu"][1],
     **{op: partial(lambda gate, x: x * gate(x), gate) for op, (_, gate) in GATES.items()},
 }
-"""Those that MPFR lacks."""
+"""The functions that MPFR lacks, in terms of those that it has."""
 
 
-def _from_formula(op: str, context: Any, x: Any) -> Any:
-    """Its roundings cost under 16 bits, so widen until those do not matter."""
+def _from_formula(op: str, context: gmpy2.context, x: gmpy2.mpfr) -> gmpy2.mpfr:
+    """Round a formula's value correctly, by adding digits until its errors do not matter.
+
+    The roundings within a formula cost under 16 bits.
+    """
     if gmpy2.is_nan(x):
         return x
     bits = 2 * context.precision + 16
@@ -73,7 +74,7 @@ def _from_formula(op: str, context: Any, x: Any) -> Any:
         bits *= 2
 
 
-def _reciprocal_root(context: Any, x: Any) -> Any:
+def _reciprocal_root(context: gmpy2.context, x: gmpy2.mpfr) -> gmpy2.mpfr:
     """Round 1 / sqrt(x) once. IEEE 754 gives -0 minus infinity, where MPFR gives plus infinity."""
     return context.rec_sqrt(x) if x else 1 / x
 
@@ -89,7 +90,8 @@ def _in_mpfr(op: str, operands: list[Array], fmt: Format) -> Array:
         return encode(np.array([float(function(*row)) for row in zip(*numbers, strict=True)]), fmt)
 
 
-def _block(op: str, operands: list[Array], fmt: Format) -> Array:
+def _compute_block(op: str, operands: list[Array], fmt: Format) -> Array:
+    """Round the op's results on flat float64 operands to the format."""
     if op in _BASIC:
         return encode(_BASIC[op](*operands), fmt)
     if fmt.name == "float64":
@@ -98,12 +100,10 @@ def _block(op: str, operands: list[Array], fmt: Format) -> Array:
         value, slack = activations.estimate(op, *operands), activations.SLACK
     else:
         value, slack = _ESTIMATES[op](*operands), _SLACK
-    inner, outer, word = value * (1 - slack), value * (1 + slack), f"u{fmt.dtype.itemsize}"
-    if fmt.name == "float32":
-        inner, outer = inner.astype(np.float32), outer.astype(np.float32)
-    else:
-        inner, outer = encode(inner, fmt), encode(outer, fmt)
-    undecided = np.flatnonzero(inner.view(word) != outer.view(word))
+    # The true value lies between these two. If they round alike, so does it.
+    ends = value * (1 - slack), value * (1 + slack)
+    inner, outer = (x.astype(np.float32) if fmt.name == "float32" else encode(x, fmt) for x in ends)
+    undecided = np.flatnonzero(bits_differ(inner, outer))
     if undecided.size:
         inner[undecided] = _in_mpfr(op, [x[undecided] for x in operands], fmt)
     return inner
@@ -120,17 +120,19 @@ def _compute(op: str, *operands: Array) -> Array:
         buffersize=BLOCK,
     ) as blocks:
         for *sources, target in blocks:
-            target[...] = _block(op, [x.astype(np.float64) for x in sources], fmt)
+            target[...] = _compute_block(op, [x.astype(np.float64) for x in sources], fmt)
     return out
 
 
 @cache
-def _table(op: str, dtype: np.dtype[Any]) -> Array:
+def _table(op: str, dtype: np.dtype) -> Array:
+    """Compute the result for every bit pattern of a narrow format."""
     codes = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")
     return _compute(op, codes.view(dtype))
 
 
-def _of_one(op: str, x: Array) -> Array:
+def _unary(op: str, x: Array) -> Array:
+    """Compute a function of one operand, by table if x is larger than the table."""
     if x.itemsize > 2 or x.size < 256**x.itemsize:
         return _compute(op, x)
     out = empty_result(x)
@@ -139,12 +141,12 @@ def _of_one(op: str, x: Array) -> Array:
 
 
 def _gelu(x: Array, *, approximate: str) -> Array:
-    return _of_one("gelu" if approximate == "none" else "gelu_tanh", x)
+    return _unary("gelu" if approximate == "none" else "gelu_tanh", x)
 
 
 def register(backend: Backend) -> None:
     backend.kernel(BUILT_IN["gelu"], dtypes=LAYER_FORMATS, exact=True)(_gelu)
-    backend.kernel(BUILT_IN["silu"], dtypes=LAYER_FORMATS, exact=True)(partial(_of_one, "silu"))
+    backend.kernel(BUILT_IN["silu"], dtypes=LAYER_FORMATS, exact=True)(partial(_unary, "silu"))
     for name in (*_ESTIMATES, *_BASIC):
-        kernel = partial(_compute if name in _OF_TWO else _of_one, name)
+        kernel = partial(_compute if len(BUILT_IN[name].operands) == 2 else _unary, name)
         backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(kernel)

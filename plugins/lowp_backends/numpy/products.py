@@ -1,26 +1,20 @@
-"""Matrix products: float64 BLAS with a bound, and sums of integers where that cannot decide."""
+"""Matrix products: BLAS in float64 with an error bound, and exact sums where that is too wide."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from lowp_backends.numpy import decide
-from lowp_backends.numpy.encode import BLOCK, Array, encode
-from lowp_backends.numpy.limbs import settle
+from lowp_backends.shared import LAYER_FORMATS, MATMUL_FORMATS, Array, decide
+from lowp_backends.shared.encode import BLOCK, encode
+from lowp_backends.shared.limbs import reduce_exactly
 from lowp_kernels.plugin import BUILT_IN, FORMATS, Backend, Format, ieee_arithmetic
 
 _ROWS = 128
-
-
-def ieee_product(a: Array, b: Array) -> Array:
-    """a @ b. BLAS may skip a zero factor, and so lose the NaN of its product with an infinity."""
-    is_finite = np.isfinite(a).all() and np.isfinite(b).all()
-    return a @ b if is_finite else np.einsum("ik,kj", a, b)
+"""How many rows of the left matrix are multiplied at once."""
 
 
 def _last_digits(x: Array, axis: int) -> Array:
-    """For each row or column, a power of two that divides all of its elements."""
+    """Return, for each row or column, a power of two that divides all of its elements."""
     fraction, exponent = np.frexp(np.nan_to_num(x, posinf=0, neginf=0))
     digits = (fraction * 2.0**24).astype(np.int32)
     last = np.ldexp((digits & -digits).astype(np.float64), exponent - 24)
@@ -28,24 +22,26 @@ def _last_digits(x: Array, axis: int) -> Array:
 
 
 def _multiply(a: Array, right: Array, out: Array, fmt: Format) -> None:
+    """Write the correctly rounded product of two matrices to `out`."""
     b = right.astype(np.float64)
-    b_sizes, b_digits, count = np.abs(b), _last_digits(b, 0), len(b)
+    b_sizes, b_digits = np.abs(b), _last_digits(b, 0)
+    step = BLOCK // max(len(b), 1) + 1
     for start in range(0, len(a), _ROWS):
         rows = a[start : start + _ROWS].astype(np.float64)
         sizes = np.abs(rows) @ b_sizes
         # If every partial sum fits float64's digits, none is rounded.
         is_exact = sizes <= _last_digits(rows, 1) * b_digits * 2.0**52
-        margin = np.where(is_exact, 0, sizes * (count * decide.ROUNDING))
-        rounded, is_open = decide.enclosed(ieee_product(rows, b), margin, fmt)
+        margin = np.where(is_exact, 0, sizes * (len(b) * decide.ROUNDING))
+        rounded, is_open = decide.enclosed(decide.ieee_product(rows, b), margin, fmt)
         places = np.argwhere(is_open)
-        for first in range(0, len(places), step := BLOCK // max(count, 1) + 1):
+        for first in range(0, len(places), step):
             i, j = places[first : first + step].T
-            rounded[i, j] = encode(settle("sum", rows[i] * b.T[j], fmt), fmt)
+            rounded[i, j] = encode(reduce_exactly("sum", rows[i] * b.T[j], fmt), fmt)
         out[start : start + _ROWS] = rounded
 
 
 @ieee_arithmetic()
-def _matmul(a: Array, b: Array, *, dtype: np.dtype[Any]) -> Array:
+def _matmul(a: Array, b: Array, *, dtype: np.dtype) -> Array:
     left, right = np.atleast_2d(a), b if b.ndim > 1 else b[:, None]
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     out = np.empty((*batch, left.shape[-2], right.shape[-1]), dtype)
@@ -58,13 +54,12 @@ def _matmul(a: Array, b: Array, *, dtype: np.dtype[Any]) -> Array:
 @ieee_arithmetic()
 def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
     a, b = x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), weight.T
-    if bias is not None:
+    if bias is not None:  # It is one more term of each sum, so that there is one rounding.
         a = np.column_stack([a.astype(np.float32), np.ones(len(a), np.float32)])
         b = np.vstack([b.astype(np.float32), bias.astype(np.float32)])
     return _matmul(a, b, dtype=x.dtype).reshape(*x.shape[:-1], len(weight))
 
 
 def register(backend: Backend) -> None:
-    formats = (*decide.LAYER_FORMATS, "float8_e4m3fn", "float8_e5m2")
-    backend.kernel(BUILT_IN["matmul"], dtypes=formats, exact=True)(_matmul)
-    backend.kernel(BUILT_IN["linear"], dtypes=decide.LAYER_FORMATS, exact=True)(_linear)
+    backend.kernel(BUILT_IN["matmul"], dtypes=MATMUL_FORMATS, exact=True)(_matmul)
+    backend.kernel(BUILT_IN["linear"], dtypes=LAYER_FORMATS, exact=True)(_linear)

@@ -3,20 +3,21 @@
 A float64 sum with an error bound decides most results. The others are summed as integers.
 """
 
-import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from lowp_backends.numpy.encode import BLOCK, Array, encode
-from lowp_backends.numpy.limbs import settle, wide_blocks
+from lowp_backends.shared import Array, Shape
+from lowp_backends.shared.encode import BLOCK, bits_differ, encode
+from lowp_backends.shared.limbs import reduce_exactly, wide_blocks
+from lowp_backends.shared.rows import as_rows
 from lowp_kernels.plugin import BUILT_IN, FLOATS, FORMATS, Backend, Format, ieee_arithmetic
 
 
 def _enclose(op: str, rows: Array) -> tuple[Array, Array]:
-    """Two float64 values per row of narrower floats. If they round alike, so does the result."""
-    count, squares = rows.shape[1], op in ("sum_of_squares", "norm")
+    """Return a lower and an upper bound in float64 on the result of each row of narrower floats."""
+    count = rows.shape[1]
+    squares = op in ("sum_of_squares", "norm")
     total, size = np.zeros((2, len(rows)))
     smallest = np.full(len(rows), np.inf)
     for block in wide_blocks(rows):
@@ -30,8 +31,8 @@ def _enclose(op: str, rows: Array) -> tuple[Array, Array]:
     digits = FORMATS[rows.dtype.name].precision * (2 if squares else 1)
     is_exact = ~np.isfinite(total) | (size <= smallest * 2.0 ** (52 - digits))
     additions = min(count, BLOCK) + count // BLOCK + 2
-    reach = np.where(is_exact, 0, size * additions * 2.0**-52)
-    lower, upper = total - reach, total + reach
+    margin = np.where(is_exact, 0, size * additions * 2.0**-52)
+    lower, upper = total - margin, total + margin
     if op in ("sum", "sum_of_squares"):
         return lower, upper
 
@@ -44,33 +45,29 @@ def _enclose(op: str, rows: Array) -> tuple[Array, Array]:
 
 
 def _reduce_rows(op: str, rows: Array, fmt: Format) -> Array:
-    if rows.itemsize == 8:
-        return encode(settle(op, rows, fmt), fmt)
+    if rows.itemsize == 8:  # No bound in float64 could decide a sum of float64.
+        return encode(reduce_exactly(op, rows, fmt), fmt)
     lower, upper = (encode(end, fmt) for end in _enclose(op, rows))
-    word = f"u{lower.itemsize}"
-    undecided = np.flatnonzero(lower.view(word) != upper.view(word))
+    undecided = np.flatnonzero(bits_differ(lower, upper))
     if undecided.size:
-        lower[undecided] = encode(settle(op, rows[undecided], fmt), fmt)
+        lower[undecided] = encode(reduce_exactly(op, rows[undecided], fmt), fmt)
     return lower
 
 
 @ieee_arithmetic()
-def _reduce(op: str, x: Array, *, axis: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def _reduce(op: str, x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
     shape = tuple(1 if index in axis else size for index, size in enumerate(x.shape))
     out = np.empty_like(x, dtype, shape=shape).squeeze(axis)
-    count = math.prod(x.shape[index] for index in axis)
+    rows, _ = as_rows(x, axis)
+    count = rows.shape[1]
     if count == 0:
         out[...] = np.nan if op == "mean" else 0
         return out
-    # With the reduced axes in memory order, the reshape can usually be a view.
-    inner = sorted(axis, key=lambda index: -abs(x.strides[index]))
-    rows = np.moveaxis(x, inner, range(-len(axis), 0)).reshape(out.size, count)
     flat = np.empty(out.size, dtype)
     step = min(max(1, BLOCK // count), 4096)
     for start in range(0, out.size, step):
-        flat[start : start + step] = _reduce_rows(
-            op, rows[start : start + step], FORMATS[dtype.name]
-        )
+        part = slice(start, start + step)
+        flat[part] = _reduce_rows(op, rows[part], FORMATS[dtype.name])
     out[...] = flat.reshape(out.shape)
     return out
 

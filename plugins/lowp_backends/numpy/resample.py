@@ -5,12 +5,13 @@ float64 with an error bound decides most results. The others are summed as integ
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import gmpy2
 import numpy as np
 
-from lowp_backends.numpy.encode import BLOCK, Array, encode, round_rationals
+from lowp_backends.shared import IMAGE_FORMATS, Array, Shape
+from lowp_backends.shared.encode import BLOCK, bits_differ, encode, round_rationals
+from lowp_backends.shared.resampling import Resampling, empty_images, register_resampling
 from lowp_kernels.plugin import (
     BUILT_IN,
     FORMATS,
@@ -18,25 +19,19 @@ from lowp_kernels.plugin import (
     Format,
     Taps,
     ieee_arithmetic,
-    interpolation_taps,
     is_channels_last,
     window_starts,
 )
 
-Shape = tuple[int, ...]
-Scales = tuple[float, ...] | None
-
-_FORMATS = ("bfloat16", "float16", "float32", "float64")
-
 
 def _weigh(values: Array, taps: Sequence[Taps], weights: Sequence[Array]) -> Array:
-    """The separable weighted sum over every axis but the first."""
+    """Take the weighted sums along each axis but the first, the most shrinking one first."""
     for axis in sorted(range(len(taps)), key=lambda a: len(taps[a].index) / values.shape[a + 1]):
         shape = [-1 if other == axis + 1 else 1 for other in range(values.ndim)]
-        total: Any = 0.0
+        total = np.zeros(())
         for index, weight in zip(taps[axis].index.T, weights[axis].T, strict=True):
             terms = values.take(index, axis + 1)
-            terms[(slice(None),) * (axis + 1) + (weight == 0,)] = 0
+            terms[(slice(None),) * (axis + 1) + (weight == 0,)] = 0  # An unused tap may read a NaN.
             terms *= weight.reshape(shape)
             total = np.add(terms, total, out=terms)
         values = total
@@ -44,7 +39,7 @@ def _weigh(values: Array, taps: Sequence[Taps], weights: Sequence[Array]) -> Arr
 
 
 def _enclose(values: Array, taps: Sequence[Taps], fmt: Format) -> tuple[Array, Array]:
-    """Two float64 values per result. If they round alike, so does the result."""
+    """Return a lower and an upper bound in float64 on each result."""
     divisor = math.prod(int(axis.denominator.max()) for axis in taps)
     if divisor <= 2 ** (51 - fmt.precision):
         gain = math.prod(int(np.abs(axis.weight).sum(axis=1).max()) for axis in taps)
@@ -55,17 +50,15 @@ def _enclose(values: Array, taps: Sequence[Taps], fmt: Format) -> tuple[Array, A
             sums /= math.prod(np.ix_(*(axis.denominator.astype(np.float64) for axis in taps)))
             return sums, sums
     weights = [(axis.weight / axis.denominator[:, None]).astype(np.float64) for axis in taps]
-    sums, sizes = (
-        _weigh(values, taps, weights),
-        _weigh(np.abs(values), taps, [*map(np.abs, weights)]),
-    )
+    sums = _weigh(values, taps, weights)
+    sizes = _weigh(np.abs(values), taps, [*map(np.abs, weights)])
     roundings = sum(weight.shape[1] + 4 for weight in weights)
-    reach = np.where(np.isfinite(sums), sizes * roundings * 2.0**-52, 0)
-    return sums - reach, sums + reach
+    margin = np.where(np.isfinite(sums), sizes * roundings * 2.0**-52, 0)
+    return sums - margin, sums + margin
 
 
 def _settle(values: Array, taps: Sequence[Taps], where: Sequence[Array], fmt: Format) -> Array:
-    """The correctly rounded results at some places, held in float64."""
+    """Compute the results at the indices `where` in integers, and round them, in float64."""
     indices = [where[0]]
     weights: Array = np.ones(len(where[0]), object)
     divisors = np.ones(len(where[0]), object)
@@ -89,7 +82,7 @@ def _settle(values: Array, taps: Sequence[Taps], where: Sequence[Array], fmt: Fo
 
 def _resample_planes(planes: Array, taps: Sequence[Taps]) -> Array:
     values, fmt = planes.astype(np.float64), FORMATS[planes.dtype.name]
-    if planes.itemsize == 8:
+    if planes.itemsize == 8:  # No bound in float64 could decide a float64.
         out = np.empty((len(planes), *(len(axis.index) for axis in taps)))
         undecided = np.arange(out.size)
     else:
@@ -97,8 +90,7 @@ def _resample_planes(planes: Array, taps: Sequence[Taps]) -> Array:
         out = encode(lower, fmt)
         if lower is upper:
             return out
-        word = f"u{out.itemsize}"
-        undecided = np.flatnonzero(out.view(word) != encode(upper, fmt).view(word))
+        undecided = np.flatnonzero(bits_differ(out, encode(upper, fmt)))
     step = max(1, BLOCK // math.prod(axis.index.shape[1] for axis in taps))
     for start in range(0, undecided.size, step):
         where = np.unravel_index(undecided[start : start + step], out.shape)
@@ -106,50 +98,20 @@ def _resample_planes(planes: Array, taps: Sequence[Taps]) -> Array:
     return out
 
 
-def _empty_like(x: Array, size: Shape, dtype: Any = None) -> Array:
-    """Channels-last if x is, and otherwise contiguous."""
-    if is_channels_last(x):
-        return np.moveaxis(np.empty((len(x), *size, x.shape[1]), dtype or x.dtype), -1, 1)
-    return np.empty((*x.shape[:2], *size), dtype or x.dtype)
-
-
 @ieee_arithmetic()
-def _resample(x: Array, small: Shape, large: Shape, scales: Scales, **method: Any) -> Array:
-    taps = [
-        interpolation_taps(n, m, scale_factor=scale, **method)
-        for n, m, scale in zip(small, large, scales or [None] * len(small), strict=True)
-    ]
-    out = _empty_like(x, small if method["transpose"] else large)
-    if method["mode"].startswith("nearest") and not method["transpose"]:
+def _resample(x: Array, job: Resampling) -> Array:
+    taps = job.taps()
+    out = empty_images(x, job.result_size, x.dtype, is_channels_last(x))
+    if job.only_copies:
         for axis, table in enumerate(taps, 2):
             x = x.take(table.index[:, 0], axis)
         out[...] = x
         return out
-    step = max(1, BLOCK // max(math.prod(small), math.prod(large)))
+    step = max(1, BLOCK // max(math.prod(job.inputs), math.prod(job.outputs)))
     for image, result in zip(x, out, strict=True):
         for start in range(0, len(image), step):
             result[start : start + step] = _resample_planes(image[start : start + step], taps)
     return out
-
-
-def _interpolate(
-    x: Array, *, size: Shape, scale_factor: Scales, mode: str, align_corners: bool, antialias: bool
-) -> Array:
-    method = {"mode": mode, "align_corners": align_corners, "antialias": antialias}
-    return _resample(x, x.shape[2:], size, scale_factor, **method, transpose=False)
-
-
-def _interpolate_backward(
-    grad: Array,
-    *,
-    input_size: Shape,
-    scale_factor: Scales,
-    mode: str,
-    align_corners: bool,
-    antialias: bool,
-) -> Array:
-    method = {"mode": mode, "align_corners": align_corners, "antialias": antialias}
-    return _resample(grad, input_size[2:], grad.shape[2:], scale_factor, **method, transpose=True)
 
 
 @ieee_arithmetic()
@@ -162,7 +124,8 @@ def _max_pool(
     corners = tops[..., None] * width + lefts[..., None, :]
     flat = x.reshape(images, channels, height * width)
     planes = np.ix_(range(images), range(channels), [0], [0])[:2]
-    winners, best = _empty_like(x, output_size, np.int64), np.full(corners.shape, -np.inf)
+    best = np.full(corners.shape, -np.inf)
+    winners = empty_images(x, output_size, np.dtype(np.int64), is_channels_last(x))
     winners[...] = corners
     for i, j in np.ndindex(kernel_size):
         places = corners + (i * width + j)
@@ -170,16 +133,12 @@ def _max_pool(
         wins = (values > best) | (np.isnan(values) & ~np.isnan(best))
         np.copyto(best, values, where=wins)
         np.copyto(winners, places, where=wins)
-    out = _empty_like(x, output_size)
+    out = empty_images(x, output_size, x.dtype, is_channels_last(x))
     out[...] = flat[(*planes, winners)]
     return (out, winners) if return_indices else out
 
 
 def register(backend: Backend) -> None:
-    backend.kernel(BUILT_IN["interpolate"], dtypes=(*_FORMATS, "uint8"), exact=True)(_interpolate)
-    backend.kernel(BUILT_IN["interpolate_backward"], dtypes=_FORMATS, exact=True)(
-        _interpolate_backward
-    )
-    backend.kernel(BUILT_IN["fractional_max_pool2d"], dtypes=(*_FORMATS, "uint8"), exact=True)(
-        _max_pool
-    )
+    register_resampling(backend, _resample)
+    formats = *IMAGE_FORMATS, "uint8"
+    backend.kernel(BUILT_IN["fractional_max_pool2d"], dtypes=formats, exact=True)(_max_pool)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from lowp_backends.numpy.encode import Array, spacing_at
+from lowp_backends.shared import Array
+from lowp_backends.shared.encode import spacing_at
 from lowp_kernels.plugin import Format
 
 
 def seeded_noise(seed: int, index: Array) -> Array:
-    """16 bits for each uint64 index."""
+    """Make 16 bits of noise for each uint64 index: SplitMix64, then MurmurHash3's finalizer."""
     key = ((index >> 33) + 1) * 0x9E3779B97F4A7C15 + np.uint64(seed)
     key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9
     key = (key ^ key >> 27) * 0x94D049BB133111EB
@@ -19,7 +20,12 @@ def seeded_noise(seed: int, index: Array) -> Array:
 
 
 def round_by_noise(x: Array, truncated: Array, noise: Array, fmt: Format) -> Array:
-    """In float64, with no upper limit. `truncated` is x as float64, rounded toward zero."""
+    """Round x to the format's spacing: up in size if the dropped part plus the noise carries.
+
+    `truncated` is x in float64, rounded toward zero. The result is in float64, and may be past the
+    format's largest value.
+    """
+    # The magnitude is size * 2**exponent, with `size` an integer.
     if x.dtype.kind in "iu":
         size = np.abs(x if x.itemsize == 8 else x.astype(np.int64)).view(np.uint64)
         exponent = np.zeros(x.shape, np.int32)

@@ -1,20 +1,16 @@
-"""Private. NumPy as a peer: each op is written as its users write it, and promises nothing.
+"""NumPy as a peer: each op is written as its users write it, and promises nothing.
 
 bfloat16 and float8 run the loops of ml_dtypes. NumPy has no erf, so that one is SciPy's.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
+from lowp_backends.shared import Array, Shape
 from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend, Format
-
-Array = NDArray[Any]
-Axes = tuple[int, ...]
 
 _versions = f"NumPy {np.__version__}, ml_dtypes {ml_dtypes.__version__}"
 backend = Backend("numpy-native", description=f"NumPy's own functions: {_versions}")
@@ -23,7 +19,7 @@ _quietly = np.errstate(all="ignore")
 
 @backend.kernel(BUILT_IN["cast"], dtypes=BUILT_IN["cast"].dtypes)
 @_quietly
-def _cast(x: Array, *, dtype: np.dtype[Any] | Format) -> Array:
+def _cast(x: Array, *, dtype: np.dtype | Format) -> Array:
     if isinstance(dtype, Format):
         raise NotImplementedError(f"NumPy has no {dtype.name}")
     try:
@@ -32,33 +28,33 @@ def _cast(x: Array, *, dtype: np.dtype[Any] | Format) -> Array:
         raise NotImplementedError(error) from None
 
 
-def _asked(x: Array, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
-    """Left to itself, NumPy takes the mean of float16 in float32."""
+def _dtype_argument(x: Array, dtype: np.dtype) -> np.dtype | None:
+    """Return the `dtype` that a user would pass. With none, NumPy averages float16 in float32."""
     return None if dtype == x.dtype else dtype
 
 
 @backend.kernel(BUILT_IN["sum"], dtypes=FLOATS)
 @_quietly
-def _sum(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
+def _sum(x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
     return x.sum(axis, dtype)
 
 
 @backend.kernel(BUILT_IN["mean"], dtypes=FLOATS)
 @_quietly
-def _mean(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
-    return np.asarray(x.mean(axis, _asked(x, dtype)), dtype)
+def _mean(x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
+    return np.asarray(x.mean(axis, _dtype_argument(x, dtype)), dtype)
 
 
 @backend.kernel(BUILT_IN["sum_of_squares"], dtypes=FLOATS)
 @_quietly
-def _sum_of_squares(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
+def _sum_of_squares(x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
     return np.square(x.astype(dtype, copy=False)).sum(axis)
 
 
 @backend.kernel(BUILT_IN["norm"], dtypes=FLOATS)
 @_quietly
-def _norm(x: Array, *, axis: Axes, dtype: np.dtype[Any]) -> Array:
-    # This is what `vector_norm` does, which NumPy 1 lacks.
+def _norm(x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
+    # This is what `vector_norm` does, which the NumPy 1 that `lowp releases` measures lacks.
     front = np.moveaxis(x.astype(dtype, copy=False), axis, range(len(axis)))
     terms = front.reshape(math.prod(front.shape[: len(axis)]), *front.shape[len(axis) :])
     return np.asarray(np.linalg.norm(terms, axis=0), dtype)
@@ -71,7 +67,7 @@ def _erf(x: Array) -> Array:
 
 
 def _kernel(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Some of these return a wider format, which is then cast back."""
+    """Wrap a function so that it returns its operands' format, where NumPy gives a wider one."""
     return _quietly(lambda *operands: np.asarray(function(*operands), operands[0].dtype))
 
 

@@ -1,34 +1,33 @@
-"""Private. ONNX Runtime's float32 softmax and norms as peers, each as a model of one node."""
+"""ONNX Runtime's float32 softmax and norms as peers, each as a model of one node."""
 
 from functools import lru_cache, partial
 from importlib.util import find_spec
-from typing import Any
 
 if not (find_spec("onnxruntime") and find_spec("onnx")):
     raise ImportError("ONNX Runtime is not installed: pip install onnxruntime onnx")
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
+from lowp_backends.shared import Array, Shape
 from lowp_kernels.plugin import BUILT_IN, Backend, get_num_threads
-
-Array = NDArray[Any]
 
 backend = Backend("onnxruntime", description=f"ONNX Runtime {onnxruntime.__version__}")
 onnxruntime.disable_telemetry_events()
 
 
 @lru_cache(maxsize=8)
-def _session(node: str, names: tuple[str, ...], threads: int, **attributes: Any) -> Any:
+def _session(
+    node: str, names: tuple[str, ...], threads: int, **attributes: float
+) -> onnxruntime.InferenceSession:
+    """Build a model of one node, whose inputs have these names, and a session that runs it."""
     inputs, outputs = (
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in group]
         for group in (names, ["y"])
     )
-    graph = helper.make_graph(
-        [helper.make_node(node, names, ["y"], **attributes)], node, inputs, outputs
-    )
+    nodes = [helper.make_node(node, names, ["y"], **attributes)]  # type: ignore[arg-type]
+    graph = helper.make_graph(nodes, node, inputs, outputs)
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 23)])
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -39,7 +38,7 @@ def _session(node: str, names: tuple[str, ...], threads: int, **attributes: Any)
     )
 
 
-def _run(node: str, *operands: Array | None, **attributes: Any) -> Array:
+def _run(node: str, *operands: Array | None, **attributes: float) -> Array:
     given = {f"x{n}": x for n, x in enumerate(operands) if x is not None}
     if not all(x.size and x.ndim for x in given.values()):
         raise NotImplementedError("ONNX Runtime needs an axis, and an element")
@@ -56,7 +55,7 @@ def _norm(
     weight: Array | None,
     bias: Array | None,
     *,
-    normalized_shape: Any,
+    normalized_shape: Shape,
     eps: float,
 ) -> Array:
     scale = np.ones(normalized_shape, x.dtype) if weight is None else weight
@@ -69,5 +68,5 @@ backend.kernel(BUILT_IN["layer_norm"], dtypes=["float32"])(partial(_norm, "Layer
 
 
 @backend.kernel(BUILT_IN["rms_norm"], dtypes=["float32"])
-def _rms_norm(x: Array, weight: Array | None, *, normalized_shape: Any, eps: float) -> Array:
+def _rms_norm(x: Array, weight: Array | None, *, normalized_shape: Shape, eps: float) -> Array:
     return _norm("RMSNormalization", x, weight, None, normalized_shape=normalized_shape, eps=eps)

@@ -1,15 +1,14 @@
-"""Private. OpenCV's resize as a peer, for the calls where it defines the same result."""
+"""OpenCV's resize as a peer, for the calls where it defines the same result."""
 
 from importlib.util import find_spec
-from typing import Any
 
 if find_spec("cv2") is None:
     raise ImportError("OpenCV is not installed: pip install opencv-python-headless")
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
+from lowp_backends.shared import Array, Shape
 from lowp_kernels.plugin import BUILT_IN, Backend, get_num_threads
 
 backend = Backend("opencv", description=f"OpenCV {cv2.__version__}")
@@ -24,7 +23,7 @@ _FLAGS = {
 
 
 @backend.kernel(BUILT_IN["interpolate"], dtypes=["uint8", "float32", "float64"])
-def _interpolate(x: NDArray[Any], *, size: tuple[int, ...], mode: str) -> NDArray[Any]:
+def _interpolate(x: Array, *, size: Shape, mode: str) -> Array:
     if x.ndim != 4:
         raise NotImplementedError("OpenCV resizes in two dimensions only")
     if mode == "area" and (x.shape[2] % size[0] or x.shape[3] % size[1]):

@@ -1,19 +1,18 @@
-"""Private. Pillow's resize as a peer, for the calls where it defines the same result.
+"""Pillow's resize as a peer, for the calls where it defines the same result.
 
 Its times include the copies between arrays and Pillow's own images.
 """
 
 from importlib.util import find_spec
-from typing import Any
 
 if find_spec("PIL") is None:
     raise ImportError("Pillow is not installed: pip install pillow")
 
 import numpy as np
 import PIL
-from numpy.typing import NDArray
 from PIL import Image
 
+from lowp_backends.shared import Array, Shape
 from lowp_kernels.plugin import BUILT_IN, Backend
 
 backend = Backend("pillow", description=f"Pillow {PIL.__version__}")
@@ -26,13 +25,11 @@ _FILTERS = {
 
 
 @backend.kernel(BUILT_IN["interpolate"], dtypes=["uint8", "float32"])
-def _interpolate(
-    x: NDArray[Any], *, size: tuple[int, ...], mode: str, antialias: bool
-) -> NDArray[Any]:
+def _interpolate(x: Array, *, size: Shape, mode: str, antialias: bool) -> Array:
     if x.ndim != 4 or (mode, antialias) not in _FILTERS:
         raise NotImplementedError("Pillow has only 2-d nearest-exact and the antialiased modes")
 
-    def resize(array: NDArray[Any]) -> NDArray[Any]:
+    def resize(array: Array) -> Array:
         return np.asarray(
             Image.fromarray(array).resize((size[1], size[0]), _FILTERS[mode, antialias])
         )

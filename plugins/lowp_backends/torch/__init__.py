@@ -1,4 +1,4 @@
-"""Private. PyTorch as a peer: each op is written as its users write it, and promises nothing."""
+"""PyTorch as a peer: each op is written as its users write it, and promises nothing."""
 
 from importlib.util import find_spec
 
@@ -9,6 +9,7 @@ if find_spec("torch") is None:
 
 
 def make_backend(name: str, device: str) -> Backend:
+    """Make the backend whose kernels are torch's functions on this kind of device."""
     import torch
 
     from lowp_backends.torch import cast, elementwise, layers, reductions, resample

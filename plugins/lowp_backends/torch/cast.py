@@ -1,4 +1,4 @@
-"""Casts. torch has no choice of rounding or of saturation."""
+"""The torch peer's cast. torch has no choice of rounding or of saturation."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""The math functions and arithmetic. torch has none of them in float8."""
+"""The torch peer's math functions and arithmetic. torch has none of them in float8."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ _NAMES = (
 
 
 def _kernel(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    """torch's functions have no signature that Python can read."""
+    """Wrap a function of torch's, which has no signature that `Backend.kernel` could read."""
     return lambda *operands: function(*operands)
 
 

@@ -1,4 +1,4 @@
-"""Softmax, the norms, the activations, matrix products and attention."""
+"""The torch peer's softmax, norms, activations, matrix products and attention."""
 
 from collections.abc import Callable
 
@@ -6,39 +6,42 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lowp_backends.torch.reductions import Axes, or_new_axis
+from lowp_backends.shared import LAYER_FORMATS, Shape
+from lowp_backends.torch.reductions import or_new_axis
 from lowp_kernels.plugin import BUILT_IN, Backend
 
 
-def _logsumexp(x: Tensor, *, axis: Axes) -> Tensor:
+def _logsumexp(x: Tensor, *, axis: Shape) -> Tensor:
     return torch.logsumexp(*or_new_axis(x, axis))
 
 
-def _var(x: Tensor, *, axis: Axes, correction: float) -> Tensor:
+def _var(x: Tensor, *, axis: Shape, correction: float) -> Tensor:
     return torch.var(*or_new_axis(x, axis), correction=correction)
 
 
-def _alike(weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
-    """torch wants both in one format."""
+def _in_one_format(
+    weight: Tensor | None, bias: Tensor | None
+) -> tuple[Tensor | None, Tensor | None]:
+    """Bring a weight and a bias to one format, as torch requires."""
     if weight is None or bias is None or weight.dtype == bias.dtype:
         return weight, bias
     return weight.float(), bias.float()
 
 
 def _layer_norm(
-    x: Tensor, weight: Tensor | None, bias: Tensor | None, *, normalized_shape: Axes, eps: float
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, *, normalized_shape: Shape, eps: float
 ) -> Tensor:
-    return functional.layer_norm(x, normalized_shape, *_alike(weight, bias), eps)
+    return functional.layer_norm(x, normalized_shape, *_in_one_format(weight, bias), eps)
 
 
-def _rms_norm(x: Tensor, weight: Tensor | None, *, normalized_shape: Axes, eps: float) -> Tensor:
+def _rms_norm(x: Tensor, weight: Tensor | None, *, normalized_shape: Shape, eps: float) -> Tensor:
     return functional.rms_norm(x, list(normalized_shape), weight, eps)
 
 
 def _group_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, num_groups: int, eps: float
 ) -> Tensor:
-    return functional.group_norm(x, num_groups, *_alike(weight, bias), eps)
+    return functional.group_norm(x, num_groups, *_in_one_format(weight, bias), eps)
 
 
 def _matmul(a: Tensor, b: Tensor, *, dtype: torch.dtype) -> Tensor:
@@ -82,5 +85,5 @@ _KERNELS: dict[str, Callable[..., Tensor]] = {
 
 def register(backend: Backend) -> None:
     for name, kernel in _KERNELS.items():
-        backend.kernel(BUILT_IN[name], dtypes=["bfloat16", "float16", "float32"])(kernel)
+        backend.kernel(BUILT_IN[name], dtypes=LAYER_FORMATS)(kernel)
     backend.kernel(BUILT_IN["matmul"], dtypes=["float8_e4m3fn", "float8_e5m2"])(_matmul)

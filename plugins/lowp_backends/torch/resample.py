@@ -1,34 +1,26 @@
-"""Interpolation, its backward pass as autograd calls it, and fractional max pooling."""
-
-from typing import Any
+"""The torch peer's interpolation, its backward pass as autograd calls it, and max pooling."""
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
+from lowp_backends.shared import IMAGE_FORMATS, Shape
+from lowp_backends.shared.resampling import Scales
 from lowp_kernels.plugin import BUILT_IN, Backend
 
-Shape = tuple[int, ...]
-Scales = tuple[float, ...] | None
-
-_FORMATS = ("bfloat16", "float16", "float32", "float64")
 _WEIGHTED = ("linear", "bilinear", "bicubic", "trilinear")
+"""The modes for which torch takes `align_corners`."""
 
 
 def _interpolate(
-    x: torch.Tensor,
-    *,
-    size: Shape,
-    scale_factor: Scales,
-    mode: str,
-    align_corners: bool,
-    antialias: bool,
-) -> torch.Tensor:
+    x: Tensor, *, size: Shape, scale_factor: Scales, mode: str, align_corners: bool, antialias: bool
+) -> Tensor:
     aligned = align_corners if mode in _WEIGHTED else None
     given = None if scale_factor else size
     return functional.interpolate(x, given, scale_factor, mode, aligned, antialias=antialias)
 
 
-def _area_backward(grad: torch.Tensor, input_size: Shape) -> torch.Tensor:
+def _area_backward(grad: Tensor, input_size: Shape) -> Tensor:
     if grad.ndim == 3:
         return _area_backward(grad.unsqueeze(2), (*input_size[:2], 1, input_size[2])).squeeze(2)
     kernel = getattr(torch.ops.aten, f"_adaptive_avg_pool{grad.ndim - 2}d_backward")
@@ -36,30 +28,31 @@ def _area_backward(grad: torch.Tensor, input_size: Shape) -> torch.Tensor:
 
 
 def _interpolate_backward(
-    grad: torch.Tensor,
+    grad: Tensor,
     *,
     input_size: Shape,
     scale_factor: Scales,
     mode: str,
     align_corners: bool,
     antialias: bool,
-) -> torch.Tensor:
+) -> Tensor:
     if mode == "area":
         return _area_backward(grad, input_size)
-    name = f"upsample_{mode.replace('-', '_')}{grad.ndim - 2}d{'_aa' * antialias}_backward"
-    kernel = getattr(torch.ops.aten, "_" * (antialias or mode == "nearest-exact") + name)
+    prefix = "_" if antialias or mode == "nearest-exact" else ""
+    name = f"upsample_{mode.replace('-', '_')}{grad.ndim - 2}d{'_aa' if antialias else ''}"
+    kernel = getattr(torch.ops.aten, f"{prefix}{name}_backward")
     aligned = [align_corners] if mode in _WEIGHTED else []
     return kernel(grad, grad.shape[2:], input_size, *aligned, *(scale_factor or ()))
 
 
 def _max_pool(
-    x: torch.Tensor,
+    x: Tensor,
     *,
-    kernel_size: Any,
-    output_size: Any,
-    samples: torch.Tensor,
-    return_indices: Any,
-) -> Any:
+    kernel_size: tuple[int, int],
+    output_size: tuple[int, int],
+    samples: Tensor,
+    return_indices: bool,
+) -> Tensor | tuple[Tensor, Tensor]:
     # torch takes the samples in the input's format only.
     return functional.fractional_max_pool2d(
         x, kernel_size, output_size, None, return_indices, samples.to(x.dtype)
@@ -67,6 +60,6 @@ def _max_pool(
 
 
 def register(backend: Backend) -> None:
-    backend.kernel(BUILT_IN["interpolate"], dtypes=(*_FORMATS, "uint8"))(_interpolate)
-    backend.kernel(BUILT_IN["interpolate_backward"], dtypes=_FORMATS)(_interpolate_backward)
-    backend.kernel(BUILT_IN["fractional_max_pool2d"], dtypes=_FORMATS)(_max_pool)
+    backend.kernel(BUILT_IN["interpolate"], dtypes=(*IMAGE_FORMATS, "uint8"))(_interpolate)
+    backend.kernel(BUILT_IN["interpolate_backward"], dtypes=IMAGE_FORMATS)(_interpolate_backward)
+    backend.kernel(BUILT_IN["fractional_max_pool2d"], dtypes=IMAGE_FORMATS)(_max_pool)

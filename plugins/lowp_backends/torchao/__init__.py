@@ -1,4 +1,4 @@
-"""Private. torchao's eager quantizers as a peer. It promises nothing.
+"""torchao's eager quantizers as a peer. It promises nothing.
 
 torchao takes seconds to import, so that waits for a kernel's first call.
 """
@@ -8,7 +8,7 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
-from typing import Any
+from types import ModuleType
 
 from lowp_kernels.plugin import BUILT_IN, Backend, Quantized, scheme_of
 
@@ -29,13 +29,13 @@ _ELEMENTS = {
 
 
 @cache
-def _module(name: str) -> Any:
+def _module(name: str) -> ModuleType:
     logging.getLogger("torchao").setLevel(logging.ERROR)  # It warns of each CUDA library it lacks.
     return import_module(f"torchao.prototype.mx_formats.{name}")
 
 
-def _require(scheme: str, length: int, known: bool) -> None:
-    if not known:
+def _require(scheme: str, length: int, has_function: bool) -> None:
+    if not has_function:
         raise NotImplementedError(f"torchao has no such function for {scheme}")
     if not length or length % (scheme_of(scheme).block or 1):
         raise NotImplementedError("torchao takes whole blocks only")
@@ -46,22 +46,19 @@ def _quantize(
     x: torch.Tensor, *, scheme: str, axis: int, scale_rounding: str, tensor_scale: float | None
 ) -> tuple[torch.Tensor, ...]:
     _require(scheme, x.shape[axis], scheme in (*_ELEMENTS, "nvfp4"))
-    rows, more = x.movedim(axis, -1).contiguous(), []
+    rows = x.movedim(axis, -1).contiguous()
     if scheme == "nvfp4":
         nvfp4 = _module("nvfp4_tensor")
         if tensor_scale is None:
-            more = [nvfp4.per_tensor_amax_to_scale(rows.abs().max())]
+            overall_scale = nvfp4.per_tensor_amax_to_scale(rows.abs().max())
         else:
-            more = [torch.tensor(tensor_scale, dtype=torch.float32)]
-        scales, data = nvfp4.nvfp4_quantize(rows.reshape(-1, x.shape[axis]), 16, *more)
+            overall_scale = torch.tensor(tensor_scale, dtype=torch.float32)
+        parts = nvfp4.nvfp4_quantize(rows.reshape(-1, x.shape[axis]), 16, overall_scale)
     else:
         mx = _module("mx_tensor")
-        scales, data = mx.to_mx(
-            rows, _ELEMENTS[scheme], 32, mx.ScaleCalculationMode(scale_rounding)
-        )
-    return *(
-        y.reshape(*rows.shape[:-1], y.shape[-1]).movedim(-1, axis) for y in (scales, data)
-    ), *more
+        parts = mx.to_mx(rows, _ELEMENTS[scheme], 32, mx.ScaleCalculationMode(scale_rounding))
+    scales, packed = (y.reshape(*rows.shape[:-1], y.shape[-1]).movedim(-1, axis) for y in parts)
+    return (scales, packed, overall_scale) if scheme == "nvfp4" else (scales, packed)
 
 
 @backend.kernel(BUILT_IN["dequantize"], dtypes=["bfloat16", "float32"])

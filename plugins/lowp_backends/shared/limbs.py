@@ -1,32 +1,40 @@
-"""Reductions with no rounding but the last: terms are added into integer limbs."""
+"""Sums of rows with no rounding but the last.
+
+Each float is an integer times a power of two. That integer is cut into pieces, and each piece is
+added to the *limb*, a 16-bit column of one long fixed-point number, in which it starts.
+"""
 
 from collections.abc import Iterator
 
 import gmpy2
 import numpy as np
 
-from lowp_backends.numpy.encode import BLOCK, Array, round_rationals, rounding_context
+from lowp_backends.shared import Array
+from lowp_backends.shared.encode import BLOCK, round_rationals, rounding_context
 from lowp_kernels.plugin import Format
 
 # A piece has at most 27 bits, and 42 once shifted within its limb. A block adds at most 2^17
 # pieces to a limb, so int64 holds the sum.
-_LIMB_BITS, _PIECE_BITS = 16, 27
+_LIMB_BITS = 16
+_PIECE_BITS = 27
 _UNIT = -1074 - 53
 """No float64, written as a 53-bit integer times a power of two, has a lower exponent."""
 
 
 def wide_blocks(rows: Array) -> Iterator[Array]:
+    """Yield the matrix in float64, a block of columns at a time."""
     for start in range(0, rows.shape[1], BLOCK):
         yield rows[:, start : start + BLOCK].astype(np.float64)
 
 
 def _split(digits: Array, position: Array) -> list[tuple[Array, Array]]:
+    """Cut integers into a low and a high piece, each with the position of its last bit."""
     low = digits & ((1 << _PIECE_BITS) - 1)
     return [(low, position), (digits >> _PIECE_BITS, position + _PIECE_BITS)]
 
 
 def _sum_block(block: Array, squares: bool) -> Array:
-    """Each row's sum as a Python integer, in units of 2**_UNIT or of its square."""
+    """Return each row's sum as a Python integer, in units of 2**_UNIT or of its square."""
     fraction, exponent = np.frexp(block)
     pieces = _split((fraction * 2.0**53).astype(np.int64), exponent.astype(np.int64) - 53 - _UNIT)
     if squares:
@@ -50,17 +58,21 @@ def _sum_block(block: Array, squares: bool) -> Array:
 
 
 def exact_sums(rows: Array, squares: bool = False) -> Array:
-    """Each row's sum, or its sum of squares, as a rational. The rows must be finite."""
+    """Return each finite row's sum, or its sum of squares, as a rational."""
     totals = np.zeros(len(rows), object)
     for block in wide_blocks(rows):
         totals += _sum_block(block, squares)
     return totals * gmpy2.mpq(1, 1 << -_UNIT * (2 if squares else 1))
 
 
-def settle(op: str, rows: Array, fmt: Format) -> Array:
-    """Each row's correctly rounded result, held in float64."""
+def reduce_exactly(op: str, rows: Array, fmt: Format) -> Array:
+    """Reduce each row, round it to the format, and return the results in float64.
+
+    `op` is "sum", "mean", "sum_of_squares" or "norm".
+    """
     squares = op in ("sum_of_squares", "norm")
-    special, totals = np.zeros(len(rows)), np.zeros(len(rows), object)
+    special = np.zeros(len(rows))  # The sum of the infinities and NaNs.
+    totals = np.zeros(len(rows), object)
     for block in wide_blocks(rows):
         finite = np.isfinite(block)
         if not finite.all():

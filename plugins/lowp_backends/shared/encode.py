@@ -1,27 +1,24 @@
-"""float64 values and rationals to any format, in one rounding."""
+"""The rounding of float64 values and of rationals to any format, in one step."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import gmpy2
 import numpy as np
-from numpy.typing import NDArray
 
+from lowp_backends.shared import Array
 from lowp_kernels.plugin import FLOATS, Format
 
-Array = NDArray[Any]
-
 BLOCK = 1 << 15
-"""Elements handled at once, so that temporaries stay in cache."""
+"""How many elements are handled at once, so that temporaries stay in cache."""
 
 
 def spacing_at(values: Array, fmt: Format) -> Array:
-    """The exponent of the format's last digit at each value."""
+    """Return the exponent of the format's last digit at each value."""
     return np.frexp(np.fmax(np.abs(values), 2.0**fmt.min_exponent))[1] - fmt.precision
 
 
-def _by_value(values: Array, fmt: Format, toward_zero: bool) -> Array:
-    """For any format: the rounding is done in float64, so that the conversion has none left."""
+def _encode_by_value(values: Array, fmt: Format, toward_zero: bool) -> Array:
+    """Round to any format in float64 arithmetic, so that the final conversion is exact."""
     spacing = spacing_at(values, fmt)
     digits = (np.trunc if toward_zero else np.rint)(np.ldexp(np.abs(values), -spacing))
     size = np.ldexp(np.maximum(digits, values > 0) if fmt._lacks == "zero" else digits, spacing)
@@ -33,23 +30,13 @@ def _by_value(values: Array, fmt: Format, toward_zero: bool) -> Array:
     return signed.astype(fmt.dtype)
 
 
-def encode(
-    values: Array, fmt: Format, *, toward_zero: bool = False, saturate: bool = False
-) -> Array:
-    if fmt.name == "uint8":
-        clamped = np.fmin(np.fmax(values, 0), fmt.max_value)
-        return np.asarray(clamped if toward_zero else np.rint(clamped)).astype(np.uint8)
-    if saturate:
-        values = np.clip(values, -fmt.max_value, fmt.max_value)
-    if fmt.name == "float64":
-        return values
-    if fmt.name not in FLOATS:
-        return _by_value(values, fmt, toward_zero)
-
+def _encode_by_bits(values: Array, fmt: Format, toward_zero: bool) -> Array:
+    """Round to a format of `FLOATS` by building its bit patterns, which is quicker."""
     word = np.dtype(f"u{fmt.dtype.itemsize}")
     sign_bit = 1 << (8 * word.itemsize - 1)
     max_code = int(np.array(fmt.max_value, fmt.dtype).view(word))
-    dropped, smallest_normal = 53 - fmt.precision, (fmt.min_exponent + 1023) << 52
+    dropped = 53 - fmt.precision
+    smallest_normal = (fmt.min_exponent + 1023) << 52  # As the bits of a float64.
 
     size = np.fmin(np.abs(values), 2 * fmt.max_value)
     binade = np.maximum(size.view(np.int64) & (0x7FF << 52), smallest_normal)
@@ -68,14 +55,39 @@ def encode(
     return codes.view(fmt.dtype)
 
 
-def rounding_context(fmt: Format) -> Any:
-    """With no upper limit on the exponent, an overflow stays a number for encode() to judge."""
+def encode(
+    values: Array, fmt: Format, *, toward_zero: bool = False, saturate: bool = False
+) -> Array:
+    """Round float64 values to the format: to nearest even, unless `toward_zero`."""
+    if fmt.name == "uint8":
+        clamped = np.fmin(np.fmax(values, 0), fmt.max_value)
+        return np.asarray(clamped if toward_zero else np.rint(clamped)).astype(np.uint8)
+    if saturate:
+        values = np.clip(values, -fmt.max_value, fmt.max_value)
+    if fmt.name == "float64":
+        return values
+    if fmt.name not in FLOATS:
+        return _encode_by_value(values, fmt, toward_zero)
+    return _encode_by_bits(values, fmt, toward_zero)
+
+
+def bits_differ(a: Array, b: Array) -> Array:
+    """Compare bit patterns, so that -0 differs from +0 and a NaN equals itself."""
+    word = f"u{a.itemsize}"
+    return a.view(word) != b.view(word)
+
+
+def rounding_context(fmt: Format) -> gmpy2.context:
+    """Make an MPFR context that rounds as the format does, subnormals included.
+
+    It has no upper limit on the exponent: an overflow stays a number, for `encode` to judge.
+    """
     lowest = fmt.min_exponent - fmt.precision + 2
     return gmpy2.context(precision=fmt.precision, emin=lowest, subnormalize=True)
 
 
-def round_rationals(values: Iterable[Any], fmt: Format) -> Array:
-    """gmpy2 rationals, correctly rounded and held in float64."""
+def round_rationals(values: Iterable[gmpy2.mpq], fmt: Format) -> Array:
+    """Round rationals to the format, and return them in float64."""
     if fmt.name == "uint8":
         return np.array([float(round(value)) for value in values])
     context = rounding_context(fmt)
@@ -83,7 +95,7 @@ def round_rationals(values: Iterable[Any], fmt: Format) -> Array:
 
 
 def add_with_error(a: Array, b: Array) -> tuple[Array, Array]:
-    """The rounded sum, and exactly what the rounding lost."""
+    """Return the rounded sum, and exactly what the rounding lost (Knuth's TwoSum)."""
     total = a + b
     taken = total - a
     return total, (a - (total - taken)) + (b - taken)

@@ -1,24 +1,24 @@
-"""Softmax, log-softmax and log-sum-exp."""
+"""Softmax, log-softmax and log-sum-exp of rows, correctly rounded in the stages of decide.py."""
 
 import math
 from collections.abc import Iterator
 from functools import cache, partial
-from typing import Any
 
 import gmpy2
 import numpy as np
 
-from lowp_backends.numpy import decide
-from lowp_backends.numpy.decide import LIBRARY, ROUNDING
-from lowp_backends.numpy.encode import Array, add_with_error, encode
-from lowp_kernels.plugin import BUILT_IN, FORMATS, Backend, Format, ieee_arithmetic
+from lowp_backends.shared import Array, decide
+from lowp_backends.shared.decide import LIBRARY, ROUNDING
+from lowp_backends.shared.encode import add_with_error, encode
+from lowp_kernels.plugin import FORMATS, Format, ieee_arithmetic
 
 _DEEPEST = 600.0
 """A term further below the largest counts as this far. All that matters is that it is not zero."""
 
 
 def _settle(op: str, x: Array, fmt: Format, row: int, columns: list[int]) -> Iterator[float]:
-    distinct, counts = (one.tolist() for one in np.unique(x[row], return_counts=True))
+    """Compute some columns of one row in MPFR. Equal elements are computed once."""
+    distinct, counts = (y.tolist() for y in np.unique(x[row], return_counts=True))
     if distinct[0] == -math.inf:
         del distinct[0], counts[0]
     powers = list(map(gmpy2.mpq, distinct))
@@ -28,16 +28,19 @@ def _settle(op: str, x: Array, fmt: Format, row: int, columns: list[int]) -> Ite
     )
     logarithm = gmpy2.log(total)
 
-    def against_sum(power: Any, share: Any) -> int:
+    def against_sum(power: gmpy2.mpq, share: gmpy2.mpq) -> int:
+        """Return the sign of e^power less `share` times the sum of e^x over the row."""
         return decide.sign_of_series([1, *(-share * n for n in counts)], [power, *powers])
 
     @cache
-    def result(own: Any) -> float:
+    def result(element: gmpy2.mpq) -> float:
         if op == "softmax":
             return decide.round_precise(
-                gmpy2.exp(own - top) / total, fmt, partial(against_sum, own)
+                gmpy2.exp(element - top) / total, fmt, partial(against_sum, element)
             )
-        return decide.round_precise(own - top - logarithm, fmt, lambda y: against_sum(own - y, 1))
+        return decide.round_precise(
+            element - top - logarithm, fmt, lambda y: against_sum(element - y, 1)
+        )
 
     if op == "logsumexp":
         return iter([decide.round_precise(top + logarithm, fmt, lambda y: -against_sum(y, 1))])
@@ -45,7 +48,7 @@ def _settle(op: str, x: Array, fmt: Format, row: int, columns: list[int]) -> Ite
 
 
 def _of_infinite_rows(op: str, x: Array, top: Array) -> Array:
-    """The results of rows whose largest value is not finite: their limits, or else NaN."""
+    """Compute the rows whose largest value is not finite: limits, or else NaN."""
     if op == "logsumexp":
         return top
     is_alone = ((x == np.inf).sum(axis=1, keepdims=True) == 1) & (top == np.inf)
@@ -54,6 +57,10 @@ def _of_infinite_rows(op: str, x: Array, top: Array) -> Array:
 
 
 def _enclose(op: str, x: Array, top: Array, fmt: Format) -> tuple[Array, Array]:
+    """Compute in float64 with an error bound. Return the results, and which are open.
+
+    The sum's largest term is exactly 1. It is kept apart from the `rest`, which it would swamp.
+    """
     shifted, lost = add_with_error(x, -top)
     depth = np.minimum(-shifted, _DEEPEST)
     powers = np.where(x == -np.inf, 0, np.exp(-depth))
@@ -71,36 +78,15 @@ def _enclose(op: str, x: Array, top: Array, fmt: Format) -> tuple[Array, Array]:
 
 
 @ieee_arithmetic()
-def of_rows(op: str, rows: Array) -> Array:
-    """For a matrix with at least one column."""
+def softmax_of_rows(op: str, rows: Array) -> Array:
+    """Compute "softmax", "log_softmax" or "logsumexp" of each row. No row may be empty."""
     fmt = FORMATS[rows.dtype.name]
     out = np.empty((len(rows), 1 if op == "logsumexp" else rows.shape[1]), rows.dtype)
-    for part, x in decide.wide_rows(rows):
+    for part, (x,) in decide.wide_rows(rows):
         top = x.max(axis=1, keepdims=True)
         rounded, is_open = _enclose(op, x, top, fmt)
-        if (is_odd := ~np.isfinite(top[:, 0])).any():
-            rounded[is_odd] = encode(_of_infinite_rows(op, x[is_odd], top[is_odd]), fmt)
-            is_open[is_odd] = False
-        out[part] = decide.with_open_settled((rounded, is_open), partial(_settle, op, x, fmt), fmt)
+        if (is_special := ~np.isfinite(top[:, 0])).any():
+            rounded[is_special] = encode(_of_infinite_rows(op, x[is_special], top[is_special]), fmt)
+            is_open[is_special] = False
+        out[part] = decide.settle_open(rounded, is_open, partial(_settle, op, x, fmt), fmt)
     return out
-
-
-def _softmax(op: str, x: Array, *, axis: int) -> Array:
-    out = np.empty(x.shape, x.dtype)
-    if x.size:
-        source, target = (np.moveaxis(np.atleast_1d(one), axis, -1) for one in (x, out))
-        target[...] = of_rows(op, source.reshape(-1, source.shape[-1])).reshape(source.shape)
-    return out
-
-
-def _logsumexp(x: Array, *, axis: tuple[int, ...]) -> Array:
-    rows, shape = decide.as_rows(x, axis)
-    return of_rows("logsumexp", rows).reshape(shape) if x.size else np.full(shape, -np.inf, x.dtype)
-
-
-def register(backend: Backend) -> None:
-    for name in ("softmax", "log_softmax"):
-        backend.kernel(BUILT_IN[name], dtypes=decide.LAYER_FORMATS, exact=True)(
-            partial(_softmax, name)
-        )
-    backend.kernel(BUILT_IN["logsumexp"], dtypes=decide.LAYER_FORMATS, exact=True)(_logsumexp)
