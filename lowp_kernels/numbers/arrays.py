@@ -5,12 +5,16 @@ torch is imported only once a tensor is asked for.
 
 import sys
 from functools import cache, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lowp_kernels.numbers.formats import DTYPES, Array
 from lowp_kernels.numbers.packing import unpack_pairs
+
+if TYPE_CHECKING:
+    import torch
 
 
 def is_tensor(x: object) -> bool:
@@ -28,15 +32,15 @@ def is_array(x: object) -> bool:
     return isinstance(x, (np.ndarray, np.generic)) or is_tensor(x) or is_cupy(x)
 
 
-def memory_order(x: Any) -> list[int]:
-    """The axes of a NumPy or CuPy array, from the outermost in memory if it has an order."""
-    if _is_expanded(x):
+def memory_order(x: Array) -> list[int]:
+    """List a NumPy or CuPy array's axes from the outermost in memory, unless it is broadcast."""
+    if _is_broadcast(x):
         return [*range(x.ndim)]
     return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
 
 
-def carries_derivative(tensor: Any) -> bool:
-    """Whether autograd follows the tensor, in reverse or in forward mode."""
+def carries_derivative(tensor: "torch.Tensor") -> bool:
+    """Tell whether autograd follows the tensor, in reverse or in forward mode."""
     torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
@@ -44,29 +48,53 @@ def carries_derivative(tensor: Any) -> bool:
 
 
 def is_channels_last(x: Array) -> bool:
-    """Whether axis 1 is nearer in memory than each axis after it."""
+    """Tell whether a batch of images is channels-last, as its op's result then should be.
+
+    Args:
+        x: An array of shape (batch, channels, ...), with at least three axes.
+
+    Returns:
+        Whether it has several channels, which are nearer in memory than any spatial neighbours.
+
+    Example:
+        >>> is_channels_last(np.empty((1, 8, 8, 3)).transpose(0, 3, 1, 2))
+        True
+    """
     steps = [abs(step) for step, size in zip(x.strides[2:], x.shape[2:], strict=True) if size > 1]
     return x.shape[1] > 1 and 0 < abs(x.strides[1]) < min(steps or map(abs, x.strides[2:]))
 
 
-def _is_expanded(x: Array) -> bool:
+def _is_broadcast(x: Array) -> bool:
     return 0 in x.strides and any(
         n > 1 and not step for n, step in zip(x.shape, x.strides, strict=True)
     )
 
 
-_broadcast = lru_cache(maxsize=256)(np.broadcast_shapes)
+_broadcast_shapes = lru_cache(maxsize=256)(np.broadcast_shapes)
 
 
-def empty_result(a: Array, b: Array | None = None, *, dtype: Any = None) -> Array:
-    """Room for an elementwise result, with its axes in the order that the operands have."""
+def empty_result(a: Array, b: Array | None = None, *, dtype: DTypeLike | None = None) -> Array:
+    """Allocate the result of an elementwise op, in the memory order that its operands have.
+
+    Args:
+        a: The first operand.
+        b: The second, if there is one. The two broadcast.
+        dtype: That of the result. By default it is the operands'.
+
+    Returns:
+        An array that is not initialised.
+
+    Example:
+        >>> empty_result(np.ones((2, 3)).T, dtype="float16").strides
+        (2, 6)
+    """
     shape = None
     if b is not None and b.shape and b.shape != a.shape:
-        shape = _broadcast(a.shape, b.shape)
+        shape = _broadcast_shapes(a.shape, b.shape)
         a = a if (a.ndim, a.size) >= (b.ndim, b.size) else b
     elif a.flags.c_contiguous:
         return np.empty(a.shape, a.dtype if dtype is None else dtype)
-    return np.empty_like(a, dtype, "C" if _is_expanded(a) else "K", False, shape)
+    return np.empty_like(a, dtype, "C" if _is_broadcast(a) else "K", False, shape)
 
 
 def torch_has(name: str) -> bool:
@@ -75,7 +103,7 @@ def torch_has(name: str) -> bool:
     return hasattr(torch, name)
 
 
-def torch_dtype(name: str) -> Any:
+def torch_dtype(name: str) -> "torch.dtype":
     import torch
 
     if not torch_has(name):
@@ -84,9 +112,12 @@ def torch_dtype(name: str) -> Any:
 
 
 @cache
-def _bridge(dtype: Any) -> tuple[Any, Any] | None:
-    """For a format that torch and NumPy cannot exchange: an integer type of its size to cross
-    in, and its dtype on the other side."""
+def _bridge(dtype: object) -> tuple[Any, Any] | None:
+    """Say how a format crosses between torch and NumPy, or return None if it needs no help.
+
+    Those of ml_dtypes cross as integers of the same size. Return that integer dtype on this side,
+    and the format's dtype on the other side.
+    """
     name = str(dtype).removeprefix("torch.")
     if name not in DTYPES or DTYPES[name].type.__module__ == "numpy":
         return None
@@ -96,21 +127,21 @@ def _bridge(dtype: Any) -> tuple[Any, Any] | None:
     return torch_dtype(carrier), DTYPES[name]
 
 
-def tensor_to_numpy(tensor: Any) -> Array:
-    """A view, but for torch's pairs of float4, which are unpacked."""
-    if tensor.dtype.itemsize == 1 and str(tensor.dtype) == "torch.float4_e2m1fn_x2":
+def tensor_to_numpy(tensor: "torch.Tensor") -> Array:
+    """View a tensor on the CPU as an array. Only torch's pairs of float4 are copied, unpacked."""
+    if tensor.element_size() == 1 and str(tensor.dtype) == "torch.float4_e2m1fn_x2":
         return unpack_pairs(tensor_to_numpy(tensor.view(torch_dtype("uint8"))))
     bridge = _bridge(tensor.dtype)
     plain = tensor.view(bridge[0]) if bridge else tensor
     try:
         array: Array = plain.numpy()
-    except RuntimeError:  # A torch that was built for NumPy 1 has only DLPack in common with ours.
+    except RuntimeError:  # `lowp releases` may run a torch that was built for NumPy 1.
         array = np.from_dlpack(plain)
     return array.view(bridge[1]) if bridge else array
 
 
 def share_with_torch(array: Array) -> Any:
-    """A tensor on the memory of a writable array with no negative stride."""
+    """View an array as a tensor. It must be writable, and have no negative stride."""
     bridge, torch = _bridge(array.dtype), sys.modules["torch"]
     plain = array.view(bridge[0]) if bridge else array
     try:
@@ -121,15 +152,18 @@ def share_with_torch(array: Array) -> Any:
 
 
 def numpy_to_tensor(array: Array) -> Any:
-    """A view where torch can express one, and otherwise a copy."""
-    torch_dtype(array.dtype.name)
+    """Convert an array to a tensor: a view where torch can express one, and otherwise a copy."""
+    torch_dtype(array.dtype.name)  # It raises if torch lacks the format.
     expressible = all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
     shareable = expressible and array.flags.writeable and array.flags.aligned
     return share_with_torch(array if shareable else array.copy(order="K"))
 
 
 def as_numpy(x: Any, argument: str) -> Array:
-    """Any array-like as a plain array in the machine's byte order, viewed where possible."""
+    """Convert anything array-like to a plain array in the machine's byte order.
+
+    That is a view where possible. An error calls it `argument`.
+    """
     if is_tensor(x):
         if x.is_meta or str(x.layout) != "torch.strided":
             raise TypeError(f"{argument} must be a dense tensor that holds data")
@@ -151,8 +185,8 @@ def as_bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
-def as_tuple(results: Any) -> tuple[Any, ...]:
-    """A function of one result returns it alone, and one of several returns a tuple or list."""
+def as_tuple(results: object) -> tuple[Any, ...]:
+    """Wrap what a function returned in a tuple, unless it is already a tuple or a list."""
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 

@@ -1,4 +1,4 @@
-"""Arrays on a GPU, and the ways between CuPy's, torch's and the host's.
+"""Arrays on a GPU, and the conversions between CuPy's, torch's and the host's.
 
 CuPy and torch are imported only once such an array is asked for. Every format crosses as integers
 of its size, since CuPy can only view float8, and DLPack does not carry it everywhere.
@@ -18,13 +18,24 @@ from lowp_kernels.numbers.formats import DTYPES, Array, dtype_name
 
 _NO_DRIVER = "no NVIDIA driver is installed"
 _NO_DEVICE = "the NVIDIA driver finds no GPU"
-_INSUFFICIENT_DRIVER, _NO_DEVICE_STATUS = 35, 100
+_INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver
+_NO_DEVICE_STATUS = 100  # cudaErrorNoDevice
 
 
 def require_gpu(arrays: str = "cupy") -> None:
-    """Raise ImportError, with the reason, unless this library can use a GPU here.
+    """Make a backend unavailable unless its library can use a GPU here.
 
-    `arrays` is "cupy" or "torch". Without a driver the library is not even imported.
+    Call it before importing the library, which is slow, and is skipped if there is no driver.
+
+    Args:
+        arrays: The library, "cupy" or "torch".
+
+    Raises:
+        ImportError: It cannot, for the reason in the message.
+
+    Example:
+        >>> require_gpu("cupy")  # doctest: +SKIP
+        >>> import cupy  # doctest: +SKIP
     """
     if arrays not in sys.modules:
         if find_spec(arrays) is None:
@@ -55,20 +66,20 @@ def require_gpu(arrays: str = "cupy") -> None:
 
 
 def gpu_of(x: Any) -> int | None:
-    """The number of the GPU that holds x."""
+    """Return the number of the GPU that holds x, or None."""
     if arrays.is_cupy(x):
         return int(x.device.id)
     return int(x.device.index) if arrays.is_tensor(x) and x.is_cuda else None
 
 
 def is_in_use() -> bool:
-    """Whether this process has loaded a library that could be working on a GPU."""
+    """Tell whether this process has loaded a library that could be working on a GPU."""
     torch = sys.modules.get("torch")
     return "cupy" in sys.modules or bool(torch and torch.version.cuda)
 
 
 def wait_for(held: Iterable[Any]) -> None:
-    """Until the GPUs that hold these arrays are idle, and torch's current one if it has begun."""
+    """Wait until the GPUs that hold these arrays are idle, and torch's current one if in use."""
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
         torch.cuda.synchronize()
@@ -80,6 +91,8 @@ def wait_for(held: Iterable[Any]) -> None:
 
 
 class _TorchStream(NamedTuple):
+    """A stream of torch's, in the form in which CuPy accepts another library's."""
+
     address: int
 
     def __cuda_stream__(self) -> tuple[int, int]:
@@ -87,8 +100,11 @@ class _TorchStream(NamedTuple):
 
 
 @contextmanager
-def on_device_of(x: Any, kind: str) -> Iterator[None]:
-    """Make x's GPU the current one of the library `kind`. CuPy also takes a tensor's stream."""
+def on_device_of(x: object, kind: str) -> Iterator[None]:
+    """Make x's GPU the current one of the library `kind`, which is "cupy" or "torch".
+
+    If x is a tensor, CuPy also works on torch's current stream. If x is on the host, do nothing.
+    """
     if (number := gpu_of(x)) is None:
         yield
     elif kind == "torch":
@@ -108,7 +124,7 @@ def on_device_of(x: Any, kind: str) -> Iterator[None]:
                 yield
 
 
-def _carrier(x: Any) -> str:
+def _integer_type(x: Any) -> str:
     return f"int{8 * x.itemsize}"
 
 
@@ -118,7 +134,7 @@ def overwrite(target: Any, host: Array) -> None:
         target.copy_(arrays.numpy_to_tensor(host))
     elif host.size:
         order = arrays.memory_order(target)
-        dense = np.asarray(host.transpose(order), order="C").view(_carrier(host))
+        dense = np.asarray(host.transpose(order), order="C").view(_integer_type(host))
         target.view(dense.dtype).transpose(order).set(dense)
 
 
@@ -128,11 +144,11 @@ def _as_cupy(x: Any) -> Any:
     if arrays.is_cupy(x):
         return x
     if gpu_of(x) is not None:
-        whole = x.view(arrays.torch_dtype(_carrier(x)))
+        whole = x.view(arrays.torch_dtype(_integer_type(x)))
         return cupy.from_dlpack(whole).view(DTYPES[dtype_name(x.dtype)])
     host = arrays.as_numpy(x, "x")
     order = arrays.memory_order(host)
-    dense = cupy.empty([host.shape[axis] for axis in order], _carrier(host))
+    dense = cupy.empty([host.shape[axis] for axis in order], _integer_type(host))
     copy = dense.transpose(np.argsort(order).tolist()).view(host.dtype)
     overwrite(copy, host)
     return copy
@@ -144,17 +160,17 @@ def _as_tensor(x: Any) -> Any:
     if not arrays.is_cupy(x):
         return (x if arrays.is_tensor(x) else arrays.numpy_to_tensor(x)).cuda()
     if min(x.strides, default=0) < 0:  # torch cannot express these.
-        x = x.view(_carrier(x)).copy().view(x.dtype)
-    return from_dlpack(x.view(_carrier(x))).view(arrays.torch_dtype(x.dtype.name))
+        x = x.view(_integer_type(x)).copy().view(x.dtype)
+    return from_dlpack(x.view(_integer_type(x))).view(arrays.torch_dtype(x.dtype.name))
 
 
-def to_gpu(x: Any, kind: str) -> Any:
-    """As a "cupy" array or a "torch" tensor: a view if x is on a GPU, and otherwise a copy."""
+def to_gpu(x: object, kind: str) -> Any:
+    """Convert x to a "cupy" array or a "torch" tensor on the GPU: a view if it is there already."""
     return _as_cupy(x) if kind == "cupy" else _as_tensor(x)
 
 
-def like(result: Any, x: Any) -> Any:
-    """The result as the kind of array that x is, and where it is."""
+def like(result: object, x: object) -> Any:
+    """Convert the result to the kind of array that x is, on the device where x is."""
     if gpu_of(x) is not None:
         return to_gpu(result, "cupy" if arrays.is_cupy(x) else "torch")
     host = arrays.as_numpy(result, "the result")

@@ -1,4 +1,4 @@
-"""One record per number format, and the names that stand for them."""
+"""The number formats: a `Format` record for each, and the names and dtypes that stand for them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,10 +16,19 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Format:
-    """A number format. An integer one counts as one whose every value is subnormal."""
+    """A number format, as `format_of` and `define_format` return it.
+
+    An integer format counts as a float format whose every value is subnormal.
+
+    Example:
+        >>> half = format_of("f16")
+        >>> half.name, half.precision, half.min_exponent, half.max_value
+        ('float16', 11, -14, 65504.0)
+    """
 
     name: str
     dtype: np.dtype
+    """The NumPy dtype that holds its values."""
     precision: int
     """Significant bits, the leading one included."""
     min_exponent: int
@@ -29,9 +38,9 @@ class Format:
     _aliases: tuple[str, ...] = field(default=(), repr=False)
     """Other names for it. The first is the one that safetensors has."""
     _bits: int = field(default=0, repr=False)
-    """Those of a value, which may be fewer than `dtype` holds."""
+    """The bits of a value, which may be fewer than `dtype` holds."""
     _lacks: Literal["", "nan", "zero"] = field(default="", repr=False)
-    """Without NaN it saturates, and without zero it has no sign either."""
+    """A value that it cannot hold. Without NaN it saturates, and without zero it has no sign."""
 
     @property
     def _is_float(self) -> bool:
@@ -49,18 +58,20 @@ class Format:
 
 
 def _float(name: str, *aliases: str, lacks: Literal["", "nan", "zero"] = "") -> Format:
+    """Read a float format's record from NumPy or ml_dtypes."""
     if not (scalar := getattr(np, name, None) or getattr(ml_dtypes, name, None)):
         # `lowp releases` measures old ml_dtypes too. `DTYPES` leaves out what they lack.
         return Format(name, np.dtype("V1"), 1, 0, 0, False, aliases)
     info = ml_dtypes.finfo(scalar)  # type: ignore[no-untyped-call]
-    dtype, largest = np.dtype[Any](scalar), float(info.max)
+    dtype = np.dtype(scalar)
     has_infinity = bool(np.isinf(np.array(np.inf).astype(dtype)))
-    numbers = info.nmant + 1, info.minexp, largest
+    numbers = info.nmant + 1, info.minexp, float(info.max)
     return Format(dtype.name, dtype, *numbers, has_infinity, aliases, info.bits, lacks)
 
 
 def _integer(sign: str, bits: int) -> Format:
-    dtype, digits = np.dtype(f"{sign}{bits // 8}"), bits - (sign == "i")
+    dtype = np.dtype(f"{sign}{bits // 8}")
+    digits = bits - 1 if sign == "i" else bits
     numbers = digits, digits - 1, 2.0**digits - 1
     return Format(dtype.name, dtype, *numbers, False, (f"{sign}{bits}",), bits)
 
@@ -107,11 +118,14 @@ FormatLike: TypeAlias = "str | Format | np.dtype | type | torch.dtype"
 def dtype_name(
     dtype: object, allowed: Sequence[str] = tuple(DTYPES), argument: str = "dtype"
 ) -> str:
-    """The canonical name for a name, an alias, or a NumPy or torch dtype."""
+    """Return the name of a format that is given by name, alias, record, or NumPy or torch dtype.
+
+    Raise unless it is one of those `allowed`. The message calls it `argument`.
+    """
     if isinstance(dtype, str):
         spelled = dtype.strip().lower().removeprefix("torch.")
         if spelled not in SPELLINGS and spelled not in USER_FORMATS:
-            # The nearest name is another number line, so none is suggested.
+            # A similar name is a different format, so the message suggests none.
             known = ", ".join(allowed)
             raise ValueError(f"unknown format {dtype!r} for {argument}. Choose from {known}.")
         name = SPELLINGS.get(spelled, spelled)
@@ -129,11 +143,22 @@ def dtype_name(
 
 
 def result_format(dtype: object, allowed: Sequence[str], argument: str = "dtype") -> Format:
-    """One of the allowed formats, or of the user's own."""
+    """Return the record of a format, which must be `allowed` or be one of `define_format`."""
     name = dtype_name(dtype, (*allowed, *USER_FORMATS), argument)
     return USER_FORMATS.get(name) or FORMATS[name]
 
 
 def format_of(dtype: object) -> Format:
-    """The record of a format, from its name, its dtype or the record itself."""
+    """Look up the record of a format.
+
+    Args:
+        dtype: The format's name or alias, its NumPy or torch dtype, or the record itself.
+
+    Returns:
+        Its `Format`.
+
+    Example:
+        >>> format_of("e4m3").max_value
+        448.0
+    """
     return result_format(dtype, tuple(FORMATS))

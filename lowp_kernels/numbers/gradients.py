@@ -1,31 +1,37 @@
-"""The backward pass of a torch function, from gradients of its results that are always the same."""
+"""The backward pass of a torch function, run in the same way by a kernel and by its reference.
+
+A *cotangent* is the gradient that reaches one of the function's results.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lowp_kernels.numbers.arrays import is_tensor
 from lowp_kernels.numbers.trees import float_format
 
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
-def cotangent(number: int, result: Any, dtype: Any = None) -> Any:
-    """The gradient that reaches the result of this number, rounded to its format or to `dtype`.
 
-    It is triangular with a variance of 1, and has the same bits on every machine.
+def cotangent(number: int, result: "Tensor", dtype: "torch.dtype | None" = None) -> "Tensor":
+    """Make the cotangent of the result with this number, in its format or in `dtype`.
+
+    Its values are random, triangular with a variance of 1, and the same on every machine.
     """
     import torch
 
     bits = np.random.PCG64(number + 1).random_raw(math.prod(result.shape))
     values = ((bits >> 32).astype(np.float64) - (bits & 0xFFFFFFFF)) * (math.sqrt(6) / 2**32)
-    return (
-        torch.from_numpy(values).to(dtype or result.dtype).reshape(result.shape).to(result.device)
-    )
+    rounded = torch.from_numpy(values).to(dtype or result.dtype)
+    return rounded.reshape(result.shape).to(result.device)
 
 
 def as_variables(operands: Iterable[Any]) -> list[Any]:
-    """The same memory, with each tensor of floats as a new leaf of autograd."""
+    """View each tensor of floats as a new leaf of autograd, and leave the other operands."""
     return [x.detach().requires_grad_() if float_format(x) else x for x in operands]
 
 
@@ -33,10 +39,17 @@ def has_gradient(result: Any) -> bool:
     return is_tensor(result) and result.requires_grad
 
 
-def gradients(pairs: Sequence[tuple[Any, Any]], variables: Iterable[Any]) -> tuple[Any, ...]:
-    """`pairs` has each result with its cotangent. An unused variable's gradient is zero."""
+def gradients(
+    pairs: Sequence[tuple["Tensor", "Tensor"]], variables: Iterable["Tensor"]
+) -> tuple["Tensor", ...]:
+    """Compute the variables' gradients from pairs of a result and its cotangent.
+
+    That of a variable which no result uses is zero.
+    """
     import torch
 
-    results, given = zip(*pairs, strict=True)
+    results, cotangents = zip(*pairs, strict=True)
     wanted = [x for x in variables if x.requires_grad]
-    return torch.autograd.grad(results, wanted, given, materialize_grads=True, allow_unused=True)
+    return torch.autograd.grad(
+        results, wanted, cotangents, materialize_grads=True, allow_unused=True
+    )

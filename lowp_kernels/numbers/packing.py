@@ -8,7 +8,7 @@ FLOAT4 = FORMATS["float4_e2m1fn"]
 
 
 def pack_pairs(values: Array, axis: int = -1) -> Array:
-    """4-bit values, two to a byte with the first in the low half. A zero pads an odd axis."""
+    """Pack 4-bit values two to a byte, the first in the low half. A zero pads an odd axis."""
     codes = np.moveaxis(values.view(np.uint8), axis, -1)
     packed = codes[..., ::2] & 15
     packed[..., : codes.shape[-1] // 2] |= codes[..., 1::2] << 4
@@ -16,6 +16,7 @@ def pack_pairs(values: Array, axis: int = -1) -> Array:
 
 
 def unpack_pairs(packed: Array, axis: int = -1, length: int | None = None) -> Array:
+    """Undo `pack_pairs`, and keep the first `length` values along the axis."""
     pairs = np.moveaxis(np.atleast_1d(packed).view(np.uint8), axis, -1)
     codes = np.empty((*pairs.shape[:-1], 2 * pairs.shape[-1]), np.uint8)
     codes[..., ::2], codes[..., 1::2] = pairs & 15, pairs >> 4
@@ -23,14 +24,19 @@ def unpack_pairs(packed: Array, axis: int = -1, length: int | None = None) -> Ar
 
 
 def from_bytes(x: Array, fmt: Format, shape: tuple[int, ...] | None) -> Array:
-    """x, or its values if it is the uint8 codes of this format and shape, packed or not."""
+    """Read a kernel's result as values of this format and shape, if it is their uint8 codes.
+
+    float4 may also be packed in pairs along any axis. Anything else is returned as it is.
+    """
     may_be_codes = fmt._is_float and fmt._bits <= 8 and fmt.name not in FLOATS
     if not may_be_codes or x.dtype not in (np.uint8, fmt.dtype):
         return x
-    if shape in (None, x.shape):
+    if shape is None or shape == x.shape:
         return x.view(fmt.dtype)
-    for axis, size in enumerate(shape or () if fmt is FLOAT4 else ()):
-        before, after = (shape or ())[:axis], (shape or ())[axis + 1 :]
+    if fmt is not FLOAT4:
+        return x
+    for axis, size in enumerate(shape):
+        before, after = shape[:axis], shape[axis + 1 :]
         if x.dtype == np.uint8 and x.shape == (*before, (size + 1) // 2, *after):
             return unpack_pairs(x, axis, size)
         if x.dtype != np.uint8 and x.shape == (*before, size + size % 2, *after):

@@ -1,4 +1,4 @@
-"""An array in a block-scaled scheme."""
+"""`Quantized`: an array in a block-scaled scheme, held as its *parts*: elements and scales."""
 
 import math
 import operator
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers import arrays, devices
-from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FLOATS, Array, Format, dtype_name
+from lowp_kernels.numbers.formats import DTYPES, FLOATS, FORMATS, Array, Format, dtype_name
 from lowp_kernels.numbers.packing import FLOAT4, pack_pairs, unpack_pairs
 from lowp_kernels.numbers.schemes import Scheme, scheme_of
 from lowp_kernels.support.fpenv import ieee_arithmetic
@@ -26,8 +26,8 @@ def _stored(x: Any, fmt: Format, argument: str) -> Any:
     """View a part in its stored type. It may come in its format's own type, or as uint8 codes."""
     if not arrays.is_array(x):
         raise TypeError(f"{argument} must be an array or a tensor, not {type(x).__name__}")
-    due = stored_name(fmt)
-    if type(x) is np.ndarray and x.dtype == DTYPES[due]:
+    stored = stored_name(fmt)
+    if type(x) is np.ndarray and x.dtype == DTYPES[stored]:
         return x
     name = str(x.dtype).removeprefix("torch.")
     is_bytes = name == "uint8" and fmt._is_float and fmt._bits <= 8
@@ -35,8 +35,8 @@ def _stored(x: Any, fmt: Format, argument: str) -> Any:
         raise TypeError(f"{argument} must be {fmt.name}, not {name}")
     if arrays.is_tensor(x):
         x = x.detach() if x.requires_grad else x
-        return x if name == due else x.view(arrays.torch_dtype(due))
-    return x.view(DTYPES[due])
+        return x if name == stored else x.view(arrays.torch_dtype(stored))
+    return x.view(DTYPES[stored])
 
 
 def _size(size: Any) -> Any:
@@ -46,16 +46,29 @@ def _size(size: Any) -> Any:
 
 
 def spread(scales: Array, scheme: Scheme, length: int, axis: int) -> Array:
-    """Each element's scale, along an axis of this length."""
+    """Repeat each block's scale for its elements, along an axis of this length."""
     return np.take(scales, np.arange(length) // scheme._block_in(length), axis)
 
 
 @dataclass(frozen=True, eq=False)
 class Quantized:
-    """What `quantize` returns. Make one of your own parts to dequantize or multiply them.
+    """An array in a block-scaled scheme, as `lk.quantize` returns it.
 
-    Its parts are all NumPy arrays or all tensors. `packed` has a byte for each element, or for two
-    of 4 bits. `shape` and `dtype` are those of the array that it stands for.
+    Make one from your own parts to dequantize or multiply them. They are all arrays or all tensors.
+
+    Args:
+        scheme: The scheme's name.
+        scales: One for each block, in the scheme's format for scales or as its uint8 codes.
+        packed: The elements: a byte for each, or for two of 4 bits.
+        axis: The axis along which the blocks lie.
+        tensor_scale: For nvfp4, one more scale, of the whole array. By default it is 1.
+        shape: That of the array that it stands for. It is needed only if a byte is half used.
+        dtype: The format of the array that it stands for.
+
+    Example:
+        >>> q = Quantized("mxfp4", scales=np.uint8([127]), packed=np.uint8([0x21, 0x43]))
+        >>> q.shape, q.elements.tolist()
+        ((4,), [0.5, 1.0, 1.5, 2.0])
     """
 
     scheme: str
@@ -68,20 +81,21 @@ class Quantized:
     dtype: Any = "float32"
 
     def __post_init__(self) -> None:
-        scheme, given = scheme_of(self.scheme), self.packed
-        scales, packed = (
-            _stored(self.scales, scheme.scale, "scales"),
-            _stored(given, scheme.element, "packed"),
-        )
-        if (is_tensor := arrays.is_tensor(packed)) != arrays.is_tensor(scales):
+        scheme = scheme_of(self.scheme)
+        scales = _stored(self.scales, scheme.scale, "scales")
+        packed = _stored(self.packed, scheme.element, "packed")
+        is_tensor = arrays.is_tensor(packed)
+        if is_tensor != arrays.is_tensor(scales):
             raise TypeError("scales and packed must both be arrays, or both be tensors")
-        if not -packed.ndim <= (axis := operator.index(self.axis)) < packed.ndim:
+        axis = operator.index(self.axis)
+        if not -packed.ndim <= axis < packed.ndim:
             raise np.exceptions.AxisError(axis, packed.ndim)
-        axis, shape, per_byte = axis % packed.ndim, list(packed.shape), scheme._per_byte
-        if per_byte == 2 and not is_tensor and given.dtype == FLOAT4.dtype:
-            packed = pack_pairs(given, axis)
+        axis %= packed.ndim
+        shape = list(packed.shape)
+        if not is_tensor and self.packed.dtype == FLOAT4.dtype:  # NumPy holds one to a byte.
+            packed = pack_pairs(self.packed, axis)
         else:
-            shape[axis] *= per_byte
+            shape[axis] *= scheme._per_byte
         whole = tuple(map(_size, shape if self.shape is None else self.shape))
         if (
             len(whole) != packed.ndim
@@ -100,17 +114,17 @@ class Quantized:
             scales=scales,
             packed=packed,
             axis=axis,
-            tensor_scale=self._checked_tensor_scale(scheme, is_tensor),
+            tensor_scale=self._validated_tensor_scale(scheme, is_tensor),
             shape=whole,
             dtype=arrays.torch_dtype(name) if is_tensor else DTYPES[name],
         )
 
-    def _set(self, **fields: Any) -> None:
+    def _set(self, **fields: object) -> None:
         """Fill the frozen fields, in a way that torch.compile can follow."""
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
-    def _checked_tensor_scale(self, scheme: Scheme, is_tensor: bool) -> Any:
+    def _validated_tensor_scale(self, scheme: Scheme, is_tensor: bool) -> Any:
         if (scale := self.tensor_scale) is None and not scheme.has_tensor_scale:
             return None
         if not scheme.has_tensor_scale:
@@ -122,14 +136,14 @@ class Quantized:
                 scale = sys.modules["torch"].tensor(number, dtype=float32).to(self.packed.device)
             else:
                 scale = np.array(number, np.float32)
-        scale = _stored(scale, ALL_FORMATS["float32"], "tensor_scale")
+        scale = _stored(scale, FORMATS["float32"], "tensor_scale")
         if math.prod(scale.shape) != 1 or arrays.is_tensor(scale) != is_tensor:
             raise ValueError("tensor_scale must be one number, of the same kind as the other parts")
         return scale.reshape(())
 
     @property
     def elements(self) -> Any:
-        """One for each value. Where torch has no type for them, they are uint8 codes."""
+        """The unpacked elements, one for each value. Where torch lacks their type, uint8 codes."""
         if not arrays.is_tensor(self.packed):
             with devices.on_device_of(self.packed, "cupy"):
                 return devices.like(self._elements(), self.packed)
@@ -152,7 +166,7 @@ class Quantized:
 
     @ieee_arithmetic()
     def _values(self) -> Array:
-        """In float64, which holds them exactly."""
+        """Compute the values that it stands for in float64, which holds them exactly."""
         scales = arrays.as_numpy(self.scales, "scales").astype(np.float64)
         if self.tensor_scale is not None:
             scales *= arrays.as_numpy(self.tensor_scale, "tensor_scale")
@@ -167,7 +181,8 @@ def _flatten(q: Quantized) -> tuple[list[Any], Any]:
 
 def _unflatten(parts: Iterable[Any], context: Any) -> Quantized:
     """Join the parts again, which vmap may have given a batch axis in front or taken one from."""
-    (packed, scales, *more), (scheme, axis, shape, dtype) = parts, context
+    packed, scales, *more = parts
+    scheme, axis, shape, dtype = context
     fields = {"tensor_scale": next(iter(more), None), "dtype": dtype}
     if not (arrays.is_array(packed) and arrays.is_array(scales)):
         # torch also maps the leaves of a tree to other things, such as None.
@@ -195,13 +210,13 @@ def register_with_torch() -> None:
     register_pytree_node(Quantized, _flatten, _unflatten)
 
 
-def parts_of(x: Any) -> list[Any]:
-    """The arrays that hold an operand, with its elements first."""
+def parts_of(x: object) -> list[Any]:
+    """List the arrays that hold an operand, quantized or not, with its elements first."""
     if not isinstance(x, Quantized):
         return [x]
     return [x.packed, x.scales, *([] if x.tensor_scale is None else [x.tensor_scale])]
 
 
 def values_of(x: Any) -> Any:
-    """An operand's real values."""
+    """Return a quantized operand's values in float64, and any other operand as it is."""
     return x._values() if isinstance(x, Quantized) else x

@@ -1,24 +1,29 @@
-"""Real numbers measured in a format's spacing, and rounded to it.
+"""The rounding of exact values to a format, for the references.
 
-Floats, integers and ratios each have a way into `Units`, and one function rounds them all.
+A value is first measured in `Units` of the format's *spacing*, the gap between its two neighbours
+in the format. Floats, integers, ratios and MPFR numbers each have a function for that, and
+`round_units` rounds them all. With 8 significant bits, 257 is 128.5 spacings of 2.
 """
 
 import math
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from lowp_kernels.numbers.formats import UINT8, Array, Format
 
+if TYPE_CHECKING:
+    import gmpy2
+
 Ratio = tuple[int, int, int]
 """(n, d, e) stands for n / d * 2**e, with d positive."""
-Truncated = tuple[Any, bool]
-"""An MPFR number, and whether the truth is beyond it by less than its last digit."""
+Truncated = tuple["gmpy2.mpfr", bool]
+"""An MPFR number, and whether the true value is larger in size, by less than its last digit."""
 
 MPFR_EXPONENTS = 4000
-"""Far enough past those of float64 for an error to be measured there."""
+"""The largest exponent kept from MPFR: far enough past float64's to measure an error there."""
 _FRACTION_BITS = 52
 
 
@@ -35,15 +40,16 @@ class Units(NamedTuple):
 
 
 class Rounded(NamedTuple):
+    """Values rounded to a format, with how far each moved and whether it overflowed."""
+
     values: Array
-    """In the format."""
     offset: Array
     """The true value less the rounded one, in spacings."""
     overflowed: Array
 
 
 def spacing_at(values: Array, fmt: Format) -> Array:
-    """The exponent of the format's spacing at each float64 value."""
+    """Return the exponent of the format's spacing at each float64 value."""
     if fmt is UINT8:
         return np.zeros(values.shape, np.int32)
     bounded = np.fmax(np.abs(values), 2.0**fmt.min_exponent)
@@ -61,6 +67,7 @@ def units_of_floats(values: Array, fmt: Format) -> Units:
 
 
 def units_of_integers(values: Array, fmt: Format) -> Units:
+    """Measure integers, of which those of 64 bits may not fit a float64."""
     if values.itemsize < 8 or fmt is UINT8:
         return units_of_floats(values.astype(np.float64), fmt)
     size = np.abs(values).view(np.uint64)
@@ -70,6 +77,7 @@ def units_of_integers(values: Array, fmt: Format) -> Units:
     shift = np.maximum(spacing, 0).astype(np.uint64)
     whole = np.ldexp((size >> shift << shift).astype(np.float64), -spacing)
     rest = size - (size >> shift << shift)
+    # A rest that is too long for a float64 keeps one bit for all that is cut off.
     sticky = np.where(
         shift > 53, rest >> 11 << 11 | (rest & 2047 != 0).astype(np.uint64) << 11, rest
     )
@@ -77,13 +85,14 @@ def units_of_integers(values: Array, fmt: Format) -> Units:
 
 
 def units_of(values: Array, fmt: Format) -> Units:
-    """Of numbers in any format."""
+    """Measure an array of any format in the spacing of `fmt`."""
     if values.dtype.kind in "iu":
         return units_of_integers(values, fmt)
     return units_of_floats(values.astype(np.float64), fmt)
 
 
 def _units_of_ratio(ratio: Ratio, fmt: Format) -> tuple[bool, int, float, int]:
+    """Measure one ratio in integer arithmetic. Return the fields of `Units`."""
     numerator, denominator, exponent = ratio
     size, binade = abs(numerator), fmt.min_exponent
     if size and fmt is not UINT8:
@@ -93,7 +102,7 @@ def _units_of_ratio(ratio: Ratio, fmt: Format) -> tuple[bool, int, float, int]:
     spacing = binade + 1 - fmt.precision
     shift = exponent - spacing + _FRACTION_BITS
     digits, rest = divmod(size << max(shift, 0), denominator << max(-shift, 0))
-    digits |= rest != 0
+    digits |= rest != 0  # So that an inexact fraction is never 0 or 1/2.
     if fmt is UINT8:
         digits = 0 if numerator < 0 else min(digits, 255 << _FRACTION_BITS)
     whole, fraction = divmod(digits, 1 << _FRACTION_BITS)
@@ -107,9 +116,11 @@ def units_of_ratios(ratios: Iterable[Ratio], fmt: Format) -> Units:
 
 
 def units_of_mpfr(numbers: Sequence[Truncated], fmt: Format) -> Units:
+    """Measure MPFR numbers. One that is zero, not finite or out of range is taken as a float."""
     import gmpy2
 
-    specials, ratios = np.ones(len(numbers)), []
+    specials = np.ones(len(numbers))  # 1 marks the place of a ratio.
+    ratios = []
     for index, (value, is_beyond) in enumerate(numbers):
         if gmpy2.is_regular(value) and abs(gmpy2.get_exp(value)) <= MPFR_EXPONENTS:
             digits, exponent = map(int, value.as_mantissa_exp())
@@ -130,7 +141,7 @@ def round_units(
     saturate: bool = False,
     away: Array | None = None,
 ) -> Rounded:
-    """To nearest even, toward zero, or away from zero just where `away` is set."""
+    """Round to nearest even, or toward zero, or away from zero just where `away` is set."""
     negative, whole, fraction, spacing = units
     kept = whole
     if away is not None:
@@ -159,5 +170,5 @@ def round_units(
 
 
 def round_floats(values: Array, fmt: Format) -> Array:
-    """float64 values in the format, to nearest."""
+    """Round float64 values to the nearest of the format."""
     return round_units(units_of_floats(values, fmt), fmt).values

@@ -1,8 +1,8 @@
-"""One record per block-scaled scheme."""
+"""The block-scaled schemes of quantization, such as MXFP4: a `Scheme` record for each."""
 
 from dataclasses import dataclass
 
-from lowp_kernels.numbers.formats import ALL_FORMATS, Format
+from lowp_kernels.numbers.formats import FORMATS, Format
 from lowp_kernels.support.names import choose
 
 SCALE_ROUNDINGS = "floor", "ceil", "even", "rceil"
@@ -21,9 +21,11 @@ class Scheme:
 
     @property
     def _is_mx(self) -> bool:
+        """Whether its scales are powers of two, as in the OCP Microscaling formats."""
         return self.scale.precision == 1
 
     def _block_in(self, length: int) -> int:
+        """Return the size of a block along an axis of this length."""
         return max(min(self.block or length, length), 1)
 
     def _scales_shape(self, shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
@@ -41,7 +43,7 @@ class Scheme:
 
 
 SCHEMES = {
-    name: Scheme(name, ALL_FORMATS[element], ALL_FORMATS[scale], block, name == "nvfp4")
+    name: Scheme(name, FORMATS[element], FORMATS[scale], block, name == "nvfp4")
     for name, element, scale, block in (
         ("mxfp8_e4m3", "float8_e4m3fn", "float8_e8m0fnu", 32),
         ("mxfp8_e5m2", "float8_e5m2", "float8_e8m0fnu", 32),
@@ -56,7 +58,19 @@ SCHEMES = {
 
 
 def scheme_of(name: object) -> Scheme:
-    """The record of a block-scaled scheme: its `element` and `scale` formats, and its `block`."""
+    """Look up the record of a block-scaled scheme.
+
+    Args:
+        name: The scheme's name, as `lk.quantize` takes it.
+
+    Returns:
+        A record with the formats `element` and `scale`, the size `block`, and `has_tensor_scale`.
+
+    Example:
+        >>> scheme = scheme_of("nvfp4")
+        >>> scheme.element.name, scheme.scale.name, scheme.block
+        ('float4_e2m1fn', 'float8_e4m3fn', 16)
+    """
     if type(name) is str and name in SCHEMES:
         return SCHEMES[name]
     return SCHEMES[choose("scheme", name, SCHEMES, suggests=False)]

@@ -1,4 +1,4 @@
-"""Arrays inside nested tuples, lists, dicts and dataclasses."""
+"""*Trees*: nested tuples, lists, dicts and dataclasses, whose *leaves* are arrays."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers.arrays import is_array, is_cupy, is_tensor
-from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, Format
+from lowp_kernels.numbers.formats import ALL_FLOATS, FORMATS, Format
 
 
-def leaves(tree: Any, name: str, *, numbers: bool = False) -> Iterator[tuple[str, Any]]:
-    """Each array, with the expression that reaches it from `name`. Python's `numbers` can count."""
+def leaves(tree: object, name: str, *, numbers: bool = False) -> Iterator[tuple[str, Any]]:
+    """Yield each array of a tree, after the expression that reaches it from `name`.
+
+    With `numbers`, Python's numbers count as arrays too.
+    """
     if is_array(tree):
         yield name, tree
     elif numbers and isinstance(tree, int | float | complex):
@@ -22,32 +25,36 @@ def leaves(tree: Any, name: str, *, numbers: bool = False) -> Iterator[tuple[str
         for key, item in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
             yield from leaves(item, f"{name}[{key!r}]", numbers=numbers)
     elif dataclasses.is_dataclass(tree):
-        for own in dataclasses.fields(tree):
-            yield from leaves(getattr(tree, own.name), f"{name}.{own.name}", numbers=numbers)
+        for field in dataclasses.fields(tree):
+            yield from leaves(getattr(tree, field.name), f"{name}.{field.name}", numbers=numbers)
 
 
-def map_leaves(convert: Callable[[Any], Any], tree: Any, done: dict[int, Any] | None = None) -> Any:
-    """The same structure. An array that occurs twice is converted once."""
-    done = {} if done is None else done
-    each = partial(map_leaves, convert, done=done)
+def map_leaves(
+    convert: Callable[[Any], Any], tree: Any, converted: dict[int, Any] | None = None
+) -> Any:
+    """Rebuild a tree with each array converted. An array that occurs twice is converted once."""
+    converted = {} if converted is None else converted
+    each = partial(map_leaves, convert, converted=converted)
     if is_array(tree):
-        return done[id(tree)] if id(tree) in done else done.setdefault(id(tree), convert(tree))
+        if id(tree) not in converted:
+            converted[id(tree)] = convert(tree)
+        return converted[id(tree)]
     if isinstance(tree, list | tuple):
         return getattr(tree, "_make", type(tree))(list(map(each, tree)))
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
-        given = (own.name for own in dataclasses.fields(tree) if own.init)
+        given = (field.name for field in dataclasses.fields(tree) if field.init)
         return replace(tree, **{name: each(getattr(tree, name)) for name in given})
     return {key: each(item) for key, item in tree.items()} if isinstance(tree, Mapping) else tree
 
 
 def float_format(x: Any) -> Format | None:
-    """The format of an array of floats."""
+    """Return the format of an array or tensor of floats, and None for any other."""
     name = str(x.dtype).removeprefix("torch.")
-    return ALL_FORMATS[name] if name in ALL_FLOATS else None
+    return FORMATS[name] if name in ALL_FLOATS else None
 
 
 def copy_of(x: Any) -> Any:
-    """With the same strides, so that a kernel meets the layout that the caller gave."""
+    """Copy an array with its strides, so that a kernel meets the layout that the caller gave."""
     if is_tensor(x):
         x = x.detach().resolve_neg()
         return x.new_empty(0).set_(

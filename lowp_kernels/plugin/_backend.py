@@ -50,7 +50,7 @@ class DeclinedError(UnavailableError):
 
 
 class InvalidKernelError(Exception):
-    """The kernel broke the rules, so its figures would mean nothing."""
+    """The kernel broke a rule of the interface, so its figures would mean nothing."""
 
 
 IS_LOADING = ContextVar("is_loading", default=False)

@@ -1,17 +1,26 @@
-"""Where the code under test is."""
+"""`checkout`: the folder of the commit that is being measured, for a backend to load code from."""
 
 import os
 import sys
 from pathlib import Path
 
 CHECKOUT_VARIABLE = "LOWP_CHECKOUT"
+"""The environment variable in which a worker is told that folder."""
 CHECKOUT_EVENT = "lowp_kernels.checkout"
+"""The `sys.audit` event by which the worker learns that the backend asked for it."""
 
 
 def checkout() -> Path:
-    """The root of the commit that is being measured.
+    """Find the root folder of the commit that is being measured.
 
-    Where none is, the root of the repository around the current folder, or else that folder.
+    Returns:
+        That folder. Outside the gate and `lowp run`, it is the root of the repository around the
+        current folder, or else the current folder.
+
+    Example:
+        >>> library = checkout() / "build/libmine.so"
+        >>> library.name
+        'libmine.so'
     """
     here = Path.cwd()
     roots = (place for place in (here, *here.parents) if (place / ".git").exists())

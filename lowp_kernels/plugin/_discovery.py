@@ -1,4 +1,8 @@
-"""Backends by entry-point name or by file, each loaded when it is first used."""
+"""The finding and loading of backends. Each is loaded once, when it is first used.
+
+A backend's *source* is the name of its entry point, or the absolute path of its file. If a file
+makes several backends, the source of one is `path#name`.
+"""
 
 import ast
 import hashlib
@@ -12,7 +16,7 @@ from contextvars import copy_context
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lowp_kernels.numbers.devices import require_gpu
 from lowp_kernels.plugin._backend import IS_LOADING, Backend, DeclinedError, UnavailableError
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 GROUP = "lowp_kernels.backends"
+"""The group of entry points by which a package offers a backend."""
 
 
 class _Failure(NamedTuple):
@@ -30,28 +35,33 @@ class _Failure(NamedTuple):
 
 
 _loaded: dict[str, Backend | _Failure] = {}
-"""Each backend that was asked for, or the reason why it failed to load."""
+"""By source, each backend that was asked for, or the reason why it failed to load."""
 _lock = threading.RLock()
 
 
 def _renew_lock() -> None:
+    """Replace the lock after a fork, as a thread that the child lacks may have held it."""
     global _lock
     _lock = threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):  # Windows has no fork.
+if sys.platform != "win32":
     os.register_at_fork(after_in_child=_renew_lock)
 
 
 @cache
 def installed() -> dict[str, "EntryPoint"]:
+    """List the backends' entry points by name.
+
+    Where two have one name, ours keeps it, and the other is listed as `name (module)`.
+    """
     from importlib.metadata import entry_points
 
-    found: dict[str, EntryPoint] = {}
+    named: dict[str, EntryPoint] = {}
     points = entry_points(group=GROUP)
     for point in sorted(points, key=lambda p: (p.name, not p.module.startswith("lowp_"), p.module)):
-        found[f"{point.name} ({point.module})" if point.name in found else point.name] = point
-    return found
+        named[f"{point.name} ({point.module})" if point.name in named else point.name] = point
+    return named
 
 
 def file_of(source: str) -> str:
@@ -64,15 +74,17 @@ def is_file_name(backend: str) -> bool:
 
 
 def locate(backend: str | os.PathLike[str]) -> str:
-    """An installed backend's name, or a file's absolute path. Nothing is loaded."""
+    """Turn a backend's name or file into its source, without loading it."""
     if not isinstance(backend, str | os.PathLike):
         raise TypeError(f"backend must be a name, a .py file or a Backend, not {backend!r}")
     if isinstance(backend, str) and not is_file_name(backend):
         if backend not in installed() and Path(f"{backend}.py").is_file():
             raise ValueError(f"unknown backend {backend!r}. Did you mean './{backend}.py'?")
         return choose("backend", backend, installed())
-    file = file_of(source := os.fspath(backend))
-    if not (path := Path(file).expanduser()).is_file():
+    source = os.fspath(backend)
+    file = file_of(source)
+    path = Path(file).expanduser()
+    if not path.is_file():
         raise ValueError(f"backend file {file!r} does not exist")
     return f"{path.resolve()}{source.removeprefix(file)}"
 
@@ -80,7 +92,7 @@ def locate(backend: str | os.PathLike[str]) -> str:
 def run_file(
     path: str,
     edit: Callable[[ast.Module], ast.Module] = lambda tree: tree,
-    names: Mapping[str, Any] | None = None,
+    names: Mapping[str, object] | None = None,
 ) -> ModuleType:
     """Import a user's file, after `edit` has changed it, with `names` defined beforehand."""
     from importlib.machinery import SourceFileLoader
@@ -99,17 +111,17 @@ def run_file(
     return module
 
 
-def _backends_among(found: object) -> list[Backend]:
-    members = getattr(found, "__dict__", {}).values()
+def _backends_in(module: object) -> list[Backend]:
+    members = getattr(module, "__dict__", {}).values()
     return list(dict.fromkeys(value for value in members if isinstance(value, Backend)))
 
 
-def _main_backend(found: object) -> Backend | None:
-    """Pick the backend that an entry point or a module stands for, if that is clear."""
-    for candidate in (found, getattr(found, "__dict__", {}).get("backend")):
+def _main_backend(loaded: object) -> Backend | None:
+    """Pick the backend that an entry point's object or a module stands for, if that is clear."""
+    for candidate in (loaded, getattr(loaded, "__dict__", {}).get("backend")):
         if isinstance(candidate, Backend):
             return candidate
-    backends = _backends_among(found)
+    backends = _backends_in(loaded)
     return backends[0] if len(backends) == 1 else None
 
 
@@ -125,39 +137,40 @@ def _if_usable(backend: Backend) -> Backend | _Failure:
     return backend
 
 
-def _lacks_a_backend(found: object) -> _Failure:
-    count = len(_backends_among(found))
+def _lacks_a_backend(module: object) -> _Failure:
+    count = len(_backends_in(module))
     return _Failure(f"it defines {count} backends: write backend = Backend('name')")
 
 
 def _from_entry_point(source: str, point: "EntryPoint") -> Backend | _Failure:
     try:
-        backend = _main_backend(found := point.load())
+        loaded = point.load()
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] == point.module.partition(".")[0]:
             raise
         return _Failure(with_place(error), DeclinedError)  # An optional dependency is missing.
+    backend = _main_backend(loaded)
     if backend and point.name != source:
         owner = installed()[point.name].module
         return _Failure(f"{backend._defined_at}: its name {point.name!r} is taken by {owner}")
-    return _if_usable(backend) if backend else _lacks_a_backend(found)
+    return _if_usable(backend) if backend else _lacks_a_backend(loaded)
 
 
 def _from_file(file: str) -> dict[str, Backend | _Failure]:
     """Run a file, and list by source its main backend and each other one that it makes."""
-    main = _main_backend(module := run_file(file))
-    made = [
-        x for x in _backends_among(module) if x is main or x._defined_at.startswith(f"{file}, ")
-    ]
-    found = {f"{file}#{backend.name}": _if_usable(backend) for backend in made}
-    if len(found) < len(made):
+    module = run_file(file)
+    main = _main_backend(module)
+    # A backend that the file only imports does not count, unless it is the main one.
+    made = [x for x in _backends_in(module) if x is main or x._defined_at.startswith(f"{file}, ")]
+    by_source = {f"{file}#{backend.name}": _if_usable(backend) for backend in made}
+    if len(by_source) < len(made):
         return {file: _Failure("two of its backends have the same name")}
     if main:
-        return found | {file: _if_usable(main)}
+        return by_source | {file: _if_usable(main)}
     if not made:
         return {file: _lacks_a_backend(module)}
     names = listing(f"{Path(file).name}#{backend.name}" for backend in made)
-    return found | {file: _Failure(f"it defines {names}: name one")}
+    return by_source | {file: _Failure(f"it defines {names}: name one")}
 
 
 def _try_loading(source: str) -> dict[str, Backend | _Failure]:
@@ -166,7 +179,7 @@ def _try_loading(source: str) -> dict[str, Backend | _Failure]:
         point = installed().get(source)
         return {source: _from_entry_point(source, point)} if point else _from_file(source)
     except (Exception, SystemExit) as error:
-        # The import system names the module in its own errors, and a `raise` of a backend does not.
+        # A backend declines with a plain `raise ImportError`. A failed import would set `name`.
         is_declined = type(error) is ImportError and error.name is None
         kind = DeclinedError if is_declined else UnavailableError
         return {source: _Failure(with_place(error), kind)}
@@ -179,6 +192,7 @@ def _load_once(source: str) -> None:
 
 
 def _names_in(file: str) -> list[str]:
+    """List the names of the backends that a loaded file has made."""
     return [x.removeprefix(f"{file}#") for x in _loaded.copy() if x != file and file_of(x) == file]
 
 
@@ -187,21 +201,39 @@ def sources_in(source: str) -> list[str]:
 
     That is the source itself, unless it is a file that makes several.
     """
-    _load_once(file_of(source := locate(source)))
+    source = locate(source)
+    _load_once(file_of(source))
     names = _names_in(source)
     return [f"{source}#{name}" for name in names] if len(names) > 1 else [source]
 
 
 def load(backend: str | os.PathLike[str] | Backend) -> Backend:
-    """The backend of this name or in this file. Loading it also defines any ops of its own."""
+    """Load a backend, and with it any ops and formats that it defines.
+
+    Args:
+        backend: An installed backend's name, a .py file, or `file.py#name` for one of the several
+            backends that a file makes. A `Backend` is returned as it is.
+
+    Returns:
+        The backend, which any op takes as its `backend`. Its file is run only once.
+
+    Raises:
+        UnavailableError: It cannot be loaded on this machine. The message says why.
+
+    Example:
+        >>> import lowp_kernels as lk
+        >>> lk.load_backend("numpy")
+        Backend('numpy')
+    """
     if isinstance(backend, Backend):
         return backend
-    _load_once(file := file_of(source := locate(backend)))
+    source = locate(backend)
+    file = file_of(source)
+    _load_once(file)
+    outcome = _loaded.get(source, _loaded[file])
     if source not in _loaded and (names := _names_in(file)):
         name = source.removeprefix(f"{file}#")
-        found: Backend | _Failure = _Failure(f"it has no {name!r}. {suggestion(name, names)}")
-    else:
-        found = _loaded.get(source, _loaded[file])
-    if isinstance(found, _Failure):
-        raise found.kind(f"backend {os.fspath(backend)!r} is unavailable: {found.reason}")
-    return found
+        outcome = _Failure(f"it has no {name!r}. {suggestion(name, names)}")
+    if isinstance(outcome, _Failure):
+        raise outcome.kind(f"backend {os.fspath(backend)!r} is unavailable: {outcome.reason}")
+    return outcome

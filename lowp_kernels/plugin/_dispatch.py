@@ -1,23 +1,33 @@
-"""From a public function's arguments to a kernel's result."""
+"""The way from a public function's arguments to a kernel's result.
+
+`run` brings the operands to one kind of array, and then follows a *plan*: a function of the
+operands alone, which converts them, calls the chosen kernel and converts its results back. Making
+a plan validates the options and chooses the kernel, so plans are cached by format and shape.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lowp_kernels.numbers import arrays, devices
+from lowp_kernels.numbers.formats import FormatLike
 from lowp_kernels.numbers.quantized import parts_of
 from lowp_kernels.numbers.trees import map_leaves
 from lowp_kernels.ops.arguments import as_operands, has_quantized, unquantized
-from lowp_kernels.ops.op import Call, Op
+from lowp_kernels.ops.op import Call, Op, Shape
 from lowp_kernels.plugin._backend import ACCURACIES, Backend, UnavailableError, UnsupportedError
 from lowp_kernels.plugin._discovery import installed, load, locate
 from lowp_kernels.plugin._kernel import BoundKernel
 from lowp_kernels.support.names import choose, listing
 
+if TYPE_CHECKING:
+    import torch
+
 Runner = Callable[..., Any]
+"""A function from NumPy arrays, tensors or CuPy arrays to one or more of them."""
 BackendChoice = str | PathLike[str] | Backend | None
 
 _FACTORY_DEFAULTS = ("cuda", "cpp", "numpy")
@@ -25,12 +35,32 @@ _defaults: tuple[str | Backend, ...] = _FACTORY_DEFAULTS
 
 
 def get_default_backends() -> list[str | Backend]:
-    """The backends that are tried, in order, when a call names none."""
+    """List the backends that a call tries when it names none.
+
+    Returns:
+        Their names, files or `Backend`s, in the order in which they are tried.
+
+    Example:
+        >>> get_default_backends()
+        ['cuda', 'cpp', 'numpy']
+    """
     return list(_defaults)
 
 
 def set_default_backends(backends: Iterable[str | Backend] | None) -> None:
-    """Set the backends that are tried when a call names none. None restores the default."""
+    """Set the backends that a call tries when it names none.
+
+    The first that has an exact kernel for the call serves it, or one of the `accuracy` asked for.
+
+    Args:
+        backends: Names, files or `Backend`s, in order. None restores the default.
+
+    Example:
+        >>> set_default_backends(["numpy"])
+        >>> get_default_backends()
+        ['numpy']
+        >>> set_default_backends(None)
+    """
     global _defaults
     if isinstance(backends, str) or not isinstance(backends, Iterable | None):
         raise TypeError(f"backends must be a list of backends or None, not {backends!r}")
@@ -45,6 +75,7 @@ def set_default_backends(backends: Iterable[str | Backend] | None) -> None:
 
 
 def _first_default(op: Op, call: Call, accuracy: str, on_gpu: bool) -> BoundKernel:
+    """Bind the kernel of the first default backend that can serve the call."""
     reasons = []
     for candidate in _defaults:
         if candidate in _FACTORY_DEFAULTS and (candidate == "cuda") != on_gpu:
@@ -63,28 +94,30 @@ def _first_default(op: Op, call: Call, accuracy: str, on_gpu: bool) -> BoundKern
 
 
 def _converting(kernel: BoundKernel, before: Runner | None, after: Sequence[Runner]) -> Runner:
-    """`before` converts each operand, and the steps of `after` each result."""
-    function, has_several = kernel.function, len(kernel.call.results) > 1
-
+    """Wrap a kernel so that `before` converts each operand, and the steps `after` each result."""
+    function = kernel.function
+    has_several = len(kernel.call.results) > 1
     if before and kernel.op.quantized:
         before = partial(map_leaves, before)
 
-    def convert(result: Any) -> Any:
+    def convert(result: object) -> object:
         for step in after:
             result = step(result)
         return result
 
-    def run_steps(*operands: Any) -> Any:
-        found = function(*map(before, operands)) if before else function(*operands)
-        if has_several or type(found) is tuple:
-            return tuple(map(convert, kernel.split(found)))
-        return convert(found)
+    def run_steps(*operands: object) -> object:
+        returned = function(*map(before, operands)) if before else function(*operands)
+        if has_several or type(returned) is tuple:
+            return tuple(map(convert, kernel.split(returned)))
+        return convert(returned)
 
     return run_steps if before or after or has_several else function
 
 
 def _through_gpu(kernel: BoundKernel, after: Sequence[Runner]) -> Runner:
-    def run_there(*operands: Any) -> Any:
+    """Wrap a GPU kernel so that its results come back where the operands are, in their kind."""
+
+    def run_there(*operands: object) -> object:
         held = [parts_of(x)[0] for x in operands]
         lead = next((x for x in held if devices.gpu_of(x) is not None), held[0])
         steps: list[Runner] = [partial(devices.like, x=lead), *after]
@@ -95,9 +128,14 @@ def _through_gpu(kernel: BoundKernel, after: Sequence[Runner]) -> Runner:
 
 
 def _plan(
-    op: Op, operands: Sequence[Any], gpu: int | None, backend: Any, accuracy: Any, *arguments: Any
+    op: Op,
+    operands: Sequence[tuple[FormatLike, Shape]],
+    gpu: int | None,
+    backend: BackendChoice,
+    accuracy: str | None,
+    *arguments: object,
 ) -> Runner:
-    """`operands` has the format and the shape of each."""
+    """Validate a call and make its plan. `operands` has the dtype and the shape of each."""
     call = op.bind(operands, *arguments)
     if accuracy is not None:
         accuracy = choose("accuracy", accuracy, ACCURACIES)
@@ -105,10 +143,12 @@ def _plan(
         kernel = _first_default(op, call, accuracy or "exact", gpu is not None)
     else:
         kernel = BoundKernel(load(backend), op, call, accuracy)
-    backend, is_tensor = kernel.backend, not isinstance(operands[0][0], np.dtype)
-    if is_tensor and not arrays.torch_has(stored := call.format.dtype.name):
+    backend = kernel.backend
+    is_tensor = not isinstance(operands[0][0], np.dtype)
+    if is_tensor and not arrays.torch_has(call.format.dtype.name):
         raise UnsupportedError(
-            f"torch has no type for one value of {stored}: pass a NumPy array, or use lk.quantize"
+            f"torch has no type for one value of {call.format.name}: "
+            "pass a NumPy array, or use lk.quantize"
         )
     after: list[Runner] = []
     if call.reshapes:
@@ -133,11 +173,12 @@ def _plan(
     return _converting(kernel, None, after)
 
 
-# Checking arguments costs several times what a small kernel does, so it is done once per shape.
+# Validating arguments costs several times what a small kernel does, so it is done once per shape.
 _cached_plan = lru_cache(maxsize=1024, typed=True)(_plan)
 
 
-def _checked_tensor(op: Op, name: str, x: Any) -> Any:
+def _plain_tensor(op: Op, name: str, x: "torch.Tensor") -> "torch.Tensor":
+    """Return the tensor as plain memory, or raise if a kernel's result would be wrong for it."""
     import torch
 
     if x.layout is not torch.strided or x.is_nested:
@@ -155,12 +196,13 @@ def _checked_tensor(op: Op, name: str, x: Any) -> Any:
     return x.resolve_neg() if x.is_neg() else x
 
 
-def _left_on_gpu(x: Any, name: str) -> Any:
+def _as_array(x: object, name: str) -> Any:
+    """Convert an operand to NumPy, unless it is on a GPU."""
     return arrays.as_numpy(x, name) if devices.gpu_of(x) is None else x
 
 
 def _common_gpu(op: Op, operands: Sequence[Any]) -> int | None:
-    """A number on the host goes with an array anywhere."""
+    """Return the number of the operands' GPU, or None. A scalar on the host goes with any."""
     numbers = list(map(devices.gpu_of, operands))
     used = {n for n, x in zip(numbers, operands, strict=True) if n is not None or x.ndim}
     if len(used) > 1:
@@ -171,36 +213,43 @@ def _common_gpu(op: Op, operands: Sequence[Any]) -> int | None:
 
 
 def _of_one_kind(op: Op, given: Sequence[Any]) -> tuple[Sequence[Any], int | None]:
-    """The operands as arrays, or as tensors if any is one, and the number of their GPU."""
-    checked, on_cpu = list(given), 0
+    """Convert the operands to arrays, or to tensors if any is one. Also return their GPU."""
+    plain = list(given)
+    cpu_tensors = 0
     for index, x in enumerate(given):
         if arrays.is_tensor(x):
-            checked[index] = _checked_tensor(op, op.operands[index], x)
-            on_cpu += x.is_cpu
-    if on_cpu == len(given) and op.quantized != "takes":
-        return checked, None
+            plain[index] = _plain_tensor(op, op.operands[index], x)
+            cpu_tensors += x.is_cpu
+    if cpu_tensors == len(given) and op.quantized != "takes":
+        return plain, None
     held = [parts_of(x)[0] for x in given]
     has_tensor = any(map(arrays.is_tensor, held))
     if has_tensor and any(map(arrays.is_cupy, held)):
         raise TypeError(f"{op.name} cannot mix a tensor and a CuPy array: their streams differ")
-    operands = as_operands(op, checked, _left_on_gpu)
-    if (gpu := _common_gpu(op, [parts_of(x)[0] for x in operands])) is None and has_tensor:
+    operands = as_operands(op, plain, _as_array)
+    gpu = _common_gpu(op, [parts_of(x)[0] for x in operands])
+    if gpu is None and has_tensor:
         for name, x in zip(op.operands, operands, strict=True):
-            op.format_of(name, x.dtype)  # Or else torch would be the one to complain.
+            op.format_of(name, x.dtype)  # Refuse a wrong format before torch does, less clearly.
         operands = [map_leaves(_as_tensor, x) for x in operands]
     return operands, gpu
 
 
-def _as_tensor(x: Any) -> Any:
+def _as_tensor(x: Any) -> object:
     return x if arrays.is_tensor(x) else arrays.numpy_to_tensor(x)
 
 
 def _run_unquantized(
-    op: Op, given: Sequence[Any], backend: Any, accuracy: Any, options: Any
+    op: Op,
+    given: Sequence[Any],
+    backend: BackendChoice,
+    accuracy: str | None,
+    options: Sequence[object],
 ) -> Any:
+    """Run an op that has no kernel for quantized operands, on the values that they stand for."""
     pairs = zip(op.operands, given, strict=True)
-    checked = [_checked_tensor(op, name, x) if arrays.is_tensor(x) else x for name, x in pairs]
-    operands, options = unquantized(op, checked, options)
+    plain = [_plain_tensor(op, name, x) if arrays.is_tensor(x) else x for name, x in pairs]
+    operands, options = unquantized(op, plain, options)
     held = [parts_of(x)[0] for x in given]
     lead = max(held, key=lambda x: (devices.gpu_of(x) is not None, arrays.is_tensor(x)))
     with devices.on_device_of(lead, "torch" if arrays.is_tensor(lead) else "cupy"):
@@ -208,7 +257,13 @@ def _run_unquantized(
     return run(op, operands, backend, accuracy, *options)
 
 
-def run(op: Op, operands: Sequence[Any], backend: Any, accuracy: Any, *arguments: Any) -> Any:
+def run(
+    op: Op,
+    operands: Sequence[Any],
+    backend: BackendChoice,
+    accuracy: str | None,
+    *arguments: object,
+) -> Any:
     """Call the op's kernel. `arguments` are the values of its options, in order."""
     if op.unquantize and has_quantized(op, operands):
         return _run_unquantized(op, operands, backend, accuracy, arguments)
@@ -216,14 +271,19 @@ def run(op: Op, operands: Sequence[Any], backend: Any, accuracy: Any, *arguments
 
 
 def run_checked(
-    op: Op, operands: Sequence[Any], gpu: int | None, backend: Any, accuracy: Any, arguments: Any
+    op: Op,
+    operands: Sequence[Any],
+    gpu: int | None,
+    backend: BackendChoice,
+    accuracy: str | None,
+    arguments: Sequence[object],
 ) -> Any:
-    """The same for operands that are all plain arrays, or all plain tensors."""
-    described: tuple[Any, ...] = ()
+    """Call the op's kernel on operands that are already all plain arrays, or all plain tensors."""
+    described: tuple[tuple[FormatLike, Shape], ...] = ()
     for x in operands:
         described += ((x.dtype, x.shape),)
     try:
-        plan = _cached_plan(op, described, gpu, backend, accuracy, *arguments)
+        plan = _cached_plan(op, described, gpu, backend, accuracy, *arguments)  # type: ignore[arg-type]
     except TypeError:
         plan = None  # An argument cannot be hashed, or is wrong and raises again below.
     return (plan or _plan(op, described, gpu, backend, accuracy, *arguments))(*operands)

@@ -2,14 +2,15 @@
 
 import math
 import re
+from dataclasses import replace
+from typing import Literal
 
-import numpy as np
-
-from lowp_kernels.numbers.formats import FORMATS, SPELLINGS, USER_FORMATS, Format
+from lowp_kernels.numbers.formats import DTYPES, FORMATS, SPELLINGS, USER_FORMATS, Format
 from lowp_kernels.ops.arguments import is_integer, validate_flag, validate_real
 
 
 def _holds(wide: Format, fmt: Format) -> bool:
+    """Tell whether `wide` has every value of `fmt`."""
     has_range = fmt.max_value <= wide.max_value and fmt._lowest_exponent >= wide._lowest_exponent
     return has_range and fmt.precision <= wide.precision
 
@@ -25,8 +26,24 @@ def define_format(
 ) -> Format:
     """Add a floating-point format that results can be rounded to and measured in.
 
-    Its values are held in float32 where that has them all, and otherwise in float64. By default
-    it is laid out as IEEE 754's are. Without infinity it has no NaN either, and saturates.
+    Its values are held in float32 if that has them all, and otherwise in float64.
+
+    Args:
+        name: A lower-case name that none of our formats has.
+        exponent_bits: From 2 to 10.
+        fraction_bits: From 1 to 50, not counting the leading bit.
+        bias: That of the exponent. By default it is IEEE 754's, 2**(exponent_bits - 1) - 1.
+        has_infinity: If False, the format has no NaN either, and saturates.
+        max_value: Its largest value, if that is less than the bits could hold.
+
+    Returns:
+        The format. It or its name can then be given as a `dtype`.
+
+    Example:
+        >>> import lowp_kernels as lk
+        >>> tf32 = define_format("tf32", exponent_bits=8, fraction_bits=10)
+        >>> lk.cast([1 + 2**-12], tf32)
+        array([1.], dtype=float32)
     """
     if not isinstance(name, str) or not re.fullmatch("[a-z][a-z0-9_]*", name) or name in SPELLINGS:
         raise ValueError(f"a format needs a lower-case name that none of ours has, not {name!r}")
@@ -36,22 +53,20 @@ def define_format(
         raise ValueError(f"format {name!r} must have 2 to 10 exponent and 1 to 50 fraction bits")
     has_infinity = validate_flag("has_infinity", has_infinity)
     bias = 2 ** (exponent_bits - 1) - 1 if bias is None else int(bias)
-    top, precision = 2**exponent_bits - 1 - has_infinity - bias, int(fraction_bits) + 1
-    if top > 960 or bias > 960:
+    max_exponent = 2**exponent_bits - 1 - has_infinity - bias
+    precision = int(fraction_bits) + 1
+    if max_exponent > 960 or bias > 960:
         raise ValueError(f"format {name!r} must keep its exponents within ±960: change its bias")
-    step = math.ldexp(1, int(top) + 1 - precision)
+    step = math.ldexp(1, int(max_exponent) + 1 - precision)
     full = (2**precision - 1) * step
     largest = full if max_value is None else validate_real("max_value", max_value)
     if not full / 2 < largest <= full or largest % step:
         raise ValueError(f"format {name!r}: max_value must be one of its values above {full / 2:g}")
 
-    def held_in(dtype: np.dtype[np.floating]) -> Format:
-        bits = 8 * dtype.itemsize
-        numbers = precision, 1 - bias, largest
-        return Format(name, dtype, *numbers, has_infinity, (), bits, "" if has_infinity else "nan")
-
-    fmt = held_in(np.dtype(np.float32))
-    fmt = fmt if _holds(FORMATS["float32"], fmt) else held_in(np.dtype(np.float64))
+    lacks: Literal["", "nan"] = "" if has_infinity else "nan"
+    fmt = Format(name, DTYPES["float32"], precision, 1 - bias, largest, has_infinity, (), 32, lacks)
+    if not _holds(FORMATS["float32"], fmt):
+        fmt = replace(fmt, dtype=DTYPES["float64"], _bits=64)
     if USER_FORMATS.setdefault(name, fmt) != fmt:
         raise ValueError(f"format {name!r} is already defined as {USER_FORMATS[name]}")
     return USER_FORMATS[name]

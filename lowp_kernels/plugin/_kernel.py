@@ -1,8 +1,8 @@
-"""A kernel bound to one call: the one way from a call's arrays to a kernel and back."""
+"""`BoundKernel`: a kernel bound to one call. Public functions, timing and sweeps all call it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,16 +16,26 @@ from lowp_kernels.ops.op import Call, Op, Result
 from lowp_kernels.plugin._backend import (
     Backend,
     InvalidKernelError,
+    KernelFunction,
     UnsupportedError,
     choose_kernel,
 )
-from lowp_kernels.support.names import listing
+from lowp_kernels.support.names import counted, listing
+
+if TYPE_CHECKING:
+    import torch
 
 
 def _gradients_through(
-    function: Callable[..., Any], op: str, cotangents: dict[Any, Any], *operands: Any
-) -> Any:
-    """The cotangents are kept from call to call, so that making them is not timed."""
+    function: KernelFunction,
+    op: str,
+    cotangents: dict[object, "torch.Tensor"],
+    *operands: "torch.Tensor",
+) -> object:
+    """Run a torch kernel and its backward pass, and return the gradients of its operands.
+
+    `cotangents` keeps the results' gradients from call to call, so that making them is not timed.
+    """
     import torch
 
     with torch.enable_grad():
@@ -37,34 +47,32 @@ def _gradients_through(
                 pairs.append((x, cotangents[key]))
         if not pairs:
             raise UnsupportedError(f"autograd has no gradient for this kernel of {op}")
-        found = gradients(pairs, variables)
-    return found if len(found) > 1 else found[0]
+        results = gradients(pairs, variables)
+    return results if len(results) > 1 else results[0]
 
 
-def _eagerly(function: Callable[..., Any], *operands: Any) -> Any:
+def _eagerly(function: KernelFunction, *operands: object) -> object:
     if Quantized in map(type, operands):
         raise UnsupportedError("the op's eager code takes no quantized operand")
     return function(*operands)
 
 
-def _with_absent(function: Callable[..., Any], op: Op, *operands: Any) -> Any:
+def _with_absent(function: KernelFunction, op: Op, *operands: object) -> object:
+    """Call a kernel with None in the place of each optional operand that the call lacks."""
     return function(*op.with_absent(operands))
 
 
 class BoundKernel:
-    """`function` has its options filled in. It takes and returns the backend's kind of array."""
+    """The kernel that a backend has for a call, with the call's options filled in.
+
+    `function` takes the operands alone. It takes and returns the backend's kind of array.
+    """
 
     def __init__(self, backend: Backend, op: Op, call: Call, accuracy: str | None) -> None:
         self.backend, self.op, self.call = backend, op, call
         kernel = choose_kernel(backend, op, call, accuracy)
-        options = {name: call.options[name] for name in kernel.options}
-        for name, value in options.items() if backend.arrays == "torch" else ():
-            if isinstance(value, np.dtype):
-                is_known = arrays.torch_has(value.name)
-                options[name] = arrays.torch_dtype(value.name) if is_known else format_of(value)
-            elif isinstance(value, np.ndarray):
-                options[name] = self.argument(value)
-        self.function: Callable[..., Any] = partial(kernel.function, **options)
+        options = {name: self._option(call.options[name]) for name in kernel.options}
+        self.function: KernelFunction = partial(kernel.function, **options)
         if kernel.function is op.eager:
             self.function = partial(_eagerly, self.function)
         if op.operands != op.declared:
@@ -72,44 +80,56 @@ class BoundKernel:
         if call.is_backward:
             self.function = partial(_gradients_through, self.function, op.name, {})
 
+    def _option(self, value: object) -> object:
+        """Convert an array or a dtype for a torch kernel, which gets a `Format` if it must."""
+        if self.backend.arrays != "torch":
+            return value
+        if isinstance(value, np.dtype):
+            return (
+                arrays.torch_dtype(value.name) if arrays.torch_has(value.name) else format_of(value)
+            )
+        return self.argument(value) if isinstance(value, np.ndarray) else value
+
     def argument(self, x: Any) -> Any:
-        """An array as the backend takes it: a view, or a copy on the GPU."""
+        """Convert an array to the backend's kind: a view, or a copy on the GPU."""
         if isinstance(x, Quantized):
             return map_leaves(self.argument, x)
         if self.backend._takes_gpu_arrays:
             return devices.to_gpu(x, self.backend.arrays)
         return arrays.numpy_to_tensor(x) if self.backend.arrays == "torch" else x
 
-    def split(self, returned: Any) -> tuple[Any, ...]:
-        """What the function returned, as one item for each result."""
-        _check_count(self.op.name, found := arrays.as_tuple(returned), self.call.results)
-        return found
+    def split(self, returned: object) -> tuple[Any, ...]:
+        """Split what the function returned into one item for each result."""
+        items = arrays.as_tuple(returned)
+        _require_count(self.op.name, items, self.call.results)
+        return items
 
-    def outputs(self, returned: Any) -> tuple[Array, ...]:
-        """What the function returned, as NumPy arrays. Raises InvalidKernelError."""
-        for x, result in zip(found := self.split(returned), self.call.results, strict=True):
+    def outputs(self, returned: object) -> tuple[Array, ...]:
+        """Convert what the function returned to NumPy arrays, or raise InvalidKernelError."""
+        outputs = []
+        for x, result in zip(self.split(returned), self.call.results, strict=True):
             if not arrays.is_array(x):
                 raise InvalidKernelError(
                     f"returned {type(x).__name__}, not an array, "
                     f"for {result.name} of {self.op.name}"
                 )
-        outputs = tuple(
-            from_bytes(arrays.as_numpy(x, "the result"), result.format, result.shape)
-            for x, result in zip(found, self.call.results, strict=True)
-        )
+            outputs.append(
+                from_bytes(arrays.as_numpy(x, "the result"), result.format, result.shape)
+            )
         check_outputs(self.op.name, outputs, self.call.results)
-        return outputs
+        return tuple(outputs)
 
 
-def _check_count(op: str, found: Sequence[Any], due: Sequence[Result]) -> None:
-    if len(found) != len(due):
-        count, names = f"{len(found)} result{'s' * (len(found) != 1)}", (x.name for x in due)
-        raise InvalidKernelError(f"returned {count}, where {op} has {len(due)}: {listing(names)}")
+def _require_count(op: str, outputs: Sequence[object], expected: Sequence[Result]) -> None:
+    if len(outputs) != len(expected):
+        count, names = counted(len(outputs), "result"), listing(x.name for x in expected)
+        raise InvalidKernelError(f"returned {count}, where {op} has {len(expected)}: {names}")
 
 
-def check_outputs(op: str, outputs: Sequence[Array], due: Sequence[Result]) -> None:
-    _check_count(op, outputs, due)
-    for x, (fmt, shape, name) in zip(outputs, due, strict=True):
+def check_outputs(op: str, outputs: Sequence[Array], expected: Sequence[Result]) -> None:
+    """Raise InvalidKernelError unless the outputs have the expected number, formats and shapes."""
+    _require_count(op, outputs, expected)
+    for x, (fmt, shape, name) in zip(outputs, expected, strict=True):
         if x.dtype != fmt.dtype or shape not in (None, x.shape):
             size = "" if shape is None else f" of shape {shape}"
             raise InvalidKernelError(

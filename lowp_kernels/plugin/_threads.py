@@ -10,18 +10,37 @@ _limit: int | None = None
 
 
 def usable_cores() -> int:
+    """Count the cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
 def get_num_threads() -> int:
-    """The thread limit: by default, the number of cores that this process may run on."""
+    """Tell how many threads a kernel may use.
+
+    Returns:
+        The limit of `set_num_threads`, or else the number of cores that this process may run on.
+
+    Example:
+        >>> get_num_threads() >= 1
+        True
+    """
     return _limit or usable_cores()
 
 
 def set_num_threads(n: int | None) -> None:
-    """Limit every later call, from any thread, to `n` threads. None restores the default."""
+    """Limit the threads of every later call, from any thread. Exact results do not depend on it.
+
+    Args:
+        n: From 1 to 1024, or None to use every core that this process may run on.
+
+    Example:
+        >>> set_num_threads(2)
+        >>> get_num_threads()
+        2
+        >>> set_num_threads(None)
+    """
     global _limit
     if n is not None and not is_integer(n):
         raise TypeError(f"n, the number of threads, must be an integer or None, not {n!r}")

@@ -19,7 +19,7 @@ def _validate_noise(noise: object, shape: Shape) -> Array:
     return given
 
 
-def _validate_seed(seed: object) -> int:
+def _validate_seed(seed: int) -> int:
     if not is_integer(seed):
         raise TypeError(f"seed must be an integer, not {seed!r}")
     if not 0 <= seed <= np.iinfo(np.uint64).max:
@@ -33,7 +33,7 @@ def _validate(
     rounding: str = "nearest_even",
     saturate: bool = False,
     noise: object = None,
-    seed: object = None,
+    seed: int | None = None,
 ) -> Call:
     fmt = result_format(dtype, (*ALL_FLOATS, "uint8"))
     rounding = choose("rounding", rounding, ("nearest_even", "toward_zero", "stochastic"))

@@ -5,9 +5,9 @@ from functools import lru_cache
 import numpy as np
 
 from lowp_backends.cpp.library import TYPES, native, threads_for
-from lowp_backends.shared import IMAGE_FORMATS, Array, Shape
-from lowp_backends.shared.resampling import Resampling, empty_images, register_resampling
-from lowp_kernels.plugin import BUILT_IN, Backend, is_channels_last, step_of, window_starts
+from lowp_backends.shared import Array, Shape
+from lowp_backends.shared.resampling import Resampling, empty_images, register_images
+from lowp_kernels.plugin import Backend, is_channels_last, step_of, window_starts
 
 _MODES = {"nearest": 0, "nearest-exact": 1, "bicubic": 3, "area": 4}
 _MODES |= dict.fromkeys(("linear", "bilinear", "trilinear"), 2)
@@ -71,6 +71,4 @@ def _max_pool(
 
 
 def register(backend: Backend) -> None:
-    register_resampling(backend, _resample)
-    formats = *IMAGE_FORMATS, "uint8"
-    backend.kernel(BUILT_IN["fractional_max_pool2d"], dtypes=formats, exact=True)(_max_pool)
+    register_images(backend, _resample, _max_pool)

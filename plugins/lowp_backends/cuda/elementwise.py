@@ -42,7 +42,7 @@ def _map(kernel: str, choice: int, *operands: Array) -> Array:
     out = device.empty(shape, a.dtype, order)
     blocks = device.blocks_for(out.size, GROUP * THREADS)
     key: Key = (kernel,)
-    if kernel in _IN_TWO_PRECISIONS:
+    if kernel in _IN_TWO_PRECISIONS or a.itemsize == 8:
         key = kernel, "double" if a.itemsize == 8 else "float"
     device.launch(key, device.current(), blocks, device.pointers(a, b, out) + plan)
     return out
@@ -105,3 +105,5 @@ def register(backend: Backend) -> None:
         backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(kernel)
     for name in ("divide", "sqrt"):
         backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(partial(_map, name, _EXACT))
+    kernel = partial(_map, "rsqrt", _EXACT)
+    backend.kernel(BUILT_IN["rsqrt"], dtypes=["float64"], exact=True)(kernel)

@@ -11,11 +11,10 @@ from lowp_backends.cuda.declarations import TYPES
 from lowp_backends.cuda.device import Array, Gpu
 from lowp_backends.cuda.variants import THREADS
 from lowp_backends.cuda.walks import layout_of
-from lowp_backends.shared import IMAGE_FORMATS, Shape
 from lowp_backends.shared import Array as Host
-from lowp_backends.shared.resampling import Resampling, register_resampling
+from lowp_backends.shared import Shape
+from lowp_backends.shared.resampling import Resampling, register_images
 from lowp_kernels.plugin import (
-    BUILT_IN,
     FORMATS,
     Backend,
     Taps,
@@ -134,6 +133,4 @@ def _max_pool(
 
 
 def register(backend: Backend) -> None:
-    register_resampling(backend, _resample)
-    formats = *IMAGE_FORMATS, "uint8"
-    backend.kernel(BUILT_IN["fractional_max_pool2d"], dtypes=formats, exact=True)(_max_pool)
+    register_images(backend, _resample, _max_pool)

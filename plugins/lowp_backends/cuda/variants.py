@@ -68,6 +68,7 @@ VARIANTS: dict[tuple[object, ...], Variant] = {
         )
         for size in (1, 2)
     },
+    ("rsqrt", "double"): Variant("elementwise.cuh", "ReciprocalRootOfDouble"),
     ("join",): Variant("reduce.cuh", "JoinSplits"),
     ("reduce exactly",): Variant("reduce_exactly.cuh", "ReduceExactly"),
     **{("gather", n): Variant("images.cuh", f"Gather<uint{8 * n}_t>") for n in (1, 2, 4, 8)},

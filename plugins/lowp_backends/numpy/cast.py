@@ -43,7 +43,7 @@ def _cast(
     with np.nditer(
         [out, *inputs],
         flags=["external_loop", "buffered", "zerosize_ok"],
-        op_flags=[["writeonly"], *(["readonly"] for _ in inputs)],  # type: ignore[list-item]
+        op_flags=[["writeonly"], *[["readonly"]] * len(inputs)],  # type: ignore[list-item]
         order="C" if is_stochastic else "K",  # A seed's noise follows the row-major index.
         buffersize=BLOCK,
     ) as blocks:

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 import gmpy2
 import numpy as np
 
-from lowp_backends.shared import IMAGE_FORMATS, Array, Shape
+from lowp_backends.shared import Array, Shape
 from lowp_backends.shared.encode import BLOCK, bits_differ, encode, round_rationals
-from lowp_backends.shared.resampling import Resampling, empty_images, register_resampling
+from lowp_backends.shared.resampling import Resampling, empty_images, register_images
 from lowp_kernels.plugin import (
-    BUILT_IN,
     FORMATS,
     Backend,
     Format,
@@ -139,6 +138,4 @@ def _max_pool(
 
 
 def register(backend: Backend) -> None:
-    register_resampling(backend, _resample)
-    formats = *IMAGE_FORMATS, "uint8"
-    backend.kernel(BUILT_IN["fractional_max_pool2d"], dtypes=formats, exact=True)(_max_pool)
+    register_images(backend, _resample, _max_pool)

@@ -53,11 +53,17 @@ def empty_images(x: Array, size: Shape, dtype: np.dtype, channels_last: bool) ->
     return np.empty((len(x), *size, x.shape[1]), dtype).transpose(0, -1, *range(1, x.ndim - 1))
 
 
-def register_resampling(backend: Backend, resample: Callable[[Array, Resampling], Array]) -> None:
-    """Register an exact function as the kernel of both ops."""
+def register_images(
+    backend: Backend,
+    resample: Callable[[Array, Resampling], Array],
+    max_pool: Callable[..., object],
+) -> None:
+    """Register exact kernels: `resample` for interpolation and its transpose, and `max_pool`."""
+    formats = *IMAGE_FORMATS, "uint8"
+    backend.kernel(BUILT_IN["fractional_max_pool2d"], dtypes=formats, exact=True)(max_pool)
     describe = lru_cache(maxsize=256)(Resampling)  # A look-up is quicker than a new tuple.
 
-    @backend.kernel(BUILT_IN["interpolate"], dtypes=(*IMAGE_FORMATS, "uint8"), exact=True)
+    @backend.kernel(BUILT_IN["interpolate"], dtypes=formats, exact=True)
     def forward(
         x: Array,
         *,

@@ -1,5 +1,7 @@
 """The torch peer's interpolation, its backward pass as autograd calls it, and max pooling."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -46,17 +48,11 @@ def _interpolate_backward(
 
 
 def _max_pool(
-    x: Tensor,
-    *,
-    kernel_size: tuple[int, int],
-    output_size: tuple[int, int],
-    samples: Tensor,
-    return_indices: bool,
-) -> Tensor | tuple[Tensor, Tensor]:
+    x: Tensor, *, kernel_size: Shape, output_size: Shape, samples: Tensor, return_indices: bool
+) -> object:
+    pool: Callable[..., object] = functional.fractional_max_pool2d
     # torch takes the samples in the input's format only.
-    return functional.fractional_max_pool2d(
-        x, kernel_size, output_size, None, return_indices, samples.to(x.dtype)
-    )
+    return pool(x, kernel_size, output_size, None, return_indices, samples.to(x.dtype))
 
 
 def register(backend: Backend) -> None:
