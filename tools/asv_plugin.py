@@ -1,27 +1,9 @@
-"""asv's plugin, which sends `asv continuous` through the gate of lowp-kernels.
+"""This repository's plugin for asv: the one that `lowp init` writes, run from its template.
 
-Where asv's Python lacks lowp-kernels, asv's other commands work as they do with no plugin.
+It is read as a file, since asv's other commands must work in a Python that cannot import us.
 """
 
-import sys
+from pathlib import Path
 
-
-def setup() -> None:
-    try:
-        from lowp_kernels import asv_plugin
-    except ModuleNotFoundError as error:
-        from asv.commands.continuous import Continuous
-        from asv.plugins.virtualenv import Virtualenv
-
-        message = f"error: ULP error cannot be gated ({error}): install lowp-kernels beside asv"
-
-        def refuse(*_: object, **__: object) -> int:
-            print(message, file=sys.stderr)
-            return 2
-
-        # asv's own comparison would skip these benchmarks, and pass.
-        Continuous.run_from_conf_args = staticmethod(refuse)
-        # asv knows a type of environment by the subclasses that exist.
-        globals()["Plain"] = type("Plain", (Virtualenv,), {"tool_name": "lowp"})
-    else:
-        asv_plugin.setup()
+_TEMPLATE = Path(__file__).parents[1] / "lowp_kernels/commits/init/templates/plugin.py.jinja"
+exec(compile(_TEMPLATE.read_text(), _TEMPLATE, "exec"))

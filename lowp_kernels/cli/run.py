@@ -1,4 +1,4 @@
-"""`lowp run`."""
+"""The command `lowp run`, whose work is in commits/backfill.py."""
 
 from pathlib import Path
 from typing import Annotated
@@ -45,6 +45,6 @@ def run(
         say(f"error: {problem}")
     print(
         f"Commits: {summary.measured} measured, {summary.skipped} stored already. "
-        f"Results are in {plain(str(summary.folder))}, and `lowp report` publishes them."
+        f"Results are in {plain(str(project.results))}, and `lowp report` publishes them."
     )
     return BAD_USAGE if summary.problems else FAILED if summary.failures else 0

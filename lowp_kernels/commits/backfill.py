@@ -1,7 +1,7 @@
-"""Commits measured into the store."""
+"""The work of `lowp run`: measures commits, and stores their records in the project's history."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -19,57 +19,63 @@ from lowp_kernels.measure.coverage import covered_by, missing_cases
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.plugin._discovery import is_file_name
 from lowp_kernels.records.record import Commit, Record, nothing_measured
-from lowp_kernels.records.store import Snapshot
+from lowp_kernels.records.store_writer import StoredCommit, this_machine
 from lowp_kernels.support.console import track
 from lowp_kernels.support.names import listing
 from lowp_kernels.support.status import say
 
+_Finished = Collection[tuple[str, str]]
+"""Each case's id and backend that need not be measured again."""
+
 
 @dataclass
 class Summary:
-    folder: Path
+    """How many commits were measured or skipped, and what went wrong."""
+
     measured: int = 0
     skipped: int = 0
     failures: list[tuple[Commit, Record]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
-def _finished(records: Sequence[Record]) -> set[tuple[str, str]]:
-    """The cases and backends that are stored in full. A record from asv may be partial."""
-
-    def is_whole(record: Record) -> bool:
-        if record.error is None:
-            # asv does not say why one failed, so that is measured again.
-            is_asvs = record.threads is None
-            return record.status not in ("ok", "unavailable") and not is_asvs
-        return bool(record.samples) and record.error.max_ulp + record.error.misrounded >= 0
-
-    return {(r.case.id, r.backend) for r in records if r.is_default and is_whole(r)}
+def _is_whole(record: Record) -> bool:
+    """Say whether a record has every figure, or says why not. One from `asv run` may not."""
+    if record.error is None:
+        is_from_asv = record.threads is None
+        return record.status not in ("ok", "unavailable") and not is_from_asv
+    return bool(record.samples) and record.error.max_ulp + record.error.misrounded >= 0
 
 
 class _Backfill:
+    """Measures the same cases on one commit after another, so that each has an unbroken history."""
+
     def __init__(
         self, builder: Builder, selection: Selection, cases: Sequence[Label] | None
     ) -> None:
-        self._builder, self._selection, project = builder, selection, builder.project
-        self._store = store_of(project)
-        self._place = self._store.this_machine(), builder.environment
+        self._builder = builder
+        self._selection = selection
+        self._store = store_of(builder.project)
+        self._machine = this_machine(self._store)
         self._cases = cases
-        """Today's, so that each has an unbroken history. With None, the newest commit chooses."""
-        self._is_narrowed = False
-        given = selection.backends or project.settings.backends
-        self._names: Collection[str] = () if any(map(is_file_name, given)) else given
-        """The backends' names, once they are known without a build."""
+        """With None, the newest commit chooses them."""
+        self._are_cases_final = False
+        given = selection.backends or builder.project.settings.backends
+        self._backends: Collection[str] = () if any(map(is_file_name, given)) else given
+        """Their names. A file's backend has none until a commit has loaded it."""
         self.chosen: list[Record] = []
-        """Stored records of the chosen cases, until one shows that a kernel ran."""
-        self.summary = Summary(project.results)
+        """Records of the chosen cases and backends, up to the first commit where a kernel ran."""
+        self.summary = Summary()
 
-    def _missing(self, finished: Collection[tuple[str, str]]) -> list[Label]:
-        names = self._names or [""]
+    @property
+    def has_any_kernel_run(self) -> bool:
+        return any(record.is_measured or record.failed for record in self.chosen)
+
+    def _missing_cases(self, finished: _Finished) -> list[Label]:
+        backends = self._backends or [""]
         cases = self._cases or ()
-        return [case for case in cases if any((case.id, x) not in finished for x in names)]
+        return [case for case in cases if any((case.id, x) not in finished for x in backends)]
 
-    def _narrowed(self, side: CommitWorkers) -> Sequence[Label]:
+    def _fitted_cases(self, side: CommitWorkers) -> Sequence[Label]:
         """Fit the cases to the newest commit's kernels, as the gate does."""
         cases, choice = list(self._cases or side.cases), self._selection.choice
         if self._cases is None:
@@ -83,9 +89,8 @@ class _Backfill:
             cases += missing_cases(side, backend, covered, side.reference.cases_in_format)
         return cases
 
-    def _measure(
-        self, side: CommitWorkers, stored: Snapshot | None, finished: set[tuple[str, str]]
-    ) -> bool:
+    def _measure(self, side: CommitWorkers, stored: StoredCommit, finished: _Finished) -> bool:
+        """Measure and store the cases that a commit lacks, and say whether it lacked any."""
         side.refuse_unrelated()
         left_out = [side.why_left_out(backend) for _, backend in side.left_out]
         if not side.backends or (left_out and self._selection.backends):
@@ -93,49 +98,42 @@ class _Backfill:
         for text in left_out:
             say(f"note: {text}")
         commit, run = side.commit, start_run(side)
-        if stored and stored.run:
-            run.records, run.backends = stored.run.records, {**stored.run.backends, **run.backends}
-        self._names = [backend.name for backend in side.backends]
+        self._backends = [backend.name for backend in side.backends]
         self.summary.problems += side.problems(f" in {commit}")
-        if not self._is_narrowed and (cases := self._narrowed(side)):
-            self._cases, self._is_narrowed = cases, not side.problems()
-        for case in track(cases := self._missing(finished), commit.name):
-            backends = [m for m in side.backends if (case.id, m.name) not in finished]
+        if not self._are_cases_final and (fitted := self._fitted_cases(side)):
+            self._cases = fitted
+            self._are_cases_final = not side.problems()
+        cases = self._missing_cases(finished)
+        for case in track(cases, commit.name):
+            backends = [x for x in side.backends if (case.id, x.name) not in finished]
             try:
                 records = compare(side, side.reference, case, (), backends)
             except CaseError as error:
                 self.summary.problems.append(f"cannot measure {case.id} in {commit}: {error}")
                 continue
-            fresh = {(case.id, backend.name) for backend in backends}
-            run.records = [r for r in run.records if (r.case.id, r.backend) not in fresh] + records
-            run.complete = case is cases[-1]
-            self._store.save(*self._place, commit, run)
+            stored.overwrite(replace(run, records=records, complete=case is cases[-1]))
             self.summary.failures += [(commit, record) for record in records if record.failed]
         return bool(cases)
 
     def visit(self, commit: Commit, *, again: bool) -> None:
-        path = self._store.path(*self._place, commit)
-        stored, has_measured = self._store.snapshot(path), False
-        records = stored.records if stored else []
-        if self._store.has_lost(path):  # asv's copies of the lost records lack their detail.
-            records = stored.run.records if stored and stored.run else []
-        finished = set() if again else _finished(records)
+        """Measure what the store lacks of a commit. One that lacks nothing is not even built."""
+        has_measured = False
         try:
-            if self._cases is None or self._missing(finished):
-                with start_commits(self._builder, [commit], self._selection) as (side,):
-                    has_measured = self._measure(side, stored, finished)
+            with self._store.editing(self._machine, self._builder.environment, commit) as stored:
+                earlier = [] if again else stored.earlier
+                finished = {
+                    (r.case.id, r.backend) for r in earlier if r.is_default and _is_whole(r)
+                }
+                if self._cases is None or self._missing_cases(finished):
+                    with start_commits(self._builder, [commit], self._selection) as (side,):
+                        has_measured = self._measure(side, stored, finished)
         except BuildError as error:
             self.summary.problems.append(str(error))
             return
-        finally:
-            # Also if nothing was measured: a run that was killed may have left asv's file behind.
-            is_behind = self._store.is_behind(path)
-            latest = self._store.snapshot(path) if has_measured or is_behind else stored
-            if latest and latest.run and is_behind:
-                self._store.share(*self._place, commit, latest.run)
-        ids, found = {case.id for case in self._cases or ()}, latest.records if latest else []
-        if not any(record.is_measured or record.failed for record in self.chosen):
-            self.chosen += [r for r in found if r.case.id in ids and r.backend in self._names]
+        if not self.has_any_kernel_run:
+            ids = {case.id for case in self._cases or ()}
+            records = *stored.just_measured, *earlier
+            self.chosen += [r for r in records if r.case.id in ids and r.backend in self._backends]
         self.summary.measured += has_measured
         self.summary.skipped += not has_measured
         say(f"{commit}: {'measured' if has_measured else 'measured before'}")
@@ -157,25 +155,25 @@ def choose_commits(
     return chosen[::-every][::-1]
 
 
-def _todays_cases(selection: Selection) -> list[Label]:
+def _selected_cases(selection: Selection) -> list[Label]:
     chosen = select_cases(selection.choice) if selection.choice else []
     return list(dict.fromkeys([*chosen, *(case.resolve() for case in selection.listed)]))
 
 
 def backfill(
-    project: Project, chosen: Sequence[Commit], selection: Selection, *, again: bool
+    project: Project, commits: Sequence[Commit], selection: Selection, *, again: bool
 ) -> Summary:
-    """The newest first, so that a run which is stopped has the history that matters most."""
-    validate_backends(project, selection.backends, [chosen[0], chosen[-1]])
+    """Measure commits into the store, the newest first, as it matters most if this is stopped."""
+    validate_backends(project, selection.backends, [commits[0], commits[-1]])
     selection = selection.with_list(todays_cases(project))
-    choose = partial(_todays_cases, selection)
+    choose = partial(_selected_cases, selection)
     cases = in_working_tree(choose, selection.backends, selection.timeout, needs_ops=True)
-    if chosen[-1] == project.repository.commit("HEAD") and project.working_tree().is_working_tree:
+    if commits[-1] == project.repository.commit("HEAD") and project.working_tree().is_working_tree:
         say("note: uncommitted changes are not measured")
     with Builder.locking(project, selection.environment) as builder:
         job = _Backfill(builder, selection, cases)
-        for commit in reversed(chosen):
+        for commit in reversed(commits):
             job.visit(commit, again=again)
-    if not (job.summary.problems or any(r.is_measured or r.failed for r in job.chosen)):
+    if not (job.summary.problems or job.has_any_kernel_run):
         job.summary.problems.append(nothing_measured(job.chosen))
     return job.summary

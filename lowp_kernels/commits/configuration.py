@@ -1,4 +1,4 @@
-"""asv.conf.json: where it is, what it says, and the environments that it gives."""
+"""Finds and reads a project's asv.conf.json, and lists the environments that it asks for."""
 
 import contextlib
 import logging
@@ -10,12 +10,12 @@ import tempfile
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import json5
 import msgspec
 from asv.config import Config
-from asv.environment import EnvironmentUnavailable, get_environments
+from asv.environment import Environment, EnvironmentUnavailable, get_environments
 from asv.plugin_manager import plugin_manager
 from asv.util import UserError
 
@@ -32,7 +32,7 @@ _UNCONFIGURED = {
     "env_dir": ".asv/env",
     "results_dir": ".asv/results",
 }
-# asv's own commands fail on a package with dependencies, and reinstall them at each commit.
+# asv's default commands fail on a package with dependencies, and reinstall them at each commit.
 BUILD_DEFAULTS = {
     "environment_type": "virtualenv",
     "build_command": ["python -m pip wheel --no-deps --wheel-dir {build_cache_dir} {build_dir}"],
@@ -43,8 +43,9 @@ _Versions = str | list[str | None] | None
 
 
 class _Types(msgspec.Struct):
-    """Of the keys that the gate uses, which asv does not check."""
+    """The types of the keys that the gate uses, which asv does not validate."""
 
+    version: Annotated[int, msgspec.Meta(ge=Config.api_version, le=Config.api_version)] = 1
     repo: str = ""
     repo_subdir: str = ""
     project: str = ""
@@ -56,8 +57,8 @@ class _Types(msgspec.Struct):
     plugins: list[str] = []
     branches: list[str | None] = []
     matrix: dict[str, _Versions | dict[str, _Versions]] = {}
-    include: list[dict[str, Any]] = []
-    exclude: list[dict[str, Any]] = []
+    include: list[dict[str, object]] = []
+    exclude: list[dict[str, object]] = []
     build_command: str | list[str] = ""
     install_command: str | list[str] = ""
     install_timeout: float = 0
@@ -65,7 +66,7 @@ class _Types(msgspec.Struct):
 
 
 def find(places: Sequence[Path]) -> Path | None:
-    """In the nearest of the folders, or else just below one, as in benchmarks/."""
+    """Find the configuration in the first folder that has one, or else just below one of them."""
     for path in (place / name for place in places for name in NAMES):
         if path.is_file():
             return path
@@ -74,19 +75,19 @@ def find(places: Sequence[Path]) -> Path | None:
             break  # It has a history that was stored with no configuration.
         below = [path for name in NAMES for path in sorted(place.glob(f"*/{name}"))]
         below = [path for path in below if not (path.parent / ".git").exists()]
-        if len(below) == 1 or len(below := [p for p in below if "bench" in p.parent.name]) == 1:
+        if len(below) > 1:
+            below = [path for path in below if "bench" in path.parent.name]
+        if len(below) == 1:
             return below[0]
     return None
 
 
-def read(path: Path | None) -> Any:
+def read(path: Path | None) -> Config:
+    """Read and validate a configuration, or with None, give our default. Raises HistoryError."""
     try:
-        given = json5.loads(read_text(path)) if path else _UNCONFIGURED
-        if not isinstance(given, dict):
-            raise ValueError("it is not an object")
-        if given.get("version", 1) != Config.api_version:
-            raise ValueError(f"asv does not read version {given['version']!r}")
-        given = {key: value for key, value in given.items() if value is not None}
+        document = json5.loads(read_text(path)) if path else _UNCONFIGURED
+        pairs = msgspec.convert(document, dict[str, object]).items()
+        given = {key: value for key, value in pairs if value is not None}
         msgspec.convert(given, _Types)
         return Config.from_json(BUILD_DEFAULTS | given)
     except RecursionError:
@@ -96,26 +97,26 @@ def read(path: Path | None) -> Any:
 
 
 def silence_asv() -> None:
-    """It logs to the root logger, and we say in our own words what went wrong."""
+    """Keep asv's log off the terminal, as our own messages say what went wrong."""
     logging.getLogger().addHandler(logging.NullHandler())
 
 
 def copy_pyproject(source: Path, target: Path) -> None:
-    """asv and pip both fail on a byte order mark."""
+    """Copy a folder's pyproject.toml as plain UTF-8: asv and pip fail on a byte order mark."""
     if (source / "pyproject.toml").is_file():
         (target / "pyproject.toml").write_bytes(read_text(source / "pyproject.toml").encode())
 
 
 @contextlib.contextmanager
 def beside_pyproject(source: Path) -> Iterator[None]:
-    """asv reads the build requirements from the current folder."""
+    """Go to a folder with a copy of pyproject.toml, where asv looks for build requirements."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         copy_pyproject(source, Path(folder))
         yield
 
 
-def _import_plugins(conf: Any, folder: Path, path: Path | None) -> None:
-    """They may bring a type of environment."""
+def _import_plugins(conf: Config, folder: Path, path: Path | None) -> None:
+    """Import the configuration's plugins, which may bring a type of environment."""
     for name in conf.plugins:
         sys.path.insert(0, str(folder))
         try:
@@ -127,27 +128,32 @@ def _import_plugins(conf: Any, folder: Path, path: Path | None) -> None:
             sys.path.remove(str(folder))
 
 
-def environments(conf: Any, folder: Path, path: Path | None, specs: Sequence[str]) -> list[Any]:
-    """As asv's --environment chooses them. Those of this Python come first. None is made yet."""
+def environments(
+    conf: Config, folder: Path, path: Path | None, specs: Sequence[str]
+) -> list[Environment]:
+    """List the environments that asv's --environment would choose, those of this Python first.
+
+    The configuration is from `path`, in `folder`. No environment is created yet.
+    """
     _import_plugins(conf, folder, path)
     where = path or "asv's configuration"
     try:
         with beside_pyproject(folder):
-            found = list(get_environments(conf, list(specs), verbose=False))
-            own = list(get_environments(conf, None, verbose=False)) if specs else found
+            chosen = list(get_environments(conf, list(specs), verbose=False))
+            configured = list(get_environments(conf, None, verbose=False)) if specs else chosen
     except tomllib.TOMLDecodeError as error:
         raise HistoryError(f"cannot read {folder / 'pyproject.toml'}: {error}") from None
     except (UserError, EnvironmentUnavailable, AttributeError, OSError, re.error) as error:
         raise HistoryError(f"{where} gives no environment: {error}") from None
     if not (shutil.which("conda") or "CONDA_EXE" in os.environ):
-        # asv looks for it only when it makes an environment.
-        found = [one for one in found if one.tool_name != "conda" or one.check_presence()]
-    if specs and not found:
-        hint = suggestion(specs[0], (one.name for one in own))
+        # asv looks for conda only when it creates an environment.
+        chosen = [one for one in chosen if one.tool_name != "conda" or one.check_presence()]
+    if specs and not chosen:
+        hint = suggestion(specs[0], (one.name for one in configured))
         raise HistoryError(f"unknown environment {specs[0]!r}. {hint}")
-    if not found:
+    if not chosen:
         raise HistoryError(
             f"{where} asks for {conf.environment_type} with Python {', '.join(conf.pythons)}, "
             "which this machine lacks: install it, or give `--environment existing`"
         )
-    return sorted(found, key=lambda one: one.python != PYTHON)
+    return sorted(chosen, key=lambda one: one.python != PYTHON)

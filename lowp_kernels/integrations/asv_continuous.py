@@ -1,4 +1,4 @@
-"""`asv continuous` with our plugin: our benchmarks go through the gate, and are stored."""
+"""Our part of `asv continuous`: gates the benchmarks of our suite, and stores both commits."""
 
 import contextlib
 import json
@@ -7,13 +7,13 @@ import re
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 from asv.benchmarks import Benchmarks
 from asv.commands import make_argparser
+from asv.environment import Environment
 from asv.repo import get_repo
 from asv.runner import BENCHMARK_RUN_SCRIPT
 from asv.util import ProcessError, UserError, check_output
@@ -21,14 +21,17 @@ from asv.util import ProcessError, UserError, check_output
 from lowp_kernels.commits.builds import Build, Builder
 from lowp_kernels.commits.case_list import ListedCase, bound_to, dropped_cases, todays_cases
 from lowp_kernels.commits.configuration import PYTHON
-from lowp_kernels.commits.gate import compare_commits, settings_for
+from lowp_kernels.commits.gate import compare_commits, settings_for, with_listed_cases
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.project import Project
 from lowp_kernels.commits.selection import Selection, listed_at, resolved, validate_backends
 from lowp_kernels.commits.suite_files import store_of
 from lowp_kernels.plugin._discovery import is_file_name
 from lowp_kernels.records import asv_format
+from lowp_kernels.records.asv_format import AsvMachine, Benchmark
 from lowp_kernels.records.record import Commit
+from lowp_kernels.records.store import Store
+from lowp_kernels.records.store_writer import this_machine
 from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.verdict import Comparison
 from lowp_kernels.support.status import say, validate_timeout
@@ -36,15 +39,17 @@ from lowp_kernels.support.status import say, validate_timeout
 
 @dataclass
 class Outcome:
+    """What the gate found, and what is left for asv to run."""
+
     comparisons: list[Comparison] = field(default_factory=list)
     """One for each environment, if any of our benchmarks was chosen."""
-    others: list[str] = field(default_factory=list)
-    """The project's own benchmarks that were chosen, as asv's --bench sees them."""
-    machine: dict[str, Any] = field(default_factory=dict)
+    other_benchmarks: list[str] = field(default_factory=list)
+    """The project's other benchmarks that were chosen, named as asv's --bench sees them."""
+    machine: AsvMachine = field(default_factory=dict)
 
 
-def _discover_in(project: Project, build: Build) -> list[dict[str, Any]]:
-    """As asv does it, but in a build that the gate has anyway."""
+def _discover_in(project: Project, build: Build) -> list[Benchmark]:
+    """List the suite's benchmarks as asv does, but in a build that the gate needs anyway."""
     Benchmarks.check_tree(str(project.benchmarks))
     with tempfile.TemporaryDirectory() as folder:
         listing, interpreter = Path(folder, "benchmarks.json"), build.interpreter
@@ -63,7 +68,7 @@ def _discover_in(project: Project, build: Build) -> list[dict[str, Any]]:
         return json.loads(listing.read_bytes())
 
 
-def _discover(builder: Builder, commit: Commit) -> list[dict[str, Any]]:
+def _discover(builder: Builder, commit: Commit) -> list[Benchmark]:
     project, build = builder.project, builder.build(commit)
     try:
         return _discover_in(project, build)
@@ -72,46 +77,50 @@ def _discover(builder: Builder, commit: Commit) -> list[dict[str, Any]]:
             # The project's own benchmarks may need what only asv's own installation has.
             with contextlib.suppress(ProcessError, UserError):
                 conf, environments = project.conf, [builder.environment]
-                found = Benchmarks.discover(conf, get_repo(conf), environments, [commit.hash])
-                return list(found.values())
+                by_name = Benchmarks.discover(conf, get_repo(conf), environments, [commit.hash])
+                return list(by_name.values())
         raise
 
 
-def _chosen(benchmarks: Any, name: str) -> Iterator[tuple[str, ...]]:
-    """The parameters that --bench leaves, each as its repr."""
+def _chosen_params(benchmarks: Benchmarks, name: str) -> Iterator[tuple[str, ...]]:
+    """Yield the combinations of parameters that --bench leaves, each value as its repr."""
     combinations = list(product(*benchmarks[name]["params"]))
     return (combinations[index] for index in benchmarks.benchmark_selection[name] or ())
 
 
-def _others(benchmarks: Any) -> Iterator[str]:
+def _other_benchmarks(benchmarks: Benchmarks) -> Iterator[str]:
     for name, benchmark in benchmarks.items():
         if not benchmark["params"]:
             yield name
         elif not asv_format.figure_of(name, benchmark["params"]):
-            yield from (f"{name}({', '.join(params)})" for params in _chosen(benchmarks, name))
+            yield from (f"{name}({', '.join(x)})" for x in _chosen_params(benchmarks, name))
 
 
 def _with_dropped(
-    project: Project, benchmark: dict[str, Any], commits: tuple[Commit, Commit]
-) -> dict[str, Any]:
-    """The suite is the working tree's, so a change could hide a regression by editing it."""
-    if not asv_format.figure_of(benchmark["name"], params := benchmark["params"]):
+    project: Project, benchmark: Benchmark, commits: tuple[Commit, Commit]
+) -> Benchmark:
+    """Add the cases and kernels that the change takes off the suite, to hide no regression."""
+    if not asv_format.figure_of(benchmark["name"], benchmark["params"]):
         return benchmark
-    old_backends, new_backends = (listed_at(project, commit) for commit in commits)
-    cases = [case.id for case in dropped_cases(project, *commits)]
-    kernels = [x + kind for x in old_backends if x not in new_backends for kind in ("", ":fast")]
-    more = zip(params, (cases, kernels), strict=True)
-    return benchmark | {"params": [[*dict.fromkeys([*own, *map(repr, x)])] for own, x in more]}
+    cases = [repr(case.id) for case in dropped_cases(project, *commits)]
+    backends = _dropped_backends(project, commits)
+    kernels = [repr(backend + suffix) for backend in backends for suffix in ("", ":fast")]
+    return {**benchmark, "params": asv_format.merged_params(benchmark["params"], [cases, kernels])}
+
+
+def _dropped_backends(project: Project, commits: tuple[Commit, Commit]) -> list[str]:
+    old, new = (listed_at(project, commit) for commit in commits)
+    return [backend for backend in old if backend not in new]
 
 
 def _chosen_kernels(
-    project: Project, benchmarks: Any, args: Namespace
+    project: Project, benchmarks: Benchmarks, args: Namespace
 ) -> dict[tuple[str, str, str], bool]:
-    """Say whether to time each of our benchmarks, by its case, source and class."""
+    """Say whether to time each chosen kernel, by its case, backend and accuracy class."""
     wanted: dict[tuple[str, str, str], bool] = {}
     for name, benchmark in benchmarks.items():
         figure = asv_format.figure_of(name, benchmark["params"])
-        for params in _chosen(benchmarks, name) if figure else ():
+        for params in _chosen_params(benchmarks, name) if figure else ():
             case, kernel = map(asv_format.param_text, params)
             source, _, accuracy = benchmark.get("sources", {}).get(kernel, kernel).partition(":")
             if is_file_name(source):
@@ -122,50 +131,49 @@ def _chosen_kernels(
 
 
 def _selection(
-    project: Project, benchmarks: Any, args: Namespace, commits: tuple[Commit, Commit]
+    project: Project, benchmarks: Benchmarks, args: Namespace, commits: tuple[Commit, Commit]
 ) -> Selection | None:
     """Choose what --bench leaves of the suite. With no --bench, add all that `lowp` would run."""
-    wanted, today = _chosen_kernels(project, benchmarks, args), todays_cases(project)
+    wanted = _chosen_kernels(project, benchmarks, args)
     is_whole = not args.bench
-    if not (wanted or (is_whole and (today or project.settings.backends))):
+    if not (wanted or (is_whole and (todays_cases(project) or project.settings.backends))):
         return None
-    listed = [*bound_to(project, commits[1], today or ()), *dropped_cases(project, *commits)]
-    place = f"the suite in {os.path.relpath(project.benchmarks)}"
-    others = bound_to(project, commits[1], [ListedCase(case, place) for case, _, _ in wanted])
-    by_id = {case.id: case for case in (*others, *reversed(listed))}
     sources = [source for _, source, _ in wanted]
     if is_whole:
         sources += resolved(project.settings.backends, project.source)
-    # One that the head has dropped comes from the base's own settings.
-    dropped = set(listed_at(project, commits[0])) - set(listed_at(project, commits[1]))
-    return Selection(
+    dropped = _dropped_backends(project, commits)  # The base's settings bring those in.
+    selection = Selection(
         choice=None,
         backends=list(dict.fromkeys([x for x in sources if x not in dropped] or sources)),
         accuracies=(),
         timeout=_timeout(args),
         environment=None,
-        listed=listed if is_whole else (),
-        suite={(by_id[case], name, kind): x for (case, name, kind), x in wanted.items()},
         is_whole=is_whole,
         is_timed=not args.quick,
         timeout_flag="-a timeout=SECONDS",
     )
+    listed = with_listed_cases(project, selection, commits).listed
+    place = f"the suite in {os.path.relpath(project.benchmarks)}"
+    in_suite = bound_to(project, commits[1], [ListedCase(case, place) for case, _, _ in wanted])
+    by_id = {case.id: case for case in (*in_suite, *reversed(listed))}
+    suite = {(by_id[case], source, kind): x for (case, source, kind), x in wanted.items()}
+    return replace(selection, listed=listed if is_whole else (), suite=suite)
 
 
 def _timeout(args: Namespace) -> float:
     return validate_timeout((args.attribute or {}).get("timeout", 60), "-a timeout")
 
 
-def _environments(project: Project, args: Namespace) -> list[Any]:
-    """Another Python cannot use our lowp-kernels, so it serves only if none has ours."""
-    found = project.asv_environments(args.env_spec)
-    chosen = [one for one in found if one.python == PYTHON or args.env_spec] or found
-    for other in (one for one in found if one not in chosen):
+def _environments(project: Project, args: Namespace) -> list[Environment]:
+    """Choose those that were named, or else those whose Python can use this lowp-kernels."""
+    environments = project.asv_environments(args.env_spec)
+    chosen = [x for x in environments if x.python == PYTHON or args.env_spec] or environments
+    for other in (x for x in environments if x not in chosen):
         say(f"note: the gate leaves out {other.name}, which has another Python")
     return chosen
 
 
-def _check_arguments(args: Namespace) -> None:
+def _validate_arguments(args: Namespace) -> None:
     for pattern in args.bench or ():
         try:
             re.compile(pattern)
@@ -177,46 +185,57 @@ def _check_arguments(args: Namespace) -> None:
 
 
 def _settings(comparison: Comparison, project: Project, base: Commit, args: Namespace) -> Settings:
+    """Give the project's settings, with --factor as the threshold of time if it was typed."""
     settings = settings_for(comparison, project, base)
-    # asv's default must not override the settings. A value that was typed is another object.
+    # A value that was typed is another object than the default, even if the two are equal.
     if args.factor is make_argparser()[1].choices["continuous"].get_default("factor"):
         return settings
     return settings.with_slowdown(100 * (args.factor - 1))
 
 
-def run(outcome: Outcome, project: Project, args: Namespace) -> None:
-    """Fills `outcome`, which keeps its verdicts if this is interrupted."""
-    _check_arguments(args)
-    head = args.branch or project.conf.branches[0] or "HEAD"
-    commits = project.repository.commit(args.base or f"{head}^"), project.repository.commit(head)
-    todays_cases(project)  # A mistake in it costs no build.
-    store = store_of(project, tidy=not args.quick)
+def _notes(project: Project, head: Commit, selection: Selection) -> Iterator[str]:
+    if head == project.repository.commit("HEAD") and project.repository.has_edits:
+        yield "Uncommitted changes were not measured: `lowp continuous BASE` has them."
+    if not (selection.is_timed and (selection.is_whole or any((selection.suite or {}).values()))):
+        yield "Times were not compared."
+
+
+def gate_suite(outcome: Outcome, project: Project, args: Namespace) -> None:
+    """Compare two commits into `outcome`, which keeps its verdicts if this is interrupted."""
+    _validate_arguments(args)
+    name = args.branch or project.conf.branches[0] or "HEAD"
+    base = project.repository.commit(args.base or f"{name}^")
+    head = project.repository.commit(name)
+    commits = base, head
+    todays_cases(project)  # A mistake in the list is reported before anything is built.
+    store = store_of(project)
     with project.alone():
-        outcome.machine = store.this_machine(args.machine)
-        for environment in (environments := _environments(project, args)):
-            builder, comparison = Builder(project, environment), Comparison("", "")
-            listed = _discover(builder, commits[1])
-            whole = [_with_dropped(project, benchmark, commits) for benchmark in listed]
+        reader = Store(store.folder, store.warn)  # With --quick, no file may be set aside.
+        outcome.machine = this_machine(reader if args.quick else store, args.machine)
+        environments = _environments(project, args)
+        for environment in environments:
+            builder = Builder(project, environment)
+            discovered = _discover(builder, head)
+            whole = [_with_dropped(project, benchmark, commits) for benchmark in discovered]
             benchmarks = Benchmarks(project.conf, whole, args.bench or ())
-            outcome.others = list(_others(benchmarks))
+            outcome.other_benchmarks = list(_other_benchmarks(benchmarks))
             if not (selection := _selection(project, benchmarks, args, commits)):
                 break
             validate_backends(project, selection.backends, commits)
+            comparison = Comparison("", "")
             outcome.comparisons.append(comparison)
-            comparison.notes += [f"This is in {environment.name}."] * (len(environments) > 1)
-            if commits[1] == project.repository.commit("HEAD") and project.repository.has_edits:
-                comparison.notes.append(
-                    "Uncommitted changes were not measured: `lowp continuous BASE` has them."
-                )
-            if args.quick or not (selection.is_whole or any((selection.suite or {}).values())):
-                comparison.notes.append("Times were not compared.")
-            settings = _settings(comparison, project, commits[0], args)
+            if len(environments) > 1:
+                comparison.notes.append(f"This is in {environment.name}.")
+            comparison.notes += _notes(project, head, selection)
+            settings = _settings(comparison, project, base, args)
             runs = compare_commits(comparison, builder, commits, selection, settings)
             if not args.quick:
-                store.add_benchmarks(listed)
-                for commit, measured in zip(commits, runs, strict=True):
-                    store.add(outcome.machine, environment, commit, measured)
-    if not (outcome.comparisons or outcome.others):
+                with store.editing_catalogue() as catalogue:
+                    asv_format.add_benchmarks(catalogue, discovered)
+                for commit, run in zip(commits, runs, strict=True):
+                    with store.editing(outcome.machine, environment, commit) as stored:
+                        stored.merge(run)
+    if not (outcome.comparisons or outcome.other_benchmarks):
         raise HistoryError(
             f"no benchmark in {project.benchmarks} is chosen: --bench is matched against names "
             "such as kernels.Kernels.time_call('CASE', 'BACKEND')"

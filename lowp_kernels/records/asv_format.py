@@ -1,4 +1,7 @@
-"""Records to and from asv's own results, as the suite in benchmarks/ would have stored them."""
+"""Converts records to and from asv's results, as the suite of `lowp init` would have stored them.
+
+That suite has three benchmarks, and the two parameters of each are a case's id and a kernel.
+"""
 
 import ast
 import contextlib
@@ -10,8 +13,9 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
+from asv.environment import Environment
 from asv.results import Results
 from asv.runner import BenchmarkResult
 from asv.util import UserError
@@ -23,19 +27,32 @@ from lowp_kernels.records.record import INFINITE_ULP, Commit, Record, Run
 from lowp_kernels.support.files import read_json, write_atomically, writing
 
 HARDWARE = ("machine", "cpu", "arch", "num_cpu")
-_THEIR_BACKEND = "asv"
+"""The keys of asv's description of a machine that tell one machine from another."""
+CATALOGUE_VERSION = 2
 _TIMING = re.compile(r"(^|\.)(time_|timeraw_|Time[A-Z_]|Timeraw[A-Z_])[^.]+$")
 """The names that asv times. Its other benchmarks are not in seconds."""
-_BENCHMARKS = {
+_TYPE_AND_UNIT = {
     "time_call": ("time", "seconds"),
     "track_max_ulp": ("track", "ULP"),
     "track_misrounded": ("track", "results"),
 }
 Key = tuple[str, str]
 """A case's id and a kernel."""
+AsvMachine = dict[str, str]
 
 
-def _refuse_newer(document: Any, newest: int) -> None:
+class Benchmark(TypedDict):
+    """The keys that we use of an entry in asv's catalogue, benchmarks.json."""
+
+    name: str
+    params: list[list[str]]
+    """The values of each parameter, as their reprs."""
+    version: str | None
+    sources: NotRequired[dict[str, str]]
+    """The backend's name or file, for each kernel of ours."""
+
+
+def _refuse_newer(document: object, newest: int) -> None:
     version = document.get("version") if isinstance(document, dict) else None
     if type(version) is int and version > newest:
         raise NewerFormatError(
@@ -43,8 +60,8 @@ def _refuse_newer(document: Any, newest: int) -> None:
         )
 
 
-def _load_converted(document: dict[str, Any]) -> Any:
-    """As after `asv update`, but with the file left as it is."""
+def _load_converted(document: object) -> Results:
+    """Load results of an earlier format as `asv update` would, but leave their file as it is."""
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "results.json")
         copy.write_text(json.dumps(document))
@@ -52,13 +69,14 @@ def _load_converted(document: dict[str, Any]) -> Any:
         return Results.load(str(copy))
 
 
-def load(path: Path) -> Any:
-    """asv's `Results`. Raises ValueError with the reason alone."""
+def load(path: Path) -> Results:
+    """Load one commit's results. Raises ValueError with the reason alone."""
     faults = UserError, AttributeError, LookupError, RecursionError, TypeError, ValueError
+    results = None
     try:
         results = Results.load(str(path))
     except faults:
-        document, results = read_json(path), None
+        document = read_json(path)
         if isinstance(document, dict) and "commit_hash" in document:
             _refuse_newer(document, Results.api_version)
             with contextlib.suppress(*faults):
@@ -71,7 +89,7 @@ def load(path: Path) -> Any:
 
 @lru_cache(maxsize=1 << 14)
 def param_text(param: str) -> str:
-    """asv keeps a parameter as its repr."""
+    """Give the text of a parameter, which asv keeps as its repr."""
     try:
         return str(ast.literal_eval(param))
     except (SyntaxError, ValueError):
@@ -79,54 +97,64 @@ def param_text(param: str) -> str:
 
 
 def figure_of(name: str, params: Sequence[Sequence[str]] | None) -> str | None:
-    """Which of our benchmarks it is, if any. Ours are told by the ids of cases that they take."""
+    """Say which of our three benchmarks this is. A user's of the same name takes no case ids."""
     figure = name.rpartition(".")[2]
-    if figure in _BENCHMARKS and params and len(params) == 2:
+    if figure in _TYPE_AND_UNIT and params and len(params) == 2:
         return figure if any(read_label(param_text(case)).op for case in params[0]) else None
     return None
 
 
-def _our_values(results: Any, skip: Container[Key]) -> Iterator[tuple[str, Key, float | None]]:
-    """NaN, which is left out, stands for a skip."""
+def _is_number(value: float | None) -> bool:
+    """Say whether a result was measured. asv has NaN for a skip, and None for a failure."""
+    return value is not None and not math.isnan(value)
+
+
+def _our_records(results: Results, skip: Container[Key]) -> Iterator[Record]:
+    figures: dict[Key, dict[str, float]] = {}
+    failed = set()
     for name in results.get_all_result_keys():
-        if figure := figure_of(name, params := results.get_result_params(name)):
-            keys = product(*(map(param_text, column) for column in params))
-            values = results.get_result_value(name, params)
-            # asv writes None for a failure, but also for what --bench left out of a file that
-            # has other results. So only a benchmark that has nothing else surely failed.
-            has_failed = all(value is None for value in values)
-            for key, value in zip(keys, values, strict=False):
-                if value == value and key not in skip and (has_failed or value is not None):
-                    yield figure, key, None if value is None else float(value)  # type: ignore[misc]
+        params = results.get_result_params(name)
+        if not (figure := figure_of(name, params)):
+            continue
+        values = results.get_result_value(name, params)
+        # asv also writes None for what --bench left out of a file that has other results. So
+        # only a benchmark that has nothing else surely failed.
+        has_failed = all(value is None for value in values)
+        keys = product(map(param_text, params[0]), map(param_text, params[1]))
+        for key, value in zip(keys, values, strict=False):
+            if key not in skip and (has_failed or _is_number(value)):
+                figures.setdefault(key, {})[figure] = float(value or 0)
+                if has_failed:
+                    failed.add(key)
+    return (_our_record(key, None if key in failed else x) for key, x in figures.items())
 
 
-def _our_records(results: Any, skip: Container[Key]) -> Iterator[Record]:
-    found: dict[Key, dict[str, Any]] = {}
-    for figure, key, value in _our_values(results, skip):
-        found.setdefault(key, {})[figure] = value
-    for (case, kernel), values in found.items():
-        backend, _, accuracy = kernel.partition(":")
-        record = Record(read_label(case), backend, accuracy or None, is_default=not accuracy)
-        if None in values.values():
-            record.status, record.reason = "error", "it failed under `asv run`"
-        else:
-            ulp, count = (values.get(f"track_{x}", math.nan) for x in ("max_ulp", "misrounded"))
-            unknown: Any = math.nan
-            count = int(count) if math.isfinite(count) else unknown
-            ulp = math.inf if ulp >= INFINITE_ULP else ulp
-            if values.keys() != {"time_call"}:
-                record.error = UlpError(ulp, unknown, count, unknown, None)
-            record.samples = [values["time_call"]] if values.get("time_call", 0) > 0 else []
-        yield record
+def _our_record(key: Key, figures: Mapping[str, float] | None) -> Record:
+    """Make a record from the values of our benchmarks, or with None, of a kernel that failed."""
+    backend, _, accuracy = key[1].partition(":")
+    record = Record(read_label(key[0]), backend, accuracy or None, is_default=not accuracy)
+    if figures is None:
+        record.clear("error", "it failed under `asv run`")
+        return record
+    if figures.keys() != {"time_call"}:
+        unknown: Any = math.nan  # It stands for counts too.
+        ulp = figures.get("track_max_ulp", unknown)
+        count = figures.get("track_misrounded", unknown)
+        count = int(count) if math.isfinite(count) else unknown
+        ulp = math.inf if ulp >= INFINITE_ULP else ulp
+        record.error = UlpError(ulp, unknown, count, unknown, None)
+    record.samples = _times(figures.get("time_call"))
+    return record
 
 
-def _times(values: Any) -> list[float]:
+def _times(values: object) -> list[float]:
+    """Keep what can be seconds, of one value or a list."""
     listed = values if isinstance(values, list) else [values]
     return [float(x) for x in listed if isinstance(x, int | float) and 0 < x < 1e9]
 
 
-def _their_records(results: Any) -> Iterator[Record]:
-    """The project's own timings, whose error is unknown."""
+def _other_records(results: Results) -> Iterator[Record]:
+    """Yield the timings of the project's other benchmarks, whose error is unknown."""
     for name in filter(_TIMING.search, results.get_all_result_keys()):
         if figure_of(name, params := results.get_result_params(name) or []):
             continue
@@ -136,53 +164,61 @@ def _their_records(results: Any) -> Iterator[Record]:
         for chosen, value, samples, stats in zip(*columns, strict=True):
             if _times(value):
                 label = Label(f"{name}({', '.join(chosen)})" if chosen else name)
-                record = Record(label, _THEIR_BACKEND, samples=_times(samples) or _times(value))
+                record = Record(label, "asv", samples=_times(samples) or _times(value))
                 record.fingerprint = str(version)[:16] if version else None
                 ends = _times([(stats or {}).get(key) for key in ("q_25", "q_75")])
-                if len(ends) == 2 and ((stats or {}).get("repeat") or 0) > 3:
+                if len(ends) == 2 and (stats.get("repeat") or 0) > 3:
                     record.quartiles = ends[0], ends[1]
                 yield record
 
 
-def records_in(results: Any, skip: Container[Key] = ()) -> list[Record]:
-    """A figure that asv did not measure is NaN. Raises ValueError."""
+def records_in(results: Results, skip: Container[Key] = ()) -> list[Record]:
+    """Convert results to records, in which an unmeasured figure is NaN. Raises ValueError."""
     try:
-        return [*_our_records(results, skip), *_their_records(results)]
+        return [*_our_records(results, skip), *_other_records(results)]
     except (AttributeError, OverflowError, TypeError):
         raise ValueError("its results are not numbers") from None
 
 
-def about(commit: Commit, environment: str, machine: Any) -> dict[str, Any]:
-    """A run's `commit`."""
+def about(commit: Commit, environment: str, machine: AsvMachine) -> dict[str, object]:
+    """Say what was measured and where, as the field `commit` of a run does."""
     where = {"environment": environment, "asv_machine": {k: machine.get(k) for k in HARDWARE}}
     return {"hash": commit.hash, "date": commit.date, "subject": commit.subject, **where}
 
 
-def commit_of(results: Any) -> Commit:
+def commit_of(results: Results) -> Commit:
     return Commit(results.commit_hash, int(results.date) // 1000, "")
 
 
-def run_in(results: Any) -> Run:
-    """Raises ValueError."""
-    given = results.params
-    machine = {key: given.get(key) for key in HARDWARE} | {"timer": "asv"}
-    commit = about(commit_of(results), results.env_name, given)
+def run_in(results: Results) -> Run:
+    """Convert results to a run. Raises ValueError."""
+    machine = {key: results.params.get(key) for key in HARDWARE} | {"timer": "asv"}
+    commit = about(commit_of(results), results.env_name, results.params)
     return Run(machine, {}, "", records_in(results), complete=True, commit=commit)
 
 
-def load_catalogue(path: Path) -> dict[str, Any]:
-    """benchmarks.json, whose entries are the same in both formats. Raises ValueError."""
+def blank_results(commit: Commit, environment: Environment, machine: AsvMachine) -> Results:
+    python, requirements = environment.python, environment.requirements
+    params = {**machine, "python": python, **requirements}
+    milliseconds = commit.date * 1000
+    variables = environment.env_vars
+    return Results(
+        params, requirements, commit.hash, milliseconds, python, environment.name, variables
+    )
+
+
+def load_catalogue(path: Path) -> dict[str, Benchmark]:
+    """Load benchmarks.json, whose entries are the same in both formats. Raises ValueError."""
     document = read_json(path)
-    _refuse_newer(document, 2)
-    if not isinstance(document, dict) or document.pop("version", None) not in (1, 2):
-        raise ValueError("it is not asv's list of benchmarks")
-    if not all(isinstance(entry, dict) for entry in document.values()):
+    _refuse_newer(document, CATALOGUE_VERSION)
+    is_versioned = isinstance(document, dict) and document.pop("version", None) in (1, 2)
+    if not (is_versioned and all(isinstance(entry, dict) for entry in document.values())):
         raise ValueError("it is not asv's list of benchmarks")
     return {name: {"params": [], "version": None} | entry for name, entry in document.items()}
 
 
-def load_machine(path: Path) -> dict[str, Any]:
-    """machine.json. Raises ValueError with the reason alone."""
+def load_machine(path: Path) -> AsvMachine:
+    """Load machine.json. Raises ValueError with the reason alone."""
     document = read_json(path)
     if not isinstance(document, dict) or not document.keys() >= {"machine", "version"}:
         raise ValueError("it is not asv's description of a machine")
@@ -190,9 +226,34 @@ def load_machine(path: Path) -> dict[str, Any]:
     return document
 
 
-def _merged(*tables: Sequence[Sequence[str]]) -> list[list[str]]:
-    pairs = [table for table in tables if len(table) == 2]
-    return [list(dict.fromkeys(x for table in pairs for x in table[i])) for i in (0, 1)]
+def merged_params(*params: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Join the lists of cases, and those of kernels, without repeats."""
+    pairs = [pair for pair in params if len(pair) == 2]
+    return [list(dict.fromkeys(x for pair in pairs for x in pair[i])) for i in (0, 1)]
+
+
+def add_benchmarks(catalogue: dict[str, Benchmark], discovered: Iterable[Benchmark]) -> None:
+    """List our benchmarks as the suite has them now, and keep the parameters listed before."""
+    for benchmark in discovered:
+        if figure_of(name := benchmark["name"], benchmark["params"]):
+            earlier = catalogue[name]["params"] if name in catalogue else []
+            catalogue[name] = {**benchmark, "params": merged_params(benchmark["params"], earlier)}
+
+
+def _benchmark_for(
+    figure: str, results: Results, catalogue: dict[str, Benchmark], suite: str
+) -> Benchmark:
+    """Find our benchmark of this figure in the catalogue, or add it under a name that is free."""
+    listed = {name: benchmark["params"] for name, benchmark in catalogue.items()}
+    stored = {name: results.get_result_params(name) for name in results.get_all_result_keys()}
+    ours = (name for name, params in listed.items() if figure_of(name, params) == figure)
+    name = next(ours, f"{suite}.{figure}")
+    if any(name in params and not figure_of(name, params[name]) for params in (listed, stored)):
+        name = f"lowp_{name}"
+    kind, unit = _TYPE_AND_UNIT[figure]
+    blank = {"name": name, "code": "", "params": [], "param_names": ["case", "kernel"]}
+    details = {"type": kind, "unit": unit, "version": "1"}
+    return catalogue.setdefault(name, cast(Benchmark, blank | details))
 
 
 def _value(record: Record, figure: str) -> float | None:
@@ -203,55 +264,70 @@ def _value(record: Record, figure: str) -> float | None:
     return min(getattr(record.error, figure.removeprefix("track_")), INFINITE_ULP)
 
 
-def add_benchmarks(catalogue: dict[str, Any], discovered: Iterable[dict[str, Any]]) -> None:
-    """Ours, as the suite has them now, with the parameters that were listed before."""
-    for benchmark in discovered:
-        if figure_of(name := benchmark["name"], params := benchmark["params"]):
-            earlier = catalogue.get(name, {}).get("params", [])
-            catalogue[name] = benchmark | {"params": _merged(params, earlier)}
+def _fill(
+    results: Results, benchmark: Benchmark, records: Mapping[Key, Record], fresh: Container[Key]
+) -> bool:
+    """Put the records into one benchmark's results, and say whether that changed any."""
+    name = benchmark["name"]
+    figure = name.rpartition(".")[2]
+    params = [[repr(case) for case, _ in records], [repr(kernel) for _, kernel in records]]
+    earlier, stored = [], {}
+    if name in results.get_all_result_keys():
+        earlier = results.get_result_params(name)
+        stored = dict(zip(product(*earlier), results.get_result_value(name, earlier), strict=True))
+    benchmark["params"] = merged_params(benchmark["params"], earlier, params)
+
+    changes = {}
+    for (key, record), cell in zip(records.items(), zip(*params, strict=True), strict=True):
+        old, new = stored.get(cell, math.nan), _value(record, figure)
+        is_measured = _is_number(new) and (key in fresh or not _is_number(old))
+        is_new_failure = new is None and old is not None and not _is_number(old)
+        if is_measured or is_new_failure or cell not in stored:
+            changes[cell] = record
+    if not changes:
+        return False
+
+    cells = list(product(*benchmark["params"]))
+    values = [_value(changes[cell], figure) if cell in changes else math.nan for cell in cells]
+    timed = changes if figure == "time_call" else {}
+    samples = [timed[cell].samples or None if cell in timed else None for cell in cells]
+    numbers = [1 if times else None for times in samples]
+    # asv would drop the other results if their version differed, and their samples unless told.
+    results.benchmark_version[name] = benchmark["version"]
+    results.add_result(
+        benchmark,
+        BenchmarkResult(values, samples, numbers, 0, "", None),
+        duration=results.duration.get(name),
+        record_samples=bool(stored) and any(results.get_result_samples(name, earlier)),
+        selected_idx={i for i, cell in enumerate(cells) if cell in changes or cell not in stored},
+    )
+    return True
 
 
 def add_records(
-    results: Any, catalogue: dict[str, Any], records: Mapping[Key, Record], suite: str
-) -> None:
-    """Keeps whatever else the results and the catalogue hold."""
-    ours = {(repr(case), repr(kernel)): record for (case, kernel), record in records.items()}
-    params = [[key[0] for key in ours], [key[1] for key in ours]]
-    for figure, (kind, unit) in _BENCHMARKS.items():
-        listed = (n for n, b in catalogue.items() if figure_of(n, b["params"]) == figure)
-        name = next(listed, f"{suite}.{figure}")
-        if name in catalogue and not figure_of(name, catalogue[name]["params"]):
-            name = f"lowp_{name}"  # The user has one of that name.
-        blank = {"name": name, "code": "", "params": [], "param_names": ["case", "kernel"]}
-        benchmark = catalogue.setdefault(name, blank | {"type": kind, "unit": unit, "version": "1"})
-        is_current = name in results.get_result_keys(catalogue)
-        earlier = results.get_result_params(name) if is_current else []
-        benchmark["params"] = _merged(benchmark["params"], earlier, params)
-        # A record that lacks this figure for no fault of its kernel leaves an earlier value be.
-        fresh = {
-            key
-            for key, record in ours.items()
-            if record.status != "unavailable"
-            and (kind != "time" or record.samples or not record.error)
-        }
-        keys, kept = list(product(*benchmark["params"])), set(product(*earlier)) - fresh
-        values = [_value(ours[key], figure) if key in ours else math.nan for key in keys]
-        timed = [ours[key].samples if key in ours and kind == "time" else [] for key in keys]
-        samples, numbers = [x or None for x in timed], [1 if x else None for x in timed]
-        results.add_result(
-            benchmark,
-            BenchmarkResult(values, samples, numbers, 0, "", None),
-            selected_idx={index for index, key in enumerate(keys) if key not in kept},
-        )
+    results: Results,
+    catalogue: dict[str, Benchmark],
+    suite: str,
+    records: Mapping[Key, Record],
+    fresh: Container[Key],
+) -> bool:
+    """Add records to the results and the catalogue, and say whether the results changed.
+
+    A figure that the results have already may be from `asv run`. So only the same figure of a
+    `fresh` record, one that has just been measured, replaces it.
+    """
+    benchmarks = [_benchmark_for(figure, results, catalogue, suite) for figure in _TYPE_AND_UNIT]
+    changed = [_fill(results, benchmark, records, fresh) for benchmark in benchmarks]
+    return any(changed)
 
 
-def save(results: Any, path: Path) -> None:
-    """asv writes in place, and a cut file stops it from running that commit again."""
+def save(results: Results, path: Path) -> None:
+    """Save results atomically. asv writes in place, and cannot run a commit whose file is cut."""
     with tempfile.TemporaryDirectory() as folder:
         with writing(path):
             results.save(folder)
         write_atomically(path, next(Path(folder).rglob("*.json")).read_text(encoding="utf-8"))
 
 
-def save_document(document: Mapping[str, Any], version: int, path: Path) -> None:
+def save_document(document: Mapping[str, object], version: int, path: Path) -> None:
     write_atomically(path, json.dumps({**document, "version": version}, indent=4, sort_keys=True))

@@ -1,13 +1,17 @@
-"""The `[tool.lowp]` table of pyproject.toml."""
+"""The gate's settings: the `[tool.lowp]` table of pyproject.toml."""
 
 import math
 import reprlib
+import sys
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+from msgspec import Meta
 
 from lowp_kernels.accuracy.error import FIGURES
 from lowp_kernels.plugin._backend import ACCURACIES
@@ -18,6 +22,7 @@ from lowp_kernels.support.names import suggestion
 
 SLOWDOWN = "slowdown_percent"
 Entry = Mapping[str, Any]
+"""One `threshold` or `accept` table. It covers the records that match its patterns."""
 
 
 def _matches(entry: Entry, record: Record, result: str = "") -> bool:
@@ -31,6 +36,8 @@ def _matches(entry: Entry, record: Record, result: str = "") -> bool:
 
 @dataclass(frozen=True)
 class Settings:
+    """Which backends the gate measures, and which changes it lets pass."""
+
     backends: Sequence[str] = ()
     backend_files: Sequence[str] = ()
     error: str = "any"
@@ -40,18 +47,19 @@ class Settings:
     threshold: Sequence[Entry] = ()
     accept: Sequence[Entry] = ()
     base: "Settings | None" = None
-    """Those from before the change that is judged, if they are known."""
+    """The settings from before the change that is judged, if they are known."""
 
     def own_slowdown(self, record: Record) -> float:
         """Give the threshold for a record, as a fraction. The last entry that matches wins."""
-        own = [entry[SLOWDOWN] for entry in self.threshold if _matches(entry, record)]
-        return float([self.slowdown_percent, *own][-1] / 100)
+        matching = (entry[SLOWDOWN] for entry in self.threshold[::-1] if _matches(entry, record))
+        return next(matching, self.slowdown_percent) / 100
 
     def least_slowdown(self, record: Record) -> float:
         """Give the smallest change of time that counts: the threshold, or the base's if lower."""
         return min(x.own_slowdown(record) for x in (self, self.base or self))
 
     def accepted(self, record: Record, result: str = "") -> list[Entry]:
+        """List the `accept` entries that cover a record, or one of its results."""
         return [entry for entry in self.accept if _matches(entry, record, result)]
 
     def since(self, base: "Settings") -> "Settings":
@@ -70,63 +78,68 @@ class Settings:
         return replace(self, slowdown_percent=percent, threshold=(), base=base)
 
 
-class _Rule(NamedTuple):
-    wording: str
-    holds: Callable[[Any], bool]
-    is_list: bool = False
-    """Whether the key takes a list of such values, or one alone."""
-
-
-def _is_pattern(text: Any) -> bool:
-    parts = Path(text).parts if isinstance(text, str) else ()
-    return bool(parts) and parts[0] != "/" and all("**" not in x or x == "**" for x in parts)
-
-
-def _is_bound(value: Any) -> bool:
-    return type(value) in (int, float) and (0 <= value <= 1e308 or value == math.inf)
-
-
-_TEXT = _Rule("some text", lambda x: isinstance(x, str) and bool(x.strip()))
-_TEXTS, _TABLES = _TEXT._replace(is_list=True), _Rule("", lambda x: True, is_list=True)
-_BOUND = _Rule("a number, zero or more", _is_bound)
-_PERCENT = _Rule("a number above zero, as 10 for 10%", lambda x: _is_bound(x) and 0 < x < math.inf)
-_TOP = {
-    "backends": _TEXTS,
-    "backend_files": _Rule('patterns from this folder, such as "bench/**/*.c"', _is_pattern, True),
-    "error": _Rule('"any" or "significant"', lambda x: x in ("any", "significant")),
-    SLOWDOWN: _PERCENT,
-    "budget_seconds": _BOUND,
-    "threshold": _TABLES,
-    "accept": _TABLES,
+# The type of each setting, for msgspec. Its description goes into the message about a wrong value.
+_NotBlank = Annotated[str, Meta(pattern=r"\S")]
+_Text = Annotated[_NotBlank, Meta(description="some text")]
+_Texts = Annotated[list[_NotBlank], Meta(description="some text")]
+_Tables = Annotated[list[dict[str, object]], Meta(description="a table")]
+_Flag = Annotated[bool, Meta(description="true or false")]
+_Bound = Annotated[float, Meta(ge=0, description="a number, zero or more")]
+_Percent = Annotated[
+    float, Meta(gt=0, le=sys.float_info.max, description="a number above zero, as 10 for 10%")
+]
+# A pattern is relative, names something, and has ** only as a whole part, as `Path.glob` requires.
+_Glob = Annotated[str, Meta(pattern=r"^(?!/|[./]*$|.*(\*\*[^/]|[^/]\*\*))")]
+_Globs = Annotated[list[_Glob], Meta(description='patterns from here, such as "bench/**/*.c"')]
+_Accuracy = Annotated[
+    str,
+    Meta(pattern=f"(?i)^({'|'.join(ACCURACIES)})$", description=f"one of {', '.join(ACCURACIES)}"),
+]
+_TOP_KEYS: dict[str, object] = {
+    "backends": _Texts,
+    "backend_files": _Globs,
+    "error": Annotated[Literal["any", "significant"], Meta(description='"any" or "significant"')],
+    SLOWDOWN: _Percent,
+    "budget_seconds": _Bound,
+    "threshold": _Tables,
+    "accept": _Tables,
 }
-_THRESHOLD = {"case": _TEXTS, "backend": _TEXTS, SLOWDOWN: _PERCENT}
-_TRADES = {
-    SLOWDOWN: _PERCENT,
-    **dict.fromkeys((*FIGURES, "rms_ulp", "bias_ulp"), _BOUND),
-    "fingerprint": _TEXTS,
-    "accuracy": _Rule(f"one of {', '.join(ACCURACIES)}", lambda x: str(x).lower() in ACCURACIES),
-    **dict.fromkeys(("gone", "not_compared"), _Rule("true or false", lambda x: type(x) is bool)),
+_THRESHOLD_KEYS = {"case": _Texts, "backend": _Texts, SLOWDOWN: _Percent}
+_ACCEPTED_CHANGES = {
+    SLOWDOWN: _Percent,
+    **dict.fromkeys((*FIGURES, "rms_ulp", "bias_ulp"), _Bound),
+    "fingerprint": _Texts,
+    "accuracy": _Accuracy,
+    "gone": _Flag,
+    "not_compared": _Flag,
 }
-_ACCEPT = {"case": _TEXTS, "backend": _TEXTS, "result": _TEXTS, "reason": _TEXT, **_TRADES}
+_ACCEPT_KEYS = {"case": _Texts, "backend": _Texts, "result": _Texts, "reason": _Text}
 
 
-def _read_table(table: Any, where: str, rules: Mapping[str, _Rule], *needed: str) -> dict[str, Any]:
+def _validate(
+    table: object, where: str, types: Mapping[str, object], *required: str
+) -> dict[str, Any]:
+    """Convert each value of a table to its type. One value may stand for a list of one."""
     if not isinstance(table, dict):
         raise ValueError(f"{where} must be a table, not {reprlib.repr(table)}")
-    found = {}
+    converted = {}
     for key, value in table.items():
-        if not (rule := rules.get(key)):
-            raise ValueError(f"{where} has the unknown key {key!r}. {suggestion(key, rules)}")
-        values = value if rule.is_list and isinstance(value, list) else [value]
-        if not all(map(rule.holds, values)):
-            raise ValueError(f"{key} in {where} must be {rule.wording}, not {reprlib.repr(value)}")
-        found[key] = values if rule.is_list else value
-    for key in (key for key in needed if key not in found):
-        raise ValueError(f"{where} needs a {key}")
-    return found
+        if key not in types:
+            raise ValueError(f"{where} has the unknown key {key!r}. {suggestion(key, types)}")
+        bare_type, *_, meta = get_args(types[key])
+        is_single = get_origin(bare_type) is list and not isinstance(value, list)
+        try:
+            converted[key] = msgspec.convert([value] if is_single else value, types[key])
+        except msgspec.ValidationError:
+            shown = reprlib.repr(value)
+            raise ValueError(f"{key} in {where} must be {meta.description}, not {shown}") from None
+    if missing := [key for key in required if key not in table]:
+        raise ValueError(f"{where} needs a {missing[0]}")
+    return converted
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    """Parse TOML, which may begin with a byte order mark. Raises ValueError."""
     try:
         return tomllib.loads(text.removeprefix("\ufeff"))
     except RecursionError:
@@ -134,26 +147,27 @@ def parse_toml(text: str) -> dict[str, Any]:
 
 
 def parse_settings(text: str) -> Settings:
+    """Read the settings from the text of a pyproject.toml. Raises ValueError."""
     tools = parse_toml(text).get("tool")
     tools = tools if isinstance(tools, dict) else {}
     for name in tools:
         if name != "lowp" and name.lower().replace("_", "-") in ("lowp", "lowp-kernels"):
             raise ValueError(f"[tool.{name}] is not read. Did you mean [tool.lowp]?")
-    top = _read_table(tools.get("lowp", {}), "[tool.lowp]", _TOP)
-    for name, keys, needed in (("threshold", _THRESHOLD, SLOWDOWN), ("accept", _ACCEPT, "reason")):
-        top[name] = [
-            _read_table(table, f"[[tool.lowp.{name}]] number {number}", keys, "case", needed)
-            for number, table in enumerate(top.get(name, ()), 1)
-        ]
-    for number, entry in enumerate(top["accept"], 1):
-        if not entry.keys() & _TRADES.keys():
-            where = f"[[tool.lowp.accept]] number {number}"
-            raise ValueError(f"{where} accepts nothing: give one of {', '.join(_TRADES)}")
+    top = _validate(tools.get("lowp", {}), "[tool.lowp]", _TOP_KEYS)
+    for index, table in enumerate(top.get("threshold", ())):
+        where = f"[[tool.lowp.threshold]] number {index + 1}"
+        top["threshold"][index] = _validate(table, where, _THRESHOLD_KEYS, "case", SLOWDOWN)
+    for index, table in enumerate(top.get("accept", ())):
+        where = f"[[tool.lowp.accept]] number {index + 1}"
+        types = _ACCEPT_KEYS | _ACCEPTED_CHANGES
+        top["accept"][index] = _validate(table, where, types, "case", "reason")
+        if not table.keys() & _ACCEPTED_CHANGES:
+            raise ValueError(f"{where} accepts nothing: give one of {', '.join(_ACCEPTED_CHANGES)}")
     return Settings(**top)
 
 
-def _nearest(folder: Path) -> Path | None:
-    """The pyproject.toml in this folder, or above it within the repository."""
+def _nearest_pyproject(folder: Path) -> Path | None:
+    """Find the pyproject.toml in this folder, or above it within the repository."""
     folder = folder.resolve()
     for place in (folder, *folder.parents):
         if (place / "pyproject.toml").is_file():
@@ -164,7 +178,8 @@ def _nearest(folder: Path) -> Path | None:
 
 
 def load_settings(folder: Path) -> Settings:
-    path = _nearest(folder)
+    """Read the settings that hold in a folder. Raises ValueError that names the file."""
+    path = _nearest_pyproject(folder)
     try:
         return parse_settings(read_text(path)) if path else Settings()
     except ValueError as error:
@@ -172,6 +187,6 @@ def load_settings(folder: Path) -> Settings:
 
 
 def listed_backends(folder: Path) -> list[str]:
-    """Those of the settings, with each file by its whole path."""
-    base, names = (_nearest(folder) or folder).parent, load_settings(folder).backends
-    return [str(base / name) if is_file_name(name) else name for name in names]
+    """List the backends of the settings, with each file by its whole path."""
+    base = (_nearest_pyproject(folder) or folder).parent
+    return [str(base / x) if is_file_name(x) else x for x in load_settings(folder).backends]

@@ -132,3 +132,46 @@ def test_a_suite_that_lists_a_file_keeps_its_series(cli, change):
     listed = json.loads(Path(".asv/results/benchmarks.json").read_text())
     assert listed["kernels.Kernels.time_call"]["params"][1] == ["'mine'", "'mine.py'"]
     assert lk.load_results()["kernel"].tolist() == ["mine"]
+
+
+def test_nothing_that_asv_run_stored_is_lost_by_our_writing(cli, change):
+    change()
+    assert cli("run", *choose(40)).returncode == 0
+    (path,) = Path(".asv/results").glob("*/*-*.json")
+    saved = json.loads(path.read_text())
+    # asv has timed our case again and one more, with its samples, under a version of its own.
+    ours = [[repr(case(40)), repr(case(42))], ["'mine'"]]
+    row = {"result": [7.0, 8.0], "params": ours, "version": "2", "samples": [[7.0], [8.0]]}
+    saved["results"][OWN] = [row.get(column) for column in saved["result_columns"]]
+    saved["results"]["a.time_other"] = [[9.0], []]
+    path.write_text(json.dumps(saved))
+
+    def stored_times():
+        results = json.loads(path.read_text())["results"]
+        assert results["a.time_other"] == [[9.0], []]
+        return dict(zip(saved["result_columns"], results[OWN], strict=False))
+
+    assert "1 measured" in cli("run", *choose(41)).stdout
+    assert stored_times()["result"] == pytest.approx([7, 8, 1e-3], rel=0.02)
+    assert stored_times()["samples"][:2] == [[7], [8]]
+    seconds = lk.load_results().set_index("case")["seconds"]
+    expected = {case(40): 1e-3, case(41): 1e-3, case(42): 8, "a.time_other": 9}
+    assert seconds.to_dict() == pytest.approx(expected, rel=0.02)
+
+    assert "1 measured" in cli("run", *choose(40), "--again").stdout
+    assert stored_times()["result"] == pytest.approx([1e-3, 8, 1e-3], rel=0.02)
+
+
+def test_asvs_files_are_written_from_ours_and_only_if_they_lack_something(cli, change):
+    change()
+    assert cli("run", *choose()).returncode == 0
+    paths = sorted(Path(".asv/results").rglob("*.json"))
+    before = [path.stat().st_ino for path in paths]
+    assert "0 measured" in cli("run", *choose()).stdout
+    assert [path.stat().st_ino for path in paths] == before
+    for path in paths:
+        path.unlink()
+    assert "0 measured" in cli("run", *choose()).stdout
+    assert sorted(Path(".asv/results").rglob("*.json")) == paths
+    (results,) = Path(".asv/results").glob("*/*-*.json")
+    assert json.loads(results.read_text())["results"]["kernels.Kernels.track_misrounded"][0] == [0]

@@ -1,6 +1,5 @@
 """What each release offered is still there, and its cases give the figures that they gave."""
 
-import json
 import lzma
 import shutil
 import subprocess
