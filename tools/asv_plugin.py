@@ -1,4 +1,4 @@
-"""This repository's plugin for asv: the one that `lowp init` writes, run from its template.
+"""The plugin in our asv.conf.json: the one that `lowp init` writes, run from its template.
 
 It is read as a file, since asv's other commands must work in a Python that cannot import us.
 """

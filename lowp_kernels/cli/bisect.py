@@ -1,4 +1,4 @@
-"""`lowp bisect`."""
+"""The command `lowp bisect`, whose work is in commits/bisect.py."""
 
 from typing import Annotated
 

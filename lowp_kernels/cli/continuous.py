@@ -1,4 +1,4 @@
-"""`lowp continuous`."""
+"""The command `lowp continuous`, whose work is in commits/gate.py."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`lowp init`."""
+"""The command `lowp init`, whose work is in commits/init/."""
 
 import os
 from pathlib import Path
@@ -12,10 +12,7 @@ from lowp_kernels.support.status import UsageError, as_usage_errors, say
 
 def init(
     backend: options.OwnBackend = None,
-    source: Annotated[
-        str | None,
-        flag("ADDRESS", "Where the workflow's pip gets lowp-kernels."),
-    ] = None,
+    source: Annotated[str | None, flag("ADDRESS", "Where the workflow gets lowp-kernels.")] = None,
     timeout: options.Timeout = 60,
 ) -> int:
     """Set this repository up for asv, pytest-benchmark and the gate. Nothing is overwritten."""
@@ -32,7 +29,7 @@ def init(
     for note in scaffold.notes:
         say(f"note: {note}")
     try:
-        scaffold.check()
+        scaffold.require_usable()
     except ValueError as error:
         raise UsageError(f"the gate cannot run here yet: {error}") from None
     place = os.path.relpath(scaffold.folder)

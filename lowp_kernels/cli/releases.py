@@ -1,4 +1,4 @@
-"""`lowp releases`."""
+"""The command `lowp releases`: measures the releases that commits/releases.py installs."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -37,15 +37,16 @@ def releases(
         paths = {version: output / f"{package}-{version}.json" for version in versions}
         require_writable(paths[versions[0]])
 
-    status, shown = 0, []
-    for version, found in history.interpreters(package, versions, Path(".asv/releases")):
-        if isinstance(found, Exception):
+    status = 0
+    shown = []
+    for version, python in history.interpreters(package, versions, Path(".asv/releases")):
+        if isinstance(python, Exception):
             status = BAD_USAGE
-            say(f"error: {found}")
+            say(f"error: {python}")
             continue
-        with BackendWorkers(here.sources, found, timeout, named=True) as workers:
-            own = cases if choice.ops or choice.ids else workers.served(cases)
-            run = replace(compare_all(workers, own, ()), release=f"{package} {version}")
+        with BackendWorkers(here.sources, python, timeout, named=True) as workers:
+            served = cases if choice.ops or choice.ids else workers.served(cases)
+            run = replace(compare_all(workers, served, ()), release=f"{package} {version}")
         status = max(status, exit_status(run, workers))
         if not run.complete:
             return status

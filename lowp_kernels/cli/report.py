@@ -1,4 +1,4 @@
-"""`lowp report`."""
+"""The command `lowp report`: loads stored results, and has report/site.py publish them."""
 
 from pathlib import Path
 from typing import Annotated
@@ -32,8 +32,9 @@ def report(
     validate_output("--csv", csv)
     with as_usage_errors():
         settings = load_settings(Path.cwd())
-        found = {path: read_report(path) for path in files or ()}
-        reports, runs = [*filter(None, found.values())], [x for x in files or () if not found[x]]
+        by_path = {path: read_report(path) for path in files or ()}  # Checks and audits.
+        reports = [report for report in by_path.values() if report]
+        runs = [path for path in files or () if not by_path[path]]
         results = Results()
         if runs or not reports:
             results = load(runs, unreadable.append, mapper=in_parallel)

@@ -1,4 +1,4 @@
-"""The commit that changed a kernel's error or speed."""
+"""The work of `lowp bisect`: finds the commit that changed a kernel's error or speed."""
 
 import math
 from collections.abc import Callable
@@ -20,6 +20,7 @@ METRICS = ("error", "speed")
 
 
 def _changes(verdict: Verdict, metric: str | None) -> list[Finding]:
+    """List a verdict's changes for better or worse: of `error`, of `speed`, or of both."""
     is_still_failing = verdict.old and verdict.new and verdict.old.failed and verdict.new.failed
     return [
         finding
@@ -31,17 +32,17 @@ def _changes(verdict: Verdict, metric: str | None) -> list[Finding]:
 
 
 def _pick(comparison: Comparison, metric: str | None) -> tuple[Verdict, Finding]:
-    """A regression before an improvement, and error before speed."""
-    found = [(v, finding) for v in comparison.verdicts for finding in _changes(v, metric)]
-    if not found:
+    """Pick the change to look for: a regression before an improvement, and error before speed."""
+    changes = [(v, finding) for v in comparison.verdicts for finding in _changes(v, metric)]
+    if not changes:
         noisy = ", or the times were too noisy to tell" if comparison.having("inconclusive") else ""
         what = metric or "error or speed"
         raise HistoryError(f"no change of {what} from {comparison.old} to {comparison.new}{noisy}")
-    return min(found, key=lambda pair: (pair[1].effect != "worse", pair[1].topic == "speed"))
+    return min(changes, key=lambda pair: (pair[1].effect != "worse", pair[1].topic == "speed"))
 
 
 def _has_changed(verdict: Verdict, whole: Verdict, sought: Finding) -> bool | None:
-    """None if this commit cannot tell."""
+    """Say whether a commit has the change of `whole`, the range's verdict, or None if unknown."""
     if verdict.outcome == "not compared":
         return None
     if sought.topic == "speed":
@@ -55,8 +56,9 @@ def _has_changed(verdict: Verdict, whole: Verdict, sought: Finding) -> bool | No
 
 
 def search(count: int, has_changed: Callable[[int], bool | None]) -> range:
-    """The places where the change may first be, given that the last of `count` has it."""
-    clean, changed, skipped = -1, count - 1, set()
+    """Find the places where a change may first be, given that the last of `count` has it."""
+    clean, changed = -1, count - 1
+    skipped = set()
     while untried := [i for i in range(clean + 1, changed) if i not in skipped]:
         middle = untried[len(untried) // 2]
         answer = has_changed(middle)
@@ -72,7 +74,7 @@ def search(count: int, has_changed: Callable[[int], bool | None]) -> range:
 def bisect(
     names: tuple[str, str], selection: Selection, metric: str | None
 ) -> tuple[list[Commit], Comparison]:
-    """The commit, with any unmeasurable ones just before it, and the change that they make."""
+    """Find the commit, with any unmeasurable ones just before it, and the change that they make."""
     project = Project(Path.cwd())
     start, end = map(project.repository.commit, names)
     project.repository.require_ancestor(start, end)
@@ -95,7 +97,8 @@ def bisect(
         if not (ends.is_whole or ends.having("regressed")):
             raise HistoryError(ends.gaps[0])
         whole, sought = _pick(ends, metric)
-        record, timed = whole.record, sought.topic == "speed"
+        record = whole.record
+        timed = sought.topic == "speed"
         say(f"looking for {sought.text}, in {record.kernel} on {record.case.id}")
         # Asked for by its id, a case is never gone or new.
         if whole.old and whole.new:
@@ -103,13 +106,13 @@ def bisect(
             selection = replace(selection, choice=alone, listed=(), is_whole=False)
         selection = replace(selection, is_timed=timed)
 
-        def own(comparison: Comparison) -> list[Verdict]:
+        def sought_verdicts(comparison: Comparison) -> list[Verdict]:
             key = record.case, record.kernel
             return [v for v in comparison.verdicts if (v.record.case, v.record.kernel) == key]
 
         def has_changed(index: int) -> bool | None:
             try:
-                verdicts = own(compare(start, commits[index]))
+                verdicts = sought_verdicts(compare(start, commits[index]))
             except BuildError as error:
                 say(f"skipped: {error}")
                 return None
@@ -118,10 +121,10 @@ def bisect(
             say(f"{commits[index]}: {words[answer]}")
             return answer
 
-        found = search(len(commits), has_changed)
-        before, after = [start, *commits][found[0]], commits[found[-1]]
+        suspects = search(len(commits), has_changed)
+        before, after = [start, *commits][suspects[0]], commits[suspects[-1]]
         step = ends if (before, after) == (start, end) else compare(before, after)
-    step.verdicts = own(step)
+    step.verdicts = sought_verdicts(step)
     if not any(_changes(verdict, "speed" if timed else "error") for verdict in step.verdicts):
         step.notes.append("Alone it makes no clear change: the whole may be many small steps.")
-    return [commits[index] for index in found], step
+    return [commits[index] for index in suspects], step

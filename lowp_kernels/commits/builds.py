@@ -1,4 +1,4 @@
-"""Each commit installed in an environment of its own, so that two can take turns.
+"""Builds each commit into a separate environment, so that two commits can run side by side.
 
 asv makes the shared environment, and builds, caches and installs the wheels. A commit's environment
 holds only the project, and links to the rest in asv's and in the one that `lowp` runs in.
@@ -8,12 +8,12 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from asv.environment import Environment
 from asv.util import TIMEOUT_RETCODE, ProcessError, UserError, check_call
@@ -23,18 +23,18 @@ from lowp_kernels.commits.configuration import BUILD_DEFAULTS, beside_pyproject,
 from lowp_kernels.commits.environment import find_program
 from lowp_kernels.commits.git import HistoryError, clean_environment
 from lowp_kernels.commits.project import Project, is_package
-from lowp_kernels.commits.site_packages import link, package_folders
+from lowp_kernels.commits.site_packages import LINKS_FILE, link, package_folders
 from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
 from lowp_kernels.plugin._discovery import GROUP
 from lowp_kernels.records.record import Commit
-from lowp_kernels.support.files import write_atomically
+from lowp_kernels.support.files import set_aside, write_atomically
 from lowp_kernels.support.names import one_line
 from lowp_kernels.support.status import say, warn
 from lowp_kernels.workers.process import Interpreter
 
 COPIED = "lowp_adopted"
 """The distribution that holds today's entry points in an older commit's installation."""
-_KEPT = 8
+_KEPT_BUILDS = 8
 
 
 class BuildError(HistoryError):
@@ -43,10 +43,12 @@ class BuildError(HistoryError):
 
 @dataclass(frozen=True)
 class Build:
+    """A commit that is ready to be measured, and the Python to run it in."""
+
     commit: Commit
     interpreter: Interpreter
     backends: Sequence[str]
-    """Those that the project itself installs."""
+    """The names of the backends that the project itself installs."""
     packages: Path | None
     """Where the commit is installed, if it is a package."""
 
@@ -56,19 +58,21 @@ class Build:
 
 
 class _CommitEnvironment(Environment):  # type: ignore[misc]
-    """Built with the shared environment's variables and cache."""
+    """One commit's environment, in which asv builds with the shared one's variables and cache."""
 
     matches_python_fallback = False
 
-    def __init__(self, project: Project, shared: Any, commit: Commit) -> None:
-        self._shared, self._commit = shared, commit
+    def __init__(self, project: Project, shared: Environment, commit: Commit) -> None:
+        self._shared = shared
+        self._commit = commit
         with beside_pyproject(project.folder):
             super().__init__(project.conf, shared.python, {}, shared._tagged_env_vars)
         self._global_env_vars["ASV_CONF_DIR"] = str(project.folder)
         self._global_env_vars["ASV_ENV_TYPE"] = shared.tool_name
         self._cache = shared._cache
         self._uninstall_command: list[str] = []
-        self.folder, self.checkout = Path(self._path), Path(self._build_root)
+        self.folder = Path(self._path)
+        self.checkout = Path(self._build_root)
         self.source: Path = self.checkout / project.conf.repo_subdir
         self.python_path = self.folder / "bin/python"
 
@@ -80,22 +84,26 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
     def dir_name(self) -> str:
         return f"lowp/{self._shared.dir_name[:8]}-{self._commit.hash[:16]}"
 
-    def run_executable(self, executable: str, args: list[str], **options: Any) -> Any:
-        """Build tools from asv's matrix, such as meson, are in the shared environment."""
-        variables = _compiler_cache(self.checkout) | dict(options.pop("env", os.environ))
-        variables["PATH"] = os.pathsep.join(
-            [f"{self._shared._path}/bin", variables.get("PATH", "")]
-        )
+    def run_executable(
+        self,
+        executable: str,
+        args: list[str],
+        env: Mapping[str, str] = os.environ,
+        **options: object,
+    ) -> object:
+        """Run a build's program, with ccache and the shared environment's tools, such as meson."""
+        variables = _compiler_cache(self.checkout) | dict(env)
+        variables["PATH"] = f"{self._shared._path}/bin{os.pathsep}{variables.get('PATH', '')}"
         return super().run_executable(executable, args, env=variables, **options)
 
-    def find_executable(self, executable: str) -> Any:
+    def find_executable(self, executable: str) -> str:
         return find_program(executable, super().find_executable, self._shared.find_executable)
 
-    def checkout_project(self, repo: Any, commit_hash: str) -> None:
+    def checkout_project(self, repo: object, commit_hash: str) -> None:
         self._set_commit_hash(commit_hash)  # `Builder` has checked it out.
 
     def get_decorated_hash(self, commit_hash: str, length: int) -> str:
-        """All that asv then asks of a repository."""
+        """Shorten a hash. With this method, the environment can stand in for asv's repository."""
         return commit_hash[:length]
 
     @property
@@ -112,18 +120,18 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
         self._cache._remove_cache_dir(self._commit.hash)
 
     @property
-    def has_own_commands(self) -> bool:
+    def has_custom_commands(self) -> bool:
         commands = self._build_command, self._install_command
         return any(x and x not in BUILD_DEFAULTS.values() for x in commands)
 
-    def _interpolate_commands(self, commands: Any) -> Any:
-        """Our default commands are for a Python package, and do nothing elsewhere."""
+    def _interpolate_commands(self, commands: object) -> object:
+        """Prepare commands as asv does, but drop our defaults if there is no Python package."""
         is_idle = commands in BUILD_DEFAULTS.values() and not is_package(self.source)
         return [] if is_idle else super()._interpolate_commands(commands)
 
     def installed(self) -> list[Distribution]:
-        found = distributions(path=[str(_packages(self.folder))])
-        return [package for package in found if package.name not in ("pip", COPIED)]
+        packages = distributions(path=[str(_packages(self.folder))])
+        return [package for package in packages if package.name not in ("pip", COPIED)]
 
 
 def _packages(folder: Path) -> Path:
@@ -131,7 +139,7 @@ def _packages(folder: Path) -> Path:
 
 
 def _compiler_cache(checkout: Path) -> dict[str, str]:
-    """Settings with which ccache, if it is there, knows a file from another commit's folder."""
+    """Give the variables with which ccache, if installed, reuses what another commit compiled."""
     if not shutil.which("ccache"):
         return {}
     launchers = {f"CMAKE_{name}_COMPILER_LAUNCHER": "ccache" for name in ("C", "CXX", "CUDA")}
@@ -149,24 +157,34 @@ def _telling_line(output: str) -> str:
     return lines[-1][:300] if lines else ""
 
 
-class Builder:
-    """Use it while the project is locked."""
+def keep_recently_used(folder: Path, count: int) -> None:
+    """Mark a folder as just used, and delete all but the `count` latest used in its parent."""
+    os.utime(folder)
+    for old in sorted(folder.parent.iterdir(), key=os.path.getmtime)[:-count]:
+        shutil.rmtree(set_aside(old, "old"))  # If this is cut short, no half folder has the name.
 
-    def __init__(self, project: Project, environment: Any) -> None:
-        self.project, self.environment = project, environment
-        self._python = self._links = ""
+
+class Builder:
+    """Builds a project's commits in one of asv's environments, while the project is locked."""
+
+    def __init__(self, project: Project, environment: Environment) -> None:
+        self.project = project
+        self.environment = environment
+        self._python = ""
+        self._links = ""
 
     @classmethod
     @contextmanager
     def locking(cls, project: Project, environment: str | None) -> Iterator[Self]:
-        """For asv's environment of this name, or else for its first."""
+        """Lock the project, and give a builder for the named environment or else asv's first."""
         first, *others = project.asv_environments([environment] if environment else [])
         if others:
             say(f"note: using {first.name}; --environment chooses another of asv's")
         with project.alone():
             yield cls(project, first)
 
-    def _failure(self, error: Exception, log_name: str) -> str:
+    def _explain(self, error: Exception, log_name: str) -> str:
+        """Say in one line why a command failed, and write its whole output to a log."""
         if not isinstance(error, ProcessError):
             return one_line(error)
         log = self.project.environments / f"lowp-{log_name}.log"
@@ -178,14 +196,14 @@ class Builder:
             cause = f"it took over {seconds:g} s: raise `install_timeout` in asv.conf.json"
         return f"{cause} (the whole output is in {log})"
 
-    def _share(self) -> None:
+    def _create_shared_environment(self) -> None:
         project, shared = self.project, self.environment
         if not shared.check_presence():
             say(f"creating asv's environment {shared.name}")
         try:
             shared.create()
         except (ProcessError, UserError) as error:
-            cause = self._failure(error, "environment")
+            cause = self._explain(error, "environment")
             raise HistoryError(f"asv cannot create {shared.name}: {cause}") from None
         self._python = getattr(shared, "_executable", sys.executable)
         if shared.can_install_project():
@@ -195,14 +213,14 @@ class Builder:
         self._links = link(package_folders([self._python, sys.executable]), names, place)
 
     def _make_python(self, folder: Path) -> None:
-        """A virtualenv with nothing of its own."""
+        """Make an empty virtualenv that links to the shared packages."""
         if not (folder / "bin/python").exists():
             flags = "--no-periodic-update", "--no-setuptools", "-p", self._python
             check_call([sys.executable, "-m", "virtualenv", *flags, str(folder)])
-        write_atomically(_packages(folder) / "lowp-borrowed.pth", self._links)
+        write_atomically(_packages(folder) / LINKS_FILE, self._links)
 
     def _python_for_files(self) -> str:
-        """For the commits that are no package. They share it, and so one import of the harness."""
+        """Give the one Python of all commits that are no package. It imports the harness once."""
         if self._python == sys.executable and not is_package(self.project.source):
             return self._python
         folder = self.project.environments / f"lowp-plain-{self.environment.dir_name[:8]}"
@@ -211,25 +229,29 @@ class Builder:
 
     def _install(self, environment: _CommitEnvironment, commit: Commit) -> None:
         shutil.rmtree(environment.folder, ignore_errors=True)
-        root, folder, conf = self.project.repository.root, environment.checkout, self.project.conf
+        root, folder = self.project.repository.root, environment.checkout
+        conf = self.project.conf
         is_whole = check_out(root, commit.hash, folder, lambda x: warn(f"in {commit.name}, {x}"))
         copy_pyproject(environment.source, environment.source)
-        if (is_python := is_package(environment.source)) or environment.has_own_commands:
+        is_python = is_package(environment.source)
+        is_installed = is_python and conf.install_command
+        if is_python or environment.has_custom_commands:
             say(f"building {commit}")
             self._make_python(environment.folder)
-            if not (is_python and conf.install_command):
+            if not is_installed:
                 environment.forget_wheel()  # What it builds stays in the checkout, which is new.
             environment.install_project(conf, environment, commit.hash)
-            if is_python and conf.install_command and not environment.installed():
+            if is_installed and not environment.installed():
                 shutil.rmtree(environment.folder)
                 raise ValueError(
                     "nothing was installed: set `project` in asv.conf.json to its name"
                 )
-        environment.mark_ready(is_whole)  # The next run may have the submodule.
+        environment.mark_ready(is_whole)  # A missing submodule may be there for the next run.
 
     def build(self, commit: Commit) -> Build:
+        """Build a commit, unless that was done before. Raises BuildError."""
         if not self._python:
-            self._share()
+            self._create_shared_environment()
         environment = _CommitEnvironment(self.project, self.environment, commit)
         try:
             if not environment.is_ready:
@@ -240,14 +262,11 @@ class Builder:
             else:
                 python, packages = self._python_for_files(), None
         except (OSError, ProcessError, UserError, ValueError) as error:
-            cause = self._failure(error, commit.hash[:8])
+            cause = self._explain(error, commit.hash[:8])
             raise BuildError(
                 f"{commit} does not build: {cause}. Mend the build, or choose another commit."
             ) from None
-        os.utime(environment.folder)
-        for old in sorted(environment.folder.parent.iterdir(), key=os.path.getmtime)[:-_KEPT]:
-            (old / "asv-install-status.json").unlink(missing_ok=True)  # In case this is cut short.
-            shutil.rmtree(old)
+        keep_recently_used(environment.folder, _KEPT_BUILDS)
 
         # With one seed, the order of a set cannot pass for a difference between two commits.
         variables = {"PYTHONHASHSEED": "0"} | clean_environment() | environment.env_vars

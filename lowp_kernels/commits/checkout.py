@@ -1,4 +1,4 @@
-"""A commit's files in a folder of their own, taken from the user's clone and not from a remote."""
+"""Checks a commit out into a separate folder, from the user's clone and not from a remote."""
 
 import contextlib
 import os
@@ -9,10 +9,11 @@ from pathlib import Path
 from lowp_kernels.commits.git import HistoryError, git
 
 _PLAIN_INDEX = ("core.splitIndex", "core.fsmonitor", "index.sparse", "submodule.recurse")
+"""Settings of the user's that are switched off, so that a checkout's index stands alone."""
 
 
 def _ask(git_dir: Path, *arguments: str | Path) -> str:
-    """A submodule's own work tree may be gone, so one that exists is named."""
+    """Run git on a git folder. It is its own work tree here, as a submodule's may be gone."""
     return git(git_dir, f"--git-dir={git_dir}", f"--work-tree={git_dir}", *arguments)
 
 
@@ -21,7 +22,7 @@ def _path_in(git_dir: Path, name: str) -> Path:
 
 
 def _write_files(git_dir: Path, commit: str, folder: Path) -> None:
-    """The user's own git does it, with its filters, and its way to the blobs of a partial clone."""
+    """Write the files through the user's clone, which has filters and can fetch missing blobs."""
 
     def read_tree(*switched_off: str) -> None:
         settings = (part for name in switched_off for part in ("-c", f"{name}=false"))
@@ -32,11 +33,11 @@ def _write_files(git_dir: Path, commit: str, folder: Path) -> None:
     try:
         read_tree(*_PLAIN_INDEX, "core.sparseCheckout")
     except HistoryError:
-        read_tree(*_PLAIN_INDEX)  # A sparse clone may have the blobs of its own folders alone.
+        read_tree(*_PLAIN_INDEX)  # A sparse clone may have only the blobs of the folders in use.
 
 
 def _start_repository(git_dir: Path, commit: str, folder: Path) -> None:
-    """One that reads the git_dir's objects, with its tags: a build may ask git for a version."""
+    """Make a repository with the clone's objects and tags, as a build may ask git for a version."""
     hashes = _ask(git_dir, "rev-parse", "--show-object-format")
     git(folder, "init", "--quiet", "--template=", f"--object-format={hashes}")
     (folder / ".git/objects/info").mkdir(exist_ok=True)
@@ -50,7 +51,7 @@ def _start_repository(git_dir: Path, commit: str, folder: Path) -> None:
 
 
 def _submodules(folder: Path) -> Iterator[tuple[str, str]]:
-    """The path and the commit of each."""
+    """Yield the path and the commit of each submodule."""
     for entry in git(folder, "ls-files", "--stage", "-z").split("\0"):
         if entry.startswith("160000 "):
             yield entry.partition("\t")[2], entry.split()[1]
@@ -73,7 +74,7 @@ def _git_dir_with(commit: str, candidates: Sequence[Path]) -> Path | None:
 
 
 def _fetch_submodule(git_dir: Path, tree: Path, folder: Path, path: str) -> None:
-    """A relative address starts from the user's remote, or with none from the user's folder."""
+    """Fetch a submodule. A relative address starts from the user's remote, or else their folder."""
     remotes = _ask(git_dir, "remote").split()
     name = "origin" if "origin" in remotes else next(iter(remotes), None)
     origin = _ask(git_dir, "config", f"remote.{name}.url") if name else "."
@@ -90,15 +91,16 @@ def _git_dir_of(tree: Path) -> Path:
 def check_out(
     tree: Path, commit: str, folder: Path, warn: Callable[[str], None], git_dir: Path | None = None
 ) -> bool:
-    """From the clone whose working tree is `tree`. Returns whether no submodule is missing."""
-    git_dir, is_whole = git_dir or _git_dir_of(tree), True
+    """Check out a commit of the clone at `tree`, and say whether it got all its submodules."""
+    git_dir = git_dir or _git_dir_of(tree)
     folder.mkdir(parents=True, exist_ok=True)
     _start_repository(git_dir, commit, folder)
     _write_files(git_dir, commit, folder)
+    is_whole = True
     for path, wanted in _submodules(folder):
-        own = [_git_dir_of(tree / path)] if (tree / path / ".git").exists() else []
-        if found := _git_dir_with(wanted, [*own, *_module_git_dirs(git_dir)]):
-            is_whole &= check_out(tree / path, wanted, folder / path, warn, found)
+        in_tree = [_git_dir_of(tree / path)] if (tree / path / ".git").exists() else []
+        if holder := _git_dir_with(wanted, [*in_tree, *_module_git_dirs(git_dir)]):
+            is_whole &= check_out(tree / path, wanted, folder / path, warn, holder)
             continue
         try:
             _fetch_submodule(git_dir, tree, folder, path)

@@ -1,4 +1,4 @@
-"""asv's environment type `lowp`, which asv finds as a subclass once this is imported."""
+"""Defines asv's environment type `lowp`. Importing this is enough, as asv looks for subclasses."""
 
 import os
 import shutil
@@ -7,13 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
 
 from asv.console import log
 from asv.plugins.virtualenv import Virtualenv
+from asv.repo import Repo
 
 from lowp_kernels.commits.checkout import check_out
-from lowp_kernels.commits.site_packages import link, package_folders
+from lowp_kernels.commits.site_packages import LINKS_FILE, link, package_folders
 
 
 def find_program(name: str, *finders: Callable[[str], str]) -> str:
@@ -22,13 +22,13 @@ def find_program(name: str, *finders: Callable[[str], str]) -> str:
         with suppress(OSError):
             return find(name)
     # A path is left to the system, which takes it from the command's own folder.
-    if found := name if os.sep in name else shutil.which(name):
-        return found
+    if program := name if os.sep in name else shutil.which(name):
+        return program
     raise FileNotFoundError(f"the program {name!r} is not on PATH")
 
 
 class LinkedEnvironment(Virtualenv):  # type: ignore[misc]
-    """A virtualenv that has what it lacks from the running Python: lowp-kernels, and torch too."""
+    """A virtualenv that links to the running Python's packages, such as lowp-kernels and torch."""
 
     tool_name = "lowp"
     matches_python_fallback = False
@@ -50,8 +50,8 @@ class LinkedEnvironment(Virtualenv):  # type: ignore[misc]
             super().create()
             self.link_packages()
 
-    def checkout_project(self, repo: Any, commit_hash: str) -> None:
-        """asv's own way fails in a partial clone, and on a submodule with a relative address."""
+    def checkout_project(self, repo: Repo, commit_hash: str) -> None:
+        """Check out in our way. asv's fails in a partial clone, and on a relative submodule."""
         if repo.dvcs != "git":
             super().checkout_project(repo, commit_hash)
             return
@@ -60,9 +60,9 @@ class LinkedEnvironment(Virtualenv):  # type: ignore[misc]
         check_out(Path(repo._path), commit_hash, Path(self._build_root), log.warning)
 
     def install_companions(self, *requirements: str) -> None:
-        """Have pip choose these to fit the matrix, in place of the linked ones."""
-        own = package_folders([self.find_executable("python")])[0]
-        (own / "lowp-borrowed.pth").unlink(missing_ok=True)  # Or pip would take, or remove, those.
+        """Install versions of these packages that fit the matrix, in place of the linked ones."""
+        packages = package_folders([self.find_executable("python")])[0]
+        (packages / LINKS_FILE).unlink(missing_ok=True)  # pip would use or remove what is linked.
         pins = (f"{name}=={version}" for name, version in self._requirements.items())
         try:
             self._run_pip(["install", "--only-binary=:all:", *pins, *requirements])
@@ -70,8 +70,7 @@ class LinkedEnvironment(Virtualenv):  # type: ignore[misc]
             self.link_packages()
 
     def link_packages(self) -> None:
-        folder = Path(self._path)
-        own, *others = package_folders([self.find_executable("python"), sys.executable])
-        names = [self._project, *(package.name or "" for package in distributions(path=[str(own)]))]
-        links = link(others, names, folder / "lowp-links")
-        (own / "lowp-borrowed.pth").write_text(links)
+        """Link to every package of the running Python but the project and those installed here."""
+        packages, *others = package_folders([self.find_executable("python"), sys.executable])
+        names = [self._project, *(x.name or "" for x in distributions(path=[str(packages)]))]
+        (packages / LINKS_FILE).write_text(link(others, names, Path(self._path, "lowp-links")))

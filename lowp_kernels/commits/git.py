@@ -1,4 +1,4 @@
-"""The repository whose commits are measured."""
+"""Runs git, and asks it about the repository whose commits are measured."""
 
 import contextlib
 import os
@@ -21,9 +21,9 @@ _SHALLOW = (
 )
 _PERSON = {"NAME": "lowp", "EMAIL": "lowp@localhost", "DATE": "@1000000000 +0000"}
 _SNAPSHOT = {f"GIT_{role}_{x}": _PERSON[x] for role in ("AUTHOR", "COMMITTER") for x in _PERSON}
-"""Fixed, so that the same tree gets the same hash, and is built once."""
+"""Who commits the working tree, and when. So the same tree gets the same hash, and one build."""
 _INHERITED = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
-"""Set inside git's hooks, where they would point commands for a checkout at the user's files."""
+"""Variables that git sets in its hooks. They would point our commands at the user's files."""
 
 
 class HistoryError(UsageError):
@@ -36,10 +36,12 @@ def make_ignored_folder(folder: Path) -> None:
 
 
 def clean_environment() -> dict[str, str]:
+    """Give this process's variables, without those that tie git to one repository."""
     return {name: value for name, value in os.environ.items() if name not in _INHERITED}
 
 
 def git(folder: Path, *arguments: str | Path, given: str = "", **environment: str) -> str:
+    """Run git with `given` as its input, and return its output. Raises HistoryError."""
     return os.fsdecode(_output(folder, arguments, given, environment)).removesuffix("\n")
 
 
@@ -71,6 +73,8 @@ def _require_recent_git() -> None:
 
 
 class Repository:
+    """The git repository around a folder."""
+
     def __init__(self, folder: Path) -> None:
         _require_recent_git()
         try:
@@ -84,7 +88,7 @@ class Repository:
 
     @property
     def has_edits(self) -> bool:
-        """To files that it tracks."""
+        """Whether a tracked file has uncommitted changes."""
         return bool(git(self.root, "--no-optional-locks", "status", "-s", "--untracked-files=no"))
 
     def _log(self, *arguments: str, given: str = "") -> list[Commit]:
@@ -94,11 +98,10 @@ class Repository:
         return [Commit(name, int(date or 0), subject) for name, date, subject in parts]
 
     def commit(self, name: str) -> Commit:
+        """Find a commit by any name that git takes. Raises HistoryError with advice."""
         try:
-            found = git(
-                self.root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"
-            )
-            return self._log("--no-walk", found)[0]
+            search = "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"
+            return self._log("--no-walk", git(self.root, *search))[0]
         except (HistoryError, IndexError):
             advice = "check the name with `git log`, or `git fetch` the branch that has it"
             if self.is_shallow:
@@ -108,35 +111,39 @@ class Repository:
             raise HistoryError(f"unknown commit {name!r}: {advice}") from None
 
     def line(self, start: Commit | None, end: Commit) -> list[Commit]:
-        """The first parents from just after `start` up to `end`, oldest first."""
+        """List the first parents from just after `start` up to `end`, oldest first."""
         before = [f"^{start.hash}"] if start else []
         return self._log("--first-parent", "--reverse", end.hash, *before)
 
     def commits(self, text: str) -> list[Commit]:
-        """One commit, or a range `A..B`. With no A it starts at the first commit."""
+        """List one commit, or a range `A..B`. With no A it starts at the first commit."""
         if ".." not in text:
             return [self.commit(text)]
         first, _, last = text.partition("..")
         if not first and self.is_shallow:
             raise HistoryError(f"{text} is the whole history, and {_SHALLOW}")
-        found = self.line(self.commit(first) if first else None, self.commit(last or "HEAD"))
-        if not found:
+        commits = self.line(self.commit(first) if first else None, self.commit(last or "HEAD"))
+        if not commits:
             raise HistoryError(f"the range {text} has no commit: write the older one first")
-        return found
+        return commits
 
     def touching(self, commits: Sequence[Commit], paths: Sequence[Path]) -> list[Commit]:
         """Keep the commits that differ from their first parent at one of the paths."""
         search = "rev-list", "--first-parent", "--stdin", "--", *map(os.path.abspath, paths)
-        found = set(git(self.root, *search, given="".join(f"{x.hash}\n" for x in commits)).split())
-        return [commit for commit in commits if commit.hash in found]
+        hashes = set(git(self.root, *search, given="".join(f"{x.hash}\n" for x in commits)).split())
+        return [commit for commit in commits if commit.hash in hashes]
 
-    def ignores(self, path: str) -> bool:
-        with contextlib.suppress(HistoryError):  # Its status is 1 for no.
-            return bool(git(self.root, "check-ignore", "--no-index", "--", path))
+    def _finds(self, *search: str | Path) -> bool:
+        """Run a command of git's that fails if it finds nothing."""
+        with contextlib.suppress(HistoryError):
+            return bool(git(self.root, *search))
         return False
 
+    def ignores(self, path: str) -> bool:
+        return self._finds("check-ignore", "--no-index", "--", path)
+
     def known(self, hashes: Sequence[str]) -> list[Commit]:
-        """Those of the hashes that this clone has."""
+        """List those of the commits that this clone has."""
         given = "".join(f"{name}\n" for name in hashes if name.isalnum())
         return self._log("--no-walk", "--ignore-missing", "--stdin", given=given) if given else []
 
@@ -146,20 +153,17 @@ class Repository:
             raise HistoryError(f"{old.name} is not an ancestor of {new.name}: {advice}")
 
     def mentions(self, commit: Commit, text: str, *files: Path) -> bool:
-        """Whether the commit has one of the files, with the text in it."""
-        found = ""
-        with contextlib.suppress(HistoryError):
-            search = "grep", "--files-with-matches", "--fixed-strings", "-e", text, commit.hash
-            found = git(self.root, "--literal-pathspecs", *search, "--", *files)
-        return bool(found)
+        """Say whether the commit has one of the files, with the text in it."""
+        search = "grep", "--files-with-matches", "--fixed-strings", "-e", text, commit.hash
+        return self._finds("--literal-pathspecs", *search, "--", *files)
 
     def has_had(self, commit: Commit, path: Path) -> bool:
-        """Whether the file is in the commit, or was in an ancestor."""
+        """Say whether the file is in the commit, or was in an ancestor."""
         search = "rev-list", "--max-count=1", commit.hash, "--", path
         return bool(git(self.root, "--literal-pathspecs", *search))
 
     def tracks(self, path: Path) -> bool:
-        """Whether git has this file, or any in this folder."""
+        """Say whether git has this file, or any in this folder."""
         search = "ls-files", "--recurse-submodules", "--", path
         return bool(git(self.root, "--literal-pathspecs", *search))
 
@@ -174,13 +178,14 @@ class Repository:
         return as_text(_output(self.root, command, f"{commit.hash}:{name}\n", {})[1:-1])
 
     def edited_submodules(self) -> list[str]:
+        """List the paths of the submodules that have uncommitted changes to tracked files."""
         flags = "--porcelain=v2", "--untracked-files=no", "--ignore-submodules=untracked"
         lines = git(self.root, "--no-optional-locks", "status", *flags).split("\n")
         entries = (line.split(" ", 8) for line in lines if line.startswith("1 "))
         return [entry[8] for entry in entries if entry[2][0::2] == "SM"]
 
     def working_tree(self, without: Sequence[Path]) -> Commit:
-        """HEAD, or a commit on no branch with every file that is not ignored, as it is now."""
+        """Commit the working tree on no branch, but for `without`. Give HEAD if nothing differs."""
         head = self.commit("HEAD")
         skipped = [
             f":(exclude,literal){path.relative_to(self.root)}"
@@ -189,9 +194,9 @@ class Repository:
         ]
         with tempfile.TemporaryDirectory() as folder:
             index = {"GIT_INDEX_FILE": f"{folder}/index"}
-            own = self.root / git(self.root, "rev-parse", "--git-path", "index")
-            if own.exists():
-                shutil.copy2(own, index["GIT_INDEX_FILE"])
+            users_index = self.root / git(self.root, "rev-parse", "--git-path", "index")
+            if users_index.exists():
+                shutil.copy2(users_index, index["GIT_INDEX_FILE"])
             listing = "ls-files", "-z", "--modified", "--others", "--exclude-standard"
             changed = git(self.root, *listing, "--", ".", *skipped, **index)
             update = "update-index", "-z", "--add", "--remove", "--replace", "--stdin"

@@ -1,4 +1,4 @@
-"""Stored results, found in files and folders, and ordered by the commits that they are of."""
+"""Loads stored results from files and folders, and orders them by their commits."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -15,8 +15,8 @@ from lowp_kernels.records.store import Point, Store
 from lowp_kernels.support.parallel import Mapper
 
 
-def _place(points: Sequence[Point], folder: Path) -> None:
-    """Order them by HEAD's first parents, in the repository around them or around the user."""
+def _rank(points: Sequence[Point], folder: Path) -> None:
+    """Rank points along HEAD's first parents, in the repository of `folder` or the current one."""
     for place in (folder, Path.cwd()):
         try:
             repository = Repository(place)
@@ -35,7 +35,7 @@ def _place(points: Sequence[Point], folder: Path) -> None:
 
 
 def _saved_by_pytest(folder: Path, warn: Callable[[str], None]) -> Iterator[tuple[Run, str]]:
-    """As in .benchmarks, which has a folder for each Python."""
+    """Yield pytest-benchmark's saved runs, with their names. It has a folder for each Python."""
     pattern = "[0-9][0-9][0-9][0-9]_*.json"
     for path in sorted([*folder.glob(pattern), *folder.glob(f"*/{pattern}")]):
         try:
@@ -45,17 +45,17 @@ def _saved_by_pytest(folder: Path, warn: Callable[[str], None]) -> Iterator[tupl
 
 
 def load(paths: Sequence[Path], warn: Callable[[str], None], *, mapper: Mapper = map) -> Results:
-    """Files and results folders. With none, the folder of the project around the user."""
+    """Load results files and folders, or with none, the history of the current project."""
     results = Results()
     runs: list[tuple[Run, str]] = []
     for path in paths or [Project(Path.cwd()).results]:
         if path.is_dir() or not paths:
             if points := results.add_store(Store(path, warn), mapper):
-                _place(points, path)
+                _rank(points, path)
             runs += _saved_by_pytest(path, warn)
         else:
             runs.append((read_run(path), str(path)))
-    # A shell lists 2.13 before 2.9.
+    # If all are releases, they go by version, as a shell lists 2.13 before 2.9.
     with contextlib.suppress(InvalidVersion):
         runs = sorted(runs, key=lambda item: Version((item[0].release or "").rpartition(" ")[2]))
     for run, name in runs:

@@ -1,8 +1,8 @@
-"""Today's backends, copied into the build of a commit from before they were written."""
+"""Copies today's backends into the build of a commit from before they were written."""
 
 import json
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from lowp_kernels import ops
@@ -13,13 +13,13 @@ from lowp_kernels.support.files import write_atomically
 
 
 class LaterBackends:
-    """What an earlier run copied into this build is removed first, as today's files change."""
+    """The copies in one build. An earlier run's are removed first, as today's files change."""
 
     def __init__(self, project: Project, build: Build) -> None:
-        self._project, self._build = project, build
+        self._project = project
+        self._build = build
         self._listing = build.checkout.with_name("lowp-adopted.json")
         self.files: set[Path] = set()
-        """The copies."""
         for name in json.loads(self._listing.read_text()) if self._listing.exists() else ():
             (build.checkout.parent / name).unlink(missing_ok=True)
         self._listing.unlink(missing_ok=True)
@@ -34,27 +34,25 @@ class LaterBackends:
             write_atomically(target, path.read_bytes())
 
     def _is_later(self, path: Path) -> bool:
-        """A file that the commit's history once had was removed, and stays gone."""
+        """Say whether a file was written after the commit. One that it had removed stays gone."""
         return path.is_file() and not self._project.repository.has_had(self._build.commit, path)
 
     def _helpers(self) -> list[Path]:
         patterns, source = self._project.settings.backend_files, self._project.source
         return [path for pattern in patterns for path in source.glob(pattern) if path.is_file()]
 
-    def _into_checkout(self, paths: Iterable[Path]) -> None:
-        root = self._project.repository.root
-        for path in paths:
-            if (path := path.resolve()).is_relative_to(root):
-                self._copy(path, self._build.checkout / path.relative_to(root))
-
     def add_file(self, path: Path) -> bool:
-        """Returns whether the commit got this backend's file."""
-        if is_later := self._is_later(path):
-            self._into_checkout([path, *self._helpers()])
-        return is_later
+        """Copy a backend's file and its helpers if the commit is older, and say whether it is."""
+        if not self._is_later(path):
+            return False
+        root = self._project.repository.root
+        for file in map(Path.resolve, (path, *self._helpers())):
+            if file.is_relative_to(root):
+                self._copy(file, self._build.checkout / file.relative_to(root))
+        return True
 
-    def _module(self, target: str) -> tuple[Path, Path] | None:
-        """The folder that an entry point's module is imported from, and its file."""
+    def _later_module(self, target: str) -> tuple[Path, Path] | None:
+        """Find the import root and the file of an entry point's module, if the commit is older."""
         stem = target.partition(":")[0].strip().replace(".", "/")
         for top in (self._project.source / name for name in ("", "src", "python")):
             for path in (top / f"{stem}.py", top / stem / "__init__.py"):
@@ -63,20 +61,22 @@ class LaterBackends:
         return None
 
     def add_entry_points(self, named: Sequence[str]) -> list[str]:
-        """Returns the backends that the commit's installation got. With no name, all can be."""
-        build, lines, backends = self._build, [], []
+        """Install the named backends that the commit lacks, or else all, and list them."""
+        build = self._build
         if build.packages is None:
             return []
+        lines, backends = [], []
         for group in (GROUP, ops.GROUP):
             lines.append(f"[{group}]")
             for name, target in entry_points(self._project.source, group).items():
                 is_wanted = name not in build.backends and (name in named or not named)
-                if (group != GROUP or is_wanted) and (found := self._module(target)):
-                    top, path = found
+                if (group != GROUP or is_wanted) and (module := self._later_module(target)):
+                    top, path = module
                     for file in (path, *(x for x in self._helpers() if x.is_relative_to(top))):
                         self._copy(file, build.packages / file.relative_to(top))
                     lines.append(f"{name} = {target}")
-                    backends += [name] * (group == GROUP)
+                    if group == GROUP:
+                        backends.append(name)
         if backends:
             info = build.packages / f"{COPIED}-0.dist-info"
             write_atomically(info / "METADATA", f"Name: {COPIED}\nVersion: 0\n")

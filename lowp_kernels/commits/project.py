@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+from asv.environment import Environment
 
 from lowp_kernels.commits import configuration
 from lowp_kernels.commits.git import HistoryError, Repository, make_ignored_folder
@@ -19,6 +20,7 @@ _PACKAGING = ("pyproject.toml", "setup.py")
 
 
 def read_pyproject(folder: Path) -> dict[str, Any]:
+    """Read a folder's pyproject.toml, which is empty if absent. Raises HistoryError."""
     try:
         return parse_toml(read_text(folder / "pyproject.toml"))
     except FileNotFoundError:
@@ -28,7 +30,7 @@ def read_pyproject(folder: Path) -> dict[str, Any]:
 
 
 def entry_points(folder: Path, group: str = GROUP) -> dict[str, str]:
-    """Those that the package in this folder declares."""
+    """Give the entry points of one group that the package in this folder declares."""
     return read_pyproject(folder).get("project", {}).get("entry-points", {}).get(group, {})
 
 
@@ -38,7 +40,10 @@ def is_package(folder: Path) -> bool:
 
 
 class Project:
-    """The one around a folder. It needs no asv.conf.json."""
+    """The project around a folder. It needs no asv.conf.json, but `path` may name one.
+
+    Its `folder` has asv's configuration, and its `source` has pyproject.toml.
+    """
 
     def __init__(self, folder: Path, path: Path | None = None) -> None:
         self.repository = Repository(folder)
@@ -53,33 +58,33 @@ class Project:
         conf.env_dir = str(self.environments)
         if path is None:
             conf.repo_subdir = str(self.folder.relative_to(root))
-        elif (self.folder / conf.repo).is_dir():  # For an address, this clone serves.
+        elif (self.folder / conf.repo).is_dir():  # If it is an address, this clone serves.
             self.repository = Repository(self.folder / conf.repo)
         self.source: Path = (self.repository.root / conf.repo_subdir).resolve()
         self.settings = load_settings(self.source)
-        self.package: dict[str, Any] = read_pyproject(self.source).get("project", {})
+        self.package = read_pyproject(self.source).get("project", {})
         self.benchmarks: Path = (self.folder / conf.benchmark_dir).resolve()
         configuration.silence_asv()
 
-    def asv_environments(self, specs: Sequence[str] = ()) -> list[Any]:
+    def asv_environments(self, specs: Sequence[str] = ()) -> list[Environment]:
         return configuration.environments(self.conf, self.folder, self.conf_path, specs)
 
     def working_tree(self, *outputs: Path) -> Commit:
+        """Give the working tree as a commit, without our builds, results and these outputs."""
         ours = self.environments, self.results, *(path.resolve() for path in outputs)
         return self.repository.working_tree(ours)
 
     def settings_at(self, commit: Commit) -> Settings:
-        """Read the commit's own settings. Raises HistoryError if they are wrong."""
+        """Read the settings as a commit has them. Raises HistoryError if they are wrong."""
         try:
-            return parse_settings(
-                self.repository.read(commit, self.source / "pyproject.toml") or ""
-            )
+            text = self.repository.read(commit, self.source / "pyproject.toml")
+            return parse_settings(text or "")
         except ValueError as error:
             raise HistoryError(f"cannot read pyproject.toml of {commit}: {error}") from None
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        """Two runs at once would spoil each other's builds and times, so the second one waits."""
+        """Lock the project, since two runs at once would spoil each other's builds and times."""
         make_ignored_folder(self.environments)
         lock = filelock.FileLock(self.environments / "lowp.lock")
         try:

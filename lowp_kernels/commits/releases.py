@@ -1,10 +1,9 @@
-"""Releases of a package, each in an environment of asv's matrix."""
+"""Installs releases of a package for `lowp releases`, each in an environment of asv's matrix."""
 
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from asv.config import Config
 from asv.environment import get_environments
@@ -28,16 +27,18 @@ _PEERS = {
     **dict.fromkeys(("opencv-python", "opencv-python-headless"), "opencv"),
 }
 _COMPANIONS = (("numpy", "ml_dtypes", "scipy"), ("numpy<2", "ml_dtypes", "scipy"))
-"""A wheel from before NumPy 2 could not declare that it fails with it."""
+"""What to install beside a release, in turn. An old wheel cannot say that NumPy 2 breaks it."""
 
 
 def peer_for(package: str) -> str:
+    """Name our backend that runs a package. Raises ValueError."""
     if peer := _PEERS.get(canonicalize_name(package)):
         return peer
     raise ValueError(f"name the backend that runs {package} with --backend")
 
 
 def in_order(package: str, versions: Sequence[str]) -> list[str]:
+    """Validate a package's name and versions, and sort the versions. Raises ValueError."""
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package, re.ASCII):
         raise ValueError(f"{package!r} is not the name of a package")
     try:
@@ -46,8 +47,8 @@ def in_order(package: str, versions: Sequence[str]) -> list[str]:
         raise ValueError(f"{error}: give versions such as 2.13.0") from None
 
 
-def _fit_companions(environment: Any, package: str) -> None:
-    """The harness's own dependencies are linked to, unless they do not load beside this release."""
+def _fit_companions(environment: LinkedEnvironment, package: str) -> None:
+    """Install other versions of our dependencies, if the linked ones fail beside this release."""
     probe = ["-P", "-c", "import lowp_kernels.measure.serve, scipy.special"]
     for companions in _COMPANIONS:
         with contextlib.suppress(ProcessError):
@@ -61,7 +62,7 @@ def _fit_companions(environment: Any, package: str) -> None:
 def interpreters(
     package: str, versions: Sequence[str], folder: Path
 ) -> Iterator[tuple[str, Interpreter | HistoryError]]:
-    """Each version, with where it runs or why it cannot be installed."""
+    """Install each version, and yield it with its Python or with why it cannot be installed."""
     silence_asv()
     make_ignored_folder(folder)
     settings = {
@@ -72,10 +73,10 @@ def interpreters(
         "install_timeout": 3600,
         "matrix": {"req": {package: list(versions)}},
     }
-    with beside_pyproject(folder.resolve()):  # It has none.
-        found = list(get_environments(Config.from_json(settings), None, verbose=False))
+    with beside_pyproject(folder.resolve()):  # That folder has no build requirements.
+        environments = list(get_environments(Config.from_json(settings), None, verbose=False))
     variables = {k: v for k, v in clean_environment().items() if k != "PYTHONPATH"}
-    for environment in found:
+    for environment in environments:
         version = environment.requirements[package]
         if not environment.check_presence():
             say(f"installing {package} {version}")

@@ -1,4 +1,4 @@
-"""Links that give a commit's environment the packages of another, but not the project's own."""
+"""Lends one Python's installed packages to another environment, by symbolic links."""
 
 import json
 import shutil
@@ -9,21 +9,22 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+LINKS_FILE = "lowp-borrowed.pth"
 _DESCRIBE = """
 import json, site, sys
-folders = [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE) + site.getsitepackages()
-print(json.dumps([sys.implementation.cache_tag, folders]))
+user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+print(json.dumps([sys.implementation.cache_tag, user + site.getsitepackages()]))
 """
 
 
 def package_folders(pythons: Sequence[str]) -> list[Path]:
-    """Those of the first Python, and of the others that have its version."""
-    found = [json.loads(subprocess.check_output([p, "-P", "-c", _DESCRIBE])) for p in pythons]
-    folders = (Path(folder) for tag, listed in found if tag == found[0][0] for folder in listed)
+    """List the site-packages of the first Python, and of the others that have its version."""
+    answers = [json.loads(subprocess.check_output([p, "-P", "-c", _DESCRIBE])) for p in pythons]
+    folders = (Path(folder) for tag, listed in answers if tag == answers[0][0] for folder in listed)
     return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
 
 
-def _owned(folder: Path, projects: Collection[str]) -> set[str]:
+def _entries_of(folder: Path, projects: Collection[str]) -> set[str]:
     return {
         file.parts[0]
         for package in distributions(path=[str(folder)])
@@ -35,13 +36,13 @@ def _owned(folder: Path, projects: Collection[str]) -> set[str]:
 def link(folders: Sequence[Path], projects: Collection[str], place: Path) -> str:
     """Link what the folders hold into `place`, and return the text of a .pth file for the links.
 
-    With the project's own installation in sight, pip would skip a commit's wheel as installed
+    The `projects` are left out. With one in sight, pip would skip a commit's wheel as installed
     already, and an editable one would put the working tree in the place of every commit.
     """
     shutil.rmtree(place, ignore_errors=True)
     lines = []
     for number, folder in enumerate(folders):
-        links, left_out = place / str(number), _owned(folder, projects) | {"__pycache__"}
+        links, left_out = place / str(number), _entries_of(folder, projects) | {"__pycache__"}
         links.mkdir(parents=True)
         for entry in folder.iterdir():
             if entry.name not in left_out:

@@ -1,10 +1,9 @@
-"""What a time was measured on."""
+"""Describes this machine for a stored run, so that only times from one machine are compared."""
 
 import platform
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
-from typing import Any
 
 import cpuinfo
 import psutil
@@ -15,7 +14,7 @@ _SOFTWARE = ("python", "lowp_kernels")
 
 
 @cache
-def describe_machine() -> dict[str, Any]:
+def describe_machine() -> dict[str, object]:
     cpu = cpuinfo.get_cpu_info()
     return {
         "name": platform.node(),
@@ -31,10 +30,10 @@ def describe_machine() -> dict[str, Any]:
     }
 
 
-def hardware(machine: Mapping[str, Any]) -> dict[str, Any]:
-    """What must be equal for two times to be compared."""
-    found = {key: value for key, value in machine.items() if key not in _SOFTWARE}
-    if isinstance(found.get("memory_bytes"), int):
+def hardware(machine: Mapping[str, object]) -> dict[str, object]:
+    """Keep the part of a description that must be equal for two times to be compared."""
+    kept = {key: value for key, value in machine.items() if key not in _SOFTWARE}
+    if isinstance(memory := kept.get("memory_bytes"), int):
         # The system's share of memory changes a little from boot to boot.
-        found["memory_bytes"] = round(found["memory_bytes"] / 2**30) << 30
-    return found
+        kept["memory_bytes"] = round(memory / 2**30) << 30
+    return kept

@@ -1,4 +1,4 @@
-"""Records from what pytest-benchmark saves."""
+"""Converts the JSON that pytest-benchmark saves to records."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -10,17 +10,17 @@ from lowp_kernels.records.lowp_format import FORMAT_VERSION, run_from_json
 from lowp_kernels.records.record import SAMPLES, Record, Run
 
 TEST = "test"
-"""Stands for the backend in a callable's record, whose case is the test's id."""
+"""The backend in the record of a time_only callable. Its case is the test's id."""
 
 
 def thin(times: Sequence[float]) -> list[float]:
-    """Medians of consecutive blocks: thousands of back-to-back calls are not that many samples."""
+    """Reduce times to the medians of a few blocks, as back-to-back calls are not independent."""
     count = min(len(times), SAMPLES)
     blocks = (times[i * len(times) // count : (i + 1) * len(times) // count] for i in range(count))
     return [statistics.median(block) for block in blocks]
 
 
-def _machine(info: Mapping[str, Any]) -> dict[str, Any]:
+def _machine(info: Mapping[str, Any]) -> dict[str, object]:
     cpu = info.get("cpu") or {}
     return {
         "name": info.get("node"),
@@ -44,24 +44,24 @@ def _time_alone(name: str, stats: Mapping[str, Any]) -> Record:
 
 
 def _run_in(document: Mapping[str, Any]) -> Run:
-    listed, plain = [], []
+    with_error, time_only = [], []
     for benchmark in document["benchmarks"]:
         fields, stats = benchmark.get("extra_info") or {}, benchmark["stats"]
         if fields.keys() >= {"case", "backend", "status"}:
             samples = thin(stats["data"]) if stats.get("data") else fields.get("samples")
             timing = {"samples": samples, "seconds": stats["median"]}
-            listed.append({**fields, **timing, "test": benchmark.get("fullname")})
+            with_error.append({**fields, **timing, "test": benchmark.get("fullname")})
         else:
-            plain.append(_time_alone(str(benchmark["fullname"]), stats))
-    if not (listed or plain):
+            time_only.append(_time_alone(str(benchmark["fullname"]), stats))
+    if not (with_error or time_only):
         raise ValueError("it has no benchmarks")
     machine, started = _machine(document["machine_info"]), str(document.get("datetime", ""))
-    ours = run_from_json({"format": FORMAT_VERSION, "records": listed}).records
-    return Run(machine, started=started, records=[*ours, *plain], complete=True)
+    ours = run_from_json({"format": FORMAT_VERSION, "records": with_error}).records
+    return Run(machine, started=started, records=[*ours, *time_only], complete=True)
 
 
 def run_in(document: Mapping[str, Any]) -> Run:
-    """A benchmark that does not use the `lowp` fixture has a time alone. Raises ValueError."""
+    """Convert a saved run. A test without the `lowp` fixture has only a time. Raises ValueError."""
     try:
         return _run_in(document)
     except (AttributeError, KeyError, OverflowError, TypeError):
@@ -69,10 +69,13 @@ def run_in(document: Mapping[str, Any]) -> Run:
 
 
 def follow_tests(old: Sequence[Record], new: Sequence[Record]) -> list[Record]:
-    """The old records, named as the new ones are where a test has since taken up the fixture."""
-    now = {record.test: record for record in new if record.test}
-    later = (one if one.error else now.get(one.test or "", one) for one in old)
-    return [
-        replace(one, case=to.case, backend=to.backend, accuracy=to.accuracy, threads=to.threads)
-        for one, to in zip(old, later, strict=True)
-    ]
+    """Rename the old records of tests that have since taken up the fixture, to match the new."""
+    by_test = {record.test: record for record in new if record.test}
+
+    def renamed(record: Record) -> Record:
+        to = record if record.error else by_test.get(record.test or "", record)
+        return replace(
+            record, case=to.case, backend=to.backend, accuracy=to.accuracy, threads=to.threads
+        )
+
+    return list(map(renamed, old))

@@ -1,4 +1,8 @@
-"""Whether a time changed: tests by sign and rank, with a minimum effect."""
+"""Decides whether a kernel's time changed by more than a threshold, with tests by sign and rank.
+
+A *change* is log(new time / old time). `least` is the threshold as a fraction, and `kernels` is how
+many kernels are being compared. `from_turns` serves the gate, and `from_stored` two stored runs.
+"""
 
 import bisect
 import math
@@ -14,7 +18,9 @@ from lowp_kernels.records.record import Record
 FALSE_ALARMS = 0.01
 """The chance allowed for any false alarm in one comparison, shared out among its kernels."""
 _CONFIDENCE = 0.02
-MAX_RETESTS, _MIN_RETESTS = 32, 6
+"""The p-value under which a slowdown is ruled out, or the processes agree on a change."""
+MAX_RETESTS = 32
+_MIN_RETESTS = 6
 """Six is the fewest processes whose signs can reach `_CONFIDENCE`."""
 _MOST = 2 / 3
 """The share of processes that must agree that a time is unchanged."""
@@ -29,7 +35,7 @@ _MOST_DRIFT = math.log(1.25)
 
 Outcome = Literal["slower", "faster", "same", "inconclusive"]
 _Test = Callable[[int, float], float]
-"""The p-value for `sign` times the logarithm of the ratio being above a level."""
+"""Takes a sign and a level, and gives the p-value for sign × change being above the level."""
 
 
 class Speed(NamedTuple):
@@ -52,18 +58,19 @@ def _least_ruled_out(*tests: _Test) -> float:
 
 
 def _sign_test(changes: Array) -> _Test:
-    """Only the side that a change is on counts. Threads that meet on one core can double a time."""
+    """Make a test that only counts changes on each side of a level, so outliers cannot sway it."""
     from scipy.special import bdtr
 
     return lambda sign, level: float(bdtr(np.sum(sign * changes <= level), changes.size, 0.5))
 
 
 def _chance_of_luck(medians: Array) -> float:
-    """A trimmed t-test against no change. A few signs cannot give so small a chance."""
+    """Give the p-value of a trimmed t-test for a change. A few signs give none so low."""
     from scipy.special import stdtr
 
     ordered, count = np.sort(medians), medians.size
-    kept = ordered[(cut := max(count - 4, 0) // 3) : count - cut]
+    cut = max(count - 4, 0) // 3
+    kept = ordered[cut : count - cut]
     spread = float(ordered.clip(kept[0], kept[-1]).std(ddof=1))
     error = max(spread, 1e-9) * math.sqrt(count) / kept.size
     return float(stdtr(kept.size - 1, -kept.mean() / error))
@@ -82,21 +89,24 @@ def _is_out_of_reach(medians: Array, level: float, kernels: int) -> bool:
 
 
 def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Speed, bool]:
-    """The verdict so far, and whether it is settled.
+    """Judge times that were taken in turns, and say whether no more retests are needed.
 
-    Each pass has log(new time / old time) per round, from a pair of processes of its own. The
+    Each pass has the change in each round, and comes from a new pair of processes. The
     first one picks the suspects, so it cannot also convict them. Rounds within a process share its
     luck with memory and cores, so a change must also hold from process to process.
     """
-    level, retests = math.log1p(least), len(passes) - 1
+    level = math.log1p(least)
+    retests = len(passes) - 1
     is_early, is_last = retests < _MIN_RETESTS, retests >= MAX_RETESTS
     counted = passes if is_early else passes[1:]
     changes, medians = np.concatenate(counted), np.array([np.median(one) for one in counted])
-    centre, by_round, by_process = float(np.median(changes)), *map(_sign_test, (changes, medians))
+    by_round, by_process = _sign_test(changes), _sign_test(medians)
+    centre = float(np.median(changes))
     sign, ratio = 1 if centre > 0 else -1, math.exp(centre)
     if not is_early and abs(centre) > level:
         # An estimate just past the threshold counts in the end, if it surely is no mere noise.
-        floor, looks = level / 2 if is_last else level, MAX_RETESTS - _MIN_RETESTS + 1
+        floor = level / 2 if is_last else level
+        looks = MAX_RETESTS - _MIN_RETESTS + 1  # Each is one more chance of a false alarm.
         is_clear = (
             by_round(sign, floor) < FALSE_ALARMS / (kernels * looks)
             and by_process(sign, floor) < _CONFIDENCE
@@ -118,12 +128,12 @@ def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Spe
 
 
 def deviation(values: Array) -> float:
-    """The standard deviation, going by the middle half of the values."""
+    """Estimate the standard deviation from the middle half of the values."""
     return 1.4826 * float(np.median(np.abs(values - np.median(values))))
 
 
 def noise_among(changes: Array) -> float:
-    """The standard deviation of those logarithms of ratios that are no real change.
+    """Estimate the standard deviation of those changes that are only noise.
 
     The smallest quarter sets a scale, so that real changes of most records cannot pass for noise.
     """
@@ -135,7 +145,7 @@ def noise_among(changes: Array) -> float:
 
 
 def drift(changes: Sequence[float], kernels: int) -> float:
-    """How far the logarithm of a time may move between two runs, going by the other cases.
+    """Estimate from the other cases how large a change noise may make between two runs.
 
     Samples from one run show nothing of this: they share a moment and a process.
     """
@@ -148,7 +158,7 @@ def _quartiles(record: Record) -> Array:
 
 
 def from_stored(old: Record, new: Record, least: float, noise: float, kernels: int) -> Speed:
-    """`noise` is added to the minimum effect, up to its bound."""
+    """Judge the times of two stored runs. `noise` raises the threshold, by `MOST_NOISE` at most."""
     from scipy.stats import mannwhitneyu
 
     before, after = np.log(old.samples), np.log(new.samples)

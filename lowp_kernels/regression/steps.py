@@ -1,4 +1,4 @@
-"""Where in a history each kernel's time or error changed."""
+"""Finds the steps in one kernel's history: lasting changes of its time, error or status."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,53 +17,57 @@ from lowp_kernels.regression.error import result_findings
 from lowp_kernels.regression.finding import show_ratio
 from lowp_kernels.regression.speed import FALSE_ALARMS, MOST_NOISE, deviation, noise_among
 
-_RECENT, _BLOCKS = 30, 80
+_RECENT = 30
+"""How many of the newest points asv's detector gets one by one."""
+_BLOCKS = 80
+"""The older ones go in as this many medians, since it takes 0.1 s for 1,000 points."""
 
 
 @dataclass(frozen=True)
 class Step:
+    """A change between two places on the axis of a history."""
+
     topic: str
     """`speed`, `error`, `status` or `fingerprint`."""
     effect: str
     """`worse`, `better`, or `note` where the input or the reference changed."""
     text: str
     before: int
-    """The last point that was measured before it."""
     after: int
 
 
 def _blocks(count: int) -> Array:
-    """Where each block starts. asv takes 0.1 s for 1,000 points, so old ones go in as medians."""
+    """Give the edges of the blocks into which a history of `count` points is cut."""
     old = max(count - _RECENT, 0)
     size = max(math.ceil(old / _BLOCKS), 1)
     return np.concatenate([np.arange(0, old, size), np.arange(old, count + 1)])
 
 
 def _proposed(logs: Array) -> list[int]:
-    """asv's steps, each moved to the best point within the blocks around it."""
+    """Find steps with asv's detector, and move each to the best point in the blocks around it."""
     edges = _blocks(logs.size)
     medians = [sorted(logs[a:b])[(b - a) // 2] for a, b in pairwise(edges)]
     # asv weighs the noise against the values themselves, so they must not be near zero.
     heights = (np.array(medians) - min(medians) + 1).tolist()
     levels = detect_steps(heights, np.sqrt(np.diff(edges)).tolist())
-    found = set()
+    places = set()
     for left, right in pairwise(levels):
         low, high = edges[right[0] - 1], edges[right[0] + 1]
         near = logs[low:high] - min(medians) + 1
         gain = np.cumsum(np.abs(near - left[2]) - np.abs(near - right[2]))[:-1]
-        found.add(int(low + 1 + gain.argmin()))
-    return sorted(found)
+        places.add(int(low + 1 + gain.argmin()))
+    return sorted(places)
 
 
 def _jumps(logs: Array, least: float) -> list[int]:
-    """asv passes over a step near either end, and the newest commit's is the one to know of."""
+    """Find the jumps between neighbours. asv misses those near an end, as at the newest commit."""
     padded = np.pad(logs, 1, "edge")
     without_spikes = np.median([padded[:-2], logs, padded[2:]], axis=0)
     return (1 + np.flatnonzero(np.abs(np.diff(without_spikes)) > least)).tolist()
 
 
 def _level_changes(logs: Array, edges: Sequence[int]) -> Array:
-    """Zero beside a stretch that has no values."""
+    """Give the change of the median at each inner edge, or zero beside a stretch with no values."""
     parts = (logs[a:b][np.isfinite(logs[a:b])] for a, b in pairwise(edges))
     return np.nan_to_num(np.diff([np.median(part) if part.size else np.nan for part in parts]))
 
@@ -71,7 +75,10 @@ def _level_changes(logs: Array, edges: Sequence[int]) -> Array:
 def time_steps(
     seconds: Array, control: Array, least: float, noise: float, kernels: int
 ) -> list[Step]:
-    """`control` and `noise` are logarithms: of the control's time, and of a time's usual error."""
+    """Find the steps in time that exceed the fraction `least`, the noise, and the machine's change.
+
+    `control` is the logarithm of a fixed loop's time, and `noise` the usual error of a logarithm.
+    """
     at = np.flatnonzero(seconds > 0)
     logs, control = np.log(seconds[at]), control[at]
     if logs.size < 2:
@@ -81,7 +88,7 @@ def time_steps(
     sigmas = NormalDist().inv_cdf(1 - FALSE_ALARMS / kernels / logs.size)
     jumps = _jumps(logs, math.log1p(least) + min(sigmas * noise, MOST_NOISE))
     edges = [0, *sorted({*_proposed(logs), *jumps}), logs.size]
-    while True:
+    while True:  # Drop the weakest step, until all that are left are clear.
         sizes, changes = np.diff(edges), _level_changes(logs, edges)
         machine = np.maximum(np.sign(changes) * _level_changes(control, edges), 0)
         slack = machine + sigmas * noise * np.sqrt(1 / sizes[:-1] + 1 / sizes[1:])
@@ -96,30 +103,31 @@ def time_steps(
 
 
 def _pairs(known: Array, *columns: Array) -> Iterator[tuple[int, int]]:
-    """Neighbours among the known places that differ in some column."""
+    """Yield each two neighbours among the known places that differ in some column."""
     places = np.flatnonzero(known)
     differs = np.any([column[places[1:]] != column[places[:-1]] for column in columns], axis=0)
     return zip(places[:-1][differs].tolist(), places[1:][differs].tolist(), strict=True)
 
 
 def error_steps(at: Array, series: Mapping[str, Array], rule: str) -> Iterator[Step]:
-    """Error has no noise, so these follow the gate's rules from one point to the next."""
-    prints, varies, moved = series["fingerprint"], series["varies"], set()
-    for i, j in _pairs(pd.notna(prints), prints):
-        moved.add(j)
+    """Yield the steps in error. It has no noise, so the gate's rule judges each two neighbours."""
+    fingerprints, varies = series["fingerprint"], series["varies"]
+    new_fingerprint_at = set()
+    for i, j in _pairs(pd.notna(fingerprints), fingerprints):
+        new_fingerprint_at.add(j)
         yield Step("fingerprint", "note", "its input or reference changed", at[i], at[j])
     named = (name.removesuffix("max_ulp") for name in series if name.endswith(".max_ulp"))
     results = [prefix for prefix in named if not np.isnan(series[f"{prefix}max_ulp"]).all()]
     for result in results or [""]:
         numbers = np.array(numbers_in(series, result), float)
         for i, j in _pairs(~np.isnan(numbers).all(0), *np.nan_to_num(numbers, nan=-1)):
-            if j in moved and not series["misrounded"][[i, j]].any():
+            if j in new_fingerprint_at and not series["misrounded"][[i, j]].any():
                 continue
             old, new = (figures_from(numbers[:, n].tolist(), varies[n]) for n in (i, j))
-            for x in result_findings(old, new, rule):
-                if x.effect in ("worse", "better") and x.is_shown:
-                    text = x.text + (result and f" in {result[:-1]}")
-                    yield Step("error", x.effect, text, at[i], at[j])
+            for finding in result_findings(old, new, rule):
+                if finding.effect in ("worse", "better") and finding.is_shown:
+                    text = f"{finding.text} in {result[:-1]}" if result else finding.text
+                    yield Step("error", finding.effect, text, at[i], at[j])
 
 
 def status_steps(at: Array, statuses: Array) -> Iterator[Step]:
@@ -131,5 +139,5 @@ def status_steps(at: Array, statuses: Array) -> Iterator[Step]:
 
 
 def typical_noise(times: Sequence[Array]) -> float:
-    """From those moves between neighbouring points, of all kernels, that are no change."""
+    """Estimate the error of a time's logarithm, from all kernels' moves between neighbours."""
     return noise_among(np.diff(np.log(np.array(times)), axis=1).ravel()) / math.sqrt(2)

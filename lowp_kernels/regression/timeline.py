@@ -1,4 +1,4 @@
-"""One machine's results along one axis of commits, with their steps."""
+"""Lays results out along the commits of each machine, with their steps, for the site to show."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -36,55 +36,60 @@ class Series:
 
 @dataclass
 class Timeline:
+    """All series of one machine and environment. `points` is their axis."""
+
     machine: tuple[str, ...]
     environment: str
     points: list[Point]
     series: list[Series]
 
 
-def _series(own: dict[str, Array], latest: Record, length: int, rule: str) -> Series:
-    at, lines = own["at"], np.full((4, length), np.nan)
-    lines[:, at] = own["seconds"], own["max_ulp"], own["misrounded"], own["control"]
+def _series(columns: dict[str, Array], latest: Record, length: int, rule: str) -> Series:
+    """Spread the rows of one kernel and case over the axis, and find its steps but for time's."""
+    at = columns["at"]
+    lines = np.full((4, length), np.nan)
+    lines[:, at] = [columns[name] for name in ("seconds", "max_ulp", "misrounded", "control")]
     seconds, max_ulp, misrounded, control = lines
-    ranges = own["scatter"][own["scatter"] >= 0]
+    ranges = columns["scatter"][columns["scatter"] >= 0]
     scatter = float(np.median(ranges)) / 2 if ranges.size else 0.0
-    found = [*steps.status_steps(at, own["status"]), *steps.error_steps(at, own, rule)]
-    return Series(latest, int(at[-1]), seconds, max_ulp, misrounded, control, scatter, found, at)
+    changes = [*steps.status_steps(at, columns["status"]), *steps.error_steps(at, columns, rule)]
+    return Series(latest, int(at[-1]), seconds, max_ulp, misrounded, control, scatter, changes, at)
 
 
 def _all_series(
     results: Results, rows: pd.DataFrame, numbers: list[int], rule: str
 ) -> list[Series]:
+    """Make a series for each kernel and case at the points with these numbers, latest first."""
     place = np.full(len(results.points), -1)
     place[numbers] = np.arange(len(numbers))
     rows = rows.assign(at=place[rows["point"].to_numpy(int)])
     rows = rows[rows["at"] >= 0].sort_values("at", kind="stable", ignore_index=True)
     columns = {str(name): rows[name].to_numpy() for name in rows}
-    found = []
+    all_series = []
     # In the order of their latest rows, so that each file is read again only once.
     for chosen in sorted(rows.groupby(["case", "kernel"]).indices.values(), key=lambda c: c[-1]):
-        own = {name: column[chosen] for name, column in columns.items()}
-        if latest := results.records(own["point"][-1]).get((own["case"][0], own["kernel"][0])):
-            found.append(_series(own, latest, len(numbers), rule))
-    return sorted(found, key=lambda series: -series.latest_at)
+        part = {name: column[chosen] for name, column in columns.items()}
+        if latest := results.records(part["point"][-1]).get((part["case"][0], part["kernel"][0])):
+            all_series.append(_series(part, latest, len(numbers), rule))
+    return sorted(all_series, key=lambda series: -series.latest_at)
 
 
-def _add_time_steps(found: list[Series], settings: Settings, mapper: Mapper) -> None:
-    typical = steps.typical_noise([series.seconds for series in found])
+def _add_time_steps(all_series: list[Series], settings: Settings, mapper: Mapper) -> None:
+    typical = steps.typical_noise([series.seconds for series in all_series])
 
     def detect(series: Series) -> list[steps.Step]:
         least, noise = settings.least_slowdown(series.latest), max(typical, series.scatter)
-        return steps.time_steps(series.seconds, series.control, least, noise, len(found))
+        return steps.time_steps(series.seconds, series.control, least, noise, len(all_series))
 
-    for series, detected in zip(found, mapper(detect, found), strict=True):
+    for series, detected in zip(all_series, mapper(detect, all_series), strict=True):
         series.steps += detected
 
 
 def _add_records_around_steps(
-    found: list[Series], results: Results, numbers: list[int], mapper: Mapper
+    all_series: list[Series], results: Results, numbers: list[int], mapper: Mapper
 ) -> None:
     wanted: dict[int, list[Series]] = {}
-    for series in found:
+    for series in all_series:
         for at in {int(at) for step in series.steps for at in (step.before, step.after)}:
             wanted.setdefault(at, []).append(series)
 
@@ -99,7 +104,7 @@ def _add_records_around_steps(
 
 
 def timelines(results: Results, settings: Settings, mapper: Mapper = map) -> Iterator[Timeline]:
-    """The one with the newest result first. Times from different machines never share one."""
+    """Yield a timeline for each machine and environment, that with the newest result first."""
     groups: dict[tuple[tuple[str, ...], str], list[int]] = {}
     for number, point in sorted(enumerate(results.points), key=lambda item: item[1].order):
         if point.is_on_branch:
@@ -109,8 +114,8 @@ def timelines(results: Results, settings: Settings, mapper: Mapper = map) -> Ite
     axes = filter(None, ([n for n in numbers if n in used] for numbers in groups.values()))
     for numbers in sorted(axes, key=lambda n: results.points[n[-1]].order, reverse=True):
         points = [results.points[n] for n in numbers]
-        found = _all_series(results, rows, numbers, settings.error)
+        all_series = _all_series(results, rows, numbers, settings.error)
         if len(points) > 1:
-            _add_time_steps(found, settings, mapper)
-            _add_records_around_steps(found, results, numbers, mapper)
-        yield Timeline(points[0].machine, points[0].environment, points, found)
+            _add_time_steps(all_series, settings, mapper)
+            _add_records_around_steps(all_series, results, numbers, mapper)
+        yield Timeline(points[0].machine, points[0].environment, points, all_series)

@@ -1,4 +1,4 @@
-"""The files that `lowp init` gives another project."""
+"""The work of `lowp init`: writes the files that set a project up for asv and the gate."""
 
 import contextlib
 import json
@@ -23,24 +23,39 @@ from lowp_kernels.support.files import write_atomically
 from lowp_kernels.support.names import listing
 
 _PLUGIN = "_lowp_asv"
-"""With the underscore, setuptools does not take it for one of the project's modules."""
+"""The plugin's module. With the underscore, setuptools leaves it out of the project's package."""
 
 
-def _has_second_class(backend: BackendInfo) -> bool:
+def _kernel_suffixes(backend: BackendInfo) -> list[str]:
+    """List "" for a backend's default kernels, and ":fast" if one has a fast twin."""
     exact = (kernel for kernel in backend.kernels if kernel.accuracy == "exact")
-    return any(kernel._replace(accuracy="fast") in backend.kernels for kernel in exact)
+    has_twin = any(kernel._replace(accuracy="fast") in backend.kernels for kernel in exact)
+    return ["", ":fast"] if has_twin else [""]
+
+
+def _relative(backends: Iterable[str], base: Path) -> list[str]:
+    return [os.path.relpath(name, base) if is_file_name(name) else name for name in backends]
+
+
+def _with_lines(path: Path, lines: Sequence[str]) -> bytes:
+    """Give a file's content with these lines at its end, in its style of line endings."""
+    before = path.read_bytes() if path.exists() else b""
+    newline = "\r\n" if b"\r\n" in before else "\n"
+    ending = newline if before and not before.endswith(b"\n") else ""
+    return before + (ending + "".join(line + newline for line in lines)).encode()
 
 
 def with_plugin(text: str) -> str | None:
-    """asv's configuration with our plugin added, and its comments and layout kept."""
+    """Add our plugin to asv's configuration, keeping its comments and layout. None if it fails."""
     given, name = json5.loads(text), f".{_PLUGIN}"
     wanted = given | {"plugins": [name, *given.get("plugins", ())]}
     newline = "\r\n" if "\r\n" in text else "\n"
     place, addition = r"\{", f'{newline}    "plugins": ["{name}"],'
     if "plugins" in given:
-        place, addition = r"""plugins["']?\s*:\s*\[""", f'"{name}"' + ", " * bool(given["plugins"])
-    for found in re.finditer(place, text):  # The first may be in a comment.
-        changed = text[: found.end()] + addition + text[found.end() :]
+        place = r"""plugins["']?\s*:\s*\["""
+        addition = f'"{name}", ' if given["plugins"] else f'"{name}"'
+    for match in re.finditer(place, text):  # The first may be in a comment.
+        changed = text[: match.end()] + addition + text[match.end() :]
         with contextlib.suppress(ValueError):
             if json5.loads(changed) == wanted:
                 return changed
@@ -48,6 +63,8 @@ def with_plugin(text: str) -> str | None:
 
 
 class Scaffold:
+    """Sets one folder up. A method that changes a file returns what it did, such as "wrote"."""
+
     def __init__(self, folder: Path) -> None:
         self.root, folder = Repository(folder).root, folder.resolve()
         self.notes: list[str] = []
@@ -62,37 +79,31 @@ class Scaffold:
         load_settings(self.source)  # A mistake there is told before any kernel is tried.
 
     def backends(self, named: Sequence[str]) -> list[str]:
-        """Those named, or else those of the settings or of the entry points."""
+        """Validate the named backends, or else those of the settings or of the entry points."""
         points = entry_points(self.source)
-        if not (found := list(named or listed_backends(self.source) or points)):
+        if not (names := list(named or listed_backends(self.source) or points)):
             raise ValueError("name this project's backend, as in `lowp init --backend ./mine.py`")
-        for name in found:
+        for name in names:
             if is_file_name(name) and not Path(name).resolve().is_relative_to(self.root):
                 raise ValueError(f"backend file {name!r} is outside this repository")
             if re.search("[\ud800-\udfff]", name):
                 raise ValueError(f"the name of {name} is not UTF-8, so no setting can hold it")
             if name in points and name not in installed():
                 raise ValueError(f"backend {name!r} is not installed yet: run `pip install -e .`")
-        return found
-
-    def _names(self, sources: Iterable[str], base: Path) -> list[str]:
-        return [os.path.relpath(x, base) if is_file_name(x) else x for x in sources]
+        return names
 
     def _configuration(self) -> str:
         project = self.pyproject.get("project", {}).get("name", self.root.name)
-        nothing: dict[str, list[str]] = {
-            f"{step}_command": [] for step in ("build", "install", "uninstall")
-        }
+        no_commands = {f"{step}_command": () for step in ("build", "install", "uninstall")}
+        subfolder = os.path.relpath(self.folder, self.root)
         settings = {
             "version": 1,
             "project": project,
             "repo": os.path.relpath(self.root, self.folder),
-            "repo_subdir": ""
-            if self.root == self.folder
-            else str(self.folder.relative_to(self.root)),
+            "repo_subdir": "" if subfolder == "." else subfolder,
             "branches": ["HEAD"],
             "plugins": [f".{_PLUGIN}"],
-            **(configuration.BUILD_DEFAULTS | ({} if is_package(self.folder) else nothing)),
+            **(configuration.BUILD_DEFAULTS | ({} if is_package(self.folder) else no_commands)),
             "environment_type": "lowp",
             "matrix": {"req": {"pytest": [""]}},
             "launch_method": "forkserver",
@@ -106,7 +117,7 @@ class Scaffold:
         if not path.exists():
             write_atomically(path, self._configuration())
             return "wrote"
-        with contextlib.suppress(ValueError):  # `check` reports it.
+        with contextlib.suppress(ValueError):  # `require_usable` reports it.
             if {f".{_PLUGIN}", ".lowp_kernels.asv_plugin"} & set(configuration.read(path).plugins):
                 return "kept"
             if changed := with_plugin(path.read_bytes().decode()):
@@ -119,18 +130,18 @@ class Scaffold:
         path = self.source / "pyproject.toml"
         if "lowp" in self.pyproject.get("tool", {}):
             return "kept"
-        before = path.read_bytes() if path.exists() else b""
         sources = dict.fromkeys(map(locate, named))
-        names = json.dumps(self._names(sources, self.source), ensure_ascii=False)
-        text = "\n" * bool(before) + f"[tool.lowp]\nbackends = {names}\n"
-        added = text.replace("\n", "\r\n" if b"\r\n" in before else "\n").encode()
+        names = json.dumps(_relative(sources, self.source), ensure_ascii=False)
+        table = "[tool.lowp]", f"backends = {names}"
+        existed = path.exists()
+        content = _with_lines(path, ("", *table) if existed else table)
         try:
-            parse_toml((before + added).decode())
+            parse_toml(content.decode())
         except ValueError:
             self.notes.append(f"add `backends = {names}` under [tool.lowp] in {path.name} yourself")
             return "kept"
-        write_atomically(path, before + added)
-        return "added [tool.lowp] to" if before else "wrote"
+        write_atomically(path, content)
+        return "added [tool.lowp] to" if existed else "wrote"
 
     def _ignore_outputs(self) -> str:
         """Keep builds and results out of `git add --all`, and out of the working tree's commit."""
@@ -140,11 +151,9 @@ class Scaffold:
         ]
         if not names:
             return "kept"
-        before = path.read_bytes() if path.exists() else b""
-        newline = b"\r\n" if b"\r\n" in before else b"\n"
-        ended = before + newline if before and not before.endswith(b"\n") else before
-        write_atomically(path, ended + b"".join(name.encode() + newline for name in names))
-        return f"added {listing(names)} to" if before else "wrote"
+        verb = f"added {listing(names)} to" if path.exists() else "wrote"
+        write_atomically(path, _with_lines(path, names))
+        return verb
 
     def _python(self) -> str:
         try:
@@ -159,19 +168,19 @@ class Scaffold:
         backends: Sequence[BackendInfo],
         address: str | None,
     ) -> Iterator[tuple[str, Path]]:
-        """What it did with each file. `address` is where the workflow gets lowp-kernels."""
+        """Write each file, and yield what was done. The workflow gets lowp-kernels at `address`."""
         yield self._add_plugin(), self._conf_path
         module = module_in(self._suite)
         is_taken = (self._suite / LISTING).exists() and not (self._suite / f"{module}.py").exists()
         list_name = SPARE_LISTING if is_taken or (self._suite / SPARE_LISTING).exists() else LISTING
-        from_root = self._names((backend.source for backend in backends), self.root)
+        from_root = _relative((backend.source for backend in backends), self.root)
         facts = {
             "cases": cases,
             # A benchmark names a file from the root for asv, which has only the checkout.
             "kernels": {
                 f"{backend.name}{suffix}": f"{name}{suffix}"
                 for name, backend in zip(from_root, backends, strict=True)
-                for suffix in ("", *([":fast"] if _has_second_class(backend) else []))
+                for suffix in _kernel_suffixes(backend)
             },
             "module": module,
             "listing": list_name,
@@ -207,8 +216,8 @@ class Scaffold:
         yield self._add_settings(named), self.source / "pyproject.toml"
         yield self._ignore_outputs(), self.folder / ".gitignore"
 
-    def check(self) -> None:
-        """Raises HistoryError if the gate would refuse asv's configuration."""
+    def require_usable(self) -> None:
+        """Raise HistoryError if the gate would refuse asv's configuration."""
         project = Project(self.folder, self._conf_path)
         first = project.asv_environments()[0]
         names = [*first.requirements, *self.pyproject.get("project", {}).get("dependencies", ())]

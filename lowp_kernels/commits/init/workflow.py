@@ -1,4 +1,4 @@
-"""What the GitHub workflow of `lowp init` needs to know."""
+"""Finds what the GitHub workflow of `lowp init` needs: its Python, and where we come from."""
 
 import contextlib
 import json
@@ -15,11 +15,11 @@ from lowp_kernels.commits.git import HistoryError, git
 from lowp_kernels.commits.project import Project
 
 _PYTHONS = [f"3.{minor}" for minor in range(11, 30)]
-"""Those that lowp-kernels can run on."""
+"""The versions that lowp-kernels can run on."""
 
 
 def _public(address: str) -> str | None:
-    """With no user or password, and over HTTPS, as a fork's pull request has no key."""
+    """Give a repository's web address with no user or password, as a fork's run has no key."""
     parts = urlsplit(re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", address))
     if not parts.hostname:
         return None
@@ -29,13 +29,13 @@ def _public(address: str) -> str | None:
 
 
 def own_address() -> str | None:
-    """Where pip can get this lowp-kernels, if it came from a repository or from a clone of one."""
-    origin = json.loads(distribution("lowp-kernels").read_text("direct_url.json") or "{}")
-    address, commit = origin.get("url", ""), origin.get("vcs_info", {}).get("commit_id")
-    if address.startswith("file:") and "archive_info" not in origin:
+    """Say where pip can get this lowp-kernels, if it came from a repository or a clone of one."""
+    source = json.loads(distribution("lowp-kernels").read_text("direct_url.json") or "{}")
+    address, commit = source.get("url", ""), source.get("vcs_info", {}).get("commit_id")
+    if address.startswith("file:") and "archive_info" not in source:
         with contextlib.suppress(HistoryError, OSError):
             clone = Path(url2pathname(urlsplit(address).path))
-            # The clone's own commits may not have been pushed.
+            # The clone's latest commits may not have been pushed.
             commit = git(clone, "merge-base", commit or "HEAD", "origin/HEAD")
             address = git(clone, "remote", "get-url", "origin")
     public = _public(address)
@@ -43,11 +43,11 @@ def own_address() -> str | None:
 
 
 def python_of(project: Project) -> str:
-    """The one that the project pins or asv's configuration names, or else one that it allows."""
+    """Choose the Python that the project pins or asv's configuration names, or one it allows."""
     pins = (folder / ".python-version" for folder in (project.source, project.repository.root))
     pinned = [re.search(r"3\.\d+", path.read_text()) for path in pins if path.is_file()]
     allowed = SpecifierSet(project.package.get("requires-python", ""))
     configured = sorted(project.conf.pythons, key=lambda version: version != PYTHON)
-    choices = (*(found[0] for found in pinned if found), *configured, PYTHON, *_PYTHONS)
+    choices = (*(match[0] for match in pinned if match), *configured, PYTHON, *_PYTHONS)
     fitting = (x for x in choices if x in _PYTHONS and (x in allowed or f"{x}.99" in allowed))
     return next(fitting, PYTHON)
