@@ -113,7 +113,7 @@ class StoredCommit:
 
     def _described(self, run: Run) -> Run:
         """Give the run with its commit, and with the suite's spelling of its backends."""
-        files = ((record.backend, (record.detail or {}).get("backend")) for record in run.records)
+        files = ((r.backend, (r.detail or {}).get("backend", "")) for r in run.records)
         known = self._store.spellings
         spellings = {backend: known[file] for backend, file in files if file in known}
         return replace(run, commit=self._about | ({"asv_backends": spellings} if spellings else {}))

@@ -37,9 +37,8 @@ def _relative(backends: Iterable[str], base: Path) -> list[str]:
     return [os.path.relpath(name, base) if is_file_name(name) else name for name in backends]
 
 
-def _with_lines(path: Path, lines: Sequence[str]) -> bytes:
-    """Give a file's content with these lines at its end, in its style of line endings."""
-    before = path.read_bytes() if path.exists() else b""
+def _with_lines(before: bytes, lines: Sequence[str]) -> bytes:
+    """Add lines at the end of a file's content, in its style of line endings."""
     newline = "\r\n" if b"\r\n" in before else "\n"
     ending = newline if before and not before.endswith(b"\n") else ""
     return before + (ending + "".join(line + newline for line in lines)).encode()
@@ -133,15 +132,15 @@ class Scaffold:
         sources = dict.fromkeys(map(locate, named))
         names = json.dumps(_relative(sources, self.source), ensure_ascii=False)
         table = "[tool.lowp]", f"backends = {names}"
-        existed = path.exists()
-        content = _with_lines(path, ("", *table) if existed else table)
+        before = path.read_bytes() if path.exists() else b""
+        content = _with_lines(before, ("", *table) if before.endswith(b"\n") else table)
         try:
             parse_toml(content.decode())
         except ValueError:
             self.notes.append(f"add `backends = {names}` under [tool.lowp] in {path.name} yourself")
             return "kept"
         write_atomically(path, content)
-        return "added [tool.lowp] to" if existed else "wrote"
+        return "added [tool.lowp] to" if before else "wrote"
 
     def _ignore_outputs(self) -> str:
         """Keep builds and results out of `git add --all`, and out of the working tree's commit."""
@@ -151,9 +150,9 @@ class Scaffold:
         ]
         if not names:
             return "kept"
-        verb = f"added {listing(names)} to" if path.exists() else "wrote"
-        write_atomically(path, _with_lines(path, names))
-        return verb
+        before = path.read_bytes() if path.exists() else b""
+        write_atomically(path, _with_lines(before, names))
+        return f"added {listing(names)} to" if before else "wrote"
 
     def _python(self) -> str:
         try:
