@@ -4,7 +4,8 @@ Each op takes NumPy arrays or tensors, and returns the same kind. With no `backe
 exact: the real-number result, rounded once. `accuracy="fast"` allows a declared bound instead.
 
 The public interface is `__all__` here and in `lowp_kernels.plugin`. Every other module is private,
-and may change in any release.
+and may change in any release. The examples in docstrings assume `import lowp_kernels as lk` and
+`import numpy as np`.
 """
 
 import typing as _typing

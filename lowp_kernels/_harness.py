@@ -14,25 +14,43 @@ __all__ = ["asv_suite", "case_input", "load_results"]
 
 
 def case_input(case: str, variant: int = 0) -> Any:
-    """One of the two inputs of the case with this id, in the case's layout.
+    """Make one of the two inputs on which a case is measured, in the case's layout.
 
-    For an op of several operands it is a tuple of arrays.
+    Args:
+        case: The case's id, as `lowp cases` lists it.
+        variant: Which input, 0 or 1. Timed calls alternate between the two.
+
+    Returns:
+        A NumPy array, or a tuple of them for an op of several operands.
+
+    Example:
+        >>> lk.case_input("sum/bfloat16/64x300/axis=1/normal/contiguous/threads=1").shape
+        (64, 300)
     """
     from lowp_kernels.cases.inputs import laid_out, make_input
     from lowp_kernels.cases.selection import Choice, select_cases
 
     if type(variant) is not int or variant not in (0, 1):
         raise ValueError(f"variant must be 0 or 1, not {variant!r}")
-    (found,) = select_cases(Choice(ids=[case]), workers=0)
-    operands = laid_out(found, make_input(found, variant))
+    (selected,) = select_cases(Choice(ids=[case]), workers=0)
+    operands = laid_out(selected, make_input(selected, variant))
     return operands[0] if len(operands) == 1 else tuple(operands)
 
 
 def asv_suite(cases: Sequence[str], kernels: Sequence[str] | Mapping[str, str]) -> type:
-    """An asv benchmark class with the time, max ULP and misrounded count of each kernel and case.
+    """Make an asv benchmark of the time, max ULP and misrounded count of each kernel and case.
 
-    A kernel is a backend's name, or its file from the repository's root. ":fast" may follow.
-    A mapping gives each the name that its results have, as in `{"mine": "kernels/mine.py"}`.
+    Args:
+        cases: The ids of the cases.
+        kernels: Each kernel as a backend's name, or its file from the repository's root, which
+            ":fast" may follow. A mapping's keys are the names that the results get.
+
+    Returns:
+        A class for a module in asv's benchmark folder.
+
+    Example:
+        >>> cases = ["sum/bfloat16/64x300/axis=1/normal/contiguous/threads=1"]
+        >>> Sums = lk.asv_suite(cases, {"baseline": "numpy"})
     """
     from lowp_kernels.measure.suite import asv_class
 
@@ -40,10 +58,19 @@ def asv_suite(cases: Sequence[str], kernels: Sequence[str] | Mapping[str, str]) 
 
 
 def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
-    """A row for each kernel, case and commit, oldest first.
+    """Read stored results into a table. A damaged file in a folder gets a warning.
 
-    Each path is a results file, or a folder of asv's or pytest-benchmark's. With none, it reads
-    the history of the project around the current folder. A damaged file in a folder gets a warning.
+    Args:
+        *paths: Results files, or folders of asv's or pytest-benchmark's. With none, it reads the
+            history of the project around the current folder.
+
+    Returns:
+        A DataFrame with a row for each kernel, case and commit, oldest first.
+
+    Example:
+        >>> table = lk.load_results("results.json")  # From `lowp compare --json results.json`.
+        >>> print(table[table.backend == "cpp"].misrounded.sum() == 0)
+        True
     """
     from lowp_kernels.commits.history import load
     from lowp_kernels.records.results import tidy_table

@@ -19,7 +19,7 @@ class Sample(NamedTuple):
     def operands(self, dtype, seed=0, batch=()):
         generator = torch.Generator().manual_seed(seed)
         found = [torch.randn((*batch, *shape), generator=generator) for shape in self.shapes]
-        if self.op in ("log", "log1p", "sqrt"):
+        if self.op in ("log", "log1p", "sqrt", "rsqrt"):
             found[0] = found[0].abs()
         return [x.to(dtype) for x in found]
 
@@ -37,7 +37,7 @@ def _pool(x):
 
 
 _MATH = [
-    *("exp", "expm1", "log", "log1p", "sqrt", "tanh", "erf", "sigmoid"),
+    *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "tanh", "erf", "sigmoid"),
     *("sin", "cos", "tan", "atan"),
 ]
 _PAIR, _CUBE, _IMAGES = [(3, 1, 5), (4, 5)], [(3, 4, 5)], [(2, 3, 8, 9)]

@@ -30,13 +30,21 @@ class Calls:
 def exact(backend: BackendChoice = None) -> Iterator[Calls]:
     """Run torch's layers, sums and math functions on our kernels, within the block on this thread.
 
-    `backend` is the one to use, and None stands for the default backends. The block gives the
-    counts of the calls that were `replaced`, and of those `left_alone`. It warns once for each
-    function that we have but had to leave to torch, as for a tensor subclass or float64.
+    It warns once for each function that we have but must leave to torch, as for a tensor subclass.
 
-        with lk.exact() as calls:
-            logits = model(tokens)
-        print(calls)
+    Args:
+        backend: The backend to run on. None tries the default ones.
+
+    Returns:
+        A context manager, which gives the counts of the calls `replaced` and `left_alone`.
+
+    Example:
+        >>> import torch
+        >>> with lk.exact() as calls:
+        ...     torch.tensor([2.0**30, 1, -2.0**30]).sum()
+        tensor(1.)
+        >>> calls.replaced
+        Counter({'torch.Tensor.sum': 1})
     """
     from lowp_kernels.api.in_torch.recomputation import watching
     from lowp_kernels.api.in_torch.redirect import Redirect

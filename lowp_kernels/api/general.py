@@ -1,10 +1,14 @@
-"""`cast`, and `call` for any op."""
+"""The public functions `cast`, which converts between formats, and `call`, which runs any op."""
 
 import sys
 from typing import Any
 
-from lowp_kernels.api.calls import apply, is_traced
+from numpy.typing import ArrayLike
+
+from lowp_kernels.api.calls import apply
+from lowp_kernels.api.tensors import is_traced
 from lowp_kernels.numbers.arrays import as_numpy
+from lowp_kernels.numbers.formats import FormatLike
 from lowp_kernels.ops import BUILT_IN, find_op
 from lowp_kernels.ops.arguments import in_order
 from lowp_kernels.plugin._discovery import load
@@ -14,38 +18,65 @@ __all__ = ["call", "cast"]
 
 
 def cast(
-    x: Any,
-    dtype: Any,
+    x: ArrayLike,
+    dtype: FormatLike,
     *,
     rounding: str = "nearest_even",
     saturate: bool = False,
-    noise: Any = None,
+    noise: ArrayLike | None = None,
     seed: int | None = None,
     backend: BackendChoice = None,
     accuracy: str | None = None,
 ) -> Any:
-    """`x` in the format `dtype`, with the rounding "nearest_even", "toward_zero" or "stochastic".
+    """Convert an array to another format, with one rounding.
 
-    `saturate` maps overflow and infinities to the largest value. Stochastic rounding takes `noise`,
-    an unsigned array of x's shape, or makes it from a `seed`. With neither, the seed is new.
+    Args:
+        x: An array or a tensor.
+        dtype: The format of the result: a name such as "bfloat16", or a NumPy or torch dtype.
+        rounding: "nearest_even", "toward_zero" or "stochastic".
+        saturate: Whether overflow and infinities become the largest finite value.
+        noise: The random bits of stochastic rounding: an unsigned array of the shape of `x`.
+        seed: The seed from which to make that noise. With neither, the seed is new.
+        backend: The backend to run on. None tries the default ones.
+        accuracy: "exact", or "fast" to allow an error within the kernel's declared bound.
+
+    Returns:
+        An array of the same kind and shape as `x`.
+
+    Example:
+        >>> lk.cast(np.float32([1.1, 1000]), "float8_e4m3fn", saturate=True).tolist()
+        [1.125, 448.0]
     """
     if noise is not None and not is_traced(x):
-        noise = as_numpy(noise, "noise")  # Or else a plan would be kept by its identity.
+        noise = as_numpy(noise, "noise")  # The cache of plans knows a tensor by identity.
     return apply("cast", [x], backend, accuracy, dtype, rounding, saturate, noise, seed)
 
 
 def call(
     op: str,
-    x: Any,
+    x: object,
     /,
-    *arguments: Any,
+    *arguments: object,
     backend: BackendChoice = None,
     accuracy: str | None = None,
-    **options: Any,
+    **options: object,
 ) -> Any:
-    """Any op by its name, as one from `define_op`. Such a one has no gradient.
+    """Run any op by its name, including one from `define_op`, which has no gradient.
 
-    Several results come as a tuple.
+    Args:
+        op: The name of the op.
+        x: Its first operand.
+        *arguments: Its other operands, and then its options.
+        backend: The backend to run on. None tries the default ones.
+        accuracy: "exact", or "fast" to allow an error within the kernel's declared bound.
+        **options: Operands and options by their names.
+
+    Returns:
+        The op's result, or a tuple if it has several.
+
+    Example:
+        >>> lk.call("sum", np.float32([[1, 2], [3, 4]]), axis=0)
+        array([4., 6.], dtype=float32)
     """
     if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
         # torch.compile would rewrite a kernel's NumPy calls as its own, inexact ones.

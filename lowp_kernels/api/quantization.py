@@ -3,8 +3,12 @@
 import sys
 from typing import Any
 
-from lowp_kernels.api.calls import apply, is_traced
+from numpy.typing import ArrayLike
+
+from lowp_kernels.api.calls import apply
+from lowp_kernels.api.tensors import is_traced
 from lowp_kernels.numbers.arrays import as_numpy, is_array, is_tensor
+from lowp_kernels.numbers.formats import FormatLike
 from lowp_kernels.numbers.quantized import Quantized
 from lowp_kernels.plugin._dispatch import BackendChoice
 
@@ -17,15 +21,28 @@ def quantize(
     *,
     axis: int = -1,
     scale_rounding: str = "floor",
-    tensor_scale: Any = None,
+    tensor_scale: ArrayLike | None = None,
     backend: BackendChoice = None,
     accuracy: str | None = None,
 ) -> Quantized:
-    """`x` in blocks along `axis`, each with a scale. The result has no gradient.
+    """Split an array into blocks of narrow elements, each block with a scale.
 
-    The schemes are "mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "nvfp4",
-    "float8_block" and "int8_row". An MX scale is rounded by "floor", "ceil", "even" or "rceil".
-    `tensor_scale` is for nvfp4, and is by default the largest magnitude over 2688.
+    Args:
+        x: An array or a tensor.
+        scheme: "mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "nvfp4",
+            "float8_block" or "int8_row".
+        axis: The axis along which the blocks lie.
+        scale_rounding: How an MX scale is rounded: "floor", "ceil", "even" or "rceil".
+        tensor_scale: nvfp4's scale for the whole. None stands for the largest magnitude over 2688.
+        backend: The backend to run on. None tries the default ones.
+        accuracy: "exact", or "fast" to allow an error within the kernel's declared bound.
+
+    Returns:
+        A `Quantized`, whose parts are of the same kind as `x`. It has no gradient.
+
+    Example:
+        >>> lk.quantize(np.float32([254, 20, -6]), "int8_row").elements
+        array([127,  10,  -3], dtype=int8)
     """
     options = {"axis": axis, "scale_rounding": scale_rounding, "tensor_scale": tensor_scale}
     torch, is_named = sys.modules.get("torch"), backend is None or type(backend) is str
@@ -42,14 +59,32 @@ def quantize(
     elif not (is_array(x) or isinstance(x, Quantized)):
         x = as_numpy(x, "x")
     scales, packed, *more = apply("quantize", [x], backend, accuracy, scheme, *options.values())
-    whole = next(iter(more), None)
+    scale = more[0] if more else None
     return Quantized(
-        scheme, scales, packed, axis=axis, tensor_scale=whole, shape=x.shape, dtype=x.dtype
+        scheme, scales, packed, axis=axis, tensor_scale=scale, shape=x.shape, dtype=x.dtype
     )
 
 
 def dequantize(
-    q: Quantized, dtype: Any = None, *, backend: BackendChoice = None, accuracy: str | None = None
+    q: Quantized,
+    dtype: "FormatLike | None" = None,
+    *,
+    backend: BackendChoice = None,
+    accuracy: str | None = None,
 ) -> Any:
-    """Each element times its scales, rounded once to `dtype` or else to `q.dtype`."""
+    """Multiply each element by its scales, and round once.
+
+    Args:
+        q: What `quantize` returned, or a `Quantized` made from parts.
+        dtype: The format of the result. None stands for `q.dtype`.
+        backend: The backend to run on. None tries the default ones.
+        accuracy: "exact", or "fast" to allow an error within the kernel's declared bound.
+
+    Returns:
+        An array of shape `q.shape`, of the same kind as the parts of `q`.
+
+    Example:
+        >>> lk.dequantize(lk.quantize(np.float32([6, 2.9, 0.4]), "mxfp4"))
+        array([6. , 3. , 0.5], dtype=float32)
+    """
     return apply("dequantize", [q], backend, accuracy, dtype)

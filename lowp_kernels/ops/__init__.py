@@ -1,4 +1,8 @@
-"""Private. Each op's arguments, exact reference and benchmark cases."""
+"""The ops. Each folder here is a family of them, and nothing else needs to list it.
+
+A family has definition.py, whose `FAMILY` lists its `Op`s, and most have reference.py with the
+exact values, cases.py with the benchmark cases, and torch.py with the rules for torch.
+"""
 
 import pkgutil
 from functools import cache
@@ -7,23 +11,34 @@ from importlib import import_module
 from lowp_kernels.ops.op import Op
 from lowp_kernels.support.names import choose, with_place
 
-BUILT_IN: dict[str, Op] = {
-    op.name: op
-    for family in pkgutil.iter_modules(__path__)
-    if family.ispkg
-    for op in import_module(f"{__name__}.{family.name}.definition").FAMILY
-}
-"""Those of each folder here. The public functions run these, whatever users define."""
+FAMILIES: list[str] = []
+"""The package of each family."""
 
-OPS = dict(BUILT_IN)
+BUILT_IN: dict[str, Op] = {}
+"""The ops of those families. The public functions run these, whatever users define."""
+
+OPS: dict[str, Op] = {}
 """What each name means in this process: the op of a user, or else ours."""
 
 GROUP = "lowp_kernels.ops"
+"""The group of entry points through which an installed package defines ops."""
+
+
+def add_family(package: str) -> None:
+    """Add the ops of a family. Its torch.py is read later, when torch first needs any rule."""
+    FAMILIES.append(package)
+    for op in import_module(f"{package}.definition").FAMILY:
+        BUILT_IN[op.name] = OPS[op.name] = op
+
+
+for _module in pkgutil.iter_modules(__path__):
+    if _module.ispkg:
+        add_family(f"{__name__}.{_module.name}")
 
 
 @cache
 def load_installed_ops() -> list[str]:
-    """Import what the entry points name, which defines its ops. Returns what went wrong."""
+    """Import the modules that define the ops of installed packages, and list what went wrong."""
     from importlib.metadata import entry_points
 
     problems = []
@@ -36,6 +51,7 @@ def load_installed_ops() -> list[str]:
 
 
 def find_op(name: object) -> Op:
+    """Find the op that a name means, or raise ValueError with the nearest name."""
     is_users = isinstance(name, str) and name in OPS and OPS[name].defined_in
     problems = [] if is_users else load_installed_ops()
     try:

@@ -1,14 +1,14 @@
-"""What users give an op: its operands as arrays, and the checks that several ops' options share."""
+"""What users give an op: its operands as arrays, and validation that several ops share."""
 
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
-from lowp_kernels.numbers.arrays import as_numpy
-from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FORMATS, Array, Format
+from lowp_kernels.numbers.arrays import as_numpy, is_tensor
+from lowp_kernels.numbers.formats import DTYPES, FORMATS, Array, Format
 from lowp_kernels.numbers.quantized import Quantized
 from lowp_kernels.numbers.rounding import round_units, units_of_floats, units_of_ratios
 from lowp_kernels.ops.op import Op, Operand, Shape
@@ -16,12 +16,13 @@ from lowp_kernels.support.fpenv import ieee_arithmetic
 from lowp_kernels.support.memory import require_room_for
 from lowp_kernels.support.names import listing
 
-_NUMBERS = (bool, int, float)
-"""Not their subclasses: numpy.float64 has a format of its own."""
+PYTHON_NUMBERS = (bool, int, float)
+"""Types that take the format of the array beside them. A subclass such as np.float64 does not."""
 
 
 @ieee_arithmetic()
 def _in_format(number: float, fmt: Format) -> Array:
+    """Round a Python number once, to an array with no axes."""
     if isinstance(number, int):
         units = units_of_ratios([(number, 1, 0)], fmt)
     else:
@@ -29,13 +30,13 @@ def _in_format(number: float, fmt: Format) -> Array:
     return round_units(units, fmt).values.reshape(())
 
 
-def has_quantized(op: Op, given: Sequence[Any]) -> bool:
-    """Whether an operand is quantized, or ought to be."""
+def has_quantized(op: Op, given: Sequence[object]) -> bool:
+    """Tell whether an operand is quantized, or ought to be."""
     return op.quantized == "takes" or Quantized in map(type, given)
 
 
-def unquantized(op: Op, given: Sequence[Any], options: Sequence[Any]) -> tuple[Any, Any]:
-    """The operands and the options' values, as the op's kernels take them."""
+def unquantized(op: Op, given: Sequence[object], options: Sequence[object]) -> tuple[Any, Any]:
+    """Rewrite the operands and the options' values as plain ones, if the op's kernels need that."""
     if not (op.unquantize and has_quantized(op, given)):
         return given, options
     pairs = zip(op.operands, given, strict=True)
@@ -43,7 +44,10 @@ def unquantized(op: Op, given: Sequence[Any], options: Sequence[Any]) -> tuple[A
 
 
 def as_operands(op: Op, given: Sequence[Any], as_array: Callable[..., Any] = as_numpy) -> list[Any]:
-    """A Python number is rounded to the format of the arrays beside it, or else to float64."""
+    """Convert what the caller gave to arrays.
+
+    A Python number is rounded to the format of the arrays beside it, or else to float64.
+    """
     if has_quantized(op, given):
         pairs = list(zip(op.operands, given, strict=True))
         for name, x in pairs:
@@ -56,18 +60,18 @@ def as_operands(op: Op, given: Sequence[Any], as_array: Callable[..., Any] = as_
     arrays = {
         name: as_array(x, name)
         for name, x in named.items()
-        if type(x) not in _NUMBERS or name in op.own_formats
+        if type(x) not in PYTHON_NUMBERS or name in op.own_formats
     }
     shared = (op.format_of(n, x.dtype) for n, x in arrays.items() if n not in op.own_formats)
-    fmt = ALL_FORMATS[next(shared, "float64")]
+    fmt = FORMATS[next(shared, "float64")]
     return [arrays[name] if name in arrays else _in_format(x, fmt) for name, x in named.items()]
 
 
 def in_order(
-    op: Op, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    op: Op, arguments: Sequence[object], keywords: Mapping[str, object]
 ) -> tuple[list[Any], list[Any]]:
-    """The operands, and then the value of every option."""
-    names = [*dict.fromkeys([*op.positional, *op.operands, *op.defaults])]
+    """Sort a call's arguments into its operands and the value of every option, each in order."""
+    names = op.parameters
     op.require_options(keywords, names)
     given = dict(zip(names, arguments, strict=False))
     values = {**dict.fromkeys(op.optional), **op.defaults, **given, **keywords}
@@ -83,9 +87,21 @@ def validate_flag(argument: str, value: object) -> bool:
     return bool(value)
 
 
-def validate_sizes(argument: str, value: Any, count: int, least: int = 1) -> Shape:
-    """One size for each of `count` axes, from one for all or a sequence."""
-    sizes = value if isinstance(value, tuple | list) else (value,) * count
+def per_axis(value: object, count: int) -> Sequence[Any]:
+    """Repeat one value for each of `count` axes, unless it is a sequence already."""
+    return value if isinstance(value, tuple | list) else (value,) * count
+
+
+def plain_sizes(size: Any) -> object:
+    """Turn tensors among the sizes into Python numbers, since models compute sizes from tensors."""
+    if isinstance(size, tuple | list):
+        return tuple(map(plain_sizes, size))
+    return plain_sizes(size.tolist()) if is_tensor(size) else size
+
+
+def validate_sizes(argument: str, value: object, count: int, least: int = 1) -> Shape:
+    """Give one size for each of `count` axes, from one for all or from a sequence."""
+    sizes = per_axis(value, count)
     if not all(map(is_integer, sizes)):
         raise TypeError(f"{argument} must be an integer, or one per axis, not {value!r}")
     if len(sizes) != count or min(sizes) < least:
@@ -93,11 +109,11 @@ def validate_sizes(argument: str, value: Any, count: int, least: int = 1) -> Sha
     return tuple(map(int, sizes))
 
 
-def validate_axes(axis: Any, rank: int) -> Shape:
-    """None stands for all of them."""
+def validate_axes(axis: object, rank: int) -> Shape:
+    """Give the axes as a sorted tuple with no negative one. None stands for all of them."""
     if axis is None:
         return tuple(range(rank))
-    given = axis if isinstance(axis, tuple | list) else (axis,)
+    given = per_axis(axis, 1)
     if not all(map(is_integer, given)):
         raise TypeError(f"axis must be None, an integer or a tuple of integers, not {axis!r}")
     if rank == 0 and axis in (0, -1):
@@ -112,17 +128,17 @@ def validate_axes(axis: Any, rank: int) -> Shape:
 
 
 def validate_real(argument: str, value: Any, least: float = -math.inf) -> float:
-    """A finite number, as a float64."""
+    """Require a finite number, and convert it to a float."""
     if not (is_integer(value) or isinstance(value, float | np.floating)):
         raise TypeError(f"{argument} must be a number, not {value!r}")
     if not (abs(value) <= sys.float_info.max and value >= least):
-        limit = f" and at least {least:g}" * math.isfinite(least)
+        limit = f" and at least {least:g}" if math.isfinite(least) else ""
         raise ValueError(f"{argument} must be finite{limit}, not {value!r}")
     return float(value) + 0.0
 
 
 def validate_parameters(op: str, x: Operand, shape: Shape | None, **given: Operand | None) -> None:
-    """A weight or a bias has the format of x, or float32."""
+    """Require each weight or bias to have this shape, and the format of x or float32."""
     for name, operand in given.items():
         if operand and operand.dtype not in (x.dtype, "float32"):
             allowed = " or ".join(dict.fromkeys([x.dtype, "float32"]))
@@ -131,13 +147,13 @@ def validate_parameters(op: str, x: Operand, shape: Shape | None, **given: Opera
             raise ValueError(f"{name} of {op} must have the shape {shape}, not {operand.shape}")
 
 
-def differing(options: Mapping[str, Any], /, **neutral: Any) -> frozenset[str]:
-    """The names of the options that do not have their neutral value."""
+def differing(options: Mapping[str, object], /, **neutral: object) -> frozenset[str]:
+    """Name the options that do not have their neutral value."""
     return frozenset(name for name, value in neutral.items() if options[name] != value)
 
 
 def validate_broadcast(op: str, names: Sequence[str], operands: Sequence[Operand]) -> Shape:
-    """The shape that the operands broadcast to."""
+    """Give the shape that the operands broadcast to."""
     shapes = [operand.shape for operand in operands]
     if len(shapes) == 1:
         return shapes[0]
@@ -154,7 +170,7 @@ def validate_broadcast(op: str, names: Sequence[str], operands: Sequence[Operand
 
 
 def validate_batches(op: str, **matrices: Operand) -> Shape:
-    """The shape that the axes before the last two broadcast to."""
+    """Give the shape that the axes before the last two broadcast to."""
     try:
         return np.broadcast_shapes(*(x.shape[:-2] for x in matrices.values()))
     except ValueError:
@@ -162,12 +178,13 @@ def validate_batches(op: str, **matrices: Operand) -> Shape:
         raise ValueError(f"the batch axes of {each} do not broadcast in {op}") from None
 
 
-def validate_shape(argument: str, given: Any) -> Shape:
-    shape = tuple(given) if isinstance(given, tuple | list) else (given,)
+def validate_shape(argument: str, given: object) -> Shape:
+    """Give a shape, from one size or a sequence of them."""
+    shape = per_axis(given, 1)
     if not all(is_integer(size) and size >= 0 for size in shape):
         raise ValueError(f"{argument} must be sizes, as in 3x1, not {given!r}")
     return tuple(map(int, shape))
 
 
-def is_integer(value: object) -> bool:
+def is_integer(value: object) -> TypeGuard[int]:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)

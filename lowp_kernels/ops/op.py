@@ -1,27 +1,35 @@
-"""What an op is made of, and what one call of it resolves to."""
+"""`Op`, the record of an operation, and `Call`, one call of it with validated arguments."""
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from lowp_kernels.accuracy.exact import Exact
 from lowp_kernels.numbers.arrays import as_tuple
-from lowp_kernels.numbers.formats import ALL_FORMATS, Array, Format, dtype_name
+from lowp_kernels.numbers.formats import FORMATS, Array, Format, FormatLike, dtype_name
 from lowp_kernels.numbers.quantized import values_of
 from lowp_kernels.support.fpenv import ieee_arithmetic
 from lowp_kernels.support.names import suggestion
 from lowp_kernels.support.status import UsageError
 
+_Value = TypeVar("_Value")
+
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]
+"""A part of an array, as a slice of each axis."""
+Sizes = int | Sequence[int]
+"""One size for all axes, or one for each."""
+Axes = int | Sequence[int] | None
+"""One axis or several. None stands for all."""
 
 IMAGE_FORMATS = ("bfloat16", "float16", "float32", "float64")
 BOTH_LAYOUTS = ("contiguous", "channels_last")
 ONE_AND_ALL = ("1", "all")
 LAYER_FORMATS = ("bfloat16", "float16", "float32")
 LAYER_KINDS = ("dominant", "outliers", "masked")
+"""Kinds of input that are hard for layers, and that other ops' cases leave out."""
 OPERAND_KEYS = ("shape", "dtype", "range", "input", "layout", "scheme", "axis")
 """What a case can say of one operand, as an option such as `weight.dtype`."""
 SECOND_SHAPE = "second_shape"
@@ -33,11 +41,15 @@ class CaseError(UsageError):
 
 
 class Operand(NamedTuple):
+    """An operand's format and shape, which is all that validation sees of it."""
+
     dtype: str
     shape: Shape
 
 
 class Result(NamedTuple):
+    """The format, shape and name of one result of a call."""
+
     format: Format
     shape: Shape | None
     """None if only the reference can tell."""
@@ -65,9 +77,6 @@ class Call:
     """Why no case can make this call."""
     is_backward: bool = False
     """Whether autograd runs the kernel's backward pass too, and the results are the gradients."""
-    opt_ins: frozenset[str] = frozenset()
-    """Options to take and formats to list, without which a kernel's promise does not cover this
-    call. The kernel may be older than what the call asks for."""
     dtype: str = ""
     """The main operand's format, which chooses the kernel. `Op.bind` sets it."""
 
@@ -98,14 +107,14 @@ class Entry:
 
 
 def in_every_configuration(
-    dtype: str, shape: Shape, options: Mapping[str, Any] | None = None
+    dtype: str, shape: Shape, options: Mapping[str, object] | None = None
 ) -> Entry:
-    """On one thread and on all, contiguous and channels-last."""
+    """Make cases on one thread and on all, contiguous and channels-last."""
     return Entry(dtype, shape, options or {}, layouts=BOTH_LAYOUTS, threads=ONE_AND_ALL)
 
 
-def on_hard_inputs(dtype: str, shape: Shape, options: Mapping[str, Any]) -> Iterator[Entry]:
-    """A layer on every kind of input."""
+def on_hard_inputs(dtype: str, shape: Shape, options: Mapping[str, object]) -> Iterator[Entry]:
+    """Make a layer's cases on every kind of input."""
     for kinds in (None, LAYER_KINDS):
         yield Entry(dtype, shape, options, kinds)
 
@@ -119,7 +128,7 @@ class Elementwise:
     mpfr_formats: Collection[str] = ()
     """Those in which the reference calls MPFR for every input."""
     gives_angle: bool = False
-    swept_options: Callable[[str], Sequence[Mapping[str, Any]]] = lambda dtype: [{}]
+    swept_options: Callable[[str], Sequence[Mapping[str, object]]] = lambda dtype: [{}]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -136,7 +145,7 @@ class Op:
     """The operands that may have any format. The others share the main one's."""
     optional: Mapping[str, bool] = field(default_factory=dict)
     """The operands that may be None, and whether a case has each one unless it says otherwise."""
-    operand_shape: Callable[[str, Mapping[str, Shape], Mapping[str, Any]], Shape] | None = None
+    operand_shape: Callable[[str, Mapping[str, Shape], Mapping[str, object]], Shape] | None = None
     """Gives an operand its shape in a case, from the shapes before it and the options.
 
     Its data is then `normal`. Without this, it has the main operand's shape and kind of input.
@@ -161,9 +170,9 @@ class Op:
     eager: Callable[..., Any] | None = None
     """The reference, if it takes tensors of any format. It is then torch's kernel for the op."""
     quantized: Literal["may take", "takes", "gives"] | None = None
-    """Whether its kernels' operands, or its results together, are `Quantized`."""
+    """Whether its kernels may or must take `Quantized` operands, or give the parts of one."""
     unquantize: Callable[..., tuple[list[Array], list[Any]]] | None = None
-    """From operands that are quantized and the options' values, the same call on plain arrays."""
+    """Turns quantized operands and the options' values into an equal call on plain arrays."""
     defined_in: str | None = None
     """The file that defines it, if that is not one of ours."""
     declared: tuple[str, ...] = ()
@@ -175,20 +184,20 @@ class Op:
         self._variants: dict[tuple[str, ...], Op] = {(): self}
 
     def without(self, absent: tuple[str, ...]) -> "Op":
-        """The same op, for calls in which these optional operands are None."""
+        """Return the same op, for calls in which these optional operands are None."""
         if absent not in self._variants:
             present = tuple(name for name in self.operands if name not in absent)
             self._variants[absent] = replace(self, operands=present)
         return self._variants[absent]
 
-    def given(self, values: Sequence[Any]) -> tuple["Op", list[Any]]:
-        """The op of the operands that are there, and those operands."""
+    def given(self, values: Sequence[_Value]) -> tuple["Op", list[_Value]]:
+        """Drop the absent operands, and return the op that takes the rest, with the rest."""
         pairs = list(zip(self.operands, values, strict=True))
         absent = tuple(name for name, x in pairs if x is None and name in self.optional)
         return self.without(absent), [x for name, x in pairs if name not in absent]
 
-    def with_absent(self, values: Iterable[Any]) -> list[Any]:
-        """A value for each declared operand, which is None for an absent one."""
+    def with_absent(self, values: Iterable[_Value]) -> list[_Value | None]:
+        """Undo `given`: put None in the place of each absent operand."""
         return list(map(dict(zip(self.operands, values, strict=True)).get, self.declared))
 
     @cached_property
@@ -198,10 +207,16 @@ class Op:
         return {p.name: p.default for p in parameters[len(self.declared) :]}
 
     @cached_property
+    def parameters(self) -> tuple[str, ...]:
+        """The operands and options, in the order of the public function's parameters."""
+        return tuple(dict.fromkeys([*self.positional, *self.operands, *self.defaults]))
+
+    @cached_property
     def options(self) -> tuple[str, ...]:
         """The options that a kernel may ask for."""
-        has_second = len(self.declared) == 2 and not self.operand_shape
-        return (*self.defaults, *[SECOND_SHAPE] * has_second)
+        if len(self.declared) == 2 and not self.operand_shape:
+            return (*self.defaults, SECOND_SHAPE)
+        return tuple(self.defaults)
 
     @cached_property
     def settings(self) -> tuple[str, ...]:
@@ -209,28 +224,33 @@ class Op:
         return (*self.options, *(f"{name}.{key}" for name in self.declared for key in OPERAND_KEYS))
 
     def require_options(self, names: Iterable[str], known: Collection[str]) -> None:
+        """Raise TypeError, with a suggestion, for the first name that is not known."""
         if unknown := next((name for name in names if name not in known), None):
             raise TypeError(f"{self.name} has no option {unknown!r}. {suggestion(unknown, known)}")
 
-    def format_of(self, name: str, dtype: Any) -> str:
-        allowed = tuple(ALL_FORMATS) if name in self.own_formats else self.dtypes
+    def format_of(self, name: str, dtype: FormatLike) -> str:
+        """Name the format of an operand, or raise if that operand may not have it."""
+        allowed = tuple(FORMATS) if name in self.own_formats else self.dtypes
         return dtype_name(dtype, allowed, f"the format of {name} in {self.name}")
 
     def require_kind(self, name: str, is_quantized: bool) -> None:
+        """Raise TypeError if an operand is quantized and may not be, or the reverse."""
         if is_quantized and self.quantized not in ("may take", "takes"):
             raise TypeError(f"the kernels of {self.name} take no quantized {name}: dequantize it")
         if not is_quantized and self.quantized == "takes":
             raise TypeError(f"{name} of {self.name} must be quantized, as lk.quantize returns it")
 
     def unknown_operand(self, options: Iterable[str]) -> str | None:
-        """The complaint, if one of a case's options is about an operand that the op lacks."""
+        """Give a message if one of a case's options is about an operand that the op lacks."""
         for name in sorted({key.rpartition(".")[0] for key in options} - {"", *self.declared}):
             hint = "It is an option." if name in self.defaults else suggestion(name, self.declared)
             return f"{self.name} has no operand {name!r}. {hint}"
         return None
 
-    def bind(self, given: Sequence[tuple[Any, Shape]], /, *arguments: Any, **options: Any) -> Call:
-        """Validate each operand's format and shape, and the options. Returns the resolved call."""
+    def bind(
+        self, given: Sequence[tuple[FormatLike, Shape]], /, *arguments: object, **options: object
+    ) -> Call:
+        """Validate each operand's format and shape, and the options, and return the call."""
         self.require_options(options, self.defaults)
         operands = {
             name: Operand(self.format_of(name, dtype), tuple(shape))
@@ -246,7 +266,7 @@ class Op:
         return replace(call, dtype=dtype, options={**call.options, **more})
 
     def elements_read(self, call: Call, name: str, shape: Shape, index: Shape) -> Box:
-        """The slices of an operand of this shape that the result reads at this index."""
+        """Find the part of an operand of this shape that the result reads at this index."""
         if self.sources:
             return self.sources(call, name, shape, index)
         if not self.elementwise or call.is_backward:
@@ -254,19 +274,20 @@ class Op:
         return broadcast_box(shape, index)
 
     @ieee_arithmetic()
-    def evaluate(self, call: Call, *operands: Any) -> tuple[Exact, ...]:
-        """The exact value of each result."""
-        found = as_tuple(self.reference(call, *self.with_absent(map(values_of, operands))))
-        for exact, result in zip(found, call.results, strict=False):
+    def evaluate(self, call: Call, *operands: object) -> tuple[Exact, ...]:
+        """Compute the exact value of each result with the reference."""
+        exact_values = as_tuple(self.reference(call, *self.with_absent(map(values_of, operands))))
+        for exact, result in zip(exact_values, call.results, strict=False):
             exact.name = result.name
-        return found
+        return exact_values
 
 
 def box_at(index: Iterable[int]) -> Box:
+    """Make the box that holds just the element at this index."""
     return tuple(slice(i, i + 1) for i in index)
 
 
 def broadcast_box(shape: Shape, index: Shape) -> Box:
-    """The element of an array of this shape that broadcasting puts at the index."""
-    own = index[len(index) - len(shape) :]
-    return box_at(min(i, size - 1) for i, size in zip(own, shape, strict=True))
+    """Find the element of an array of this shape that broadcasting puts at the index."""
+    last = index[len(index) - len(shape) :]
+    return box_at(min(i, size - 1) for i, size in zip(last, shape, strict=True))

@@ -7,7 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, Format, dtype_name, result_format
+from lowp_kernels.numbers.formats import (
+    ALL_FLOATS,
+    FORMATS,
+    Format,
+    FormatLike,
+    dtype_name,
+    result_format,
+)
 from lowp_kernels.ops import OPS
 from lowp_kernels.ops.arguments import validate_flag, validate_shape
 from lowp_kernels.ops.function import GRAD, ReferenceFunction, operands_of
@@ -15,35 +22,39 @@ from lowp_kernels.ops.op import OPERAND_KEYS, SECOND_SHAPE, Elementwise, Entry, 
 from lowp_kernels.plugin._backend import IS_LOADING
 from lowp_kernels.support.names import choose
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 _ROUNDINGS = "nearest_even", "stochastic"
 _CASE_KEYS = ("shape", "dtype", "input", "layout", "threads")
 _RESERVED = (*_CASE_KEYS, SECOND_SHAPE, "backend", "accuracy")
+"""Names that mean something else in a case or a call, and so cannot be options."""
 
 
-def _result_formats(results: Any) -> dict[str, Format | None]:
+def _result_formats(results: Iterable[str]) -> dict[str, Format | None]:
+    """Give each result's name its format, or None if that is the case's."""
     names = [results] if isinstance(results, str) else list(results)
     if len({name for name in names if str(name).isidentifier()}) != max(len(names), 1):
         raise ValueError(f"results must be names, each given once, not {results!r}")
     given = results if isinstance(results, Mapping) else dict.fromkeys(names)
-    named = {k: result_format(x, [*ALL_FORMATS], k) for k, x in given.items() if x is not None}
+    named = {k: result_format(x, [*FORMATS], k) for k, x in given.items() if x is not None}
     return {name: named.get(name) for name in names}
 
 
-def _flattened(case: Any) -> dict[str, Any]:
-    """The case, with what it says of each operand as keys such as `weight.dtype`."""
+def _flattened(case: object) -> dict[str, object]:
+    """Rewrite what a case says under "operands" as flat keys, such as `weight.dtype`."""
     if not isinstance(case, Mapping) or not case.keys() & {"shape", "operands"}:
         raise TypeError(f"each case must be a dict with a shape or operands, not {case!r}")
     flat = dict(case)
-    # A released op may have an option of this name.
+    # If "operands" is not a mapping, it is an option of that name.
     described = flat.pop("operands") if isinstance(flat.get("operands"), Mapping) else {}
-    for name, own in described.items():
-        if not isinstance(own, Mapping):
-            raise TypeError(f"operand {name} must be a dict, as {{'shape': (3, 5)}}, not {own!r}")
-        if "range" in own:
+    for name, settings in described.items():
+        if not isinstance(settings, Mapping):
+            raise TypeError(
+                f"operand {name} must be a dict, as {{'shape': (3, 5)}}, not {settings!r}"
+            )
+        if "range" in settings:
             flat[f"{name}.dtype"] = "int64"
-        for key, value in own.items():
+        for key, value in settings.items():
             key = choose(f"key of operand {name}", key, OPERAND_KEYS)
             flat[f"{name}.{key}"] = os.fspath(value) if isinstance(value, os.PathLike) else value
     return flat
@@ -52,33 +63,42 @@ def _flattened(case: Any) -> dict[str, Any]:
 def _main_operand(
     operands: Sequence[str], cases: Sequence[Mapping[str, Any]], dtypes: Sequence[str]
 ) -> tuple[str, frozenset[str]]:
-    """The first one in the case's format, and the others that some case gives their own."""
+    """Choose the main operand, and list the others to which some case gives a separate format.
+
+    The main one is the first that is always in the case's format.
+    """
     given = {
-        name: {dtype_name(c[k], [*ALL_FORMATS], k) for c in cases if (k := f"{name}.dtype") in c}
+        name: {dtype_name(c[k], [*FORMATS], k) for c in cases if (k := f"{name}.dtype") in c}
         for name in operands
     }
-    if not (fitting := [name for name in operands if given[name] <= set(dtypes)]):
+    fitting = [name for name in operands if given[name] <= set(dtypes)]
+    if not fitting:
         raise ValueError(f"one operand must be in the case's format: {', '.join(dtypes)}")
     main = min(fitting, key=lambda name: bool(given[name]))
     return main, frozenset(name for name in operands if given[name] and name != main)
 
 
 def _entries(case: Mapping[str, Any], main: str, dtypes: Sequence[str]) -> list[Entry]:
+    """Turn a flattened case into an entry of the catalogue for each of its formats."""
+
     def several(key: str, *default: str) -> tuple[str, ...]:
         value = case.get(key, default)
         return tuple(map(str, value if isinstance(value, tuple | list) else [value]))
 
     options = {key: value for key, value in case.items() if key not in _CASE_KEYS}
     size = options.pop(f"{main}.shape", case.get("shape"))
-    own = options.pop(f"{main}.dtype", None)
+    main_dtype = options.pop(f"{main}.dtype", None)
     shape = None if size is None else validate_shape(f"the shape of {main}", size)
     rest = several("input", "normal"), several("layout", "contiguous"), several("threads", "1")
-    names = several("dtype", *dtypes) if own is None else [own]
+    names = several("dtype", *dtypes) if main_dtype is None else [main_dtype]
     return [Entry(dtype_name(name, dtypes), shape, options, *rest) for name in names]
 
 
 def _validate_entries(op: Op, entries: Sequence[Entry]) -> None:
-    """A case that names an unknown operand is reported when it is measured, if others can run."""
+    """Refuse reserved options, and cases that cannot run.
+
+    A case that names an unknown operand is only reported when it is measured, if others can run.
+    """
     if reserved := op.defaults.keys() & _RESERVED:
         raise TypeError(f"an option cannot be called {reserved.pop()!r}")
     problems = [op.unknown_operand(entry.options) for entry in entries]
@@ -95,13 +115,13 @@ def _validate_entries(op: Op, entries: Sequence[Entry]) -> None:
 def define_op(
     name: str,
     *,
-    dtypes: Iterable[Any],
-    cases: Iterable[Mapping[str, Any]],
+    dtypes: Iterable[FormatLike],
+    cases: Iterable[Mapping[str, object]],
     precision: str = "float64",
     elementwise: bool = False,
     result_shape: Callable[..., Sequence[int]] | None = None,
-    results: Sequence[str] | Mapping[str, Any] = ("y",),
-    scale: Callable[..., Any] | str | None = None,
+    results: Sequence[str] | Mapping[str, "FormatLike | None"] = ("y",),
+    scale: Callable[..., object] | str | None = None,
     arrays: str = "numpy",
     grad: bool = False,
     rounding: str = "nearest_even",
@@ -109,18 +129,40 @@ def define_op(
     """Make the decorated function the reference of a new op, for which backends can have kernels.
 
     Its parameters with defaults are the op's options, and the others its operands. Floats arrive
-    as float64, or with `precision="mpfr"` as gmpy2 numbers, and integers as they are. `results`
-    names what it returns. As a mapping, it also gives each result a format, or None for the case's.
+    as float64, and integers as they are.
 
-    `scale` is the magnitude at which `scaled_ulp` is taken: a function of the same arguments, or
-    "sensitivity". With `arrays="torch"` the function is eager code on tensors, and also the op's
-    peer. `grad` then adds a case of the backward pass for each case. With
-    `rounding="stochastic"`, either neighbour of a result is right, and a bias is a failure.
+    Args:
+        name: Any name in lower-case letters, digits and underscores. It may be that of one of our
+            ops, and then it means yours in cases, kernels, `lk.call` and `lk.reference`. Our own
+            functions, such as `lk.softmax`, still run ours.
+        dtypes: The formats that its operands may have.
+        cases: A dict for each case, with a "shape" or "operands", and the values of any options.
+        precision: "float64", or "mpfr" for floats to arrive as gmpy2 numbers.
+        elementwise: Whether the operands broadcast and meet element by element, as a sweep needs.
+        result_shape: Gives the result's shape from those of the operands, and the options.
+        results: The names of what it returns, or a mapping from each name to its format, where
+            None stands for the case's.
+        scale: The magnitude at which `scaled_ulp` is taken: a function of the same arguments, or
+            "sensitivity".
+        arrays: "numpy", or "torch" if the function is eager code on tensors. It is then also the
+            op's peer.
+        grad: Whether each case gets a twin for the backward pass. This needs `arrays="torch"`.
+        rounding: "nearest_even", or "stochastic" if either neighbour of a result is right, and a
+            bias is a failure.
 
-    With the name of one of our ops, it takes that op's place in cases, kernels and `call`.
+    Returns:
+        A decorator, which defines the op and returns the function unchanged.
+
+    Example:
+        >>> from lowp_kernels.plugin import define_op
+        >>> @define_op("cube", dtypes=["float16"], cases=[{"shape": (64,)}], elementwise=True)
+        ... def cube(x):
+        ...     return x**3
+        >>> lk.ulp_error(np.float16([8]), lk.reference("cube", np.float16([2]))).max_ulp
+        0.0
     """
 
-    def op_of(function: Callable[..., Any]) -> Op:
+    def op_of(function: Callable[..., object]) -> Op:
         defined_in, operands = inspect.getfile(function), operands_of(function)
         if not isinstance(name, str) or not re.fullmatch("[a-z][a-z0-9_]*", name):
             raise ValueError("its name must be lower-case letters, digits and underscores")
@@ -137,7 +179,7 @@ def define_op(
                 raise ValueError('grad=True needs arrays="torch", as autograd finds the gradients')
             entries += [replace(x, options={GRAD: True, **x.options}) for x in entries]
         is_named = scale is not None and not callable(scale)
-        own = ReferenceFunction(
+        definition = ReferenceFunction(
             name,
             function,
             main=operands.index(main),
@@ -150,12 +192,12 @@ def define_op(
             has_gradient=grad,
             is_stochastic=choose("rounding", rounding, _ROUNDINGS) == "stochastic",
         )
-        if takes_tensors and own.precision == "mpfr":
+        if takes_tensors and definition.precision == "mpfr":
             raise ValueError('a tensor cannot hold the numbers of precision="mpfr"')
         every_kind = [replace(entry, inputs=None, threads=("1",)) for entry in entries]
         first = entries[0].options.items() if entries else ()
         swept = {key: value for key, value in first if key.endswith((".dtype", ".range"))}
-        slow_formats = formats if own.precision == "mpfr" else ()
+        slow_formats = formats if definition.precision == "mpfr" else ()
         sweeps = Elementwise(mpfr_formats=slow_formats, swept_options=lambda dtype: [swept])
         op = Op(
             name=name,
@@ -163,12 +205,12 @@ def define_op(
             operands=operands,
             main=main,
             own_formats=own_formats,
-            validate=own,
-            reference=own.reference,
+            validate=definition,
+            reference=definition.reference,
             default_cases=entries.copy,
             extra_cases=every_kind.copy,
             elementwise=sweeps if elementwise else None,
-            precision=own.precision,
+            precision=definition.precision,
             eager=function if takes_tensors else None,
             quantized="may take",
             defined_in=defined_in,

@@ -1,1 +1,4 @@
-"""Our ops under autograd, vmap and torch.compile. Importing a module here imports torch."""
+"""What ties any op into torch: autograd, vmap, torch.compile and `lk.exact()`.
+
+All that is particular to an op is in its `Rules` (ops/torch_rules.py). Each module imports torch.
+"""

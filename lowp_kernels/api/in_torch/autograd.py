@@ -1,73 +1,80 @@
-"""Our ops in eager autograd, and under torch.func, which a registered operator does not serve."""
+"""Any op in autograd: what the forward pass saves, and the backward pass by the op's own rule."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
+from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from lowp_kernels.api.in_torch.batching import batched
-from lowp_kernels.api.in_torch.gradients import gradients
-from lowp_kernels.api.in_torch.invocation import POOL, Invocation
+from lowp_kernels.api.in_torch.flat_op import FlatOp, Row, run_kernel
+from lowp_kernels.ops.torch_rules import summed_like
 from lowp_kernels.plugin._backend import UnsupportedError
 
-_LINEAR = ("interpolate", "interpolate_backward")
 
-
-def _are_read(call: Invocation, wanted: Sequence[bool]) -> list[bool]:
-    """Tell for each operand whether the wanted gradients depend on its values."""
-    if call.name in ("matmul", "linear"):
-        return [wanted[1], wanted[0], False][: len(call.operands)]
-    reads_values = call.name not in (*_LINEAR, POOL, "cast", "add", "subtract", "sum", "mean")
-    return [reads_values] * len(call.operands)
-
-
-def keep(ctx: Any, call: Invocation, output: Any, wanted: Sequence[bool]) -> None:
-    """Save what `backward` needs. `wanted` tells for each operand whether it needs a gradient.
+def save(ctx: Any, op: FlatOp, row: Row, results: Sequence[Tensor], wanted: Sequence[bool]) -> None:
+    """Save what `backward` needs. `wanted` tells for each entry whether it needs a gradient.
 
     Of an operand whose values are not read, only the shape is kept. That frees its memory, and lets
     the caller overwrite it, as torch lets `x += frozen_layer(x)`.
     """
-    saved, hollow = [], []
-    for x, is_read in zip(call.operands, _are_read(call, wanted), strict=True):
+    rules, call = op.rules, op.invocation(row)
+    saved, stand_ins = [], []
+    for index, x in enumerate(call.operands):
+        is_read = rules.reads_operand(index, wanted)
         saved.append(x if is_read else None)
-        hollow.append(None if is_read or x is None else x.new_zeros(()).expand(x.shape))
-    ctx.save_for_backward(*saved, *output[1:] if call.name == POOL else ())
-    ctx.call = call.with_operands(hollow)
+        stand_ins.append(None if is_read or x is None else x.new_zeros(()).expand(x.shape))
+    ctx.save_for_backward(*saved, *[results[index] for index in rules.saved_results])
+    ctx.rules, ctx.call = rules, replace(call, operands=stand_ins)
 
 
-def backward(ctx: Any, grad: torch.Tensor, wanted: Any) -> tuple[Any, ...]:
-    """One entry for each operand and option, for the backend and for the accuracy."""
-    pairs = zip_longest(ctx.saved_tensors, ctx.call.operands)
-    call = ctx.call.with_operands(hollow if saved is None else saved for saved, hollow in pairs)
-    found = gradients(call, grad, wanted)
-    return (*found, *[None] * (len(wanted) - len(found)))
+def backward(ctx: Any, grads: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
+    """Give the gradient of each entry of the row, or None where none is wanted."""
+    saved, stand_ins = ctx.saved_tensors, ctx.call.operands
+    operands = [
+        x if x is not None else stand_in for x, stand_in in zip(saved, stand_ins, strict=False)
+    ]
+    call = replace(ctx.call, operands=operands, saved_results=saved[len(operands) :])
+    terms = ctx.rules.gradient(call, *grads)
+    gradients: list[Tensor | None] = [None] * len(wanted)
+    for index, operand in enumerate(operands):
+        if wanted[index]:
+            gradients[index] = summed_like(call.run, terms[index](), operand)
+    return gradients
 
 
 class Differentiable(torch.autograd.Function):
+    """An op outside a graph, where its backend may be any object.
+
+    Unlike a registered operator, it also serves torch.func.grad and the forward mode.
+    """
+
     @staticmethod
-    def forward(name: str, *flat: Any) -> Any:
-        result = Invocation.of(name, *flat).run_kernel()
+    def forward(op: FlatOp, *row: object) -> tuple[Tensor, ...]:
         # Detached, a result is no view to autograd, so the caller may change it in place.
-        return tuple(x.detach() for x in result) if name == POOL else result.detach()
+        return tuple([x.detach() for x in run_kernel(op.invocation(row))])
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        keep(ctx, Invocation.of(*inputs), output, ctx.needs_input_grad[1:])
+    def setup_context(ctx: Any, inputs: Row, output: Sequence[Tensor]) -> None:
+        if inputs[0].rules.gradient:
+            save(ctx, inputs[0], inputs[1:], output, ctx.needs_input_grad[1:])
+        else:
+            ctx.mark_non_differentiable(*output)
 
     @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor, *_: Any) -> tuple[Any, ...]:
-        return None, *backward(ctx, grad, ctx.needs_input_grad[1:])
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *backward(ctx, grads, ctx.needs_input_grad[1:])
 
     @staticmethod
-    def jvp(ctx: Any, _: None, tangent: torch.Tensor, *others: Any) -> Any:
-        if ctx.call.name not in _LINEAR:
+    def jvp(ctx: Any, _: None, tangent: Tensor, *others: object) -> Tensor:
+        if not ctx.rules.is_linear:
             raise UnsupportedError(
-                f"an operand needs a gradient in forward mode, and {ctx.call.name} has one only in "
-                "reverse mode"
+                f"an operand needs a gradient in forward mode, and {ctx.call.op.name} has one only "
+                "in reverse mode"
             )
         return ctx.call.again(tangent)
 
     @staticmethod
-    def vmap(info: Any, in_dims: tuple[Any, ...], name: str, *flat: Any) -> tuple[Any, Any]:
-        return batched(name, info.batch_size, in_dims[1:], flat)
+    def vmap(info: Any, in_dims: Row, op: FlatOp, *row: object) -> tuple[Sequence[Tensor], int]:
+        return batched(op, info.batch_size, in_dims[1:], row), 0

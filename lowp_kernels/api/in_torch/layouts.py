@@ -1,19 +1,20 @@
-"""Finds the format and the strides that torch would give a call's result.
+"""Finds, for `lk.exact()`, the format and the strides that torch would give a call's result.
 
 They depend on which of its kernels torch picks, and so on its version, the device and autocast.
 No table of ours could follow that, and meta tensors do not. So torch runs the call itself, once for
 each combination of shapes, strides and options.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._python_dispatch import _disable_current_modes
 
-from lowp_kernels.api.calls import is_traced
 from lowp_kernels.api.in_torch.torch_call import TorchCall
+from lowp_kernels.api.tensors import is_traced
 
 _MOST_LAYOUTS = 4096
 """Bounds the cache for a program whose shapes never repeat, as in decoding."""
@@ -24,10 +25,10 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
 
 
-_layouts: dict[Any, Layout | None] = {}
+_layouts: dict[Hashable, Layout | None] = {}
 
 
-def _described(value: Any) -> Any:
+def _described(value: object) -> Hashable:
     """Reduce an argument to what can affect the layout, as a key in the cache."""
     if isinstance(value, tuple | list):
         return tuple(map(_described, value))
@@ -35,11 +36,11 @@ def _described(value: Any) -> Any:
         return repr(value)
     if value.is_floating_point() or value.dtype == torch.bool:
         return value.dtype, value.device, value.shape, value.stride(), value.requires_grad
-    return repr(value.tolist())  # These are the sizes of an interpolation.
+    return repr(value.tolist())  # An integer tensor may hold sizes.
 
 
 def _settings() -> tuple[bool, ...]:
-    """Return the switches by which torch picks a kernel. Those of attention also rule the CPU."""
+    """Return the switches by which torch picks a kernel. They also hold on the CPU."""
     return (
         torch.is_grad_enabled(),
         torch._C._get_flash_sdp_enabled(),

@@ -1,98 +1,94 @@
-"""Registers each of our ops as torch.ops.lowp.NAME, which is how it stands in a compiled graph."""
+"""Registers an op as torch.ops.lowp.NAME, which is how it stands in a compiled graph."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from lowp_kernels.api.in_torch import autograd
 from lowp_kernels.api.in_torch.batching import batched
-from lowp_kernels.api.in_torch.invocation import POOL, Invocation
-from lowp_kernels.api.in_torch.shapes import memory_format, result_like
-from lowp_kernels.numbers.formats import DTYPES, result_format
-from lowp_kernels.ops import BUILT_IN
+from lowp_kernels.api.in_torch.flat_op import QUANTIZED_FIELDS, FlatOp, Row, run_kernel
+from lowp_kernels.numbers.arrays import as_tuple
+from lowp_kernels.ops.torch_rules import Invocation, Rules
 
-_OPTIONS = {
-    "SymInt[]?": ("axis", "normalized_shape", "size", "input_size", "kernel_size", "output_size"),
-    "SymInt": ("num_groups",),
-    "float[]?": ("scale_factor",),
-    "float?": ("correction", "eps", "scale"),
-    "str?": ("dtype", "rounding", "mode", "approximate", "backend", "accuracy"),
-    "bool?": (
-        *("keepdims", "saturate", "is_causal", "return_indices"),
-        *("align_corners", "recompute_scale_factor", "antialias"),
-    ),
-    "Tensor": ("samples",),
-    "Tensor?": ("noise",),
-    "SymInt?": ("seed",),
-}
-_TYPES = {option: kind for kind, options in _OPTIONS.items() for option in options}
-_PARAMETERS = {
-    name: {
-        **{x: "Tensor?" if x in op.optional else "Tensor" for x in op.operands},
-        **{x: _TYPES[x] for x in (*op.defaults, "backend", "accuracy")},
-    }
-    for name, op in BUILT_IN.items()
-    if not op.quantized
-}
+_CAN_REGISTER = hasattr(torch.library, "register_vmap")  # From torch 2.5.
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def format_name(dtype: Any) -> str:
-    """Name a result's format, which is how an operator takes it."""
-    return result_format(dtype, tuple(DTYPES)).name
+def why_no_operator(rules: Rules) -> str | None:
+    """Say why the op cannot stand in a graph, or return None if it can."""
+    for option in rules.op.defaults:
+        if option not in rules.options:
+            return f"the Rules of {rules.op.name} give no type for its option {option!r}"
+    return None if _CAN_REGISTER else "our operators need torch 2.5"
 
 
-def call_operator(name: str, *flat: Any) -> Any:
-    """Takes what `Invocation.of` does. One size goes as a list of one."""
-    values = []
-    for (parameter, kind), value in zip(_PARAMETERS[name].items(), flat, strict=True):
-        if value is not None and "[]" in kind:
-            value = list(value) if isinstance(value, (tuple, list)) else [value]
-        elif value is not None and parameter == "dtype":
-            value = format_name(value)
-        values.append(value)
-    return getattr(torch.ops.lowp, name)(*values)
+def _name(rules: Rules) -> str:
+    """Name the operator. An op that takes both kinds of operand has one for each."""
+    is_second = rules.takes_quantized and rules.op.quantized != "takes"
+    return f"quantized_{rules.op.name}" if is_second else rules.op.name
 
 
-def _unlisted(flat: Any) -> list[Any]:
-    return [(x[0] if len(x) == 1 else tuple(x)) if isinstance(x, list) else x for x in flat]
+def _schema(rules: Rules) -> str:
+    op, parameters = rules.op, list[str]()
+    for name in op.operands:
+        if rules.takes_quantized:
+            parameters += [f"{kind} {name}_{field}" for field, kind in QUANTIZED_FIELDS.items()]
+        else:
+            parameters.append(f"Tensor? {name}" if name in op.optional else f"Tensor {name}")
+    parameters += [f"{rules.options[name].schema} {name}" for name in op.defaults]
+    return f"({', '.join(parameters)}, str? backend, str? accuracy) -> {rules.returns}"
 
 
-def _compute(name: str, *flat: Any) -> Any:
-    """A graph relies on the strides that `result_like` foretold."""
-    call = Invocation.of(name, *_unlisted(flat))
-    result, layout = call.run_kernel(), memory_format(call)
-    if name == POOL:
-        return tuple(x.contiguous(memory_format=layout) for x in result)
-    return result.contiguous(memory_format=layout).detach()
+def call_operator(op: FlatOp, *row: object) -> Sequence[Tensor]:
+    """Call the op's operator, with each option converted to its type in the schema."""
+    rules, entries = op.rules, list(row)
+    if reason := why_no_operator(rules):
+        raise NotImplementedError(f"{rules.op.name} cannot be traced: {reason}")
+    for index, name in enumerate(rules.op.defaults, len(row) - 2 - len(rules.op.defaults)):
+        if row[index] is not None:
+            entries[index] = rules.options[name].convert(row[index])
+    results = getattr(torch.ops.lowp, _name(rules))(*entries)
+    return [results] if isinstance(results, Tensor) else results
 
 
-def _register(name: str) -> None:
-    def invocation(flat: Any) -> Invocation:
-        return Invocation.of(name, *_unlisted(flat))
-
-    def keep(ctx: Any, inputs: Any, output: Any) -> None:
-        autograd.keep(ctx, invocation(inputs), output, ctx.needs_input_grad)
-
-    def backward(ctx: Any, grad: torch.Tensor, *_: Any) -> tuple[Any, ...]:
-        return autograd.backward(ctx, grad, ctx.needs_input_grad)
-
-    parameters = ", ".join(f"{kind} {parameter}" for parameter, kind in _PARAMETERS[name].items())
-    full = f"lowp::{name}"
-    torch.library.define(
-        full,
-        f"({parameters}) -> {'(Tensor, Tensor)' if name == POOL else 'Tensor'}",
-        tags=(torch.Tag.pt2_compliant_tag,),
-    )
-    torch.library.impl(full, "default", partial(_compute, name))
-    torch.library.register_fake(full, lambda *flat: result_like(invocation(flat)))
-    torch.library.register_autograd(full, backward, setup_context=keep)
-    torch.library.register_vmap(
-        full, lambda info, dims, *flat: batched(name, info.batch_size, dims, _unlisted(flat))
-    )
+def _unlisted(row: Row) -> Row:
+    """Undo an operator's lists: one number stands alone again, and several are a tuple."""
+    return [(x[0] if len(x) == 1 else tuple(x)) if isinstance(x, list) else x for x in row]
 
 
-REGISTERED = tuple(_PARAMETERS) if hasattr(torch.library, "register_vmap") else ()  # From 2.5.
-for _name in REGISTERED:
-    _register(_name)
+def _as_returned(rules: Rules, results: Sequence[Tensor]) -> Tensor | Sequence[Tensor]:
+    """Put the results in the form that the schema promises."""
+    if rules.returns == "Tensor[]":
+        return list(results)
+    if len(results) != rules.returns.count("Tensor"):
+        raise TypeError(f"{rules.op.name} has {len(results)} results: say so in `Rules.returns`")
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def register(op: FlatOp) -> None:
+    """Define the op's operator, with its kernel, fake results, gradient and batching."""
+    rules, name = op.rules, f"lowp::{_name(op.rules)}"
+
+    def arranged(compute: Callable[[Invocation], Sequence[Tensor]], *row: object) -> object:
+        """Give real and fake results the same strides, since a graph relies on that."""
+        call = op.invocation(_unlisted(row))
+        return _as_returned(rules, [x.detach() for x in rules.arrange(call, *compute(call))])
+
+    def save(ctx: Any, inputs: Row, output: object) -> None:
+        autograd.save(ctx, op, _unlisted(inputs), as_tuple(output), ctx.needs_input_grad)
+
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
+        each = grads[0] if rules.returns == "Tensor[]" else grads
+        return tuple(autograd.backward(ctx, each, ctx.needs_input_grad))
+
+    def vmap(info: Any, dims: Row, *row: object) -> tuple[object, int]:
+        return _as_returned(rules, batched(op, info.batch_size, dims, _unlisted(row))), 0
+
+    torch.library.define(name, _schema(rules), tags=(torch.Tag.pt2_compliant_tag,))
+    torch.library.impl(name, "default", partial(arranged, run_kernel))
+    torch.library.register_fake(name, partial(arranged, rules.empty_results))
+    torch.library.register_vmap(name, vmap)
+    if rules.gradient:
+        torch.library.register_autograd(name, backward, setup_context=save)

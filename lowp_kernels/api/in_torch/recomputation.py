@@ -33,13 +33,13 @@ class RememberedMode(TorchFunctionMode):
     """A function mode that comes back for a recomputation, if it was entered while `watching`."""
 
 
-def _mode_stack() -> list[Any]:
+def _mode_stack() -> list[object]:
     """List this thread's function modes, from the outermost."""
     count = torch._C._len_torch_function_stack()
     return [torch._C._get_function_stack_at(index) for index in range(count)]
 
 
-def _set_mode_stack(modes: Sequence[Any]) -> None:
+def _set_mode_stack(modes: Sequence[object]) -> None:
     for _ in range(torch._C._len_torch_function_stack()):
         torch._C._pop_torch_function_stack()
     for mode in modes:
@@ -50,7 +50,9 @@ def _remembered_modes() -> list[RememberedMode]:
     return [mode for mode in _mode_stack() if isinstance(mode, RememberedMode)]
 
 
-def _run_under(modes: Sequence[RememberedMode], function: Callable[..., Any], *args: Any) -> Any:
+def _run_under(
+    modes: Sequence[RememberedMode], function: Callable[..., object], *args: object
+) -> object:
     """Call the function with `modes` in place of the remembered modes that are active now."""
     stack = _mode_stack()
     _set_mode_stack([*(mode for mode in stack if not isinstance(mode, RememberedMode)), *modes])
@@ -74,20 +76,20 @@ def _init_node(node: Any) -> None:
 
 def _run_backward(
     modes: Sequence[RememberedMode],
-    method: Callable[..., Any],
-    weak_node: Callable[[], Any],
-    *grads: Any,
-) -> Any:
+    method: Callable[..., object],
+    weak_node: Callable[[], object],
+    *grads: object,
+) -> object:
     return _run_under(modes, method, weak_node(), *grads)
 
 
-def _set_recompute_fn(frame: Any, function: Callable[..., None]) -> None:
-    """Store the function with its modes, where it is also found once the watch has ended."""
+def _set_recompute_fn(frame: object, function: Callable[..., None]) -> None:
+    """Store the function with its modes, where torch also finds it after `watching` has ended."""
     modes = _remembered_modes()
     vars(frame)["recompute_fn"] = partial(_run_under, modes, function) if modes else function
 
 
-def _get_recompute_fn(frame: Any) -> Callable[..., None]:
+def _get_recompute_fn(frame: object) -> Callable[..., object]:
     """Hide the modes that are active now, which a checkpoint from outside the block never had."""
     return partial(_run_under, [], vars(frame)["recompute_fn"])
 
@@ -96,7 +98,7 @@ _ADDED_ATTRIBUTES = (
     (BackwardCFunction, "__init__", _init_node),
     (_CheckpointFrame, "recompute_fn", property(_get_recompute_fn, _set_recompute_fn)),
 )
-"""Neither class has such an attribute of its own."""
+"""What `watching` sets on torch's classes. Neither class has such an attribute itself."""
 
 
 @contextmanager

@@ -9,23 +9,15 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.nn import functional
 from torch.overrides import resolve_name
 
 from lowp_kernels.api.in_torch.recomputation import RememberedMode
-from lowp_kernels.api.in_torch.replacement import run_exactly
-from lowp_kernels.api.in_torch.signatures import OURS
+from lowp_kernels.api.in_torch.replacement import COMPOSITES, REPLACEMENTS, run_exactly
 from lowp_kernels.api.in_torch.torch_call import TorchCall, tensors_in
 from lowp_kernels.plugin._dispatch import BackendChoice
 
-_COMPOSITE = (
-    functional.multi_head_attention_forward,
-    functional.softmin,
-    functional.sigmoid,
-    functional.tanh,
-)
-"""Written in Python over functions that we have. A mode does not see into them by itself."""
 _COPIES = ("__get__", "__getitem__", "clone", "contiguous", "reshape", "cat", "stack", "double")
+"""Functions of torch that may make a new tensor of floats, and yet round nothing."""
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 """The last two stand for plain tensors while a graph is traced. Any other subclass may give a
@@ -49,8 +41,8 @@ def _foreign_operand(call: TorchCall, types: tuple[type, ...]) -> str | None:
     return None
 
 
-def _computed_floats(call: TorchCall, result: Any) -> bool:
-    """Whether the call made floating-point values from others, which a view or a copy does not."""
+def _computed_floats(call: TorchCall, result: object) -> bool:
+    """Tell whether the call made floating-point values from others, unlike a view or a copy."""
     if call.name in _COPIES:
         return False
     with torch._C.DisableTorchFunction():  # A subclass need not answer these questions.
@@ -74,25 +66,32 @@ def _callers_stack_level() -> int:
 
 
 class Redirect(RememberedMode):
+    """The function mode that sends torch's calls to our ops, and counts them in two counters."""
+
     def __init__(
         self, backend: BackendChoice, replaced: Counter[str], left_alone: Counter[str]
     ) -> None:
         super().__init__()
-        self._backend, self._replaced, self._left_alone = backend, replaced, left_alone
+        self._backend = backend
+        self._replaced = replaced
+        self._left_alone = left_alone
         self._warned_of: set[str] = set()
 
-    # In a graph an op checks its arguments only when it runs, too late to leave the call to torch.
+    # In a graph an op may refuse its arguments only when it runs, too late to leave it to torch.
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        call, reason = TorchCall(func, args, kwargs or {}), None
-        if func in OURS or func in _COMPOSITE:
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> object:
+        call = TorchCall(func, args, kwargs or {})
+        reason = None  # Why a function that we have is left to torch.
+        if func in REPLACEMENTS or func in COMPOSITES:
             reason = _foreign_operand(call, types)
-        if not reason and func in _COMPOSITE:
+        if not reason and func in COMPOSITES:
             if hasattr(torch.overrides, "redispatch_function"):
                 with self:
                     return torch.overrides.redispatch_function(func, types, args, call.kwargs)  # type: ignore[no-untyped-call]
             reason = "this torch has no redispatch_function"
-        if not reason and func in OURS and call.floats():
+        if not reason and func in REPLACEMENTS and call.floats():
             try:
                 result = run_exactly(call, self._backend)
             except (TypeError, ValueError) as error:

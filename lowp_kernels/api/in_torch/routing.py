@@ -1,102 +1,140 @@
-"""Chooses between a kernel, its autograd function and its registered operator."""
+"""Chooses the way of a call on tensors: to its kernel, through autograd, or into a graph.
 
-from collections.abc import Sequence
+Importing this module loads the rules of every family of ops, and registers their operators.
+"""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from lowp_kernels.api.calls import apply
 from lowp_kernels.api.in_torch.autograd import Differentiable
-from lowp_kernels.api.in_torch.invocation import POOL
-from lowp_kernels.api.in_torch.operators import REGISTERED, call_operator
-from lowp_kernels.api.in_torch.quantized_operators import fits_operator, run_traced
+from lowp_kernels.api.in_torch.flat_op import FlatOp, fields_of, kernel_options
+from lowp_kernels.api.in_torch.operators import call_operator, register, why_no_operator
+from lowp_kernels.api.tensors import are_plain_tensors, is_dispatched, require_values
 from lowp_kernels.numbers.arrays import as_numpy, carries_derivative, numpy_to_tensor
-from lowp_kernels.ops import BUILT_IN
-from lowp_kernels.plugin._dispatch import run
+from lowp_kernels.numbers.quantized import Quantized, parts_of, register_with_torch
+from lowp_kernels.ops import BUILT_IN, FAMILIES
+from lowp_kernels.ops.arguments import PYTHON_NUMBERS, in_order
+from lowp_kernels.ops.torch_rules import Rules, rounded_number
+from lowp_kernels.plugin._dispatch import run, run_checked
 
 
-def _as_tensors(operands: Sequence[Any]) -> list[Any]:
-    """A Python number is rounded to the format of the tensor beside it."""
-    lead = next(x for x in operands if isinstance(x, torch.Tensor))
-
-    def convert(x: Any) -> Any:
-        if x is None or isinstance(x, torch.Tensor):
-            return x
-        if type(x) not in (bool, int, float):
-            return numpy_to_tensor(as_numpy(x, "an operand"))
-        is_whole = type(x) is not float and abs(x) < 2**63
-        number = (
-            torch.full((), x, dtype=torch.int64)
-            if is_whole
-            else torch.ones((), dtype=torch.float64) * float(x)
-        )
-        return apply("cast", [number], None, None, lead.dtype, "nearest_even", False, None, None)
-
-    return [convert(x) for x in operands]
+def run_by_name(
+    name: str,
+    /,
+    *arguments: object,
+    backend: object = None,
+    accuracy: object = None,
+    **keywords: object,
+) -> Tensor:
+    """Run one of our ops with the arguments of its public function. Rules get this as `Run`."""
+    op = BUILT_IN[name]
+    operands, values = in_order(op, arguments, keywords)
+    if not torch.compiler.is_dynamo_compiling() and are_plain_tensors(operands):
+        return run_checked(*op.given(operands), None, backend, accuracy, kernel_options(op, values))
+    return route(name, operands, backend, accuracy, *values)
 
 
-def _through(
-    function: Any, name: str, operands: Sequence[Any], arguments: Any, *choices: Any
+def _flat_op(name: str, operands: Sequence[object]) -> FlatOp | None:
+    """Find the rules for these operands, if the op has any and torch can follow them."""
+    held = [parts_of(x)[0] for x in operands]
+    if not any(isinstance(x, Quantized) for x in operands):
+        return FLAT_OPS.get((name, False)) if any(isinstance(x, Tensor) for x in held) else None
+    return FLAT_OPS.get((name, True)) if all(isinstance(x, Tensor) for x in held) else None
+
+
+def _as_tensors(operands: Sequence[Any]) -> list[object]:
+    """Convert arrays to tensors, and round a Python number to the format of the first tensor."""
+    dtype = next(x.dtype for x in operands if isinstance(x, Tensor))
+
+    def convert(x: Any) -> Tensor:
+        if type(x) in PYTHON_NUMBERS:
+            return rounded_number(route, x, dtype)
+        return numpy_to_tensor(as_numpy(x, "an operand"))
+
+    return [x if x is None or isinstance(x, Tensor) else convert(x) for x in operands]
+
+
+def _record(
+    function: Callable[..., Sequence[Tensor]],
+    op: FlatOp,
+    operands: Sequence[Any],
+    values: Sequence[object],
+    *choices: object,
+) -> Tensor | tuple[Tensor, ...]:
+    """Pass a call as a row to an operator or an autograd function, either of which records it."""
+    rules = op.rules
+    if rules.takes_quantized:
+        entries = [field for x in operands for field in fields_of(x)]
+    else:
+        entries = _as_tensors(operands)
+    refuses_gradient = rules.gradient is None and torch.is_grad_enabled()
+    if refuses_gradient and any(isinstance(x, Tensor) and x.requires_grad for x in entries):
+        subject = f"{rules.op.name} of a quantized one" if rules.takes_quantized else rules.op.name
+        raise ValueError(f"an operand needs a gradient, and {subject} has none: detach it")
+    values = [x.detach() if isinstance(x, Tensor) else x for x in values]
+    wants_all_results = True
+    if rules.more_results_flag:
+        index = list(rules.op.defaults).index(rules.more_results_flag)
+        wants_all_results, values[index] = bool(values[index]), True
+    results = function(op, *entries, *values, *choices)
+    return tuple(results) if wants_all_results and len(results) > 1 else results[0]
+
+
+def route(
+    name: str, operands: Sequence[object], backend: object, accuracy: object, *values: object
 ) -> Any:
-    if name != POOL:
-        return function(name, *_as_tensors(operands), *arguments, *choices)
-    kernel_size, output_size, samples, return_indices = arguments
-    if not isinstance(samples, torch.Tensor):
-        samples = torch.tensor(samples, dtype=torch.float64)
-    both = function(name, *operands, kernel_size, output_size, samples, True, *choices)
-    return both if return_indices else both[0]
+    """Run one of our ops under whichever of torch's transforms are active.
+
+    An absent operand is None, and `values` are those of the options, in order.
+    """
+    tensors = [part for x in operands for part in parts_of(x) if isinstance(part, Tensor)]
+    require_values(name, tensors)
+    op = _flat_op(name, operands)
+    if torch.compiler.is_dynamo_compiling():
+        if op is not None and _fits_in_graph(op, operands, backend):
+            return _record(call_operator, op, operands, values, backend, accuracy)
+        return _outside_the_graph(name, operands, backend, accuracy, *values)
+    if op and any(map(is_dispatched, tensors)):
+        return _record(call_operator, op, operands, values, backend, accuracy)
+    is_transformed = torch._C._are_functorch_transforms_active()
+    if op and (is_transformed or (op.rules.gradient and any(map(carries_derivative, tensors)))):
+        return _record(Differentiable.apply, op, operands, values, backend, accuracy)
+    definition = BUILT_IN[name]
+    return run(*definition.given(operands), backend, accuracy, *kernel_options(definition, values))
 
 
-def _run_plainly(
-    name: str, operands: Sequence[Any], backend: Any, accuracy: Any, arguments: Any
-) -> Any:
-    return run(*BUILT_IN[name].given(operands), backend, accuracy, *arguments)
-
-
-def _require_values(name: str, tensors: Sequence[torch.Tensor]) -> None:
-    """Refuse the kinds of tensor whose memory is not an array of their values."""
-    for x in tensors:
-        if type(x).__name__ == "CausalBias":  # Importing its module would cost every caller.
-            raise TypeError(
-                f"{name} cannot read a CausalBias, which holds no values: "
-                "pass is_causal=True, or a boolean mask"
-            )
-        if x.is_nested:
-            raise TypeError(f"each operand of {name} must be a dense tensor, not a nested one")
-
-
-def with_tensors(
-    name: str, operands: Sequence[Any], backend: Any, accuracy: Any, arguments: Any
-) -> Any:
-    tensors = [x for x in operands if isinstance(x, torch.Tensor)]
-    _require_values(name, tensors)
-    if any(type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for x in tensors):
-        return _through(call_operator, name, operands, arguments, backend, accuracy)
-    if torch._C._are_functorch_transforms_active() or any(map(carries_derivative, tensors)):
-        return _through(Differentiable.apply, name, operands, arguments, backend, accuracy)
-    return _run_plainly(name, operands, backend, accuracy, arguments)
-
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _outside_the_graph(
-    name: str, operands: Sequence[Any], backend: Any, accuracy: Any, arguments: Any
-) -> Any:
-    """torch.compile would rewrite a kernel's NumPy calls as its own, inexact ones."""
-    return apply(name, operands, backend, accuracy, *arguments)
-
-
-def while_compiling(
-    name: str, operands: Sequence[Any], backend: Any, accuracy: Any, arguments: Any
-) -> Any:
-    """A graph holds tensors and plain values, so a backend in it goes by its name."""
-    is_named = backend is None or type(backend) is str
-    if REGISTERED and is_named and fits_operator(name, operands):
-        return run_traced(name, operands, backend, accuracy, arguments)
-    _require_values(name, [x for x in operands if isinstance(x, torch.Tensor)])
-    others = [x for x in operands if not isinstance(x, torch.Tensor)]
-    is_plain = name in REGISTERED and all(
-        x is None or type(x) in (bool, int, float) for x in others
+def _fits_in_graph(op: FlatOp, operands: Sequence[object], backend: object) -> bool:
+    """Tell whether the call has only tensors and plain values, and so a backend only by name."""
+    if why_no_operator(op.rules) or not (backend is None or type(backend) is str):
+        return False
+    return all(
+        x is None or isinstance(x, (Tensor, Quantized)) or type(x) in PYTHON_NUMBERS
+        for x in operands
     )
-    if is_plain and len(others) < len(operands) and is_named:
-        return _through(call_operator, name, operands, arguments, backend, accuracy)
-    return _outside_the_graph(name, operands, backend, accuracy, arguments)
+
+
+# torch.compile would rewrite a kernel's NumPy calls as its own, inexact ones.
+_outside_the_graph = torch.compiler.disable(route)  # type: ignore[no-untyped-call]
+
+
+def _load_rules() -> dict[tuple[str, bool], FlatOp]:
+    """Collect the `RULES` in each family's torch.py. An op that has none gets the defaults."""
+    listed = [Rules(op, takes_quantized=op.quantized == "takes") for op in BUILT_IN.values()]
+    for family in FAMILIES:
+        if find_spec(f"{family}.torch"):
+            listed += import_module(f"{family}.torch").RULES
+    return {(rules.op.name, rules.takes_quantized): FlatOp(rules, run_by_name) for rules in listed}
+
+
+FLAT_OPS = _load_rules()
+"""By the op's name, and by whether the call has a quantized operand."""
+
+register_with_torch()
+for _op in FLAT_OPS.values():
+    if not why_no_operator(_op.rules):
+        register(_op)

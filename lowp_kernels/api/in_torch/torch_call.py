@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from torch import Tensor
 
 
-def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+def tensors_in(values: Iterable[object]) -> Iterator[Tensor]:
     """Yield the tensors among the values, and within their tuples and lists."""
     for value in values:
         if isinstance(value, tuple | list):
@@ -18,9 +17,11 @@ def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
 
 @dataclass(frozen=True)
 class TorchCall:
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    """A function of torch with its arguments."""
+
+    function: Callable[..., Tensor]
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
 
     @property
     def name(self) -> str:
@@ -37,12 +38,13 @@ class TorchCall:
     def with_floats(self, convert: Callable[[Tensor], Tensor]) -> "TorchCall":
         """Return the same call, with each argument that is a floating-point tensor converted."""
 
-        def converted(value: Any) -> Any:
-            is_float = isinstance(value, Tensor) and value.is_floating_point()
-            return convert(value) if is_float else value
+        def converted(value: object) -> object:
+            if isinstance(value, Tensor) and value.is_floating_point():
+                return convert(value)
+            return value
 
         kwargs = {keyword: converted(value) for keyword, value in self.kwargs.items()}
         return replace(self, args=tuple(map(converted, self.args)), kwargs=kwargs)
 
-    def run_in_torch(self) -> Any:
+    def run_in_torch(self) -> Tensor:
         return self.function(*self.args, **self.kwargs)

@@ -1,8 +1,7 @@
-"""The arguments and the cases of the activations."""
+"""Defines the activations: what arguments are valid, and what results they give."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 from lowp_kernels.accuracy.exact import Exact
 from lowp_kernels.numbers.formats import FORMATS, Array
@@ -24,7 +23,7 @@ from lowp_kernels.ops.op import (
 from lowp_kernels.support.names import choose
 
 _FORMS = [{}, {"approximate": "tanh"}]
-
+"""The options of each form of GELU."""
 _USUAL = in_every_configuration("bfloat16", (4, 32, 32, 32))
 
 
@@ -44,7 +43,7 @@ def _gelu(call: Call, x: Array) -> Exact:
     return evaluate_exactly(GELU[call.options["approximate"]], call, x)
 
 
-def _catalogue(forms: Sequence[Mapping[str, Any]]) -> Iterator[Entry]:
+def _catalogue(forms: Sequence[Mapping[str, object]]) -> Iterator[Entry]:
     for options in forms:
         for dtype in LAYER_FORMATS:
             yield Entry(dtype, MEDIUM, options, threads=ONE_AND_ALL)

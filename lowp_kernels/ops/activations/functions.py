@@ -1,9 +1,13 @@
-"""Each activation is x times a gate, which rises from 0 through 1/2 to 1."""
+"""The activations in float64 and in MPFR, as records for the elementwise reference.
+
+Each is x times a gate, which rises from 0 through 1/2 to 1.
+"""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,14 +17,20 @@ from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.rounding import Truncated
 from lowp_kernels.ops.elementwise.functions import GAP, MARGIN, Function, mpfr_context, off_zero
 
-_CUBIC = "0.044715"
-"""Taken as the decimal that it is."""
+if TYPE_CHECKING:
+    from gmpy2 import mpfr
+
+_PreciseGate = Callable[[ModuleType, "mpfr"], "mpfr"]
+"""A gate in MPFR. It is handed gmpy2, which is slow to import."""
+
+CUBIC = "0.044715"
+"""The factor of x^3 in GELU's tanh form. It is text, so that each precision reads it in full."""
 _FAR = 200.0
 """Below minus this, each result is under 2^-280."""
 
 
 def _normal_gate(x: Array) -> Array:
-    """The square of a float is exact, so the exponent has no error to magnify."""
+    """Estimate the normal distribution function. The square of a float is exact in float64."""
     from scipy.special import erfcx
 
     tail = erfcx(np.abs(x) * math.sqrt(0.5)) * np.exp(x * x * -0.5) * 0.5
@@ -32,22 +42,29 @@ def _logistic(x: Array) -> Array:
 
 
 def _tanh_gate(x: Array) -> Array:
-    """(1 + tanh(u)) / 2 is the logistic function of 2u."""
-    gate = _logistic(math.sqrt(8 / math.pi) * (x + float(_CUBIC) * x * x * x))
+    """Estimate (1 + tanh(u)) / 2, as the logistic function of 2u.
+
+    In the negative tail that magnifies the error of u, so u is taken in long doubles there.
+    """
+    gate = _logistic(math.sqrt(8 / math.pi) * (x + float(CUBIC) * x * x * x))
     if (is_steep := (x < -1) & (x > -12)).any():
         long = x[is_steep].astype(np.longdouble)
         factor = np.sqrt(2 / np.arctan(np.longdouble(1)))
-        gate[is_steep] = _logistic(factor * (long + np.longdouble(_CUBIC) * long * long * long))
+        gate[is_steep] = _logistic(factor * (long + np.longdouble(CUBIC) * long * long * long))
     return gate
 
 
 def _estimate(gate: Callable[[Array], Array], x: Array) -> Array:
+    """Estimate x times the gate, held just under x where float64 would round the gate to 1."""
     factor = np.minimum(gate(off_zero(x.clip(-_FAR, _FAR))), 1 - GAP)
     return np.where(x == -np.inf, -0.0, np.maximum(x, -_FAR) * factor)
 
 
-def _in_mpfr(gate: Callable[[Any, Any], Any], x: Any) -> Truncated:
-    """The gate's few roundings cost under 40 bits, so widen until those do not matter."""
+def _in_mpfr(gate: _PreciseGate, x: "mpfr") -> Truncated:
+    """Evaluate x times the gate, with ever more bits until its roundings cannot matter.
+
+    Those roundings cost under 40 bits.
+    """
     import gmpy2
 
     bits, cut = 512, mpfr_context(128).plus
@@ -60,22 +77,22 @@ def _in_mpfr(gate: Callable[[Any, Any], Any], x: Any) -> Truncated:
         bits *= 2
 
 
-def _precise_tanh_gate(mpfr: Any, x: Any) -> Any:
-    inner = mpfr.sqrt(8 / mpfr.const_pi()) * (x + mpfr.mpfr(_CUBIC) * x**3)
-    return 1 / (1 + mpfr.exp(-inner))
+def _precise_tanh_gate(gmpy2: ModuleType, x: "mpfr") -> "mpfr":
+    inner = gmpy2.sqrt(8 / gmpy2.const_pi()) * (x + gmpy2.mpfr(CUBIC) * x**3)
+    return 1 / (1 + gmpy2.exp(-inner))
 
 
 def _function(
-    name: str, gate: Callable[[Array], Array], precise_gate: Any, margin: float = MARGIN
+    name: str, gate: Callable[[Array], Array], precise_gate: _PreciseGate, margin: float = MARGIN
 ) -> Function:
     in_mpfr = partial(_in_mpfr, precise_gate)
-    return Function(name, partial(_estimate, gate), (), margin=margin, in_mpfr=in_mpfr)
+    return Function(name, partial(_estimate, gate), margin=margin, in_mpfr=in_mpfr)
 
 
 GELU = {
-    "none": _function("gelu", _normal_gate, lambda mpfr, x: mpfr.erfc(-x / mpfr.sqrt(2)) / 2),
+    "none": _function("gelu", _normal_gate, lambda gmpy2, x: gmpy2.erfc(-x / gmpy2.sqrt(2)) / 2),
     "tanh": _function(
         "gelu", _tanh_gate, _precise_tanh_gate, MARGIN if LONG_EPSILON < EPSILON else 2.0**-42
     ),
 }
-SILU = _function("silu", _logistic, lambda mpfr, x: 1 / (1 + mpfr.exp(-x)))
+SILU = _function("silu", _logistic, lambda gmpy2, x: 1 / (1 + gmpy2.exp(-x)))

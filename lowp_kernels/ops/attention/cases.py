@@ -4,14 +4,17 @@ from collections.abc import Iterator
 
 from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry, on_hard_inputs
 
-_SMALL, _PROMPT = (2, 33, 24), (1, 8, 512, 64)
+_SMALL = (2, 33, 24)
+_PROMPT = (1, 8, 512, 64)
 
 
 def selection() -> Iterator[Entry]:
+    """List the cases that run when no op is named."""
     yield Entry("bfloat16", (1, 4, 128, 64), {"is_causal": True}, threads=ONE_AND_ALL)
 
 
 def catalogue() -> Iterator[Entry]:
+    """List the cases that naming the op adds."""
     for dtype in LAYER_FORMATS:
         for is_causal in (False, True):
             yield Entry(dtype, _PROMPT, {"is_causal": is_causal}, threads=ONE_AND_ALL)

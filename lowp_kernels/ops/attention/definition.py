@@ -1,8 +1,7 @@
-"""The arguments of attention."""
+"""Defines attention: what arguments are valid, and what results they give."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -64,13 +63,15 @@ def _validate(
     return Call([Result(fmt, shape)], options, required, combined_axes=(len(query.shape) - 1,))
 
 
-def _operand_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, Any]) -> Shape:
+def _operand_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, object]) -> Shape:
+    """Give an operand of a case its shape, from those of the operands before it."""
     if name == "mask":
         return *shapes["query"][-2:-1], *shapes["key"][-2:-1]
     return shapes["query" if name == "key" else "key"]
 
 
 def _sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
+    """Find the part of the named operand that the result reads at this index."""
     if name in ("query", "mask"):
         return (*broadcast_box(shape[:-1], index[:-1]), *(slice(0, n) for n in shape[-1:]))
     last = box_at(index[-1:]) if name == "value" else (slice(0, shape[-1]),)

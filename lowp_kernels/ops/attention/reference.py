@@ -27,8 +27,9 @@ from lowp_kernels.numbers.rounding import Ratio
 from lowp_kernels.ops.op import Call
 
 _QUERIES = 128
+"""How many queries are estimated at a time, which bounds the memory for their scores."""
 _LOWEST = -500.0
-"""An exponent is held here. What that changes is below `_FLOOR`, whatever the values are."""
+"""Exponents are clipped to this. What that changes is below `_FLOOR`, whatever the values are."""
 _FLOOR = 2.0**-500
 
 
@@ -40,7 +41,7 @@ class _Block:
     key: Array
     value: Array
     added: Array
-    """To each score. It is minus infinity where the key is masked."""
+    """What is added to each score. It is minus infinity where the key is masked."""
     scale: float
 
     def __post_init__(self) -> None:
@@ -49,7 +50,7 @@ class _Block:
         self.is_spoiled = (self.is_live & ~np.isfinite(special)).any(axis=1, keepdims=True)
 
     def _weights(self) -> tuple[Array, Array]:
-        """e^(score - the row's largest), and its margin."""
+        """Compute e^(score - the row's largest score), and a bound on its error."""
         product, error = bounded_product(finite_part(self.query), finite_part(self.key).T)
         product *= self.scale
         scores = product + finite_part(self.added)
@@ -64,16 +65,19 @@ class _Block:
         return weights, np.where(error < 1e-3, 1.01 * error * weights, np.inf).astype(np.float64)
 
     def _special(self) -> Array:
-        """The infinity or NaN that is due, and zero elsewhere. A live key's weight is not zero."""
-        found = np.zeros((len(self.query), self.value.shape[1]))
+        """Give each result that must be an infinity or NaN, and zero elsewhere.
+
+        A live key, one that is not masked, has a weight above zero however low its score is.
+        """
+        special = np.zeros((len(self.query), self.value.shape[1]))
         for key in np.flatnonzero(~np.isfinite(self.value).all(axis=1)):
-            found[self.is_live[:, key]] += np.where(
+            special[self.is_live[:, key]] += np.where(
                 np.isfinite(self.value[key]), 0, self.value[key]
             )
-        return np.where(self.is_spoiled, np.nan, found)
+        return np.where(self.is_spoiled, np.nan, special)
 
     def estimate(self) -> tuple[Estimate, Array]:
-        """Also the sizes of each result's terms."""
+        """Estimate each result, and sum the magnitudes of its terms."""
         weights, errors = self._weights()
         upper = weights.astype(np.float64)
         # A last column of ones sums the weights.
@@ -93,6 +97,7 @@ class _Block:
         return estimate, sizes[:, :-1] / total
 
     def _settle(self, row: int, columns: Sequence[int]) -> Iterator[Ratio]:
+        """Decide in MPFR the results of one query that the estimate left open."""
         import gmpy2
 
         live = np.flatnonzero(self.is_live[row])
@@ -113,14 +118,16 @@ class _Block:
 
 
 def _added(mask: Array, part: slice, is_causal: bool) -> Array:
-    own = mask[part]
-    added = np.where(own, 0, -np.inf) if own.dtype == np.bool_ else own.astype(np.float64)
+    """Join the mask and `is_causal` into what is added to the scores of these queries."""
+    rows = mask[part]
+    added = np.where(rows, 0, -np.inf) if rows.dtype == np.bool_ else rows.astype(np.float64)
     if is_causal:
-        added[np.arange(own.shape[1]) > np.arange(part.start, part.stop)[:, None]] = -np.inf
+        added[np.arange(rows.shape[1]) > np.arange(part.start, part.stop)[:, None]] = -np.inf
     return added
 
 
 def attend_exactly(call: Call, query: Array, key: Array, value: Array, mask: Array | None) -> Exact:
+    """Compute attention exactly, for one head and one block of queries at a time."""
     exact = Exact(call.format, call.shape, signed_zeros=False, scaled=False)
     *batch, length, width = call.shape
     if not key.shape[-2]:  # No key at all is like one that is masked.
@@ -134,6 +141,7 @@ def attend_exactly(call: Call, query: Array, key: Array, value: Array, mask: Arr
             added = _added(masks[index], part, call.options["is_causal"])
             block = _Block(queries[part], keys, values, added, call.options["scale"])
             estimate, sizes[index][part] = block.estimate()
-            exact.fill(slice(done, done := done + len(added) * width), estimate.units(call.format))
+            start, done = done, done + len(added) * width
+            exact.fill(slice(start, done), estimate.units(call.format))
     exact.scale_by(sizes)
     return exact

@@ -9,7 +9,7 @@ from lowp_kernels.ops.op import Call
 
 
 def _carries(x: Array, units: Units, noise: Array) -> Array:
-    """Where the dropped fraction and the noise's add up to 1 or more."""
+    """Tell where stochastic rounding goes up: the dropped fraction plus the noise reaches 1."""
     width = 8 * noise.itemsize
     digits = np.ldexp(units.fraction, width).astype(np.uint64)
     if x.dtype.kind in "iu" and x.itemsize == noise.itemsize == 8:  # A float has too few digits.
@@ -19,6 +19,7 @@ def _carries(x: Array, units: Units, noise: Array) -> Array:
 
 
 def cast(call: Call, x: Array) -> Exact:
+    """Round x as the call asks. With noise, a stochastic rounding has one right result too."""
     rounding, saturate, noise = (call.options[key] for key in ("rounding", "saturate", "noise"))
     if noise is None:
         return exact_from(

@@ -1,4 +1,4 @@
-"""The cases that every elementwise function has, beside those of its own record."""
+"""The cases that every elementwise function has, beside those in its record."""
 
 from collections.abc import Iterator
 
@@ -10,11 +10,13 @@ _FEW_IMAGES = (4, 64, 32, 32)
 
 
 def selection(function: Function) -> Iterator[Entry]:
+    """List the cases that run when no op is named."""
     yield from function.selection
     yield in_every_configuration(function.selection[0].dtype, _FEW_IMAGES)
 
 
 def catalogue(function: Function) -> Iterator[Entry]:
+    """List the cases that naming the op adds."""
     for dtype in FLOATS:
         # In float64 every element of the reference is a call to MPFR.
         yield Entry(dtype, SMALL if dtype == "float64" else MEDIUM, threads=ONE_AND_ALL)

@@ -1,4 +1,4 @@
-"""The op of each record in functions.py."""
+"""Defines an elementwise op for each record in functions.py."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from lowp_kernels.ops.op import Call, Elementwise, Op, Operand, Result
 
 
 def _define(function: Function) -> Op:
-    def check(*operands: Operand) -> Call:
+    def validate(*operands: Operand) -> Call:
         shape = validate_broadcast(function.name, function.operands, operands)
         return Call([Result(FORMATS[operands[0].dtype], shape)], gives_scalar=True)
 
@@ -19,7 +19,7 @@ def _define(function: Function) -> Op:
         name=function.name,
         dtypes=FLOATS,
         operands=function.operands,
-        validate=check,
+        validate=validate,
         reference=partial(evaluate_exactly, function),
         default_cases=partial(selection, function),
         extra_cases=partial(catalogue, function),

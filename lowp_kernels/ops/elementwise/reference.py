@@ -13,11 +13,12 @@ from lowp_kernels.ops.elementwise.functions import MARGIN, Function
 from lowp_kernels.ops.op import Call
 
 _FRACTION = 2**52 - 1
+"""The mask of a float64's fraction field."""
 _MARGIN_IN_BITS = int(MARGIN * 2**53)
 
 
 def _settled_units(function: Function, operands: Sequence[Array], fmt: Format) -> Units:
-    """From MPFR, for flat float64 operands."""
+    """Evaluate flat float64 operands in MPFR, once for each distinct combination."""
     import gmpy2
 
     rows = np.stack([as_bits(x) for x in operands], axis=1)
@@ -33,7 +34,10 @@ def _is_near_power_of_two(bits: Array) -> Array:
 
 
 def _fill_from_estimate(exact: Exact, part: slice, value: Array, margin: float) -> Array:
-    """What `Exact.fill` does, in a fraction of the time. Returns the indices that it left open."""
+    """Round float64 estimates into `exact`, and return the indices that they cannot decide.
+
+    This does what `Exact.fill` does, in a fraction of the time, by working on the exponent fields.
+    """
     fmt, bits = exact.format, value.view(np.int64)
     # In a sweep most chunks lie within one binade, and their ends can then stand for them all.
     ends = np.array([bits.min(), bits.max()])
@@ -50,7 +54,8 @@ def _fill_from_estimate(exact: Exact, part: slice, value: Array, margin: float) 
     rounded = np.rint(scaled)
     offset = scaled - rounded
     rounded *= 1 / scale
-    is_open, overflowed = np.abs(offset) > 0.5 - margin * 2**fmt.precision, np.zeros(1, np.bool_)
+    is_open = np.abs(offset) > 0.5 - margin * 2**fmt.precision  # Too near a midpoint.
+    overflowed = np.zeros(1, np.bool_)
     if margin and (not is_narrow or _is_near_power_of_two(ends).any()):
         is_open |= _is_near_power_of_two(bits) & (value != 0)
     if field.max() >= 1022 + math.frexp(fmt.max_value)[1]:
@@ -64,14 +69,16 @@ def _fill_from_estimate(exact: Exact, part: slice, value: Array, margin: float) 
 
 
 def evaluate_exactly(function: Function, call: Call, *operands: Array) -> Exact:
+    """Compute the function exactly: from its estimate where that decides, and else from MPFR."""
     fmt = call.format
     exact = Exact(fmt, call.shape, signed_zeros=True, scaled=False)
     flat = [np.broadcast_to(x, call.shape).reshape(-1) for x in operands]
-    estimate, margin = function.estimate, function.margin
     for part in chunks(exact.rounded.size):
         wide = [x[part].astype(np.float64) for x in flat]
         if fmt.name == "float64":
             exact.fill(part, _settled_units(function, wide, fmt))
-        elif (left := _fill_from_estimate(exact, part, estimate(*wide), margin)).size:
+            continue
+        left = _fill_from_estimate(exact, part, function.estimate(*wide), function.margin)
+        if left.size:
             exact.fill(left + part.start, _settled_units(function, [x[left] for x in wide], fmt))
     return exact

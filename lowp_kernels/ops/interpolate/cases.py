@@ -19,6 +19,7 @@ DOUBLED = {
     "trilinear": (3, 3, 3, 100, 100),
     "bicubic": (3, 3, 200, 200),
 }
+"""For each mode, the shape on which doubling the size is measured."""
 _PHOTOS = ((1, 3, 1080, 1920), (1, 3, 375, 500))
 
 
@@ -47,7 +48,7 @@ def _every_kind(dtypes: tuple[str, ...]) -> Iterator[Entry]:
 
 
 def _transposed(entry: Entry) -> Entry:
-    """The backward case of a forward one."""
+    """Make the backward case of a forward one."""
     assert entry.shape
     options = dict(entry.options)
     factor = options.pop("scale_factor", None)
@@ -57,6 +58,7 @@ def _transposed(entry: Entry) -> Entry:
 
 
 def forward_selection() -> Iterator[Entry]:
+    """List the forward cases that run when no op is named."""
     for entry in _doubled():
         if entry.options["mode"] == "nearest":
             yield replace(entry, threads=("1",), layouts=("contiguous",))
@@ -71,6 +73,7 @@ def forward_selection() -> Iterator[Entry]:
 
 
 def forward_catalogue() -> Iterator[Entry]:
+    """List the cases that naming `interpolate` adds."""
     yield from (*_doubled(), *_odd_sizes(), *_every_kind((*IMAGE_FORMATS, "uint8")))
     for shape, mode, antialias in product(_PHOTOS, ("bilinear", "bicubic"), (False, True)):
         options = {"mode": mode, "size": (224, 224), "antialias": antialias}

@@ -1,4 +1,4 @@
-"""The arguments of interpolation and of its transpose."""
+"""Defines interpolation and its transpose: what arguments are valid, and what results they give."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.numbers.formats import FORMATS
-from lowp_kernels.ops.arguments import differing, validate_flag, validate_sizes
+from lowp_kernels.ops.arguments import differing, per_axis, validate_flag, validate_sizes
 from lowp_kernels.ops.interpolate import cases
 from lowp_kernels.ops.interpolate.reference import interpolate_exactly, pixels_read
 from lowp_kernels.ops.interpolate.taps import step_of
@@ -23,11 +23,13 @@ _RANKS = {
     "trilinear": (5,),
     "area": (3, 4, 5),
 }
+"""How many axes an input may have in each mode."""
 
 
 def _validate_method(
-    argument: str, shape: Shape, mode: Any, align_corners: Any, antialias: Any
+    argument: str, shape: Shape, mode: object, align_corners: object, antialias: object
 ) -> dict[str, Any]:
+    """Validate the options that say how pixels are weighted, for an image of this shape."""
     mode = choose("mode", mode, _RANKS)
     if len(shape) not in _RANKS[mode]:
         ranks = " or ".join(map(str, _RANKS[mode]))
@@ -42,10 +44,9 @@ def _validate_method(
     return {"mode": mode, "align_corners": aligned, "antialias": bool(antialias)}
 
 
-def _validate_scales(scale_factor: Any, sizes: Shape) -> tuple[tuple[float, ...], Shape]:
-    """The factors, and the sizes that they give."""
-    several = isinstance(scale_factor, tuple | list)
-    factors = scale_factor if several else (scale_factor,) * len(sizes)
+def _validate_scales(scale_factor: object, sizes: Shape) -> tuple[tuple[float, ...], Shape]:
+    """Give one factor for each axis, and the sizes that they scale to."""
+    factors = per_axis(scale_factor, len(sizes))
     numbers = int | float | np.integer | np.floating
     if not all(isinstance(s, numbers) and not isinstance(s, bool) for s in factors):
         raise TypeError(f"scale_factor must be a number, or one per axis, not {scale_factor!r}")
@@ -65,7 +66,10 @@ def _validate_scales(scale_factor: Any, sizes: Shape) -> tuple[tuple[float, ...]
 def _with_scales(
     method: dict[str, Any], scales: tuple[float, ...] | None, small: Shape, large: Shape
 ) -> tuple[dict[str, Any], frozenset[str]]:
-    """The options and the required ones, with the scales only if the sizes alone would not do."""
+    """Give the options, and name the required ones.
+
+    The scales are among them only if the sizes alone would put the pixels elsewhere.
+    """
     if (
         method["mode"] == "area"
         or method["align_corners"]
@@ -82,8 +86,8 @@ def _with_scales(
 
 def _validate_forward(
     x: Operand,
-    size: Any = None,
-    scale_factor: Any = None,
+    size: object = None,
+    scale_factor: object = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
@@ -114,8 +118,8 @@ def _validate_forward(
 
 def _validate_backward(
     grad: Operand,
-    input_size: Any = None,
-    scale_factor: Any = None,
+    input_size: object = None,
+    scale_factor: object = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
     antialias: bool = False,

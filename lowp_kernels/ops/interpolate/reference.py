@@ -17,7 +17,8 @@ from lowp_kernels.ops.op import Box, Call, Shape, box_at
 _HALF = mpq(1, 2)
 
 
-def _cubic(x: Any, a: Any) -> Any:
+def _cubic(x: mpq, a: mpq) -> mpq:
+    """Evaluate the cubic convolution filter with the parameter `a`, at a distance of x pixels."""
     x = abs(x)
     if x <= 1:
         return ((a + 2) * x - (a + 3)) * x * x + 1
@@ -25,9 +26,9 @@ def _cubic(x: Any, a: Any) -> Any:
 
 
 def _weights(
-    i: int, n: int, m: int, step: Any, mode: str, aligned: bool, antialias: bool
-) -> list[tuple[int, Any]]:
-    """The pixels that output i of m reads among n, and their weights."""
+    i: int, n: int, m: int, step: mpq, mode: str, aligned: bool, antialias: bool
+) -> list[tuple[int, mpq]]:
+    """List the pixels that output i of m reads among n inputs, with their weights."""
     if mode in ("nearest", "nearest-exact"):
         return [(min(math.floor((i + (_HALF if mode != "nearest" else 0)) * step), n - 1), mpq(1))]
     if mode == "area":
@@ -50,7 +51,10 @@ def _weights(
 
 
 class _Axis(NamedTuple):
-    """One row per output. Unused places read index -1, where a zero is appended."""
+    """The weights along one axis, as fractions and as floats, with a row for each output.
+
+    Unused places read index -1, where a zero is appended.
+    """
 
     index: Array  # type: ignore[assignment]
     numerator: Array
@@ -62,10 +66,11 @@ class _Axis(NamedTuple):
 def _axis(
     n: int, m: int, scale: float | None, mode: str, aligned: bool, antialias: bool, backward: bool
 ) -> _Axis:
+    """Tabulate the weights from n inputs to m outputs, or with `backward` their transpose."""
     step = mpq(n, m) if scale is None else 1 / mpq(Fraction(scale).limit_denominator(10**6))
     if aligned:
         step = mpq(n - 1, m - 1) if m > 1 else mpq(0)
-    rows: list[dict[int, Any]] = [{} for _ in range(n if backward else m)]
+    rows: list[dict[int, mpq]] = [{} for _ in range(n if backward else m)]
     for i in range(m):
         for j, weight in _weights(i, n, m, step, mode, aligned, antialias):
             row, column = (rows[j], i) if backward else (rows[i], int(j))
@@ -83,7 +88,7 @@ def _axis(
 
 
 def _apply(values: Array, axes: Sequence[_Axis], weights: Sequence[Array]) -> Array:
-    """Axis 0 counts the planes."""
+    """Resample a stack of planes along each spatial axis in turn."""
     for axis, weight in zip(axes, weights, strict=True):
         # Each pass takes the first spatial axis and leaves its result last.
         moved = np.moveaxis(values, 1, 0)
@@ -99,6 +104,7 @@ def _apply(values: Array, axes: Sequence[_Axis], weights: Sequence[Array]) -> Ar
 def _settle(
     values: Array, axes: Sequence[_Axis], numerators: Sequence[Array], indices: Array
 ) -> Iterable[Ratio]:
+    """Compute in integers the results at these flat indices, which the estimate left open."""
     fraction, exponent = np.frexp(np.where(np.isfinite(values), values, 0))
     lowest = int(exponent.min())
     digits = np.ldexp(fraction, 53).astype(np.int64)
@@ -122,7 +128,7 @@ def _settle(
 
 
 def _estimates(planes: Array, axes: Sequence[_Axis]) -> tuple[Estimate, Estimate]:
-    """The values, and those on absolute inputs and weights."""
+    """Estimate the results, and also what absolute inputs and weights would give."""
     values = planes.astype(np.float64)
     weights, numerators = [a.weight for a in axes], [a.numerator for a in axes]
     estimate = _apply(values, axes, weights).ravel()
@@ -160,6 +166,7 @@ def _axes(options: Mapping[str, Any], shape: Sequence[int]) -> list[_Axis]:
 
 
 def pixels_read(call: Call, name: str, shape: Shape, index: Shape) -> Box:
+    """Find the pixels that the result reads at this index."""
     box = box_at(index[:2])
     for axis, i in zip(_axes(call.options, shape[2:]), index[2:], strict=True):
         read = [int(place) for place in axis.index[i] if place >= 0]
@@ -168,6 +175,7 @@ def pixels_read(call: Call, name: str, shape: Shape, index: Shape) -> Box:
 
 
 def interpolate_exactly(call: Call, x: Array) -> Exact:
+    """Compute an interpolation or its transpose exactly, a few planes at a time."""
     axes = _axes(call.options, x.shape[2:])
     exact = Exact(call.format, call.shape, signed_zeros=False, scaled=True)
     planes, area = x.reshape(-1, *x.shape[2:]), math.prod(call.shape[2:])

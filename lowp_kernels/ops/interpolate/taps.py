@@ -9,8 +9,9 @@ from lowp_kernels.numbers.formats import Array
 
 
 class Taps(NamedTuple):
-    """Output i is the sum of weight[i, k] * input[index[i, k]], over denominator[i].
+    """The pixels that each output of one axis reads, and their weights.
 
+    Output i is the sum of weight[i, k] * input[index[i, k]], over denominator[i].
     An output has each index at most once with a weight that is not zero. The other places must
     not be read. Weights are int64, or Python integers where they could pass it.
     """
@@ -23,7 +24,22 @@ class Taps(NamedTuple):
 def step_of(
     inputs: int, outputs: int, scale_factor: float | None = None, align_corners: bool = False
 ) -> Fraction:
-    """How far apart two neighbouring outputs are in the input."""
+    """Compute how far apart two neighbouring outputs of an interpolation lie in the input.
+
+    Args:
+        inputs: The length of the input's axis.
+        outputs: The length of the result's axis.
+        scale_factor: The call's factor for this axis, or None to go by the lengths.
+        align_corners: Whether the centres of the corner pixels coincide.
+
+    Returns:
+        The distance in input pixels.
+
+    Example:
+        >>> from lowp_kernels.plugin import step_of
+        >>> step_of(4, 6)
+        Fraction(2, 3)
+    """
     if align_corners:
         return Fraction(inputs - 1, outputs - 1) if outputs > 1 else Fraction(0)
     if scale_factor is None:
@@ -32,7 +48,10 @@ def step_of(
 
 
 def _filter(distance: Array, width: int, mode: str, quarters: int) -> Array:
-    """At distance / width. The cubic has a = -quarters / 4, and is multiplied by 4 width^3."""
+    """Evaluate the mode's filter at distance / width, scaled to whole numbers.
+
+    The cubic has the parameter a = -quarters / 4, and is multiplied by 4 width^3.
+    """
     d = np.abs(distance)
     if mode != "bicubic":
         return np.maximum(width - d, 0)
@@ -42,9 +61,11 @@ def _filter(distance: Array, width: int, mode: str, quarters: int) -> Array:
 
 
 def _forward(n: int, m: int, step: Fraction, mode: str, aligned: bool, antialias: bool) -> Taps:
+    """Tabulate the taps from n inputs to m outputs."""
     # Positions are in units of 1 / q of a pixel.
     p, q = step.numerator, 2 * step.denominator
-    width, reach = max(2 * p, q) if antialias else q, 2 if mode == "bicubic" else 1
+    width = max(2 * p, q) if antialias else q
+    reach = 2 if mode == "bicubic" else 1
     count = 2 * reach * width // q + antialias
     largest = max(4 * (m + 1) * max(p, n) + 8 * width, 512 * count * width ** (2 * reach - 1))
     i = np.arange(m).astype(np.int64 if largest < 2**62 else object)[:, None]
@@ -63,7 +84,7 @@ def _forward(n: int, m: int, step: Fraction, mode: str, aligned: bool, antialias
         index = source // q + np.arange(1 - reach, 1 + reach)
         weight = _filter(index * q - source, q, mode, 3)
     index = np.clip(index, 0, n - 1).astype(np.intp)
-    if not antialias and mode != "area":
+    if not antialias and mode != "area":  # Merge the taps that clipping put on one pixel.
         for k in range(1, index.shape[1]):
             moved = weight[:, k - 1] * (index[:, k] == index[:, k - 1])
             weight[:, k] += moved
@@ -74,6 +95,7 @@ def _forward(n: int, m: int, step: Fraction, mode: str, aligned: bool, antialias
 
 
 def _transpose(forward: Taps, inputs: int) -> Taps:
+    """List for each input the outputs that read it, over a common denominator."""
     output, place = np.nonzero(forward.weight)
     order = np.argsort(forward.index[output, place], kind="stable")
     output, place = output[order], place[order]
@@ -100,7 +122,26 @@ def interpolation_taps(
     antialias: bool = False,
     transpose: bool = False,
 ) -> Taps:
-    """One axis of `interpolate`, or with `transpose` of `interpolate_backward`."""
+    """Tabulate one axis of `interpolate` in integers.
+
+    Args:
+        inputs: The length of the input's axis.
+        outputs: The length of the result's axis.
+        mode: As in `interpolate`.
+        scale_factor: The call's factor for this axis, or None to go by the lengths.
+        align_corners: As in `interpolate`.
+        antialias: As in `interpolate`.
+        transpose: Whether to tabulate `interpolate_backward`, with a row for each input.
+
+    Returns:
+        The `Taps` of that axis.
+
+    Example:
+        >>> from lowp_kernels.plugin import interpolation_taps
+        >>> taps = interpolation_taps(2, 4, mode="linear")
+        >>> taps.index[1], taps.weight[1], int(taps.denominator[1])
+        (array([0, 1]), array([3, 1]), 4)
+    """
     step = step_of(inputs, outputs, scale_factor, align_corners)
     forward = _forward(inputs, outputs, step, mode, align_corners, antialias)
     return _transpose(forward, inputs) if transpose else forward

@@ -1,7 +1,6 @@
 """The catalogue's hidden states of language models, and feature maps of image models."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from lowp_kernels.ops.op import (
     LAYER_FORMATS,
@@ -12,10 +11,11 @@ from lowp_kernels.ops.op import (
 )
 
 _SMALL = (65, 300)
-_OPTIONS: dict[str, dict[str, Any]] = {"var": {"axis": -1}, "group_norm": {"num_groups": 4}}
+_OPTIONS: dict[str, dict[str, object]] = {"var": {"axis": -1}, "group_norm": {"num_groups": 4}}
 
 
 def selection(op: str) -> Iterator[Entry]:
+    """List the cases that run when no op is named."""
     if op == "group_norm":
         yield in_every_configuration("bfloat16", (2, 128, 32, 32), {"num_groups": 32})
         return
@@ -27,6 +27,7 @@ def selection(op: str) -> Iterator[Entry]:
 
 
 def catalogue(op: str) -> Iterator[Entry]:
+    """List the cases that naming the op adds."""
     options = _OPTIONS.get(op, {})
     for dtype in LAYER_FORMATS:
         if op == "group_norm":

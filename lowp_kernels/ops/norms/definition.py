@@ -1,4 +1,4 @@
-"""The arguments of the variance and of the norms."""
+"""Defines the variance and the norms: what arguments are valid, and what results they give."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,25 +17,28 @@ from lowp_kernels.ops.norms import cases, reference
 from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Op, Operand, Result, Shape, box_at
 from lowp_kernels.ops.reductions.definition import reduced_sources, validate_reduction
 
-_EPS, _RMS_EPS = 1e-5, 2.0**-23
-"""torch's defaults. The second is that of float32, in which it computes every format of ours."""
+_EPS = 1e-5
+"""torch's default for layer and group norm."""
+RMS_EPS = 2.0**-23
+"""torch's default for RMS norm: the epsilon of float32, in which it computes all our formats."""
 
 
 def _validate_var(
-    x: Operand, axis: Any = None, correction: float = 0, keepdims: bool = False
+    x: Operand, axis: object = None, correction: float = 0, keepdims: bool = False
 ) -> Call:
     call, value = validate_reduction(x, axis, keepdims), validate_real("correction", correction)
     options = {**call.options, "correction": int(value) if value.is_integer() else value}
     return replace(call, options=options, required=call.required | differing(options, correction=0))
 
 
-def _normalized(shape: Shape, given: Any) -> Shape:
+def _normalized(shape: Shape, given: object) -> Shape:
     return shape[-1:] if given is None else validate_shape("normalized_shape", given)
 
 
 def _over_last_axes(
-    op: str, x: Operand, given: Any, eps: Any, usual: float, **parameters: Operand | None
+    op: str, x: Operand, given: object, eps: object, usual: float, **parameters: Operand | None
 ) -> Call:
+    """Validate a layer or RMS norm. `usual` is its default eps."""
     shape = _normalized(x.shape, given)
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(
@@ -53,17 +56,17 @@ def _validate_layer_norm(
     x: Operand,
     weight: Operand | None,
     bias: Operand | None,
-    normalized_shape: Any = None,
+    normalized_shape: object = None,
     eps: float = _EPS,
 ) -> Call:
     return _over_last_axes("layer_norm", x, normalized_shape, eps, _EPS, weight=weight, bias=bias)
 
 
 def _validate_rms_norm(
-    x: Operand, weight: Operand | None, normalized_shape: Any = None, eps: float | None = None
+    x: Operand, weight: Operand | None, normalized_shape: object = None, eps: float | None = None
 ) -> Call:
-    eps = _RMS_EPS if eps is None else eps
-    return _over_last_axes("rms_norm", x, normalized_shape, eps, _RMS_EPS, weight=weight)
+    eps = RMS_EPS if eps is None else eps
+    return _over_last_axes("rms_norm", x, normalized_shape, eps, RMS_EPS, weight=weight)
 
 
 def _validate_group_norm(
@@ -81,11 +84,12 @@ def _validate_group_norm(
     return Call([Result(FORMATS[x.dtype], x.shape)], options, required, combined_axes=axes)
 
 
-def _trailing_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, Any]) -> Shape:
+def _trailing_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, object]) -> Shape:
     return _normalized(shapes["x"], options.get("normalized_shape"))
 
 
 def _row_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
+    """Find the part of the named operand that the result reads at this index."""
     first = call.combined_axes[0]
     if name != "x":
         return box_at(index[first:])
@@ -93,6 +97,7 @@ def _row_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
 
 
 def _group_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
+    """Find the part of the named operand that the result reads at this index."""
     if name != "x":
         return box_at(index[1:2])
     width = shape[1] // call.options["num_groups"]
@@ -100,7 +105,7 @@ def _group_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
     return (*box_at(index[:1]), slice(start, start + width), *(slice(0, n) for n in shape[2:]))
 
 
-def _define(name: str, *parameters: str, **own: Any) -> Op:
+def _define(name: str, *parameters: str, **fields: Any) -> Op:
     return Op(
         name=name,
         dtypes=LAYER_FORMATS,
@@ -109,7 +114,7 @@ def _define(name: str, *parameters: str, **own: Any) -> Op:
         optional=dict.fromkeys(parameters, True),
         default_cases=partial(cases.selection, name),
         extra_cases=partial(cases.catalogue, name),
-        **own,
+        **fields,
     )
 
 

@@ -24,7 +24,7 @@ from lowp_kernels.ops.reductions.reference import rows_of
 
 
 def _centred(x: Array) -> tuple[Array, Array]:
-    """Each element less its row's mean, and the margin. The second round mends the first mean."""
+    """Subtract each row's mean, and bound the error. A second round mends the first mean."""
     count = x.shape[1]
     near = x - bounded_sum(x)[0] / count
     total, margin = bounded_sum(near)
@@ -34,13 +34,14 @@ def _centred(x: Array) -> tuple[Array, Array]:
 
 
 def _sum_of_squares(x: Array, errors: Array) -> tuple[Array, Array]:
+    """Sum each row's squares, and bound the error, given the errors of its elements."""
     total, margin = bounded_sum(x * x)
     moved = (errors * (2 * np.abs(x) + errors)).sum(axis=1, keepdims=True)
     return total, margin + moved + total * EPSILON
 
 
 def _moments(row: Array, centres: bool) -> tuple[Rational, Rational]:
-    """The mean, or else zero, and the sum of squares about it."""
+    """Compute a row's exact mean, or zero if it is not centred, and the squares' sum about it."""
     mean = exact_sum(row) / len(row) if centres else rational(0)
     return mean, exact_sum(row * row) - mean * mean * len(row)
 
@@ -64,7 +65,7 @@ def var(call: Call, x: Array) -> Exact:
 
 
 def _sign_beyond(above: Rational, square: Rational, bias: Rational, boundary: Rational) -> int:
-    """The sign of above / sqrt(square) + bias - boundary. Squaring keeps order, if signs stay."""
+    """Give the sign of above / sqrt(square) + bias - boundary, by comparing signed squares."""
     other = boundary - bias
     return sign(above * abs(above) - other * abs(other) * square)
 
@@ -72,6 +73,7 @@ def _sign_beyond(above: Rational, square: Rational, bias: Rational, boundary: Ra
 def _settle(
     operands: Sequence[Array], eps: float, centres: bool, row: int, columns: Sequence[int]
 ) -> Iterator[Ratio]:
+    """Decide in fractions and MPFR the results of one row that the estimate left open."""
     import gmpy2
 
     mean, total = _moments(operands[0][row], centres)
@@ -87,7 +89,7 @@ def _settle(
 
 
 def _estimate(operands: Sequence[Array], eps: float, centres: bool) -> tuple[Estimate, Array]:
-    """Also the sizes of each result's terms."""
+    """Estimate the norm of rows of x, weight and bias, and sum the magnitudes of its terms."""
     x, weight, bias = operands
     centred, errors = _centred(x) if centres else (x, np.zeros(1))
     # Beside an infinite weight the sign is all that counts, so it must be the true one.
@@ -108,7 +110,7 @@ def _estimate(operands: Sequence[Array], eps: float, centres: bool) -> tuple[Est
 def _normalise(
     call: Call, width: int, centres: bool, x: Array, weight: Array | None, bias: Array | None
 ) -> Exact:
-    """The weight and the bias broadcast to x, whose rows have this many elements."""
+    """Compute an exact norm over rows of `width` elements. The weight and bias broadcast to x."""
     exact = Exact(call.format, x.shape, signed_zeros=False, scaled=False)
     if not x.size:
         return exact

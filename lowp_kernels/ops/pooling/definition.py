@@ -1,18 +1,16 @@
-"""The arguments of a fractional max pool."""
-
-from typing import Any
+"""Defines a fractional max pool: what arguments are valid, and what results they give."""
 
 import numpy as np
 
 from lowp_kernels.numbers.arrays import as_numpy
-from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FORMATS, Array
+from lowp_kernels.numbers.formats import DTYPES, FORMATS, Array
 from lowp_kernels.ops.arguments import differing, validate_flag, validate_sizes
 from lowp_kernels.ops.op import IMAGE_FORMATS, Call, Op, Operand, Result
 from lowp_kernels.ops.pooling import cases
 from lowp_kernels.ops.pooling.reference import pool_exactly, window_read
 
 
-def _validate_samples(samples: Any, shape: tuple[int, ...]) -> Array:
+def _validate_samples(samples: object, shape: tuple[int, ...]) -> Array:
     given = as_numpy(samples, "samples")
     if given.dtype.name not in DTYPES or given.shape not in ((), (2,), shape):
         raise ValueError(
@@ -27,9 +25,9 @@ def _validate_samples(samples: Any, shape: tuple[int, ...]) -> Array:
 
 def _validate(
     x: Operand,
-    kernel_size: Any = None,
-    output_size: Any = None,
-    samples: Any = None,
+    kernel_size: object = None,
+    output_size: object = None,
+    samples: object = None,
     return_indices: bool = False,
 ) -> Call:
     if len(x.shape) != 4 or 0 in x.shape[1:]:
@@ -52,7 +50,7 @@ def _validate(
     values = Result(FORMATS[x.dtype], (*x.shape[:2], *size))
     if not options["return_indices"]:
         return Call([values], options, required, identity)
-    results = values, Result(ALL_FORMATS["int64"], values.shape, "indices")
+    results = values, Result(FORMATS["int64"], values.shape, "indices")
     reason = "return_indices cannot be measured: only values have an error"
     return Call(results, options, required, unmeasurable=reason)
 

@@ -1,4 +1,4 @@
-"""Where the windows start, for backends. The reference derives its own."""
+"""Where a fractional pool's windows start, for backends. The reference derives that itself."""
 
 import numpy as np
 
@@ -6,7 +6,22 @@ from lowp_kernels.numbers.formats import Array
 
 
 def window_starts(inputs: int, outputs: int, window: int, samples: Array) -> Array:
-    """Where each window of a fractional pool starts, along a new last axis of `samples`."""
+    """Find where each window of a fractional pool starts along one axis.
+
+    Args:
+        inputs: The length of the input's axis.
+        outputs: The length of the result's axis.
+        window: The length of a window.
+        samples: Numbers in [0, 1) that place the windows, usually one for each plane.
+
+    Returns:
+        Integers in the shape of `samples`, with a new last axis of length `outputs`.
+
+    Example:
+        >>> from lowp_kernels.plugin import window_starts
+        >>> window_starts(7, 3, 2, np.array([0.0, 0.25])).tolist()
+        [[0, 2, 5], [0, 3, 5]]
+    """
     span, gaps = inputs - window, max(outputs - 1, 1)
     ratios = map(float.as_integer_ratio, samples.ravel().tolist())
     # floor((i + u) * span / gaps) depends on u only through floor(u * span).

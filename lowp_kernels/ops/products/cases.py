@@ -8,6 +8,7 @@ _SMALL = (33, 130)
 
 
 def selection(op: str) -> Iterator[Entry]:
+    """List the cases that run when no op is named."""
     if op == "matmul":
         yield Entry("bfloat16", (128, 256), threads=ONE_AND_ALL)
     else:
@@ -15,6 +16,7 @@ def selection(op: str) -> Iterator[Entry]:
 
 
 def catalogue(op: str) -> Iterator[Entry]:
+    """List the cases that naming the op adds."""
     second = "b" if op == "matmul" else "weight"
     for dtype in LAYER_FORMATS:
         wide = (768, 3072) if op == "matmul" else (3072, 768)

@@ -1,10 +1,10 @@
-"""The arguments of a matrix product."""
+"""Defines a matrix product: what arguments are valid, and what results they give."""
 
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from lowp_kernels.numbers.formats import DTYPES, FLOATS, FORMATS, dtype_name
+from lowp_kernels.numbers.formats import DTYPES, FLOATS, FORMATS, FormatLike, dtype_name
 from lowp_kernels.ops.arguments import differing, validate_batches, validate_parameters
 from lowp_kernels.ops.op import (
     LAYER_FORMATS,
@@ -23,12 +23,12 @@ from lowp_kernels.support.memory import require_room_for
 _FLOAT8 = tuple(name for name in FLOATS if DTYPES[name].itemsize == 1)
 
 
-def _call(op: str, first: Operand, shape: Shape, dtype: str, **more: Any) -> Call:
+def _call(op: str, first: Operand, shape: Shape, dtype: str, **fields: Any) -> Call:
     require_room_for((1, *shape), DTYPES[dtype].itemsize, op)
-    return Call([Result(FORMATS[dtype], shape)], combined_axes=(len(first.shape) - 1,), **more)
+    return Call([Result(FORMATS[dtype], shape)], combined_axes=(len(first.shape) - 1,), **fields)
 
 
-def _validate_matmul(a: Operand, b: Operand, dtype: Any = None) -> Call:
+def _validate_matmul(a: Operand, b: Operand, dtype: "FormatLike | None" = None) -> Call:
     if a.dtype != b.dtype and not {a.dtype, b.dtype} <= {*_FLOAT8}:
         both = f"a is {a.dtype} and b is {b.dtype}"
         raise TypeError(f"matmul needs one format, or two of float8, but {both}: cast one of them")
@@ -56,22 +56,24 @@ def _validate_linear(x: Operand, weight: Operand, bias: Operand | None) -> Call:
     return _call("linear", x, (*x.shape[:-1], weight.shape[0]), x.dtype)
 
 
-def _linear_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, Any]) -> Shape:
+def _linear_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, object]) -> Shape:
     return shapes["x"][-1:] * 2 if name == "weight" else shapes["weight"][:1]
 
 
 def _matmul_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
+    """Find the part of the named operand that the result reads at this index."""
     if len(shape) == 1:
         return (slice(0, shape[0]),)
     # With a vector as the other operand, the result lacks that one's axis.
     if name == "a":
-        own = index if len(index) < len(shape) else index[:-1]
-        return (*broadcast_box(shape[:-1], own), slice(0, shape[-1]))
+        rows = index if len(index) < len(shape) else index[:-1]
+        return (*broadcast_box(shape[:-1], rows), slice(0, shape[-1]))
     batch = index[:-2] if call.combined_axes[0] else index[:-1]
     return (*broadcast_box(shape[:-2], batch), slice(0, shape[-2]), *box_at(index[-1:]))
 
 
 def _linear_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
+    """Find the part of the named operand that the result reads at this index."""
     if name == "bias":
         return box_at(index[-1:])
     return (*box_at(index[:-1] if name == "x" else index[-1:]), slice(0, shape[-1]))

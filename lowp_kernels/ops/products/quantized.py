@@ -1,7 +1,6 @@
 """A product of quantized operands, as the same product of float32 ones."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,14 +12,18 @@ from lowp_kernels.support.fpenv import ieee_arithmetic
 _NARROW = [name for name in ALL_FLOATS if name != "float64"]
 
 
-def _halves(name: str, x: Any) -> tuple[Array, Array]:
-    """Two float32 arrays that add up to it. An element times its scales has up to 31 digits."""
+def _halves(name: str, x: Quantized | Array) -> tuple[Array, Array]:
+    """Split an operand into two float32 arrays that add up to it.
+
+    Two suffice, since an element times its scales has at most 31 bits.
+    """
     if not isinstance(x, Quantized):
         dtype_name(x.dtype, _NARROW, f"the format of {name} in matmul")
     values = np.asarray(values_of(x), np.float64)
     high = values.astype(np.float32)
     rest = np.where(np.isfinite(values), values - high, 0)
-    if not np.isfinite(rest).all() or (rest != (low := rest.astype(np.float32))).any():
+    low = rest.astype(np.float32)
+    if not np.isfinite(rest).all() or (rest != low).any():
         raise ValueError(
             f"{name} has values beyond the range of float32, in which matmul holds its operands: "
             "scale it by a power of two"
@@ -29,8 +32,13 @@ def _halves(name: str, x: Any) -> tuple[Array, Array]:
 
 
 @ieee_arithmetic()
-def in_float32(operands: Sequence[Any], options: Sequence[Any]) -> tuple[list[Array], list[Any]]:
-    """The products of the halves become more terms of the same sums."""
+def in_float32(
+    operands: Sequence[Quantized | Array], options: Sequence[object]
+) -> tuple[list[Array], list[object]]:
+    """Rewrite a matmul of quantized operands as one of float32 arrays, with the same exact result.
+
+    Each operand is split in halves, whose products become more terms of the same sums.
+    """
     (a, a_low), (b, b_low) = map(_halves, "ab", operands)
     lefts, rights = [a], [b]
     # An infinity has met every term in the first product, and must not meet a zero here.

@@ -13,6 +13,7 @@ from lowp_kernels.numbers.rounding import Ratio
 from lowp_kernels.ops.op import Call
 
 _ROWS = 256
+"""How many rows of a result are estimated at a time, which bounds the memory."""
 
 
 def _settle(a: Array, b: Array, indices: Array) -> Iterator[Ratio]:
@@ -21,7 +22,8 @@ def _settle(a: Array, b: Array, indices: Array) -> Iterator[Ratio]:
 
 
 def _estimate(a: Array, b: Array) -> Estimate:
-    special, (long, margin) = special_product(a, b), bounded_product(*map(finite_part, (a, b)))
+    special = special_product(a, b)
+    long, margin = bounded_product(finite_part(a), finite_part(b))
     value = long.astype(np.float64)
     margin += np.abs(value) * EPSILON * (value != long)
     value, margin = np.where(special != 0, special, value + 0.0), np.where(special != 0, 0, margin)
@@ -29,7 +31,7 @@ def _estimate(a: Array, b: Array) -> Estimate:
 
 
 def _product(call: Call, a: Array, b: Array) -> Exact:
-    """Of matrices, or of stacks that broadcast."""
+    """Multiply two matrices exactly, or two stacks of them that broadcast."""
     exact = Exact(call.format, call.shape, signed_zeros=False, scaled=False)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     lefts, rights = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))
@@ -38,8 +40,8 @@ def _product(call: Call, a: Array, b: Array) -> Exact:
         right = rights[index].astype(np.float64)
         for part in chunks(a.shape[-2], _ROWS):
             left = lefts[index][part].astype(np.float64)
-            flat = slice(done, done := done + len(left) * b.shape[-1])
-            exact.fill(flat, _estimate(left, right).units(call.format))
+            start, done = done, done + len(left) * b.shape[-1]
+            exact.fill(slice(start, done), _estimate(left, right).units(call.format))
             sizes[index][part] = np.abs(left) @ np.abs(right)
     exact.scale_by(sizes.reshape(call.shape))
     return exact

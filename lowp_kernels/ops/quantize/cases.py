@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from lowp_kernels.numbers.schemes import SCALE_ROUNDINGS, SCHEMES
 from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry, on_hard_inputs
 
-_SMALL, _RAGGED, _MEDIUM, _LARGE = (65, 256), (65, 257), (1024, 1024), (4096, 4096)
+_SMALL = (65, 256)
+_RAGGED = (65, 257)
+_MEDIUM = (1024, 1024)
+_LARGE = (4096, 4096)
 _COMMON = "mxfp8_e4m3", "mxfp4", "nvfp4"
 
 
 def selection() -> Iterator[Entry]:
+    """List the cases that run when no op is named."""
     for scheme in _COMMON:
         yield Entry("bfloat16", _MEDIUM, {"scheme": scheme}, threads=ONE_AND_ALL)
     yield Entry("float32", _SMALL, {"scheme": "mxfp4", "scale_rounding": "rceil"}, ("subnormal",))
@@ -17,6 +21,7 @@ def selection() -> Iterator[Entry]:
 
 
 def catalogue() -> Iterator[Entry]:
+    """List the cases that naming the op adds."""
     for name, scheme in SCHEMES.items():
         options = {"scheme": name}
         for dtype in LAYER_FORMATS:

@@ -1,11 +1,9 @@
-"""The arguments of quantization and of dequantization."""
-
-from typing import Any
+"""Defines quantization and dequantization: what arguments are valid, and what results they give."""
 
 import numpy as np
 
 from lowp_kernels.accuracy.exact import Exact, exact_from
-from lowp_kernels.numbers.formats import ALL_FORMATS, DTYPES, FLOATS, Array, dtype_name
+from lowp_kernels.numbers.formats import DTYPES, FLOATS, FORMATS, Array, FormatLike, dtype_name
 from lowp_kernels.numbers.rounding import round_floats
 from lowp_kernels.numbers.schemes import SCALE_ROUNDINGS, Scheme, scheme_of
 from lowp_kernels.ops.arguments import differing, is_integer, validate_axes, validate_real
@@ -14,11 +12,11 @@ from lowp_kernels.ops.quantize import cases, review
 from lowp_kernels.support.fpenv import ieee_arithmetic
 from lowp_kernels.support.names import choose
 
-_FLOAT32 = ALL_FORMATS["float32"]
+_FLOAT32 = FORMATS["float32"]
 
 
 @ieee_arithmetic()
-def _validate_tensor_scale(given: Any, scheme: Scheme) -> float:
+def _validate_tensor_scale(given: object, scheme: Scheme) -> float:
     if not scheme.has_tensor_scale:
         raise ValueError(f"tensor_scale is for nvfp4, and {scheme.name} has none")
     if isinstance(given, np.ndarray) and given.size == 1:
@@ -31,42 +29,37 @@ def _validate_tensor_scale(given: Any, scheme: Scheme) -> float:
 
 def _validate_quantize(
     x: Operand,
-    scheme: Any = None,
-    axis: Any = -1,
+    scheme: object = None,
+    axis: object = -1,
     scale_rounding: str = "floor",
-    tensor_scale: Any = None,
+    tensor_scale: object = None,
 ) -> Call:
-    found = scheme_of(scheme)
+    record = scheme_of(scheme)
     if not is_integer(axis):
         raise TypeError(f"axis must be an integer, not {axis!r}")
     if not x.shape:
         raise ValueError("quantize needs an axis for its blocks, and x has none")
     (axis,) = validate_axes(axis, len(x.shape))
     rule = choose("scale_rounding", scale_rounding, SCALE_ROUNDINGS, suggests=False)
-    if rule != "floor" and not found._is_mx:
-        raise ValueError(f"scale_rounding is for the MX schemes: {found.name} rounds to nearest")
-    options = {
-        "scheme": found.name,
-        "axis": axis,
-        "scale_rounding": rule,
-        "tensor_scale": None
-        if tensor_scale is None
-        else _validate_tensor_scale(tensor_scale, found),
-    }
+    if rule != "floor" and not record._is_mx:
+        raise ValueError(f"scale_rounding is for the MX schemes: {record.name} rounds to nearest")
+    scale = None if tensor_scale is None else _validate_tensor_scale(tensor_scale, record)
+    options = {"scheme": record.name, "axis": axis, "scale_rounding": rule, "tensor_scale": scale}
     results = [
-        Result(found.scale, found._scales_shape(x.shape, axis), "scales"),
-        Result(found.element, x.shape, "elements"),
-        *[Result(_FLOAT32, (), "tensor_scale")] * found.has_tensor_scale,
+        Result(record.scale, record._scales_shape(x.shape, axis), "scales"),
+        Result(record.element, x.shape, "elements"),
     ]
+    if record.has_tensor_scale:
+        results.append(Result(_FLOAT32, (), "tensor_scale"))
     required = differing(options, axis=len(x.shape) - 1, scale_rounding="floor", tensor_scale=None)
     return Call(results, options, required | {"scheme"}, combined_axes=(axis,))
 
 
-def _validate_dequantize(q: Operand, dtype: Any = None) -> Call:
+def _validate_dequantize(q: Operand, dtype: "FormatLike | None" = None) -> Call:
     name = q.dtype if dtype is None else dtype_name(dtype, FLOATS)
     options = {"dtype": DTYPES[name]}
     required = differing(options, dtype=DTYPES[q.dtype])
-    return Call([Result(ALL_FORMATS[name], q.shape)], options, required)
+    return Call([Result(FORMATS[name], q.shape)], options, required)
 
 
 def _dequantize(call: Call, q: Array) -> Exact:
@@ -74,13 +67,14 @@ def _dequantize(call: Call, q: Array) -> Exact:
 
 
 def _sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
-    """`call` has only the result that the index is in."""
+    """Find the part of x that a result reads at this index. `call` has only that result."""
     if not index:
         return tuple(slice(0, size) for size in shape)
     box, axis = list(box_at(index)), call.options["axis"]
     if call.results[0].name == "scales":
         block = scheme_of(call.options["scheme"])._block_in(shape[axis])
-        box[axis] = slice(start := index[axis] * block, min(start + block, shape[axis]))
+        start = index[axis] * block
+        box[axis] = slice(start, min(start + block, shape[axis]))
     return tuple(box)
 
 

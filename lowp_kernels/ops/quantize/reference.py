@@ -1,4 +1,4 @@
-"""Exact scales and elements.
+"""The reference of quantization: its exact scales and elements.
 
 A quotient in float64 is never rounded onto a tie of a narrow format, as a tie times the divisor is
 a float64 itself. So dividing in float64 and rounding again is exact.
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.accuracy.exact import Exact, chunks, exact_from
-from lowp_kernels.numbers.formats import ALL_FORMATS, Array, Format
+from lowp_kernels.numbers.formats import FORMATS, Array, Format
 from lowp_kernels.numbers.quantized import Quantized, spread
 from lowp_kernels.numbers.rounding import units_of_floats
 from lowp_kernels.numbers.schemes import Scheme, scheme_of
@@ -22,6 +22,7 @@ def rounded(exact: Exact) -> Array:
 
 
 def _power_scales(largest: Array, element: Format, rule: str) -> Array:
+    """Give each block's MX scale, a power of two, from its largest magnitude."""
     (fraction, exponent), (top, top_exponent) = np.frexp(largest), np.frexp(element.max_value)
     is_raised = {
         "floor": False,
@@ -34,12 +35,12 @@ def _power_scales(largest: Array, element: Format, rule: str) -> Array:
 
 
 def quotients(x: Array, divisors: Array) -> Array:
-    """Over zero they are zeros of the same signs, and over NaN they are +0."""
+    """Divide, but give a zero of the same sign for a divisor of zero, and +0 for one of NaN."""
     return np.where(np.isnan(divisors), 0.0, x / np.where(divisors == 0, np.inf, divisors))
 
 
 def saturated(values: Array, fmt: Format, **policy: bool) -> Exact:
-    """To int8 too, which other ops do not round to."""
+    """Round to a format with saturation. That may be int8, which other ops do not round to."""
     exact, flat = Exact(fmt, values.shape, signed_zeros=False, scaled=False), values.reshape(-1)
     for part in chunks(flat.size):
         exact.fill(part, units_of_floats(flat[part], fmt), saturate=True, **policy)
@@ -47,7 +48,7 @@ def saturated(values: Array, fmt: Format, **policy: bool) -> Exact:
 
 
 class Quantization:
-    """The steps of one call. Each takes what the earlier ones gave, or what a kernel did."""
+    """The steps of one call. Each takes the earlier steps' results, exact or from a kernel."""
 
     def __init__(self, x: Array, options: Mapping[str, Any]) -> None:
         self._x, self.axis = x, options["axis"]
@@ -64,7 +65,7 @@ class Quantization:
             sizes = np.abs(self.values)
             largest = sizes.max(initial=0, where=np.isfinite(sizes))
             scale = largest / (scheme.element.max_value * scheme.scale.max_value)
-        return exact_from(np.array(scale), ALL_FORMATS["float32"], saturate=True)
+        return exact_from(np.array(scale), FORMATS["float32"], saturate=True)
 
     def scales(self, tensor_scale: float, rule: str) -> Exact:
         length, element = self._x.shape[self.axis], self.scheme.element
@@ -77,24 +78,24 @@ class Quantization:
         return saturated(np.where(np.isfinite(largest), real, np.nan), self.scheme.scale)
 
     def divisors(self, scales: Array, tensor_scale: float) -> Array:
+        """Give each element the product of its scales."""
         each = scales.astype(np.float64) * tensor_scale
         return spread(each, self.scheme, self._x.shape[self.axis], self.axis)
 
     def results(self) -> list[Exact]:
-        whole = self.tensor_scale()
-        scales = self.scales(factor := float(whole.rounded[0]), self.rule)
+        """Compute the scales, the elements, and the tensor scale if the scheme has one."""
+        tensor_scale = self.tensor_scale()
+        factor = float(tensor_scale.rounded[0])
+        scales = self.scales(factor, self.rule)
         real = quotients(self.values, self.divisors(rounded(scales), factor))
-        return [
-            scales,
-            saturated(real, self.scheme.element),
-            *[whole] * self.scheme.has_tensor_scale,
-        ]
+        results = [scales, saturated(real, self.scheme.element)]
+        return [*results, tensor_scale] if self.scheme.has_tensor_scale else results
 
 
 @ieee_arithmetic()
 def quantize(x: Array, scheme: str, axis: int) -> Quantized:
-    """By the scheme's default rules."""
+    """Quantize exactly, by the scheme's default rules."""
     options = {"scheme": scheme, "axis": axis, "scale_rounding": "floor", "tensor_scale": None}
     scales, elements, *more = map(rounded, Quantization(x, options).results())
-    whole = next(iter(more), None)
-    return Quantized(scheme, scales, elements, axis=axis, tensor_scale=whole, dtype=x.dtype)
+    scale = more[0] if more else None
+    return Quantized(scheme, scales, elements, axis=axis, tensor_scale=scale, dtype=x.dtype)

@@ -1,4 +1,4 @@
-"""Judges a quantizer: its elements by its own scales, its noise, and the convention it follows."""
+"""Judges a quantizer: its elements given the scales that it chose, its noise and its convention."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,30 +21,35 @@ _NEARLY = 100
 
 
 def _scale_notes(steps: Quantization, scales: Array) -> Iterator[str]:
+    """Say which other rule explains a kernel's MX scales, if they are not those asked for."""
     if not steps.scheme._is_mx:
         return
     codes = as_bits(scales).astype(np.int16)
     gaps = {rule: codes - as_bits(rounded(steps.scales(1, rule))) for rule in SCALE_ROUNDINGS}
     wrong = {rule: int(np.count_nonzero(gap)) for rule, gap in gaps.items()}
-    fewest, own = min(wrong.values()), gaps[steps.rule]
+    fewest = min(wrong.values())
+    asked_gaps = gaps[steps.rule]
     if wrong[steps.rule] > _NEARLY * fewest:
         rules = " and of ".join(f"`{rule}`" for rule in wrong if wrong[rule] == fewest)
-        yield f"{'nearly all of ' * (fewest > 0)}these are the scales of {rules}"
-    elif wrong[steps.rule] and own.min() == own.max():
-        yield f"each scale is 2^{own.min()} times that of `{steps.rule}`"
+        subject = "nearly all of these" if fewest else "these"
+        yield f"{subject} are the scales of {rules}"
+    elif wrong[steps.rule] and asked_gaps.min() == asked_gaps.max():
+        yield f"each scale is 2^{asked_gaps.min()} times that of `{steps.rule}`"
 
 
 def _element_notes(
-    steps: Quantization, got: Array, due: Exact, real: Array, counts: Array
+    steps: Quantization, actual: Array, expected: Exact, real: Array, is_counted: Array
 ) -> Iterator[str]:
-    def wrong(others: Array) -> int:
-        return int(np.count_nonzero(counts & (got != others.astype(np.float64))))
+    """Say which other convention explains a kernel's wrong elements. `real` has them unrounded."""
 
-    right = rounded(due)
-    misses = counts & (got != right.astype(np.float64))
+    def wrong(others: Array) -> int:
+        return int(np.count_nonzero(is_counted & (actual != others.astype(np.float64))))
+
+    right = rounded(expected)
+    misses = is_counted & (actual != right.astype(np.float64))
     if not (unexplained := int(np.count_nonzero(misses))):
         return
-    fmt, length = due.format, got.shape[steps.axis]
+    fmt, length = expected.format, actual.shape[steps.axis]
     conventions = {
         "its elements are rounded toward zero": rounded(saturated(real, fmt, toward_zero=True)),
         "its elements' ties are rounded away from zero": rounded(
@@ -55,7 +60,7 @@ def _element_notes(
         swapped = np.take(right, np.arange(length) ^ 1, steps.axis)
         conventions["it packs the first of two elements in the high half of a byte"] = swapped
     yield from (text for text, x in conventions.items() if unexplained > _NEARLY * wrong(x))
-    if due.overflowed[misses.reshape(-1)].all():
+    if expected.overflowed[misses.reshape(-1)].all():
         yield "its elements are wrong only where they should saturate"
 
 
@@ -67,25 +72,32 @@ def _signal_to_noise(x: Array, restored: Array) -> float | None:
 
 @ieee_arithmetic()
 def _review(
-    steps: Quantization, results: Sequence[Array], due: Sequence[Exact]
+    steps: Quantization, results: Sequence[Array], expected: Sequence[Exact]
 ) -> tuple[list[Exact], Review]:
+    """Give the values that a kernel's results should have, given its scales, and a review."""
     scales, elements, *more = results
-    x, got = steps.values, elements.astype(np.float64)
+    x, actual = steps.values, elements.astype(np.float64)
     factor = float(more[0] if more else steps.tensor_scale().rounded[0])
-    due_scales, divisors = steps.scales(factor, steps.rule), steps.divisors(scales, factor)
+    expected_scales = steps.scales(factor, steps.rule)
+    divisors = steps.divisors(scales, factor)
     # Under a scale of zero or NaN any element gives the same value.
-    counts = np.isfinite(x) & np.isfinite(divisors) & (divisors != 0)
-    real = np.where(counts, quotients(x, divisors), 0)
-    due_elements = saturated(real, steps.scheme.element)
-    notes = [*_scale_notes(steps, scales), *_element_notes(steps, got, due_elements, real, counts)]
-    rounded(due_elements)[~counts] = elements[~counts]
-    due_scales.name, due_elements.name = due[0].name, due[1].name
-    is_finite = ~np.isnan(steps.divisors(rounded(due[0]), 1))
-    ratio = _signal_to_noise(x[is_finite], (got * divisors)[is_finite])
-    return [due_scales, due_elements, *due[2:]], Review(ratio, notes)
+    is_counted = np.isfinite(x) & np.isfinite(divisors) & (divisors != 0)
+    real = np.where(is_counted, quotients(x, divisors), 0)
+    expected_elements = saturated(real, steps.scheme.element)
+    notes = [
+        *_scale_notes(steps, scales),
+        *_element_notes(steps, actual, expected_elements, real, is_counted),
+    ]
+    rounded(expected_elements)[~is_counted] = elements[~is_counted]
+    expected_scales.name, expected_elements.name = expected[0].name, expected[1].name
+    is_finite = ~np.isnan(steps.divisors(rounded(expected[0]), 1))
+    ratio = _signal_to_noise(x[is_finite], (actual * divisors)[is_finite])
+    return [expected_scales, expected_elements, *expected[2:]], Review(ratio, notes)
 
 
 def reviewed_reference(call: Call, x: Array) -> list[Exact]:
-    found = (steps := Quantization(x.copy(), call.options)).results()
-    found[0].reviewer = partial(_review, steps)
-    return found
+    """Quantize exactly, and attach the function that reviews a kernel's results."""
+    steps = Quantization(x.copy(), call.options)
+    results = steps.results()
+    results[0].reviewer = partial(_review, steps)
+    return results

@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from lowp_kernels.numbers.formats import FLOATS
 from lowp_kernels.ops.op import BOTH_LAYOUTS, ONE_AND_ALL, Entry, in_every_configuration
 
-_SMALL, _MEDIUM, _LARGE, _IMAGES = (257, 300), (1024, 1024), (4096, 4096), (16, 64, 32, 32)
+_SMALL = (257, 300)
+_MEDIUM = (1024, 1024)
+_LARGE = (4096, 4096)
+_IMAGES = (16, 64, 32, 32)
 _COMMON = ("bfloat16", "float16", "float32")
 
 
 def selection(op: str) -> Iterator[Entry]:
+    """List the cases that run when no op is named."""
     if op != "sum_of_squares":
         yield in_every_configuration("bfloat16", _IMAGES, {"axis": (2, 3)})
     if op == "sum":
@@ -37,6 +41,7 @@ def selection(op: str) -> Iterator[Entry]:
 
 
 def catalogue(op: str) -> Iterator[Entry]:
+    """List the cases that naming the op adds."""
     for dtype in FLOATS:
         for axis in (None, 0, 1):
             yield Entry(dtype, _MEDIUM, {"axis": axis}, threads=ONE_AND_ALL)

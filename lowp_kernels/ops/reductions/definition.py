@@ -1,9 +1,8 @@
-"""The arguments of a reduction."""
+"""Defines a reduction: what arguments are valid, and what results they give."""
 
 from functools import partial
-from typing import Any
 
-from lowp_kernels.numbers.formats import DTYPES, FLOATS, FORMATS, dtype_name
+from lowp_kernels.numbers.formats import DTYPES, FLOATS, FORMATS, FormatLike, dtype_name
 from lowp_kernels.ops.arguments import differing, validate_axes, validate_flag
 from lowp_kernels.ops.op import Box, Call, Op, Operand, Result, Shape, box_at
 from lowp_kernels.ops.reductions import cases
@@ -11,8 +10,9 @@ from lowp_kernels.ops.reductions.reference import reduce_exactly
 
 
 def validate_reduction(
-    x: Operand, axis: Any = None, keepdims: bool = False, dtype: Any = None
+    x: Operand, axis: object = None, keepdims: bool = False, dtype: "FormatLike | None" = None
 ) -> Call:
+    """Validate a reduction's options, and give its result. var and logsumexp use this too."""
     axes = validate_axes(axis, len(x.shape))
     fmt = FORMATS[x.dtype if dtype is None else dtype_name(dtype, FLOATS)]
     # The core restores the reduced axes, so a kernel is never asked to.
@@ -26,6 +26,7 @@ def validate_reduction(
 
 
 def reduced_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
+    """Find the part of the named operand that the result reads at this index."""
     kept = iter(box_at(index))
     return tuple(
         slice(0, n) if a in call.combined_axes else next(kept) for a, n in enumerate(shape)

@@ -21,6 +21,7 @@ def _blocks(rows: Array) -> Iterator[Array]:
 
 
 def _settle(op: str, rows: Array, indices: Array) -> Iterator[Ratio]:
+    """Reduce in integers the rows at these indices, which the estimate left open."""
     power = 2 if op in _SQUARING else 1
     rows = rows[indices]
     lowest = min(int(np.frexp(block)[1].min()) for block in _blocks(rows))
@@ -40,11 +41,12 @@ def _settle(op: str, rows: Array, indices: Array) -> Iterator[Ratio]:
 
 
 def _is_short(values: Array) -> Array:
-    """Whether a value's product with any 26-bit number is exact in float64."""
+    """Tell whether a value's product with any 26-bit number is exact in float64."""
     return np.ldexp(np.frexp(values)[0], 26) % 1 == 0
 
 
 def _estimate(op: str, rows: Array) -> Estimate:
+    """Reduce each row in float64, and bound the error."""
     count, squares = rows.shape[1], op in _SQUARING
     special, size, coarse, fine, fine_size = np.zeros((5, len(rows)))
     for block in _blocks(rows):
@@ -79,7 +81,7 @@ def _estimate(op: str, rows: Array) -> Estimate:
 
 
 def rows_of(call: Call, x: Array) -> Array:
-    """A row for each element of the result."""
+    """Reshape x to a row for each element of the result."""
     axes = call.combined_axes
     count = math.prod(x.shape[axis] for axis in axes)
     return np.moveaxis(x, axes, range(-len(axes), 0)).reshape(math.prod(call.shape), count)

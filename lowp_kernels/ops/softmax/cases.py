@@ -10,10 +10,13 @@ from lowp_kernels.ops.op import (
     on_hard_inputs,
 )
 
-_SMALL, _SCORES, _VOCABULARY = (65, 300), (1024, 1024), (16, 50257)
+_SMALL = (65, 300)
+_SCORES = (1024, 1024)
+_VOCABULARY = (16, 50257)
 
 
 def selection(op: str) -> Iterator[Entry]:
+    """List the cases that run when no op is named."""
     yield in_every_configuration("bfloat16", (2, 21, 32, 32), {"axis": 1})
     if op == "softmax":
         yield Entry("bfloat16", (256, 1024), threads=ONE_AND_ALL)
@@ -22,6 +25,7 @@ def selection(op: str) -> Iterator[Entry]:
 
 
 def catalogue(op: str) -> Iterator[Entry]:
+    """List the cases that naming the op adds."""
     last = {"axis": -1}
     for dtype in LAYER_FORMATS:
         for shape in (_SCORES, (128, 8192), _VOCABULARY):

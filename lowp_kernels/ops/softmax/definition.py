@@ -1,7 +1,6 @@
-"""The arguments of softmax and its relatives."""
+"""Defines softmax and its relatives: what arguments are valid, and what results they give."""
 
 from functools import partial
-from typing import Any
 
 from lowp_kernels.numbers.formats import FORMATS
 from lowp_kernels.ops.arguments import differing, is_integer, validate_axes
@@ -21,26 +20,27 @@ def _validate(x: Operand, axis: int = -1) -> Call:
     return Call([result], options, differing(options, axis=-1), combined_axes=axes)
 
 
-def _validate_logsumexp(x: Operand, axis: Any = None, keepdims: bool = False) -> Call:
+def _validate_logsumexp(x: Operand, axis: object = None, keepdims: bool = False) -> Call:
     return validate_reduction(x, axis, keepdims)
 
 
 def _sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
-    own = enumerate(box_at(index))
-    return tuple(slice(0, shape[a]) if a in call.combined_axes else one for a, one in own)
+    """Find the part of the named operand that the result reads at this index."""
+    places = enumerate(box_at(index))
+    return tuple(slice(0, shape[a]) if a in call.combined_axes else one for a, one in places)
 
 
 FAMILY = [
     Op(
         name=name,
         dtypes=LAYER_FORMATS,
-        validate=check,
+        validate=validate,
         reference=reference,
         default_cases=partial(cases.selection, name),
         extra_cases=partial(cases.catalogue, name),
         sources=sources,
     )
-    for name, check, reference, sources in (
+    for name, validate, reference, sources in (
         ("softmax", _validate, partial(softmax_exactly, False), _sources),
         ("log_softmax", _validate, partial(softmax_exactly, True), _sources),
         ("logsumexp", _validate_logsumexp, logsumexp_exactly, reduced_sources),

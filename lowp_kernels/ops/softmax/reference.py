@@ -16,13 +16,16 @@ from lowp_kernels.ops.reductions.reference import rows_of
 _LIBRARY = 2.0**-48
 """The relative error to which NumPy's exp and log1p are trusted."""
 _LOWEST = -600.0
-"""An exponent is held here. What that changes is far below every format, and within each margin."""
+"""Exponents are clipped to this. What that changes is below every format and each margin."""
 _GAP = 2.0**-45
 """A value that is known to be short of a limit is held this far from it."""
 
 
 class _Rows:
-    """Each row's sum of e^x is e^top * (1 + rest), where `rest` leaves out one largest element."""
+    """Estimates of each row's sum of e^x, with bounds on their errors.
+
+    The sum is held as e^top * (1 + rest), where `rest` leaves out one largest element.
+    """
 
     def __init__(self, x: Array) -> None:
         self.x = x = x.astype(np.float64)
@@ -37,12 +40,13 @@ class _Rows:
         self.rest_margin = margin + self.errors.sum(axis=1, keepdims=True)
 
     def logarithm(self) -> tuple[Array, Array]:
-        """log(1 + rest), and its margin."""
+        """Compute log(1 + rest), and a bound on its error."""
         value = np.log1p(self.rest)
         return value, self.rest_margin / (1 + self.rest) + value * _LIBRARY
 
 
 def _settle(op: str, x: Array, row: int, columns: Sequence[int]) -> Iterator[Ratio]:
+    """Decide in MPFR the results of one row that the estimate left open."""
     import gmpy2
 
     values, counts = np.unique(x[row][x[row] > -np.inf], return_counts=True)
@@ -52,14 +56,14 @@ def _settle(op: str, x: Array, row: int, columns: Sequence[int]) -> Iterator[Rat
     logarithm = gmpy2.log(total)
 
     def beyond_sum(power: Rational, factor: Rational = 1) -> int:
-        """The sign of e^power less `factor` times the row's sum."""
+        """Give the sign of e^power less `factor` times the row's sum."""
         return sign_of_exponentials([(1, power), *((-factor * c, d) for c, d in terms)])
 
     @cache
-    def result(own: Rational) -> Ratio:
+    def result(element: Rational) -> Ratio:
         if op == "softmax":
-            return settled(gmpy2.exp(own - top) / total, partial(beyond_sum, own))
-        return settled(own - top - logarithm, lambda boundary: beyond_sum(own - boundary))
+            return settled(gmpy2.exp(element - top) / total, partial(beyond_sum, element))
+        return settled(element - top - logarithm, lambda boundary: beyond_sum(element - boundary))
 
     if op == "logsumexp":
         return iter([settled(top + logarithm, lambda boundary: -beyond_sum(boundary))])
@@ -88,10 +92,8 @@ def _log_softmax(rows: _Rows) -> Estimate:
 
 
 def softmax_exactly(is_log: bool, call: Call, x: Array) -> Exact:
-    exact, axis = (
-        Exact(call.format, x.shape, signed_zeros=False, scaled=False),
-        call.options["axis"],
-    )
+    exact = Exact(call.format, x.shape, signed_zeros=False, scaled=False)
+    axis = call.options["axis"]
     if not x.size:
         return exact
     moved = np.moveaxis(np.atleast_1d(x), axis, -1)
@@ -105,10 +107,8 @@ def softmax_exactly(is_log: bool, call: Call, x: Array) -> Exact:
 
 
 def logsumexp_exactly(call: Call, x: Array) -> Exact:
-    exact, given = (
-        Exact(call.format, call.shape, signed_zeros=False, scaled=False),
-        rows_of(call, x),
-    )
+    exact = Exact(call.format, call.shape, signed_zeros=False, scaled=False)
+    given = rows_of(call, x)
     given = given if given.shape[1] else np.full((len(given), 1), -np.inf)
     sizes = np.empty((len(given), 1))
     for part in chunks(len(given), max(1, CHUNK // given.shape[1])):

@@ -1,0 +1,54 @@
+"""Questions about operands that may be tensors. Nothing here imports torch."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def are_plain_tensors(operands: Sequence[Any]) -> bool:
+    """Tell whether they are tensors in CPU memory, and nothing records what is done to them."""
+    torch = sys.modules["torch"]
+    for x in operands:
+        if x is None:
+            continue
+        if type(x) is not torch.Tensor or not x.is_cpu or x.requires_grad or x.is_neg():
+            return False
+        if x.layout is not torch.strided or x.is_nested:
+            return False
+    return not (
+        torch.autograd.forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+        or torch.jit.is_tracing()
+    )
+
+
+def is_dispatched(x: "Tensor") -> bool:
+    """Tell whether the tensor's class computes operators itself, as a graph's fake tensors do."""
+    return type(x).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
+
+
+def is_traced(x: object) -> bool:
+    """Tell whether x is a tensor whose memory a kernel cannot read, as in a graph or under vmap."""
+    torch = sys.modules.get("torch")
+    if not (torch and isinstance(x, torch.Tensor)):
+        return False
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or is_dispatched(x)
+    )
+
+
+def require_values(op: str, tensors: Sequence["Tensor"]) -> None:
+    """Refuse the kinds of tensor whose memory is not an array of their values."""
+    for x in tensors:
+        if type(x).__name__ == "CausalBias":  # Importing its module would cost every caller.
+            raise TypeError(
+                f"{op} cannot read a CausalBias, which holds no values: "
+                "pass is_causal=True, or a boolean mask"
+            )
+        if x.is_nested:
+            raise TypeError(f"each operand of {op} must be a dense tensor, not a nested one")

@@ -1,0 +1,72 @@
+"""The torch rules of softmax, log-softmax and log-sum-exp."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from lowp_kernels.ops import BUILT_IN
+from lowp_kernels.ops.elementwise.slopes import SlopeMath
+from lowp_kernels.ops.reductions import torch as reductions
+from lowp_kernels.ops.torch_rules import INTEGERS, Invocation, Rules, Run, Terms
+
+
+def _row_sum(call: Invocation, x: Tensor) -> Tensor:
+    return reductions.in_float64(call.run, "sum", x, reductions.reduced_axes(call))
+
+
+def _shares(call: Invocation) -> Tensor:
+    return call.run("softmax", call.operands[0].float(), call.options["axis"]).double()
+
+
+def _softmax_gradient(call: Invocation, grad: Tensor) -> Terms:
+    shares, wide = _shares(call), grad.double()
+    return [lambda: shares * (wide - _row_sum(call, shares * wide))]
+
+
+def _log_softmax_gradient(call: Invocation, grad: Tensor) -> Terms:
+    return [lambda: grad.double() - _shares(call) * _row_sum(call, grad)]
+
+
+def _logsumexp_terms(call: Invocation, x: Tensor, grad: Tensor) -> Tensor:
+    axes = reductions.reduced_axes(call)
+    largest = x.amax(axes, keepdim=True) if axes else x
+    powers = SlopeMath(call.run).exp(x.double() - largest.detach())
+    return grad / _row_sum(call, powers) * powers
+
+
+def _as_torch(
+    name: str,
+    run: Run,
+    input: Tensor,
+    dim: int,
+    dtype: torch.dtype | None = None,
+    _stacklevel: int = 3,
+) -> Tensor:
+    return run(name, reductions.converted(input, dtype), dim)
+
+
+_along_one_axis = partial(
+    Rules, options={"axis": INTEGERS}, batch=reductions.batch_along_axes, torch_saves_result=True
+)
+
+RULES = [
+    _along_one_axis(
+        BUILT_IN["softmax"],
+        gradient=_softmax_gradient,
+        replaces={"softmax": partial(_as_torch, "softmax")},
+        composites=["softmin"],
+    ),
+    _along_one_axis(
+        BUILT_IN["log_softmax"],
+        gradient=_log_softmax_gradient,
+        replaces={"log_softmax": partial(_as_torch, "log_softmax")},
+    ),
+    Rules(
+        BUILT_IN["logsumexp"],
+        reductions.AXIS_OPTIONS,
+        gradient=partial(reductions.reduction_gradient, _logsumexp_terms),
+        batch=reductions.batch_along_axes,
+        replaces={"logsumexp": partial(reductions.reduce_as_torch, "logsumexp")},
+    ),
+]
