@@ -39,6 +39,9 @@ CALLS = [
     lambda x, m, r: f.scaled_dot_product_attention(x, x, x, attn_mask=m[:3, :3], scale=2),
     lambda x, m, r: f.interpolate(x, scale_factor=2, mode="bicubic"),
     lambda x, m, r: f.tanh(x),
+    lambda x, m, r: torch.rsqrt(x.abs()),
+    lambda x, m, r: x.abs().rsqrt(),
+    lambda x, m, r: torch.linalg.matmul(x, m),
     lambda x, m, r: torch.atan2(x, r),
     lambda x, m, r: torch.arctan2(x1=x, x2=r.bfloat16()),
     lambda x, m, r: torch.special.expit(x),
@@ -120,6 +123,7 @@ def test_under_autocast_a_call_is_exact_in_the_format_that_torch_picks(call, nar
     "overwrite",
     [
         lambda x: x.mul_(x.sigmoid()),
+        lambda x: x.add_(9).mul_(x.rsqrt()),
         lambda x: x.add_(torch.special.softmax(x, -1)),
         lambda x: x.add_(f.linear(x, MATRIX.to(x.dtype))),
         lambda x: f.silu(x, inplace=True),

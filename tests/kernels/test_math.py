@@ -4,6 +4,7 @@ import itertools
 import math
 import subprocess
 import sys
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -91,6 +92,18 @@ def test_rsqrt_of_hard_inputs(every_exact_backend, dtype):
     for backend in every_exact_backend():
         if (backend, dtype) != ("cpp", "float64"):
             assert_same(lk.rsqrt(x, backend=backend), expected)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+def test_rsqrt_at_its_limits_and_between_midpoints_in_fractions(exact_backend, dtype):
+    limits = array([0.0, -0.0, math.inf, -1, -math.inf, math.nan], dtype)
+    expected = array([math.inf, -math.inf, 0.0, math.nan, math.nan, math.nan], dtype)
+    assert_same(lk.rsqrt(limits, backend=exact_backend), expected)
+    x = array(np.random.default_rng(0).uniform(1.01, 3.9, 300), dtype)
+    half_ulp = Fraction(1, 2 ** (GFLOAT[dtype].precision + 1))  # Each result is from 1/2 to 1.
+    for value, root in zip(wide(x), wide(lk.rsqrt(x, backend=exact_backend)), strict=True):
+        below, above = Fraction(root) - half_ulp, Fraction(root) + half_ulp
+        assert below**2 < 1 / Fraction(value) < above**2
 
 
 def test_rsqrt_of_every_float32_significand(cpp):

@@ -100,6 +100,27 @@ def test_a_graph_still_refuses_by_name():
         compiled(torch.ones(2, 3))
 
 
+def test_a_graph_refuses_a_wrong_axis_as_it_is_traced():
+    compiled = torch.compile(lambda x: lk.softmax(x, 2), fullgraph=True, backend="eager")
+    with pytest.raises((ValueError, RuntimeError), match="axis must be from -2 to 1"):
+        compiled(torch.ones(2, 3))
+
+
+def test_an_axis_may_be_an_argument_of_a_dynamic_graph():
+    x = torch.arange(24.0).reshape(2, 3, 4).requires_grad_()
+    compiled = torch.compile(lk.sum, fullgraph=True, backend="aot_eager", dynamic=True)
+    for axis in (2, -2):
+        assert torch.equal(compiled(x, axis), x.sum(axis))
+
+
+def test_pooling_has_a_gradient_with_bfloat16_samples():
+    x, samples = torch.randn(1, 2, 7, 7).bfloat16(), torch.full((1, 2, 2), 0.25).bfloat16()
+    pool = torch.nn.functional.fractional_max_pool2d
+    expected = gradients(lambda x: pool(x, 2, 3, _random_samples=samples.float()), [x.float()])
+    actual = gradients(lambda x: lk.fractional_max_pool2d(x, 2, 3, samples), [x])
+    assert torch.equal(actual[0], expected[0].bfloat16())
+
+
 def test_arrays_and_backend_objects_run_outside_the_graph():
     x, backend = torch.tensor([2.0**30, 1, -(2.0**30)]), lk.load_backend("numpy")
     for function in (
