@@ -3,10 +3,7 @@
 lowp compare --backend examples/float32_accumulator.py --backend cpp --op sum --dtype bf16
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from lowp_kernels.plugin import Backend
 
@@ -14,5 +11,5 @@ backend = Backend("float32-sum")
 
 
 @backend.kernel("sum", dtypes=["bfloat16", "float16"])
-def total(x: NDArray[Any], *, axis: tuple[int, ...]) -> Any:
+def total(x: np.ndarray, *, axis: tuple[int, ...]) -> np.ndarray:
     return x.sum(axis, dtype=np.float32).astype(x.dtype)

@@ -1,27 +1,21 @@
-"""Three operands, two of them float32: `lowp compare --backend examples/layer_norm.py`."""
+"""A kernel for our layer norm, whose weight and bias may be None. It takes one pass over a row.
 
-from typing import Any
+lowp compare --backend examples/layer_norm.py --backend cpp --op layer_norm --dtype bf16
+"""
 
 import numpy as np
+from numpy import ndarray
 
-from lowp_kernels.plugin import Backend, define_op
-
-PARAMETER = {"shape": (768,), "dtype": "float32"}
-OPERANDS = {"x": {"shape": (64, 768)}, "weight": PARAMETER, "bias": PARAMETER}
-
-
-@define_op("layer_norm", dtypes=["bfloat16"], cases=[{"operands": OPERANDS}])
-def layer_norm(x: Any, weight: Any, bias: Any, eps: float = 1e-5) -> Any:
-    centred = x - x.mean(-1, keepdims=True)
-    return centred / np.sqrt(x.var(-1, keepdims=True) + eps) * weight + bias
-
+from lowp_kernels.plugin import Backend
 
 backend = Backend("one-pass")
 
 
 @backend.kernel("layer_norm", dtypes=["bfloat16"])
-def one_pass(x: Any, weight: Any, bias: Any, *, eps: float) -> Any:
+def one_pass(x: ndarray, weight: ndarray | None, bias: ndarray | None, *, eps: float) -> ndarray:
     wide = x.astype(np.float32)
     mean = wide.mean(-1, keepdims=True)
     variance = (wide * wide).mean(-1, keepdims=True) - mean * mean
-    return ((wide - mean) / np.sqrt(variance + eps) * weight + bias).astype(x.dtype)
+    y = (wide - mean) / np.sqrt(variance + eps)
+    y = y if weight is None else y * weight
+    return (y if bias is None else y + bias).astype(x.dtype)

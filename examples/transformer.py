@@ -6,7 +6,6 @@ other ways. The table counts the logits that change.
 
 import time
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -36,9 +35,9 @@ class Transformer(nn.Module):
 
 
 def logits(
-    model: nn.Module, tokens: Tensor, threads: int, mode: AbstractContextManager[Any]
+    model: nn.Module, tokens: Tensor, threads: int, mode: AbstractContextManager[object]
 ) -> tuple[Tensor, float]:
-    """Those of the first sequence, and the seconds that all took."""
+    """Return the logits of the first sequence, and the seconds that the whole batch took."""
     torch.set_num_threads(threads)
     lk.set_num_threads(threads)
     with torch.no_grad(), mode:

@@ -362,10 +362,10 @@ def test_one_result_cannot_hide_behind_another_in_the_gate_or_the_history(cli, t
 @pytest.mark.parametrize("name", ["layer_norm", "matmul", "add_rms_norm"])
 @pytest.mark.sampled(3)
 def test_an_example_goes_through_compare_the_gate_and_the_report(name, compare, cli, tmp_path):
-    example, flags = (
-        Path(shutil.copy(ROOT / f"examples/{name}.py", "mine.py")),
-        ("--backend=mine.py",),
-    )
+    example = Path(shutil.copy(ROOT / f"examples/{name}.py", "mine.py"))
+    flags = "--backend=mine.py", f"--op={name}", "--input=normal", "--threads=1"
+    if name != "add_rms_norm":  # Our ops come with many cases.
+        flags += "--dtype=bf16", "--shape=64x512"
     source = example.read_text()
     assert len(source.splitlines()) < 30
     result = compare(*flags, "--html", "site")
@@ -374,6 +374,8 @@ def test_an_example_goes_through_compare_the_gate_and_the_report(name, compare, 
         assert (record["op"], record["status"]) == (name, "ok")
         assert record["misrounded"] < 50
         assert record["case"] in Path("site/index.html").read_text()
+    if name != "add_rms_norm":
+        assert {x["status"] for x in compare(*flags, "--backend=numpy").records} == {"ok"}
 
     run("git", "init", cwd=tmp_path)
     commit(tmp_path, "Start")

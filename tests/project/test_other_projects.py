@@ -84,17 +84,17 @@ def test_the_example_project_goes_through_a_planted_regression(tmp_path):
     lowp = partial(run, python, "-m", "lowp_kernels", cwd=project)
     lowp("init")
     commit(project, "Add the gate")
-    assert "4 passed" in run(python, "-m", "pytest", "benchmarks", cwd=project).stdout
+    assert "7 passed" in run(python, "-m", "pytest", "benchmarks", cwd=project).stdout
 
-    edit(project / "tiny_layers/rms_norm.c", "bits + 0x7fff + (bits >> 16 & 1)", "bits")
+    edit(project / "tiny_layers/gemma_norm.c", "bits + 0x7fff + (bits >> 16 & 1)", "bits")
     commit(project, "Truncate")
     verdict = lowp(
-        "continuous", "HEAD~1", "HEAD", "--op", "rms_norm", "--input", "normal", check=False
+        "continuous", "HEAD~1", "HEAD", "--op", "gemma_norm", "--input", "normal", check=False
     )
     assert (verdict.returncode, "misrounded" in verdict.stdout) == (1, True), verdict.stdout
     asv = partial(run, *asv_command(python, tmp_path), cwd=project)
     gated = asv("continuous", "HEAD~1", "HEAD", "--bench", "max_ulp", check=False)
-    assert (gated.returncode, "rms_norm" in gated.stdout.partition("Regressed")[2]) == (1, True)
+    assert (gated.returncode, "gemma_norm" in gated.stdout.partition("Regressed")[2]) == (1, True)
     lowp("report")
     page = (project / "reports/html/index.html").read_text()
     assert re.search(r"Truncate.*?max ULP 0\.5\d* → (1|0\.99)", page, re.DOTALL)
