@@ -6,7 +6,10 @@ NATIVE_SOURCES := CMakeLists.txt tools/native_cache.cmake $(shell find plugins/i
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 STUBGEN := $(BIN)/python -m nanobind.stubgen -q -m lowp_backends.cpp._native -O plugins/lowp_backends/cpp
 FLOORS := $(CURDIR)/build/floors
-FLOOR_TESTS := tests/core
+# Between them, these use each dependency.
+FLOOR_TESTS := tests/core/test_assert_ulp.py tests/checking/test_check.py tests/harness/test_command.py \
+	tests/history/test_settings.py tests/history/test_store.py tests/report/test_outputs.py \
+	tests/kernels/test_arrays.py tests/kernels/test_exact_mode.py
 COMMITS ?= 5
 GPU_PYTHON ?= 3.12
 export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
@@ -48,13 +51,14 @@ $(FLOORS)/installed: pyproject.toml tools/floors.py | setup
 	grep -v '^torch==' "$(FLOORS)/all.txt" > "$(FLOORS)/pip.txt"
 	micromamba create --quiet --yes --prefix "$(FLOORS)/env" --channel conda-forge python=3.11 pip \
 		"py$$(grep '^torch==' "$(FLOORS)/all.txt")=cpu*"
-	"$(FLOORS)/env/bin/pip" install --quiet --requirement "$(FLOORS)/pip.txt" gfloat hypothesis safetensors
+	"$(FLOORS)/env/bin/pip" install --quiet --no-compile --requirement "$(FLOORS)/pip.txt" \
+		gfloat hypothesis safetensors
 	@touch $@
 
 floors: $(FLOORS)/installed
 	"$(FLOORS)/env/bin/pip" install --quiet --no-deps --no-build-isolation \
 		--config-settings build-dir="$(FLOORS)/native" --editable .
-	LOWP_TEST_BACKENDS="numpy cpp-baseline" "$(FLOORS)/env/bin/python" -m pytest $(or $(ARGS),$(FLOOR_TESTS))
+	"$(FLOORS)/env/bin/python" -m pytest $(or $(ARGS),$(FLOOR_TESTS))
 
 lint: setup
 	$(BIN)/ruff check

@@ -63,7 +63,11 @@ def test_a_wheel_installs_and_runs_its_compiled_kernels(repository, tmp_path):
     lend_dependencies(tmp_path)
     build = sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", repository
     run(*build, cwd=tmp_path, LOWP_NATIVE_CACHE=str(ROOT / ".asv/native"))
-    install(tmp_path, "--no-deps", *tmp_path.glob("*.whl"))
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        tops = {name.partition("/")[0] for name in archive.namelist() if ".dist-info/" not in name}
+    assert tops == {"lowp_kernels", "lowp_backends", "lowp_pytest"}
+    install(tmp_path, "--no-deps", wheel)
     assert statuses(tmp_path) == {"cpp": "ok", "numpy": "ok", "torch": "unavailable"}
 
 
