@@ -1,6 +1,6 @@
-"""The two formats whose headers we parse ourselves: .npy and safetensors.
+"""Read .npy and safetensors files, whose headers are parsed here and not by their libraries.
 
-Every field is checked before it is used, and no memory is taken on a header's word alone. A bad
+Every field is validated before it is used, and no memory is taken on a header's word alone. A bad
 file raises ValueError with the reason, to which the caller adds the file's name.
 """
 
@@ -12,22 +12,21 @@ import reprlib
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from typing import IO, Any
+from contextlib import suppress
+from typing import IO
 
 import numpy as np
 
+from lowp_kernels.cases.label import MOST_AXES
 from lowp_kernels.numbers.formats import ALL_FORMATS, Array
 from lowp_kernels.numbers.packing import FLOAT4, unpack_pairs
 from lowp_kernels.support.memory import require_memory
 
 NPY_MAGIC = b"\x93NUMPY"
-_LONGEST_NPY_HEADER = 1 << 16
-"""Python parses it, which is slow. An array of numbers needs under a hundredth of this."""
-_LONGEST_SAFETENSORS_HEADER = 100_000_000
-"""The format's own limit."""
-_MOST_AXES = 32
+_LONGEST_NPY_HEADER = 1 << 16  # Parsing is slow, and an array of numbers needs a hundredth of this.
+_LONGEST_SAFETENSORS_HEADER = 100_000_000  # The format's limit.
 _SAFETENSORS = {x._aliases[0].upper(): x.name for x in ALL_FORMATS.values() if x._bits != 6}
-"""The format does not say how 6-bit values are packed."""
+"""Our name for each of its formats, such as `BF16`. It does not say how 6-bit values are packed."""
 
 
 def require_memory_for(shape: Sequence[int], item_size: int) -> None:
@@ -35,24 +34,25 @@ def require_memory_for(shape: Sequence[int], item_size: int) -> None:
     require_memory(2 * math.prod(shape) * item_size, f"its array of shape {tuple(shape)}")
 
 
-def _damaged(field: str, value: Any) -> ValueError:
+def _damaged(field: str, value: object) -> ValueError:
     return ValueError(f"its header is damaged: it has the {field} {reprlib.repr(value)}")
 
 
-def _are_sizes(values: Any) -> bool:
+def _are_sizes(values: object) -> bool:
     return isinstance(values, list | tuple) and all(
         type(value) is int and 0 <= value < 2**63 for value in values
     )
 
 
-def _check_fields(header: Any, *fields: str) -> None:
-    """Check that one array's header has these fields, and a shape that NumPy can hold."""
+def _require_fields(header: object, *fields: str) -> None:
+    """Require that one array's header has these fields, and a shape that NumPy can hold."""
+    header = header if isinstance(header, dict) else {}
     for field in ("shape", *fields):
-        if not isinstance(header, dict) or field not in header:
+        if field not in header:
             raise ValueError(f"its header is damaged: it gives no {field}")
     shape = header["shape"]
     # NumPy limits the product of the other axes even if one is empty.
-    if not _are_sizes(shape) or len(shape) > _MOST_AXES or math.prod(filter(None, shape)) >= 2**58:
+    if not _are_sizes(shape) or len(shape) > MOST_AXES or math.prod(filter(None, shape)) >= 2**58:
         raise _damaged("shape", shape)
 
 
@@ -67,28 +67,26 @@ def _read_header(file: IO[bytes], width: int, file_size: int, longest: int) -> b
 
 
 def _read_values(
-    file: IO[bytes], shape: Sequence[int], dtype: np.dtype[Any], available: int
+    file: IO[bytes], shape: Sequence[int], dtype: np.dtype[np.generic], available: int
 ) -> Array:
     """Read the values of an array as one row, if the `available` bytes hold them."""
-    if (size := math.prod(shape) * dtype.itemsize) <= available:
+    size = math.prod(shape) * dtype.itemsize
+    if size <= available:
         require_memory_for(shape, dtype.itemsize)
-        # An archive may promise more bytes for a member than it has.
-        if (available := len(data := file.read(size))) == size:
+        data = file.read(size)
+        available = len(data)  # An archive may promise more bytes for a member than it has.
+        if available == size:
             return np.frombuffer(data, dtype)
     raise ValueError(f"it is cut short: its header claims {size:,} bytes, and {available:,} follow")
 
 
-def _npy_dtype(description: Any) -> np.dtype[Any]:
+def _npy_dtype(description: object) -> np.dtype[np.generic]:
     if isinstance(description, list):
         raise ValueError("it holds records with named fields, and not real numbers")
-    if not isinstance(description, str) or not re.fullmatch(
-        r"[<>|=]?[A-Za-z?][\w\[\]]*", description
-    ):
-        raise _damaged("format", description)
-    try:
-        dtype = np.dtype("float8_e5m2" if description[1:] == "f1" else description)
-    except (TypeError, ValueError):
-        raise _damaged("format", description) from None
+    dtype: np.dtype[np.generic] = np.dtype("V0")  # It has no size, and so is refused below.
+    if isinstance(description, str) and re.fullmatch(r"[<>|=]?[A-Za-z?][\w\[\]]*", description):
+        with suppress(TypeError, ValueError):
+            dtype = np.dtype("float8_e5m2" if description[1:] == "f1" else description)
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded")
     if not dtype.itemsize:
@@ -107,12 +105,12 @@ def read_npy(file: IO[bytes], file_size: int) -> Array:
     if (version := start[6]) not in (1, 2, 3):
         raise _damaged("version", version)
     text = _read_header(file, 2 if version == 1 else 4, file_size, _LONGEST_NPY_HEADER)
-    with warnings.catch_warnings(action="ignore"):  # They would be about damaged text as code.
+    with warnings.catch_warnings(action="ignore"):  # Damaged text makes Python's parser warn.
         try:
             header = ast.literal_eval(text.decode(errors="replace"))
         except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
             raise _damaged("text", text.strip()) from None
-        _check_fields(header, "descr", "fortran_order")
+        _require_fields(header, "descr", "fortran_order")
         dtype = _npy_dtype(header["descr"])
     if not isinstance(is_fortran := header["fortran_order"], bool):
         raise _damaged("fortran_order", is_fortran)
@@ -120,7 +118,7 @@ def read_npy(file: IO[bytes], file_size: int) -> Array:
     return values.reshape(header["shape"], order="F" if is_fortran else "C")
 
 
-def _without_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeats(pairs: Sequence[tuple[str, object]]) -> dict[str, object]:
     """Make a JSON object into a dict, where `json` would keep the last value of a repeated key."""
     if len(members := dict(pairs)) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
@@ -129,7 +127,7 @@ def _without_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
 
 
 class Safetensors:
-    """An open safetensors file. The format's own library gives NumPy no float8."""
+    """An open safetensors file. The safetensors library would give NumPy no float8."""
 
     def __init__(self, file: IO[bytes], file_size: int) -> None:
         text = _read_header(file, 8, file_size, _LONGEST_SAFETENSORS_HEADER)
@@ -139,18 +137,21 @@ class Safetensors:
             self._entries = json.loads(text.decode(), object_pairs_hook=_without_repeats)
         except (RecursionError, ValueError) as error:
             raise ValueError(f"its header is damaged: {error}") from None
-        self._file, self._data_start, self._data_size = file, file.tell(), file_size - file.tell()
+        self._file = file
+        self._data_start, self._data_size = file.tell(), file_size - file.tell()
         self.names = [name for name in self._entries if name != "__metadata__"]
 
     def read(self, name: str) -> Array:
         """Read one tensor. The entries of the others may be damaged, or of formats that we lack."""
-        _check_fields(entry := self._entries[name], "dtype", "data_offsets")
+        entry = self._entries[name]
+        _require_fields(entry, "dtype", "data_offsets")
         shape, code, offsets = entry["shape"], entry["dtype"], entry["data_offsets"]
         if not isinstance(code, str) or code not in _SAFETENSORS:
             raise ValueError(f"it holds {reprlib.repr(code)}, which is not a format of ours")
         if not (_are_sizes(offsets) and len(offsets) == 2):
             raise _damaged("data_offsets", offsets)
-        dtype, (begin, end) = np.dtype(_SAFETENSORS[code]), offsets
+        begin, end = offsets
+        dtype = np.dtype(_SAFETENSORS[code])
         is_packed = dtype == FLOAT4.dtype
         if math.prod(shape) * (4 if is_packed else 8 * dtype.itemsize) != 8 * (end - begin):
             raise ValueError(

@@ -1,21 +1,17 @@
-"""One thing to measure: a call, the data and layout of each operand, and a number of threads."""
+"""A case, which is one thing to measure: a call of an op, its operands, and a number of threads.
+
+An option such as `weight.dtype` is a setting of one operand, which overrides the case's default.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from lowp_kernels.cases.data_files import file_input, file_text, names_a_file
 from lowp_kernels.cases.kinds import KINDS
-from lowp_kernels.cases.label import (
-    FILE,
-    Label,
-    format_value,
-    parse_label,
-    parse_shape,
-    parse_threads,
-)
+from lowp_kernels.cases.label import FILE, Label, parse_label, parse_shape, parse_threads
 from lowp_kernels.numbers.arrays import as_tuple
 from lowp_kernels.numbers.formats import FLOATS, INTEGERS, Format, dtype_name
 from lowp_kernels.numbers.schemes import scheme_of
@@ -28,26 +24,30 @@ LAYOUTS = {"contiguous": 0, "channels_last": 3, "transposed": 2}
 """The fewest axes that an array of each layout can have."""
 
 
-def parse_layout(text: str) -> str:
-    return choose("layout", str(text).replace("-", "_"), LAYOUTS)
+def parse_layout(text: object, shape: Shape | None = None) -> str:
+    """Validate the name of a layout, and that an array of the shape, if given, can have it."""
+    layout = choose("layout", str(text).replace("-", "_"), LAYOUTS)
+    if shape is not None and len(shape) < LAYOUTS[layout]:
+        raise ValueError(f"layout {layout} needs {LAYOUTS[layout]} or more axes, not {len(shape)}")
+    return layout
 
 
-def parse_kind(text: str) -> str:
-    """The name of a kind of input, or a file as an id spells it."""
-    if (text := str(text)).startswith(FILE):
-        # These two would split the id in the wrong places.
+def parse_kind(given: object) -> str:
+    """Validate a kind of input or the name of a file, and return it as an id spells it."""
+    if (text := str(given)).startswith(FILE):
+        # These two characters would split the id in the wrong places, so they must be quoted.
         return file_input(file_text(text)) if {"/", "="} & set(text) else text
-    if {".", "/"} & set(text):  # No kind has these.
-        return file_input(text)
     try:
         return choose("input", text.replace("-", "_"), KINDS)
     except ValueError:
-        if names_a_file(text):
+        if {".", "/"} & set(text) or names_a_file(text):
             return file_input(text)
         raise
 
 
 class CaseOperand(NamedTuple):
+    """The description of one operand of a case, from which its array is made."""
+
     name: str
     shape: Shape
     dtype: str
@@ -56,106 +56,100 @@ class CaseOperand(NamedTuple):
     input: str
     layout: str
     scheme: str | None
-    """The one that it is quantized to, once it is made."""
+    """The block-scaled scheme that the array is quantized to, along `axis`, once it is made."""
     axis: int
-    """That of the scheme's blocks."""
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The array's size in bytes."""
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     @property
     def ends(self) -> tuple[int, int] | None:
-        """Its range, which a mask has too."""
+        """The operand's `range`, or (0, 2) for a Boolean mask."""
         return (0, 2) if self.dtype == "bool" else self.range
 
 
-def by_operand_name(op: Op, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options, with `second_shape` spelled as the shape of that operand."""
-    named = dict(options)
-    if SECOND_SHAPE in named and SECOND_SHAPE in op.options:
-        named[f"{op.operands[1]}.shape"] = named.pop(SECOND_SHAPE)
-    return named
+def by_operand_name(op: Op, options: Mapping[str, object]) -> dict[str, Any]:
+    """Copy the options, with `second_shape` renamed to `NAME.shape` of the second operand."""
+    renamed = dict(options)
+    if SECOND_SHAPE in renamed and SECOND_SHAPE in op.options:
+        renamed[f"{op.operands[1]}.shape"] = renamed.pop(SECOND_SHAPE)
+    return renamed
 
 
-def _check_range(given: Any, dtype: str) -> tuple[int, int]:
+def _validate_range(given: object, dtype: str) -> tuple[int, int]:
     if dtype not in INTEGERS:
         raise ValueError(f"a range is for integers, and not for {dtype}")
-    info, ends = np.iinfo(dtype), as_tuple(given)
+    limits, ends = np.iinfo(dtype), as_tuple(given)
     is_pair = len(ends) == 2 and all(map(is_integer, ends))
-    if not (is_pair and info.min <= ends[0] < ends[1] <= info.max + 1):
+    if not (is_pair and limits.min <= ends[0] < ends[1] <= limits.max + 1):
         raise ValueError(f"range must be a start and a stop within {dtype}, not {given!r}")
     return int(ends[0]), int(ends[1])
 
 
-def _check_layout(text: str, shape: Shape) -> str:
-    if len(shape) < LAYOUTS[layout := parse_layout(text)]:
-        raise ValueError(f"layout {layout} needs {LAYOUTS[layout]} or more axes, not {len(shape)}")
-    return layout
-
-
-def _check_blocks(own: Mapping[str, Any], dtype: str, shape: Shape) -> tuple[str | None, int]:
-    if "scheme" not in own:
-        if "axis" in own:
+def _scheme_and_axis(given: Mapping[str, Any], dtype: str, shape: Shape) -> tuple[str | None, int]:
+    if "scheme" not in given:
+        if "axis" in given:
             raise ValueError("axis is that of a scheme's blocks, and it has no scheme")
         return None, len(shape) - 1
     dtype_name(dtype, FLOATS, "the format that it is quantized from")
-    if not (shape and is_integer(axis := own.get("axis", -1))):
+    axis = given.get("axis", -1)
+    if not (shape and is_integer(axis)):
         raise ValueError("a scheme needs one axis for its blocks")
-    return scheme_of(own["scheme"]).name, validate_axes(axis, len(shape))[0]
+    return scheme_of(given["scheme"]).name, validate_axes(axis, len(shape))[0]
 
 
-def _is_absent(op: Op, name: str, options: Mapping[str, Any]) -> bool:
-    """An optional operand is left out by `NAME.shape=none`, and brought in by any other setting."""
+def _is_absent(op: Op, name: str, options: Mapping[str, object]) -> bool:
+    """Say whether an optional operand is left out: by `NAME.shape=none`, or by default."""
     if f"{name}.shape" in options:
         return options[f"{name}.shape"] is None
     return not (op.optional[name] or any(key.startswith(f"{name}.") for key in options))
 
 
 def _operand(
-    op: Op, case: Label, name: str, options: Mapping[str, Any], before: Sequence[CaseOperand]
+    op: Op, case: Label, name: str, options: Mapping[str, Any], earlier: Sequence[CaseOperand]
 ) -> CaseOperand:
-    """Made from the case's defaults and its own options. Only the main one inherits a file."""
-    own = {key: x for key in OPERAND_KEYS if (x := options.get(f"{name}.{key}")) is not None}
+    """Describe the named operand, from its settings among the options and the case's defaults."""
+    given = {key: x for key in OPERAND_KEYS if (x := options.get(f"{name}.{key}")) is not None}
     kind, shape = case.input, case.shape
     if name != op.main and op.operand_shape:
-        kind, shape = "normal", op.operand_shape(name, {x[0]: x[1] for x in before}, case.arguments)
-    elif name != op.main and kind.startswith(FILE):
+        shape = op.operand_shape(name, {x.name: x.shape for x in earlier}, case.arguments)
+    if name != op.main and (op.operand_shape or kind.startswith(FILE)):
         kind = "normal"
-    dtype = op.format_of(name, own.get("dtype", case.dtype))
+    dtype = op.format_of(name, given.get("dtype", case.dtype))
     try:
-        shape = validate_shape("shape", own.get("shape", shape))
-        ends = _check_range(own["range"], dtype) if "range" in own else None
-        layout = _check_layout(own["layout"], shape) if "layout" in own else case.layout
-        kind = parse_kind(own.get("input", kind))
-        return CaseOperand(
-            name, shape, dtype, ends, kind, layout, *_check_blocks(own, dtype, shape)
-        )
+        shape = validate_shape("shape", given.get("shape", shape))
+        ends = _validate_range(given["range"], dtype) if "range" in given else None
+        layout = parse_layout(given["layout"], shape) if "layout" in given else case.layout
+        kind = parse_kind(given.get("input", kind))
+        scheme, axis = _scheme_and_axis(given, dtype, shape)
     except (TypeError, ValueError) as error:
         raise type(error)(f"operand {name} of {op.name}: {error}") from None
+    return CaseOperand(name, shape, dtype, ends, kind, layout, scheme, axis)
 
 
-def _operand_options(op: Op, case: "Case") -> Iterator[tuple[str, Any]]:
-    """What the id must say of the operands."""
+def _settings_for_id(op: Op, case: "Case") -> Iterator[tuple[str, object]]:
+    """Yield the operands' settings that the id must spell out, as they are not the defaults."""
     operands = case.operands
-    for number, x in enumerate(operands):
-        usual = _operand(op, case, x.name, {}, operands[:number])
-        is_extra = not op.optional.get(x.name, True)
-        usual = usual._replace(axis=len(x.shape) - 1)
+    for number, operand in enumerate(operands):
+        default = _operand(op, case, operand.name, {}, operands[:number])
+        default = default._replace(axis=len(operand.shape) - 1)
+        is_absent_by_default = not op.optional.get(operand.name, True)
         for key in OPERAND_KEYS:
-            if getattr(x, key) != getattr(usual, key) or (is_extra and key == "shape"):
+            value = getattr(operand, key)
+            if value != getattr(default, key) or (is_absent_by_default and key == "shape"):
                 is_second = key == "shape" and number == 1 and SECOND_SHAPE in op.options
-                yield SECOND_SHAPE if is_second else f"{x.name}.{key}", getattr(x, key)
-    for name, is_usual in op.optional.items():
-        if is_usual and name not in case.definition.operands:
+                yield SECOND_SHAPE if is_second else f"{operand.name}.{key}", value
+    for name, is_present_by_default in op.optional.items():
+        if is_present_by_default and name not in case.definition.operands:
             yield f"{name}.shape", None
     # Making such a case's inputs reports the unknown operand, so the other cases still run.
     yield from ((key, "unknown") for key in case.options if op.unknown_operand([key]))
 
 
 class Case(Label):
-    """A label that this version can measure. `create` gives equal cases equal ids."""
+    """A label whose op and options are valid, so that it can be measured."""
 
     @classmethod
     def create(
@@ -163,62 +157,64 @@ class Case(Label):
         op: str,
         dtype: str,
         shape: Shape,
-        options: Mapping[str, Any],
+        options: Mapping[str, object],
         kind: str = "normal",
         layout: str = "contiguous",
         threads: str = "1",
-    ) -> "Case":
+    ) -> Self:
+        """Validate the parts of a case, and normalise them so that equal cases get equal ids."""
         definition = find_op(op)
-        options, main = by_operand_name(definition, options), definition.main
-        known = [key for key in options if not definition.unknown_operand([key])]
-        definition.require_options(known, definition.settings)
-        dtype = definition.format_of(main, options.pop(f"{main}.dtype", dtype))
-        shape = validate_shape(f"the shape of {main}", options.pop(f"{main}.shape", shape))
-        parse_shape(format_value(shape))  # Its id must be one that can be read back.
-        if parse_kind(options.get(f"{main}.input", "normal")).startswith(FILE):
-            kind = options.pop(f"{main}.input")
-        conditions = parse_kind(kind), _check_layout(layout, shape), parse_threads(threads)
-        given = cls("", definition.name, dtype, shape, options, *conditions)
-        if (call := given.call).unmeasurable:
+        main = definition.main
+        given = by_operand_name(definition, options)
+        names = [name for name in given if not definition.unknown_operand([name])]
+        definition.require_options(names, definition.settings)
+        # The main operand's format, shape and file are those of the case itself.
+        dtype = definition.format_of(main, given.pop(f"{main}.dtype", dtype))
+        shape = validate_shape(f"the shape of {main}", given.pop(f"{main}.shape", shape))
+        parse_shape(str(shape))  # Refuse a shape that could not be read back from the id.
+        if parse_kind(given.get(f"{main}.input", "normal")).startswith(FILE):
+            kind = given.pop(f"{main}.input")
+        conditions = parse_kind(kind), parse_layout(layout, shape), parse_threads(threads)
+        draft = cls("", definition.name, dtype, shape, given, *conditions)
+        if (call := draft.call).unmeasurable:
             raise ValueError(call.unmeasurable)
-        for x in given.operands:
-            definition.require_kind(x.name, bool(x.scheme))
-            if x.scheme and call.is_backward:
-                raise ValueError(f"{x.name} is quantized, and so has no gradient")
-        identity = call.id_options or {key: call.options[key] for key in call.required}
-        pairs = sorted([*identity.items(), *_operand_options(definition, given)])
-        kept = {
-            key: value.name if isinstance(value, np.dtype | Format) else value
-            for key, value in pairs
-        }
-        return cls.of(definition.name, dtype, shape, kept, *conditions)
+        for operand in draft.operands:
+            definition.require_kind(operand.name, bool(operand.scheme))
+            if operand.scheme and call.is_backward:
+                raise ValueError(f"{operand.name} is quantized, and so has no gradient")
+        arguments = call.id_options or {name: call.options[name] for name in call.required}
+        pairs = sorted([*arguments.items(), *_settings_for_id(definition, draft)])
+        normalised = {key: x.name if isinstance(x, np.dtype | Format) else x for key, x in pairs}
+        return cls.of(definition.name, dtype, shape, normalised, *conditions)
 
     @classmethod
-    def from_id(cls, text: str) -> "Case":
-        """Raises ValueError or TypeError for an id that this version does not know."""
+    def from_id(cls, text: str) -> Self:
+        """Make the case that an id names. Raises ValueError or TypeError if there is none."""
         try:
             if not (isinstance(text, str) and text.strip().isprintable()):
                 raise ValueError("it must be one line of printable text")
-            x = parse_label(text.strip())
+            label = parse_label(text.strip())
         except ValueError as error:
             example = "sum/bfloat16/1024x1024/axis=0/normal/contiguous/threads=1"
             raise ValueError(f"a case is an id such as {example}, not {text!r}: {error}") from None
-        if x.is_sweep:
+        if label.is_sweep:
             raise ValueError(f"{text} is the id of a sweep, which only `lowp sweep` measures")
-        return cls.create(x.op, x.dtype, x.shape, x.options, x.input, x.layout, x.threads)
+        conditions = label.input, label.layout, label.threads
+        return cls.create(label.op, label.dtype, label.shape, label.options, *conditions)
 
     @property
     def definition(self) -> Op:
+        """The case's op, without the optional operands that the case leaves out."""
         op = OPS[self.op]
         return op.without(tuple(x for x in op.optional if _is_absent(op, x, self.options)))
 
     @property
     def operands(self) -> list[CaseOperand]:
-        op, options = self.definition, by_operand_name(self.definition, self.options)
-        found: list[CaseOperand] = []
+        op = self.definition
+        operands: list[CaseOperand] = []
         for name in op.operands:
-            found.append(_operand(op, self, name, options, found))
-        return found
+            operands.append(_operand(op, self, name, by_operand_name(op, self.options), operands))
+        return operands
 
     @property
     def call(self) -> Call:
@@ -226,11 +222,9 @@ class Case(Label):
 
     @property
     def sizes(self) -> tuple[int, int, int]:
-        """The operands' bytes, the results' bytes, and the results' elements.
-
-        A result whose shape only the reference can tell counts as one of the case's shape.
-        """
+        """The operands' bytes, the results' bytes, and the results' number of elements."""
         results = self.call.results
+        # Where only the reference can tell a result's shape, the case's shape stands in.
         counts = [math.prod(self.shape if x.shape is None else x.shape) for x in results]
         written = sum(n * x.format.dtype.itemsize for n, x in zip(counts, results, strict=True))
         return sum(x.size for x in self.operands), written, sum(counts)

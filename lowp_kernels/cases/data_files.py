@@ -1,4 +1,7 @@
-"""Users' data files as a case's input."""
+"""Users' data files as a case's input: find the arrays that `FILE[:NAME]` names, and convert them.
+
+A `kind` here is a kind of input as an id spells it, such as `file:weights.npz:bias`.
+"""
 
 import math
 import os
@@ -20,20 +23,19 @@ from lowp_kernels.support.memory import require_memory
 from lowp_kernels.support.names import listing, one_line, suggestion
 from lowp_kernels.support.status import warn
 
-_SHOWN = 8
-_ONE_BYTE = [name for name in ALL_FLOATS if DTYPES[name].itemsize == 1]
+_MOST_NAMES_SHOWN = 8
 
 
 def file_input(text: str) -> str:
+    """Turn FILE[:NAME], as it was typed, into a kind of input. `file_text` is the inverse."""
     return FILE + quote(os.fsencode(text.removeprefix("./")), safe=":")
 
 
 def file_text(kind: str) -> str:
-    """An id's `file:…`, back as the PATH[:NAME] that was typed."""
     return os.fsdecode(unquote_to_bytes(kind.removeprefix(FILE)))
 
 
-def split_name(text: str) -> tuple[Path, str | None]:
+def _split_name(text: str) -> tuple[Path, str | None]:
     """Split FILE[:NAME] into the file's path and the array's name. Both may have colons in them.
 
     The file is the longest one that exists. If none does, it is a guess for the message to name.
@@ -47,19 +49,18 @@ def split_name(text: str) -> tuple[Path, str | None]:
 
 
 def names_a_file(text: str) -> bool:
-    """Say whether the text is FILE[:NAME] for a file that exists."""
-    return os.path.isfile(split_name(text)[0])  # noqa: PTH113 - Path's raises for a long name.
+    return os.path.isfile(_split_name(text)[0])  # noqa: PTH113 - Path's raises for a long name.
 
 
 @contextmanager
 def _opened(kind: str) -> Iterator[tuple[Path, Arrays, str | None]]:
-    """The file, its arrays, and the name that was asked for. Raises ValueError that names it."""
-    path, name = split_name(file_text(kind))
+    """Give the file's path, its arrays and the NAME. Any error becomes a ValueError naming it."""
+    path, name = _split_name(file_text(kind))
     try:
-        with open_arrays(path) as found:
-            if not found:
+        with open_arrays(path) as arrays:
+            if not arrays:
                 raise ValueError("it holds no array")
-            yield path, found, name
+            yield path, arrays, name
         return
     except ValueError as error:
         reason = str(error)
@@ -70,41 +71,45 @@ def _opened(kind: str) -> Iterator[tuple[Path, Arrays, str | None]]:
     raise ValueError(f"cannot read {path}: {reason}")
 
 
-def _some(names: Collection[str]) -> str:
-    return ", ".join([*names][:_SHOWN]) + ", …" * (len(names) > _SHOWN)
+def _first_few(names: Collection[str]) -> str:
+    listed = ", ".join([*names][:_MOST_NAMES_SHOWN])
+    return f"{listed}, …" if len(names) > _MOST_NAMES_SHOWN else listed
 
 
 def _matches(kind: str) -> dict[tuple[str, ...], str]:
-    """The arrays that `FILE:PATTERN` names, by the text that its `*` and `?` stand for in each."""
+    """Find the inputs that `FILE:PATTERN` names, keyed by the texts that its `*` and `?` match."""
     if not kind.startswith(FILE):
         return {(): kind}
-    with _opened(kind) as (_, found, name):
-        if not name or name in found or not {"*", "?"} & set(name):
+    with _opened(kind) as (_, arrays, name):
+        if not name or name in arrays or not {"*", "?"} & set(name):
             return {(): kind}
         pattern = "(?s)" + re.escape(name).replace(r"\*", "(.*)").replace(r"\?", "(.)")
-        if not (fitting := list(filter(None, (re.fullmatch(pattern, own) for own in found)))):
-            raise ValueError(f"none of its arrays ({_some(found)}) matches {name!r}")
+        matches = [match for key in arrays if (match := re.fullmatch(pattern, key))]
+        if not matches:
+            raise ValueError(f"none of its arrays ({_first_few(arrays)}) matches {name!r}")
     file = file_text(kind).removesuffix(name)
-    return {match.groups(): file_input(file + match[0]) for match in fitting}
+    return {match.groups(): file_input(file + match[0]) for match in matches}
 
 
 def expand_patterns(kinds: Sequence[str]) -> list[list[str]]:
-    """The inputs, once for each match. Several patterns are paired where they match alike."""
-    found = list(map(_matches, kinds))
-    patterns = [one for one in found if () not in one]
-    first = patterns[0] if patterns else {(): ""}
-    keys: list[tuple[str, ...]] = [key for key in first if all(key in one for one in patterns)]
-    if not keys:
+    """Repeat the inputs for each match of their patterns, pairing `f:*.x` with `f:*.w` by `*`."""
+    matches = list(map(_matches, kinds))
+    patterns = [x for x in matches if () not in x]
+    if not patterns:
+        return [list(kinds)]
+    shared = [key for key in patterns[0] if all(key in x for x in patterns)]
+    if not shared:
         raise ValueError(f"{listing(map(file_text, kinds))} have no * that matches the same text")
-    for kind in (one[key] for one in patterns for key in one if key not in keys):
+    for kind in (x[key] for x in patterns for key in x if key not in shared):
         warn(f"{file_text(kind)} is left out, as another pattern has no match for it")
-    return [[one.get(key) or one[()] for one in found] for key in keys]
+    return [[x.get(key) or x[()] for x in matches] for key in shared]
 
 
 def _as_numbers(array: Array, raw_format: str | None) -> Array:
-    if array.dtype.kind == "V" and array.dtype.type is np.void and not array.dtype.names:
+    if array.dtype.type is np.void and not array.dtype.names:
         # NumPy saves the formats of ml_dtypes as raw bytes, and only bfloat16 has two.
-        if array.itemsize == 1 and raw_format not in _ONE_BYTE:
+        one_byte_floats = [name for name in ALL_FLOATS if DTYPES[name].itemsize == 1]
+        if array.itemsize == 1 and raw_format not in one_byte_floats:
             raise ValueError("it holds raw single bytes: give their format, as in --dtype e4m3")
         array = array.view({1: raw_format, 2: "bfloat16"}.get(array.itemsize) or array.dtype)
     array = array.astype(np.uint8) if array.dtype == np.bool_ else array
@@ -114,21 +119,22 @@ def _as_numbers(array: Array, raw_format: str | None) -> Array:
 
 
 def read_data(kind: str, raw_format: str | None) -> Array:
-    with _opened(kind) as (path, found, name):
-        if name and name not in found:
-            hint = suggestion(name, found) if "" not in found else "Its only one has no name."
+    """Read an array as it is stored. `raw_format` is its format if the file has only raw bytes."""
+    with _opened(kind) as (path, arrays, name):
+        if name and name not in arrays:
+            hint = "Its only one has no name." if "" in arrays else suggestion(name, arrays)
             raise ValueError(f"it has no array {name!r}. {hint}")
-        if name not in found and len(found) > 1:
-            example = f"--input {path}:{next(iter(found))}, or several by a pattern with *"
+        first = next(iter(arrays))
+        if name not in arrays and len(arrays) > 1:
             raise ValueError(
-                f"it holds {len(found)} arrays ({_some(found)}). Choose one, as in {example}"
+                f"it holds {len(arrays)} arrays ({_first_few(arrays)}). "
+                f"Choose one, as in --input {path}:{first}, or several by a pattern with *"
             )
-        read = found[name] if name in found else next(iter(found.values()))
-        return _as_numbers(read(), raw_format)
+        return _as_numbers(arrays[name if name in arrays else first](), raw_format)
 
 
 def data_for(kind: str, dtype: str, shape: Shape) -> Array:
-    """In this shape, and correctly rounded to this format."""
+    """Read an array, give it this shape, and round it correctly to this format."""
     data, text = read_data(kind, dtype), file_text(kind)
     if data.size != math.prod(shape):
         raise ValueError(f"{text} has shape {data.shape}, which does not fill {shape}")
@@ -136,7 +142,7 @@ def data_for(kind: str, dtype: str, shape: Shape) -> Array:
         if not ALL_FORMATS[dtype]._is_rounded and data.dtype.kind not in "iu":
             raise ValueError(f"{text} is {data.dtype.name}, and cannot be converted to {dtype}")
         is_same_size = data.itemsize == np.dtype(dtype).itemsize <= 2 and dtype in ALL_FLOATS
-        if is_same_size and data.dtype.kind in "iu" and not is_image(split_name(text)[0]):
+        if is_same_size and data.dtype.kind in "iu" and not is_image(_split_name(text)[0]):
             raise ValueError(
                 f"{text} holds {data.dtype.name}, which may be numbers or the bits of {dtype}: "
                 f"save x.astype({dtype!r}) or x.view({dtype!r})"

@@ -1,4 +1,4 @@
-"""Random numbers with the same bits on every machine.
+"""Random numbers for generated inputs, with the same bits on every machine.
 
 Each is a function of its position, so any part of an input can be made alone. Only integer
 arithmetic and correctly rounded operations are used: no libm, and no NumPy distribution.
@@ -13,7 +13,11 @@ from lowp_kernels.numbers.formats import Array, Format
 
 @dataclass(frozen=True)
 class Draws:
-    """Random numbers by position: `row` is a result's element, and `term` one of its inputs."""
+    """Random numbers for some elements of an input, one for each pair of `row` and `term`.
+
+    A row is the `terms` inputs that meet in one result, as in a sum. `variant` says which of a
+    case's two inputs this is. Each `stream` gives numbers independent of the other streams.
+    """
 
     seed: int
     variant: int
@@ -23,12 +27,12 @@ class Draws:
     source: Format
     result: Format
 
-    def at(self, term: Array) -> "Draws":
-        """The same rows, at other terms."""
-        return replace(self, term=term)
+    def per_row(self) -> "Draws":
+        """Return draws that are the same for every term of a row."""
+        return replace(self, term=np.zeros_like(self.term))
 
     def bits(self, stream: int) -> Array:
-        """SplitMix64's output at each element's position."""
+        """Draw 64 bits, which are SplitMix64's output at each element's position."""
         state = (self.row * self.terms + self.term).astype(np.uint64) * 0x9E3779B97F4A7C15
         state += (self.seed + stream * 0x632BE59BD9B4E019) % 2**64
         state = (state ^ state >> 30) * 0xBF58476D1CE4E5B9
@@ -36,18 +40,18 @@ class Draws:
         return state ^ state >> 31
 
     def uniform(self, stream: int) -> Array:
-        """In [0, 1)."""
+        """Draw floats in [0, 1)."""
         return (self.bits(stream) >> 11).view(np.int64) * 2.0**-53
 
     def integers(self, stream: int, low: int, high: int) -> Array:
-        """From low to high, both included."""
+        """Draw integers from low to high, both included."""
         return np.floor(self.uniform(stream) * (high - low + 1)).astype(np.int32) + low
 
     def signs(self, stream: int) -> Array:
         return 1.0 - 2.0 * (self.bits(stream) >> 63)
 
     def normal(self, stream: int) -> Array:
-        """Tukey's lambda distribution at 1/8, which is close to normal and needs only roots."""
+        """Draw from Tukey's lambda distribution at 1/8: close to normal, and made of roots."""
         u = self.uniform(stream)
         tails = np.sqrt(np.sqrt(np.sqrt([u, 1 - u])))
-        return (tails[0] - tails[1]) * 5.3863
+        return (tails[0] - tails[1]) * 5.3863  # For a standard deviation of 1.

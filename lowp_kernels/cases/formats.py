@@ -1,4 +1,4 @@
-"""Cases for a kernel whose format the default cases of its op may lack."""
+"""Find cases for a kernel in a format that its op's default cases may lack."""
 
 import math
 from contextlib import suppress
@@ -8,16 +8,15 @@ from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.selection import Choice, expand, select_cases
 from lowp_kernels.ops import find_op
 
-_ENOUGH_RESULTS = 32
-"""The fewest results for a case: with fewer, a wrong kernel may be right by chance."""
-_HANDY_SIZES = range(2**13, 2**17)
-"""Elements enough to fill vector loops, and few enough for a quick reference."""
+_ENOUGH_RESULTS = 32  # With fewer elements in its result, a wrong kernel may be right by chance.
+_HANDY_SIZES = range(2**13, 2**17)  # They fill vector loops, and the reference is still quick.
 
 
 def _plainest_first(case: Case) -> tuple[bool | int, ...]:
     elements = math.prod(case.shape)
+    *_, result_elements = case.sizes
     return (
-        case.sizes[2] < _ENOUGH_RESULTS,
+        result_elements < _ENOUGH_RESULTS,
         elements not in _HANDY_SIZES,
         (case.threads, case.layout) != ("1", "contiguous"),
         case.input != "normal",
@@ -26,11 +25,9 @@ def _plainest_first(case: Case) -> tuple[bool | int, ...]:
 
 
 def cases_in_format(op: str, dtype: str) -> tuple[list[Case], list[Case]]:
-    """List the op's default cases with this format in place of their own, and all its cases in it.
-
-    The second list is for picking one: the small cases on normal data come first.
-    """
-    definition, defaults = find_op(op), []
+    """List the op's default cases recast to this format, and all its cases, plainest first."""
+    definition = find_op(op)
+    defaults = []
     for entry in definition.default_cases():
         with suppress(TypeError, ValueError):  # Its options may not go with this format.
             defaults += expand([(definition, replace(entry, dtype=dtype))], Choice())

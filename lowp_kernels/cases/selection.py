@@ -1,19 +1,16 @@
-"""The catalogue of cases, and the user's choice from it."""
+"""Turn the user's flags, such as `--op sum --shape 3x5`, into a list of cases.
+
+Each op has a catalogue of `Entry`s. `--op` and `--dtype` select entries, the other flags override
+their parts, and each entry gives a case for every kind of input, layout and number of threads.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from itertools import product
-from typing import Any
 
+from lowp_kernels.cases import data_files
 from lowp_kernels.cases.case import LAYOUTS, Case, by_operand_name, parse_kind, parse_layout
-from lowp_kernels.cases.data_files import (
-    data_for,
-    expand_patterns,
-    file_text,
-    names_a_file,
-    read_data,
-)
 from lowp_kernels.cases.kinds import COMMON_KINDS, KINDS
 from lowp_kernels.cases.label import FILE, format_value, parse_shape, parse_threads, parse_value
 from lowp_kernels.numbers.formats import dtype_name
@@ -23,10 +20,13 @@ from lowp_kernels.support.memory import require_memory
 from lowp_kernels.support.names import choose
 from lowp_kernels.support.status import warn
 
+_Entries = Sequence[tuple[Op, Entry]]
+_Options = Mapping[str, object]
+
 
 @dataclass(frozen=True)
 class Choice:
-    """Text as typed. `ops` and `dtypes` select from the catalogue, and the rest override it.
+    """The flags that choose cases, as typed. `ids` names whole cases, in place of all the others.
 
     A shape, format, input or layout that starts with `OPERAND=` is for that operand alone.
     """
@@ -39,213 +39,224 @@ class Choice:
     layouts: Sequence[str] = ()
     threads: Sequence[str] = ()
     ids: Sequence[str] = ()
-    """Whole cases, in place of all the above."""
 
 
-_Entries = Sequence[tuple[Op, Entry]]
-
-
-def _parse_settings(settings: Sequence[str], ops: Sequence[Op]) -> list[dict[str, Any]]:
-    """Every combination of the values given for each option."""
+def _parse_settings(settings: Sequence[str], ops: Sequence[Op]) -> list[_Options]:
+    """Parse the texts of `--set`, and list every combination of the values of the options."""
     known = dict.fromkeys(name for op in ops for name in op.settings)
-    values: dict[str, list[Any]] = {}
+    values: dict[str, list[object]] = {}
     for setting in settings:
         name, _, text = setting.partition("=")
         if not text.strip():
             raise ValueError(f"--set takes OPTION=VALUE, as in axis=0, not {setting!r}")
         if all(problems := [op.unknown_operand([name.strip()]) for op in ops]):
-            raise ValueError(problems[-1])  # A user's own op comes last.
+            raise ValueError(problems[-1])  # A user's op comes last, and is the likeliest meant.
         name = choose("option", name.replace("-", "_"), known)
         values.setdefault(name, []).append(text if name.endswith(".input") else parse_value(text))
     return [dict(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
 
 
-def _each_match(entry: Entry) -> list[Entry]:
-    """An entry for each array that its own patterns name."""
+def _with_patterns_expanded(entry: Entry) -> list[Entry]:
+    """Give an entry for each array that a `FILE:PATTERN` among the entry's inputs matches."""
     keys = [key for key in entry.options if key.endswith(".input")]
-    with suppress(ValueError):  # A file that cannot be read fails its own case, later.
-        found = expand_patterns([parse_kind(entry.options[key]) for key in keys])
-        inputs = (dict(zip(keys, kinds, strict=True)) for kinds in found)
-        return [replace(entry, options={**entry.options, **own}) for own in inputs]
+    with suppress(ValueError):  # A file that cannot be read fails only its case, later.
+        matches = data_files.expand_patterns([parse_kind(entry.options[key]) for key in keys])
+        inputs = (dict(zip(keys, kinds, strict=True)) for kinds in matches)
+        return [replace(entry, options={**entry.options, **files}) for files in inputs]
     return [entry]
 
 
-def _catalogue(ops: Sequence[Op], dtypes: Sequence[str], *, whole: bool) -> _Entries:
+def _catalogue(ops: Sequence[Op], dtypes: Sequence[str], *, with_extra: bool) -> _Entries:
+    """List the ops' entries in these formats. A format with no default entry gets its extras."""
     entries = [
-        (op, own)
+        (op, expanded)
         for op in ops
-        for entry in (*op.default_cases(), *(op.extra_cases() if whole else ()))
+        for entry in (*op.default_cases(), *(op.extra_cases() if with_extra else ()))
         if not dtypes or entry.dtype in dtypes
-        for own in _each_match(entry)
+        for expanded in _with_patterns_expanded(entry)
     ]
     for dtype in dtypes:
         if all(entry.dtype != dtype for _, entry in entries):
-            if whole:
+            if with_extra:
                 raise ValueError(f"{ops[0].name} takes {', '.join(ops[0].dtypes)}, not {dtype}")
-            entries += _catalogue(ops, [dtype], whole=True)
+            entries += _catalogue(ops, [dtype], with_extra=True)
     return entries
 
 
-def _with_settings(op: Op, entry: Entry, settings: Mapping[str, Any], may_drop: bool) -> Case:
-    """The entry's case. With `may_drop`, one option that conflicts with the user's can go."""
+def _with_settings(op: Op, entry: Entry, settings: _Options, may_drop: bool) -> Case:
+    """Make the entry's case with the user's settings, or raise the error that best says why not.
+
+    With `may_drop`, one of the entry's options that conflicts with them can be left out.
+    """
     options = {key: value for key, value in entry.options.items() if key not in settings}
-    failures = []
-    has_own_shapes = op.elementwise or op.operand_shape
-    loose = (k for k in options if "." not in k or (has_own_shapes and k.endswith(".shape")))
-    for drop in (None, *loose) if may_drop else [None]:
-        kept = {key: value for key, value in options.items() if key != drop}
+    has_default_shapes = op.elementwise or op.operand_shape
+    droppable = [
+        k for k in options if "." not in k or (has_default_shapes and k.endswith(".shape"))
+    ]
+    errors = []
+    for dropped in [None, *droppable] if may_drop else [None]:
+        kept = {key: value for key, value in options.items() if key != dropped}
         try:
             return Case.create(op.name, entry.dtype, entry.shape or (), {**kept, **settings})
         except (TypeError, ValueError) as error:
-            failures.append(error)
-    # If dropping an option of ours changes the complaint about the user's, that one is the cause.
-    for failure in failures[1:]:
-        if str(failure) != str(failures[0]) and str(failure).startswith(tuple(settings)):
-            raise failure
-    if len(failures) == 1 or str(failures[0]).startswith((*settings, "operand ", "the format")):
-        raise failures[0]
-    ours = " ".join(f"{name}={format_value(value)}" for name, value in options.items())
-    raise ValueError(f"{failures[0]} (the catalogue has {ours}; choose others with --set)")
+            errors.append(error)
+    first, *after_dropping = errors
+    # If dropping an option reveals another complaint, about one of the user's, that is the cause.
+    for later in after_dropping:
+        if str(later) != str(first) and str(later).startswith(tuple(settings)):
+            raise later
+    if not after_dropping or str(first).startswith((*settings, "operand ", "the format")):
+        raise first
+    listed = " ".join(f"{name}={format_value(value)}" for name, value in options.items())
+    raise ValueError(f"{first} (the catalogue has {listed}; choose others with --set)")
 
 
-def _file_shapes(op: Op, entry: Entry, options: Mapping[str, Any]) -> dict[str, Shape]:
-    """The shape of each operand that these options give a file and no shape."""
-    found = {}
+def _file_shapes(op: Op, entry: Entry, options: _Options) -> dict[str, Shape]:
+    """Read the shape of each operand to which these options give a file and no shape."""
+    shapes = {}
     for name in op.operands:
-        kind, dtype = options.get(f"{name}.input"), entry.options.get(f"{name}.dtype", entry.dtype)
+        kind = options.get(f"{name}.input")
         if kind and kind not in KINDS and f"{name}.shape" not in options:
             with suppress(ValueError):  # Making the case's inputs reports it.
-                found[f"{name}.shape"] = read_data(
-                    parse_kind(kind), op.format_of(name, dtype)
-                ).shape
-    return found
+                dtype = op.format_of(name, entry.options.get(f"{name}.dtype", entry.dtype))
+                shapes[f"{name}.shape"] = data_files.read_data(parse_kind(kind), dtype).shape
+    return shapes
 
 
-def _cases_of(op: Op, entry: Entry, settings: Mapping[str, Any], choice: Choice) -> Iterator[Case]:
-    # An op without one of the user's options still runs if it was named.
-    own = by_operand_name(op, {key: value for key, value in settings.items() if key in op.settings})
+def _cases_of(op: Op, entry: Entry, settings: _Options, choice: Choice) -> Iterator[Case]:
+    """Yield the entry's case for each kind of input, layout and number of threads."""
+    # An op that was named still runs if it lacks one of the user's options.
+    given = by_operand_name(op, {key: x for key, x in settings.items() if key in op.settings})
     options = by_operand_name(op, entry.options)
-    options |= {} if entry.shape is None else {f"{op.main}.shape": entry.shape}
-    options.pop(f"{op.main}.input" if choice.inputs else "", None)
+    if entry.shape is not None:
+        options[f"{op.main}.shape"] = entry.shape
+    if choice.inputs:
+        options.pop(f"{op.main}.input", None)
     options |= _file_shapes(op, entry, options)
     entry = replace(entry, shape=options.pop(f"{op.main}.shape", ()), options=options)
-    may_drop = bool(choice.shapes) or any("." not in key or ".shape" in key for key in own)
-    base = _with_settings(op, entry, own | _file_shapes(op, entry, own), may_drop)
-    kinds = choice.inputs or entry.inputs or COMMON_KINDS
-    kinds = [base.input] if base.input.startswith(FILE) else kinds
+    may_drop = bool(choice.shapes) or any("." not in key or ".shape" in key for key in given)
+    base = _with_settings(op, entry, given | _file_shapes(op, entry, given), may_drop)
+    kinds = [base.input] if base.input.startswith(FILE) else choice.inputs or entry.inputs
     asked = list(map(parse_layout, choice.layouts or entry.layouts))
-    layouts = [name for name in asked if len(base.shape) >= LAYOUTS[name]]
-    layouts = layouts or (asked if choice.layouts else ["contiguous"])
-    for conditions in product(kinds, layouts, choice.threads or entry.threads):
+    layouts = [layout for layout in asked if len(base.shape) >= LAYOUTS[layout]]
+    layouts = layouts or (asked if choice.layouts else ["contiguous"])  # Case.create refuses those.
+    for conditions in product(kinds or COMMON_KINDS, layouts, choice.threads or entry.threads):
         yield Case.create(op.name, base.dtype, base.shape, base.options, *conditions)
 
 
 def expand(entries: _Entries, choice: Choice) -> list[Case]:
-    """The entries' cases, with the choice's overrides."""
+    """List the entries' cases, with the choice's overrides, but for entries that these misfit."""
     cases: list[Case] = []
     ops = list(dict.fromkeys(op for op, _ in entries))
     shapes: list[Shape | None] = [*map(parse_shape, choice.shapes)] or [None]
     for shape, settings in product(shapes, _parse_settings(choice.settings, ops)):
-        found: list[Case] = []
-        failures: dict[str, Exception] = {}
+        fitting: list[Case] = []
+        errors: dict[str, Exception] = {}
         for op, entry in entries:
             if choice.ops or set(settings) <= set(op.settings):
+                reshaped = entry if shape is None else replace(entry, shape=shape)
                 try:
-                    own = entry if shape is None else replace(entry, shape=shape)
-                    found += _cases_of(op, own, settings, choice)
+                    fitting += _cases_of(op, reshaped, settings, choice)
                 except (TypeError, ValueError) as error:
-                    failures.setdefault(op.name, error)
-        if not found:
-            raise next(iter(failures.values()), ValueError(f"no op takes {', '.join(settings)}"))
-        for name, failure in failures.items():
-            if shape is None and not (settings or choice.layouts):
-                raise ValueError(f"a case of {name} is wrong: {failure}")
-            if choice.ops and all(case.op != name for case in found):
-                warn(f"{name} is left out: {failure}")
-        cases += found
+                    errors.setdefault(op.name, error)
+        if not fitting:
+            raise next(iter(errors.values()), ValueError(f"no op takes {', '.join(settings)}"))
+        for name, reason in errors.items():
+            if shape is None and not (settings or choice.layouts):  # No override is to blame.
+                raise ValueError(f"a case of {name} is wrong: {reason}")
+            if choice.ops and all(case.op != name for case in fitting):
+                warn(f"{name} is left out: {reason}")
+        cases += fitting
     return list(dict.fromkeys(cases))
 
 
-def _from_catalogue(ops: Sequence[Op], choice: Choice) -> list[Case]:
-    """The cases for one value of --input. A file gives the default shape and format."""
+def _cases_for_one_input(ops: Sequence[Op], choice: Choice) -> list[Case]:
+    """List the cases of a choice with at most one input. A file's shape and format are defaults."""
     dtypes = [dtype_name(name, argument="--dtype") for name in choice.dtypes]
-    if not (kind := next(iter(choice.inputs), "")).startswith(FILE):
-        return expand(_catalogue(ops, dtypes, whole=bool(choice.ops)), choice)
-    data = read_data(kind, dtypes[0] if dtypes else None)
-    formats, shapes = dtypes or [data.dtype.name], choice.shapes or [str(data.shape)]
+    kind = choice.inputs[0] if choice.inputs else ""
+    if not kind.startswith(FILE):
+        return expand(_catalogue(ops, dtypes, with_extra=bool(choice.ops)), choice)
+    data = data_files.read_data(kind, dtypes[0] if dtypes else None)
+    formats = dtypes or [data.dtype.name]
+    choice = replace(choice, shapes=choice.shapes or [str(data.shape)])
     try:
-        for dtype, shape in product(formats, shapes):
-            data_for(kind, dtype, parse_shape(shape))
-        entries = _catalogue(ops, formats, whole=bool(choice.ops))
-        return expand(entries, replace(choice, shapes=shapes))
+        for dtype, shape in product(formats, choice.shapes):
+            data_files.data_for(kind, dtype, parse_shape(shape))  # Raises if it cannot convert.
+        return expand(_catalogue(ops, formats, with_extra=bool(choice.ops)), choice)
     except (TypeError, ValueError) as error:
         owner = f", for {ops[0].main} of {ops[0].name}," if len(ops) == 1 else ""
-        hint = ": --dtype converts it" * (not dtypes and f"not {data.dtype.name}" in str(error))
-        facts = f"{file_text(kind)}{owner} is {data.dtype.name} of shape {data.shape}"
+        blames_format = not dtypes and f"not {data.dtype.name}" in str(error)
+        hint = ": --dtype converts it" if blames_format else ""
+        facts = f"{data_files.file_text(kind)}{owner} is {data.dtype.name} of shape {data.shape}"
         raise ValueError(f"{facts}, and {error}{hint}") from None
 
 
 def _by_operand(texts: Sequence[str]) -> dict[str, list[str]]:
-    """The values of `OPERAND=VALUE`, and under "" the others. A file's name may have a `=` too."""
-    found: dict[str, list[str]] = {}
+    """Group the values of `OPERAND=VALUE` by operand. Any other text goes under the key ""."""
+    groups: dict[str, list[str]] = {}
     for text in texts:
         name, _, value = text.partition("=")
-        is_named = name.isidentifier() and value and not names_a_file(text)
-        found.setdefault(name if is_named else "", []).append(value if is_named else text)
-    return found
+        is_named = name.isidentifier() and value and not data_files.names_a_file(text)
+        groups.setdefault(name if is_named else "", []).append(value if is_named else text)
+    return groups
 
 
-def _chosen(choice: Choice) -> Iterator[Case]:
+def _cases_for_flags(choice: Choice) -> Iterator[Case]:
     if not choice.ops:
         load_installed_ops()
-    ops, settings = list(map(find_op, choice.ops)) or list(OPS.values()), list(choice.settings)
-    shared: dict[str, Any] = {"threads": list(map(parse_threads, choice.threads))}
-    for key in ("shape", "dtype", "layout"):
+    ops = list(map(find_op, choice.ops)) or list(OPS.values())
+    choice = replace(choice, threads=list(map(parse_threads, choice.threads)))
+    settings = list(choice.settings)
+    for key in ("shape", "dtype", "layout"):  # `--shape w=3` means `--set w.shape=3`.
         values = _by_operand(getattr(choice, f"{key}s"))
-        shared[f"{key}s"] = values.pop("", [])
+        choice = replace(choice, **{f"{key}s": values.pop("", [])})
         settings += [f"{name}.{key}={value}" for name in values for value in values[name]]
     inputs = _by_operand(choice.inputs)
-    takers = [op for op in ops if inputs.keys() <= {"", *op.operands}]
+    candidates = [op for op in ops if inputs.keys() <= {"", *op.operands}]
     for name in list(inputs):  # A file for the main operand becomes the case's `input`.
-        is_main = {op.main for op in takers if name in op.operands} == {name}
+        is_main = {op.main for op in candidates if name in op.operands} == {name}
         if is_main and all(parse_kind(text).startswith(FILE) for text in inputs[name]):
             inputs.setdefault("", []).extend(inputs.pop(name))
     for kinds in product(*(map(parse_kind, texts) for texts in inputs.values())):
-        failures, alternatives = [], expand_patterns(kinds)
-        for found in (dict(zip(inputs, one, strict=True)) for one in alternatives):
-            own = [*settings, *(f"{name}.input={kind}" for name, kind in found.items() if name)]
-            shared["inputs"] = [found[""]] if "" in found else ()
+        matches = data_files.expand_patterns(kinds)
+        errors = []
+        for match in matches:
+            kind_of = dict(zip(inputs, match, strict=True))
+            main = [kind_of.pop("")] if "" in kind_of else []
+            more = [*settings, *(f"{name}.input={kind}" for name, kind in kind_of.items())]
             try:
-                yield from _from_catalogue(ops, replace(choice, settings=own, **shared))
+                yield from _cases_for_one_input(ops, replace(choice, settings=more, inputs=main))
             except ValueError as error:
-                failures.append(error)
-        if len(failures) == len(alternatives):
-            raise failures[0]
-        for failure in failures:
-            warn(f"left out: {failure}")
+                errors.append(error)
+        if len(errors) == len(matches):
+            raise errors[0]
+        for reason in errors:
+            warn(f"left out: {reason}")
 
 
-def _check_memory(case: Case, workers: int) -> None:
-    # The harness holds two inputs, their references and one array in transit. Each worker holds
+def _require_memory_for(case: Case, workers: int) -> None:
+    # The harness holds two inputs, their exact results and one array in transit. Each worker holds
     # two inputs twice and three outputs, and its kernel may need as much again.
     read, written, elements = case.sizes
-    harness, worker = 6 * read + 6 * written + 18 * elements, 6 * read + 6 * written
-    require_memory(harness + workers * worker, f"case {case.id}", in_one_process=harness)
+    per_worker = 6 * (read + written)
+    harness = per_worker + 18 * elements
+    require_memory(harness + workers * per_worker, f"case {case.id}", in_one_process=harness)
     if max(case.shape, default=0) >= 2**48:
         raise ValueError(f"case {case.id} has an axis that is too long")
 
 
 def select_cases(choice: Choice, *, workers: int | None = None) -> list[Case]:
-    """Raises ValueError or TypeError, in the user's terms, if a part of the choice has no case.
+    """List the chosen cases. Raises ValueError or TypeError if a part of the choice gives none.
 
     With a number of `workers`, it also refuses a case that would not fit in memory.
     """
     if choice.ids and any(astuple(replace(choice, ids=()))):
         raise ValueError("--case names whole cases, so it takes no other choice of cases")
-    # Cases with the same data come together, and so share one reference.
+    cases = map(Case.from_id, choice.ids) if choice.ids else _cases_for_flags(choice)
+    # Cases with the same data come together, so that their exact results are computed once.
     groups: dict[str, list[Case]] = {}
-    for case in dict.fromkeys(map(Case.from_id, choice.ids) if choice.ids else _chosen(choice)):
+    for case in dict.fromkeys(cases):
         groups.setdefault(case.id if choice.ids else case.data, []).append(case)
         if workers is not None:
-            _check_memory(case, workers)
+            _require_memory_for(case, workers)
     return [case for group in groups.values() for case in group]

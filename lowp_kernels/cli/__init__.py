@@ -9,19 +9,6 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from lowp_kernels.cli.backends import backends
-from lowp_kernels.cli.bisect import bisect
-from lowp_kernels.cli.cases import cases
-from lowp_kernels.cli.check import check
-from lowp_kernels.cli.compare import compare
-from lowp_kernels.cli.continuous import continuous
-from lowp_kernels.cli.diff import diff
-from lowp_kernels.cli.explain import explain
-from lowp_kernels.cli.init import init
-from lowp_kernels.cli.releases import releases
-from lowp_kernels.cli.report import report
-from lowp_kernels.cli.run import run
-from lowp_kernels.cli.sweep import sweep
 from lowp_kernels.support.status import UsageError, status_of
 
 app = typer.Typer(
@@ -30,11 +17,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower},
 )
-for command in (
-    *(check, backends, cases, compare, explain, sweep),
-    *(init, diff, continuous, run, bisect, releases, report),
-):
-    app.command()(command)
+# Each subcommand is the function NAME in NAME.py. Help lists them in this order.
+_MEASURING = "check", "backends", "cases", "compare", "explain", "sweep"
+_OVER_COMMITS = "init", "diff", "continuous", "run", "bisect", "releases", "report"
+for _name in (*_MEASURING, *_OVER_COMMITS):
+    app.command()(getattr(import_module(f"{__name__}.{_name}"), _name))
 
 
 @app.callback(invoke_without_command=True)
@@ -45,6 +32,7 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Show it.")
 
 
 def _run() -> int:
+    """Run the subcommand, and turn Typer's exceptions into those that `status_of` reports."""
     try:
         return app(sys.argv[1:] or ["--help"], prog_name="lowp", standalone_mode=False) or 0
     except typer.TyperException as error:

@@ -1,4 +1,4 @@
-"""`lowp backends`."""
+"""The command `lowp backends`."""
 
 from lowp_kernels.cli import options
 from lowp_kernels.support.status import BAD_USAGE

@@ -1,13 +1,12 @@
-"""`lowp explain`."""
+"""The command `lowp explain`."""
 
 from typing import Annotated
 
 from lowp_kernels.cli import options
-from lowp_kernels.cli.options import argument
 
 
 def explain(
-    case: Annotated[str, argument("CASE", "An id, as a verdict or page has it.")],
+    case: Annotated[str, options.argument("CASE", "An id, as a verdict or page has it.")],
     backend: options.Backend = None,
     accuracy: options.Accuracy = None,
     timeout: options.Timeout = 60,
@@ -21,7 +20,8 @@ def explain(
     from lowp_kernels.report.outputs import exit_status
     from lowp_kernels.support.console import make_console
 
-    workers, accuracies = BackendWorkers.here(backend, timeout), accuracies_of(accuracy)
+    workers = BackendWorkers.here(backend, timeout)
+    accuracies = accuracies_of(accuracy)
     with workers.started_for_cases(Choice(ids=[case])) as cases:
         run = compare_all(workers, cases, accuracies)
     for record in run.records:

@@ -1,4 +1,4 @@
-"""The options that several commands take."""
+"""The command-line flags that several commands take, as annotations that Typer reads."""
 
 import inspect
 from collections.abc import Callable
@@ -13,19 +13,19 @@ from lowp_kernels.support.status import validate_timeout
 if TYPE_CHECKING:
     from lowp_kernels.cases.selection import Choice
 
-Many = list[str] | None
-Chosen: TypeAlias = "Choice"
+Many = list[str] | None  # The values of a flag that may be repeated.
+Chosen: TypeAlias = "Choice"  # For a command's annotation: importing `Choice` would slow help.
 
 
-def flag(metavar: str, text: str, *names: str, **settings: Any) -> Any:
+def flag(metavar: str, text: str, *names: str, **settings: Any) -> object:
     return typer.Option(*names, metavar=metavar, help=text, **settings)
 
 
-def argument(metavar: str, text: str) -> Any:
+def argument(metavar: str, text: str) -> object:
     return typer.Argument(metavar=metavar, help=text)
 
 
-def _checked_timeout(value: float) -> float:
+def _valid_timeout(value: float) -> float:
     return validate_timeout(value, "--timeout")
 
 
@@ -36,7 +36,7 @@ Backend = Annotated[Many, _select("NAME|FILE", "Default: all installed.")]
 OwnBackend = Annotated[Many, _select("NAME|FILE", "Default: the project's own.")]
 Accuracy = Annotated[Many, _select("CLASS", "exact, fast, unspecified.")]
 Timeout = Annotated[
-    float, flag("SECONDS", "Stop a kernel that is silent for this long.", callback=_checked_timeout)
+    float, flag("SECONDS", "Stop a kernel that is silent for this long.", callback=_valid_timeout)
 ]
 Environment = Annotated[str | None, flag("NAME", "As asv takes it: a name, or TYPE[:PYTHON].")]
 Json = Annotated[Path | None, flag("FILE", "Write the records.")]
@@ -61,15 +61,16 @@ def _choice(
 
 
 def choosing_cases(command: Callable[..., int]) -> Callable[..., int]:
-    """Gives a command the flags that choose cases. It gets them together, as its first argument."""
+    """Give a command the flags of `_choice`, which it gets as a `Choice` in its first argument."""
     shared = inspect.signature(_choice).parameters
-    _, *own = inspect.signature(command).parameters.values()
+    _, *others = inspect.signature(command).parameters.values()
 
     @wraps(command)
     def run(**given: Any) -> int:
         return command(_choice(**{name: given.pop(name) for name in shared}), **given)
 
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared.values(), *own)]
+    # Typer finds a command's flags in its signature.
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared.values(), *others)]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run

@@ -1,4 +1,4 @@
-"""`lowp sweep`."""
+"""The command `lowp sweep`. Its work is done in measure/sweep/."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -38,7 +38,8 @@ def sweep(
     from lowp_kernels.report.outputs import RunOutputs, exit_status
     from lowp_kernels.report.sweeps import print_sweeps
 
-    workers, accuracies = BackendWorkers.here(backend, timeout), accuracies_of(accuracy)
+    workers = BackendWorkers.here(backend, timeout)
+    accuracies = accuracies_of(accuracy)
     if processes is not None and (scheduler is not None or not 1 <= processes <= MAX_THREADS):
         raise UsageError(f"--processes is from 1 to {MAX_THREADS}, and not for --scheduler")
     if json and checkpoint and json.resolve() == checkpoint.resolve():

@@ -1,1 +1,1 @@
-"""An elementwise op measured on every input, or on a sample where those are too many."""
+"""Sweeps: the error of an elementwise op on every input, or on a sample if those are too many."""

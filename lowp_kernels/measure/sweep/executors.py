@@ -1,26 +1,33 @@
-"""Where a sweep's tasks run: in workers on this machine, or on those of a Dask cluster."""
+"""Run a sweep's tasks, on this machine or on the machines of a Dask cluster.
+
+Either way a task runs in one of our worker processes, so that a crash spoils only one kernel.
+"""
 
 import asyncio
 import platform
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lowp_kernels.measure.sweep.figures import Findings, KernelFindings
+from lowp_kernels.measure.sweep.findings import Findings, KernelFindings
 from lowp_kernels.measure.sweep.space import Space
-from lowp_kernels.measure.sweep.task import KernelName
+from lowp_kernels.measure.sweep.task import Kernels
 from lowp_kernels.plugin._threads import usable_cores
 from lowp_kernels.support.names import one_line
 from lowp_kernels.support.status import logs_silenced
 from lowp_kernels.workers.process import Interpreter
 from lowp_kernels.workers.worker import Worker, WorkerError, WorkerPool
 
-_LOAD_SECONDS, _CONNECT_SECONDS, _ANSWER_SECONDS = 300, 3, 10
+if TYPE_CHECKING:
+    from distributed import Client
+
+_LOAD_SECONDS = 300  # A backend may compile its kernels as it loads.
+_CONNECT_SECONDS = 3  # Short, so that a wrong address is soon reported.
+_ANSWER_SECONDS = 10  # A scheduler that is silent for this long counts as lost.
 
 
 class SweepError(OSError):
@@ -28,13 +35,15 @@ class SweepError(OSError):
 
 
 class TaskRunner:
-    """Runs tasks for any thread of one machine, in workers so that a crash spoils one kernel."""
+    """One machine's workers, which load the backends in `sources`. Any thread may use them."""
 
     def __init__(self, sources: tuple[str, ...], timeout: float, build: str = "") -> None:
         make = partial(Worker, setup=[("build", sources)], setup_seconds=_LOAD_SECONDS)
-        self.pool, self.build = WorkerPool(partial(make, Interpreter(), timeout)), build
+        self.pool = WorkerPool(partial(make, Interpreter(), timeout))
+        self.build = build  # A hash of the backends, which the first worker sets if it is empty.
 
-    def ask(self, *request: Any) -> Any:
+    def ask(self, *request: object) -> Any:
+        """Send a request to a free worker, which must have the same build as all the others."""
         with self.pool.worker() as worker:
             try:
                 (build,) = worker.wait_until_ready()
@@ -48,35 +57,32 @@ class TaskRunner:
                 )
             return worker.ask(*request)
 
-    def measure(self, space: Space, kernels: Mapping[int, KernelName], task: int) -> Findings:
+    def measure(self, space: Space, kernels: Kernels, task: int) -> Findings:
         """Run a task. After a crash or timeout, rerun each kernel alone to find which failed."""
-        found = Findings()
+        findings = Findings()
         for group in (kernels, *({number: kernel} for number, kernel in kernels.items())):
             try:
-                found.add(self.ask("sweep", space, group, task))
+                findings.add(self.ask("sweep", space, group, task))
                 if group is kernels:
                     break
             except WorkerError as error:
                 if error.status not in ("crash", "timeout"):
                     raise SweepError(f"the reference of {space.label.id} failed: {error}") from None
                 if group is not kernels:
-                    found.kernels[next(iter(group))] = KernelFindings(error.status, str(error))
-        return found
+                    findings.kernels[next(iter(group))] = KernelFindings(error.status, str(error))
+        return findings
 
 
-_on_this_worker: dict[str, TaskRunner] = {}
+class Executor(NamedTuple):
+    """A place to submit tasks to. `size` tells how many it can run at once just now."""
 
-
-@dataclass(frozen=True)
-class Executor:
     build: str
-    submit: Callable[[Space, Mapping[int, KernelName], int], Future[Findings]]
+    submit: Callable[[Space, Kernels, int], Future[Findings]]
     size: Callable[[], int]
-    """How many tasks it can run at once just now."""
 
 
-async def _greet(address: str) -> None:
-    """`Client` would wait for ever on a port that is open but silent."""
+async def _require_scheduler(address: str) -> None:
+    """Ask what is at the address, as `Client` would wait for ever on an open but silent port."""
     from distributed import Security, rpc
 
     secured = Security().get_connection_args("client")  # From Dask's settings, as `Client` does.
@@ -86,14 +92,14 @@ async def _greet(address: str) -> None:
 
 
 @contextmanager
-def connect(address: str) -> Iterator[Any]:
+def connect(address: str) -> Iterator["Client"]:
     if find_spec("distributed") is None:
         raise SweepError("--scheduler needs Dask: pip install 'lowp-kernels[dask]'")
     from distributed import Client
 
     with logs_silenced():
         try:
-            asyncio.run(asyncio.wait_for(_greet(address.strip()), _CONNECT_SECONDS + 1))
+            asyncio.run(asyncio.wait_for(_require_scheduler(address.strip()), _CONNECT_SECONDS + 1))
             client = Client(address.strip(), timeout=_CONNECT_SECONDS, set_as_default=False)
         except Exception as error:
             raise SweepError(
@@ -107,36 +113,39 @@ def connect(address: str) -> Iterator[Any]:
                 client.close()
 
 
-def _measure_on_worker(run: str, setup: tuple[Any, ...], *task: Any) -> Findings:
-    return _on_this_worker.setdefault(run, TaskRunner(*setup)).measure(*task)
+_runners: dict[str, TaskRunner] = {}
+"""In a Dask worker's process: the runner of each sweep command, which is kept between its tasks."""
 
 
-def _on_cluster(setup: tuple[Any, ...], client: Any) -> Executor:
-    """Dask runs again whatever a lost worker had in hand."""
-    executor = client.get_executor(pure=False)
+def _measure_in_dask(command_id: str, make: Callable[[], TaskRunner], *task: Any) -> Findings:
+    return _runners.setdefault(command_id, make()).measure(*task)
 
-    def asking(call: Callable[..., Any], *arguments: Any) -> Any:
-        try:
-            return call(*arguments)
-        except Exception as error:
-            raise SweepError(f"the scheduler is lost: {one_line(error)}") from None
 
-    submit = partial(asking, executor.submit, _measure_on_worker, uuid.uuid4().hex, setup)
-    threads = partial(client.nthreads, callback_timeout=_ANSWER_SECONDS)
-    return Executor(setup[-1], submit, lambda: sum(asking(threads).values()))
+@contextmanager
+def _reporting_a_lost_scheduler() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise SweepError(f"the scheduler is lost: {one_line(error)}") from None
 
 
 @contextmanager
 def executor_for(
-    sources: tuple[str, ...], timeout: float, client: Any, processes: int | None
+    sources: tuple[str, ...], timeout: float, client: "Client | None", processes: int | None
 ) -> Iterator[Executor]:
-    """On the cluster of a client from `connect`, or with none on this machine."""
-    runner, count = TaskRunner(sources, timeout), processes or usable_cores()
+    """Give an executor on the cluster of a client from `connect`, or else on this machine."""
+    runner = TaskRunner(sources, timeout)
+    count = processes or usable_cores()
     with ThreadPoolExecutor(count) as threads, closing(runner.pool):
-        runner.ask("protocol")
-        if client:
-            runner.pool.close()
-            yield _on_cluster((sources, timeout, runner.build), client)
-        else:
-            submit: Callable[..., Any] = threads.submit
+        runner.ask("protocol")  # Any request will do, to learn the build.
+        if not client:
+            submit: Callable[..., Future[Findings]] = threads.submit
             yield Executor(runner.build, partial(submit, runner.measure), lambda: count)
+            return
+        runner.pool.close()
+        make = partial(TaskRunner, sources, timeout, runner.build)
+        cluster = client.get_executor(pure=False)  # It reruns what a lost worker had in hand.
+        submit = partial(cluster.submit, _measure_in_dask, uuid.uuid4().hex, make)
+        reporting = _reporting_a_lost_scheduler()
+        size = reporting(lambda: sum(client.nthreads(callback_timeout=_ANSWER_SECONDS).values()))
+        yield Executor(runner.build, reporting(submit), size)

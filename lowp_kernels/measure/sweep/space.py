@@ -1,4 +1,4 @@
-"""The inputs of a sweep, numbered, so that any part of them can be made anywhere."""
+"""Number the inputs of a sweep and divide them into tasks, so that any machine can make any."""
 
 import math
 import re
@@ -18,37 +18,38 @@ from lowp_kernels.numbers.formats import ALL_FORMATS, Array, dtype_name
 from lowp_kernels.ops import OPS, find_op
 from lowp_kernels.ops.op import Elementwise, Entry
 
-_BLOCK = 1 << 18
-_MOST_SWEPT = 2**32
+_BLOCK = 1 << 18  # Inputs in one call of a kernel. The samples' bits depend on it.
+_MOST_SWEPT = 2**32  # A larger space is sampled.
 MOST_SAMPLES = 2**40
-
 Block = tuple[int, list[Array]]
-"""The number of its first input, and its operands."""
 
 
-def _choices(x: CaseOperand) -> int:
+def _value_count(x: CaseOperand) -> int:
     return x.ends[1] - x.ends[0] if x.ends else 2 ** ALL_FORMATS[x.dtype]._bits
 
 
 def _numbered(operands: Sequence[CaseOperand], numbers: Array) -> list[Array]:
-    """The last operand changes fastest."""
-    found = []
-    for index, x in reversed(list(enumerate(operands))):
+    """Make the inputs with these numbers. The last operand's bits count up fastest."""
+    arrays = []
+    for place, operand in reversed(list(enumerate(operands))):
         codes = numbers
-        if index:
-            numbers, codes = np.divmod(numbers, _choices(x))
-        if x.ends:
-            codes = codes.astype(np.int64) + x.ends[0]
-        found.append(codes.astype(f"u{np.dtype(x.dtype).itemsize}").view(x.dtype))
-    return found[::-1]
+        if place:
+            numbers, codes = np.divmod(numbers, _value_count(operand))
+        if operand.ends:
+            codes = codes.astype(np.int64) + operand.ends[0]
+        arrays.append(codes.astype(f"u{np.dtype(operand.dtype).itemsize}").view(operand.dtype))
+    return arrays[::-1]
 
 
 @dataclass(frozen=True)
 class Space:
+    """All the inputs of the case's op, format and options, or a sample of them.
+
+    Without a number of `samples`, it is sampled only if it is too large to sweep.
+    """
+
     case: Case
-    """Any case of the op, format and options. Its shape and kind of input do not count."""
     samples: int | None = None
-    """By default the space is sampled only if it must be."""
 
     @property
     def elementwise(self) -> Elementwise:
@@ -56,38 +57,42 @@ class Space:
         return self.case.definition.elementwise
 
     @cached_property
-    def size(self) -> int:
-        return math.prod(_choices(x) for x in self.case.operands)
+    def _possible_inputs(self) -> int:
+        return math.prod(_value_count(x) for x in self.case.operands)
 
     @property
-    def _is_slow(self) -> bool:
+    def _has_slow_reference(self) -> bool:
         return self.case.dtype in self.elementwise.mpfr_formats
 
     @property
     def count(self) -> int:
-        usual = self.size if self.size <= _MOST_SWEPT else 2**20 if self._is_slow else 2**26
-        return min(self.samples or usual, self.size)
+        """The number of inputs that are measured."""
+        if self.samples or self._possible_inputs <= _MOST_SWEPT:
+            return min(self.samples or _MOST_SWEPT, self._possible_inputs)
+        return 2**20 if self._has_slow_reference else 2**26
 
     @property
     def is_sampled(self) -> bool:
-        return self.count < self.size
+        return self.count < self._possible_inputs
 
     @property
     def label(self) -> Label:
-        case, kind = self.case, SAMPLED if self.is_sampled else EVERY
+        case = self.case
+        kind = SAMPLED if self.is_sampled else EVERY
         whole = Label.of(case.op, case.dtype, (self.count,), case.options, kind, "contiguous", "1")
-        return read_label(whole.id)
+        return read_label(whole.id)  # So that its options are those of a stored record.
 
     @property
     def _task_size(self) -> int:
-        """From a tenth of a second of work to about one."""
-        return 1 << 15 if self._is_slow else 1 << 20 if self.is_sampled else 1 << 22
+        """The number of inputs in a task, which takes from a tenth of a second to about one."""
+        return 1 << 15 if self._has_slow_reference else 1 << 20 if self.is_sampled else 1 << 22
 
     @property
     def tasks(self) -> int:
-        return -(-self.count // self._task_size)
+        return math.ceil(self.count / self._task_size)
 
     def blocks(self, task: int) -> Iterator[Block]:
+        """Yield the task's inputs in blocks: the number of the first input, and the operands."""
         first = task * self._task_size
         for part in chunks(min(self._task_size, self.count - first), _BLOCK):
             start, count = first + part.start, part.stop - part.start
@@ -100,7 +105,7 @@ class Space:
 def choose_spaces(
     ops: Sequence[str], dtypes: Sequence[str], settings: Sequence[str], samples: int | None
 ) -> list[Space]:
-    """From text as typed. Raises ValueError or TypeError."""
+    """List the spaces that the arguments of `lowp sweep` name. Raises ValueError or TypeError."""
     if samples is not None and not 1 <= samples <= MOST_SAMPLES:
         raise ValueError(f"--samples must be from 1 to {MOST_SAMPLES}, not {samples}")
     for setting in settings:
@@ -112,6 +117,5 @@ def choose_spaces(
             names = ", ".join(name for name, other in OPS.items() if other.elementwise)
             raise ValueError(f"{op.name} is not elementwise. A sweep takes {names}")
         dtype = op.format_of(op.main, dtype_name(name, argument="--dtype"))
-        entries += [(op, Entry(dtype, (1,), own)) for own in op.elementwise.swept_options(dtype)]
-    choice = Choice(ops, settings=settings)
-    return [Space(case, samples) for case in expand(entries, choice)]
+        entries += [(op, Entry(dtype, (1,), x)) for x in op.elementwise.swept_options(dtype)]
+    return [Space(case, samples) for case in expand(entries, Choice(ops, settings=settings))]

@@ -1,4 +1,4 @@
-"""One task of a sweep, in a worker process. Its kernels share the inputs and the reference."""
+"""Run one task of a sweep in a worker process: the reference once, and then every kernel."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from lowp_kernels.accuracy.error import measure_error
 from lowp_kernels.accuracy.exact import Exact
-from lowp_kernels.measure.sweep.figures import BINS, NO_ANGLE, Findings, KernelFindings
+from lowp_kernels.measure.sweep.findings import BINS, NO_ANGLE, Findings, KernelFindings
 from lowp_kernels.measure.sweep.space import Block, Space
 from lowp_kernels.measure.timing import limit_threads
 from lowp_kernels.measure.validity import Arguments, failure_of
@@ -20,8 +20,8 @@ from lowp_kernels.plugin._discovery import load
 from lowp_kernels.plugin._kernel import BoundKernel
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
-KernelName = tuple[str, str]
-"""A backend's source, and an accuracy class."""
+Kernels = Mapping[int, tuple[str, str]]
+"""For each kernel's number in the sweep, its backend's name or file, and its accuracy class."""
 
 
 def _binades(x: Array) -> Array:
@@ -30,7 +30,7 @@ def _binades(x: Array) -> Array:
 
 @ieee_arithmetic()
 def _bins(by_angle: bool, first: Array, exact: Exact, is_in_order: bool) -> Array | int:
-    """Each input's bin, or the one that they all share."""
+    """Find each input's bin, by angle or by the first operand's binade, or the one they share."""
     if by_angle:
         angle = exact.rounded.astype(np.float64) + np.ldexp(exact.offset, exact.spacing)
         # The slight shift keeps the diagonals and axes, whose offsets are rounded, in one bin.
@@ -41,26 +41,26 @@ def _bins(by_angle: bool, first: Array, exact: Exact, is_in_order: bool) -> Arra
 
 
 class _Scorer:
-    """Runs one kernel on a task's blocks, and adds up what it finds."""
+    """One kernel's errors on the blocks of a task, as a whole and in each bin."""
 
-    def __init__(self, kernel: KernelName) -> None:
-        (self._source, self._accuracy), self._backend = kernel, load(kernel[0])
-        self._ulp, self._wrong = np.zeros(BINS), np.zeros(BINS, np.int64)
-        self._found = KernelFindings()
+    def __init__(self, source: str, accuracy: str) -> None:
+        self._source, self._accuracy = source, accuracy
+        self._backend = load(source)
+        self._max_ulp, self._wrong = np.zeros(BINS), np.zeros(BINS, np.int64)
+        self.findings = KernelFindings()
 
-    def _watch(self, bins: Array | int, part: slice, errors: Array, wrong: Array) -> None:
+    def _add_to_bins(self, bins: Array | int, part: slice, ulps: Array, is_wrong: Array) -> None:
         if isinstance(bins, int):
-            self._ulp[bins] = max(self._ulp[bins], errors.max())
-            self._wrong[bins] += np.count_nonzero(wrong)
+            self._max_ulp[bins] = max(self._max_ulp[bins], ulps.max())
+            self._wrong[bins] += np.count_nonzero(is_wrong)
         else:
-            np.maximum.at(self._ulp, bins[part], errors)
-            np.add.at(self._wrong, bins[part][wrong], 1)
+            np.maximum.at(self._max_ulp, bins[part], ulps)
+            np.add.at(self._wrong, bins[part][is_wrong], 1)
 
     def score(
-        self, op: Op, call: Call, block: Block, due: Sequence[Exact], bins: Array | int
+        self, op: Op, call: Call, block: Block, exacts: Sequence[Exact], bins: Array | int
     ) -> None:
-        if self._found.status != "ok":
-            return
+        """Run the kernel on the block and add its errors, or else note how it failed."""
         start, operands = block
         try:
             kernel = BoundKernel(self._backend, op, call, self._accuracy)
@@ -68,25 +68,26 @@ class _Scorer:
             outputs = kernel.outputs(kernel.function(*arguments.values))
             arguments.check_unchanged()
         except (Exception, SystemExit) as failure:
-            self._found = KernelFindings(*failure_of(failure, self._source))
+            self.findings = KernelFindings(*failure_of(failure, self._source))
             return
-        for result, exact in zip(outputs, due, strict=True):
-            error, worst = measure_error(result, exact, partial(self._watch, bins))
+        for output, exact in zip(outputs, exacts, strict=True):
+            error, worst = measure_error(output, exact, partial(self._add_to_bins, bins))
             assert worst
             inputs = [number_text(x[worst.position]) for x in operands]
             worst = replace(worst, position=start + worst.position)
-            found = KernelFindings(errors={exact.name: error}, worst=worst, worst_inputs=inputs)
-            self._found.add(found)
+            errors = {exact.name: error}
+            self.findings.add(KernelFindings(errors=errors, worst=worst, worst_inputs=inputs))
 
     def finish(self, task: int, counts: Array) -> KernelFindings:
+        """Give the findings of the task, in which each bin had `counts` inputs."""
         used = np.flatnonzero(counts).tolist()
-        bins = {n: (int(counts[n]), float(self._ulp[n]), int(self._wrong[n])) for n in used}
-        return replace(self._found, tasks={task}, bins=bins)
+        bins = {n: (int(counts[n]), float(self._max_ulp[n]), int(self._wrong[n])) for n in used}
+        return replace(self.findings, tasks={task}, bins=bins)
 
 
 @ieee_arithmetic()
 def _checksum(x: Array) -> int:
-    """A NaN's sign and payload differ between processors."""
+    """Sum the array's bits, but for NaNs, whose signs and payloads differ between processors."""
     bits = as_bits(x) * ~np.isnan(x)
     return int(bits.sum(dtype=np.promote_types(bits.dtype, np.uint32)))
 
@@ -98,21 +99,26 @@ def _prepare_process() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def measure_task(space: Space, kernels: Mapping[int, KernelName], task: int) -> Findings:
-    case, op, is_sampled = space.case, space.case.definition, space.is_sampled
-    scorers = {number: _Scorer(kernel) for number, kernel in kernels.items()}
+def measure_task(space: Space, kernels: Kernels, task: int) -> Findings:
+    """Measure the kernels' errors on the task's inputs, and hash those and their exact values."""
+    op = space.case.definition
+    scorers = {number: _Scorer(*kernel) for number, kernel in kernels.items()}
     _prepare_process()
-    counts, checksums = np.zeros(BINS, np.int64), [task]
+    counts = np.zeros(BINS, np.int64)
+    checksums = [task]
     for start, operands in space.blocks(task):
-        call = op.bind([(x.dtype, x.shape) for x in operands], **case.arguments)
-        due = op.evaluate(call, *operands)
-        checksums += map(_checksum, [*(x.rounded for x in due), *(operands if is_sampled else ())])
-        bins = _bins(space.elementwise.gives_angle, operands[0], due[0], not is_sampled)
+        call = op.bind([(x.dtype, x.shape) for x in operands], **space.case.arguments)
+        exacts = op.evaluate(call, *operands)
+        checksums += [_checksum(exact.rounded) for exact in exacts]
+        if space.is_sampled:
+            checksums += map(_checksum, operands)
+        bins = _bins(space.elementwise.gives_angle, operands[0], exacts[0], not space.is_sampled)
         if isinstance(bins, int):
             counts[bins] += operands[0].size
         else:
             counts += np.bincount(bins, minlength=BINS)
         for scorer in scorers.values():
-            scorer.score(op, call, (start, operands), due, bins)
+            if scorer.findings.status == "ok":
+                scorer.score(op, call, (start, operands), exacts, bins)
     fingerprint = int.from_bytes(hashlib.sha256(repr(checksums).encode()).digest()[:8])
-    return Findings({n: s.finish(task, counts) for n, s in scorers.items()}, {task: fingerprint})
+    return Findings({n: x.finish(task, counts) for n, x in scorers.items()}, {task: fingerprint})
