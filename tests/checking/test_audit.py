@@ -142,3 +142,27 @@ class Bits(nn.Module):
 def test_bad_input_gets_its_cause(given, options, words):
     with pytest.raises((TypeError, ValueError), match=words):
         lk.audit(given, X, **options)
+
+
+def test_a_module_that_raises_and_is_caught_does_not_shift_the_other_rows():
+    class Unsupported(nn.Module):
+        def forward(self, x):
+            raise NotImplementedError
+
+    class WithFallback(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fast, self.plain = Unsupported(), ThroughFloat8()
+
+        def forward(self, x):
+            try:
+                return self.fast(x)
+            except NotImplementedError:
+                return self.plain(x)
+
+    narrow = model(WithFallback)
+    with pytest.warns(UserWarning, match="body.1.fast cannot run"):
+        table = lk.audit(narrow, (X,)).set_index("module")
+    assert list(table.index) == ["norm", "body.0", "body.1.plain", "body.1", "body.2", "body", ""]
+    assert table.loc["body.1", "own_error"] == table.loc["body.1.plain", "own_error"]
+    assert table["total_error"].notna().all()
