@@ -1,1 +1,1 @@
-"""Private. Records as tables and pages."""
+"""Private. Show records and verdicts: in the terminal, as Markdown, JUnit or CSV, and as a site."""

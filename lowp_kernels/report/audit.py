@@ -1,6 +1,5 @@
-"""The table of `audit` as a page, and as the JSON that `lowp report` reads."""
+"""Write the table of `lk.audit` as a page, and as the JSON that `lowp report` reads."""
 
-import html
 import json
 import math
 import statistics
@@ -14,17 +13,13 @@ from lowp_kernels.records.lowp_format import FORMAT_VERSION, strict
 from lowp_kernels.report.pages import render
 from lowp_kernels.support.names import plain
 
-_MOST_NAMED = 5
-
-
-def _percent(error: float) -> str:
-    if not math.isfinite(error):
-        return "unknown" if math.isnan(error) else "infinite"
-    return f"{100 * error:.3g}%"
+_MOST_NAMED = 5  # How many of the worst layers the summary names.
 
 
 @dataclass(frozen=True)
 class AuditRow:
+    """A module, with the relative error that it adds, and all that has built up by its end."""
+
     module: str
     own_error: float
     total_error: float
@@ -36,48 +31,33 @@ class AuditRow:
     def name(self) -> str:
         return plain(self.module or "the whole model")
 
-    @property
-    def own(self) -> str:
-        return _percent(self.own_error)
-
-    @property
-    def total(self) -> str:
-        return _percent(self.total_error)
-
 
 @dataclass(frozen=True)
 class AuditReport:
+    """An audit's rows, of which the last is the whole model's, and its warnings."""
+
     audit: Annotated[list[AuditRow], msgspec.Meta(min_length=1)]
     notes: list[str]
 
     @property
     def _layers(self) -> list[AuditRow]:
+        """The modules that call no other, but for those whose error is unknown."""
         return [row for row in self.audit if row.is_leaf and row.own_error >= 0]
 
     @property
-    def worst(self) -> list[AuditRow]:
+    def worst_layers(self) -> list[AuditRow]:
         return sorted(self._layers, key=lambda row: -row.own_error)[:_MOST_NAMED]
 
     @property
-    def typical(self) -> str:
-        return _percent(statistics.median([row.own_error for row in self._layers] or [math.nan]))
+    def median_error(self) -> float:
+        return statistics.median([row.own_error for row in self._layers] or [math.nan])
 
     def as_json(self) -> str:
         fields = asdict(self, dict_factory=lambda pairs: {key: strict(x) for key, x in pairs})
         return json.dumps({"format": FORMAT_VERSION, **fields}) + "\n"
 
     def page(self, *, is_in_site: bool = False) -> str:
-        """On its own, it needs no other file."""
-
-        def drawable(error: float) -> float | None:
-            return error if 0 < error < math.inf else None
-
-        drawn = {
-            # Plotly reads tags in a label.
-            "names": [html.escape(f"{x.name} ({x.type})", quote=False) for x in self.audit],
-            "isLeaf": [row.is_leaf for row in self.audit],
-            "own": [drawable(row.own_error) for row in self.audit],
-            "total": [drawable(row.total_error) for row in self.audit],
-        }
+        """Render the page. Outside a site it includes plotly, and so needs no other file."""
         plotly = None if is_in_site else get_plotlyjs()
-        return render("audit.html", report=self, drawn=drawn, plotly=plotly)
+        rows = [asdict(row) | {"name": row.name} for row in self.audit]
+        return render("audit.html", report=self, rows=rows, plotly=plotly)

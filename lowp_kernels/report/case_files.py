@@ -1,10 +1,11 @@
-"""The data of each case's page, which the site loads when it is opened."""
+"""Write the data of each case's page, which templates/case.js loads when the page is opened.
+
+A file is a script and not JSON, since a page that is opened from disk may not fetch.
+"""
 
 import json
-import math
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -16,43 +17,40 @@ from lowp_kernels.report import rows
 from lowp_kernels.report.detail import explain
 from lowp_kernels.report.overview import Cell, Overview
 from lowp_kernels.report.rows import Row, statistics_cells
-from lowp_kernels.report.sweeps import swept
+from lowp_kernels.report.sweeps import describe_sweep
 from lowp_kernels.support.names import plain
 
 
-def _numbers(values: Array, digits: int) -> list[float | str | None]:
-    """Short, and with what JSON has no word for as null and "Infinity"."""
+def _shortened(values: Array, digits: int) -> list[float]:
+    """Round to significant digits. Most values repeat, so each distinct one is rounded once."""
     distinct, places = np.unique(values, return_inverse=True)
-    texts = [
-        float(f"{x:.{digits}g}") if math.isfinite(x) else "Infinity" if x > 0 else None
-        for x in distinct.tolist()
-    ]
-    return [texts[place] for place in places.tolist()]
+    return np.array([float(f"{x:.{digits}g}") for x in distinct.tolist()])[places].tolist()
 
 
-def _reason(record: Record) -> str | None:
+def _why_no_error(record: Record) -> str | None:
     if record.is_measured and not record.error:
         return "Its error is unknown: this result holds a time alone."
     return record.reason and plain(f"{record.status}: {record.reason}")
 
 
-def _record_data(row: Row) -> dict[str, Any]:
+def _record_data(row: Row) -> dict[str, object]:
     record = row.record
-    explanation, sweep = explain(record), swept(record)
+    explanation, sweep = explain(record), describe_sweep(record)
     results = zip(row.result_cells.items(), (record.results or {}).values(), strict=True)
     return {
         "cells": [*row.cells, *statistics_cells(record)],
-        "results": [[name, *cells, *statistics_cells(own)] for (name, cells), own in results],
+        "results": [[name, *cells, *statistics_cells(x)] for (name, cells), x in results],
         "problem": row.problem,
         "remarks": row.remarks,
-        "reason": _reason(record),
+        "reason": _why_no_error(record),
         "varies": record.least is not None,
         "where": explanation and asdict(explanation),
         "sweep": sweep and asdict(sweep),
     }
 
 
-def _series_data(view: Overview, cell: Cell) -> dict[str, Any]:
+def _series_data(view: Overview, cell: Cell) -> dict[str, object]:
+    """Describe one kernel on one case. Its lists have a number, or NaN, for each point in time."""
     series, record = cell.series, cell.series.latest
     return {
         "case": record.case.id,
@@ -60,13 +58,13 @@ def _series_data(view: Overview, cell: Cell) -> dict[str, Any]:
         "kernel": record.kernel,
         "backend": record.backend,
         "at": series.latest_at,
-        "origin": view.origin(cell),
+        "olderRun": view.older_run(cell),
         "front": cell.is_on_front,
         "exact": cell.row.is_exact,
         "latest": _record_data(cell.row),
-        "seconds": _numbers(series.seconds, 4),
-        "ulp": _numbers(series.max_ulp, 7),
-        "misrounded": _numbers(series.misrounded, 15),
+        "seconds": _shortened(series.seconds, 4),
+        "ulp": _shortened(series.max_ulp, 7),
+        "misrounded": _shortened(series.misrounded, 15),
         "steps": [
             asdict(step) | {"before": int(step.before), "after": int(step.after)}
             for step in series.steps
@@ -76,16 +74,14 @@ def _series_data(view: Overview, cell: Cell) -> dict[str, Any]:
 
 
 def case_files(view: Overview) -> Iterator[tuple[str, str]]:
-    """Each one's name and text. They are scripts, since a page opened from a file may not fetch."""
+    """Yield each file's name and text. Cases that differ only in layout and threads share one."""
     groups: dict[str, list[Label]] = {}
     for case in view.cases:
         groups.setdefault(view.file_of(case), []).append(case)
     for name, cases in groups.items():
         what, size, _ = rows.describe_case(cases[0])
-        data = {
-            "title": f"{what}, on {size}"
-            if cases[0].is_sweep
-            else f"{what} {size} {plain(unquote(cases[0].input))}".strip(),
-            "series": [_series_data(view, cell) for case in cases for cell in view.cases[case]],
-        }
-        yield f"{name}.js", f'caseFiles.get("{name}")({json.dumps(data, separators=(",", ":"))});\n'
+        kind = plain(unquote(cases[0].input))
+        title = f"{what}, on {size}" if cases[0].is_sweep else f"{what} {size} {kind}".strip()
+        series = [_series_data(view, cell) for case in cases for cell in view.cases[case]]
+        data = json.dumps({"title": title, "series": series}, separators=(",", ":"))
+        yield f"{name}.js", f'caseFiles.get("{name}")({data});\n'

@@ -1,8 +1,12 @@
-"""Where a record's error is, in the words that the terminal and the site both show."""
+"""Turn a record's stored `detail` into what the terminal and the site show of its error.
+
+That is the worst element, a histogram and a map of the errors, and code that reproduces them.
+"""
 
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +22,10 @@ BIN_NAMES = (
     f"> {BIN_EDGES[-2]:.0f}",
     "NaN or ∞",
 )
-_SAMPLE = 6
-"""How many inputs are shown where there are too many to show them all."""
-DAMAGED = LookupError, OverflowError, TypeError, ValueError
-Lines = list[tuple[str, str]]
+_INPUTS_SHOWN = 6  # Of the worst element's inputs, where not all of them were stored.
+DAMAGED = LookupError, OverflowError, TypeError, ValueError  # What reading a damaged detail raises.
+Stored = Mapping[str, Any]
+Lines = list[tuple[str, str]]  # Each has a name and a text.
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Picture:
 
     histogram: list[int]
     map: list[list[int]] | None
-    """Bins, with the first row at the top."""
+    """For each cell of a grid over the result, the histogram's bin of its worst element."""
     axes: list[tuple[int, int]]
     """The number and length of the map's one or two axes."""
     map_title: str
@@ -38,49 +42,53 @@ class Picture:
 
 @dataclass(frozen=True)
 class Explanation:
+    """The worst element, the picture, and Python code and a command that measure them again."""
+
     worst: Lines
     picture: Picture
-    snippet: str
-    command: str
-    """It measures the case again. Like the snippet, it is empty for a test's record."""
+    snippet: str = ""
+    command: str = ""
 
 
-def picture_of(detail: Mapping[str, Any]) -> Picture:
-    """Raises one of DAMAGED."""
-    last, shape = len(BIN_NAMES) - 1, list(map(int, detail["shape"]))
+def picture_of(detail: Stored) -> Picture:
+    """Read the histogram and the map, whose bins are stored as letters. Raises one of DAMAGED."""
+    last = len(BIN_NAMES) - 1
+    shape = list(map(int, detail["shape"]))
     cells = [[min(max(ord(c) - ord("a"), 0), last) for c in row] for row in detail["map"] or ()]
     axes = [(int(n), shape[n]) for n in detail.get("map_axes") or range(len(shape))[-2:]]
-    size = "×".join(map(str, shape)) + "-element" * (len(shape) == 1)
+    size = f"{shape[0]}-element" if len(shape) == 1 else "×".join(map(str, shape))
     title = f"Map of the {size} result"
     if axes and len(axes) < len(shape):
         title += f", along {'axes' if len(axes) > 1 else 'axis'} {listing(str(n) for n, _ in axes)}"
     return Picture(list(map(int, detail["histogram"]))[: last + 1], cells or None, axes, title)
 
 
-def worst_lines(record: Record, worst: Mapping[str, Any], first: Lines) -> Lines:
-    """The lines that say where the worst element is, and then its values."""
+def worst_lines(record: Record, worst: Stored, first: Lines) -> Lines:
+    """Add the worst element's values to the `first` lines, which say where it is."""
     exact = f"in {record.reference}" if record.reference else "exact", worst["exact"]
     got = f"{worst['got']}, which is {format_ulp(float(worst['ulp']))} ULP from exact"
     lines = *first, exact, ("rounded", worst["rounded"]), ("got", got)
     return [(name, plain(str(text))) for name, text in lines]
 
 
-def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
+def _snippet(record: Record, detail: Stored) -> str:
+    """Write a Python program that prints the worst element and the error again."""
     case = record.case
     if not all(name.isidentifier() for name in (case.op, *case.arguments)):
         return ""
-    values = {name: tuple(x) if isinstance(x, list) else x for name, x in case.arguments.items()}
-    which = f"[{list(record.results).index(detail['result'])}]" if record.results else ""
-    if not record.reference and case.op in BUILT_IN and BUILT_IN[case.op].quantized == "gives":
-        which = f".{detail['result']}" if detail["result"].isidentifier() else which
+    built_in = None if record.reference else BUILT_IN.get(case.op)
+    result = f"[{list(record.results).index(detail['result'])}]" if record.results else ""
+    if built_in and built_in.quantized == "gives" and detail["result"].isidentifier():
+        result = f".{detail['result']}"
     index = ", ".join(str(int(i)) for i in detail["index"]) or "()"
-    inputs = ", ".join(re.findall(r"(\w+)(?:\[[^\]]*\])?", detail["source"]))
-    # Where an operand may be absent, the others go by name.
-    by_name = not record.reference and case.op in BUILT_IN and bool(BUILT_IN[case.op].optional)
-    given = re.sub(r", (\w+)", r", \1=\1", inputs) if by_name else inputs
-    arguments = ", ".join([given, *(f"{name}={value!r}" for name, value in values.items())])
+    operands = ", ".join(re.findall(r"(\w+)(?:\[[^\]]*\])?", detail["source"]))
+    # Where an operand may be absent, those after the first go by name.
+    by_name = built_in and built_in.optional
+    arguments = re.sub(r", (\w+)", r", \1=\1", operands) if by_name else operands
+    for name, value in case.arguments.items():
+        arguments += f", {name}={tuple(value) if isinstance(value, list) else value!r}"
     backend = repr(detail.get("backend", record.backend))
-    kernel = f"backend={backend}" + f", accuracy={record.accuracy!r}" * (not record.is_default)
+    accuracy = "" if record.is_default else f", accuracy={record.accuracy!r}"
     function = f"call({case.op!r}, " if record.reference or by_name else f"{case.op}("
     modules = ["lk", "torch"] if detail.get("arrays") == "torch" else ["lk"]
     lines = [
@@ -89,39 +97,34 @@ def _snippet(record: Record, detail: Mapping[str, Any]) -> str:
         "",
         *(f"{module}.set_num_threads({record.threads!r})" for module in modules),
         *([f"lk.load_backend({backend})"] if record.reference else []),
-        f"{inputs} = lk.case_input({case.id!r}, {int(detail['variant'])})",
-        f"got = lk.{function}{arguments}, {kernel})",
+        f"{operands} = lk.case_input({case.id!r}, {int(detail['variant'])})",
+        f"got = lk.{function}{arguments}, backend={backend}{accuracy})",
         f"error = lk.ulp_error(got, lk.reference({case.op!r}, {arguments}))",
-        f"print(float(got{which}[{index}]), error)",
+        f"print(float(got{result}[{index}]), error)",
     ]
     return "\n".join(lines)
 
 
-def _explain(record: Record, detail: Mapping[str, Any]) -> Explanation:
+def _explain(record: Record, detail: Stored) -> Explanation:
     place = f"{list(detail['index'])} of {detail.get('result', 'the result')}"
-    if "source" not in detail:
-        worst = worst_lines(record, detail, [("element", place)])
-        return Explanation(worst, picture_of(detail), "", "")
-    inputs, count = list(map(str, detail["inputs"])), int(detail["source_count"])
-    more = f", … ({count:,} in all)" if count > len(inputs) else ""
-    inputs = inputs[:_SAMPLE] if more else inputs
+    if "source" not in detail:  # A pytest test made it, so we cannot make its inputs again.
+        return Explanation(worst_lines(record, detail, [("element", place)]), picture_of(detail))
+    inputs = list(map(str, detail["inputs"]))
+    if (count := int(detail["source_count"])) > len(inputs):
+        inputs = [*inputs[:_INPUTS_SHOWN], f"… ({count:,} in all)"]
     first = [
         ("element", f"{place}, for input {int(detail['variant'])}"),
-        ("inputs", f"{detail['source']} = {', '.join(inputs) or 'nothing'}{more}"),
+        ("inputs", f"{detail['source']} = {', '.join(inputs) or 'nothing'}"),
     ]
     words = ["lowp", "explain", record.case.id, "--backend", detail.get("backend", record.backend)]
     words += [] if record.is_default else ["--accuracy", record.accuracy]
-    return Explanation(
-        worst_lines(record, detail, first),
-        picture_of(detail),
-        _snippet(record, detail),
-        shlex.join(map(plain, words)),
-    )
+    worst = worst_lines(record, detail, first)
+    command = shlex.join(map(plain, words))
+    return Explanation(worst, picture_of(detail), _snippet(record, detail), command)
 
 
 def explain(record: Record) -> Explanation | None:
-    """None if the record has no detail, or one that was damaged."""
-    try:
+    """Explain the record's error. Returns None if it has no detail, or a damaged one."""
+    with suppress(*DAMAGED):
         return _explain(record, record.detail) if record.detail else None
-    except DAMAGED:
-        return None
+    return None

@@ -1,4 +1,4 @@
-"""A comparison as JUnit XML: one test for each kernel on each case."""
+"""Write the comparison of two commits as JUnit XML, with one test for each kernel on each case."""
 
 from itertools import product
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -13,7 +13,9 @@ _TAGS = {
     "inconclusive": "skipped",
     "skipped": "skipped",
 }
+"""The element that a test gets for each outcome that is not a pass."""
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+"""The element that each attribute of the suite counts."""
 
 
 def as_junit(comparison: Comparison) -> str:
@@ -23,12 +25,12 @@ def as_junit(comparison: Comparison) -> str:
         test = SubElement(suite, "testcase", classname="lowp", name=f"problem {number}")
         SubElement(test, "error", message=plain(problem))
     for verdict in comparison.verdicts:
-        case, kernel, found, time, ulp = words.cells(verdict)
+        case, kernel, changes, time, ulp = words.cells(verdict)
         test = SubElement(suite, "testcase", classname=kernel, name=case)
         if tag := _TAGS.get(verdict.outcome):
             why = "; ".join(words.findings(verdict)) or plain(verdict.record.reason or "")
-            SubElement(test, tag, message=f"{verdict.outcome}: {why}").text = found
-        summary = f"{verdict.outcome}; time {time}; max ULP {ulp}\n{found}"
+            SubElement(test, tag, message=f"{verdict.outcome}: {why}").text = changes
+        summary = f"{verdict.outcome}; time {time}; max ULP {ulp}\n{changes}"
         SubElement(test, "system-out").text = summary.strip()
     if comparison.notes:
         SubElement(suite, "system-out").text = "\n".join(map(plain, comparison.notes))

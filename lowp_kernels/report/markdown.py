@@ -1,4 +1,4 @@
-"""A comparison as Markdown, for a pull request."""
+"""Write the comparison of two commits as Markdown, for a comment on a pull request."""
 
 import re
 
@@ -6,16 +6,16 @@ from lowp_kernels.regression.verdict import Comparison
 from lowp_kernels.report import comparison as words
 from lowp_kernels.support.names import plain
 
-_LONGEST = 60_000
-"""GitHub refuses a comment of more than 65,536 characters."""
+_LONGEST = 60_000  # GitHub refuses a comment of more than 65,536 characters.
 
 
 def _fence(text: str, least: int) -> str:
+    """Make a run of backticks that is longer than any in the text."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def _code(text: str) -> str:
-    """Only in a code span does GitHub leave mentions, addresses and issue numbers alone."""
+    """Put text in a code span, where GitHub leaves mentions, addresses and issue numbers alone."""
     text = plain(text)
     pad = " " if "`" in text else ""
     return f"{_fence(text, 1)}{pad}{text}{pad}{_fence(text, 1)}" if text.strip() else ""
@@ -44,16 +44,16 @@ def as_markdown(comparison: Comparison) -> str:
         for verdict in verdicts:
             *texts, time, ulp = words.cells(verdict)
             row = f"| {' | '.join(map(_cell, texts))} | {time} | {ulp} |"
-            if (room := room - len(row) - 1) > 0:
+            room -= len(row) + 1
+            if room > 0:
                 rows.append(row)
-        table = (
-            [f"| {' | '.join(words.HEADINGS)} |", "|---|---|---|--:|--:|", *rows] if rows else []
-        )
+        heading = [f"| {' | '.join(words.HEADINGS)} |", "|---|---|---|--:|--:|"]
+        table = heading + rows if rows else []
         if len(rows) < len(verdicts):
             table += ["", f"{len(verdicts) - len(rows)} more do not fit here."]
         if title in ("Regressed", "Not compared", "Accepted", "Improved"):
             lines += ["", f"### {title}", "", *table]
         else:
-            lines += ["", f"<details><summary>{title} ({len(verdicts)})</summary>", ""]
-            lines += [*table, "", "</details>"]
+            summary = f"<summary>{title} ({len(verdicts)})</summary>"
+            lines += ["", f"<details>{summary}", "", *table, "", "</details>"]
     return re.sub("\n{3,}", "\n\n", "\n".join(lines + ending)).rstrip() + "\n"

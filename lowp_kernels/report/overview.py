@@ -1,4 +1,8 @@
-"""What the site's first page shows of a timeline."""
+"""Work out what the site's first page shows for one machine: its table, and what changed when.
+
+A timeline has *points*, which are commits or files of results, and a *series* for each kernel and
+case. Variables named `at`, `before` or `after` are indices of points.
+"""
 
 import hashlib
 from collections import Counter
@@ -17,12 +21,12 @@ from lowp_kernels.report.rows import Row, row_among, unavailable
 from lowp_kernels.support.names import plain, short_paths
 
 
-def _point_names(points: Sequence[Point]) -> list[str]:
-    """No two are the same, and none gives away the author's folders."""
-    names: dict[str, None] = {}
-    for name in map(plain, short_paths([point.file or point.commit.name for point in points])):
-        names[f"{name} ({len(names) + 1})" if name in names else name] = None
-    return list(names)
+def distinct(names: Iterable[str]) -> list[str]:
+    """Add its place in the list to each name that repeats an earlier one."""
+    taken: dict[str, None] = {}
+    for name in names:
+        taken[f"{name} ({len(taken) + 1})" if name in taken else name] = None
+    return list(taken)
 
 
 def point_date(point: Point) -> str:
@@ -37,124 +41,123 @@ def machine_name(timeline: Timeline) -> str:
     return plain(", ".join(filter(None, parts))) or "an unnamed machine"
 
 
-def in_order(kernels: Iterable[str]) -> list[str]:
-    """Those with the most cases first, so that the sparse columns are the ones to scroll to."""
-    return [kernel for kernel, _ in Counter(kernels).most_common()]
-
-
 @dataclass(frozen=True)
 class Cell:
+    """One kernel on one case: its history, its latest result, and how that ranks on the case."""
+
     series: Series
     row: Row
     is_on_front: bool
-    """Whether no other kernel on its case is as good in time, max ULP and misrounded results."""
+    """Whether no other kernel is as good in time, max ULP and misrounded results at once."""
     is_best: bool
-    """Exact, and no other that is exact is clearly faster. If none is exact: on the front."""
+    """Whether it is exact and no exact one is clearly faster. If none is exact: on the front."""
 
 
-def _position(record: Record) -> tuple[float, ...] | None:
+def commonest_first(cells: Iterable[Cell]) -> list[str]:
+    """List the cells' kernels, so that the sparse columns are the ones to scroll to."""
+    return [kernel for kernel, _ in Counter(x.row.record.kernel for x in cells).most_common()]
+
+
+def _costs(record: Record) -> tuple[float, ...] | None:
     if record.seconds and record.error and record.error.max_ulp >= 0 and not record.failed:
         return record.seconds, record.error.max_ulp, max(0, record.error.misrounded)
     return None
 
 
 def _cells(group: Sequence[Series]) -> Iterator[Cell]:
+    """Rank the kernels of one case by their latest results."""
     # A speed-up is only ever between two times from one run.
     runs = {x.latest_at: [y.latest for y in group if y.latest_at == x.latest_at] for x in group}
     rows = [row_among(series.latest, runs[series.latest_at]) for series in group]
-    places = [_position(row.record) for row in rows]
-    exact = [row.record for own, row in zip(places, rows, strict=True) if own and row.is_exact]
-    for series, row, own in zip(group, rows, places, strict=True):
-        rivals = [other for other in places if other and other != own]
-        is_on_front = bool(own and not any(all(map(le, other, own)) for other in rivals))
-        is_beaten = any(is_ahead([(other, row.record)]) for other in exact)
-        is_best = bool(own) and row.is_exact and not is_beaten if exact else is_on_front
-        yield Cell(series, row, is_on_front, is_best and bool(rivals or places.count(own) > 1))
+    all_costs = [costs for row in rows if (costs := _costs(row.record))]
+    exact = [row.record for row in rows if row.is_exact and _costs(row.record)]
+    for series, row in zip(group, rows, strict=True):
+        is_on_front = is_best = False
+        if costs := _costs(row.record):
+            is_on_front = not any(x != costs and all(map(le, x, costs)) for x in all_costs)
+            is_beaten = any(is_ahead([(rival, row.record)]) for rival in exact)
+            is_best = row.is_exact and not is_beaten if exact else is_on_front
+        yield Cell(series, row, is_on_front, is_best and len(all_costs) > 1)
 
 
 @dataclass
 class Change:
-    """The steps of one effect at one point."""
+    """All the regressions, or all the improvements, that were first seen at one point."""
 
     point: Point
     after: int
+    earliest: int
+    """The last point before it at which every one of them was measured."""
+    has_gap: bool = False
+    """Whether commits lie between those two, so that one of them may be the cause."""
     steps: dict[tuple[Label, str], list[Step]] = field(default_factory=dict)
-    """By case and kernel."""
     improved: dict[tuple[Label, str], int] = field(default_factory=dict)
-    """Of those that regressed, the later point by which all that got worse had got better."""
-    earliest: int = 0
-    """The last point before it that every one of them was measured at."""
-    gap: bool = False
-    """Whether commits lie between the two."""
+    """For a case and kernel that regressed, the later point by which all had got better."""
 
 
 def _improved_at(series: Series, regressions: Sequence[Step]) -> int | None:
-    """Only the next step counts, since a later one may undo just the one before it."""
-    found = []
-    for own in regressions:
-        later = [x for x in series.steps if x.topic == own.topic and x.after > own.after]
+    """Find the point by which the next step after each regression, on its topic, was for better."""
+    points = []
+    for step in regressions:
+        later = [x for x in series.steps if x.topic == step.topic and x.after > step.after]
         following = min(later, key=lambda x: (x.after, x.effect == "better"), default=None)
         if not following or following.effect != "better":
             return None
-        found.append(int(following.after))
-    return max(found)
+        points.append(int(following.after))
+    return max(points)
 
 
 class Overview:
+    """One machine's results, as the templates read them."""
+
     def __init__(self, timeline: Timeline, name: str) -> None:
         self.timeline, self.name = timeline, name
-        groups: dict[Label, list[Series]] = {}
-        # One note serves for a backend that has never loaded.
         self.unavailable = unavailable(series.latest for series in timeline.series)
-        for series in timeline.series:
+        groups: dict[Label, list[Series]] = {}
+        for series in sorted(timeline.series, key=lambda x: x.latest.case.is_sweep):
+            # A backend that has never loaded gets a note, and no cells.
             if series.latest.status != "unavailable" or series.steps:
                 groups.setdefault(series.latest.case, []).append(series)
-        ordered = sorted(groups, key=lambda case: case.is_sweep)
-        self.cases = {case: list(_cells(groups[case])) for case in ordered}
+        self.cases = {case: list(_cells(group)) for case, group in groups.items()}
         self.cells = [cell for cells in self.cases.values() for cell in cells]
-        records = (cell.row.record for cell in self.cells)
+        records = [cell.row.record for cell in self.cells]
         self.timed_only = sum(record.is_measured and not record.error for record in records)
-        self.backend_of = {c.row.record.kernel: c.row.record.backend for c in self.cells}
-        self.point_names = _point_names(timeline.points)
-        self._repeated = {int(at) for x in timeline.series for at in x.measured_at[:-1]}
+        self.backend_of = {record.kernel: record.backend for record in records}
+        names = [point.file or point.commit.name for point in timeline.points]
+        self.point_names = distinct(map(plain, short_paths(names)))  # Without private folders.
         commits = [at for at, point in enumerate(timeline.points) if not point.file]
-        self._repeated.update(commits[:-1])
-        self.is_history = bool(self._repeated)
-        """Files that share no result, as a comparison and a sweep do, are no history."""
-        self.conclusion = Conclusion(
-            cell.row
-            for cells in self.cases.values()
-            for cell in cells
-            if cell.series.latest_at == max(other.series.latest_at for other in cells)
-        )
+        repeated = (int(at) for series in timeline.series for at in series.measured_at[:-1])
+        self._superseded = {*commits[:-1], *repeated}
+        self.is_history = bool(self._superseded)  # Files that share no result are no history.
+        self.conclusion = Conclusion(x.row for x in self.cells if not self._has_newer_rival(x))
 
-    def origin(self, cell: Cell) -> str:
-        """Where its result is from, if a later run could have had one or its rivals' are newer."""
-        at, rivals = cell.series.latest_at, self.cases[cell.row.record.case]
-        is_old = at in self._repeated or any(x.series.latest_at > at for x in rivals)
-        return self.point_names[at] if is_old else ""
+    def _has_newer_rival(self, cell: Cell) -> bool:
+        rivals = self.cases[cell.row.record.case]
+        return any(rival.series.latest_at > cell.series.latest_at for rival in rivals)
 
-    def kernels(self) -> list[str]:
-        return in_order(cell.row.record.kernel for cell in self.cells)
+    def older_run(self, cell: Cell) -> str:
+        """Name the point that the cell's result is from, if it is not current. Else give ""."""
+        at = cell.series.latest_at
+        return self.point_names[at] if at in self._superseded or self._has_newer_rival(cell) else ""
 
     def file_of(self, case: Label) -> str:
-        """Cases that differ only in layout and threads share a page."""
+        """Name the file of the case's page, which is the same for any layout and threads."""
         return hashlib.sha256(ascii((self.name, case.data)).encode()).hexdigest()[:16]
 
     def changes(self, effect: str) -> list[Change]:
-        """The newest first."""
-        found: dict[int, Change] = {}
+        """Group the steps whose effect is `worse`, `better` or `note` by point, newest first."""
+        points = self.timeline.points
+        by_point: dict[int, Change] = {}
         for series in self.timeline.series:
+            key = series.latest.case, series.latest.kernel
             for step in (step for step in series.steps if step.effect == effect):
                 at = int(step.after)
-                change = found.setdefault(at, Change(self.timeline.points[at], at, earliest=at))
-                key = series.latest.case, series.latest.kernel
+                change = by_point.setdefault(at, Change(points[at], at, earliest=at))
                 change.steps.setdefault(key, []).append(step)
                 change.improved.pop(key, None)
                 if effect == "worse" and (later := _improved_at(series, change.steps[key])):
                     change.improved[key] = later
                 change.earliest = min(change.earliest, int(step.before))
-        for change in found.values():
-            start = self.timeline.points[change.earliest]
-            change.gap = not start.file and change.point.rank - start.rank > 1
-        return [found[at] for at in sorted(found, reverse=True)]
+                start = points[change.earliest]
+                change.has_gap = not start.file and change.point.rank - start.rank > 1
+        return [by_point[at] for at in sorted(by_point, reverse=True)]

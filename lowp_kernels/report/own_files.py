@@ -13,36 +13,31 @@ from lowp_kernels.support.files import require_writable, set_aside, write_atomic
 from lowp_kernels.support.status import say
 
 PAGE = "index.html"
-PLOTLY = "lowp-plotly.js"
-"""Not plotly.min.js, which plotly itself writes beside the user's own pages."""
+PLOTLY = "lowp-plotly.js"  # Not plotly.min.js, which plotly writes beside the user's pages.
 PLOTLY_FIRST_LINE = "// Written by lowp-kernels, for the report in this folder.\n"
 CASES = "cases"
 
-_BEGINNING_BYTES = 1024
 _ICON = r'<link rel="icon" href="data:,">'
-_SITE_PAGE = rf"(?s)<!doctype html>.*<title>Speed and ULP error</title>\s*{_ICON}"
-_AUDIT_PAGE = rf"(?s)<!doctype html>.*{_ICON}\s*<title>Where .* loses accuracy</title>"
-
-
-def _begins_with(path: Path, pattern: str) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return bool(re.match(pattern, file.read(_BEGINNING_BYTES).decode(errors="replace")))
+_BEGINNINGS = {
+    r"index\.html": rf"<!doctype html>.*<title>Speed and ULP error</title>\s*{_ICON}",
+    re.escape(PLOTLY): re.escape(PLOTLY_FIRST_LINE.strip()),
+    r"[0-9a-f]{16}\.js": r'caseFiles\.get\("STEM"\)\(',
+    r"[0-9a-f]{16}\.html": rf"<!doctype html>.*{_ICON}\s*<title>Where .* loses accuracy</title>",
+}
+"""For each pattern of a name, how a file of ours begins. STEM is the name without its suffix."""
 
 
 def _is_site_file(path: Path) -> bool:
     """Say whether this file is one that a report wrote, under the name that it has now."""
-    if path.name == PAGE:
-        return _begins_with(path, _SITE_PAGE)
-    if path.name == PLOTLY:
-        return _begins_with(path, re.escape(PLOTLY_FIRST_LINE.strip()))
-    if re.fullmatch(r"[0-9a-f]{16}\.js", path.name):
-        return _begins_with(path, re.escape(f'caseFiles.get("{path.stem}")('))
-    return bool(re.fullmatch(r"[0-9a-f]{16}\.html", path.name)) and _begins_with(path, _AUDIT_PAGE)
+    for name, beginning in _BEGINNINGS.items():
+        if re.fullmatch(name, path.name) and path.is_file():
+            with path.open("rb") as file:
+                text = file.read(1024).decode(errors="replace")
+            return bool(re.match(beginning.replace("STEM", path.stem), text, re.DOTALL))
+    return False
 
 
-def _check_replaceable(path: Path) -> None:
+def _require_replaceable(path: Path) -> None:
     if path.exists() and not _is_site_file(path):
         raise FileExistsError(
             f"{path} is not part of a lowp report, and the report would replace it: "
@@ -52,9 +47,9 @@ def _check_replaceable(path: Path) -> None:
 
 def validate_site_folder(folder: Path) -> None:
     """Raise now the OSError that writing a site into this folder would raise after a long run."""
-    _check_replaceable(folder / PLOTLY)
+    _require_replaceable(folder / PLOTLY)
     if not (folder / CASES).is_dir():
-        _check_replaceable(folder / CASES)
+        _require_replaceable(folder / CASES)
     require_writable(folder / PAGE)
 
 
@@ -65,7 +60,7 @@ def replace_site(folder: Path, page: str, parts: Mapping[Path, str]) -> None:
     raises FileExistsError and changes nothing.
     """
     for path in parts:
-        _check_replaceable(path)
+        _require_replaceable(path)
     for path, text in parts.items():
         write_atomically(path, text)
     # The page goes last, so that it never names a file that is not there yet.

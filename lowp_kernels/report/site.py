@@ -1,10 +1,8 @@
-"""A static site that opens from a file, with no network."""
+"""Write the static site of `lowp report` and `--html`, which opens from disk with no network."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from plotly.offline import get_plotlyjs
 
@@ -26,35 +24,27 @@ from lowp_kernels.support.parallel import in_parallel
 
 _FILTERS = "op", "dtype", "threads", "layout", "input"
 _COLOURS = "#2b8fd0", "#009e73", "#d55e00", "#a55fe0", "#b08a00", "#e0458f", "#7d8590", "#9c6644"
-"""Each can be seen on white and on black. A plot also gives each a shape."""
-_PEERS_COLOUR = 2
+"""Colours that can be seen on white and on black. A plot also gives each a shape."""
 
 
-def _colours() -> Iterator[str]:
-    yield from _COLOURS
-    yield from (f"hsl({(80 + 137.5 * n) % 360:g}, 60%, 45%)" for n in count())
-
-
-def _overviews(results: Results, settings: Settings) -> list[Overview]:
-    views: dict[str, Overview] = {}
-    for timeline in timelines(results, settings, in_parallel):
-        name = overview.machine_name(timeline)
-        name += f" ({len(views) + 1})" if name in views else ""
-        views[name] = Overview(timeline, name)
-    return list(views.values())
-
-
-def _page(views: Sequence[Overview], **facts: Any) -> str:
-    cases = [case for view in views for case in view.cases]
-    records = [cell.row.record for view in views for cell in view.cells]
-    filters = {key: sorted({getattr(case, key) for case in cases} - {""}) for key in _FILTERS}
-    filters["backend"] = sorted({record.backend for record in records})
-    kernels = overview.in_order(record.kernel for record in records)
-    colours = [colour for colour, _ in zip(_colours(), [*kernels, *_COLOURS], strict=False)]
+def _colours(kernels: Sequence[str]) -> list[str]:
+    """List a colour for each kernel, and some to spare. The peer's is always the third, orange."""
+    # Steps of the golden angle keep the hues apart.
+    more = (f"hsl({(80 + 137.5 * n) % 360:g}, 60%, 45%)" for n in range(len(kernels)))
+    colours = [*_COLOURS, *more]
     if rows.PEER in kernels:
-        place = kernels.index(rows.PEER)
-        colours.insert(place, colours.pop(_PEERS_COLOUR))
-    data = {
+        colours.insert(kernels.index(rows.PEER), colours.pop(2))
+    return colours
+
+
+def _page(views: Sequence[Overview], **values: object) -> str:
+    cases = [case for view in views for case in view.cases]
+    cells = [cell for view in views for cell in view.cells]
+    filters = {key: sorted({getattr(case, key) for case in cases} - {""}) for key in _FILTERS}
+    filters["backend"] = sorted({cell.row.record.backend for cell in cells})
+    kernels = overview.commonest_first(cells)
+    colours = _colours(kernels)
+    data = {  # The page's scripts get this as DATA.
         "kernels": kernels,
         "colours": colours,
         "peer": rows.PEER,
@@ -70,17 +60,9 @@ def _page(views: Sequence[Overview], **facts: Any) -> str:
             for view in views
         },
     }
-    modules = {"words": rows, "overview": overview, "summary_headings": conclusion.HEADINGS}
-    colour_of = dict(zip(kernels, colours, strict=False))
-    return render(
-        "index.html",
-        views=views,
-        filters=filters,
-        data=data,
-        colour_of=colour_of,
-        **modules,
-        **facts,
-    )
+    values |= {"words": rows, "overview": overview, "summary_headings": conclusion.HEADINGS}
+    values["colour_of"] = dict(zip(kernels, colours, strict=False))
+    return render("index.html", views=views, filters=filters, data=data, **values)
 
 
 def write_site(
@@ -91,18 +73,21 @@ def write_site(
     reports: Sequence[CheckReport | AuditReport] = (),
 ) -> None:
     """Write the site into the folder, in place of any earlier one and beside the user's files."""
-    views, cases = _overviews(results, settings), folder / own_files.CASES
+    machines = list(timelines(results, settings, in_parallel))
+    views = list(map(Overview, machines, overview.distinct(map(overview.machine_name, machines))))
+    cases = folder / own_files.CASES
     parts = {cases / name: text for view in views for name, text in case_files(view)}
     audits = {}
     for audit in (report for report in reports if isinstance(report, AuditReport)):
         text = audit.page(is_in_site=True)
         name = f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.html"
-        audits[name], parts[cases / name] = audit, text
+        audits[name] = audit
+        parts[cases / name] = text
     parts[folder / own_files.PLOTLY] = own_files.PLOTLY_FIRST_LINE + get_plotlyjs()
     off_branch = len({point.commit.hash for point in results.points if not point.is_on_branch})
     checks = [report for report in reports if isinstance(report, CheckReport)]
-    facts = {"unreadable": unreadable, "off_branch": off_branch, "checks": checks, "audits": audits}
-    own_files.replace_site(folder, _page(views, **facts), parts)
+    page = _page(views, unreadable=unreadable, off_branch=off_branch, checks=checks, audits=audits)
+    own_files.replace_site(folder, page, parts)
 
 
 def write_run(run: Run, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""The table of results as CSV."""
+"""Write the table of results as CSV that is safe to open in a spreadsheet."""
 
 import pandas as pd
 
@@ -6,7 +6,7 @@ from lowp_kernels.support.names import plain
 
 
 def _as_text(value: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula. After an apostrophe it is text."""
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     if not isinstance(value, str):
         return value
     text = plain(value)
@@ -14,7 +14,7 @@ def _as_text(value: object) -> object:
 
 
 def as_csv(table: pd.DataFrame) -> str:
-    """With a byte order mark, without which Excel does not read UTF-8."""
+    """Write the table, after a byte order mark, without which Excel does not read UTF-8."""
     safe = {
         str(name): column.map({value: _as_text(value) for value in column.dropna().unique()})
         for name, column in table.items()

@@ -1,7 +1,8 @@
-"""What a sweep found, in words for the terminal and the site."""
+"""Describe a sweep's record: its worst input, and its error in each range of inputs."""
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,14 +11,16 @@ from rich.console import Console
 from lowp_kernels.ops import OPS
 from lowp_kernels.records.record import Record
 from lowp_kernels.report import rows as words
-from lowp_kernels.report.detail import DAMAGED, worst_lines
+from lowp_kernels.report.detail import DAMAGED, Lines, worst_lines
 from lowp_kernels.report.rows import Row, format_ulp
 from lowp_kernels.report.terminal import make_table, print_failures, print_notes, row_style
 
-_BINS_SHOWN = 3
+_BINS_SHOWN = 3  # The terminal names this many of a kernel's worst ranges.
 
 
 class Bin(NamedTuple):
+    """The error on one range of inputs: a binade, or a degree of the result's angle."""
+
     start: float
     name: str
     inputs: int
@@ -26,10 +29,11 @@ class Bin(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Swept:
-    worst: list[tuple[str, str]]
+class SweepDetail:
+    """The worst input, and the bins. Their `axis` is an operand's name, or `angle`."""
+
+    worst: Lines
     axis: str
-    """The operand whose binades the bins are, or `angle`."""
     bins: list[Bin]
 
 
@@ -43,63 +47,60 @@ def _bin_name(start: float, by_angle: bool) -> str:
     return f"{sign}2^{exponent - 1} to {sign}2^{exponent}" if start else f"{sign}0"
 
 
-def _swept(record: Record) -> Swept:
-    assert record.sweep
-    facts, op = record.sweep, record.case.op
-    names = facts.get("operands") or (OPS[op].operands if op in OPS else ("x", "y"))
-    worst, by_angle = facts["worst"], facts["axis"] == "angle"
-    inputs = ", ".join(f"{name} = {x}" for name, x in zip(names, worst["inputs"], strict=False))
-    return Swept(
-        worst_lines(record, worst, [("worst input", inputs)]),
-        "angle" if by_angle else names[0],
-        [
-            Bin(float(start), _bin_name(float(start), by_angle), int(n), float(ulp), int(wrong))
-            for start, n, ulp, wrong in facts["bins"]
-        ],
-    )
-
-
-def swept(record: Record) -> Swept | None:
-    """None if the record is not a sweep's, or if that part of it was damaged."""
-    try:
-        return _swept(record) if record.sweep else None
-    except DAMAGED:
+def describe_sweep(record: Record) -> SweepDetail | None:
+    """Read a sweep's record. Returns None for any other record, or a damaged one."""
+    if not (stored := record.sweep):
         return None
+    with suppress(*DAMAGED):
+        op = OPS.get(record.case.op)  # Not every stored record names its operands.
+        names = stored.get("operands") or (op.operands if op else ("x", "y"))
+        pairs = zip(names, stored["worst"]["inputs"], strict=False)
+        inputs = ", ".join(f"{name} = {value}" for name, value in pairs)
+        worst = worst_lines(record, stored["worst"], [("worst input", inputs)])
+        by_angle = stored["axis"] == "angle"
+        bins = [
+            Bin(float(start), _bin_name(float(start), by_angle), int(n), float(ulp), int(wrong))
+            for start, n, ulp, wrong in stored["bins"]
+        ]
+        return SweepDetail(worst, "angle" if by_angle else names[0], bins)
+    return None
 
 
-def _print_worst(console: Console, row: Row, found: Swept) -> None:
-    where, exact, _, got = (text for _, text in found.worst)
+def _print_worst(console: Console, row: Row, sweep: SweepDetail) -> None:
+    inputs, exact, _, got = (text for _, text in sweep.worst)
     console.print(f"\n{row.kernel} on {words.describe_case(row.record.case)[0]}", style="bold")
-    console.print(f"  at {where} the true value is {exact}")
-    console.print(f"  got {got}")
-    inexact = sorted((b for b in found.bins if b.misrounded), key=lambda b: -b.max_ulp)
-    for one in inexact[:_BINS_SHOWN]:
-        console.print(
-            f"  {found.axis} {'from ' * (' to ' in one.name)}{one.name}: "
-            f"max ULP {format_ulp(one.max_ulp)}, {one.misrounded:,} of {one.inputs:,} misrounded"
-        )
+    console.print(f"  at {inputs} the true value is {exact}\n  got {got}")
+    inexact = sorted((x for x in sweep.bins if x.misrounded), key=lambda x: -x.max_ulp)
+    for _, name, count, ulp, misrounded in inexact[:_BINS_SHOWN]:
+        place = f"{sweep.axis} from {name}" if " to " in name else f"{sweep.axis} {name}"
+        errors = f"max ULP {format_ulp(ulp)}, {misrounded:,} of {count:,} misrounded"
+        console.print(f"  {place}: {errors}")
     if len(inexact) > _BINS_SHOWN:
-        unit = "degrees" if found.axis == "angle" else "binades"
+        unit = "degrees" if sweep.axis == "angle" else "binades"
         console.print(f"  {len(inexact)} {unit} have misrounded results", style="dim")
 
 
 def print_sweeps(console: Console, records: Sequence[Record]) -> None:
+    """Print a table of the kernels for each sweep, and where each one misrounds."""
     by_case = words.rows_by_case(records)
-    every_row = [row for rows in by_case.values() for row in rows]
     for case, rows in by_case.items():
         table = make_table(("backend", "worst input", "max ULP", "misrounded", "special"), 2)
+        inexact = []
         for row in rows:
             cells = [row.record.status, "", "", ""]
-            if (found := swept(row.record)) and (error := row.record.error):
-                cells = [found.worst[0][1], *row.cells[-2:], f"{error.special_mismatches:,}"]
+            sweep, error = describe_sweep(row.record), row.record.error
+            if sweep and error:
+                cells = [sweep.worst[0][1], *row.cells[-2:], f"{error.special_mismatches:,}"]
+                if error.misrounded:
+                    inexact.append((row, sweep))
             table.add_row(row.kernel, *cells, style=row_style(row))
-            for name, own in row.result_cells.items():
-                table.add_row(f"  {name}", "", *own[-2:], "", style="dim")
+            for name, result_cells in row.result_cells.items():
+                table.add_row(f"  {name}", "", *result_cells[-2:], "", style="dim")
         console.print(", on ".join(words.describe_case(case)[:2]), style="bold")
         console.print(table)
-        for row in rows:
-            if (found := swept(row.record)) and row.record.error and row.record.error.misrounded:
-                _print_worst(console, row, found)
+        for row, sweep in inexact:
+            _print_worst(console, row, sweep)
         console.print()
+    every_row = [row for rows in by_case.values() for row in rows]
     print_notes(console, every_row)
     print_failures(console, every_row)

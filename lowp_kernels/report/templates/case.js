@@ -1,4 +1,6 @@
-const caseFiles = new Map();
+// Fill in a case's page. Its file in cases/ has a *series* for each kernel, layout and thread count:
+// the time and error at each commit or run, and the latest record. `at` is that record's index.
+const caseFiles = new Map(); // Each file is a script that calls its function in here with its data.
 const cases = new Map();
 async function loadCase(name) {
   caseFiles.set(name, (data) => cases.set(name, data));
@@ -6,21 +8,20 @@ async function loadCase(name) {
   return cases.get(name);
 }
 
-const numbers = (values) => values.map((value) => (value === null ? NaN : Number(value)));
 const nameOf = (series) => [series.kernel, series.conditions].filter(Boolean).join(", ");
+const olderRunOf = (series) => series.olderRun && `, at ${series.olderRun}`;
+const cellUnder = (heading, record) => record.cells[DATA.headings.indexOf(heading)];
 
 function showLatest(shown, chosen, isHistory) {
   const isSweep = shown.some((series) => series.latest.sweep);
-  // A sweep has no time, and no figures of the whole result.
-  const kept = (cells) => (isSweep ? [cells[0], ...cells.slice(6, 8)] : cells);
+  const headings = ["backend", "run with", ...DATA.headings];
+  const kept = (cells) => cells.filter((_, i) => !isSweep || ["backend", "max ULP", "misrounded"].includes(headings[i]));
   const lines = shown.flatMap((series) => {
     const name = link({ case: series.case, kernel: series.kernel, step: "" }, kernelName(series.kernel));
-    const conditions = series.conditions + (series.origin && `, at ${series.origin}`);
     const results = series.latest.results.map(([result, ...cells]) => ({ cells: [result, "", ...cells] }));
-    return [{ series, cells: [name, conditions, ...series.latest.cells] }, ...results];
+    return [{ series, cells: [name, series.conditions + olderRunOf(series), ...series.latest.cells] }, ...results];
   });
-  const headings = kept(["backend", "run with", ...DATA.headings]);
-  const box = makeTable("Results", headings, lines.map(({ cells }) => kept(cells)), isSweep ? 1 : 2);
+  const box = makeTable("Results", kept(headings), lines.map(({ cells }) => kept(cells)), isSweep ? 1 : 2);
   all(box, "tbody tr").forEach((row, i) => {
     const { series } = lines[i];
     row.className = !series ? "faint result" : series.latest.problem ? "worse" : "";
@@ -33,14 +34,15 @@ function showLatest(shown, chosen, isHistory) {
   byId("latest").lastElementChild.replaceChildren(box);
 }
 
+// Plot the kernels of one case by time and error, with a line through the best trade-offs.
 function showFront(rivals) {
   const points = rivals.map((series) => ({
     kernel: series.kernel,
     speed: series.seconds[series.at],
-    ulp: numbers(series.ulp)[series.at],
+    ulp: series.ulp[series.at],
     front: series.front,
     exact: series.exact,
-    text: asLines(series.kernel, `${series.latest.cells[0]}, ${series.latest.cells[4]} ULP`),
+    text: asLines(series.kernel, `${cellUnder("time", series.latest)}, ${cellUnder("max ULP", series.latest)} ULP`),
     address: addressOf({ kernel: series.kernel, step: "" }),
   }));
   const known = points.filter((point) => point.speed > 0 && point.ulp >= 0);
@@ -49,7 +51,7 @@ function showFront(rivals) {
   if (known.length > 1) drawScatter(byId("front-plot"), known, { joined: true });
 }
 
-// Returns the name of the view.
+// Show the case that the address names, and return a title for the browser's tab.
 async function showCase(root, state) {
   const row = all(root, "tr[data-file]").find((one) => one.dataset.case === state.case);
   const address = location.hash;
@@ -60,7 +62,7 @@ async function showCase(root, state) {
   } catch (error) {
     data = { title: error.message };
   }
-  if (address !== location.hash) return;
+  if (address !== location.hash) return; // The reader has moved on while the file loaded.
   byId("case-id").textContent = state.case;
   byId("case-title").textContent = data.title;
   byId("case-body").hidden = !data.series;
@@ -68,16 +70,15 @@ async function showCase(root, state) {
   const rivals = data.series.filter((series) => series.case === state.case);
   const wanted = (series) => series.backend === state.backend;
   const shown = rivals.some(wanted) ? data.series.filter(wanted) : data.series;
-  const own = rivals.filter((series) => shown.includes(series));
-  const errorOf = (series) => (series.latest.problem ? Infinity : numbers(series.ulp)[series.at] || 0);
-  const worst = own.reduce((a, b) => (errorOf(b) > errorOf(a) ? b : a));
-  const chosen = own.find((series) => series.kernel === state.kernel) ?? worst;
+  const shownRivals = rivals.filter((series) => shown.includes(series));
+  const errorOf = (series) => (series.latest.problem ? Infinity : series.ulp[series.at] || 0);
+  const worst = shownRivals.reduce((a, b) => (errorOf(b) > errorOf(a) ? b : a));
+  const chosen = shownRivals.find((series) => series.kernel === state.kernel) ?? worst;
   const axis = DATA.axes[root.dataset.machine];
   showHistory(shown, axis);
-  showSweep(own, chosen);
+  showSweep(shownRivals, chosen);
   showLatest(shown, state.step ? null : chosen, !byId("history").hidden);
   showWhere(chosen, axis, state.step);
   showFront(rivals);
   return [data.title, nameOf(chosen), state.step && `at ${state.step}`].filter(Boolean).join(" · ");
 }
-

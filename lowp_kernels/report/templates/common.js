@@ -1,4 +1,5 @@
-// The address holds the whole state, so that any link can be shared.
+// Helpers for all the site's scripts, which index.html joins into one. The state of the page (case,
+// filters, order) is all in the address, after the #, so that any link can be shared.
 const DATA = JSON.parse(document.getElementById("data").textContent);
 const FACETS = ["op", "dtype", "threads", "layout", "input"];
 const FILTERS = [...FACETS, "backend", "text"];
@@ -7,14 +8,14 @@ const byId = (id) => document.getElementById(id);
 const all = (root, selector) => [...root.querySelectorAll(selector)];
 const readState = (hash = location.hash) => Object.fromEntries(new URLSearchParams(hash.slice(1)));
 
+// Return the current address with these changes. `at` is a place to scroll to, and is not kept.
 function addressOf(changes) {
-  // `at` names a place to scroll to, once.
   const pairs = Object.entries({ ...readState(), at: "", ...changes }).filter(([, value]) => value);
   return "#" + new URLSearchParams(pairs);
 }
 
-// Links start from the filters and the order, and not from another page's state.
-const ELSEWHERE = { case: "", kernel: "", step: "", zoom: "" };
+// The changes that leave a case's page, and keep the filters and the order.
+const NO_CASE = { case: "", kernel: "", step: "", zoom: "" };
 
 // Strings become text nodes, so nothing from a results file is ever read as markup.
 function element(tag, properties, ...children) {
@@ -37,7 +38,7 @@ function labelCells(table) {
   for (const cell of all(table, "td")) cell.dataset.label = headings[cell.cellIndex];
 }
 
-// The first cell names its row, and those up to `texts` are no figures.
+// The first cell of a row is its heading, and the first `texts` columns hold text and not figures.
 function makeTable(name, headings, rows, texts = 1) {
   const cell = (tag) => (content, i) =>
     element(i ? tag : "th", { className: i ? (i < texts ? "text" : "") : "text name" }, content);
@@ -72,22 +73,17 @@ function addCopyButton(box) {
   box.append(button);
 }
 
-const loads = new Map();
-function loadScript(source) {
-  if (!loads.has(source)) {
-    const load = new Promise((onload, reject) => {
-      const onerror = () => reject(new Error(`${source} is missing from this report's folder.`));
-      document.head.append(element("script", { src: source, onload, onerror }));
-    });
-    loads.set(source, load);
-  }
-  return loads.get(source);
+const loads = {};
+function loadScript(src) {
+  return (loads[src] ??= new Promise((onload, reject) => {
+    const onerror = () => reject(new Error(`${src} is missing from this report's folder.`));
+    document.head.append(element("script", { src, onload, onerror }));
+  }));
 }
 
-const formatCount = (count) => count?.toLocaleString("en") ?? "";
+const formatCount = (count) => (Number.isNaN(count) ? "" : count.toLocaleString("en"));
 
-function formatUlp(value) {
-  const ulp = Number(value ?? NaN);
+function formatUlp(ulp) {
   if (!Number.isFinite(ulp)) return ulp > 0 ? "inf" : "";
   return ulp >= 1e5 ? ulp.toExponential(1) : ulp.toFixed(ulp < 10 ? 3 : 1);
 }
@@ -97,4 +93,3 @@ function formatSeconds(seconds) {
   const [unit, scale] = units.find(([, factor]) => seconds * factor < 999.5) ?? ["s", 1];
   return `${(seconds * scale).toPrecision(3)} ${unit}`;
 }
-

@@ -1,5 +1,5 @@
-// How one result's error is distributed, and where it lies. It is plain HTML, so it needs no hover.
-// `fine` is the number of bins that are no fault, and `last` the highest one that needs a colour.
+// Show where a result's error is: its worst element, a histogram and a map, all in plain HTML.
+// In a `scale`, `fine` is the number of bins that are no fault, and `last` the highest that is used.
 const IN_ULPS = { unit: "ULPs", fine: DATA.roundedBins };
 const IN_NOISE = { unit: "units of rounding noise", fine: DATA.bins.indexOf("≤ 4") + 1 };
 
@@ -19,12 +19,12 @@ function histogramOf(counts, scale) {
   // One empty row stands for each gap, which is what sets a tail apart.
   const isInGap = (bin) => bin < scale.last && scale.bins.has(bin - 1);
   const rows = [...DATA.bins.keys()].filter((bin) => scale.bins.has(bin) || isInGap(bin)).map((bin) => {
-    if (!scale.bins.has(bin)) return element("tr", {}, element("th", { scope: "row" }, "⋮"), element("td", {}, "0"), element("td", {}));
+    const name = scale.bins.has(bin) ? DATA.bins[bin] : "⋮";
     const count = counts[bin] ?? 0;
     const bar = coloured("bar", colourOf(bin, scale));
     bar.style.width = `${(100 * Math.log1p(count)) / Math.log1p(scale.most)}%`;
     const cells = [element("td", {}, formatCount(count)), element("td", {}, bar)];
-    return element("tr", {}, element("th", { scope: "row" }, DATA.bins[bin]), ...cells);
+    return element("tr", {}, element("th", { scope: "row" }, name), ...cells);
   });
   const title = `Elements by error in ${scale.unit}. The bars are logarithmic.`;
   return element("figure", {}, element("figcaption", {}, title), element("table", { className: "histogram" }, ...rows));
@@ -40,12 +40,9 @@ function mapOf({ map, axes, map_title }, scale) {
   grid.style.height = `${Math.min(14, 2 * map.length)}rem`;
   const ends = (className, [number, length] = []) =>
     element("div", { className }, ...(length ? [0, `axis ${number}`, length - 1] : []).map((x) => element("span", {}, x)));
-  return element(
-    "figure",
-    {},
-    element("figcaption", {}, `${map_title}. Each cell has the colour of its worst element.`),
-    element("div", { className: "map" }, ends("rows", axes.at(-2)), grid, ends("columns", axes.at(-1))),
-  );
+  const caption = element("figcaption", {}, `${map_title}. Each cell has the colour of its worst element.`);
+  const withAxes = element("div", { className: "map" }, ends("rows", axes.at(-2)), grid, ends("columns", axes.at(-1)));
+  return element("figure", {}, caption, withAxes);
 }
 
 // `others` are pictures that stand beside it, and so share its bins and colours.
@@ -56,14 +53,14 @@ function showPicture(box, picture, units, others = []) {
   box.replaceChildren(histogramOf(picture.histogram, scale), picture.map ? mapOf(picture, scale) : "");
 }
 
-function figuresOf({ cells, results }) {
-  const named = (values) =>
-    values.flatMap((text, i) => (text && ![1, 2, 3].includes(i) ? [`${DATA.headings[i]} ${text}`] : [])).join(", ");
-  const each = results.map(([name, ...values]) => element("small", {}, `${name}: ${named(values)}`));
-  return [cells[4] ? named(cells) : cells[0], ...each];
+function figuresOf(record) {
+  const isShown = (i) => i === 0 || i >= DATA.headings.indexOf("max ULP"); // The time and the errors.
+  const named = (cells) => cells.flatMap((text, i) => (text && isShown(i) ? [`${DATA.headings[i]} ${text}`] : [])).join(", ");
+  const each = record.results.map(([name, ...cells]) => element("small", {}, `${name}: ${named(cells)}`));
+  return [cellUnder("max ULP", record) ? named(record.cells) : cellUnder("time", record), ...each];
 }
 
-// `prefix` chooses one of the two panels. With a `title`, the `other` record is in the second.
+// Fill the panel whose ids start with `prefix`. At a step it has a `title`, and `other` is beside it.
 function showEvidence(prefix, record, title, other) {
   const { where, sweep } = record;
   const panel = byId(`${prefix}evidence`);
@@ -84,7 +81,7 @@ function showEvidence(prefix, record, title, other) {
   else box.replaceChildren();
 }
 
-// Of the latest record, or of those on both sides of the step that the address names.
+// Show the error of the latest record, or of those on both sides of the step that the address names.
 function showWhere(series, axis, stepName) {
   const steps = series.steps.filter((step) => axis[step.after][0] === stepName);
   const [before, after] = ["before", "after"].map((side) => series.aroundSteps[steps[0]?.[side]]);
@@ -103,8 +100,7 @@ function showWhere(series, axis, stepName) {
     showEvidence("before-", before, `Before: ${describe(steps[0].before)}`, after);
     showEvidence("", after, `After: ${describe(steps[0].after)}`, before);
   } else {
-    const origin = series.origin && `, at ${series.origin}`;
-    byId("where-title").textContent = `Where the error is: ${nameOf(series)}${origin}`;
+    byId("where-title").textContent = `Where the error is: ${nameOf(series)}${olderRunOf(series)}`;
     showEvidence("", record);
   }
   byId("two-inputs").hidden = byId("again").hidden = !record.where?.command;
@@ -112,6 +108,7 @@ function showWhere(series, axis, stepName) {
   for (const id of ["command", "snippet"]) byId(id).textContent = record.where?.[id] ?? "";
 }
 
+// Draw the pictures of the checks that are unfolded, and have none yet.
 function showCheckPictures() {
   for (const box of all(document, "details[open] [data-picture]:empty")) {
     const unit = `${IN_NOISE.unit}, for the ${box.dataset.result}`;

@@ -1,33 +1,30 @@
-// A case's time and error over the commits.
+// Plot a case's time and error over the commits. `axis` has each commit's name, date and subject,
+// and `at` is an index into it. A *step* is a lasting change between the commits `before` and `after`.
 const DASHES = ["solid", "dash", "dot", "dashdot", "longdash", "longdashdot"];
 const MARKS = { worse: "triangle-up", better: "triangle-down", note: "diamond-tall-open" };
 
 const stepOf = (series, step, axis) => ({ case: series.case, kernel: series.kernel, step: axis[step.after][0] });
+const measuredAt = (series) => [...series.ulp.keys()].filter((at) => series.seconds[at] > 0 || series.ulp[at] >= 0);
 
 function historyTraces(series, axis, { color, symbol, dash }) {
-  const [seconds, ulp] = [numbers(series.seconds), numbers(series.ulp)];
-  const x = [...axis.keys()].filter((at) => seconds[at] > 0 || ulp[at] >= 0);
+  const { seconds, ulp, misrounded } = series;
+  const x = measuredAt(series);
   const describe = (at, ...more) =>
     asLines(
       nameOf(series),
       axis[at].join(" ").slice(0, 80),
       seconds[at] > 0 && formatSeconds(seconds[at]),
-      ulp[at] >= 0 && `${ulp[at]} ULP, ${series.misrounded[at] ?? "?"} misrounded`,
+      ulp[at] >= 0 && `${ulp[at]} ULP, ${Number.isNaN(misrounded[at]) ? "?" : misrounded[at]} misrounded`,
       ...more,
     );
   const shared = { legendgroup: nameOf(series), name: asLabel(nameOf(series)), hoverinfo: "text" };
   const hovertext = x.map((at) => describe(at));
   const marker = { color, symbol, size: 7, maxdisplayed: x.length > 40 ? 12 : 0 };
   const line = { ...shared, x, hovertext, marker, mode: "lines+markers" };
+  const style = { color, dash, width: 1.5 };
   const traces = [
-    { ...line, y: x.map((at) => seconds[at]), line: { color, dash, width: 1.5 } },
-    {
-      ...line,
-      y: x.map((at) => heightOf(ulp[at])),
-      line: { color, dash, width: 1.5, shape: "hv" },
-      yaxis: "y2",
-      showlegend: false,
-    },
+    { ...line, y: x.map((at) => seconds[at]), line: style },
+    { ...line, y: x.map((at) => heightOf(ulp[at])), line: { ...style, shape: "hv" }, yaxis: "y2", showlegend: false },
   ];
   for (const step of series.steps) {
     // A kernel that stopped working has no value there, so its mark goes on the last one.
@@ -49,9 +46,7 @@ function historyTraces(series, axis, { color, symbol, dash }) {
 }
 
 function showHistory(shown, axis) {
-  const isMeasured = (series, at) => series.seconds[at] !== null || series.ulp[at] !== null;
-  const placesOf = (series) => [...axis.keys()].filter((at) => isMeasured(series, at));
-  byId("history").hidden = !shown.some((series) => placesOf(series).length > 1 || series.steps.length);
+  byId("history").hidden = !shown.some((series) => measuredAt(series).length > 1 || series.steps.length);
   if (byId("history").hidden) return;
   const conditions = [...new Set(shown.map((series) => series.conditions))];
   // Dashes are lost in a long, noisy line, so the conditions take the colours where they can.
@@ -69,26 +64,21 @@ function showHistory(shown, axis) {
   draw(box, traces, {
     xaxis: { tickvals, ticktext: tickvals.map((at) => asLabel(axis[at][0])), anchor: "y2", showgrid: false },
     yaxis: { ...timeAxis(shown.flatMap((series) => series.seconds), "time per call"), domain: [0.42, 1] },
-    yaxis2: { ...errorAxis(shown.flatMap((series) => numbers(series.ulp))), domain: [0, 0.36] },
+    yaxis2: { ...errorAxis(shown.flatMap((series) => series.ulp)), domain: [0, 0.36] },
     shapes: [...new Set(steps.map((step) => step.after))].map((x) => (
       { type: "line", yref: "paper", y0: 0, y1: 1, x0: x, x1: x, line, layer: "below" }
     )),
-    showlegend: true,
   }, { zooms: true });
   const items = steps.sort((a, b) => b.after - a.after).map((step) => {
     const [name, , subject] = axis[step.after];
-    return element(
-      "li",
-      {},
-      element("span", { className: step.effect }, link(stepOf(step.series, step, axis), step.text)),
-      element("span", {}, nameOf(step.series)),
-      element("span", {}, element("code", {}, name), ` ${subject}`),
-    );
+    const change = element("span", { className: step.effect }, link(stepOf(step.series, step, axis), step.text));
+    const commit = element("span", {}, element("code", {}, name), ` ${subject}`);
+    return element("li", {}, change, element("span", {}, nameOf(step.series)), commit);
   });
   byId("history-steps").replaceChildren(...items);
   fillWhenOpen(byId("history-values"), () => {
     const rows = [...axis.keys()].reverse().flatMap((at) =>
-      shown.filter((series) => isMeasured(series, at)).map((series) => [
+      shown.filter((series) => series.seconds[at] > 0 || series.ulp[at] >= 0).map((series) => [
         `${axis[at][0]} ${axis[at][2]}`,
         nameOf(series),
         series.seconds[at] ? formatSeconds(series.seconds[at]) : "",

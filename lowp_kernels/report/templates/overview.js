@@ -1,19 +1,20 @@
+// Filter, sort and plot the overview, by the data attributes that the templates gave its rows.
 const COMMITS_SHOWN = 6;
 
 const figureOf = (cell, name) => (cell?.dataset[name] === "inf" ? Infinity : Number(cell?.dataset[name]));
 const cellsOf = (row, state) =>
   all(row, "td[data-backend]").filter((cell) => !state.backend || cell.dataset.backend === state.backend);
 
-// What can be typed for what is shown: 3x5 for 3×5, and channels_last for channels-last.
+// Normalise text for searching, so that 3x5 finds 3×5, and channels_last finds channels-last.
 const folded = (text) => text.toLowerCase().replaceAll("×", "x").replaceAll("_", "-").replace(/→|->/g, ">");
 
-// A row's own text, its id, and the headings that it stands under.
+// Return the text that a search looks in: a row's cells, its id, and the headings that it stands under.
 function wordsOf(item) {
   const texts = [...item.children].map((cell) => `${cell.textContent} ${(cell.dataset.backend && cell.dataset.kernel) ?? ""}`);
   return folded([item.dataset.case, ...texts, item.closest("details")?.firstElementChild.textContent].join(" "));
 }
 
-function fits(item, state) {
+function passesFilters(item, state) {
   const words = folded(state.text ?? "").split(/\s+/).filter(Boolean);
   const spellings = (word) => (Object.hasOwn(DATA.formats, word) ? [word, folded(DATA.formats[word])] : [word]);
   return (
@@ -24,7 +25,7 @@ function fits(item, state) {
 
 function filterChanges(section, state) {
   const items = all(section, "li");
-  for (const item of items) item.hidden = !fits(item, state);
+  for (const item of items) item.hidden = !passesFilters(item, state);
   section.querySelector(".none").hidden = items.some((item) => !item.hidden);
   const more = section.querySelector(".more");
   const key = `all-${section.dataset.effect}`;
@@ -60,10 +61,10 @@ function sortRows(table, sort) {
   table.sortedBy = table.closest("section").querySelector("[name=sort]").value = sort;
   for (const heading of all(table, "[aria-sort]")) heading.removeAttribute("aria-sort");
   for (const button of all(table, "[data-sort]")) {
-    const own = button.dataset.sort;
-    button.className = own !== key ? "" : sign > 0 ? "ascending" : "descending";
+    const buttonKey = button.dataset.sort;
+    button.className = buttonKey !== key ? "" : sign > 0 ? "ascending" : "descending";
     if (button.className) button.closest("th").setAttribute("aria-sort", button.className);
-    button.onclick = () => go(addressOf({ sort: sort === own ? `-${own}` : own }));
+    button.onclick = () => go(addressOf({ sort: sort === buttonKey ? `-${buttonKey}` : buttonKey }));
   }
 }
 
@@ -73,8 +74,8 @@ function blurCutColumns(table) {
   const left = table.querySelector(".pinned").getBoundingClientRect().right;
   const right = box.getBoundingClientRect().left + box.clientWidth;
   for (const heading of all(table, "thead .group")) {
-    const own = heading.getBoundingClientRect();
-    const isCut = [left, right].some((edge) => own.left < edge - 4 && edge + 4 < own.right) && own.width < right - left;
+    const column = heading.getBoundingClientRect();
+    const isCut = [left, right].some((edge) => column.left < edge - 4 && edge + 4 < column.right) && column.width < right - left;
     if (isCut === Boolean(heading.isCut)) continue;
     heading.isCut = isCut;
     for (const cell of all(table, "td")) if (cell.dataset.kernel === heading.dataset.kernel) cell.classList.toggle("cut", isCut);
@@ -85,7 +86,7 @@ function filterTable(table, state) {
   const rows = [...table.tBodies[0].rows];
   const kernels = new Set();
   for (const row of rows) {
-    const cells = fits(row, state) ? cellsOf(row, state) : [];
+    const cells = passesFilters(row, state) ? cellsOf(row, state) : [];
     row.hidden = !cells.length;
     for (const cell of cells) kernels.add(cell.dataset.kernel);
   }
@@ -126,7 +127,7 @@ function plotRows(box, rows, state) {
       speed: relative ? figureOf(cell, "speedup") : seconds,
       exact: figureOf(cell, "misrounded") === 0,
       text: asLines(kernel, id, `${formatSeconds(seconds)}, ${Number(ulp.toPrecision(4))} ULP`),
-      address: addressOf({ ...ELSEWHERE, case: id, kernel }),
+      address: addressOf({ ...NO_CASE, case: id, kernel }),
     };
   });
   const known = points.filter((point) => point.speed > 0 && point.ulp >= 0);

@@ -1,3 +1,4 @@
+// What all the site's plots share: styles, axes and the call to plotly. Also the scatter plot.
 // Each colour has a shape, so that colour is never the only cue.
 const SHAPES = ["circle", "square", "diamond", "cross", "star", "hexagram", "x", "pentagon"];
 const GRID = "rgba(125, 133, 144, 0.25)";
@@ -10,7 +11,8 @@ const ink = () => getComputedStyle(document.body).color;
 const styleAt = (i) => ({ color: DATA.colours[i % DATA.colours.length], symbol: SHAPES[i % SHAPES.length] });
 const styleOf = (kernel) => styleAt(DATA.kernels.indexOf(kernel));
 
-// Linear up to 1 and logarithmic above, as errors are zero, near a half, huge or infinite.
+// An error's height in a plot is linear up to 1 and logarithmic above, as errors are zero, near a
+// half, huge or infinite.
 const HIGHEST = 1e6;
 function heightOf(ulp) {
   if (ulp === Infinity) return 1.5 + Math.log10(HIGHEST) / 2;
@@ -66,7 +68,7 @@ async function draw(box, traces, layout, { zooms = false } = {}) {
     box.textContent = error.message;
     return;
   }
-  if (box.turn !== turn) return;
+  if (box.turn !== turn) return; // A later call has taken over the box.
   for (const name of Object.keys(layout).filter((key) => /^[xy]axis/.test(key))) {
     const fixedrange = !zooms || name !== "xaxis";
     layout[name] = { gridcolor: GRID, zeroline: false, automargin: true, fixedrange, ...layout[name] };
@@ -79,6 +81,7 @@ async function draw(box, traces, layout, { zooms = false } = {}) {
     plot_bgcolor: "rgba(0,0,0,0)",
     margin: { l: 50, r: 10, t: 10, b: 40 },
     legend: { orientation: "h", y: 1.02, yanchor: "bottom" },
+    showlegend: true,
     hovermode: "closest",
     dragmode: zooms && !matchMedia("(any-pointer: coarse)").matches && "zoom",
   };
@@ -96,21 +99,21 @@ async function draw(box, traces, layout, { zooms = false } = {}) {
 // Each point has a kernel, a speed, a ulp, whether it is exact and on the front, a text and an address.
 function drawScatter(box, points, { relative, joined }) {
   const traces = DATA.kernels.flatMap((kernel) => {
-    const own = points.filter((point) => point.kernel === kernel);
+    const ofKernel = points.filter((point) => point.kernel === kernel);
     const { color, symbol } = styleOf(kernel);
     const shared = { name: asLabel(kernel), legendgroup: kernel, mode: "markers" };
-    const key = { ...shared, x: [null], y: [null], marker: { color, symbol, size: 10 } };
+    const legendKey = { ...shared, x: [null], y: [null], marker: { color, symbol, size: 10 } };
     const marks = {
       ...shared,
       showlegend: false,
-      x: own.map((point) => point.speed),
-      y: own.map((point) => heightOf(point.ulp)),
-      hovertext: own.map((point) => point.text),
+      x: ofKernel.map((point) => point.speed),
+      y: ofKernel.map((point) => heightOf(point.ulp)),
+      hovertext: ofKernel.map((point) => point.text),
       hoverinfo: "text",
-      customdata: own.map((point) => point.address),
-      marker: { color, size: 9, opacity: 0.8, symbol: own.map((p) => symbol + (p.exact ? "" : "-open")) },
+      customdata: ofKernel.map((point) => point.address),
+      marker: { color, size: 9, opacity: 0.8, symbol: ofKernel.map((p) => symbol + (p.exact ? "" : "-open")) },
     };
-    return own.length ? [key, marks] : [];
+    return ofKernel.length ? [legendKey, marks] : [];
   });
   if (joined) {
     const front = points.filter((point) => point.front).sort((a, b) => a.ulp - b.ulp || b.speed - a.speed);
@@ -131,6 +134,5 @@ function drawScatter(box, points, { relative, joined }) {
   const line = { color: ink(), dash: "dot", width: 1 };
   const shapes = [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: 0.5, y1: 0.5, line }];
   const yaxis = errorAxis(points.map((point) => point.ulp));
-  draw(box, traces, { xaxis, yaxis, shapes, showlegend: true });
+  draw(box, traces, { xaxis, yaxis, shapes });
 }
-

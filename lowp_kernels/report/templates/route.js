@@ -1,6 +1,8 @@
-// From the address to the view. How far the reader has scrolled is kept in the browser's history.
+// Show the view that the address names, and turn the reader's clicks and typing into new addresses.
+// The browser's history keeps how far the reader has scrolled.
 const form = byId("filters");
 const TITLE = document.title;
+// A link with data-keep adds its part of the address to the current filters.
 const keptLinks = all(document, "a[data-keep]").map((one) => [one, readState(one.hash)]);
 const folds = all(document, "details[data-name]").map((one) => [one, one.open]);
 const foldName = (details) => encodeURIComponent(details.dataset.name);
@@ -33,13 +35,14 @@ async function render() {
   }
   for (const key of FILTERS) form.elements[key].value = state[key] ?? "";
   document.querySelector("[name=machine]").value = root.dataset.machine;
-  for (const [one, own] of keptLinks) one.setAttribute("href", addressOf({ ...ELSEWHERE, ...own }));
+  for (const [anchor, changes] of keptLinks) anchor.setAttribute("href", addressOf({ ...NO_CASE, ...changes }));
   let name = FILTERS.map((key) => state[key] && (key === "threads" ? `threads=${state[key]}` : state[key])).filter(Boolean).join(", ");
   if (state.case) name = await showCase(root, state);
   else showOverview(root, state);
   if (name !== undefined) document.title = [name, state.machine, TITLE].filter(Boolean).join(" · ");
 }
 
+// Go to an address, and scroll to whatever is new there.
 async function go(address, { replace = false } = {}) {
   const [old, next] = [readState(), readState(address)];
   if (!old.case) overviewScroll = scrolled();
@@ -58,6 +61,7 @@ async function go(address, { replace = false } = {}) {
   keepScroll();
 }
 
+// Show the page after it is loaded, or after the browser's Back or Forward.
 async function arrive() {
   const [kept, { at }] = [history.state, readState()];
   await render();

@@ -1,4 +1,10 @@
-// A sweep's error against its input: by binade from −∞ to ∞, or by angle.
+// Show a sweep's error in each range of its inputs: by binade from −∞ to ∞, or by angle.
+const RANGES_SHOWN = 5;
+
+const rangesOf = (sweep) => (sweep?.bins ?? []).map(([start, name, inputs, ulp, wrong]) => ({ start, name, inputs, ulp, wrong }));
+const misrounding = (sweep) => rangesOf(sweep).filter((range) => range.wrong);
+
+// Return plotly's x axis, and a function from the start of a range to its place on that axis.
 function sweepAxis(sweeps) {
   const { axis } = sweeps[0];
   if (axis === "angle") {
@@ -6,7 +12,7 @@ function sweepAxis(sweeps) {
     const xaxis = { title: { text: "the exact angle" }, tickvals, ticksuffix: "°", range: [-183, 183] };
     return { xaxis, placeOf: (start) => (Number.isFinite(start) ? start + 0.5 : null) };
   }
-  const starts = sweeps.flatMap((sweep) => sweep.bins.map(([start]) => Math.abs(Number(start))));
+  const starts = sweeps.flatMap(rangesOf).map(({ start }) => Math.abs(start));
   const exponents = starts.map(Math.log2).filter(Number.isFinite).map(Math.round);
   const [low, high] = [Math.min(0, ...exponents), Math.max(0, ...exponents)];
   // Zero and infinity stand a little apart from the binades.
@@ -28,10 +34,6 @@ function sweepAxis(sweeps) {
   return { xaxis, placeOf };
 }
 
-const RANGES_SHOWN = 5;
-
-const misrounding = (sweep) => (sweep?.bins ?? []).filter((bin) => bin[4]);
-
 function sentenceOn({ kernel, latest: { sweep } }) {
   const count = misrounding(sweep).length;
   if (count) return `${kernel} misrounds results in ${count} of ${sweep.bins.length} ranges.`;
@@ -39,49 +41,50 @@ function sentenceOn({ kernel, latest: { sweep } }) {
 }
 
 function showRanges({ kernel, latest: { sweep } }, rivals) {
-  const table = (bins) => makeTable(
+  const table = (ranges) => makeTable(
     `Ranges of ${kernel}`,
     [sweep.axis, "max ULP", "misrounded", "inputs"],
-    bins.map(([, name, inputs, ulp, wrong]) => [name, formatUlp(ulp), formatCount(wrong), formatCount(inputs)]),
+    ranges.map(({ name, inputs, ulp, wrong }) => [name, formatUlp(ulp), formatCount(wrong), formatCount(inputs)]),
   );
-  const worst = misrounding(sweep).sort((a, b) => b[3] - a[3] || 0);
+  const worst = misrounding(sweep).sort((a, b) => b.ulp - a.ulp || 0);
   const title = rivals.map(sentenceOn).join(" ") + (worst.length ? ` The worst ranges of ${kernel}:` : "");
   byId("sweep-worst").replaceChildren(element("p", {}, title), worst.length ? table(worst.slice(0, RANGES_SHOWN)) : "");
   byId("sweep-ranges").hidden = !sweep;
-  if (sweep) fillWhenOpen(byId("sweep-ranges"), () => table(sweep.bins));
+  if (sweep) fillWhenOpen(byId("sweep-ranges"), () => table(rangesOf(sweep)));
 }
 
 function showSweep(rivals, chosen) {
-  const swept = rivals.map(({ kernel, latest: { sweep } }) => ({ kernel, sweep })).filter(({ sweep }) => sweep);
+  const swept = rivals.filter((series) => series.latest.sweep);
   byId("sweep").hidden = !swept.length;
   if (!swept.length) return;
   showRanges(chosen, rivals);
-  const { xaxis, placeOf } = sweepAxis(swept.map((series) => series.sweep));
-  const errors = swept.flatMap(({ sweep }) => sweep.bins.map((bin) => Number(bin[3])));
+  const sweeps = swept.map((series) => series.latest.sweep);
+  const { xaxis, placeOf } = sweepAxis(sweeps);
+  const errors = sweeps.flatMap(rangesOf).map((range) => range.ulp);
   const isLinear = errors.every((ulp) => ulp <= 10);
   const yaxis = isLinear ? { title: { text: "max ULP" }, rangemode: "tozero" } : errorAxis(errors);
-  const traces = swept.flatMap(({ kernel, sweep }, index) => {
+  const traces = swept.flatMap(({ kernel, latest }, index) => {
+    const ranges = rangesOf(latest.sweep);
     const { color, symbol } = styleOf(kernel);
     const shared = {
       name: asLabel(kernel),
       legendgroup: kernel,
-      x: sweep.bins.map(([start]) => placeOf(Number(start))),
+      x: ranges.map(({ start }) => placeOf(start)),
       hoverinfo: "text",
-      hovertext: sweep.bins.map(([, name, inputs, ulp, wrong]) =>
-        asLines(kernel, name, `${ulp} ULP`, `${wrong.toLocaleString("en")} of ${inputs.toLocaleString("en")} misrounded`)),
+      hovertext: ranges.map(({ name, inputs, ulp, wrong }) =>
+        asLines(kernel, name, `${ulp} ULP`, `${formatCount(wrong)} of ${formatCount(inputs)} misrounded`)),
       mode: "lines+markers",
       line: { color, width: 1.5, shape: "hvh", dash: DASHES[index % DASHES.length] },
       marker: { color, symbol, size: 6, maxdisplayed: 9 + 2 * index },
     };
     return [
-      { ...shared, y: sweep.bins.map((bin) => (isLinear ? bin[3] : heightOf(Number(bin[3])))) },
-      { ...shared, y: sweep.bins.map((bin) => (100 * bin[4]) / bin[2]), yaxis: "y2", showlegend: false },
+      { ...shared, y: ranges.map(({ ulp }) => (isLinear ? ulp : heightOf(ulp))) },
+      { ...shared, y: ranges.map(({ wrong, inputs }) => (100 * wrong) / inputs), yaxis: "y2", showlegend: false },
     ];
   });
   draw(byId("sweep-plot"), traces, {
     xaxis: { ...xaxis, anchor: "y2" },
     yaxis: { ...yaxis, domain: [0.42, 1] },
     yaxis2: { title: { text: "misrounded" }, ticksuffix: "%", rangemode: "nonnegative", domain: [0, 0.36] },
-    showlegend: true,
   }, { zooms: true });
 }
