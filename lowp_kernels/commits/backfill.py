@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from lowp_kernels.cases.label import Label
@@ -155,18 +154,17 @@ def choose_commits(
     return chosen[::-every][::-1]
 
 
-def _selected_cases(selection: Selection) -> list[Label]:
-    chosen = select_cases(selection.choice) if selection.choice else []
-    return list(dict.fromkeys([*chosen, *(case.resolve() for case in selection.listed)]))
-
-
 def backfill(
     project: Project, commits: Sequence[Commit], selection: Selection, *, again: bool
 ) -> Summary:
     """Measure commits into the store, the newest first, as it matters most if this is stopped."""
     validate_backends(project, selection.backends, [commits[0], commits[-1]])
     selection = selection.with_list(todays_cases(project))
-    choose = partial(_selected_cases, selection)
+
+    def choose() -> list[Label]:
+        chosen = select_cases(selection.choice) if selection.choice else []
+        return list(dict.fromkeys([*chosen, *(case.resolve() for case in selection.listed)]))
+
     cases = in_working_tree(choose, selection.backends, selection.timeout, needs_ops=True)
     if commits[-1] == project.repository.commit("HEAD") and project.working_tree().is_working_tree:
         say("note: uncommitted changes are not measured")

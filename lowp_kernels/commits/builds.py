@@ -85,16 +85,12 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
         return f"lowp/{self._shared.dir_name[:8]}-{self._commit.hash[:16]}"
 
     def run_executable(
-        self,
-        executable: str,
-        args: list[str],
-        env: Mapping[str, str] = os.environ,
-        **options: object,
+        self, name: str, args: list[str], env: Mapping[str, str] = os.environ, **options: object
     ) -> object:
         """Run a build's program, with ccache and the shared environment's tools, such as meson."""
         variables = _compiler_cache(self.checkout) | dict(env)
         variables["PATH"] = f"{self._shared._path}/bin{os.pathsep}{variables.get('PATH', '')}"
-        return super().run_executable(executable, args, env=variables, **options)
+        return super().run_executable(name, args, env=variables, **options)
 
     def find_executable(self, executable: str) -> str:
         return find_program(executable, super().find_executable, self._shared.find_executable)
@@ -243,9 +239,8 @@ class Builder:
             environment.install_project(conf, environment, commit.hash)
             if is_installed and not environment.installed():
                 shutil.rmtree(environment.folder)
-                raise ValueError(
-                    "nothing was installed: set `project` in asv.conf.json to its name"
-                )
+                advice = "set `project` in asv.conf.json to its name"
+                raise ValueError(f"nothing was installed: {advice}")
         environment.mark_ready(is_whole)  # A missing submodule may be there for the next run.
 
     def build(self, commit: Commit) -> Build:

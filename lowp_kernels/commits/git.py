@@ -42,12 +42,6 @@ def clean_environment() -> dict[str, str]:
 
 def git(folder: Path, *arguments: str | Path, given: str = "", **environment: str) -> str:
     """Run git with `given` as its input, and return its output. Raises HistoryError."""
-    return os.fsdecode(_output(folder, arguments, given, environment)).removesuffix("\n")
-
-
-def _output(
-    folder: Path, arguments: Sequence[str | Path], given: str, environment: dict[str, str]
-) -> bytes:
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -62,7 +56,7 @@ def _output(
         complaint = " ".join(done.stderr.decode(errors="replace").split())
         words = (word for word in map(str, arguments) if re.fullmatch("[a-z][a-z-]*", word))
         raise HistoryError(f"git {next(words)} failed: {complaint}")
-    return done.stdout
+    return os.fsdecode(done.stdout).removesuffix("\n")
 
 
 @cache
@@ -174,8 +168,8 @@ class Repository:
         name = path.relative_to(self.root).as_posix()
         if not git(self.root, "--literal-pathspecs", "ls-tree", commit.hash, "--", name):
             return None
-        command = "cat-file", "--batch=", "--follow-symlinks"
-        return as_text(_output(self.root, command, f"{commit.hash}:{name}\n", {})[1:-1])
+        command = "cat-file", "--batch=", "--follow-symlinks"  # It prints an empty line first.
+        return as_text(os.fsencode(git(self.root, *command, given=f"{commit.hash}:{name}\n"))[1:])
 
     def edited_submodules(self) -> list[str]:
         """List the paths of the submodules that have uncommitted changes to tracked files."""

@@ -1,7 +1,7 @@
 """Loads stored results from files and folders, and orders them by their commits."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -13,6 +13,9 @@ from lowp_kernels.records.record import Run
 from lowp_kernels.records.results import Results
 from lowp_kernels.records.store import Point, Store
 from lowp_kernels.support.parallel import Mapper
+
+_PYTEST_RUN = "[0-9][0-9][0-9][0-9]_*.json"
+"""The names of the runs that pytest-benchmark saves, in a folder for each Python."""
 
 
 def _rank(points: Sequence[Point], folder: Path) -> None:
@@ -34,16 +37,6 @@ def _rank(points: Sequence[Point], folder: Path) -> None:
             return
 
 
-def _saved_by_pytest(folder: Path, warn: Callable[[str], None]) -> Iterator[tuple[Run, str]]:
-    """Yield pytest-benchmark's saved runs, with their names. It has a folder for each Python."""
-    pattern = "[0-9][0-9][0-9][0-9]_*.json"
-    for path in sorted([*folder.glob(pattern), *folder.glob(f"*/{pattern}")]):
-        try:
-            yield read_run(path), path.name
-        except ValueError as error:
-            warn(str(error))
-
-
 def load(paths: Sequence[Path], warn: Callable[[str], None], *, mapper: Mapper = map) -> Results:
     """Load results files and folders, or with none, the history of the current project."""
     results = Results()
@@ -52,7 +45,11 @@ def load(paths: Sequence[Path], warn: Callable[[str], None], *, mapper: Mapper =
         if path.is_dir() or not paths:
             if points := results.add_store(Store(path, warn), mapper):
                 _rank(points, path)
-            runs += _saved_by_pytest(path, warn)
+            for saved in sorted([*path.glob(_PYTEST_RUN), *path.glob(f"*/{_PYTEST_RUN}")]):
+                try:
+                    runs.append((read_run(saved), saved.name))
+                except ValueError as error:
+                    warn(str(error))
         else:
             runs.append((read_run(path), str(path)))
     # If all are releases, they go by version, as a shell lists 2.13 before 2.9.

@@ -8,6 +8,7 @@ import contextlib
 import json
 import math
 import re
+import shutil
 import tempfile
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -31,11 +32,12 @@ HARDWARE = ("machine", "cpu", "arch", "num_cpu")
 CATALOGUE_VERSION = 2
 _TIMING = re.compile(r"(^|\.)(time_|timeraw_|Time[A-Z_]|Timeraw[A-Z_])[^.]+$")
 """The names that asv times. Its other benchmarks are not in seconds."""
-_TYPE_AND_UNIT = {
+FIGURES = {
     "time_call": ("time", "seconds"),
     "track_max_ulp": ("track", "ULP"),
     "track_misrounded": ("track", "results"),
 }
+"""Our benchmarks, each with its type and unit in asv."""
 Key = tuple[str, str]
 """A case's id and a kernel."""
 AsvMachine = dict[str, str]
@@ -60,17 +62,8 @@ def _refuse_newer(document: object, newest: int) -> None:
         )
 
 
-def _load_converted(document: object) -> Results:
-    """Load results of an earlier format as `asv update` would, but leave their file as it is."""
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "results.json")
-        copy.write_text(json.dumps(document))
-        Results.update(str(copy))
-        return Results.load(str(copy))
-
-
 def load(path: Path) -> Results:
-    """Load one commit's results. Raises ValueError with the reason alone."""
+    """Load one commit's results, in any of asv's formats. Raises ValueError with the reason."""
     faults = UserError, AttributeError, LookupError, RecursionError, TypeError, ValueError
     results = None
     try:
@@ -79,8 +72,10 @@ def load(path: Path) -> Results:
         document = read_json(path)
         if isinstance(document, dict) and "commit_hash" in document:
             _refuse_newer(document, Results.api_version)
-            with contextlib.suppress(*faults):
-                results = _load_converted(document)
+            with contextlib.suppress(*faults), tempfile.TemporaryDirectory() as folder:
+                copy = shutil.copyfile(path, f"{folder}/results.json")
+                Results.update(copy)  # As `asv update` does, which would change the user's file.
+                results = Results.load(copy)
     with contextlib.suppress(*faults):
         if results and isinstance(results.commit_hash, str) and 0 <= results.date < 2**47:
             return results
@@ -99,7 +94,7 @@ def param_text(param: str) -> str:
 def figure_of(name: str, params: Sequence[Sequence[str]] | None) -> str | None:
     """Say which of our three benchmarks this is. A user's of the same name takes no case ids."""
     figure = name.rpartition(".")[2]
-    if figure in _TYPE_AND_UNIT and params and len(params) == 2:
+    if figure in FIGURES and params and len(params) == 2:
         return figure if any(read_label(param_text(case)).op for case in params[0]) else None
     return None
 
@@ -110,35 +105,30 @@ def _is_number(value: float | None) -> bool:
 
 
 def _our_records(results: Results, skip: Container[Key]) -> Iterator[Record]:
-    figures: dict[Key, dict[str, float]] = {}
-    failed = set()
+    figures: dict[Key, dict[str, float | None]] = {}
     for name in results.get_all_result_keys():
-        params = results.get_result_params(name)
-        if not (figure := figure_of(name, params)):
-            continue
-        values = results.get_result_value(name, params)
-        # asv also writes None for what --bench left out of a file that has other results. So
-        # only a benchmark that has nothing else surely failed.
-        has_failed = all(value is None for value in values)
-        keys = product(map(param_text, params[0]), map(param_text, params[1]))
-        for key, value in zip(keys, values, strict=False):
-            if key not in skip and (has_failed or _is_number(value)):
-                figures.setdefault(key, {})[figure] = float(value or 0)
-                if has_failed:
-                    failed.add(key)
-    return (_our_record(key, None if key in failed else x) for key, x in figures.items())
+        if figure := figure_of(name, params := results.get_result_params(name)):
+            values = results.get_result_value(name, params)
+            # asv also writes None for what --bench left out of a file that has other results. So
+            # only a benchmark that has nothing else surely failed.
+            has_failed = all(value is None for value in values)
+            keys = product(map(param_text, params[0]), map(param_text, params[1]))
+            for key, value in zip(keys, values, strict=False):
+                if key not in skip and (has_failed or _is_number(value)):
+                    figures.setdefault(key, {})[figure] = value
+    return (_our_record(key, values) for key, values in figures.items())
 
 
-def _our_record(key: Key, figures: Mapping[str, float] | None) -> Record:
-    """Make a record from the values of our benchmarks, or with None, of a kernel that failed."""
+def _our_record(key: Key, figures: Mapping[str, Any]) -> Record:
+    """Make a record from the values that our benchmarks have for one kernel and case."""
     backend, _, accuracy = key[1].partition(":")
     record = Record(read_label(key[0]), backend, accuracy or None, is_default=not accuracy)
-    if figures is None:
+    if None in figures.values():
         record.clear("error", "it failed under `asv run`")
         return record
     if figures.keys() != {"time_call"}:
         unknown: Any = math.nan  # It stands for counts too.
-        ulp = figures.get("track_max_ulp", unknown)
+        ulp = float(figures.get("track_max_ulp", unknown))
         count = figures.get("track_misrounded", unknown)
         count = int(count) if math.isfinite(count) else unknown
         ulp = math.inf if ulp >= INFINITE_ULP else ulp
@@ -197,14 +187,10 @@ def run_in(results: Results) -> Run:
     return Run(machine, {}, "", records_in(results), complete=True, commit=commit)
 
 
-def blank_results(commit: Commit, environment: Environment, machine: AsvMachine) -> Results:
-    python, requirements = environment.python, environment.requirements
-    params = {**machine, "python": python, **requirements}
-    milliseconds = commit.date * 1000
-    variables = environment.env_vars
-    return Results(
-        params, requirements, commit.hash, milliseconds, python, environment.name, variables
-    )
+def blank_results(commit: Commit, env: Environment, machine: AsvMachine) -> Results:
+    params = {**machine, "python": env.python, **env.requirements}
+    date = commit.date * 1000
+    return Results(params, env.requirements, commit.hash, date, env.python, env.name, env.env_vars)
 
 
 def load_catalogue(path: Path) -> dict[str, Benchmark]:
@@ -240,7 +226,7 @@ def add_benchmarks(catalogue: dict[str, Benchmark], discovered: Iterable[Benchma
             catalogue[name] = {**benchmark, "params": merged_params(benchmark["params"], earlier)}
 
 
-def _benchmark_for(
+def benchmark_for(
     figure: str, results: Results, catalogue: dict[str, Benchmark], suite: str
 ) -> Benchmark:
     """Find our benchmark of this figure in the catalogue, or add it under a name that is free."""
@@ -250,7 +236,7 @@ def _benchmark_for(
     name = next(ours, f"{suite}.{figure}")
     if any(name in params and not figure_of(name, params[name]) for params in (listed, stored)):
         name = f"lowp_{name}"
-    kind, unit = _TYPE_AND_UNIT[figure]
+    kind, unit = FIGURES[figure]
     blank = {"name": name, "code": "", "params": [], "param_names": ["case", "kernel"]}
     details = {"type": kind, "unit": unit, "version": "1"}
     return catalogue.setdefault(name, cast(Benchmark, blank | details))
@@ -264,10 +250,14 @@ def _value(record: Record, figure: str) -> float | None:
     return min(getattr(record.error, figure.removeprefix("track_")), INFINITE_ULP)
 
 
-def _fill(
+def add_records(
     results: Results, benchmark: Benchmark, records: Mapping[Key, Record], fresh: Container[Key]
 ) -> bool:
-    """Put the records into one benchmark's results, and say whether that changed any."""
+    """Put records into one benchmark's results, and say whether that changed any.
+
+    A figure that is there already may be from `asv run`. So only the same figure of a `fresh`
+    record, one that has just been measured, replaces it.
+    """
     name = benchmark["name"]
     figure = name.rpartition(".")[2]
     params = [[repr(case) for case, _ in records], [repr(kernel) for _, kernel in records]]
@@ -302,23 +292,6 @@ def _fill(
         selected_idx={i for i, cell in enumerate(cells) if cell in changes or cell not in stored},
     )
     return True
-
-
-def add_records(
-    results: Results,
-    catalogue: dict[str, Benchmark],
-    suite: str,
-    records: Mapping[Key, Record],
-    fresh: Container[Key],
-) -> bool:
-    """Add records to the results and the catalogue, and say whether the results changed.
-
-    A figure that the results have already may be from `asv run`. So only the same figure of a
-    `fresh` record, one that has just been measured, replaces it.
-    """
-    benchmarks = [_benchmark_for(figure, results, catalogue, suite) for figure in _TYPE_AND_UNIT]
-    changed = [_fill(results, benchmark, records, fresh) for benchmark in benchmarks]
-    return any(changed)
 
 
 def save(results: Results, path: Path) -> None:

@@ -43,29 +43,25 @@ def _time_alone(name: str, stats: Mapping[str, Any]) -> Record:
     return record
 
 
-def _run_in(document: Mapping[str, Any]) -> Run:
-    with_error, time_only = [], []
-    for benchmark in document["benchmarks"]:
-        fields, stats = benchmark.get("extra_info") or {}, benchmark["stats"]
-        if fields.keys() >= {"case", "backend", "status"}:
-            samples = thin(stats["data"]) if stats.get("data") else fields.get("samples")
-            timing = {"samples": samples, "seconds": stats["median"]}
-            with_error.append({**fields, **timing, "test": benchmark.get("fullname")})
-        else:
-            time_only.append(_time_alone(str(benchmark["fullname"]), stats))
-    if not (with_error or time_only):
-        raise ValueError("it has no benchmarks")
-    machine, started = _machine(document["machine_info"]), str(document.get("datetime", ""))
-    ours = run_from_json({"format": FORMAT_VERSION, "records": with_error}).records
-    return Run(machine, started=started, records=[*ours, *time_only], complete=True)
-
-
 def run_in(document: Mapping[str, Any]) -> Run:
     """Convert a saved run. A test without the `lowp` fixture has only a time. Raises ValueError."""
+    with_error, time_only = [], []
     try:
-        return _run_in(document)
+        for benchmark in document["benchmarks"]:
+            fields, stats = benchmark.get("extra_info") or {}, benchmark["stats"]
+            if fields.keys() >= {"case", "backend", "status"}:
+                samples = thin(stats["data"]) if stats.get("data") else fields.get("samples")
+                timing = {"samples": samples, "seconds": stats["median"]}
+                with_error.append({**fields, **timing, "test": benchmark.get("fullname")})
+            else:
+                time_only.append(_time_alone(str(benchmark["fullname"]), stats))
+        machine = _machine(document["machine_info"])
     except (AttributeError, KeyError, OverflowError, TypeError):
         raise ValueError("it is not laid out as pytest-benchmark's files are") from None
+    if not (with_error or time_only):
+        raise ValueError("it has no benchmarks")
+    records = run_from_json({"format": FORMAT_VERSION, "records": with_error}).records + time_only
+    return Run(machine, started=str(document.get("datetime", "")), records=records, complete=True)
 
 
 def follow_tests(old: Sequence[Record], new: Sequence[Record]) -> list[Record]:

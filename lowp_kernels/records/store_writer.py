@@ -100,9 +100,8 @@ class StoredCommit:
         self._store = store
         self._blank_results = asv_format.blank_results(commit, environment, machine)
         self._about = asv_format.about(commit, environment.name, machine)
-        self._asv_path = store.folder / get_filename(
-            machine["machine"], commit.hash, environment.name
-        )
+        name = get_filename(machine["machine"], commit.hash, environment.name)
+        self._asv_path = store.folder / name
         snapshot = store.snapshot(self._asv_path)
         self._run = snapshot.run if snapshot and snapshot.run else Run()
         self.just_measured: list[Record] = []
@@ -118,13 +117,10 @@ class StoredCommit:
         spellings = {backend: known[file] for backend, file in files if file in known}
         return replace(run, commit=self._about | ({"asv_backends": spellings} if spellings else {}))
 
-    def _write(self, run: Run) -> None:
-        self._run = self._described(run)
+    def _save(self, run: Run, records: Iterable[Record]) -> None:
+        backends = {**self._run.backends, **run.backends}
+        self._run = self._described(replace(run, records=list(records), backends=backends))
         write_atomically(self._asv_path.with_suffix(SUFFIX), run_as_json(self._run))
-
-    def _save(self, measured: Run, records: Iterable[Record]) -> None:
-        backends = {**self._run.backends, **measured.backends}
-        self._write(replace(measured, records=list(records), backends=backends))
 
     def overwrite(self, run: Run) -> None:
         """Store a run's records, in place of any for the same case and backend."""
@@ -154,13 +150,14 @@ class StoredCommit:
         if not self._run.records:
             return
         if self._described(self._run).commit != self._run.commit:
-            self._write(self._run)  # The suite now spells a backend in another way.
+            self._save(self._run, self._run.records)  # The suite has respelled a backend.
         records = {asv_key(self._run, record): record for record in self._run.records}
         fresh = {asv_key(self._run, record) for record in self.just_measured}
         results = self._store.read(self._asv_path, asv_format.load) or self._blank_results
+        is_changed = False
         with self._store.editing_catalogue() as catalogue:
-            is_changed = asv_format.add_records(
-                results, catalogue, self._store.suite, records, fresh
-            )
+            for figure in asv_format.FIGURES:
+                benchmark = asv_format.benchmark_for(figure, results, catalogue, self._store.suite)
+                is_changed |= asv_format.add_records(results, benchmark, records, fresh)
         if is_changed:
             asv_format.save(results, self._asv_path)

@@ -65,7 +65,8 @@ class Scaffold:
     """Sets one folder up. A method that changes a file returns what it did, such as "wrote"."""
 
     def __init__(self, folder: Path) -> None:
-        self.root, folder = Repository(folder).root, folder.resolve()
+        folder = folder.resolve()
+        self.root = Repository(folder).root
         self.notes: list[str] = []
         self.folder = self.source = folder
         """Where asv's configuration is, and where the settings are."""
@@ -144,10 +145,8 @@ class Scaffold:
 
     def _ignore_outputs(self) -> str:
         """Keep builds and results out of `git add --all`, and out of the working tree's commit."""
-        path, repository = self.folder / ".gitignore", Repository(self.folder)
-        names = [
-            x for x in (".asv/", "__pycache__/") if not repository.ignores(f"{self.folder}/{x}")
-        ]
+        path, ignores = self.folder / ".gitignore", Repository(self.folder).ignores
+        names = [x for x in (".asv/", "__pycache__/") if not ignores(f"{self.folder}/{x}")]
         if not names:
             return "kept"
         before = path.read_bytes() if path.exists() else b""
