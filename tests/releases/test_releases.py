@@ -45,6 +45,8 @@ def test_every_name_parameter_and_flag_is_still_there():
         if name.startswith("lowp "):
             assert [flag for flag in old if flag not in today[name]] == [], name
             assert needed(old) == needed(today[name]), name
+        elif name not in today:  # A name may go only with an upgrade step.
+            assert f"`{name.rpartition('.')[2]}`" in (ROOT / "CHANGELOG.md").read_text(), name
         else:
             assert list(breaks(old, today[name])) == [], name
 

@@ -29,8 +29,8 @@ def _multiply(fast: bool, a: Array, b: Array, bias: Array | None, dtype: np.dtyp
         out = np.empty((*a.shape[:-1], b.shape[-1]), dtype)
     if out.size:
         added = typed(None if bias is None else bias[None])
-        options = TYPES[dtype], fast, threads_for(a.size + b.size)
-        native.multiply(a, TYPES[a.dtype], b, TYPES[b.dtype], added, out, *options)
+        threads, target = threads_for(a.size + b.size), TYPES[dtype]
+        native.multiply(a, TYPES[a.dtype], b, TYPES[b.dtype], added, out, target, fast, threads)
     return out.reshape(shape)
 
 
