@@ -40,10 +40,10 @@ def _cast(
     if is_stochastic and seed is None:
         seed = secrets.randbits(64)
     inputs = [x] if noise is None else [x, noise]
-    with np.nditer(
+    with np.nditer(  # type: ignore[call-overload]
         [out, *inputs],
         flags=["external_loop", "buffered", "zerosize_ok"],
-        op_flags=[["writeonly"], *[["readonly"]] * len(inputs)],  # type: ignore[list-item]
+        op_flags=[["writeonly"], *[["readonly"]] * len(inputs)],
         order="C" if is_stochastic else "K",  # A seed's noise follows the row-major index.
         buffersize=BLOCK,
     ) as blocks:
