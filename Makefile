@@ -8,7 +8,7 @@ STUBGEN := $(BIN)/python -m nanobind.stubgen -q -m lowp_backends.cpp._native -O 
 FLOORS := $(CURDIR)/build/floors
 # Between them, these use each dependency.
 FLOOR_TESTS := tests/core/test_assert_ulp.py tests/checking/test_check.py tests/harness/test_command.py \
-	tests/history/test_settings.py tests/history/test_store.py tests/report/test_outputs.py \
+	tests/history/test_settings.py tests/history/test_store.py \
 	tests/kernels/test_arrays.py tests/kernels/test_exact_mode.py
 COMMITS ?= 5
 GPU_PYTHON ?= 3.12

@@ -44,15 +44,14 @@ def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str,
     """Store the history, and return its planted steps as (commit, case, speed or error)."""
     from lowp_kernels.cases.label import read_label
     from lowp_kernels.records.record import Commit, Run
-    from lowp_kernels.records.store import Store
+    from lowp_kernels.records.store_writer import StoreWriter
 
-    chance, template, store = random.Random(0), _template(), Store(folder, print)
+    chance, template, store = random.Random(0), _template(), StoreWriter(folder, print)
     records = [
         replace(template, case=read_label(case), backend="invented") for case in _cases(cases)
     ]
     levels = [chance.uniform(1e-4, 1e-3) for _ in records]
     planted = set()
-    store.describe(_MACHINE)
     for number in range(commits):
         name = hashlib.sha1(str(number).encode()).hexdigest()
         for index, record in enumerate(records):
@@ -67,8 +66,8 @@ def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str,
             record.control = 0.0002011, 0.0002034
         commit = Commit(name, 1_700_000_000 + 86_400 * number, f"Synthetic commit {number}")
         run = Run({}, {}, "", records, complete=True)
-        store.save(_MACHINE, _ENVIRONMENT, commit, run)
-        store.share(_MACHINE, _ENVIRONMENT, commit, run)
+        with store.editing(_MACHINE, _ENVIRONMENT, commit) as stored:
+            stored.overwrite(run)
     return planted
 
 
