@@ -1,4 +1,7 @@
-"""Sums and matrix products in floating point, each with a bound on its error."""
+"""Sums and matrix products for the references, each with a *margin*, a bound on its error.
+
+Each number is split into an upper part of few bits, whose arithmetic is exact, and a small rest.
+"""
 
 import numpy as np
 
@@ -10,13 +13,13 @@ LONG_EPSILON = float(np.finfo(np.longdouble).eps)
 
 
 def _upper_part(x: Array, size: Array, bits: int) -> Array:
-    """x, rounded to a multiple of 2^-bits of the power of two above `size`."""
+    """Round x to a multiple of 2^-bits times the power of two above `size`."""
     anchor = np.ldexp(1.5, np.frexp(size)[1] + 52 - bits)
-    return (x + anchor) - anchor
+    return (x + anchor) - anchor  # The sum rounds to the anchor's last place.
 
 
 def bounded_sum(terms: Array) -> tuple[Array, Array]:
-    """Each row's sum and its margin, as columns. The terms' upper parts add exactly."""
+    """Add up each row, and return the sums and their margins as columns."""
     size = np.abs(terms).sum(axis=-1, keepdims=True)
     upper = _upper_part(terms, size, 51)
     lower = terms - upper
@@ -31,7 +34,7 @@ def finite_part(x: Array) -> Array:
 
 
 def special_product(a: Array, b: Array) -> Array:
-    """a @ b where IEEE 754 makes that infinite or NaN, and zero elsewhere."""
+    """Give a @ b where IEEE 754 makes that infinite or NaN, and zero elsewhere."""
     if np.isfinite(a).all() and np.isfinite(b).all():
         return np.zeros((len(a), b.shape[1]))
     signs = (np.where(np.isfinite(x), np.sign(x), x) for x in (a, b))
@@ -40,16 +43,13 @@ def special_product(a: Array, b: Array) -> Array:
 
 
 def bounded_product(a: Array, b: Array) -> tuple[Array, Array]:
-    """The product of finite matrices as long doubles, and its margin.
-
-    The upper parts are so short that their product is exact, in whatever order BLAS adds.
-    """
+    """Multiply finite matrices, and return the product as long doubles and its margin."""
     count = len(b)
-    bits = (52 - count.bit_length()) // 2
+    bits = (52 - count.bit_length()) // 2  # Then BLAS adds their products exactly, in any order.
     a_upper = _upper_part(a, np.abs(a).max(axis=1, keepdims=True, initial=0), bits)
     b_upper = _upper_part(b, np.abs(b).max(axis=0, keepdims=True, initial=0), bits)
     left, right = np.hstack([a - a_upper, a_upper]), np.vstack([b, b - b_upper])
-    value, rest = (a_upper @ b_upper).astype(np.longdouble), np.abs(left) @ np.abs(right)
-    value += left @ right
+    value = (a_upper @ b_upper).astype(np.longdouble) + left @ right
+    rest = np.abs(left) @ np.abs(right)
     rounding = np.where(rest == 0, 0, np.abs(value).astype(np.float64) * LONG_EPSILON)
     return value, rest * ((count + 1) * EPSILON) + rounding

@@ -1,4 +1,7 @@
-"""An exact result, kept as its correct rounding and the distance from there."""
+"""An op's exact result, kept as its correct rounding to a format and the distance from there.
+
+A *spacing* is the gap between neighbouring numbers of the format. It is kept as an exponent of 2.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -22,8 +25,8 @@ _BELOW_ONE = 1 - 2.0**-24
 
 
 def row_chunks(rows: int, width: int) -> Iterator[tuple[slice, slice]]:
-    """Some whole rows at a time, and the same elements of the flat array."""
-    for part in chunks(rows * (width > 0), max(1, CHUNK // max(width, 1))):
+    """Yield slices of some whole rows, each with the slice of those elements in the flat array."""
+    for part in chunks(rows if width else 0, max(1, CHUNK // max(width, 1))):
         yield part, slice(part.start * width, part.stop * width)
 
 
@@ -33,21 +36,23 @@ def chunks(count: int, size: int = CHUNK) -> Iterator[slice]:
 
 
 class Estimate(NamedTuple):
-    """float64 values, each within `margin` of the truth, and a way to get the truth."""
+    """float64 values, each within `margin` of the exact one, and a slow way to get that one."""
 
     value: Array
     margin: Array
-    """Zero where the value is exact, as a due NaN or infinity is. Infinite if nothing is known."""
+    """Zero where the value is exact, as a true NaN or infinity is. Infinite if nothing is known."""
     settle: Callable[[Array], Iterable[Ratio]]
-    """The exact values at some indices."""
+    """Computes the exact values at some indices."""
 
-    def _in_one_binade(self, fmt: Format) -> Array:
+    def _has_sure_spacing(self, fmt: Format) -> Array:
+        """Say where all values within the margin have the same sign and the same spacing."""
         size = np.abs(self.value)
         same = spacing_at(size - self.margin, fmt) == spacing_at(size + self.margin, fmt)
         return same & (size > self.margin) & (size + self.margin < np.inf)
 
-    def _settled(self, units: Units, decided: Array, fmt: Format) -> Units:
-        doubtful = np.flatnonzero(~decided & (self.margin != 0))
+    def _settled(self, units: Units, is_sure: Array, fmt: Format) -> Units:
+        """Overwrite `units` with the exact values, where the estimate is not sure."""
+        doubtful = np.flatnonzero(~is_sure & (self.margin != 0))
         if doubtful.size:
             exact = rounding.units_of_ratios(self.settle(doubtful), fmt)
             for column, values in zip(units, exact, strict=True):
@@ -55,26 +60,26 @@ class Estimate(NamedTuple):
         return units
 
     def units(self, fmt: Format) -> Units:
-        """Good for rounding to nearest."""
+        """Give the values in the format's spacings, so closely that they round to nearest right."""
         units = units_of_floats(self.value, fmt)
         margin = np.ldexp(self.margin, -units.spacing)
-        decided = (margin < _MAX_MARGIN) & (np.abs(units.fraction - 0.5) > margin)
-        return self._settled(units, decided & self._in_one_binade(fmt), fmt)
+        is_clear_of_ties = (margin < _MAX_MARGIN) & (np.abs(units.fraction - 0.5) > margin)
+        return self._settled(units, is_clear_of_ties & self._has_sure_spacing(fmt), fmt)
 
     def spacing(self, fmt: Format) -> Array:
         units = units_of_floats(self.value, fmt)
-        return self._settled(units, self._in_one_binade(fmt), fmt).spacing
+        return self._settled(units, self._has_sure_spacing(fmt), fmt).spacing
 
 
 class Exact:
     """The real-number result of an op. Pass it to `ulp_error`; its attributes are private."""
 
     name = ""
-    """That of the op's result."""
+    """The name of the op's result that this is."""
     neighbours: tuple[Array, Array] | None = None
-    """Toward zero and away from it, if rounding is stochastic. Either one is then right."""
+    """For stochastic rounding, the value rounded toward zero and away from it. Both are right."""
     reviewer: Callable[..., tuple[Any, Any]] | None = None
-    """On the first of several results, if they are judged together: see `review`."""
+    """Set on the first of several results that must be judged together, as a quantizer's are."""
 
     def __init__(
         self,
@@ -89,15 +94,18 @@ class Exact:
         count = math.prod(shape)
         self.rounded = np.empty(count, fmt.dtype)
         self.offset = np.empty(count, np.float32)
+        """The exact value less the rounded one, in spacings."""
         self.overflowed = np.empty(count, np.bool_)
         self.spacing = np.empty(count, np.int16)
         self.scaled_spacing = np.empty(count, np.int16) if scaled else self.spacing
+        """The unit of `scaled_ulp`, which may be wider than the spacing where terms cancel."""
         if stochastic:
             self.neighbours = np.empty_like(self.rounded), np.empty_like(self.rounded)
 
     def fill(self, where: slice | Array, units: Units, **policy: Any) -> None:
-        for is_outer, side in enumerate(self.neighbours or ()):
-            away = (units.fraction > 0) & bool(is_outer)
+        """Round `units` into some elements of the flat arrays. `policy` is for `round_units`."""
+        for is_outer, side in zip((False, True), self.neighbours or (), strict=False):
+            away = (units.fraction > 0) & is_outer
             side[where] = rounding.round_units(units, self.format, away=away, **policy).values
         values, offset, overflowed = rounding.round_units(units, self.format, **policy)
         self.rounded[where], self.overflowed[where] = values, overflowed
@@ -107,7 +115,7 @@ class Exact:
         self.spacing[where] = units.spacing
 
     def reorder(self, places: Array) -> None:
-        """Take each element from the flat place that is given for it."""
+        """Rearrange the elements, so that element i becomes the one that was at `places[i]`."""
         for name in ("rounded", "offset", "overflowed", "spacing", "scaled_spacing"):
             setattr(self, name, getattr(self, name)[places.reshape(-1)])
 
@@ -131,7 +139,7 @@ def exact_from(
     stochastic: bool = False,
     **policy: bool,
 ) -> Exact:
-    """Numbers of any format, taken as exact. `policy` is that of `round_units`."""
+    """Take numbers of any format as the exact result. `policy` is for `round_units`."""
     exact = Exact(fmt, values.shape, signed_zeros=signed_zeros, scaled=False, stochastic=stochastic)
     flat = values.reshape(-1)
     if not fmt._is_rounded:  # Indices or counts, which are not rounded.
@@ -146,8 +154,9 @@ def exact_from(
 
 
 def exact_text(exact: Exact, place: int) -> str:
-    """To six more digits than the format has, which is what the reference keeps."""
-    fmt, near, offset = exact.format, float(exact.rounded[place]), float(exact.offset[place])
+    """Write one element's exact value, to the six digits beyond the format's that are kept."""
+    fmt = exact.format
+    near, offset = float(exact.rounded[place]), float(exact.offset[place])
     if exact.overflowed[place]:
         near = math.copysign(fmt.max_value if offset else math.inf, offset)
     if not offset or not math.isfinite(near):

@@ -1,4 +1,4 @@
-"""The exact side of a rounding boundary, for a layer's result that float64 leaves open.
+"""Exact arithmetic for a reference, where a result is too near a rounding boundary for float64.
 
 The result is found in MPFR to 2^-400. If that is still beside a boundary, it is compared with the
 boundary in rationals. So an exact tie is proved to be one, and never guessed from a precision.
@@ -6,6 +6,7 @@ boundary in rationals. So an exact tie is proved to be one, and never guessed fr
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import groupby
 from typing import Any
 
@@ -16,33 +17,34 @@ Rational = Any
 """gmpy2.mpq. That library is imported only when a result needs it."""
 
 _BITS = 640
+"""Enough to leave an error under 2^-400, even in a result as large as float32's largest."""
 _BOUNDARY_BITS = 26
 """Every value and midpoint of float32 and the narrower formats has fewer digits."""
 
 
-def precise(bits: int = _BITS) -> Any:
-    """The MPFR context in which to find a result."""
+def precise(bits: int = _BITS) -> AbstractContextManager[object]:
+    """Make MPFR compute with so many bits, within a `with` block."""
     import gmpy2
 
     return gmpy2.context(precision=bits)
 
 
-def rational(x: Any) -> Rational:
+def rational(number: Rational | float) -> Rational:
     import gmpy2
 
-    return gmpy2.mpq(*x.as_integer_ratio())
+    return gmpy2.mpq(*number.as_integer_ratio())
 
 
-def as_ratio(x: Rational) -> Ratio:
-    return int(x.numerator), int(x.denominator), 0
+def as_ratio(number: Rational) -> Ratio:
+    return int(number.numerator), int(number.denominator), 0
 
 
-def sign(x: Any) -> int:
-    return int(x > 0) - int(x < 0)
+def sign(number: Rational | float) -> int:
+    return int(number > 0) - int(number < 0)
 
 
 def exact_sum(terms: Array) -> Rational:
-    """Each round of fsum takes the next 53 bits of what remains."""
+    """Add floats exactly. Each round of fsum takes the next 53 bits of what remains."""
     rest, total = terms.tolist(), rational(0)
     while part := math.fsum(rest):
         rest.append(-part)
@@ -51,7 +53,7 @@ def exact_sum(terms: Array) -> Rational:
 
 
 def sign_of_exponentials(terms: Iterable[tuple[Rational, Rational]]) -> int:
-    """The sign of the sum of c * e^d, over pairs (c, d).
+    """Find the sign of the sum of c * e^d, over pairs (c, d).
 
     By the Lindemann–Weierstrass theorem that is zero only if the c of each d add up to zero.
     Otherwise some precision shows its sign.
@@ -64,7 +66,9 @@ def sign_of_exponentials(terms: Iterable[tuple[Rational, Rational]]) -> int:
     kept = [(factor, power) for power, factor in factors.items() if factor]
     if not kept:
         return 0
-    top, size, bits = max(d for _, d in kept), sum(abs(c) for c, _ in kept), 128
+    top = max(d for _, d in kept)
+    size = sum(abs(c) for c, _ in kept)
+    bits = 128
     while True:
         with precise(bits):
             total = gmpy2.fsum([c * gmpy2.exp(d - top) for c, d in kept])
@@ -74,7 +78,10 @@ def sign_of_exponentials(terms: Iterable[tuple[Rational, Rational]]) -> int:
 
 
 def settled(value: Any, sign_beyond: Callable[[Rational], int]) -> Ratio:
-    """A ratio that rounds as the truth does. `sign_beyond(b)` is the sign of the truth less b."""
+    """Turn an MPFR result into a ratio that rounds as the exact value does.
+
+    `sign_beyond(b)` gives the sign of the exact value less b, and is called only near a boundary.
+    """
     import gmpy2
 
     hair = gmpy2.mpq(1, 1 << 300)
@@ -87,8 +94,8 @@ def settled(value: Any, sign_beyond: Callable[[Rational], int]) -> Ratio:
 def by_row(
     settle_row: Callable[[int, Sequence[int]], Iterable[Ratio]], width: int, indices: Array
 ) -> Iterator[Ratio]:
-    """An `Estimate`'s `settle`, from a function of a row's number and some of its columns."""
-    for row, own in groupby(indices.tolist(), lambda index: index // width):
+    """Yield the exact values at flat indices, from `settle_row(row, columns)` for each row."""
+    for row, row_indices in groupby(indices.tolist(), lambda index: index // width):
         with precise():
-            found = list(settle_row(row, [index % width for index in own]))
-        yield from found
+            ratios = list(settle_row(row, [index % width for index in row_indices]))
+        yield from ratios

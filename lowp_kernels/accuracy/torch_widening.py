@@ -1,4 +1,4 @@
-"""The mode in which torch computes every float in float64. Importing this imports torch."""
+"""Runs a user's torch code in float64, whatever floats it asks for. This imports torch."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch._ops import OpOverload
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
@@ -15,14 +17,16 @@ _PRODUCTS = re.compile("^(add|badd)?b?mm$|^(add)?mv$|^v?dot$|^linear$|^matmul$")
 _SELECTIONS = re.compile(
     "index|embedding$|gather|select|slice|topk|^a?(arg)?m(ax|in)$|^new_|_like$"
 )
+"""The names of torch's ops that may give fewer elements than they take, and yet add none up."""
 
 
-def _terms_added(name: str, arguments: Sequence[Any], result: Any) -> float:
-    """How many terms, at most, the op adds up for one element."""
-    given, made = (
-        [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor) and x.numel()]
-        for tree in (arguments, result)
-    )
+def _tensors_in(tree: object) -> list[Tensor]:
+    return [x for x in tree_leaves(tree) if isinstance(x, Tensor) and x.numel()]
+
+
+def _terms_added(name: str, arguments: Sequence[object], result: object) -> float:
+    """Estimate the most terms that a call of torch's op adds up for one element of its result."""
+    given, made = _tensors_in(arguments), _tensors_in(result)
     if not (given and made and given[0].ndim) or _SELECTIONS.search(name):
         return 1
     if _PRODUCTS.search(name):
@@ -40,65 +44,76 @@ def _terms_added(name: str, arguments: Sequence[Any], result: Any) -> float:
     return given[0].numel() / min(x.numel() for x in made)
 
 
-class _BeforeChecks(TorchFunctionMode):
-    """Some functions, such as conv2d, refuse a mix of formats before any op is dispatched."""
+class _WidenMixedCalls(TorchFunctionMode):
+    """Widens arguments early, as conv2d and others refuse mixed formats before any dispatch."""
 
-    def __init__(self, wide: Callable[[Any], Any]) -> None:
+    def __init__(self, wide: Callable[[object], object]) -> None:
         self._wide = wide
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        given = args, kwargs or {}
+    def __torch_function__(
+        self, func: Callable[..., object], types: object, args: Any = (), kwargs: Any = None
+    ) -> object:
+        kwargs = kwargs or {}
         if func in (torch.rms_norm, torch.nn.functional.rms_norm):
-            # Its default is that of the format that it computes in, which would now be float64.
-            eps = args[3] if len(args) > 3 else given[1].get("eps")
-            given = args[:3], {**given[1], "eps": _FLOAT32_EPS if eps is None else eps}
-        dtypes = {x.dtype for x in tree_leaves(given) if isinstance(x, torch.Tensor)}
+            # By default eps is that of the format that it computes in, which would now be float64.
+            eps = args[3] if len(args) > 3 else kwargs.get("eps")
+            args, kwargs = args[:3], {**kwargs, "eps": _FLOAT32_EPS if eps is None else eps}
+        dtypes = {x.dtype for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)}
         if torch.float64 in dtypes and len(dtypes) > 1:
             with _disable_current_modes():
-                given = tree_map_only(torch.Tensor, self._wide, given)
-        return func(*given[0], **given[1])
+                args, kwargs = tree_map_only(Tensor, self._wide, (args, kwargs))
+        return func(*args, **kwargs)
 
 
 class WideMode(TorchDispatchMode):
-    """A narrow tensor of the code's own, such as a weight, is widened at its first use."""
+    """Within `entered()`, every op of torch takes and gives float64 in place of other floats.
+
+    `widen` converts each narrow tensor, such as a weight, at its first use. `as_stored` gets each
+    forward result that a backward op reads, and `note_sum` the length of each sum.
+    """
 
     def __init__(
         self,
-        widen: Callable[[Any], Any],
-        as_stored: Callable[[Any], Any],
+        widen: Callable[[Tensor], Tensor],
+        as_stored: Callable[[Tensor], Tensor],
         note_sum: Callable[[float], None],
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._widen, self._as_stored, self._note_sum = widen, as_stored, note_sum
-        self._widened: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        """By id. Each narrow one is kept, so that its id stays its own."""
+        self._widened: dict[int, tuple[Tensor, Tensor]] = {}
+        """Each narrow tensor and its wide copy, by id. Keeping it stops its id being reused."""
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        with self, _BeforeChecks(self._wide):
+        with self, _WidenMixedCalls(self._wide):
             yield
 
-    def _wide(self, x: Any) -> Any:
+    def _wide(self, x: object) -> object:
         if isinstance(x, torch.dtype):
             return torch.float64 if x.is_floating_point else x
-        if not isinstance(x, torch.Tensor) or not x.is_floating_point() or x.dtype == torch.float64:
+        if not isinstance(x, Tensor) or not x.is_floating_point() or x.dtype == torch.float64:
             return x
         if id(x) not in self._widened:
             self._widened[id(x)] = x, self._widen(x)
         return self._widened[id(x)][1]
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map(self._wide, (args, kwargs or {}))
+    def __torch_dispatch__(
+        self, func: OpOverload, types: object, args: Any = (), kwargs: object = None
+    ) -> object:
+        args, options = tree_map(self._wide, (args, kwargs or {}))
         if func is torch.ops.aten.view.dtype and args[0].dtype != args[1]:
             raise TypeError("it reads a float's bits as another type")
-        if "backward" in (name := func.overloadpacket.__name__):
-            named = zip(func._schema.arguments, args, strict=False)
-            args = [self._as_stored(x) if own.name in ("output", "out") else x for own, x in named]
+        name = func.overloadpacket.__name__
+        if "backward" in name:
+            named = zip(
+                (parameter.name for parameter in func._schema.arguments), args, strict=False
+            )
+            args = [self._as_stored(x) if key in ("output", "out") else x for key, x in named]
         # A factory, or a true division of integers, would give the default float32.
         default = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)
         try:
-            result = func(*args, **kwargs)
+            result = func(*args, **options)
         finally:
             torch.set_default_dtype(default)
         if not (func.is_view or torch.Tag.pointwise in func.tags):

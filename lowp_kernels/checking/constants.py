@@ -1,37 +1,42 @@
-"""Keeps `torch.finfo(x.dtype)` in a reference's float64 run what it was in its own formats."""
+"""Keeps a reference's `torch.finfo(x.dtype)` the same when `lk.check` runs it again in float64.
+
+Code makes masks and epsilons from those constants, so with float64's it would be another function.
+"""
 
 import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
 from unittest.mock import patch
 
 
 class FormatConstants:
-    """Masks and epsilons are made from them, so with float64's it would be another function."""
+    """What `torch.finfo` answered in one function's first run, which is in its narrow formats."""
 
     def __init__(self) -> None:
-        self._first: dict[tuple[Any, ...], Any] = {}
-        """By the line that asked, and by how often it had asked before."""
+        self._first: dict[tuple[str, int, int], object] = {}
+        """By the file and line that asked, and by how often that line had asked in the run."""
 
     @contextmanager
     def as_in_the_first_run(self) -> Iterator[None]:
+        """Patch `torch.finfo` for one run, so that it repeats the answers of the first."""
         if not (torch := sys.modules.get("torch")):
             yield
             return
-        # A dispatch mode imports it anyway. Its tables must get the real finfo.
+        # The run may import this, and its tables must hold the real finfo.
         import_module("torch._dynamo")
-        finfo, counts = torch.finfo, Counter[Any]()
+        finfo = torch.finfo
+        counts: Counter[tuple[str, int]] = Counter()
 
-        def remembered(*arguments: Any, **options: Any) -> Any:
-            found, caller = finfo(*arguments, **options), sys._getframe(1)
-            if torch.finfo is not remembered:  # Some module has kept it.
-                return found
+        def remembered(*arguments: object, **options: object) -> object:
+            answer = finfo(*arguments, **options)
+            if torch.finfo is not remembered:  # Some module kept the patch beyond the run.
+                return answer
+            caller = sys._getframe(1)
             line = caller.f_code.co_filename, caller.f_lineno
             counts[line] += 1
-            return self._first.setdefault((*line, counts[line]), found)
+            return self._first.setdefault((*line, counts[line]), answer)
 
         with patch.object(torch, "finfo", remembered):
             yield

@@ -1,9 +1,9 @@
-"""The project's list of cases, which every command that measures commits reads."""
+"""The project's cases.txt: the ids of the cases on which its commits are measured."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import cache
 from typing import NamedTuple
 
 from lowp_kernels.cases.case import Case
@@ -22,8 +22,9 @@ SPARE_LISTING = "lowp_cases.txt"
 
 
 class ListedCase(NamedTuple):
+    """One id of the list, as it was typed."""
+
     id: str
-    """As it was typed."""
     place: str
     """The file and line that list the case, for a message."""
     is_binding: bool = True
@@ -37,13 +38,16 @@ class ListedCase(NamedTuple):
             raise HistoryError(f"{self.place}: {error}") from None
 
 
-def _read(
-    project: Project, text_of: Callable[[Path], str | None], of: str
-) -> list[ListedCase] | None:
+@cache
+def _read_list(project: Project, commit: Commit | None) -> tuple[ListedCase, ...] | None:
+    """Read a commit's list, or else the working tree's. Gives None if it has none of ours."""
     for path in (project.benchmarks / name for name in (SPARE_LISTING, LISTING)):
-        name = f"{os.path.relpath(path)}{of}"
+        name = os.path.relpath(path) + (f" of {commit.name}" if commit else "")
         try:
-            text = text_of(path)
+            if commit:
+                text = project.repository.read(commit, path)
+            else:
+                text = read_text(path) if os.path.lexists(path) else None
         except (OSError, ValueError) as error:
             raise HistoryError(f"cannot read {name}: {error}") from None
         if text is None:
@@ -52,40 +56,35 @@ def _read(
         for number, line in enumerate(text.splitlines(), 1):
             for word in line.partition("#")[0].split():
                 cases.setdefault(word, ListedCase(word, f"{name}, line {number}"))
+        # Another tool's suite may have a cases.txt too.
         has_our_suite = path.with_name(f"{module_in(path.parent)}.py").exists()
         is_ours = has_our_suite or any(read_label(word).op for word in cases)
-        return list(cases.values()) if is_ours else None
+        return tuple(cases.values()) if is_ours else None
     return None
 
 
-def todays_cases(project: Project) -> list[ListedCase] | None:
-    """Read the working tree's list, with each case once. Gives None if there is no list.
-
-    Raises HistoryError for a line that is no id. Only a commit can tell whether it has the case.
-    """
-    cases = _read(project, lambda path: read_text(path) if os.path.lexists(path) else None, "")
-    for case in (case for case in cases or () if not read_label(case.id).op):
-        case.resolve()
+def todays_cases(project: Project) -> Sequence[ListedCase] | None:
+    """Read the working tree's list, if any. Raises HistoryError for a line that is no id."""
+    cases = _read_list(project, None)
+    for case in cases or ():
+        if not read_label(case.id).op:
+            case.resolve()  # It raises, and says what is wrong with the id.
     return cases
-
-
-def cases_at(project: Project, commit: Commit) -> list[ListedCase] | None:
-    return _read(project, lambda path: project.repository.read(commit, path), f" of {commit.name}")
 
 
 def dropped_cases(project: Project, base: Commit, head: Commit) -> list[ListedCase]:
     """List the cases that a change takes off the list, which could otherwise hide a regression."""
-    kept = {case.id for case in cases_at(project, head) or ()}
-    cases = cases_at(project, base) or ()
+    kept = {case.id for case in _read_list(project, head) or ()}
+    cases = _read_list(project, base) or ()
     return [case._replace(is_binding=False) for case in cases if case.id not in kept]
 
 
 def bound_to(project: Project, head: Commit, cases: Sequence[ListedCase]) -> list[ListedCase]:
-    """Let an earlier head lack those of today's cases that it did not list itself."""
+    """Mark which of today's cases `head` must have: all, or if it is older, those it listed."""
     if head.is_working_tree or head == project.repository.commit("HEAD"):
         return list(cases)
-    own = {case.id for case in cases_at(project, head) or ()}
-    return [x._replace(is_binding=x.id in own) for x in cases]
+    listed_then = {case.id for case in _read_list(project, head) or ()}
+    return [case._replace(is_binding=case.id in listed_then) for case in cases]
 
 
 def matching(cases: Sequence[ListedCase], choice: Choice) -> list[ListedCase]:
@@ -93,8 +92,8 @@ def matching(cases: Sequence[ListedCase], choice: Choice) -> list[ListedCase]:
 
     Flags that ask for other cases than these, such as a shape, leave none.
     """
-    others = replace(choice, ops=(), dtypes=(), layouts=(), threads=())
-    if others != Choice() or any("=" in text for text in (*choice.dtypes, *choice.layouts)):
+    other_flags = replace(choice, ops=(), dtypes=(), layouts=(), threads=())
+    if other_flags != Choice() or any("=" in text for text in (*choice.dtypes, *choice.layouts)):
         return []
 
     def is_chosen(case: ListedCase) -> bool:
@@ -106,8 +105,8 @@ def matching(cases: Sequence[ListedCase], choice: Choice) -> list[ListedCase]:
             (choice.threads, label.threads, parse_threads),
         )
         try:
-            return all(spell(own) in map(spell, chosen) for chosen, own, spell in parts if chosen)
+            return all(spell(part) in map(spell, flags) for flags, part, spell in parts if flags)
         except ValueError:
-            return True  # It is reported as the mistake that it may be.
+            return True  # A misspelt id stays, so that it is reported and not silently left out.
 
     return list(filter(is_chosen, cases))

@@ -1,4 +1,4 @@
-"""Runs one commit's reference and backends in worker processes."""
+"""One built commit's backends and reference, each running in a worker process."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,42 +20,42 @@ from lowp_kernels.plugin._discovery import file_of
 from lowp_kernels.records.record import Commit
 
 _FOREIGN = ("today", "outside")
-"""The origins of backends that may or may not run the commit's code."""
+"""The suppliers of backends that are not in the commit, and may or may not call its code."""
+
+
+def _current_folder_in(checkout: Path, root: Path) -> Path:
+    """Give the checkout's copy of the current folder, or its top if it has no such folder."""
+    folder = checkout / Path.cwd().relative_to(root) if Path.cwd().is_relative_to(root) else None
+    return folder if folder and folder.is_dir() else checkout
 
 
 class CommitWorkers(BackendWorkers):
+    """One side of a comparison: a commit's workers, and those of the chosen cases that it has."""
+
     def __init__(self, project: Project, build: Build, selection: Selection) -> None:
         later = LaterBackends(project, build)
-        self._found = {x.place: x for x in sources_of(project, selection, build, later)}
-        timeout, flag = selection.timeout, selection.timeout_flag
-        super().__init__(
-            list(self._found), build.interpreter, timeout, named=True, timeout_flag=flag
-        )
+        sources = sources_of(project, selection, build, later)
+        self._source_at = {source.place: source for source in sources}
+        places, timeout, flag = list(self._source_at), selection.timeout, selection.timeout_flag
+        super().__init__(places, build.interpreter, timeout, named=True, timeout_flag=flag)
         self.commit = build.commit
-        self.reference = KeptReference(
-            build, timeout, flag, project.environments / "lowp-references"
-        )
+        kept_in = project.environments / "lowp-references"
+        self.reference = KeptReference(build, timeout, flag, kept_in)
         self._provenance = Provenance(project, build, later.files)
-        self.on_accesses, here, root = (
-            self._provenance.check_accesses,
-            Path.cwd(),
-            project.repository.root,
-        )
-        there = build.checkout / here.relative_to(root) if here.is_relative_to(root) else None
-        folder = str(there if there and there.is_dir() else build.checkout)
-        foreign = (x.place for x in self._found.values() if x.supplier in _FOREIGN)
-        self.folders = {file_of(place): folder for place in foreign}
+        self.on_accesses = self._provenance.check_accesses
+        folder = str(_current_folder_in(build.checkout, project.repository.root))
+        self.folders = {file_of(x.place): folder for x in sources if x.supplier in _FOREIGN}
         self.cases: dict[Label, None] = {}
-        """Those that it has of the selection, in order."""
+        """The selection's cases that this commit has, as an ordered set."""
         self.by_id: dict[str, Label | str] = {}
         """For each id that was asked for, its case or the reason why the commit has none."""
         self.refusal: str | None = None
-        """Why its catalogue has no case for the choice."""
+        """Why its catalogue has no case that fits the flags."""
         self.left_out: list[tuple[Source, BackendInfo]] = []
         """The backends of the working tree that cannot run on this commit."""
 
     def source_of(self, backend: BackendInfo) -> Source:
-        return self._found.get(backend.source) or self._found[file_of(backend.source)]
+        return self._source_at.get(backend.source) or self._source_at[file_of(backend.source)]
 
     @property
     def with_sources(self) -> list[tuple[Source, BackendInfo]]:
@@ -63,11 +63,11 @@ class CommitWorkers(BackendWorkers):
 
     @property
     def own_backends(self) -> list[BackendInfo]:
-        """Those that loaded, but for other packages', which the project cannot change."""
+        """The backends that loaded, except other packages', which the project cannot change."""
         return [x for source, x in self.with_sources if source.supplier != "peer" and not x.problem]
 
     def runs_commit(self, backend: BackendInfo) -> bool:
-        """Whether the backend has been seen to depend on the commit."""
+        """Say whether the backend has been seen to depend on the commit."""
         supplier, seen = self.source_of(backend).supplier, self._provenance
         compiles = supplier == "today" and backend.source in seen.compiling_own_folder
         return supplier == "commit" or compiles or backend.source in seen.using_commit
@@ -79,21 +79,21 @@ class CommitWorkers(BackendWorkers):
         return [x for x in outside if not (x.problem or self.runs_commit(x))]
 
     def refuse_unrelated(self) -> None:
-        for backend in self.unrelated:
+        if unrelated := self.unrelated:
             raise HistoryError(
-                f"backend {backend.source} is outside the repository and uses nothing from the "
-                f"commit, so every commit would get the same results: {ADVICE}"
+                f"backend {unrelated[0].source} is outside the repository and uses nothing from "
+                f"the commit, so every commit would get the same results: {ADVICE}"
             )
 
     def _try_kernels(self, backend: BackendInfo) -> None:
-        """A backend may reach for the commit's code only at its first call."""
-        tried = set()
+        """Run a case of each op, as a backend may reach for the commit's code only when called."""
+        tried_ops = set()
         for case in self.cases:
             if backend.problem or self.runs_commit(backend):
                 return
-            kernels = [] if case.op in tried else runners_for(self, backend, case, ())
+            kernels = [] if case.op in tried_ops else runners_for(self, backend, case, ())
             if any(kernel.ok for kernel in kernels):
-                tried.add(case.op)
+                tried_ops.add(case.op)
                 with suppress(CaseError):  # Measuring reports it.
                     self.reference.prepare(case.id)
                     take_turns(kernels, self.reference.inputs(), None, 0)
@@ -103,36 +103,37 @@ class CommitWorkers(BackendWorkers):
 
     def why_left_out(self, backend: BackendInfo) -> str:
         cause = backend.problem or f"it uses nothing from that commit. If it should, {ADVICE}"
-        if backend.problem and "No " in cause:  # No module, or no such file.
-            cause += ". `backend_files` under [tool.lowp] names files that go with it"
+        if backend.problem and not backend.was_cut_short:
+            cause += ". If it lacks a file, name that in `backend_files` under [tool.lowp]"
         late = f"backend {backend.name!r} is from after {self.commit.name}"
         return f"{late}, and today's cannot stand in: {cause}"
 
     def add_cases(self, ids: Sequence[str], workers: int | None = None) -> None:
-        """Take those of these cases that the commit has."""
-        self.by_id |= (found := self.reference.resolve(ids, workers))
-        self.cases |= {case: None for case in found.values() if isinstance(case, Label)}
+        """Look these ids up in the commit, and add the cases that it has."""
+        answers = self.reference.resolve(ids, workers)
+        self.by_id |= answers
+        self.cases |= {case: None for case in answers.values() if isinstance(case, Label)}
 
     def choose_cases(self, selection: Selection, workers: int | None) -> None:
-        """Find the commit's cases of the selection, and check whose code each backend runs.
-
-        With a number of `workers`, a case that would not fit in memory is refused.
-        """
+        """Find the selection's cases. Refuse any that so many `workers` cannot hold in memory."""
         self.reference.worker.setup = [("adopt", x.source) for x in self.backends if x.has_ops]
         if self.reference.worker.setup:
             self.reference.worker.restart()
-        if (choice := selection.choice) and choice.ids:
-            self.add_cases(choice.ids, workers)
-        elif choice and isinstance(found := self.reference.cases(choice, workers), list):
-            self.cases = dict.fromkeys(found)
-        elif choice:
-            self.refusal = str(found)
+        if selection.choice and selection.choice.ids:
+            self.add_cases(selection.choice.ids, workers)
+        elif selection.choice:
+            answer = self.reference.cases(selection.choice, workers)
+            if isinstance(answer, str):
+                self.refusal = answer
+            else:
+                self.cases = dict.fromkeys(answer)
         self.add_cases([case.id for case in selection.by_id], workers)
+
+    def trace_backends(self) -> None:
+        """Find whose code each backend runs. Leave out today's that cannot run the commit's."""
         for source, backend in self.with_sources:
-            if backend.problem is None:
-                self._provenance.check_accesses(
-                    backend, backend.accesses or {"paths": backend.imports}
-                )
+            if backend.accesses and not backend.problem:
+                self.on_accesses(backend, backend.accesses)
             if source.supplier in _FOREIGN:
                 self._try_kernels(backend)
             if source.supplier == "today" and (backend.problem or not self.runs_commit(backend)):
@@ -162,10 +163,11 @@ def _name_unloaded_files(sides: Sequence[CommitWorkers]) -> None:
 def start_commits(
     builder: Builder, commits: Sequence[Commit], selection: Selection
 ) -> Iterator[list[CommitWorkers]]:
-    """Build them, and start the workers of each."""
+    """Build the commits, and yield the running workers of each, which stop after the block."""
     project = builder.project
     sides = [CommitWorkers(project, builder.build(commit), selection) for commit in commits]
-    if not (count := sum(len(side.sources) for side in sides)):
+    backend_count = sum(len(side.sources) for side in sides)
+    if not backend_count:
         raise BuildError(
             f"{commits[-1]} installs no backend: name one with --backend, or list them "
             f"as `backends` under [tool.lowp] in {project.source / 'pyproject.toml'}"
@@ -178,6 +180,7 @@ def start_commits(
             side.reference.check_protocol()
             side.wait_until_ready()
             # An earlier commit that refused a case for its size would make it look new.
-            side.choose_cases(selection, count if side is sides[-1] else None)
+            side.choose_cases(selection, backend_count if side is sides[-1] else None)
+            side.trace_backends()
         _name_unloaded_files(sides)
         yield sides

@@ -1,6 +1,9 @@
-"""Two commits compared: their builds, and what must hold before they are measured."""
+"""The gate: it builds a base and a head commit, has their kernels measured, and gives verdicts.
 
-from collections.abc import Collection, Sequence
+It fills in a `Comparison`, where a *note* only informs and a *problem* stops the gate from passing.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,8 +20,8 @@ from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.verdict import Comparison, reason_to_accept
 
 
-def _check_later_backends(comparison: Comparison, old: CommitWorkers, new: CommitWorkers) -> None:
-    """Account for today's backends that cannot stand in for a commit from before they existed."""
+def _report_left_out(comparison: Comparison, old: CommitWorkers, new: CommitWorkers) -> None:
+    """Report today's backends that cannot run on a commit from before they existed."""
     if new.left_out and not new.backends:
         raise BuildError(new.why_left_out(new.left_out[0][1]))
     comparison.problems += [new.why_left_out(backend) for _, backend in new.left_out]
@@ -29,30 +32,28 @@ def _check_later_backends(comparison: Comparison, old: CommitWorkers, new: Commi
         (comparison.notes if is_new else comparison.problems).append(old.why_left_out(backend))
 
 
-def _check_unavailable(
-    comparison: Comparison,
-    sides: Sequence[CommitWorkers],
-    optional: Collection[str],
-    *,
-    named: bool,
+def _report_unavailable(
+    comparison: Comparison, sides: Sequence[CommitWorkers], project: Project, selection: Selection
 ) -> None:
-    """Account for the backends that do not load. The `optional` ones may decline this machine.
-
-    One that the base lacks, or that the head has lost, shows in the verdicts on its kernels.
-    """
+    """Report the backends that do not load. Most of the head's are a problem, the base's never."""
     old, new = sides
     comparison.notes += old.problems(f" in {old.commit.name}")
     working = {backend.name for backend in old.backends if not backend.problem}
-    for source, backend in (pair for pair in new.with_sources if pair[1].problem):
-        is_lost = backend.name in working and not named
-        is_excused = backend.is_declined and source.name in optional
+    is_named = bool(selection.backends) and selection.suite is None
+    required = listed_at(project, new.commit)
+    # A backend that asv's suite has and the settings leave out may be for other machines.
+    optional = {name for _, name, _ in selection.suite or () if required and name not in required}
+    for backend in (backend for backend in new.backends if backend.problem):
+        is_lost = backend.name in working and not is_named  # Its kernels' verdicts fail for it.
+        is_excused = backend.is_declined and new.source_of(backend).name in optional
         text = backend.unavailable(f" in {new.commit.name}")
         (comparison.notes if is_lost or is_excused else comparison.problems).append(text)
 
 
-def _note_origins(comparison: Comparison, sides: Sequence[CommitWorkers]) -> None:
-    new, notes = sides[-1], comparison.notes
-    for side in sides:
+def _report_shared_code(comparison: Comparison, old: CommitWorkers, new: CommitWorkers) -> None:
+    """Note each backend that a commit does not supply. Refuse if none depends on the head."""
+    notes = comparison.notes
+    for side in (old, new):
         names = (x.name for source, x in side.with_sources if source.supplier == "today")
         notes += [f"{side.commit.name} ran today's backend {name!r}." for name in names]
     if not any(map(new.runs_commit, new.backends)):
@@ -61,17 +62,10 @@ def _note_origins(comparison: Comparison, sides: Sequence[CommitWorkers]) -> Non
         notes.append(f"Backend {name!r} is not in these commits, so both run one copy of it.")
 
 
-def _optional_backends(project: Project, selection: Selection, head: Commit) -> set[str]:
-    """Find those that only asv's suite lists, which may be for other machines."""
-    needed = listed_at(project, head)
-    return {source for _, source, _ in selection.suite or ()} - {*needed} if needed else set()
-
-
 def _note_spent_entries(comparison: Comparison, today: Settings) -> None:
-    failing = (
-        (v.record, x) for v in comparison.verdicts for x in v.findings if x.fails or x.is_owed
-    )
-    if any(reason_to_accept(today, record, finding) for record, finding in failing):
+    """Explain a failure that an `accept` entry seems to cover, but which the base already had."""
+    blocking = ((v.record, x) for v in comparison.verdicts for x in v.findings if x.blocks)
+    if any(reason_to_accept(today, record, finding) for record, finding in blocking):
         comparison.notes.append(
             "What the base's settings accept is not accepted again: an entry serves for one change."
         )
@@ -84,17 +78,15 @@ def compare_commits(
     selection: Selection,
     settings: Settings,
 ) -> list[Run]:
-    """Fills `comparison`, which has a verdict for all that was planned even if this is interrupted.
+    """Measure both commits into `comparison`, and return the records to store for each.
 
-    Returns what can be stored of each commit.
+    Even if this is interrupted, `comparison` has a verdict for all that was planned.
     """
     comparison.old, comparison.new = map(str, commits)
-    optional = _optional_backends(builder.project, selection, commits[1])
-    named = bool(selection.backends) and selection.suite is None
     with start_commits(builder, commits, selection) as sides:
-        _check_later_backends(comparison, *sides)
-        _check_unavailable(comparison, sides, optional, named=named)
-        _note_origins(comparison, sides)
+        _report_left_out(comparison, *sides)
+        _report_unavailable(comparison, sides, builder.project, selection)
+        _report_shared_code(comparison, *sides)
         plan = Plan(sides, selection, comparison)
         plan.make()
         measuring = CommitComparison(plan, settings)
@@ -112,7 +104,7 @@ def compare_commits(
 def with_listed_cases(
     project: Project, selection: Selection, commits: tuple[Commit, Commit]
 ) -> Selection:
-    """Add the cases of today's list, and those that the change takes off its own."""
+    """Add to a selection the cases of today's list, and those that the change takes off it."""
     today = todays_cases(project)
     bound = None if today is None else bound_to(project, commits[1], today)
     return selection.with_list(bound, dropped_cases(project, *commits))
@@ -134,9 +126,10 @@ def run_gate(
     outputs: Sequence[Path],
     budget: float | None,
 ) -> None:
-    """With no second name, the head is the working tree."""
+    """Compare the base and head of these names. With no second name, the working tree is head."""
     project = Project(Path.cwd())
-    base, tree = project.repository.commit(names[0]), project.working_tree(*outputs)
+    base = project.repository.commit(names[0])
+    tree = project.working_tree(*outputs)
     head = tree if names[1] is None else project.repository.commit(names[1])
     if edited := project.repository.edited_submodules():
         text = f"Uncommitted changes in the submodule {edited[0]} cannot be measured"

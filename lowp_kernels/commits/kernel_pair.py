@@ -1,4 +1,4 @@
-"""One kernel on one case in two commits, and what is known of its change so far."""
+"""The gate's unit of work: one kernel on one case, in the old commit (the base) and the new."""
 
 from dataclasses import dataclass, field
 
@@ -11,15 +11,19 @@ from lowp_kernels.regression.chance import Cause
 from lowp_kernels.regression.error import error_findings
 from lowp_kernels.regression.finding import Finding, not_compared
 from lowp_kernels.regression.settings import Settings
-from lowp_kernels.regression.verdict import Verdict, verdict_on, with_reason
+from lowp_kernels.regression.verdict import Verdict, verdict_on
 
-_CHECKS, _CHECKS_IF_VARYING = 2, 8
-"""In how many processes a change of error is measured: bits may be steady only within one."""
+_PROCESSES = 2
+"""In how many processes a change of error is measured, as bits may be steady only within one."""
+_PROCESSES_IF_VARYING = 8
+"""The same for a kernel whose bits are seen to vary, so that its spread is known."""
 _NOT_REACHED = not_compared("the run ended before it was measured")
 
 
 @dataclass(eq=False)
 class KernelPair:
+    """A runner in each commit that has the kernel, and what they have shown so far."""
+
     case: Label
     old: KernelRunner | None
     new: KernelRunner | None
@@ -34,7 +38,9 @@ class KernelPair:
     is_settled: bool = False
     """Whether the time needs no more passes."""
     checks: int = 1
+    """In how many processes its error has been measured."""
     more: list[Finding] = field(default_factory=list)
+    """What was found on the old commit's inputs, if the new one has others."""
     causes: dict[str, Cause] = field(default_factory=dict)
     """What more inputs showed of a rise in error, by result."""
 
@@ -60,30 +66,32 @@ class KernelPair:
 
     @property
     def needs_checking(self) -> bool:
+        """Whether the error has changed, and must be measured again in new processes."""
         old, new = (runner.record for runner in self.both)
-        enough = _CHECKS_IF_VARYING if old.least or new.least else _CHECKS
+        enough = _PROCESSES_IF_VARYING if old.least or new.least else _PROCESSES
         return self.checks < enough and any(error_findings(old, new, "any"))
 
     def slowdown(self, settings: Settings) -> float:
-        """The estimated slowdown over the threshold, or zero once the timing is decided."""
+        """Estimate the slowdown, as a multiple of its threshold. It is zero once it is settled."""
         if self.is_settled or not (self.timing and self.both):
             return 0.0
         return (self.timing.ratio - 1) / settings.least_slowdown(self.both[1].record)
 
     def may_be_large(self, settings: Settings) -> bool:
-        """Whether the slowdown may be so large that it is retested even past the budget."""
+        """Say whether the slowdown may be so large that it is retested even past the budget."""
         is_large = self.timing is not None and self.timing.ratio**2 > speed.GROSS
         return is_large and self.slowdown(settings) > 1
 
     def add_pass(self, changes: Array, settings: Settings, kernels: int) -> None:
+        """Judge the time with one more pass. So many `kernels` share the risk of a false alarm."""
         self.timing, self.is_settled = None, True
         if self.both and self.is_timed:
             self.passes.append(changes)
             least = settings.least_slowdown(self.both[1].record)
             self.timing, self.is_settled = speed.from_turns(self.passes, least, kernels)
 
-    def _gap_in_the_base(self) -> Finding | None:
-        """Find a failure of the base that says nothing of its kernel, so that none is mended."""
+    def _doubt_about_the_base(self) -> Finding | None:
+        """Find a failure of the base that may be an accident, and must not pass for a bug fixed."""
         old, new = self.records
         if not (self.old and old) or (new and new.failed):
             return None
@@ -96,11 +104,9 @@ class KernelPair:
         return not_compared(why, is_the_bases_fault=True)
 
     def conclude(self, settings: Settings) -> Verdict:
-        (old, new), obstacle = self.records, self.obstacle or self._gap_in_the_base()
-        if obstacle:
-            record = Verdict(old, new, ()).record
-            return Verdict(old, new, [with_reason(settings, record, obstacle)])
+        if obstacle := self.obstacle or self._doubt_about_the_base():
+            return Verdict(*self.records, [obstacle]).accepted_by(settings)
         timing = self.timing if self.both else None
         return verdict_on(
-            (old, new), timing, settings, same_reference=True, more=self.more, causes=self.causes
+            self.records, timing, settings, same_reference=True, more=self.more, causes=self.causes
         )

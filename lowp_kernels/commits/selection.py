@@ -1,6 +1,7 @@
-"""What each commit is asked to measure, and where it finds each backend."""
+"""What a command measures in each commit: the cases, and where the commit finds each backend."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,11 +21,13 @@ from lowp_kernels.regression.settings import listed_backends
 from lowp_kernels.support.names import suggestion
 from lowp_kernels.support.status import UsageError, as_usage_errors
 
-_T = TypeVar("_T")
+_Cases = TypeVar("_Cases")
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The cases and backends that the flags, the list of cases and asv's suite ask for."""
+
     choice: Choice | None
     """The cases of each commit's own catalogue. With None, only those that are listed run."""
     backends: Sequence[str]
@@ -32,9 +35,9 @@ class Selection:
     timeout: float
     environment: str | None
     listed: Sequence[ListedCase] = ()
-    """More cases, for every kernel."""
+    """Cases from the project's list, which every kernel runs."""
     suite: Mapping[tuple[ListedCase, str, str], bool] | None = None
-    """More cases, each for one source and class ("" if the default), and whether to time it."""
+    """Whether to time each of asv's benchmarks, by case, backend and class ("" if the default)."""
     is_whole: bool = False
     """Whether nothing narrows the cases, so that every kernel that is declared must have one."""
     is_timed: bool = True
@@ -42,9 +45,11 @@ class Selection:
 
     @property
     def by_id(self) -> list[ListedCase]:
-        """Each of the listed cases and of the suite's, once."""
-        cases = [*self.listed, *(case for case, _, _ in self.suite or ())]
-        return list({case.id: case for case in reversed(cases)}.values())[::-1]
+        """The cases that are asked for by their id, in the list or the suite, each once."""
+        cases: dict[str, ListedCase] = {}
+        for case in (*self.listed, *(case for case, _, _ in self.suite or ())):
+            cases.setdefault(case.id, case)
+        return list(cases.values())
 
     def with_list(
         self, today: Sequence[ListedCase] | None, dropped: Sequence[ListedCase] = ()
@@ -57,20 +62,20 @@ class Selection:
 
 
 def in_working_tree(
-    choose: Callable[[], _T], names: Sequence[str], timeout: float, *, needs_ops: bool
-) -> _T | None:
-    """Choose cases with today's ops. With `needs_ops`, the backends' files are loaded first.
+    choose: Callable[[], _Cases], names: Sequence[str], timeout: float, *, needs_ops: bool
+) -> _Cases | None:
+    """Call `choose` in this process, where the working tree's backends may define its ops.
 
-    Gives None if one of those does not load here, as when its library is built only for commits.
+    Their files are loaded if `needs_ops`, or if `choose` fails without them. Gives None if one
+    does not load here, as when its library is built only for commits.
     """
-    files = [name for name in names or listed_backends(Path.cwd()) if is_file_name(name)]
-    files = [name for name in files if Path(file_of(name)).is_file()]
-    try:
-        if not (files and needs_ops):
+    names = names or listed_backends(Path.cwd())
+    files = [name for name in names if is_file_name(name) and Path(file_of(name)).is_file()]
+    if not files:
+        return choose()
+    if not needs_ops:
+        with suppress(TypeError, ValueError):
             return choose()
-    except (TypeError, ValueError):
-        if not files:
-            raise
     workers = BackendWorkers.here(files, timeout)
     try:
         with workers.started_for(choose) as cases:
@@ -88,37 +93,39 @@ def validate_selection(
     timeout: float,
     environment: str | None,
 ) -> Selection:
-    """Each commit chooses its own cases. They are tried here too, so that a slip costs no build."""
+    """Make the selection of these flags. It is tried here first, so that a slip costs no build."""
     classes = accuracies_of(accuracies)
     with as_usage_errors():
-        names = [name if is_file_name(name) else _spelling(name) for name in backends or ()]
+        names = [
+            name if is_file_name(name) else _installed_spelling(name) for name in backends or ()
+        ]
         choose = partial(select_cases, choice, workers=2)
         in_working_tree(choose, names, timeout, needs_ops=bool(choice.ops or choice.ids))
     is_whole = choice == Choice() and not classes
     return Selection(choice, names, classes, timeout, environment, is_whole=is_whole)
 
 
-def _spelling(name: str) -> str:
-    try:
+def _installed_spelling(name: str) -> str:
+    with suppress(ValueError):  # A commit may install a backend that is not installed here.
         return locate(name)
-    except ValueError:
-        return name  # A commit may install a backend that is not installed here.
+    return name
 
 
 @dataclass(frozen=True)
 class Source:
-    """A backend of one commit."""
+    """Where one commit gets a backend from."""
 
     name: str
     """An installed name, or a file's absolute path in the working tree or outside it."""
     place: str
     """What the commit's worker loads."""
     supplier: Literal["commit", "today", "outside", "peer"]
-    """`today`: copied from the working tree, as the commit predates it. `peer`: another package."""
+    """`today` is a copy from the working tree, for a commit from before the backend existed.
+    `outside` is a file outside the repository, and `peer` another installed package."""
 
 
 def resolved(names: Sequence[str], folder: Path) -> list[str]:
-    """Name each backend as a `Source` does."""
+    """Turn each backend that is a file into its absolute path, starting from `folder`."""
     return [str((folder / Path(x).expanduser()).resolve()) if is_file_name(x) else x for x in names]
 
 
@@ -130,7 +137,7 @@ def listed_at(project: Project, commit: Commit) -> list[str]:
         return []  # Today's are still measured, and the gate reports it.
 
 
-def _exists(project: Project, source: str, commits: Sequence[Commit]) -> bool:
+def _file_exists(project: Project, source: str, commits: Sequence[Commit]) -> bool:
     repository, path = project.repository, Path(file_of(source))
     is_inside = path.is_relative_to(repository.root)
     return path.is_file() or (is_inside and any(repository.mentions(c, "", path) for c in commits))
@@ -139,56 +146,54 @@ def _exists(project: Project, source: str, commits: Sequence[Commit]) -> bool:
 def validate_backends(project: Project, named: Sequence[str], commits: Sequence[Commit]) -> None:
     """Refuse, before anything is built, a backend that none of the commits can have."""
     packaging = [project.source / name for name in ("pyproject.toml", "setup.py", "setup.cfg")]
-    declared = entry_points(project.source)
+    known = {*installed(), *entry_points(project.source)}
     for name, source in zip(named, resolved(named, Path.cwd()), strict=True):
         if is_file_name(name):
-            if not _exists(project, source, commits):
+            if not _file_exists(project, source, commits):
                 raise HistoryError(f"backend file {name!r} does not exist")
-        elif name not in {*installed(), *declared} and not any(
+        elif name not in known and not any(
             project.repository.mentions(commit, name, *packaging) for commit in commits
         ):
             raise HistoryError(f"unknown backend {name!r}. {suggestion(name, installed())}")
     listed = () if named else project.settings.backends
     for name, source in zip(listed, resolved(listed, project.source), strict=True):
-        if is_file_name(name) and not _exists(project, source, commits):
+        if is_file_name(name) and not _file_exists(project, source, commits):
             raise HistoryError(f"{packaging[0]} lists the backend {name!r}, which does not exist")
-
-
-def _own_sources(project: Project, selection: Selection, commit: Commit) -> list[str]:
-    """List the backends that the commit answers for, whether or not today's settings have them."""
-    own = listed_at(project, commit)
-    if selection.suite is None:
-        return resolved(selection.backends, Path.cwd()) or own
-    chosen = {source for _, source, _ in selection.suite}
-    return [name for name in own if selection.is_whole or name in chosen]
 
 
 def sources_of(
     project: Project, selection: Selection, build: Build, later: LaterBackends
 ) -> list[Source]:
-    """The backends of today's settings and of the commit's, so that a dropped one is compared."""
-    root, own = project.repository.root, _own_sources(project, selection, build.commit)
-    today = resolved(selection.backends, Path.cwd())
-    today = today or resolved(project.settings.backends, project.source)
+    """List the backends to run in a build, and have `later` copy in those that it predates.
+
+    They are today's and the commit's own, so that one which a change drops is still compared.
+    """
+    root, listed = project.repository.root, listed_at(project, build.commit)
+    named = resolved(selection.backends, Path.cwd())
+    if selection.suite is None:
+        expected = named or listed
+    else:
+        in_suite = {source for _, source, _ in selection.suite}
+        expected = [name for name in listed if selection.is_whole or name in in_suite]
+    today = named or resolved(project.settings.backends, project.source)
     adopted = later.add_entry_points(today)
     # A name that the project declares today is no other package's, even where a commit lacks it.
-    lacking = entry_points(project.source).keys() - {
-        *build.backends,
-        *listed_at(project, build.commit),
-    }
-    found = []
-    for name in dict.fromkeys([*own, *today] or [*build.backends, *adopted]):
+    only_today = {*adopted, *(entry_points(project.source).keys() - listed)}
+    sources = []
+    for name in dict.fromkeys([*expected, *today] or [*build.backends, *adopted]):
         if name in build.backends:
-            found.append(Source(name, name, "commit"))
+            sources.append(Source(name, name, "commit"))
         elif not is_file_name(name):
-            found.append(Source(name, name, "today" if name in {*adopted, *lacking} else "peer"))
+            sources.append(Source(name, name, "today" if name in only_today else "peer"))
         elif not Path(name).is_relative_to(root):
-            found.append(Source(name, name, "outside"))
+            sources.append(Source(name, name, "outside"))
         else:
             place = str(build.checkout / Path(name).relative_to(root))
-            is_own = (file := Path(file_of(place))).exists() and file not in later.files
-            if not is_own and later.add_file(Path(file_of(name))):
-                found.append(Source(name, place, "today"))
-            elif is_own or name in own:
-                found.append(Source(name, place, "commit"))
-    return sorted(found, key=lambda source: source.supplier == "today")  # Its own keep their names.
+            file = Path(file_of(place))
+            is_in_commit = file.exists() and file not in later.files
+            if not is_in_commit and later.add_file(Path(file_of(name))):
+                sources.append(Source(name, place, "today"))
+            elif is_in_commit or name in expected:
+                sources.append(Source(name, place, "commit"))
+    # Of two backends with one name the first keeps it, and that must be the commit's.
+    return sorted(sources, key=lambda source: source.supplier == "today")

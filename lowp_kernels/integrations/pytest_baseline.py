@@ -1,14 +1,15 @@
-"""The saved records that `--benchmark-compare` holds a pytest run to."""
+"""The baseline of `pytest --benchmark-compare`: the saved records that a run is compared with."""
 
 import glob
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import pytest
+from pytest_benchmark.session import BenchmarkSession
 
 from lowp_kernels.records import pytest_format
 from lowp_kernels.records.files import read_run
@@ -16,8 +17,9 @@ from lowp_kernels.records.record import Record
 from lowp_kernels.support.files import read_json
 
 SELECTION_KEY = "lowp_selection"
-"""Where a saved run has its `Selection`. The plugin, which may not import this, spells it too."""
+"""The key of a saved run's `Selection`. lowp_pytest repeats it, to spare itself this import."""
 _NUMBERED = "[0-9][0-9][0-9][0-9]_"
+"""The start of a saved run's file name."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,11 @@ class Selection:
 
 
 class SavedRun(NamedTuple):
+    """The records of a saved run. With no `selection`, it is taken to have covered every test."""
+
     name: str
     records: list[Record]
     selection: Selection | None = None
-    """A run that has none is taken to have covered every test."""
 
 
 def _read(path: Path) -> SavedRun:
@@ -98,12 +101,16 @@ class SavedRuns:
     with an older one.
     """
 
-    def __init__(self, session: Any) -> None:
-        self._session, self._is_on_disk = session, hasattr(session.storage, "path")
+    def __init__(self, session: BenchmarkSession) -> None:
+        self._session = session
+        self._is_on_disk = hasattr(session.storage, "path")
+        self._named: list[SavedRun] = []
         self._earlier: list[Path] = []
-        if not self._is_on_disk:
-            self._named = [self._from_database(*run) for run in session.compared_mapping.items()]
-        elif session.compare is True:
+        if not self._is_on_disk:  # It is in Elasticsearch.
+            for name, benchmarks in (session.compared_mapping or {}).items():
+                run = pytest_format.run_in({"benchmarks": benchmarks.values(), "machine_info": {}})
+                self._named.append(SavedRun(str(name), run.records))
+        elif session.compare is True:  # The flag names no run, and so means the latest.
             paths = session.storage.query(_NUMBERED)
             self._named, self._earlier = list(map(_read, paths[-1:])), paths[:-1]
         else:
@@ -111,12 +118,7 @@ class SavedRuns:
         if not (self._named or session.compare is True):
             raise ValueError(f"no saved run matches {session.compare!r}")
 
-    @staticmethod
-    def _from_database(name: Any, benchmarks: Mapping[str, Any]) -> SavedRun:
-        document = {"benchmarks": benchmarks.values(), "machine_info": {}}
-        return SavedRun(str(name), pytest_format.run_in(document).records)
-
-    def _of_another_python(self) -> str | None:
+    def _latest_of_any_python(self) -> str | None:
         storage = self._session.storage
         if self._is_on_disk and (paths := storage.query(f"*/{_NUMBERED}")):
             return str(paths[-1].relative_to(storage.path).with_suffix(""))
@@ -124,21 +126,20 @@ class SavedRuns:
 
     @property
     def is_storage_empty(self) -> bool:
-        return not (self._named or self._of_another_python())
+        return not (self._named or self._latest_of_any_python())
 
     def why_there_is_none(self) -> str:
         """Explain that no run was found, with the flag that takes another Python's, if any."""
-        if other := self._of_another_python():
+        if other := self._latest_of_any_python():
             return (
                 f"there is no saved run for {self._session.machine_id}. "
                 f"--benchmark-compare={other} takes another Python's"
             )
         return "there is no saved run"
 
-    def baselines(self, selection: Selection, recorded: Collection[str]) -> Iterator[SavedRun]:
-        """Yield each run to compare with, for a run that has the errors of the `recorded` tests."""
-        for run in self._named:
-            yield self._filled_in(run, selection, recorded)
+    def baselines(self, selection: Selection, recorded: Collection[str]) -> list[SavedRun]:
+        """List each run to compare with, for a run that has the errors of the `recorded` tests."""
+        return [self._filled_in(run, selection, recorded) for run in self._named]
 
     def _filled_in(
         self, latest: SavedRun, selection: Selection, recorded: Collection[str]
@@ -148,7 +149,8 @@ class SavedRuns:
         A test that has no error now is added only if every later run left it out. Otherwise it
         was removed before one of those was saved, and that settled the matter.
         """
-        records, later, names = list(latest.records), [latest.selection], []
+        records, names = list(latest.records), [latest.name]
+        later = [latest.selection]  # Those of the runs that were saved after `path`.
         for path in reversed(self._earlier):
             known = {record.test for record in records if record.error}
             is_settled = any(not saved or saved.includes(selection) for saved in later)
@@ -165,4 +167,4 @@ class SavedRuns:
                 records = [*(x for x in records if x.test not in added), *added.values()]
                 names.append(run.name)
             later.append(run.selection)
-        return SavedRun(" + ".join([latest.name, *names]), records)
+        return SavedRun(" + ".join(names), records)

@@ -1,4 +1,4 @@
-"""The gate on error behind `--benchmark-compare`, and the error in pytest-benchmark's table."""
+"""The pytest plugin that makes `--benchmark-compare` fail on a rise in error as well as time."""
 
 import json
 from collections.abc import Generator, Iterable
@@ -7,6 +7,7 @@ from io import StringIO
 from typing import Any
 
 import pytest
+from pytest_benchmark.session import BenchmarkSession
 from rich.console import Console
 
 from lowp_kernels.integrations.pytest_baseline import SELECTION_KEY, SavedRun, SavedRuns, Selection
@@ -20,6 +21,8 @@ from lowp_kernels.report.verdicts import print_comparison
 from lowp_kernels.support.status import BAD_USAGE
 
 _FINISHED = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
+_Groups = list[tuple[str | None, list[dict[str, Any]]]]
+"""pytest-benchmark's tables, each as its title and its rows."""
 
 
 def _has_compared_an_error(comparison: Comparison) -> bool:
@@ -27,16 +30,19 @@ def _has_compared_an_error(comparison: Comparison) -> bool:
 
 
 class Gate:
-    """Compare a run's errors with the saved ones, set its exit status, and say if it is saved.
+    """Compares the `lowp` fixture's errors with a saved run's, and sets pytest's exit status.
 
     Under xdist there is one in each worker, which reports to one in the controller.
     """
 
     def __init__(self, config: pytest.Config, collected: Iterable[str]) -> None:
-        self._config, self._collected = config, set(collected)
+        self._config = config
+        self._benchmarks: BenchmarkSession = config._benchmarksession  # type: ignore[attr-defined]
+        self._collected = set(collected)
         self._started: set[str] = set()
         self._is_fixture_selected = False
         self._figures = config.stash.setdefault(FIGURES_KEY, {})
+        """The record of each test that called the fixture, as JSON."""
         self._saved: SavedRuns | None = None
         self._settings = Settings()
         self._comparisons: list[Comparison] = []
@@ -51,31 +57,28 @@ class Gate:
                 self._usage_error = str(error)
 
     @property
-    def _benchmarks(self) -> Any:
-        return self._config.pluginmanager.get_plugin("pytest-benchmark")
-
-    @property
     def _selection(self) -> Selection:
         return Selection.of(self._config, left_out=self._collected - self._started)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_benchmark_group_stats(self) -> Generator[None, Any, Any]:
-        """pytest-benchmark has no column for `extra_info`, so the error goes in the row's name."""
+    def pytest_benchmark_group_stats(self) -> Generator[None, _Groups, _Groups]:
+        """Put each row's error in its name, as pytest-benchmark's table has no column for it."""
         groups = yield
         # A saved run's row carries this run's `extra_info`.
-        saved = {str(path): rows for path, rows in self._benchmarks.compared_mapping.items()}
+        saved = {str(path): x for path, x in (self._benchmarks.compared_mapping or {}).items()}
         for group, rows in groups:
             for row in (row for row in rows if row["fullname"] in self._figures):
                 now = record_from_json(self._figures[row["fullname"]])
                 source = saved[row["path"]][row["fullname"]] if row["path"] else row
-                figures, error = source.get("extra_info") or {}, "error unknown"
+                figures = source.get("extra_info") or {}
+                error = "error unknown"
                 if figures.get("max_ulp") is not None and "misrounded" in figures:
-                    ulp, misrounded = float(figures["max_ulp"]), figures["misrounded"]
-                    error = f"{ulp:9.4g} ULP {misrounded:8} misrounded"
+                    ulp = float(figures["max_ulp"])
+                    error = f"{ulp:9.4g} ULP {figures['misrounded']:8} misrounded"
                 row["name"] = f"{now.kernel if group == now.case.id else row['name']:8} {error}"
         return groups
 
-    def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
+    def pytest_benchmark_update_json(self, output_json: dict[str, object]) -> None:
         output_json[SELECTION_KEY] = self._selection.as_json()
 
     @pytest.hookimpl(tryfirst=True)
@@ -132,25 +135,24 @@ class Gate:
 
     def _judge(self, saved: SavedRuns) -> int:
         """Compare this run with each baseline, and return the exit status of the comparison."""
-        selection, causes = self._selection, []
+        selection, problems = self._selection, self._problems
         try:
             baselines = saved.baselines(selection, self._figures)
             self._comparisons = [self._compare(run, selection) for run in baselines]
         except (OSError, ValueError) as error:
-            causes.append(str(error))
-        if self._is_fixture_selected and not (self._comparisons or causes):
-            causes.append(saved.why_there_is_none())
+            problems.append(str(error))
+        if self._is_fixture_selected and not (self._comparisons or problems):
+            problems.append(saved.why_there_is_none())
         for comparison in self._comparisons:
             is_owed = self._is_fixture_selected or comparison.status
             if is_owed and not _has_compared_an_error(comparison):
-                causes.append(self._why_nothing_was_compared(comparison))
-        self._problems = causes
-        return BAD_USAGE if causes else max((x.status for x in self._comparisons), default=0)
+                problems.append(self._why_nothing_was_compared(comparison))
+        return BAD_USAGE if problems else max((x.status for x in self._comparisons), default=0)
 
     def _is_too_slow(self) -> bool:
         """Say whether `--benchmark-compare-fail` will fail, which it finds out after saving."""
         session = self._benchmarks
-        list(session.prepare_benchmarks())
+        list(session.prepare_benchmarks())  # type: ignore[no-untyped-call]
         failures, session.performance_regressions = session.performance_regressions, []
         return bool(failures)
 
@@ -184,8 +186,8 @@ class Gate:
             session.exitstatus = pytest.ExitCode(status)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
-        """A wrapper, so that it comes before pytest-benchmark's, which saves the run."""
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, object, object]:
+        """Judge the run before pytest-benchmark saves it, or in an xdist worker, report it."""
         for benchmark in self._benchmarks.benchmarks:
             if benchmark.fullname in self._figures and benchmark.stats.data:
                 # A saved run drops its times by default, and `lowp diff` needs a few.
@@ -200,8 +202,8 @@ class Gate:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_terminal_summary(
         self, terminalreporter: pytest.TerminalReporter
-    ) -> Generator[None, Any, Any]:
-        """A wrapper, since pytest-benchmark raises after its table if a time has regressed."""
+    ) -> Generator[None, object, object]:
+        """Print the comparison after pytest-benchmark's table, even if that raises on a time."""
         try:
             return (yield)
         finally:

@@ -16,30 +16,34 @@ from lowp_kernels.measure.loaded import is_installed
 from lowp_kernels.plugin._checkout import CHECKOUT_EVENT
 
 _PATH_AT = {"open": 0, "ctypes.dlopen": 0, "import": 1, CHECKOUT_EVENT: 0}
+"""For each event of `sys.addaudithook` that uses a file, which of its arguments is the path."""
 _COMMAND_AT = {"subprocess.Popen": 1, "os.system": 0, "os.posix_spawn": 1, "os.exec": 1}
-"""For each of Python's audit events, which of its arguments matters."""
+"""For each event that starts a program, which of its arguments is the command."""
 
 
-def _paths_in(command: Any, folder: Path) -> Iterator[Path]:
-    """Its words that look like paths. A bare name is more often a program or a target."""
+def _paths_in(command: str | list[str] | tuple[str, ...], folder: Path) -> Iterator[Path]:
+    """Yield a command's words that look like paths. A bare name is more often a program."""
     previous = ""
     for argument in map(os.fsdecode, command if isinstance(command, list | tuple) else [command]):
         for word in dict.fromkeys([argument, *re.findall(r"""[^\s"'=,;]+""", argument)]):
             name = re.sub("^-(I|L|isystem)", "", word)
             if previous in ("cd", "-C", "--directory"):
-                yield (folder := folder / name)
+                folder /= name  # The paths after it start from there.
+                yield folder
             elif name and (name != word or previous in ("-I", "-L") or re.search("[./]", name)):
                 yield folder / name
             previous = word
 
 
 def _is_a_library_starting() -> bool:
-    """Some ask other programs about the system while they are imported."""
+    """Say whether an installed package is being imported. Some then run programs, harmlessly."""
     frames = (frame.f_code for frame, _ in traceback.walk_stack(None))
     return any(code.co_name == "<module>" and is_installed(code.co_filename) for code in frames)
 
 
 class Accesses:
+    """Collects the paths that this process uses, from when it is made until the process ends."""
+
     def __init__(self) -> None:
         self._paths: set[str] = set()
         self._runs_programs = False
@@ -56,11 +60,12 @@ class Accesses:
             folder = (event == "subprocess.Popen" and arguments[2]) or ""
             base = Path(os.fsdecode(folder)).absolute()
             self._paths.update(map(str, _paths_in(arguments[_COMMAND_AT[event]], base)))
-            self._paths.update([str(base)] if folder else [])
+            if folder:
+                self._paths.add(str(base))
             self._runs_programs |= not _is_a_library_starting()
 
-    def take(self) -> dict[str, Any]:
-        """The `paths` since the last time, and whether it `runs_programs`."""
+    def take(self) -> dict[str, list[str] | bool]:
+        """Give the `paths` used since the last call, and whether the process `runs_programs`."""
         paths, self._paths = self._paths, set()
-        found = sorted(os.path.realpath(path) for path in filter(os.path.exists, paths))
-        return {"paths": found, "runs_programs": self._runs_programs}
+        existing = sorted(os.path.realpath(path) for path in filter(os.path.exists, paths))
+        return {"paths": existing, "runs_programs": self._runs_programs}

@@ -1,4 +1,4 @@
-"""The backends of a run, each behind its own worker processes."""
+"""The backends of a run. Each is loaded in worker processes, where a crash harms no other."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ from lowp_kernels.workers.process import Interpreter
 from lowp_kernels.workers.worker import Worker, WorkerError
 
 _Case = TypeVar("_Case", bound=Label)
-_T = TypeVar("_T")
+_Chosen = TypeVar("_Chosen")
 
 
 class Declared(NamedTuple):
@@ -46,7 +46,7 @@ class BackendInfo:
     has_ops: bool = False
     """Whether loading it defines ops."""
     replaced: Sequence[str] = ()
-    """The ops of ours whose names those take."""
+    """The built-in ops whose names it gives to ops of its own."""
     peer: str | None = None
     """The backend that runs the eager reference of its ops, if one has such a reference."""
     accesses: Mapping[str, Any] | None = None
@@ -56,7 +56,7 @@ class BackendInfo:
     problem: str | None = None
     """Why it is unavailable."""
     is_declined: bool = False
-    """Whether that is by its own choice: see `DeclinedError`."""
+    """Whether that is by its own choice, as when it needs a GPU that this machine lacks."""
     was_cut_short: bool = False
     """Whether that is because its worker crashed or ran out of time."""
     is_duplicate: bool = False
@@ -67,7 +67,10 @@ class BackendInfo:
 
 
 class BackendWorkers:
-    """Use it in a `with` block. Unless `named`, a backend is left out of the ops that it lacks."""
+    """The workers of all backends, which run within a `with` block and describe `backends`.
+
+    `named` says that the user asked for these. One that is missing, or lacks an op, is then shown.
+    """
 
     def __init__(
         self,
@@ -79,21 +82,21 @@ class BackendWorkers:
         timeout_flag: str = "--timeout",
     ) -> None:
         self.sources, self.named = sources, named
-        self._make = partial(
+        self._new_worker = partial(
             Worker, interpreter, timeout, setup=[("describe",)], timeout_flag=timeout_flag
         )
         self.backends: list[BackendInfo] = []
         self.added_peers: list[BackendInfo] = []
-        """Those that nobody named, which run only the eager references of users' ops."""
+        """Backends that nobody named, which only run the eager code that defines a user's op."""
         self.folders: dict[str, str] = {}
         """The current folder of a backend's workers, where it is not ours."""
         self.on_accesses: Callable[[BackendInfo, Mapping[str, Any]], None] = lambda *_: None
-        """Hears after each case which files a commit's backend has used."""
+        """Is called after each case with the files that a commit's backend has used."""
         self._workers: dict[tuple[str, int], Worker] = {}
 
     @classmethod
     def here(cls, backends: Sequence[str] | None, timeout: float) -> "BackendWorkers":
-        """In this Python. With no backend named, every installed one."""
+        """Make workers in this Python for the named backends, or else for all installed ones."""
         with as_usage_errors():
             sources = list(dict.fromkeys(map(locate, backends or ()))) or list(installed())
         return cls(sources, Interpreter(), timeout, named=bool(backends))
@@ -111,17 +114,19 @@ class BackendWorkers:
         self.stop()
 
     @contextmanager
-    def started_for(self, choose: Callable[[], _T]) -> Iterator[_T]:
-        """Start the workers and yield `choose()`. That runs first, unless a file may define ops."""
-        with as_usage_errors():
-            early = [] if any(map(is_file_name, self.sources)) else [choose()]
+    def started_for(self, choose: Callable[[], _Chosen]) -> Iterator[_Chosen]:
+        """Start the workers, define their backends' ops in this process, and yield `choose()`."""
+        has_files = any(map(is_file_name, self.sources))
+        if not has_files:  # No file can define an op, so a mistake need not wait for the workers.
+            with as_usage_errors():
+                chosen = choose()
         with self:
             try:
                 for backend in self.backends:
                     if backend.has_ops:  # It has loaded safely in its worker.
                         load(backend.source)
-                is_stale = any(backend.replaced for backend in self.backends)
-                chosen = early[0] if early and not is_stale else choose()
+                if has_files or any(backend.replaced for backend in self.backends):
+                    chosen = choose()
             except (TypeError, ValueError) as error:
                 causes = self.problems() if self.named else []
                 raise UsageError("; ".join([*causes, str(error)]).replace(".; ", "; ")) from None
@@ -129,15 +134,14 @@ class BackendWorkers:
 
     @contextmanager
     def started_for_cases(self, choice: Choice) -> Iterator[list[Case]]:
-        """If the choice names no op, those that no backend has are left out."""
+        """Start the workers, and yield the cases. If no op is named, only those of their ops."""
         with self.started_for(lambda: select_cases(choice, workers=len(self.sources))) as cases:
             yield cases if choice.ops or choice.ids else self.served(cases)
 
     def worker(self, source: str, slot: int = 0) -> Worker:
-        """Kernels of one backend that share a case take different slots."""
-        return self._workers.setdefault(
-            (source, slot), self._make(source, self.folders.get(file_of(source)))
-        )
+        """Give a backend's worker. Its kernels that run one case in turns take different slots."""
+        worker = self._new_worker(source, self.folders.get(file_of(source)))
+        return self._workers.setdefault((source, slot), worker)
 
     def start(self) -> None:
         for source in self.sources:
@@ -161,11 +165,11 @@ class BackendWorkers:
             self._add(member)
 
     def _share_ops(self, backend: BackendInfo) -> None:
-        """A name means one op in every worker. A peer must define one to run its reference."""
+        """Make an op's name mean the same in this backend's worker as in all the others."""
         taken = sorted({name for x in self.backends for name in x.replaced} - {*backend.replaced})
         backend.kernels = [kernel for kernel in backend.kernels if kernel.op not in taken]
-        requests: list[tuple[Any, ...]] = [("forget", taken)] if taken else []
-        if backend.source in PEERS.values():
+        requests: list[tuple[str, object]] = [("forget", taken)] if taken else []
+        if backend.source in PEERS.values():  # It runs the eager references of their ops.
             requests += [("adopt", x.source) for x in self.backends if x.peer and x.has_ops]
         if requests and not backend.problem:
             worker = self.worker(backend.source)
@@ -173,20 +177,22 @@ class BackendWorkers:
             worker.restart()
 
     def add_peers(self) -> None:
+        """Fill `added_peers`, and start their workers."""
         wanted = {backend.peer for backend in self.chosen} - {*self.sources}
         for source in (source for source in PEERS.values() if source in wanted):
             self.added_peers.append(peer := self._describe(source))
             self._share_ops(peer)
 
     def _describe(self, source: str) -> BackendInfo:
+        """Wait for a backend to load. If it fails or its name is taken, that is its `problem`."""
         name = Path(source).name if source == file_of(source) else source.rpartition("#")[2]
         try:
-            found = {"name": name} | self.worker(source).wait_until_ready()[0]
+            fields = {"name": name} | self.worker(source).wait_until_ready()[0]
         except WorkerError as error:
             reason = f"{error}" if error.status == "unavailable" else f"{error.status}: {error}"
             was_cut_short = error.status in ("crash", "timeout")
             return BackendInfo(source, name, problem=reason, was_cut_short=was_cut_short)
-        backend = BackendInfo(source, **found)
+        backend = BackendInfo(source, **fields)
         backend.kernels = [Declared(*kernel) for kernel in backend.kernels]
         if not Path(source).is_absolute():
             return replace(backend, name=source)
@@ -199,6 +205,7 @@ class BackendWorkers:
 
     @property
     def chosen(self) -> list[BackendInfo]:
+        """The backends to measure. One that is `only_by_name` must have been named."""
         return [backend for backend in self.backends if self.named or not backend.only_by_name]
 
     def problems(self, where: str = "") -> list[str]:
@@ -213,7 +220,7 @@ class BackendWorkers:
         return self.named and bool(self.problems())
 
     def served(self, cases: Sequence[_Case]) -> list[_Case]:
-        """Those whose op some backend has, or all if that leaves none."""
+        """Keep the cases whose op some backend has, or all if that leaves none."""
         ops = {kernel.op for backend in self.chosen for kernel in backend.kernels}
         return [case for case in cases if case.op in ops] or list(cases)
 

@@ -1,4 +1,4 @@
-"""The speed of a plain copy, which is the ceiling for most kernels."""
+"""The speed of a plain copy of memory on the CPU, which is the ceiling for most kernels."""
 
 import statistics
 import time
@@ -14,6 +14,7 @@ _SMALLEST = 1 << 18
 
 
 def _copy_rate(size: int) -> float:
+    """Measure one thread, which alternates between two sources as a timed kernel does."""
     sources, target = np.ones((2, size), np.uint8), np.ones(size, np.uint8)
     rates = []
     for _ in range(7):
@@ -27,9 +28,9 @@ def _copy_rate(size: int) -> float:
 
 @cache
 def copy_bandwidth(traffic: int, threads: int) -> float | None:
-    """Bytes read plus bytes written per second, by a copy with that much traffic in all.
+    """Measure the bytes read plus written per second by a copy of `traffic` bytes in all.
 
-    The same traffic keeps the copy in the same level of cache as the kernel.
+    With a kernel's own traffic, the copy works in the same level of cache as the kernel.
     """
     if traffic < _SMALLEST * threads:
         return None

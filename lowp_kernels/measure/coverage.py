@@ -1,6 +1,6 @@
-"""Cases for every kernel that a backend declares, and none that it cannot run."""
+"""The choice of cases that gives every kernel of a backend at least one that it can run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -8,36 +8,38 @@ from lowp_kernels.cases.formats import cases_in_format
 from lowp_kernels.cases.label import Label
 from lowp_kernels.cases.selection import Choice
 from lowp_kernels.measure.backends import BackendInfo, BackendWorkers, Declared
-from lowp_kernels.measure.runner import runners_for
+from lowp_kernels.measure.runner import KernelRunner, runners_for
 from lowp_kernels.support.status import UsageError
 from lowp_kernels.workers.worker import WorkerError
 
 Candidates = Callable[[str, str], Sequence[Sequence[Label]]]
-"""`cases_in_format`, here or in a commit's worker."""
+"""Gives two lists for an op and a format: its default cases, and all, the plainest first."""
 
 
-def _offered(workers: BackendWorkers, backend: BackendInfo, case: Label) -> set[Declared]:
-    """Find the backend's kernels whose format and signature fit the case."""
-    if all(kernel[:2] != (case.op, case.dtype) for kernel in backend.kernels):
-        return set()
-    records = (runner.record for runner in runners_for(workers, backend, case, ()))
-    return {Declared(case.op, case.dtype, x.accuracy) for x in records if x.accuracy}
-
-
-def _accepted(workers: BackendWorkers, backend: BackendInfo, case: Label) -> set[Declared]:
-    """Find those of the offered kernels that do not decline the case when they are called."""
-    kernels = _offered(workers, backend, case)
-    for kernel in list(kernels):
-        with suppress(WorkerError):  # A kernel that fails has a case all the more.
-            if workers.worker(backend.source).ask("declines", case.id, kernel.accuracy):
-                kernels.remove(kernel)
-    return kernels
+def kernels_of(runners: Iterable[KernelRunner]) -> set[Declared]:
+    """Name each runner's kernel. The accuracy is "" for a runner that stands in for none."""
+    records = (runner.record for runner in runners)
+    return {Declared(x.case.op, x.case.dtype, x.accuracy or "") for x in records}
 
 
 def covered_by(
-    workers: BackendWorkers, backend: BackendInfo, cases: Sequence[Label]
+    workers: BackendWorkers, backend: BackendInfo, cases: Iterable[Label]
 ) -> set[Declared]:
-    return {kernel for case in cases for kernel in _offered(workers, backend, case)}
+    """Find the backend's kernels whose format and signature fit one of the cases."""
+    declared = {(kernel.op, kernel.dtype) for kernel in backend.kernels}
+    fitting = (case for case in cases if (case.op, case.dtype) in declared)
+    runners = (runner for case in fitting for runner in runners_for(workers, backend, case, ()))
+    return kernels_of(runner for runner in runners if runner.record.accuracy)
+
+
+def _accepting(workers: BackendWorkers, backend: BackendInfo, case: Label) -> set[Declared]:
+    """Find the backend's kernels that fit the case, and do not decline it when they are called."""
+    kernels = covered_by(workers, backend, [case])
+    for kernel in list(kernels):
+        with suppress(WorkerError):  # A kernel that fails needs its case all the more.
+            if workers.worker(backend.source).ask("declines", case.id, kernel.accuracy):
+                kernels.remove(kernel)
+    return kernels
 
 
 def missing_cases(
@@ -53,12 +55,13 @@ def missing_cases(
         if kernel in covered:
             continue
         defaults, every = candidates(kernel.op, kernel.dtype)
-        found = []
+        cases = []
         if all(other.op != kernel.op for other in covered):
-            found = [case for case in defaults if kernel in _accepted(workers, backend, case)]
-        running = (case for case in every if kernel in _accepted(workers, backend, case))
-        found = found or list(islice(running, 1))
-        added, covered = added + found, covered | covered_by(workers, backend, found)
+            cases = [case for case in defaults if kernel in _accepting(workers, backend, case)]
+        accepted = (case for case in every if kernel in _accepting(workers, backend, case))
+        cases = cases or list(islice(accepted, 1))
+        added += cases
+        covered = covered | covered_by(workers, backend, cases)
     return added
 
 
@@ -69,15 +72,17 @@ def cases_for(
 
     With an empty choice, every kernel that they declare gets a case.
     """
-    with (workers := BackendWorkers.here(names, timeout)).started_for_cases(choice) as chosen:
-        for problem in workers.problems():
-            raise UsageError(problem)
-        backends = workers.backends
-        takers = {case: [_accepted(workers, x, case) for x in backends] for case in chosen}
-        cases: list[Label] = [case for case in chosen if any(takers[case])]
+    workers = BackendWorkers.here(names, timeout)
+    with workers.started_for_cases(choice) as chosen:
+        if problems := workers.problems():
+            raise UsageError(problems[0])
+        taken: set[Label] = set()
         added: list[Label] = []
-        for number, backend in enumerate(backends) if choice == Choice() else ():
-            covered = {kernel for kernels in takers.values() for kernel in kernels[number]}
-            covered |= {kernel for case in added for kernel in _accepted(workers, backend, case)}
-            added += missing_cases(workers, backend, covered, cases_in_format)
-        return list(dict.fromkeys(cases + added)), backends
+        for backend in workers.backends:
+            kernels_by_case = {x: _accepting(workers, backend, x) for x in (*chosen, *added)}
+            taken.update(case for case, kernels in kernels_by_case.items() if kernels)
+            if choice == Choice():
+                covered = {kernel for kernels in kernels_by_case.values() for kernel in kernels}
+                added += missing_cases(workers, backend, covered, cases_in_format)
+        cases = [case for case in chosen if case in taken]
+        return list(dict.fromkeys([*cases, *added])), workers.backends

@@ -1,4 +1,4 @@
-"""Time on a GPU, by its own events. It uses whichever of CuPy and torch the backend does."""
+"""The timer for kernels on a GPU. It uses CUDA events, from CuPy or torch as the backend does."""
 
 import contextlib
 import ctypes
@@ -9,19 +9,25 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lowp_kernels.measure.gpu_clock import Reading, clock_of
 from lowp_kernels.plugin._backend import Backend
 
-_LEAST_FLUSHED, _MOST_FLUSHES = 1 << 28, 64
-_LATENCY, _RESOLUTION = 3e-5, 5e-7
-"""What a launch and a wait may add to a call on an idle device, and the finest step of an event."""
+_LEAST_FLUSHED = 1 << 28
+"""Bytes. Clearing this many takes the device longer than the host needs to ask for it."""
+_MOST_FLUSHES = 64
+"""A call that waits for the device gains nothing from a longer queue."""
+_LATENCY = 3e-5
+"""The seconds that a launch and a wait may add to a call on an idle device."""
+_RESOLUTION = 5e-7
+"""The finest step of an event's clock, in seconds."""
 
 
 class Timing(NamedTuple):
+    """One call's time on the device, its time until it returned to the host, and its result."""
+
     seconds: float
     host_seconds: float
     result: Any
@@ -29,8 +35,8 @@ class Timing(NamedTuple):
 
 def _driver() -> str:
     with contextlib.suppress(OSError):
-        if found := re.search(r" (\d+\.[\d.]+) ", Path("/proc/driver/nvidia/version").read_text()):
-            return f"driver {found[1]}"
+        if match := re.search(r" (\d+\.[\d.]+) ", Path("/proc/driver/nvidia/version").read_text()):
+            return f"driver {match[1]}"
     with contextlib.suppress(OSError):
         number = ctypes.c_int()
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number))
@@ -40,15 +46,17 @@ def _driver() -> str:
 
 @dataclass
 class Gpu:
+    """A device, with one library's functions for its events and its arrays of bytes."""
+
     name: str
     cache_bytes: int
     wait: Callable[[], None]
-    """For all streams."""
+    """Waits until every stream is idle."""
     new_event: Callable[[], Any]
-    milliseconds: Callable[[Any, Any], float]
-    allocate: Callable[[int], Any]
-    clear: Callable[[Any], None]
-    copy: Callable[[Any, Any], None]
+    milliseconds: Callable[..., float]
+    allocate: Callable[[int], object]
+    clear: Callable[..., object]
+    copy: Callable[..., object]
     """Takes the target first."""
     read_clock: Callable[[], Reading]
 
@@ -57,19 +65,18 @@ class Gpu:
         return f"{self.name}, {_driver()}"
 
     @cached_property
-    def _flusher(self) -> Any:
-        """So large that clearing it takes longer than asking for that."""
-        return self.allocate(max(2 * self.cache_bytes, _LEAST_FLUSHED))
+    def _flush(self) -> Callable[[], object]:
+        """A function that queues the clearing of an array, which empties the L2 cache."""
+        return partial(self.clear, self.allocate(max(2 * self.cache_bytes, _LEAST_FLUSHED)))
 
     @cached_property
     def _flush_seconds(self) -> float:
-        return min(self.time_from_idle(partial(self.clear, self._flusher))[0] for _ in range(3))
+        return min(self.time_from_idle(self._flush).seconds for _ in range(3))
 
-    def time_from_idle(self, call: Callable[[], Any]) -> tuple[float, float, Any]:
-        """With a cold L2 cache: the seconds until the whole device is idle again, those until the
-        call returns, and its result."""
+    def time_from_idle(self, call: Callable[[], object]) -> Timing:
+        """Time a call on an idle device with a cold cache, until every stream is idle again."""
         start, end = self.new_event(), self.new_event()
-        self.clear(self._flusher)
+        self._flush()
         self.wait()
         start.record()
         begin = time.perf_counter()
@@ -78,16 +85,18 @@ class Gpu:
         self.wait()
         end.record()
         self.wait()
-        return self.milliseconds(start, end) / 1e3, on_host, result
+        return Timing(self.milliseconds(start, end) / 1e3, on_host, result)
 
-    def time(self, call: Callable[[], Any]) -> Timing:
-        """The device's time alone. It calls twice, the second time while the device is still busy
-        with flushing its cache, so that the events enclose none of the host's work."""
+    def time(self, call: Callable[[], object]) -> Timing:
+        """Time the device's part of a call, without the host's. This makes the call twice.
+
+        The second is queued while the device is still flushing, so the device never waits for it.
+        """
         whole, on_host = self.time_from_idle(call)[:2]
         flushes = min(math.ceil(3 * on_host / self._flush_seconds) + 1, _MOST_FLUSHES)
         start, end = self.new_event(), self.new_event()
         for _ in range(flushes):
-            self.clear(self._flusher)
+            self._flush()
         start.record()
         result = call()
         end.record()
@@ -97,7 +106,7 @@ class Gpu:
         return Timing(seconds, on_host, result)
 
     def copy_bandwidth(self, traffic: int) -> float | None:
-        """Bytes read plus bytes written per second, by a copy that is timed as a kernel is."""
+        """Measure the bytes read plus written per second by a copy of so many bytes in all."""
         if traffic < self.cache_bytes // 8:
             return None  # Starting it would cost as much as the copy.
         source, target = self.allocate(traffic // 2), self.allocate(traffic // 2)
@@ -125,8 +134,10 @@ def _through_cupy() -> Gpu:
 
 @cache
 def _through_torch() -> Gpu:
-    torch: Any = import_module("torch")
+    import torch
+
     facts = torch.cuda.get_device_properties(torch.cuda.current_device())
+    pci_address = (getattr(facts, f"pci_{part}_id", 0) for part in ("domain", "bus", "device"))
     return Gpu(
         name=facts.name,
         cache_bytes=facts.L2_cache_size,
@@ -136,14 +147,11 @@ def _through_torch() -> Gpu:
         allocate=partial(torch.empty, dtype=torch.uint8, device="cuda"),
         clear=torch.Tensor.zero_,
         copy=torch.Tensor.copy_,
-        read_clock=clock_of(
-            "{:08x}:{:02x}:{:02x}.0".format(
-                *(getattr(facts, f"pci_{x}_id", 0) for x in ("domain", "bus", "device"))
-            )
-        ),
+        read_clock=clock_of("{:08x}:{:02x}:{:02x}.0".format(*pci_address)),
     )
 
 
 def gpu_for(backend: Backend) -> Gpu | None:
+    """Give the timer of a backend's GPU, or None if its kernels run on the CPU."""
     through = _through_cupy if backend.arrays == "cupy" else _through_torch
     return through() if backend._takes_gpu_arrays else None

@@ -1,8 +1,7 @@
-"""A GPU's clock and what holds it down, from NVIDIA's management library."""
+"""A GPU's clock speed and what throttles it, from NVIDIA's management library (NVML)."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from contextlib import suppress
 
 Reading = tuple[int | None, list[str]]
 """The multiprocessors' megahertz if they are known, and the causes of throttling."""
@@ -14,24 +13,23 @@ _CAUSES = {
     0x40: "its temperature",
     0x80: "its power supply",
 }
-"""By NVML's bit. The others, as for an idle GPU and for a set clock, are no fault."""
-
-
-def _read(nvml: Any, handle: Any) -> Reading:
-    bits = nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
-    causes = {cause for bit, cause in _CAUSES.items() if bits & bit}
-    return int(nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM)), sorted(causes)
+"""By the bit that NVML sets. Its other bits, as for an idle GPU or a fixed clock, are no fault."""
 
 
 def clock_of(bus: str) -> Callable[[], Reading]:
-    """For the GPU at this PCI address. Without NVML, or where it is not told, nothing is known."""
-    try:
+    """Make a function that reads the GPU at this PCI address, as far as NVML can tell."""
+
+    def read() -> Reading:
+        bits = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+        causes = {cause for bit, cause in _CAUSES.items() if bits & bit}
+        return int(pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)), sorted(causes)
+
+    with suppress(ImportError):
         import pynvml
-    except ImportError:
-        return lambda: (None, [])
-    try:
-        pynvml.nvmlInit()
-        (read := partial(_read, pynvml, pynvml.nvmlDeviceGetHandleByPciBusId(bus)))()
-    except pynvml.NVMLError:
-        return lambda: (None, [])
-    return read
+
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            handle = pynvml.nvmlDeviceGetHandleByPciBusId(bus)
+            read()  # Some devices refuse these queries.
+            return read
+    return lambda: (None, [])

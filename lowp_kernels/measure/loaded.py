@@ -1,4 +1,4 @@
-"""The code that this process has loaded."""
+"""Hashes of the code that a worker runs, which tell whether results kept earlier still hold."""
 
 import contextlib
 import hashlib
@@ -14,10 +14,12 @@ from lowp_kernels.ops import OPS
 from lowp_kernels.plugin._discovery import installed, load
 
 _REFERENCE = [f"lowp_kernels.{name}" for name in ("numbers", "accuracy", "ops", "measure.sweep")]
+"""The packages that compute exact values, with the `_LIBRARIES`."""
 _LIBRARIES = ("numpy", "scipy", "ml_dtypes", "gmpy2")
 
 
 def is_installed(path: str) -> bool:
+    """Say whether a file is in a Python's standard library or site-packages."""
     return bool(re.search(r"/lib\w*/python[\d.]+t?/", path))
 
 
@@ -29,13 +31,13 @@ def _module_files() -> Iterator[tuple[str, str]]:
 
 
 def uninstalled_modules() -> list[str]:
-    """The files of imported modules that are not installed. A clone of ours does not count."""
+    """List the files of imported modules that are neither installed nor our own."""
     files = _module_files()
     return [path for name, path in files if not (name.startswith("lowp_") or is_installed(path))]
 
 
 def _uninstalled_libraries() -> set[str]:
-    """Shared libraries, as ctypes loads them, but for the system's and those of packages."""
+    """Find the loaded shared libraries that belong neither to the system nor to a package."""
     with contextlib.suppress(OSError):
         paths = re.findall(r" (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE)
         return {p for p in paths if not (p.startswith(("/usr/", "/lib")) or is_installed(p))}
@@ -44,26 +46,26 @@ def _uninstalled_libraries() -> set[str]:
 
 @cache
 def build_of(sources: tuple[str, ...]) -> str:
-    """Loads the backends, and hashes all that their figures rest on. Call it in a new process.
+    """Load the backends, and hash all that their figures rest on. Call it in a new process.
 
     That is their own files, the reference's, and the versions of the packages that they import.
     """
-    modules, libraries = set(sys.modules), _uninstalled_libraries()
+    modules_before, libraries_before = set(sys.modules), _uninstalled_libraries()
     facts = [load(source).description for source in sources]
     packages = [installed()[s].module.partition(".")[0] for s in sources if s in installed()]
-    own = tuple(f"{name}." for name in (*packages, *_REFERENCE))
+    prefixes = tuple(f"{name}." for name in (*packages, *_REFERENCE))
     files = {
         path
         for name, path in _module_files()
-        if f"{name}.".startswith(own) or not (name in modules or is_installed(path))
+        if f"{name}.".startswith(prefixes) or not (name in modules_before or is_installed(path))
     }
     files |= {op.defined_in for op in OPS.values() if op.defined_in}
-    files |= _uninstalled_libraries() - libraries
+    files |= _uninstalled_libraries() - libraries_before
     facts += sorted(
         hashlib.sha256(Path(p).read_bytes()).hexdigest() for p in files if Path(p).is_file()
     )
     facts += map(version, _LIBRARIES)
-    for name in sorted(name for name in set(sys.modules) - modules if "." not in name):
+    for name in sorted(name for name in set(sys.modules) - modules_before if "." not in name):
         if number := getattr(sys.modules[name], "__dict__", {}).get("__version__"):
             facts.append(f"{name} {number}")
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]

@@ -1,18 +1,23 @@
-"""One difference between two records of a kernel, and the words for a change."""
+"""One difference between an old and a new record of a kernel, and the words for a change."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
+
+TradeValue = float | str | None
+"""A bound, a fingerprint, an accuracy class or True: a value in an `accept` entry."""
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that changed. A kernel's verdict follows from the effects of all its findings."""
+
     topic: Literal["status", "fingerprint", "promise", "error", "speed"]
     effect: Literal["worse", "better", "inconclusive", "not compared", "note"]
     text: str
-    trade: tuple[str, Any] | None = None
-    """The setting that would accept it, and the least value that does."""
+    trade: tuple[str, TradeValue] | None = None
+    """The key of `[[tool.lowp.accept]]` that would let it pass, and the least value that does."""
     result: str = ""
-    """The one that it is about, if the op has several."""
+    """The name of the result that it is about, if the op has several."""
     accepted_for: str | None = None
     """The reason that the settings give for accepting it."""
     is_shown: bool = True
@@ -24,21 +29,25 @@ class Finding:
 
     @property
     def is_owed(self) -> bool:
-        """Whether it stands for a comparison that was due, and that nothing excuses."""
+        """Whether it stands for a comparison that was not made, and that nothing excuses."""
         return self.effect == "not compared" and self.accepted_for is None
+
+    @property
+    def blocks(self) -> bool:
+        return self.fails or self.is_owed
 
     def __str__(self) -> str:
         return f"{self.text} (accepted: {self.accepted_for})" if self.accepted_for else self.text
 
 
 def not_compared(why: str, *, is_the_bases_fault: bool = False) -> Finding:
-    """A change cannot mend its base, so the settings may accept what the base leaves undone."""
+    """Say why a kernel has no verdict. Settings may accept only the base commit's faults."""
     trade = ("not_compared", True) if is_the_bases_fault else None
     return Finding("status", "not compared", why, trade)
 
 
 def show_change(old: float, new: float, fewest: int = 4) -> str:
-    """With as many digits as it takes to tell them apart."""
+    """Write `old → new`, with as many digits as it takes to tell them apart."""
     if isinstance(old, int) and isinstance(new, int):
         return f"{old:,} → {new:,}"
     digits = next((n for n in range(fewest, 17) if f"{old:.{n}g}" != f"{new:.{n}g}"), fewest)
@@ -46,7 +55,7 @@ def show_change(old: float, new: float, fewest: int = 4) -> str:
 
 
 def show_ratio(ratio: float) -> str:
-    """Of a new time over an old one."""
+    """Word the ratio of a new time to an old one, as in `12% slower`."""
     if ratio < 1:
         return f"{1 / ratio:.2f}× as fast"
     return f"{ratio - 1:.0%} slower" if ratio < 2 else f"{ratio:.2f}× as slow"

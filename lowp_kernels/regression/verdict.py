@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from lowp_kernels.accuracy.error import ULP_TOLERANCE
 from lowp_kernels.plugin._backend import ACCURACIES
 from lowp_kernels.records.record import Record
 from lowp_kernels.regression.chance import Cause
 from lowp_kernels.regression.error import error_findings, spread_of
-from lowp_kernels.regression.finding import Finding, not_compared, show_ratio
+from lowp_kernels.regression.finding import Finding, TradeValue, not_compared, show_ratio
 from lowp_kernels.regression.settings import SLOWDOWN, Entry, Settings
 from lowp_kernels.regression.speed import DOUBLED, GROSS, Speed
 from lowp_kernels.support.names import listing
@@ -20,11 +19,13 @@ OUTCOMES = (
     *("regressed", "not compared", "accepted", "improved", "inconclusive"),
     *("new", "unchanged", "skipped"),
 )
-"""The gravest first. A verdict has the first that fits."""
+"""What a verdict can be, the gravest first. It is the first of these that fits."""
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """All that changed for one kernel on one case. A side that lacks the kernel has no record."""
+
     old: Record | None
     new: Record | None
     findings: Sequence[Finding]
@@ -32,29 +33,38 @@ class Verdict:
 
     @property
     def record(self) -> Record:
-        """The one that names the case and the kernel."""
+        """The record that names the kernel: the new one, unless only the old has its class."""
         known = [record for record in (self.new, self.old) if record]
         return next((record for record in known if record.accuracy), known[0])
 
     @property
     def outcome(self) -> str:
         effects = {finding.effect for finding in self.findings}
-        measured = self.new is not None and self.new.is_measured
-        holds = (
-            any(finding.fails for finding in self.findings),
-            any(finding.is_owed for finding in self.findings),
-            any(finding.accepted_for for finding in self.findings),
-            "better" in effects,
-            "inconclusive" in effects,
-            measured and (self.old is None or not self.old.is_measured),
-            measured,
-            True,
-        )
-        return OUTCOMES[holds.index(True)]
+        is_measured = self.new and self.new.is_measured
+        fits = {
+            "regressed": any(finding.fails for finding in self.findings),
+            "not compared": any(finding.is_owed for finding in self.findings),
+            "accepted": any(finding.accepted_for for finding in self.findings),
+            "improved": "better" in effects,
+            "inconclusive": "inconclusive" in effects,
+            "new": is_measured and not (self.old and self.old.is_measured),
+            "unchanged": is_measured,
+        }
+        return next((name for name in OUTCOMES if fits.get(name)), "skipped")
+
+    def accepted_by(self, settings: Settings) -> "Verdict":
+        """Give this verdict with each finding marked as accepted that an `accept` entry covers."""
+        findings = []
+        for finding in self.findings:
+            reason = reason_to_accept(settings, self.record, finding) if finding.blocks else None
+            findings.append(replace(finding, accepted_for=reason) if reason else finding)
+        return replace(self, findings=findings)
 
 
 @dataclass
 class Comparison:
+    """The verdicts on all kernels between two commits or runs, which `old` and `new` name."""
+
     old: str
     new: str
     verdicts: list[Verdict] = field(default_factory=list)
@@ -69,7 +79,7 @@ class Comparison:
         if not owed:
             return self.problems
         record, finding = owed[0]
-        others = f", and {len(owed) - 1} more" if owed[1:] else ""
+        others = f", and {len(owed) - 1} more" if len(owed) > 1 else ""
         first = f"{record.kernel} on {record.case.id} ({finding.text})"
         return [*self.problems, f"not compared: {first}{others}"]
 
@@ -101,7 +111,7 @@ Pair = tuple[Record | None, Record | None]
 
 
 def pair_up(old: Sequence[Record], new: Sequence[Record]) -> list[Pair]:
-    """By case, backend and accuracy class. What is left of a backend's records pairs in order."""
+    """Pair records by case, backend and class. Those left of a backend are paired in order."""
     groups: dict[tuple[str, str], tuple[list[Record], list[Record]]] = {}
     for side, records in enumerate((old, new)):
         for record in records:
@@ -120,20 +130,22 @@ def pair_up(old: Sequence[Record], new: Sequence[Record]) -> list[Pair]:
     return pairs
 
 
-def _why(record: Record) -> str:
+def _status_text(record: Record) -> str:
     return ": ".join(filter(None, (record.status, record.reason)))
 
 
 def _status_findings(old: Record | None, new: Record | None) -> Iterator[Finding]:
+    """Find whether the kernel fails, is gone or is mended, and what is odd about its results."""
     if new and new.failed:
         again = "still fails: " if old and old.failed else ""
         yield Finding("status", "worse", f"{again}{new.problem}")
     elif old and old.error and new and new.samples and not new.error:
         yield Finding("status", "worse", "its error is no longer measured", ("gone", True))
     elif old and (old.is_measured or old.failed) and not (new and new.is_measured):
-        yield Finding("status", "worse", _why(new) if new else "gone", ("gone", True))
+        yield Finding("status", "worse", _status_text(new) if new else "gone", ("gone", True))
     elif old and old.status in ("unavailable", "timeout") and new and new.is_measured:
-        yield not_compared(f"the base gave no result: {_why(old)}", is_the_bases_fault=True)
+        why = f"the base gave no result: {_status_text(old)}"
+        yield not_compared(why, is_the_bases_fault=True)
     elif old and old.failed:
         yield Finding("status", "better", f"no longer fails ({old.problem})")
     if new and new.review:
@@ -153,7 +165,8 @@ def _promise_findings(old: Record, new: Record) -> Iterator[Finding]:
             yield Finding("promise", "better", text)
 
 
-def _open_time(speed: Speed, why: str, threshold: float) -> Finding:
+def _undecided_time(speed: Speed, why: str, threshold: float) -> Finding:
+    """Report a time that could not be judged. It passes, unless it seems to have doubled."""
     text = f"time {speed.ratio - 1:+.0%}, {why}"
     if speed.ratio >= max(DOUBLED, 1 + threshold):
         advice = f"{text}, and too much to pass: measure it again"
@@ -165,7 +178,8 @@ def _speed_findings(speed: Speed, record: Record, settings: Settings) -> Iterato
     change, allowed = speed.ratio - 1, settings.own_slowdown(record)
     setting = f"{SLOWDOWN} = {100 * allowed:g}"
     if speed.outcome == "slower":
-        is_loosened = settings.least_slowdown(record) < allowed >= change
+        # A change that raises its threshold passes, but as an accepted slowdown.
+        is_loosened = settings.least_slowdown(record) < allowed and change <= allowed
         reason = f"this change sets {setting}" if is_loosened else None
         trade = SLOWDOWN, 100 * change
         yield Finding("speed", "worse", show_ratio(speed.ratio), trade, accepted_for=reason)
@@ -175,7 +189,7 @@ def _speed_findings(speed: Speed, record: Record, settings: Settings) -> Iterato
         bound = "no slowdown is ruled out"
         if speed.ruled_out < math.inf:
             bound = f"a slowdown of over {speed.ruled_out:.0%} is ruled out"
-        yield _open_time(speed, f"too noisy to tell: {bound}", allowed)
+        yield _undecided_time(speed, f"too noisy to tell: {bound}", allowed)
     elif speed.ratio > GROSS:
         yield Finding("speed", "note", f"{show_ratio(speed.ratio)}, which {setting} allows")
 
@@ -194,8 +208,8 @@ def _error_findings(
     return [replace(x, accepted_for=reason) for x in strict if x.fails] + findings
 
 
-def _covers(entry: Entry, key: str, value: Any) -> bool:
-    # No figure in ULPs is above the plain maximum.
+def _covers(entry: Entry, key: str, value: TradeValue) -> bool:
+    """Say whether an `accept` entry allows this value. `max_ulp` bounds any figure in ULPs."""
     allowed = entry.get(key, entry.get("max_ulp") if key.endswith("_ulp") else None)
     if allowed is None:
         return False
@@ -207,6 +221,7 @@ def _covers(entry: Entry, key: str, value: Any) -> bool:
 
 
 def reason_to_accept(settings: Settings, record: Record, finding: Finding) -> str | None:
+    """Give the reason of the first `accept` entry that covers the finding, if any does."""
     entries = settings.accepted(record, finding.result)
     covering = (x for x in entries if finding.trade and _covers(x, *finding.trade))
     return next((entry["reason"] for entry in covering), None)
@@ -231,36 +246,23 @@ def verdict_on(
     With `same_reference`, both were held to one reference, whatever their fingerprints. `more` are
     the caller's own findings, and `causes` says by result what more inputs showed of a rise.
     """
-    (old, new), record = pair, Verdict(*pair, ()).record
+    old, new = pair
+    record = Verdict(old, new, ()).record
     findings = [*_status_findings(old, new), *more]
     if old and new and old.error and new.error:
-        changed = old.fingerprint not in (None, new.fingerprint)
-        if changed:
+        is_changed = old.fingerprint not in (None, new.fingerprint)
+        if is_changed:
             findings.append(changed_fingerprint(old.fingerprint, new.fingerprint))
         findings += _promise_findings(old, new)
         # On other inputs a correctly rounded result has another max ULP, and is no worse for it.
-        if same_reference or not changed or new.error.misrounded or new.error.max_ulp >= 1:
+        is_inexact = new.error.misrounded or new.error.max_ulp >= 1
+        if same_reference or not is_changed or is_inexact:
             findings += _error_findings(old, new, settings, causes)
-    if speed and (throttles := sorted({x for one in pair if one for x in one.throttled_by})):
+    throttles = sorted({cause for side in pair if side for cause in side.throttled_by})
+    if speed and throttles:
         why = f"but the GPU was throttled by {listing(throttles)}"
-        findings.append(_open_time(speed, why, settings.own_slowdown(record)))
+        findings.append(_undecided_time(speed, why, settings.own_slowdown(record)))
         speed = speed._replace(outcome="inconclusive")
     elif speed:
         findings += _speed_findings(speed, record, settings)
-    return Verdict(old, new, [with_reason(settings, record, x) for x in findings], speed)
-
-
-def with_reason(settings: Settings, record: Record, finding: Finding) -> Finding:
-    """Mark the finding as accepted, if an `accept` entry covers it."""
-    is_held_against = finding.fails or finding.is_owed
-    reason = reason_to_accept(settings, record, finding) if is_held_against else None
-    return replace(finding, accepted_for=reason) if reason else finding
-
-
-def trades(verdict: Verdict) -> Mapping[str, dict[str, Any]]:
-    """What an `accept` entry must hold for this verdict to pass, by result."""
-    needed: dict[str, dict[str, Any]] = {}
-    for finding in verdict.findings:
-        if (finding.fails or finding.is_owed) and finding.trade:
-            needed.setdefault(finding.result, {}).update([finding.trade])
-    return needed
+    return Verdict(old, new, findings, speed).accepted_by(settings)

@@ -1,18 +1,21 @@
-"""A comparison in words, for the terminal, Markdown and JUnit alike."""
+"""The words for a comparison of two commits, which the terminal, Markdown and JUnit share."""
 
 import json
 import math
 from collections import Counter
-from typing import Any
+from collections.abc import Mapping
 
 from lowp_kernels.records.record import Record
+from lowp_kernels.regression.finding import TradeValue
 from lowp_kernels.regression.settings import SLOWDOWN
-from lowp_kernels.regression.verdict import OUTCOMES, Comparison, Verdict, trades
+from lowp_kernels.regression.verdict import OUTCOMES, Comparison, Verdict
 from lowp_kernels.report.rows import format_ulp, kernel_name
 from lowp_kernels.support.names import format_seconds, plain
 
 HEADINGS = ("case", "backend", "what changed", "time", "max ULP")
+ACCEPT_HINT = "If a change is deliberate, accept it in pyproject.toml, and fill in the reason:"
 _MOST_ENTRIES = 5
+"""More `accept` entries than this would bury the verdicts."""
 
 
 def headline(comparison: Comparison) -> str:
@@ -22,8 +25,9 @@ def headline(comparison: Comparison) -> str:
 
 
 def counts(comparison: Comparison) -> str:
-    found = Counter(verdict.outcome for verdict in comparison.verdicts)
-    listed = [f"{found[name]} {name}" for name in OUTCOMES if found[name] and name != "skipped"]
+    """Count the verdicts by outcome, as in `1 regressed, 12 unchanged`."""
+    tally = Counter(verdict.outcome for verdict in comparison.verdicts)
+    listed = [f"{tally[name]} {name}" for name in OUTCOMES if tally[name] and name != "skipped"]
     text = ", ".join(listed) or "nothing was measured"
     times = [verdict.speed.outcome for verdict in comparison.verdicts if verdict.speed]
     if count := times.count("inconclusive"):
@@ -32,15 +36,12 @@ def counts(comparison: Comparison) -> str:
 
 
 def sections(comparison: Comparison) -> dict[str, list[Verdict]]:
-    """The verdicts that have something to say, the gravest first."""
-    found = {
-        name.capitalize(): comparison.having(name)
-        for name in OUTCOMES[: OUTCOMES.index("unchanged")]
-    }
-    found["Unchanged, within their spread"] = [
-        v for v in comparison.having("unchanged") if v.findings
-    ]
-    return {title: verdicts for title, verdicts in found.items() if verdicts}
+    """Group the verdicts that have something to say under titles, the gravest first."""
+    changes = OUTCOMES[: OUTCOMES.index("unchanged")]
+    groups = {outcome.capitalize(): comparison.having(outcome) for outcome in changes}
+    unchanged = comparison.having("unchanged")
+    groups["Unchanged, within their spread"] = [x for x in unchanged if x.findings]
+    return {title: verdicts for title, verdicts in groups.items() if verdicts}
 
 
 def _time(record: Record | None) -> str:
@@ -58,7 +59,7 @@ def findings(verdict: Verdict) -> list[str]:
 
 
 def cells(verdict: Verdict) -> list[str]:
-    """Under `HEADINGS`. Two times stand side by side only where they were compared."""
+    """Give a verdict's row under `HEADINGS`. The old time is shown only if it was compared."""
     old, new, record = verdict.old, verdict.new, verdict.record
     time = _time(new)
     if verdict.speed and old and old.seconds:
@@ -68,8 +69,8 @@ def cells(verdict: Verdict) -> list[str]:
     return [plain(record.case.id), kernel_name(record), "\n".join(findings(verdict)), time, ulp]
 
 
-def _toml(key: str, value: Any) -> str:
-    if key == SLOWDOWN:
+def _toml_line(key: str, value: object) -> str:
+    if isinstance(value, float) and key == SLOWDOWN:
         value = math.ceil((100 + value) * 1.05) - 100  # The next run will not measure the same.
     elif isinstance(value, float):
         return f"{key} = {value:.6f}".rstrip("0").removesuffix(".")
@@ -77,24 +78,23 @@ def _toml(key: str, value: Any) -> str:
 
 
 def acceptance(comparison: Comparison) -> str:
-    """Settings that would accept the first few regressions, and every new fingerprint."""
-    entries: list[dict[str, Any]] = []
+    """Write the TOML that would accept the first few regressions, and every new fingerprint."""
+    entries: list[Mapping[str, object]] = []
     fingerprints: dict[str, None] = {}
     for verdict in comparison.having("regressed", "not compared"):
-        is_hopeless = any((x.fails or x.is_owed) and not x.trade for x in verdict.findings)
+        blocking = [finding for finding in verdict.findings if finding.blocks]
+        can_be_accepted = all(finding.trade for finding in blocking)
+        needed_by_result: dict[str, dict[str, TradeValue]] = {}
+        for finding in blocking:
+            if finding.trade:
+                needed_by_result.setdefault(finding.result, {}).update([finding.trade])
         names = {"case": plain(verdict.record.case.id), "backend": plain(verdict.record.kernel)}
-        for result, needed in trades(verdict).items():
+        for result, needed in needed_by_result.items():
             if fingerprint := needed.pop("fingerprint", None):
-                fingerprints[plain(fingerprint)] = None
-            if needed and not is_hopeless and len(entries) < _MOST_ENTRIES:
-                entries.append(names | ({"result": plain(result)} if result else {}) | needed)
+                fingerprints[plain(str(fingerprint))] = None
+            if needed and can_be_accepted and len(entries) < _MOST_ENTRIES:
+                entries.append({**names, **({"result": plain(result)} if result else {}), **needed})
     if fingerprints:
         entries.insert(0, {"case": "*", "fingerprint": list(fingerprints)})
-    tables = (
-        ["[[tool.lowp.accept]]", *(_toml(*item) for item in entry.items()), 'reason = ""']
-        for entry in entries
-    )
-    return "\n\n".join(map("\n".join, tables))
-
-
-ACCEPT_HINT = "If a change is deliberate, accept it in pyproject.toml, and fill in the reason:"
+    bodies = ("\n".join(_toml_line(*item) for item in entry.items()) for entry in entries)
+    return "\n\n".join(f'[[tool.lowp.accept]]\n{body}\nreason = ""' for body in bodies)

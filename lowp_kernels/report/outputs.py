@@ -23,14 +23,19 @@ from lowp_kernels.support.status import BAD_USAGE, FAILED, INTERRUPTED, UsageErr
 def validate_output(
     flag: str, path: Path | None, taken: Sequence[str] = (".json", ".lowp")
 ) -> None:
-    """A flag that is mistaken for a switch would overwrite the user's file that follows it."""
-    if path and (path.suffix.lower() in taken or is_data_file(path)):
+    """Refuse a file that cannot be written, or that has a `taken` suffix or is a data file.
+
+    A user who mistakes the flag for a switch would lose the input that follows it.
+    """
+    if not path:
+        return
+    if path.suffix.lower() in taken or is_data_file(path):
         raise UsageError(f"{flag} takes the file to write, and {path} looks like one of yours")
-    if path:
-        require_writable(path)
+    require_writable(path)
 
 
 def exit_status(run: Run, workers: BackendWorkers) -> int:
+    """Print the run's problems, and give the exit status of the command that measured it."""
     for problem in run.problems:
         say(f"error: {problem}")
     if not run.complete:
@@ -46,7 +51,7 @@ def exit_status(run: Run, workers: BackendWorkers) -> int:
 
 
 class RunOutputs:
-    """It checks at the start that the files can be written."""
+    """A run's JSON file and site. Make it before measuring, as it validates their paths."""
 
     def __init__(self, json: Path | None, html: Path | None) -> None:
         self._json, self._html = json, html and html / PAGE
@@ -55,7 +60,7 @@ class RunOutputs:
             validate_site_folder(html)
 
     def publish(self, run: Run, show: Callable[[Console, Sequence[Record]], None]) -> None:
-        """The files come first, as a closed pipe can end the table. No failure stops the others."""
+        """Write the files and then `show` the table, each even if an earlier step fails."""
         if not run.records and (run.problems or not run.complete):
             return
         json, html = self._json, self._html
@@ -79,6 +84,8 @@ class RunOutputs:
 
 
 class VerdictOutputs:
+    """A comparison's Markdown and JUnit files, which may not be any of the command's `inputs`."""
+
     def __init__(self, markdown: Path | None, junit: Path | None, *inputs: Path) -> None:
         self._markdown, self._junit = markdown, junit
         self.paths = [path for path in (markdown, junit) if path]
@@ -89,7 +96,8 @@ class VerdictOutputs:
                 raise OSError(f"cannot write {path}: this command has another use for it")
 
     def publish(self, comparison: Comparison, *, every_row: bool = False) -> int:
-        """Also if nothing was compared, so that an earlier run's files cannot stand for it."""
+        """Write the files, print the verdicts, and return the exit status."""
+        # Also if nothing was compared, so that an earlier run's files cannot stand for this one.
         for path, render in ((self._markdown, as_markdown), (self._junit, as_junit)):
             if path:
                 write_atomically(path, render(comparison))

@@ -1,6 +1,9 @@
-"""Private. The pytest plugin. It imports lowp_kernels only for tests that use it."""
+"""The pytest plugin that offers the `lowp` fixture.
 
-from collections.abc import Iterable, Mapping
+pytest loads it in every project, so it imports lowp_kernels only for tests that use the fixture.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pytest
@@ -13,7 +16,7 @@ _IS_BASELINE_OURS = pytest.StashKey[bool]()
 
 
 def _gate(config: pytest.Config, collected: Iterable[pytest.Item]) -> Any:
-    """Return the run's gate, which is registered when it is first needed."""
+    """Return the plugin that compares errors with a saved run's, and register it at first use."""
     from lowp_kernels.integrations.pytest_gate import Gate
 
     if not config.pluginmanager.has_plugin(_GATE):
@@ -22,8 +25,8 @@ def _gate(config: pytest.Config, collected: Iterable[pytest.Item]) -> Any:
 
 
 @pytest.fixture
-def lowp(request: pytest.FixtureRequest) -> Any:
-    """Records the time and the error of a call: `lowp(function, *arguments, exact=reference)`."""
+def lowp(request: pytest.FixtureRequest) -> Callable[..., object]:
+    """Record the time and the error of a call: `lowp(function, *arguments, exact=reference)`."""
     if not request.config.pluginmanager.has_plugin("pytest-benchmark"):
         pytest.fail("the lowp fixture needs pytest-benchmark: pip install pytest-benchmark", False)
     from lowp_kernels.integrations.pytest_fixture import Recorder
@@ -46,6 +49,7 @@ def pytest_benchmark_compare_machine_info(
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Start the gate if a test or the saved run uses the fixture."""
     if not config.pluginmanager.has_plugin("pytest-benchmark"):
         return
     users = [item for item in items if "lowp" in getattr(item, "fixturenames", ())]
@@ -60,6 +64,6 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node: Any) -> None:
-    """xdist's controller collects nothing, so it first hears of the fixture here."""
+    """Pass an xdist worker's report to the gate of the controller, which collects no tests."""
     if report := getattr(node, "workeroutput", {}).get("lowp"):
         _gate(node.config, ()).add_worker(report)

@@ -1,10 +1,9 @@
-"""A task's file, and a solution's, run with other values for their top-level assignments."""
+"""Loads the files that `lowp check` judges: a task in KernelBench's form, and its solution."""
 
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
 
 from lowp_kernels.checking.expectations import CannotJudgeError
 from lowp_kernels.plugin._discovery import run_file
@@ -12,21 +11,22 @@ from lowp_kernels.support.names import listing, suggestion, with_place
 from lowp_kernels.support.status import UsageError
 
 
-def parse_assignments(texts: Sequence[str]) -> dict[str, Any]:
-    found = {}
+def parse_assignments(texts: Sequence[str]) -> dict[str, object]:
+    """Read the `NAME=VALUE` of each `--set` flag."""
+    assignments = {}
     for text in texts:
         name, _, value = (part.strip() for part in text.partition("="))
         try:
-            found[name] = ast.literal_eval(value)
+            assignments[name] = ast.literal_eval(value)
         except (SyntaxError, ValueError, TypeError):
             example = "batch_size=16 or input_shape=(64,64)"
             raise UsageError(
                 f"--set takes a name and a Python value, as in {example}, not {text!r}"
             ) from None
-    return found
+    return assignments
 
 
-def _assigned_in(statement: ast.stmt) -> list[str]:
+def _names_assigned_in(statement: ast.stmt) -> list[str]:
     if not isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
         return []
     targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
@@ -36,29 +36,35 @@ def _assigned_in(statement: ast.stmt) -> list[str]:
 
 @dataclass(frozen=True)
 class Task:
+    """A file that defines a `Model` and its inputs, and how to run it."""
+
     path: str
-    assignments: Mapping[str, Any]
+    assignments: Mapping[str, object]
+    """The values from `--set`, which replace those that the file assigns at its top level."""
     dtype: str
     device: str | None
     """None chooses a GPU if torch sees one."""
     is_one_of_many: bool = False
-    """Then an assignment to a name that it lacks may be meant for another task."""
+    """Whether other tasks run too, so that a name which this one lacks is no mistake in `--set`."""
 
     def _run(
-        self, path: str, needed: Sequence[str], names: Mapping[str, Any]
+        self, path: str, needed: Sequence[str], predefined: Mapping[str, object]
     ) -> tuple[ModuleType, list[str]]:
+        """Run a file that must define the `needed` names. Give its module, and what it assigns."""
         assigned: list[str] = []
 
-        def edit(tree: ast.Module) -> ast.Module:
+        def override(tree: ast.Module) -> ast.Module:
+            """Follow each assignment with that of `--set`, so that later lines see its value."""
             statements, tree.body = tree.body, []
             for statement in statements:
-                assigned.extend(own := _assigned_in(statement))
-                lines = (f"{x} = {self.assignments[x]!r}" for x in own if x in self.assignments)
+                names = _names_assigned_in(statement)
+                assigned.extend(names)
+                lines = (f"{x} = {self.assignments[x]!r}" for x in names if x in self.assignments)
                 tree.body += [statement, *ast.parse("\n".join(lines)).body]
             return tree
 
         try:
-            module = run_file(path, edit, names)
+            module = run_file(path, override, predefined)
         except (Exception, SystemExit) as error:
             raise CannotJudgeError(f"it does not load: {with_place(error)}") from None
         if lacking := [name for name in needed if not callable(getattr(module, name, None))]:
@@ -66,9 +72,10 @@ class Task:
         return module, assigned
 
     def load(self) -> tuple[ModuleType, list[str]]:
-        """Its module, and the names that it assigns. Raises CannotJudgeError."""
+        """Run the task's file. Give its module and what it assigns, or raise CannotJudgeError."""
         module, assigned = self._run(self.path, ("Model", "get_inputs", "get_init_inputs"), {})
-        for name in () if self.is_one_of_many else self.assignments.keys() - assigned:
+        name = next((name for name in self.assignments if name not in assigned), None)
+        if name is not None and not self.is_one_of_many:
             hint = suggestion(name, dict.fromkeys(assigned))
             raise CannotJudgeError(
                 f"--set: {self.path} assigns no {name!r} at its top level. {hint}"
@@ -76,7 +83,7 @@ class Task:
         return module, assigned
 
     def load_solution(self, path: str) -> ModuleType:
-        """It sees the task's names, as it does in KernelBench. Raises CannotJudgeError."""
+        """Run a solution's file, which sees the task's names. Raises CannotJudgeError."""
         names = vars(self.load()[0]).items()
         shared = {name: x for name, x in names if not name.startswith(("__", "ModelNew"))}
         return self._run(path, ["ModelNew"], shared)[0]
