@@ -139,13 +139,14 @@ def _cases_of(op: Op, entry: Entry, settings: _Options, choice: Choice) -> Itera
     kinds = [base.input] if base.input.startswith(FILE) else choice.inputs or entry.inputs
     asked = list(map(parse_layout, choice.layouts or entry.layouts))
     layouts = [layout for layout in asked if len(base.shape) >= LAYOUTS[layout]]
-    layouts = layouts or (asked if choice.layouts else ["contiguous"])  # Case.create refuses those.
+    # If none fits, keep the user's so that `create` says why, or fall back from the entry's.
+    layouts = layouts or (asked if choice.layouts else ["contiguous"])
     for conditions in product(kinds or COMMON_KINDS, layouts, choice.threads or entry.threads):
         yield Case.create(op.name, base.dtype, base.shape, base.options, *conditions)
 
 
 def expand(entries: _Entries, choice: Choice) -> list[Case]:
-    """List the entries' cases, with the choice's overrides, but for entries that these misfit."""
+    """List the entries' cases with the choice's overrides, and skip entries that refuse them."""
     cases: list[Case] = []
     ops = list(dict.fromkeys(op for op, _ in entries))
     shapes: list[Shape | None] = [*map(parse_shape, choice.shapes)] or [None]

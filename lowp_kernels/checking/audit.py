@@ -51,7 +51,9 @@ class _RelativeError:
     def worst(self) -> float:
         """The error of the worst result, or NaN if that of any is unknown."""
         sums = zip(self.squared_errors.values(), self._squared_values.values(), strict=True)
-        errors = [math.sqrt(error / size) if size else error and math.inf for error, size in sums]
+        # Where the exact result is all zeros, any error at all is infinite.
+        ratios = (error / size if size else math.inf if error else 0.0 for error, size in sums)
+        errors = list(map(math.sqrt, ratios))
         return math.nan if any(map(math.isnan, errors)) else max(errors)
 
 

@@ -59,6 +59,7 @@ def commonest_first(cells: Iterable[Cell]) -> list[str]:
 
 
 def _costs(record: Record) -> tuple[float, ...] | None:
+    """Give the time, max ULP and misrounded count, unless the record failed or lacks one."""
     if record.seconds and record.error and record.error.max_ulp >= 0 and not record.failed:
         return record.seconds, record.error.max_ulp, max(0, record.error.misrounded)
     return None
@@ -96,7 +97,7 @@ class Change:
 
 
 def _improved_at(series: Series, regressions: Sequence[Step]) -> int | None:
-    """Find the point by which the next step after each regression, on its topic, was for better."""
+    """Find the point by which every regression was undone. Only each one's next step counts."""
     points = []
     for step in regressions:
         later = [x for x in series.steps if x.topic == step.topic and x.after > step.after]

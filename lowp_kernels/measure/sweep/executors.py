@@ -57,19 +57,20 @@ class TaskRunner:
                 )
             return worker.ask(*request)
 
-    def measure(self, space: Space, kernels: Kernels, task: int) -> Findings:
+    def measure(
+        self, space: Space, kernels: Kernels, task: int, is_rerun: bool = False
+    ) -> Findings:
         """Run a task. After a crash or timeout, rerun each kernel alone to find which failed."""
+        try:
+            return self.ask("sweep", space, kernels, task)
+        except WorkerError as error:
+            if error.status not in ("crash", "timeout"):
+                raise SweepError(f"the reference of {space.label.id} failed: {error}") from None
+            if is_rerun:
+                return Findings({n: KernelFindings(error.status, str(error)) for n in kernels})
         findings = Findings()
-        for group in (kernels, *({number: kernel} for number, kernel in kernels.items())):
-            try:
-                findings.add(self.ask("sweep", space, group, task))
-                if group is kernels:
-                    break
-            except WorkerError as error:
-                if error.status not in ("crash", "timeout"):
-                    raise SweepError(f"the reference of {space.label.id} failed: {error}") from None
-                if group is not kernels:
-                    findings.kernels[next(iter(group))] = KernelFindings(error.status, str(error))
+        for number, kernel in kernels.items():
+            findings.add(self.measure(space, {number: kernel}, task, is_rerun=True))
         return findings
 
 

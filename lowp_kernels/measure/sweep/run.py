@@ -32,7 +32,7 @@ class _Checkpoint:
 
 
 class SweepRun:
-    """The sweeps that fill a `Run`. With no `path`, the checkpoint is a temporary file in `.`."""
+    """The sweeps that fill a `Run`. With no `path`, the checkpoint is a temporary file."""
 
     def __init__(self, run: Run, sweeps: Sequence[Sweep], path: Path | None) -> None:
         self._run, self._sweeps = run, sweeps
