@@ -12,11 +12,17 @@ X, MATRIX, ROW = (
     for shape in ((2, 4, 3, 5), (5, 5), 5)
 )
 
+needs_torch_2_5 = pytest.mark.skipif(torch.__version__ < (2, 5), reason="needs torch 2.5")
+needs_redispatch = pytest.mark.skipif(
+    not hasattr(torch.overrides, "redispatch_function"),
+    reason="in this torch, lk.exact() cannot see inside torch's Python functions",
+)
+
 CALLS = [
     lambda x, m, r: torch.softmax(x, 1),
     lambda x, m, r: x.bfloat16().log_softmax(dim=-1, dtype=x.dtype),
     lambda x, m, r: torch.nn.Softmax(2)(x),
-    lambda x, m, r: f.softmin(x, 0),
+    pytest.param(lambda x, m, r: f.softmin(x, 0), marks=needs_redispatch),
     lambda x, m, r: torch.special.logsumexp(x, [1, 2], keepdim=True),
     lambda x, m, r: x.sum(),
     lambda x, m, r: torch.sum(x, dim=[]),
@@ -35,7 +41,10 @@ CALLS = [
     lambda x, m, r: x[0].bmm(x[1].mT),
     lambda x, m, r: torch.addmm(r, x[0, 0], m),
     lambda x, m, r: f.linear(x, m, r),
-    lambda x, m, r: f.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], enable_gqa=True),
+    pytest.param(
+        lambda x, m, r: f.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], enable_gqa=True),
+        marks=needs_torch_2_5,
+    ),
     lambda x, m, r: f.scaled_dot_product_attention(x, x, x, attn_mask=m[:3, :3], scale=2),
     lambda x, m, r: f.interpolate(x, scale_factor=2, mode="bicubic"),
     lambda x, m, r: f.tanh(x),
@@ -222,6 +231,7 @@ def test_a_wrong_call_fails_as_in_torch_and_the_mode_ends():
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@needs_redispatch
 def test_a_transformer_gives_the_same_logits_however_it_is_run(dtype):
     torch.manual_seed(0)
     model, tokens = Transformer(width=64).to(dtype).eval(), torch.randint(100, (17, 9))
@@ -250,6 +260,7 @@ def test_a_model_trains_under_it():
 
 @pytest.mark.filterwarnings("error:lk.exact")
 @pytest.mark.parametrize("autocast", [False, True])
+@needs_redispatch
 def test_torchs_transformer_trains_as_in_float64(autocast):
     torch.manual_seed(0)
     model = torch.nn.Transformer(16, 2, 1, 1, 24, dropout=0.0, activation="gelu", batch_first=True)
@@ -273,6 +284,7 @@ def test_torchs_transformer_trains_as_in_float64(autocast):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@needs_torch_2_5
 def test_a_compiled_exported_or_mapped_model_is_exact_too():
     class Model(torch.nn.Module):
         def forward(self, x):

@@ -6,6 +6,7 @@ import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
+from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -73,7 +74,7 @@ def products() -> Iterator[str]:
             [(1, 4096), (4096, 4096)],
         ),
     ):
-        x = [torch.randn(shape).bfloat16() for shape in shapes]
+        x: list[Any] = [torch.randn(shape).bfloat16() for shape in shapes]
         wide = [one.double() for one in x]
         in_double = partial(peer_call, *wide)
         if ours is lk.matmul:
