@@ -72,7 +72,7 @@ def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str,
 
 
 def open_page(page: Path) -> tuple[float, float, set[tuple[str, str, str]]]:
-    """Store the history, and return its planted steps as (commit, case, speed or error)."""
+    """Return the seconds until the page has loaded, those until its plot shows, and its steps."""
     import shutil
 
     from playwright.sync_api import sync_playwright
