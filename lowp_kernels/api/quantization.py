@@ -3,8 +3,6 @@
 import sys
 from typing import Any
 
-from numpy.typing import ArrayLike
-
 from lowp_kernels.api.calls import apply
 from lowp_kernels.api.tensors import is_traced
 from lowp_kernels.numbers.arrays import as_numpy, is_array, is_tensor
@@ -21,7 +19,7 @@ def quantize(
     *,
     axis: int = -1,
     scale_rounding: str = "floor",
-    tensor_scale: ArrayLike | None = None,
+    tensor_scale: Any = None,
     backend: BackendChoice = None,
     accuracy: str | None = None,
 ) -> Quantized:
@@ -54,6 +52,8 @@ def quantize(
     if is_array(tensor_scale) and not (is_traced(x) and is_tensor(tensor_scale)):
         given = as_numpy(tensor_scale, "tensor_scale")
         options["tensor_scale"] = float(given.reshape(())) if given.size == 1 else given
+    elif is_tensor(tensor_scale):
+        options["tensor_scale"] = tensor_scale.detach()
     if is_tensor(x):
         x = x.detach()
     elif not (is_array(x) or isinstance(x, Quantized)):

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -11,7 +12,7 @@ from lowp_kernels.numbers.arrays import as_numpy, is_tensor
 from lowp_kernels.numbers.formats import DTYPES, FORMATS, Array, Format
 from lowp_kernels.numbers.quantized import Quantized
 from lowp_kernels.numbers.rounding import round_units, units_of_floats, units_of_ratios
-from lowp_kernels.ops.op import Op, Operand, Shape
+from lowp_kernels.ops.op import REQUIRED, Op, Operand, Shape
 from lowp_kernels.support.fpenv import ieee_arithmetic
 from lowp_kernels.support.memory import require_room_for
 from lowp_kernels.support.names import listing
@@ -71,13 +72,17 @@ def in_order(
     op: Op, arguments: Sequence[object], keywords: Mapping[str, object]
 ) -> tuple[list[Any], list[Any]]:
     """Sort a call's arguments into its operands and the value of every option, each in order."""
-    names = op.parameters
-    op.require_options(keywords, names)
-    given = dict(zip(names, arguments, strict=False))
-    values = {**dict.fromkeys(op.optional), **op.defaults, **given, **keywords}
-    if len(arguments) > len(names) or given.keys() & keywords or len(values) < len(names):
-        missing = "".join(f"; {name} is missing" for name in names if name not in values)
-        raise TypeError(f"{op.name} takes {listing(names)}, once each{missing}")
+    values = op.parameters.copy()
+    values.update(zip(op.parameters, arguments, strict=False))
+    has_too_many = len(arguments) > len(values)
+    if keywords:
+        values.update(keywords)
+        if len(values) > len(op.parameters):
+            op.require_options(keywords, op.parameters)
+        has_too_many |= not set(keywords).isdisjoint(islice(op.parameters, len(arguments)))
+    missing = [f"; {name} is missing" for name in op.operands if values[name] is REQUIRED]
+    if has_too_many or missing:
+        raise TypeError(f"{op.name} takes {listing(op.parameters)}, once each{''.join(missing)}")
     return [values[name] for name in op.operands], [values[name] for name in op.defaults]
 
 

@@ -32,6 +32,8 @@ LAYER_KINDS = ("dominant", "outliers", "masked")
 """Kinds of input that are hard for layers, and that other ops' cases leave out."""
 OPERAND_KEYS = ("shape", "dtype", "range", "input", "layout", "scheme", "axis")
 """What a case can say of one operand, as an option such as `weight.dtype`."""
+REQUIRED = object()
+"""Stands in `Op.parameters` for the default of an operand that has none."""
 SECOND_SHAPE = "second_shape"
 """Another name for the shape of the second of two operands."""
 
@@ -192,9 +194,16 @@ class Op:
 
     def given(self, values: Sequence[_Value]) -> tuple["Op", list[_Value]]:
         """Drop the absent operands, and return the op that takes the rest, with the rest."""
-        pairs = list(zip(self.operands, values, strict=True))
-        absent = tuple(name for name, x in pairs if x is None and name in self.optional)
-        return self.without(absent), [x for name, x in pairs if name not in absent]
+        if not self.optional:
+            return self, list(values)
+        absent: tuple[str, ...] = ()
+        present = []
+        for name, x in zip(self.operands, values, strict=True):
+            if x is None and name in self.optional:
+                absent += (name,)
+            else:
+                present.append(x)
+        return self.without(absent), present
 
     def with_absent(self, values: Iterable[_Value]) -> list[_Value | None]:
         """Undo `given`: put None in the place of each absent operand."""
@@ -207,9 +216,10 @@ class Op:
         return {p.name: p.default for p in parameters[len(self.declared) :]}
 
     @cached_property
-    def parameters(self) -> tuple[str, ...]:
-        """The operands and options, in the order of the public function's parameters."""
-        return tuple(dict.fromkeys([*self.positional, *self.operands, *self.defaults]))
+    def parameters(self) -> dict[str, object]:
+        """The default of each operand and option, or `REQUIRED`, in the public function's order."""
+        required = dict.fromkeys([*self.positional, *self.operands], REQUIRED)
+        return {**required, **dict.fromkeys(self.optional), **self.defaults}
 
     @cached_property
     def options(self) -> tuple[str, ...]:

@@ -26,8 +26,7 @@ class Run(Protocol):
     def __call__(self, name: str, /, *arguments: object, **keywords: object) -> Tensor: ...
 
 
-@dataclass(frozen=True)
-class Invocation:
+class Invocation(NamedTuple):
     """One call of an op on tensors, as a rule sees it. The options are as the caller gave them."""
 
     op: Op

@@ -1,7 +1,6 @@
 """Any op in autograd: what the forward pass saves, and the backward pass by the op's own rule."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,7 +25,8 @@ def save(ctx: Any, op: FlatOp, row: Row, results: Sequence[Tensor], wanted: Sequ
         saved.append(x if is_read else None)
         stand_ins.append(None if is_read or x is None else x.new_zeros(()).expand(x.shape))
     ctx.save_for_backward(*saved, *[results[index] for index in rules.saved_results])
-    ctx.rules, ctx.call = rules, replace(call, operands=stand_ins)
+    ctx.rules = rules
+    ctx.call = call._replace(operands=stand_ins)
 
 
 def backward(ctx: Any, grads: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
@@ -35,7 +35,7 @@ def backward(ctx: Any, grads: Sequence[Tensor], wanted: Sequence[bool]) -> list[
     operands = [
         x if x is not None else stand_in for x, stand_in in zip(saved, stand_ins, strict=False)
     ]
-    call = replace(ctx.call, operands=operands, saved_results=saved[len(operands) :])
+    call = ctx.call._replace(operands=operands, saved_results=saved[len(operands) :])
     terms = ctx.rules.gradient(call, *grads)
     gradients: list[Tensor | None] = [None] * len(wanted)
     for index, operand in enumerate(operands):
@@ -57,7 +57,8 @@ class Differentiable(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Row, output: Sequence[Tensor]) -> None:
-        if inputs[0].rules.gradient:
+        ctx.rules = inputs[0].rules
+        if ctx.rules.gradient:
             save(ctx, inputs[0], inputs[1:], output, ctx.needs_input_grad[1:])
         else:
             ctx.mark_non_differentiable(*output)
@@ -70,8 +71,7 @@ class Differentiable(torch.autograd.Function):
     def jvp(ctx: Any, _: None, tangent: Tensor, *others: object) -> Tensor:
         if not ctx.rules.is_linear:
             raise UnsupportedError(
-                f"an operand needs a gradient in forward mode, and {ctx.call.op.name} has one only "
-                "in reverse mode"
+                f"an operand needs a gradient in forward mode, and {ctx.rules.op.name} has none"
             )
         return ctx.call.again(tangent)
 

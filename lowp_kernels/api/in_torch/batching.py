@@ -16,13 +16,12 @@ def _batched_operands(op: FlatOp, row: Row, are_batched: Row) -> list[bool] | No
         return None
     if not op.rules.takes_quantized:
         return list(operands)
-    for fields, (in_packed, in_scales, in_tensor_scale, *_) in zip(
-        op.split(row)[0], operands, strict=True
-    ):
-        has_scales = fields[1] is not None
-        if in_tensor_scale or (has_scales and in_packed != in_scales):
+    for fields, marks in zip(op.split(row)[0], operands, strict=True):
+        # A quantized operand must have the batch in its elements and its block scales alike.
+        in_packed, in_scales, in_tensor_scale = marks[:3]
+        if in_tensor_scale or (fields[1] is not None and in_packed != in_scales):
             return None
-    return [in_packed for in_packed, *_ in operands]
+    return [marks[0] for marks in operands]
 
 
 def batched(op: FlatOp, size: int, dims: Sequence[object], row: Row) -> tuple[Tensor, ...]:

@@ -19,6 +19,9 @@ from lowp_kernels.plugin._dispatch import run
 Row = Sequence[Any]
 """The entries of one call, or something that torch says about each of them."""
 
+_USUAL_OPTIONS = {type(None), bool, int, float, str, tuple}
+"""Types that are surely no tensor. Asking `isinstance` that is slow."""
+
 QUANTIZED_FIELDS = {
     "packed": "Tensor",
     "scales": "Tensor?",
@@ -79,9 +82,11 @@ class FlatOp:
 def kernel_options(op: Op, values: Iterable[object]) -> list[object]:
     """Convert the options' values for the cache of plans, which would know a tensor by identity."""
     converted = list(values)
-    for index, (name, value) in enumerate(zip(op.defaults, converted, strict=True)):
+    for index, value in enumerate(converted):
+        if type(value) in _USUAL_OPTIONS:
+            continue
         if isinstance(value, Tensor):
-            converted[index] = as_numpy(value, name)
+            converted[index] = as_numpy(value, list(op.defaults)[index])
         elif type(value) is list:  # Unlike a tuple, it cannot be a key.
             converted[index] = tuple(value)
     return converted

@@ -38,6 +38,8 @@ _TORCH_KEYWORDS = {
 
 def _autocast_dtype(x: Tensor) -> torch.dtype | None:
     """Return the format that autocast narrows to on this tensor's device, or None if it is off."""
+    if not torch._C._is_any_autocast_enabled():  # This is the quicker question.
+        return None
     device = "cuda" if x.is_cuda else "cpu"
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 

@@ -39,21 +39,25 @@ def run_by_name(
     return route(name, operands, backend, accuracy, *values)
 
 
-def _flat_op(name: str, operands: Sequence[object]) -> FlatOp | None:
-    """Find the rules for these operands, if the op has any and torch can follow them."""
-    held = [parts_of(x)[0] for x in operands]
-    if not any(isinstance(x, Quantized) for x in operands):
-        return FLAT_OPS.get((name, False)) if any(isinstance(x, Tensor) for x in held) else None
-    return FLAT_OPS.get((name, True)) if all(isinstance(x, Tensor) for x in held) else None
+def _flat_op_and_tensors(
+    name: str, operands: Sequence[object]
+) -> tuple[FlatOp | None, list[Tensor]]:
+    """Find the rules for these operands, if torch can follow them, and list their tensors."""
+    if Quantized not in [type(x) for x in operands]:
+        tensors = [x for x in operands if x is not None and isinstance(x, Tensor)]
+        return FLAT_OPS.get((name, False)) if tensors else None, tensors
+    parts = [part for x in operands for part in parts_of(x)]
+    tensors = [part for part in parts if isinstance(part, Tensor)]
+    return FLAT_OPS.get((name, True)) if len(tensors) == len(parts) else None, tensors
 
 
 def _as_tensors(operands: Sequence[Any]) -> list[object]:
     """Convert arrays to tensors, and round a Python number to the format of the first tensor."""
-    dtype = next(x.dtype for x in operands if isinstance(x, Tensor))
 
     def convert(x: Any) -> Tensor:
         if type(x) in PYTHON_NUMBERS:
-            return rounded_number(route, x, dtype)
+            first = next(other for other in operands if isinstance(other, Tensor))
+            return rounded_number(route, x, first.dtype)
         return numpy_to_tensor(as_numpy(x, "an operand"))
 
     return [x if x is None or isinstance(x, Tensor) else convert(x) for x in operands]
@@ -76,7 +80,7 @@ def _record(
     if refuses_gradient and any(isinstance(x, Tensor) and x.requires_grad for x in entries):
         subject = f"{rules.op.name} of a quantized one" if rules.takes_quantized else rules.op.name
         raise ValueError(f"an operand needs a gradient, and {subject} has none: detach it")
-    values = [x.detach() if isinstance(x, Tensor) else x for x in values]
+    values = list(values)
     wants_all_results = True
     if rules.more_results_flag:
         index = list(rules.op.defaults).index(rules.more_results_flag)
@@ -92,9 +96,8 @@ def route(
 
     An absent operand is None, and `values` are those of the options, in order.
     """
-    tensors = [part for x in operands for part in parts_of(x) if isinstance(part, Tensor)]
+    op, tensors = _flat_op_and_tensors(name, operands)
     require_values(name, tensors)
-    op = _flat_op(name, operands)
     if torch.compiler.is_dynamo_compiling():
         if op is not None and _fits_in_graph(op, operands, backend):
             return _record(call_operator, op, operands, values, backend, accuracy)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from torch import Tensor
@@ -48,7 +47,7 @@ def _forward_result(call: Invocation) -> list[Tensor]:
 def _batch_backward(call: Invocation, are_batched: Sequence[bool]) -> Tensor | None:
     images, *sizes = call.options["input_size"]
     input_size = call.operands[0].shape[0] * images, *sizes
-    joined = replace(call, options={**call.options, "input_size": input_size})
+    joined = call._replace(options={**call.options, "input_size": input_size})
     return shared.batch_images(joined, are_batched)
 
 
