@@ -99,9 +99,9 @@ APPROXIMATE = {function.name: function.estimate for function in FUNCTIONS if fun
 @pytest.mark.parametrize("op", APPROXIMATE)
 def test_the_math_library_is_within_half_the_margin(op):
     rng = np.random.default_rng(0)
-    reach = 120 if op in ("sin", "cos", "tan", "log", "log1p", "atan", "atan2") else 2
+    reach = 120 if op in ("sin", "cos", "tan", "log", "log1p", "rsqrt", "atan", "atan2") else 2
     sizes = (1 + rng.random((2, 3000))) * 2.0 ** rng.integers(-15, reach, (2, 3000))
-    signs = 1 if op == "log" else rng.choice([-1, 1], sizes.shape)
+    signs = 1 if op in ("log", "rsqrt") else rng.choice([-1, 1], sizes.shape)
     if op == "log1p":
         signs = np.where(sizes < 1, signs, 1)
     operands = wide(np.float32(sizes * signs))[: 1 + (op in BINARY)]
