@@ -12,7 +12,7 @@ from lowp_kernels.numbers.quantized import parts_of
 from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.ops.arguments import has_quantized
 from lowp_kernels.ops.op import Op
-from lowp_kernels.plugin._dispatch import run, run_checked
+from lowp_kernels.plugin._dispatch import BackendChoice, run, run_checked
 
 
 def _concerns_torch(op: Op, operands: Sequence[object]) -> bool:
@@ -23,7 +23,11 @@ def _concerns_torch(op: Op, operands: Sequence[object]) -> bool:
 
 
 def apply(
-    name: str, operands: Sequence[object], backend: Any, accuracy: Any, *values: object
+    name: str,
+    operands: Sequence[object],
+    backend: BackendChoice,
+    accuracy: str | None,
+    *values: object,
 ) -> Any:
     """Run one of our ops. An absent operand is None, and `values` are its options, in order."""
     torch = sys.modules.get("torch")

@@ -134,7 +134,8 @@ def validate_axes(axis: object, rank: int) -> Shape:
 
 def validate_real(argument: str, value: Any, least: float = -math.inf) -> float:
     """Require a finite number, and convert it to a float."""
-    if not (is_integer(value) or isinstance(value, float | np.floating)):
+    is_number = is_integer(value) or isinstance(value, float | np.floating)
+    if not is_number:
         raise TypeError(f"{argument} must be a number, not {value!r}")
     if not (abs(value) <= sys.float_info.max and value >= least):
         limit = f" and at least {least:g}" if math.isfinite(least) else ""

@@ -23,7 +23,7 @@ Terms = Sequence[Callable[[], Tensor]]
 class Run(Protocol):
     """Runs one of our ops by its name, with the arguments of its public function."""
 
-    def __call__(self, name: str, /, *arguments: object, **keywords: object) -> Tensor: ...
+    def __call__(self, name: str, /, *arguments: object, **keywords: Any) -> Tensor: ...
 
 
 class Invocation(NamedTuple):
@@ -33,8 +33,8 @@ class Invocation(NamedTuple):
     operands: Sequence[Any]
     """Tensors or `Quantized`, and None for an absent one."""
     options: Mapping[str, Any]
-    backend: object
-    accuracy: object
+    backend: Any
+    accuracy: str | None
     run: Run
     """Runs any op, under whichever of torch's transforms are still active."""
     saved_results: Sequence[Tensor] = ()

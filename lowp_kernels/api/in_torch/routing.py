@@ -20,15 +20,15 @@ from lowp_kernels.numbers.quantized import Quantized, parts_of, register_with_to
 from lowp_kernels.ops import BUILT_IN, FAMILIES
 from lowp_kernels.ops.arguments import PYTHON_NUMBERS, in_order
 from lowp_kernels.ops.torch_rules import Rules, rounded_number
-from lowp_kernels.plugin._dispatch import run, run_checked
+from lowp_kernels.plugin._dispatch import BackendChoice, run, run_checked
 
 
 def run_by_name(
     name: str,
     /,
     *arguments: object,
-    backend: object = None,
-    accuracy: object = None,
+    backend: BackendChoice = None,
+    accuracy: str | None = None,
     **keywords: object,
 ) -> Tensor:
     """Run one of our ops with the arguments of its public function. Rules get this as `Run`."""
@@ -90,7 +90,11 @@ def _record(
 
 
 def route(
-    name: str, operands: Sequence[object], backend: object, accuracy: object, *values: object
+    name: str,
+    operands: Sequence[object],
+    backend: BackendChoice,
+    accuracy: str | None,
+    *values: object,
 ) -> Any:
     """Run one of our ops under whichever of torch's transforms are active.
 

@@ -25,7 +25,7 @@ class TorchCall:
 
     @property
     def name(self) -> str:
-        """The function's name without its module, such as "softmax"."""
+        """The function's name without its module."""
         return getattr(self.function, "__name__", "")
 
     def tensors(self) -> list[Tensor]:
