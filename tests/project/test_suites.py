@@ -31,7 +31,7 @@ def test_asv_continuous_fails_on_one_wrong_result(repository, tmp_path, backend)
     commit(repository, "Change nothing")
     assert "Passed: 2 unchanged" in asv("continuous", "HEAD~1", "HEAD", "--bench", "track_").stdout
 
-    kernel = repository / f"plugins/lowp_{backend}/cast.py"
+    kernel = repository / f"plugins/lowp_backends/{backend}/cast.py"
     source = kernel.read_text()
     for distance, (message, fault) in enumerate(FAULTS.items(), 1):
         kernel.write_text(source.replace("    return out\n", f"    {fault}\n    return out\n"))
