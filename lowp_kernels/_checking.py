@@ -1,13 +1,14 @@
-"""The public functions that need no tolerance. They import what they need when called."""
+"""`lk.check` and `lk.audit`. They import what they need when called, to keep our import quick."""
 
 import os
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
+    import torch
 
     from lowp_kernels.checking.verdict import Check
 
@@ -15,48 +16,77 @@ __all__ = ["audit", "check"]
 
 
 def check(
-    kernel: Callable[..., Any],
-    reference: Callable[..., Any],
-    args: Any,
-    kwargs: Mapping[str, Any] | None = None,
+    kernel: Callable[..., object],
+    reference: Callable[..., object],
+    args: object,
+    kwargs: Mapping[str, object] | None = None,
     *,
     grad: bool = False,
     search: bool = False,
     raise_exception: bool = True,
 ) -> "Check":
-    """Is the kernel as accurate as rounding allows, or as the eager `reference` is?
+    """Check that a kernel is as accurate as rounding allows, or as its eager reference is.
 
-    Both are called as `function(*args, **kwargs)`, on copies. The exact value is the reference run
-    in float64. `grad` also judges each gradient, and `search` looks for an input that breaks the
-    kernel. Unless it passes, this raises AssertionError with an account of what is wrong.
+    Both are called on copies of the arguments. The exact value is the reference run in float64.
+
+    Args:
+        kernel: The function or module to judge.
+        reference: The eager code that it replaces, on tensors or NumPy arrays.
+        args: The positional arguments, or a single one.
+        kwargs: The keyword arguments.
+        grad: Whether to judge each gradient too.
+        search: Whether to look for another input that breaks the kernel.
+        raise_exception: Whether a check that does not pass raises AssertionError.
+
+    Returns:
+        The verdict, which is true if the kernel passed. Printing it gives the whole account.
+
+    Example:
+        >>> x = np.linspace(-3, 3, 1000, dtype=np.float16)
+        >>> lk.check(lambda x: 1.01 * np.exp(x), np.exp, x, raise_exception=False).status
+        'failed'
     """
     from lowp_kernels.checking.program import as_inputs
     from lowp_kernels.checking.search import check_fully
 
     __tracebackhide__ = True
-    result, raised = check_fully(kernel, reference, as_inputs(args, kwargs), grad, search)
+    result, raised, _ = check_fully(kernel, reference, as_inputs(args, kwargs), grad, search)
     if raise_exception and not result.passed:
         raise AssertionError(str(result)) from raised
     return result
 
 
 def audit(
-    model: Any,
-    args: Any,
-    kwargs: Mapping[str, Any] | None = None,
+    model: "torch.nn.Module",
+    args: object,
+    kwargs: Mapping[str, object] | None = None,
     *,
-    reference: Any = None,
+    reference: "torch.nn.Module | None" = None,
     html: str | os.PathLike[str] | None = None,
     json: str | os.PathLike[str] | None = None,
     save: Mapping[str, str | os.PathLike[str]] | None = None,
 ) -> "pd.DataFrame":
-    """Which modules of a torch model lose the accuracy? It gives a row for each that is called.
+    """Find the modules of a torch model that lose its accuracy.
 
-    `own_error` is against that module in float64 on the input that it really got, and `total_error`
-    against the whole model in float64. Both are relative RMS errors. `reference` is a model with
-    the same names, to run in float64 in its place. `html` names a page to write, and `json` a
-    file for `lowp report`. `save` maps names or patterns of modules to .npz files, which get their
-    operands.
+    Args:
+        model: The model, in its narrow formats.
+        args: Its positional arguments, or a single one.
+        kwargs: Its keyword arguments.
+        reference: A model with the same names, to run in float64 in its place.
+        html: A page to write.
+        json: A file to write, for `lowp report`.
+        save: Names or patterns of modules, each with an .npz file that gets their operands.
+
+    Returns:
+        A row for each module that is called, with two relative RMS errors. `own_error` is against
+        that module in float64 on the input that it really got, and `total_error` against the whole
+        model in float64.
+
+    Example:
+        >>> import torch
+        >>> model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GELU()).bfloat16()
+        >>> lk.audit(model, torch.ones(2, 8).bfloat16())["type"].tolist()
+        ['Linear', 'GELU', 'Sequential']
     """
     from lowp_kernels.checking.program import as_inputs
     from lowp_kernels.checking.state import module_of

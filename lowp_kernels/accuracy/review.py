@@ -1,4 +1,4 @@
-"""What results show as a whole, beyond the error of each element."""
+"""What outputs show only as a whole: a bias in stochastic rounding, or a quantizer's habits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,22 +19,26 @@ class Review:
     is_stochastic: bool = False
 
     def with_another(self, other: "Review") -> "Review":
-        """The worse of two, for another input or call."""
+        """Merge in the review of another input or call, keeping the worse of the two."""
         ratios = [x.snr_db for x in (self, other) if x.snr_db is not None]
         notes = list(dict.fromkeys([*self.notes, *other.notes]))
-        return Review(
-            min(ratios, default=None), notes, self.fault or other.fault, self.is_stochastic
-        )
+        fault = self.fault or other.fault
+        return Review(min(ratios, default=None), notes, fault, self.is_stochastic)
 
 
-def review(results: Sequence[Array], due: Sequence[Exact]) -> tuple[Sequence[Exact], Review | None]:
-    """Also gives what each result is to be held to, which may depend on the others."""
-    if due[0].reviewer and len(due) > 1:
-        return due[0].reviewer(results, due)
-    judged = [
-        judge_bias(x, exact) for x, exact in zip(results, due, strict=True) if exact.neighbours
-    ]
-    if not judged:
-        return due, None
-    faults, notes = ([*filter(None, texts)] for texts in zip(*judged, strict=True))
-    return due, Review(None, notes[:1], next(iter(faults), None), is_stochastic=True)
+def review(
+    outputs: Sequence[Array], exacts: Sequence[Exact]
+) -> tuple[Sequence[Exact], Review | None]:
+    """Give the exact value that each output is held to, and their review if they need one.
+
+    A quantizer's elements are held to the scales that it chose. Other exact values stay as given.
+    """
+    if exacts[0].reviewer and len(exacts) > 1:
+        return exacts[0].reviewer(outputs, exacts)
+    pairs = zip(outputs, exacts, strict=True)
+    verdicts = [judge_bias(output, exact) for output, exact in pairs if exact.neighbours]
+    if not verdicts:
+        return exacts, None
+    notes = [note for _, note in verdicts if note]
+    first_fault = next((fault for fault, _ in verdicts if fault), None)
+    return exacts, Review(None, notes[:1], first_fault, is_stochastic=True)

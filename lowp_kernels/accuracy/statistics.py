@@ -1,43 +1,23 @@
-"""The RMS and the bias of a result's error, each with its standard error."""
+"""The RMS and the bias of a result's error in ULPs, each with its standard error.
+
+Neighbouring elements' errors may go together, so standard errors are taken over blocks.
+"""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from lowp_kernels.accuracy.exact import CHUNK, Exact
+from lowp_kernels.accuracy.figures import BLOCKS, ErrorFigures
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
-_BLOCKS, _SAMPLE, _LARGEST = 32, 4096, 1e30
-
-
-@dataclass(frozen=True, slots=True)
-class ErrorStatistics:
-    """Over the elements that are finite on both sides."""
-
-    rms_ulp: float
-    rms_ulp_se: float
-    bias_ulp: float
-    """The mean error toward larger magnitudes."""
-    bias_ulp_se: float
-    rms_ratio: float
-    """The RMS error over that of correct rounding, with results near zero counting for little."""
-    rms_ratio_se: float
-    max_ratio: float
-    """The same for the largest error."""
-    elements: int
-
-    @property
-    def are_few(self) -> bool:
-        """Then the standard errors say little."""
-        return self.elements < _BLOCKS
-
-
-STATISTICS = tuple(field.name for field in fields(ErrorStatistics))
+_SAMPLE = 4096
+"""The typical spacing is the median of about this many elements."""
+_LARGEST_ULP = 1e30
+"""Errors are clipped here, so that their squares add up without overflow."""
 
 
 def _typical_spacing(exact: Exact) -> int:
@@ -48,12 +28,16 @@ def _typical_spacing(exact: Exact) -> int:
 
 
 def _sums(got: Array, exact: Exact, part: slice, typical: int) -> tuple[float, ...]:
-    """Of 1, e, e², (we)² and w², and the largest |we| and w. An error e has the weight w."""
-    due, offset = exact.rounded[part].astype(np.float64), exact.offset[part]
+    """Add up 1, e, e², (we)² and w² over a chunk, and find the largest |we| and w.
+
+    An element's error in ULPs is e. Its weight w is 1, or less where its spacing is finer than the
+    typical one or than its scaled one, as it is where terms cancel.
+    """
+    rounded, offset = exact.rounded[part].astype(np.float64), exact.offset[part]
     spacing, got = exact.spacing[part].astype(np.int32), got.astype(np.float64)
-    is_counted = np.isfinite(got) & np.isfinite(due) & ~exact.overflowed[part]
-    errors = np.clip(np.ldexp(got - due, -spacing) - offset, -_LARGEST, _LARGEST)
-    errors *= np.sign(np.where(due == 0, np.where(offset == 0, got, offset), due))
+    is_counted = np.isfinite(got) & np.isfinite(rounded) & ~exact.overflowed[part]
+    errors = np.clip(np.ldexp(got - rounded, -spacing) - offset, -_LARGEST_ULP, _LARGEST_ULP)
+    errors *= np.sign(np.where(rounded == 0, np.where(offset == 0, got, offset), rounded))
     errors[~is_counted] = 0
     weights = np.ldexp(1.0 * is_counted, spacing - np.maximum(exact.scaled_spacing[part], typical))
     weighted = np.abs(errors) * weights
@@ -61,53 +45,38 @@ def _sums(got: Array, exact: Exact, part: slice, typical: int) -> tuple[float, .
     return is_counted.sum(), errors.sum(), *squares, weighted.max(), weights.max()
 
 
-def _ratio(above: Array, below: Array) -> tuple[float, float]:
-    """Of two sums over blocks, with its standard error. Neighbours' errors may go together."""
-    if not (total := float(below.sum())):
+def _ratio(numerators: Array, denominators: Array) -> tuple[float, float]:
+    """Divide one sum over blocks by another, and give the ratio's standard error too."""
+    if not (total := float(denominators.sum())):
         return 0.0, 0.0
-    ratio = float(above.sum()) / total
-    residuals = (above - ratio * below) / total
-    return ratio, math.sqrt(np.square(residuals).sum() * above.size / max(above.size - 1, 1))
+    ratio, count = float(numerators.sum()) / total, numerators.size
+    residuals = (numerators - ratio * denominators) / total
+    return ratio, math.sqrt(np.square(residuals).sum() * count / max(count - 1, 1))
 
 
-def _root(mean: float, error: float) -> tuple[float, float]:
-    return math.sqrt(mean), error / (2 * math.sqrt(mean)) if mean else 0.0
+def _root(mean: float, standard_error: float) -> tuple[float, float]:
+    return math.sqrt(mean), standard_error / (2 * math.sqrt(mean)) if mean else 0.0
 
 
 @ieee_arithmetic()
-def measure_statistics(result: Array, exact: Exact) -> ErrorStatistics | None:
-    """None for indices and counts, which are not rounded, and if no element is finite."""
+def with_statistics(error: ErrorFigures, result: Array, exact: Exact) -> ErrorFigures:
+    """Add the RMS and the bias, unless the result holds indices or has no finite element."""
     flat = result.reshape(-1)
     if not flat.size or not exact.format._is_rounded:
-        return None
-    count, typical = min(flat.size, _BLOCKS), _typical_spacing(exact)
-    blocks = np.zeros((count, 7))
-    for block, (start, stop) in zip(
-        blocks, pairwise(flat.size * np.arange(count + 1) // count), strict=True
-    ):
+        return error
+    count, typical = min(flat.size, BLOCKS), _typical_spacing(exact)
+    blocks = []
+    for start, stop in pairwise(flat.size * np.arange(count + 1) // count):
         parts = (slice(at, min(at + CHUNK, stop)) for at in range(start, stop, CHUNK))
         sums = np.array([_sums(flat[part], exact, part, typical) for part in parts])
-        block[:] = *sums[:, :5].sum(0), *sums[:, 5:].max(0)
-    counts, errors, squares, weighted, weights, largest, heaviest = blocks.T
+        blocks.append([*sums[:, :5].sum(0), *sums[:, 5:].max(0)])
+    counts, errors, squares, weighted, weights, largest, heaviest = np.array(blocks).T
     if not weights.any():
-        return None
-    figures = (
-        *_root(*_ratio(squares, counts)),
-        *_ratio(errors, counts),
-        *_root(*_ratio(weighted, weights / 12)),
-        2 * largest.max() / heaviest.max(),
-    )
-    # Sums differ in their last bits between machines.
-    short: list[Any] = [float(f"{x:.6g}") for x in figures] + [int(counts.sum())]
-    return ErrorStatistics(*short)
-
-
-def worst_statistics(found: Iterable[ErrorStatistics | None]) -> ErrorStatistics | None:
-    """The worst of each figure, with the standard error that goes with it."""
-    if not (known := [x for x in found if x]):
-        return None
-    rms = max((x.rms_ulp, x.rms_ulp_se) for x in known)
-    bias = max(((x.bias_ulp, x.bias_ulp_se) for x in known), key=lambda x: (abs(x[0]), x))
-    ratio = max((x.rms_ratio, x.rms_ratio_se) for x in known)
-    largest, elements = max(x.max_ratio for x in known), min(x.elements for x in known)
-    return ErrorStatistics(*rms, *bias, *ratio, largest, elements)
+        return error
+    figures = {"max_ratio": 2 * largest.max() / heaviest.max()}
+    figures["rms_ulp"], figures["rms_ulp_se"] = _root(*_ratio(squares, counts))
+    figures["bias_ulp"], figures["bias_ulp_se"] = _ratio(errors, counts)
+    figures["rms_ratio"], figures["rms_ratio_se"] = _root(*_ratio(weighted, weights / 12))
+    # Six digits are kept, as sums differ in their last bits between machines.
+    shortened = {name: float(f"{value:.6g}") for name, value in figures.items()}
+    return replace(error, elements=int(counts.sum()), **shortened)  # type: ignore[arg-type]

@@ -4,17 +4,20 @@ import math
 
 import numpy as np
 
+from lowp_kernels.accuracy.bias import chance_limit
 from lowp_kernels.accuracy.exact import Exact, chunks
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
-_ALLOWED = 2**-7
-"""In ULPs. Noise of 7 bits or more stays within it."""
-_TAIL = math.log(10 / 1e-9)
+_ALLOWED_ULP = 2**-7
+"""The bias that is no fault. Noise of 7 bits or more stays within it."""
+_SURPRISE = math.log(10 / 1e-9)
 """An honest kernel fails one of the five groups, on either side, less than once in 10^9."""
-_TELLING = 0.1
+_LARGE_ULP = 0.1
+"""If a bias of this size could have gone unseen, a note says so."""
 
-# Rounding to nearest is unbiased over all values, and so is rounding down over both signs.
+# Rounding to nearest is unbiased over all values, and so is rounding down over both signs. So the
+# elements are sorted into four cells, by sign and by half of the gap, and tested in these groups.
 _GROUPS = {
     "": [0, 1, 2, 3],
     " on positive values": [0, 1],
@@ -24,37 +27,39 @@ _GROUPS = {
 }
 
 
-def _sums(got: Array, exact: Exact, part: slice) -> Array:
-    """By sign and by half of the gap: the count, the sum of the errors, and its variance."""
+def _sums_by_cell(got: Array, exact: Exact, part: slice) -> Array:
+    """Give three rows, with each cell's count, its sum of errors, and that sum's variance."""
     assert exact.neighbours
-    inner, outer, near = (x[part].astype(np.float64) for x in (*exact.neighbours, exact.rounded))
+    inner, outer, nearest = (x[part].astype(np.float64) for x in (*exact.neighbours, exact.rounded))
     got, offset = got.astype(np.float64), np.abs(exact.offset[part], dtype=np.float64)
-    kept = (inner != outer) & np.isfinite(outer) & ((got == inner) | (got == outer))
-    chance = np.where(near == inner, offset, 1 - offset)[kept]
-    group = 2 * (outer[kept] < 0) + (chance >= 0.5)
-    terms = None, (got == outer)[kept] - chance, chance * (1 - chance)
-    return np.array([np.bincount(group, weights, 4) for weights in terms], np.float64)
+    is_counted = (inner != outer) & np.isfinite(outer) & ((got == inner) | (got == outer))
+    chance_of_outer = np.where(nearest == inner, offset, 1 - offset)[is_counted]
+    cells = 2 * (outer[is_counted] < 0) + (chance_of_outer >= 0.5)
+    errors = (got == outer)[is_counted] - chance_of_outer
+    terms = None, errors, chance_of_outer * (1 - chance_of_outer)
+    return np.array([np.bincount(cells, weights, 4) for weights in terms], np.float64)
 
 
-def _limit(count: float, variance: float) -> float:
-    """On the mean error, by Bernstein's inequality."""
-    spread = _TAIL / 3 + math.sqrt(_TAIL**2 / 9 + 2 * _TAIL * (variance + _ALLOWED * count))
-    return _ALLOWED + spread / count if count else math.inf
+def _bias_limit(count: float, variance: float) -> float:
+    """Give the largest mean error that passes, from the variance of the sum of the errors."""
+    if not count:
+        return math.inf
+    standard_error = math.sqrt(variance + _ALLOWED_ULP * count) / count
+    return _ALLOWED_ULP + chance_limit(standard_error, _SURPRISE, largest_term=1 / count)
 
 
 @ieee_arithmetic()
 def judge_bias(result: Array, exact: Exact) -> tuple[str | None, str | None]:
-    """The fault if there is one, and else a note if a large bias could have gone unseen."""
-    flat = result.reshape(-1)
-    sums = sum((_sums(flat[part], exact, part) for part in chunks(flat.size)), np.zeros((3, 4)))
+    """Give the fault if there is a bias, and else a note if a large one could have gone unseen."""
+    flat, sums = result.reshape(-1), np.zeros((3, 4))
+    for part in chunks(flat.size):
+        sums += _sums_by_cell(flat[part], exact, part)
     for where, cells in _GROUPS.items():
         count, total, variance = sums[:, cells].sum(1)
-        if count and abs(total / count) > (limit := _limit(count, variance)):
-            bias = f"{total / count:+.3f} ULP{where}"
-            return (
-                f"its stochastic rounding has a bias of {bias}, and chance explains {limit:.3f}",
-                None,
-            )
-    if _limit(sums[0].sum(), sums[2].sum()) > _TELLING:
-        return None, f"too few results were rounded to show a bias of {_TELLING} ULP"
+        limit = _bias_limit(count, variance)
+        if count and abs(total / count) > limit:
+            bias = f"a bias of {total / count:+.3f} ULP{where}"
+            return f"its stochastic rounding has {bias}, and chance explains {limit:.3f}", None
+    if _bias_limit(sums[0].sum(), sums[2].sum()) > _LARGE_ULP:
+        return None, f"too few results were rounded to show a bias of {_LARGE_ULP} ULP"
     return None, None

@@ -155,17 +155,3 @@ def laid_out(case: Case, operands: Sequence[Array]) -> list[Any]:
     """Copies of the operands, as a kernel gets them."""
     pairs = zip(quantized(case, operands), case.operands, strict=True)
     return [map_leaves(partial(lay_out, layout=own.layout), x) for x, own in pairs]
-
-
-def pack(operands: Sequence[Array]) -> Array:
-    """One input as one array, which is how the workers of every commit send and receive it."""
-    if len(operands) == 1:
-        return operands[0]
-    is_mixed = len({x.dtype for x in operands}) > 1
-    return np.concatenate([x.reshape(-1).view("u1" if is_mixed else x.dtype) for x in operands])
-
-
-def unpack(case: Case, packed: Array) -> list[Array]:
-    operands = case.operands
-    parts = np.split(packed.reshape(-1).view("u1"), np.cumsum([x.size for x in operands])[:-1])
-    return [part.view(x.dtype).reshape(x.shape) for part, x in zip(parts, operands, strict=True)]

@@ -1,112 +1,143 @@
 """A kernel checked against its eager reference, on one input."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 from lowp_kernels.checking.expectations import CannotJudgeError, Expectations
-from lowp_kernels.checking.program import Inputs, Program
-from lowp_kernels.checking.rule import GRADIENT
+from lowp_kernels.checking.program import Function, Inputs, Named, Program
 from lowp_kernels.checking.state import module_of
 from lowp_kernels.checking.verdict import Check
+from lowp_kernels.measure.measurement import Measurement
 from lowp_kernels.numbers.formats import Array
+from lowp_kernels.records.check_format import GRADIENT
 from lowp_kernels.support.names import listing, with_place
 
-Watcher = Callable[[Expectations, Mapping[str, Array]], None]
+
+class Trial(NamedTuple):
+    """A check, with what its callers need beside the verdict."""
+
+    check: Check
+    raised: Exception | None = None
+    """What the kernel raised."""
+    measurement: Measurement | None = None
+    """The errors in ULPs, if they were asked for and the check passed."""
 
 
-def mismatch_in(found: Collection[str], due: Collection[str]) -> str | None:
-    """Why the kernel's results cannot be paired with the reference's."""
-    mine, theirs = ([name for name in names if name.startswith("result")] for names in (found, due))
-    if set(mine) != set(theirs):
-        described = (f"{len(x)} ({', '.join(x[:4]) or 'no array'})" for x in (mine, theirs))
-        return "the kernel's results are {}, and the reference's are {}".format(*described)
-    return None
+def mismatch_in(got: Collection[str], expected: Collection[str]) -> str | None:
+    """Say why the kernel's results cannot be paired with the reference's, given their names."""
+    sides = [[name for name in names if name.startswith("result")] for names in (got, expected)]
+    if set(sides[0]) == set(sides[1]):
+        return None
+    kernels, references = (f"{len(x)} ({', '.join(x[:4]) or 'no array'})" for x in sides)
+    return f"the kernel's results are {kernels}, and the reference's are {references}"
 
 
-def pair_weights(own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, str]:
-    """For each of `own`, the name in `given`: the same one, or else the next of its shape."""
-    names = {n: n for n, x in own.items() if n in given and given[n].shape == x.shape}
-    spare = [name for name in given if name not in names]
-    for name in (name for name in own if name not in names):
-        if match := next((x for x in spare if given[x].shape == own[name].shape), None):
-            names[name] = match
+def pair_weights(kernels: Named, references: Named) -> dict[str, str]:
+    """Pair each weight of the kernel with the reference's of its name, or else of its shape."""
+    pairs = {
+        name: name
+        for name, weight in kernels.items()
+        if name in references and references[name].shape == weight.shape
+    }
+    spare = [name for name in references if name not in pairs]
+    for name in (name for name in kernels if name not in pairs):
+        if match := next((x for x in spare if references[x].shape == kernels[name].shape), None):
+            pairs[name] = match
             spare.remove(match)
-    return names
+    return pairs
 
 
-def _of_parameters(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {n: x for n, x in values.items() if re.match(rf"{GRADIENT}(?!(kw)?args\[)", n)}
+def _is_weight_gradient(name: str) -> bool:
+    return bool(re.match(rf"{GRADIENT}(?!(kw)?args\[)", name))
+
+
+def _under_references_names(outputs: Named, expected: Expectations) -> Named:
+    """Add each weight's gradient under the name that the reference has for that weight."""
+    kernels = {name: x for name, x in outputs.items() if _is_weight_gradient(name)}
+    references = {name: x.eager for name, x in expected.truths.items() if _is_weight_gradient(name)}
+    pairs = pair_weights(kernels, references)
+    return outputs | {paired: outputs[name] for name, paired in pairs.items()}
 
 
 def _notes_on_modules(
-    kernel: Any, reference: Any, due: Expectations, check: Check
+    kernel: Function, reference: Function, expected: Expectations, check: Check
 ) -> Iterator[str]:
-    if due.changed_buffers:
-        yield f"the reference changes its {listing(due.changed_buffers)}: buffers are not judged"
-    modules = module_of(kernel), module_of(reference)
-    if not check.passed and all(module is not None for module in modules):
-        mine, theirs = (dict(module.named_parameters()) for module in modules)
-        pairs = pair_weights(mine, theirs).items()
-        if names := [x for x, y in pairs if not mine[x].to(theirs[y]).equal(theirs[y])]:
-            yield f"its {names[0]} is not the reference's: copy the weights with load_state_dict"
+    if buffers := expected.changed_buffers:
+        yield f"the reference changes its {listing(buffers)}: buffers are not judged"
+    kernel_module, reference_module = module_of(kernel), module_of(reference)
+    if check.passed or kernel_module is None or reference_module is None:
+        return
+    kernels, references = (dict(x.named_parameters()) for x in (kernel_module, reference_module))
+    for name, paired in pair_weights(kernels, references).items():
+        if not kernels[name].to(references[paired]).equal(references[paired]):
+            yield f"its {name} is not the reference's: copy the weights with load_state_dict"
+            return
 
 
-def check_once(
-    kernel: Any,
-    reference: Any,
-    inputs: Inputs,
-    *,
-    grad: bool,
-    slack: float = 1,
-    timed: bool = False,
-    watch: Watcher | None = None,
-) -> tuple[Check, Exception | None]:
-    """Also returns what the kernel raised. `watch` gets its results, if they pass."""
-    program = Program(inputs, grad=grad)
-    try:
-        due = Expectations(reference, program)
-        if grad and not any(name.startswith(GRADIENT) for name in due.results):
-            raise CannotJudgeError(
-                "grad=True needs torch tensors, and a result that depends on one"
-            )
-        try:
-            got = program.run(kernel, keep=due.written)
-        except Exception as error:
-            return Check(fault=f"the kernel raised {with_place(error)}"), error
-        if fault := mismatch_in(got.values, due.results):
-            return Check(fault=fault), None
-        if written := [name for name in got.written if name not in due.written]:
-            return Check(
-                fault=f"the kernel wrote to {listing(written)}, and the reference does not"
-            ), None
-        eager = _of_parameters({name: x.eager for name, x in due.results.items()})
-        names = pair_weights(_of_parameters(got.values), eager)
-        values = got.values | {theirs: got.values[name] for name, theirs in names.items()}
-        check = _judged(kernel, due, values, slack)
-        check.notes += _notes_on_modules(kernel, reference, due, check)
-        if watch and check.passed:
-            watch(due, values)
-    except CannotJudgeError as error:
-        return Check(problem=str(error)), None
-    if timed:
-        check.seconds = program.seconds(kernel)
-        check.reference_seconds = program.seconds(reference, is_reference=True)
-    return check, None
-
-
-def _judged(kernel: Any, due: Expectations, values: Mapping[str, Array], slack: float) -> Check:
-    check, absent = Check(), [name for name in due.results if name not in values]
-    parameters = list(_of_parameters(dict.fromkeys(absent)))
-    for name in absent:
-        del due.results[name]
-    check.results = {result.name: result for result in due.judge(values, slack)}
-    if absent and not any(name.startswith(GRADIENT) for name in values) and check.passed:
+def _judge(
+    kernel: Function, expected: Expectations, outputs: Mapping[str, Array], slack: float
+) -> Check:
+    """Judge the outputs, and account for each gradient that the kernel does not have."""
+    check = Check({result.name: result for result in expected.judge(outputs, slack)})
+    absent = [name for name in expected.truths if name not in outputs]
+    if absent and check.passed and not any(name.startswith(GRADIENT) for name in outputs):
         check.fault = "no result of the kernel has a gradient"
-    elif parameters:
-        text = f"the kernel has no parameters for the {listing(parameters)}"
+    elif weights := list(filter(_is_weight_gradient, absent)):
+        text = f"the kernel has no parameters for the {listing(weights)}"
         if module_of(kernel) is None:
             check.notes.append(f"{text}, so only its arguments' were judged")
         else:
             check.problem = f"{text}: give them the reference's names"
     return check
+
+
+def _try(
+    kernel: Function, reference: Function, program: Program, slack: float, in_ulps: bool
+) -> Trial:
+    expected = Expectations(reference, program)
+    if program.has_gradients and not any(name.startswith(GRADIENT) for name in expected.truths):
+        raise CannotJudgeError("grad=True needs torch tensors, and a result that depends on one")
+    try:
+        outcome = program.run(kernel, keep=expected.written)
+    except Exception as error:
+        return Trial(Check(fault=f"the kernel raised {with_place(error)}"), error)
+    if fault := mismatch_in(outcome.values, expected.truths):
+        return Trial(Check(fault=fault))
+    if written := [name for name in outcome.written if name not in expected.written]:
+        fault = f"the kernel wrote to {listing(written)}, and the reference does not"
+        return Trial(Check(fault=fault))
+    outputs = _under_references_names(outcome.values, expected)
+    check = _judge(kernel, expected, outputs, slack)
+    check.notes += _notes_on_modules(kernel, reference, expected, check)
+    if not (in_ulps and check.passed):
+        return Trial(check)
+    measurement = expected.measure(outputs, list(check.results.values()))
+    results = {x.name: x for x in measurement.checks}
+    return Trial(replace(check, results=results), None, measurement)
+
+
+def check_once(
+    kernel: Function,
+    reference: Function,
+    inputs: Inputs,
+    *,
+    grad: bool,
+    slack: float = 1,
+    timed: bool = False,
+    in_ulps: bool = False,
+) -> Trial:
+    """Check a kernel on one input. A `slack` above 1 widens the rule's limits.
+
+    `in_ulps` also measures the errors in ULPs, which costs several times as much as the verdict.
+    """
+    program = Program(inputs, grad=grad)
+    try:
+        trial = _try(kernel, reference, program, slack, in_ulps)
+    except CannotJudgeError as error:
+        return Trial(Check(problem=str(error)))
+    if timed and trial.check.results:
+        trial.check.seconds = program.seconds(kernel)
+        trial.check.reference_seconds = program.seconds(reference, is_reference=True)
+    return trial

@@ -1,4 +1,8 @@
-"""A function or module called on copies of its arguments, with its gradients if they are wanted."""
+"""A user's function or module, called on copies of its arguments, with its gradients if wanted.
+
+Arguments and results may be nested, so each array goes by the expression that reaches it, such as
+`args[0]` or `result['y']`.
+"""
 
 import statistics
 import sys
@@ -7,128 +11,154 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lowp_kernels.accuracy.widening import Widening
 from lowp_kernels.checking.constants import FormatConstants
-from lowp_kernels.checking.rule import GRADIENT
 from lowp_kernels.checking.state import Undo, module_of
-from lowp_kernels.measure.validity import same_bits
+from lowp_kernels.measure.timer import Timer
+from lowp_kernels.measure.validity import written_to
 from lowp_kernels.numbers import devices
 from lowp_kernels.numbers.arrays import as_numpy, is_tensor
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.gradients import cotangent, gradients, has_gradient
 from lowp_kernels.numbers.trees import copy_of, float_format, leaves, map_leaves
+from lowp_kernels.records.check_format import GRADIENT
 
-Inputs = tuple[Sequence[Any], Mapping[str, Any]]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Function = Callable[..., object]
+Inputs = tuple[Sequence[object], Mapping[str, object]]
 """Positional and keyword arguments."""
-_TIMED_CALLS, _TIMED_SECONDS = 9, 0.02
+Named = dict[str, Any]
+"""Arrays or tensors, by the expressions that reach them."""
+_MOST_SAMPLES = 9
+_SAMPLE_SECONDS = 0.0002
+"""Shorter than the harness's samples, as a test suite may hold thousands of checks."""
+_TIMING_SECONDS = 0.02
+"""After this long, a check takes no further sample of time."""
 
 
-def as_inputs(args: Any, kwargs: Mapping[str, Any] | None) -> Inputs:
-    """One argument needs no tuple."""
+def as_inputs(args: object, kwargs: Mapping[str, object] | None) -> Inputs:
+    """Validate a user's arguments. A single one needs no tuple around it."""
     if not isinstance(kwargs, Mapping | None):
         advice = "put all the positional arguments in one tuple, as (x, weight)"
         raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}: {advice}")
     return args if isinstance(args, tuple | list) else (args,), dict(kwargs or {})
 
 
-def operands(inputs: Inputs) -> dict[str, Any]:
+def operands(inputs: Inputs) -> Named:
+    """List the arrays among the arguments."""
     return dict(chain(leaves(inputs[0], "args"), leaves(inputs[1], "kwargs")))
 
 
-def _as_real(x: Any) -> Any:
-    """A complex array gains a last axis, for its two parts."""
-    if is_tensor(x):
-        return sys.modules["torch"].view_as_real(x.resolve_conj()) if x.is_complex() else x
-    return np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x
+def results_of(returned: object) -> Named:
+    """List the arrays and numbers in a result. A complex one gains a last axis, for its parts."""
+    results = dict(leaves(returned, "result", numbers=True))
+    for name, x in results.items():
+        if is_tensor(x) and x.is_complex():
+            results[name] = sys.modules["torch"].view_as_real(x.resolve_conj())
+        elif not is_tensor(x) and x.dtype.kind == "c":
+            results[name] = np.stack([x.real, x.imag], -1)
+    return results
 
 
-def results_of(returned: Any) -> dict[str, Any]:
-    return {name: _as_real(x) for name, x in leaves(returned, "result", numbers=True)}
-
-
-def _on_host(x: Any) -> Array:
+def _on_host(x: object) -> Array:
     return np.asarray(as_numpy(x, "a result"), order="C")
 
 
 @dataclass
 class Outcome:
+    """What one call gave, and what else it did."""
+
     values: dict[str, Array]
-    """The results, the gradients, and the arguments that the call wrote to, by name."""
+    """The results, the gradients, and the arguments that the call wrote to."""
     written: list[str]
     is_random: bool
     changed_buffers: list[str]
 
 
 class Program:
-    """The reference's first run settles what later runs, and the kernel's, are asked for."""
+    """Calls the reference and the kernel alike: on the same inputs, with the same cotangents."""
 
     def __init__(self, inputs: Inputs, *, grad: bool) -> None:
-        self.inputs, self._grad = inputs, grad
+        self.inputs, self.has_gradients = inputs, grad
         floats = {n: x for n, x in operands(inputs).items() if is_tensor(x) and float_format(x)}
         marked = [name for name, x in floats.items() if x.requires_grad]
         self._variables = (marked or list(floats)) if grad else []
-        self._cotangents: dict[str, Any] = {}
+        """The arguments whose gradients are taken."""
+        self._cotangents: dict[str, Tensor] = {}
         self._constants = FormatConstants()
         self._written: Collection[str] = ()
+        """The arguments that the reference writes to."""
 
-    def _cotangent(self, name: str, result: Any) -> Any:
+    def _cotangent(self, name: str, result: "Tensor") -> "Tensor":
+        """Give the gradient that reaches a result. The first call draws it, for all later ones."""
         if name not in self._cotangents:
             self._cotangents[name] = cotangent(len(self._cotangents), result)
         return self._cotangents[name]
 
-    def _gradients(
-        self,
-        results: Mapping[str, Any],
-        variables: Mapping[str, Any],
-        convert: Callable[[Any], Any],
-    ) -> dict[str, Any]:
-        pairs = [
-            (x, convert(self._cotangent(name, x)))
-            for name, x in results.items()
-            if has_gradient(x) and self._cotangent(name, x).shape == x.shape
-        ]
-        found = gradients(pairs, variables.values()) if pairs and variables else ()
-        return {GRADIENT + name: x for name, x in zip(variables, found, strict=False)}
+    def _gradients(self, results: Named, variables: Named, is_wide: bool) -> Named:
+        pairs = []
+        for name, result in results.items():
+            if (
+                has_gradient(result)
+                and (given := self._cotangent(name, result)).shape == result.shape
+            ):
+                # In the float64 run, the first op that meets a cotangent makes a wide copy of it.
+                pairs.append((result, given.detach() if is_wide else copy_of(given)))
+        if not (pairs and variables):
+            return {}
+        names = (GRADIENT + name for name in variables)
+        return dict(zip(names, gradients(pairs, variables.values()), strict=False))
 
-    def _variable(self, name: str, x: Any) -> Any:
+    def _variable(self, name: str, argument: "Tensor") -> "Tensor":
+        """Give the leaf of autograd that stands for an argument."""
         if name not in self._written:
-            return x.requires_grad_()
-        # Autograd lets nothing write to a leaf.
+            return argument.requires_grad_()
+        # Autograd lets nothing write to a leaf, so the argument becomes a copy of one.
         with sys.modules["torch"].enable_grad():
-            x.detach_().copy_(leaf := copy_of(x).requires_grad_())
+            leaf = copy_of(argument).requires_grad_()
+            argument.detach_().copy_(leaf)
         return leaf
 
-    def _call(
-        self, function: Any, inputs: Inputs, widening: Widening | None = None
-    ) -> dict[str, Any]:
+    def _call(self, function: Function, inputs: Inputs, widening: Widening | None = None) -> Named:
         torch, module, given = sys.modules.get("torch"), module_of(function), operands(inputs)
         variables = {name: self._variable(name, given[name]) for name in self._variables}
-        if self._grad and module is not None:
-            named = {n: x for n, x in module.named_parameters() if x.requires_grad}
-            if widening and torch:
-                named = {name: widening.widen(x).requires_grad_() for name, x in named.items()}
-                function = lambda *a, **k: torch.func.functional_call(module, named, a, k)  # noqa: E731
-            variables |= {name.replace("_orig_mod.", ""): x for name, x in named.items()}
-        running = widening.running() if widening else nullcontext()
+        wide_weights = None
+        if self.has_gradients and module is not None:
+            weights = {name: x for name, x in module.named_parameters() if x.requires_grad}
+            if widening:
+                weights = {n: widening.widen(x).requires_grad_() for n, x in weights.items()}
+                wide_weights = weights
+            # torch.compile puts this prefix before the names of a module's parameters.
+            variables |= {name.replace("_orig_mod.", ""): x for name, x in weights.items()}
         with (
-            torch.set_grad_enabled(self._grad) if torch else nullcontext(),
+            torch.set_grad_enabled(self.has_gradients) if torch else nullcontext(),
             np.errstate(all="ignore"),
-            running,
+            widening.running() if widening else nullcontext(),
         ):
-            results = results_of(function(*inputs[0], **inputs[1]))
-            # In the mode, the first op that meets a cotangent widens it.
-            convert = (lambda x: x.detach()) if widening else copy_of
-            return results | (self._gradients(results, variables, convert) if self._grad else {})
+            args, kwargs = inputs
+            if torch and wide_weights is not None:
+                returned = torch.func.functional_call(module, wide_weights, tuple(args), kwargs)
+            else:
+                returned = function(*args, **kwargs)
+            results = results_of(returned)
+            if self.has_gradients:
+                results |= self._gradients(results, variables, widening is not None)
+        return results
 
     def run(
-        self, function: Any, *, keep: Collection[str] = (), is_reference: bool = False
+        self, function: Function, *, keep: Collection[str] = (), is_reference: bool = False
     ) -> Outcome:
-        """`keep` names arguments to return as the call left them, written to or not."""
-        if is_reference and self._grad:
+        """Call the function in its own formats. `keep` names arguments to count among its results.
+
+        For the reference, those are the ones that it writes to.
+        """
+        if is_reference and self.has_gradients:
             forward = Program(self.inputs, grad=False)
             with suppress(Exception):  # It may need autograd. If it fails below, that is reported.
                 self._written = forward.run(function, is_reference=True).written
@@ -136,29 +166,26 @@ class Program:
         constants = self._constants.as_in_the_first_run() if is_reference else nullcontext()
         with Undo(function, every_module=is_reference) as undo, constants:
             values = {name: _on_host(x).copy() for name, x in self._call(function, inputs).items()}
-        before, after = operands(self.inputs), operands(inputs)
-        written = [
-            n for n in before if not same_bits([as_numpy(before[n], n)], [as_numpy(after[n], n)])
-        ]
-        values |= {name: _on_host(after[name]) for name in (written if is_reference else keep)}
-        return Outcome(values, written, undo.drew_random_numbers, undo.changed)
+        arguments = operands(inputs)
+        written = written_to(operands(self.inputs), arguments)
+        values |= {name: _on_host(arguments[name]) for name in (written if is_reference else keep)}
+        return Outcome(values, written, undo.drew_random_numbers, list(dict.fromkeys(undo.changed)))
 
     def run_wide(
-        self, function: Any, widening: Widening, keep: Collection[str]
+        self, function: Function, widening: Widening, keep: Collection[str]
     ) -> dict[str, Array]:
+        """Call the reference in float64. `keep` names arguments to count among its results."""
         inputs = map_leaves(widening.widen, self.inputs)
         with Undo(function, every_module=True), self._constants.as_in_the_first_run():
-            found = self._call(function, inputs, widening)
-        return {
-            name: _on_host(x)
-            for name, x in (found | {n: operands(inputs)[n] for n in keep}).items()
-        }
+            results = self._call(function, inputs, widening)
+        results |= {name: operands(inputs)[name] for name in keep}
+        return {name: _on_host(x) for name, x in results.items()}
 
     @contextmanager
     def repeatable(
-        self, function: Any, *, is_reference: bool = False
+        self, function: Function, *, is_reference: bool = False
     ) -> Iterator[Callable[[], None]]:
-        """Yields the call that is timed, which returns once its GPU is idle."""
+        """Yield a call to time, which returns once its GPU is idle."""
         inputs, may_use_gpu = map_leaves(copy_of, self.inputs), devices.is_in_use()
         given = list(operands(inputs).values())
 
@@ -171,12 +198,13 @@ class Program:
         with Undo(function, every_module=is_reference):
             yield call
 
-    def seconds(self, function: Any, *, is_reference: bool = False) -> float:
-        """The median of a few calls."""
-        times: list[float] = []
+    def seconds(self, function: Function, *, is_reference: bool = False) -> float:
+        """Give the median time of a call over a few samples, or that of one call if it is slow."""
+        samples: list[float] = []
+        deadline = time.perf_counter() + _TIMING_SECONDS
         with self.repeatable(function, is_reference=is_reference) as call:
-            while len(times) < _TIMED_CALLS and sum(times) < _TIMED_SECONDS:
-                begin = time.perf_counter()
-                call()
-                times.append(time.perf_counter() - begin)
-        return statistics.median(times)
+            (timer := Timer(call)).first_call()
+            while len(samples) < _MOST_SAMPLES and time.perf_counter() < deadline:
+                timer.sample(_SAMPLE_SECONDS)
+                samples.append(timer.seconds)
+        return statistics.median(samples or [timer.seconds])

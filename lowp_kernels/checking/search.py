@@ -1,4 +1,4 @@
-"""The search for an input that breaks a kernel.
+"""The search for an input that breaks a kernel, which `lk.check` makes with `search=True`.
 
 Each change of the input is a line of Python. So the lines that are printed are those that ran.
 """
@@ -8,19 +8,21 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
-from itertools import count, product
-from typing import Any, NamedTuple
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from lowp_kernels.checking.check import Watcher, check_once
-from lowp_kernels.checking.program import Inputs, operands
+from lowp_kernels.checking.check import Trial, check_once
+from lowp_kernels.checking.program import Function, Inputs, operands
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.numbers.arrays import is_tensor
 from lowp_kernels.numbers.trees import float_format, map_leaves
 
-_SLACK, _MOST_SIZES, _MOST_SHRINKS = 3.0, 4, 24
+_SLACK = 3.0
+"""Rounding errors line up on these inputs, so the rule's limits are this many times as wide."""
+_MOST_SIZES = 4
+_MOST_SHRINKS = 24
 _VALUES = (
     "{x} = {x} * 64",
     "{x} = {x} / 1024",
@@ -38,130 +40,130 @@ _LAYOUTS = {
     "{x} = {x}.swapaxes(1, -1).{dense}().swapaxes(1, -1)": 3,
     "{x} = {x}.{repeat}(2, -1)[..., ::2]": 1,
 }
-"""The fewest axes that each needs."""
+"""Each with the fewest axes that it needs."""
 
 
 class _Change(NamedTuple):
     lines: Sequence[str]
     sizes: Mapping[int, int]
-    """Every axis of one length changes alike, as such axes mostly belong together."""
-    keeps_form: bool
-    """Whether shapes and layouts stay. A kernel may refuse others, as long as it does so aloud."""
+    """New lengths by old. All axes of one length change alike, as they mostly belong together."""
+    may_be_refused: bool
+    """A kernel may refuse another shape or layout, as long as it does so with an exception."""
 
 
-def _line(template: str, name: str, x: Any) -> str:
-    words = ("contiguous", "repeat_interleave") if is_tensor(x) else ("copy", "repeat")
-    return template.format(x=name, dense=words[0], repeat=words[1])
+def _line(template: str, name: str, operand: object) -> str:
+    """Fill in a template for one operand, with the method names of its kind of array."""
+    if is_tensor(operand):
+        return template.format(x=name, dense="contiguous", repeat="repeat_interleave")
+    return template.format(x=name, dense="copy", repeat="repeat")
 
 
 class _Search:
-    def __init__(self, kernel: Any, reference: Any, inputs: Inputs, grad: bool) -> None:
-        self._check = partial(check_once, kernel, reference, grad=grad, slack=_SLACK)
-        self._inputs = inputs
-        # Only an argument itself can be assigned to.
+    def __init__(self, kernel: Function, reference: Function, inputs: Inputs, grad: bool) -> None:
+        self._kernel, self._reference, self._inputs, self._grad = kernel, reference, inputs, grad
+        # A line can assign only to an argument itself, and not to an array inside one.
         self._operands = {
-            n: x
-            for n, x in operands(inputs).items()
-            if n.count("[") == 1 and n[-1] == "]" and x.ndim
+            name: x
+            for name, x in operands(inputs).items()
+            if name.count("[") == 1 and name.endswith("]") and x.ndim
         }
-        self._sizes = sorted(
-            {n for x in self._operands.values() for n in x.shape if n > 1}, reverse=True
-        )
+        sizes = {size for x in self._operands.values() for size in x.shape if size > 1}
+        self._sizes = sorted(sizes, reverse=True)
 
-    def changes(self) -> Iterator[_Change]:
+    def _changes(self) -> Iterator[_Change]:
         floats = {name: x for name, x in self._operands.items() if float_format(x)}
         for template, (name, x) in product(_VALUES, floats.items()):
-            yield _Change([_line(template, name, x)], {}, True)
+            yield _Change([_line(template, name, x)], {}, may_be_refused=False)
         for size in self._sizes[:_MOST_SIZES]:
             past_a_block = (1 << (size - 1).bit_length()) + 1
             for new in dict.fromkeys((size + 1, size - 1, past_a_block, 1)):
-                yield _Change([], {size: new}, False)
+                yield _Change([], {size: new}, may_be_refused=True)
         for (template, rank), (name, x) in product(_LAYOUTS.items(), floats.items()):
             if x.ndim >= rank:
-                yield _Change([_line(template, name, x)], {}, False)
+                yield _Change([_line(template, name, x)], {}, may_be_refused=True)
 
-    def lines(self, change: _Change) -> list[str]:
-        lines = []
+    def _lines(self, change: _Change) -> list[str]:
+        """Write the program of a change: it cuts or repeats each operand, and then edits one."""
+        lines = ["args = list(args)"]
         for name, x in self._operands.items():
-            text = "{x}"
+            indexing = ""
             for axis, size in enumerate(x.shape):
                 if (new := change.sizes.get(size, size)) != size:
                     places = f":{new}" if new < size else f"[i % {size} for i in range({new})]"
-                    text += f"[{':, ' * axis}{places}]"
-            lines += [_line(f"{{x}} = {text}.{{dense}}()", name, x)] * (text != "{x}")
-        return ["args = list(args)", *lines, *change.lines]
+                    indexing += f"[{':, ' * axis}{places}]"
+            if indexing:
+                lines.append(_line(f"{{x}} = {{x}}{indexing}.{{dense}}()", name, x))
+        return [*lines, *change.lines]
 
-    def attempt(self, change: _Change) -> tuple[Check, Exception | None]:
-        def detached(x: Any) -> Any:
-            return x.detach() if is_tensor(x) else x
-
-        names = dict(zip(("args", "kwargs"), map_leaves(detached, self._inputs), strict=True))
+    def _attempt(self, change: _Change) -> Trial:
+        args, kwargs = map_leaves(lambda x: x.detach() if is_tensor(x) else x, self._inputs)
+        variables = {"args": args, "kwargs": kwargs}
         with np.errstate(all="ignore"):
-            exec("\n".join(self.lines(change)), names)
-        inputs = names["args"], names["kwargs"]
+            exec("\n".join(self._lines(change)), variables)
+        inputs, originals = (variables["args"], variables["kwargs"]), operands(self._inputs)
         for name, x in operands(inputs).items():
-            given = operands(self._inputs)[name]
-            if x.dtype != given.dtype:
-                return Check(problem="the change does not keep the format"), None
-            if is_tensor(x) and given.requires_grad:
+            if x.dtype != originals[name].dtype:
+                return Trial(Check(problem="the change does not keep the format"))
+            if is_tensor(x) and originals[name].requires_grad:
                 x.requires_grad_()
-        check, raised = self._check(inputs)
-        return replace(check, counterexample=inputs), raised
+        trial = check_once(self._kernel, self._reference, inputs, grad=self._grad, slack=_SLACK)
+        trial.check.counterexample = inputs
+        return trial
 
-    def shrunk(self, change: _Change, check: Check) -> tuple[_Change, Check]:
-        """Halve one size after another, for as long as it fails alike."""
-        tries = count()
+    def _shrunk(self, change: _Change, failure: Check) -> Check:
+        """Halve one size after another while the check still fails, and give the last failure."""
+        attempts = 0
         for size in self._sizes:
-            while (now := change.sizes.get(size, size)) > 1 and next(tries) < _MOST_SHRINKS:
-                half = (now + 1) // 2
-                smaller = change._replace(sizes={**change.sizes, size: half})
-                found, raised = self.attempt(smaller)
-                if found.status != "failed" or raised:
+            while (length := change.sizes.get(size, size)) > 1 and attempts < _MOST_SHRINKS:
+                attempts += 1
+                smaller = change._replace(sizes={**change.sizes, size: (length + 1) // 2})
+                trial = self._attempt(smaller)
+                if trial.check.status != "failed" or trial.raised:
                     break
-                change, check = smaller, found
-        return change, check
+                change, failure = smaller, trial.check
+        call = "lk.check(kernel, reference, args"
+        call += ", kwargs" if self._inputs[1] else ""
+        call += ", grad=True)" if self._grad else ")"
+        return replace(failure, reproduction="\n".join([*self._lines(change), call]))
 
-
-def _search_inputs(
-    kernel: Any, reference: Any, inputs: Inputs, passed: Check, *, grad: bool
-) -> Check:
-    """The first failure, shrunk, or else the check that had `passed`, with a note."""
-    search, counts = _Search(kernel, reference, inputs, grad), Counter[str]()
-    for change in search.changes():
-        check, raised = search.attempt(change)
-        if raised and not change.keeps_form:
-            counts["refused"] += 1
-        elif check.status == "failed":
-            change, check = search.shrunk(change, check)
-            rest = ", kwargs" * bool(inputs[1]) + ", grad=True" * grad
-            call = f"lk.check(kernel, reference, args{rest})"
-            return replace(check, reproduction="\n".join([*search.lines(change), call]))
-        else:
-            counts[check.status] += 1
-    note = f"the search judged {counts['passed']} more inputs"
-    note += f", and the reference gave nothing to judge by on {counts['unjudged']}" * bool(
-        counts["unjudged"]
-    )
-    note += f"; the kernel refused {counts['refused']} shapes or layouts" * bool(counts["refused"])
-    problem = None if counts["passed"] else "the search found no other input that it could judge"
-    return replace(passed, notes=[*passed.notes, note], problem=problem)
+    def run(self, passed: Check) -> Check:
+        """Give the first failure, shrunk, or else the check that had `passed`, with a note."""
+        counts = Counter[str]()
+        for change in self._changes():
+            trial = self._attempt(change)
+            if trial.raised and change.may_be_refused:
+                counts["refused"] += 1
+            elif trial.check.status == "failed":
+                return self._shrunk(change, trial.check)
+            else:
+                counts[trial.check.status] += 1
+        note = f"the search judged {counts['passed']} more inputs"
+        if counts["unjudged"]:
+            note += f", and the reference gave nothing to judge by on {counts['unjudged']}"
+        if counts["refused"]:
+            note += f"; the kernel refused {counts['refused']} shapes or layouts"
+        problem = (
+            None if counts["passed"] else "the search found no other input that it could judge"
+        )
+        return replace(passed, notes=[*passed.notes, note], problem=problem)
 
 
 def check_fully(
-    kernel: Any,
-    reference: Any,
+    kernel: Function,
+    reference: Function,
     inputs: Inputs,
     grad: bool,
     search: bool,
-    watch: Watcher | None = None,
-) -> tuple[Check, Exception | None]:
-    """The timed check of the caller's input, and then the search. Also what the kernel raised."""
+    *,
+    in_ulps: bool = False,
+) -> Trial:
+    """Check and time a kernel on the caller's input. If it passes, search for another."""
     for name, function in (("kernel", kernel), ("reference", reference)):
         if not callable(function):
             raise TypeError(f"{name} must be a function or a module, not {type(function).__name__}")
     torch = sys.modules.get("torch")
     with torch.inference_mode(False) if torch and grad else nullcontext():
-        check, raised = check_once(kernel, reference, inputs, grad=grad, timed=True, watch=watch)
-        if search and check.passed:
-            check = _search_inputs(kernel, reference, inputs, check, grad=grad)
-    return check, raised
+        trial = check_once(kernel, reference, inputs, grad=grad, timed=True, in_ulps=in_ulps)
+        if search and trial.check.passed:
+            return trial._replace(check=_Search(kernel, reference, inputs, grad).run(trial.check))
+    return trial

@@ -1,11 +1,14 @@
-"""The outcome of a check, and its words."""
+"""`Check`, the verdict that `lk.check` returns, and the text that printing it gives."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from lowp_kernels.accuracy.figures import ErrorFigures
+from lowp_kernels.accuracy.rule import CheckStatus, ResultCheck, status_of
 from lowp_kernels.checking.program import Inputs
-from lowp_kernels.checking.rule import ErrorFigures, ResultCheck
 from lowp_kernels.support.names import format_ratio, format_seconds
+
+_HEADINGS = {"passed": "Passed", "failed": "Failed", "unjudged": "Could not judge"}
 
 
 @dataclass
@@ -27,12 +30,10 @@ class Check:
     """The lines that make them from the caller's."""
 
     @property
-    def status(self) -> str:
+    def status(self) -> CheckStatus:
         """`passed`, `failed`, or `unjudged`."""
-        faults = {result.fault for result in self.results.values()} - {None}
-        if self.fault or faults - {"unjudged"}:
-            return "failed"
-        return "unjudged" if self.problem or faults or not self.results else "passed"
+        status = "failed" if self.fault else status_of(self.results.values())
+        return "unjudged" if self.problem and status == "passed" else status
 
     @property
     def passed(self) -> bool:
@@ -42,10 +43,7 @@ class Check:
         return self.passed
 
     def __str__(self) -> str:
-        heading = {"passed": "Passed", "failed": "Failed", "unjudged": "Could not judge"}[
-            self.status
-        ]
-        lines = [": ".join(filter(None, (heading, self.fault or self.problem)))]
+        lines = [": ".join(filter(None, (_HEADINGS[self.status], self.fault or self.problem)))]
         if self.seconds and self.reference_seconds:
             ratio = format_ratio(self.reference_seconds / self.seconds)
             lines[0] += f" ({format_seconds(self.seconds)} a call, {ratio} the reference's speed)"
@@ -53,10 +51,8 @@ class Check:
             lines += _lines(result)
         lines += [f"  note: {note}" for note in self.notes]
         if self.reproduction:
-            lines += [
-                "The search found this input:",
-                *(f"  {x}" for x in self.reproduction.split("\n")),
-            ]
+            lines.append("The search found this input:")
+            lines += [f"  {line}" for line in self.reproduction.split("\n")]
         return "\n".join(lines)
 
 

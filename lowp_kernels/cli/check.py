@@ -24,6 +24,8 @@ def check(
     from lowp_kernels.checking.tasks.run import TaskRun, find_submissions
     from lowp_kernels.checking.tasks.task import parse_assignments
     from lowp_kernels.numbers.formats import dtype_name
+    from lowp_kernels.records.machine import describe_machine
+    from lowp_kernels.records.record import now
     from lowp_kernels.report.checks import CheckReport, publish_checks
     from lowp_kernels.report.outputs import validate_output
 
@@ -33,4 +35,7 @@ def check(
     run = TaskRun(parse_assignments(set or ()), dtype, device, grad, search, timeout)
     submissions = find_submissions(task, solutions)
     validate_output("--json", json, (".py",))
-    return publish_checks(run.checks(submissions), CheckReport(dtype, run.assignments), json)
+    report = CheckReport(dtype, run.assignments)
+    if json:  # `lowp diff` compares times only if they are from one machine.
+        report.machine, report.started = describe_machine(), now()
+    return publish_checks(run.checks(submissions), report, json)

@@ -15,7 +15,7 @@ def diff(
 ) -> int:
     """Fail if stored results are less accurate or slower than earlier ones.
 
-    The files come from `lowp compare --json`, asv or pytest-benchmark.
+    The files come from `lowp compare --json`, `lowp check --json`, asv or pytest-benchmark.
     """
     from lowp_kernels.records.files import read_run
     from lowp_kernels.regression.diff import diff as compare_runs

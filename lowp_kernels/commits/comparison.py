@@ -1,4 +1,8 @@
-"""Two commits measured in turns, on the same inputs and against the same reference."""
+"""Two commits measured in turns, on the same inputs and against the same exact results.
+
+Every pair of the plan gets a first pass. Those whose time or error is still open are retested in
+new processes, and a rise in error is then tried on more inputs.
+"""
 
 import hashlib
 import math
@@ -18,6 +22,7 @@ from lowp_kernels.commits.more_inputs import find_causes, risen_results
 from lowp_kernels.commits.plan import Plan
 from lowp_kernels.commits.turns import take_pass
 from lowp_kernels.measure.compare import start_run
+from lowp_kernels.measure.measurement import Inputs
 from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.runner import restart, take_turns
 from lowp_kernels.numbers.formats import Array
@@ -33,6 +38,10 @@ from lowp_kernels.support.files import writing
 
 _ROUNDS_ALONE = 8
 """For a kernel that only one commit has, or whose failure is to be seen again."""
+
+
+def _is_same_input(old: Sequence[Array], new: Sequence[Array]) -> bool:
+    return [(x.dtype, x.tobytes()) for x in old] == [(x.dtype, x.tobytes()) for x in new]
 
 
 @contextmanager
@@ -52,8 +61,8 @@ class CommitComparison:
 
     def __init__(self, plan: Plan, settings: Settings) -> None:
         self._old, self._new, self._plan, self._settings = plan.old, plan.new, plan, settings
-        self._references: dict[Label, tuple[CaseTruth, str]] = {}
-        """The one that both commits were held to, and its fingerprint."""
+        self._truths: dict[Label, tuple[CaseTruth, str]] = {}
+        """For each case, the truth that both commits were held to, and its fingerprint."""
         self._input_files: dict[Label, Path] = {}
         self._pairs = [pair for pairs in plan.pairs.values() for pair in pairs]
         self._kernels = sum(bool(pair.both) for pair in self._pairs)
@@ -64,37 +73,40 @@ class CommitComparison:
     def _is_past_budget(self) -> bool:
         return time.monotonic() > self._deadline
 
-    def _choose_reference(self, case: Label, pairs: Sequence[KernelPair]) -> CommitWorkers:
-        """The old commit, unless it runs nothing or the settings accept the new fingerprint."""
+    def _choose_truth(self, case: Label, pairs: Sequence[KernelPair]) -> CommitWorkers:
+        """Choose the commit whose truth both are held to, and record each one's fingerprint.
+
+        That is the old one, unless it runs nothing or the settings accept the new fingerprint.
+        """
         running = {
             self._old: [pair.old.record for pair in pairs if pair.old and pair.old.ok],
             self._new: [pair.new.record for pair in pairs if pair.new and pair.new.ok],
         }
         # Nothing is being timed, so both can work at once.
         waits = {side: side.reference.start_preparing(case.id) for side in running if running[side]}
-        found = {side: wait() for side, wait in waits.items()}
-        for side, fingerprint in found.items():
+        fingerprints = {side: wait() for side, wait in waits.items()}
+        for side, fingerprint in fingerprints.items():
             for record in running[side]:
                 record.fingerprint = fingerprint
-        change = verdict.changed_fingerprint(found.get(self._old), found.get(self._new))
+        change = verdict.changed_fingerprint(
+            fingerprints.get(self._old), fingerprints.get(self._new)
+        )
         records = (pair.both[1].record for pair in pairs if pair.both)
         reasons = (verdict.reason_to_accept(self._settings, record, change) for record in records)
-        is_accepted = len(set(found.values())) > 1 and any(reasons)
-        side = self._new if is_accepted or self._old not in found else self._old
-        self._references[case] = side.reference, found[side]
+        is_accepted = len(set(fingerprints.values())) > 1 and any(reasons)
+        side = self._new if is_accepted or self._old not in fingerprints else self._old
+        self._truths[case] = side.reference, fingerprints[side]
         return side
 
-    def _check_old_inputs(
-        self, case: Label, pairs: Sequence[KernelPair], used: Sequence[Array]
-    ) -> None:
-        """New inputs may hide errors, so both commits also run on the old ones."""
-        inputs, reference = self._old.reference.inputs(), self._new.reference
-        if all(a.tobytes() == b.tobytes() for a, b in zip(inputs, used, strict=True)):
+    def _retry_old_inputs(self, case: Label, pairs: Sequence[KernelPair], used: Inputs) -> None:
+        """Run both commits on the old inputs too, as new ones may hide errors."""
+        inputs, truth = self._old.reference.inputs(), self._new.reference
+        if all(map(_is_same_input, inputs, used)):
             return
-        reference.prepare(case.id, inputs)
+        truth.prepare(case.id, inputs)
         for pair in (pair for pair in pairs if pair.both):
             old, new = (runner.again() for runner in pair.both)
-            take_turns([old, new], inputs, reference, 2)
+            take_turns([old, new], inputs, truth, 2)
             if old.ok and new.ok:
                 rule = self._settings.error
                 findings = error_findings(old.record, new.record, rule, where=" on the old input")
@@ -109,38 +121,38 @@ class CommitComparison:
     def _threshold(self, pair: KernelPair) -> float:
         return self._settings.least_slowdown(pair.both[1].record)
 
-    def _first_pass(self, pair: KernelPair, inputs: Sequence[Array]) -> None:
-        reference = self._references[pair.case][0]
+    def _first_pass(self, pair: KernelPair, inputs: Inputs) -> None:
+        truth = self._truths[pair.case][0]
         if pair.both:
             is_timed = pair.is_timed and not self._is_past_budget
             threshold = self._threshold(pair) if is_timed else None
-            changes = take_pass(pair.both, inputs, reference, threshold)
+            changes = take_pass(pair.both, inputs, truth, threshold)
             pair.add_pass(changes, self._settings, self._kernels)
         elif pair.new and pair.new.ok:
-            take_turns([pair.new], inputs, reference, _ROUNDS_ALONE)
+            take_turns([pair.new], inputs, truth, _ROUNDS_ALONE)
         elif pair.old:  # With no successor it needs no time: it is enough to know that it ran.
-            take_turns([pair.old], inputs, reference, 0)
+            take_turns([pair.old], inputs, truth, 0)
         if pair.old and pair.only_the_base_failed:
-            take_turns([again := pair.old.again()], inputs, reference, _ROUNDS_ALONE)
+            take_turns([again := pair.old.again()], inputs, truth, _ROUNDS_ALONE)
             pair.fails_every_time = again.record.status == pair.old.record.status
 
     def _measure_case(self, case: Label, pairs: Sequence[KernelPair], folder: Path) -> None:
         if not any(runner and runner.ok for pair in pairs for runner in (pair.old, pair.new)):
             return
-        side = self._choose_reference(case, pairs)
+        side = self._choose_truth(case, pairs)
         inputs = side.reference.inputs()
         for pair in pairs:
             self._first_pass(pair, inputs)
         if side is self._new and any(pair.both for pair in pairs):
-            self._check_old_inputs(case, pairs, inputs)
+            self._retry_old_inputs(case, pairs, inputs)
         # Cases that differ only in layout or threads share their inputs.
-        name = hashlib.sha256(f"{case.data} {self._references[case][1]}".encode()).hexdigest()
+        name = hashlib.sha256(f"{case.data} {self._truths[case][1]}".encode()).hexdigest()
         self._input_files[case] = path = folder / name
         if any(pair.both and not pair.is_settled for pair in pairs) and not path.exists():
             with writing(path), path.open("wb") as file:
                 pickle.dump(inputs, file, pickle.HIGHEST_PROTOCOL)
 
-    def _is_due(self, pair: KernelPair) -> bool:
+    def _needs_retest(self, pair: KernelPair) -> bool:
         if pair.obstacle or not pair.both:
             return False
         may_wait = not pair.may_be_large(self._settings) and self._is_past_budget
@@ -148,18 +160,18 @@ class CommitComparison:
 
     def _next_retests(self) -> list[KernelPair]:
         """List the pairs to measure again. Under a budget, likely regressions go first."""
-        due = list(filter(self._is_due, self._pairs))
+        pairs = list(filter(self._needs_retest, self._pairs))
         if self._deadline == math.inf:
-            return due
-        due.sort(key=lambda pair: -pair.slowdown(self._settings))
-        return [p for p in due if p.needs_checking or p.slowdown(self._settings) > 0.8] or due
+            return pairs
+        pairs.sort(key=lambda pair: -pair.slowdown(self._settings))
+        return [p for p in pairs if p.needs_checking or p.slowdown(self._settings) > 0.8] or pairs
 
     def _retest(self, pair: KernelPair) -> None:
         threshold = None if pair.is_settled else self._threshold(pair)
         if pair.needs_checking:
-            (reference := self._references[pair.case][0]).prepare(pair.case.id)
+            (truth := self._truths[pair.case][0]).prepare(pair.case.id)
             pair.checks += 1
-            changes = take_pass(pair.both, reference.inputs(), reference, threshold)
+            changes = take_pass(pair.both, truth.inputs(), truth, threshold)
         else:
             changes = take_pass(pair.both, self._input_files[pair.case], None, threshold)
         if threshold:
@@ -173,18 +185,19 @@ class CommitComparison:
             if not (retests := self._next_retests()):
                 return
             restart([runner for pair in retests for runner in pair.both])
-            for pair in filter(self._is_due, track(retests, f"retest {number}")):
+            for pair in filter(self._needs_retest, track(retests, f"retest {number}")):
                 with _comparing([pair]):
                     self._retest(pair)
 
     def _explain_rises(self) -> None:
+        """Find out of each rise in error whether it is chance or a loss."""
         running = (pair for pair in self._pairs if pair.both and not pair.obstacle)
         # A broken promise fails whatever its cause.
         keeping = (pair for pair in running if not pair.both[1].record.failed)
         risen = {pair: names for pair in keeping if (names := risen_results(pair.both))}
         for pair in track(list(risen), "trying more inputs") if risen else ():
             with _comparing([pair]):
-                pair.causes = find_causes(pair.both, self._references[pair.case][0], risen[pair])
+                pair.causes = find_causes(pair.both, self._truths[pair.case][0], risen[pair])
 
     def run(self) -> list[str]:
         """Measure every pair of the plan, and give the notes on how that went."""
@@ -201,15 +214,15 @@ class CommitComparison:
         ]
 
     def measured(self, side: CommitWorkers) -> Run:
-        """This commit's records for the store, less those that ran on the other's inputs."""
+        """Give a commit's records for the store, less those that ran on the other's inputs."""
         run, unrelated = replace(start_run(side), complete=True), side.unrelated
         records: dict[tuple[Label, str], Record] = {}
         for pair in self._pairs:
-            one = pair.old if side is self._old else pair.new
-            if one is None or pair.obstacle or one.backend in unrelated:
+            runner = pair.old if side is self._old else pair.new
+            if runner is None or pair.obstacle or runner.backend in unrelated:
                 continue
-            record = one.record
-            if record.fingerprint in (None, *self._references.get(pair.case, ())[1:]):
+            record = runner.record
+            if record.fingerprint in (None, *self._truths.get(pair.case, ())[1:]):
                 samples = thin(record.samples) if pair.is_timed else []
                 records[record.case, record.kernel] = replace(record, samples=samples)
         run.records = list(records.values())

@@ -1,4 +1,4 @@
-"""A commit's reference, whose fingerprints and figures are kept from one run to the next.
+"""A commit's truth, whose fingerprints and measurements are kept on disk from one run to the next.
 
 Most changes leave the reference and the kernels' bits as they were. Then a case costs only its
 inputs. What is kept is filed under a hash of the reference's code, so it cannot go out of date.
@@ -6,21 +6,22 @@ inputs. What is kept is filed under a hash of the reference's code, so it cannot
 
 import hashlib
 import os
-import pickle
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 
+from lowp_kernels.accuracy.figures import ErrorFigures
 from lowp_kernels.cases.label import FILE, read_label
 from lowp_kernels.commits.builds import Build
 from lowp_kernels.commits.remote_reference import RemoteReference
-from lowp_kernels.numbers.arrays import as_bits, as_tuple
+from lowp_kernels.measure.measurement import Inputs, Measurement
+from lowp_kernels.numbers.arrays import as_bits
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.support.files import write_atomically
 
@@ -31,16 +32,16 @@ _KEPT_OUTPUTS = 32
 
 @dataclass
 class _Known:
-    """What is known of one case's reference."""
+    """What is known of one case."""
 
     fingerprint: str
-    figures: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By the hash of an input's number and of the output."""
+    measurements: dict[str, Measurement] = field(default_factory=dict)
+    """By the hash of an input's variant and of the outputs."""
 
 
-def _hash_of(variant: int, output: Any) -> str:
+def _hash_of(variant: int, outputs: Sequence[Array]) -> str:
     digest = hashlib.sha256(bytes([variant]))
-    for x in as_tuple(output):
+    for x in outputs:
         digest.update(f"{x.dtype} {x.shape}".encode())
         digest.update(np.ascontiguousarray(as_bits(x)).reshape(-1).data)
     return digest.hexdigest()
@@ -57,7 +58,7 @@ class KeptReference(RemoteReference):
         """Where `_known` is kept, if it may be."""
         self._put_off: str | None = None
         """The id of the case that the worker has not been asked to prepare yet."""
-        self._inputs: tuple[Path | None, Sequence[Array]] = None, ()
+        self._inputs: tuple[Path | None, Inputs] = None, ()
 
     @cached_property
     def _version(self) -> tuple[Path, list[str]]:
@@ -83,41 +84,44 @@ class KeptReference(RemoteReference):
 
     def _save(self) -> None:
         if self._file:
-            figures = dict(list(self._known.figures.items())[-_KEPT_OUTPUTS:])
-            write_atomically(self._file, pickle.dumps((self._known.fingerprint, figures)))
+            latest = dict(list(self._known.measurements.items())[-_KEPT_OUTPUTS:])
+            kept = _Known(self._known.fingerprint, latest)
+            write_atomically(self._file, msgspec.msgpack.encode(kept))
 
     def start_preparing(self, case_id: str) -> Callable[[], str]:
         if file := self._file_for(case_id):
-            with suppress(OSError, EOFError, ValueError, pickle.UnpicklingError):
-                self._known = _Known(*pickle.loads(file.read_bytes()))
+            with suppress(OSError, msgspec.DecodeError):
+                self._known = msgspec.msgpack.decode(file.read_bytes(), type=_Known)
                 self._file, self._put_off = file, case_id
                 return lambda: self._known.fingerprint
         wait = super().start_preparing(case_id)
         return lambda: self._take_up(wait(), file)
 
-    def prepare(self, case_id: str, inputs: Sequence[Array] | None = None, draw: int = 0) -> str:
+    def prepare(self, case_id: str, inputs: Inputs | None = None, draw: int = 0) -> str:
         if inputs is None and not draw:
             return self.start_preparing(case_id)()
         return self._take_up(super().prepare(case_id, inputs, draw), None)
 
     def _catch_up(self) -> None:
+        """Have the worker compute the exact results, if that was put off."""
         if self._put_off:
             super().prepare(self._put_off)
             self._put_off = None
 
-    def inputs(self) -> Sequence[Array]:
+    def inputs(self) -> Inputs:
         if not self._file or self._inputs[0] != self._file:
             made = self._ask("inputs_of", self._put_off) if self._put_off else super().inputs()
             self._inputs = self._file, made
         return self._inputs[1]
 
-    def measure(self, variant: int, output: Any) -> dict[str, Any]:
-        if (key := _hash_of(variant, output)) not in self._known.figures:
+    def measure(self, variant: int, outputs: Sequence[Array], judge: bool = False) -> Measurement:
+        assert not judge  # What is kept has no verdicts, as no command on commits shows them.
+        if (key := _hash_of(variant, outputs)) not in self._known.measurements:
             self._catch_up()
-            self._known.figures[key] = super().measure(variant, output)
+            self._known.measurements[key] = super().measure(variant, outputs)
             self._save()
-        return self._known.figures[key]
+        return self._known.measurements[key]
 
-    def rounding_statistics(self, variant: int) -> dict[str, dict[str, Any]]:
+    def rounding_figures(self, variant: int) -> dict[str, ErrorFigures]:
         self._catch_up()
-        return super().rounding_statistics(variant)
+        return super().rounding_figures(variant)

@@ -1,11 +1,12 @@
-"""Both commits on more inputs of a case's kind, until a rise in error is shown to be chance or a
-loss."""
+"""When an error rises, the gate runs both commits on more inputs of the case's kind.
+
+That goes on until regression/chance.py shows the rise to be chance or a loss.
+"""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-from lowp_kernels.accuracy.statistics import ErrorStatistics, worst_statistics
+from lowp_kernels.accuracy.figures import ErrorFigures, worst_of
 from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.runner import KernelRunner
 from lowp_kernels.regression import chance
@@ -14,7 +15,7 @@ from lowp_kernels.regression.error import error_findings, paired_results
 
 _MOST_SECONDS = 120
 """For one kernel and case. A rise that is still open then has not been shown to be chance."""
-_ByResult = Mapping[str, Mapping[str, Any]]
+_ByResult = Mapping[str, ErrorFigures]
 
 
 def risen_results(runners: Sequence[KernelRunner]) -> list[str]:
@@ -22,49 +23,57 @@ def risen_results(runners: Sequence[KernelRunner]) -> list[str]:
     old, new = (runner.record for runner in runners)
     findings = (x for rule in ("any", "significant") for x in error_findings(old, new, rule))
     risen = {finding.result for finding in findings if finding.effect == "worse"}
-    results = paired_results(old, new).items()
-    return [name for name, (x, y) in results if name in risen and x.statistics and y.statistics]
+    return [
+        name
+        for name, sides in paired_results(old, new).items()
+        if name in risen and all(side.error and side.error.has_statistics for side in sides)
+    ]
 
 
-def _of_result(found: _ByResult, name: str) -> ErrorStatistics | None:
-    return worst_statistics(ErrorStatistics(**x) for key, x in found.items() if name in ("", key))
+def _of_result(errors: _ByResult, name: str) -> ErrorFigures | None:
+    """Pick one result's figures if they have an RMS. The empty name stands for all results."""
+    chosen = [x for result, x in errors.items() if name in ("", result) and x.has_statistics]
+    return worst_of(chosen) if chosen else None
 
 
 def _measure_draw(
-    runners: Sequence[KernelRunner], reference: CaseTruth, draw: int
+    runners: Sequence[KernelRunner], truth: CaseTruth, draw: int
 ) -> Iterator[list[_ByResult]]:
-    """Yield for both inputs of a draw the statistics of each kernel and of correct rounding."""
-    reference.prepare(runners[0].record.case.id, draw=draw)
-    inputs = reference.inputs()
+    """Yield for both inputs of a draw the errors of each kernel, and those of correct rounding."""
+    truth.prepare(runners[0].record.case.id, draw=draw)
+    inputs = truth.inputs()
     for runner in runners:
         runner.launch(inputs)
-    for outputs in zip(*[runner.first_outputs() for runner in runners], strict=False):
-        found = [reference.measure(*output)["statistics"] for output in outputs]
-        yield [*found, reference.rounding_statistics(outputs[0][0])]
+    for old, new in zip(*[runner.first_outputs() for runner in runners], strict=False):
+        yield [
+            truth.measure(*old).errors,
+            truth.measure(*new).errors,
+            truth.rounding_figures(old[0]),
+        ]
 
 
 def find_causes(
-    runners: Sequence[KernelRunner], reference: CaseTruth, names: Sequence[str]
+    runners: Sequence[KernelRunner], truth: CaseTruth, names: Sequence[str]
 ) -> dict[str, Cause]:
     """Run the old and the new kernel on ever more inputs, until each named result has a cause."""
     runners = [runner.again() for runner in runners]
-    errors: dict[str, list[PairedErrors]] = {name: [] for name in names}
+    open_results: dict[str, list[PairedErrors]] = {name: [] for name in names}
     causes = dict.fromkeys(names, Cause("unknown", "too few other inputs gave finite results"))
     deadline, next_look = time.monotonic() + _MOST_SECONDS, chance.FEWEST_INPUTS
     for draw in range(chance.MOST_INPUTS // 2):
-        for found in _measure_draw(runners, reference, draw):
-            for name, own in errors.items():
-                old, new, rounded = (_of_result(x, name) for x in found)
+        for errors in _measure_draw(runners, truth, draw):
+            for name, pairs in open_results.items():
+                old, new, rounded = (_of_result(side, name) for side in errors)
                 if old and new and rounded:
-                    own.append(PairedErrors(old, new, rounded))
+                    pairs.append(PairedErrors(old, new, rounded))
         for runner, side in zip(runners, ("base", "head"), strict=True):
             if not runner.ok:
                 text = f"the {side} fails on another input: {runner.record.reason}"
-                return causes | dict.fromkeys(errors, Cause("unknown", text))
+                return causes | dict.fromkeys(open_results, Cause("unknown", text))
         if 2 * (draw + 1) == next_look:
-            causes |= {name: chance.from_pairs(own) for name, own in errors.items() if own[1:]}
-            errors = {name: own for name, own in errors.items() if causes[name].kind == "unknown"}
+            causes |= {name: chance.from_pairs(x) for name, x in open_results.items() if len(x) > 1}
+            open_results = {n: x for n, x in open_results.items() if causes[n].kind == "unknown"}
             next_look *= 2
-            if not errors or time.monotonic() > deadline:
+            if not open_results or time.monotonic() > deadline:
                 break
     return causes

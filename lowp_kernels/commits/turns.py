@@ -14,18 +14,22 @@ from pathlib import Path
 
 import numpy as np
 
-from lowp_kernels.measure.reference import CaseTruth
+from lowp_kernels.measure.measurement import Inputs, Meter
 from lowp_kernels.measure.runner import KernelRunner, finish, running, start
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._threads import usable_cores
 from lowp_kernels.regression.speed import deviation
 
 _TURN_SECONDS = 0.0003
+"""How long one kernel is timed before the other's turn. A round is one turn of each."""
 _TURN_SECONDS_IF_THREADED = 0.0007
 """Longer, so that a pool's threads are awake before the timed calls."""
-_CHECKED_ROUNDS = 2
-"""At the start of a pass, and again at its end: there the outputs are checked too."""
-_FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 4, 12, 64
+_MEASURED_ROUNDS = 2
+"""So many rounds at each end of a pass have their outputs' error measured too."""
+_FEWEST_ROUNDS = 4
+_USUAL_ROUNDS = 12
+"""With fewer, their scatter says too little of how precise the median is."""
+_MOST_ROUNDS = 64
 _PASS_SECONDS = 0.07
 """After this long, a pass ends as soon as it has the fewest rounds."""
 _PRECISION = 0.35
@@ -33,11 +37,13 @@ _PRECISION = 0.35
 
 
 def _a_core() -> int | None:
-    """Pick one of ours by chance, so that two runs at once do not always share theirs."""
+    """Pick a core by chance, so that two runs at once do not always share one."""
     return random.choice(list(os.sched_getaffinity(0))) if sys.platform == "linux" else None
 
 
 class _Rounds:
+    """The rounds of one pass so far."""
+
     def __init__(self, runners: Sequence[KernelRunner]) -> None:
         self._runners, self._begin = runners, time.monotonic()
         # Each always follows the other: a kernel that ran twice in a row would find its caches
@@ -48,10 +54,10 @@ class _Rounds:
         self.changes: list[float] = []
         """The logarithm of each round's new time over its old."""
 
-    def take(self, count: int, reference: CaseTruth | None = None) -> None:
+    def take(self, count: int, truth: Meter | None = None) -> None:
         for _ in range(count):
             for runner in running(self._in_turn):
-                runner.sample(reference, self._core, self._length)
+                runner.sample(truth, self._core, self._length)
             if len(running(self._runners)) == 2:
                 old, new = (runner.record.samples[-1] for runner in self._runners)
                 self.changes.append(math.log(new / old))
@@ -70,13 +76,13 @@ class _Rounds:
 
 def take_pass(
     runners: Sequence[KernelRunner],
-    inputs: Sequence[Array] | Path,
-    reference: CaseTruth | None,
+    inputs: Inputs | Path,
+    truth: Meter | None,
     threshold: float | None,
 ) -> Array:
     """Measure the old and the new kernel, and give the logarithm of each round's ratio of times.
 
-    With a `threshold`, rounds are added to tell a slowdown of that size. With a reference, errors
+    With a `threshold`, rounds are added to tell a slowdown of that size. With a truth, errors
     are recorded too. Otherwise `inputs` is a file, which the workers read by themselves.
     """
     for runner in runners:
@@ -86,13 +92,13 @@ def take_pass(
     is_apart = usable_cores() > 1 and record.threads == 1 and not record.gpu
     groups = [runners] if is_apart else [[runner] for runner in runners]
     for group in groups:
-        start(group, inputs, reference)
+        start(group, inputs, truth)
     rounds = _Rounds(runners)
-    checked = _CHECKED_ROUNDS if reference else 0
-    rounds.take(checked, reference)
-    while threshold and not rounds.are_enough(threshold, checked):
+    measured = _MEASURED_ROUNDS if truth else 0
+    rounds.take(measured, truth)
+    while threshold and not rounds.are_enough(threshold, measured):
         rounds.take(2)
-    rounds.take(checked, reference)
+    rounds.take(measured, truth)
     for group in groups:
-        finish(group, is_audited=reference is not None)
+        finish(group, is_guarded=truth is not None)
     return np.array(rounds.changes)

@@ -1,59 +1,58 @@
-"""The `lowp` fixture: a call's error, beside its time from pytest-benchmark."""
+"""The `lowp` fixture of pytest, which records a call's error beside pytest-benchmark's time."""
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from lowp_kernels.accuracy.exact import Exact
-from lowp_kernels.accuracy.review import Review
-from lowp_kernels.accuracy.statistics import measure_statistics
 from lowp_kernels.api.error import assert_ulp, pair_results
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.label import Label
-from lowp_kernels.checking.expectations import Expectations
-from lowp_kernels.checking.program import Program, as_inputs
+from lowp_kernels.checking.program import Function, Program, as_inputs
 from lowp_kernels.checking.search import check_fully
 from lowp_kernels.checking.verdict import Check
-from lowp_kernels.measure.detail import measure_results
+from lowp_kernels.measure.measurement import Measurement, measure_outputs
 from lowp_kernels.measure.suite import Benchmark
+from lowp_kernels.measure.validity import written_to
 from lowp_kernels.numbers import devices
 from lowp_kernels.numbers.arrays import as_numpy, is_array
-from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.trees import leaves
 from lowp_kernels.plugin._backend import (
     ACCURACIES,
     DeclinedError,
     UnavailableError,
     UnsupportedError,
-    choose_kernel,
     read_promise,
 )
 from lowp_kernels.plugin._discovery import load
-from lowp_kernels.records.lowp_format import record_as_json, record_from_json
+from lowp_kernels.records.lowp_format import Json, record_as_json
 from lowp_kernels.records.pytest_format import TEST
 from lowp_kernels.records.record import Figures, Record
 from lowp_kernels.support.names import choose
 
-FIGURES_KEY = pytest.StashKey[dict[str, dict[str, Any]]]()
+if TYPE_CHECKING:
+    from pytest_benchmark.fixture import BenchmarkFixture
+
+FIGURES_KEY = pytest.StashKey[dict[str, Json]]()
 """Each test's record as JSON. pytest-benchmark keeps none of its own while it is disabled."""
 
 
 @contextlib.contextmanager
-def _left_unchanged(arguments: Iterable[Any]) -> Iterator[None]:
-    inputs = [x for x in arguments if is_array(x)]
-    before = [as_numpy(x, "the input").tobytes() for x in inputs]
+def _left_unchanged(arguments: Iterable[object]) -> Iterator[None]:
+    """Fail the test if the block writes to one of the arrays among these arguments."""
+    arrays = {f"input {number}": x for number, x in enumerate(arguments) if is_array(x)}
+    originals = {name: as_numpy(x, name).copy() for name, x in arrays.items()}
     yield
-    if [as_numpy(x, "the input").tobytes() for x in inputs] != before:
+    if written_to(originals, arrays):
         pytest.fail("the call wrote to its input, so its repeats had other results")
 
 
-def _to_its_end(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A GPU's kernel returns as soon as it is launched."""
+def _to_its_end(function: Function) -> Function:
+    """Make a function wait for its GPU, as a kernel there returns as soon as it is launched."""
 
-    def waiting(*arguments: Any, **options: Any) -> Any:
+    def waiting(*arguments: object, **options: object) -> object:
         result = function(*arguments, **options)
         devices.wait_for(x for _, x in leaves((arguments, options, result), ""))
         return result
@@ -61,7 +60,7 @@ def _to_its_end(function: Callable[..., Any]) -> Callable[..., Any]:
     return waiting if devices.is_in_use() else function
 
 
-def _takes(function: Callable[..., Any], name: str) -> bool:
+def _takes(function: Function, name: str) -> bool:
     try:
         return name in inspect.signature(function).parameters
     except (TypeError, ValueError):
@@ -92,63 +91,58 @@ def _read_case(case_id: str, other_kernels: Iterable[str]) -> Case:
 
 
 def _benchmark_of(case_id: str, kernel: str, other_kernels: Iterable[str]) -> Benchmark:
-    """Prepare a kernel on a case, or end the test with the reason why it cannot run.
-
-    `Benchmark` takes a name that it does not know for one of another commit, which asv must skip.
-    A test has only today's code, so here such a name is a mistake.
-    """
+    """Prepare a kernel on a case, or end the test with the reason why it cannot run."""
     __tracebackhide__ = True
     if not isinstance(kernel, str):
         raise TypeError(f"kernel must be a backend's name or file, not {kernel!r}")
-    name, colon, accuracy = kernel.partition(":")
+    source, colon, accuracy = kernel.partition(":")
     try:
         if colon:
             accuracy = choose("accuracy", accuracy, ACCURACIES)
-        backend = load(name)  # It comes before the case, whose op it may define.
-        case = _read_case(case_id, other_kernels)
-        default = choose_kernel(backend, case.definition, case.call, None)
-    except (DeclinedError, UnsupportedError) as error:
+        load(source)  # It comes before the case, whose op it may define.
+        _read_case(case_id, other_kernels)
+    except DeclinedError as error:
         pytest.skip(str(error))
     except (TypeError, ValueError, UnavailableError) as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     try:
-        is_default = accuracy in ("", default.accuracy)
-        return Benchmark(case_id, name if is_default else f"{name}:{accuracy}")
-    except NotImplementedError as error:  # It lacks that class, or its kernel declines the call.
+        return Benchmark(case_id, f"{source}:{accuracy}")
+    except (NotImplementedError, UnsupportedError) as error:
         pytest.skip(str(error))
 
 
 class Recorder:
     """The `lowp` fixture of one test. `users` are all the collected tests that ask for it."""
 
-    def __init__(self, item: pytest.Item, benchmark: Any, users: Sequence[pytest.Item]) -> None:
+    def __init__(
+        self, item: pytest.Item, benchmark: "BenchmarkFixture", users: Sequence[pytest.Item]
+    ) -> None:
         self._item, self._benchmark, self._users = item, benchmark, users
 
-    def _keep(self, figures: dict[str, Any]) -> None:
-        self._benchmark.extra_info.update(figures)
-        self._item.config.stash.setdefault(FIGURES_KEY, {})[self._item.nodeid] = figures
+    def _keep(self, record: Record) -> None:
+        fields = record_as_json(record)
+        self._benchmark.extra_info.update(fields)
+        self._item.config.stash.setdefault(FIGURES_KEY, {})[self._item.nodeid] = fields
 
-    def _keep_results(
-        self, pairs: Mapping[str, tuple[Array, Exact]], review: Review | None = None
-    ) -> None:
-        errors, detail = measure_results(list(pairs), *zip(*pairs.values(), strict=True))
-        results = {
-            name: Figures(error=error, statistics=measure_statistics(*pairs[name]))
-            for name, error in zip(pairs, errors, strict=True)
-        }
-        record = Record(Label(self._item.nodeid), TEST, "unspecified", detail=detail, review=review)
-        self._keep(record_as_json(record.with_results(results)))
+    def _keep_measurement(self, measurement: Measurement) -> None:
+        record = Record(Label(self._item.nodeid), TEST, "unspecified")
+        record.detail, record.review = measurement.detail, measurement.review
+        results = {name: Figures(error=error) for name, error in measurement.errors.items()}
+        self._keep(record.with_results(results))
 
-    def _record(self, result: Any, exact: Any, bounds: Mapping[str, Any]) -> Any:
+    def _record(self, result: object, exact: object, bounds: Mapping[str, Any]) -> object:
         __tracebackhide__ = True
-        self._keep_results(*pair_results(result, exact))
+        pairs, review = pair_results(result, exact)
+        measurement = measure_outputs(list(pairs), *zip(*pairs.values(), strict=True))
+        measurement.review = review
+        self._keep_measurement(measurement)
         if any(bound is not None for bound in bounds.values()):
             assert_ulp(result, exact, **bounds)
         return result
 
     def __call__(
-        self, function: Callable[..., Any], /, *arguments: Any, exact: Any, **options: Any
-    ) -> Any:
+        self, function: Function, /, *arguments: object, exact: object, **options: Any
+    ) -> object:
         """Time the call, record its result's error against `exact`, and return that result.
 
         `max_ulp` and `scaled_ulp` bound the error, unless the function has such a parameter.
@@ -163,16 +157,16 @@ class Recorder:
 
     def pedantic(
         self,
-        target: Callable[..., Any],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
+        target: Function,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
         *timing: Any,
-        exact: Any,
+        exact: object,
         max_ulp: float | None = None,
         scaled_ulp: float | None = None,
         **options: Any,
-    ) -> Any:
-        """The same for `benchmark.pedantic`. With its `setup`, a call may write to its input."""
+    ) -> object:
+        """Do the same by `benchmark.pedantic`. With `setup`, a call may write to its input."""
         __tracebackhide__ = True
         bounds = {"max_ulp": max_ulp, "scaled_ulp": scaled_ulp}
         read_promise(False, **bounds)
@@ -182,33 +176,29 @@ class Recorder:
 
     def check(
         self,
-        kernel: Callable[..., Any],
-        reference: Callable[..., Any],
-        args: Any,
-        kwargs: Mapping[str, Any] | None = None,
+        kernel: Function,
+        reference: Function,
+        args: object,
+        kwargs: Mapping[str, object] | None = None,
         *,
         grad: bool = False,
         search: bool = False,
     ) -> Check:
-        """`lk.check`, which then times the kernel and records the error of each result."""
+        """Run `lk.check`, and then time the kernel and record the error of each result."""
         __tracebackhide__ = True
-        inputs, pairs = as_inputs(args, kwargs), {}
-
-        def watch(due: Expectations, values: Mapping[str, Array]) -> None:
-            pairs.update({name: (values[name], due.as_exact(name)) for name in due.results})
-
-        check, raised = check_fully(kernel, reference, inputs, grad, search, watch)
-        if not check.passed:
-            # Otherwise a comparison with a saved run would take it to be gone.
+        inputs = as_inputs(args, kwargs)
+        check, raised, measurement = check_fully(
+            kernel, reference, inputs, grad, search, in_ulps=True
+        )
+        if not (check.passed and measurement):
+            # Without a record, a comparison with a saved run would take the test to be gone.
             self._benchmark.skipped, label = True, Label(self._item.nodeid)
-            self._keep(
-                record_as_json(Record(label, TEST, status="error", reason="its check failed"))
-            )
+            self._keep(Record(label, TEST, status="error", reason="its check failed"))
             raise AssertionError(str(check)) from raised
         with Program(inputs, grad=grad).repeatable(kernel) as call:
             call()  # It draws the cotangents.
             self._benchmark(call)
-        self._keep_results(pairs)
+        self._keep_measurement(measurement)
         return check
 
     def case(self, case_id: str, kernel: str) -> None:
@@ -220,6 +210,6 @@ class Recorder:
         subject = _benchmark_of(case_id, kernel, _other_kernels(self._item, self._users, kernel))
         self._benchmark.group = case_id
         self._benchmark(subject.call)
-        self._keep(figures := subject.figures())
-        if problem := record_from_json(figures).problem:
-            pytest.fail(problem)
+        self._keep(record := subject.measure())
+        if record.problem:
+            pytest.fail(record.problem)

@@ -1,57 +1,63 @@
-"""Backends measured side by side."""
+"""Backends measured side by side, one case after another."""
 
 import signal
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
 from lowp_kernels.measure.reference import CaseTruth
-from lowp_kernels.measure.runner import runners_for, take_turns
+from lowp_kernels.measure.runner import runners_for, running, take_turns
 from lowp_kernels.ops import OPS
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.records.machine import describe_machine
-from lowp_kernels.records.record import SAMPLES, Record, Run
+from lowp_kernels.records.record import SAMPLES, Record, Run, now
 from lowp_kernels.support.console import track
 from lowp_kernels.support.status import say
 
 
 def start_run(workers: BackendWorkers) -> Run:
+    """Make a run with no records yet, which describes this machine and the loaded backends."""
     backends = *workers.chosen, *workers.added_peers
-    loaded = {one.name: one.description for one in backends if one.problem is None}
-    return Run(describe_machine(), loaded, datetime.now(UTC).isoformat(timespec="seconds"))
+    loaded = {backend.name: backend.description for backend in backends if backend.problem is None}
+    return Run(describe_machine(), loaded, now())
 
 
 def compare(
     workers: BackendWorkers,
-    reference: CaseTruth,
+    truth: CaseTruth,
     case: Label,
     accuracies: Sequence[str],
     backends: Sequence[BackendInfo] = (),
+    *,
+    judge: bool = False,
 ) -> list[Record]:
-    """One case on the given backends, or else on all. Raises CaseError."""
+    """Measure one case on the given backends, or else on all. Raises CaseError.
+
+    With `judge`, each kernel that has promised nothing gets the verdict of the check's rule.
+    """
     peers = workers.added_peers if workers.added_peers and OPS[case.op].eager else []
     chosen = backends or [*workers.chosen, *peers]
-    runners = [one for backend in chosen for one in runners_for(workers, backend, case, accuracies)]
-    if running := [runner for runner in runners if runner.ok]:
-        fingerprint = reference.prepare(case.id)
-        take_turns(runners, reference.inputs(), reference, SAMPLES)
-        for runner in running:
+    runners = [x for backend in chosen for x in runners_for(workers, backend, case, accuracies)]
+    if running(runners):
+        fingerprint = truth.prepare(case.id)
+        for runner in running(runners):
+            runner.is_judged = judge and runner.record.promise is None
             runner.record.fingerprint = fingerprint
-            if runner.ok:
-                runner.measure_copy()
+        take_turns(runners, truth.inputs(), truth, SAMPLES)
+    for runner in running(runners):
+        runner.measure_copy()
     return [runner.record for runner in runners]
 
 
 def compare_all(workers: BackendWorkers, cases: Sequence[Label], accuracies: Sequence[str]) -> Run:
-    """After Ctrl-C the run is not complete, and has the cases measured so far."""
+    """Measure every case. After Ctrl-C the run is not complete, and has those measured so far."""
     workers.note_problems()
     workers.add_peers()
-    run, reference = start_run(workers), CaseTruth()
+    run, truth = start_run(workers), CaseTruth()
     try:
         for case in track(cases, "measuring"):
             try:
-                run.records += compare(workers, reference, case, accuracies)
+                run.records += compare(workers, truth, case, accuracies, judge=True)
             except (CaseError, MemoryError) as error:
                 cause = error if isinstance(error, CaseError) else "out of memory"
                 run.problems.append(f"cannot measure {case.id}: {cause}")

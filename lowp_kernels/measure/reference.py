@@ -1,48 +1,50 @@
-"""What every kernel of a case is held to: the inputs and their exact results."""
+"""The truth of a case: its two inputs, and the exact results that every kernel is held to."""
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from lowp_kernels.accuracy.error import combined
 from lowp_kernels.accuracy.exact import Exact
+from lowp_kernels.accuracy.figures import ErrorFigures
 from lowp_kernels.accuracy.review import review
-from lowp_kernels.accuracy.statistics import measure_statistics
+from lowp_kernels.accuracy.statistics import with_statistics
 from lowp_kernels.cases.case import Case, CaseOperand
 from lowp_kernels.cases.data_files import file_text
-from lowp_kernels.cases.inputs import make_input, pack, quantized, unpack
+from lowp_kernels.cases.inputs import make_input, quantized
 from lowp_kernels.cases.label import FILE
-from lowp_kernels.measure.detail import measure_results
-from lowp_kernels.numbers.arrays import as_bits, as_tuple, number_text
+from lowp_kernels.measure.case_judge import CaseJudge
+from lowp_kernels.measure.measurement import (
+    Inputs,
+    Measurement,
+    fingerprint_of,
+    hash_of,
+    measure_outputs,
+)
+from lowp_kernels.numbers.arrays import number_text
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.packing import FLOAT4
-from lowp_kernels.numbers.quantized import values_of
+from lowp_kernels.numbers.quantized import Quantized, values_of
 from lowp_kernels.ops.op import CaseError, Result, Shape
 from lowp_kernels.plugin._kernel import check_outputs
-from lowp_kernels.support.fpenv import ieee_arithmetic
+from lowp_kernels.records.record import Detail
 from lowp_kernels.support.names import listing
 
 _INPUTS_SHOWN = 16
+_Measured = tuple[Measurement, Sequence[Exact]]
+"""With the exact values that the outputs were held to, which for a quantizer depend on them."""
 
 
-@ieee_arithmetic()
-def _canonical_bits(result: Array) -> memoryview:
-    """A NaN's sign and payload differ between processors."""
-    flat = result.reshape(-1)
-    return np.where(np.isnan(flat), 1, as_bits(flat)).data
-
-
-def _sources(case: Case, operands: Sequence[Any], result: str, index: Shape) -> dict[str, Any]:
-    """The elements of the operands that one element of a result comes from."""
+def _sources(
+    case: Case, operands: Sequence[Array | Quantized], result: str, index: Shape
+) -> Detail:
+    """Describe the elements of the operands that one element of a result comes from."""
     op, texts, count = case.definition, [], 0
     shown: list[str] = []
     call = replace(case.call, results=[x for x in case.call.results if x.name == result])
-    for name, x in zip(op.operands if len(operands) > 1 else ("x",), operands, strict=True):
-        box = op.elements_read(call, name, x.shape, index)
-        values = np.asarray(values_of(x)[box])
+    for name, operand in zip(op.operands if len(operands) > 1 else ("x",), operands, strict=True):
+        box = op.elements_read(call, name, operand.shape, index)
+        values = np.asarray(values_of(operand)[box])
         places = (f"{s.start}" if s.stop == s.start + 1 else f"{s.start}:{s.stop}" for s in box)
         texts.append(f"{name}[{', '.join(places)}]" if box else name)
         count += values.size
@@ -50,88 +52,78 @@ def _sources(case: Case, operands: Sequence[Any], result: str, index: Shape) -> 
     return {"source": ", ".join(texts), "source_count": count, "inputs": shown}
 
 
-def _describe(x: CaseOperand) -> str:
-    origin = f" from {file_text(x.input)}" if x.input.startswith(FILE) else ""
-    return f"{x.name} of shape {x.shape}{origin}"
+def _describe(operand: CaseOperand) -> str:
+    text = f"{operand.name} of shape {operand.shape}"
+    return f"{text} from {file_text(operand.input)}" if operand.input.startswith(FILE) else text
 
 
 class CaseTruth:
-    """Holds a case's inputs and exact results. Workers serve it, so inputs are packed."""
+    """Holds one case at a time, and measures outputs against its exact results."""
 
     def __init__(self) -> None:
-        self._data: str | None = None
-        self._fingerprint = ""
-        self._given: list[list[Array]] = []
-        self._operands: list[list[Any]] = []
-        self._exact: list[Sequence[Exact]] = []
-        self._measured: dict[tuple[int, str], dict[str, Any]] = {}
+        self._forget()
 
-    def prepare(self, case_id: str, inputs: Sequence[Array] | None = None, draw: int = 0) -> str:
+    def _forget(self) -> None:
+        self._data: str | None = None
+        """What the inputs are made from. Cases that differ in layout or threads share it."""
+        self._fingerprint = ""
+        self._inputs: Inputs = []
+        self._operands: list[list[Array | Quantized]] = []
+        """The inputs as the reference gets them, which for some is quantized."""
+        self._exacts: list[Sequence[Exact]] = []
+        self._judges: dict[int, CaseJudge] = {}
+        self._measured: dict[tuple[int | str, ...], _Measured] = {}
+
+    def prepare(self, case_id: str, inputs: Inputs | None = None, draw: int = 0) -> str:
         """Take up a case, and return its fingerprint. Raises CaseError.
 
-        It has its own inputs, unless others are given or `draw` asks for others of their kind.
+        It gets its usual inputs, unless others are given or `draw` asks for others of their kind.
         """
         self._case = case = Case.from_id(case_id)
-        is_own = inputs is None and not draw
-        if is_own and case.data == self._data:
+        has_usual_inputs = inputs is None and not draw
+        if has_usual_inputs and case.data == self._data:
             return self._fingerprint
-        self._data, self._given, self._exact, self._measured = None, [], [], {}  # Frees them.
-        self._operands = []
-        self._given = [
-            unpack(case, inputs[v]) if inputs else make_input(case, v, draw) for v in (0, 1)
-        ]
-        self._operands = [quantized(case, one) for one in self._given]
+        self._forget()  # Memory need not hold two cases at once.
+        self._inputs = inputs or [make_input(case, variant, draw) for variant in (0, 1)]
+        self._operands = [quantized(case, operands) for operands in self._inputs]
         try:
-            self._exact = [case.definition.evaluate(case.call, *one) for one in self._operands]
+            self._exacts = [case.definition.evaluate(case.call, *x) for x in self._operands]
         except CaseError as error:
             raise CaseError(f"{error}. It got {listing(map(_describe, case.operands))}") from None
-        digest = hashlib.sha256()
-        for operands, results in zip(self._given, self._exact, strict=True):
-            for x in operands:
-                digest.update(as_bits(x.reshape(-1)).data)
-            for exact in results:
-                digest.update(_canonical_bits(exact.rounded))
-        self._fingerprint, self._data = digest.hexdigest()[:16], case.data if is_own else None
+        self._fingerprint = fingerprint_of(self._inputs, self._exacts)
+        self._data = case.data if has_usual_inputs else None
         return self._fingerprint
 
-    def inputs(self) -> Sequence[Array]:
-        return list(map(pack, self._given))
+    def inputs(self) -> Inputs:
+        return self._inputs
 
-    def rounding_statistics(self, variant: int) -> dict[str, dict[str, Any]]:
-        """Give by result the `statistics` that a correctly rounded output would have."""
-        found = {x.name: measure_statistics(x.rounded, x) for x in self._exact[variant]}
-        return {name: asdict(x) for name, x in found.items() if x}
+    def rounding_figures(self, variant: int) -> dict[str, ErrorFigures]:
+        """Give by result the RMS and the bias that a correctly rounded output would have."""
+        exacts = self._exacts[variant]
+        return {x.name: with_statistics(ErrorFigures(), x.rounded, x) for x in exacts}
 
-    def measure(self, variant: int, output: Any) -> dict[str, Any]:
-        """A hash of the output's `bits`, its `error`, and the `detail` of its worst result.
+    def measure(self, variant: int, outputs: Sequence[Array], judge: bool = False) -> Measurement:
+        """Measure outputs, and with `judge` apply the check's rule. Raises InvalidKernelError."""
+        expected = [Result(x.format, x.shape, x.name) for x in self._exacts[variant]]
+        check_outputs(self._case.op, outputs, expected)
+        key = variant, *map(hash_of, outputs)
+        if key not in self._measured:
+            self._measured[key] = self._measure_anew(variant, outputs)
+        measurement, exacts = self._measured[key]
+        if not judge:
+            return measurement
+        if variant not in self._judges or self._judges[variant].exacts is not exacts:
+            self._judges[variant] = CaseJudge(self._case, self._inputs[variant], exacts)
+        return measurement.with_checks(self._judges[variant].checks(outputs, measurement.errors))
 
-        `results` has the hash and error of each of several, and `statistics` those of each by name.
-        Raises InvalidKernelError.
-        """
-        outputs, due = as_tuple(output), self._exact[variant]
-        check_outputs(self._case.op, outputs, [Result(x.format, x.shape, x.name) for x in due])
-        hashes = [hashlib.sha256(_canonical_bits(x)).hexdigest()[:16] for x in outputs]
-        if (key := (variant, "".join(hashes))) not in self._measured:
-            due, whole = review(outputs, due)
-            errors, detail = measure_results([x.name for x in due], outputs, due)
-            if detail:
-                place = detail.get("result", due[0].name), tuple(detail["index"])
-                sources = _sources(self._case, self._operands[variant], *place)
-                detail |= {"variant": variant, **sources}
-            written = sum(x.nbytes // (1 + (x.dtype == FLOAT4.dtype)) for x in outputs)
-            statistics = list(map(measure_statistics, outputs, due))
-            found = self._measured[key] = {
-                "bits": key[1],
-                "error": asdict(combined(errors)),
-                "statistics": {
-                    exact.name: asdict(x) for exact, x in zip(due, statistics, strict=True) if x
-                },
-                "detail": detail,
-                "review": whole and asdict(whole),
-                "traffic": sum(x.nbytes for x in self._operands[variant]) + written,
-            }
-            if len(due) > 1:
-                found["results"] = {
-                    x.name: (hashes[n], asdict(errors[n])) for n, x in enumerate(due)
-                }
-        return self._measured[key]
+    def _measure_anew(self, variant: int, outputs: Sequence[Array]) -> _Measured:
+        operands = self._operands[variant]
+        exacts, whole_review = review(outputs, self._exacts[variant])
+        measurement = measure_outputs([exact.name for exact in exacts], outputs, exacts)
+        measurement.review = whole_review
+        written = sum(x.nbytes // 2 if x.dtype == FLOAT4.dtype else x.nbytes for x in outputs)
+        measurement.traffic = sum(operand.nbytes for operand in operands) + written
+        if detail := measurement.detail:
+            place = detail.get("result", exacts[0].name), tuple(detail["index"])
+            detail |= {"variant": variant, **_sources(self._case, operands, *place)}
+        return measurement, exacts

@@ -1,36 +1,41 @@
 """Kernels in their workers, taking turns on a case. A failure becomes a record's status."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
 from lowp_kernels.measure.bandwidth import copy_bandwidth
-from lowp_kernels.measure.reference import CaseTruth
+from lowp_kernels.measure.measurement import Inputs, Meter
 from lowp_kernels.measure.tally import ErrorTally
-from lowp_kernels.measure.timing import SAMPLE_SECONDS, Output
-from lowp_kernels.numbers.formats import Array
+from lowp_kernels.measure.timer import SAMPLE_SECONDS
+from lowp_kernels.measure.timing import Output
 from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.records.record import GpuState, Record
 from lowp_kernels.workers.process import renew_unequal_servers
 from lowp_kernels.workers.worker import Worker, WorkerError
 
 
+@dataclass(eq=False)
 class KernelRunner:
-    """Takes one kernel through a case, and fills in its record."""
+    """Takes one kernel through a case, by `KernelServer`'s requests, and fills in its record."""
 
-    def __init__(
-        self, workers: BackendWorkers, backend: BackendInfo, worker: Worker, record: Record
-    ) -> None:
-        self._workers, self.backend, self.worker, self.record = workers, backend, worker, record
-        self._tally = ErrorTally(record)
+    backend: BackendInfo
+    worker: Worker
+    record: Record
+    on_accesses: Callable[[BackendInfo, Mapping[str, Any]], None] = lambda *_: None
+    """Hears at the end which files the kernel has used, where those are watched."""
+    is_judged: bool = False
+    """Whether its outputs also get the verdict of the check's rule."""
+
+    def __post_init__(self) -> None:
+        self.tally = ErrorTally(self.record)
         self._controls: list[float] = []
-        self._states: list[GpuState] = []
-        self._is_checked = True
+        self._gpu_states: list[GpuState] = []
 
     @property
     def ok(self) -> bool:
@@ -46,22 +51,25 @@ class KernelRunner:
             if self.record.status != "unsupported":
                 self.worker.stop()
 
-    def _tally_errors(self, outputs: Sequence[Output], reference: CaseTruth | None) -> None:
-        if reference:
-            for variant, output in outputs:
-                self._tally.add(variant, reference.measure(variant, output))
+    def _measure(self, outputs: Sequence[Output], truth: Meter) -> None:
+        for variant, arrays in outputs:
+            # One failure settles the verdict, and judging another can cost many references.
+            has_failed = self.record.check is not None and self.record.check.status == "failed"
+            judge = self.is_judged and not has_failed
+            self.tally.add(variant, truth.measure(variant, arrays, judge))
 
     def again(self) -> "KernelRunner":
-        """The same kernel, with nothing measured yet."""
+        """Give a runner of the same kernel, with nothing measured yet."""
         blank = replace(self.record)
         blank.clear("ok", None)
-        return KernelRunner(self._workers, self.backend, self.worker, blank)
+        return replace(self, record=blank)
 
     def load(self) -> None:
         with self._recording_failure():
             self.worker.wait_until_ready()
 
     def measure_copy(self) -> None:
+        """Record the bandwidth of a plain copy of as many bytes as the kernel moves."""
         record = self.record
         with self._recording_failure():
             if record.gpu:
@@ -69,41 +77,32 @@ class KernelRunner:
             else:
                 record.copy_bandwidth = copy_bandwidth(record.traffic or 0, record.threads or 1)
 
-    def _send(self, *request: Any) -> None:
-        with self._recording_failure():
-            self.worker.send(*request)
-
-    def _answer(self) -> Any:
-        """Wait for the answer to what was sent. Gives None if the kernel has failed."""
-        with self._recording_failure():
-            return self.worker.answer() if self.ok else None
-        return None
-
-    def launch(self, inputs: Sequence[Array] | Path) -> None:
-        """Begin the first call on each input. With a file of inputs, nothing will be checked."""
+    def launch(self, inputs: Inputs | Path) -> None:
+        """Begin the first call on each input. With a file of inputs, only times can follow."""
         kernel = self.record.case.id, self.record.accuracy
-        self._is_checked = not isinstance(inputs, Path)
-        if isinstance(inputs, Path):
-            self._send("start_unchecked", *kernel, str(inputs))
-            return
         with self._recording_failure():
-            for x in inputs:
-                self.worker.ask("receive", x)
-            self.worker.send("start", *kernel)
+            if isinstance(inputs, Path):
+                self.worker.send("start_unguarded", *kernel, str(inputs))
+            else:
+                self.worker.send("start", *kernel, inputs)
 
-    def first_outputs(self, reference: CaseTruth | None = None) -> list[Output]:
-        """Wait for the calls that `launch` began. With a reference, their errors are recorded."""
-        outputs: list[Output] = self._answer() or []
+    def first_outputs(self, truth: Meter | None = None) -> list[Output]:
+        """Wait for the calls that `launch` began. With a truth, their errors are recorded."""
+        outputs: list[Output] = []
         with self._recording_failure():
-            self._tally_errors(outputs, reference)
+            outputs += (self.ok and self.worker.answer()) or []
+            if truth:
+                self._measure(outputs, truth)
         return outputs
 
-    def sample(self, reference: CaseTruth | None, core: int | None, length: float) -> None:
-        """Add a time to the record. With a reference, the output is checked too."""
+    def sample(
+        self, truth: Meter | None, core: int | None = None, length: float = SAMPLE_SECONDS
+    ) -> None:
+        """Add a time to the record. With a truth, the last call's error is recorded too."""
         assert self.worker.process
         with self._recording_failure():
             with self.worker.process.on_core(core if self.record.threads == 1 else None):
-                sample = self.worker.ask("sample", length, reference is not None)
+                sample = self.worker.ask("sample", length, truth is not None)
             # Seven digits are plenty, and keep stored files small.
             self.record.samples.append(float(f"{sample['seconds']:.7g}"))
             if sample["control"]:
@@ -111,20 +110,22 @@ class KernelRunner:
                 ordered, quarter = sorted(self._controls), len(self._controls) // 4
                 self.record.control = ordered[quarter], ordered[-1 - quarter]
             if state := sample["gpu_state"]:
-                self._states.append(GpuState(**state))
-                self.record.gpu_state = GpuState.of_all(self._states)
-            self._tally_errors(sample["outputs"], reference)
+                self._gpu_states.append(GpuState(**state))
+                self.record.gpu_state = GpuState.of_all(self._gpu_states)
+            if truth:
+                self._measure(sample["outputs"], truth)
 
-    def launch_audit(self) -> None:
+    def launch_guard(self) -> None:
         """Begin the search for shortcuts, such as a cached answer. `finish` waits for it."""
-        self._send("audit")
-
-    def finish(self, *, is_audited: bool) -> None:
-        if is_audited:
-            self._answer()
         with self._recording_failure():
-            if self.ok and (accesses := self.worker.ask("finish", self._is_checked)):
-                self._workers.on_accesses(self.backend, accesses)
+            self.worker.send("guard_against_shortcuts")
+
+    def finish(self, *, is_guarded: bool) -> None:
+        with self._recording_failure():
+            if is_guarded:
+                self.worker.answer()
+            if accesses := self.worker.ask("finish"):
+                self.on_accesses(self.backend, accesses)
         if detail := self.record.detail:
             source, root = self.backend.source, self.worker.interpreter.root
             name = os.path.relpath(source, root) if Path(source).is_absolute() else source
@@ -134,27 +135,26 @@ class KernelRunner:
 def runners_for(
     workers: BackendWorkers, backend: BackendInfo, case: Label, accuracies: Sequence[str]
 ) -> list[KernelRunner]:
-    """One for each of the backend's kernels, or one whose record says why there is none."""
-
-    def runner(slot: int, **fields: Any) -> KernelRunner:
-        record = Record(case, backend.name, **fields)
-        return KernelRunner(workers, backend, workers.worker(backend.source, slot), record)
-
-    status, reason = "unavailable", backend.problem
-    if backend.problem is None:
-        try:
-            offers = workers.worker(backend.source).ask("kernels", case.id, accuracies)
-            return [runner(slot, **offer) for slot, offer in enumerate(offers)]
-        except WorkerError as error:
-            status, reason = error.status, str(error)
-    has_op = any(kernel.op == case.op for kernel in backend.kernels)
-    if status == "unsupported" and not (workers.named or (has_op and not accuracies)):
-        return []
-    return [runner(0, threads=case.thread_count, status=status, reason=reason)]
+    """Make a runner for each of a backend's kernels, or one whose record says why it has none."""
+    records = [Record(case, backend.name, threads=case.thread_count)]
+    try:
+        if backend.problem is not None:
+            raise WorkerError("unavailable", backend.problem)
+        offers = workers.worker(backend.source).ask("kernels", case.id, accuracies)
+        records = [Record(case, backend.name, **offer) for offer in offers]
+    except WorkerError as error:
+        has_op = any(kernel.op == case.op for kernel in backend.kernels)
+        if error.status == "unsupported" and not (workers.named or (has_op and not accuracies)):
+            return []
+        records[0].clear(error.status, str(error))
+    return [
+        KernelRunner(backend, workers.worker(backend.source, slot), record, workers.on_accesses)
+        for slot, record in enumerate(records)
+    ]
 
 
 def restart(runners: Sequence[KernelRunner]) -> None:
-    """Give them new processes."""
+    """Give the runners new processes."""
     renew_unequal_servers(runner.worker.interpreter for runner in runners)
     for worker in dict.fromkeys(runner.worker for runner in runners):
         worker.restart()
@@ -167,38 +167,33 @@ def running(runners: Sequence[KernelRunner]) -> list[KernelRunner]:
     return [runner for runner in runners if runner.ok]
 
 
-def start(
-    runners: Sequence[KernelRunner], inputs: Sequence[Array] | Path, reference: CaseTruth | None
-) -> None:
-    """Have them make their first calls, which are not timed, all at once."""
+def start(runners: Sequence[KernelRunner], inputs: Inputs | Path, truth: Meter | None) -> None:
+    """Have the runners make their first calls, which are not timed, all at once."""
     for runner in running(runners):
         runner.launch(inputs)
     for runner in running(runners):
-        runner.first_outputs(reference)
+        runner.first_outputs(truth)
 
 
-def finish(runners: Sequence[KernelRunner], *, is_audited: bool) -> None:
-    """End the case in their workers, all at once."""
-    for runner in running(runners) if is_audited else ():
-        runner.launch_audit()
+def finish(runners: Sequence[KernelRunner], *, is_guarded: bool) -> None:
+    """End the case in the runners' workers, all at once."""
+    for runner in running(runners) if is_guarded else ():
+        runner.launch_guard()
     for runner in running(runners):
-        runner.finish(is_audited=is_audited)
+        runner.finish(is_guarded=is_guarded)
 
 
 def take_turns(
-    runners: Sequence[KernelRunner],
-    inputs: Sequence[Array],
-    reference: CaseTruth | None,
-    rounds: int,
+    runners: Sequence[KernelRunner], inputs: Inputs, truth: Meter | None, rounds: int
 ) -> None:
-    """Add `rounds` samples to each record. With no reference, the outputs go unchecked."""
+    """Add `rounds` samples to each record. With no truth, no error is measured."""
     for runner in running(runners):
         runner.load()
     for runner in runners:
-        start([runner], inputs, reference)
+        start([runner], inputs, truth)
     # Turns spread a noisy moment over all kernels, and reversing them evens out the order.
     for round_number in range(rounds):
         for runner in running(runners[:: -1 if round_number % 2 else 1]):
-            runner.sample(reference, None, SAMPLE_SECONDS)
+            runner.sample(truth)
     for runner in runners:
-        finish([runner], is_audited=reference is not None)
+        finish([runner], is_guarded=truth is not None)

@@ -1,78 +1,92 @@
-"""A record's error figures, from the errors of the outputs that its kernel has given."""
+"""A record's error figures, from the measurements of all the outputs that its kernel has given."""
 
 import math
-from collections.abc import Mapping
 from itertools import chain
-from typing import Any
 
-from lowp_kernels.accuracy.error import UlpError, extreme
-from lowp_kernels.accuracy.review import Review
-from lowp_kernels.accuracy.statistics import ErrorStatistics, worst_statistics
+from lowp_kernels.accuracy.figures import ErrorFigures, best_of, combined, worst_of
+from lowp_kernels.accuracy.rule import ResultCheck, status_of
+from lowp_kernels.measure.measurement import Measurement
 from lowp_kernels.plugin._backend import InvalidKernelError
-from lowp_kernels.records.record import Figures, Record
+from lowp_kernels.records.record import CheckOutcome, Figures, Record
 
-_MOST_RATIO, _LEAST_ELEMENTS = 16, 32
+_MOST_RATIO = 16
+"""Two outputs of one honest kernel do not differ in their largest error by more than this."""
+_FEWEST_ELEMENTS = 32
+"""With fewer, they may, as another order of a sum moves a few results a long way."""
+_GRAVITY = ("passed", "unjudged", "failed")
+_Seen = dict[int, dict[str, ErrorFigures]]
+"""Errors by the input's variant, and by the hash of the output."""
+
+
+def _figures_of(seen: _Seen) -> Figures:
+    groups = [outputs.values() for outputs in seen.values()]
+    figures = Figures(error=worst_of(list(chain(*groups))))
+    if any(len(group) > 1 for group in groups):
+        figures.least = worst_of(list(map(best_of, groups)))
+    return figures
 
 
 class ErrorTally:
+    """Fills in a record, and guards against outputs that contradict each other."""
+
     def __init__(self, record: Record) -> None:
         self._record = record
-        self._seen: dict[str | None, dict[int, dict[str, UlpError]]] = {}
-        """By result (None for all together), by input, and by the hash of the output."""
-        self._statistics: dict[str, ErrorStatistics | None] = {}
-        self._worst, self._count = (False, -1.0), 0
+        self._whole: _Seen = {}
+        self._by_result: dict[str, _Seen] = {}
+        self._worst_rank = False, -1.0
+        self.checks: list[ResultCheck] = []
+        """The verdicts on the call that fared worst under the check's rule, if that was applied."""
 
-    def _figures(self, name: str | None, variant: int, bits: str, fields: Any) -> Figures:
-        seen = self._seen.setdefault(name, {})
-        seen.setdefault(variant, {})[bits] = UlpError(**fields)
-        groups = [outputs.values() for outputs in seen.values()]
-        figures = Figures(error=extreme(max, list(chain(*groups))))
-        if any(len(group) > 1 for group in groups):
-            figures.least = extreme(max, [extreme(min, group) for group in groups])
-        return figures
-
-    def add(self, variant: int, found: Mapping[str, Any]) -> None:
-        """`found` is from `CaseTruth.measure`. Raises InvalidKernelError."""
-        record, bits, error = self._record, found["bits"], found["error"]
-        whole = self._figures(None, variant, bits, error)
+    def add(self, variant: int, measurement: Measurement) -> None:
+        """Count the outputs for one input. Raises InvalidKernelError."""
+        self._add_checks(measurement.checks)
+        if not measurement.errors:
+            return
+        record, error = self._record, combined(measurement.errors.values())
+        self._whole.setdefault(variant, {})["".join(measurement.hashes.values())] = error
+        whole = _figures_of(self._whole)
         record.error, record.least = whole.error, whole.least
-        if results := found.get("results"):
-            record.results = {x: self._figures(x, variant, *results[x]) for x in results}
-        for name, fields in found["statistics"].items():
-            new = ErrorStatistics(**fields)
-            self._statistics[name] = worst_statistics([self._statistics.get(name), new])
-        record.statistics = worst_statistics(self._statistics.values())
-        for name, figures in (record.results or {}).items():
-            figures.statistics = self._statistics.get(name)
-        if fields := found["review"]:
-            review = Review(**fields)
+        if len(measurement.errors) > 1:
+            for name, bits in measurement.hashes.items():
+                seen = self._by_result.setdefault(name, {})
+                seen.setdefault(variant, {})[bits] = measurement.errors[name]
+            record.results = {name: _figures_of(seen) for name, seen in self._by_result.items()}
+        if review := measurement.review:
             record.review = record.review.with_another(review) if record.review else review
-        record.traffic = found["traffic"]
-        self._count = math.prod((found["detail"] or {}).get("shape", ()))
-        if (rank := (error["misrounded"] > 0, error["max_ulp"])) > self._worst:
-            self._worst, record.detail = rank, found["detail"]
-        # On other kinds of input, even an honest kernel's error varies widely.
-        if record.case.input == "normal" and not any(".input" in x for x in record.case.options):
-            self._check_consistency()
+        record.traffic = measurement.traffic
+        if (rank := (error.misrounded > 0, error.max_ulp)) > self._worst_rank:
+            self._worst_rank, record.detail = rank, measurement.detail
+        # On harder kinds of input than normal data, even an honest kernel's error varies widely.
+        kinds = {x for name, x in record.case.options.items() if name.endswith(".input")}
+        if record.case.input in ("normal", "") and not kinds:
+            size = math.prod((measurement.detail or {}).get("shape", ()))
+            self._guard_against_stale_answers(size >= _FEWEST_ELEMENTS)
+            self._guard_against_uneven_calls(size >= _FEWEST_ELEMENTS)
 
-    def _check_consistency(self) -> None:
-        """Whether the outputs can be those of one honest computation."""
-        first, second = (self._seen[None].get(variant, {}) for variant in (0, 1))
+    def _add_checks(self, checks: list[ResultCheck]) -> None:
+        status, before = status_of(checks), self._record.check
+        if checks and not (before and _GRAVITY.index(before.status) >= _GRAVITY.index(status)):
+            reasons = [
+                f"{check.name}: {check.message}" if len(checks) > 1 else check.message
+                for check in checks
+                if status_of([check]) == status != "passed"
+            ]
+            self.checks, self._record.check = checks, CheckOutcome(status, "; ".join(reasons))
+
+    def _guard_against_stale_answers(self, has_many_elements: bool) -> None:
+        first, second = (self._whole.get(variant, {}) for variant in (0, 1))
         for bits in first.keys() & second.keys():
             good, bad = sorted(errors[bits].max_ulp for errors in (first, second))
-            if bad > _MOST_RATIO * max(good, 0.5) and (
-                good <= 0.5 or self._count >= _LEAST_ELEMENTS
-            ):
+            if bad > _MOST_RATIO * max(good, 0.5) and (good <= 0.5 or has_many_elements):
                 raise InvalidKernelError(
                     "remembers an earlier answer: it gave one input the result of the other"
                 )
-        for outputs in filter(None, (first, second)):
+
+    def _guard_against_uneven_calls(self, has_many_elements: bool) -> None:
+        for outputs in self._whole.values():
             ordered = sorted(outputs.values(), key=lambda error: error.scaled_ulp)
             best, worst = ordered[0], ordered[-1]
-            # The order of a sum moves a few results a long way, but not the worst of many.
-            is_telling = self._count >= _LEAST_ELEMENTS or (
-                best.scaled_ulp <= 0.5 and worst.max_ulp >= 64
-            )
+            is_telling = has_many_elements or (best.scaled_ulp <= 0.5 and worst.max_ulp >= 64)
             if is_telling and worst.scaled_ulp > _MOST_RATIO * max(best.scaled_ulp, 0.5):
                 figures = f"{best.scaled_ulp:.3g} and {worst.scaled_ulp:.3g} scaled ULP"
                 raise InvalidKernelError(

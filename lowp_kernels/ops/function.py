@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.accuracy.exact import Exact, chunks, exact_from
-from lowp_kernels.accuracy.widening import Widening, sensitivity
+from lowp_kernels.accuracy.noise import sensitivity
+from lowp_kernels.accuracy.widening import Widening
 from lowp_kernels.numbers.arrays import as_tuple
 from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, Array, Format
 from lowp_kernels.numbers.rounding import units_of_mpfr

@@ -1,15 +1,15 @@
-"""Results files as users bring them: ours, asv's and pytest-benchmark's."""
+"""Results files as users bring them: our runs and checks, asv's and pytest-benchmark's."""
 
 from pathlib import Path
 
-from lowp_kernels.records import pytest_format
+from lowp_kernels.records import check_format, pytest_format
 from lowp_kernels.records.lowp_format import NewerFormatError, run_from_json
 from lowp_kernels.records.record import Run
 from lowp_kernels.support.files import read_json
 
 
 def parse_run(path: Path) -> Run:
-    """Raises ValueError with the reason alone."""
+    """Read a file of any of those kinds. Raises ValueError with the reason alone."""
     document = read_json(path)
     keys = document.keys() if isinstance(document, dict) and "format" not in document else set()
     if keys & {"result_columns", "commit_hash"}:
@@ -18,11 +18,13 @@ def parse_run(path: Path) -> Run:
         return asv_format.run_in(asv_format.load(path))
     if keys >= {"benchmarks", "machine_info"}:
         return pytest_format.run_in(document)
+    if isinstance(document, dict) and "checks" in document:
+        return check_format.run_in(document)
     return run_from_json(document)
 
 
 def read_run(path: Path) -> Run:
-    """Raises ValueError or OSError that names the file."""
+    """Read a file of any of those kinds. Raises a ValueError or OSError that names the file."""
     try:
         return parse_run(path)
     except OSError as error:

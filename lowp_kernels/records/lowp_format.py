@@ -1,4 +1,8 @@
-"""Our JSON files. They have the fields of `Run` and `Record`, with a case and an error unnested."""
+"""Our JSON files, which hold a `Run`.
+
+A record is one flat object there: the parts of its case and its error figures stand beside its
+other fields. docs/compare.md has the format.
+"""
 
 import json
 import math
@@ -9,17 +13,17 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from lowp_kernels.accuracy.error import FIGURES, WorstElement
-from lowp_kernels.accuracy.statistics import STATISTICS
+from lowp_kernels.accuracy.error import WorstElement
+from lowp_kernels.accuracy.figures import FIGURES, IN_NOISE, STATISTICS
 from lowp_kernels.cases.label import read_label
 from lowp_kernels.records.record import Record, Run
 
+Json = dict[str, Any]
 FORMAT_VERSION = 1
-_OPTIONAL = (
-    *("results", "review", "gpu", "gpu_state", "reference", "sweep", "quartiles", "test"),
+_LEFT_OUT_IF_EMPTY = (
+    *("results", "review", "check", "gpu", "gpu_state", "reference", "sweep", "quartiles", "test"),
     *("problems", "release"),
 )
-_NESTED = "error", "statistics"
 _label = lru_cache(maxsize=1 << 14)(read_label)
 
 
@@ -27,76 +31,89 @@ class NewerFormatError(ValueError):
     """The file is not damaged: a later release wrote it."""
 
 
-def strict(number: Any) -> Any:
-    """As strict JSON can hold it."""
-    return repr(number) if isinstance(number, float) and not math.isfinite(number) else number
+def strict(value: object) -> object:
+    """Turn an infinity or a NaN into text, since strict JSON has neither."""
+    return repr(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def worst_as_json(worst: WorstElement) -> dict[str, Any]:
+def worst_as_json(worst: WorstElement) -> Json:
     return {name: strict(getattr(worst, name)) for name in ("exact", "rounded", "got", "ulp")}
 
 
-def _unnested(fields: Mapping[str, Any]) -> dict[str, Any]:
-    error, least = fields["error"] or {}, fields["least"]
+def _without_empty(fields: Json) -> Json:
+    return {name: x for name, x in fields.items() if x or name not in _LEFT_OUT_IF_EMPTY}
+
+
+def _flattened(fields: Json) -> Json:
+    """Put the figures of `error` beside the other fields."""
+    error, least = fields.pop("error") or {}, fields["least"]
+    measured = (x for x in (*STATISTICS, *IN_NOISE) if not math.isnan(error.get(x, math.nan)))
     return {
-        **{k: v for k, v in fields.items() if k not in _NESTED and (v or k not in _OPTIONAL)},
-        **{name: strict(error.get(name)) for name in (*FIGURES, "worst_index")},
-        **(fields["statistics"] or {}),
+        **_without_empty(fields),
+        **{name: strict(error.get(name)) for name in (*FIGURES, "worst_index", *measured)},
         "least": least and {name: strict(least[name]) for name in FIGURES},
     }
 
 
-def record_as_json(record: Record) -> dict[str, Any]:
-    fields = _unnested(msgspec.to_builtins(record))
+def record_as_json(record: Record) -> Json:
+    fields = _flattened(msgspec.to_builtins(record))
     case = fields.pop("case")
     if record.results:
-        fields["results"] = {name: _unnested(own) for name, own in fields["results"].items()}
+        fields["results"] = {name: _flattened(x) for name, x in fields["results"].items()}
     derived = {"seconds": record.seconds, "promise_kept": record.promise_kept}
     return {"case": case.pop("id"), **case, **fields, **derived, "samples": record.samples or None}
 
 
 def run_as_json(run: Run) -> str:
-    fields = {k: v for k, v in vars(run).items() if v or k not in _OPTIONAL}
-    fields["records"] = list(map(record_as_json, run.records))
+    fields = _without_empty(vars(run)) | {"records": list(map(record_as_json, run.records))}
     return json.dumps({"format": FORMAT_VERSION, **fields}, allow_nan=False) + "\n"
 
 
-_Ulp, _Count = float | Literal["inf"] | None, Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None
-_Stored = msgspec.defstruct("_Stored", zip(FIGURES, (_Ulp, _Ulp, _Count, _Count), strict=True))
-_File = msgspec.defstruct("_File", [("records", list[_Stored])])  # type: ignore[valid-type]
+class _StoredFigures(msgspec.Struct):
+    """The figures that every stored record must have, though they may be null."""
+
+    max_ulp: float | Literal["inf"] | None
+    scaled_ulp: float | Literal["inf"] | None
+    misrounded: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None
+    special_mismatches: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None
 
 
-def _error_in(fields: Any) -> dict[str, Any] | None:
-    """None if a figure is null, NaN or negative."""
-    found = {name: math.inf if fields[name] == "inf" else fields[name] for name in FIGURES}
-    is_known = all(x is not None and x >= 0 for x in found.values())
-    return found | {"worst_index": fields.get("worst_index")} if is_known else None
+class _StoredRun(msgspec.Struct):
+    records: list[_StoredFigures]
 
 
-def _nested(fields: Any) -> dict[str, Any]:
-    least, statistics = fields.get("least"), {name: fields.get(name) for name in STATISTICS}
-    is_known = all(x is not None and x == x for x in statistics.values())
-    return {
-        **fields,
-        "error": _error_in(fields),
-        "least": _error_in(least) if least else None,
-        "statistics": statistics if is_known else None,
+def _error_in(fields: Mapping[str, Any]) -> Json | None:
+    """Gather the figures from among other fields. Give None if one is null, NaN or negative."""
+    error = {name: math.inf if fields[name] == "inf" else fields[name] for name in FIGURES}
+    if not all(x is not None and x >= 0 for x in error.values()):
+        return None
+    for group in (STATISTICS, IN_NOISE):
+        values = {name: fields.get(name) for name in group}
+        if all(x is not None and x == x for x in values.values()):
+            error |= values
+    return error | {"worst_index": fields.get("worst_index")}
+
+
+def _nested(fields: Json) -> Json:
+    least = fields.get("least")
+    return {**fields, "error": _error_in(fields), "least": _error_in(least) if least else None}
+
+
+def _record_fields(fields: Json) -> Json:
+    case, options, seconds = _label(fields["case"]), fields.get("options"), fields.get("seconds")
+    return _nested(fields) | {
+        "case": replace(case, options=dict(options)) if options else case,
+        "status": fields["status"],  # A record that lacks it must not count as "ok".
+        "samples": fields.get("samples") or ([] if seconds is None else [seconds]),
+        "results": {name: _nested(x) for name, x in (fields.get("results") or {}).items()} or None,
     }
 
 
-def _record_fields(fields: Any) -> dict[str, Any]:
-    case, nested, seconds = _label(fields["case"]), _nested(fields), fields.get("seconds")
-    nested["case"] = replace(case, options=dict(own)) if (own := fields.get("options")) else case
-    nested["samples"] = fields.get("samples") or ([] if seconds is None else [seconds])
-    nested["results"] = {n: _nested(x) for n, x in (fields.get("results") or {}).items()} or None
-    return nested | {"status": fields["status"]}
-
-
-def record_from_json(fields: Any) -> Record:
+def record_from_json(fields: Json) -> Record:
     return run_from_json({"format": FORMAT_VERSION, "records": [fields]}).records[0]
 
 
-def require_known_format(document: Any) -> None:
+def require_known_format(document: object) -> None:
     version = document.get("format") if isinstance(document, dict) else None
     if type(version) is not int or version < 1:
         raise ValueError("it is not a results file of lowp or pytest-benchmark")
@@ -107,13 +124,13 @@ def require_known_format(document: Any) -> None:
         )
 
 
-def run_from_json(document: Any) -> Run:
-    """Raises ValueError, with a reason that reads well after the file's name."""
+def run_from_json(document: Json) -> Run:
+    """Read a run. Raises ValueError, with a reason that reads well after the file's name."""
     require_known_format(document)
-    if document.keys() & {"checks", "audit"}:
-        raise ValueError("it holds checks or an audit, which only `lowp report` reads")
+    if "audit" in document:
+        raise ValueError("it holds an audit, which only `lowp report` reads")
     try:
-        msgspec.convert(document, _File)
+        msgspec.convert(document, _StoredRun)
         records = list(map(_record_fields, document["records"]))
         run = msgspec.convert({"complete": True, **document, "records": records}, Run)
     except KeyError as error:
@@ -129,6 +146,6 @@ def run_from_json(document: Any) -> Run:
         seen |= {key, key[:2]} if record.is_default else {key}
         if record.status != "ok":
             record.clear(record.status, record.reason)
-        elif not all(own.error for own in (record, *(record.results or {}).values())):
+        elif not all(figures.error for figures in (record, *(record.results or {}).values())):
             record.clear("invalid", "an error figure is missing or NaN")
     return run

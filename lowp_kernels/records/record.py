@@ -1,16 +1,16 @@
-"""The schema of what is stored: the outcome of one kernel on one case, and a run of them."""
+"""The schema of what is stored: a record is one kernel on one case, and a run has many."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from statistics import median
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from lowp_kernels.accuracy.error import UlpError, broken_bounds, combined
+from lowp_kernels.accuracy.figures import ErrorFigures, broken_bounds, combined
 from lowp_kernels.accuracy.review import Review
-from lowp_kernels.accuracy.statistics import ErrorStatistics, worst_statistics
 from lowp_kernels.cases.label import Label
 
 FAILURES = ("error", "crash", "timeout", "invalid")
@@ -19,22 +19,33 @@ SAMPLES = 12
 """How many times a record of a comparison has."""
 INFINITE_ULP = 1e30
 """Stands for an infinite error in asv's results, as asv hangs on that when it publishes."""
+Promise = Mapping[Literal["exact", "max_ulp", "scaled_ulp"], bool | float]
+Detail = dict[str, Any]
+"""A worst element and a distribution of errors, as JSON. report/detail.py reads it."""
 _Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 
 
 @dataclass(slots=True, kw_only=True)
 class Figures:
-    error: UlpError | None = None
-    """The worst of each figure, over the outputs that were checked."""
-    least: UlpError | None = None
+    """The error of one result, or of all together, over several calls."""
+
+    error: ErrorFigures | None = None
+    """The worst of each figure, over the outputs that were measured."""
+    least: ErrorFigures | None = None
     """The other end of the spread, if the kernel's bits vary from call to call."""
-    statistics: ErrorStatistics | None = None
-    """The worst of each too. A sweep and an integer result have none."""
+
+
+@dataclass(frozen=True, slots=True)
+class CheckOutcome:
+    """The verdict of the check's rule on a kernel's worst call."""
+
+    status: Literal["passed", "failed", "unjudged"]
+    reason: str = ""
 
 
 @dataclass(slots=True)
 class GpuState:
-    """What went with the device's times."""
+    """The state of the host and of the GPU while a kernel was timed there."""
 
     host_seconds: float
     """Until a call returns. A call that waits for the device has that time in it."""
@@ -43,7 +54,7 @@ class GpuState:
 
     @classmethod
     def of_all(cls, states: Sequence["GpuState"]) -> "GpuState":
-        """The median time, the lowest clock, and every cause."""
+        """Sum up several samples: the median time, the lowest clock, and every cause."""
         clock = min((x.megahertz for x in states if x.megahertz), default=None)
         causes = sorted({cause for x in states for cause in x.throttled_by})
         return cls(float(f"{median(x.host_seconds for x in states):.4g}"), clock, causes)
@@ -51,12 +62,12 @@ class GpuState:
 
 @dataclass(slots=True)
 class Record(Figures):
-    """Its own figures cover all the op's results."""
+    """The times and the error of one kernel on one case. `error` covers all the op's results."""
 
     case: Label
     backend: str
     accuracy: str | None = None
-    promise: Mapping[Literal["exact", "max_ulp", "scaled_ulp"], bool | float] | None = None
+    promise: Promise | None = None
     is_default: bool = True
     """Whether it is the kernel that the backend runs when no accuracy is asked for."""
     threads: int | None = None
@@ -69,10 +80,12 @@ class Record(Figures):
     """The quartiles of a fixed loop's time in the same turns: how fast the machine was."""
     results: Mapping[str, Figures] | None = None
     """The figures of each result, if the op has several."""
-    detail: Mapping[str, Any] | None = None
+    detail: Detail | None = None
     """The worst element, and how the error of its result is distributed."""
     review: Review | None = None
     """That of a quantizer, or of stochastic rounding."""
+    check: CheckOutcome | None = None
+    """Only for a kernel that promised nothing, where a command has judged it."""
     fingerprint: str | None = None
     copy_bandwidth: float | None = None
     gpu: str | None = None
@@ -89,21 +102,20 @@ class Record(Figures):
 
     @property
     def kernel(self) -> str:
-        """As asv's parameter has it: `cpp`, or `cpp:fast`."""
+        """The kernel's name, as asv's parameter has it: `cpp`, or `cpp:fast`."""
         return self.backend if self.is_default else f"{self.backend}:{self.accuracy}"
 
-    def clear(self, status: Any, reason: str | None) -> None:
+    def clear(self, status: Status, reason: str | None) -> None:
         """Drop what was measured, and take this status."""
         self.status, self.reason, self.samples = status, reason, []
-        self.error = self.least = self.statistics = self.results = None
+        self.error = self.least = self.results = self.check = None
         self.detail = self.sweep = self.control = self.review = self.gpu_state = None
 
     def with_results(self, results: Mapping[str, Figures]) -> "Record":
-        """With the figures of each result, and its own made from them."""
+        """Copy the record with these figures for each result, and their combination as `error`."""
         return replace(
             self,
             error=combined([x.error for x in results.values() if x.error]),
-            statistics=worst_statistics(x.statistics for x in results.values()),
             results=results if len(results) > 1 else None,
         )
 
@@ -113,12 +125,12 @@ class Record(Figures):
 
     @property
     def throttled_by(self) -> list[str]:
-        """With any cause, its time is inconclusive."""
+        """Why the GPU was throttled. With any cause, the time is inconclusive."""
         return self.gpu_state.throttled_by if self.gpu_state else []
 
     @property
     def is_measured(self) -> bool:
-        """Another tool's benchmark has a time, and no error."""
+        """Whether it has an error or a time. Another tool's benchmark has only a time."""
         return bool(self.error or self.samples)
 
     @property
@@ -172,7 +184,7 @@ class Record(Figures):
 
 
 def nothing_measured(records: Iterable[Record]) -> str:
-    """The message for a run in which no kernel ran."""
+    """Word the message for a run in which no kernel ran."""
     ordered = sorted(records, key=lambda record: record.status != "unsupported")
     reasons = (record.reason for record in ordered if record.reason)
     return f"nothing was measured: {next(reasons, 'no backend has these cases')}"
@@ -194,16 +206,23 @@ class Commit:
         return self.name if self.is_working_tree else f"{self.name} ({self.subject})"
 
 
+def now() -> str:
+    """Give the time as `Run.started` has it."""
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
 @dataclass
 class Run:
+    """The records of one command on one machine, as a results file holds them."""
+
     machine: Mapping[str, Any] = field(default_factory=dict)
-    backends: Mapping[str, Any] = field(default_factory=dict)
+    backends: Mapping[str, object] = field(default_factory=dict)
     """The description of each backend that loaded."""
     started: str = ""
     records: list[Record] = field(default_factory=list)
     complete: bool = False
     problems: list[str] = field(default_factory=list)
-    """Why each of the cases that could not be measured could not."""
+    """The reason for each case that could not be measured."""
     release: str | None = None
     """A package and its version, if `lowp releases` measured it."""
     commit: Mapping[str, Any] | None = None

@@ -11,8 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from lowp_kernels.accuracy.error import FIGURES, UlpError
-from lowp_kernels.accuracy.statistics import STATISTICS, ErrorStatistics
+from lowp_kernels.accuracy.figures import FIGURES, STATISTICS, ErrorFigures
 from lowp_kernels.cases.label import format_value, read_label
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.records.machine import hardware
@@ -42,47 +41,49 @@ def _values(source: object, names: Sequence[str]) -> tuple[float, ...]:
     return attrgetter(*names)(source) if source else (math.nan,) * len(names)
 
 
-def _numbers(own: Figures) -> tuple[float, ...]:
-    ends = *_values(own.error, FIGURES), *_values(own.least or own.error, FIGURES)
-    return *ends, *_values(own.statistics, STATISTICS)
+def _numbers(figures: Figures) -> tuple[float, ...]:
+    """List the figures in the order of `_NUMBERS`."""
+    least = _values(figures.least or figures.error, FIGURES)
+    return *_values(figures.error, FIGURES), *least, *_values(figures.error, STATISTICS)
 
 
 def _columns_by_result(results: Mapping[str, Figures]) -> Iterator[tuple[str, float]]:
-    for result, own in results.items():
-        yield from zip((f"{result}.{name}" for name in _NUMBERS), _numbers(own), strict=True)
+    for result, figures in results.items():
+        yield from zip((f"{result}.{name}" for name in _NUMBERS), _numbers(figures), strict=True)
 
 
 def numbers_in(columns: Mapping[str, Array], prefix: str) -> list[Array]:
-    """The columns of `Results.rows` that hold the error. A result's have the prefix `NAME.`."""
+    """Pick the columns of `Results.rows` that hold the error. A result's begin with `NAME.`."""
     return [columns[prefix + name] for name in _NUMBERS]
 
 
 def figures_from(numbers: Sequence[float], varies: bool) -> Figures:
-    """From a row of `numbers_in`. A figure that another tool did not keep is NaN."""
+    """Rebuild figures from a row of `numbers_in`. One that another tool did not keep is NaN."""
     values = dict(zip(_NUMBERS, numbers, strict=True))
 
-    def fields(names: Sequence[str], prefix: str = "") -> dict[str, Any]:
-        own = {name: values[prefix + name] for name in names}
-        return {name: int(x) if name in _COUNTS and x >= 0 else x for name, x in own.items()}
+    def error_in(names: Sequence[str], prefix: str = "") -> ErrorFigures:
+        fields: dict[str, Any] = {name: values[prefix + name] for name in names}
+        counts = {name: int(x) for name, x in fields.items() if name in _COUNTS and x >= 0}
+        return ErrorFigures(**fields | counts)
 
-    error, least = (UlpError(**fields(FIGURES, x), worst_index=None) for x in ("", "least_"))
-    statistics = ErrorStatistics(**fields(STATISTICS)) if values["elements"] >= 0 else None
-    return Figures(error=error, least=least if varies else None, statistics=statistics)
+    least = error_in(FIGURES, "least_") if varies else None
+    return Figures(error=error_in((*FIGURES, *STATISTICS)), least=least)
 
 
-def _row(r: Record) -> tuple[Any, ...]:
-    times, scatter = sorted(r.samples), math.nan
-    control = math.log(r.control[0] * r.control[1]) / 2 if r.control else math.nan
+def _row(record: Record) -> tuple[object, ...]:
+    """List the cells of `_ROW`. `scatter` and `control` are logarithms of times."""
+    times, scatter = sorted(record.samples), math.nan
+    control = math.log(math.prod(record.control)) / 2 if record.control else math.nan
     if count := len(times):
-        low, high = r.quartiles or (times[count // 4], times[-1 - count // 4])
+        low, high = record.quartiles or (times[count // 4], times[-1 - count // 4])
         scatter = math.log(high / low)
-    reason = "its error is unknown" if r.samples and not r.error else r.reason
+    reason = "its error is unknown" if times and not record.error else record.reason
     return (
-        *(r.case.id, r.backend, r.accuracy, r.kernel, r.status, reason, r.seconds or math.nan),
-        *(r.promise_kept, r.least is not None, r.fingerprint, scatter, control),
-        *_numbers(r),
-        r.review.snr_db if r.review else None,
-        r.results and dict(_columns_by_result(r.results)),
+        *(record.case.id, record.backend, record.accuracy, record.kernel, record.status, reason),
+        *(record.seconds or math.nan, record.promise_kept, record.least is not None),
+        *(record.fingerprint, scatter, control, *_numbers(record)),
+        record.review.snr_db if record.review else None,
+        record.results and dict(_columns_by_result(record.results)),
     )
 
 
@@ -127,7 +128,7 @@ class Results:
         self._readers.append(reader)
 
     def add_run(self, run: Run, name: str) -> "Results":
-        """Files keep the order that they are added in, after every commit."""
+        """Add a file's run. Files keep the order that they are added in, after every commit."""
         snapshot = _as_snapshot(run, name)
         point = snapshot.point
         point.rank, point.file = 2**40 + len(self.points), None if run.commit else name
@@ -149,14 +150,17 @@ class Results:
         return self.points[first:]
 
     def rows(self) -> pd.DataFrame:
-        """Its `point` is an index into `points`. One of several results has `NAME.max_ulp` too."""
+        """Give a row for each record, whose `point` is an index into `points`.
+
+        A record with several results has columns such as `NAME.max_ulp` too.
+        """
         table = pd.DataFrame(self._rows, columns=list(_ROW))
-        own = table.pop("results").dropna()
-        by_result = pd.DataFrame(own.tolist(), own.index)
+        results = table.pop("results").dropna()
+        by_result = pd.DataFrame(results.tolist(), results.index)
         return table.join(by_result).assign(point=pd.array(self._owners, "int64"))
 
     def _records(self, point: int) -> dict[tuple[str, str], Record]:
-        """By case and kernel."""
+        """Read the whole records of one point again, by case and kernel."""
         snapshot = self._readers[point]()
         return {(r.case.id, r.kernel): r for r in (snapshot.records if snapshot else ())}
 
@@ -194,7 +198,7 @@ def _case_cells(case_id: str) -> tuple[str, ...]:
 
 
 def tidy_table(results: Results) -> pd.DataFrame:
-    """The oldest first."""
+    """Make the table that `lk.load_results` returns, with the oldest run first."""
     rows = results.rows()
     order = sorted(range(len(results.points)), key=lambda number: results.points[number].order)
     points = pd.DataFrame([_point_cells(results.points[n]) for n in order], columns=list(_POINT))

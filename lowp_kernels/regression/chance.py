@@ -2,40 +2,48 @@
 
 Another order of the same sums gives other errors of much the same size, so its largest error is as
 likely to rise as to fall. A loss adds to the error's variance, or to its bias, or to its peak.
-Sizes here are in units of the error of correct rounding, as `ErrorStatistics.rms_ratio` is.
+Sizes here are in units of the error of correct rounding, as `ErrorFigures.rms_ratio` is.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lowp_kernels.accuracy.error import ULP_TOLERANCE
-from lowp_kernels.accuracy.statistics import ErrorStatistics
+from lowp_kernels.accuracy.bias import chance_limit
+from lowp_kernels.accuracy.figures import ULP_TOLERANCE, ErrorFigures
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.regression.finding import show_change
 
-FEWEST_INPUTS, MOST_INPUTS = 8, 512
+FEWEST_INPUTS = 8
+MOST_INPUTS = 512
+"""The gate looks at the errors after the fewest inputs, and each time that their count doubles."""
 _REORDERING = 1.3
 """Another order may make the RMS error beyond rounding this many times as large. Twice the block
 size in a float32 product gives 1.23, and 64 serial bfloat16 additions in an RMS norm give 1.5."""
-_SMALLEST_LOSS, _LARGEST_CHANCE = 0.002, 0.01
-"""The added variance that counts as a loss, and the most that counts as chance, so that a kernel
-that was correctly rounded may now miss a few ties. Between the two either answer may be given: with
-one limit, a rise of that size would never be settled."""
+_SMALLEST_LOSS = 0.002
+"""The added variance that counts as a loss. Less lets a kernel that was exact miss a few ties."""
+_LARGEST_CHANCE = 0.01
+"""The most added variance that counts as chance. Between the two either answer may be given: with
+one limit, a rise of just that size would never be settled."""
 _SMALLEST_STORED_LOSS = 0.2
 """The added variance that counts as a loss in stored figures, which are of two inputs only."""
 _MORE_BIAS = 0.1
-"""In ULPs, times the RMS ratio."""
-_MORE_PEAK, _MORE_PEAK_OF_FEW = 3, 32
+"""The growth of the bias that counts as a loss: in ULPs, times the RMS ratio."""
+_MORE_PEAK = 3
+"""The factor by which the largest error must rise to count as a loss."""
+_MORE_PEAK_OF_FEW = 32
+"""The same for a result of few elements, whose largest error varies more by chance."""
 _LEVEL = 0.001
-"""Of each t-test on pairs. The data is looked at seven times at most."""
-_SIGMAS_FOR_LOSS, _SIGMAS_FOR_CHANCE = 4, 2
+"""The chance of a wrong answer from each t-test on pairs, of which there are seven at most."""
+_SIGMAS_FOR_CHANCE = 2
+"""Stored figures rule a loss out if they are this many standard errors short of one."""
 
 
 class Cause(NamedTuple):
+    """Why an error rose, with the figures that show it."""
+
     kind: Literal["chance", "loss", "unknown"]
     evidence: str
     figure: str = "rms_ulp"
@@ -45,18 +53,18 @@ class Cause(NamedTuple):
 class PairedErrors(NamedTuple):
     """One input's errors."""
 
-    old: ErrorStatistics
-    new: ErrorStatistics
-    rounded: ErrorStatistics
+    old: ErrorFigures
+    new: ErrorFigures
+    rounded: ErrorFigures
     """Those of the correctly rounded result."""
 
 
-def significant_rise(figure: str, old: ErrorStatistics, new: ErrorStatistics) -> float:
+def significant_rise(figure: str, old: ErrorFigures, new: ErrorFigures) -> float:
     """Give the change in a figure's magnitude if it is beyond chance, and otherwise zero."""
     change = abs(getattr(new, figure)) - abs(getattr(old, figure))
-    error = math.hypot(*(getattr(x, f"{figure}_se") for x in (old, new)))
+    standard_error = math.hypot(*(getattr(x, f"{figure}_se") for x in (old, new)))
     is_known = not (old.are_few or new.are_few)
-    return change if is_known and abs(change) > _SIGMAS_FOR_LOSS * error + ULP_TOLERANCE else 0
+    return change if is_known and abs(change) > chance_limit(standard_error) + ULP_TOLERANCE else 0
 
 
 def _in_roundings(figure: str, old: float, new: float) -> str:
@@ -73,8 +81,8 @@ def _more_bias(old: float, new: float) -> Cause:
     return Cause("loss", f"bias {show_change(old, new, 2)} ULP", "bias_ulp")
 
 
-def from_stored(old: ErrorStatistics, new: ErrorStatistics, misrounded: int) -> Cause:
-    """Judge by the standard errors that two records hold. `misrounded` is their sum."""
+def from_stored(old: ErrorFigures, new: ErrorFigures) -> Cause:
+    """Judge by the standard errors that two records hold."""
     evidence = _in_roundings("RMS", old.rms_ratio, new.rms_ratio)
     before, after = old.rms_ratio**2, new.rms_ratio**2
     beyond = after - before - max(_SMALLEST_STORED_LOSS, (_REORDERING**2 - 1) * (before - 1))
@@ -85,7 +93,7 @@ def from_stored(old: ErrorStatistics, new: ErrorStatistics, misrounded: int) -> 
     if significant_rise("bias_ulp", old, new) > _MORE_BIAS * max(1, old.rms_ratio, new.rms_ratio):
         return _more_bias(old.bias_ulp, new.bias_ulp)
     # The two can differ only in the results that one of them misrounds.
-    share = min(misrounded / max(new.elements, 1), 1)
+    share = min((old.misrounded + new.misrounded) / max(new.elements, 1), 1)
     error = math.hypot(*(2 * x.rms_ratio * x.rms_ratio_se for x in (old, new))) * math.sqrt(share)
     is_ruled_out = not new.are_few and beyond + _SIGMAS_FOR_CHANCE * error < 0
     return Cause("chance" if is_ruled_out else "unknown", evidence)
@@ -113,7 +121,7 @@ def from_pairs(inputs: Sequence[PairedErrors]) -> Cause:
     if _sign_of_mean(added - _SMALLEST_LOSS) > 0:
         return Cause("loss", evidence)
     old_peak, new_peak, _ = figures("max_ratio").max(1)
-    are_few = replace(inputs[0].new, elements=sum(x.new.elements for x in inputs)).are_few
+    are_few = ErrorFigures(elements=sum(x.new.elements for x in inputs)).are_few
     loss = _higher_peak(old_peak, new_peak, are_few=are_few)
     old_bias, new_bias = bias.mean(1)[:2]
     is_larger = abs(new_bias) - abs(old_bias) > _MORE_BIAS * max(1, old_rms, new_rms)

@@ -1,8 +1,7 @@
-"""Two stored runs compared."""
+"""Two stored runs compared, as `lowp diff` and `pytest --benchmark-compare` do."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from lowp_kernels.records.machine import hardware
 from lowp_kernels.records.pytest_format import follow_tests
@@ -15,26 +14,31 @@ from lowp_kernels.regression.verdict import Comparison, Pair, pair_up, verdict_o
 _REWRITTEN = not_compared("the benchmark's code changed", is_the_bases_fault=True)
 
 
-def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """List how two machines differ."""
     old, new = hardware(old), hardware(new)
     keys = [key for key in {**old, **new} if old.get(key) != new.get(key)]
     return [f"{key} {old.get(key, 'unknown')} and {new.get(key, 'unknown')}" for key in keys]
 
 
 def _machine_change(old: Record, new: Record) -> tuple[float, float]:
-    """The least and the most that the logarithm of the control's time rose by."""
+    """Give the least and the most that the machine slowed down by, as logarithms of ratios."""
     if not (old.control and new.control):
         return 0.0, 0.0
     return math.log(new.control[0] / old.control[1]), math.log(new.control[1] / old.control[0])
 
 
 def _is_rewritten(old: Record, new: Record) -> bool:
-    """The fingerprint of a benchmark of asv's is its version, which follows its code."""
+    """Say whether a plain benchmark of asv changed its code. Its fingerprint is a hash of that."""
     versions = {record.fingerprint for record in (old, new) if not record.error}
     return len(versions - {None}) > 1
 
 
 def _speeds(pairs: Sequence[Pair], settings: Settings) -> dict[int, speed.Speed]:
+    """Judge the times that can be compared, by the position of their pair.
+
+    The threshold of each grows by the machine's change, and by how far all the cases drifted.
+    """
     timed = {
         index: (old, new, math.log(new.seconds / old.seconds), _machine_change(old, new))
         for index, (old, new) in enumerate(pairs)
@@ -55,6 +59,7 @@ def _speeds(pairs: Sequence[Pair], settings: Settings) -> dict[int, speed.Speed]
 
 
 def diff(old: Run, new: Run, names: tuple[str, str], settings: Settings) -> Comparison:
+    """Give a verdict on each kernel and case of either run. `names` are those of their files."""
     comparison, speeds = Comparison(*names), {}
     pairs = pair_up(follow_tests(old.records, new.records), new.records)
     for name, run in zip(names, (old, new), strict=True):

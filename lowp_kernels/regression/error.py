@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from lowp_kernels.accuracy.error import FIGURES, ULP_TOLERANCE
-from lowp_kernels.accuracy.statistics import ErrorStatistics
+from lowp_kernels.accuracy.figures import FIGURES, ULP_TOLERANCE, ErrorFigures
 from lowp_kernels.records.record import Figures, Record
 from lowp_kernels.regression import chance
 from lowp_kernels.regression.chance import Cause, significant_rise
@@ -20,28 +19,31 @@ _WORDS = {"chance": "this is chance", "loss": "this is a loss", "unknown": "this
 
 
 def spread_of(record: Figures, figure: str) -> tuple[float, float]:
+    """Give the lowest and the highest value that a figure had, over a kernel's calls."""
     return getattr(record.least or record.error, figure), getattr(record.error, figure)
 
 
 def _exceeds(figure: str, old: tuple[float, float], new: tuple[float, float], varies: bool) -> bool:
-    """Whether the second spread is above the first. `varies` is of the first one's bits."""
+    """Say whether the new spread is above the old. `varies` is whether the old one's bits do."""
     margin = ULP_TOLERANCE * 0.99
     if varies and figure != "special_mismatches":
         # A dozen calls can miss the ends of a spread, so it counts as at least a unit wide, and
         # for a count at least as wide as chance makes it.
-        chance = 2 * math.sqrt(old[1]) if figure == "misrounded" else 0
-        margin = max(old[1] - old[0], chance, 1) if old[1] < math.inf else 0
+        by_chance = 2 * math.sqrt(old[1]) if figure == "misrounded" else 0
+        margin = max(old[1] - old[0], by_chance, 1) if old[1] < math.inf else 0
     elif varies:
         margin = old[1] - old[0]
     return new[0] > old[1] + margin or new[1] > old[1] + 3 * margin
 
 
 def _figure_findings(old: Figures, new: Figures) -> Iterator[Finding]:
-    varies, plain = old.least is not None, (spread_of(old, "max_ulp"), spread_of(new, "max_ulp"))
+    """Compare the largest errors and the counts, where any rise is a finding."""
+    varies = old.least is not None
+    max_ulps = spread_of(old, "max_ulp"), spread_of(new, "max_ulp")
     for figure, name in _NAMES.items():
         before, after = spread_of(old, figure), spread_of(new, figure)
-        if figure == "scaled_ulp" and (before, after) == plain:
-            continue
+        if figure == "scaled_ulp" and (before, after) == max_ulps:
+            continue  # It would only repeat max ULP.
         text = f"{name} {show_change(before[1], after[1])}"
         if _exceeds(figure, before, after, varies):
             yield Finding("error", "worse", text, (figure, after[1]))
@@ -53,46 +55,45 @@ def _effect(rise: float) -> Literal["worse", "better"]:
     return "worse" if rise > 0 else "better"
 
 
-def _any_change(
-    old: ErrorStatistics, new: ErrorStatistics, plain: Sequence[Finding]
-) -> list[Finding]:
+def _any_change(old: ErrorFigures, new: ErrorFigures, plain: Sequence[Finding]) -> list[Finding]:
     """Add to the plain figures' findings those of the RMS and the bias."""
-    found = []
+    findings = []
     if rise := significant_rise("rms_ulp", old, new):
         text = f"RMS ULP {show_change(old.rms_ulp, new.rms_ulp, 3)}"
-        found.append(Finding("error", _effect(rise), text, ("rms_ulp", new.rms_ulp)))
+        findings.append(Finding("error", _effect(rise), text, ("rms_ulp", new.rms_ulp)))
     if rise := significant_rise("bias_ulp", old, new):
         text = f"bias {show_change(old.bias_ulp, new.bias_ulp, 2)} ULP"
-        found.append(Finding("error", _effect(rise), text, ("bias_ulp", abs(new.bias_ulp))))
+        findings.append(Finding("error", _effect(rise), text, ("bias_ulp", abs(new.bias_ulp))))
     # Where another figure rose, what accepts that one accepts the change.
     if any(finding.effect == "worse" for finding in plain):
-        found = [replace(finding, effect="note", trade=None) for finding in found]
-    return [*plain, *found]
+        findings = [replace(finding, effect="note", trade=None) for finding in findings]
+    return [*plain, *findings]
 
 
 def _is_special(finding: Finding) -> bool:
-    """A wrong NaN or infinity is never put down to chance."""
+    """Say whether a finding is a wrong NaN or infinity, which is never put down to chance."""
     return finding.text.startswith(_NAMES["special_mismatches"])
 
 
 def _stored_cause(old: Figures, new: Figures) -> Cause:
-    assert old.statistics
-    assert new.statistics
-    misrounded = sum(int(spread_of(x, "misrounded")[1]) for x in (old, new))
-    return chance.from_stored(old.statistics, new.statistics, misrounded)
+    assert old.error
+    assert new.error
+    return chance.from_stored(old.error, new.error)
 
 
 def _reversed(change: str) -> str:
+    """Turn "a → b" into "b → a"."""
     return re.sub(r"(\S+) → (\S+)", r"\2 → \1", change)
 
 
 def _significant_change(
     old: Figures, new: Figures, rises: Sequence[Finding], cause: Cause
 ) -> Iterator[Finding]:
+    """Judge under `error = "significant"`, where only a rise that is shown to be chance passes."""
     risen = ", ".join(finding.text for finding in rises)
     explained = f"{_WORDS[cause.kind]}: {cause.evidence}"
     if cause.kind == "loss" or (rises and cause.kind == "unknown"):
-        value = abs(getattr(new.error if cause.figure in FIGURES else new.statistics, cause.figure))
+        value = abs(getattr(new.error, cause.figure))
         yield from (replace(finding, effect="note", trade=None) for finding in rises)
         is_shown = cause.kind == "loss"
         yield Finding("error", "worse", explained, (cause.figure, value), is_shown=is_shown)
@@ -111,11 +112,11 @@ def result_findings(
     `cause` is what more inputs showed of a rise. Without it, the stored figures are all there is.
     """
     plain = list(_figure_findings(old, new))
-    if not (old.statistics and new.statistics):
+    if not (old.error and new.error and old.error.has_statistics and new.error.has_statistics):
         if rule == "significant" and any(finding.effect == "worse" for finding in plain):
             plain.append(Finding("error", "note", "with no RMS on both sides, any rise counts"))
         return plain
-    changes = _any_change(old.statistics, new.statistics, plain)
+    changes = _any_change(old.error, new.error, plain)
     rises = [x for x in changes if x.effect == "worse" and not _is_special(x)]
     cause = cause or _stored_cause(old, new)
     if rule == "significant":
@@ -138,7 +139,7 @@ def paired_results(old: Record, new: Record) -> dict[str, tuple[Figures, Figures
 def error_findings(
     old: Record, new: Record, rule: str, causes: Mapping[str, Cause] | None = None, where: str = ""
 ) -> Iterator[Finding]:
-    """Result by result, so that one with a large error cannot hide another that gets worse."""
+    """Compare result by result, so that one with a large error cannot hide another's rise."""
     is_stochastic = all(x.review and x.review.is_stochastic for x in (old, new))
     for name, pair in paired_results(old, new).items():
         # Between an exact value's neighbours the figures are a matter of chance, but for the bias.

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 
-from lowp_kernels.checking.tasks.run import Submission
+from lowp_kernels.accuracy.figures import ErrorFigures, worst_of
+from lowp_kernels.checking.tasks.run import Judged
 from lowp_kernels.checking.verdict import Check
-from lowp_kernels.records.lowp_format import FORMAT_VERSION, strict
+from lowp_kernels.records.lowp_format import FORMAT_VERSION, Json, record_as_json, strict
 from lowp_kernels.report.detail import DAMAGED, picture_of
 from lowp_kernels.report.terminal import make_table
 from lowp_kernels.support.console import make_console
@@ -24,26 +24,37 @@ from lowp_kernels.support.status import BAD_USAGE, FAILED, INTERRUPTED, say
 _STYLES = {"passed": "", "failed": "bold red", "unjudged": "yellow"}
 
 
+def _plain_fields(fields: Mapping[str, object]) -> Json:
+    """Convert a result's fields for JSON, leaving out the figures that were not measured."""
+    return {
+        name: _plain_fields(x.measured()) if isinstance(x, ErrorFigures) else strict(x)
+        for name, x in fields.items()
+    }
+
+
 @dataclass
 class SolutionCheck(Check):
+    """The check of one solution, as the file has it."""
+
     task: str | None = None
     solution: str = ""
+    record: Json | None = None
+    """The times and errors of one that passed, for `lowp diff`."""
 
     @property
     def speedup(self) -> float | None:
-        mine, theirs = self.seconds, self.reference_seconds
-        return theirs / mine if mine and theirs else None
+        seconds, eager_seconds = self.seconds, self.reference_seconds
+        return eager_seconds / seconds if seconds and eager_seconds else None
 
     @property
     def cells(self) -> list[str]:
-        """Under the last of `CheckReport.headings`."""
+        """The cells under `CheckReport.headings`, after the solution and its verdict."""
         errors = [result.error for result in self.results.values() if result.error]
         cells = [format_seconds(self.seconds) if self.seconds else "", format_ratio(self.speedup)]
         if not errors:
             return [*cells, "", "", ""]
-        largest, rms = max(x.largest for x in errors), max(x.rms for x in errors)
-        bias = max((x.bias for x in errors), key=abs)
-        return [*cells, f"{largest:.3g}", f"{rms:.2f}", f"{bias:+.2f}"]
+        worst = worst_of(errors)
+        return [*cells, f"{worst.largest:.3g}", f"{worst.rms:.2f}", f"{worst.bias:+.2f}"]
 
     @property
     def account(self) -> str:
@@ -53,23 +64,27 @@ class SolutionCheck(Check):
     def has_more_to_say(self) -> bool:
         return not self.passed or any((*self.notes, *(x.message for x in self.results.values())))
 
-    def pictures(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Of each result that failed."""
+    def pictures(self) -> Iterator[tuple[str, Json]]:
+        """Yield the histogram and the map of the error of each result that failed."""
         for name, result in self.results.items():
             with suppress(*DAMAGED):
                 yield plain(name), asdict(picture_of(result.detail or {}))
 
-    def as_json(self) -> dict[str, Any]:
-        fields = asdict(self, dict_factory=lambda pairs: {key: strict(x) for key, x in pairs})
-        del fields["counterexample"]
+    def as_json(self) -> Json:
+        fields = {name: x for name, x in vars(self).items() if name != "counterexample"}
+        fields["results"] = {name: _plain_fields(vars(x)) for name, x in self.results.items()}
         verdict = {"status": self.status, "passed": self.passed, "speedup": self.speedup}
         return {"task": self.task, "solution": self.solution} | verdict | fields
 
 
 @dataclass
 class CheckReport:
+    """The file that `lowp check --json` writes."""
+
     dtype: str
-    set: Mapping[str, Any]
+    set: Mapping[str, object]
+    machine: Mapping[str, object] = field(default_factory=dict)
+    started: str = ""
     complete: bool = False
     checks: list[SolutionCheck] = field(default_factory=list)
 
@@ -102,30 +117,31 @@ def _print_table(console: Console, report: CheckReport) -> None:
     console.print(f"\n{report.counts}")
 
 
-def publish_checks(
-    checks: Iterable[tuple[Submission, Check]], report: CheckReport, path: Path | None
-) -> int:
-    """Runs them, and returns the exit status. After Ctrl-C, those so far are shown and written."""
-    found = report.checks
+def publish_checks(judged: Iterable[Judged], report: CheckReport, path: Path | None) -> int:
+    """Run the checks, and return the exit status. After Ctrl-C, those so far are published."""
+    checks = report.checks
     try:
-        for x, check in checks:
-            task = str(x.task) if x.task else None
-            found.append(SolutionCheck(**vars(check), task=task, solution=str(x.solution)))
+        for submission, check, record in judged:
+            task, solution = submission.task and str(submission.task), str(submission.solution)
+            stored = record and record_as_json(record)
+            checks.append(SolutionCheck(**vars(check), task=task, solution=solution, record=stored))
         report.complete = True
     except KeyboardInterrupt:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        if path and found:
+        if path and checks:
             write_atomically(path, report.as_json())
             say(f"wrote {path}")
     finally:
-        if len(found) > 1:
+        if len(checks) > 1:
             _print_table(make_console(), report)
-        elif found and found[0].problem:
-            say(f"error: {found[0].problem}")
-        elif found:
-            make_console().print(found[0].account, soft_wrap=True)
-    statuses = {check.status for check in found}
+        elif checks and checks[0].problem:
+            say(f"error: {checks[0].problem}")
+        elif checks:
+            make_console().print(checks[0].account, soft_wrap=True)
+    statuses = {check.status for check in checks}
     if not report.complete:
         return INTERRUPTED
-    return BAD_USAGE if "unjudged" in statuses else FAILED if "failed" in statuses else 0
+    if "unjudged" in statuses:
+        return BAD_USAGE
+    return FAILED if "failed" in statuses else 0

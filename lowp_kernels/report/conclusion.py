@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from lowp_kernels.accuracy.error import extreme
 from lowp_kernels.cases.label import Label
 from lowp_kernels.plugin._backend import PEERS
 from lowp_kernels.records.record import Record
@@ -15,19 +14,20 @@ from lowp_kernels.support.names import format_ratio, format_seconds, listing, pl
 
 _LEVEL = 1.05
 """Times within this ratio of each other count as level."""
-HEADINGS = "op", "backend", "cases", f"vs {PEER}", "slowest", "max ULP", "inexact cases"
+HEADINGS = "op", "backend", "cases", f"vs {PEER}", "slowest", "max ULP", "inexact cases", "check"
 
 
 def is_ahead(pairs: Sequence[tuple[Record, Record]]) -> bool:
-    """Whether the first of each pair is faster on average, by more than their noise explains."""
+    """Say whether the first of each pair is faster on average, by more than noise explains."""
     leads, doubts = [], []
-    for mine, theirs in pairs:
-        if mine.seconds and theirs.seconds:
-            leads.append(math.log(theirs.seconds / mine.seconds))
-            # The two ends of the 95% intervals that face each other.
-            ends = (mine.interval and mine.interval[1]), (theirs.interval and theirs.interval[0])
-            medians = zip(ends, (mine.seconds, theirs.seconds), strict=True)
-            doubts += [math.log(end / median) for end, median in medians if end]
+    for first, second in pairs:
+        if first.seconds and second.seconds:
+            leads.append(math.log(second.seconds / first.seconds))
+            # The noise is taken from the two ends of the 95% intervals that face each other.
+            if first.interval:
+                doubts.append(math.log(first.interval[1] / first.seconds))
+            if second.interval:
+                doubts.append(math.log(second.interval[0] / second.seconds))
     return sum(leads) > max(len(leads) * math.log(_LEVEL), math.hypot(*doubts))
 
 
@@ -36,7 +36,7 @@ def _time(record: Record) -> float:
 
 
 def _timed(rows: Iterable[Row]) -> list[Row]:
-    """Those on normal data if there are any, as the other kinds of input are small."""
+    """Pick the rows to rank by: on normal data if there are any, as the other cases are small."""
     timed = [row for row in rows if row.record.seconds and not row.record.failed]
     return [row for row in timed if row.record.case.input == "normal"] or timed
 
@@ -54,18 +54,29 @@ class KernelSummary:
     """How many cases have a misrounded result."""
     is_exact: bool
     has_failed: bool
+    verdicts: Counter[str]
+    """The check's verdicts, if it promised nothing."""
+
+    @property
+    def failed_checks(self) -> int:
+        return self.verdicts["failed"]
 
     @property
     def error(self) -> str:
-        return (
-            "FAILED" if self.has_failed else "exact" if self.is_exact else format_ulp(self.max_ulp)
-        )
+        """Its error in a word, or its max ULP with a mark if it fails a check."""
+        if self.has_failed or self.is_exact:
+            return "FAILED" if self.has_failed else "exact"
+        return f"{format_ulp(self.max_ulp)}!" if self.failed_checks else format_ulp(self.max_ulp)
 
     @property
     def cells(self) -> list[str]:
-        """Under the last of `HEADINGS`."""
+        """The cells under `HEADINGS`, after the op and the backend."""
         speeds = map(format_ratio, (self.speedup, self.slowest))
-        return [str(self.cases), *speeds, format_ulp(self.max_ulp), str(self.inexact)]
+        others = [
+            f"{n} {status}" for status, n in sorted(self.verdicts.items()) if status != "passed"
+        ]
+        check = ", ".join(others) or "".join(self.verdicts)
+        return [str(self.cases), *speeds, format_ulp(self.max_ulp), str(self.inexact), check]
 
 
 def _summary(rows: Sequence[Row]) -> KernelSummary:
@@ -75,10 +86,11 @@ def _summary(rows: Sequence[Row]) -> KernelSummary:
         cases=len(rows),
         speedup=statistics.geometric_mean(ratios) if ratios else None,
         slowest=min(ratios, default=None),
-        max_ulp=extreme(max, errors).max_ulp if errors else float("nan"),
+        max_ulp=max((error.max_ulp for error in errors), default=math.nan),
         inexact=sum(error.misrounded > 0 for error in errors),
         is_exact=all(row.is_exact for row in rows),
         has_failed=any(row.record.failed for row in rows),
+        verdicts=Counter(row.verdict for row in rows if row.verdict),
     )
 
 
@@ -95,46 +107,52 @@ class Ranking:
         }
         # One that has few of the cases could win on its best ones alone.
         most = max(map(len, self._records.values()))
-        ranked = [name for name, own in self._records.items() if 2 * len(own) > most]
+        ranked = [name for name, by_case in self._records.items() if 2 * len(by_case) > most]
         self.order = sorted(ranked, key=lambda a: sum(self._lead(b, a) > 1 for b in ranked))
         self.fastest = self.order[0]
         self.level = [x for x in self.order[1:] if not is_ahead(self._pairs(self.fastest, x))]
 
     def _pairs(self, kernel: str, rival: str) -> list[tuple[Record, Record]]:
-        theirs = self._records.get(rival, {})
-        return [(x, theirs[case]) for case, x in self._records[kernel].items() if case in theirs]
+        rivals = self._records.get(rival, {})
+        return [(x, rivals[case]) for case, x in self._records[kernel].items() if case in rivals]
 
     def _lead(self, kernel: str, rival: str) -> float:
-        """How many times as fast it is. Zero if they share no case."""
-        ratios = [_time(theirs) / _time(mine) for mine, theirs in self._pairs(kernel, rival)]
+        """Give how many times as fast as the rival a kernel is, or zero if they share no case."""
+        ratios = [_time(second) / _time(first) for first, second in self._pairs(kernel, rival)]
         return statistics.geometric_mean(ratios) if ratios else 0
 
     def is_ahead_of_peer(self, kernel: str) -> bool:
         return self._peers[kernel] == PEER and is_ahead(self._pairs(kernel, PEER))
 
     def speed_of(self, kernel: str, *, unnamed: str = PEER) -> str:
-        """Beside the peer, or else beside the best of the others. One rival may go `unnamed`."""
+        """Word a kernel's speed beside the peer, or else the best rival. One may go `unnamed`."""
         for rival in (self._peers[kernel], *self.order):
             if rival != kernel and (lead := self._lead(kernel, rival)):
-                return format_ratio(lead) + f" {plain(rival)}" * (rival != unnamed)
+                return (
+                    format_ratio(lead)
+                    if rival == unnamed
+                    else f"{format_ratio(lead)} {plain(rival)}"
+                )
         return format_seconds(statistics.geometric_mean(map(_time, self._records[kernel].values())))
 
     def upsets(self) -> Counter[str]:
-        """On how many cases each other kernel is the fastest, and clearly ahead of `fastest`."""
-        found = Counter[str]()
+        """Count the cases on which another kernel wins, and is clearly ahead of `fastest`."""
+        wins = Counter[str]()
         for case, record in self._records[self.fastest].items():
-            best = min((own[case] for own in self._records.values() if case in own), key=_time)
-            found[best.kernel] += is_ahead([(best, record)])
-        return +found
+            best = min((x[case] for x in self._records.values() if case in x), key=_time)
+            wins[best.kernel] += is_ahead([(best, record)])
+        return +wins
 
 
 class OpConclusion:
+    """The kernels of one op: a summary of each, and their rankings by speed."""
+
     def __init__(self, rows: Sequence[Row]) -> None:
         by_kernel: dict[str, list[Row]] = {}
         for row in rows:
             by_kernel.setdefault(row.record.kernel, []).append(row)
-        self.kernels = {name: _summary(own) for name, own in by_kernel.items()}
-        self.exact = [name for name, own in self.kernels.items() if own.is_exact]
+        self.kernels = {name: _summary(of_kernel) for name, of_kernel in by_kernel.items()}
+        self.exact = [name for name, summary in self.kernels.items() if summary.is_exact]
         groups: dict[tuple[str, str], list[Row]] = {}
         for row in (timed := _timed(rows)):
             groups.setdefault((row.record.case.threads, row.record.case.layout), []).append(row)
@@ -146,7 +164,7 @@ class OpConclusion:
         return next((name for name in ranking.order if name in self.exact), None)
 
     def remarks(self, ranking: Ranking) -> Iterator[str]:
-        """What a reader should know beside the name of the fastest."""
+        """Yield what a reader should know beside the name of the fastest."""
         if ranking.level:
             yield f"level with {_names(ranking.level)}"
         if (exact := self.fastest_exact(ranking)) and exact != ranking.fastest:
@@ -156,7 +174,10 @@ class OpConclusion:
 
 
 class Conclusion:
-    """`rows` may be of several runs, but all the timed ones of a case must be of one."""
+    """The conclusions on all ops.
+
+    The rows may be of several runs, but all the timed ones of a case must be of one.
+    """
 
     def __init__(self, rows: Iterable[Row]) -> None:
         groups: dict[str, list[Row]] = {}
@@ -166,21 +187,19 @@ class Conclusion:
         ordered = sorted(groups, key=lambda op: -len({row.record.case for row in groups[op]}))
         self.ops = {op: OpConclusion(groups[op]) for op in ordered}
         """Those with the most cases first."""
-        self.kernels = Counter(name for own in self.ops.values() for name in own.kernels)
-        """With how many ops each has."""
+        self.kernels = Counter(name for op in self.ops.values() for name in op.kernels)
+        """How many ops each kernel has."""
 
     @property
     def configurations(self) -> list[tuple[str, str]]:
         """Threads and layouts, from one thread on contiguous data."""
-        found = {key for own in self.ops.values() for key in own.rankings}
-        return sorted(
-            found,
-            key=lambda x: (
-                x[1] != "contiguous",
-                x[1],
-                x[0].rjust(9, " " if x[0].isdigit() else "~"),
-            ),
-        )
+        keys = {key for op in self.ops.values() for key in op.rankings}
+
+        def order(key: tuple[str, str]) -> tuple[bool, str, float]:
+            threads, layout = key
+            return layout != "contiguous", layout, int(threads) if threads.isdigit() else math.inf
+
+        return sorted(keys, key=order)
 
     def _on_speed(self) -> Iterator[str]:
         ranked = {op: x.overall for op, x in self.ops.items() if x.overall and x.overall.order[1:]}
@@ -197,7 +216,7 @@ class Conclusion:
             parts = [f"{plain(name)} on {count}" for name, count in wins]
             parts[0] = f"{plain(wins[0][0])} is the fastest on {wins[0][1]} of {len(ranked)} ops"
             level = sum(bool(x.level) for x in ranked.values())
-            yield listing(parts) + f", with {level} too close to call" * bool(level) + "."
+            yield listing(parts) + (f", with {level} too close to call." if level else ".")
             ahead = Counter(
                 best
                 for op, ranking in ranked.items()
@@ -209,25 +228,32 @@ class Conclusion:
         elif ranked:
             yield f"On all {len(ranked)} ops, the fastest kernels are too close to call."
 
-    def _counts(self, is_counted: str) -> Counter[str]:
-        summaries = (item for own in self.ops.values() for item in own.kernels.items())
-        return Counter(name for name, own in summaries if getattr(own, is_counted))
+    def count_ops(self, attribute: str) -> Counter[str]:
+        """Count for each kernel the ops for which this attribute of its summary is true."""
+        summaries = (item for op in self.ops.values() for item in op.kernels.items())
+        return Counter(name for name, summary in summaries if getattr(summary, attribute))
+
+    def _in_some_ops(self, counts: Counter[str], verb: str, rest: str) -> str:
+        """Make a sentence such as "a fails the check in 2 of 5 ops and b in 1 of 3"."""
+        if len(self.ops) == 1:
+            return f"{_names(counts)} {verb if len(counts) > 1 else f'{verb}s'} {rest}."
+        (first, count), *others = counts.most_common()
+        parts = [f"{plain(first)} {verb}s {rest} in {count} of {self.kernels[first]} ops"]
+        parts += [f"{plain(name)} in {n} of {self.kernels[name]}" for name, n in others]
+        return f"{listing(parts)}."
 
     def _on_error(self) -> Iterator[str]:
-        exact = [name for name, n in self._counts("is_exact").items() if n == self.kernels[name]]
+        exact = [name for name, n in self.count_ops("is_exact").items() if n == self.kernels[name]]
         if exact:
             yield f"{_names(exact)} {'are' if exact[1:] else 'is'} exact on every case measured."
-        inexact = self._counts("inexact")
-        if inexact and len(self.ops) == 1:
-            yield f"{_names(inexact)} misround{'s' * (len(inexact) == 1)} some results."
-        elif inexact:
-            (first, count), *others = inexact.most_common()
-            parts = [f"{plain(first)} misrounds results in {count} of {self.kernels[first]} ops"]
-            parts += [f"{plain(name)} in {n} of {self.kernels[name]}" for name, n in others]
-            yield f"{listing(parts)}."
+        if inexact := self.count_ops("inexact"):
+            results = "some results" if len(self.ops) == 1 else "results"
+            yield self._in_some_ops(inexact, "misround", results)
+        if failing := self.count_ops("failed_checks"):
+            yield self._in_some_ops(failing, "fail", "the check")
 
     def sentences(self) -> list[str]:
-        """One paragraph on speed, and one on error."""
+        """Give one paragraph on speed, and one on error."""
         return list(filter(None, map(" ".join, (self._on_speed(), self._on_error()))))
 
 

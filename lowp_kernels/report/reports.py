@@ -12,7 +12,7 @@ from lowp_kernels.support.files import read_json
 
 
 def read_report(path: Path) -> CheckReport | AuditReport | None:
-    """None for any other file. Raises ValueError."""
+    """Read a file of checks or of an audit, or give None for any other. Raises ValueError."""
     document = None
     with suppress(OSError, ValueError):  # The reader of results says what is wrong with it.
         document = read_json(path)

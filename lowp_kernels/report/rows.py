@@ -1,23 +1,27 @@
-"""The figures and words that the terminal and the page both show."""
+"""One record as a row of a table, in the words that the terminal and the site both show."""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import unquote
 
-from lowp_kernels.accuracy.error import UlpError
+from lowp_kernels.accuracy.figures import ErrorFigures
 from lowp_kernels.cases.label import EVERY, Label, format_value
 from lowp_kernels.ops.op import OPERAND_KEYS
 from lowp_kernels.plugin._backend import PEERS
 from lowp_kernels.records.record import Figures, Record
-from lowp_kernels.support.names import format_ratio, format_seconds, listing, plain
+from lowp_kernels.support.names import counted, format_ratio, format_seconds, listing, plain
 
 PEER = PEERS["cpu"]
 _PEER_OF_QUANTIZERS = "torchao"
-"""It has the ops that torch lacks, and no other."""
+"""Speed-ups of the ops that torch lacks are over this backend, which has no other."""
 HEADINGS = "time", "95%", f"vs {PEER}", "% of bandwidth", "max ULP", "misrounded"
 STATISTICS_HEADINGS = "RMS ULP", "bias"
+_CHECK_WORDS = {
+    "passed": "it passes the check",
+    "failed": "it fails the check",
+    "unjudged": "the check cannot judge it",
+}
 
 
 def format_ulp(ulp: float) -> str:
@@ -28,28 +32,29 @@ def format_ulp(ulp: float) -> str:
     return f"{ulp:.3f}" if ulp < 10 else f"{ulp:.1f}"
 
 
-def _describe_operands(options: Mapping[str, Any]) -> list[str]:
-    """As in `weight[70,float32]`."""
+def _describe_operands(options: Mapping[str, object]) -> list[str]:
+    """Word what a case says of single operands, as in `weight[70,float32]`."""
     parts: dict[str, list[str]] = {}
     for key in OPERAND_KEYS:
         for name, value in options.items():
             if name.endswith(f".{key}"):
-                text = "axis " * (key == "axis") + format_value(value).replace(
-                    ",", {"shape": "×", "range": "…"}.get(key, ",")
-                )
+                text = format_value(value).replace(",", {"shape": "×", "range": "…"}.get(key, ","))
+                text = f"axis {text}" if key == "axis" else text
                 parts.setdefault(name.rpartition(".")[0], []).append(plain(unquote(text)))
     return [f"{name}[{','.join(words)}]" for name, words in parts.items()]
 
 
-def _error_cells(error: UlpError | None) -> list[str]:
+def _error_cells(error: ErrorFigures | None) -> list[str]:
     ulp, count = (error.max_ulp, error.misrounded) if error else (math.nan, math.nan)
     return [format_ulp(ulp), f"{count:,}" if count >= 0 else ""]  # asv may have no count.
 
 
-def statistics_cells(own: Figures) -> list[str]:
-    """Under `STATISTICS_HEADINGS`."""
-    x = own.statistics
-    return [f"{x.rms_ulp:.3g}", f"{x.bias_ulp:+.3g} ± {x.bias_ulp_se:.2g}"] if x else ["", ""]
+def statistics_cells(figures: Figures) -> list[str]:
+    """Give the cells under `STATISTICS_HEADINGS`."""
+    error = figures.error
+    if not (error and error.has_statistics):
+        return ["", ""]
+    return [f"{error.rms_ulp:.3g}", f"{error.bias_ulp:+.3g} ± {error.bias_ulp_se:.2g}"]
 
 
 def describe_configuration(threads: str, layout: str) -> str:
@@ -58,7 +63,7 @@ def describe_configuration(threads: str, layout: str) -> str:
 
 
 def describe_case(case: Label) -> tuple[str, str, str]:
-    """What is computed, on which shape, and under which conditions."""
+    """Say in three parts what is computed, on which shape, and under which conditions."""
     if not case.op:
         return case.id, "", ""
     options = dict(case.options)
@@ -68,20 +73,22 @@ def describe_case(case: Label) -> tuple[str, str, str]:
     conditions = [plain(unquote(case.input)), describe_configuration(case.threads, case.layout)]
     shape = "×".join(map(str, case.shape)) or "0-d"
     if case.is_sweep:
-        count = f"{math.prod(case.shape):,} input{'s' * (case.shape != (1,))}"
+        count = counted(math.prod(case.shape), "input")
         shape = f"all {count}" if case.input == EVERY else f"a sample of {count}"
         conditions = ["swept"]
     return f"{case.op} {case.dtype}{result}", " ".join([shape, *pairs]), ", ".join(conditions)
 
 
 def kernel_name(record: Record) -> str:
-    """The backend, and the class where that is not its usual one."""
+    """Name the backend, with the accuracy class where that is not its usual one."""
     is_special = record.accuracy == "fast" or not record.is_default
     return plain(f"{record.backend} {record.accuracy}" if is_special else record.backend)
 
 
 @dataclass(frozen=True)
 class Row:
+    """A record, with its speed beside the peer's."""
+
     record: Record
     speedup: float | None
     """The peer's time over this one's, in the same rounds."""
@@ -92,7 +99,7 @@ class Row:
 
     @property
     def cells(self) -> list[str]:
-        """Under `HEADINGS`."""
+        """The cells under `HEADINGS`."""
         record = self.record
         if not record.is_measured:
             return [record.status, "", "", "", "", ""]
@@ -113,37 +120,41 @@ class Row:
     def result_cells(self) -> dict[str, list[str]]:
         """The same for each of several results, which have only their errors."""
         results = (self.record.results or {}).items()
-        return {plain(name): [""] * 4 + _error_cells(own.error) for name, own in results}
+        return {plain(name): [""] * 4 + _error_cells(x.error) for name, x in results}
 
     @property
     def remarks(self) -> list[str]:
-        """What its review found, other than a fault, and the state of its GPU."""
-        found, review, state = [], self.record.review, self.record.gpu_state
+        """What its check and its review showed, other than a fault, and the state of its GPU."""
+        texts, review, state = [], self.record.review, self.record.gpu_state
+        if check := self.record.check:
+            texts.append(": ".join(filter(None, (_CHECK_WORDS[check.status], check.reason))))
         if review and review.snr_db is not None:
-            found.append(f"signal-to-noise ratio {review.snr_db:.2f} dB")
+            texts.append(f"signal-to-noise ratio {review.snr_db:.2f} dB")
         if state:
             clock = f"{state.megahertz:,} MHz" if state.megahertz else "an unknown clock"
-            found.append(
+            texts.append(
                 f"the host takes {format_seconds(state.host_seconds)} a call, at {clock} on the GPU"
             )
-        return list(map(plain, [*found, *self.notes]))
+        return list(map(plain, [*texts, *self.notes]))
 
     @property
     def notes(self) -> list[str]:
         """Those of the remarks that a table has no room for."""
-        found, causes = (
-            [*self.record.review.notes] if self.record.review else [],
-            self.record.throttled_by,
-        )
-        if causes:
-            found.append(f"its time is inconclusive, as the GPU was throttled by {listing(causes)}")
-        return found
+        texts = [*self.record.review.notes] if self.record.review else []
+        if causes := self.record.throttled_by:
+            texts.append(f"its time is inconclusive, as the GPU was throttled by {listing(causes)}")
+        return texts
 
     @property
     def is_exact(self) -> bool:
-        """On this case, and whatever it promised."""
+        """Whether it misrounded nothing on this case, whatever it promised."""
         error = self.record.error
         return bool(error and error.misrounded == 0 and not self.record.failed)
+
+    @property
+    def verdict(self) -> str:
+        """The status of its check. It is empty for a kernel that is held to a promise."""
+        return self.record.check.status if self.record.check else ""
 
     @property
     def problem(self) -> str | None:
@@ -152,19 +163,19 @@ class Row:
 
 
 def row_among(record: Record, rivals: Iterable[Record]) -> Row:
-    """Its speed-up is over the peer on its own kind of device."""
+    """Make a record's row, whose speed-up is over the peer on its own kind of device."""
     names = [PEERS["cuda"]] if record.gpu else [PEER, _PEER_OF_QUANTIZERS]
     peer = next((x.seconds for x in rivals if x.backend in names and x.seconds), None)
     return Row(record, peer / record.seconds if peer and record.seconds else None)
 
 
 def rows_by_case(records: Iterable[Record]) -> dict[Label, list[Row]]:
-    """Unavailable backends are left out: one note serves for all their rows."""
+    """Group the rows by case. Unavailable backends are left out, as one note serves for all."""
     grouped: dict[Label, list[Record]] = {}
     for record in records:
         if record.status != "unavailable":
             grouped.setdefault(record.case, []).append(record)
-    return {case: [row_among(record, own) for record in own] for case, own in grouped.items()}
+    return {case: [row_among(x, rivals) for x in rivals] for case, rivals in grouped.items()}
 
 
 def unavailable(records: Iterable[Record]) -> dict[str, str]:

@@ -8,9 +8,10 @@ from rich.text import Text
 
 from lowp_kernels.records.record import Record
 from lowp_kernels.report.conclusion import HEADINGS, Conclusion, KernelSummary
-from lowp_kernels.report.rows import PEER, rows_by_case
+from lowp_kernels.report.rows import PEER, Row, rows_by_case
 from lowp_kernels.report.terminal import (
     make_table,
+    print_failed_checks,
     print_failures,
     print_notes,
     print_table,
@@ -18,39 +19,49 @@ from lowp_kernels.report.terminal import (
 )
 from lowp_kernels.support.names import format_ratio, plain
 
-_MOST_LINES, _MOST_FAILURES, _OP_WIDTH, _CELL_WIDTH = 20, 4, 22, 15
+_MOST_LINES = 20
+"""With more ops times kernels than this, each kernel gets a column in place of lines."""
+_MOST_FAILURES = 4
+_OP_WIDTH = 22
+_CELL_WIDTH = 15
 
 
-def _style(own: KernelSummary) -> str:
-    return "bold red" if own.has_failed else "yellow" if own.inexact else ""
+def _style(summary: KernelSummary) -> str:
+    return (
+        "bold red"
+        if summary.has_failed or summary.failed_checks
+        else "yellow"
+        if summary.inexact
+        else ""
+    )
 
 
 def _long_table(conclusion: Conclusion) -> Table:
     table = make_table(HEADINGS, 2)
-    for op, found in conclusion.ops.items():
-        for name, own in found.kernels.items():
-            table.add_row(plain(op), plain(name), *own.cells, style=_style(own))
+    for op, of_op in conclusion.ops.items():
+        for name, summary in of_op.kernels.items():
+            table.add_row(plain(op), plain(name), *summary.cells, style=_style(summary))
     return table
 
 
-def _cell(own: KernelSummary | None) -> Text:
-    if own is None:
+def _cell(summary: KernelSummary | None) -> Text:
+    if summary is None:
         return Text()
-    return Text.assemble(f"{format_ratio(own.speedup):>6} ", (own.error, _style(own)))
+    return Text.assemble(f"{format_ratio(summary.speedup):>6} ", (summary.error, _style(summary)))
 
 
 def _wide_table(conclusion: Conclusion, width: int) -> Iterator[Table | str]:
-    """A column for each kernel that fits, and a line for each of those with fewer ops."""
+    """Yield a table with a column for each kernel that fits, and a line for each of the others."""
     kernels = [name for name, _ in conclusion.kernels.most_common()]
     columns = kernels[: max((width - _OP_WIDTH) // _CELL_WIDTH, 1)]
     headings = "op", *(f" {shortened(plain(name), _CELL_WIDTH - 2)}" for name in columns)
     table = make_table(headings, len(headings))
-    for op, found in conclusion.ops.items():
-        table.add_row(plain(op), *(_cell(found.kernels.get(name)) for name in columns))
+    for op, of_op in conclusion.ops.items():
+        table.add_row(plain(op), *(_cell(of_op.kernels.get(name)) for name in columns))
     yield table
     for name in kernels[len(columns) :]:
         cells = {op: x.kernels[name] for op, x in conclusion.ops.items() if name in x.kernels}
-        texts = (" ".join([op, *_cell(own).plain.split()]) for op, own in cells.items())
+        texts = (" ".join([op, *_cell(summary).plain.split()]) for op, summary in cells.items())
         yield plain(f"{name}: {'; '.join(texts)}")
 
 
@@ -61,14 +72,25 @@ def _print_summary(console: Console, conclusion: Conclusion) -> None:
     else:
         console.print(*_wide_table(conclusion, console.width), sep="\n")
         key = f"Each cell: the mean speed-up over {PEER} on normal data, then max ULP unless exact."
+        if conclusion.count_ops("failed_checks"):
+            key += " A ! marks a failed check."
     console.print(key, style="dim")
     console.print("", *conclusion.sentences(), sep="\n", style="bold")
 
 
+def _print_failed_checks(console: Console, rows: Sequence[Row]) -> None:
+    """Print one case for each kernel that fails the check, on normal data if there is one."""
+    failing = (row for row in rows if row.verdict == "failed" and not row.problem)
+    first_of_kernel: dict[str, Row] = {}
+    for row in sorted(failing, key=lambda row: row.record.case.input != "normal"):
+        first_of_kernel.setdefault(row.kernel, row)
+    print_failed_checks(console, first_of_kernel.values())
+
+
 def print_records(console: Console, records: Sequence[Record], *, table: bool = True) -> None:
-    """Every case if `table`, and then what they come to."""
+    """Print every case if `table`, and then what they come to."""
     by_case = rows_by_case(records)
-    rows = [row for own in by_case.values() for row in own]
+    rows = [row for of_case in by_case.values() for row in of_case]
     conclusion = Conclusion(rows)
     has_summary = bool(conclusion.ops) and (len(by_case) > 1 or not table)
     if table or not has_summary:
@@ -77,12 +99,15 @@ def print_records(console: Console, records: Sequence[Record], *, table: bool = 
     failed = [row for row in rows if row.problem]
     if not has_summary or failed[_MOST_FAILURES:]:
         print_failures(console, failed)
+    if has_summary:
+        console.print()
+        _print_summary(console, conclusion)
+    _print_failed_checks(console, rows)
     if not has_summary:
         return
-    console.print()
-    _print_summary(console, conclusion)
     print_failures(console, failed[:_MOST_FAILURES])
     if more := len(failed[_MOST_FAILURES:]):
         console.print(f"{more:,} more failed, and are listed above.", style="red")
-    elif not failed and any(row.record.promise for row in rows):
+    has_promise = any(row.record.promise for row in rows)
+    if has_promise and not any(row.problem or row.verdict == "failed" for row in rows):
         console.print("Every promise was kept.")

@@ -1,4 +1,4 @@
-"""Tables for a terminal of 100 columns."""
+"""The table of cases and the list of backends, for a terminal of 100 columns."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -13,12 +13,13 @@ from lowp_kernels.report import rows as words
 from lowp_kernels.report.rows import Row, kernel_name
 from lowp_kernels.support.names import format_seconds, plain
 
-_FILLS_A_GPU = 1e-5
+_SECONDS_TO_FILL_A_GPU = 1e-5
 _TOO_SMALL = "A kernel of a few microseconds does not fill a GPU: --fill-gpu enlarges the cases."
 _UNKNOWN_CLOCK = "The GPU's clock is unknown, so throttling would go unseen: install nvidia-ml-py."
 
 
 def make_table(headings: Sequence[str], text_columns: int, *, lines: bool = False) -> Table:
+    """Make an empty table, whose first columns hold text and whose others hold figures."""
     table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False, show_lines=lines)
     table.padding = (0, 1, 0, 0)
     for index, heading in enumerate(headings):
@@ -30,7 +31,7 @@ def make_table(headings: Sequence[str], text_columns: int, *, lines: bool = Fals
 
 
 def row_style(row: Row) -> str:
-    if row.problem:
+    if row.problem or row.verdict == "failed":
         return "bold red"
     if row.record.error is None:
         return "dim"
@@ -38,30 +39,34 @@ def row_style(row: Row) -> str:
 
 
 def shortened(name: str, limit: int = 16) -> str:
-    """A name that wrapped would put its figures on the wrong lines."""
+    """Cut the middle from a long name, as one that wrapped would put figures on the wrong lines."""
     return name if len(name) <= limit else f"{name[: limit - 7]}…{name[-6:]}"
 
 
-def _lines(row: Row) -> Iterator[list[Text]]:
-    """The cells of the row, and then of each of its results."""
-    yield [Text(cell, row_style(row)) for cell in (shortened(row.kernel), *row.cells)]
+def _lines(row: Row) -> Iterator[tuple[list[str], str]]:
+    """Yield the cells and the style of a row's own line, and of the lines of detail under it."""
+    yield [shortened(row.kernel), *row.cells, row.verdict], row_style(row)
     for name, cells in row.result_cells.items():
-        yield [Text(cell, "dim") for cell in (shortened(f"  {name}"), *cells)]
+        yield [shortened(f"  {name}"), *cells], "dim"
     if state := row.record.gpu_state:
-        yield [
-            Text(cell, "dim")
-            for cell in ("  on the host", format_seconds(state.host_seconds), *[""] * 5)
-        ]
+        yield ["  on the host", format_seconds(state.host_seconds)], "dim"
     if (review := row.record.review) and review.snr_db is not None:
-        yield [Text(cell, "dim") for cell in (f"  SNR {review.snr_db:.2f} dB", *[""] * 6)]
+        yield [f"  SNR {review.snr_db:.2f} dB"], "dim"
 
 
 def print_table(console: Console, by_case: Mapping[Label, Sequence[Row]]) -> None:
-    table = make_table(("case", "backend", *words.HEADINGS), 1, lines=True)
+    """Print a block for each case, with a line for each kernel."""
+    headings = ["backend", *words.HEADINGS]
+    if any(row.verdict for rows in by_case.values() for row in rows):
+        headings.append("check")
+    table = make_table(["case", *(x.replace("% of ", "% of\n") for x in headings)], 1, lines=True)
     table.columns[1].justify = "left"
     for case, rows in by_case.items():
         lines = [line for row in rows for line in _lines(row)]
-        columns = (Text("\n").join(column) for column in zip(*lines, strict=True))
+        columns = [
+            Text("\n").join(Text("".join(cells[n : n + 1]), style) for cells, style in lines)
+            for n in range(len(headings))
+        ]
         table.add_row("\n".join(words.describe_case(case)), *columns)
     if by_case:
         console.print(table)
@@ -74,7 +79,7 @@ def print_notes(console: Console, rows: Sequence[Row], *, unsupported: bool = Tr
     notes = [
         *(f"{r.backend} ran on {r.gpu}" for r in records if r.gpu),
         *(_UNKNOWN_CLOCK for r in records if r.gpu_state and not r.gpu_state.megahertz),
-        *(_TOO_SMALL for r in records if r.gpu and (r.seconds or 1) < _FILLS_A_GPU),
+        *(_TOO_SMALL for r in records if r.gpu and (r.seconds or 1) < _SECONDS_TO_FILL_A_GPU),
         *(f"The reference of {op} is in {kind}, and not exact." for op, kind in references if kind),
         *(f"unsupported: {reason}" for reason in reasons if reason),
         *(f"{kernel_name(r)} varies from call to call on {r.case.id}" for r in records if r.least),
@@ -87,6 +92,15 @@ def print_notes(console: Console, rows: Sequence[Row], *, unsupported: bool = Tr
 def print_failures(console: Console, rows: Iterable[Row]) -> None:
     for row in (row for row in rows if row.problem):
         console.print(f"FAILED {row.record.case.id}\n  {row.kernel}: {row.problem}", style="red")
+
+
+def print_failed_checks(console: Console, rows: Iterable[Row]) -> None:
+    for row in rows:
+        assert row.record.check
+        reason = plain(row.record.check.reason)
+        console.print(
+            f"FAILS THE CHECK {row.record.case.id}\n  {row.kernel}: {reason}", style="red"
+        )
 
 
 def _summarise_kernels(backend: BackendInfo) -> str:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import lowp_kernels as lk
-from lowp_kernels.checking import expectations
+from lowp_kernels.accuracy import noise
 
 BF16 = torch.bfloat16
 
@@ -236,7 +236,7 @@ def test_a_large_result_with_one_wrong_element_fails():
 
 def test_memory_does_not_grow_with_the_runs(monkeypatch):
     def peak(runs):
-        monkeypatch.setattr(expectations, "_RUNS", runs)
+        monkeypatch.setattr(noise, "USUAL_RUNS", runs)
         tracemalloc.start()
         try:
             lk.check(np.exp, np.exp, (x,))

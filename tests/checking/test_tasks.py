@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import lowp_kernels as lk
+
 TASK = """
 import torch
 from torch import nn
@@ -144,3 +146,28 @@ def test_a_task_that_is_too_large_is_refused_with_sizes_that_fit(check):
 def test_bad_usage_is_named(check, words, message):
     result = check(*words)
     assert (result.returncode, message in result.stderr) == (2, True)
+
+
+@pytest.mark.in_turn(seconds=20)
+def test_diff_compares_the_files_of_two_checks(check, cli):
+    bodies = {
+        "old": "return y",
+        "coarser": "return z.to(x.dtype).softmax(-1)",
+        "wrong": "return y * 1.03",
+    }
+    for name, body in bodies.items():
+        check(solution(body, f"{name}.py"), *SMALL, f"--json={name}.json")
+    assert json.loads(Path("coarser.json").read_text())["checks"][0]["passed"]
+    assert cli("diff", "old.json", "old.json").returncode == 0
+    for name, words in (("coarser", "misrounded"), ("wrong", "its check failed")):
+        result = cli("diff", "old.json", f"{name}.json")
+        assert (result.returncode, words in " ".join(result.stdout.split())) == (1, True), result
+    table = lk.load_results("old.json", "coarser.json")
+    assert table["max_ulp"][0] < 0.51 < table["max_ulp"][1]
+
+
+def test_diff_does_not_pass_a_solution_that_was_not_judged(cli):
+    stored = Path(__file__).parents[1] / "releases/f1b2a81/checks.json"
+    result = cli("diff", stored, stored)
+    assert (result.returncode, "could not be judged" in result.stderr) == (2, True)
+    assert "still fails" in result.stdout

@@ -130,7 +130,7 @@ def test_memory_that_holds_an_earlier_right_answer_is_still_unfilled(size):
     timed = TimedKernel.on_case(backend, case, None, [make_input(case, n) for n in (0, 1)])
     timed.start()
     with pytest.raises(InvalidKernelError, match=f"never filled: {size:,} of"):
-        timed.check_for_shortcuts()
+        timed.guard_against_shortcuts()
 
 
 def test_an_infinite_error_is_strict_json(compare, plugin):

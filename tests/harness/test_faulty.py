@@ -10,7 +10,6 @@ import torch
 import lowp_kernels as lk
 from benchmarks import CASES
 from lowp_kernels.measure.suite import Benchmark
-from lowp_kernels.records.lowp_format import record_from_json
 from lowp_kernels.report.detail import explain
 from tests.harness.conftest import SMALL
 from tests.project.conftest import ROOT
@@ -64,7 +63,7 @@ FAULTS = {
 def test_the_default_catalogue_catches_it_and_the_explanation_points_at_it(fault):
     start, is_telling = FAULTS[fault]
     (case,) = (case for case in CASES if case.startswith(start))
-    record = record_from_json(Benchmark(case, "faulty").figures())
+    record = Benchmark(case, "faulty").measure()
     assert record.problem.startswith("broken promise")
     assert is_telling(record.detail), record.detail
     assert "backend='faulty'" in explain(record).snippet

@@ -78,8 +78,8 @@ def test_a_known_mistake_is_named_and_no_other(scheme, factor, elements, note):
     scales = quantize_oracle.quantize(x, scheme)[0] * factor
     results = scales.astype("float8_e8m0fnu"), elements(x, scales.repeat(32, 1))
     found = reference.measure(0, results)
-    assert [note in text for text in found["review"]["notes"]] == [True] * bool(note)
-    wrong = {name for name, (_, error) in found["results"].items() if error["misrounded"]}
+    assert [note in text for text in found.review.notes] == [True] * bool(note)
+    wrong = {name for name, error in found.errors.items() if error.misrounded}
     assert wrong == {"elements" if factor == 1 else "scales"}
     with pytest.raises(AssertionError, match="not correctly rounded") as error:
         lk.assert_ulp(results, lk.reference("quantize", x, scheme))

@@ -50,7 +50,7 @@ def cause(old, new, shape, seed):
         x = chance.standard_normal(shape).astype("f2")
         exact = x.astype("f8").sum(1)
         outputs = old(x), new(x), exact
-        errors.append(PairedErrors(*(figures(y.astype("f2"), exact).statistics for y in outputs)))
+        errors.append(PairedErrors(*(figures(y.astype("f2"), exact).error for y in outputs)))
         if len(errors) == look:
             if (kind := from_pairs(errors).kind) != "unknown":
                 return kind

@@ -7,9 +7,6 @@ import numpy as np
 import pytest
 
 import lowp_kernels as lk
-from lowp_kernels.accuracy.error import measure_error
-from lowp_kernels.accuracy.statistics import measure_statistics
-from lowp_kernels.api.error import pair_results
 from lowp_kernels.cases.kinds import KINDS
 from lowp_kernels.records.record import Figures
 from lowp_kernels.regression.error import result_findings
@@ -17,8 +14,7 @@ from tests.results import record, write
 
 
 def figures(got, exact):
-    (pair,) = pair_results(got, exact)[0].values()
-    return Figures(error=measure_error(*pair)[0], statistics=measure_statistics(*pair))
+    return Figures(error=lk.ulp_error(got, exact))
 
 
 def effects(old, new, exact, rule="significant"):
@@ -35,7 +31,7 @@ def test_rms_and_bias_are_those_of_their_definitions(size):
     exact = np.random.default_rng(0).standard_normal(size)
     got = toward_zero(exact)
     errors = (np.abs(got) - np.abs(exact)) / np.spacing(np.abs(got))
-    found = figures(got, exact).statistics
+    found = figures(got, exact).error
     due = np.sqrt(np.mean(errors**2)), errors.mean()
     assert (found.rms_ulp, found.bias_ulp) == pytest.approx(due, rel=1e-5)
     if size > 50:
@@ -45,7 +41,7 @@ def test_rms_and_bias_are_those_of_their_definitions(size):
 
 def test_special_values_are_left_out_of_them():
     exact = np.array([np.nan, np.inf, 1e9, 1, 1 + 2.0**-12])
-    found = figures(np.array([np.nan, 1, np.inf, np.nan, 1], "f2"), exact).statistics
+    found = figures(np.array([np.nan, 1, np.inf, np.nan, 1], "f2"), exact).error
     assert (found.rms_ulp, found.bias_ulp, found.elements) == (0.25, -0.25, 1)
 
 

@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import lowp_kernels as lk
 from lowp_kernels.measure.suite import Benchmark
+from lowp_kernels.records.lowp_format import record_as_json
 from tests.results import NASTY, case, record, write
 
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -114,7 +115,7 @@ def publish(cli):
 @pytest.fixture
 def site(publish):
     """Three runs. `mine` slows down in the second, and in the third trades error for speed."""
-    image = Benchmark(IMAGE, "torch").figures() | {"samples": [1e-5] * 12}
+    image = record_as_json(Benchmark(IMAGE, "torch").measure()) | {"samples": [1e-5] * 12}
 
     def run(number):
         worse = {"max_ulp": 3.0, "misrounded": 7} if number == 3 else {}

@@ -9,7 +9,6 @@ from lowp_kernels.cases.case import Case
 from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.suite import Benchmark
 from lowp_kernels.ops import OPS
-from lowp_kernels.records.lowp_format import record_from_json
 from lowp_kernels.report.detail import BIN_NAMES, explain
 from tests.math_oracle import BINARY, UNARY
 
@@ -53,7 +52,7 @@ def test_every_op_is_covered():
 
 @pytest.mark.parametrize(("case_id", "source"), QUANTIZED.items())
 def test_the_snippet_repeats_a_quantized_element(case_id, source, capsys):
-    record = record_from_json(Benchmark(case_id, "numpy").figures())
+    record = Benchmark(case_id, "numpy").measure()
     exec(explain(record).snippet, {})
     assert capsys.readouterr().out.startswith(f"{record.detail['got']} ")
     assert re.fullmatch(source, record.detail["source"])
@@ -61,7 +60,7 @@ def test_the_snippet_repeats_a_quantized_element(case_id, source, capsys):
 
 @pytest.mark.parametrize("case_id", CASES)
 def test_the_snippet_repeats_the_worst_element_and_its_inputs_alone_decide_it(case_id, capsys):
-    record = record_from_json(Benchmark(case_id, "numpy").figures())
+    record = Benchmark(case_id, "numpy").measure()
     names, detail = {}, record.detail
     exec(explain(record).snippet, names)
     assert capsys.readouterr().out.startswith(f"{detail['got']} ")
@@ -82,10 +81,10 @@ def test_the_snippet_repeats_the_worst_element_and_its_inputs_alone_decide_it(ca
 
 def test_the_histogram_and_the_map_count_and_place_each_error():
     reference, x = CaseTruth(), np.ones((1, 2, 64, 4), np.float32)
-    reference.prepare(f"cast/float32/1x2x64x4/dtype=float16/{END}", [x, x])
+    reference.prepare(f"cast/float32/1x2x64x4/dtype=float16/{END}", [[x], [x]])
     got = x.astype(np.float16)
     got[0, 1, 63, 0], got[0, 0, 2, 3], got[0, 0, 0, 0] = 1 + 2**-10, 1 + 5 * 2**-10, np.nan
-    detail = reference.measure(0, got)["detail"]
+    detail = reference.measure(0, [got]).detail
     counts = {
         name: count for name, count in zip(BIN_NAMES, detail["histogram"], strict=True) if count
     }
@@ -103,15 +102,15 @@ def test_the_histogram_and_the_map_count_and_place_each_error():
 @pytest.mark.parametrize("value", [0.1, -70000.0, 1e300, 1e-9, -np.inf])
 def test_the_exact_value_is_shown_also_beyond_the_format(value):
     reference, x = CaseTruth(), np.array([value])
-    reference.prepare(f"cast/float64/1/dtype=float16/{END}", [x, x])
-    detail = reference.measure(0, np.ones(1, np.float16))["detail"]
+    reference.prepare(f"cast/float64/1/dtype=float16/{END}", [[x], [x]])
+    detail = reference.measure(0, [np.ones(1, np.float16)]).detail
     assert float(detail["exact"]) == pytest.approx(value, rel=1e-6)
 
 
 def test_a_zero_of_the_wrong_sign_is_the_worst_element():
     reference, x = CaseTruth(), np.array([0.1, -0.0])
-    reference.prepare(f"cast/float64/2/dtype=float16/{END}", [x, x])
-    assert reference.measure(0, np.array([0.1, 0.0], np.float16))["detail"]["index"] == [1]
+    reference.prepare(f"cast/float64/2/dtype=float16/{END}", [[x], [x]])
+    assert reference.measure(0, [np.array([0.1, 0.0], np.float16)]).detail["index"] == [1]
 
 
 def test_explain_points_at_a_planted_fault(cli, tmp_path):

@@ -1,29 +1,35 @@
-"""Solutions checked against their tasks, each model in a worker."""
+"""Solutions checked against their tasks. A task is a case, and its solutions are the kernels."""
 
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from lowp_kernels.checking.tasks.hosts import Setup, SolutionHost, TaskHost
+from lowp_kernels.cases.label import Label
+from lowp_kernels.checking.expectations import CannotJudgeError
+from lowp_kernels.checking.tasks.setup import Setup
 from lowp_kernels.checking.tasks.task import Task
 from lowp_kernels.checking.verdict import Check
-from lowp_kernels.measure.timing import Output
-from lowp_kernels.measure.validity import same_bits
-from lowp_kernels.numbers.arrays import as_tuple
+from lowp_kernels.measure.backends import BackendInfo
+from lowp_kernels.measure.measurement import Measurement
+from lowp_kernels.measure.runner import KernelRunner, finish, start
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.records.record import Figures, Record
 from lowp_kernels.support.console import track
 from lowp_kernels.support.status import UsageError
 from lowp_kernels.workers.process import Interpreter
 from lowp_kernels.workers.worker import Worker, WorkerError
 
 _ROUNDS = 6
-_FAULTS = {"crash": "it crashed: ", "timeout": "it gave ", "invalid": "it is invalid: it "}
+_SERVERS = "lowp_kernels.checking.tasks.servers"
+_WORDS_BEFORE = {"crash": "it crashed: ", "timeout": "it gave ", "invalid": "it is invalid: it "}
 
 
 @dataclass(frozen=True)
 class Submission:
+    """A solution's file, with its task's."""
+
     task: Path | None
     """None if the folder of tasks has none of the solution's name."""
     solution: Path
@@ -34,13 +40,13 @@ def _files(path: Path, what: str) -> list[Path]:
         raise UsageError(f"the {what} {path} does not exist")
     if not path.is_dir():
         return [path]
-    if not (found := sorted(x for x in path.glob("*.py") if not x.name.startswith(("_", ".")))):
+    if not (files := sorted(x for x in path.glob("*.py") if not x.name.startswith(("_", ".")))):
         raise UsageError(f"the folder {path} has no .py file")
-    return found
+    return files
 
 
 def find_submissions(task: Path, solutions: Sequence[Path]) -> list[Submission]:
-    """With a folder of tasks, each solution goes with the one of the same file name."""
+    """List the solutions by task. In a folder of tasks, each has the one of its file name."""
     tasks = {x.name: x for x in _files(task, "task")}
     files = dict.fromkeys(
         x
@@ -50,103 +56,145 @@ def find_submissions(task: Path, solutions: Sequence[Path]) -> list[Submission]:
     )
     if not files:
         raise UsageError(f"there is no solution beside {task}")
-    found = [Submission(tasks.get(x.name) if task.is_dir() else task, x) for x in files]
-    return sorted(found, key=lambda submission: str(submission.task))
+    submissions = [Submission(tasks.get(x.name) if task.is_dir() else task, x) for x in files]
+    return sorted(submissions, key=lambda submission: str(submission.task))
 
 
-class _Judgement:
-    """Judges each output that a solution gives, and keeps the first failure."""
-
-    def __init__(self, judge: Worker) -> None:
-        self._judge, self.check = judge, Check()
-        self._passed: dict[int, Any] = {}
-
-    def add(self, outputs: Sequence[Output]) -> bool:
-        """Whether all have passed so far."""
-        for variant, output in outputs:
-            try:
-                found = self._judge.ask("guest", "judge", variant, output)
-            except WorkerError as error:
-                found = Check(problem=_task_problem(error))
-            if not (found.passed and self._passed):
-                self.check = found
-            if found.status == "failed":
-                other = self._passed.get(1 - variant)
-                if other is not None and same_bits(as_tuple(other), as_tuple(output)):
-                    found.fault = "it remembers an answer: one input got the result of the other"
-                elif variant in self._passed:
-                    found.fault = "it is right only on some calls with the same input"
-            if not found.passed:
-                return False
-            self._passed.setdefault(variant, output)
-        return True
+class Judged(NamedTuple):
+    submission: Submission
+    check: Check
+    record: Record | None = None
+    """The times and errors of a solution that passed."""
 
 
-def _task_problem(error: WorkerError) -> str:
-    return str(error) if error.status == "unjudged" else f"the task: {error.status}: {error}"
+def _tasks_failure(status: str, reason: str | None) -> CannotJudgeError:
+    return CannotJudgeError(reason if status == "unjudged" else f"the task: {status}: {reason}")
+
+
+def _solutions_failure(status: str, reason: str | None) -> Check:
+    text = f"{_WORDS_BEFORE.get(status, '')}{reason}"
+    return Check(problem=text) if status == "unjudged" else Check(fault=text)
+
+
+@dataclass
+class _TaskTruth:
+    """A task's exact results, in its worker. If that fails, the solution is not to blame."""
+
+    worker: Worker
+
+    def setup_and_fingerprint(self) -> tuple[Setup, str]:
+        try:
+            _, setup, fingerprint = self.worker.wait_until_ready()
+        except WorkerError as error:
+            raise _tasks_failure(error.status, str(error)) from None
+        return setup, fingerprint
+
+    def measure(self, variant: int, outputs: Sequence[Array], judge: bool = True) -> Measurement:
+        try:
+            return self.worker.ask("measure", variant, outputs)
+        except WorkerError as error:
+            raise _tasks_failure(error.status, str(error)) from None
+
+
+def _runner(worker: Worker, task: Task, file: str) -> KernelRunner:
+    record = Record(Label(Path(task.path).name), Path(file).name, "unspecified")
+    return KernelRunner(BackendInfo(file, record.backend, arrays="torch"), worker, record)
+
+
+def _take_turns(
+    solution: KernelRunner, eager: KernelRunner, truth: _TaskTruth, setup: Setup
+) -> Check:
+    """Time both models in turns and judge the solution's outputs, until one does not pass."""
+
+    def is_passing() -> bool:
+        if not eager.ok:
+            raise _tasks_failure(eager.record.status, eager.record.reason)
+        return solution.ok and all(check.passed for check in solution.tally.checks)
+
+    start([eager], setup.inputs, None)
+    start([solution], setup.inputs, truth)
+    for _ in range(_ROUNDS):
+        if is_passing():
+            solution.sample(truth)
+            eager.sample(None)
+    if is_passing():
+        finish([solution], is_guarded=True)
+    check = (
+        Check()
+        if solution.ok
+        else _solutions_failure(solution.record.status, solution.record.reason)
+    )
+    check.results = {result.name: result for result in solution.tally.checks}
+    if check.passed:
+        check.seconds, check.reference_seconds = solution.record.seconds, eager.record.seconds
+    return check
 
 
 @dataclass
 class TaskRun:
-    assignments: Mapping[str, Any]
+    """The flags of one `lowp check`."""
+
+    assignments: Mapping[str, object]
     dtype: str
     device: str | None
     grad: bool
     search: bool
     timeout: float
 
-    def _measure(self, judge: Worker, worker: Worker, setup: Setup) -> Check:
-        judgement = _Judgement(judge)
-        times: tuple[list[float], list[float]] = [], []
-        if not judgement.add(worker.ask("guest", "start", setup)):
-            return judgement.check
-        for _ in range(_ROUNDS):
-            seconds, outputs = worker.ask("guest", "sample")
-            times[0].append(seconds)
-            if not judgement.add(outputs):
-                return judgement.check
-            try:
-                times[1].append(judge.ask("guest", "sample")[0])
-            except WorkerError as error:
-                return Check(problem=_task_problem(error))
-        worker.ask("guest", "audit")
-        check = judgement.check
-        if self.grad or self.search:
-            check = worker.ask("guest", "check_further", setup, self.grad, self.search)
-        check.seconds, check.reference_seconds = map(statistics.median, times)
-        return check
+    def _check_further(self, solution: KernelRunner, passed: Check) -> Check:
+        """Check the gradients or search, and add the gradients' errors to the solution's record."""
+        check, _, measurement = solution.worker.ask("check_further", self.grad, self.search)
+        if measurement:
+            record = solution.record
+            forward = record.results or {next(iter(passed.results)): record}
+            results = {name: Figures(error=error) for name, error in measurement.errors.items()}
+            results |= {name: Figures(error=x.error, least=x.least) for name, x in forward.items()}
+            solution.record = record.with_results(results)
+        return replace(check, seconds=passed.seconds, reference_seconds=passed.reference_seconds)
 
-    def _check(self, task: Task, judge: Worker, solution: Path) -> Check:
-        worker, notes = Worker(Interpreter(), self.timeout), []
+    def _judge(self, task: Task, truth: _TaskTruth, submission: Submission) -> Judged:
+        path, notes = str(submission.solution), []
+        worker = Worker(
+            Interpreter(), self.timeout, setup=[("serve_as", f"{_SERVERS}:SolutionServer")]
+        )
+        solution = _runner(worker, task, path)
         try:
-            worker.send("host", SolutionHost, task, str(solution))  # Both import torch at once.
-            try:
-                setup = judge.wait_until_ready()[1]
-                judge.ask("guest", "start", setup)
-            except WorkerError as error:
-                judge.setup.clear()
-                return Check(problem=_task_problem(error))
-            worker.answer()
-            notes = [*setup.notes, *worker.ask("guest", "build", setup)]
-            check = self._measure(judge, worker, setup)
+            worker.restart()  # Both workers import torch at once.
+            setup, solution.record.fingerprint = truth.setup_and_fingerprint()
+            worker.ask("open", task, path)
+            notes = [*setup.notes, *worker.ask("build", setup)]
+            check = _take_turns(solution, _runner(truth.worker, task, task.path), truth, setup)
+            if check.passed and (self.grad or self.search):
+                check = self._check_further(solution, check)
+        except CannotJudgeError as error:
+            check = Check(problem=str(error))
         except WorkerError as error:
-            text = f"{_FAULTS.get(error.status, '')}{error}"
-            check = Check(problem=text) if error.status == "unjudged" else Check(fault=text)
+            check = _solutions_failure(error.status, str(error))
         finally:
             worker.stop()
-        return replace(check, notes=[*notes, *check.notes])
+        check.notes[:0] = notes
+        return Judged(submission, check, solution.record if check.passed else None)
 
-    def checks(self, submissions: Sequence[Submission]) -> Iterator[tuple[Submission, Check]]:
-        is_many = len({submission.task for submission in submissions}) > 1
+    def _judge_all(self, task: Task, submissions: Iterator[Submission]) -> Iterator[Judged]:
+        requests = [("serve_as", f"{_SERVERS}:TaskServer"), ("open", task), ("fingerprint",)]
+        truth = _TaskTruth(Worker(Interpreter(), self.timeout, setup=[*requests]))
+        truth.worker.restart()
+        try:
+            for submission in submissions:
+                yield (judged := self._judge(task, truth, submission))
+                if judged.check.problem and truth.worker.process is None:
+                    # The task itself has failed, and would do so again.
+                    yield from (Judged(other, judged.check) for other in submissions)
+        finally:
+            truth.worker.stop()
+
+    def checks(self, submissions: Sequence[Submission]) -> Iterator[Judged]:
+        """Check each solution, in a worker of its own. Those of one task share that task's."""
+        is_one_of_many = len({submission.task for submission in submissions}) > 1
         for path, group in groupby(track(submissions, "checking"), lambda x: x.task):
-            task = Task(str(path), self.assignments, self.dtype, self.device, is_many)
-            requests = [("host", TaskHost, task), ("guest", "setup")]
-            judge = Worker(Interpreter(), self.timeout, setup=[*requests] if path else [])
-            check = Check(problem="the folder of tasks has no file of this name")
-            try:
-                for submission in group:
-                    if judge.setup:  # Otherwise the task has failed, and would do so again.
-                        check = self._check(task, judge, submission.solution)
-                    yield submission, check
-            finally:
-                judge.stop()
+            if path:
+                task = Task(str(path), self.assignments, self.dtype, self.device, is_one_of_many)
+                yield from self._judge_all(task, group)
+            else:
+                problem = "the folder of tasks has no file of this name"
+                yield from (Judged(submission, Check(problem=problem)) for submission in group)

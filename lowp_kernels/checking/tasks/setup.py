@@ -1,0 +1,27 @@
+"""What the task's worker tells the solution's, by way of the harness, which imports no torch."""
+
+from dataclasses import dataclass
+
+from lowp_kernels.checking.program import operands
+from lowp_kernels.measure.measurement import Inputs
+from lowp_kernels.numbers.formats import Array
+
+
+@dataclass
+class Setup:
+    """All that both models share, with tensors as NumPy arrays."""
+
+    device: str
+    arguments: list[list[object]]
+    """Two lists, each from one call of the task's `get_inputs`."""
+    weights: dict[str, Array]
+    is_training: bool
+    results: list[str]
+    """The name of each array that the model returns."""
+    writes_to_inputs: bool
+    notes: list[str]
+
+    @property
+    def inputs(self) -> Inputs:
+        """The arrays among each list of arguments."""
+        return [list(operands((arguments, {})).values()) for arguments in self.arguments]

@@ -1,0 +1,131 @@
+"""The check's rule on a case of an op, for a kernel that has promised nothing.
+
+`lk.check` finds the rounding noise by moving float64 copies of the inputs. An op's reference takes
+inputs in their own formats, so here each moves by a whole step, and the effect is scaled down.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from lowp_kernels.accuracy.exact import Exact
+from lowp_kernels.accuracy.figures import ErrorFigures
+from lowp_kernels.accuracy.noise import Noise
+from lowp_kernels.accuracy.rule import ResultCheck, judge
+from lowp_kernels.accuracy.truth import MEAN_SPACING, Truth, input_width
+from lowp_kernels.accuracy.widening import is_mask
+from lowp_kernels.cases.case import Case
+from lowp_kernels.cases.inputs import laid_out, quantized
+from lowp_kernels.numbers.arrays import as_bits
+from lowp_kernels.numbers.formats import Array, format_of
+from lowp_kernels.numbers.trees import float_format
+from lowp_kernels.plugin._backend import PEERS
+from lowp_kernels.plugin._discovery import load
+from lowp_kernels.plugin._kernel import BoundKernel
+from lowp_kernels.support.fpenv import ieee_arithmetic
+
+
+@ieee_arithmetic()
+def _values(exact: Exact) -> Array:
+    """Give the exact values in float64, or as they are if they are indices."""
+    if not exact.format._is_rounded:
+        return exact.rounded.reshape(exact.shape)
+    offset = np.where(exact.overflowed, 0, exact.offset).astype(np.float64)
+    return (exact.rounded.astype(np.float64) + np.ldexp(offset, exact.spacing)).reshape(exact.shape)
+
+
+@ieee_arithmetic()
+def _stepped(operand: Array, random: np.random.Generator) -> Array:
+    """Move each float to one of its two neighbours, but for zeros and what is or gets infinite."""
+    if not float_format(operand) or is_mask(flat := operand.reshape(-1)):
+        return operand
+    bits = as_bits(flat)
+    moved = np.where(random.integers(2, size=flat.size, dtype=bool), bits + 1, bits - 1)
+    may_move = np.isfinite(flat) & (flat != 0) & np.isfinite(moved.view(flat.dtype))
+    return np.where(may_move, moved, bits).view(flat.dtype).reshape(operand.shape)
+
+
+class CaseJudge:
+    """Judges the outputs for one input. It measures noise only if an output needs that to pass."""
+
+    def __init__(self, case: Case, operands: Sequence[Array], exacts: Sequence[Exact]) -> None:
+        self._case, self._operands, self.exacts = case, operands, exacts
+
+    @cached_property
+    def _exact_values(self) -> dict[str, Array]:
+        return {exact.name: _values(exact) for exact in self.exacts}
+
+    @cached_property
+    def _terms(self) -> int:
+        """How many elements of the main operand meet in one result."""
+        op, call, shape = self._case.definition, self._case.call, self._case.shape
+        if not op.sources:
+            return math.prod(shape[axis] for axis in call.combined_axes)
+        box = op.elements_read(call, op.main, shape, (0,) * len(self.exacts[0].shape))
+        return math.prod(side.stop - side.start for side in box)
+
+    def _run_moved(self, seed: int, ulps: float) -> Mapping[str, Array]:
+        case, fmt = self._case, format_of(self._case.dtype)
+        # A quantizer's results are codes, which jump, and integers are exact as they are.
+        if case.definition.quantized == "gives" or not fmt._is_float:
+            return self._exact_values
+        random = np.random.default_rng(seed)
+        pairs = zip(self._operands, case.operands, strict=True)
+        operands = [x if about.scheme else _stepped(x, random) for x, about in pairs]
+        step = MEAN_SPACING * 2.0 ** (1 - fmt.precision)
+        share_of_step = input_width(fmt, self._terms, ulps) / math.sqrt(12) / step
+        moved = {}
+        for exact in case.definition.evaluate(case.call, *quantized(case, operands)):
+            here = self._exact_values[exact.name].astype(np.float64)
+            with np.errstate(invalid="ignore"):
+                moved[exact.name] = here + share_of_step * (_values(exact) - here)
+        return moved
+
+    @cached_property
+    def _noise(self) -> Noise:
+        return Noise(self._exact_values, self._run_moved)
+
+    def _eager_outputs(self) -> Sequence[Array]:
+        """Run the op's eager code if it has any. Correct rounding stands in for it otherwise."""
+        case, rounded = self._case, [x.rounded.reshape(x.shape) for x in self.exacts]
+        if not case.definition.eager:
+            return rounded
+        try:
+            kernel = BoundKernel(load(PEERS["cpu"]), case.definition, case.call, None)
+            arguments = map(kernel.argument, laid_out(case, self._operands))
+            return kernel.outputs(kernel.function(*arguments))
+        except Exception:  # The row of the peer shows why it does not run in this format.
+            return rounded
+
+    @cached_property
+    def _truths(self) -> list[Truth]:
+        return [
+            Truth(
+                name=exact.name,
+                format=exact.format if exact.format._is_rounded else None,
+                exact=self._exact_values[exact.name],
+                variance=self._noise.variance[exact.name],
+                eager=eager,
+                terms=self._terms,
+                operand_size=0.0,
+                is_gradient=self._case.call.is_backward,
+            )
+            for exact, eager in zip(self.exacts, self._eager_outputs(), strict=True)
+        ]
+
+    def checks(
+        self, outputs: Sequence[Array], errors: Mapping[str, ErrorFigures]
+    ) -> list[ResultCheck]:
+        """Give a verdict for each output, whose errors in ULPs have been measured."""
+        checks, open_outputs = [], {}
+        for exact, output in zip(self.exacts, outputs, strict=True):
+            if not errors[exact.name].misrounded:
+                checks.append(ResultCheck(exact.name))
+            elif exact.format.name == "float64":
+                text = "the rule computes in float64, so it cannot judge a result in float64"
+                checks.append(ResultCheck(exact.name, "unjudged", text))
+            else:
+                open_outputs[exact.name] = output
+        return checks + judge(self._truths, self._noise, open_outputs) if open_outputs else checks

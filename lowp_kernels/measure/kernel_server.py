@@ -1,0 +1,93 @@
+"""The requests by which a worker runs one kernel. `KernelRunner` sends them, in this order.
+
+A subclass says where the kernel comes from: a backend in measure/serve.py, or a task's model in
+checking/tasks/servers.py.
+"""
+
+import contextlib
+import pickle
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+from lowp_kernels.measure.measurement import Inputs
+from lowp_kernels.measure.timer import time_control
+from lowp_kernels.measure.timing import Output, TimedKernel
+
+
+def _running_threads() -> int:
+    count = 0
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # The thread has just ended.
+            count += (task / "stat").read_bytes().rpartition(b")")[2].split()[0] == b"R"
+    return count
+
+
+def wait_until_idle() -> None:
+    """Wait for thread pools to stop spinning, as they do on cores that the next kernel needs."""
+    if sys.platform != "linux":
+        time.sleep(0.02)
+        return
+    deadline = time.monotonic() + 0.25
+    while _running_threads() > 1 and time.monotonic() < deadline:
+        time.sleep(0.0005)
+
+
+class KernelServer(ABC):
+    """Each public method is a request."""
+
+    @abstractmethod
+    def _take_up(
+        self, case_id: str, accuracy: str, inputs: Inputs, is_guarded: bool
+    ) -> TimedKernel:
+        """Make the kernel that the next requests run."""
+
+    @abstractmethod
+    def _failure_of(self, error: BaseException) -> tuple[str, str]:
+        """Give the status and the reason that answer a request which raised."""
+
+    def answer(self, request: str, *arguments: object) -> tuple[str, object]:
+        """Carry out a request. Give "ok" and its result, or another status and the reason."""
+        try:
+            return "ok", getattr(self, request)(*arguments)
+        except (Exception, SystemExit) as error:
+            return self._failure_of(error)
+
+    def start(self, case_id: str, accuracy: str, inputs: Inputs) -> list[Output]:
+        """Make the first call on each input."""
+        self._kernel, self._is_guarded = self._take_up(case_id, accuracy, inputs, True), True
+        return self._kernel.start()
+
+    def start_unguarded(self, case_id: str, accuracy: str, file: str) -> None:
+        """Take up a case for its time alone. The file has its inputs, as a pickle."""
+        inputs = pickle.loads(Path(file).read_bytes())
+        self._kernel, self._is_guarded = self._take_up(case_id, accuracy, inputs, False), False
+        self._kernel.timer.sample(0)  # A first call may compile, or fill tables.
+
+    def sample(self, length: float, wants_outputs: bool) -> dict[str, object]:
+        """Time calls for about `length` seconds. Give the fields of a `Sample`."""
+        timer, outputs = self._kernel.timer, []
+        if wants_outputs:
+            outputs = self._kernel.sample(length)
+        else:
+            timer.sample(length)
+        wait_until_idle()
+        return {
+            "seconds": timer.seconds,
+            "outputs": outputs,
+            "control": time_control() if wants_outputs else None,
+            "gpu_state": timer.gpu_state and asdict(timer.gpu_state),
+        }
+
+    def guard_against_shortcuts(self) -> None:
+        self._kernel.guard_against_shortcuts()
+
+    def finish(self) -> Mapping[str, object] | None:
+        """End the case. Give the files that the kernel has used, where those are watched."""
+        if self._is_guarded:
+            self._kernel.guard_inputs()
+        del self._kernel
+        return None

@@ -1,0 +1,32 @@
+"""A function under measurement. The timer and the guards see a kernel and a model alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from lowp_kernels.measure.gpu import Gpu, gpu_for
+from lowp_kernels.numbers.formats import Array
+from lowp_kernels.plugin._kernel import BoundKernel
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A function of arrays, and the way to its kind of array and back."""
+
+    name: str
+    """What it computes, for messages."""
+    operands: Sequence[str]
+    main: str | None
+    """The operand whose low bits may be changed to make an input that it has not seen."""
+    function: Callable[..., object]
+    argument: Callable[[Array], object]
+    """Converts a NumPy array into what the function takes. On the CPU both share their memory."""
+    outputs: Callable[[object], tuple[Array, ...]]
+    """Converts what the function returns into NumPy arrays. Raises InvalidKernelError."""
+    gpu: Gpu | None
+
+    @classmethod
+    def of_kernel(cls, kernel: BoundKernel) -> "Subject":
+        op, gpu = kernel.op, gpu_for(kernel.backend)
+        return cls(
+            op.name, op.operands, op.main, kernel.function, kernel.argument, kernel.outputs, gpu
+        )

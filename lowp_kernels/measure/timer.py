@@ -1,0 +1,103 @@
+"""The timer. Every time that the harness or a check reports comes from here."""
+
+import gc
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+from lowp_kernels.measure.gpu import Gpu
+from lowp_kernels.records.record import GpuState
+
+SAMPLE_SECONDS = 0.002
+_WARM_UP_SHARE = 0.5
+"""How long the warm-up before a sample lasts, as a share of the sample's length."""
+_SLOW_SAMPLES = 2.5
+"""A call that lasts this many samples warms itself up, and is a sample on its own."""
+_MOST_GPU_CALLS = 9
+"""In one sample. Each is timed alone, after the cache is flushed."""
+
+
+def time_control() -> float:
+    """Time a fixed loop, as a shared core can be half as fast from one second to the next."""
+    begin, total = time.monotonic(), 0
+    for number in range(4000):
+        total += number * number
+    return time.monotonic() - begin
+
+
+class Timer:
+    """Times a function, which gets each of several lists of arguments in turn."""
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        arguments: Sequence[Sequence[object]] = ((),),
+        gpu: Gpu | None = None,
+    ) -> None:
+        self._function, self._arguments, self._gpu = function, arguments, gpu
+        self.turn = 0
+        """Which list of arguments the last call got."""
+        self.seconds = math.inf
+        """The time of one call, as it was last measured."""
+        self.gpu_state: GpuState | None = None
+        """That of the last sample."""
+
+    def _launch(self) -> object:
+        self.turn = (self.turn + 1) % len(self._arguments)
+        return self._function(*self._arguments[self.turn])
+
+    def call(self) -> object:
+        """Make one call, untimed, and wait for the GPU to finish it."""
+        result = self._launch()
+        if self._gpu:
+            self._gpu.wait()
+        return result
+
+    def first_call(self) -> object:
+        """Make a call that may compile or fill tables. Its time only serves to plan a sample."""
+        begin = time.perf_counter()
+        result = self.call()
+        self.seconds = time.perf_counter() - begin
+        return result
+
+    def sample(self, length: float = SAMPLE_SECONDS) -> object:
+        """Time calls for about `length` seconds, set `seconds`, and return the last result."""
+        calls = 1
+        if self.seconds < _SLOW_SAMPLES * length:
+            # Other code ran since the last sample, so caches are cold and threads asleep.
+            begin, warm_calls = time.perf_counter(), 0
+            while not warm_calls or time.perf_counter() < begin + _WARM_UP_SHARE * length:
+                self.call()
+                warm_calls += 1
+            calls = math.ceil(length * warm_calls / (time.perf_counter() - begin))
+        if self._gpu:
+            return self._time_on_gpu(self._gpu, min(calls, _MOST_GPU_CALLS))
+        return self._time_on_cpu(calls)
+
+    def _time_on_cpu(self, calls: int) -> object:
+        function, count = self._function, len(self._arguments)
+        *earlier, last = (self._arguments[(self.turn + 1 + i) % count] for i in range(calls))
+        self.turn = (self.turn + calls) % count
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            begin = time.perf_counter()
+            for arguments in earlier:
+                function(*arguments)
+            result = function(*last)
+            self.seconds = (time.perf_counter() - begin) / calls
+        finally:
+            if was_collecting:
+                gc.enable()
+        return result
+
+    def _time_on_gpu(self, gpu: Gpu, calls: int) -> object:
+        times, result = [], None
+        for _ in range(calls):
+            result = None  # Its memory serves the next one.
+            on_device, on_host, result = gpu.time(self._launch)
+            times.append((on_device, on_host))
+        self.seconds, on_host = map(statistics.median, zip(*times, strict=True))
+        self.gpu_state = GpuState(on_host, *gpu.read_clock())
+        return result
