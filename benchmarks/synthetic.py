@@ -25,11 +25,8 @@ _CONDITIONS = ("contiguous/threads=1", "contiguous/threads=all", "channels_last/
 def _template() -> Any:
     """Measure one real record, so that the invented files are as large as real ones."""
     from lowp_kernels.measure.suite import Benchmark
-    from lowp_kernels.records.lowp_format import record_from_json
 
-    return record_from_json(
-        Benchmark(f"sum/float32/2x3x9x9/axis=2,3/normal/{_CONDITIONS[0]}", "numpy").figures()
-    )
+    return Benchmark(f"sum/float32/2x3x9x9/axis=2,3/normal/{_CONDITIONS[0]}", "numpy").measure()
 
 
 def _cases(count: int) -> Iterator[str]:

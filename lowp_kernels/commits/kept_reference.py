@@ -5,8 +5,6 @@ inputs. What is kept is filed under a hash of the reference's code, so it cannot
 """
 
 import hashlib
-import os
-import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,7 +16,7 @@ import numpy as np
 
 from lowp_kernels.accuracy.figures import ErrorFigures
 from lowp_kernels.cases.label import FILE, read_label
-from lowp_kernels.commits.builds import Build
+from lowp_kernels.commits.builds import Build, keep_recently_used
 from lowp_kernels.commits.remote_reference import RemoteReference
 from lowp_kernels.measure.measurement import Inputs, Measurement
 from lowp_kernels.numbers.arrays import as_bits
@@ -64,11 +62,10 @@ class KeptReference(RemoteReference):
     def _version(self) -> tuple[Path, list[str]]:
         """The folder for this version of the reference, and the ops that the version covers."""
         version, ops = self._ask("version")
-        (own := self._folder / version).mkdir(parents=True, exist_ok=True)
-        os.utime(own)
-        for old in sorted(self._folder.iterdir(), key=os.path.getmtime)[:-_KEPT_VERSIONS]:
-            shutil.rmtree(old)
-        return own, ops
+        folder = self._folder / version
+        folder.mkdir(parents=True, exist_ok=True)
+        keep_recently_used(folder, _KEPT_VERSIONS)
+        return folder, ops
 
     def _file_for(self, case_id: str) -> Path | None:
         """Give None if the case rests on the user's code or data, which the version leaves out."""

@@ -74,7 +74,8 @@ class Plan:
         excused = []
         for case in (case for case in self._selection.by_id if not self._cases_named(case.id)):
             reason = str(self.new.by_id[case.id])
-            is_op_unknown = reason.startswith("unknown op")
+            op = case.id.partition("/")[0].strip().lower()
+            is_op_unknown = op not in self.new.reference.op_names()
             if not case.is_binding or (is_op_unknown and self._has_declined_backend):
                 excused.append(case.id)
             elif not (is_op_unknown and self._has_broken_backend):  # Its own error says more.

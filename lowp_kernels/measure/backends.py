@@ -38,8 +38,6 @@ class BackendInfo:
     description: str = ""
     arrays: str = "numpy"
     kernels: Sequence[Declared] = ()
-    imports: Sequence[str] = ()
-    """The files that loading it imported from outside of any installation."""
     defined_at: str = ""
     """The file and line that made it."""
     only_by_name: bool = False

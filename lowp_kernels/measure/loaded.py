@@ -30,12 +30,6 @@ def _module_files() -> Iterator[tuple[str, str]]:
             yield name, os.path.realpath(file)
 
 
-def uninstalled_modules() -> list[str]:
-    """List the files of imported modules that are neither installed nor our own."""
-    files = _module_files()
-    return [path for name, path in files if not (name.startswith("lowp_") or is_installed(path))]
-
-
 def _uninstalled_libraries() -> set[str]:
     """Find the loaded shared libraries that belong neither to the system nor to a package."""
     with contextlib.suppress(OSError):

@@ -24,13 +24,13 @@ from lowp_kernels.measure.accesses import Accesses
 from lowp_kernels.measure.failures import failure_of
 from lowp_kernels.measure.gpu import gpu_for
 from lowp_kernels.measure.kernel_server import KernelServer
-from lowp_kernels.measure.loaded import build_of, reference_version, uninstalled_modules
+from lowp_kernels.measure.loaded import build_of, reference_version
 from lowp_kernels.measure.measurement import Inputs
 from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.sweep.task import measure_task
 from lowp_kernels.measure.timing import Offer, TimedKernel, offers
 from lowp_kernels.numbers.formats import USER_FORMATS, Array
-from lowp_kernels.ops import BUILT_IN, OPS
+from lowp_kernels.ops import BUILT_IN, OPS, load_installed_ops
 from lowp_kernels.plugin._backend import PEERS, DeclinedError, UnsupportedError
 from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
 from lowp_kernels.plugin._discovery import load, sources_in
@@ -80,6 +80,7 @@ class _Server(KernelServer):
             del OPS[name]
 
     def op_names(self) -> list[str]:
+        load_installed_ops()
         return list(OPS)
 
     # The backend.
@@ -102,7 +103,6 @@ class _Server(KernelServer):
             "description": backend.description,
             "arrays": backend.arrays,
             "kernels": kernels,
-            "imports": uninstalled_modules(),
             "defined_at": backend._defined_at,
             "only_by_name": backend.only_by_name,
             "has_ops": any(op.defined_in for op in OPS.values()) or bool(USER_FORMATS),

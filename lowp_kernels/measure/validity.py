@@ -169,4 +169,3 @@ class ShortcutGuard:
         raise InvalidKernelError(f"remembers earlier answers: a new input takes {ratio}")
 
 
-Arguments = failure_of = None  # TEMP

@@ -12,7 +12,9 @@ from lowp_kernels.accuracy.exact import Exact
 from lowp_kernels.measure.sweep.findings import BINS, NO_ANGLE, Findings, KernelFindings
 from lowp_kernels.measure.sweep.space import Block, Space
 from lowp_kernels.measure.timing import limit_threads
-from lowp_kernels.measure.validity import Arguments, failure_of
+from lowp_kernels.measure.failures import failure_of
+from lowp_kernels.measure.subject import Subject
+from lowp_kernels.measure.validity import GuardedInput
 from lowp_kernels.numbers.arrays import as_bits, number_text
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import Call, Op
@@ -63,10 +65,10 @@ class _Scorer:
         """Run the kernel on the block and add its errors, or else note how it failed."""
         start, operands = block
         try:
-            kernel = BoundKernel(self._backend, op, call, self._accuracy)
-            arguments = Arguments(kernel, operands, [x.copy() for x in operands])
-            outputs = kernel.outputs(kernel.function(*arguments.values))
-            arguments.check_unchanged()
+            kernel = Subject.of_kernel(BoundKernel(self._backend, op, call, self._accuracy))
+            given = GuardedInput(kernel, operands, [x.copy() for x in operands])
+            outputs = kernel.outputs(kernel.function(*given.arguments))
+            given.require_unchanged()
         except (Exception, SystemExit) as failure:
             self.findings = KernelFindings(*failure_of(failure, self._source))
             return
