@@ -1,4 +1,7 @@
-"""A case's input arrays."""
+"""A case's input arrays: drawn from a seed or read from a file, and laid out for a kernel.
+
+Stored fingerprints rest on their bits, so those are the same on every machine and never change.
+"""
 
 import hashlib
 import math
@@ -35,10 +38,11 @@ def _floats(kind: str, draws: Draws) -> Array:
     return values
 
 
-def _integers(kind: str, draws: Draws, dtype: np.dtype[np.integer]) -> Array:
+def _integers(kind: str, draws: Draws, dtype: np.dtype[Any]) -> Array:
+    """Draw integers: the floats of the same kind, scaled or clamped to the format's range."""
     info = np.iinfo(dtype)
     digits = info.bits - (info.min < 0)
-    if kind in ("wide", "midpoints"):
+    if kind in ("wide", "midpoints"):  # Every bit length is alike. A midpoint is a tie, or ±1 off.
         length: Array = draws.integers(1, 1, digits).astype(np.uint64)
         size: Array = (draws.bits(0) | 1 << 63) >> (64 - length)
         if kind == "midpoints":
@@ -55,18 +59,19 @@ def _integers(kind: str, draws: Draws, dtype: np.dtype[np.integer]) -> Array:
     return np.clip(np.rint(wide), info.min, np.nextafter(info.max + 1.0, 0)).astype(dtype)
 
 
-def draw(kind: str, draws: Draws, dtype: np.dtype[Any]) -> Array:
+def draw(kind: str, draws: Draws, dtype: np.dtype[np.generic]) -> Array:
+    """Draw values of a kind of input, such as `normal`, in a format of floats or integers."""
     return _integers(kind, draws, dtype) if dtype.kind in "iu" else _floats(kind, draws)
 
 
-def draw_within(ends: tuple[int, int], draws: Draws, dtype: np.dtype[Any]) -> Array:
-    """Integers from the first end up to just before the second, all about equally likely."""
+def draw_within(ends: tuple[int, int], draws: Draws, dtype: np.dtype[np.generic]) -> Array:
+    """Draw integers from the first end up to just before the second, about equally likely."""
     steps = draws.bits(0) % np.uint64(min(ends[1] - ends[0], 2**64 - 1))
     return (steps + np.uint64(ends[0] % 2**64)).astype(dtype)
 
 
 def draws_for(case: Case, dtype: str) -> Callable[..., Draws]:
-    """`Draws`, with the formats of this operand and of the case's result filled in."""
+    """Give `Draws` with the formats of this operand and of the case's result filled in."""
     source, result = ALL_FORMATS[dtype if dtype in ALL_FLOATS else "float64"], case.call.format
     return partial(Draws, source=source, result=result if result._is_rounded else source)
 
@@ -76,26 +81,28 @@ def _from_file(x: CaseOperand, variant: int) -> Array:
     if x.ends and data.size and not x.ends[0] <= data.min() <= data.max() < x.ends[1]:
         held = f"{data.min()} to {data.max()}"
         raise ValueError(f"{file_text(x.input)} holds {held}, outside the range {x.ends}")
+    # The second input is the first in reverse.
     return np.asarray(np.flip(data) if variant else data, order="C")
 
 
 def _generated(case: Case, x: CaseOperand, number: int, variant: int, draw_number: int) -> Array:
     """Generate one operand. An elementwise op's operands are drawn as the terms of one row."""
     op, dtype, make_draws = case.definition, np.dtype(x.dtype), draws_for(case, x.dtype)
+    # The elements that meet in one result form a row, so that a kind can make them cancel.
     combined = () if number else case.call.combined_axes
     order = [axis for axis in range(len(x.shape)) if axis not in combined] + list(combined)
     shape = [x.shape[axis] for axis in order]
-    own_terms = math.prod(x.shape[axis] for axis in combined)
-    terms, first_term, label = own_terms, 0, variant + 2 * number
+    row_length = math.prod(x.shape[axis] for axis in combined)
+    terms, first_term, label = row_length, 0, variant + 2 * number
     if op.elementwise:
-        terms, first_term, label = own_terms * len(op.operands), number, variant
+        terms, first_term, label = row_length * len(op.operands), number, variant
     name = f"{x.input}/{label}/{draw_number}" if draw_number else f"{x.input}/{label}"
     seed = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
 
     flat = np.empty(math.prod(shape), dtype)
     for part in chunks(flat.size):
         position = np.arange(part.start, part.stop)
-        row, term = np.divmod(position, own_terms)
+        row, term = np.divmod(position, row_length)
         if x.input == "checker" and shape:
             term = np.sum(np.unravel_index(position, shape), axis=0)
         draws = make_draws(seed, variant, row, term + first_term, terms)
@@ -115,7 +122,7 @@ def _rescaled(x: Array, seed: str) -> Array:
 
 @ieee_arithmetic()
 def make_input(case: Case, variant: int, draw_number: int = 0) -> list[Array]:
-    """The operands in row-major order. Timed calls alternate between variants 0 and 1.
+    """Make the operands, in row-major order. Timed calls alternate between variants 0 and 1.
 
     Their values do not depend on the case's layout or threads. A `draw_number` above 0 gives other
     inputs of the same kind. Raises CaseError.
@@ -138,7 +145,7 @@ def make_input(case: Case, variant: int, draw_number: int = 0) -> list[Array]:
 
 
 def lay_out(x: Array, layout: str) -> Array:
-    """A copy of x. Innermost in memory is axis 1 in channels-last, and -2 if it is transposed."""
+    """Copy x. Innermost in memory is axis 1 in channels-last, and axis -2 if it is transposed."""
     if layout == "contiguous" or x.ndim < LAYOUTS[layout]:
         return x.copy(order="C")
     axis = 1 if layout == "channels_last" else -2
@@ -146,12 +153,12 @@ def lay_out(x: Array, layout: str) -> Array:
 
 
 def quantized(case: Case, operands: Sequence[Array]) -> list[Any]:
-    """With each operand that has a scheme as `Quantized`."""
+    """Turn each operand that the case gives a scheme into a `Quantized`."""
     pairs = zip(operands, case.operands, strict=True)
-    return [quantize(x, own.scheme, own.axis) if own.scheme else x for x, own in pairs]
+    return [quantize(x, about.scheme, about.axis) if about.scheme else x for x, about in pairs]
 
 
 def laid_out(case: Case, operands: Sequence[Array]) -> list[Any]:
-    """Copies of the operands, as a kernel gets them."""
+    """Copy the operands as a kernel gets them: quantized, and in their layouts."""
     pairs = zip(quantized(case, operands), case.operands, strict=True)
-    return [map_leaves(partial(lay_out, layout=own.layout), x) for x, own in pairs]
+    return [map_leaves(partial(lay_out, layout=about.layout), x) for x, about in pairs]

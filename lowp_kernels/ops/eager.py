@@ -1,7 +1,6 @@
 """A user's eager torch function, run in float64 on NumPy arrays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from lowp_kernels.accuracy.widening import Widening
 from lowp_kernels.numbers.arrays import as_numpy, as_tuple, numpy_to_tensor, torch_dtype
@@ -10,38 +9,39 @@ from lowp_kernels.numbers.gradients import as_variables, cotangent, gradients, h
 from lowp_kernels.numbers.trees import map_leaves
 
 
-def _on_host(found: Any) -> Any:
-    arrays = tuple(map_leaves(lambda x: as_numpy(x, "a result"), x) for x in as_tuple(found))
+def _on_host(returned: object) -> object:
+    arrays = tuple(map_leaves(lambda x: as_numpy(x, "a result"), x) for x in as_tuple(returned))
     return arrays[0] if len(arrays) == 1 else arrays
 
 
-def results(function: Callable[..., Any], operands: Sequence[Array]) -> Any:
+def results(function: Callable[..., object], operands: Sequence[Array]) -> object:
+    """Call the function on tensors, and give its results as arrays."""
     import torch
 
     tensors = list(map(numpy_to_tensor, operands))
     with torch.no_grad(), Widening().running():
-        found = function(*tensors)
-    return _on_host(found)
+        returned = function(*tensors)
+    return _on_host(returned)
 
 
 def operand_gradients(
-    function: Callable[..., Any], operands: Sequence[Array], formats: Sequence[str]
-) -> Any:
-    """Each cotangent is rounded to its result's format, as it is for a kernel."""
+    function: Callable[..., object], operands: Sequence[Array], formats: Sequence[str]
+) -> object:
+    """Give each operand's gradient. A cotangent has its result's format, as it has for a kernel."""
     import torch
 
     variables = as_variables(map(numpy_to_tensor, operands))
     with torch.enable_grad(), Widening().running():
-        found = as_tuple(function(*variables))
-    if len(found) != len(formats):
-        raise TypeError(f"it returns {len(found)}, and `results` names {len(formats)}")
+        returned = as_tuple(function(*variables))
+    if len(returned) != len(formats):
+        raise TypeError(f"it returns {len(returned)}, and `results` names {len(formats)}")
     pairs = [
         (x, cotangent(number, x, torch_dtype(formats[number])).double())
-        for number, x in enumerate(found)
+        for number, x in enumerate(returned)
         if has_gradient(x)
     ]
     if not pairs:
         raise ValueError("none of its results has a gradient")
     with Widening().running():
-        found = gradients(pairs, variables)
-    return _on_host(found)
+        by_operand = gradients(pairs, variables)
+    return _on_host(by_operand)

@@ -1,4 +1,7 @@
-"""A plain function in float64 or in MPFR, as the `check` and the `reference` of an op."""
+"""The function that a user gives to `define_op`, as the `validate` and the `reference` of an op.
+
+It runs in float64, or in MPFR, and its results are taken as exact.
+"""
 
 import inspect
 import re
@@ -22,12 +25,13 @@ from lowp_kernels.support.names import with_place
 
 GRAD = "grad"
 """The option of a case that asks for the backward pass."""
-_WORKING_BITS, _TRUSTED_BITS = 320, 256
-"""The result is rounded to the second, so that a tie which was reached inexactly is one again."""
+_WORKING_BITS = 320
+_TRUSTED_BITS = 256
+"""An MPFR result is rounded to these, so that a tie which was reached inexactly is one again."""
 
 
-def _spellable(name: str, value: Any) -> Any:
-    """An option's value, which a case's id must be able to spell."""
+def _spellable(name: str, value: object) -> object:
+    """Normalise an option's value, and raise TypeError unless a case's id can spell it."""
     if isinstance(value, tuple | list):
         return tuple(_spellable(name, item) for item in value)
     value = value.item() if isinstance(value, np.generic) else value
@@ -39,8 +43,8 @@ def _spellable(name: str, value: Any) -> Any:
     return value
 
 
-def operands_of(function: Callable[..., Any]) -> tuple[str, ...]:
-    """Its parameters that have no default."""
+def operands_of(function: Callable[..., object]) -> tuple[str, ...]:
+    """Name a function's operands, which are its parameters that have no default."""
     needed = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
     if not needed or any(p.kind > p.POSITIONAL_OR_KEYWORD for p in needed):
         raise TypeError("its function must name each array, and then take options with defaults")
@@ -53,6 +57,8 @@ def _widened(operands: Sequence[Array], widening: Widening) -> list[Array]:
 
 @dataclass
 class ReferenceFunction:
+    """Calling it validates arguments, and `reference` computes. The fields are `define_op`'s."""
+
     name: str
     function: Callable[..., Any]
     main: int
@@ -76,25 +82,25 @@ class ReferenceFunction:
         if self.has_gradient and any(p.name == GRAD for p in positional):
             raise TypeError(f"with grad=True, no operand or option can be called {GRAD!r}")
         flag = positional[0].replace(name=GRAD, default=False)
-        self.__signature__ = inspect.Signature(positional + [flag] * self.has_gradient)
+        self.__signature__ = inspect.Signature([*positional, flag] if self.has_gradient else positional)
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Call:
         """Validate the arguments and return the resolved call."""
         given = self.__signature__.bind(*arguments, **options).arguments
-        own = {name: _spellable(name, given.get(name, x)) for name, x in self._defaults.items()}
+        values = {name: _spellable(name, given.get(name, x)) for name, x in self._defaults.items()}
         operands, shape = arguments[: len(self._operands)], None
         if self.result_shape:
-            shape = tuple(map(int, self.result_shape(operands[0].shape, **own)))
+            shape = tuple(map(int, self.result_shape(operands[0].shape, **values)))
         elif self.is_elementwise:
             shape = validate_broadcast(self.name, self._operands, operands)
         fmt, rank = ALL_FORMATS[operands[self.main].dtype], len(operands[self.main].shape)
-        axis = own.get("axis")
+        axis = values.get("axis")
         if type(axis) is not int or not -rank <= axis < rank:
             axis = -1
         call = Call(
-            [Result(own_format or fmt, shape, name) for name, own_format in self.formats.items()],
-            own | {GRAD: False} if self.has_gradient else own,
-            differing(own, **self._defaults),
+            [Result(declared or fmt, shape, name) for name, declared in self.formats.items()],
+            values | {GRAD: False} if self.has_gradient else values,
+            differing(values, **self._defaults),
             combined_axes=() if self.is_elementwise or not rank else (axis % rank,),
         )
         if not (self.has_gradient and validate_flag(GRAD, given.get(GRAD, False))):
@@ -104,8 +110,8 @@ class ReferenceFunction:
             for name, x in zip(self._operands, operands, strict=True)
             if x.dtype in ALL_FLOATS
         ]
-        named = {name: own[name] for name in call.required} | {GRAD: True}
-        options = own | {GRAD: True}
+        named = {name: values[name] for name in call.required} | {GRAD: True}
+        options = values | {GRAD: True}
         return replace(call, results=results, options=options, id_options=named, is_backward=True)
 
     def _bound(self, function: Callable[..., Any], call: Call) -> Callable[..., Any]:
@@ -146,34 +152,35 @@ class ReferenceFunction:
             exact.fill(part, units_of_mpfr(trusted, fmt))
         return exact
 
-    def _each(self, found: Any, results: Sequence[Result]) -> Sequence[Any]:
-        """What a function returned, as one item for each result."""
-        if len(results) == 1 and (self.result_shape or not isinstance(found, tuple)):
-            return [found]
-        if len(values := as_tuple(found)) != len(results):
+    def _each(self, returned: object, results: Sequence[Result]) -> Sequence[Any]:
+        """Split what a function returned into one item for each result."""
+        if len(results) == 1 and (self.result_shape or not isinstance(returned, tuple)):
+            return [returned]
+        if len(values := as_tuple(returned)) != len(results):
             raise TypeError(f"it returns {len(values)}, and `results` names {len(results)}")
         return values
 
     def _values(self, call: Call, operands: Sequence[Array], widening: Widening) -> list[Array]:
-        found = self._run(call, _widened(operands, widening))
-        return list(map(np.asarray, self._each(found, call.results)))
+        returned = self._run(call, _widened(operands, widening))
+        return list(map(np.asarray, self._each(returned, call.results)))
 
     def _scales(self, call: Call, operands: Sequence[Array], values: Sequence[Array]) -> Any:
         # A function gives the scale of the forward results alone.
         if not callable(self.scale) or call.is_backward:
             return sensitivity(partial(self._values, call, operands), values)
         function, wide = self._bound(self.scale, call), _widened(operands, Widening())
-        found = eager.results(function, wide) if self.takes_tensors else function(*wide)
-        return self._each(found, call.results)
+        returned = eager.results(function, wide) if self.takes_tensors else function(*wide)
+        return self._each(returned, call.results)
 
     def reference(self, call: Call, *operands: Array) -> list[Exact]:
+        """Compute each result, and its scale if the op has one. Raises CaseError."""
         part = "reference"
         try:
             values = self._values(call, operands, Widening())
-            found, part = list(map(partial(self._exact, call), values, call.results)), "scale"
+            exacts, part = list(map(partial(self._exact, call), values, call.results)), "scale"
             if self.scale:
-                for exact, sizes in zip(found, self._scales(call, operands, values), strict=True):
+                for exact, sizes in zip(exacts, self._scales(call, operands, values), strict=True):
                     exact.scale_by(np.asarray(sizes, np.float64))
         except Exception as error:
             raise CaseError(f"the {part} of {self.name} failed: {with_place(error)}") from error
-        return found
+        return exacts
