@@ -124,9 +124,3 @@ def measure_error(
     index = tuple(map(int, np.unravel_index(farthest, exact.shape)))
     error = ErrorFigures(max_ulp, scaled_ulp, misrounded, mismatches, index)
     return error, WorstElement(*worst_rank, worst, *texts)
-
-
-from lowp_kernels.accuracy.figures import *  # TEMP
-
-UlpError = ErrorFigures  # TEMP
-extreme = lambda f, e: worst_of(e)  # TEMP

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 ULP_TOLERANCE = 1e-6
 """Errors are good to six decimals, so less than this is no difference."""
@@ -124,6 +125,6 @@ def combined(errors: Collection[ErrorFigures]) -> ErrorFigures:
     )
 
 
-def broken_bounds(error: ErrorFigures, bounds: Mapping[str, float]) -> list[str]:
+def broken_bounds(error: ErrorFigures, bounds: Mapping[Any, float]) -> list[str]:
     """Name the figures that are above their bound."""
     return [name for name, bound in bounds.items() if getattr(error, name) > bound + ULP_TOLERANCE]

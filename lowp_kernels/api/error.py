@@ -10,7 +10,7 @@ from lowp_kernels.accuracy.figures import ErrorFigures, broken_bounds, combined
 from lowp_kernels.accuracy.review import Review, review
 from lowp_kernels.accuracy.statistics import with_statistics
 from lowp_kernels.numbers.arrays import as_numpy, as_tuple
-from lowp_kernels.numbers.formats import ALL_FORMATS, Array, dtype_name, format_of
+from lowp_kernels.numbers.formats import FORMATS, Array, dtype_name, format_of
 from lowp_kernels.numbers.packing import from_bytes
 from lowp_kernels.numbers.quantized import Quantized, parts_of
 from lowp_kernels.ops import find_op
@@ -50,9 +50,9 @@ def reference(
 
 def _exact_from_array(values: Array, result: Array, dtype: object) -> Exact:
     """Take an array's values as exact, with a warning if it is too narrow to be."""
-    holder = ALL_FORMATS[dtype_name(result.dtype, [*ALL_FORMATS], "the format of result")]
+    holder = FORMATS[dtype_name(result.dtype, [*FORMATS], "the format of result")]
     fmt = holder if dtype is None else format_of(dtype)
-    given = ALL_FORMATS[dtype_name(values.dtype, argument="exact, if it is not a reference,")]
+    given = FORMATS[dtype_name(values.dtype, argument="exact, if it is not a reference,")]
     if fmt._is_float and given._is_float and given.precision <= fmt.precision:
         warnings.warn(
             f"exact is {values.dtype}, no wider than the result, so it is not exact. "

@@ -18,14 +18,14 @@ from typing import IO
 import numpy as np
 
 from lowp_kernels.cases.label import MOST_AXES
-from lowp_kernels.numbers.formats import ALL_FORMATS, Array
+from lowp_kernels.numbers.formats import FORMATS, Array
 from lowp_kernels.numbers.packing import FLOAT4, unpack_pairs
 from lowp_kernels.support.memory import require_memory
 
 NPY_MAGIC = b"\x93NUMPY"
 _LONGEST_NPY_HEADER = 1 << 16  # Parsing is slow, and an array of numbers needs a hundredth of this.
 _LONGEST_SAFETENSORS_HEADER = 100_000_000  # The format's limit.
-_SAFETENSORS = {x._aliases[0].upper(): x.name for x in ALL_FORMATS.values() if x._bits != 6}
+_SAFETENSORS = {x._aliases[0].upper(): x.name for x in FORMATS.values() if x._bits != 6}
 """Our name for each of its formats, such as `BF16`. It does not say how 6-bit values are packed."""
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from lowp_kernels.accuracy.exact import exact_from
 from lowp_kernels.cases.label import FILE
 from lowp_kernels.cases.readers import SUFFIXES, Arrays, is_image, open_arrays
-from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, DTYPES, Array
+from lowp_kernels.numbers.formats import ALL_FLOATS, DTYPES, FORMATS, Array
 from lowp_kernels.ops.op import Shape
 from lowp_kernels.support.memory import require_memory
 from lowp_kernels.support.names import listing, one_line, suggestion
@@ -139,7 +139,7 @@ def data_for(kind: str, dtype: str, shape: Shape) -> Array:
     if data.size != math.prod(shape):
         raise ValueError(f"{text} has shape {data.shape}, which does not fill {shape}")
     if data.dtype.name != dtype:
-        if not ALL_FORMATS[dtype]._is_rounded and data.dtype.kind not in "iu":
+        if not FORMATS[dtype]._is_rounded and data.dtype.kind not in "iu":
             raise ValueError(f"{text} is {data.dtype.name}, and cannot be converted to {dtype}")
         is_same_size = data.itemsize == np.dtype(dtype).itemsize <= 2 and dtype in ALL_FLOATS
         if is_same_size and data.dtype.kind in "iu" and not is_image(_split_name(text)[0]):
@@ -148,5 +148,5 @@ def data_for(kind: str, dtype: str, shape: Shape) -> Array:
                 f"save x.astype({dtype!r}) or x.view({dtype!r})"
             )
         require_memory(16 * data.size, f"converting {text}")
-        data = exact_from(data, ALL_FORMATS[dtype]).rounded
+        data = exact_from(data, FORMATS[dtype]).rounded
     return data.reshape(shape)

@@ -19,7 +19,7 @@ from lowp_kernels.cases.draws import Draws
 from lowp_kernels.cases.kinds import KINDS
 from lowp_kernels.cases.label import FILE
 from lowp_kernels.numbers.arrays import as_bits
-from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, FLOATS, Array
+from lowp_kernels.numbers.formats import ALL_FLOATS, FLOATS, FORMATS, Array
 from lowp_kernels.numbers.rounding import round_floats
 from lowp_kernels.numbers.trees import map_leaves
 from lowp_kernels.ops.op import CaseError
@@ -72,7 +72,7 @@ def draw_within(ends: tuple[int, int], draws: Draws, dtype: np.dtype[np.generic]
 
 def draws_for(case: Case, dtype: str) -> Callable[..., Draws]:
     """Give `Draws` with the formats of this operand and of the case's result filled in."""
-    source, result = ALL_FORMATS[dtype if dtype in ALL_FLOATS else "float64"], case.call.format
+    source, result = FORMATS[dtype if dtype in ALL_FLOATS else "float64"], case.call.format
     return partial(Draws, source=source, result=result if result._is_rounded else source)
 
 
@@ -117,7 +117,7 @@ def _rescaled(x: Array, seed: str) -> Array:
     if x.dtype.name not in ALL_FLOATS:
         return x
     factor = random.Random(seed).uniform(0.5, 1)
-    return np.asarray(round_floats(x.astype(np.float64) * factor, ALL_FORMATS[x.dtype.name]))
+    return np.asarray(round_floats(x.astype(np.float64) * factor, FORMATS[x.dtype.name]))
 
 
 @ieee_arithmetic()

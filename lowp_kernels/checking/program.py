@@ -18,8 +18,8 @@ import numpy as np
 from lowp_kernels.accuracy.widening import Widening
 from lowp_kernels.checking.constants import FormatConstants
 from lowp_kernels.checking.state import Undo, module_of
+from lowp_kernels.measure.guards import written_to
 from lowp_kernels.measure.timer import Timer
-from lowp_kernels.measure.validity import written_to
 from lowp_kernels.numbers import devices
 from lowp_kernels.numbers.arrays import as_numpy, is_tensor
 from lowp_kernels.numbers.formats import Array

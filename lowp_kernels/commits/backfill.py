@@ -83,9 +83,9 @@ class _Backfill:
                     self.summary.problems.append(f"{listed.place}: {reason}")
         if choice and not (choice.ops or choice.ids):
             cases = side.served(cases)
-        for backend in side.own_backends if self._selection.is_whole else ():
+        for backend in side.project_backends if self._selection.is_whole else ():
             covered = covered_by(side, backend, cases)
-            cases += missing_cases(side, backend, covered, side.reference.cases_in_format)
+            cases += missing_cases(side, backend, covered, side.truth.cases_in_format)
         return cases
 
     def _measure(self, side: CommitWorkers, stored: StoredCommit, finished: _Finished) -> bool:
@@ -106,7 +106,7 @@ class _Backfill:
         for case in track(cases, commit.name):
             backends = [x for x in side.backends if (case.id, x.name) not in finished]
             try:
-                records = compare(side, side.reference, case, (), backends)
+                records = compare(side, side.truth, case, (), backends)
             except CaseError as error:
                 self.summary.problems.append(f"cannot measure {case.id} in {commit}: {error}")
                 continue

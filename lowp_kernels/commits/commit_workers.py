@@ -8,7 +8,7 @@ from pathlib import Path
 from lowp_kernels.cases.label import Label
 from lowp_kernels.commits.builds import Build, Builder, BuildError
 from lowp_kernels.commits.git import HistoryError
-from lowp_kernels.commits.kept_reference import KeptReference
+from lowp_kernels.commits.kept_truth import KeptTruth
 from lowp_kernels.commits.later_backends import LaterBackends
 from lowp_kernels.commits.project import Project
 from lowp_kernels.commits.provenance import ADVICE, Provenance
@@ -40,9 +40,9 @@ class CommitWorkers(BackendWorkers):
         super().__init__(places, build.interpreter, timeout, named=True, timeout_flag=flag)
         self.commit = build.commit
         kept_in = project.environments / "lowp-references"
-        self.reference = KeptReference(build, timeout, flag, kept_in)
+        self.truth = KeptTruth(build, timeout, flag, kept_in)
         self._provenance = Provenance(project, build, later.files)
-        self.on_accesses = self._provenance.check_accesses
+        self.on_accesses = self._provenance.note_accesses
         folder = str(_current_folder_in(build.checkout, project.repository.root))
         self.folders = {file_of(x.place): folder for x in sources if x.supplier in _FOREIGN}
         self.cases: dict[Label, None] = {}
@@ -62,7 +62,7 @@ class CommitWorkers(BackendWorkers):
         return [(self.source_of(backend), backend) for backend in self.backends]
 
     @property
-    def own_backends(self) -> list[BackendInfo]:
+    def project_backends(self) -> list[BackendInfo]:
         """The backends that loaded, except other packages', which the project cannot change."""
         return [x for source, x in self.with_sources if source.supplier != "peer" and not x.problem]
 
@@ -95,8 +95,8 @@ class CommitWorkers(BackendWorkers):
             if any(kernel.ok for kernel in kernels):
                 tried_ops.add(case.op)
                 with suppress(CaseError):  # Measuring reports it.
-                    self.reference.prepare(case.id)
-                    take_turns(kernels, self.reference.inputs(), None, 0)
+                    self.truth.prepare(case.id)
+                    take_turns(kernels, self.truth.inputs(), None, 0)
                 for record in (kernel.record for kernel in kernels if kernel.record.failed):
                     backend.problem = record.problem
                     backend.was_cut_short = record.status in ("crash", "timeout")
@@ -110,19 +110,19 @@ class CommitWorkers(BackendWorkers):
 
     def add_cases(self, ids: Sequence[str], workers: int | None = None) -> None:
         """Look these ids up in the commit, and add the cases that it has."""
-        answers = self.reference.resolve(ids, workers)
+        answers = self.truth.resolve(ids, workers)
         self.by_id |= answers
         self.cases |= {case: None for case in answers.values() if isinstance(case, Label)}
 
     def choose_cases(self, selection: Selection, workers: int | None) -> None:
         """Find the selection's cases. Refuse any that so many `workers` cannot hold in memory."""
-        self.reference.worker.setup = [("adopt", x.source) for x in self.backends if x.has_ops]
-        if self.reference.worker.setup:
-            self.reference.worker.restart()
+        self.truth.worker.setup = [("adopt", x.source) for x in self.backends if x.has_ops]
+        if self.truth.worker.setup:
+            self.truth.worker.restart()
         if selection.choice and selection.choice.ids:
             self.add_cases(selection.choice.ids, workers)
         elif selection.choice:
-            answer = self.reference.cases(selection.choice, workers)
+            answer = self.truth.cases(selection.choice, workers)
             if isinstance(answer, str):
                 self.refusal = answer
             else:
@@ -143,7 +143,7 @@ class CommitWorkers(BackendWorkers):
 
     def stop(self) -> None:
         super().stop()
-        self.reference.worker.stop()
+        self.truth.worker.stop()
 
 
 def _name_unloaded_files(sides: Sequence[CommitWorkers]) -> None:
@@ -177,7 +177,7 @@ def start_commits(
             stack.callback(side.stop)
             side.start()
         for side in sides:
-            side.reference.check_protocol()
+            side.truth.require_protocol()
             side.wait_until_ready()
             # An earlier commit that refused a case for its size would make it look new.
             side.choose_cases(selection, backend_count if side is sides[-1] else None)

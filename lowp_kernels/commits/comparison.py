@@ -23,8 +23,8 @@ from lowp_kernels.commits.plan import Plan
 from lowp_kernels.commits.turns import take_pass
 from lowp_kernels.measure.compare import start_run
 from lowp_kernels.measure.measurement import Inputs
-from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.runner import restart, take_turns
+from lowp_kernels.measure.truth import CaseTruth
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.records.pytest_format import thin
@@ -83,7 +83,7 @@ class CommitComparison:
             self._new: [pair.new.record for pair in pairs if pair.new and pair.new.ok],
         }
         # Nothing is being timed, so both can work at once.
-        waits = {side: side.reference.start_preparing(case.id) for side in running if running[side]}
+        waits = {side: side.truth.start_preparing(case.id) for side in running if running[side]}
         fingerprints = {side: wait() for side, wait in waits.items()}
         for side, fingerprint in fingerprints.items():
             for record in running[side]:
@@ -95,12 +95,12 @@ class CommitComparison:
         reasons = (verdict.reason_to_accept(self._settings, record, change) for record in records)
         is_accepted = len(set(fingerprints.values())) > 1 and any(reasons)
         side = self._new if is_accepted or self._old not in fingerprints else self._old
-        self._truths[case] = side.reference, fingerprints[side]
+        self._truths[case] = side.truth, fingerprints[side]
         return side
 
     def _retry_old_inputs(self, case: Label, pairs: Sequence[KernelPair], used: Inputs) -> None:
         """Run both commits on the old inputs too, as new ones may hide errors."""
-        inputs, truth = self._old.reference.inputs(), self._new.reference
+        inputs, truth = self._old.truth.inputs(), self._new.truth
         if all(map(_is_same_input, inputs, used)):
             return
         truth.prepare(case.id, inputs)
@@ -110,13 +110,15 @@ class CommitComparison:
             if old.ok and new.ok:
                 rule = self._settings.error
                 findings = error_findings(old.record, new.record, rule, where=" on the old input")
-                pair.more += [finding for finding in findings if finding.effect == "worse"]
+                pair.findings_on_old_inputs += [
+                    finding for finding in findings if finding.effect == "worse"
+                ]
             elif not old.ok:
                 text = f"on the old input, the base gave no result: {old.record.reason}"
-                pair.more.append(not_compared(text, is_the_bases_fault=True))
+                pair.findings_on_old_inputs.append(not_compared(text, is_the_bases_fault=True))
             else:
                 text = f"on the old input, {new.record.status}: {new.record.reason}"
-                pair.more.append(Finding("status", "worse", text))
+                pair.findings_on_old_inputs.append(Finding("status", "worse", text))
 
     def _threshold(self, pair: KernelPair) -> float:
         return self._settings.least_slowdown(pair.both[1].record)
@@ -140,7 +142,7 @@ class CommitComparison:
         if not any(runner and runner.ok for pair in pairs for runner in (pair.old, pair.new)):
             return
         side = self._choose_truth(case, pairs)
-        inputs = side.reference.inputs()
+        inputs = side.truth.inputs()
         for pair in pairs:
             self._first_pass(pair, inputs)
         if side is self._new and any(pair.both for pair in pairs):
@@ -156,7 +158,7 @@ class CommitComparison:
         if pair.obstacle or not pair.both:
             return False
         may_wait = not pair.may_be_large(self._settings) and self._is_past_budget
-        return pair.needs_checking or not (pair.is_settled or may_wait)
+        return pair.needs_more_processes or not (pair.is_settled or may_wait)
 
     def _next_retests(self) -> list[KernelPair]:
         """List the pairs to measure again. Under a budget, likely regressions go first."""
@@ -164,13 +166,15 @@ class CommitComparison:
         if self._deadline == math.inf:
             return pairs
         pairs.sort(key=lambda pair: -pair.slowdown(self._settings))
-        return [p for p in pairs if p.needs_checking or p.slowdown(self._settings) > 0.8] or pairs
+        return [
+            p for p in pairs if p.needs_more_processes or p.slowdown(self._settings) > 0.8
+        ] or pairs
 
     def _retest(self, pair: KernelPair) -> None:
         threshold = None if pair.is_settled else self._threshold(pair)
-        if pair.needs_checking:
+        if pair.needs_more_processes:
             (truth := self._truths[pair.case][0]).prepare(pair.case.id)
-            pair.checks += 1
+            pair.processes += 1
             changes = take_pass(pair.both, truth.inputs(), truth, threshold)
         else:
             changes = take_pass(pair.both, self._input_files[pair.case], None, threshold)

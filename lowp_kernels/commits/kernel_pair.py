@@ -37,9 +37,9 @@ class KernelPair:
     timing: speed.Speed | None = None
     is_settled: bool = False
     """Whether the time needs no more passes."""
-    checks: int = 1
+    processes: int = 1
     """In how many processes its error has been measured."""
-    more: list[Finding] = field(default_factory=list)
+    findings_on_old_inputs: list[Finding] = field(default_factory=list)
     """What was found on the old commit's inputs, if the new one has others."""
     causes: dict[str, Cause] = field(default_factory=dict)
     """What more inputs showed of a rise in error, by result."""
@@ -65,11 +65,11 @@ class KernelPair:
         return bool(has_failed and self.new and self.new.ok)
 
     @property
-    def needs_checking(self) -> bool:
+    def needs_more_processes(self) -> bool:
         """Whether the error has changed, and must be measured again in new processes."""
         old, new = (runner.record for runner in self.both)
         enough = _PROCESSES_IF_VARYING if old.least or new.least else _PROCESSES
-        return self.checks < enough and any(error_findings(old, new, "any"))
+        return self.processes < enough and any(error_findings(old, new, "any"))
 
     def slowdown(self, settings: Settings) -> float:
         """Estimate the slowdown, as a multiple of its threshold. It is zero once it is settled."""
@@ -108,5 +108,10 @@ class KernelPair:
             return Verdict(*self.records, [obstacle]).accepted_by(settings)
         timing = self.timing if self.both else None
         return verdict_on(
-            self.records, timing, settings, same_reference=True, more=self.more, causes=self.causes
+            self.records,
+            timing,
+            settings,
+            same_reference=True,
+            more=self.findings_on_old_inputs,
+            causes=self.causes,
         )

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from lowp_kernels.accuracy.figures import ErrorFigures, worst_of
-from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.runner import KernelRunner
+from lowp_kernels.measure.truth import CaseTruth
 from lowp_kernels.regression import chance
 from lowp_kernels.regression.chance import Cause, PairedErrors
 from lowp_kernels.regression.error import error_findings, paired_results

@@ -75,7 +75,7 @@ class Plan:
         for case in (case for case in self._selection.by_id if not self._cases_named(case.id)):
             reason = str(self.new.by_id[case.id])
             op = case.id.partition("/")[0].strip().lower()
-            is_op_unknown = op not in self.new.reference.op_names()
+            is_op_unknown = op not in self.new.truth.op_names()
             if not case.is_binding or (is_op_unknown and self._has_declined_backend):
                 excused.append(case.id)
             elif not (is_op_unknown and self._has_broken_backend):  # Its own error says more.
@@ -124,9 +124,9 @@ class Plan:
         """Choose cases for each kernel that a backend declares and that is in no pair yet."""
         kernel_names: dict[str, None] = {}
         for side in (self.new, self.old):
-            for backend in side.own_backends:
+            for backend in side.project_backends:
                 planned = self._planned_kernels(backend)
-                added = missing_cases(side, backend, planned, side.reference.cases_in_format)
+                added = missing_cases(side, backend, planned, side.truth.cases_in_format)
                 self.old.add_cases([case.id for case in added])
                 self.new.add_cases([case.id for case in added])
                 for case in added:
@@ -149,7 +149,7 @@ class Plan:
     def _require_listed_cases_to_run(self) -> None:
         """Raise HistoryError for a listed case that no kernel takes, unless it is a default one."""
         idle = self._idle_cases()
-        defaults = self.new.reference.cases(Choice()) if idle else ()
+        defaults = self.new.truth.cases(Choice()) if idle else ()
         for listed, case in idle:
             if listed.is_binding and not isinstance(defaults, str) and case not in defaults:
                 reasons = (x.reason for pair in self.pairs[case] for x in pair.records[::-1] if x)
@@ -166,7 +166,7 @@ class Plan:
         """Give a verdict for every pair, and for each declared kernel that took no case."""
         verdicts = [pair.conclude(settings) for pair in chain(*self.pairs.values())]
         why = "no case runs this kernel: add one that it takes to the list"
-        for backend in self.new.own_backends if self._selection.is_whole else ():
+        for backend in self.new.project_backends if self._selection.is_whole else ():
             planned = self._planned_kernels(backend)
             for op, dtype, accuracy in backend.kernels:
                 if planned.isdisjoint({(op, dtype, accuracy), (op, dtype, "")}):

@@ -57,7 +57,7 @@ class Provenance:
         text = file.read_bytes() if file.is_absolute() else b""
         return b"__file__" in text and bytes(self._project.repository.root) not in text
 
-    def check_accesses(self, backend: BackendInfo, accesses: Mapping[str, Any]) -> None:
+    def note_accesses(self, backend: BackendInfo, accesses: Mapping[str, Any]) -> None:
         """Note what a backend used. Raise HistoryError for today's code, which always passes."""
         paths = [_source_of(Path(path)) for path in accesses["paths"]]
         if any(map(self._is_of_commit, paths)):

@@ -13,9 +13,9 @@ from lowp_kernels.cases.label import Label
 from lowp_kernels.checking.program import Function, Program, as_inputs
 from lowp_kernels.checking.search import check_fully
 from lowp_kernels.checking.verdict import Check
+from lowp_kernels.measure.guards import written_to
 from lowp_kernels.measure.measurement import Measurement, measure_outputs
 from lowp_kernels.measure.suite import Benchmark
-from lowp_kernels.measure.validity import written_to
 from lowp_kernels.numbers import devices
 from lowp_kernels.numbers.arrays import as_numpy, is_array
 from lowp_kernels.numbers.trees import leaves
@@ -171,7 +171,8 @@ class Recorder:
         bounds = {"max_ulp": max_ulp, "scaled_ulp": scaled_ulp}
         read_promise(False, **bounds)
         with _left_unchanged(() if options.get("setup") or any(timing[:1]) else args):
-            result = self._benchmark.pedantic(_to_its_end(target), args, kwargs, *timing, **options)
+            pedantic: Function = self._benchmark.pedantic
+            result = pedantic(_to_its_end(target), args, kwargs, *timing, **options)
         return self._record(result, exact, bounds)
 
     def check(

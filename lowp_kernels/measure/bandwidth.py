@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from lowp_kernels.measure.timing import SAMPLE_SECONDS
+from lowp_kernels.measure.timer import SAMPLE_SECONDS
 
 _SMALLEST = 1 << 18
 """Below this many bytes the call costs as much as the copy."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
-from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.runner import runners_for, running, take_turns
+from lowp_kernels.measure.truth import CaseTruth
 from lowp_kernels.ops import OPS
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.records.machine import describe_machine

@@ -14,8 +14,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from lowp_kernels.measure.measurement import Inputs
+from lowp_kernels.measure.timed_kernel import Output, TimedKernel
 from lowp_kernels.measure.timer import time_control
-from lowp_kernels.measure.timing import Output, TimedKernel
 
 
 def _running_threads() -> int:

@@ -12,8 +12,8 @@ from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
 from lowp_kernels.measure.bandwidth import copy_bandwidth
 from lowp_kernels.measure.measurement import Inputs, Meter
 from lowp_kernels.measure.tally import ErrorTally
+from lowp_kernels.measure.timed_kernel import Output
 from lowp_kernels.measure.timer import SAMPLE_SECONDS
-from lowp_kernels.measure.timing import Output
 from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.records.record import GpuState, Record
 from lowp_kernels.workers.process import renew_unequal_servers

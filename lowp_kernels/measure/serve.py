@@ -26,9 +26,9 @@ from lowp_kernels.measure.gpu import gpu_for
 from lowp_kernels.measure.kernel_server import KernelServer
 from lowp_kernels.measure.loaded import build_of, reference_version
 from lowp_kernels.measure.measurement import Inputs
-from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.sweep.task import measure_task
-from lowp_kernels.measure.timing import Offer, TimedKernel, offers
+from lowp_kernels.measure.timed_kernel import Offer, TimedKernel, offers
+from lowp_kernels.measure.truth import CaseTruth
 from lowp_kernels.numbers.formats import USER_FORMATS, Array
 from lowp_kernels.ops import BUILT_IN, OPS, load_installed_ops
 from lowp_kernels.plugin._backend import PEERS, DeclinedError, UnsupportedError

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.inputs import make_input
-from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.tally import ErrorTally
-from lowp_kernels.measure.timing import TimedKernel, offers
+from lowp_kernels.measure.timed_kernel import TimedKernel, offers
+from lowp_kernels.measure.truth import CaseTruth
 from lowp_kernels.plugin._backend import UnavailableError, UnsupportedError
 from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
 from lowp_kernels.plugin._discovery import is_file_name, load

@@ -96,7 +96,6 @@ FORMATS = {
     )
 }
 """Each of our formats, by name."""
-ALL_FORMATS = FORMATS
 DTYPES = {name: fmt.dtype for name, fmt in FORMATS.items() if name == fmt.dtype.name != "bool"}
 """The NumPy dtype of each format of numbers."""
 _NAMES: dict[object, str] = {dtype: name for name, dtype in DTYPES.items()}

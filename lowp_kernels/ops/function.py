@@ -16,7 +16,7 @@ from lowp_kernels.accuracy.exact import Exact, chunks, exact_from
 from lowp_kernels.accuracy.noise import sensitivity
 from lowp_kernels.accuracy.widening import Widening
 from lowp_kernels.numbers.arrays import as_tuple
-from lowp_kernels.numbers.formats import ALL_FLOATS, ALL_FORMATS, Array, Format
+from lowp_kernels.numbers.formats import ALL_FLOATS, FORMATS, Array, Format
 from lowp_kernels.numbers.rounding import units_of_mpfr
 from lowp_kernels.ops import eager
 from lowp_kernels.ops.arguments import differing, validate_broadcast, validate_flag
@@ -82,7 +82,9 @@ class ReferenceFunction:
         if self.has_gradient and any(p.name == GRAD for p in positional):
             raise TypeError(f"with grad=True, no operand or option can be called {GRAD!r}")
         flag = positional[0].replace(name=GRAD, default=False)
-        self.__signature__ = inspect.Signature([*positional, flag] if self.has_gradient else positional)
+        self.__signature__ = inspect.Signature(
+            [*positional, flag] if self.has_gradient else positional
+        )
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Call:
         """Validate the arguments and return the resolved call."""
@@ -93,7 +95,7 @@ class ReferenceFunction:
             shape = tuple(map(int, self.result_shape(operands[0].shape, **values)))
         elif self.is_elementwise:
             shape = validate_broadcast(self.name, self._operands, operands)
-        fmt, rank = ALL_FORMATS[operands[self.main].dtype], len(operands[self.main].shape)
+        fmt, rank = FORMATS[operands[self.main].dtype], len(operands[self.main].shape)
         axis = values.get("axis")
         if type(axis) is not int or not -rank <= axis < rank:
             axis = -1
@@ -106,7 +108,7 @@ class ReferenceFunction:
         if not (self.has_gradient and validate_flag(GRAD, given.get(GRAD, False))):
             return call
         results = [
-            Result(ALL_FORMATS[x.dtype], x.shape, f"{GRAD}_{name}")
+            Result(FORMATS[x.dtype], x.shape, f"{GRAD}_{name}")
             for name, x in zip(self._operands, operands, strict=True)
             if x.dtype in ALL_FLOATS
         ]

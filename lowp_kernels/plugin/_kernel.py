@@ -116,7 +116,7 @@ class BoundKernel:
             outputs.append(
                 from_bytes(arrays.as_numpy(x, "the result"), result.format, result.shape)
             )
-        check_outputs(self.op.name, outputs, self.call.results)
+        require_outputs(self.op.name, outputs, self.call.results)
         return tuple(outputs)
 
 
@@ -126,7 +126,7 @@ def _require_count(op: str, outputs: Sequence[object], expected: Sequence[Result
         raise InvalidKernelError(f"returned {count}, where {op} has {len(expected)}: {names}")
 
 
-def check_outputs(op: str, outputs: Sequence[Array], expected: Sequence[Result]) -> None:
+def require_outputs(op: str, outputs: Sequence[Array], expected: Sequence[Result]) -> None:
     """Raise InvalidKernelError unless the outputs have the expected number, formats and shapes."""
     _require_count(op, outputs, expected)
     for x, (fmt, shape, name) in zip(outputs, expected, strict=True):

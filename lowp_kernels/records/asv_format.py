@@ -21,7 +21,7 @@ from asv.results import Results
 from asv.runner import BenchmarkResult
 from asv.util import UserError
 
-from lowp_kernels.accuracy.error import UlpError
+from lowp_kernels.accuracy.figures import ErrorFigures
 from lowp_kernels.cases.label import Label, read_label
 from lowp_kernels.records.lowp_format import NewerFormatError
 from lowp_kernels.records.record import INFINITE_ULP, Commit, Record, Run
@@ -132,7 +132,7 @@ def _our_record(key: Key, figures: Mapping[str, Any]) -> Record:
         count = figures.get("track_misrounded", unknown)
         count = int(count) if math.isfinite(count) else unknown
         ulp = math.inf if ulp >= INFINITE_ULP else ulp
-        record.error = UlpError(ulp, unknown, count, unknown, None)
+        record.error = ErrorFigures(ulp, unknown, count, unknown, None)
     record.samples = _times(figures.get("time_call"))
     return record
 

@@ -216,7 +216,7 @@ class Run:
     """The records of one command on one machine, as a results file holds them."""
 
     machine: Mapping[str, Any] = field(default_factory=dict)
-    backends: Mapping[str, object] = field(default_factory=dict)
+    backends: Mapping[str, Any] = field(default_factory=dict)
     """The description of each backend that loaded."""
     started: str = ""
     records: list[Record] = field(default_factory=list)

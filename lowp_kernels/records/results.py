@@ -63,8 +63,8 @@ def figures_from(numbers: Sequence[float], varies: bool) -> Figures:
 
     def error_in(names: Sequence[str], prefix: str = "") -> ErrorFigures:
         fields: dict[str, Any] = {name: values[prefix + name] for name in names}
-        counts = {name: int(x) for name, x in fields.items() if name in _COUNTS and x >= 0}
-        return ErrorFigures(**fields | counts)
+        fields |= {name: int(x) for name, x in fields.items() if name in _COUNTS and x >= 0}
+        return ErrorFigures(**fields)
 
     least = error_in(FIGURES, "least_") if varies else None
     return Figures(error=error_in((*FIGURES, *STATISTICS)), least=least)

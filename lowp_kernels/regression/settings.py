@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 from msgspec import Meta
 
-from lowp_kernels.accuracy.error import FIGURES
+from lowp_kernels.accuracy.figures import FIGURES
 from lowp_kernels.plugin._backend import ACCURACIES
 from lowp_kernels.plugin._discovery import is_file_name
 from lowp_kernels.records.record import Record
@@ -49,14 +49,14 @@ class Settings:
     base: "Settings | None" = None
     """The settings from before the change that is judged, if they are known."""
 
-    def own_slowdown(self, record: Record) -> float:
+    def threshold_for(self, record: Record) -> float:
         """Give the threshold for a record, as a fraction. The last entry that matches wins."""
         matching = (entry[SLOWDOWN] for entry in self.threshold[::-1] if _matches(entry, record))
         return next(matching, self.slowdown_percent) / 100
 
     def least_slowdown(self, record: Record) -> float:
         """Give the smallest change of time that counts: the threshold, or the base's if lower."""
-        return min(x.own_slowdown(record) for x in (self, self.base or self))
+        return min(x.threshold_for(record) for x in (self, self.base or self))
 
     def accepted(self, record: Record, result: str = "") -> list[Entry]:
         """List the `accept` entries that cover a record, or one of its results."""

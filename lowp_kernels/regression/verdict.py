@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from lowp_kernels.accuracy.error import ULP_TOLERANCE
+from lowp_kernels.accuracy.figures import ULP_TOLERANCE
 from lowp_kernels.plugin._backend import ACCURACIES
 from lowp_kernels.records.record import Record
 from lowp_kernels.regression.chance import Cause
@@ -175,7 +175,7 @@ def _undecided_time(speed: Speed, why: str, threshold: float) -> Finding:
 
 
 def _speed_findings(speed: Speed, record: Record, settings: Settings) -> Iterator[Finding]:
-    change, allowed = speed.ratio - 1, settings.own_slowdown(record)
+    change, allowed = speed.ratio - 1, settings.threshold_for(record)
     setting = f"{SLOWDOWN} = {100 * allowed:g}"
     if speed.outcome == "slower":
         # A change that raises its threshold passes, but as an accepted slowdown.
@@ -261,7 +261,7 @@ def verdict_on(
     throttles = sorted({cause for side in pair if side for cause in side.throttled_by})
     if speed and throttles:
         why = f"but the GPU was throttled by {listing(throttles)}"
-        findings.append(_undecided_time(speed, why, settings.own_slowdown(record)))
+        findings.append(_undecided_time(speed, why, settings.threshold_for(record)))
         speed = speed._replace(outcome="inconclusive")
     elif speed:
         findings += _speed_findings(speed, record, settings)

@@ -97,7 +97,7 @@ class CheckReport:
 
     @property
     def counts(self) -> str:
-        counts = Counter(check.status for check in self.checks)
+        counts = Counter[str](check.status for check in self.checks)
         return ", ".join(f"{counts[status]} {status}" for status in _STYLES if counts[status])
 
     def as_json(self) -> str:
@@ -122,8 +122,11 @@ def publish_checks(judged: Iterable[Judged], report: CheckReport, path: Path | N
     checks = report.checks
     try:
         for submission, check, record in judged:
-            task, solution = submission.task and str(submission.task), str(submission.solution)
-            stored = record and record_as_json(record)
+            task, solution = (
+                str(submission.task) if submission.task else None,
+                str(submission.solution),
+            )
+            stored = record_as_json(record) if record else None
             checks.append(SolutionCheck(**vars(check), task=task, solution=solution, record=stored))
         report.complete = True
     except KeyboardInterrupt:

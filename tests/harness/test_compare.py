@@ -15,7 +15,7 @@ import pytest
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.inputs import make_input
 from lowp_kernels.measure import serve
-from lowp_kernels.measure.timing import TimedKernel
+from lowp_kernels.measure.timed_kernel import TimedKernel
 from lowp_kernels.plugin import Backend
 from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.records.record import Record

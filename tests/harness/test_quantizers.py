@@ -9,7 +9,7 @@ import pytest
 import lowp_kernels as lk
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.selection import Choice, select_cases
-from lowp_kernels.measure.reference import CaseTruth
+from lowp_kernels.measure.truth import CaseTruth
 from lowp_kernels.plugin import FLOATS, INTEGERS, Backend
 from lowp_kernels.plugin._backend import choose_kernel
 from tests import quantize_oracle

@@ -11,7 +11,7 @@ import torch
 import lowp_kernels as lk
 from lowp_kernels.accuracy.bias import chance_limit
 from lowp_kernels.accuracy.rule import status_of
-from lowp_kernels.measure.reference import CaseTruth
+from lowp_kernels.measure.truth import CaseTruth
 from tests.harness.conftest import SMALL
 
 END = "normal/contiguous/threads=1"

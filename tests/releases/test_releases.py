@@ -9,7 +9,7 @@ import pytest
 
 import lowp_kernels as lk
 from lowp_kernels.cases.selection import Choice, select_cases
-from lowp_kernels.measure.reference import CaseTruth
+from lowp_kernels.measure.truth import CaseTruth
 from lowp_kernels.plugin import _discovery
 from tests.project.conftest import NO_COMPILER, ROOT, repository, run
 from tests.releases.kept import LATEST, each_release, lost_figures, read

@@ -6,8 +6,8 @@ import pytest
 
 import lowp_kernels as lk
 from lowp_kernels.cases.case import Case
-from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.suite import Benchmark
+from lowp_kernels.measure.truth import CaseTruth
 from lowp_kernels.ops import OPS
 from lowp_kernels.report.detail import BIN_NAMES, explain
 from tests.math_oracle import BINARY, UNARY

@@ -13,7 +13,7 @@ from lowp_kernels.cases.label import Label
 from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.measure.backends import BackendWorkers
 from lowp_kernels.measure.compare import compare
-from lowp_kernels.measure.reference import CaseTruth
+from lowp_kernels.measure.truth import CaseTruth
 
 SIZES = ("1024x1024", "4096x4096")
 HEADER = """| geometric mean (slowest) | one thread | all threads | % of bandwidth |

@@ -20,11 +20,11 @@ from lowp_kernels.checking.tasks.memory import require_room
 from lowp_kernels.checking.tasks.setup import Setup
 from lowp_kernels.checking.tasks.task import Task
 from lowp_kernels.measure.gpu import gpu_for
+from lowp_kernels.measure.guards import same_bits
 from lowp_kernels.measure.kernel_server import KernelServer, wait_until_idle
 from lowp_kernels.measure.measurement import Inputs, Measurement, fingerprint_of
 from lowp_kernels.measure.subject import Subject
-from lowp_kernels.measure.timing import TimedKernel
-from lowp_kernels.measure.validity import same_bits
+from lowp_kernels.measure.timed_kernel import TimedKernel
 from lowp_kernels.numbers import devices
 from lowp_kernels.numbers.arrays import as_numpy, as_tuple, numpy_to_tensor, torch_dtype
 from lowp_kernels.numbers.formats import Array, format_of

@@ -9,7 +9,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from lowp_kernels.accuracy.error import UlpError, WorstElement, combined
+from lowp_kernels.accuracy.error import WorstElement
+from lowp_kernels.accuracy.figures import ErrorFigures, combined
 from lowp_kernels.records.lowp_format import strict
 from lowp_kernels.records.record import Status
 
@@ -33,7 +34,7 @@ class KernelFindings:
     status: Status = "ok"
     reason: str | None = None
     tasks: set[int] = field(default_factory=set)
-    errors: dict[str, UlpError] = field(default_factory=dict)
+    errors: dict[str, ErrorFigures] = field(default_factory=dict)
     worst: WorstElement | None = None
     worst_inputs: list[str] = field(default_factory=list)
     bins: dict[int, tuple[int, float, int]] = field(default_factory=dict)

@@ -14,7 +14,7 @@ from lowp_kernels.cases.case import Case, CaseOperand
 from lowp_kernels.cases.label import EVERY, SAMPLED, Label, read_label
 from lowp_kernels.cases.selection import Choice, expand
 from lowp_kernels.measure.sweep.samples import sample
-from lowp_kernels.numbers.formats import ALL_FORMATS, Array, dtype_name
+from lowp_kernels.numbers.formats import FORMATS, Array, dtype_name
 from lowp_kernels.ops import OPS, find_op
 from lowp_kernels.ops.op import Elementwise, Entry
 
@@ -25,7 +25,7 @@ Block = tuple[int, list[Array]]
 
 
 def _value_count(x: CaseOperand) -> int:
-    return x.ends[1] - x.ends[0] if x.ends else 2 ** ALL_FORMATS[x.dtype]._bits
+    return x.ends[1] - x.ends[0] if x.ends else 2 ** FORMATS[x.dtype]._bits
 
 
 def _numbered(operands: Sequence[CaseOperand], numbers: Array) -> list[Array]:

@@ -9,12 +9,12 @@ import numpy as np
 
 from lowp_kernels.accuracy.error import measure_error
 from lowp_kernels.accuracy.exact import Exact
+from lowp_kernels.measure.failures import failure_of
+from lowp_kernels.measure.guards import GuardedInput
+from lowp_kernels.measure.subject import Subject
 from lowp_kernels.measure.sweep.findings import BINS, NO_ANGLE, Findings, KernelFindings
 from lowp_kernels.measure.sweep.space import Block, Space
-from lowp_kernels.measure.timing import limit_threads
-from lowp_kernels.measure.failures import failure_of
-from lowp_kernels.measure.subject import Subject
-from lowp_kernels.measure.validity import GuardedInput
+from lowp_kernels.measure.timed_kernel import limit_threads
 from lowp_kernels.numbers.arrays import as_bits, number_text
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import Call, Op

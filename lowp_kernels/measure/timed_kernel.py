@@ -1,24 +1,23 @@
 """One kernel on two inputs, in this process: its timed calls, its outputs and its guards."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from threadpoolctl import threadpool_limits
 
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.inputs import laid_out
 from lowp_kernels.measure.gpu import gpu_for
+from lowp_kernels.measure.guards import GuardedInput, ShortcutGuard, same_bits
 from lowp_kernels.measure.measurement import Inputs
 from lowp_kernels.measure.subject import Subject
 from lowp_kernels.measure.timer import SAMPLE_SECONDS, Timer
-from lowp_kernels.measure.validity import GuardedInput, ShortcutGuard, same_bits
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._backend import ACCURACIES, Backend, UnsupportedError, choose_kernel
 from lowp_kernels.plugin._kernel import BoundKernel
 from lowp_kernels.plugin._threads import set_num_threads
-from lowp_kernels.records.record import Promise
 
 Output = tuple[int, tuple[Array, ...]]
 """The variant of the input that a call got, and an array for each result that it returned."""
@@ -28,7 +27,7 @@ class Offer(TypedDict):
     """The fields of a record that are known before its kernel runs."""
 
     accuracy: str
-    promise: Promise | None
+    promise: Mapping[Any, float | bool] | None
     is_default: bool
     threads: int
     traffic: int

@@ -26,7 +26,7 @@ from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.packing import FLOAT4
 from lowp_kernels.numbers.quantized import Quantized, values_of
 from lowp_kernels.ops.op import CaseError, Result, Shape
-from lowp_kernels.plugin._kernel import check_outputs
+from lowp_kernels.plugin._kernel import require_outputs
 from lowp_kernels.records.record import Detail
 from lowp_kernels.support.names import listing
 
@@ -72,7 +72,7 @@ class CaseTruth:
         """The inputs as the reference gets them, which for some is quantized."""
         self._exacts: list[Sequence[Exact]] = []
         self._judges: dict[int, CaseJudge] = {}
-        self._measured: dict[tuple[int | str, ...], _Measured] = {}
+        self._measured: dict[tuple[int, str], _Measured] = {}
 
     def prepare(self, case_id: str, inputs: Inputs | None = None, draw: int = 0) -> str:
         """Take up a case, and return its fingerprint. Raises CaseError.
@@ -105,8 +105,8 @@ class CaseTruth:
     def measure(self, variant: int, outputs: Sequence[Array], judge: bool = False) -> Measurement:
         """Measure outputs, and with `judge` apply the check's rule. Raises InvalidKernelError."""
         expected = [Result(x.format, x.shape, x.name) for x in self._exacts[variant]]
-        check_outputs(self._case.op, outputs, expected)
-        key = variant, *map(hash_of, outputs)
+        require_outputs(self._case.op, outputs, expected)
+        key = variant, "".join(map(hash_of, outputs))
         if key not in self._measured:
             self._measured[key] = self._measure_anew(variant, outputs)
         measurement, exacts = self._measured[key]

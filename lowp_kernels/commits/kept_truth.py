@@ -17,7 +17,7 @@ import numpy as np
 from lowp_kernels.accuracy.figures import ErrorFigures
 from lowp_kernels.cases.label import FILE, read_label
 from lowp_kernels.commits.builds import Build, keep_recently_used
-from lowp_kernels.commits.remote_reference import RemoteReference
+from lowp_kernels.commits.remote_truth import RemoteTruth
 from lowp_kernels.measure.measurement import Inputs, Measurement
 from lowp_kernels.numbers.arrays import as_bits
 from lowp_kernels.numbers.formats import Array
@@ -45,7 +45,7 @@ def _hash_of(variant: int, outputs: Sequence[Array]) -> str:
     return digest.hexdigest()
 
 
-class KeptReference(RemoteReference):
+class KeptTruth(RemoteTruth):
     """A commit's reference that computes exact results only for an output that is new to it."""
 
     def __init__(self, build: Build, timeout: float, timeout_flag: str, folder: Path) -> None:
@@ -56,7 +56,7 @@ class KeptReference(RemoteReference):
         """Where `_known` is kept, if it may be."""
         self._put_off: str | None = None
         """The id of the case that the worker has not been asked to prepare yet."""
-        self._inputs: tuple[Path | None, Inputs] = None, ()
+        self._last_inputs: tuple[Path | None, Inputs] = None, ()
 
     @cached_property
     def _version(self) -> tuple[Path, list[str]]:
@@ -106,10 +106,10 @@ class KeptReference(RemoteReference):
             self._put_off = None
 
     def inputs(self) -> Inputs:
-        if not self._file or self._inputs[0] != self._file:
+        if not self._file or self._last_inputs[0] != self._file:
             made = self._ask("inputs_of", self._put_off) if self._put_off else super().inputs()
-            self._inputs = self._file, made
-        return self._inputs[1]
+            self._last_inputs = self._file, made
+        return self._last_inputs[1]
 
     def measure(self, variant: int, outputs: Sequence[Array], judge: bool = False) -> Measurement:
         assert not judge  # What is kept has no verdicts, as no command on commits shows them.

@@ -12,8 +12,8 @@ from lowp_kernels.cases.selection import Choice
 from lowp_kernels.commits.builds import Build, BuildError
 from lowp_kernels.commits.configuration import PYTHON
 from lowp_kernels.measure.measurement import Inputs, Measurement
-from lowp_kernels.measure.reference import CaseTruth
 from lowp_kernels.measure.serve import PROTOCOL
+from lowp_kernels.measure.truth import CaseTruth
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.plugin._backend import InvalidKernelError
@@ -27,7 +27,7 @@ def _labels(cases: Sequence[dict[str, Any]]) -> list[Label]:
     return [Label(**case) for case in cases]
 
 
-class RemoteReference(CaseTruth):
+class RemoteTruth(CaseTruth):
     """A `CaseTruth` whose methods are requests of measure/serve.py."""
 
     def __init__(self, build: Build, timeout: float, timeout_flag: str) -> None:
@@ -42,7 +42,7 @@ class RemoteReference(CaseTruth):
             kind = InvalidKernelError if error.status == "invalid" else CaseError
             raise kind(str(error).removeprefix("CaseError: ")) from None
 
-    def check_protocol(self) -> None:
+    def require_protocol(self) -> None:
         """Raise BuildError unless the commit's workers understand our requests."""
         try:
             protocol = self._ask("protocol")

@@ -1,7 +1,8 @@
-"""Guards against a lying kernel: one that writes to an input, remembers its answers by their
-content, or returns memory that it never filled.
+"""Guards against a lying kernel.
 
-measure/tally.py has the guards that need error figures, and docs/faults.md lists them all.
+These catch one that writes to an input, remembers its answers by their content, or returns memory
+that it never filled. measure/tally.py has those that need error figures, and docs/faults.md
+lists them all.
 """
 
 import ctypes
@@ -167,5 +168,3 @@ class ShortcutGuard:
                     repeat_seconds = self._time_after_other_input(arguments)
         ratio = f"{new_seconds / repeat_seconds:.0f} times as long as a repeat"
         raise InvalidKernelError(f"remembers earlier answers: a new input takes {ratio}")
-
-
