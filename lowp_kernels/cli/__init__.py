@@ -1,4 +1,4 @@
-"""Private. The `lowp` command: one file per subcommand.
+"""Private. The `lowp` command, with a function for each subcommand.
 
 Each imports what it needs when it runs, so that help does not wait for pandas or asv.
 """
@@ -9,6 +9,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from lowp_kernels.cli.gating import bisect, continuous, diff, init
+from lowp_kernels.cli.history import releases, report, run
+from lowp_kernels.cli.measuring import backends, cases, check, compare, explain, sweep
 from lowp_kernels.support.status import UsageError, status_of
 
 app = typer.Typer(
@@ -17,11 +20,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower},
 )
-# Each subcommand is the function NAME in NAME.py. Help lists them in this order.
-_MEASURING = "check", "backends", "cases", "compare", "explain", "sweep"
-_OVER_COMMITS = "init", "diff", "continuous", "run", "bisect", "releases", "report"
-for _name in (*_MEASURING, *_OVER_COMMITS):
-    app.command()(getattr(import_module(f"{__name__}.{_name}"), _name))
+# Help lists them in this order.
+for _command in (
+    *(check, backends, cases, compare, explain, sweep),
+    *(init, diff, continuous, run, bisect, releases, report),
+):
+    app.command()(_command)
 
 
 @app.callback(invoke_without_command=True)
