@@ -1,7 +1,7 @@
 """The work of `lowp run`: measures commits, and stores their records in the project's history."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from lowp_kernels.cases.label import Label
@@ -12,7 +12,6 @@ from lowp_kernels.commits.commit_workers import CommitWorkers, start_commits
 from lowp_kernels.commits.git import HistoryError, Repository
 from lowp_kernels.commits.project import Project
 from lowp_kernels.commits.selection import Selection, in_working_tree, validate_backends
-from lowp_kernels.commits.suite_files import store_of
 from lowp_kernels.measure.compare import compare, start_run
 from lowp_kernels.measure.coverage import covered_by, missing_cases
 from lowp_kernels.ops.op import CaseError
@@ -27,16 +26,6 @@ _Finished = Collection[tuple[str, str]]
 """Each case's id and backend that need not be measured again."""
 
 
-@dataclass
-class Summary:
-    """How many commits were measured or skipped, and what went wrong."""
-
-    measured: int = 0
-    skipped: int = 0
-    failures: list[tuple[Commit, Record]] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-
-
 def _is_whole(record: Record) -> bool:
     """Say whether a record has every figure, or says why not. One from `asv run` may not."""
     if record.error is None:
@@ -45,7 +34,7 @@ def _is_whole(record: Record) -> bool:
     return bool(record.samples) and record.error.max_ulp + record.error.misrounded >= 0
 
 
-class _Backfill:
+class Backfill:
     """Measures the same cases on one commit after another, so that each has an unbroken history."""
 
     def __init__(
@@ -53,7 +42,7 @@ class _Backfill:
     ) -> None:
         self._builder = builder
         self._selection = selection
-        self._store = store_of(builder.project)
+        self._store = builder.project.open_store()
         self._machine = this_machine(self._store)
         self._cases = cases
         """With None, the newest commit chooses them."""
@@ -63,7 +52,10 @@ class _Backfill:
         """Their names. A file's backend has none until a commit has loaded it."""
         self.chosen: list[Record] = []
         """Records of the chosen cases and backends, up to the first commit where a kernel ran."""
-        self.summary = Summary()
+        self.measured = self.skipped = 0
+        """How many commits were measured, and how many were stored already."""
+        self.failures: list[tuple[Commit, Record]] = []
+        self.problems: list[str] = []
 
     @property
     def has_any_kernel_run(self) -> bool:
@@ -80,7 +72,7 @@ class _Backfill:
         if self._cases is None:
             for listed in self._selection.listed:
                 if isinstance(reason := side.by_id[listed.id], str) and not side.problems():
-                    self.summary.problems.append(f"{listed.place}: {reason}")
+                    self.problems.append(f"{listed.place}: {reason}")
         if choice and not (choice.ops or choice.ids):
             cases = side.served(cases)
         for backend in side.project_backends if self._selection.is_whole else ():
@@ -98,7 +90,7 @@ class _Backfill:
             say(f"note: {text}")
         commit, run = side.commit, start_run(side)
         self._backends = [backend.name for backend in side.backends]
-        self.summary.problems += side.problems(f" in {commit}")
+        self.problems += side.problems(f" in {commit}")
         if not self._are_cases_final and (fitted := self._fitted_cases(side)):
             self._cases = fitted
             self._are_cases_final = not side.problems()
@@ -108,10 +100,10 @@ class _Backfill:
             try:
                 records = compare(side, side.truth, case, (), backends)
             except CaseError as error:
-                self.summary.problems.append(f"cannot measure {case.id} in {commit}: {error}")
+                self.problems.append(f"cannot measure {case.id} in {commit}: {error}")
                 continue
             stored.overwrite(replace(run, records=records, complete=case is cases[-1]))
-            self.summary.failures += [(commit, record) for record in records if record.failed]
+            self.failures += [(commit, record) for record in records if record.failed]
         return bool(cases)
 
     def visit(self, commit: Commit, *, again: bool) -> None:
@@ -127,14 +119,14 @@ class _Backfill:
                     with start_commits(self._builder, [commit], self._selection) as (side,):
                         has_measured = self._measure(side, stored, finished)
         except BuildError as error:
-            self.summary.problems.append(str(error))
+            self.problems.append(str(error))
             return
         if not self.has_any_kernel_run:
             ids = {case.id for case in self._cases or ()}
             records = *stored.just_measured, *earlier
             self.chosen += [r for r in records if r.case.id in ids and r.backend in self._backends]
-        self.summary.measured += has_measured
-        self.summary.skipped += not has_measured
+        self.measured += has_measured
+        self.skipped += not has_measured
         say(f"{commit}: {'measured' if has_measured else 'measured before'}")
 
 
@@ -156,7 +148,7 @@ def choose_commits(
 
 def backfill(
     project: Project, commits: Sequence[Commit], selection: Selection, *, again: bool
-) -> Summary:
+) -> Backfill:
     """Measure commits into the store, the newest first, as it matters most if this is stopped."""
     validate_backends(project, selection.backends, [commits[0], commits[-1]])
     selection = selection.with_list(todays_cases(project))
@@ -169,9 +161,9 @@ def backfill(
     if commits[-1] == project.repository.commit("HEAD") and project.working_tree().is_working_tree:
         say("note: uncommitted changes are not measured")
     with Builder.locking(project, selection.environment) as builder:
-        job = _Backfill(builder, selection, cases)
+        job = Backfill(builder, selection, cases)
         for commit in reversed(commits):
             job.visit(commit, again=again)
-    if not (job.summary.problems or job.has_any_kernel_run):
-        job.summary.problems.append(nothing_measured(job.chosen))
-    return job.summary
+    if not (job.problems or job.has_any_kernel_run):
+        job.problems.append(nothing_measured(job.chosen))
+    return job

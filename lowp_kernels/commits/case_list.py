@@ -10,8 +10,7 @@ from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.label import parse_threads, read_label
 from lowp_kernels.cases.selection import Choice
 from lowp_kernels.commits.git import HistoryError
-from lowp_kernels.commits.project import Project
-from lowp_kernels.commits.suite_files import module_in
+from lowp_kernels.commits.project import Project, module_in
 from lowp_kernels.numbers.formats import dtype_name
 from lowp_kernels.records.record import Commit
 from lowp_kernels.support.files import read_text

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.commits.builds import Build, Builder, BuildError
+from lowp_kernels.commits.commit_truth import CommitTruth
 from lowp_kernels.commits.git import HistoryError
-from lowp_kernels.commits.kept_truth import KeptTruth
 from lowp_kernels.commits.later_backends import LaterBackends
 from lowp_kernels.commits.project import Project
 from lowp_kernels.commits.provenance import ADVICE, Provenance
@@ -40,7 +40,7 @@ class CommitWorkers(BackendWorkers):
         super().__init__(places, build.interpreter, timeout, named=True, timeout_flag=flag)
         self.commit = build.commit
         kept_in = project.environments / "lowp-references"
-        self.truth = KeptTruth(build, timeout, flag, kept_in)
+        self.truth = CommitTruth(build, timeout, flag, kept_in)
         self._provenance = Provenance(project, build, later.files)
         self.on_accesses = self._provenance.note_accesses
         folder = str(_current_folder_in(build.checkout, project.repository.root))

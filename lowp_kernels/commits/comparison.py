@@ -29,10 +29,11 @@ from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.records.pytest_format import thin
 from lowp_kernels.records.record import Record, Run
-from lowp_kernels.regression import speed, verdict
+from lowp_kernels.regression import speed
 from lowp_kernels.regression.error import error_findings
 from lowp_kernels.regression.finding import Finding, not_compared
 from lowp_kernels.regression.settings import Settings
+from lowp_kernels.regression.verdict import changed_fingerprint, reason_to_accept
 from lowp_kernels.support.console import track
 from lowp_kernels.support.files import writing
 
@@ -88,11 +89,9 @@ class CommitComparison:
         for side, fingerprint in fingerprints.items():
             for record in running[side]:
                 record.fingerprint = fingerprint
-        change = verdict.changed_fingerprint(
-            fingerprints.get(self._old), fingerprints.get(self._new)
-        )
+        change = changed_fingerprint(fingerprints.get(self._old), fingerprints.get(self._new))
         records = (pair.both[1].record for pair in pairs if pair.both)
-        reasons = (verdict.reason_to_accept(self._settings, record, change) for record in records)
+        reasons = (reason_to_accept(self._settings, record, change) for record in records)
         is_accepted = len(set(fingerprints.values())) > 1 and any(reasons)
         side = self._new if is_accepted or self._old not in fingerprints else self._old
         self._truths[case] = side.truth, fingerprints[side]
@@ -166,9 +165,8 @@ class CommitComparison:
         if self._deadline == math.inf:
             return pairs
         pairs.sort(key=lambda pair: -pair.slowdown(self._settings))
-        return [
-            p for p in pairs if p.needs_more_processes or p.slowdown(self._settings) > 0.8
-        ] or pairs
+        urgent = [p for p in pairs if p.needs_more_processes or p.slowdown(self._settings) > 0.8]
+        return urgent or pairs
 
     def _retest(self, pair: KernelPair) -> None:
         threshold = None if pair.is_settled else self._threshold(pair)

@@ -9,13 +9,11 @@ from packaging.version import InvalidVersion, Version
 from lowp_kernels.commits.git import HistoryError, Repository
 from lowp_kernels.commits.project import Project
 from lowp_kernels.records.files import read_run
+from lowp_kernels.records.pytest_format import SAVED_RUN
 from lowp_kernels.records.record import Run
 from lowp_kernels.records.results import Results
 from lowp_kernels.records.store import Point, Store
 from lowp_kernels.support.parallel import Mapper
-
-_PYTEST_RUN = "[0-9][0-9][0-9][0-9]_*.json"
-"""The names of the runs that pytest-benchmark saves, in a folder for each Python."""
 
 
 def _rank(points: Sequence[Point], folder: Path) -> None:
@@ -45,7 +43,8 @@ def load(paths: Sequence[Path], warn: Callable[[str], None], *, mapper: Mapper =
         if path.is_dir() or not paths:
             if points := results.add_store(Store(path, warn), mapper):
                 _rank(points, path)
-            for saved in sorted([*path.glob(_PYTEST_RUN), *path.glob(f"*/{_PYTEST_RUN}")]):
+            pattern = f"{SAVED_RUN}*.json"
+            for saved in sorted([*path.glob(pattern), *path.glob(f"*/{pattern}")]):
                 try:
                     runs.append((read_run(saved), saved.name))
                 except ValueError as error:

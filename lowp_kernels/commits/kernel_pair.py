@@ -107,11 +107,7 @@ class KernelPair:
         if obstacle := self.obstacle or self._doubt_about_the_base():
             return Verdict(*self.records, [obstacle]).accepted_by(settings)
         timing = self.timing if self.both else None
+        more = self.findings_on_old_inputs
         return verdict_on(
-            self.records,
-            timing,
-            settings,
-            same_reference=True,
-            more=self.findings_on_old_inputs,
-            causes=self.causes,
+            self.records, timing, settings, same_reference=True, more=more, causes=self.causes
         )

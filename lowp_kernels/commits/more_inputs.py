@@ -45,11 +45,8 @@ def _measure_draw(
     for runner in runners:
         runner.launch(inputs)
     for old, new in zip(*[runner.first_outputs() for runner in runners], strict=False):
-        yield [
-            truth.measure(*old).errors,
-            truth.measure(*new).errors,
-            truth.rounding_figures(old[0]),
-        ]
+        errors = [truth.measure(variant, outputs).errors for variant, outputs in (old, new)]
+        yield [*errors, truth.rounding_figures(variant=old[0])]
 
 
 def find_causes(

@@ -1,5 +1,6 @@
-"""A project: its repository, its settings, and asv's configuration."""
+"""A project: its repository, its settings, asv's configuration, and its history."""
 
+import ast
 import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,11 +11,12 @@ from asv.environment import Environment
 
 from lowp_kernels.commits import configuration
 from lowp_kernels.commits.git import HistoryError, Repository, make_ignored_folder
-from lowp_kernels.plugin._discovery import GROUP
+from lowp_kernels.plugin._discovery import GROUP, is_file_name
 from lowp_kernels.records.record import Commit
+from lowp_kernels.records.store_writer import StoreWriter
 from lowp_kernels.regression.settings import Settings, load_settings, parse_settings, parse_toml
 from lowp_kernels.support.files import read_text
-from lowp_kernels.support.status import say
+from lowp_kernels.support.status import say, warn
 
 _PACKAGING = ("pyproject.toml", "setup.py")
 
@@ -37,6 +39,13 @@ def entry_points(folder: Path, group: str = GROUP) -> dict[str, str]:
 def is_package(folder: Path) -> bool:
     tables = read_pyproject(folder).keys() & {"project", "build-system"}
     return bool(tables) or (folder / "setup.py").exists()
+
+
+def module_in(folder: Path) -> str:
+    """Name the module for our benchmarks: `kernels`, or `lowp_suite` if the user has that name."""
+    usual = folder / "kernels.py"
+    is_taken = usual.exists() and b"asv_suite" not in usual.read_bytes()
+    return "lowp_suite" if is_taken or (folder / "lowp_suite.py").exists() else "kernels"
 
 
 class Project:
@@ -81,6 +90,18 @@ class Project:
             return parse_settings(text or "")
         except ValueError as error:
             raise HistoryError(f"cannot read pyproject.toml of {commit}: {error}") from None
+
+    def open_store(self) -> StoreWriter:
+        """Open the history, to write under the suite's names. The suite is parsed, and not run."""
+        module, kernels = module_in(self.benchmarks), []
+        with contextlib.suppress(OSError, SyntaxError, ValueError):
+            for line in ast.parse((self.benchmarks / f"{module}.py").read_bytes()).body:
+                match line:
+                    case ast.Assign(targets=[ast.Name("KERNELS")], value=ast.List() as value):
+                        kernels = [str(kernel) for kernel in ast.literal_eval(value)]
+        backends = (kernel.partition(":")[0] for kernel in kernels)
+        spellings = {str(Path(name)): name for name in backends if is_file_name(name)}
+        return StoreWriter(self.results, warn, f"{module}.Kernels", spellings)
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:

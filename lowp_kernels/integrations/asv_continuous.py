@@ -25,7 +25,6 @@ from lowp_kernels.commits.gate import compare_commits, settings_for, with_listed
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.project import Project
 from lowp_kernels.commits.selection import Selection, listed_at, resolved, validate_backends
-from lowp_kernels.commits.suite_files import store_of
 from lowp_kernels.plugin._discovery import is_file_name
 from lowp_kernels.records import asv_format
 from lowp_kernels.records.asv_format import AsvMachine, Benchmark
@@ -208,7 +207,7 @@ def gate_suite(outcome: Outcome, project: Project, args: Namespace) -> None:
     head = project.repository.commit(name)
     commits = base, head
     todays_cases(project)  # A mistake in the list is reported before anything is built.
-    store = store_of(project)
+    store = project.open_store()
     with project.alone():
         reader = Store(store.folder, store.warn)  # With --quick, no file may be set aside.
         outcome.machine = this_machine(reader if args.quick else store, args.machine)

@@ -18,8 +18,6 @@ from lowp_kernels.support.files import read_json
 
 SELECTION_KEY = "lowp_selection"
 """The key of a saved run's `Selection`. lowp_pytest repeats it, to spare itself this import."""
-_NUMBERED = "[0-9][0-9][0-9][0-9]_"
-"""The start of a saved run's file name."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,7 @@ class SavedRuns:
                 run = pytest_format.run_in({"benchmarks": benchmarks.values(), "machine_info": {}})
                 self._named.append(SavedRun(str(name), run.records))
         elif session.compare is True:  # The flag names no run, and so means the latest.
-            paths = session.storage.query(_NUMBERED)
+            paths = session.storage.query(pytest_format.SAVED_RUN)
             self._named, self._earlier = list(map(_read, paths[-1:])), paths[:-1]
         else:
             self._named = list(map(_read, session.storage.query(session.compare)))
@@ -120,7 +118,7 @@ class SavedRuns:
 
     def _latest_of_any_python(self) -> str | None:
         storage = self._session.storage
-        if self._is_on_disk and (paths := storage.query(f"*/{_NUMBERED}")):
+        if self._is_on_disk and (paths := storage.query(f"*/{pytest_format.SAVED_RUN}")):
             return str(paths[-1].relative_to(storage.path).with_suffix(""))
         return None
 

@@ -60,9 +60,8 @@ def run_in(document: Json) -> Run:
         raise ValueError(f"it is damaged: {error}") from None
     run = Run(file.machine, started=file.started, complete=file.complete)
     solutions_per_task = Counter(check.task for check in file.checks)
-    for check, name in zip(
-        file.checks, short_paths([x.solution for x in file.checks]), strict=True
-    ):
+    names = short_paths([check.solution for check in file.checks])
+    for check, name in zip(file.checks, names, strict=True):
         if check.status == "unjudged":
             run.problems.append(f"{name} could not be judged: {check.reason}")
             continue

@@ -10,7 +10,9 @@ from lowp_kernels.records.lowp_format import FORMAT_VERSION, run_from_json
 from lowp_kernels.records.record import SAMPLES, Record, Run
 
 TEST = "test"
-"""The backend in the record of a time_only callable. Its case is the test's id."""
+"""The backend in the record of a test that times a plain function. Its case is the test's id."""
+SAVED_RUN = "[0-9][0-9][0-9][0-9]_"
+"""A pattern for the start of a saved run's file name. Each Python has a folder of them."""
 
 
 def thin(times: Sequence[float]) -> list[float]:

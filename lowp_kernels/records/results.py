@@ -27,13 +27,10 @@ _NUMBERS = (*FIGURES, *(f"least_{name}" for name in FIGURES), *STATISTICS)
 _COUNTS = "misrounded", "special_mismatches", "elements"
 _SHOWN = "rms_ulp", "bias_ulp"
 _ROW = (
-    "case",
-    *(x for x in MEASURED if x not in FIGURES),
-    "scatter",
-    "control",
-    *_NUMBERS,
-    "snr_db",
-    "results",
+    *("case", "backend", "accuracy", "kernel", "status", "reason"),
+    *("seconds", "promise_kept", "varies"),
+    *("fingerprint", "scatter", "control", *_NUMBERS),
+    *("snr_db", "results"),
 )
 
 
@@ -100,9 +97,8 @@ def _as_snapshot(run: Run, name: str) -> Snapshot:
     about = hardware(run.machine)
     names = [about.pop(key, None) or "" for key in ("name", "cpu", "architecture", "cores")]
     machine = (*map(str, names), *(f"{key} {value}" for key, value in sorted(about.items())))
-    return Snapshot(
-        Point(Commit("", date, ""), machine, "", run.complete, run.backends), run.records
-    )
+    point = Point(Commit("", date, ""), machine, "", run.complete, run.backends)
+    return Snapshot(point, run.records)
 
 
 def _summarise(folder: Path, path: Path) -> tuple[Any, list[str]]:

@@ -1,4 +1,4 @@
-"""Two stored runs compared, as `lowp diff` and `pytest --benchmark-compare` do."""
+"""The work of `lowp diff`: compares two stored runs."""
 
 import math
 from collections.abc import Mapping, Sequence

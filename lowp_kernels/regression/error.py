@@ -75,29 +75,23 @@ def _is_special(finding: Finding) -> bool:
     return finding.text.startswith(_NAMES["special_mismatches"])
 
 
-def _stored_cause(old: Figures, new: Figures) -> Cause:
-    assert old.error
-    assert new.error
-    return chance.from_stored(old.error, new.error)
-
-
 def _reversed(change: str) -> str:
     """Turn "a → b" into "b → a"."""
     return re.sub(r"(\S+) → (\S+)", r"\2 → \1", change)
 
 
 def _significant_change(
-    old: Figures, new: Figures, rises: Sequence[Finding], cause: Cause
+    old: ErrorFigures, new: ErrorFigures, rises: Sequence[Finding], cause: Cause
 ) -> Iterator[Finding]:
     """Judge under `error = "significant"`, where only a rise that is shown to be chance passes."""
     risen = ", ".join(finding.text for finding in rises)
     explained = f"{_WORDS[cause.kind]}: {cause.evidence}"
     if cause.kind == "loss" or (rises and cause.kind == "unknown"):
-        value = abs(getattr(new.error, cause.figure))
+        value = abs(getattr(new, cause.figure))
         yield from (replace(finding, effect="note", trade=None) for finding in rises)
         is_shown = cause.kind == "loss"
         yield Finding("error", "worse", explained, (cause.figure, value), is_shown=is_shown)
-    elif (gain := _stored_cause(new, old)).kind == "loss":
+    elif (gain := chance.from_stored(new, old)).kind == "loss":
         yield Finding("error", "better", _reversed(gain.evidence))
     elif rises:
         yield Finding("error", "note", f"no significant loss: {risen}")
@@ -118,9 +112,10 @@ def result_findings(
         return plain
     changes = _any_change(old.error, new.error, plain)
     rises = [x for x in changes if x.effect == "worse" and not _is_special(x)]
-    cause = cause or _stored_cause(old, new)
+    cause = cause or chance.from_stored(old.error, new.error)
     if rule == "significant":
-        return [*filter(_is_special, plain), *_significant_change(old, new, rises, cause)]
+        judged = _significant_change(old.error, new.error, rises, cause)
+        return [*filter(_is_special, plain), *judged]
     if rises:
         text = f"{_WORDS[cause.kind]}: {cause.evidence}"
         if cause.kind == "chance" and not any(x.fails for x in plain if _is_special(x)):

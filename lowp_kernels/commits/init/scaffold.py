@@ -14,8 +14,13 @@ from lowp_kernels.commits import configuration
 from lowp_kernels.commits.case_list import LISTING, SPARE_LISTING
 from lowp_kernels.commits.git import HistoryError, Repository
 from lowp_kernels.commits.init import workflow
-from lowp_kernels.commits.project import Project, entry_points, is_package, read_pyproject
-from lowp_kernels.commits.suite_files import module_in
+from lowp_kernels.commits.project import (
+    Project,
+    entry_points,
+    is_package,
+    module_in,
+    read_pyproject,
+)
 from lowp_kernels.measure.backends import BackendInfo
 from lowp_kernels.plugin._discovery import installed, is_file_name, locate
 from lowp_kernels.regression.settings import listed_backends, load_settings, parse_toml
