@@ -231,9 +231,9 @@ def test_a_second_run_takes_its_figures_from_the_first_until_the_bits_change(
 
     def run():
         requests.clear()
-        return cli(*GATE).returncode, requests.count("judge"), "prepare" in requests
+        return cli(*GATE).returncode, requests.count("measure"), "prepare" in requests
 
-    # Both commits give the same bits, so each of the case's two inputs is judged once.
+    # Both commits give the same bits, so each of the case's two inputs is measured once.
     assert [run(), run()] == [(0, 2, True), (0, 0, False)]
     for path in Path(".asv/env/lowp-references").glob("*/*"):
         path.write_bytes(path.read_bytes()[:9])
