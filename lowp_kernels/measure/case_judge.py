@@ -6,6 +6,7 @@ inputs in their own formats, so here each moves by a whole step, and the effect 
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +22,7 @@ from lowp_kernels.cases.inputs import laid_out, quantized
 from lowp_kernels.numbers.arrays import as_bits
 from lowp_kernels.numbers.formats import Array, format_of
 from lowp_kernels.numbers.trees import float_format
+from lowp_kernels.ops.op import CaseError
 from lowp_kernels.plugin._backend import PEERS
 from lowp_kernels.plugin._discovery import load
 from lowp_kernels.plugin._kernel import BoundKernel
@@ -76,11 +78,13 @@ class CaseJudge:
         operands = [x if about.scheme else _stepped(x, random) for x, about in pairs]
         step = MEAN_SPACING * 2.0 ** (1 - fmt.precision)
         share_of_step = input_width(fmt, self._terms, ulps) / math.sqrt(12) / step
-        moved = {}
-        for exact in case.definition.evaluate(case.call, *quantized(case, operands)):
-            here = self._exact_values[exact.name].astype(np.float64)
-            with np.errstate(invalid="ignore"):
-                moved[exact.name] = here + share_of_step * (_values(exact) - here)
+        moved = dict(self._exact_values)
+        # A run adds no noise if a user's reference refuses its inputs, or gives another shape.
+        with suppress(CaseError), np.errstate(invalid="ignore"):
+            for exact in case.definition.evaluate(case.call, *quantized(case, operands)):
+                here = self._exact_values[exact.name].astype(np.float64)
+                if exact.shape == here.shape:
+                    moved[exact.name] = here + share_of_step * (_values(exact) - here)
         return moved
 
     @cached_property

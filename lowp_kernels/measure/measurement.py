@@ -69,7 +69,7 @@ def fingerprint_of(inputs: Inputs, exacts: Iterable[Iterable[Exact]]) -> str:
     digest = hashlib.sha256()
     for operands, results in zip(inputs, exacts, strict=True):
         for operand in operands:
-            digest.update(as_bits(operand.reshape(-1)).data)
+            digest.update(as_bits(operand.ravel()).data)
         for exact in results:
             digest.update(_canonical_bits(exact.rounded))
     return digest.hexdigest()[:16]

@@ -56,9 +56,12 @@ class ErrorTally:
         record.traffic = measurement.traffic
         if (rank := (error.misrounded > 0, error.max_ulp)) > self._worst_rank:
             self._worst_rank, record.detail = rank, measurement.detail
-        # On harder kinds of input than normal data, even an honest kernel's error varies widely.
-        kinds = {x for name, x in record.case.options.items() if name.endswith(".input")}
-        if record.case.input in ("normal", "") and not kinds:
+        case = record.case
+        has_other_kinds = any(name.endswith(".input") for name in case.options)
+        # On data that is not normal, even an honest kernel's error varies widely. A task (a case
+        # with no op) may draw any data, so there the guards only say why the rule has failed.
+        is_failed_task = not case.op and status_of(measurement.checks) == "failed"
+        if is_failed_task or (case.input == "normal" and not has_other_kinds):
             size = math.prod((measurement.detail or {}).get("shape", ()))
             self._guard_against_stale_answers(size >= _FEWEST_ELEMENTS)
             self._guard_against_uneven_calls(size >= _FEWEST_ELEMENTS)

@@ -3,9 +3,16 @@ import re
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import lowp_kernels as lk
+from lowp_kernels.cases.label import Label
+from lowp_kernels.checking.expectations import Expectations
+from lowp_kernels.checking.program import Program
+from lowp_kernels.measure.measurement import fingerprint_of
+from lowp_kernels.measure.tally import ErrorTally
+from lowp_kernels.records.record import Record
 
 TASK = """
 import torch
@@ -104,6 +111,32 @@ def test_a_folder_is_one_table_and_one_file(check):
 def test_a_solution_that_lies_or_breaks_fails(check, body, words):
     result = check(solution(body), *SMALL, *["--timeout=12"] * ("sleep" in body))
     assert (result.returncode, words in result.stdout) == (1, True), result
+
+
+def test_two_right_results_with_the_same_bits_are_not_a_remembered_answer():
+    tally = ErrorTally(record := Record(Label("task.py"), "solution.py"))
+    outputs = {"result": np.zeros(1, np.float32)}
+    # The second sum is 1, which float32 loses between the two large terms.
+    for variant, terms in enumerate([[1, 0, -1], [1e8, 1, -1e8]]):
+        program = Program(((np.array([terms], np.float32),), {}), grad=False)
+        expected = Expectations(lambda x: x.sum(1), program)
+        tally.add(variant, expected.measure(outputs, expected.judge(outputs)))
+    assert (record.check.status, record.error.max_ulp) == ("passed", 2**23)
+
+
+def test_an_input_with_gaps_in_memory_has_the_fingerprint_of_its_values():
+    column = np.arange(12, dtype=np.float32).reshape(4, 3)[:, 0]
+    assert fingerprint_of([[column]], [[]]) == fingerprint_of([[column.copy()]], [[]])
+
+
+@pytest.mark.in_turn(seconds=15)
+def test_a_task_that_dies_during_one_solution_still_judges_the_next(check):
+    dies = "if os.path.exists('stop'):\n            os.remove('stop'), os._exit(1)\n        "
+    Path("task.py").write_text("import os" + TASK.replace("return self.", f"{dies}return self."))
+    first = solution("open('stop', 'w').close()\nreturn y", "first.py")
+    check(first, solution(), *SMALL, "--json=out.json")
+    checks = json.loads(Path("out.json").read_text())["checks"]
+    assert [x["status"] for x in checks] == ["unjudged", "passed"]
 
 
 def test_dropout_is_left_out_with_a_note(check):

@@ -12,6 +12,7 @@ import lowp_kernels as lk
 from lowp_kernels.accuracy.bias import chance_limit
 from lowp_kernels.accuracy.rule import status_of
 from lowp_kernels.measure.truth import CaseTruth
+from lowp_kernels.plugin import define_op
 from tests.harness.conftest import SMALL
 
 END = "normal/contiguous/threads=1"
@@ -105,6 +106,22 @@ def test_a_kernel_that_is_as_good_as_an_ops_eager_code_passes(compare):
     records = compare("--backend=cancel.py", "--op=cancel", "--input=normal").records
     assert {record["check"]["status"] for record in records} == {"passed"}
     assert min(record["rms"] for record in records) > 8
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_a_reference_that_moved_inputs_upset_still_gives_a_verdict(refuses):
+    name = f"thirds_of_twos_{refuses:d}"
+
+    @define_op(name, dtypes=["float32"], cases=[{"shape": 64}])
+    def thirds_of_twos(x):
+        if refuses and (x != 2).any():
+            raise ValueError("x must be all twos")
+        return x[x >= 2] / 3
+
+    truth = CaseTruth()
+    truth.prepare(f"{name}/float32/64/{END}", [[np.full(64, 2, np.float32)]] * 2)
+    output = np.full(64, 0.7, np.float32)
+    assert status_of(truth.measure(0, [output], judge=True).checks) == "failed"
 
 
 @pytest.mark.parametrize("chance", [0.5, 0.001])

@@ -81,11 +81,14 @@ class _TaskTruth:
     """A task's exact results, in its worker. If that fails, the solution is not to blame."""
 
     worker: Worker
+    cannot_open: bool = False
+    """Whether the task fails as it loads, and so would for every solution."""
 
     def setup_and_fingerprint(self) -> tuple[Setup, str]:
         try:
             _, setup, fingerprint = self.worker.wait_until_ready()
         except WorkerError as error:
+            self.cannot_open = True
             raise _tasks_failure(error.status, str(error)) from None
         return setup, fingerprint
 
@@ -182,8 +185,7 @@ class TaskRun:
         try:
             for submission in submissions:
                 yield (judged := self._judge(task, truth, submission))
-                if judged.check.problem and truth.worker.process is None:
-                    # The task itself has failed, and would do so again.
+                if truth.cannot_open:
                     yield from (Judged(other, judged.check) for other in submissions)
         finally:
             truth.worker.stop()
