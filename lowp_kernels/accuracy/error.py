@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -33,13 +32,6 @@ class WorstElement:
         return self.is_misrounded, self.ulp, -self.position
 
 
-class _ChunkErrors(NamedTuple):
-    ulps: Array
-    scaled_ulps: Array
-    is_misrounded: Array
-    special_mismatches: int
-
-
 def _distances(got: Array, rounded: Array, exact: Exact, places: Array, spacing: Array) -> Array:
     """Compute |got - exact value| in units of 2**spacing, where both are finite."""
     gap = np.ldexp(got - rounded, -spacing)
@@ -58,7 +50,8 @@ def _bits_differ(got: Array, rounded: Array) -> Array:
     return differs
 
 
-def _measure_chunk(got: Array, exact: Exact, part: slice) -> _ChunkErrors:
+def _measure_chunk(got: Array, exact: Exact, part: slice) -> tuple[Array, Array, Array, int]:
+    """Give the ULPs, the scaled ULPs, where it is misrounded, and its special mismatches."""
     # Most elements are the rounded result, whose error `exact` holds already.
     ulps = scaled_ulps = np.abs(exact.offset[part]).astype(np.float64)
     if exact.overflowed[part].any():
@@ -69,7 +62,7 @@ def _measure_chunk(got: Array, exact: Exact, part: slice) -> _ChunkErrors:
         errors_and_spacings.append((scaled_ulps, exact.scaled_spacing))
     is_wrong = _bits_differ(got, exact.rounded[part])
     if not is_wrong.any():
-        return _ChunkErrors(ulps, scaled_ulps, is_wrong, 0)
+        return ulps, scaled_ulps, is_wrong, 0
 
     others = np.flatnonzero(is_wrong)
     places = others + part.start
@@ -88,7 +81,7 @@ def _measure_chunk(got: Array, exact: Exact, part: slice) -> _ChunkErrors:
         distances[is_special] = np.where(is_wrong[others[is_special]], np.inf, 0)
         errors[others] = distances
     mismatches = int(np.count_nonzero(is_special & is_wrong[others]))
-    return _ChunkErrors(ulps, scaled_ulps, is_wrong, mismatches)
+    return ulps, scaled_ulps, is_wrong, mismatches
 
 
 @ieee_arithmetic()

@@ -80,35 +80,18 @@ class ErrorFigures:
         return f"ErrorFigures({', '.join(f'{k}={x!r}' for k, x in self.measured().items())})"
 
 
-def _with_worst_statistics(worst: ErrorFigures, errors: list[ErrorFigures]) -> ErrorFigures:
-    by_rms = max(errors, key=lambda x: (x.rms_ulp, x.rms_ulp_se))
-    by_bias = max(errors, key=lambda x: (abs(x.bias_ulp), x.bias_ulp, x.bias_ulp_se))
-    by_ratio = max(errors, key=lambda x: (x.rms_ratio, x.rms_ratio_se))
-    return replace(
-        worst,
-        rms_ulp=by_rms.rms_ulp,
-        rms_ulp_se=by_rms.rms_ulp_se,
-        bias_ulp=by_bias.bias_ulp,
-        bias_ulp_se=by_bias.bias_ulp_se,
-        rms_ratio=by_ratio.rms_ratio,
-        rms_ratio_se=by_ratio.rms_ratio_se,
-        max_ratio=max(x.max_ratio for x in errors),
-        elements=min(x.elements for x in errors),
-    )
-
-
 def worst_of(errors: Collection[ErrorFigures]) -> ErrorFigures:
     """Take the worst of each figure, with the standard error that goes with it."""
-    highest = {name: max(getattr(error, name) for error in errors) for name in FIGURES}
-    worst = replace(max(errors, key=lambda error: error.max_ulp), **highest)
+    worst = {name: max(getattr(error, name) for error in errors) for name in FIGURES}
     if with_statistics := [error for error in errors if error.has_statistics]:
-        worst = _with_worst_statistics(worst, with_statistics)
+        worst["max_ratio"] = max(x.max_ratio for x in with_statistics)
+        worst["elements"] = min(x.elements for x in with_statistics)
+        for name in ("rms_ulp", "bias_ulp", "rms_ratio"):
+            pairs = [(getattr(x, name), getattr(x, f"{name}_se")) for x in with_statistics]
+            worst[name], worst[f"{name}_se"] = max(pairs, key=lambda pair: (abs(pair[0]), pair))
     if judged := [error for error in errors if not math.isnan(error.rms)]:
-        largest, rms = max(x.largest for x in judged), max(x.rms for x in judged)
-        worst = replace(
-            worst, largest=largest, rms=rms, bias=max((x.bias for x in judged), key=abs)
-        )
-    return worst
+        worst |= {name: max((getattr(x, name) for x in judged), key=abs) for name in IN_NOISE}
+    return replace(max(errors, key=lambda error: error.max_ulp), **worst)
 
 
 def best_of(errors: Collection[ErrorFigures]) -> ErrorFigures:
@@ -118,11 +101,9 @@ def best_of(errors: Collection[ErrorFigures]) -> ErrorFigures:
 
 def combined(errors: Collection[ErrorFigures]) -> ErrorFigures:
     """Combine the results of one call: the worst of each figure, but the sum of each count."""
-    return replace(
-        worst_of(errors),
-        misrounded=sum(error.misrounded for error in errors),
-        special_mismatches=sum(error.special_mismatches for error in errors),
-    )
+    misrounded = sum(error.misrounded for error in errors)
+    mismatches = sum(error.special_mismatches for error in errors)
+    return replace(worst_of(errors), misrounded=misrounded, special_mismatches=mismatches)
 
 
 def broken_bounds(error: ErrorFigures, bounds: Mapping[Any, float]) -> list[str]:

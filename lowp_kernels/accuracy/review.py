@@ -1,11 +1,33 @@
 """What outputs show only as a whole: a bias in stochastic rounding, or a quantizer's habits."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
-from lowp_kernels.accuracy.exact import Exact
-from lowp_kernels.accuracy.stochastic import judge_bias
+import numpy as np
+
+from lowp_kernels.accuracy.bias import chance_limit
+from lowp_kernels.accuracy.exact import Exact, chunks
 from lowp_kernels.numbers.formats import Array
+from lowp_kernels.support.fpenv import ieee_arithmetic
+
+_ALLOWED_ULP = 2**-7
+"""The bias that is no fault. Noise of 7 bits or more stays within it."""
+_SURPRISE = math.log(10 / 1e-9)
+"""An honest kernel fails one of the five groups, on either side, less than once in 10^9."""
+_LARGE_ULP = 0.1
+"""If a bias of this size could have gone unseen, a note says so."""
+
+# Rounding to nearest is unbiased over all values, and so is rounding down over both signs. So the
+# elements are sorted into four cells, by sign and by half of the gap, and tested in these groups.
+_GROUPS = {
+    "": [0, 1, 2, 3],
+    " on positive values": [0, 1],
+    " on negative values": [2, 3],
+    " where the dropped fraction is under a half": [0, 2],
+    " where the dropped fraction is a half or more": [1, 3],
+}
 
 
 @dataclass
@@ -26,6 +48,46 @@ class Review:
         return Review(min(ratios, default=None), notes, fault, self.is_stochastic)
 
 
+def _sums_by_cell(got: Array, exact: Exact, part: slice) -> Array:
+    """Give three rows, with each cell's count, its sum of errors, and that sum's variance."""
+    assert exact.neighbours
+    inner, outer, nearest = (x[part].astype(np.float64) for x in (*exact.neighbours, exact.rounded))
+    got, offset = got.astype(np.float64), np.abs(exact.offset[part], dtype=np.float64)
+    is_counted = (inner != outer) & np.isfinite(outer) & ((got == inner) | (got == outer))
+    chance_of_outer = np.where(nearest == inner, offset, 1 - offset)[is_counted]
+    cells = 2 * (outer[is_counted] < 0) + (chance_of_outer >= 0.5)
+    errors = (got == outer)[is_counted] - chance_of_outer
+    terms = None, errors, chance_of_outer * (1 - chance_of_outer)
+    return np.array([np.bincount(cells, weights, 4) for weights in terms], np.float64)
+
+
+def _bias_limit(count: float, variance: float) -> float:
+    """Give the largest mean error that passes, from the variance of the sum of the errors."""
+    if not count:
+        return math.inf
+    standard_error = math.sqrt(variance + _ALLOWED_ULP * count) / count
+    return _ALLOWED_ULP + chance_limit(standard_error, _SURPRISE, largest_term=1 / count)
+
+
+@ieee_arithmetic()
+def _review_stochastic(result: Array, exact: Exact) -> Review:
+    """Test whether stochastic rounding goes away from zero as often as it should."""
+    flat, sums = result.reshape(-1), np.zeros((3, 4))
+    for part in chunks(flat.size):
+        sums += _sums_by_cell(flat[part], exact, part)
+    for where, cells in _GROUPS.items():
+        count, total, variance = sums[:, cells].sum(1)
+        limit = _bias_limit(count, variance)
+        if count and abs(total / count) > limit:
+            bias = f"a bias of {total / count:+.3f} ULP{where}"
+            fault = f"its stochastic rounding has {bias}, and chance explains {limit:.3f}"
+            return Review(fault=fault, is_stochastic=True)
+    if _bias_limit(sums[0].sum(), sums[2].sum()) > _LARGE_ULP:
+        note = f"too few results were rounded to show a bias of {_LARGE_ULP} ULP"
+        return Review(notes=[note], is_stochastic=True)
+    return Review(is_stochastic=True)
+
+
 def review(
     outputs: Sequence[Array], exacts: Sequence[Exact]
 ) -> tuple[Sequence[Exact], Review | None]:
@@ -36,9 +98,5 @@ def review(
     if exacts[0].reviewer and len(exacts) > 1:
         return exacts[0].reviewer(outputs, exacts)
     pairs = zip(outputs, exacts, strict=True)
-    verdicts = [judge_bias(output, exact) for output, exact in pairs if exact.neighbours]
-    if not verdicts:
-        return exacts, None
-    notes = [note for _, note in verdicts if note]
-    first_fault = next((fault for fault, _ in verdicts if fault), None)
-    return exacts, Review(None, notes[:1], first_fault, is_stochastic=True)
+    reviews = [_review_stochastic(output, exact) for output, exact in pairs if exact.neighbours]
+    return exacts, reduce(Review.with_another, reviews) if reviews else None

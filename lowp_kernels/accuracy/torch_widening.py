@@ -105,9 +105,8 @@ class WideMode(TorchDispatchMode):
             raise TypeError("it reads a float's bits as another type")
         name = func.overloadpacket.__name__
         if "backward" in name:
-            named = zip(
-                (parameter.name for parameter in func._schema.arguments), args, strict=False
-            )
+            names = (parameter.name for parameter in func._schema.arguments)
+            named = zip(names, args, strict=False)
             args = [self._as_stored(x) if key in ("output", "out") else x for key, x in named]
         # A factory, or a true division of integers, would give the default float32.
         default = torch.get_default_dtype()

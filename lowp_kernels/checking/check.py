@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lowp_kernels.checking.expectations import CannotJudgeError, Expectations
-from lowp_kernels.checking.program import Function, Inputs, Named, Program
+from lowp_kernels.checking.program import Function, Named, Program
 from lowp_kernels.checking.state import module_of
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.measure.measurement import Measurement
@@ -119,25 +119,13 @@ def _try(
 
 
 def check_once(
-    kernel: Function,
-    reference: Function,
-    inputs: Inputs,
-    *,
-    grad: bool,
-    slack: float = 1,
-    timed: bool = False,
-    in_ulps: bool = False,
+    kernel: Function, reference: Function, program: Program, slack: float = 1, in_ulps: bool = False
 ) -> Trial:
-    """Check a kernel on one input. A `slack` above 1 widens the rule's limits.
+    """Check a kernel on the program's input. A `slack` above 1 widens the rule's limits.
 
     `in_ulps` also measures the errors in ULPs, which costs several times as much as the verdict.
     """
-    program = Program(inputs, grad=grad)
     try:
-        trial = _try(kernel, reference, program, slack, in_ulps)
+        return _try(kernel, reference, program, slack, in_ulps)
     except CannotJudgeError as error:
         return Trial(Check(problem=str(error)))
-    if timed and trial.check.results:
-        trial.check.seconds = program.seconds(kernel)
-        trial.check.reference_seconds = program.seconds(reference, is_reference=True)
-    return trial

@@ -104,10 +104,8 @@ class Program:
     def _gradients(self, results: Named, variables: Named, is_wide: bool) -> Named:
         pairs = []
         for name, result in results.items():
-            if (
-                has_gradient(result)
-                and (given := self._cotangent(name, result)).shape == result.shape
-            ):
+            given = self._cotangent(name, result) if has_gradient(result) else None
+            if given is not None and given.shape == result.shape:
                 # In the float64 run, the first op that meets a cotangent makes a wide copy of it.
                 pairs.append((result, given.detach() if is_wide else copy_of(given)))
         if not (pairs and variables):

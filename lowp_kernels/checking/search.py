@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lowp_kernels.checking.check import Trial, check_once
-from lowp_kernels.checking.program import Function, Inputs, operands
+from lowp_kernels.checking.program import Function, Inputs, Program, operands
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.numbers.arrays import is_tensor
 from lowp_kernels.numbers.trees import float_format, map_leaves
@@ -106,7 +106,7 @@ class _Search:
                 return Trial(Check(problem="the change does not keep the format"))
             if is_tensor(x) and originals[name].requires_grad:
                 x.requires_grad_()
-        trial = check_once(self._kernel, self._reference, inputs, grad=self._grad, slack=_SLACK)
+        trial = check_once(self._kernel, self._reference, Program(inputs, grad=self._grad), _SLACK)
         trial.check.counterexample = inputs
         return trial
 
@@ -142,10 +142,9 @@ class _Search:
             note += f", and the reference gave nothing to judge by on {counts['unjudged']}"
         if counts["refused"]:
             note += f"; the kernel refused {counts['refused']} shapes or layouts"
-        problem = (
-            None if counts["passed"] else "the search found no other input that it could judge"
-        )
-        return replace(passed, notes=[*passed.notes, note], problem=problem)
+        problem = "the search found no other input that it could judge"
+        notes = [*passed.notes, note]
+        return replace(passed, notes=notes, problem=None if counts["passed"] else problem)
 
 
 def check_fully(
@@ -163,7 +162,11 @@ def check_fully(
             raise TypeError(f"{name} must be a function or a module, not {type(function).__name__}")
     torch = sys.modules.get("torch")
     with torch.inference_mode(False) if torch and grad else nullcontext():
-        trial = check_once(kernel, reference, inputs, grad=grad, timed=True, in_ulps=in_ulps)
+        program = Program(inputs, grad=grad)
+        trial = check_once(kernel, reference, program, in_ulps=in_ulps)
+        if trial.check.results:
+            trial.check.seconds = program.seconds(kernel)
+            trial.check.reference_seconds = program.seconds(reference, is_reference=True)
         if search and trial.check.passed:
             return trial._replace(check=_Search(kernel, reference, inputs, grad).run(trial.check))
     return trial

@@ -1,18 +1,17 @@
 """The timer for kernels on a GPU. It uses CUDA events, from CuPy or torch as the backend does."""
 
-import contextlib
 import ctypes
 import math
 import re
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lowp_kernels.measure.gpu_clock import Reading, clock_of
 from lowp_kernels.plugin._backend import Backend
 
 _LEAST_FLUSHED = 1 << 28
@@ -23,6 +22,16 @@ _LATENCY = 3e-5
 """The seconds that a launch and a wait may add to a call on an idle device."""
 _RESOLUTION = 5e-7
 """The finest step of an event's clock, in seconds."""
+_THROTTLES = {
+    0x04: "its power limit",
+    0x08: "a hardware slowdown",
+    0x20: "its temperature",
+    0x40: "its temperature",
+    0x80: "its power supply",
+}
+"""By the bit that NVIDIA's management library (NVML) sets. Others, as when idle, are no fault."""
+Reading = tuple[int | None, list[str]]
+"""The multiprocessors' megahertz if they are known, and the causes of throttling."""
 
 
 class Timing(NamedTuple):
@@ -34,14 +43,33 @@ class Timing(NamedTuple):
 
 
 def _driver() -> str:
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         if match := re.search(r" (\d+\.[\d.]+) ", Path("/proc/driver/nvidia/version").read_text()):
             return f"driver {match[1]}"
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         number = ctypes.c_int()
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number))
         return f"driver for CUDA {number.value // 1000}.{number.value % 1000 // 10}"
     return "unknown driver"
+
+
+def _clock_of(bus: str) -> Callable[[], Reading]:
+    """Make a function that reads the GPU at this PCI address, as far as NVML can tell."""
+
+    def read() -> Reading:
+        bits = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+        causes = {cause for bit, cause in _THROTTLES.items() if bits & bit}
+        return int(pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)), sorted(causes)
+
+    with suppress(ImportError):
+        import pynvml
+
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            handle = pynvml.nvmlDeviceGetHandleByPciBusId(bus)
+            read()  # Some devices refuse these queries.
+            return read
+    return lambda: (None, [])
 
 
 @dataclass
@@ -128,7 +156,7 @@ def _through_cupy() -> Gpu:
         allocate=lambda size: cupy.empty([size], "u1"),
         clear=lambda x: x.data.memset_async(0, x.size),
         copy=lambda target, x: target.data.copy_from_device_async(x.data, x.size),
-        read_clock=clock_of(device.pci_bus_id),
+        read_clock=_clock_of(device.pci_bus_id),
     )
 
 
@@ -147,7 +175,7 @@ def _through_torch() -> Gpu:
         allocate=partial(torch.empty, dtype=torch.uint8, device="cuda"),
         clear=torch.Tensor.zero_,
         copy=torch.Tensor.copy_,
-        read_clock=clock_of("{:08x}:{:02x}:{:02x}.0".format(*pci_address)),
+        read_clock=_clock_of("{:08x}:{:02x}:{:02x}.0".format(*pci_address)),
     )
 
 

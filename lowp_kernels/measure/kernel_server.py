@@ -58,17 +58,17 @@ class KernelServer(ABC):
 
     def start(self, case_id: str, accuracy: str, inputs: Inputs) -> list[Output]:
         """Make the first call on each input."""
-        self._kernel, self._is_guarded = self._take_up(case_id, accuracy, inputs, True), True
+        self._kernel = self._take_up(case_id, accuracy, inputs, is_guarded=True)
         return self._kernel.start()
 
     def start_unguarded(self, case_id: str, accuracy: str, file: str) -> None:
         """Take up a case for its time alone. The file has its inputs, as a pickle."""
         inputs = pickle.loads(Path(file).read_bytes())
-        self._kernel, self._is_guarded = self._take_up(case_id, accuracy, inputs, False), False
+        self._kernel = self._take_up(case_id, accuracy, inputs, is_guarded=False)
         self._kernel.timer.sample(0)  # A first call may compile, or fill tables.
 
     def sample(self, length: float, wants_outputs: bool) -> dict[str, object]:
-        """Time calls for about `length` seconds. Give the fields of a `Sample`."""
+        """Time calls for about `length` seconds. Give the time of one, and what else was seen."""
         timer, outputs = self._kernel.timer, []
         if wants_outputs:
             outputs = self._kernel.sample(length)
@@ -87,7 +87,7 @@ class KernelServer(ABC):
 
     def finish(self) -> Mapping[str, object] | None:
         """End the case. Give the files that the kernel has used, where those are watched."""
-        if self._is_guarded:
+        if self._kernel.is_guarded:
             self._kernel.guard_inputs()
         del self._kernel
         return None

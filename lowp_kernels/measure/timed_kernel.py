@@ -83,7 +83,7 @@ class TimedKernel:
 
         Unless `is_guarded`, no second copy is kept to find writes by, and only `timer` serves.
         """
-        self._subject = subject
+        self._subject, self.is_guarded = subject, is_guarded
         self._buffers = [
             GuardedInput(subject, arrange(operands) if is_guarded else (), arrange(operands))
             for operands in inputs

@@ -122,10 +122,8 @@ def publish_checks(judged: Iterable[Judged], report: CheckReport, path: Path | N
     checks = report.checks
     try:
         for submission, check, record in judged:
-            task, solution = (
-                str(submission.task) if submission.task else None,
-                str(submission.solution),
-            )
+            task = str(submission.task) if submission.task else None
+            solution = str(submission.solution)
             stored = record_as_json(record) if record else None
             checks.append(SolutionCheck(**vars(check), task=task, solution=solution, record=stored))
         report.complete = True

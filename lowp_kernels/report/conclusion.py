@@ -4,7 +4,6 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.plugin._backend import PEERS
@@ -41,25 +40,24 @@ def _timed(rows: Iterable[Row]) -> list[Row]:
     return [row for row in timed if row.record.case.input == "normal"] or timed
 
 
-@dataclass(frozen=True)
 class KernelSummary:
     """One kernel on all the cases of one op."""
 
-    cases: int
-    speedup: float | None
-    """The geometric mean, over the peer."""
-    slowest: float | None
-    max_ulp: float
-    inexact: int
-    """How many cases have a misrounded result."""
-    is_exact: bool
-    has_failed: bool
-    verdicts: Counter[str]
-    """The check's verdicts, if it promised nothing."""
-
-    @property
-    def failed_checks(self) -> int:
-        return self.verdicts["failed"]
+    def __init__(self, rows: Sequence[Row]) -> None:
+        errors = [row.record.error for row in rows if row.record.error]
+        ratios = [row.speedup for row in _timed(rows) if row.speedup]
+        self.cases = len(rows)
+        self.speedup = statistics.geometric_mean(ratios) if ratios else None
+        """Over the peer, as is `slowest`."""
+        self.slowest = min(ratios, default=None)
+        self.max_ulp = max((error.max_ulp for error in errors), default=math.nan)
+        self.inexact = sum(error.misrounded > 0 for error in errors)
+        """How many cases have a misrounded result."""
+        self.is_exact = all(row.is_exact for row in rows)
+        self.has_failed = any(row.record.failed for row in rows)
+        self.verdicts = Counter(row.verdict for row in rows if row.verdict)
+        """The check's verdicts, if it promised nothing."""
+        self.failed_checks = self.verdicts["failed"]
 
     @property
     def error(self) -> str:
@@ -72,26 +70,10 @@ class KernelSummary:
     def cells(self) -> list[str]:
         """The cells under `HEADINGS`, after the op and the backend."""
         speeds = map(format_ratio, (self.speedup, self.slowest))
-        others = [
-            f"{n} {status}" for status, n in sorted(self.verdicts.items()) if status != "passed"
-        ]
+        counts = sorted(self.verdicts.items())
+        others = [f"{count} {status}" for status, count in counts if status != "passed"]
         check = ", ".join(others) or "".join(self.verdicts)
         return [str(self.cases), *speeds, format_ulp(self.max_ulp), str(self.inexact), check]
-
-
-def _summary(rows: Sequence[Row]) -> KernelSummary:
-    errors = [row.record.error for row in rows if row.record.error]
-    ratios = [row.speedup for row in _timed(rows) if row.speedup]
-    return KernelSummary(
-        cases=len(rows),
-        speedup=statistics.geometric_mean(ratios) if ratios else None,
-        slowest=min(ratios, default=None),
-        max_ulp=max((error.max_ulp for error in errors), default=math.nan),
-        inexact=sum(error.misrounded > 0 for error in errors),
-        is_exact=all(row.is_exact for row in rows),
-        has_failed=any(row.record.failed for row in rows),
-        verdicts=Counter(row.verdict for row in rows if row.verdict),
-    )
 
 
 class Ranking:
@@ -128,11 +110,8 @@ class Ranking:
         """Word a kernel's speed beside the peer, or else the best rival. One may go `unnamed`."""
         for rival in (self._peers[kernel], *self.order):
             if rival != kernel and (lead := self._lead(kernel, rival)):
-                return (
-                    format_ratio(lead)
-                    if rival == unnamed
-                    else f"{format_ratio(lead)} {plain(rival)}"
-                )
+                ratio = format_ratio(lead)
+                return ratio if rival == unnamed else f"{ratio} {plain(rival)}"
         return format_seconds(statistics.geometric_mean(map(_time, self._records[kernel].values())))
 
     def upsets(self) -> Counter[str]:
@@ -151,7 +130,7 @@ class OpConclusion:
         by_kernel: dict[str, list[Row]] = {}
         for row in rows:
             by_kernel.setdefault(row.record.kernel, []).append(row)
-        self.kernels = {name: _summary(of_kernel) for name, of_kernel in by_kernel.items()}
+        self.kernels = {name: KernelSummary(of_kernel) for name, of_kernel in by_kernel.items()}
         self.exact = [name for name, summary in self.kernels.items() if summary.is_exact]
         groups: dict[tuple[str, str], list[Row]] = {}
         for row in (timed := _timed(rows)):

@@ -48,9 +48,9 @@ def _figure_lines(figures: Figures) -> Iterator[str]:
             f"max ULP {format_ulp(error.max_ulp)}, scaled ULP {format_ulp(error.scaled_ulp)}, "
             f"{error.misrounded:,} misrounded, {error.special_mismatches:,} special mismatches"
         )
-    if figures.error and figures.error.has_statistics:
+    if error and error.has_statistics:
         rms, bias = statistics_cells(figures)
-        yield f"RMS ULP {rms} ± {figures.error.rms_ulp_se:.2g}, bias {bias}"
+        yield f"RMS ULP {rms} ± {error.rms_ulp_se:.2g}, bias {bias}"
 
 
 def print_explanation(console: Console, record: Record) -> None:

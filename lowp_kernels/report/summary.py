@@ -7,16 +7,9 @@ from rich.table import Table
 from rich.text import Text
 
 from lowp_kernels.records.record import Record
+from lowp_kernels.report import terminal
 from lowp_kernels.report.conclusion import HEADINGS, Conclusion, KernelSummary
 from lowp_kernels.report.rows import PEER, Row, rows_by_case
-from lowp_kernels.report.terminal import (
-    make_table,
-    print_failed_checks,
-    print_failures,
-    print_notes,
-    print_table,
-    shortened,
-)
 from lowp_kernels.support.names import format_ratio, plain
 
 _MOST_LINES = 20
@@ -27,17 +20,13 @@ _CELL_WIDTH = 15
 
 
 def _style(summary: KernelSummary) -> str:
-    return (
-        "bold red"
-        if summary.has_failed or summary.failed_checks
-        else "yellow"
-        if summary.inexact
-        else ""
-    )
+    if summary.has_failed or summary.failed_checks:
+        return "bold red"
+    return "yellow" if summary.inexact else ""
 
 
 def _long_table(conclusion: Conclusion) -> Table:
-    table = make_table(HEADINGS, 2)
+    table = terminal.make_table(HEADINGS, 2)
     for op, of_op in conclusion.ops.items():
         for name, summary in of_op.kernels.items():
             table.add_row(plain(op), plain(name), *summary.cells, style=_style(summary))
@@ -54,8 +43,8 @@ def _wide_table(conclusion: Conclusion, width: int) -> Iterator[Table | str]:
     """Yield a table with a column for each kernel that fits, and a line for each of the others."""
     kernels = [name for name, _ in conclusion.kernels.most_common()]
     columns = kernels[: max((width - _OP_WIDTH) // _CELL_WIDTH, 1)]
-    headings = "op", *(f" {shortened(plain(name), _CELL_WIDTH - 2)}" for name in columns)
-    table = make_table(headings, len(headings))
+    headings = "op", *(f" {terminal.shortened(plain(name), _CELL_WIDTH - 2)}" for name in columns)
+    table = terminal.make_table(headings, len(headings))
     for op, of_op in conclusion.ops.items():
         table.add_row(plain(op), *(_cell(of_op.kernels.get(name)) for name in columns))
     yield table
@@ -84,7 +73,10 @@ def _print_failed_checks(console: Console, rows: Sequence[Row]) -> None:
     first_of_kernel: dict[str, Row] = {}
     for row in sorted(failing, key=lambda row: row.record.case.input != "normal"):
         first_of_kernel.setdefault(row.kernel, row)
-    print_failed_checks(console, first_of_kernel.values())
+    for kernel, row in first_of_kernel.items():
+        assert row.record.check
+        reason = plain(row.record.check.reason)
+        console.print(f"FAILS THE CHECK {row.record.case.id}\n  {kernel}: {reason}", style="red")
 
 
 def print_records(console: Console, records: Sequence[Record], *, table: bool = True) -> None:
@@ -94,18 +86,18 @@ def print_records(console: Console, records: Sequence[Record], *, table: bool = 
     conclusion = Conclusion(rows)
     has_summary = bool(conclusion.ops) and (len(by_case) > 1 or not table)
     if table or not has_summary:
-        print_table(console, by_case)
-    print_notes(console, rows, unsupported=table or not has_summary)
+        terminal.print_table(console, by_case)
+    terminal.print_notes(console, rows, unsupported=table or not has_summary)
     failed = [row for row in rows if row.problem]
     if not has_summary or failed[_MOST_FAILURES:]:
-        print_failures(console, failed)
+        terminal.print_failures(console, failed)
     if has_summary:
         console.print()
         _print_summary(console, conclusion)
     _print_failed_checks(console, rows)
     if not has_summary:
         return
-    print_failures(console, failed[:_MOST_FAILURES])
+    terminal.print_failures(console, failed[:_MOST_FAILURES])
     if more := len(failed[_MOST_FAILURES:]):
         console.print(f"{more:,} more failed, and are listed above.", style="red")
     has_promise = any(row.record.promise for row in rows)

@@ -94,15 +94,6 @@ def print_failures(console: Console, rows: Iterable[Row]) -> None:
         console.print(f"FAILED {row.record.case.id}\n  {row.kernel}: {row.problem}", style="red")
 
 
-def print_failed_checks(console: Console, rows: Iterable[Row]) -> None:
-    for row in rows:
-        assert row.record.check
-        reason = plain(row.record.check.reason)
-        console.print(
-            f"FAILS THE CHECK {row.record.case.id}\n  {row.kernel}: {reason}", style="red"
-        )
-
-
 def _summarise_kernels(backend: BackendInfo) -> str:
     by_class: dict[str, dict[str, None]] = {}
     for op, _, accuracy in backend.kernels:

@@ -122,14 +122,11 @@ def _take_turns(
             eager.sample(None)
     if is_passing():
         finish([solution], is_guarded=True)
-    check = (
-        Check()
-        if solution.ok
-        else _solutions_failure(solution.record.status, solution.record.reason)
-    )
+    record = solution.record
+    check = Check() if solution.ok else _solutions_failure(record.status, record.reason)
     check.results = {result.name: result for result in solution.tally.checks}
     if check.passed:
-        check.seconds, check.reference_seconds = solution.record.seconds, eager.record.seconds
+        check.seconds, check.reference_seconds = record.seconds, eager.record.seconds
     return check
 
 
@@ -157,9 +154,8 @@ class TaskRun:
 
     def _judge(self, task: Task, truth: _TaskTruth, submission: Submission) -> Judged:
         path, notes = str(submission.solution), []
-        worker = Worker(
-            Interpreter(), self.timeout, setup=[("serve_as", f"{_SERVERS}:SolutionServer")]
-        )
+        request = "serve_as", f"{_SERVERS}:SolutionServer"
+        worker = Worker(Interpreter(), self.timeout, setup=[request])
         solution = _runner(worker, task, path)
         try:
             worker.restart()  # Both workers import torch at once.

@@ -159,10 +159,8 @@ class TaskServer(_ModelServer):
     def measure(self, variant: int, outputs: Sequence[Array]) -> Measurement:
         """Judge a solution's outputs for one of the two inputs."""
         arrays = (np.asarray(x, order="C") for x in outputs)
-        named, expected = (
-            dict(zip(self._setup.results, arrays, strict=True)),
-            self._expected[variant],
-        )
+        named = dict(zip(self._setup.results, arrays, strict=True))
+        expected = self._expected[variant]
         measurement = expected.measure(named, expected.judge(named))
         wait_until_idle()
         return measurement
