@@ -66,7 +66,7 @@ def test_neither_a_dropped_case_nor_a_kinder_input_hides_a_regression(cli, proje
 
 @pytest.mark.slow
 def test_a_commit_cannot_blind_the_reference(cli, project):
-    edit("lowp_kernels/accuracy/error.py", "_part(flat[part],", "_part(exact.rounded[part],")
+    edit("lowp_kernels/accuracy/error.py", "_chunk(flat[part],", "_chunk(exact.rounded[part],")
     fault = "    out.view('u1').flat[0] ^= 1\n"
     edit("plugins/lowp_backends/numpy/cast.py", "    return out\n", f"{fault}    return out\n")
     result = cli("continuous", "HEAD", "--backend", "numpy", "--case", SMALL.format("float32"))
