@@ -5,20 +5,22 @@ It runs in float64, or in MPFR, and its results are taken as exact.
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import gmpy2
 import numpy as np
 
 from lowp_kernels.accuracy.exact import Exact, chunks, exact_from
 from lowp_kernels.accuracy.noise import sensitivity
 from lowp_kernels.accuracy.widening import Widening
-from lowp_kernels.numbers.arrays import as_tuple
-from lowp_kernels.numbers.formats import ALL_FLOATS, FORMATS, Array, Format
+from lowp_kernels.numbers.arrays import as_numpy, as_tuple, numpy_to_tensor, torch_dtype
+from lowp_kernels.numbers.formats import ALL_FLOATS, FORMATS, Array, Format, result_format
+from lowp_kernels.numbers.gradients import as_variables, cotangent, gradients, has_gradient
 from lowp_kernels.numbers.rounding import units_of_mpfr
-from lowp_kernels.ops import eager
+from lowp_kernels.numbers.trees import map_leaves
 from lowp_kernels.ops.arguments import differing, validate_broadcast, validate_flag
 from lowp_kernels.ops.op import Call, CaseError, Result
 from lowp_kernels.support.names import with_place
@@ -51,8 +53,56 @@ def operands_of(function: Callable[..., object]) -> tuple[str, ...]:
     return tuple(p.name for p in needed)
 
 
+def result_formats(results: Iterable[str]) -> dict[str, Format | None]:
+    """Give each result's name its format, or None if that is the case's."""
+    names = [results] if isinstance(results, str) else list(results)
+    if len({name for name in names if str(name).isidentifier()}) != max(len(names), 1):
+        raise ValueError(f"results must be names, each given once, not {results!r}")
+    given = results if isinstance(results, Mapping) else dict.fromkeys(names)
+    named = {k: result_format(x, [*FORMATS], k) for k, x in given.items() if x is not None}
+    return {name: named.get(name) for name in names}
+
+
 def _widened(operands: Sequence[Array], widening: Widening) -> list[Array]:
     return [np.asarray(widening.widen(x)) for x in operands]
+
+
+def _on_host(returned: object) -> object:
+    arrays = tuple(map_leaves(lambda x: as_numpy(x, "a result"), x) for x in as_tuple(returned))
+    return arrays[0] if len(arrays) == 1 else arrays
+
+
+def _eager_results(function: Callable[..., object], operands: Sequence[Array]) -> object:
+    """Call a torch function in float64, and give its results as arrays."""
+    import torch
+
+    tensors = list(map(numpy_to_tensor, operands))
+    with torch.no_grad(), Widening().running():
+        returned = function(*tensors)
+    return _on_host(returned)
+
+
+def _eager_gradients(
+    function: Callable[..., object], operands: Sequence[Array], formats: Sequence[str]
+) -> object:
+    """Give each operand's gradient. A cotangent has its result's format, as it has for a kernel."""
+    import torch
+
+    variables = as_variables(map(numpy_to_tensor, operands))
+    with torch.enable_grad(), Widening().running():
+        returned = as_tuple(function(*variables))
+    if len(returned) != len(formats):
+        raise TypeError(f"it returns {len(returned)}, and `results` names {len(formats)}")
+    pairs = [
+        (x, cotangent(number, x, torch_dtype(formats[number])).double())
+        for number, x in enumerate(returned)
+        if has_gradient(x)
+    ]
+    if not pairs:
+        raise ValueError("none of its results has a gradient")
+    with Widening().running():
+        by_operand = gradients(pairs, variables)
+    return _on_host(by_operand)
 
 
 @dataclass
@@ -123,13 +173,11 @@ class ReferenceFunction:
         function = self._bound(self.function, call)
         if call.is_backward:
             formats = [x.dtype.name if x else call.dtype for x in self.formats.values()]
-            return eager.operand_gradients(function, wide, formats)
+            return _eager_gradients(function, wide, formats)
         if self.takes_tensors:
-            return eager.results(function, wide)
+            return _eager_results(function, wide)
         if self.precision == "float64":
             return function(*wide)
-        import gmpy2
-
         with gmpy2.context(precision=_WORKING_BITS, emin=-(2**20), emax=2**20):
             convert = np.frompyfunc(gmpy2.mpfr, 1, 1)
             if self.is_elementwise:
@@ -145,8 +193,6 @@ class ReferenceFunction:
             if values.dtype != np.float64 and fmt._is_float:
                 raise TypeError(f"it returns {values.dtype} for {result.name}, and not float64")
             return exact_from(values, fmt, **kind)
-        import gmpy2
-
         exact = Exact(fmt, values.shape, scaled=False, **kind)
         flat = values.reshape(-1)
         for part in chunks(flat.size):
@@ -171,7 +217,7 @@ class ReferenceFunction:
         if not callable(self.scale) or call.is_backward:
             return sensitivity(partial(self._values, call, operands), values)
         function, wide = self._bound(self.scale, call), _widened(operands, Widening())
-        returned = eager.results(function, wide) if self.takes_tensors else function(*wide)
+        returned = _eager_results(function, wide) if self.takes_tensors else function(*wide)
         return self._each(returned, call.results)
 
     def reference(self, call: Call, *operands: Array) -> list[Exact]:

@@ -1,7 +1,7 @@
 """`Op`, the record of an operation, and `Call`, one call of it with validated arguments."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -47,6 +47,10 @@ class Operand(NamedTuple):
 
     dtype: str
     shape: Shape
+
+    def result(self, shape: Shape | None = None, dtype: str | None = None) -> "Result":
+        """Describe a result, which by default has this operand's shape and format."""
+        return Result(FORMATS[dtype or self.dtype], self.shape if shape is None else shape)
 
 
 class Result(NamedTuple):
@@ -107,18 +111,13 @@ class Entry:
     layouts: tuple[str, ...] = ("contiguous",)
     threads: tuple[str, ...] = ("1",)
 
+    def in_every_configuration(self) -> "Entry":
+        """Make these cases on one thread and on all, contiguous and channels-last."""
+        return replace(self, layouts=BOTH_LAYOUTS, threads=ONE_AND_ALL)
 
-def in_every_configuration(
-    dtype: str, shape: Shape, options: Mapping[str, object] | None = None
-) -> Entry:
-    """Make cases on one thread and on all, contiguous and channels-last."""
-    return Entry(dtype, shape, options or {}, layouts=BOTH_LAYOUTS, threads=ONE_AND_ALL)
-
-
-def on_hard_inputs(dtype: str, shape: Shape, options: Mapping[str, object]) -> Iterator[Entry]:
-    """Make a layer's cases on every kind of input."""
-    for kinds in (None, LAYER_KINDS):
-        yield Entry(dtype, shape, options, kinds)
+    def on_hard_inputs(self) -> list["Entry"]:
+        """Make a layer's cases on every kind of input."""
+        return [replace(self, inputs=kinds) for kinds in (None, LAYER_KINDS)]
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ from lowp_kernels.ops.op import Op
 
 Terms = Sequence[Callable[[], Tensor]]
 """For each operand, a function that computes the terms of its gradient, if that is wanted."""
+OurOp = Callable[..., Tensor]
+"""Runs the op that a `Rules` is for, with the arguments of its public function."""
 
 
 class Run(Protocol):
@@ -148,7 +150,7 @@ class Rules:
     """
 
     replaces: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)
-    """For each name of torch that `lk.exact()` redirects, a function of a `Run` and its arguments.
+    """For each name of torch that `lk.exact()` redirects, a function of `OurOp` and its arguments.
 
     That function raises TypeError or ValueError for a call that our op cannot take.
     """
@@ -162,9 +164,9 @@ class Rules:
     """Whether torch's gradient reads only the result, so that a program may overwrite x."""
 
 
-def forwarding_to(name: str) -> Callable[..., Tensor]:
-    """Make the replacement for a function of torch that has the same parameters as our op."""
-    return lambda run, input, *arguments, **options: run(name, input, *arguments, **options)
+def with_same_arguments(ours: OurOp, /, input: Tensor, *rest: object, **options: object) -> Tensor:
+    """Replace a function of torch that has the same parameters as our op."""
+    return ours(input, *rest, **options)
 
 
 def reads_no_operand(index: int, wanted: Sequence[bool]) -> bool:

@@ -7,17 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from lowp_kernels.numbers.formats import (
-    ALL_FLOATS,
-    FORMATS,
-    Format,
-    FormatLike,
-    dtype_name,
-    result_format,
-)
+from lowp_kernels.numbers.formats import ALL_FLOATS, FORMATS, FormatLike, dtype_name
 from lowp_kernels.ops import OPS
 from lowp_kernels.ops.arguments import validate_flag, validate_shape
-from lowp_kernels.ops.function import GRAD, ReferenceFunction, operands_of
+from lowp_kernels.ops.function import GRAD, ReferenceFunction, operands_of, result_formats
 from lowp_kernels.ops.op import OPERAND_KEYS, SECOND_SHAPE, Elementwise, Entry, Op
 from lowp_kernels.plugin._backend import IS_LOADING
 from lowp_kernels.support.names import choose
@@ -28,16 +21,6 @@ _ROUNDINGS = "nearest_even", "stochastic"
 _CASE_KEYS = ("shape", "dtype", "input", "layout", "threads")
 _RESERVED = (*_CASE_KEYS, SECOND_SHAPE, "backend", "accuracy")
 """Names that mean something else in a case or a call, and so cannot be options."""
-
-
-def _result_formats(results: Iterable[str]) -> dict[str, Format | None]:
-    """Give each result's name its format, or None if that is the case's."""
-    names = [results] if isinstance(results, str) else list(results)
-    if len({name for name in names if str(name).isidentifier()}) != max(len(names), 1):
-        raise ValueError(f"results must be names, each given once, not {results!r}")
-    given = results if isinstance(results, Mapping) else dict.fromkeys(names)
-    named = {k: result_format(x, [*FORMATS], k) for k, x in given.items() if x is not None}
-    return {name: named.get(name) for name in names}
 
 
 def _flattened(case: object) -> dict[str, object]:
@@ -183,7 +166,7 @@ def define_op(
             name,
             function,
             main=operands.index(main),
-            formats=_result_formats(results),
+            formats=result_formats(results),
             precision=choose("precision", precision, ("float64", "mpfr")),
             is_elementwise=validate_flag("elementwise", elementwise),
             result_shape=result_shape,

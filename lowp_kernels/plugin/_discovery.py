@@ -14,9 +14,10 @@ import threading
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from functools import cache
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from lowp_kernels.numbers.devices import require_gpu
 from lowp_kernels.plugin._backend import IS_LOADING, Backend, DeclinedError, UnavailableError
@@ -29,12 +30,7 @@ GROUP = "lowp_kernels.backends"
 """The group of entry points by which a package offers a backend."""
 
 
-class _Failure(NamedTuple):
-    reason: str
-    kind: type[UnavailableError] = UnavailableError
-
-
-_loaded: dict[str, Backend | _Failure] = {}
+_loaded: dict[str, Backend | UnavailableError] = {}
 """By source, each backend that was asked for, or the reason why it failed to load."""
 _lock = threading.RLock()
 
@@ -95,8 +91,6 @@ def run_file(
     names: Mapping[str, object] | None = None,
 ) -> ModuleType:
     """Import a user's file, after `edit` has changed it, with `names` defined beforehand."""
-    from importlib.machinery import SourceFileLoader
-
     name = "_lowp_backend_" + hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
     loader = SourceFileLoader(name, path)
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
@@ -125,38 +119,40 @@ def _main_backend(loaded: object) -> Backend | None:
     return backends[0] if len(backends) == 1 else None
 
 
-def _if_usable(backend: Backend) -> Backend | _Failure:
+def _if_usable(backend: Backend) -> Backend | UnavailableError:
     """Return the backend, unless this machine lacks what its arrays need."""
     try:
         if backend._takes_gpu_arrays:
             require_gpu(backend.arrays)
     except ImportError as error:
-        return _Failure(str(error), DeclinedError)
+        return DeclinedError(str(error))
     if backend.arrays == "torch" and importlib.util.find_spec("torch") is None:
-        return _Failure("its kernels take tensors, and torch is not installed", DeclinedError)
+        return DeclinedError("its kernels take tensors, and torch is not installed")
     return backend
 
 
-def _lacks_a_backend(module: object) -> _Failure:
+def _lacks_a_backend(module: object) -> UnavailableError:
     count = len(_backends_in(module))
-    return _Failure(f"it defines {count} backends: write backend = Backend('name')")
+    return UnavailableError(f"it defines {count} backends: write backend = Backend('name')")
 
 
-def _from_entry_point(source: str, point: "EntryPoint") -> Backend | _Failure:
+def _from_entry_point(source: str, point: "EntryPoint") -> Backend | UnavailableError:
     try:
         loaded = point.load()
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] == point.module.partition(".")[0]:
             raise
-        return _Failure(with_place(error), DeclinedError)  # An optional dependency is missing.
+        return DeclinedError(with_place(error))  # An optional dependency is missing.
     backend = _main_backend(loaded)
     if backend and point.name != source:
         owner = installed()[point.name].module
-        return _Failure(f"{backend._defined_at}: its name {point.name!r} is taken by {owner}")
+        return UnavailableError(
+            f"{backend._defined_at}: its name {point.name!r} is taken by {owner}"
+        )
     return _if_usable(backend) if backend else _lacks_a_backend(loaded)
 
 
-def _from_file(file: str) -> dict[str, Backend | _Failure]:
+def _from_file(file: str) -> dict[str, Backend | UnavailableError]:
     """Run a file, and list by source its main backend and each other one that it makes."""
     module = run_file(file)
     main = _main_backend(module)
@@ -164,16 +160,16 @@ def _from_file(file: str) -> dict[str, Backend | _Failure]:
     made = [x for x in _backends_in(module) if x is main or x._defined_at.startswith(f"{file}, ")]
     by_source = {f"{file}#{backend.name}": _if_usable(backend) for backend in made}
     if len(by_source) < len(made):
-        return {file: _Failure("two of its backends have the same name")}
+        return {file: UnavailableError("two of its backends have the same name")}
     if main:
         return by_source | {file: _if_usable(main)}
     if not made:
         return {file: _lacks_a_backend(module)}
     names = listing(f"{Path(file).name}#{backend.name}" for backend in made)
-    return by_source | {file: _Failure(f"it defines {names}: name one")}
+    return by_source | {file: UnavailableError(f"it defines {names}: name one")}
 
 
-def _try_loading(source: str) -> dict[str, Backend | _Failure]:
+def _try_loading(source: str) -> dict[str, Backend | UnavailableError]:
     IS_LOADING.set(True)
     try:
         point = installed().get(source)
@@ -182,7 +178,7 @@ def _try_loading(source: str) -> dict[str, Backend | _Failure]:
         # A backend declines with a plain `raise ImportError`. A failed import would set `name`.
         is_declined = type(error) is ImportError and error.name is None
         kind = DeclinedError if is_declined else UnavailableError
-        return {source: _Failure(with_place(error), kind)}
+        return {source: kind(with_place(error))}
 
 
 def _load_once(source: str) -> None:
@@ -233,7 +229,7 @@ def load(backend: str | os.PathLike[str] | Backend) -> Backend:
     outcome = _loaded.get(source, _loaded[file])
     if source not in _loaded and (names := _names_in(file)):
         name = source.removeprefix(f"{file}#")
-        outcome = _Failure(f"it has no {name!r}. {suggestion(name, names)}")
-    if isinstance(outcome, _Failure):
-        raise outcome.kind(f"backend {os.fspath(backend)!r} is unavailable: {outcome.reason}")
+        outcome = UnavailableError(f"it has no {name!r}. {suggestion(name, names)}")
+    if isinstance(outcome, UnavailableError):
+        raise type(outcome)(f"backend {os.fspath(backend)!r} is unavailable: {outcome}")
     return outcome

@@ -133,10 +133,10 @@ def _plan(
     gpu: int | None,
     backend: BackendChoice,
     accuracy: str | None,
-    *arguments: object,
+    *values: object,
 ) -> Runner:
     """Validate a call and make its plan. `operands` has the dtype and the shape of each."""
-    call = op.bind(operands, *arguments)
+    call = op.bind(operands, *values)
     if accuracy is not None:
         accuracy = choose("accuracy", accuracy, ACCURACIES)
     if backend is None:
@@ -239,35 +239,20 @@ def _as_tensor(x: Any) -> object:
     return x if arrays.is_tensor(x) else arrays.numpy_to_tensor(x)
 
 
-def _run_unquantized(
-    op: Op,
-    given: Sequence[Any],
-    backend: BackendChoice,
-    accuracy: str | None,
-    options: Sequence[object],
-) -> Any:
-    """Run an op that has no kernel for quantized operands, on the values that they stand for."""
-    pairs = zip(op.operands, given, strict=True)
-    plain = [_plain_tensor(op, name, x) if arrays.is_tensor(x) else x for name, x in pairs]
-    operands, options = unquantized(op, plain, options)
-    held = [parts_of(x)[0] for x in given]
-    lead = max(held, key=lambda x: (devices.gpu_of(x) is not None, arrays.is_tensor(x)))
-    with devices.on_device_of(lead, "torch" if arrays.is_tensor(lead) else "cupy"):
-        operands = [devices.like(x, lead) for x in operands]
-    return run(op, operands, backend, accuracy, *options)
-
-
 def run(
-    op: Op,
-    operands: Sequence[Any],
-    backend: BackendChoice,
-    accuracy: str | None,
-    *arguments: object,
+    op: Op, operands: Sequence[Any], backend: BackendChoice, accuracy: str | None, *values: object
 ) -> Any:
-    """Call the op's kernel. `arguments` are the values of its options, in order."""
+    """Call the op's kernel. `values` are those of its options, in order."""
     if op.unquantize and has_quantized(op, operands):
-        return _run_unquantized(op, operands, backend, accuracy, arguments)
-    return run_checked(op, *_of_one_kind(op, operands), backend, accuracy, arguments)
+        # Its kernels take no quantized operand, so they get the numbers that it stands for.
+        held = [parts_of(x)[0] for x in operands]
+        pairs = zip(op.operands, operands, strict=True)
+        plain = [_plain_tensor(op, name, x) if arrays.is_tensor(x) else x for name, x in pairs]
+        on_host, values = unquantized(op, plain, values)
+        lead = max(held, key=lambda x: (devices.gpu_of(x) is not None, arrays.is_tensor(x)))
+        with devices.on_device_of(lead, "torch" if arrays.is_tensor(lead) else "cupy"):
+            operands = [devices.like(x, lead) for x in on_host]
+    return run_checked(op, *_of_one_kind(op, operands), backend, accuracy, values)
 
 
 def run_checked(
@@ -276,14 +261,14 @@ def run_checked(
     gpu: int | None,
     backend: BackendChoice,
     accuracy: str | None,
-    arguments: Sequence[object],
+    values: Sequence[object],
 ) -> Any:
     """Call the op's kernel on operands that are already all plain arrays, or all plain tensors."""
     described: tuple[tuple[FormatLike, Shape], ...] = ()
     for x in operands:
         described += ((x.dtype, x.shape),)
     try:
-        plan = _cached_plan(op, described, gpu, backend, accuracy, *arguments)  # type: ignore[arg-type]
+        plan = _cached_plan(op, described, gpu, backend, accuracy, *values)  # type: ignore[arg-type]
     except TypeError:
         plan = None  # An argument cannot be hashed, or is wrong and raises again below.
-    return (plan or _plan(op, described, gpu, backend, accuracy, *arguments))(*operands)
+    return (plan or _plan(op, described, gpu, backend, accuracy, *values))(*operands)

@@ -33,10 +33,8 @@ class RememberedMode(TorchFunctionMode):
     """A function mode that comes back for a recomputation, if it was entered while `watching`."""
 
 
-def _mode_stack() -> list[object]:
-    """List this thread's function modes, from the outermost."""
-    count = torch._C._len_torch_function_stack()
-    return [torch._C._get_function_stack_at(index) for index in range(count)]
+_mode_stack: Callable[[], list[object]] = torch.overrides._get_current_function_mode_stack
+"""Lists this thread's function modes, from the outermost."""
 
 
 def _set_mode_stack(modes: Sequence[object]) -> None:
@@ -69,18 +67,13 @@ def _init_node(node: Any) -> None:
     if not modes or node._forward_cls.__module__.startswith(_NEVER_RECOMPUTING):
         return
     weak_node = weakref.ref(node)  # A cycle would keep the saved tensors alive.
+
+    def run_backward(method: Callable[..., object], *grads: object) -> object:
+        return _run_under(modes, method, weak_node(), *grads)
+
     for name in ("apply", "apply_boxed"):
         if method := getattr(type(node), name, None):
-            setattr(node, name, partial(_run_backward, modes, method, weak_node))
-
-
-def _run_backward(
-    modes: Sequence[RememberedMode],
-    method: Callable[..., object],
-    weak_node: Callable[[], object],
-    *grads: object,
-) -> object:
-    return _run_under(modes, method, weak_node(), *grads)
+            setattr(node, name, partial(run_backward, method))
 
 
 def _set_recompute_fn(frame: object, function: Callable[..., None]) -> None:

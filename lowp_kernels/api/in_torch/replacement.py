@@ -78,12 +78,13 @@ def run_exactly(call: TorchCall, backend: BackendChoice) -> Tensor:
         return floats[0].copy_(run_exactly(not_in_place, backend))
     if narrow := _autocast_dtype(floats[0]):
         call = _autocast(rules, call, narrow)
-    ours = call
+    our_call = call
     if rules.torch_saves_result and torch.is_grad_enabled():
         # The program may overwrite x, as `x.mul_(x.sigmoid())` does, and our gradient needs it.
-        ours = call.with_floats(lambda x: x.clone() if x.requires_grad else x)
-    keywords = {_TORCH_KEYWORDS.get(key, key): x for key, x in ours.kwargs.items() if key != "out"}
-    result = replacement(partial(run_by_name, backend=backend), *ours.args, **keywords)
+        our_call = call.with_floats(lambda x: x.clone() if x.requires_grad else x)
+    keywords = {_TORCH_KEYWORDS.get(k, k): x for k, x in our_call.kwargs.items() if k != "out"}
+    our_op = partial(run_by_name, rules.op.name, backend=backend)
+    result = replacement(our_op, *our_call.args, **keywords)
 
     # The result is always copied, since torch cannot resize memory that our kernel allocated.
     layout = None if _is_surely_contiguous(rules, call) else torch_layout(call, narrow)

@@ -4,31 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from lowp_kernels.accuracy.exact import Exact
-from lowp_kernels.numbers.formats import FORMATS, Array
+from lowp_kernels.numbers.formats import Array
 from lowp_kernels.ops.activations.functions import GELU, SILU
 from lowp_kernels.ops.arguments import differing
 from lowp_kernels.ops.elementwise.functions import MEDIUM, SMALL
 from lowp_kernels.ops.elementwise.reference import evaluate_exactly
-from lowp_kernels.ops.op import (
-    LAYER_FORMATS,
-    ONE_AND_ALL,
-    Call,
-    Elementwise,
-    Entry,
-    Op,
-    Operand,
-    Result,
-    in_every_configuration,
-)
+from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Call, Elementwise, Entry, Op, Operand
 from lowp_kernels.support.names import choose
 
 _FORMS = [{}, {"approximate": "tanh"}]
 """The options of each form of GELU."""
-_USUAL = in_every_configuration("bfloat16", (4, 32, 32, 32))
-
-
-def _validate_silu(x: Operand) -> Call:
-    return Call([Result(FORMATS[x.dtype], x.shape)], gives_scalar=True)
+_USUAL = Entry("bfloat16", (4, 32, 32, 32)).in_every_configuration()
 
 
 def _validate_gelu(x: Operand, approximate: str | None = "none") -> Call:
@@ -36,19 +22,19 @@ def _validate_gelu(x: Operand, approximate: str | None = "none") -> Call:
     form = choose("approximate", "none" if approximate is None else approximate, GELU)
     options = {"approximate": form}
     required = differing(options, approximate="none")
-    return Call(_validate_silu(x).results, options, required, gives_scalar=True)
+    return Call([x.result()], options, required, gives_scalar=True)
 
 
 def _gelu(call: Call, x: Array) -> Exact:
     return evaluate_exactly(GELU[call.options["approximate"]], call, x)
 
 
-def _catalogue(forms: Sequence[Mapping[str, object]]) -> Iterator[Entry]:
+def _extra_cases(forms: Sequence[Mapping[str, object]]) -> Iterator[Entry]:
     for options in forms:
         for dtype in LAYER_FORMATS:
             yield Entry(dtype, MEDIUM, options, threads=ONE_AND_ALL)
             yield Entry(dtype, SMALL, options, inputs=None)
-    yield in_every_configuration("bfloat16", (16, 64, 32, 32))
+    yield Entry("bfloat16", (16, 64, 32, 32)).in_every_configuration()
 
 
 FAMILY = [
@@ -58,16 +44,16 @@ FAMILY = [
         validate=_validate_gelu,
         reference=_gelu,
         default_cases=lambda: [_USUAL, Entry("float32", SMALL)],
-        extra_cases=partial(_catalogue, _FORMS),
+        extra_cases=partial(_extra_cases, _FORMS),
         elementwise=Elementwise(swept_options=lambda dtype: _FORMS),
     ),
     Op(
         name="silu",
         dtypes=LAYER_FORMATS,
-        validate=_validate_silu,
+        validate=lambda x: Call([x.result()], gives_scalar=True),
         reference=partial(evaluate_exactly, SILU),
         default_cases=lambda: [_USUAL, Entry("bfloat16", SMALL, inputs=("wide",))],
-        extra_cases=partial(_catalogue, [{}]),
+        extra_cases=partial(_extra_cases, [{}]),
         elementwise=Elementwise(["octaves"]),
     ),
 ]

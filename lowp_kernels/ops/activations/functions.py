@@ -6,9 +6,8 @@ Each is x times a gate, which rises from 0 through 1/2 to 1.
 import math
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
-from typing import TYPE_CHECKING
 
+import gmpy2
 import numpy as np
 
 from lowp_kernels.accuracy.estimates import EPSILON, LONG_EPSILON
@@ -17,11 +16,7 @@ from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.rounding import Truncated
 from lowp_kernels.ops.elementwise.functions import GAP, MARGIN, Function, mpfr_context, off_zero
 
-if TYPE_CHECKING:
-    from gmpy2 import mpfr
-
-_PreciseGate = Callable[[ModuleType, "mpfr"], "mpfr"]
-"""A gate in MPFR. It is handed gmpy2, which is slow to import."""
+_PreciseGate = Callable[[gmpy2.mpfr], gmpy2.mpfr]
 
 CUBIC = "0.044715"
 """The factor of x^3 in GELU's tanh form. It is text, so that each precision reads it in full."""
@@ -60,24 +55,22 @@ def _estimate(gate: Callable[[Array], Array], x: Array) -> Array:
     return np.where(x == -np.inf, -0.0, np.maximum(x, -_FAR) * factor)
 
 
-def _in_mpfr(gate: _PreciseGate, x: "mpfr") -> Truncated:
+def _in_mpfr(gate: _PreciseGate, x: gmpy2.mpfr) -> Truncated:
     """Evaluate x times the gate, with ever more bits until its roundings cannot matter.
 
     Those roundings cost under 40 bits.
     """
-    import gmpy2
-
     bits, cut = 512, mpfr_context(128).plus
     while True:
         with precise(bits):
             slack = gmpy2.exp2(40 - bits)
-            value = x * min(gate(gmpy2, x), 1 - gmpy2.exp2(-300))
+            value = x * min(gate(x), 1 - gmpy2.exp2(-300))
             if value == 0 or cut(value * (1 - slack)) == cut(value * (1 + slack)):
                 return cut(value), value != 0
         bits *= 2
 
 
-def _precise_tanh_gate(gmpy2: ModuleType, x: "mpfr") -> "mpfr":
+def _precise_tanh_gate(x: gmpy2.mpfr) -> gmpy2.mpfr:
     inner = gmpy2.sqrt(8 / gmpy2.const_pi()) * (x + gmpy2.mpfr(CUBIC) * x**3)
     return 1 / (1 + gmpy2.exp(-inner))
 
@@ -90,9 +83,9 @@ def _function(
 
 
 GELU = {
-    "none": _function("gelu", _normal_gate, lambda gmpy2, x: gmpy2.erfc(-x / gmpy2.sqrt(2)) / 2),
+    "none": _function("gelu", _normal_gate, lambda x: gmpy2.erfc(-x / gmpy2.sqrt(2)) / 2),
     "tanh": _function(
         "gelu", _tanh_gate, _precise_tanh_gate, MARGIN if LONG_EPSILON < EPSILON else 2.0**-42
     ),
 }
-SILU = _function("silu", _logistic, lambda gmpy2, x: 1 / (1 + gmpy2.exp(-x)))
+SILU = _function("silu", _logistic, lambda x: 1 / (1 + gmpy2.exp(-x)))

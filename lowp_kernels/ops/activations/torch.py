@@ -9,7 +9,7 @@ from torch import Tensor
 from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.ops import torch_rules as shared
 from lowp_kernels.ops.activations.functions import CUBIC
-from lowp_kernels.ops.elementwise.slopes import EXP_LIMIT, SlopeMath, gradient_by_slope
+from lowp_kernels.ops.elementwise.torch import EXP_LIMIT, SlopeMath, gradient_by_slope
 from lowp_kernels.ops.torch_rules import Invocation, Rules, Terms
 
 _PEAK = 1 / math.sqrt(2 * math.pi)
@@ -52,12 +52,12 @@ RULES = [
         BUILT_IN["gelu"],
         {"approximate": shared.TEXT},
         gradient=_gelu_gradient,
-        replaces={"gelu": shared.forwarding_to("gelu")},
+        replaces={"gelu": shared.with_same_arguments},
     ),
     _activation(
         BUILT_IN["silu"],
         gradient=partial(gradient_by_slope, _silu_slope),
         # `lk.exact()` has already turned an in-place call into one that is not.
-        replaces={"silu": lambda run, input, inplace=False: run("silu", input)},
+        replaces={"silu": lambda ours, input, inplace=False: ours(input)},
     ),
 ]

@@ -2,24 +2,22 @@
 
 from collections.abc import Iterator
 
-from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry, on_hard_inputs
+from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry
 
 _SMALL = (2, 33, 24)
 _PROMPT = (1, 8, 512, 64)
 
 
-def selection() -> Iterator[Entry]:
-    """List the cases that run when no op is named."""
+def default_cases() -> Iterator[Entry]:
     yield Entry("bfloat16", (1, 4, 128, 64), {"is_causal": True}, threads=ONE_AND_ALL)
 
 
-def catalogue() -> Iterator[Entry]:
-    """List the cases that naming the op adds."""
+def extra_cases() -> Iterator[Entry]:
     for dtype in LAYER_FORMATS:
         for is_causal in (False, True):
             yield Entry(dtype, _PROMPT, {"is_causal": is_causal}, threads=ONE_AND_ALL)
         yield Entry(dtype, (1, 8, 1, 64), {"key.shape": (1, 8, 2048, 64)}, threads=ONE_AND_ALL)
-        yield from on_hard_inputs(dtype, _SMALL, {})
+        yield from Entry(dtype, _SMALL).on_hard_inputs()
         for kind in ("offset", "wide", "outliers", "constant"):
             yield Entry(dtype, _SMALL, {"value.input": kind})
         yield Entry(dtype, _SMALL, {"key.input": "constant"})

@@ -5,21 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from lowp_kernels.numbers.formats import FORMATS
 from lowp_kernels.ops.arguments import differing, validate_batches, validate_flag, validate_real
 from lowp_kernels.ops.attention import cases
 from lowp_kernels.ops.attention.reference import attend_exactly
-from lowp_kernels.ops.op import (
-    LAYER_FORMATS,
-    Box,
-    Call,
-    Op,
-    Operand,
-    Result,
-    Shape,
-    box_at,
-    broadcast_box,
-)
+from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Op, Operand, Shape, box_at, broadcast_box
 from lowp_kernels.support.memory import require_room_for
 
 
@@ -57,10 +46,10 @@ def _validate(
         "is_causal": validate_flag("is_causal", is_causal),
         "scale": usual if scale is None else validate_real("scale", scale),
     }
-    fmt, shape = FORMATS[query.dtype], (*rows, value.shape[-1])
-    require_room_for((1, *shape), fmt.dtype.itemsize, "attention")
+    result = query.result((*rows, value.shape[-1]))
+    require_room_for((1, *rows, value.shape[-1]), result.format.dtype.itemsize, "attention")
     required = differing(options, is_causal=False, scale=usual)
-    return Call([Result(fmt, shape)], options, required, combined_axes=(len(query.shape) - 1,))
+    return Call([result], options, required, combined_axes=(len(query.shape) - 1,))
 
 
 def _operand_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, object]) -> Shape:
@@ -88,8 +77,8 @@ FAMILY = [
         operand_shape=_operand_shape,
         validate=_validate,
         reference=attend_exactly,
-        default_cases=cases.selection,
-        extra_cases=cases.catalogue,
+        default_cases=cases.default_cases,
+        extra_cases=cases.extra_cases,
         sources=_sources,
     )
 ]

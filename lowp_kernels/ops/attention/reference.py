@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import gmpy2
 import numpy as np
 
 from lowp_kernels.accuracy.estimates import (
@@ -98,8 +99,6 @@ class _Block:
 
     def _settle(self, row: int, columns: Sequence[int]) -> Iterator[Ratio]:
         """Decide in MPFR the results of one query that the estimate left open."""
-        import gmpy2
-
         live = np.flatnonzero(self.is_live[row])
         products, scale = self.query[row] * self.key[live], rational(self.scale)
         added = map(rational, self.added[row, live].tolist())

@@ -7,7 +7,7 @@ from torch import Tensor
 from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.ops import torch_rules as shared
 from lowp_kernels.ops.attention.gradient import attention_gradient
-from lowp_kernels.ops.torch_rules import Invocation, Rules, Run
+from lowp_kernels.ops.torch_rules import Invocation, OurOp, Rules
 
 
 def _empty_result(call: Invocation) -> list[Tensor]:
@@ -26,7 +26,7 @@ def _batch(call: Invocation, are_batched: Sequence[bool]) -> Tensor:
 
 
 def _as_torch(
-    run: Run,
+    ours: OurOp,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -41,7 +41,7 @@ def _as_torch(
         raise ValueError("it has dropout")
     if enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
-    return run("attention", query, key, value, attn_mask, is_causal=is_causal, scale=scale)
+    return ours(query, key, value, attn_mask, is_causal=is_causal, scale=scale)
 
 
 RULES = [

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lowp_kernels.numbers.formats import ALL_FLOATS, FLOATS, INTEGERS
-from lowp_kernels.ops.op import ONE_AND_ALL, Entry, in_every_configuration
+from lowp_kernels.ops.op import ONE_AND_ALL, Entry
 
 _NARROW = ("bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
 _SMALL = 257, 65  # Odd sizes, which leave a vector loop a remainder.
@@ -22,12 +22,11 @@ has a source that a kernel must list, or a seed that it must take."""
 _SEEDED = {"rounding": "stochastic", "seed": 1}
 
 
-def selection() -> Iterator[Entry]:
-    """Yield the cases that run when a command names no op."""
+def default_cases() -> Iterator[Entry]:
     for target in _NARROW:
         yield Entry("float32", _MEDIUM, {"dtype": target}, threads=ONE_AND_ALL)
     yield Entry("float32", _LARGE, {"dtype": "bfloat16"}, threads=("all",))
-    yield in_every_configuration("float32", (16, 64, 32, 32), {"dtype": "bfloat16"})
+    yield Entry("float32", (16, 64, 32, 32), {"dtype": "bfloat16"}).in_every_configuration()
     yield Entry("bfloat16", _MEDIUM, {"dtype": "float32"})
     yield Entry("bfloat16", _MEDIUM, {"dtype": "float8_e4m3fn"})
     yield Entry("float16", _MEDIUM, {"dtype": "bfloat16"})
@@ -42,8 +41,7 @@ def selection() -> Iterator[Entry]:
     yield Entry("float8_e4m3fnuz", _MEDIUM, {"dtype": "bfloat16"})
 
 
-def catalogue() -> Iterator[Entry]:
-    """Yield the further cases that `--op cast` adds."""
+def extra_cases() -> Iterator[Entry]:
     for target in _NARROW:
         yield Entry("float32", _LARGE, {"dtype": target}, threads=ONE_AND_ALL)
         for policy in ({"rounding": "toward_zero"}, {"saturate": True}):
@@ -70,6 +68,6 @@ def catalogue() -> Iterator[Entry]:
 
 def swept_options(source: str) -> list[dict[str, str]]:
     """List the options of a sweep: each format that the catalogue casts `source` to."""
-    entries = (x for x in catalogue() if x.dtype == source and "seed" not in x.options)
+    entries = (x for x in extra_cases() if x.dtype == source and "seed" not in x.options)
     targets = (entry.options["dtype"] for entry in entries)
     return [{"dtype": target} for target in dict.fromkeys(targets)]

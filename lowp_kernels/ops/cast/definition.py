@@ -63,8 +63,8 @@ FAMILY = [
         dtypes=tuple(DTYPES),
         validate=_validate,
         reference=reference.cast,
-        default_cases=cases.selection,
-        extra_cases=cases.catalogue,
+        default_cases=cases.default_cases,
+        extra_cases=cases.extra_cases,
         elementwise=Elementwise(("midpoints", "overflow"), swept_options=cases.swept_options),
     )
 ]

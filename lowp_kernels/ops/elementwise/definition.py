@@ -1,19 +1,40 @@
-"""Defines an elementwise op for each record in functions.py."""
+"""Defines an elementwise op for each record in functions.py, with the cases that they all have."""
 
+from collections.abc import Iterator
 from functools import partial
 
-from lowp_kernels.numbers.formats import FLOATS, FORMATS
+from lowp_kernels.numbers.formats import FLOATS
 from lowp_kernels.ops.arguments import validate_broadcast
-from lowp_kernels.ops.elementwise.cases import catalogue, selection
-from lowp_kernels.ops.elementwise.functions import FUNCTIONS, Function
+from lowp_kernels.ops.elementwise.functions import FUNCTIONS, IMAGES, MEDIUM, SMALL, Function
 from lowp_kernels.ops.elementwise.reference import evaluate_exactly
-from lowp_kernels.ops.op import Call, Elementwise, Op, Operand, Result
+from lowp_kernels.ops.op import BOTH_LAYOUTS, ONE_AND_ALL, Call, Elementwise, Entry, Op, Operand
+
+_FEW_IMAGES = (4, 64, 32, 32)
+
+
+def _default_cases(function: Function) -> Iterator[Entry]:
+    yield from function.default_cases
+    yield Entry(function.default_cases[0].dtype, _FEW_IMAGES).in_every_configuration()
+
+
+def _extra_cases(function: Function) -> Iterator[Entry]:
+    for dtype in FLOATS:
+        # In float64 every element of the reference is a call to MPFR.
+        yield Entry(dtype, SMALL if dtype == "float64" else MEDIUM, threads=ONE_AND_ALL)
+        yield Entry(dtype, SMALL, inputs=None)
+    for length in (1, 64, 65):
+        yield Entry("float32", (length,), inputs=("constant",))
+    yield Entry("bfloat16", IMAGES).in_every_configuration()
+    for name in function.operands[1:]:
+        for shape in ((), MEDIUM[1:], (MEDIUM[0], 1)):
+            yield Entry("float32", MEDIUM, {f"{name}.shape": shape})
+        yield Entry("bfloat16", IMAGES, {f"{name}.shape": (64, 1, 1)}, layouts=BOTH_LAYOUTS)
 
 
 def _define(function: Function) -> Op:
     def validate(*operands: Operand) -> Call:
         shape = validate_broadcast(function.name, function.operands, operands)
-        return Call([Result(FORMATS[operands[0].dtype], shape)], gives_scalar=True)
+        return Call([operands[0].result(shape)], gives_scalar=True)
 
     return Op(
         name=function.name,
@@ -21,8 +42,8 @@ def _define(function: Function) -> Op:
         operands=function.operands,
         validate=validate,
         reference=partial(evaluate_exactly, function),
-        default_cases=partial(selection, function),
-        extra_cases=partial(catalogue, function),
+        default_cases=partial(_default_cases, function),
+        extra_cases=partial(_extra_cases, function),
         elementwise=Elementwise(function.hard_inputs, ["float64"], function.gives_angle),
         domain_start=function.domain_start,
     )

@@ -1,29 +1,20 @@
-"""One record for each elementwise function: its value, its derivative, its cases and its names.
+"""One record for each elementwise function: how its value is found, and its hardest cases.
 
 The reference first takes a function's `estimate` in float64. Unless that is within MARGIN of a
 midpoint or a power of two, the exact value is on the same side of it. The rest go to MPFR.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
+import gmpy2
 import numpy as np
 
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.rounding import MPFR_EXPONENTS, Truncated
 from lowp_kernels.ops.op import ONE_AND_ALL, Entry
-
-if TYPE_CHECKING:
-    from gmpy2 import mpfr
-    from torch import Tensor
-
-    from lowp_kernels.ops.elementwise.slopes import SlopeMath
-
-Partial: TypeAlias = "int | Callable[[Tensor, Tensor, Tensor], Tensor]"
-"""A constant slope, or one operand's gradient from that of the result and from both operands."""
 
 MARGIN = 2.0**-48
 """The relative error to which the math library is trusted: 16 ULPs of float64, which is tested."""
@@ -89,13 +80,11 @@ def _subtract(x: Array, y: Array) -> Array:
 @cache
 def mpfr_context(bits: int, rounding: str = "RoundToZero") -> Any:
     """Return an MPFR context of this precision, whose exponents no format can leave."""
-    import gmpy2
-
     limits = {"emin": -MPFR_EXPONENTS, "emax": MPFR_EXPONENTS}
     return gmpy2.context(precision=bits, round=getattr(gmpy2, rounding), **limits)
 
 
-def _sigmoid_in_mpfr(x: "mpfr") -> Truncated:
+def _sigmoid_in_mpfr(x: gmpy2.mpfr) -> Truncated:
     """Enclose the sigmoid, which MPFR lacks, ever more tightly until both ends truncate alike."""
     bits, cut = 2 * _BITS, mpfr_context(_BITS).plus
     while True:
@@ -110,16 +99,11 @@ def _sigmoid_in_mpfr(x: "mpfr") -> Truncated:
         bits *= 2
 
 
-def _rsqrt_in_mpfr(x: "mpfr") -> Truncated:
+def _rsqrt_in_mpfr(x: gmpy2.mpfr) -> Truncated:
     """Give 1 / sqrt(x). MPFR's own gives +inf for -0, where IEEE 754 asks for -inf."""
     context = mpfr_context(_BITS)
     result = context.div(1, x) if x == 0 else context.rec_sqrt(x)
     return result, result.rc != 0
-
-
-def _tan_slope(x: "Tensor", exactly: "SlopeMath") -> "Tensor":
-    tangent = exactly.of("tan", x)
-    return 1 + tangent * tangent
 
 
 SMALL = (257, 65)
@@ -133,12 +117,12 @@ def _small(dtype: str, kind: str = "normal") -> list[Entry]:
 
 @dataclass(frozen=True)
 class Function:
-    """An elementwise function, from which definition.py makes an op and torch.py its rules."""
+    """An elementwise function, from which definition.py makes an op."""
 
     name: str
     estimate: Callable[..., Array]
     """Gives the value in float64, for operands of 32 bits or fewer."""
-    selection: Sequence[Entry] = ()
+    default_cases: Sequence[Entry] = ()
     """Its cases among those that run when no op is named."""
     hard_inputs: Sequence[str] = ()
     """The recipes of measure/sweep/samples.py that aim at its faults."""
@@ -149,16 +133,8 @@ class Function:
     gives_angle: bool = False
     in_mpfr: Callable[..., Truncated] | str | None = None
     """Its exact value, or its name in MPFR. By default that name is its own."""
-    slope: "Callable[[Tensor, SlopeMath], Tensor] | None" = None
-    """The derivative of a function of one operand, at x in float64."""
-    partials: Sequence[Partial] = ()
-    """The derivatives of a function of two operands, in float64."""
-    torch_names: Sequence[str] | None = None
-    """The functions of torch that `lk.exact()` sends to it. By default that is its own name."""
-    torch_saves_result: bool = False
-    """Whether torch's own gradient reads only the result, so that a program may overwrite x."""
 
-    def truncated(self, *operands: "mpfr") -> Truncated:
+    def truncated(self, *operands: gmpy2.mpfr) -> Truncated:
         """Return the exact value cut off after many bits, and whether any were cut."""
         if callable(self.in_mpfr):
             return self.in_mpfr(*operands)
@@ -167,8 +143,8 @@ class Function:
 
 
 # Arithmetic needs no margin. A product is exact, and a quotient or root of floats is never so near
-# a number of 25 bits that float64 rounds it there. torch's own arithmetic is exact already.
-_arithmetic = partial(Function, operands=("x", "y"), margin=0, torch_names=())
+# a number of 25 bits that float64 rounds it there.
+_arithmetic = partial(Function, operands=("x", "y"), margin=0)
 _SUMS = "midpoints", "cancelling"
 _ANGLES = ["right_angles"]
 
@@ -181,96 +157,25 @@ FUNCTIONS = [
             Entry("bfloat16", IMAGES, layouts=("channels_last",)),
         ],
         ["octaves"],
-        slope=lambda x, exactly: exactly.exp(x),
-        torch_saves_result=True,
     ),
-    Function(
-        "expm1",
-        _expm1,
-        _small("float32"),
-        ["octaves"],
-        slope=lambda x, exactly: exactly.exp(x),
-        torch_saves_result=True,
-    ),
-    Function(
-        "log1p",
-        np.log1p,
-        _small("float32", "wide"),
-        domain_start=-1,
-        slope=lambda x, _: 1 / (1 + x),
-    ),
-    Function("log", np.log, _small("float32", "wide"), domain_start=0, slope=lambda x, _: 1 / x),
-    Function(
-        "sqrt",
-        np.sqrt,
-        _small("float16", "wide"),
-        margin=0,
-        domain_start=0,
-        slope=lambda x, exactly: 0.5 / exactly.of("sqrt", x),
-        torch_saves_result=True,
-    ),
+    Function("expm1", _expm1, _small("float32"), ["octaves"]),
+    Function("log1p", np.log1p, _small("float32", "wide"), domain_start=-1),
+    Function("log", np.log, _small("float32", "wide"), domain_start=0),
+    Function("sqrt", np.sqrt, _small("float16", "wide"), margin=0, domain_start=0),
     Function(
         "rsqrt",
         lambda x: 1 / np.sqrt(x),
         _small("bfloat16", "wide"),
         domain_start=0,
         in_mpfr=_rsqrt_in_mpfr,
-        slope=lambda x, exactly: -0.5 * exactly.of("rsqrt", x) / x,
-        torch_saves_result=True,
     ),
-    Function(
-        "sin",
-        np.sin,
-        _small("float32", "wide"),
-        _ANGLES,
-        slope=lambda x, exactly: exactly.of("cos", x),
-    ),
-    Function(
-        "cos",
-        lambda x: _inside_one(np.cos(x), x == 0),
-        _small("float32"),
-        _ANGLES,
-        slope=lambda x, exactly: -exactly.of("sin", x),
-    ),
-    Function(
-        "tan",
-        np.tan,
-        _small("float32", "offset"),
-        _ANGLES,
-        slope=_tan_slope,
-        torch_saves_result=True,
-    ),
-    Function(
-        "atan",
-        np.arctan,
-        _small("float32"),
-        slope=lambda x, _: 1 / (1 + x * x),
-        torch_names=["atan", "arctan"],
-    ),
-    Function(
-        "tanh",
-        _tanh,
-        _small("float32", "special"),
-        ["octaves"],
-        slope=lambda x, exactly: 4 * exactly.logistic(2 * x)[1],
-        torch_saves_result=True,
-    ),
-    Function(
-        "erf",
-        _erf,
-        _small("bfloat16", "wide"),
-        slope=lambda x, exactly: 2 / math.sqrt(math.pi) * exactly.exp(-x * x),
-    ),
-    Function(
-        "sigmoid",
-        _sigmoid,
-        _small("float32"),
-        ["octaves"],
-        in_mpfr=_sigmoid_in_mpfr,
-        slope=lambda x, exactly: exactly.logistic(x)[1],
-        torch_names=["sigmoid", "expit"],
-        torch_saves_result=True,
-    ),
+    Function("sin", np.sin, _small("float32", "wide"), _ANGLES),
+    Function("cos", lambda x: _inside_one(np.cos(x), x == 0), _small("float32"), _ANGLES),
+    Function("tan", np.tan, _small("float32", "offset"), _ANGLES),
+    Function("atan", np.arctan, _small("float32")),
+    Function("tanh", _tanh, _small("float32", "special"), ["octaves"]),
+    Function("erf", _erf, _small("bfloat16", "wide")),
+    Function("sigmoid", _sigmoid, _small("float32"), ["octaves"], in_mpfr=_sigmoid_in_mpfr),
     Function(
         "atan2",
         _atan2,
@@ -278,34 +183,9 @@ FUNCTIONS = [
         ["near_tangents", "offset", "cancelling"],
         operands=("y", "x"),
         gives_angle=True,
-        partials=[
-            lambda grad, y, x: grad * x / (y * y + x * x),
-            lambda grad, y, x: -grad * y / (y * y + x * x),
-        ],
-        torch_names=["atan2", "arctan2"],
     ),
-    _arithmetic("add", _add, [Entry("bfloat16", MEDIUM)], _SUMS, partials=[1, 1]),
-    _arithmetic(
-        "subtract",
-        _subtract,
-        _small("float16", "midpoints"),
-        _SUMS,
-        in_mpfr="sub",
-        partials=[1, -1],
-    ),
-    _arithmetic(
-        "multiply",
-        np.multiply,
-        [Entry("float32", SMALL, {"y.shape": 65})],
-        in_mpfr="mul",
-        partials=[lambda grad, x, y: grad * y, lambda grad, x, y: grad * x],
-    ),
-    _arithmetic(
-        "divide",
-        np.divide,
-        _small("bfloat16", "wide"),
-        ["near_quotients"],
-        in_mpfr="div",
-        partials=[lambda grad, x, y: grad / y, lambda grad, x, y: -(grad / y) * (x / y)],
-    ),
+    _arithmetic("add", _add, [Entry("bfloat16", MEDIUM)], _SUMS),
+    _arithmetic("subtract", _subtract, _small("float16", "midpoints"), _SUMS, in_mpfr="sub"),
+    _arithmetic("multiply", np.multiply, [Entry("float32", SMALL, {"y.shape": 65})], in_mpfr="mul"),
+    _arithmetic("divide", np.divide, _small("bfloat16", "wide"), ["near_quotients"], in_mpfr="div"),
 ]

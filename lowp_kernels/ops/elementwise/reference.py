@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import gmpy2
 import numpy as np
 
 from lowp_kernels.accuracy.exact import Exact, chunks
@@ -19,8 +20,6 @@ _MARGIN_IN_BITS = int(MARGIN * 2**53)
 
 def _settled_units(function: Function, operands: Sequence[Array], fmt: Format) -> Units:
     """Evaluate flat float64 operands in MPFR, once for each distinct combination."""
-    import gmpy2
-
     rows = np.stack([as_bits(x) for x in operands], axis=1)
     distinct, places = np.unique(rows, axis=0, return_inverse=True)
     with gmpy2.context():  # The caller's own may round, or trap.

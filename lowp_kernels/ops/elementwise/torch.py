@@ -1,56 +1,131 @@
-"""The torch rules of the elementwise ops, made from their records in functions.py."""
+"""The torch rules of the elementwise ops, with the parts that activations and softmax share."""
 
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
 
+from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.ops import torch_rules as shared
-from lowp_kernels.ops.elementwise.definition import FAMILY
-from lowp_kernels.ops.elementwise.functions import FUNCTIONS, Function, Partial
-from lowp_kernels.ops.elementwise.slopes import gradient_by_slope
-from lowp_kernels.ops.op import Op
-from lowp_kernels.ops.torch_rules import Invocation, Rules, Run, Terms
+from lowp_kernels.ops.torch_rules import Invocation, OurOp, Rules, Run, Terms
+
+EXP_LIMIT = 800
+"""Beyond this, e^x is zero or infinite even in float64."""
 
 
-def _gradient_by_partials(function: Function, call: Invocation, grad: Tensor) -> Terms:
-    def terms(derivative: Partial) -> Tensor:
+@dataclass(frozen=True)
+class SlopeMath:
+    """Math on float64 tensors by our exact ops, whose bits are the same on every machine."""
+
+    run: Run
+    dtype: torch.dtype = torch.float32
+    """The format in which a transcendental function is evaluated."""
+
+    def of(self, name: str, x: Tensor) -> Tensor:
+        """Evaluate our op of this name at an x that `dtype` holds exactly."""
+        return self.run(name, x.to(self.dtype)).double()
+
+    def exp(self, x: Tensor) -> Tensor:
+        """Evaluate e^x to the precision of `dtype`, even where x has more digits than that."""
+        x = x.clamp(-EXP_LIMIT, EXP_LIMIT)
+        high = x.to(self.dtype)
+        return self.of("exp", high) * (1 + (x - high))
+
+    def logistic(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Evaluate the logistic function and its slope, with no cancellation in either tail."""
+        small = self.exp(torch.where(x < 0, x, -x))
+        return torch.where(x < 0, small, 1) / (1 + small), small / ((1 + small) * (1 + small))
+
+
+Slope = Callable[[Tensor, SlopeMath], Tensor]
+"""The derivative of a function of one operand, at x in float64."""
+_Partial = int | Callable[[Tensor, Tensor, Tensor], Tensor]
+"""A constant slope, or one operand's gradient from that of the result and from both operands."""
+
+
+def gradient_by_slope(slope: Slope, call: Invocation, grad: Tensor) -> Terms:
+    (x,) = call.operands
+    exactly = SlopeMath(call.run, torch.float64 if x.dtype == torch.float64 else torch.float32)
+    return [lambda: grad.double() * slope(x.double(), exactly)]
+
+
+def _gradient_by_partials(partials: Sequence[_Partial], call: Invocation, grad: Tensor) -> Terms:
+    def terms(derivative: _Partial) -> Tensor:
         if isinstance(derivative, int):
             return grad if derivative == 1 else derivative * grad.double()
         return derivative(grad.double(), *(x.double() for x in call.operands))
 
-    return [partial(terms, derivative) for derivative in function.partials]
+    return [partial(terms, derivative) for derivative in partials]
 
 
-def _on_promoted_pair(name: str, run: Run, input: Tensor, other: Tensor) -> Tensor:
+def _tan_slope(x: Tensor, exactly: SlopeMath) -> Tensor:
+    tangent = exactly.of("tan", x)
+    return 1 + tangent * tangent
+
+
+def _on_promoted_pair(ours: OurOp, input: Tensor, other: Tensor) -> Tensor:
     dtype = torch.result_type(input, other)
-    return run(name, input.to(dtype), other.to(dtype))
+    return ours(input.to(dtype), other.to(dtype))
 
 
 def _broadcast_result(call: Invocation) -> list[Tensor]:
     return [call.empty(shared.broadcast_shapes(*(x.shape for x in call.operands)))]
 
 
-def _rules(function: Function, op: Op) -> Rules:
-    names = [op.name] if function.torch_names is None else function.torch_names
-    if len(op.operands) == 1:
-        gradient = function.slope and partial(gradient_by_slope, function.slope)
-        replacement = shared.forwarding_to(op.name)
-    else:
-        gradient = partial(_gradient_by_partials, function) if function.partials else None
-        replacement = partial(_on_promoted_pair, op.name)
-    reads_operands = bool(function.slope) or any(map(callable, function.partials))
-    return Rules(
-        op,
-        empty_results=_broadcast_result,
-        arrange=shared.keep_channels_last,
-        gradient=gradient,
-        reads_operand=lambda index, wanted: reads_operands,
-        batch=shared.batch_elementwise,
-        replaces=dict.fromkeys(names, replacement),
-        composites=[name for name in names if hasattr(torch.nn.functional, name)],
-        torch_saves_result=function.torch_saves_result,
+_elementwise = partial(
+    Rules,
+    empty_results=_broadcast_result,
+    arrange=shared.keep_channels_last,
+    batch=shared.batch_elementwise,
+)
+
+
+def _of_one(name: str, slope: Slope, *aliases: str, saves_result: bool = False) -> Rules:
+    """Make the rules of a function of one operand. `aliases` are its other names in torch."""
+    return _elementwise(
+        BUILT_IN[name],
+        gradient=partial(gradient_by_slope, slope),
+        replaces=dict.fromkeys([name, *aliases], shared.with_same_arguments),
+        composites=[name] if hasattr(torch.nn.functional, name) else [],
+        torch_saves_result=saves_result,
     )
 
 
-RULES = list(map(_rules, FUNCTIONS, FAMILY))
+def _of_two(name: str, *partials: _Partial, torch_names: Sequence[str] = ()) -> Rules:
+    return _elementwise(
+        BUILT_IN[name],
+        gradient=partial(_gradient_by_partials, partials),
+        reads_operand=lambda index, wanted: any(map(callable, partials)),
+        replaces=dict.fromkeys(torch_names, _on_promoted_pair),
+    )
+
+
+RULES = [
+    _of_one("exp", lambda x, exactly: exactly.exp(x), saves_result=True),
+    _of_one("expm1", lambda x, exactly: exactly.exp(x), saves_result=True),
+    _of_one("log1p", lambda x, _: 1 / (1 + x)),
+    _of_one("log", lambda x, _: 1 / x),
+    _of_one("sqrt", lambda x, exactly: 0.5 / exactly.of("sqrt", x), saves_result=True),
+    _of_one("rsqrt", lambda x, exactly: -0.5 * exactly.of("rsqrt", x) / x, saves_result=True),
+    _of_one("sin", lambda x, exactly: exactly.of("cos", x)),
+    _of_one("cos", lambda x, exactly: -exactly.of("sin", x)),
+    _of_one("tan", _tan_slope, saves_result=True),
+    _of_one("atan", lambda x, _: 1 / (1 + x * x), "arctan"),
+    _of_one("tanh", lambda x, exactly: 4 * exactly.logistic(2 * x)[1], saves_result=True),
+    _of_one("erf", lambda x, exactly: 2 / math.sqrt(math.pi) * exactly.exp(-x * x)),
+    _of_one("sigmoid", lambda x, exactly: exactly.logistic(x)[1], "expit", saves_result=True),
+    _of_two(
+        "atan2",
+        lambda grad, y, x: grad * x / (y * y + x * x),
+        lambda grad, y, x: -grad * y / (y * y + x * x),
+        torch_names=["atan2", "arctan2"],
+    ),
+    # torch's own arithmetic is exact already, so these replace nothing.
+    _of_two("add", 1, 1),
+    _of_two("subtract", 1, -1),
+    _of_two("multiply", lambda grad, x, y: grad * y, lambda grad, x, y: grad * x),
+    _of_two("divide", lambda grad, x, y: grad / y, lambda grad, x, y: -(grad / y) * (x / y)),
+]

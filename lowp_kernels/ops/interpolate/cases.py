@@ -4,13 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from lowp_kernels.ops.op import (
-    BOTH_LAYOUTS,
-    IMAGE_FORMATS,
-    ONE_AND_ALL,
-    Entry,
-    in_every_configuration,
-)
+from lowp_kernels.ops.op import BOTH_LAYOUTS, IMAGE_FORMATS, ONE_AND_ALL, Entry
 
 DOUBLED = {
     "nearest": (10, 3, 200, 200),
@@ -33,9 +27,7 @@ def _doubled() -> Iterator[Entry]:
 def _odd_sizes() -> Iterator[Entry]:
     for mode, size in product(("bilinear", "bicubic"), ((777, 1001), (333, 401))):
         options = {"mode": mode, "size": size}
-        yield Entry(
-            "bfloat16", (1, 3, 540, 540), options, layouts=BOTH_LAYOUTS, threads=ONE_AND_ALL
-        )
+        yield Entry("bfloat16", (1, 3, 540, 540), options).in_every_configuration()
 
 
 def _every_kind(dtypes: tuple[str, ...]) -> Iterator[Entry]:
@@ -57,8 +49,7 @@ def _transposed(entry: Entry) -> Entry:
     return replace(entry, shape=(*entry.shape[:2], *size), options=options)
 
 
-def forward_selection() -> Iterator[Entry]:
-    """List the forward cases that run when no op is named."""
+def forward_default_cases() -> Iterator[Entry]:
     for entry in _doubled():
         if entry.options["mode"] == "nearest":
             yield replace(entry, threads=("1",), layouts=("contiguous",))
@@ -72,26 +63,25 @@ def forward_selection() -> Iterator[Entry]:
     yield Entry("uint8", (1, 1, 8, 8), {"mode": "bicubic", "size": (29, 29)}, ("checker",))
 
 
-def forward_catalogue() -> Iterator[Entry]:
-    """List the cases that naming `interpolate` adds."""
+def forward_extra_cases() -> Iterator[Entry]:
     yield from (*_doubled(), *_odd_sizes(), *_every_kind((*IMAGE_FORMATS, "uint8")))
     for shape, mode, antialias in product(_PHOTOS, ("bilinear", "bicubic"), (False, True)):
         options = {"mode": mode, "size": (224, 224), "antialias": antialias}
-        yield Entry("uint8", shape, options, layouts=BOTH_LAYOUTS, threads=ONE_AND_ALL)
+        yield Entry("uint8", shape, options).in_every_configuration()
     options = {"mode": "bilinear", "scale_factor": 2}
-    yield Entry("bfloat16", (1, 64, 64, 64), options, layouts=BOTH_LAYOUTS, threads=ONE_AND_ALL)
+    yield Entry("bfloat16", (1, 64, 64, 64), options).in_every_configuration()
     for dtype in ("float16", "float32"):
         yield Entry(dtype, DOUBLED["bilinear"], options, layouts=BOTH_LAYOUTS)
 
 
-def backward_selection() -> Iterator[Entry]:
+def backward_default_cases() -> Iterator[Entry]:
     for mode in ("nearest", "area"):
         yield _transposed(Entry("bfloat16", (1, 3, 20, 20), {"mode": mode, "scale_factor": 32}))
     options = {"mode": "bilinear", "scale_factor": 2}
-    yield _transposed(in_every_configuration("bfloat16", (1, 5, 200, 200), options))
+    yield _transposed(Entry("bfloat16", (1, 5, 200, 200), options).in_every_configuration())
 
 
-def backward_catalogue() -> Iterator[Entry]:
+def backward_extra_cases() -> Iterator[Entry]:
     yield from map(_transposed, (*_doubled(), *_odd_sizes(), *_every_kind(IMAGE_FORMATS)))
     for mode in ("nearest", "bilinear", "bicubic", "area"):
         options = {"mode": mode, "scale_factor": 32}

@@ -70,14 +70,9 @@ def _with_scales(
 
     The scales are among them only if the sizes alone would put the pixels elsewhere.
     """
-    if (
-        method["mode"] == "area"
-        or method["align_corners"]
-        or scales is None
-        or all(
-            step_of(n, m, s) == step_of(n, m) for n, m, s in zip(small, large, scales, strict=True)
-        )
-    ):
+    if method["mode"] == "area" or method["align_corners"]:
+        scales = None
+    if scales and list(map(step_of, small, large, scales)) == list(map(step_of, small, large)):
         scales = None
     options = {**method, "scale_factor": scales}
     neutral = {"mode": "nearest", "align_corners": False, "antialias": False, "scale_factor": None}
@@ -148,8 +143,8 @@ FAMILY = [
         dtypes=(*IMAGE_FORMATS, "uint8"),
         validate=_validate_forward,
         reference=interpolate_exactly,
-        default_cases=cases.forward_selection,
-        extra_cases=cases.forward_catalogue,
+        default_cases=cases.forward_default_cases,
+        extra_cases=cases.forward_extra_cases,
         sources=pixels_read,
     ),
     Op(
@@ -158,8 +153,8 @@ FAMILY = [
         operands=("grad",),
         validate=_validate_backward,
         reference=interpolate_exactly,
-        default_cases=cases.backward_selection,
-        extra_cases=cases.backward_catalogue,
+        default_cases=cases.backward_default_cases,
+        extra_cases=cases.backward_extra_cases,
         sources=pixels_read,
     ),
 ]

@@ -9,7 +9,7 @@ from torch import Tensor
 from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.ops import torch_rules as shared
 from lowp_kernels.ops.arguments import per_axis, plain_sizes
-from lowp_kernels.ops.torch_rules import Invocation, Rules, Run, Terms
+from lowp_kernels.ops.torch_rules import Invocation, OurOp, Rules, Terms
 
 _METHOD = {"mode": shared.TEXT, "align_corners": shared.FLAG, "antialias": shared.FLAG}
 
@@ -52,9 +52,9 @@ def _batch_backward(call: Invocation, are_batched: Sequence[bool]) -> Tensor | N
 
 
 def _as_torch(
-    run: Run, input: Tensor, size: object = None, *arguments: object, **options: object
+    ours: OurOp, input: Tensor, size: object = None, *arguments: object, **options: object
 ) -> Tensor:
-    return run("interpolate", input, plain_sizes(size), *arguments, **options)
+    return ours(input, plain_sizes(size), *arguments, **options)
 
 
 _linear_map = partial(

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from lowp_kernels.numbers.formats import FORMATS
 from lowp_kernels.ops.arguments import (
     differing,
     is_integer,
@@ -14,7 +13,7 @@ from lowp_kernels.ops.arguments import (
     validate_shape,
 )
 from lowp_kernels.ops.norms import cases, reference
-from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Op, Operand, Result, Shape, box_at
+from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Op, Operand, Shape, box_at
 from lowp_kernels.ops.reductions.definition import reduced_sources, validate_reduction
 
 _EPS = 1e-5
@@ -49,7 +48,7 @@ def _over_last_axes(
     options = {"normalized_shape": shape, "eps": validate_real("eps", eps, 0)}
     required = differing(options, normalized_shape=x.shape[-1:], eps=usual)
     axes = tuple(range(len(x.shape)))[-len(shape) :]
-    return Call([Result(FORMATS[x.dtype], x.shape)], options, required, combined_axes=axes)
+    return Call([x.result()], options, required, combined_axes=axes)
 
 
 def _validate_layer_norm(
@@ -81,7 +80,7 @@ def _validate_group_norm(
     validate_parameters("group_norm", x, x.shape[1:2], weight=weight, bias=bias)
     options = {"num_groups": int(num_groups), "eps": validate_real("eps", eps, 0)}
     required, axes = differing(options, num_groups=1, eps=_EPS), tuple(range(1, len(x.shape)))
-    return Call([Result(FORMATS[x.dtype], x.shape)], options, required, combined_axes=axes)
+    return Call([x.result()], options, required, combined_axes=axes)
 
 
 def _trailing_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, object]) -> Shape:
@@ -112,8 +111,8 @@ def _define(name: str, *parameters: str, **fields: Any) -> Op:
         operands=("x", *parameters),
         own_formats=frozenset(parameters),
         optional=dict.fromkeys(parameters, True),
-        default_cases=partial(cases.selection, name),
-        extra_cases=partial(cases.catalogue, name),
+        default_cases=partial(cases.default_cases, name),
+        extra_cases=partial(cases.extra_cases, name),
         **fields,
     )
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 
+import gmpy2
 import numpy as np
 
 from lowp_kernels.accuracy.estimates import EPSILON, bounded_sum
@@ -74,8 +75,6 @@ def _settle(
     operands: Sequence[Array], eps: float, centres: bool, row: int, columns: Sequence[int]
 ) -> Iterator[Ratio]:
     """Decide in fractions and MPFR the results of one row that the estimate left open."""
-    import gmpy2
-
     mean, total = _moments(operands[0][row], centres)
     square = total / operands[0].shape[1] + rational(eps)
     root = gmpy2.sqrt(square)

@@ -12,7 +12,7 @@ from lowp_kernels.ops import torch_rules as shared
 from lowp_kernels.ops.norms.definition import RMS_EPS
 from lowp_kernels.ops.op import Axes
 from lowp_kernels.ops.reductions import torch as reductions
-from lowp_kernels.ops.torch_rules import Invocation, Rules, Run, Terms
+from lowp_kernels.ops.torch_rules import Invocation, OurOp, Rules, Terms
 
 
 def _var_terms(call: Invocation, x: Tensor, grad: Tensor) -> Tensor:
@@ -61,7 +61,7 @@ def _group_norm_gradient(call: Invocation, grad: Tensor) -> Terms:
 
 
 def _var_as_torch(
-    run: Run,
+    ours: OurOp,
     input: Tensor,
     dim: Axes = None,
     unbiased: bool = True,
@@ -72,20 +72,13 @@ def _var_as_torch(
     # torch also has the overload var(input, unbiased).
     dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
     correction = int(unbiased) if correction is None else correction
-    return run("var", input, reductions.axis_of(dim), correction=correction, keepdims=keepdim)
+    return ours(input, reductions.axis_of(dim), correction=correction, keepdims=keepdim)
 
 
-def _norm_as_torch(
-    name: str,
-    run: Run,
-    input: Tensor,
-    *arguments: object,
-    cudnn_enable: bool = True,
-    cudnn_enabled: bool = True,
-    **options: object,
-) -> Tensor:
+def _norm_as_torch(ours: OurOp, input: Tensor, *arguments: object, **keywords: object) -> Tensor:
     """Drop torch's flag for cuDNN, which is a keyword or the fifth argument after the input."""
-    return run(name, input, *arguments[:4], **options)
+    options = {k: x for k, x in keywords.items() if k not in ("cudnn_enable", "cudnn_enabled")}
+    return ours(input, *arguments[:4], **options)
 
 
 def _like_x(call: Invocation) -> list[Tensor]:
@@ -107,7 +100,7 @@ RULES = [
             empty_results=_like_x,
             gradient=_last_axes_gradient,
             batch=shared.batch_rows,
-            replaces={name: partial(_norm_as_torch, name)},
+            replaces={name: _norm_as_torch},
         )
         for name in ("layer_norm", "rms_norm")
     ),
@@ -118,6 +111,6 @@ RULES = [
         arrange=shared.keep_channels_last,
         gradient=_group_norm_gradient,
         batch=shared.batch_images,
-        replaces={"group_norm": partial(_norm_as_torch, "group_norm")},
+        replaces={"group_norm": _norm_as_torch},
     ),
 ]

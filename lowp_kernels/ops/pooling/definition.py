@@ -47,7 +47,7 @@ def _validate(
     }
     identity = {"kernel_size": window, "output_size": size, "samples": samples}
     required = differing(options, return_indices=False) | set(identity)
-    values = Result(FORMATS[x.dtype], (*x.shape[:2], *size))
+    values = x.result((*x.shape[:2], *size))
     if not options["return_indices"]:
         return Call([values], options, required, identity)
     results = values, Result(FORMATS["int64"], values.shape, "indices")
@@ -61,8 +61,8 @@ FAMILY = [
         dtypes=(*IMAGE_FORMATS, "uint8"),
         validate=_validate,
         reference=pool_exactly,
-        default_cases=cases.selection,
-        extra_cases=cases.catalogue,
+        default_cases=cases.default_cases,
+        extra_cases=cases.extra_cases,
         sources=window_read,
     )
 ]

@@ -4,19 +4,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from lowp_kernels.numbers.formats import DTYPES, FLOATS, FORMATS, FormatLike, dtype_name
+from lowp_kernels.numbers.formats import DTYPES, FLOATS, FormatLike, dtype_name
 from lowp_kernels.ops.arguments import differing, validate_batches, validate_parameters
-from lowp_kernels.ops.op import (
-    LAYER_FORMATS,
-    Box,
-    Call,
-    Op,
-    Operand,
-    Result,
-    Shape,
-    box_at,
-    broadcast_box,
-)
+from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Op, Operand, Shape, box_at, broadcast_box
 from lowp_kernels.ops.products import cases, quantized, reference
 from lowp_kernels.support.memory import require_room_for
 
@@ -25,7 +15,7 @@ _FLOAT8 = tuple(name for name in FLOATS if DTYPES[name].itemsize == 1)
 
 def _call(op: str, first: Operand, shape: Shape, dtype: str, **fields: Any) -> Call:
     require_room_for((1, *shape), DTYPES[dtype].itemsize, op)
-    return Call([Result(FORMATS[dtype], shape)], combined_axes=(len(first.shape) - 1,), **fields)
+    return Call([first.result(shape, dtype)], combined_axes=(len(first.shape) - 1,), **fields)
 
 
 def _validate_matmul(a: Operand, b: Operand, dtype: "FormatLike | None" = None) -> Call:
@@ -88,8 +78,8 @@ FAMILY = [
         operand_shape=lambda name, shapes, options: shapes["a"][-1:] * 2,
         validate=_validate_matmul,
         reference=reference.matmul,
-        default_cases=partial(cases.selection, "matmul"),
-        extra_cases=partial(cases.catalogue, "matmul"),
+        default_cases=partial(cases.default_cases, "matmul"),
+        extra_cases=partial(cases.extra_cases, "matmul"),
         sources=_matmul_sources,
         unquantize=quantized.in_float32,
     ),
@@ -102,8 +92,8 @@ FAMILY = [
         operand_shape=_linear_shape,
         validate=_validate_linear,
         reference=reference.linear,
-        default_cases=partial(cases.selection, "linear"),
-        extra_cases=partial(cases.catalogue, "linear"),
+        default_cases=partial(cases.default_cases, "linear"),
+        extra_cases=partial(cases.extra_cases, "linear"),
         sources=_linear_sources,
     ),
 ]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.ops import torch_rules as shared
-from lowp_kernels.ops.torch_rules import Invocation, Rules, Run, Terms
+from lowp_kernels.ops.torch_rules import Invocation, OurOp, Rules, Run, Terms
 
 
 def _product_like(run: Run, left: Tensor, right: Tensor, like: Tensor) -> Tensor:
@@ -82,7 +82,7 @@ def _batch_quantized_matmul(call: Invocation, are_batched: Sequence[bool]) -> Te
 
 
 def _matmul_as_torch(
-    rank: int | None, run: Run, input: Tensor, other: object = None, *, mat2: object = None
+    rank: int | None, ours: OurOp, input: Tensor, other: object = None, *, mat2: object = None
 ) -> Tensor:
     """Run `torch.matmul`, or with a rank `mm` or `bmm`, which do not broadcast."""
     other = mat2 if other is None else other
@@ -90,17 +90,17 @@ def _matmul_as_torch(
         rank and (input.ndim, other.ndim, input.shape[:-2]) != (rank, rank, other.shape[:-2])
     ):
         raise ValueError("the operands do not fit")
-    return run("matmul", input, other)
+    return ours(input, other)
 
 
 def _addmm_as_torch(
-    run: Run, input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1
+    ours: OurOp, input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     if (beta, alpha, mat1.ndim) != (1, 1, 2):
         raise ValueError("it has a factor")
     if input.shape != mat2.shape[1:]:
         raise ValueError("what it adds is not a bias")
-    return run("linear", mat1, mat2.mT, input)
+    return ours(mat1, mat2.mT, input)
 
 
 _matmul = partial(Rules, BUILT_IN["matmul"], {"dtype": shared.FORMAT}, empty_results=_matmul_result)
@@ -123,7 +123,7 @@ RULES = [
         gradient=_linear_gradient,
         reads_operand=_reads_operand,
         batch=shared.batch_rows,
-        replaces={"linear": shared.forwarding_to("linear"), "addmm": _addmm_as_torch},
+        replaces={"linear": shared.with_same_arguments, "addmm": _addmm_as_torch},
         autocast_narrows=True,
     ),
 ]

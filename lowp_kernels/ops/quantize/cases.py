@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lowp_kernels.numbers.schemes import SCALE_ROUNDINGS, SCHEMES
-from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry, on_hard_inputs
+from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry
 
 _SMALL = (65, 256)
 _RAGGED = (65, 257)
@@ -12,21 +12,19 @@ _LARGE = (4096, 4096)
 _COMMON = "mxfp8_e4m3", "mxfp4", "nvfp4"
 
 
-def selection() -> Iterator[Entry]:
-    """List the cases that run when no op is named."""
+def default_cases() -> Iterator[Entry]:
     for scheme in _COMMON:
         yield Entry("bfloat16", _MEDIUM, {"scheme": scheme}, threads=ONE_AND_ALL)
     yield Entry("float32", _SMALL, {"scheme": "mxfp4", "scale_rounding": "rceil"}, ("subnormal",))
     yield Entry("bfloat16", _MEDIUM, {"scheme": "int8_row"})
 
 
-def catalogue() -> Iterator[Entry]:
-    """List the cases that naming the op adds."""
+def extra_cases() -> Iterator[Entry]:
     for name, scheme in SCHEMES.items():
         options = {"scheme": name}
         for dtype in LAYER_FORMATS:
             yield Entry(dtype, _MEDIUM, options, threads=ONE_AND_ALL)
-            yield from on_hard_inputs(dtype, _SMALL, options)
+            yield from Entry(dtype, _SMALL, options).on_hard_inputs()
         yield Entry("bfloat16", _RAGGED, options)
         yield Entry("bfloat16", _MEDIUM, {**options, "axis": 0})
         for rule in SCALE_ROUNDINGS[1:] if scheme._is_mx else ():
@@ -35,11 +33,11 @@ def catalogue() -> Iterator[Entry]:
         yield Entry("bfloat16", _LARGE, {"scheme": name}, threads=ONE_AND_ALL)
 
 
-def inverse_selection() -> Iterator[Entry]:
+def inverse_default_cases() -> Iterator[Entry]:
     yield Entry("bfloat16", _MEDIUM, {"q.scheme": "mxfp4"}, threads=ONE_AND_ALL)
 
 
-def inverse_catalogue() -> Iterator[Entry]:
+def inverse_extra_cases() -> Iterator[Entry]:
     for name in SCHEMES:
         yield Entry("bfloat16", _MEDIUM, {"q.scheme": name}, threads=ONE_AND_ALL)
         for dtype in ("bfloat16", "float32"):

@@ -59,7 +59,7 @@ def _validate_dequantize(q: Operand, dtype: "FormatLike | None" = None) -> Call:
     name = q.dtype if dtype is None else dtype_name(dtype, FLOATS)
     options = {"dtype": DTYPES[name]}
     required = differing(options, dtype=DTYPES[q.dtype])
-    return Call([Result(FORMATS[name], q.shape)], options, required)
+    return Call([q.result(dtype=name)], options, required)
 
 
 def _dequantize(call: Call, q: Array) -> Exact:
@@ -84,8 +84,8 @@ FAMILY = [
         dtypes=FLOATS,
         validate=_validate_quantize,
         reference=review.reviewed_reference,
-        default_cases=cases.selection,
-        extra_cases=cases.catalogue,
+        default_cases=cases.default_cases,
+        extra_cases=cases.extra_cases,
         sources=_sources,
         quantized="gives",
     ),
@@ -95,8 +95,8 @@ FAMILY = [
         operands=("q",),
         validate=_validate_dequantize,
         reference=_dequantize,
-        default_cases=cases.inverse_selection,
-        extra_cases=cases.inverse_catalogue,
+        default_cases=cases.inverse_default_cases,
+        extra_cases=cases.inverse_extra_cases,
         sources=lambda call, name, shape, index: broadcast_box(shape, index),
         quantized="takes",
     ),

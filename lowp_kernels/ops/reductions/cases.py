@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lowp_kernels.numbers.formats import FLOATS
-from lowp_kernels.ops.op import BOTH_LAYOUTS, ONE_AND_ALL, Entry, in_every_configuration
+from lowp_kernels.ops.op import BOTH_LAYOUTS, ONE_AND_ALL, Entry
 
 _SMALL = (257, 300)
 _MEDIUM = (1024, 1024)
@@ -12,10 +12,9 @@ _IMAGES = (16, 64, 32, 32)
 _COMMON = ("bfloat16", "float16", "float32")
 
 
-def selection(op: str) -> Iterator[Entry]:
-    """List the cases that run when no op is named."""
+def default_cases(op: str) -> Iterator[Entry]:
     if op != "sum_of_squares":
-        yield in_every_configuration("bfloat16", _IMAGES, {"axis": (2, 3)})
+        yield Entry("bfloat16", _IMAGES, {"axis": (2, 3)}).in_every_configuration()
     if op == "sum":
         for dtype in _COMMON:
             for axis in (None, 0, 1):
@@ -32,7 +31,7 @@ def selection(op: str) -> Iterator[Entry]:
         yield Entry("float16", _SMALL, {"axis": 1}, ("offset",))
     elif op == "sum_of_squares":
         yield Entry("bfloat16", _MEDIUM, {"axis": 1}, threads=ONE_AND_ALL)
-        yield in_every_configuration("float16", _IMAGES, {"axis": (0, 2, 3)})
+        yield Entry("float16", _IMAGES, {"axis": (0, 2, 3)}).in_every_configuration()
         yield Entry("float32", _SMALL, {"axis": 1})
     else:
         yield Entry("bfloat16", _MEDIUM, {"axis": 1})
@@ -40,8 +39,7 @@ def selection(op: str) -> Iterator[Entry]:
         yield Entry("float32", _SMALL, {"axis": 1}, ("wide", "subnormal"))
 
 
-def catalogue(op: str) -> Iterator[Entry]:
-    """List the cases that naming the op adds."""
+def extra_cases(op: str) -> Iterator[Entry]:
     for dtype in FLOATS:
         for axis in (None, 0, 1):
             yield Entry(dtype, _MEDIUM, {"axis": axis}, threads=ONE_AND_ALL)

@@ -39,8 +39,8 @@ FAMILY = [
         dtypes=FLOATS,
         validate=validate_reduction,
         reference=partial(reduce_exactly, name),
-        default_cases=partial(cases.selection, name),
-        extra_cases=partial(cases.catalogue, name),
+        default_cases=partial(cases.default_cases, name),
+        extra_cases=partial(cases.extra_cases, name),
         sources=reduced_sources,
     )
     for name in ("sum", "mean", "sum_of_squares", "norm")

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from lowp_kernels.accuracy.estimates import EPSILON
 from lowp_kernels.accuracy.exact import CHUNK, Estimate, Exact, chunks
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.rounding import Ratio
 from lowp_kernels.ops.op import Call
 
-_EPSILON = 2.0**-52
 _SQUARING = ("sum_of_squares", "norm")
 
 
@@ -63,14 +63,14 @@ def _estimate(op: str, rows: Array) -> Estimate:
         fine += (terms - upper).sum(axis=1)
         fine_size += np.abs(terms - upper).sum(axis=1)
     total = coarse + fine
-    margin = np.where(fine_size == 0, 0, (count * fine_size + np.abs(total)) * _EPSILON + 5e-324)
+    margin = np.where(fine_size == 0, 0, (count * fine_size + np.abs(total)) * EPSILON + 5e-324)
 
     value = total
     if op in ("mean", "norm"):
         value = total / count if op == "mean" else np.sqrt(total)
         factor = np.full_like(value, count) if op == "mean" else value
         is_exact = (margin == 0) & _is_short(value) & _is_short(factor) & (value * factor == total)
-        margin = np.where(is_exact, 0, 2 * margin / factor + np.abs(value) * _EPSILON + 5e-324)
+        margin = np.where(is_exact, 0, 2 * margin / factor + np.abs(value) * EPSILON + 5e-324)
 
     # Only narrower formats square exactly in float64, and only float64 can overflow it.
     unknown = ~np.isfinite(size + value) | (squares and rows.itemsize == 8)

@@ -11,7 +11,9 @@ from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.ops import torch_rules as shared
 from lowp_kernels.ops.arguments import validate_axes
 from lowp_kernels.ops.op import Axes, Shape
-from lowp_kernels.ops.torch_rules import Invocation, Rules, Run, Terms
+from lowp_kernels.ops.torch_rules import Invocation, OurOp, Rules, Run, Terms
+
+Dtype = torch.dtype | None
 
 AXIS_OPTIONS = {"axis": shared.INTEGERS, "keepdims": shared.FLAG}
 
@@ -67,7 +69,7 @@ def batch_along_axes(call: Invocation, are_batched: Sequence[bool]) -> Tensor | 
     return call.again(*call.operands, axis=axes[0] if len(axes) == 1 else axes)
 
 
-def converted(input: Tensor, dtype: torch.dtype | None) -> Tensor:
+def converted(input: Tensor, dtype: Dtype) -> Tensor:
     """Convert the operand to a function's `dtype=`, as torch does before it computes."""
     input = input.to(dtype or input.dtype)
     if not input.is_floating_point():
@@ -81,16 +83,10 @@ def axis_of(dim: Axes) -> Axes:
 
 
 def reduce_as_torch(
-    name: str,
-    run: Run,
-    input: Tensor,
-    dim: Axes = None,
-    keepdim: bool = False,
-    *,
-    dtype: torch.dtype | None = None,
+    ours: OurOp, input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Dtype = None
 ) -> Tensor:
-    """Run the reduction of this name on the arguments of `torch.sum`."""
-    return run(name, converted(input, dtype), axis_of(dim), keepdims=keepdim)
+    """Run a reduction on the arguments of `torch.sum`."""
+    return ours(converted(input, dtype), axis_of(dim), keepdims=keepdim)
 
 
 def _rules(name: str, terms: Callable[[Invocation, Tensor, Tensor], Tensor]) -> Rules:
@@ -101,7 +97,7 @@ def _rules(name: str, terms: Callable[[Invocation, Tensor, Tensor], Tensor]) -> 
         gradient=partial(reduction_gradient, terms),
         reads_operand=lambda index, wanted: not is_plain_sum,
         batch=batch_along_axes,
-        replaces={name: partial(reduce_as_torch, name)} if is_plain_sum else {},
+        replaces={name: reduce_as_torch} if is_plain_sum else {},
     )
 
 

@@ -2,9 +2,8 @@
 
 from functools import partial
 
-from lowp_kernels.numbers.formats import FORMATS
 from lowp_kernels.ops.arguments import differing, is_integer, validate_axes
-from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Op, Operand, Result, Shape, box_at
+from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Op, Operand, Shape, box_at
 from lowp_kernels.ops.reductions.definition import reduced_sources, validate_reduction
 from lowp_kernels.ops.softmax import cases
 from lowp_kernels.ops.softmax.reference import logsumexp_exactly, softmax_exactly
@@ -16,8 +15,7 @@ def _validate(x: Operand, axis: int = -1) -> Call:
     axes = validate_axes(axis, len(x.shape))
     # Counted from the end, it means the same in a case of any rank.
     options = {"axis": axes[0] - len(x.shape) if axes else -1}
-    result = Result(FORMATS[x.dtype], x.shape)
-    return Call([result], options, differing(options, axis=-1), combined_axes=axes)
+    return Call([x.result()], options, differing(options, axis=-1), combined_axes=axes)
 
 
 def _validate_logsumexp(x: Operand, axis: object = None, keepdims: bool = False) -> Call:
@@ -36,8 +34,8 @@ FAMILY = [
         dtypes=LAYER_FORMATS,
         validate=validate,
         reference=reference,
-        default_cases=partial(cases.selection, name),
-        extra_cases=partial(cases.catalogue, name),
+        default_cases=partial(cases.default_cases, name),
+        extra_cases=partial(cases.extra_cases, name),
         sources=sources,
     )
     for name, validate, reference, sources in (

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 
+import gmpy2
 import numpy as np
 
 from lowp_kernels.accuracy.estimates import EPSILON, bounded_sum
@@ -47,8 +48,6 @@ class _Rows:
 
 def _settle(op: str, x: Array, row: int, columns: Sequence[int]) -> Iterator[Ratio]:
     """Decide in MPFR the results of one row that the estimate left open."""
-    import gmpy2
-
     values, counts = np.unique(x[row][x[row] > -np.inf], return_counts=True)
     terms = list(zip(counts.tolist(), map(rational, values.tolist()), strict=True))
     top = terms[-1][1]

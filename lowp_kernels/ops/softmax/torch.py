@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from lowp_kernels.ops import BUILT_IN
-from lowp_kernels.ops.elementwise.slopes import SlopeMath
+from lowp_kernels.ops.elementwise.torch import SlopeMath
 from lowp_kernels.ops.reductions import torch as reductions
-from lowp_kernels.ops.torch_rules import INTEGERS, Invocation, Rules, Run, Terms
+from lowp_kernels.ops.torch_rules import INTEGERS, Invocation, OurOp, Rules, Terms
 
 
 def _row_sum(call: Invocation, x: Tensor) -> Tensor:
@@ -36,14 +36,9 @@ def _logsumexp_terms(call: Invocation, x: Tensor, grad: Tensor) -> Tensor:
 
 
 def _as_torch(
-    name: str,
-    run: Run,
-    input: Tensor,
-    dim: int,
-    dtype: torch.dtype | None = None,
-    _stacklevel: int = 3,
+    ours: OurOp, input: Tensor, dim: int, dtype: torch.dtype | None = None, _stacklevel: int = 3
 ) -> Tensor:
-    return run(name, reductions.converted(input, dtype), dim)
+    return ours(reductions.converted(input, dtype), dim)
 
 
 _along_one_axis = partial(
@@ -54,19 +49,17 @@ RULES = [
     _along_one_axis(
         BUILT_IN["softmax"],
         gradient=_softmax_gradient,
-        replaces={"softmax": partial(_as_torch, "softmax")},
+        replaces={"softmax": _as_torch},
         composites=["softmin"],
     ),
     _along_one_axis(
-        BUILT_IN["log_softmax"],
-        gradient=_log_softmax_gradient,
-        replaces={"log_softmax": partial(_as_torch, "log_softmax")},
+        BUILT_IN["log_softmax"], gradient=_log_softmax_gradient, replaces={"log_softmax": _as_torch}
     ),
     Rules(
         BUILT_IN["logsumexp"],
         reductions.AXIS_OPTIONS,
         gradient=partial(reductions.reduction_gradient, _logsumexp_terms),
         batch=reductions.batch_along_axes,
-        replaces={"logsumexp": partial(reductions.reduce_as_torch, "logsumexp")},
+        replaces={"logsumexp": reductions.reduce_as_torch},
     ),
 ]

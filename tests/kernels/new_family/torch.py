@@ -21,6 +21,6 @@ RULES = [
         gradient=_gradient,
         saved_results=(1,),
         batch=batch_rows,
-        replaces={"clamp_min": lambda run, input, min: run("peaks", input, min)[0]},
+        replaces={"clamp_min": lambda ours, input, min: ours(input, min)[0]},
     )
 ]
