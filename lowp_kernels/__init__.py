@@ -10,7 +10,6 @@ and may change in any release. The examples in docstrings assume `import lowp_ke
 
 import typing as _typing
 
-from lowp_kernels._checking import *
 from lowp_kernels._harness import *
 from lowp_kernels.api.elementwise import *
 from lowp_kernels.api.error import *

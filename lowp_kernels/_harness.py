@@ -1,16 +1,121 @@
-"""The public functions over cases and stored results. They import what they need when called."""
+"""The public functions of the harness, whose imports wait for a call to keep our import quick."""
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
+    import torch
+
+    from lowp_kernels.checking.verdict import Check
+
+__all__ = ["asv_suite", "audit", "case_input", "check", "load_results"]
 
 
-__all__ = ["asv_suite", "case_input", "load_results"]
+def check(
+    kernel: Callable[..., object],
+    reference: Callable[..., object],
+    args: object,
+    kwargs: Mapping[str, object] | None = None,
+    *,
+    grad: bool = False,
+    search: bool = False,
+    raise_exception: bool = True,
+) -> "Check":
+    """Check that a kernel is as accurate as rounding allows, or as its eager reference is.
+
+    Both are called on copies of the arguments. The exact value is the reference run in float64.
+
+    Args:
+        kernel: The function or module to judge.
+        reference: The eager code that it replaces, on tensors or NumPy arrays.
+        args: The positional arguments, or a single one.
+        kwargs: The keyword arguments.
+        grad: Whether to judge each gradient too.
+        search: Whether to look for another input that breaks the kernel.
+        raise_exception: Whether a check that does not pass raises AssertionError.
+
+    Returns:
+        The verdict, which is true if the kernel passed. Printing it gives the whole account.
+
+    Example:
+        >>> x = np.linspace(-3, 3, 1000, dtype=np.float16)
+        >>> lk.check(lambda x: 1.01 * np.exp(x), np.exp, x, raise_exception=False).status
+        'failed'
+    """
+    from lowp_kernels.checking.program import as_inputs
+    from lowp_kernels.checking.search import check_fully
+
+    __tracebackhide__ = True
+    result, raised, _ = check_fully(kernel, reference, as_inputs(args, kwargs), grad, search)
+    if raise_exception and not result.passed:
+        raise AssertionError(str(result)) from raised
+    return result
+
+
+def audit(
+    model: "torch.nn.Module",
+    args: object,
+    kwargs: Mapping[str, object] | None = None,
+    *,
+    reference: "torch.nn.Module | None" = None,
+    html: str | os.PathLike[str] | None = None,
+    json: str | os.PathLike[str] | None = None,
+    save: Mapping[str, str | os.PathLike[str]] | None = None,
+) -> "pd.DataFrame":
+    """Find the modules of a torch model that lose its accuracy.
+
+    Args:
+        model: The model, in its narrow formats.
+        args: Its positional arguments, or a single one.
+        kwargs: Its keyword arguments.
+        reference: A model with the same names, to run in float64 in its place.
+        html: A page to write.
+        json: A file to write, for `lowp report`.
+        save: Names or patterns of modules, each with an .npz file that gets their operands.
+
+    Returns:
+        A row for each module that is called, with two relative RMS errors. `own_error` is against
+        that module in float64 on the input that it really got, and `total_error` against the whole
+        model in float64.
+
+    Example:
+        >>> import torch
+        >>> model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GELU()).bfloat16()
+        >>> lk.audit(model, torch.ones(2, 8).bfloat16())["type"].tolist()
+        ['Linear', 'GELU', 'Sequential']
+    """
+    from lowp_kernels.checking.program import as_inputs
+    from lowp_kernels.checking.state import module_of
+    from lowp_kernels.support.files import require_writable, write_atomically
+
+    reference = model if reference is None else reference
+    for name, module in (("model", model), ("reference", reference)):
+        if module is None or module_of(module) is not module:
+            raise TypeError(f"{name} must be a torch.nn.Module, not {type(module).__name__}")
+    from lowp_kernels.checking.audit import Audit
+    from lowp_kernels.checking.operand_files import OperandFiles
+
+    files = OperandFiles(model, {} if save is None else save)
+    for path in filter(None, (html, json)):
+        require_writable(Path(path))
+    run = Audit(model, reference, as_inputs(args, kwargs), files.watch)
+    table = run.table()
+    notes = list(dict.fromkeys([*run.notes, *files.write()]))
+    if html or json:
+        from lowp_kernels.report.audit import AuditReport, AuditRow
+
+        report = AuditReport([AuditRow(*row) for row in table.itertuples(index=False)], notes)
+        if html:
+            write_atomically(Path(html), report.page())
+        if json:
+            write_atomically(Path(json), report.as_json())
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return table
 
 
 def case_input(case: str, variant: int = 0) -> Any:

@@ -146,9 +146,8 @@ def _from_entry_point(source: str, point: "EntryPoint") -> Backend | Unavailable
     backend = _main_backend(loaded)
     if backend and point.name != source:
         owner = installed()[point.name].module
-        return UnavailableError(
-            f"{backend._defined_at}: its name {point.name!r} is taken by {owner}"
-        )
+        problem = f"its name {point.name!r} is taken by {owner}"
+        return UnavailableError(f"{backend._defined_at}: {problem}")
     return _if_usable(backend) if backend else _lacks_a_backend(loaded)
 
 

@@ -1,4 +1,4 @@
-"""One record for each elementwise function: how its value is found, and its hardest cases.
+"""One record for each elementwise function: how its value is found, and its default cases.
 
 The reference first takes a function's `estimate` in float64. Unless that is within MARGIN of a
 midpoint or a power of two, the exact value is on the same side of it. The rest go to MPFR.
