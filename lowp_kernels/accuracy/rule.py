@@ -172,12 +172,14 @@ def _judge_floats(
         return replace(check, fault=fault, message=message, detail=_distribution(scores))
 
     if _would_pass_zeros(truth, limits["rms"]):
+        notes.append("its exact value is lost in rounding noise, so zeros would pass too")
+        if truth.operand_size is None:
+            return replace(check, fault="unjudged", message=notes[-1])
         needs_eager = bool(_broken_limits(kernel, None, count, slack)[1])
         eager_miss = typical_size(truth.eager.astype(np.float64) - truth.exact)
         if needs_eager and eager_miss > truth.operand_size * 2.0 ** (3 - fmt.precision):
             text = "the reference is itself so far from its float64 run that any result would pass"
             return replace(check, fault="unjudged", message=text)
-        notes.append("its exact value is lost in rounding noise, so zeros would pass too")
     if eager.figures.rms > _FAR_OFF:
         distance = f"{eager.figures.rms:.3g} units from its float64 run in RMS"
         notes.append(f"the reference is itself {distance}, which widened the limits")

@@ -42,8 +42,9 @@ class Truth:
     """A result that is known to be acceptable: the reference's own, in the kernel's formats."""
     terms: int
     """The most that the reference adds up at once."""
-    operand_size: float
-    """The typical magnitude of the largest operand."""
+    operand_size: float | None
+    """The typical magnitude of the largest operand. Without it, no result that is lost in rounding
+    noise passes, as nothing shows that it is too small to matter."""
     is_gradient: bool
 
 

@@ -106,9 +106,12 @@ def _benchmark_of(case_id: str, kernel: str, other_kernels: Iterable[str]) -> Be
     except (TypeError, ValueError, UnavailableError) as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     try:
-        return Benchmark(case_id, f"{source}:{accuracy}")
+        benchmark = Benchmark(case_id, f"{source}:{accuracy}")
     except (NotImplementedError, UnsupportedError) as error:
         pytest.skip(str(error))
+    if benchmark.record.is_default and accuracy not in ("", benchmark.record.accuracy):
+        pytest.skip(f"backend {source!r} has no separate {accuracy} kernel")
+    return benchmark
 
 
 class Recorder:

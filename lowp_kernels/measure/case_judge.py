@@ -20,7 +20,7 @@ from lowp_kernels.accuracy.widening import is_mask
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.inputs import laid_out, quantized
 from lowp_kernels.numbers.arrays import as_bits
-from lowp_kernels.numbers.formats import Array, format_of
+from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.trees import float_format
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.plugin._backend import PEERS
@@ -69,13 +69,14 @@ class CaseJudge:
         return math.prod(side.stop - side.start for side in box)
 
     def _run_moved(self, seed: int, ulps: float) -> Mapping[str, Array]:
-        case, fmt = self._case, format_of(self._case.dtype)
+        case, formats = self._case, list(filter(None, map(float_format, self._operands)))
         # A quantizer's results are codes, which jump, and integers are exact as they are.
-        if case.definition.quantized == "gives" or not fmt._is_float:
+        if case.definition.quantized == "gives" or not formats:
             return self._exact_values
         random = np.random.default_rng(seed)
         pairs = zip(self._operands, case.operands, strict=True)
         operands = [x if about.scheme else _stepped(x, random) for x, about in pairs]
+        fmt = min(formats, key=lambda one: one.precision)  # Its steps outweigh the others'.
         step = MEAN_SPACING * 2.0 ** (1 - fmt.precision)
         share_of_step = input_width(fmt, self._terms, ulps) / math.sqrt(12) / step
         moved = dict(self._exact_values)
@@ -113,7 +114,7 @@ class CaseJudge:
                 variance=self._noise.variance[exact.name],
                 eager=eager,
                 terms=self._terms,
-                operand_size=0.0,
+                operand_size=None,
                 is_gradient=self._case.call.is_backward,
             )
             for exact, eager in zip(self.exacts, self._eager_outputs(), strict=True)

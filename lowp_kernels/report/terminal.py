@@ -58,8 +58,9 @@ def print_table(console: Console, by_case: Mapping[Label, Sequence[Row]]) -> Non
     """Print a block for each case, with a line for each kernel."""
     headings = ["backend", *words.HEADINGS]
     if any(row.verdict for rows in by_case.values() for row in rows):
-        headings.append("check")
-    table = make_table(["case", *(x.replace("% of ", "% of\n") for x in headings)], 1, lines=True)
+        # The longest heading takes two lines, to make room.
+        headings = [*(heading.replace("% of ", "% of\n") for heading in headings), "check"]
+    table = make_table(["case", *headings], 1, lines=True)
     table.columns[1].justify = "left"
     for case, rows in by_case.items():
         lines = [line for row in rows for line in _lines(row)]

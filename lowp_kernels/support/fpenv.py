@@ -51,7 +51,13 @@ def _default_mode_on_posix() -> Iterator[None]:
 def ieee_arithmetic() -> Iterator[None]:
     """Round to nearest, keep subnormals, and let overflow and NaN pass without a warning.
 
-    Works as a context manager and as a decorator.
+    Returns:
+        A context manager, which also works as a decorator.
+
+    Example:
+        >>> with ieee_arithmetic():
+        ...     print(np.float16(60000) * np.float16(2))
+        inf
     """
     with np.errstate(all="ignore"):
         if _is_ieee():

@@ -10,7 +10,6 @@ from lowp_kernels.cases.inputs import lay_out, make_input
 from lowp_kernels.cases.kinds import COMMON_KINDS, KINDS
 from lowp_kernels.cases.label import parse_shape
 from lowp_kernels.cases.selection import Choice, select_cases
-from lowp_kernels.measure.suite import Benchmark
 from lowp_kernels.ops import OPS
 from tests import oracle
 from tests.layer_samples import LAYERS
@@ -43,7 +42,7 @@ def test_every_id_names_its_case():
 )
 def test_an_id_from_another_commit_is_skipped(case_id):
     with pytest.raises(NotImplementedError, match="unsupported"):
-        Benchmark(case_id, "numpy")
+        lk.asv_suite([case_id], ["numpy"])().setup(case_id, "numpy")
 
 
 @pytest.mark.parametrize("text", ["3x5", "3X5", "3×5", "3,5", "[3, 5]", "(3, 5,)", " 3 x 5 "])

@@ -14,7 +14,7 @@ import pytest
 
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.inputs import make_input
-from lowp_kernels.measure import serve
+from lowp_kernels.measure import kernel_server
 from lowp_kernels.measure.timed_kernel import TimedKernel
 from lowp_kernels.plugin import Backend
 from lowp_kernels.plugin._backend import InvalidKernelError
@@ -41,7 +41,7 @@ def test_records_and_table(compare):
     assert len({record["fingerprint"] for record in result.records}) == 1
     assert max(map(len, result.stdout.splitlines())) <= 100
     row = next(line for line in result.stdout.splitlines() if "torch" in line and "±" in line)
-    assert row.split()[-3:] == ["1.00×", f"{peer['max_ulp']:.1f}", str(peer["misrounded"])]
+    assert row.split()[-4:-1] == ["1.00×", f"{peer['max_ulp']:.1f}", str(peer["misrounded"])]
 
 
 @pytest.mark.parametrize(
@@ -248,10 +248,10 @@ def test_a_busy_thread_is_seen_until_it_ends(monkeypatch):
     busy.start()
     counts = set()
     while busy.is_alive():
-        counts.add(serve._running_threads())
+        counts.add(kernel_server._running_threads())
         time.sleep(0.001)
-    serve._wait_until_idle()
-    assert (max(counts) >= 2, serve._running_threads()) == (True, 1)
-    monkeypatch.setattr(serve, "_running_threads", (left := [1, 2]).pop)
-    serve._wait_until_idle()
+    kernel_server.wait_until_idle()
+    assert (max(counts) >= 2, kernel_server._running_threads()) == (True, 1)
+    monkeypatch.setattr(kernel_server, "_running_threads", (left := [1, 2]).pop)
+    kernel_server.wait_until_idle()
     assert left == []

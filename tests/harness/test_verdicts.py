@@ -130,3 +130,10 @@ def test_an_unbiased_mean_seldom_passes_the_limit_of_chance(chance):
     means = np.random.default_rng(0).binomial(count, chance, trials) / count - chance
     limit = chance_limit(math.sqrt(chance * (1 - chance) / count), 5, largest_term=1 / count)
     assert math.exp(-5) / 100 < np.mean(means > limit) < math.exp(-5)
+
+
+def test_a_result_that_cancellation_hides_does_not_pass():
+    truth = CaseTruth()
+    truth.prepare("sum/bfloat16/64x300/axis=1/remainder/contiguous/threads=1")
+    (check,) = truth.measure(0, [np.zeros(64, "bfloat16")], judge=True).checks
+    assert (check.fault, "zeros would pass" in check.message) == ("unjudged", True)

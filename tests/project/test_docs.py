@@ -50,7 +50,7 @@ def test_the_commands_run(words, cli, monkeypatch):
 def steady(text):
     """Its lines, less what differs from run to run: times, hashes, widths and torch's figures."""
     text = re.sub(r"[\d.]+ [nµm]?s\b|±?[\d.]+[%×](?!\d)|[0-9a-f]{8} \(|─|(?<=Passed:).*", "", text)
-    text = re.sub(r"(torch) +[\d ,.]+$", r"\1", text, flags=re.MULTILINE)
+    text = re.sub(r"(torch) +[\d ,.]+([a-z]*)$", r"\1 \2", text, flags=re.MULTILINE)
     text = re.sub(r"(noise|reference|worst at|the median)\b.*\d.*", r"\1", text)
     return [" ".join(line.split()) for line in text.splitlines() if line.strip()]
 
