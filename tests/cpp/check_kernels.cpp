@@ -45,7 +45,7 @@ uint64_t expected_cast(Type from, uint64_t code, Type to, Rounding rounding, boo
 }
 
 void check_cast(Type from, Type to, Rounding rounding, bool saturate, int64_t count) {
-  Buffer in(from, count), out(to, count);
+  Elements in(from, count), out(to, count);
   for (int64_t i = 0; i < count; ++i) {
     const uint64_t bits = i % 2 ? rng() >> rng() % 40 : rng();
     in.set(i, i % 3 ? bits : bits << rng() % 50);
@@ -74,7 +74,7 @@ enum Data { kNarrow, kWide, kCancelling, kAnyBits };
 void check_reduce(Reduction reduction, Type from, Type to, const int64_t (&shape)[3], Data data) {
   const auto [outer, terms, inner] = shape;
   const Format format = format_of(from);
-  Buffer in(from, outer * terms * inner), out(to, outer * inner);
+  Elements in(from, outer * terms * inner), out(to, outer * inner);
   for (int64_t i = 0; i < outer * terms * inner; ++i) {
     const uint64_t code = data == kAnyBits ? rng() : finite_code(from, data == kNarrow);
     const bool mirrors = data == kCancelling && i / inner % terms > terms / 2;
@@ -119,7 +119,7 @@ void check_interpolate(Type type, Mode mode, bool backward, int round) {
     small *= n, large *= m;
   }
   const int64_t inputs = backward ? large : small, outputs = backward ? small : large;
-  Buffer in(type, inputs), got(type, outputs), expected(type, outputs);
+  Elements in(type, inputs), got(type, outputs), expected(type, outputs);
   for (int64_t i = 0; i < inputs; ++i) {
     in.set(i, type == kUint8 || round % 7 == 0 ? rng() : finite_code(type, round % 7 > 1));
   }
@@ -154,7 +154,7 @@ void check_elementwise(Function name, Type type, bool fast, int64_t rows, Expect
   const int64_t size = size_of(type), columns = 67, is_column = rows % 2;
   const int64_t shape[] = {rows, columns}, strides[] = {columns * size, size};
   const int64_t other[] = {is_column ? rows : 1, is_column ? 1 : columns}, steps[] = {size, size};
-  Buffer x(type, rows * columns), y(type, other[0] * other[1]), out(type, rows * columns);
+  Elements x(type, rows * columns), y(type, other[0] * other[1]), out(type, rows * columns);
   for (int64_t i = 0; i < rows * columns; ++i) x.set(i, i % 97 ? finite_code(type, i % 5) : rng());
   for (int64_t i = 0; i < other[0] * other[1]; ++i) y.set(i, finite_code(type, i % 5));
   const Array in[] = {{x.at(0), type, 2, shape, strides}, {y.at(0), type, 2, other, steps}};
@@ -207,7 +207,7 @@ void check_functions() {
     check_elementwise(kMultiply, type, false, 40, std::multiplies<double>());
     check_elementwise(kDivide, type, false, 41, std::divides<double>());
   }
-  Buffer table(kFloat16, 1 << 16), in(kFloat16, 67), out(kFloat16, 67);
+  Elements table(kFloat16, 1 << 16), in(kFloat16, 67), out(kFloat16, 67);
   const int64_t count = 67, stride = 2;
   for (int64_t i = 0; i < 1 << 16; ++i) table.set(i, ~uint64_t(i));
   for (int64_t i = 0; i < count; ++i) in.set(i, 0xffff - uint64_t(i));

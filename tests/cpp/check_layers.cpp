@@ -9,9 +9,9 @@ namespace {
 
 using Wide = long double;
 
-struct Operand : Buffer {
+struct Operand : Elements {
   Operand(Type element, int64_t rows, int64_t columns)
-      : Buffer(element, rows * columns),
+      : Elements(element, rows * columns),
         shape{rows, columns},
         strides{columns * size_of(element), size_of(element)} {
     std::normal_distribution<double> normal;
@@ -29,7 +29,7 @@ struct Operand : Buffer {
   // Whether it is the truth, rounded, to within `slack` for the formula's own error.
   bool holds(int64_t i, Wide truth, double slack) {
     const double ends[] = {double(truth) - slack, double(truth) + slack};
-    Buffer rounded(type, 2);
+    Elements rounded(type, 2);
     Converter(kFloat64, type)(ends, rounded.at(0), 2);
     const double found = value_of(type, get(i));
     return value_of(type, rounded.get(0)) <= found && found <= value_of(type, rounded.get(1));

@@ -2,13 +2,12 @@
 #include "cast.h"
 #include "checks.h"
 #include "quantize.h"
-#include "stochastic.h"
 
 namespace lowp {
 namespace {
 
-Buffer normal_values(Type type, int64_t count) {
-  Buffer buffer(type, count);
+Elements normal_values(Type type, int64_t count) {
+  Elements buffer(type, count);
   for (int64_t i = 0; i < count; ++i) {
     const double value = std::normal_distribution<>(0, 1)(rng);
     Converter(kFloat64, type)(&value, buffer.at(i), 1);
@@ -18,12 +17,12 @@ Buffer normal_values(Type type, int64_t count) {
 
 // With no noise a cast goes toward zero. With a seed it gives what that seed's noise gives.
 void check_stochastic(Type from, Type to, Type noise_type, int64_t count) {
-  Buffer in = normal_values(from, count), noise(noise_type, count);
-  Buffer got(to, count), due(to, count);
+  Elements in = normal_values(from, count), noise(noise_type, count);
+  Elements got(to, count), due(to, count);
   const int64_t strides[] = {size_of(from), size_of(to), size_of(noise_type)};
   const Array source{in.at(0), from, 1, &count, strides},
       given{noise.at(0), noise_type, 1, &count, strides + 2};
-  const auto target = [&](Buffer& out) { return Array{out.at(0), to, 1, &count, strides + 1}; };
+  const auto target = [&](Elements& out) { return Array{out.at(0), to, 1, &count, strides + 1}; };
   cast_stochastically(source, target(got), &given, 0, true, 3);
   cast(source, target(due), kTowardZero, true, 1);
   check(got.bytes == due.bytes, "no noise", from, to, count);
@@ -37,11 +36,11 @@ void check_stochastic(Type from, Type to, Type noise_type, int64_t count) {
 // The quick kernels give what the same values give as float64, and those lie near the input.
 void check_quantize(Type from, Type element, Type scale, int64_t length, int64_t count) {
   const int64_t size = length * count;
-  Buffer in = normal_values(from, size), wide(kFloat64, size), back(kFloat64, size);
+  Elements in = normal_values(from, size), wide(kFloat64, size), back(kFloat64, size);
   Converter(from, kFloat64)(in.at(0), wide.at(0), size);
   std::vector<char> results[2];
-  for (Buffer* source : {&in, &wide}) {
-    Buffer elements(kUint8, element == kFloat4E2M1FN ? size / 2 : size), scales(scale, count);
+  for (Elements* source : {&in, &wide}) {
+    Elements elements(kUint8, element == kFloat4E2M1FN ? size / 2 : size), scales(scale, count);
     Blocks blocks{elements.at(0), scales.at(0), element, scale, count, length, 1};
     if (scale == kFloat8E4M3FN)
       blocks.tensor_scale = default_tensor_scale(source->at(0), source->type, blocks, 3);

@@ -18,8 +18,8 @@ inline void check(bool ok, const char* what, int a, int b, int64_t c) {
 }
 
 // Starts one byte in, so that nothing is aligned.
-struct Buffer {
-  Buffer(Type element, int64_t count) : type(element), bytes(size_t(count * size_of(type) + 1)) {}
+struct Elements {
+  Elements(Type element, int64_t count) : type(element), bytes(size_t(count * size_of(type) + 1)) {}
   char* at(int64_t i) { return bytes.data() + 1 + i * size_of(type); }
   void set(int64_t i, uint64_t code) { memcpy(at(i), &code, size_t(size_of(type))); }
   uint64_t get(int64_t i) {

@@ -5,15 +5,9 @@ target_compile_options(lowp_options INTERFACE
   -fno-fast-math -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wconversion
   $<$<BOOL:${LOWP_WERROR}>:-Werror>)
 
-add_library(lowp_core STATIC
-  cast.cpp quantize.cpp stochastic.cpp elementwise/elementwise.cpp elementwise/scalar.cpp
-  layers/attention.cpp layers/attend_precisely.cpp layers/matrix.cpp layers/norms.cpp
-  layers/products.cpp layers/softmax.cpp layers/spread.cpp
-  reduce/estimate.cpp reduce/layout.cpp reduce/reduce.cpp reduce/settle.cpp
-  resample/big.cpp resample/bounds.cpp resample/interpolate.cpp resample/max_pool.cpp resample/nearest.cpp
-  resample/pipeline.cpp resample/refine.cpp resample/settle.cpp resample/shuffles.cpp
-  resample/taps.cpp
-  runtime/array.cpp runtime/fpenv.cpp runtime/isa.cpp runtime/pool.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS
+  *.cpp elementwise/*.cpp layers/*.cpp reduce/*.cpp resample/*.cpp runtime/*.cpp)
+add_library(lowp_core STATIC ${core_sources})
 target_link_libraries(lowp_core PUBLIC lowp_options Threads::Threads)
 
 file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp)
@@ -39,8 +33,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
 endif()
 
 if(SKBUILD)
-  nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
-    binding/layers.cpp binding/module.cpp binding/rounding.cpp binding/tensors.cpp)
+  nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS binding/module.cpp binding/tensors.cpp)
   target_link_libraries(_native PRIVATE lowp_core)
   install(TARGETS _native LIBRARY DESTINATION lowp_backends/cpp)
   keep_in_native_cache(_native)

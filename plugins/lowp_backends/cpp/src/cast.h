@@ -1,4 +1,4 @@
-// Correctly rounded conversion between element types.
+// Conversion between element types: correctly rounded in cast.cpp, stochastic in stochastic.cpp.
 #pragma once
 
 #include "runtime/array.h"
@@ -36,5 +36,9 @@ void for_each_share(const Array& in, const Array& out, int max_threads, Task tas
 
 // `out` has the shape of `in` and is dense, with its axes in any order.
 void cast(const Array& in, const Array& out, Rounding rounding, bool saturate, int max_threads);
+
+// `out` is as for cast(). `noise` is unsigned and has the same shape. If it is null, `seed` serves.
+void cast_stochastically(const Array& in, const Array& out, const Array* noise, uint64_t seed,
+                         bool saturate, int max_threads);
 
 }  // namespace lowp

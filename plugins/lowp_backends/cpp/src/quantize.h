@@ -9,8 +9,8 @@ namespace lowp {
 struct Blocks {
   char *elements, *scales;
   Type element_type, scale_type;
-  int64_t count, length;
-  float tensor_scale;  // 1 in a scheme that has none
+  int64_t count = 0, length = 0;
+  float tensor_scale = 1;  // 1 in a scheme that has none
 };
 
 // The scale that puts the largest finite magnitude at the top of both of the scheme's formats.

@@ -1,7 +1,5 @@
-// Implements stochastic.h: finds each element's random bits (its noise), and rounds by them in the
-// narrowest arithmetic that is exact: float, double or integers.
-#include "stochastic.h"
-
+// Implements cast_stochastically(): finds each element's random bits (its noise), and rounds by
+// them in the narrowest arithmetic that is exact: float, double or integers.
 #include "cast.h"
 #include "runtime/isa.h"
 #include "runtime/pool.h"

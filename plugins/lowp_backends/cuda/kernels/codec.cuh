@@ -6,26 +6,9 @@
 
 namespace lowp::cuda {
 
-template <int Bytes>
-struct Unsigned;
-template <>
-struct Unsigned<1> {
-  using Word = uint8_t;
-};
-template <>
-struct Unsigned<2> {
-  using Word = uint16_t;
-};
-template <>
-struct Unsigned<4> {
-  using Word = uint32_t;
-};
-template <>
-struct Unsigned<8> {
-  using Word = uint64_t;
-};
 template <Type T>
-using Word = typename Unsigned<size_of(T)>::Word;
+using Word = Conditional<size_of(T) <= 2, Conditional<size_of(T) == 1, uint8_t, uint16_t>,
+                         Conditional<size_of(T) == 4, uint32_t, uint64_t>>;
 
 // The value of a code, in a format of 32 bits or fewer.
 template <Type T>

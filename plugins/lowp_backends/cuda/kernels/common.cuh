@@ -11,19 +11,23 @@ namespace lowp::cuda {
 
 constexpr int kThreads = 256, kWarp = 32;
 
+// std::conditional_t, which NVRTC lacks.
+template <bool Condition, class IfTrue, class IfFalse>
+struct Choice {
+  using Chosen = IfTrue;
+};
+template <class IfTrue, class IfFalse>
+struct Choice<false, IfTrue, IfFalse> {
+  using Chosen = IfFalse;
+};
+template <bool Condition, class IfTrue, class IfFalse>
+using Conditional = typename Choice<Condition, IfTrue, IfFalse>::Chosen;
+
 // Many GPUs run double 64 times slower than float, so narrow results are first tried in float.
 template <class Number>
 constexpr bool kIsFloat = sizeof(Number) == sizeof(float);
-template <bool Narrow>
-struct Precision {
-  using Number = float;
-};
-template <>
-struct Precision<false> {
-  using Number = double;
-};
 template <Type Result>
-using FirstNumber = typename Precision<size_of(Result) <= 2>::Number;
+using FirstNumber = Conditional<size_of(Result) <= 2, float, double>;
 // The largest relative error of one rounding.
 template <class Number>
 constexpr Number kUnit = Number(kIsFloat<Number> ? 0x1p-24 : 0x1p-53);

@@ -96,7 +96,7 @@ struct MaxPool {
       for (int64_t pixel = left; pixel < left + pixels; ++pixel) {
         const char* from = in + at.source + row * shape.row_stride + pixel * shape.pixel_stride;
         const Word<T> code = *reinterpret_cast<const Word<T>*>(from);
-        using Number = typename Precision<T != kFloat64>::Number;
+        using Number = Conditional<T == kFloat64, double, float>;
         const Number most = decode<T, Number>(best);
         if (winner < 0 || (most == most && !(decode<T, Number>(code) <= most))) {
           best = code, winner = row * input_width + pixel;

@@ -1,4 +1,4 @@
-// The Python module `_native`, and its casts, reductions, elementwise functions and resampling.
+// The Python module `_native`. Each function borrows its arrays and calls the kernel of its name.
 // Python has validated the arguments and allocated each result. A type is an index into TYPES.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
@@ -8,6 +8,8 @@
 #include "binding/borrowed.h"
 #include "cast.h"
 #include "elementwise/elementwise.h"
+#include "layers/layers.h"
+#include "quantize.h"
 #include "reduce/reduce.h"
 #include "resample/resample.h"
 #include "runtime/isa.h"
@@ -15,10 +17,27 @@
 namespace nb = nanobind;
 
 namespace lowp {
-// The other files of this folder each add their functions.
-void define_layers(nb::module_&);
-void define_rounding(nb::module_&);
-void define_tensor_call(nb::module_&);
+
+void define_tensor_call(nb::module_&);  // in tensors.cpp
+
+namespace {
+
+Rows rows_of(const Borrowed& in, const Borrowed& out, int64_t width) {
+  return {in.array.data, out.array.data, in.array.type, in.count / width, width};
+}
+
+// Reads Python's (elements, their type, scales, their type, the length of a block, the tensor
+// scale). The last is a float32 array, so that no flush-to-zero mode can touch it on its way.
+Blocks blocks_in(nb::tuple parts) {
+  const Borrowed elements(parts[0], nb::cast<int>(parts[1])),
+      scales(parts[2], nb::cast<int>(parts[3]));
+  Blocks blocks{elements.array.data, scales.array.data, elements.array.type, scales.array.type};
+  blocks.count = scales.count, blocks.length = nb::cast<int64_t>(parts[4]);
+  memcpy(&blocks.tensor_scale, Borrowed(parts[5], kFloat32).array.data, sizeof(float));
+  return blocks;
+}
+
+}  // namespace
 }  // namespace lowp
 
 NB_MODULE(_native, module) {
@@ -35,14 +54,41 @@ NB_MODULE(_native, module) {
   module.def("available_isas", available_isas);
   module.def("select_isa", select_isa);
   define_tensor_call(module);
-  define_layers(module);
-  define_rounding(module);
 
   module.def("cast", [](nb::handle x, int from, nb::handle result, int to, bool toward_zero,
                         bool saturate, int threads) {
     const Borrowed in(x, from), out(result, to);
     const Unlocked unlocked(in.count);
     cast(in.array, out.array, toward_zero ? kTowardZero : kNearestEven, saturate, threads);
+  });
+
+  module.def("cast_stochastically", [](nb::handle x, int from, nb::handle result, int to,
+                                       nb::tuple noise, uint64_t seed, bool saturate, int threads) {
+    const Borrowed in(x, from), out(result, to);
+    const Optional given(noise);
+    const Unlocked unlocked(in.count);
+    cast_stochastically(in.array, out.array, given.get(), seed, saturate, threads);
+  });
+
+  module.attr("SCALE_ROUNDINGS") = nb::make_tuple("floor", "ceil", "even", "rceil");
+  // With `finds_tensor_scale`, the tensor scale is computed from x and written into `parts`.
+  module.def("quantize", [](nb::handle x, int from, nb::tuple parts, int rule,
+                            bool finds_tensor_scale, int threads) {
+    const Borrowed in(x, from), tensor_scale(parts[5], kFloat32);
+    Blocks blocks = blocks_in(parts);
+    const Unlocked unlocked(in.count);
+    if (finds_tensor_scale) {
+      blocks.tensor_scale = default_tensor_scale(in.array.data, in.array.type, blocks, threads);
+      memcpy(tensor_scale.array.data, &blocks.tensor_scale, sizeof(float));
+    }
+    quantize(in.array.data, in.array.type, blocks, ScaleRounding(rule), threads);
+  });
+
+  module.def("dequantize", [](nb::tuple parts, nb::handle result, int to, int threads) {
+    const Borrowed out(result, to);
+    const Blocks blocks = blocks_in(parts);
+    const Unlocked unlocked(out.count);
+    dequantize(blocks, out.array.data, out.array.type, threads);
   });
 
   module.def("reduce", [](int reduction, nb::handle x, int from, nb::handle result, int to,
@@ -67,6 +113,59 @@ NB_MODULE(_native, module) {
                const Unlocked unlocked(out.count);
                look_up(table.array.data, in.array, out.array, threads);
              });
+
+  module.def("softmax", [](int op, nb::handle x, nb::handle result, int type, int64_t width,
+                           bool fast, int threads) {
+    const Borrowed in(x, type), out(result, type);
+    const Unlocked unlocked(in.count);
+    return softmax(Softmax(op), rows_of(in, out, width), fast, threads);
+  });
+
+  module.def("variance", [](nb::handle x, nb::handle result, int type, int64_t width,
+                            double correction, int threads) {
+    const Borrowed in(x, type), out(result, type);
+    const Unlocked unlocked(in.count);
+    return variance(rows_of(in, out, width), correction, threads);
+  });
+
+  module.def("normalise_rows",
+             [](nb::handle x, nb::handle result, int type, int64_t width, nb::tuple weight,
+                nb::tuple bias, double eps, bool centres, bool fast, int threads) {
+               const Borrowed in(x, type), out(result, type);
+               const Optional weights(weight), biases(bias);
+               const Unlocked unlocked(in.count);
+               return normalise_rows(rows_of(in, out, width),
+                                     {weights.get(), biases.get(), eps, centres, fast}, threads);
+             });
+
+  module.def("normalise_groups",
+             [](nb::handle x, nb::handle result, int type, int64_t groups, bool channels_last,
+                nb::tuple weight, nb::tuple bias, double eps, bool fast, int threads) {
+               const Borrowed in(x, type), out(result, type);
+               const Optional weights(weight), biases(bias);
+               const Unlocked unlocked(in.count);
+               return normalise_groups(rows_of(in, out, in.count / in.array.shape[0]),
+                                       in.array.shape[1], groups, channels_last,
+                                       {weights.get(), biases.get(), eps, true, fast}, threads);
+             });
+
+  module.def("multiply", [](nb::handle a, int a_type, nb::handle b, int b_type, nb::tuple bias,
+                            nb::handle result, int type, bool fast, int threads) {
+    const Borrowed left(a, a_type), right(b, b_type), out(result, type);
+    const Optional biases(bias);
+    const Unlocked unlocked(left.count + right.count + out.count);
+    multiply(left.array, right.array, biases.get(), out.array, fast, threads);
+  });
+
+  module.def("attend", [](nb::handle q, nb::handle k, nb::handle v, nb::tuple given_mask,
+                          nb::handle result, int type, bool is_causal, double scale, bool fast,
+                          int threads) {
+    const Borrowed query(q, type), key(k, type), value(v, type), out(result, type);
+    const Optional mask(given_mask);
+    const Unlocked unlocked(key.count + out.count);
+    return attend({query.array, key.array, value.array, mask.get(), out.array, is_causal, scale},
+                  fast, threads);
+  });
 
   // Each axis is (inputs, outputs, step, step_over, mode, align_corners, antialias).
   module.def("interpolate",

@@ -6,7 +6,6 @@
 
 #include "layers/attend_precisely.h"
 #include "layers/rows.h"
-#include "runtime/buffer.h"
 
 namespace lowp {
 namespace {
@@ -16,7 +15,7 @@ struct Space {
   Buffer<Number> keys, values, queries, scores, added, sums;
 };
 
-// The weights of a fast result have at most this relative error, as cpp/attention.py promises.
+// The weights of a fast result have at most this relative error, as cpp/products.py promises.
 constexpr double kFastError = 0x1p-11;
 
 // One head, with its keys and values packed. In float it is the fast kernel.

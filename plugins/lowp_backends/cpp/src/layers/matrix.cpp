@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "cast.h"
-#include "runtime/buffer.h"
 #include "runtime/pool.h"
 
 namespace lowp {
@@ -20,12 +19,8 @@ Matrix Matrix::of(const Array& stack, int64_t index) {
   const char* start = stack.data;
   for (int d = last - 2; d >= 0; index /= stack.shape[d--])
     start += index % stack.shape[d] * stack.strides[d];
-  return {start,
-          stack.type,
-          stack.shape[last - 1],
-          stack.shape[last],
-          stack.strides[last - 1],
-          stack.strides[last]};
+  const int64_t *shape = stack.shape + last - 1, *strides = stack.strides + last - 1;
+  return {start, stack.type, shape[0], shape[1], strides[0], strides[1]};
 }
 
 template <class Number>

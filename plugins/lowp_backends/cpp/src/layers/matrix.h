@@ -18,12 +18,8 @@ struct Matrix {
   Matrix transposed() const { return {start, type, columns, rows, column_stride, row_stride}; }
   // Up to `count` rows, from row `first` on.
   Matrix rows_from(int64_t first, int64_t count) const {
-    return {start + first * row_stride,
-            type,
-            lesser(count, rows - first),
-            columns,
-            row_stride,
-            column_stride};
+    const int64_t height = lesser(count, rows - first);
+    return {start + first * row_stride, type, height, columns, row_stride, column_stride};
   }
   Matrix columns_from(int64_t first, int64_t count) const {
     return transposed().rows_from(first, count).transposed();

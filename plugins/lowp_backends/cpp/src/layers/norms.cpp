@@ -6,7 +6,6 @@
 #include "cast.h"
 #include "layers/rows.h"
 #include "layers/spread.h"
-#include "runtime/buffer.h"
 
 namespace lowp {
 namespace {

@@ -7,7 +7,6 @@
 #include "layers/matrix.h"
 #include "layers/scalar.h"
 #include "lowp/exact_sum.h"
-#include "runtime/buffer.h"
 #include "runtime/pool.h"
 
 namespace lowp {

@@ -4,7 +4,6 @@
 
 #include "layers/rows.h"
 #include "layers/scalar.h"
-#include "runtime/buffer.h"
 
 namespace lowp {
 namespace {

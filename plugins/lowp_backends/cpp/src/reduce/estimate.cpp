@@ -1,8 +1,7 @@
-// Implements estimate.h: feeds the terms to the vector kernels, in the order that suits the layout.
-#include "reduce/estimate.h"
-
+// Implements estimate(): feeds the terms to the vector kernels, in the order that suits the layout.
 #include <memory>
 
+#include "reduce/stages.h"
 #include "runtime/isa.h"
 
 namespace lowp {

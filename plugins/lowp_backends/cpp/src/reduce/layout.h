@@ -20,8 +20,46 @@ enum class Walk {
   kGathered,     // outputs side by side, from a packed copy
 };
 
+struct RowScratch {
+  alignas(64) char packed[kTileRows][kTileWidth * sizeof(double) + 64];
+  int64_t offsets[kTileWidth];
+};
+
+alignas(64) inline constexpr char kZeroRow[kTileWidth * sizeof(double)] = {};
+
 struct Layout {
-  Layout(const Array& input, const Array& output, uint64_t axes);
+  // Sorts the axes into kept and reduced, and chooses how to walk them.
+  Layout(const Array& input, const Array& output, uint64_t axes)
+      : in(input.data), out(output.data), in_size(size_of(input.type)) {
+    for (int d = 0; d < input.rank; ++d) {
+      const bool is_reduced = axes >> d & 1;
+      Axis axis{input.shape[d], input.strides[d], is_reduced ? 0 : output.strides[d]};
+      // The order of terms does not matter, so memory is always read forwards.
+      if (axis.in_stride < 0 && axis.size > 0) {
+        in += (axis.size - 1) * axis.in_stride, out += (axis.size - 1) * axis.out_stride;
+        axis.in_stride = -axis.in_stride, axis.out_stride = -axis.out_stride;
+      }
+      (is_reduced ? reduced : kept).add(axis);
+    }
+    kept.arrange(&Axis::in_stride);
+    reduced.arrange(&Axis::in_stride);
+    walk = choose_walk();
+  }
+
+  Walk choose_walk() const {
+    const Axis &across = kept.inner(), &along = reduced.inner();
+    const int64_t outputs = kept.count(), terms = reduced.count();
+    if (across.in_stride == in_size) {
+      const bool adjacent = along.in_stride == across.size * in_size;
+      if (adjacent && across.size <= 128 && along.size * across.size >= 2048) {
+        return Walk::kInterleaved;
+      }
+      if (across.size >= 16) return Walk::kColumns;
+    }
+    if (outputs < 16) return Walk::kRuns;
+    const bool outputs_closer = across.in_stride != 0 && across.in_stride < along.in_stride;
+    return terms < 16 || outputs_closer ? Walk::kGathered : Walk::kRuns;
+  }
 
   const char* in;
   char* out;
@@ -46,63 +84,53 @@ struct Layout {
   // Calls visit(rows) on kTileRows rows at a time, padded with rows of zeros.
   // But for kGathered, the outputs lie in one stretch of the inner kept loop.
   template <class Visit>
-  void for_each_rows(Range outputs, Range terms, Visit visit) const;
-};
-
-struct RowScratch {
-  alignas(64) char packed[kTileRows][kTileWidth * sizeof(double) + 64];
-  int64_t offsets[kTileWidth];
-};
-
-alignas(64) inline constexpr char kZeroRow[kTileWidth * sizeof(double)] = {};
-
-template <class Visit>
-void Layout::for_each_rows(Range outputs, Range terms, Visit visit) const {
-  const char* rows[kTileRows];
-  int filled = 0;
-  const auto push = [&](const char* row) {
-    rows[filled++] = row;
-    if (filled == kTileRows) visit(rows), filled = 0;
-  };
-  const int64_t stride = reduced.inner().in_stride, count = outputs.size();
-  const auto for_each_term = [&](auto use) {
-    reduced.for_each_stretch(terms.begin, terms.end, [&](int64_t at, int64_t, int64_t length) {
-      for (int64_t i = 0; i < length; ++i) use(at + i * stride);
-    });
-  };
-  const char* const start = origin(outputs.begin);
-
-  if (walk == Walk::kColumns) {
-    for_each_term([&](int64_t at) { push(start + at); });
-  } else if (walk == Walk::kInterleaved) {
-    const int64_t per_row = row_width(count) / count;
-    reduced.for_each_stretch(terms.begin, terms.end, [&](int64_t at, int64_t, int64_t length) {
-      for (; length >= per_row; length -= per_row, at += per_row * stride) push(start + at);
-      if (length == 0) return;
-      char* row = scratch<RowScratch>().packed[filled];
-      memcpy(row, start + at, size_t(length * stride));
-      memset(row + length * stride, 0, size_t((per_row - length) * stride));
-      push(row);
-    });
-  } else {
-    RowScratch& space = scratch<RowScratch>();
-    int64_t* const offsets = space.offsets;
-    int64_t lane = 0;
-    kept.for_each_stretch(outputs.begin, outputs.end, [&](int64_t at, int64_t, int64_t length) {
-      for (int64_t i = 0; i < length; ++i) offsets[lane++] = at + i * kept.inner().in_stride;
-    });
-    for_each_term([&](int64_t at) {
-      char* const row = space.packed[filled];
-      with_word(in_size, [=, from = in + at](auto word) {
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < count; ++i) {
-          memcpy(row + size_t(i) * sizeof word, from + offsets[i], sizeof word);
-        }
+  void for_each_rows(Range outputs, Range terms, Visit visit) const {
+    const char* rows[kTileRows];
+    int filled = 0;
+    const auto push = [&](const char* row) {
+      rows[filled++] = row;
+      if (filled == kTileRows) visit(rows), filled = 0;
+    };
+    const int64_t stride = reduced.inner().in_stride, count = outputs.size();
+    const auto for_each_term = [&](auto use) {
+      reduced.for_each_stretch(terms.begin, terms.end, [&](int64_t at, int64_t, int64_t length) {
+        for (int64_t i = 0; i < length; ++i) use(at + i * stride);
       });
-      push(row);
-    });
+    };
+    const char* const start = origin(outputs.begin);
+
+    if (walk == Walk::kColumns) {
+      for_each_term([&](int64_t at) { push(start + at); });
+    } else if (walk == Walk::kInterleaved) {
+      const int64_t per_row = row_width(count) / count;
+      reduced.for_each_stretch(terms.begin, terms.end, [&](int64_t at, int64_t, int64_t length) {
+        for (; length >= per_row; length -= per_row, at += per_row * stride) push(start + at);
+        if (length == 0) return;
+        char* row = scratch<RowScratch>().packed[filled];
+        memcpy(row, start + at, size_t(length * stride));
+        memset(row + length * stride, 0, size_t((per_row - length) * stride));
+        push(row);
+      });
+    } else {
+      RowScratch& space = scratch<RowScratch>();
+      int64_t* const offsets = space.offsets;
+      int64_t lane = 0;
+      kept.for_each_stretch(outputs.begin, outputs.end, [&](int64_t at, int64_t, int64_t length) {
+        for (int64_t i = 0; i < length; ++i) offsets[lane++] = at + i * kept.inner().in_stride;
+      });
+      for_each_term([&](int64_t at) {
+        char* const row = space.packed[filled];
+        with_word(in_size, [=, from = in + at](auto word) {
+#pragma GCC unroll 4
+          for (int64_t i = 0; i < count; ++i) {
+            memcpy(row + size_t(i) * sizeof word, from + offsets[i], sizeof word);
+          }
+        });
+        push(row);
+      });
+    }
+    while (filled) push(kZeroRow);
   }
-  while (filled) push(kZeroRow);
-}
+};
 
 }  // namespace lowp

@@ -6,8 +6,7 @@
 #include <algorithm>
 
 #include "cast.h"
-#include "reduce/estimate.h"
-#include "reduce/settle.h"
+#include "reduce/stages.h"
 #include "runtime/isa.h"
 
 namespace lowp {

@@ -1,12 +1,11 @@
-// Implements settle.h. Floats are added as integers into bins by exponent, which is quick, and the
+// Implements settle(). Floats are added as integers into bins by exponent, which is quick, and the
 // bins then go into an ExactSum. Doubles and squares go into the ExactSum directly.
-#include "reduce/settle.h"
-
 #include <algorithm>
 #include <mutex>
 
 #include "cast.h"
 #include "lowp/exact_sum.h"
+#include "reduce/stages.h"
 #include "runtime/isa.h"
 
 namespace lowp {

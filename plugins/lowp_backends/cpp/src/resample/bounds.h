@@ -2,12 +2,11 @@
 #pragma once
 
 #include "resample/grid.h"
+#include "runtime/isa.h"
 
 namespace lowp {
 
 struct Bounds {
-  explicit Bounds(const Grid& grid);
-
   bool exact_in_float;                 // floats hold the weights
   bool bounds_float, sizes_float;      // whether float_error and float_relative_error apply
   double float_error;                  // of a sum in float, relative to the largest input
@@ -16,6 +15,48 @@ struct Bounds {
   double gain;                         // the largest sum of an output's absolute weights
   double divisor, divisor_limit;       // the largest that there is, and the largest that is exact
   bool whole_terms_fit, expects_ties;  // for refining with whole weights
+
+  explicit Bounds(const Grid& grid) {
+    const Taps &d = grid.depth, &h = grid.height, &w = grid.width;
+    const Type type = grid.images.type;
+    const double down = double(grid.most_sources()), across = double(w.most_taps);
+    const double gain_down = d.largest_gain * h.largest_gain;
+    gain = gain_down * w.largest_gain;
+
+    // While a midpoint times the divisor fits a double, a rounded quotient falls on a midpoint only
+    // if the true one does.
+    divisor = d.largest_divisor * h.largest_divisor * w.largest_divisor;
+    divisor_limit = ldexp(1, 52 - (type == kUint8 ? 9 : format_of(type).fraction_bits + 2));
+    const double unfolded = d.largest_unfolded * h.largest_unfolded * w.largest_unfolded;
+    whole_terms_fit = unfolded * greater(gain, 1.0) <= divisor_limit;
+    expects_ties = whole_terms_fit && (type == kUint8 || unfolded <= 4096);
+
+    // Each weight is rounded three times, their product once, and each term once when it is
+    // multiplied and at most once per tap. Twice that covers the bound's own rounding.
+    relative_error = 2 * kUnitRoundoff * (14 + down + across);
+
+    // In float, taps are added in order, and each addition errs by a unit roundoff of its partial
+    // sum. In each pass the weights and the products may be rounded too, and at the end the bound
+    // is added once. The unit's last factor covers errors of errors.
+    const bool narrow = size_of(type) <= 2;
+    exact_in_float = narrow && d.exact_in_float && h.exact_in_float && w.exact_in_float;
+    // Such a bound leaves eight times as many float16 undecided, and a sum in double needs no
+    // division.
+    const bool suits_double = type == kFloat16 && exact_in_float;
+    bounds_float = narrow && down + across < 200 && !suits_double;
+    constexpr double unit = 0x1p-24 * 1.001;
+    const double others = 2 * !exact_in_float + 2 * !kernels().resample.fuses_multiply_add + 1;
+    const double partials_down =
+        d.most_taps == 1 ? d.largest_gain * h.largest_partial_gains
+                         : d.largest_partial_gains * h.largest_gain * double(h.most_taps);
+    float_error = unit * (partials_down * w.largest_gain + gain_down * w.largest_partial_gains +
+                          others * gain);
+    float_relative_error = unit * (down + across + others);
+    // A rounding that underflows errs by 2^-150 instead, times the next pass's gain. Together they
+    // stay under the 2^-140 that store_floats_sized allows.
+    const double underflows = 2 * (down + across) * (1 + greater(gain_down, w.largest_gain));
+    sizes_float = size_of(type) == 2 && underflows < 1000;
+  }
 };
 
 }  // namespace lowp

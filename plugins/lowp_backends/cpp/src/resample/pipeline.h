@@ -3,7 +3,7 @@
 #pragma once
 
 #include "resample/grid.h"
-#include "runtime/buffer.h"
+#include "runtime/pool.h"
 
 namespace lowp {
 

@@ -1,7 +1,10 @@
-// Implements isa.h: detects the instruction sets, and holds the table of the chosen one's kernels.
+// Finds out what the processor can do: its instruction sets, and whether it raises the inexact
+// flag. Holds the table of the chosen set's kernels.
 #include "runtime/isa.h"
 
 #include <stdexcept>
+
+#include "runtime/fpenv.h"
 
 namespace lowp {
 
@@ -43,6 +46,13 @@ std::vector<Isa> detect() {
 Kernels selected;
 
 }  // namespace
+
+const bool kInexactFlagWorks = [] {
+  IeeeScope scope;
+  volatile double sum = 1;
+  sum = sum + 0x1p-80;
+  return inexact_flag();
+}();
 
 std::vector<std::string> available_isas() {
   std::vector<std::string> names;

@@ -1,9 +1,10 @@
-// The process-wide thread pool.
+// The process-wide thread pool, and each thread's scratch storage.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "runtime/fpenv.h"
 
@@ -31,5 +32,18 @@ T& scratch() {
   thread_local const std::unique_ptr<T> owner(new T);
   return *owner;
 }
+
+// Storage that is aligned to 64 bytes. It only grows, so reusing it does not allocate.
+template <class Number>
+class Buffer {
+ public:
+  Number* reserve(int64_t count) {
+    if (storage_.size() < size_t(count) + 16) storage_.resize(size_t(count) + 16);
+    return storage_.data() + -reinterpret_cast<uintptr_t>(storage_.data()) % 64 / sizeof(Number);
+  }
+
+ private:
+  std::vector<Number> storage_;
+};
 
 }  // namespace lowp

@@ -30,22 +30,14 @@ void combine(Operands in, char* out, int64_t count) {
   }
 }
 
-template <Type T>
-void fill_type(ElementwiseKernels& table) {
-  const Map all[] = {combine<kSqrt, T>, combine<kAdd, T>, combine<kSubtract, T>,
-                     combine<kMultiply, T>, combine<kDivide, T>};
-  memcpy(table.arithmetic[T], all, sizeof all);
-}
-
-template <Type... T>
-void fill_types(ElementwiseKernels& table, TypeList<T...>) {
-  (fill_type<T>(table), ...);
-}
-
 }  // namespace
 
 void fill_arithmetic(ElementwiseKernels& table) {
-  fill_types(table, type_range<kFloat32, kLastFloat>());
+  for_each_type(type_range<kFloat32, kLastFloat>(), [&](auto type) {
+    const Map all[] = {combine<kSqrt, type>, combine<kAdd, type>, combine<kSubtract, type>,
+                       combine<kMultiply, type>, combine<kDivide, type>};
+    memcpy(table.arithmetic[type], all, sizeof all);
+  });
 }
 
 }  // namespace lowp::LOWP_ISA

@@ -59,13 +59,11 @@ void add_to_bins(const char* in, int64_t count, Bins* bins, bool side_by_side) {
                side_by_side);
 }
 
-template <Type... T>
-void fill_types(ReduceKernels& table, TypeList<T...>) {
-  ((table.add_to_bins[T] = add_to_bins<T>), ...);
-}
-
 }  // namespace
 
-void fill_bins(ReduceKernels& table) { fill_types(table, type_range<kFloat32, kLastFloat>()); }
+void fill_bins(ReduceKernels& table) {
+  for_each_type(type_range<kFloat32, kLastFloat>(),
+                [&](auto type) { table.add_to_bins[type] = add_to_bins<type>; });
+}
 
 }  // namespace lowp::LOWP_ISA

@@ -93,22 +93,6 @@ int64_t store_bounded(const double* sums, int64_t count, const double* sizes, do
   return open;
 }
 
-template <Type... T>
-void fill_bounded(CastKernels& table, TypeList<T...>) {
-  ((table.store_bounded[T] = store_bounded<T>), ...);
-}
-
-template <Type... T>
-void fill_to_float(CastKernels& table, TypeList<T...>) {
-  ((table.to_float[T] = convert<kLanes, size_of(T), 4, to_float<T>>), ...);
-}
-
-template <Rounding R, Type... T>
-void fill_from_float(CastKernels& table, TypeList<T...>) {
-  ((table.from_float[T][R][0] = convert<2 * kLanes, 4, size_of(T), from_float<T, R, false>>), ...);
-  ((table.from_float[T][R][1] = convert<2 * kLanes, 4, size_of(T), from_float<T, R, true>>), ...);
-}
-
 template <Rounding R>
 void fill_rounding(CastKernels& table) {
   table.to_double[kFloat32][R] = convert<kDoubleLanes, 4, 8, float_to_double>;
@@ -118,17 +102,25 @@ void fill_rounding(CastKernels& table) {
   table.to_double[kUint64][R] = convert<kDoubleLanes, 8, 8, int64_to_double<false, R>>;
   table.double_to_float[R] = convert<kDoubleLanes, 8, 4, double_to_float<R>>;
   if constexpr (R != kToOdd) {
-    fill_from_float<R>(table, type_range<kFloat32, kUint8>());
-    fill_from_float<R>(table, type_range<kFirstStored, kLastType>());
+    const auto fill_from_float = [&](auto to) {
+      table.from_float[to][R][0] = convert<2 * kLanes, 4, size_of(to), from_float<to, R, false>>;
+      table.from_float[to][R][1] = convert<2 * kLanes, 4, size_of(to), from_float<to, R, true>>;
+    };
+    for_each_type(type_range<kFloat32, kUint8>(), fill_from_float);
+    for_each_type(type_range<kFirstStored, kLastType>(), fill_from_float);
   }
 }
 
 }  // namespace
 
 void fill_cast(CastKernels& table) {
-  fill_to_float(table, type_range<kFloat32, kInt16>());
-  fill_to_float(table, type_range<kFirstStored, kLastType>());
-  fill_bounded(table, type_range<kFloat64, kUint8>());
+  const auto fill_to_float = [&](auto from) {
+    table.to_float[from] = convert<kLanes, size_of(from), 4, to_float<from>>;
+  };
+  for_each_type(type_range<kFloat32, kInt16>(), fill_to_float);
+  for_each_type(type_range<kFirstStored, kLastType>(), fill_to_float);
+  for_each_type(type_range<kFloat64, kUint8>(),
+                [&](auto to) { table.store_bounded[to] = store_bounded<to>; });
   fill_rounding<kNearestEven>(table);
   fill_rounding<kTowardZero>(table);
   fill_rounding<kToOdd>(table);

@@ -219,16 +219,13 @@ void add_rows(const char* const rows[kTileRows], Tile& tile, Backoff& backoff) {
   }
 }
 
-template <Type... T>
-void fill_types(ReduceKernels& table, TypeList<T...>) {
-  ((table.exact[T][0] = {sum_runs<T, false>, add_rows<T, false>}), ...);
-  ((table.exact[T][1] = {sum_runs<T, true>, add_rows<T, true>}), ...);
-}
-
 }  // namespace
 
 void fill_float_sums(ReduceKernels& table) {
-  fill_types(table, type_range<kFloat32, kLastFloat>());
+  for_each_type(type_range<kFloat32, kLastFloat>(), [&](auto type) {
+    table.exact[type][0] = {sum_runs<type, false>, add_rows<type, false>};
+    table.exact[type][1] = {sum_runs<type, true>, add_rows<type, true>};
+  });
 }
 
 }  // namespace lowp::LOWP_ISA

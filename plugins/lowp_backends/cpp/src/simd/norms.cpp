@@ -292,19 +292,16 @@ int64_t normalise_plane(const Chunk& chunk, const Scaling& row, double weight, d
   });
 }
 
-template <Type T>
-constexpr NormKernels kNorms = {{moments<T, false>, moments<T, true>},
-                                twofold_moments<T>,
-                                add_columns<T>,
-                                prepare<T>,
-                                normalise<T>,
-                                normalise_plane<T>};
-
 }  // namespace
 
 void fill_norms(LayerKernels& table) {
-  table.norms[kFloat32] = kNorms<kFloat32>, table.norms[kFloat16] = kNorms<kFloat16>;
-  table.norms[kBfloat16] = kNorms<kBfloat16>;
+  for_each_type(LayerTypes(), [&](auto type) {
+    NormKernels& norms = table.norms[type];
+    norms.moments[0] = moments<type, false>, norms.moments[1] = moments<type, true>;
+    norms.twofold_moments = twofold_moments<type>, norms.add_columns = add_columns<type>;
+    norms.prepare = prepare<type>;
+    norms.normalise = normalise<type>, norms.normalise_plane = normalise_plane<type>;
+  });
 }
 
 }  // namespace lowp::LOWP_ISA

@@ -158,8 +158,8 @@ constexpr ProductKernels<Number> kProducts = {
 void fill_products(LayerKernels& table) {
   static_assert(kSliver<float> <= kWidestSliver && kStep <= kLongestStep);
   table.in_float = kProducts<float>, table.in_double = kProducts<double>;
-  table.dot[kFloat32] = dot<kFloat32>, table.dot[kFloat16] = dot<kFloat16>;
-  table.dot[kBfloat16] = dot<kBfloat16>, table.twofold_dot = twofold_dot;
+  for_each_type(LayerTypes(), [&](auto type) { table.dot[type] = dot<type>; });
+  table.twofold_dot = twofold_dot;
 }
 
 }  // namespace lowp::LOWP_ISA

@@ -227,9 +227,7 @@ void fill_source(QuantizeKernels& table, TypeList<To...>) {
 
 void fill_quantize(QuantizeKernels& table) {
   const TypeList<kFloat8E4M3FN, kFloat8E5M2, kFloat6E2M3FN, kFloat6E3M2FN, kFloat4E2M1FN> elements;
-  fill_source<kFloat32>(table, elements);
-  fill_source<kFloat16>(table, elements);
-  fill_source<kBfloat16>(table, elements);
+  for_each_type(LayerTypes(), [&](auto from) { fill_source<from>(table, elements); });
   table.largest[kFloat64] = largest_double;
   table.power_scales = power_scales;
   table.by_thresholds[0] = by_thresholds<16>, table.by_thresholds[1] = by_thresholds<32>;

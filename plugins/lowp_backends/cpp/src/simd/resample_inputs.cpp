@@ -93,22 +93,18 @@ void fill_one(PassKernels<Number>& table) {
   table.combine_inputs[T][Absolute][1] = combine_inputs<T, Absolute, kGroupRows, Number>;
 }
 
-template <Type T>
-void fill_type(ResampleKernels& table) {
-  fill_one<T, false>(table.in_double);
-  if constexpr (T != kUint8) fill_one<T, true>(table.in_double);
-  if constexpr (T != kFloat32) fill_one<T, false>(table.in_float);
-  if constexpr (size_of(T) == 2) {
-    fill_one<T, true>(table.in_float);
-    table.largest_magnitude[T] = largest_magnitude<T>;
-  }
-}
-
 }  // namespace
 
 void fill_resample_inputs(ResampleKernels& table) {
-  fill_type<kFloat32>(table), fill_type<kFloat16>(table);
-  fill_type<kBfloat16>(table), fill_type<kUint8>(table);
+  for_each_type(ImageTypes(), [&](auto type) {
+    fill_one<type, false>(table.in_double);
+    if constexpr (type != kUint8) fill_one<type, true>(table.in_double);
+    if constexpr (type != kFloat32) fill_one<type, false>(table.in_float);
+    if constexpr (size_of(type) == 2) {
+      fill_one<type, true>(table.in_float);
+      table.largest_magnitude[type] = largest_magnitude<type>;
+    }
+  });
 }
 
 }  // namespace lowp::LOWP_ISA

@@ -40,16 +40,12 @@ void add_taps(const LaneTaps& taps, Tile& tile) {
   }
 }
 
-template <Type... T>
-void fill_types(ResampleKernels& table, TypeList<T...>) {
-  ((table.add_taps[T][0] = add_taps<T, false>), ...);
-  ((table.add_taps[T][1] = add_taps<T, true>), ...);
-}
-
 }  // namespace
 
 void fill_resample_places(ResampleKernels& table) {
-  fill_types(table, TypeList<kFloat32, kFloat16, kBfloat16, kUint8>());
+  for_each_type(ImageTypes(), [&](auto type) {
+    table.add_taps[type][0] = add_taps<type, false>, table.add_taps[type][1] = add_taps<type, true>;
+  });
 }
 
 }  // namespace lowp::LOWP_ISA

@@ -107,18 +107,14 @@ int64_t store_floats_sized(const RowTerms<float>& terms, int64_t count, const fl
   return store_within<T, true>(terms, count, reach, out, undecided);
 }
 
-template <Type T>
-void fill_type(ResampleKernels& table) {
-  table.store_exact[T] = store_exact<T>;
-  if constexpr (T != kFloat32) table.store_floats_bounded[T] = store_floats_bounded<T>;
-  if constexpr (size_of(T) == 2) table.store_floats_sized[T] = store_floats_sized<T>;
-}
-
 }  // namespace
 
 void fill_resample_rows(ResampleKernels& table) {
-  fill_type<kFloat32>(table), fill_type<kFloat16>(table);
-  fill_type<kBfloat16>(table), fill_type<kUint8>(table);
+  for_each_type(ImageTypes(), [&](auto type) {
+    table.store_exact[type] = store_exact<type>;
+    if constexpr (type != kFloat32) table.store_floats_bounded[type] = store_floats_bounded<type>;
+    if constexpr (size_of(type) == 2) table.store_floats_sized[type] = store_floats_sized<type>;
+  });
   table.store_bfloat16 = store_bfloat16;
 }
 

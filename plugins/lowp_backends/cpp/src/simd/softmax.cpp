@@ -243,23 +243,17 @@ void shift_and_scale(const Chunk& chunk, float shift, float scale, float added) 
   for (; at < 4 * count; at += 4) store(out + at, fmaf(load<float>(in + at) - shift, scale, added));
 }
 
-template <Type T>
-void fill_type(SoftmaxKernels& table) {
-  table = {largest<T>,
-           nullptr,
-           add_powers<T>,
-           add_lesser_powers<T>,
-           add_twofold_powers<T>,
-           store_shares<T>,
-           store_logarithms<T>};
-  if constexpr (size_of(T) == 2) table.add_from_table = add_from_table<T>;
-}
-
 }  // namespace
 
 void fill_softmax(LayerKernels& table) {
-  fill_type<kFloat32>(table.softmax[kFloat32]), fill_type<kFloat16>(table.softmax[kFloat16]);
-  fill_type<kBfloat16>(table.softmax[kBfloat16]);
+  for_each_type(LayerTypes(), [&](auto type) {
+    SoftmaxKernels& softmax = table.softmax[type];
+    softmax.largest = largest<type>, softmax.add_powers = add_powers<type>;
+    if constexpr (size_of(type) == 2) softmax.add_from_table = add_from_table<type>;
+    softmax.add_lesser_powers = add_lesser_powers<type>;
+    softmax.add_twofold_powers = add_twofold_powers<type>;
+    softmax.store_shares = store_shares<type>, softmax.store_logarithms = store_logarithms<type>;
+  });
   table.twofold_powers = twofold_powers;
   table.add_float_powers = kFusesMultiplyAdd ? add_float_powers : nullptr;
   table.shift_and_scale = shift_and_scale;

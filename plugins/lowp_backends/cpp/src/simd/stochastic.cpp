@@ -112,20 +112,17 @@ void to_grid(const char* in, const uint32_t* noise, double* values, int64_t coun
   }
 }
 
-template <Type... T>
-void fill_types(StochasticKernels& table, TypeList<T...>) {
-  ((table.from_floats[T][0] = from_floats<T, false>,
-    table.from_floats[T][1] = from_floats<T, true>),
-   ...);
-}
-
 }  // namespace
 
 void fill_stochastic(StochasticKernels& table) {
   table.make_noise = make_noise;
   table.to_grid = to_grid;
-  fill_types(table, type_range<kFloat16, kLastFloat>());
-  fill_types(table, type_range<kFirstStored, kFloat4E2M1FN>());
+  const auto fill_target = [&](auto to) {
+    table.from_floats[to][0] = from_floats<to, false>;
+    table.from_floats[to][1] = from_floats<to, true>;
+  };
+  for_each_type(type_range<kFloat16, kLastFloat>(), fill_target);
+  for_each_type(type_range<kFirstStored, kFloat4E2M1FN>(), fill_target);
 }
 
 }  // namespace lowp::LOWP_ISA

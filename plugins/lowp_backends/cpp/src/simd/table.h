@@ -5,6 +5,15 @@
 
 namespace lowp::LOWP_ISA {
 
+// Calls visit(type) for each type of a list. `type` is a constant, and may be a template argument.
+template <Type... T, class Visit>
+void for_each_type(TypeList<T...>, Visit visit) {
+  (visit(std::integral_constant<Type, T>()), ...);
+}
+
+using LayerTypes = TypeList<kFloat32, kFloat16, kBfloat16>;
+using ImageTypes = TypeList<kFloat32, kFloat16, kBfloat16, kUint8>;
+
 void fill_cast(CastKernels&);
 void fill_stochastic(StochasticKernels&);
 void fill_quantize(QuantizeKernels&);
