@@ -2,11 +2,10 @@
 
 import os
 from importlib import resources
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from lowp_backends.shared import Array
 from lowp_kernels.plugin import get_num_threads
 
 try:
@@ -27,9 +26,7 @@ native.select_isa(ISA)
 
 TYPES = {np.dtype(name): index for index, name in enumerate(native.TYPES)}
 
-Array = NDArray[Any]
-
-__all__ = ["ISA", "TYPES", "Array", "contiguous", "native", "threads_for", "typed"]
+__all__ = ["ISA", "TYPES", "contiguous", "native", "threads_for", "typed"]
 
 
 def threads_for(elements: int) -> int:

@@ -1,4 +1,4 @@
-"""The cpp backend's quantization. Its C++ takes contiguous rows of overall_scale blocks."""
+"""The cpp backend's quantization. Its C++ takes contiguous rows of whole blocks."""
 
 import numpy as np
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from lowp_backends.cpp.library import TYPES, native, threads_for
 from lowp_backends.shared import Array, Shape
-from lowp_backends.shared.resampling import Resampling, empty_images, register_images
-from lowp_kernels.plugin import Backend, is_channels_last, step_of, window_starts
+from lowp_backends.shared.resampling import Resampling, empty_images, register_images, windows_of
+from lowp_kernels.plugin import Backend, is_channels_last, step_of
 
 _MODES = {"nearest": 0, "nearest-exact": 1, "bicubic": 3, "area": 4}
 _MODES |= dict.fromkeys(("linear", "bilinear", "trilinear"), 2)
@@ -61,12 +61,9 @@ def _max_pool(
     indices = None
     if return_indices:
         indices = empty_images(x, output_size, np.dtype(np.int64), channels_last)
-    tops = window_starts(x.shape[2], output_size[0], kernel_size[0], samples[..., 1])
-    lefts = window_starts(x.shape[3], output_size[1], kernel_size[1], samples[..., 0])
-    windows = kernel_size, tops, lefts
-    native.max_pool(
-        x, out, indices, TYPES[x.dtype], planes, channels, *windows, threads_for(x.size)
-    )
+    windows = kernel_size, *windows_of(x, kernel_size, output_size, samples)
+    threads = threads_for(x.size)
+    native.max_pool(x, out, indices, TYPES[x.dtype], planes, channels, *windows, threads)
     return out if indices is None else (out, indices)
 
 

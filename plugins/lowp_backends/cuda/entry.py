@@ -6,16 +6,7 @@ from lowp_kernels.plugin import Backend, require_gpu
 
 require_gpu()  # The other modules need CuPy.
 
-_FAMILIES = (
-    "cast",
-    "elementwise",
-    "reductions",
-    "resample",
-    "quantize",
-    "softmax",
-    "norms",
-    "products",
-)
+_FAMILIES = "cast", "elementwise", "reductions", "resample", "quantize", "layers", "products"
 _about = import_module("lowp_backends.cuda.compiler").describe()
 backend = Backend("cuda", arrays="cupy", device="cuda", description=_about)
 for _family in _FAMILIES:

@@ -13,15 +13,8 @@ from lowp_backends.cuda.variants import THREADS
 from lowp_backends.cuda.walks import layout_of
 from lowp_backends.shared import Array as Host
 from lowp_backends.shared import Shape
-from lowp_backends.shared.resampling import Resampling, register_images
-from lowp_kernels.plugin import (
-    FORMATS,
-    Backend,
-    Taps,
-    interpolation_taps,
-    is_channels_last,
-    window_starts,
-)
+from lowp_backends.shared.resampling import Resampling, register_images, windows_of
+from lowp_kernels.plugin import FORMATS, Backend, Taps, interpolation_taps, is_channels_last
 
 _SCRATCH_BYTES = 1 << 25
 """The most memory that the exact kernel's blocks may take together, for their long integers."""
@@ -123,9 +116,7 @@ def _max_pool(
     out = device.empty(shape, x.dtype, images.order)
     winners = device.empty(shape, np.int64, images.order) if return_indices else None
     if out.size:
-        tops = window_starts(x.shape[2], output_size[0], kernel_size[0], samples[..., 1])
-        lefts = window_starts(x.shape[3], output_size[1], kernel_size[1], samples[..., 0])
-        _memory, addresses = device.upload([tops, lefts])
+        _memory, addresses = device.upload(windows_of(x, kernel_size, output_size, samples))
         numbers = device.words(*addresses, *kernel_size, x.shape[3])
         arguments = device.pointers(x, out, winners) + numbers + images.arguments
         device.launch(("max pool",), device.current(), images.tiles, arguments)

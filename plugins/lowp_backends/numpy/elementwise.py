@@ -7,8 +7,6 @@ from functools import cache, partial
 import gmpy2
 import numpy as np
 
-from lowp_backends.numpy import activations
-from lowp_backends.numpy.activations import GATES
 from lowp_backends.shared import LAYER_FORMATS, Array
 from lowp_backends.shared.encode import BLOCK, bits_differ, encode, rounding_context
 from lowp_kernels.plugin import (
@@ -23,6 +21,9 @@ from lowp_kernels.plugin import (
 
 _SLACK = 2.0**-46
 """64 times the relative error of a sound math library in float64."""
+_ACTIVATION_SLACK = 2.0**-41
+"""A bound on the relative error of `_estimate_activation`. The argument of its exponential reaches
+110 where a result is not zero, and magnifies each rounding by as much."""
 
 _BASIC: dict[str, Callable[..., Array]] = {
     "sqrt": np.sqrt,
@@ -50,11 +51,42 @@ _ESTIMATES: dict[str, Callable[..., Array]] = {
 }
 """In float64, these are within `_SLACK` of the true value."""
 
+
+def _normal_cdf(x: Array) -> Array:
+    return np.fromiter(map(math.erfc, (x * -math.sqrt(0.5)).tolist()), np.float64, x.size) / 2
+
+
+def _tanh_gate(x: gmpy2.mpfr) -> gmpy2.mpfr:
+    cubic = x + gmpy2.mpq(44715, 10**6) * x**3
+    return 1 / (1 + gmpy2.exp(-gmpy2.sqrt(8 / gmpy2.const_pi()) * cubic))
+
+
+_GATES: dict[str, tuple[Callable[[Array], Array], Callable[[gmpy2.mpfr], gmpy2.mpfr]]] = {
+    "gelu": (_normal_cdf, lambda x: gmpy2.erfc(x / -gmpy2.sqrt(2)) / 2),
+    "gelu_tanh": (
+        lambda x: 1 / (1 + np.exp(-math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))),
+        _tanh_gate,
+    ),
+    "silu": (lambda x: 1 / (1 + np.exp(-x)), lambda x: 1 / (1 + gmpy2.exp(-x))),
+}
+"""An activation is x times a *gate* between 0 and 1: on float64 arrays, and on one MPFR number."""
+
 _FORMULAS: dict[str, Callable[[gmpy2.mpfr], gmpy2.mpfr]] = {
-    "sigmoid": GATES["silu"][1],
-    **{op: partial(lambda gate, x: x * gate(x), gate) for op, (_, gate) in GATES.items()},
+    "sigmoid": _GATES["silu"][1],
+    **{op: partial(lambda gate, x: x * gate(x), gate) for op, (_, gate) in _GATES.items()},
 }
 """The functions that MPFR lacks, in terms of those that it has."""
+
+
+def _estimate_activation(op: str, x: Array) -> Array:
+    """Compute an activation in float64.
+
+    For a tiny x the result is x / 2, which can be a tie of a narrow format. The true value is a
+    little above that, so the estimate is moved above it too.
+    """
+    gate_in_float64, _ = _GATES[op]
+    gate = np.where(np.abs(x) < 2.0**-38, 0.5 + np.sign(x) * 2.0**-39, gate_in_float64(x))
+    return np.where(x == -np.inf, -0.0, x * gate)
 
 
 def _from_formula(op: str, context: gmpy2.context, x: gmpy2.mpfr) -> gmpy2.mpfr:
@@ -96,8 +128,8 @@ def _compute_block(op: str, operands: list[Array], fmt: Format) -> Array:
         return encode(_BASIC[op](*operands), fmt)
     if fmt.name == "float64":
         return _in_mpfr(op, operands, fmt)
-    if op in GATES:
-        value, slack = activations.estimate(op, *operands), activations.SLACK
+    if op in _GATES:
+        value, slack = _estimate_activation(op, *operands), _ACTIVATION_SLACK
     else:
         value, slack = _ESTIMATES[op](*operands), _SLACK
     # The true value lies between these two. If they round alike, so does it.

@@ -11,16 +11,8 @@ import numpy as np
 
 from lowp_backends.shared import Array, Shape
 from lowp_backends.shared.encode import BLOCK, bits_differ, encode, round_rationals
-from lowp_backends.shared.resampling import Resampling, empty_images, register_images
-from lowp_kernels.plugin import (
-    FORMATS,
-    Backend,
-    Format,
-    Taps,
-    ieee_arithmetic,
-    is_channels_last,
-    window_starts,
-)
+from lowp_backends.shared.resampling import Resampling, empty_images, register_images, windows_of
+from lowp_kernels.plugin import FORMATS, Backend, Format, Taps, ieee_arithmetic, is_channels_last
 
 
 def _weigh(values: Array, taps: Sequence[Taps], weights: Sequence[Array]) -> Array:
@@ -118,8 +110,7 @@ def _max_pool(
     x: Array, *, kernel_size: Shape, output_size: Shape, samples: Array, return_indices: bool
 ) -> Array | tuple[Array, Array]:
     images, channels, height, width = x.shape
-    tops = window_starts(height, output_size[0], kernel_size[0], samples[..., 1])
-    lefts = window_starts(width, output_size[1], kernel_size[1], samples[..., 0])
+    tops, lefts = windows_of(x, kernel_size, output_size, samples)
     corners = tops[..., None] * width + lefts[..., None, :]
     flat = x.reshape(images, channels, height * width)
     planes = np.ix_(range(images), range(channels), [0], [0])[:2]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lowp_backends.shared import IMAGE_FORMATS, Array, Shape
-from lowp_kernels.plugin import BUILT_IN, Backend, Taps, interpolation_taps
+from lowp_kernels.plugin import BUILT_IN, Backend, Taps, interpolation_taps, window_starts
 
 Scales = tuple[float, ...] | None
 
@@ -51,6 +51,13 @@ def empty_images(x: Array, size: Shape, dtype: np.dtype, channels_last: bool) ->
     if not channels_last:
         return np.empty(x.shape[:2] + size, dtype)
     return np.empty((len(x), *size, x.shape[1]), dtype).transpose(0, -1, *range(1, x.ndim - 1))
+
+
+def windows_of(x: Array, window: Shape, size: Shape, samples: Array) -> tuple[Array, Array]:
+    """Find the top rows and the left columns of the windows that max-pool x to this size."""
+    tops = window_starts(x.shape[2], size[0], window[0], samples[..., 1])
+    lefts = window_starts(x.shape[3], size[1], window[1], samples[..., 0])
+    return tops, lefts
 
 
 def register_images(

@@ -12,10 +12,9 @@ def make_backend(name: str, device: str) -> Backend:
     """Make the backend whose kernels are torch's functions on this kind of device."""
     import torch
 
-    from lowp_backends.torch import cast, elementwise, layers, reductions, resample
+    from lowp_backends.torch.kernels import register
 
     about = f"PyTorch {torch.__version__}"
     backend = Backend(name, arrays="torch", device=device, description=about)
-    for family in (cast, reductions, resample, elementwise, layers):
-        family.register(backend)
+    register(backend)
     return backend

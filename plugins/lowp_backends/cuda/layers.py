@@ -1,20 +1,63 @@
-"""The cuda backend's variance and norms, which are all the kernel `Norm` of kernels/norms.cuh."""
+"""The cuda backend's softmax, variance and norms: the kernels of softmax.cuh and norms.cuh."""
 
 import math
 from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 
 from lowp_backends.cuda import device, rows
 from lowp_backends.cuda.cast import contiguous, copy
-from lowp_backends.cuda.device import Array
+from lowp_backends.cuda.device import Array, Gpu
 from lowp_backends.cuda.walks import Layout, layout_of
 from lowp_backends.shared import LAYER_FORMATS, Shape
 from lowp_backends.shared import Array as Host
 from lowp_backends.shared.rows import as_rows
-from lowp_kernels.plugin import BUILT_IN, Backend, is_channels_last
+from lowp_kernels.plugin import BUILT_IN, Backend, ieee_arithmetic, is_channels_last
 
+_SOFTMAX_OPS = ("softmax", "log_softmax", "logsumexp")
+"""In the order in which kernels/softmax.cuh numbers them."""
 _VARIANCE, _CENTRED, _ROOT_MEAN_SQUARE = range(3)
+
+
+@cache
+@ieee_arithmetic()
+def _powers(dtype: np.dtype, gpu: Gpu) -> Array:
+    """Make a table of e^x in float64 for every x of a 16-bit format. No finite x gives zero."""
+    x = np.arange(1 << 16, dtype=np.uint16).view(dtype).astype(np.float64)
+    table, _ = device.upload([np.exp(np.where(np.isinf(x), x, np.maximum(x, -680)))])
+    device.share_between_streams()
+    return table
+
+
+def _softmax_rows(op: str, matrix: Array) -> Array:
+    def settle(open_rows: Host, numbers: Host) -> Host:
+        from lowp_backends.shared.softmax import softmax_of_rows
+
+        return softmax_of_rows(op, open_rows)
+
+    table = _powers(matrix.dtype, device.current()) if matrix.itemsize == 2 else None
+    arguments = device.words(_SOFTMAX_OPS.index(op)) + device.pointers(table)
+    columns = 1 if op == "logsumexp" else matrix.shape[1]
+    return rows.run("Softmax", matrix, columns, arguments, settle)
+
+
+def _softmax(op: str, x: Array, *, axis: int) -> Array:
+    if not x.size:
+        return device.empty(x.shape, x.dtype)
+    if axis == -1:
+        matrix, _ = as_rows(x, (x.ndim - 1,) if x.ndim else (), contiguous)
+        return _softmax_rows(op, matrix).reshape(x.shape)
+    swapped = [*range(x.ndim)]
+    swapped[axis], swapped[-1] = swapped[-1], swapped[axis]
+    return contiguous(_softmax(op, x.transpose(swapped), axis=-1), swapped)
+
+
+def _logsumexp(x: Array, *, axis: Shape) -> Array:
+    matrix, shape = as_rows(x, axis, contiguous)
+    if not x.size:
+        return rows.filled(shape, -np.inf, x.dtype)
+    return _softmax_rows("logsumexp", matrix).reshape(shape)
 
 
 def _parameter(x: Array | None, plane: int = 1, groups: int = 1) -> bytes:
@@ -94,6 +137,9 @@ def _group_norm(
 
 def register(backend: Backend) -> None:
     for op, kernel in (
+        ("softmax", partial(_softmax, "softmax")),
+        ("log_softmax", partial(_softmax, "log_softmax")),
+        ("logsumexp", _logsumexp),
         ("var", _var),
         ("layer_norm", _layer_norm),
         ("rms_norm", _rms_norm),

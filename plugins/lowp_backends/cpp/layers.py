@@ -1,6 +1,7 @@
-"""The cpp backend's variance and norms. Python computes the rare rows that C++ cannot round.
+"""The cpp backend's softmax, variance and norms.
 
-With `fast`, a function runs the kernel that promises a bound, and not the exact one.
+Python computes the rare rows that C++ cannot round. With `fast`, a function runs the kernel that
+promises a bound, and not the exact one.
 """
 
 import math
@@ -13,6 +14,34 @@ from lowp_backends.cpp.library import TYPES, contiguous, native, threads_for, ty
 from lowp_backends.shared import LAYER_FORMATS, Array, Shape
 from lowp_backends.shared.rows import as_rows
 from lowp_kernels.plugin import BUILT_IN, Backend, empty_result
+
+_SOFTMAX_OPS = ("softmax", "log_softmax", "logsumexp")
+"""In the order in which the compiled library numbers them."""
+
+
+def _softmax_rows(op: str, fast: bool, x: Array, width: int, out: Array) -> Array:
+    """Fill and return `out`, from a contiguous x whose rows have `width` elements."""
+    number, threads = _SOFTMAX_OPS.index(op), threads_for(x.size)
+    if open_rows := native.softmax(number, x, out, TYPES[x.dtype], width, fast, threads):
+        from lowp_backends.shared.softmax import softmax_of_rows
+
+        matrix = x.reshape(-1, width)
+        out.reshape(len(matrix), -1)[open_rows] = softmax_of_rows(op, matrix[open_rows])
+    return out
+
+
+def _softmax(op: str, fast: bool, x: Array, *, axis: int) -> Array:
+    if axis != -1:
+        return contiguous(_softmax(op, fast, x.swapaxes(axis, -1), axis=-1).swapaxes(axis, -1))
+    out, width = np.empty(x.shape, x.dtype), x.shape[-1] if x.ndim else 1
+    return _softmax_rows(op, fast, contiguous(x), width, out) if x.size else out
+
+
+def _logsumexp(fast: bool, x: Array, *, axis: Shape) -> Array:
+    rows, shape = as_rows(x, axis, contiguous)
+    if not x.size:
+        return np.full(shape, -np.inf, x.dtype)
+    return _softmax_rows("logsumexp", fast, rows, rows.shape[1], np.empty(shape, x.dtype))
 
 
 def _var(x: Array, *, axis: Shape, correction: float) -> Array:
@@ -86,13 +115,18 @@ def _group_norm(
 
 
 def register(backend: Backend) -> None:
+    for op in _SOFTMAX_OPS:
+        kernel = partial(_logsumexp) if op == "logsumexp" else partial(_softmax, op)
+        backend.kernel(BUILT_IN[op], dtypes=LAYER_FORMATS, exact=True)(partial(kernel, False))
+        # The bound is derived in src/layers/softmax.cpp.
+        backend.kernel(BUILT_IN[op], dtypes=["float32"], max_ulp=9)(partial(kernel, True))
     backend.kernel(BUILT_IN["var"], dtypes=LAYER_FORMATS, exact=True)(_var)
     norms: dict[str, Callable[..., Array]] = {
         "layer_norm": partial(_layer_norm, True),
         "rms_norm": _rms_norm,
         "group_norm": _group_norm,
     }
-    for op, kernel in norms.items():
-        backend.kernel(BUILT_IN[op], dtypes=LAYER_FORMATS, exact=True)(partial(kernel, False))
+    for op, norm in norms.items():
+        backend.kernel(BUILT_IN[op], dtypes=LAYER_FORMATS, exact=True)(partial(norm, False))
         # The bound is derived in src/simd/norms.cpp.
-        backend.kernel(BUILT_IN[op], dtypes=["float32"], scaled_ulp=6)(partial(kernel, True))
+        backend.kernel(BUILT_IN[op], dtypes=["float32"], scaled_ulp=6)(partial(norm, True))
