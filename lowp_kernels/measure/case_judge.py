@@ -109,7 +109,10 @@ class CaseJudge:
         return [
             Truth(
                 name=exact.name,
-                format=exact.format if exact.format._is_rounded else None,
+                # A power of two is a code, like an index: its neighbour is no rounding error.
+                format=exact.format
+                if exact.format._is_rounded and exact.format.precision > 1
+                else None,
                 exact=self._exact_values[exact.name],
                 variance=self._noise.variance[exact.name],
                 eager=eager,
