@@ -26,13 +26,15 @@ from lowp_kernels.support.fpenv import ieee_arithmetic
 CheckStatus = Literal["passed", "failed", "unjudged"]
 
 _RMS_LIMIT = 2.0
-"""In units, as are the next four. It allows about four roundings where one would do."""
+"""In units, as are the next five. It allows about four roundings where one would do."""
 _SLICE_LIMIT = 4.0
 """On the RMS of one row or column, as a bad edge is lost in the RMS of the whole."""
 _BIAS_LIMIT = 0.3
 """Roundings cancel in a mean, so it shows faults well under one ULP."""
 _CLEAR_BIAS = 3.0
 """No better estimate of the noise would explain a bias above this."""
+_CLEAR_RMS = 6.0
+"""Nor would it explain an RMS above this, unless the results can jump."""
 _FAR_OFF = 8.0
 """An eager reference whose own RMS is above this gets a note."""
 _HUGE_SCORE = 1e18
@@ -203,17 +205,25 @@ def _judge_result(truth: Truth, got: Array, slack: float, is_early: bool) -> Res
 
 
 def judge(
-    truths: Iterable[Truth], noise: Noise, outputs: Mapping[str, Array], slack: float = 1
+    truths: Iterable[Truth],
+    noise: Noise,
+    outputs: Mapping[str, Array],
+    slack: float = 1,
+    *,
+    can_jump: bool = True,
 ) -> list[ResultCheck]:
     """Judge each output by the truth of its name, and measure more noise while that could matter.
 
-    A `slack` above 1 widens the limits, for inputs on which rounding errors line up.
+    A `slack` above 1 widens the limits, for inputs on which rounding errors line up. `can_jump` says
+    that wider moves of the inputs might still show a jump, such as a ReLU's.
     """
     judged = [truth for truth in truths if truth.name in outputs]
     while True:
         checks = [_judge_result(x, outputs[x.name], slack, noise.is_partial) for x in judged]
         is_off = any(x.fault in ("bias", "edge", "tail", "noise") for x in checks)
-        is_clear = any(x.fault and x.error and abs(x.error.bias) > _CLEAR_BIAS for x in checks)
+        errors = [x.error for x in checks if x.fault and x.error]
+        is_clear = any(abs(x.bias) > _CLEAR_BIAS for x in errors)
+        is_clear |= not can_jump and any(x.rms > _CLEAR_RMS for x in errors)
         if noise.is_partial and (is_off or any(x.error is None for x in checks)):
             noise.complete()
         elif is_off and not is_clear and not noise.is_refined:

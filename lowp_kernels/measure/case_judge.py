@@ -136,4 +136,6 @@ class CaseJudge:
                 checks.append(ResultCheck(exact.name, "unjudged", text))
             else:
                 open_outputs[exact.name] = output
-        return checks + judge(self._truths, self._noise, open_outputs) if open_outputs else checks
+        if open_outputs:  # Every run here moves the inputs by one step, so none is wider.
+            checks += judge(self._truths, self._noise, open_outputs, can_jump=False)
+        return checks
