@@ -214,8 +214,8 @@ def judge(
 ) -> list[ResultCheck]:
     """Judge each output by the truth of its name, and measure more noise while that could matter.
 
-    A `slack` above 1 widens the limits, for inputs on which rounding errors line up. `can_jump` says
-    that wider moves of the inputs might still show a jump, such as a ReLU's.
+    A `slack` above 1 widens the limits, for inputs on which rounding errors line up. `can_jump`
+    says that wider moves of the inputs might still show a jump, such as a ReLU's.
     """
     judged = [truth for truth in truths if truth.name in outputs]
     while True:
