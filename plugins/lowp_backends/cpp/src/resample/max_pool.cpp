@@ -6,8 +6,8 @@
 namespace lowp {
 namespace {
 
-// Codes as integers that order as their values do. Both zeros are equal, and NaN is above all.
-// Masks stand in for branches here, which random data would mispredict half the time.
+// Maps an element's bits (its code) to an integer that orders as the values do. Both zeros are
+// equal, and NaN is above all. Masks stand in for branches, which random data would mispredict.
 template <class Word>
 struct Ranking {
   int64_t sign_bit, infinity;
@@ -20,9 +20,12 @@ struct Ranking {
   }
 };
 
+// Computes one output row. `row` counts through all planes: a plane is one channel of an image, or
+// a whole image if channels come last. The first of equal maxima wins.
 template <class Word>
 void pool_row(const Images& images, PoolAxis height, PoolAxis width, int64_t* indices,
               int64_t row) {
+  // uint8 has no sign bit and no NaN.
   Ranking<Word> rank{0, INT64_MAX};
   if (images.type != kUint8) {
     const Format format = format_of(images.type);
@@ -62,6 +65,8 @@ void max_pool(const Images& images, PoolAxis height, PoolAxis width, int64_t* in
               int max_threads) {
   const int64_t rows = images.planes * height.outputs;
   if (rows == 0) return;
+  // An output counts as 32 bytes of work, and four bands of rows per thread even out the load. Both
+  // numbers are rough choices.
   const int threads = threads_for(rows * width.outputs * images.channels * 32, max_threads);
   const int64_t band = ceil_div<int64_t>(rows, 4 * threads);
   parallel_for(ceil_div(rows, band), threads, [&](int64_t task) {

@@ -14,12 +14,15 @@ class RowCopier {
   RowCopier(const AxisPlan& width, int64_t pixel_bytes) : pixel_(pixel_bytes) {
     offsets_.reserve(size_t(width.outputs));
     for (int64_t i = 0; i < width.outputs; ++i) offsets_.push_back(width.nearest(i) * pixel_);
+    // Shuffles pay only if one serves several pixels, and their plan grows with the row. The limits
+    // of 64 KiB and of shrinking by two are rough choices, which affect only speed.
     const bool small = pixel_ < kShuffleBytes && width.outputs * pixel_ <= 1 << 16;
     if (small && width.inputs <= 2 * width.outputs) plan_shuffles(width.inputs * pixel_);
   }
 
   void operator()(const char* in, char* out) const {
     kernels().resample.shuffle_bytes(in, shuffles_.data(), int64_t(shuffles_.size()), out);
+    // The pixels that no shuffle completed are copied singly, as one word if their size allows.
     const int64_t pixel = pixel_, count = int64_t(offsets_.size());
     const int64_t* offsets = offsets_.data();
     if (pixel > 8 || (pixel & (pixel - 1))) {
@@ -33,7 +36,9 @@ class RowCopier {
   }
 
  private:
-  // Each shuffle serves as many bytes as its window holds, and the next overwrites its excess.
+  // A shuffle loads a window of kShuffleBytes of input and stores as many bytes. Those that need
+  // input past the window come out wrong, and the next shuffle or copy overwrites them. The next
+  // output byte to plan is byte `part` of `pixel`.
   void plan_shuffles(int64_t in_bytes) {
     const int64_t out_bytes = int64_t(offsets_.size()) * pixel_;
     int64_t pixel = 0, part = 0;
@@ -51,13 +56,15 @@ class RowCopier {
     shuffled_ = pixel;
   }
 
-  int64_t pixel_, shuffled_ = 0;
+  int64_t pixel_, shuffled_ = 0;  // bytes in a pixel, and pixels that the shuffles complete
   std::vector<int64_t> offsets_;
   std::vector<Shuffle> shuffles_;
 };
 
 }  // namespace
 
+// No axis may be empty, and there must be a plane: one channel of an image, or a whole image if
+// channels come last. Each thread takes about four bands of output rows, to even out the load.
 void copy_nearest(const Images& images, const AxisPlan (&axes)[3], int max_threads) {
   const AxisPlan &depth = axes[0], &height = axes[1], &width = axes[2];
   const int64_t pixel = images.channels * size_of(images.type);

@@ -1,5 +1,8 @@
 // Implements pipeline.h. The width is resampled first if there are more output rows than input
-// rows, and last otherwise, so that the dearer pass along the width runs on the fewer rows.
+// rows, and last otherwise, so that the dearer pass along the width runs on the fewer rows. A tap
+// is one input with its weight, and a source is an input row. The pitch is the distance between
+// rows, and a strip is a range of columns. The cache sizes and ratios here are rough choices, for
+// speed alone.
 #include "resample/pipeline.h"
 
 #include "runtime/fpenv.h"
@@ -8,12 +11,13 @@
 namespace lowp {
 namespace {
 
-constexpr int64_t kCacheBytes = 1 << 20;
+constexpr int64_t kCacheBytes = 1 << 20;  // for keeping whole depth slices of resampled rows
 // The inputs of one sum are read side by side, and should stay in the first-level cache.
 constexpr int64_t kMostSources = 256;
-constexpr int64_t kShortestRow = 32;
+constexpr int64_t kShortestRow = 32;  // combine_inputs reads this many, so shorter rows are padded
 
-// Room for a last whole step, and no power of two, so that rows do not share cache sets.
+// Leaves room for a vector loop to overrun by 32 elements. The 16 keeps the pitch off powers of
+// two, so that rows do not share cache sets.
 int64_t pitch_for(int64_t count) { return round_up<int64_t>(count + 32, 32) + 16; }
 
 int64_t power_of_two_from(int64_t least) {
@@ -24,6 +28,8 @@ int64_t power_of_two_from(int64_t least) {
 
 }  // namespace
 
+// Chooses the order of the passes and how many rows each takes at once, and lays out the buffers.
+// strip_.bytes, if set, is a plan that makes both passes at once, straight from uint8.
 template <class Number>
 void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   grid_ = &grid, strip_ = strip, pass_ = pass, batch_ = kernels().resample.batch, cursor_ = {};
@@ -43,6 +49,7 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   const bool keeps_rows = grid.rows_out() == grid.rows_in() && grid.most_sources() == 1;
   width_first_ = (grid.rows_out() > grid.rows_in() || (keeps_rows && !strip_.bytes)) &&
                  grid.most_sources() <= kMostTerms;
+  // Output rows are summed in groups if an input row feeds 1.4 of them or more on average.
   const bool rows_overlap = 5 * int64_t(height.index.size()) >= 7 * height.inputs;
   group_ = rows_overlap && !strip_.bytes && kGroupRows * grid.most_sources() <= kMostSources
                ? kGroupRows
@@ -52,6 +59,8 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   const int64_t batch = batch_;
   ways_ = way_rows_ = batch_begin_ = batch_end_ = 0;
   if (width_first_) {
+    // The cache has a section (way) for each depth slice that an output reads, with room for all
+    // the rows that it reads there. Powers of two let a mask find a row's slot.
     ways_ = power_of_two_from(depth.widest),
     way_rows_ = power_of_two_from(height.widest + batch - 1);
     // A slice that several output slices read is resampled once, if there is room.
@@ -72,7 +81,8 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   turned_in_ = rows_in_ + batch * in_pitch_;
   turned_out_ = turned_in_ + batch * in_pitch_;
   rows_out_ = turned_out_ + batch * out_pitch_;
-  // Stale values in the padding would raise the inexact flag.
+  // Stale values in the padding would raise the inexact flag, by which was_rounded() proves a row
+  // exact.
   const auto clear_tails = [](Number* rows, int64_t count, int64_t pitch, int64_t used) {
     for (int64_t r = 0; r < count; ++r)
       memset(rows + r * pitch + used, 0, size_t(pitch - used) * sizeof(Number));
@@ -82,13 +92,14 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   clear_tails(turned_out_, 1, batch * out_pitch_, batch * out_count_);
 }
 
+// The weight of depth tap d and height tap h together.
 template <class Number>
 Number Pipeline<Number>::weight(int64_t d, int64_t h) const {
   const Number product = Number(deep_[d] * high_[h]);
   return pass_ == Pass::kMagnitude ? size_weight(product) : product;
 }
 
-// From rows_in_, to rows that are out_pitch_ apart.
+// Resamples `count` rows of rows_in_ along the width, into rows that are out_pitch_ apart.
 template <class Number>
 void Pipeline<Number>::resample_width(Number* out, int count) {
   const int64_t channels = grid_->images.channels, batch = batch_;
@@ -118,6 +129,7 @@ void Pipeline<Number>::resample_width(Number* out, int count) {
   kernels_->lanes_to_rows(turned_out_, out_count_, out, out_pitch_);
 }
 
+// Returns an input row resampled along the width. A miss fills the cache with that row's batch.
 template <class Number>
 const Number* Pipeline<Number>::cached(int64_t source, int64_t way) {
   const auto place = [=](int64_t row) { return way * way_rows_ + (row & (way_rows_ - 1)); };
@@ -147,7 +159,9 @@ const Number* Pipeline<Number>::cached(int64_t source, int64_t way) {
   return cache_ + place(source) * out_pitch_;
 }
 
-// The pass down the rows, for one group of output rows.
+// The pass down the rows, for one group of output rows. Their sources are merged into one sorted
+// list, so that each is read once. A list over kMostSources, which only a group of one row can
+// have, is summed in parts, with turned_in_ as scratch.
 template <class Number>
 void Pipeline<Number>::sum_inputs(int64_t row, int count, Number* out) {
   sources_.clear();
@@ -184,6 +198,8 @@ void Pipeline<Number>::sum_inputs(int64_t row, int count, Number* out) {
   } while ((done += kMostSources) < sources);
 }
 
+// Makes both passes for a uint8 row of at most two sources. A lone source is given twice, the
+// second time with no weight.
 template <class Number>
 void Pipeline<Number>::sum_bytes(int64_t row, Number* out) {
   if constexpr (sizeof(Number) == 4) {

@@ -1,5 +1,6 @@
 // Produces the rows of an interpolation, not yet rounded, for one strip of columns. It makes two
-// passes in float or double: one along the width, and one down the rows.
+// passes in float or double: one along the width, and one down the rows. A tap is one input with
+// its weight. Whole weights are integers over a divisor, so their sums can be exact.
 #pragma once
 
 #include "resample/grid.h"
@@ -10,7 +11,7 @@ namespace lowp {
 // Output columns [begin, end), and the input columns [source_begin, source_end) that they read.
 struct Strip {
   int64_t begin, end, source_begin, source_end;
-  // For floats, or null.
+  // Plans for a quicker pass along the width (shuffles.h), or null. Only sums in float use them.
   const ShuffledTaps* shuffles;
   const ByteTaps* bytes;
 };
@@ -18,7 +19,7 @@ struct Strip {
 enum class Pass {
   kWhole,      // whole weights: the result still has to be divided
   kRounded,    // rounded weights
-  kMagnitude,  // those on absolute weights and inputs, which bounds their error
+  kMagnitude,  // absolute rounded weights on absolute inputs, to bound the error of kRounded
 };
 
 template <class Number>
@@ -26,13 +27,13 @@ class Pipeline {
  public:
   void start(const Grid& grid, Strip strip, Pass pass);
 
-  // An output row, of which the pass down the rows may be yet to come. Rows before `end` may be
-  // made along with it. Good until the next call.
+  // Returns an output row as a weighted sum of rows that is yet to be taken. Rows before `end` may
+  // be made along with it. The result is valid until the next call.
   const RowTerms<Number>& terms(int64_t row, int64_t end);
-  // That row, complete.
+  // Takes the sum that terms() last returned.
   const Number* sum();
-  // Whether it has whole weights, and nothing that it comes from was rounded. The inexact flag
-  // should be clear before each row.
+  // Whether that row has whole weights, and nothing that it comes from was rounded. The processor's
+  // inexact flag should be clear before each row.
   bool is_exact() const { return !rounded_; }
 
  private:
@@ -45,19 +46,20 @@ class Pipeline {
 
   const Grid* grid_;
   const PassKernels<Number>* kernels_;
-  const double *deep_, *high_;
-  int batch_;
+  const double *deep_, *high_;  // the weights of the depth's taps and of the height's
+  int batch_;                   // rows that pass along the width together
   Strip strip_;
   Pass pass_;
   RowCursor cursor_;
   RowTerms<Number> terms_;
   bool rounded_;
+  // A row's elements, the elements from one row to the next, and the bytes to prefetch ahead.
   int64_t in_count_, out_count_, in_pitch_, out_pitch_, ahead_;
   Buffer<Number> storage_;
-  Number *rows_in_, *rows_out_, *turned_in_, *turned_out_;
+  Number *rows_in_, *rows_out_, *turned_in_, *turned_out_;  // turned means transposed
 
   // Width comes first where there are more output rows than input rows. A cache then holds
-  // resampled rows, in a way for each slice that an output reads.
+  // resampled rows. It has one section (a way) for each depth slice that an output reads.
   bool width_first_;
   struct Slot {
     int64_t source;
@@ -69,7 +71,7 @@ class Pipeline {
 
   // Otherwise whole batches of output rows are made.
   int64_t batch_begin_, batch_end_;
-  int group_;
+  int group_;  // output rows that are summed together, to read shared inputs once
   std::vector<SourceRow<Number>> sources_;
   std::vector<char> padded_;
 };

@@ -1,4 +1,7 @@
 // Implements refine.h: collects undecided elements, and sums a batch of them, one to a vector lane.
+// An element of an interpolation is undecided if the ends of its error interval round differently.
+// A tap is one input with its weight, and a source is an input row. Whole weights are integers over
+// a divisor.
 #include "resample/refine.h"
 
 #include "runtime/array.h"
@@ -9,11 +12,13 @@ namespace lowp {
 void Refiner::start(const Grid& grid, double relative_error) {
   grid_ = &grid, relative_error_ = relative_error, count_ = rows_ = 0, cursor_ = {};
   const int64_t taps = grid.most_sources() + grid.width.most_taps;
+  // More taps make a smaller batch, which keeps the tables near 2048 entries, a rough choice.
   capacity_ = lesser(kCapacity, round_up(2048 / (taps + 1) + 1, kMostLanes));
   sources_.resize(size_t(grid.most_sources() * capacity_));
   offsets_.resize(size_t(grid.width.most_taps * capacity_)), weights_.resize(offsets_.size());
 }
 
+// Lists one output row's sources, padded with weights of zero so that all lanes loop alike.
 void Refiner::add_sources(Grid::Position at) {
   const double *deep = grid_->depth.view<double>(whole_).weight,
                *high = grid_->height.view<double>(whole_).weight;
@@ -45,6 +50,7 @@ void Refiner::add(int64_t row, int64_t column, const int32_t* elements, int64_t 
   }
 }
 
+// Tabulates each lane's taps along the width, padded likewise, and completes its divisor.
 void Refiner::lay_out_columns() {
   const TapView<double> across = grid_->width.view<double>(whole_);
   const int64_t channels = grid_->images.channels, size = size_of(grid_->images.type);
@@ -69,6 +75,7 @@ void Refiner::lay_out_columns() {
   }
 }
 
+// Sums each lane in two doubles, high and low, with an error bound. Spare lanes repeat the first.
 void Refiner::sum() {
   const int64_t down = grid_->most_sources(), taps = grid_->width.most_taps;
   const int64_t lanes = round_up(count_, kMostLanes);
@@ -85,17 +92,19 @@ void Refiner::sum() {
     kernels().resample.add_taps[grid_->images.type][whole_](
         {rows, weights, taps, capacity_, offsets_.data(), weights_.data()}, sums_);
   }
-  // With whole weights, each addition to `low` errs by at most a unit roundoff of all that it got.
+  // So far `error` is a sum of magnitudes: of the terms, or with whole weights of what went to
+  // `low`. Each of the down * taps additions to `low` errs by at most a unit roundoff of that sum.
   const double scale = whole_ ? double(down * taps) * kUnitRoundoff : relative_error_;
   for (int64_t i = 0; i < count_; ++i) sums_.error[i] *= scale;
 }
 
+// Rounds both ends of each interval. Where their bits differ, settle_element() works in integers.
 void Refiner::finish() {
   if (count_ == 0) return;
   const Type type = grid_->images.type;
   sum();
   kernels().reduce.enclose_quotients(sums_, divisors_, ends_[0], ends_[1]);
-  char codes[2][kCapacity * sizeof(float)];
+  char codes[2][kCapacity * sizeof(float)];  // float64 never comes here
   for (int end = 0; end < 2; ++end) {
     kernels().resample.store_exact[type](ends_[end], count_, nullptr, 1, codes[end]);
   }

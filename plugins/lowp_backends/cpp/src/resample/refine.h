@@ -1,5 +1,6 @@
 // Interpolation's second stage. Each element that its row's error bound left undecided is summed
-// again in a vector lane, with a tighter bound for that element alone.
+// again in a vector lane, with a tighter bound for that element alone. An element is undecided if
+// the two ends of its error interval round differently. A tap is one input with its weight.
 #pragma once
 
 #include "resample/grid.h"
@@ -8,15 +9,18 @@ namespace lowp {
 
 class Refiner {
  public:
-  // A sum with rounded weights is within `relative_error` of the sum of its terms' magnitudes.
+  // A sum with rounded weights errs by at most `relative_error` times the sum of its terms'
+  // magnitudes.
   void start(const Grid& grid, double relative_error);
-  // `elements` count from the first channel of `column`. Each must have inputs, all finite.
-  // `whole` weights are slower and decide ties. Their products with an input must fit a double.
+  // Queues elements of an output row, counted from the first channel of `column`. Each must have
+  // inputs, all finite. `whole` weights, which are integers over a divisor, are slower and decide
+  // ties. Their products with an input must be exact in double.
   void add(int64_t row, int64_t column, const int32_t* elements, int64_t count, bool whole);
-  // Stores all that were added. What is still undecided is settled in integers.
+  // Stores all queued elements. One that is still undecided is computed exactly, in integers.
   void finish();
 
  private:
+  // The longest queue, a rough choice that is a multiple of the most doubles that a vector holds.
   static constexpr int64_t kCapacity = 136, kMostLanes = 8;
 
   void add_sources(Grid::Position at);
@@ -27,12 +31,12 @@ class Refiner {
   double relative_error_;
   RowCursor cursor_;
   bool whole_;
-  int64_t count_, capacity_, rows_;
+  int64_t count_, capacity_, rows_;  // elements queued, their limit, and lists in sources_
   Tile sums_;
   struct Place {
     int64_t row, element, sources;  // `sources` is where its input rows start in sources_
   } places_[kCapacity];
-  // A row or a column with few taps repeats one, with no weight.
+  // An input row. A row or column with fewer taps than the most repeats its last, with no weight.
   struct Source {
     const char* start;
     double weight;
@@ -41,7 +45,7 @@ class Refiner {
   // For tap t of lane i at t * capacity_ + i.
   std::vector<int64_t> offsets_;
   std::vector<double> weights_;
-  double divisors_[kCapacity] = {}, ends_[2][kCapacity] = {};
+  double divisors_[kCapacity] = {}, ends_[2][kCapacity] = {};  // ends_: the error intervals
 };
 
 }  // namespace lowp

@@ -14,15 +14,18 @@ struct Images {
   int64_t planes, channels;
 };
 
+// `axes` are depth, height and width. `backward` applies the transpose, which is the gradient.
 void interpolate(const Images& images, const AxisPlan (&axes)[3], bool backward, int max_threads);
+// The forward op in the two nearest modes, which needs no arithmetic.
 void copy_nearest(const Images& images, const AxisPlan (&axes)[3], int max_threads);
 
 struct PoolAxis {
   int64_t inputs, outputs, window;
-  const int64_t* starts;  // [image channel][output]
+  const int64_t* starts;  // each window's first input, by [plane * channels + channel][output]
 };
 
-// `indices` is laid out as `out` is, and may be null.
+// `indices` gets each maximum's place in its height x width map. It is laid out as `out` is, and
+// may be null.
 void max_pool(const Images& images, PoolAxis height, PoolAxis width, int64_t* indices,
               int max_threads);
 

@@ -1,5 +1,7 @@
 // Interpolation's last stage: computes one element exactly, as a fraction of integers, and rounds
-// it. 128 bits mostly suffice, and otherwise the integers are of any length.
+// it. 128 bits mostly suffice, and otherwise the integers are of any length. A tap is one input
+// with its weight, which is a fraction. Big is an integer of any length, and Real is an unrounded
+// result.
 #include <algorithm>
 #include <numeric>
 
@@ -30,6 +32,7 @@ struct Weights {
     }
   }
 
+  // Sets `result` to `value` times every distinct denominator but `skipped`.
   void scale(Big& result, Int128 value, Int128 skipped) {
     result.assign(value);
     for (Int128 below : distinct) {
@@ -47,6 +50,7 @@ struct Weights {
   Big denominator, factor, product;
 };
 
+// A thread's scratch, which is kept so that an element seldom allocates.
 struct Numbers {
   Weights depth, height, width;
   Big total, line, term, factor;
@@ -93,7 +97,7 @@ class Element {
 
   bool has_special() const { return has_special_; }
 
-  // The sum of the terms that are not finite.
+  // The sum of the terms that are not finite. No weight is zero, so only the weights' signs matter.
   double special() const {
     const Int128* across = grid_.width.numerator.data() + grid_.width.first[size_t(column_)];
     const double* x = space_.values.data();
@@ -114,7 +118,8 @@ class Element {
   }
 
  private:
-  // The weights over their least common denominator, or zero if that is large.
+  // Puts the weights over their least common denominator and returns it, or 0 if it reaches 2^60,
+  // which is near the limit of int64_t.
   static int64_t common_weights(const Taps& taps, size_t output, std::vector<Int128>& weights) {
     const int64_t begin = taps.first[output], end = taps.first[output + 1];
     Int128 common = taps.denominator(int64_t(output), begin);
@@ -132,6 +137,7 @@ class Element {
     return int64_t(common);
   }
 
+  // Sums the inputs as integers in units of 2^unit_. Returns false if a number might not fit.
   bool in_128_bits(Real& result) const {
     const int64_t deep = common_weights(grid_.depth, at_.z, space_.small[0]);
     const int64_t high = common_weights(grid_.height, at_.y, space_.small[1]);
@@ -139,9 +145,12 @@ class Element {
     const double divisor = double(deep) * double(high) * double(wide);
     const double gain =
         grid_.depth.largest_gain * grid_.height.largest_gain * grid_.width.largest_gain;
-    // The quotient must keep two more digits than the format has.
+    // The quotient must keep two more digits than the format has. The dividend has 128 bits, so
+    // these divisors leave 58 digits for float64's 53, and 29 for at most 24.
     const double roomiest = grid_.images.type == kFloat64 ? 0x1p70 : 0x1p99;
     const double span = ldexp(largest_, -unit_);
+    // An input must fit int64_t, the total Int128, and 2^-unit_ a double, each with bits to spare.
+    // `gain` bounds the sum of the absolute weights.
     if (divisor == 0 || divisor > roomiest || span > 0x1p62 || span * divisor * gain > 0x1p125 ||
         unit_ < -1000) {
       return false;
@@ -161,6 +170,7 @@ class Element {
                   below = Uint128(deep) * Uint128(high) * Uint128(wide);
     const int shift = 128 - bit_length(size);
     const Uint128 quotient = (size << shift) / below;
+    // The digits, the exponent, the sign, and whether the division left a remainder.
     result = {quotient, unit_ - shift, total < 0, quotient * below != size << shift};
     return true;
   }
@@ -197,7 +207,7 @@ class Element {
   const int64_t column_;
   Numbers& space_;
   int64_t columns_;
-  int unit_ = 1024;  // every finite input is a multiple of 2^unit_
+  int unit_ = 1024;  // every finite input is a multiple of 2^unit_; starts above any exponent
   double largest_ = 0;
   bool has_special_ = false;
 };

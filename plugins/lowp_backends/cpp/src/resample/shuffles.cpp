@@ -1,5 +1,7 @@
 // Implements shuffles.h. For each vector of outputs, it finds the windows of the input row that
-// hold their taps, and which element of a window each lane picks.
+// hold their taps, and which element of a window each lane picks. A tap is one input with its
+// weight, and a window is a stretch of input that one shuffle can reach. A term is one shuffle and
+// multiply-add, in which each lane takes its next tap if the window holds it.
 #include "resample/shuffles.h"
 
 #include <algorithm>
@@ -9,12 +11,12 @@
 namespace lowp {
 namespace {
 
-constexpr int kMostLanes = 16;
+constexpr int kMostLanes = 16;  // floats in an AVX-512 vector
 
 // The taps that one vector of outputs has yet to take.
 class Block {
  public:
-  // Of up to `lanes` elements from `first` on, and before `end`.
+  // Covers up to `lanes` output elements, from `first` on and before `end`.
   Block(const Taps& taps, int64_t channels, int lanes, int64_t first, int64_t end)
       : taps_(taps), channels_(channels), lanes_(int(lesser<int64_t>(lanes, end - first))) {
     int64_t column = first / channels, channel = first % channels;
@@ -62,6 +64,7 @@ class Block {
  private:
   static constexpr int64_t kNone = INT64_MAX;
 
+  // The input element that lane i needs next.
   int64_t source(int i) const {
     return next_[i] < end_[i] ? taps_.index[size_t(next_[i])] * channels_ + channel_[i] : kNone;
   }
@@ -83,7 +86,9 @@ bool ShufflePlan::build(const Taps& width, int64_t channels, int64_t begin, int6
   const int64_t first = begin * channels, last = end * channels;
   const int64_t blocks = ceil_div<int64_t>(last - first, lanes);
 
-  // Rough cycles for a vector of outputs, on a sample of three.
+  // Estimates the cycles for a vector of outputs, as the mean of three samples. A term costs about
+  // 2 with a window of one vector (narrow), and 3 with two (wide). `turned` is the cost of
+  // transposing the rows instead. All these figures are rough, and affect only speed.
   double narrow = 0, wide = 0;
   for (int quarter = 1; quarter <= 3; ++quarter) {
     const Block block(width, channels, lanes, first + blocks * quarter / 4 * lanes, last);
@@ -97,6 +102,7 @@ bool ShufflePlan::build(const Taps& width, int64_t channels, int64_t begin, int6
   const bool is_wide = wide < narrow;
   const int window = lanes << is_wide;
   std::vector<float> weights;
+  // Dividing the cycles by a term's cost gives the terms. A quarter more is a margin.
   weights.reserve(size_t(double(blocks * lanes) * (is_wide ? wide / 3 : narrow / 2) * 1.25));
   picks_.reserve(weights.capacity());
   for (int64_t at = first; at < last; at += lanes) {
@@ -122,6 +128,9 @@ bool ShufflePlan::build(const Taps& width, int64_t channels, int64_t begin, int6
   return true;
 }
 
+// The weights must be 16-bit integers over one divisor, the largest. Their absolute sum (the gain)
+// must be 1 but for rounding, so that none is negative. A row must fill a window, and its offsets
+// fit 32 bits.
 bool BytePlan::suits(const Grid& grid) {
   const Taps& width = grid.width;
   const auto divides = [&](double divisor) {
@@ -135,6 +144,8 @@ bool BytePlan::suits(const Grid& grid) {
          std::all_of(width.divisor.begin(), width.divisor.end(), divides);
 }
 
+// Each four lanes have a window of 16 bytes, and a lane takes two taps to a term. Every pick is
+// followed by 0x80, for which the shuffle gives zero, so that a byte widens to 16 bits.
 void BytePlan::build(const Taps& width, int64_t channels, int64_t begin, int64_t end,
                      int64_t origin) {
   const int lanes = kernels().resample.batch, windows = lanes / 4;

@@ -1,5 +1,7 @@
 // Plans interpolation's pass along the width as shuffles within a row. With few channels, that
-// spares transposing the rows and back.
+// spares transposing the rows and back. A tap is one input with its weight. A window is a stretch
+// of the input row, from which a shuffle picks each lane's input. simd/kernels.h gives the layout
+// of the views, which point into their plans.
 #pragma once
 
 #include "resample/grid.h"
@@ -7,6 +9,7 @@
 
 namespace lowp {
 
+// For rows of floats. A plan is built once.
 class ShufflePlan {
  public:
   // For output columns [begin, end), of rows that start at input column `origin`.
@@ -22,7 +25,8 @@ class ShufflePlan {
   ShuffledTaps view_;
 };
 
-// For uint8 with two taps each way. It reads only the pixels that have a weight.
+// For uint8 with at most two taps along the width and two input rows to an output, straight from
+// the bytes. Only the pixels that have a weight are converted. build() needs suits() to hold.
 class BytePlan {
  public:
   static bool suits(const Grid& grid);

@@ -1,5 +1,6 @@
 // Implements taps.h: computes each mode's interpolation weights as exact fractions, and from those
-// the doubles and floats that the quick stages use.
+// the doubles and floats that the quick stages use. A tap is one input with its weight. The filters
+// are those of PyTorch's interpolate.
 #include "resample/taps.h"
 
 #include <numeric>
@@ -19,7 +20,7 @@ Integer floor_div(Integer a, Integer b) {
 
 double to_double(Int128 x) { return fits(x) ? double(int64_t(x)) : double(x); }
 
-// Euclid's, which takes one step where b divides a, as it mostly does here.
+// Euclid's greatest common divisor, which takes one step where b divides a, as it mostly does here.
 int64_t common_factor(int64_t a, int64_t b) {
   while (b) a = std::exchange(b, a % b);
   return a < 0 ? -a : a;
@@ -33,7 +34,8 @@ Integer cubic(Integer d, Integer q, int quarters) {
   return (d - q) * ((8 - quarters) * d * d - 4 * q * d - 4 * q * q);
 }
 
-// Calls tap(index, weight) by rising index. The weights of an output are relative to their sum.
+// Calls tap(index, weight) by rising index. The weights are integers, yet to be divided by their
+// sum. At an edge an index may repeat.
 template <class Integer, class Tap>
 LOWP_INLINE void forward_taps(const AxisPlan& plan, int64_t output, Tap tap) {
   const int64_t last = plan.inputs - 1;
@@ -48,6 +50,7 @@ LOWP_INLINE void forward_taps(const AxisPlan& plan, int64_t output, Tap tap) {
   // Positions are in units of 1 / q of a pixel.
   const Integer q = 2 * Integer(plan.step_over), centre = (2 * i + 1) * plan.step;
   const int reach = plan.mode == kCubic ? 2 : 1;
+  // The cubic's a is -1/2 with antialiasing, and -3/4 without.
   const auto filter = [&](Integer offset, Integer width) {
     const Integer d = offset < 0 ? -offset : offset;
     return reach == 1 ? greater<Integer>(width - d, 0) : cubic(d, width, plan.antialias ? 2 : 3);
@@ -72,7 +75,9 @@ Taps::Taps(const AxisPlan& plan, bool backward)
     : inputs(plan.inputs), outputs(plan.outputs), transposed(backward) {
   const double step = double(plan.step), over = double(plan.step_over);
   const double width = 2 * (plan.antialias ? greater(step, over) : over);
-  // Bounds on the sum of an output's weights, and on a position.
+  // Bounds on the sum of an output's integer weights, and on a position, which choose the integer
+  // type. A weight is up to `width`, or 4 width^3 if cubic, and the taps number a few times width /
+  // over. The factors 32 and 8 are generous margins.
   const double total = 32 * (plan.mode == kCubic ? width * width : 1) * width * (width / over);
   const double farthest = 8 * double(inputs + outputs) * (step + over + double(inputs));
   if (plan.mode == kCubic && total > 0x1p126) {
@@ -83,6 +88,8 @@ Taps::Taps(const AxisPlan& plan, bool backward)
   derive_doubles();
 }
 
+// Lists the forward taps, merging those of one input and dropping zeros. Each output's denominator
+// is the sum of its weights. `room` bounds the taps of one output.
 template <class Integer>
 void Taps::fill(const AxisPlan& plan) {
   const bool spreads = plan.antialias || plan.mode == kArea;
@@ -104,8 +111,9 @@ void Taps::fill(const AxisPlan& plan) {
       if (end > begin && places[end - 1] == j) value += Integer(values[--end]);
       if (value != 0) places[end] = j, values[end++] = value;
     });
-    // An output on an input, or halfway between two, has many ties. Its weights are put in lowest
-    // terms, so that its sums are exact in double. For the others that is not worth its time.
+    // An output on an input, or halfway between two, has equal end weights and often a result on a
+    // rounding tie. Its weights are put in lowest terms, so that its sums are exact in double. For
+    // the others that is not worth the time. Under 2^60, the weights fit int64_t.
     if (end > begin && values[begin] == values[end - 1] && sum < Integer(1) << 60) {
       int64_t common = int64_t(sum);
       for (int64_t t = begin; t < end && common > 1; ++t) {
@@ -120,6 +128,7 @@ void Taps::fill(const AxisPlan& plan) {
   index.resize(size_t(end)), numerator.resize(size_t(end));
 }
 
+// Regroups the taps by input, with a counting sort. `denominators` stay by forward output.
 void Taps::transpose() {
   std::vector<int64_t> starts(size_t(inputs) + 1), sources(index.size());
   std::vector<Int128> values(index.size());
@@ -136,7 +145,10 @@ void Taps::transpose() {
   std::swap(inputs, outputs);
 }
 
+// Derives the rounded weights, the whole ones (integers over one divisor for each output), and the
+// maxima that error bounds need. An output's gain is the sum of its absolute weights.
 void Taps::derive_doubles() {
+  // Under this divisor, the whole weights are exact in double with bits to spare.
   constexpr int64_t limit = int64_t{1} << 44;
   weight.resize(index.size()), whole.resize(index.size()), divisor.resize(size_t(outputs));
   bool small = true, dyadic = true;

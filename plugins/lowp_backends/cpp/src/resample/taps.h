@@ -17,13 +17,15 @@ struct AxisPlan {
   Mode mode;
   bool align_corners, antialias;
 
+  // The input that the nearest modes copy. kNearestExact measures from the output pixel's centre.
   int64_t nearest(int64_t output) const {
     const Int128 twice = 2 * Int128(output) + (mode == kNearestExact);
     return int64_t(lesser<Int128>(twice * step / (2 * step_over), inputs - 1));
   }
 };
 
-// Output i has the taps first[i] ... first[i + 1] - 1, by rising index. No weight is zero.
+// Output i has the taps first[i] ... first[i + 1] - 1. Tap t reads input index[t], and an output's
+// indices rise. No weight is zero.
 struct Taps {
   // `backward` gives the transpose. Throws std::length_error if a weight could pass 127 bits.
   Taps(const AxisPlan& plan, bool backward);
@@ -34,16 +36,17 @@ struct Taps {
   std::vector<Int128> numerator, denominators;
   bool transposed;
 
-  std::vector<double> weight;  // within three roundings
-  // For each output, whole weights over one divisor. Where every divisor would be a power of two,
-  // it is folded into the weights. Empty if a number is too large for that to be exact.
+  std::vector<double> weight;  // the fraction, with its two parts and their quotient rounded
+  // Each tap's weight as an integer, over one divisor for each output. Where every divisor is a
+  // power of two, it is folded in: `whole` equals `weight`, and the divisors are 1. `whole` is
+  // empty if a divisor is too large for exact doubles.
   std::vector<double> whole, divisor;
   std::vector<float> float_weight;
   bool exact_in_float = false;        // the divisor is folded, and floats hold the weights
   double largest_divisor = 1;         // 1 if folded
-  double largest_unfolded = 1;        // the same if it were not
+  double largest_unfolded = 1;        // the largest divisor before folding
   double largest_gain = 0;            // the largest sum of an output's absolute weights
-  double largest_partial_gains = 0;   // the same for the sum of that sum's partial sums
+  double largest_partial_gains = 0;   // the largest total of that sum's running sums, for bounds
   int64_t most_taps = 0, widest = 0;  // of an output: its taps, and the inputs that they span
   bool has_gaps = false;              // some output has no taps
 
@@ -51,6 +54,7 @@ struct Taps {
   Int128 denominator(int64_t output, int64_t tap) const {
     return denominators[size_t(transposed ? index[size_t(tap)] : output)];
   }
+  // `exact` chooses the whole weights. In float there is only one kind.
   template <class Number>
   TapView<Number> view(bool exact) const {
     if constexpr (sizeof(Number) == 4)

@@ -12,8 +12,9 @@ void Loops::add(Axis axis) {
 }
 
 void Loops::arrange(int64_t Axis::* stride) {
-  if (rank_ == 0) axes_[rank_++] = {1, 0, 0};
-  // A broadcast axis goes outermost, where it does not break up contiguous runs.
+  if (rank_ == 0) axes_[rank_++] = {1, 0, 0};  // a single element: size 1, and no strides
+  // A broadcast axis goes outermost, where it does not break up contiguous runs: less 1, its stride
+  // of zero wraps to the largest key.
   const auto key = [=](const Axis& axis) { return uint64_t(std::abs(axis.*stride)) - 1; };
   std::sort(axes_, axes_ + rank_, [=](const Axis& a, const Axis& b) { return key(a) > key(b); });
   int last = 0;

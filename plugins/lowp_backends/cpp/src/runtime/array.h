@@ -1,11 +1,11 @@
-// Strided arrays, and walks over them that hand kernels contiguous memory.
+// Strided arrays, and loops over them that hand kernels contiguous memory.
 #pragma once
 
 #include "lowp/format.h"
 
 namespace lowp {
 
-constexpr int kMaxRank = 64;
+constexpr int kMaxRank = 64;  // NumPy's limit
 
 // Strides are in bytes, and may be zero or negative. Data need not be aligned.
 struct Array {
@@ -32,7 +32,8 @@ class Loops {
   const Axis& operator[](int i) const { return axes_[i]; }
   const Axis& inner() const { return axes_[rank_ - 1]; }
 
-  // Calls visit(in_offset, out_offset, length) for each stretch of the inner loop in [begin, end).
+  // Calls visit(in_offset, out_offset, length) for each stretch of the inner loop among elements
+  // [begin, end), counted in the loops' order. Offsets are in bytes. arrange() must come first.
   template <class Visit>
   void for_each_stretch(int64_t begin, int64_t end, Visit visit) const {
     if (begin >= end) return;
@@ -73,6 +74,7 @@ LOWP_INLINE void with_word(int size, Body body) {
   }
 }
 
+// Stores a value of this type, given by its bits.
 LOWP_INLINE void store_code(char* to, uint64_t code, Type type) {
   with_word(size_of(type), [=](auto word) {
     word = decltype(word)(code);
@@ -80,6 +82,8 @@ LOWP_INLINE void store_code(char* to, uint64_t code, Type type) {
   });
 }
 
+// Copies elements of `size` bytes. Dense copies and fills have quicker paths, from a length that is
+// a rough choice.
 LOWP_INLINE void copy_strided(const char* in, int64_t in_stride, char* out, int64_t out_stride,
                               int64_t count, int size) {
   if (in_stride == size && out_stride == size && count > 8) {
@@ -98,8 +102,9 @@ LOWP_INLINE void copy_strided(const char* in, int64_t in_stride, char* out, int6
   });
 }
 
-// Calls visit(pointer, length) on contiguous runs that hold elements [begin, end) in order.
-// Long contiguous stretches are read in place, and the others packed first.
+// Calls visit(pointer, length) on contiguous runs that hold elements [begin, end) in order. Long
+// contiguous stretches are read in place, and the others packed first, to spare calls. The 256
+// elements and 4096 bytes are rough choices.
 template <class Visit>
 void for_each_run(const char* base, const Loops& loops, int size, int64_t begin, int64_t end,
                   Visit visit) {

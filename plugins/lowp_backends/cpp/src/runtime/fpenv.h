@@ -18,6 +18,7 @@ LOWP_INLINE uint32_t read_mxcsr() {
 LOWP_INLINE void write_mxcsr(uint32_t state) {
   asm volatile("ldmxcsr %0" : : "m"(state) : "memory");
 }
+// Round to nearest, keep subnormals, mask all exceptions, and clear all flags. 0x20 is inexact.
 constexpr uint32_t kDefaultMxcsr = 0x1f80;
 LOWP_INLINE bool inexact_flag() { return read_mxcsr() & 0x20; }
 LOWP_INLINE void clear_inexact_flag() { write_mxcsr(kDefaultMxcsr); }
@@ -36,8 +37,9 @@ LOWP_INLINE void clear_inexact_flag() { std::feclearexcept(FE_INEXACT); }
 // False under emulators that never raise the flag, such as Valgrind.
 extern const bool kInexactFlagWorks;
 
-// Whether anything, up to and including the values at `results`, was rounded since the last call.
-// A flag left by other code costs time, never correctness.
+// Whether anything was rounded since the last call. Passing `results`, which may be null, makes the
+// compiler finish them first. A flag left by other code costs time, never correctness. Call it
+// inside an IeeeScope, as on x86 clearing the flag also resets the mode.
 LOWP_INLINE bool was_rounded(const void* results) {
   asm volatile("" : : "r"(results) : "memory");
   if (!inexact_flag()) return !kInexactFlagWorks;
@@ -45,7 +47,7 @@ LOWP_INLINE bool was_rounded(const void* results) {
   return true;
 }
 
-// Round to nearest and keep subnormals, whatever another library left set on this thread.
+// While it lives, this thread rounds to nearest and keeps subnormals, whatever another library set.
 class IeeeScope {
  public:
 #if defined(__x86_64__)

@@ -8,6 +8,7 @@
 
 namespace lowp {
 
+// simd/ is compiled once into each of these namespaces. fill() enters its loops in the table.
 namespace baseline {
 void fill(Kernels&);
 }
@@ -28,9 +29,11 @@ struct Isa {
 std::vector<Isa> detect() {
   std::vector<Isa> supported = {{"baseline", baseline::fill}};
 #if defined(__x86_64__)
-  // These builtins also check that the system saves the wide registers. F16C predates AVX2.
+  // These builtins also check that the system saves the wide registers. The float16 conversions
+  // (F16C) are not checked, as they predate AVX2.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return supported;
   supported.push_back({"avx2", avx2::fill});
+// A build for tests, in which AVX2 stands in for the AVX-512 instructions.
 #ifdef LOWP_EMULATE_AVX512
   supported.push_back({"avx512", avx512::fill});
   return supported;
@@ -47,6 +50,7 @@ Kernels selected;
 
 }  // namespace
 
+// Tries a sum that must round. Some emulators, such as Valgrind, never raise the flag.
 const bool kInexactFlagWorks = [] {
   IeeeScope scope;
   volatile double sum = 1;

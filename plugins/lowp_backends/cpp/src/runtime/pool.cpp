@@ -1,5 +1,6 @@
 // Implements the thread pool of pool.h. Workers spin briefly after a job and then sleep. The caller
-// works too, so a job never waits for a worker to wake.
+// works too, so a job never waits for a worker to wake. A job is one call of run_on_pool(), and a
+// task is one call of its function, with one index.
 #include "runtime/pool.h"
 
 #include <pthread.h>
@@ -38,7 +39,7 @@ bool spin_until(Done done) {
 struct Job {
   const std::function<void(int64_t)>& task;
   const int64_t tasks;
-  const size_t helpers;
+  const size_t helpers;  // how many workers may join the caller
   std::atomic<int64_t> next{0};
   std::atomic<bool> failed{false};
   std::exception_ptr failure{};
@@ -57,6 +58,8 @@ struct Job {
 class Pool {
  public:
   void run(Job& job) {
+    // One job has the workers at a time, and another thread's job runs on that thread alone. No
+    // task may come back here, as try_lock is undefined on a mutex that the thread holds.
     const std::unique_lock<std::mutex> turn(turn_, std::try_to_lock);
     if (!turn) return job.work();
     follow_affinity();
@@ -68,6 +71,8 @@ class Pool {
     }
     wake_.notify_all();
     job.work();
+    // Every task is claimed, unless one threw. Workers may still be using the job, so wait for
+    // them.
     job_ = nullptr;
     while (!spin_until([&] { return inside_ == 0; })) std::this_thread::yield();
   }
@@ -76,7 +81,7 @@ class Pool {
   void grow(size_t helpers) {
     if (workers_.size() >= helpers) return;
     workers_.reserve(helpers);
-    // Workers inherit a full mask, which leaves signals to the interpreter's threads.
+    // Workers start with all signals blocked, which leaves signals to Python's threads.
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -90,6 +95,8 @@ class Pool {
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
+  // A worker's loop. `seen` is the last epoch that it noticed. A worker that the last job did not
+  // want sleeps without spinning.
   void serve(size_t index, uint64_t seen) {
     bool wanted = true;
     const auto announced = [&] { return epoch_ != seen; };
@@ -109,7 +116,7 @@ class Pool {
     }
   }
 
-  // The kernel applies a new mask to one thread only, so the workers copy the caller's.
+  // Linux applies a new CPU affinity to one thread only, so the workers copy the caller's.
   void follow_affinity() {
 #ifdef __linux__
     cpu_set_t mask;
@@ -124,8 +131,8 @@ class Pool {
   std::condition_variable wake_;
   std::vector<std::thread> workers_;
   std::atomic<Job*> job_{nullptr};
-  std::atomic<uint64_t> epoch_{0};
-  std::atomic<int> inside_{0};
+  std::atomic<uint64_t> epoch_{0};  // jobs announced so far
+  std::atomic<int> inside_{0};      // workers that may be using job_
 #ifdef __linux__
   cpu_set_t mask_{};
 #endif
@@ -141,6 +148,8 @@ Pool* pool = [] {
 }  // namespace
 
 void run_on_pool(int64_t tasks, int threads, const std::function<void(int64_t)>& task) {
+  // parallel_for(), the only caller, passes at least two tasks and two threads, so this cannot
+  // wrap.
   Job job{task, tasks, size_t(lesser<int64_t>(threads, tasks) - 1)};
   pool->run(job);
   if (job.failure) std::rethrow_exception(job.failure);

@@ -10,10 +10,12 @@
 
 namespace lowp {
 
+// For parallel_for() alone: `tasks` and `threads` must be positive.
 void run_on_pool(int64_t tasks, int threads, const std::function<void(int64_t)>& task);
 
 // Calls task(0) ... task(tasks - 1) in any order, on up to `threads` threads, the caller included.
-// Each runs in an IeeeScope. While another call holds the pool, the caller works alone.
+// Each rounds to nearest and keeps subnormals. While another thread holds the pool, the caller
+// works alone. A task on the pool may call this again only with one thread.
 template <class Task>
 void parallel_for(int64_t tasks, int threads, const Task& task) {
   if (threads > 1 && tasks > 1) return run_on_pool(tasks, threads, std::cref(task));
@@ -21,7 +23,7 @@ void parallel_for(int64_t tasks, int threads, const Task& task) {
   for (int64_t i = 0; i < tasks; ++i) task(i);
 }
 
-// How many of `limit` threads repay their start on this many bytes.
+// How many of `limit` threads repay their start on this many bytes: roughly one for each 128 KiB.
 inline int threads_for(int64_t bytes, int limit) {
   return int(greater<int64_t>(1, lesser<int64_t>(bytes >> 17, limit)));
 }
@@ -33,7 +35,8 @@ T& scratch() {
   return *owner;
 }
 
-// Storage that is aligned to 64 bytes. It only grows, so reusing it does not allocate.
+// Storage that is aligned to 64 bytes. It only grows, so reusing it does not allocate. The 16 spare
+// elements leave room to align a Number of 4 bytes or more.
 template <class Number>
 class Buffer {
  public:

@@ -12,6 +12,8 @@ LOWP_INLINE F32 operate(F32 a, F32 b) {
   return Name == kAdd ? a + b : Name == kSubtract ? a - b : Name == kMultiply ? a * b : a / b;
 }
 
+// Applies the operation two vectors at a time, so `count` must be a multiple of 2 * kLanes. For
+// bfloat16, load_shuffled puts the even elements in `first` and the odd ones in `second`.
 template <Function Name, Type T>
 void combine(Operands in, char* out, int64_t count) {
   constexpr int bytes = 2 * kLanes * size_of(T);
@@ -20,8 +22,8 @@ void combine(Operands in, char* out, int64_t count) {
               b = load_shuffled<T>(in[Name == kSqrt ? 0 : 1] + at);
     const F32 first = operate<Name>(a.first, b.first), second = operate<Name>(a.second, b.second);
     if constexpr (T == kBfloat16) {
-      // These NaNs have no low bits, as they come from bfloat16 or are the default one. So the
-      // rounding cannot carry out of them.
+      // Adding 0x7fff plus the lowest kept bit rounds to nearest even. A NaN here comes from
+      // bfloat16 or is the default one, so its low 16 bits are clear and nothing carries.
       const auto rounded = [](F32 x) { return U32(x) + 0x7fff + (U32(x) >> 16 & 1); };
       store(out + at, rounded(first) >> 16 | (rounded(second) & 0xffff0000));
     } else {
@@ -34,6 +36,7 @@ void combine(Operands in, char* out, int64_t count) {
 
 void fill_arithmetic(ElementwiseKernels& table) {
   for_each_type(type_range<kFloat32, kLastFloat>(), [&](auto type) {
+    // In the order of the enum Function.
     const Map all[] = {combine<kSqrt, type>, combine<kAdd, type>, combine<kSubtract, type>,
                        combine<kMultiply, type>, combine<kDivide, type>};
     memcpy(table.arithmetic[type], all, sizeof all);

@@ -1,12 +1,14 @@
 // The vector loop that sums floats exactly, at about two cycles a term. Each term is added, as an
-// integer, to one of 16 bins that its exponent chooses. reduce/settle.cpp then adds up the bins.
+// integer, to one of 16 bins that its exponent chooses. Bin b counts in units of 2^(16 b - 150),
+// and has kBinLanes separate sums. A term is under 2^39, and reduce/settle.cpp adds up the bins
+// after every kBinCapacity terms. A term that is not finite spoils its sum.
 #include "simd/codec.h"
 #include "simd/table.h"
 
 namespace lowp::LOWP_ISA {
 namespace {
 
-constexpr int kBatch = 128;
+constexpr int kBatch = 128;  // terms prepared at once: a rough choice, in whole vectors
 
 // The products of the signed 32-bit values in the low half of each lane.
 LOWP_INLINE I64 widening_product(U64 a, U64 b) {
@@ -22,7 +24,9 @@ LOWP_INLINE I64 widening_product(U64 a, U64 b) {
 // Where term i of a batch is stored: each vector's even lanes come before its odd ones.
 constexpr int place(int i) { return i / kLanes * kLanes + i % kLanes / 2 + i % 2 * kDoubleLanes; }
 
-// Vectors prepare each term and its bin, and scalar additions file them.
+// Vectors prepare each term and its bin, and scalar additions file them. The exponent field's high
+// four bits are the bin, and its low four shift the signed significand. `bins` advances by `step`
+// after every kBinLanes terms.
 template <Type T>
 LOWP_INLINE void add_batch(const char* in, int64_t count, Bins* bins, int64_t step) {
   uint32_t offsets[kBatch];
@@ -36,6 +40,7 @@ LOWP_INLINE void add_batch(const char* in, int64_t count, Bins* bins, int64_t st
     store(terms + i, widening_product(digits, scale));
     store(terms + i + kDoubleLanes, widening_product(digits >> 32, scale >> 32));
   }
+  // Forces both arrays into memory, so that the loop below loads them and extracts no lanes.
   asm("" : "+m"(offsets), "+m"(terms));
   static_assert(kBinLanes == 16, "an offset is the bin's number times the lanes");
   for (int64_t first = 0; first < count; first += kBinLanes, bins += step) {
@@ -47,6 +52,7 @@ LOWP_INLINE void add_batch(const char* in, int64_t count, Bins* bins, int64_t st
   }
 }
 
+// With `side_by_side`, each element belongs to a sum of its own. Otherwise all go to bins[0].
 template <Type T>
 void add_to_bins(const char* in, int64_t count, Bins* bins, bool side_by_side) {
   for (; count >= kBatch; count -= kBatch, in += kBatch * size_of(T)) {

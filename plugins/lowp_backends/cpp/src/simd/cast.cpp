@@ -1,4 +1,7 @@
-// The vector steps that a Converter (../cast.h) chains into a cast. Each is exact or rounds once.
+// The vector steps that a Converter (../cast.h) chains into a cast. Each is exact or rounds once. A
+// step converts one or two vectors, and convert<elements, input size, output size, step> loops it
+// over an array. Rounding to odd truncates and sets the last bit if inexact, so that a later
+// rounding acts as the only one.
 #include "simd/stores.h"
 #include "simd/table.h"
 
@@ -30,6 +33,8 @@ LOWP_INLINE void int64_to_double(const char* in, char* out) {
   const U64 x = load<U64>(in) ^ (uint64_t{Signed} << 63);
   F64 sum = F64(x >> 32 | bit_cast<uint64_t>(0x1p84)) - (0x1p84 + (Signed ? 0x1p63 : 0));
   const F64 lost = add_with_error(sum, F64((x & 0xffffffff) | bit_cast<uint64_t>(0x1p52)) - 0x1p52);
+  // `lost` is the exact error of the sum. If their signs differ, the sum rounded away from zero,
+  // and adding a true comparison, which is -1, steps back.
   I64 bits = I64(sum);
   if (R != kNearestEven) bits += I64(sum * lost < 0);
   if (R == kToOdd) bits |= I64(lost != 0) & 1;
@@ -42,8 +47,9 @@ LOWP_INLINE void double_to_float(const char* in, char* out) {
   F64 x = load<F64>(in);
   if (R == kToOdd) {
     x = to_odd_13(x);
-    // A finite value stays finite, as rounding toward zero tells it from infinity. A tiny one
-    // stays off zero, which a format without zero turns to NaN.
+    // No target here has over 11 digits, so 13 suffice. A finite value is capped at the largest
+    // such float, since a later rounding toward zero must tell it from infinity. A tiny one is
+    // raised to 2^-140, far below every target, since a format without zero turns 0 to NaN.
     const F64 size = magnitude(x);
     const I64 large = I64(size > 0x1.fffp127) & I64(size < __builtin_inf());
     x = F64(I64(x) ^ (large & (I64(size) ^ bit_cast<int64_t>(0x1.fffp127))));
@@ -64,12 +70,16 @@ LOWP_INLINE void saturate_double(const char* in, char* out) {
   store(out, max(-largest, min(largest, load<F64>(in))));
 }
 
+// Rounds sums whose error is at most error * sizes[i], or `error` for uint8. Lists in `undecided`
+// those whose two bounds round differently, and returns their number, `open`. The last step
+// overlaps the one before, so `done` keeps an element from being listed twice.
 template <Type T>
 int64_t store_bounded(const double* sums, int64_t count, const double* sizes, double error,
                       char* out, int32_t* undecided) {
   constexpr int size = size_of(T);
   int64_t open = 0, done = 0;
-  // An infinite size comes from a term that is not finite, and the sum is then right as it is.
+  // An infinite size comes from a term that is not finite, and the sum is then right as it is. Any
+  // finite cap keeps infinity less infinity from making it NaN.
   const auto reach = [=](int64_t i) {
     if (T == kUint8) return splat<F64>(error);
     return min(load<F64>(sizes + i) * error, splat<F64>(0x1p1000));

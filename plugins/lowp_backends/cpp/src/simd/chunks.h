@@ -1,5 +1,6 @@
-// Loops over a chunk of a row, for softmax and the norms. They round a step of results from both
-// ends of their intervals, and mark those whose ends differ, for a slower try.
+// Loops over a chunk of a row, for softmax and the norms. A step is kStep elements: two vectors of
+// floats. The loops round a step of results from both ends of their error intervals, and mark those
+// whose ends differ, for a slower try. A code is a value's bits in its format.
 //
 // Where this is used, no struct of vectors is `const`: GCC 12 would keep it in memory.
 #pragma once
@@ -20,7 +21,8 @@ LOWP_INLINE void read_steps(const char* in, int64_t count, Word<T> padding, Step
   step(reinterpret_cast<const char*>(last), i);
 }
 
-// What a step says of its results: kMarkBits<T> bits for each, which are set if it is in doubt.
+// A step returns kMarkBits<T> bits for each result, which are set if it is in doubt. AVX2 extracts
+// a mask bit for each byte, and so two for a 16-bit code.
 #if LOWP_AVX2
 template <Type T>
 constexpr int kMarkBits = size_of(T) == 2 ? 2 : 1;
@@ -77,6 +79,7 @@ LOWP_INLINE void for_each_mark(int64_t first, uint32_t marked, Visit visit) {
   for (; marked; marked &= marked - 1) visit(first + __builtin_ctz(marked) / kMarkBits<T>);
 }
 
+// One element as a double, by way of the vector decoder.
 template <Type T>
 LOWP_INLINE double load_one(const char* in, int64_t index) {
   const uint32_t code = load<Word<T>>(in + index * size_of(T));
@@ -84,7 +87,8 @@ LOWP_INLINE double load_one(const char* in, int64_t index) {
   return load_floats<T>(reinterpret_cast<const char*>(&codes))[0];
 }
 
-// Stores result `index` if both ends of its interval round alike, and otherwise lists it.
+// Stores result `index`, which is within `reach` of y. If the two ends round differently, it also
+// joins the chunk's undecided results, which `open` counts.
 template <Type T>
 LOWP_INLINE void store_one(const Chunk& chunk, int64_t index, double y, double reach,
                            int64_t& open) {
@@ -102,7 +106,7 @@ struct Doubles {
   LOWP_INLINE F64 operator()(int64_t i) const { return v[i / kDoubleLanes]; }
 };
 
-// A step's elements, in their order or else in that of load_shuffled.
+// A step's elements, in their order or else shuffled: for bfloat16, the even ones and then the odd.
 template <Type T, bool InOrder>
 LOWP_INLINE Doubles load_doubles(const char* in) {
   if constexpr (T == kFloat32) {
@@ -144,7 +148,7 @@ LOWP_INLINE uint32_t store_between(char* out, Doubles one, Doubles other) {
   }
 }
 
-// The 16-bit halves of `even` and of `odd`, in turn.
+// The low half of each lane of `even`, and the high half of each lane of `odd`, in turn.
 LOWP_INLINE U16 alternate(U32 even, U32 odd) {
 #if LOWP_AVX2
   return U16(_mm256_blend_epi16(__m256i(even), __m256i(odd), 0xaa));
@@ -153,7 +157,7 @@ LOWP_INLINE U16 alternate(U32 even, U32 odd) {
 #endif
 }
 
-// The 16-bit codes of floats in the order of load_shuffled. A tie may go either way.
+// The 16-bit codes of floats that are in shuffled order. A tie may go either way.
 template <Type T>
 LOWP_INLINE U16 nearest_codes(F32 a, F32 b) {
   if (T == kBfloat16) return alternate((U32(a) + 0x8000) >> 16, U32(b) + 0x8000);
@@ -162,16 +166,18 @@ LOWP_INLINE U16 nearest_codes(F32 a, F32 b) {
   return codes;
 }
 
-// Stores such floats, which come from at most three roundings, and marks those that are too
-// near a midpoint.
+// Rounds shuffled floats to 16 bits, and marks those that are too near a midpoint. They must come
+// from at most three roundings, and so be within three float ULP of the true values.
 template <Type T>
 LOWP_INLINE uint32_t store_near(char* out, F32 a, F32 b) {
   if constexpr (T == kBfloat16) {
+    // 0x8000 rounds to nearest. With 3 more, the dropped bits are 0 to 6 within 3 of a midpoint.
     const U32 even = U32(a) + 0x8003, odd = U32(b) + 0x8003;
     store(out, alternate(even >> 16, odd));
     const U16 dropped = alternate(even, odd << 16);
     return marks(dropped, max(dropped, U16{} + 7));
   } else {
+    // Three roundings and that of the product below, with two to spare.
     constexpr float reach = 6 * 0x1p-24f;
     const U16 codes = nearest_codes<T>(a * (1 + reach), b * (1 + reach));
     store(out, codes);

@@ -1,4 +1,7 @@
-// Converts vectors of floats to and from the bits (codes) of each format of 32 bits or fewer.
+// Converts vectors of floats to and from the bits (codes) of each format of 32 bits or fewer. A
+// vector has kLanes floats, and a true comparison is -1 in its lane. `lacks` says what a format is
+// without: zero (E8M0, which has only powers of two), NaN, or negative zero, whose code 0x80 is
+// then NaN. A size is a magnitude.
 #pragma once
 
 #include "simd/kernels.h"
@@ -42,6 +45,7 @@ LOWP_INLINE __m128i floats_to_halves(F32 x) {
 template <Type T>
 LOWP_INLINE F32 decode(I32 code) {
   constexpr Format format = format_of(T);
+  // In E8M0, code 0 is 2^-127 and 255 is NaN. As floats, both need the top fraction bit.
   if constexpr (format.lacks == kZero)
     return F32(code << 23 | (((code == 0) | (code == 255)) & 1 << 22));
   const I32 size = code & int32_t(format.nan_code());
@@ -75,7 +79,8 @@ LOWP_INLINE F32 load_floats(const char* from) {
   }
 }
 
-// 2 * kLanes elements in whatever order is quickest. in_order() undoes it.
+// Loads 2 * kLanes elements in the quickest order: for bfloat16, the even ones and then the odd.
+// in_order() undoes that.
 template <Type T>
 LOWP_INLINE Pair<F32> load_shuffled(const char* from) {
   if constexpr (T == kBfloat16) {
@@ -95,7 +100,7 @@ LOWP_INLINE Pair<F32> in_order(Pair<F32> v) {
 template <Type T>
 using Codes = Vector<std::make_signed_t<Word<T>>, lesser(2 * kLanes, 4 * kLanes / size_of(T))>;
 
-// Without their signs, codes order as their values do.
+// Without their signs, codes order as their values do. nan_code() is every bit but the sign.
 template <Type T>
 LOWP_INLINE Codes<T> load_sizes(const char* in) {
   return load<Codes<T>>(in) & std::make_signed_t<Word<T>>(format_of(T).nan_code());
@@ -133,13 +138,15 @@ LOWP_INLINE I32 encode(F32 x, [[maybe_unused]] I32 noise = I32{}) {
     if (R == kTowardZero) return __builtin_convertvector(clamped, I32);
     return I32(clamped + 0x1p23f) & 0xff;
   } else if constexpr (T == kBfloat16) {
-    // Adding 0x7fff plus the lowest kept bit carries exactly when nearest-even rounds up.
+    // Adding 0x7fff plus the lowest kept bit carries exactly when nearest-even rounds up. A NaN
+    // could carry into the sign, so it becomes all ones afterwards.
     U32 bits = U32(x);
     if (R == kNearestEven) bits += 0x7fff + (bits >> 16 & 1);
     if (R == kStochastic) bits += U32(noise);
     return I32((bits | U32(x != x)) >> 16);
   } else if constexpr (format_of(T).lacks == kZero) {
-    // The least power is a float subnormal, so the tie above it is not at the usual bit.
+    // The least power, 2^-127, is a float subnormal, so the tie above it is at 3 << 21 and not at
+    // the usual bit. Zero, negative numbers and overflow give NaN, which is 255.
     const I32 bits = I32(x), half = splat<I32>(R == kNearestEven ? 1 << 22 : 0);
     const I32 code = I32((U32(bits) + U32(bits < 3 << 21 ? I32{} : half)) >> 23);
     return (bits <= 0) | (code > 255) ? splat<I32>(255) : code;
@@ -158,9 +165,11 @@ LOWP_INLINE I32 encode(F32 x, [[maybe_unused]] I32 noise = I32{}) {
         binade + (binade >> dropped) + ((dropped << 23) - (smallest_normal >> dropped));
     const F32 rounded = F32(clamped) + F32(anchor);
     I32 code = I32(rounded);
+    // Step back if the sum rounded up. Infinity was clamped, so it steps on to the overflow code.
     if (R == kTowardZero) code += rounded - F32(anchor) > F32(clamped);
     if (R == kTowardZero && format.lacks != kNan) code -= size == kFloatInfinity;
     if (R == kStochastic) {
+      // `digits` is the magnitude in units of 2^-16 of the target's ULP, to match the noise.
       const U32 scale =
           uint32_t(bits_of_power(format.fraction_bits + 16)) + U32(bits_of_power(0) - binade);
       const I32 digits = __builtin_convertvector(F32(clamped) * F32(scale), I32);
@@ -205,14 +214,16 @@ LOWP_INLINE void store_floats(char* to, F32 a, F32 b) {
   }
 }
 
-// Rounded to odd at thirteen digits: two more than float16 has, and few enough that a float
-// subnormal holds them all wherever bfloat16 does not round to zero.
+// Rounds to odd at thirteen digits: drops 40 bits, and sets the last kept bit if any was set, so
+// that a later rounding acts as the only one. Thirteen is two more than float16 has, and few enough
+// that a float subnormal holds them all wherever bfloat16 does not round to zero.
 LOWP_INLINE F64 to_odd_13(F64 x) {
   constexpr uint64_t tail = (uint64_t{1} << 40) - 1;
   return F64((U64(x) | ((U64(x) & tail) + tail)) & ~tail);
 }
 
-// Applies Step, which converts Count elements, to any number of them.
+// Applies Step, which converts Count elements, to any number of them. The sizes are an element's
+// bytes. The two arrays must not overlap.
 template <int Count, int InSize, int OutSize, void (*Step)(const char*, char*)>
 void convert(const void* source, void* target, int64_t count) {
   const char* in = static_cast<const char*>(source);

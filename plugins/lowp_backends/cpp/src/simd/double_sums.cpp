@@ -1,10 +1,13 @@
 // The vector loops that sum float64 terms or their squares, with each sum carried in two doubles.
+// An Estimate is high + low, within `error` of the true sum, and a Tile holds one for each output
+// (lane). add_with_error and product_error return exactly what a rounding lost.
 #include "simd/rows.h"
 #include "simd/table.h"
 
 namespace lowp::LOWP_ISA {
 namespace {
 
+// Adds the four vectors at address(0) to address(3), and keeps a rigorous bound.
 template <bool Squares>
 struct Exactly {
   template <class Address>
@@ -15,7 +18,8 @@ struct Exactly {
         const F64 square = x * x;
         const F64 lost = add_with_error(sum.high, square) + product_error(x, x, square);
         sum.low += lost;
-        // Two plain additions, and what underflow can have taken from a square that is not zero.
+        // The bound covers the two plain additions above. Underflow takes from a square less than
+        // |x|, and far less than 2^-1000.
         const F64 underflow = min(magnitude(x), splat<F64>(0x1p-1000));
         sum.error += (magnitude(lost) + magnitude(sum.low)) * kUnitRoundoff + underflow;
       } else {
@@ -25,9 +29,10 @@ struct Exactly {
   }
 };
 
-// At most 3.5 scaled ULP. A term is rounded twice in its group of four, and once more if squared,
-// each time by under one spacing of the absolute sum. The final rounding adds half a spacing.
-// The worst input has every group round the same way, with the sum just under a power of two.
+// The fast kernel, which keeps no bound. It errs by at most 3.5 ULP of the sum of the terms'
+// magnitudes: a term is rounded twice in its group of four and once more if squared, each time by
+// under one such ULP in all, and the final rounding adds a half. The worst input has every group
+// round the same way, with the sum just under a power of two.
 template <bool Squares>
 struct Quickly {
   template <class Address>
@@ -40,6 +45,8 @@ struct Quickly {
   }
 };
 
+// Sums each contiguous run into its own lane. Two sums, a and b, hide the additions' latency. Runs
+// have at most kLongestRun terms, so the low parts stay small and their plain additions harmless.
 template <class Method>
 void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff&) {
   constexpr int step = 8 * kDoubleLanes;
@@ -59,6 +66,7 @@ void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff&) {
   }
 }
 
+// Adds element i of each row to lane i.
 template <class Method>
 void add_rows(const char* const source[kTileRows], Tile& tile, Backoff&) {
   tile.expand();
@@ -72,13 +80,13 @@ void add_rows(const char* const source[kTileRows], Tile& tile, Backoff&) {
       });
 }
 
-// Runs are short, so the low parts stay small, and their plain additions harmless.
 template <class Method>
 constexpr SumKernels kKernels = {sum_runs<Method>, add_rows<Method>};
 
 }  // namespace
 
 void fill_double_sums(ReduceKernels& table) {
+  // The second index says whether the terms are squared.
   table.exact[kFloat64][0] = kKernels<Exactly<false>>;
   table.exact[kFloat64][1] = kKernels<Exactly<true>>;
   table.fast[kFloat64][0] = kKernels<Quickly<false>>;

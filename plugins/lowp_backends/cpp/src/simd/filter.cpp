@@ -6,6 +6,9 @@
 namespace lowp::LOWP_ISA {
 namespace {
 
+// Code is the signed integer as wide as an element: without the sign, a float's bits order as its
+// magnitude does. An element is large if those bits are at least `least`. `out` needs room for a
+// vector more than `count`.
 template <class Code>
 void filter(const char* in, int64_t count, uint64_t least, bool large, char* out) {
   using V = Vector<Code>;
@@ -13,6 +16,7 @@ void filter(const char* in, int64_t count, uint64_t least, bool large, char* out
   constexpr Code all_but_sign = Code(~uint64_t{0} >> (65 - 8 * sizeof(Code)));
   const V limit = splat<V>(Code(least));
   const int64_t bytes = count * int64_t(sizeof(Code));
+  // `keeps_large` is a constant, so that the loop has no branch. The prefetch distance is rough.
   const auto sweep = [=](auto keeps_large) LOWP_LAMBDA {
     const auto kept = [=](const char* from) {
       const V x = load<V>(from), size = x & all_but_sign;
@@ -30,6 +34,7 @@ void filter(const char* in, int64_t count, uint64_t least, bool large, char* out
 }  // namespace
 
 void fill_filter(ReduceKernels& table) {
+  // By log2 of an element's bytes.
   table.filter[0] = filter<int8_t>, table.filter[1] = filter<int16_t>;
   table.filter[2] = filter<int32_t>, table.filter[3] = filter<int64_t>;
 }

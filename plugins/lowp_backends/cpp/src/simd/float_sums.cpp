@@ -4,6 +4,9 @@
 //   3. The second result stands, with an error bound.
 // The processor's inexact flag tells whether a try was exact. It costs nothing per element, and
 // proves ties and complete cancellation too.
+// was_rounded() reads and clears that flag, so a call whose result is ignored only clears it. A
+// step is kStep elements, or two vectors of floats. A Tile holds one sum for each output (lane),
+// and expand() gives it error bounds. The prefetch distances are rough choices.
 #include "runtime/fpenv.h"
 #include "simd/codec.h"
 #include "simd/rows.h"
@@ -12,8 +15,8 @@
 namespace lowp::LOWP_ISA {
 namespace {
 
-// The flag is read after this many terms in double, and after kTry in float. Normal data seldom
-// rounds in that many, and longer significands round sooner.
+// The flag is read after kChunk terms in double, and after kTry in float. kTry is a rough choice:
+// normally distributed data seldom rounds in that many, and longer significands round sooner.
 constexpr int64_t kChunk = kLongestRun;
 template <Type T>
 constexpr int64_t kTry = T == kFloat16 ? 256 : 1024;
@@ -21,11 +24,13 @@ constexpr int64_t kTry = T == kFloat16 ? 256 : 1024;
 template <Type T, bool Squares>
 constexpr bool kGroupsInFloat = size_of(T) <= 2 && !Squares;
 
-// These formats span at most 40 bits, so a double holds any sum of up to 8192 terms.
+// float16 and the 8-bit formats span at most 40 bits, so a double holds any sum of up to 2^13
+// terms, which is kLongestRun.
 template <Type T, bool Squares>
 constexpr bool kNeverRounds = format_of(T).exponent_bits <= 5 && !Squares;
 
-// kStep sums in double.
+// kStep sums in double. add_aside is an addition, and `Many` chooses how to convert, both for
+// speed.
 struct Lanes {
   F64 v[4];
 
@@ -92,7 +97,8 @@ LOWP_INLINE void add_in_double(const char* in, int64_t count, Lanes& a, Lanes& b
   if (count) b.add_from<T, Squares, false>(Padded<bytes>().fill(in, count * size_of(T)));
 }
 
-// Returns whether the sum was rounded.
+// Sums one run, by try 1 where that is exact and else by try 2. Returns whether it was rounded. The
+// Backoff skips try 1 for a while after it has failed several times.
 template <Type T>
 LOWP_INLINE bool sum_in_groups(const char* in, int64_t count, double* sum, Backoff& shared) {
   constexpr int bytes = kStep * size_of(T);
@@ -125,6 +131,7 @@ LOWP_INLINE bool sum_in_groups(const char* in, int64_t count, double* sum, Backo
   return !kNeverRounds<T, false> && (was_rounded(sum) || rounded);
 }
 
+// Sums each contiguous run, of 1 to kLongestRun terms, into its own lane of the tile.
 template <Type T, bool Squares>
 void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff& backoff) {
   const bool grouped = kGroupsInFloat<T, Squares> && runs.length >= 8 * kStep;
@@ -158,6 +165,7 @@ void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff& backoff) {
   }
 }
 
+// Sets after[i] to before[i] plus element i of each row: by try 1 if Grouped, and else by try 2.
 template <Type T, bool Squares, bool Grouped>
 LOWP_INLINE void add_group(const char* const source[kTileRows], int64_t begin, int64_t end,
                            const double* before, double* after) {
@@ -197,6 +205,7 @@ void bound_group(const char* const source[kTileRows], int64_t begin, int64_t end
       });
 }
 
+// Adds element i of each row to lane i of the tile, reading the flag after every `span` lanes.
 template <Type T, bool Squares>
 void add_rows(const char* const rows[kTileRows], Tile& tile, Backoff& backoff) {
   // The sums move to the other array, so that a failed try has spoiled nothing.

@@ -1,4 +1,7 @@
 // The vector loops of the functions in lowp/math, on float32: an exact one and a fast one for each.
+// `Math` is one function. Its `estimate` is in double, within a relative kEstimateError, and its
+// `fast` is in float. A lane is open if that error leaves its rounding undecided. Callers pad each
+// `count` to a multiple of the loop's step.
 #include "lowp/math/functions.h"
 
 #include <utility>
@@ -9,15 +12,17 @@
 namespace lowp::LOWP_ISA {
 namespace {
 
-// The lanes whose estimate may be too near a midpoint. Unless the result is subnormal, that is
-// where the 29 bits that it drops are near a half. The error is at most `reach` in their units.
+// The lanes whose estimate may be too near a midpoint, in a quick test. A float drops a double's
+// last 29 bits, and `past` is at most 2 * reach if those are within `reach`, the error in double
+// ULP, of a half. A subnormal result drops more, so it is always suspect.
 LOWP_INLINE I32 may_be_open(F64 a, F64 b, F32 result) {
   constexpr int32_t reach = int32_t(math::kEstimateError * 0x1p53) + 1;
   const U32 past = (shuffle<even_lane>(U32(a), U32(b)) + (reach + (1 << 28))) & ((1 << 29) - 1);
   return (I32(past) <= 2 * reach) | ((I32(result) & INT32_MAX) <= 1 << 23);
 }
 
-// Each kernel is written for operands `in[N]...`, so that one source serves one and two of them.
+// Rounds the estimates, and recomputes the open lanes one by one, in higher precision. Each kernel
+// is written for operands `in[N]...`, so that one source serves one and two of them.
 template <class Math, int... N>
 void round_correctly(Operands in, char* out, int64_t count) {
   constexpr int step = DoubleLanes::kCount;
@@ -40,6 +45,8 @@ void round_correctly(Operands in, char* out, int64_t count) {
   }
 }
 
+// The fast kernel. Lanes that `fast` does not cover get the exact result. A function that covers
+// all says so by returning a plain bool from is_beyond_fast.
 template <class Math, int... N>
 void approximate(Operands in, char* out, int64_t count) {
   constexpr int step = FloatLanes::kCount;
@@ -61,6 +68,9 @@ void approximate(Operands in, char* out, int64_t count) {
   }
 }
 
+// Turns the bits of floats in `near` into intervals of `steps` ULP each way: `near` moves toward
+// zero and `far` toward infinity (0x7f800000), and neither passes it. Zeros, infinities and NaN
+// stay.
 void widen_interval(int32_t* near, int32_t* far, int32_t steps, int64_t count) {
   for (int64_t i = 0; i < count; i += kLanes) {
     const I32 bits = load<I32>(near + i), size = bits & INT32_MAX, room = 0x7f800000 - size;

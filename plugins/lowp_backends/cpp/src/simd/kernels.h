@@ -1,5 +1,7 @@
 // The inner loops. This folder is compiled once per instruction set, each into its own namespace,
-// and everything outside it reaches them through one table.
+// and everything outside it reaches them through one table. A code is a value's bits in its format.
+// A result is undecided if the ends of its error interval round differently. Brackets in a comment
+// name an array's indices. Block sizes and retry counts with no stated reason are rough choices.
 #pragma once
 
 #include <type_traits>
@@ -21,13 +23,13 @@ struct CastKernels {
   Convert from_float[kTypes][2]
                     [2];  // [type][rounding][saturate], for uint8 and floats under 64 bits
   Convert saturate_double;
-  // Rounds sums[i], which is within error * sizes[i] of the truth, or within `error` for uint8.
-  // Lists those that this leaves undecided, and returns how many they are.
+  // Rounds sums[i], which errs by at most error * sizes[i], or by `error` for uint8. Lists the
+  // indices that this leaves undecided, and returns their number.
   int64_t (*store_bounded[kResultTypes])(const double* sums, int64_t count, const double* sizes,
                                          double error, char* out, int32_t* undecided);
 };
 
-// A tile is this many sums side by side, fed this many rows at a time.
+// A tile is kTileWidth sums side by side, fed kTileRows rows at a time.
 constexpr int64_t kTileWidth = 1024;
 constexpr int kTileRows = 8;
 // Kernels may touch a tile's arrays up to the next multiple of this.
@@ -51,7 +53,7 @@ struct Tile {
   alignas(64) double low[kTileWidth];
   alignas(64) double error[kTileWidth];
   int64_t width;
-  int current;  // which of `sums` is the high part
+  int current;  // which of `sums` is the high part; the other takes a try that may fail
   bool plain;   // low and error are zero, and their arrays unset
 
   LOWP_INLINE double* high() { return sums[current]; }
@@ -61,6 +63,7 @@ struct Tile {
     memset(high(), 0, padded_bytes());
   }
 
+  // Makes `low` and `error` usable.
   LOWP_INLINE void expand() {
     if (!plain) return;
     plain = false;
@@ -93,11 +96,12 @@ constexpr int64_t kLongestRun = 8192;
 struct SumKernels {
   // Sums each run on its own, into the tile's lanes from `lane` on.
   void (*sum_runs)(Runs, Tile&, int64_t lane, Backoff&);
+  // Adds element i of each row to lane i.
   void (*add_rows)(const char* const rows[kTileRows], Tile&, Backoff&);
 };
 
-// Bin b takes the floats of 16 binades, as integers in units of 2^(16 b - 150).
-// They span 39 bits, so the sum of this many fits a double.
+// For exact sums. Bin b takes the floats of 16 binades, as integers in units of 2^(16 b - 150).
+// They span 24 + 15 bits, so the sum of kBinCapacity of them fits a double's 53.
 constexpr int64_t kBinCapacity = 1 << 14;
 constexpr int kBins = 16, kBinLanes = 16;
 struct Bins {
@@ -107,6 +111,7 @@ struct Bins {
 // An element that is not finite spoils its lane.
 using AddToBins = void (*)(const char* in, int64_t count, Bins* bins, bool side_by_side);
 
+// What `enclose` is to make of a tile's sums.
 struct Enclosure {
   Reduction reduction;
   int64_t terms;
@@ -129,15 +134,16 @@ struct ReduceKernels {
   void (*enclose_quotients)(Tile&, const double* divisors, double* lower, double* upper);
 };
 
-// Output i is the sum of weight[t] * input[index[t]], for t from first[i] up to first[i + 1].
+// In interpolation, a tap is one input with its weight, and whole weights are integers over a
+// divisor. Output i is the sum of weight[t] * input[index[t]], for t in [first[i], first[i + 1]).
 template <class Number>
 struct TapView {
   const int64_t *first, *index;
   const Number* weight;
 };
 
-// A weight in a sum of magnitudes. After two such, the least bfloat16 is still a float, so only
-// zeros give a sum of zero.
+// The least weight in a float sum of magnitudes. The least bfloat16, 2^-133, times two such weights
+// is still a float, so only zeros give a sum of zero.
 constexpr float kLeastSizeWeight = 0x1p-8f;
 template <class Number>
 LOWP_INLINE Number size_weight(Number weight) {
@@ -167,8 +173,8 @@ struct ShuffledTaps {
 };
 constexpr int kShuffledRows = 4;
 
-// The same straight from bytes, two taps to a term, with whole weights. Each four lanes have a
-// window of kShuffleBytes to themselves.
+// As ShuffledTaps, but straight from bytes, two taps to a term, with whole weights. Each four lanes
+// have a window of kShuffleBytes to themselves.
 struct ByteTaps {
   int64_t vectors;
   const int32_t *counts, *starts;
@@ -205,7 +211,8 @@ struct LaneTaps {
   const double* weights;
 };
 
-// The weighted sums, in float or in double. Rows have room for 32 more than their length.
+// Interpolation's weighted sums, in float or in double. Rows have room for 32 more elements than
+// their length. `combine` sums down the rows, and `mix` along the width.
 template <class Number>
 struct PassKernels {
   Convert widen[kResultTypes][2];  // [type][absolute]
@@ -219,6 +226,7 @@ struct PassKernels {
   // [absolute weights]
   void (*mix[2])(const Number* in, int64_t origin, TapView<Number>, int64_t begin, int64_t end,
                  int64_t channels, Number* out);
+  // Transposes a batch of rows, so that each has a vector lane, and back.
   void (*rows_to_lanes)(const Number* rows, int64_t pitch, int64_t length, Number* lanes);
   void (*lanes_to_rows)(const Number* lanes, int64_t length, Number* rows, int64_t pitch);
 };
@@ -284,8 +292,8 @@ constexpr int64_t kMapStep = 64;
 struct ElementwiseKernels {
   Map exact[kSqrt], fast[kSqrt];                    // [function], on floats
   Map arithmetic[kFloatTypes][kFunctions - kSqrt];  // [type][function - kSqrt], but for float64
-  // Moves the bits of floats `steps` toward zero, and gives those as far the other way. Zeros,
-  // infinities and NaN stay.
+  // Moves the floats whose bits are in `near` by `steps` ULP toward zero, and writes them to `far`
+  // moved as much the other way. Zeros, infinities and NaN stay.
   void (*widen_interval)(int32_t* near, int32_t* far, int32_t steps, int64_t count);
 };
 

@@ -7,6 +7,8 @@
 
 namespace lowp::LOWP_ISA {
 
+// I... is 0, 1, 2 and so on, one index for each vector, so that a pack expansion unrolls each
+// operation. Part<I> and `void(I)` only repeat a type or a value once for each.
 template <class Element, int... I>
 struct Interleaved {
   using Self = Interleaved;
@@ -35,6 +37,7 @@ struct Interleaved {
   LOWP_INLINE Interleaved(Part<I>... parts) : v{parts...} {}
 
   static LOWP_INLINE Self read(const char* from) { return {load<V>(from + I * sizeof(V))...}; }
+  // For lanes of double: reads floats and widens them.
   static LOWP_INLINE Self read_floats(const char* from) {
     return {load_as_doubles(from + I * sizeof(V) / 2)...};
   }
@@ -61,10 +64,12 @@ struct Interleaved {
     return {LOWP_ISA::multiply_add(a.v[I], b.v[I], c.v[I])...};
   }
   friend LOWP_INLINE Mask has_sign(Self a) { return {{decltype(V{} < V{})(a.v[I])...}}; }
+  // These two reinterpret floating-point lanes as integers, and back.
   friend LOWP_INLINE auto bits_of(Self a) { return Bits{typename Bits::V(a.v[I])...}; }
   friend LOWP_INLINE auto with_bits(Self a) { return Floats{typename Floats::V(a.v[I])...}; }
 };
 
+// Four chains are a rough balance between hiding latency and running out of registers.
 using FloatLanes = Interleaved<float, 0, 1, 2, 3>;
 using DoubleLanes = Interleaved<double, 0, 1, 2, 3>;
 

@@ -1,5 +1,8 @@
 // Declares the inner loops of softmax, the norms, matrix products and attention, as tables of
-// function pointers. Each instruction set fills them in, and layers/ calls them.
+// function pointers. Each instruction set fills them in, and layers/ calls them. A result is
+// undecided if the ends of its error interval round differently. `top` is a row's largest element,
+// and a power is e^(x - top). Twofold means carried in two doubles. A step is the elements that a
+// loop takes at once. The block sizes are rough choices.
 #pragma once
 
 #include "lowp/estimate.h"
@@ -15,7 +18,7 @@ constexpr int64_t kChunk = 2048;
 // They may touch scratch arrays up to the next multiple of this.
 constexpr int64_t kLongestStep = 32;
 
-// A kernel that rounds lists the places that it left undecided, and returns how many they are.
+// Part of a row. A kernel that rounds it lists the undecided indices, and returns their number.
 struct Chunk {
   const char* in;
   int64_t count;
@@ -28,11 +31,12 @@ struct TwoSums {
   LOWP_INLINE void add(const TwoSums& other) { first.add(other.first), second.add(other.second); }
 };
 
-// A term that is further below the largest counts as this far, and so stays a normal number.
+// An exponent x - top below -kDeepest is raised to that, so that its power stays a normal number.
 template <class Number>
 constexpr Number kDeepest = sizeof(Number) == 8 ? 600 : 60;
-// The relative error of e^(x - top) in double, and of a chunk's sum of such. The fit costs 2^-44.8,
-// the sum 2^-45, and the exponent's roundings 2^-45.2 for any term that is not below every float.
+// The relative error of a power in double, and of a chunk's sum of powers. The polynomial costs
+// 2^-44.8, the sum 2^-45, and the exponent's roundings 2^-45.2 for any power that is not below
+// every float.
 constexpr double kPowerError = 0x1p-43;
 // The same in two doubles. It comes from five roundings in terms under 2^-6.5 of the whole.
 constexpr double kTwofoldPowerError = 0x1p-56;
@@ -40,7 +44,8 @@ constexpr double kTwofoldPowerError = 0x1p-56;
 // `powers` may be null. Within a step they may be shuffled, so only these kernels can read them.
 struct SoftmaxKernels {
   float (*largest)(const char* in, int64_t count);
-  // For 16-bit types. The table has a power for each code.
+  // Each add_ function returns a sum of powers. This one is for 16-bit types, and its table has e^x
+  // for each bit pattern.
   double (*add_from_table)(const char* in, int64_t count, const double* table, double* powers);
   double (*add_powers)(const char* in, int64_t count, double top, double* powers);
   // The sum of the powers of the elements below `top`, and the number of the others.
@@ -53,19 +58,21 @@ struct SoftmaxKernels {
   int64_t (*store_logarithms)(const Chunk&, double top, double logarithm, double error);
 };
 
-// An element x becomes t = (x - mean - mean_low) * scale, within relative * |t| + shared.
+// An element x becomes t = (x - mean - mean_low) * scale, which errs by at most relative * |t| +
+// shared.
 struct Scaling {
   double mean, mean_low, scale, relative, shared;
   double largest;  // no |t| is above it
 
-  // Whether the mean is so small that a Folded in float errs no more than the fast kernel may.
+  // Whether the mean is so small that a Folded in float errs no more than the fast kernel may. A
+  // larger mean would make x * weight and the bias cancel.
   LOWP_INLINE bool folds_well() const { return fabs(mean) * scale <= 0.5; }
 };
 
 // Then t becomes t * weight + bias, within a further `slack`.
 struct Affine {
   double *weights, *biases, *slacks;
-  float* floats;  // three for each element
+  float* floats;  // each element's weight, bias and error bound, which `prepare` sets
 
   // Set by `prepare`:
   bool is_finite, suits_floats, has_biases;
@@ -78,6 +85,7 @@ struct Folded {
   double weight, bias, relative, slack;
 
   LOWP_INLINE Folded(const Scaling& row, double given_weight, double given_bias) {
+    // Four unit roundoffs cover the roundings here. Adding 0.0 turns -0 into +0.
     weight = given_weight * row.scale, relative = row.relative + 4 * kUnitRoundoff;
     const double moved = row.mean * weight;
     bias = given_bias - moved + 0.0;
@@ -91,7 +99,8 @@ struct NormKernels {
   // [the first is wanted]
   TwoSums (*moments[2])(const char* in, int64_t count);
   TwoSums (*twofold_moments)(const char* in, int64_t count);
-  // Adds those of each column, for up to kColumnRows rows, whose width is in whole steps.
+  // Adds the same two sums of each column, for up to kColumnRows rows, whose width is in whole
+  // steps.
   void (*add_columns)(const char* in, int64_t rows, int64_t width, double* sums, double* squares);
   void (*prepare)(Affine&, int64_t count);
   // The chunk starts at element `first` of the Affine, which is a multiple of kLongestStep.
@@ -99,7 +108,7 @@ struct NormKernels {
   // With one finite weight and bias.
   int64_t (*normalise_plane)(const Chunk&, const Scaling&, double weight, double bias, bool fast);
 };
-constexpr double kMomentError = 80 * kUnitRoundoff;
+constexpr double kMomentError = 80 * kUnitRoundoff;  // at most 64 roundings, and a margin
 constexpr int64_t kColumnRows = 1024;
 
 // A sliver is a matrix of `width` columns, stored row after row.
@@ -124,7 +133,7 @@ struct ProductKernels {
 };
 // Products and weights are added in blocks this deep, which bounds the roundings.
 constexpr int64_t kDepth = 192;
-constexpr int64_t kWidestSliver = 48;
+constexpr int64_t kWidestSliver = 48;  // three AVX-512 vectors of floats
 
 struct LayerKernels {
   SoftmaxKernels softmax[kLayerTypes];
@@ -140,6 +149,7 @@ struct LayerKernels {
   // The fast softmax of float32, or null without a fused multiply-add. The powers are
   // e^x / 2^octaves, for |top| <= 900, and go to `out` if there is one.
   double (*add_float_powers)(const Chunk&, float top, int octaves);
+  // Stores (x - shift) * scale + added, in float32.
   void (*shift_and_scale)(const Chunk&, float shift, float scale, float added);
 };
 

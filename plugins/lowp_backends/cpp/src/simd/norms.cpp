@@ -1,5 +1,9 @@
 // The vector loops of the norms. One pass sums a row's elements and squares (its moments). The next
 // turns each x into t = (x - mean) * scale, and rounds y = t * weight + bias from an interval.
+// Scaling (`row`) bounds the error of t by relative * |t| + shared, and `reach` is an interval's
+// half-width. A step is kStep elements, or two vectors of floats. A result whose ends round
+// differently is marked and tried again in double. If they still differ it is open: listed for the
+// caller. Multiples of kUnitRoundoff count roundings, with some to spare.
 #include "simd/chunks.h"
 #include "simd/table.h"
 
@@ -38,6 +42,7 @@ TwoSums moments(const char* in, int64_t count) {
   return {{sum_lanes(sum), 0, 0}, {sum_lanes(squares), 0, 0}};
 }
 
+// The moments in two doubles, with error bounds. A float's square is exact in double.
 template <Type T>
 TwoSums twofold_moments(const char* in, int64_t count) {
   Estimate<F64> sum{}, squares{};
@@ -47,6 +52,7 @@ TwoSums twofold_moments(const char* in, int64_t count) {
   return {sum_all(sum), sum_all(squares)};
 }
 
+// Adds each column's moments to `sums` and `squares`. `width` is a multiple of kStep.
 template <Type T>
 void add_columns(const char* in, int64_t rows, int64_t width, double* sums, double* squares) {
   for (int64_t first = 0; first < rows; first += kBlock) {
@@ -69,7 +75,8 @@ void add_columns(const char* in, int64_t rows, int64_t width, double* sums, doub
 // In float, t errs by 3u |t| + kShared, with u = 2^-24: one u each for the difference, the scale
 // and the sum. As |t * weight| <= |y| + |bias|, y then errs by 4u |y| + 3u |bias| + kShared
 // |weight|, and an end of its interval by u |y| more. Without a fused multiply-add, each product
-// adds another u.
+// adds another u. kShared is an allowance for the absolute error of t, which normalise() checks.
+// The extra 0.1u covers errors of errors, and a `relative` of up to 2^-30.
 constexpr double kShared = 0x1p-32, kUnfused = kFusesMultiplyAdd ? 0 : 2;
 constexpr double kOfResult = (5.1 + kUnfused) * 0x1p-24, kOfBias = (3.1 + kUnfused) * 0x1p-24;
 
@@ -79,7 +86,9 @@ LOWP_INLINE Doubles load_step(const double* from) {
 }
 
 // Each step gets its weights, its biases and the part of the error that they bring, as floats in
-// the order of load_shuffled.
+// the order of load_shuffled. The limits 2^60 and 2^120 keep products with the scale within float's
+// normal range. In the error, 1.01 covers its own rounding and 2^-126 underflow. `ratio` is the
+// most that t must be widened to cover a bias's error.
 template <Type T>
 void prepare(Affine& affine, int64_t count) {
   F64 ratio{}, spoilt{};
@@ -92,7 +101,7 @@ void prepare(Affine& affine, int64_t count) {
       const F64 slack = parts[2].v[n];
       store(affine.biases + i + n * kDoubleLanes, parts[1].v[n] += 0.0);  // An exact zero is +0.
       has_biases |= I64(bias + slack > 0);
-      spoilt += (weight + bias) * 0;
+      spoilt += (weight + bias) * 0;  // NaN if either is not finite
       is_extreme |=
           I64(weight > 0x1p60) | I64(bias > 0x1p120) | (I64(weight < 0x1p-60) & I64(weight > 0));
       if (T == kFloat32) ratio = max(weight > 0 ? (bias * 0x1p-51 + slack) / weight : F64{}, ratio);
@@ -162,13 +171,14 @@ LOWP_INLINE int64_t run(const Chunk& chunk, const Scaling& row, const Parameters
   return open;
 }
 
+// A step that leaves every result to the try in double.
 template <Type T>
 LOWP_INLINE uint32_t mark_all(const char*, int64_t, char*) {
   return uint32_t((uint64_t{1} << kStep * kMarkBits<T>)-1);
 }
 
-// y(x, n) is the result in float of vector n of the step, and floor(n) its error but for the part
-// that grows with it. For float32 this is the fast kernel, which checks nothing.
+// Tries a step in float. y(x, n) is the result for vector n of the step, and errs by at most
+// of_result * |y| + floor(n). For float32 this is the fast kernel, which checks nothing.
 template <Type T, class Result, class Floor>
 LOWP_INLINE uint32_t try_floats(const char* in, char* out, double of_result, Result y,
                                 Floor floor) {
@@ -197,6 +207,9 @@ LOWP_INLINE uint32_t try_doubles(const char* in, char* out, Ends ends) {
   return store_between<kFloat32>(out, one, other);
 }
 
+// Normalises a chunk with a weight and a bias for each element, and returns how many are open.
+// 16-bit formats are tried in float, and float32 in double unless `fast`. In suits_floats, the
+// 2^-45 covers the roundings of `shift`, the part of the mean that a float drops.
 template <Type T>
 int64_t normalise(const Chunk& chunk, const Scaling& row, const Affine& affine, int64_t first,
                   bool fast) {
@@ -225,6 +238,7 @@ int64_t normalise(const Chunk& chunk, const Scaling& row, const Affine& affine, 
   const float mean = float(row.mean), *const floats = affine.floats + 3 * first;
   const F32 scale = splat<F32>(float(row.scale));
   const F32 shift = splat<F32>(float((mean - row.mean - row.mean_low) * row.scale));
+  // Parts 0 and 1 of a step are its weights, 2 and 3 its biases, and 4 and 5 their errors.
   const auto part = [=](int64_t i, int n)
                         LOWP_LAMBDA { return load<F32>(floats + 3 * i + n * kLanes); };
   const auto run_floats = [&](auto y) LOWP_LAMBDA {
@@ -240,7 +254,8 @@ int64_t normalise(const Chunk& chunk, const Scaling& row, const Affine& affine, 
     return run_floats([](F32 x, F32 weight, F32 bias)
                           LOWP_LAMBDA { return multiply_add(x, weight, bias); });
   }
-  // In the next two the weight comes first, as t alone might underflow.
+  // In the next two formulas the scale is multiplied by the weight first, as t alone might
+  // underflow.
   if constexpr (T == kFloat32) {
     return run_floats([=](F32 x, F32 weight, F32 bias) LOWP_LAMBDA {
       return multiply_add(x - mean, scale * weight, multiply_add(shift, weight, bias));
@@ -259,6 +274,8 @@ int64_t normalise(const Chunk& chunk, const Scaling& row, const Affine& affine, 
   }
 }
 
+// The same with one weight and bias, into which the mean and scale are folded: y = x * weight +
+// bias.
 template <Type T>
 int64_t normalise_plane(const Chunk& chunk, const Scaling& row, double weight, double bias,
                         bool fast) {
@@ -280,7 +297,8 @@ int64_t normalise_plane(const Chunk& chunk, const Scaling& row, double weight, d
     });
   }
   if (!suits_floats) return run<T>(chunk, row, given, mark_all<T>);
-  // Here only the weight, the bias and the result are rounded, which is 2u |y| and u |bias| less.
+  // Here only the weight, the bias and the result are rounded, so the bound is 2u |y| and u |bias|
+  // less than kOfResult and kOfBias allow.
   const F32 factor = splat<F32>(float(folded.weight)), added = splat<F32>(float(folded.bias));
   const F32 floor =
       splat<F32>(float(fabs(folded.bias) * (kOfBias - 0x1p-24) + 1.01 * folded.slack + 0x1p-126));

@@ -8,6 +8,7 @@
 namespace lowp::LOWP_ISA {
 namespace {
 
+// A tile's rows: its 3 * kHeight sums take 24 of AVX-512's 32 registers, or 12 of AVX2's 16.
 constexpr int kHeight = kDoubleLanes;
 template <class Number>
 constexpr int kSliver = 3 * kWidth<Number>;
@@ -24,6 +25,7 @@ LOWP_INLINE void write_row(Number* to, SliverRow<Number> row) {
   row.write(reinterpret_cast<char*>(to));
 }
 
+// Sets a tile, whose rows are `pitch` apart, to a times the sliver b, or adds that to it.
 template <class Number>
 void multiply(const Number* a, int64_t row_step, int64_t depth_step, const Number* b, int64_t depth,
               Number* tile, int64_t pitch, bool adds) {
@@ -53,12 +55,14 @@ void multiply(const Number* a, int64_t row_step, int64_t depth_step, const Numbe
   }
 }
 
+// Deals one row out to `count` slivers, `pitch` apart.
 template <class Number>
 void spread(const Number* row, int64_t count, Number* slivers, int64_t pitch) {
   for (int64_t n = 0; n < count; ++n)
     write_row(slivers + n * pitch, read_row(row + n * kSliver<Number>));
 }
 
+// Makes rows the columns of a sliver, in whole squares, so both need room past `depth`.
 template <class Number>
 void transpose(const Number* rows, int64_t pitch, int64_t depth, Number* sliver) {
   for (int64_t k = 0; k < depth; k += kWidth<Number>) {
@@ -68,6 +72,7 @@ void transpose(const Number* rows, int64_t pitch, int64_t depth, Number* sliver)
   }
 }
 
+// Adds up each column's squares and tracks its largest magnitude, for the callers' error bounds.
 template <class Number>
 void measure(const Number* sliver, int64_t depth, Number* squares, Number* largest) {
   SliverRow<Number> sum = read_row(squares), most = largest ? read_row(largest) : 0;
@@ -95,6 +100,10 @@ Number sum_of_squares(const Number* row, int64_t count) {
   return sum;
 }
 
+// Attention's softmax before its division, with a row for each key and a column for each query. A
+// score becomes e^(score * scale + added - top), where `added` is the mask from row `first_added`
+// on, and `top` the column's largest. Raising an exponent to -kDeepest keeps its power normal. Sums
+// move into double every kDepth rows, which bounds their roundings.
 template <class Number>
 void weigh(Number* scores, int64_t depth, Number scale, const Number* added, int64_t first_added,
            Number* tops, double* totals) {
@@ -108,6 +117,7 @@ void weigh(Number* scores, int64_t depth, Number scale, const Number* added, int
     top = greater(score, top);
   }
   write_row(tops, top);
+  // A column that is wholly masked would give infinity less infinity.
   top = select(top == -Number(__builtin_inf()), Row(0), top);
   for (int lane = 0; lane < width; ++lane) totals[lane] = 0;
   for (int64_t first = 0; first < depth; first += kDepth) {
@@ -124,6 +134,8 @@ void weigh(Number* scores, int64_t depth, Number scale, const Number* added, int
   }
 }
 
+// The sums of a * b and of b * b, with no error bound of their own. `a` must be readable and finite
+// up to the next multiple of kStep.
 template <Type T>
 TwoSums dot(const double* a, const char* b, int64_t count) {
   Doubles sums{}, squares{};
@@ -138,6 +150,7 @@ TwoSums dot(const double* a, const char* b, int64_t count) {
   return {{sum_all(sums), 0, 0}, {sum_all(squares), 0, 0}};
 }
 
+// A dot product in two doubles, with an error bound. Each product must be exact.
 Estimate<double> twofold_dot(const double* a, const double* b, int64_t count) {
   Estimate<F64> lanes{};
   int64_t i = 0;

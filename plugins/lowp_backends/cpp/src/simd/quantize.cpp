@@ -1,5 +1,7 @@
 // The vector loops of quantization, which rounding_kernels.h describes. They find each block's
-// largest magnitude, choose its scale, and round its elements.
+// largest magnitude, choose its scale, and round its elements. A code is a value's bits in its
+// format, and a size is a magnitude. Codes without their signs order as sizes do. A word is 32
+// bits.
 #include "simd/stores.h"
 #include "simd/table.h"
 
@@ -17,8 +19,9 @@ constexpr int crossed(int i) {
 // Where a vector holds two blocks, the maxima of the first ones end up in its lower half.
 constexpr int alternating(int i) { return i / 2 + i % 2 * kLanes / 2; }
 
-// Lane k gets the largest word of the block that starts k blocks on, among Count that are a
-// Stride of vectors apart. In a 16-bit format, each half of a word has its own largest.
+// Lane k gets the largest word of the block that starts k blocks on, among Count that are a Stride
+// of vectors apart. In a 16-bit format, each half of a word has its own largest. Each level
+// transposes and takes the maximum, so that no block needs a reduction across lanes of its own.
 template <Type T, int Bytes, int Count, int Stride = 1>
 LOWP_INLINE Codes<T> merged(const char* in) {
   constexpr int apart = greater<int>(Bytes, sizeof(U32));
@@ -34,6 +37,7 @@ LOWP_INLINE Codes<T> merged(const char* in) {
   }
 }
 
+// Writes each block's largest magnitude, for kLanes blocks at a time.
 template <Type T, int Block>
 void maxima(const char* in, int64_t blocks, float* out) {
   constexpr int bytes = Block * size_of(T), count = lesser(kLanes, bytes / 4);
@@ -59,7 +63,8 @@ double largest_double(const char* in, int64_t count) {
   return bit_cast<double>(most);
 }
 
-// As power_scale() does, for finite maxima. `out` needs kSlack spare elements.
+// Gives each finite maximum its E8M0 scale, whose code c means 2^(c - 127). `carry` raises the
+// exponent where the rule rounds up. `out` needs kSlack spare elements.
 void power_scales(const float* largest, int64_t blocks, Format element, ScaleRounding rule,
                   uint8_t* out) {
   const uint32_t carry = uint32_t(scale_carry(element, rule, 23));
@@ -71,7 +76,9 @@ void power_scales(const float* largest, int64_t blocks, Format element, ScaleRou
     store_narrowed<uint8_t>(out + i, codes(i), codes(i + kLanes));
 }
 
-// The code of a magnitude that does not pass the format's largest, in the low byte.
+// The code of a magnitude that does not pass the format's largest, in the low byte. Adding a float
+// whose ULP is the target's rounds the size. That float's low bits hold the target's exponent
+// field, which the rounded digits then join.
 template <Type T>
 LOWP_INLINE I32 size_code(F32 size) {
   constexpr int dropped = 23 - format_of(T).fraction_bits;
@@ -91,11 +98,11 @@ LOWP_INLINE void store_low_bytes(char* to, U16 words) {
 #endif
 }
 
-// The low 4 bits of each 16-bit lane, whose others are clear.
+// Packs the low 4 bits of each 16-bit lane, two to a byte. The lanes' other bits must be clear.
 LOWP_INLINE void store_nibbles(char* to, U16 codes) {
   const U32 pairs = U32(codes) | U32(codes) >> 12;
 #if LOWP_AVX2
-  const __m256i picks = _mm256_set1_epi32(0x0c080400);
+  const __m256i picks = _mm256_set1_epi32(0x0c080400);  // bytes 0, 4, 8 and 12
   const __m256i bytes = _mm256_shuffle_epi8(__m256i(pairs), picks);
   store(to, _mm_cvtsi128_si64(_mm_unpacklo_epi32(_mm256_castsi256_si128(bytes),
                                                  _mm256_extracti128_si256(bytes, 1))));
@@ -104,7 +111,9 @@ LOWP_INLINE void store_nibbles(char* to, U16 codes) {
 #endif
 }
 
-// A product with a power of two is exact, unless it is so small that it rounds to zero anyway.
+// Divides blocks of 32 by their E8M0 scales, and rounds with saturation. A scale's inverse has the
+// exponent field 254 - code. A product with it is exact, unless so small that it rounds to zero
+// anyway.
 template <Type From, Type To>
 void over_powers(const char* in, const uint8_t* scales, int64_t blocks, char* out) {
   constexpr Format format = format_of(To);
@@ -135,9 +144,10 @@ void over_powers(const char* in, const uint8_t* scales, int64_t blocks, char* ou
 }
 
 #if LOWP_AVX512 || LOWP_AVX2
-// How many of the seven thresholds each size is above. Each 16 bytes of `table` hold them.
+// How many of the seven thresholds each size is above, by binary search: threshold 3, then 1 or 5,
+// then an even one. Each 16 bytes of `table` hold them all.
 LOWP_INLINE U16 count_below(I16 size, I16 table) {
-  // `place` has the numbers of a threshold's two bytes, and halves its step each time.
+  // `place` names a threshold's two bytes: 0x0706 is threshold 3, and adding 0x0202 gives the next.
   const auto at = [=](I16 place) {
 #if LOWP_AVX512
     return I16(_mm512_shuffle_epi8(__m512i(table), __m512i(place)));
@@ -158,6 +168,8 @@ LOWP_INLINE U16 count_below(I16 size, I16 table) {
 }
 #endif
 
+// Rounds 16-bit elements to float4 with no division: the code is the number of its scale's
+// thresholds that an element is above, and 8 is the sign bit.
 template <int Block>
 void by_thresholds(const char* in, const uint8_t* scales, int64_t blocks,
                    const Thresholds& thresholds, char* out) {
@@ -181,6 +193,7 @@ void by_thresholds(const char* in, const uint8_t* scales, int64_t blocks,
   }
 }
 
+// A block's scale of zero gives zeros of the same signs, and one of NaN gives +0.
 void divide(double* values, int64_t count, double divisor) {
   if (divisor != divisor) return void(memset(values, 0, size_t(count) * sizeof *values));
   if (divisor == 0) divisor = infinity();
@@ -199,6 +212,7 @@ void to_int8(const double* __restrict values, int64_t count, int8_t* __restrict 
   for (int64_t i = 0; i < count; i += kStep) {
     const auto whole = [=](int64_t j) {
       const F64 clamped = min(max(load<F64>(values + j), splat<F64>(-127.0)), splat<F64>(127.0));
+      // Doubles near this number have a ULP of 1, so the sum rounds to an integer.
       return clamped + 0x1.8p52 - 0x1.8p52;
     };
     const auto codes = [=](int64_t j) {

@@ -1,5 +1,6 @@
 // The vector loops that read interpolation's input rows. They widen a row to float or double, or
-// take weighted sums of several rows as they do so.
+// take weighted sums of several rows as they do so. A step is kStep elements: two vectors of
+// floats. `Absolute` takes magnitudes, whose sums bound the errors.
 #include "simd/codec.h"
 #include "simd/table.h"
 
@@ -21,7 +22,7 @@ LOWP_INLINE void widen(const char* in, char* out) {
   }
 }
 
-// kStep elements, in the order of load_shuffled.
+// Loads kStep elements. For bfloat16 the even ones come first and then the odd, which is quicker.
 template <Type T, bool Absolute, class Number>
 LOWP_INLINE void load_step(const char* in, Vector<Number>* to) {
   Pair<F32> x = load_shuffled<T>(in);
@@ -34,7 +35,10 @@ LOWP_INLINE void load_step(const char* in, Vector<Number>* to) {
   }
 }
 
-// Rows that share inputs convert them once. Their sums have to fit the registers together.
+// Sums `count` input rows into Rows output rows, `pitch` apart. Bit r of `users` says whether row r
+// reads an input, which is converted once for all. Two Steps are taken at once where the sums still
+// fit the registers. `length` must be at least 32, as the last block overlaps the one before. The
+// next call's inputs are `ahead` bytes on.
 template <Type T, bool Absolute, int Rows, class Number,
           int Steps = (sizeof(Number) == 4 && (Rows == 1 || kLanes == 16) ? 2 : 1)>
 void combine_inputs(const SourceRow<Number>* sources, int64_t count, int64_t length, int64_t ahead,
@@ -71,8 +75,7 @@ void combine_inputs(const SourceRow<Number>* sources, int64_t count, int64_t len
     }
 #pragma GCC unroll 8
     for (int n = 0; n < Rows * vectors; n += 2) {
-      // A bfloat16's even elements are in the first half of a step's vectors, and its odd ones
-      // follow.
+      // For bfloat16, this puts the even and the odd elements back in order.
       const V* const row = sums[n / vectors];
       const int v = n % vectors;
       Pair<V> sum{row[v], row[v + 1]};
@@ -97,6 +100,7 @@ void fill_one(PassKernels<Number>& table) {
 
 void fill_resample_inputs(ResampleKernels& table) {
   for_each_type(ImageTypes(), [&](auto type) {
+    // Sums in float are too coarse for float32, and uint8's magnitudes are bounded by 255.
     fill_one<type, false>(table.in_double);
     if constexpr (type != kUint8) fill_one<type, true>(table.in_double);
     if constexpr (type != kFloat32) fill_one<type, false>(table.in_float);

@@ -1,5 +1,7 @@
 // The vector loops of interpolation's weighted sums: `combine` down the rows, and each `mix` along
-// the width. Fusing a multiply only removes a rounding, so every error bound still holds.
+// the width. Fusing a multiply only removes a rounding, so every error bound still holds. A tap is
+// one input with its weight. `Absolute` takes the weights' magnitudes, raised in float to at least
+// kLeastSizeWeight, for sums that bound the errors.
 #include "simd/row_terms.h"
 #include "simd/table.h"
 #include "simd/turn.h"
@@ -7,6 +9,7 @@
 namespace lowp::LOWP_ISA {
 namespace {
 
+// A batch is this many channels of a pixel, or rows that are transposed to serve as channels.
 constexpr int kBatch = kLanes;
 
 template <class Number>
@@ -19,9 +22,10 @@ void combine(const RowTerms<Number>& terms, int64_t length, Number* out) {
   });
 }
 
-// Pixels from `i` on, for as long as they have Count taps. A Count of 0 takes one pixel with any
-// number. Fixed counts spare the short inner loop its branches. A pixel of up to three batches
-// takes whole ones, and the next pixel overwrites the excess.
+// Computes pixels from `i` on, for as long as they have Count taps, and returns the next. A Count
+// of 0 takes one pixel with any number. Fixed counts spare the short inner loop its branches. A
+// pixel of up to three batches takes whole ones, and the next pixel overwrites the excess. A wider
+// one takes four at a time, and its last four overlap those before.
 template <bool Absolute, int Batches, int Count, class Number>
 LOWP_INLINE int64_t mix_run(const Number* in, TapView<Number> taps, int64_t i, int64_t end,
                             int64_t channels, Number* out) {
@@ -62,12 +66,13 @@ LOWP_INLINE void mix_all(const Number* in, TapView<Number> taps, int64_t i, int6
   }
 }
 
-// Where pixel 0 would be, which is never read.
+// Given the address of pixel `number`, returns where pixel 0 would be, which is never read.
 template <class T>
 LOWP_INLINE T* rebased(T* pixel, int64_t number, int64_t channels) {
   return reinterpret_cast<T*>(uintptr_t(pixel) - uintptr_t(number * channels) * sizeof(T));
 }
 
+// Computes output pixels [begin, end) from a row that starts at input pixel `origin`.
 template <bool Absolute, class Number>
 void mix(const Number* in, int64_t origin, TapView<Number> taps, int64_t begin, int64_t end,
          int64_t channels, Number* out) {
@@ -91,12 +96,15 @@ LOWP_INLINE F32 pick(Pair<F32> window, I32 picks, F32 weights) {
 #else
   F32 x = _mm256_permutevar8x32_ps(window.first, __m256i(picks));
   if (Wide) {
+    // Bit 3 of a pick chooses the second vector, and blend reads the top bit.
     x = blend(I32(U32(picks) << 28), _mm256_permutevar8x32_ps(window.second, __m256i(picks)), x);
   }
   return F32(I32(x) & (weights != 0));
 #endif
 }
 
+// For few channels. Each vector of outputs loads windows of the input, of two vectors if Wide. A
+// term shuffles one input to each lane and multiplies it. resample/shuffles.cpp makes the plan.
 template <bool Absolute, bool Wide>
 void mix_shuffled(const float* in, int64_t in_pitch, const ShuffledTaps& given, float* out,
                   int64_t out_pitch) {
@@ -124,7 +132,8 @@ void mix_shuffled(const float* in, int64_t in_pitch, const ShuffledTaps& given, 
   }
 }
 
-// A term's products of bytes and weights, added in pairs.
+// Picks two bytes for each lane, from a window of 16 for each four lanes, and adds their products
+// with 16-bit weights.
 LOWP_INLINE I32 pair_products(const char* row, const int32_t* starts, I32 picks, I32 weights) {
   const auto window = [=](int n) { return load<__m128i>(row + starts[n]); };
 #if LOWP_AVX512
@@ -139,7 +148,8 @@ LOWP_INLINE I32 pair_products(const char* row, const int32_t* starts, I32 picks,
 #endif
 }
 
-// Along the width nothing is rounded: a sum is at most 255 * 32767, which a float holds.
+// Makes one output row from two rows of uint8, with integer weights along the width. There nothing
+// is rounded: the weights total at most 32767, and a float holds 255 times that.
 void mix_bytes(const char* const rows[2], const float weights[2], const ByteTaps& given,
                int64_t ahead, float* out) {
   ByteTaps taps = given;

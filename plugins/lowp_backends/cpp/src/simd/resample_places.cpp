@@ -1,4 +1,6 @@
-// The vector loop that recomputes single undecided elements of an interpolation, one to a lane.
+// The vector loop that recomputes single undecided elements of an interpolation, one to a lane. An
+// element is undecided if the ends of its error interval round differently. A tap is one input with
+// its weight.
 #include "simd/codec.h"
 #include "simd/rows.h"
 #include "simd/table.h"
@@ -15,8 +17,10 @@ LOWP_INLINE F64 gather(const char* const* rows, const int64_t* offsets,
   return load_as_doubles(&x);
 }
 
-// Whole weights make each term exact, so only the additions to `low` round. For uint8 the sums are
-// whole numbers, and nothing is lost.
+// Adds one input row's taps to each lane's sum, which is high + low. Whole weights are integers
+// small enough that each term is exact, so only the additions to `low` round, and for uint8 nothing
+// does. `error` gains the magnitudes of what went to `low`, or with rounded weights those of the
+// terms. The caller scales it into a bound.
 template <Type T, bool Whole>
 void add_taps(const LaneTaps& taps, Tile& tile) {
   for (int64_t lane = 0; lane < tile.width; lane += kDoubleLanes) {

@@ -1,5 +1,7 @@
 // The vector loops that round interpolation's sums into output rows, and list the elements whose
-// error bound leaves the rounding undecided.
+// error bound leaves the rounding undecided. Such an element is called open. A step is kStep
+// elements, or two vectors of floats, and RowTerms is a weighted sum of rows that with_sum takes on
+// the fly.
 #include "simd/row_terms.h"
 #include "simd/stores.h"
 #include "simd/table.h"
@@ -7,6 +9,8 @@
 namespace lowp::LOWP_ISA {
 namespace {
 
+// Rounds exact sums, over divisors[i] * divisor if there are divisors. The caller keeps those so
+// small that a rounded quotient falls on a midpoint of T only if the true one does.
 template <Type T>
 void store_exact(const double* sums, int64_t count, const double* divisors, double divisor,
                  char* out) {
@@ -17,6 +21,8 @@ void store_exact(const double* sums, int64_t count, const double* divisors, doub
   store_all([=](int64_t i) { return load<F64>(sums + i) / (load<F64>(divisors + i) * divisor); });
 }
 
+// bfloat16 is rounded in integers, so the inexact flag afterwards tells whether the sums were
+// exact.
 void store_bfloat16(const RowTerms<float>& terms, int64_t count, char* out) {
   with_sum(terms, [=](auto sum) LOWP_LAMBDA {
     fill_row<kBfloat16>(count, out, [&](int64_t i, char* to) LOWP_LAMBDA {
@@ -27,7 +33,8 @@ void store_bfloat16(const RowTerms<float>& terms, int64_t count, char* out) {
 }
 
 // Stores the upper ends of two vectors of intervals, and returns the lanes whose lower end rounds
-// to another value. The truth is inside, so an end may break a tie either way.
+// to another value. The true value is strictly inside, so an end may break a tie either way, and
+// adding 0x8000 is rounding enough for bfloat16.
 template <Type T>
 LOWP_INLINE uint32_t store_ends(char* to, Pair<F32> lower, Pair<F32> upper) {
   if constexpr (T == kUint8) {
@@ -48,7 +55,9 @@ LOWP_INLINE uint32_t store_ends(char* to, Pair<F32> lower, Pair<F32> upper) {
   }
 }
 
-// reach(i) bounds the error of the vector from element i on. With Overflows, it may be infinite.
+// Rounds the sums, and returns how many it listed as undecided. reach(i) bounds the error of the
+// vector from element i on. With Overflows, a bound that is NaN or near overflow (2^120 or more)
+// leaves its element open. Steps go in groups of 64, one to a bit of `busy`.
 template <Type T, bool Overflows, class Reach>
 LOWP_INLINE int64_t store_within(const RowTerms<float>& terms, int64_t count, Reach reach,
                                  char* out, int32_t* undecided) {
@@ -97,6 +106,8 @@ int64_t store_floats_bounded(const RowTerms<float>& terms, int64_t count, float 
       terms, count, [reach = splat<F32>(error)](int64_t) { return reach; }, out, undecided);
 }
 
+// `sizes` are the sums of the terms' magnitudes. 2^-140 covers up to 2^10 roundings that underflow,
+// of 2^-150 each, a limit that resample/bounds.h checks.
 template <Type T>
 int64_t store_floats_sized(const RowTerms<float>& terms, int64_t count, const float* sizes,
                            float error, char* out, int32_t* undecided) {

@@ -1,5 +1,7 @@
 // Declares the inner loops of stochastic rounding and of quantization, as tables of function
-// pointers. Each instruction set fills them in.
+// pointers. Each instruction set fills them in. Noise is the random bits that decide a rounding. A
+// code is a value's bits in its format. A block is the elements that share a scale. Brackets in a
+// comment name an array's indices.
 #pragma once
 
 #include "lowp/scales.h"
@@ -11,20 +13,24 @@ namespace lowp {
 constexpr int64_t kSlack = 32;
 
 struct StochasticKernels {
-  // The noise of the elements first, first + stride and so on, which share the key.
+  // Makes the noise of the elements first, first + stride and so on. They must share the `key`,
+  // which noise_key() derives from the seed.
   void (*make_noise)(uint64_t key, uint64_t first, int64_t stride, uint16_t* out, int64_t count);
   // [type][saturate], for signed floats of 16 bits or fewer. Only the noise needs slack.
   void (*from_floats[kTypes][2])(const char* in, const uint16_t* noise, char* out, int64_t count);
-  // Doubles, by 32 bits of noise, to a coarser grid. All three arrays need slack.
+  // Rounds doubles, by 32 bits of noise, to a narrower format's values. All three arrays need
+  // slack.
   void (*to_grid)(const char* in, const uint32_t* noise, double* out, int64_t count, Spacings);
 };
 
-// Elements in the hands of a thread at once. A pass over them asks for the next ones early.
+// How many elements a thread quantizes at once, a rough choice. A pass prefetches this far ahead.
 constexpr int64_t kStripLength = 2048;
-// The quick kernels take blocks of 16 or 32 finite elements, in groups of this many blocks.
+// maxima, over_powers and by_thresholds take finite blocks of 16 or 32, this many at a time: one to
+// a lane of the widest vector.
 constexpr int64_t kQuickBlocks = 16;
 
-// For each scale's code: the greatest 16-bit magnitudes that give the 4-bit codes 0 to 6.
+// For each scale's code: the greatest 16-bit magnitudes that give the 4-bit codes 0 to 6. The
+// eighth is padding.
 struct Thresholds {
   alignas(16) int16_t of[256][8];
 };
@@ -34,8 +40,9 @@ struct QuantizeKernels {
   void (*maxima[kTypes][2])(const char* in, int64_t blocks, float* out);
   // [source]: the same for any number of elements.
   double (*largest[kTypes])(const char* in, int64_t count);
+  // Chooses each block's scale, a power of two in the format E8M0.
   void (*power_scales)(const float* maxima, int64_t blocks, Format, ScaleRounding, uint8_t* out);
-  // [source][element]: blocks of 32, over E8M0 scales.
+  // [source][element]: divides blocks of 32 by their E8M0 scales, and rounds.
   void (*over_powers[kTypes][kTypes])(const char* in, const uint8_t* scales, int64_t blocks,
                                       char* out);
   // [block is 32]: a 16-bit source to packed float4, over any scales of one byte.
@@ -45,7 +52,9 @@ struct QuantizeKernels {
   void (*divide)(double* values, int64_t count, double divisor);
   void (*divide_floats)(const float* values, int64_t count, double divisor, double* out);
   void (*multiply)(double* values, int64_t count, double factor);
+  // Rounds to nearest even, within [-127, 127].
   void (*to_int8)(const double* values, int64_t count, int8_t* out);
+  // Two 4-bit codes to a byte, the first in the low half.
   void (*pack_pairs)(const uint8_t* codes, int64_t pairs, uint8_t* out);
   void (*unpack_pairs)(const uint8_t* packed, int64_t pairs, uint8_t* out);
 };

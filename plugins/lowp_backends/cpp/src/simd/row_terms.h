@@ -6,6 +6,8 @@
 
 namespace lowp::LOWP_ISA {
 
+// As with_sum below, for Count rows, or for any number if Count is 0. A fixed count unrolls the
+// loop, and local copies of the rows and weights can stay in registers.
 template <int Count, class Number, class Use>
 LOWP_INLINE void with_sum_of(const RowTerms<Number>& given, Use use) {
   using V = Vector<Number>;
@@ -25,7 +27,8 @@ LOWP_INLINE void with_sum_of(const RowTerms<Number>& given, Use use) {
   });
 }
 
-// Calls use(sum), where sum(i) gives two vectors of the weighted sum from element i on.
+// Calls use(sum), where sum(i) gives two vectors of the weighted sum from element i on. Nearest,
+// linear and cubic interpolation mostly sum 1, 2 and 4 rows.
 template <class Number, class Use>
 LOWP_INLINE void with_sum(const RowTerms<Number>& terms, Use use) {
   switch (terms.count) {

@@ -1,4 +1,6 @@
-// Helpers for the loops that add rows of terms to a Tile of sums, one vector step at a time.
+// Helpers for the loops that add rows of terms to a Tile of sums, one vector step at a time. A Tile
+// holds one sum for each output, or lane, as an Estimate: high + low, within `error` of the true
+// sum.
 #pragma once
 
 #include "simd/kernels.h"
@@ -6,8 +8,8 @@
 
 namespace lowp::LOWP_ISA {
 
-// Calls step(rows, byte offset, lane) for each Count lanes of [begin, end). A last, partial step
-// reads a padded copy.
+// Calls step(rows, byte offset, lane) for each Count lanes of [begin, end), whose elements have
+// Size bytes. A last, partial step reads a copy that is padded with zeros.
 template <int Count, int Size, class Step>
 LOWP_INLINE void for_each_step(const char* const source[kTileRows], int64_t begin, int64_t end,
                                Step step) {
@@ -22,6 +24,7 @@ LOWP_INLINE void for_each_step(const char* const source[kTileRows], int64_t begi
   step(rows, 0, begin);
 }
 
+// Loads a vector of sums. tile.expand() must have set their `low` and `error`.
 LOWP_INLINE Estimate<F64> load_estimates(Tile& tile, int64_t lane) {
   return {load<F64>(tile.high() + lane), load<F64>(tile.low + lane), load<F64>(tile.error + lane)};
 }

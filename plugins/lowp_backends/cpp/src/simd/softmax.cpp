@@ -1,5 +1,8 @@
 // The vector loops of softmax, log_softmax and logsumexp, which layer_kernels.h describes. They
-// find a row's largest element (its top), sum the powers e^(x - top), and round the results.
+// find a row's largest element (its top), sum the powers e^(x - top), and round the results. A step
+// is kStep elements, and a code is a value's bits. A result whose error interval has ends that
+// round differently is marked and tried again alone. If they still differ it is open: listed for
+// the caller.
 #include "simd/chunks.h"
 #include "simd/lanes.h"
 #include "simd/table.h"
@@ -23,7 +26,9 @@ float largest(const char* in, int64_t count) {
   return top;
 }
 
-// Plain loads are as quick as a gather instruction, and on many processors far quicker.
+// Sums table[code] over 16-bit elements. With Keeps it also stores those powers, for bfloat16 with
+// a step's even elements before its odd ones, as load_shuffled has them. Plain loads are as quick
+// as a gather instruction, and on many processors far quicker.
 template <Type T, bool Keeps>
 double look_up_and_add(const char* in, int64_t count, const double* table, double* powers) {
   using Two = Vector<double, 2>;
@@ -58,6 +63,7 @@ LOWP_INLINE DoubleLanes load_exponents(const char* in, double top) {
   return DoubleLanes(x.v[0], x.v[1], x.v[2], x.v[3]) - top;
 }
 
+// Raising the exponent to -kDeepest keeps the power normal, yet far too small to show in a float.
 LOWP_INLINE DoubleLanes power_of(DoubleLanes exponent) {
   return math::Exponential<DoubleLanes>(greater(DoubleLanes(-kDeepest<double>), exponent)).value();
 }
@@ -78,6 +84,8 @@ double add_powers(const char* in, int64_t count, double top, double* powers) {
   return sum_all(sum);
 }
 
+// Sums the powers of the elements below the top, and counts the others apart, so that the logarithm
+// of a sum near 1 keeps its digits.
 template <Type T>
 TwoSums add_lesser_powers(const char* in, int64_t count, double top) {
   DoubleLanes sum = 0;
@@ -93,7 +101,8 @@ TwoSums add_lesser_powers(const char* in, int64_t count, double top) {
   return {{sum_all(sum), 0, 0}, {sum_lanes(__builtin_convertvector(tops, F64)), 0, 0}};
 }
 
-// 1 / First! + r / (First + 1)! + ..., as far as it counts for |r| <= ln(2) / 2.
+// 1 / First! + r / (First + 1)! + ..., given First!. For |r| <= ln(2) / 2, the terms of e^r past
+// r^14 / 14! are under 2^-62.
 template <int First>
 LOWP_INLINE F64 series_from(F64 r, double factorial) {
   if constexpr (First == 14) {
@@ -104,6 +113,8 @@ LOWP_INLINE F64 series_from(F64 r, double factorial) {
   }
 }
 
+// e^(high + low) in two doubles, as 2^octaves * e^r. Adding `rounder` rounds to an integer, and
+// leaves the exponent field of 2^octaves in the low bits.
 LOWP_INLINE Pair<F64> twofold_power(F64 high, F64 low) {
   constexpr double rounder = math::kRounder<double> + math::kBias<double>;
   // The first part of ln(2) is so short that its multiples are exact.
@@ -125,6 +136,7 @@ void twofold_powers(double* high, double* low, int64_t count) {
   }
 }
 
+// As add_lesser_powers, in two doubles. Minus infinity adds nothing.
 template <Type T>
 TwoSums add_twofold_powers(const char* in, int64_t count, double top) {
   Estimate<F64> sum{};
@@ -143,6 +155,8 @@ TwoSums add_twofold_powers(const char* in, int64_t count, double top) {
   return {LOWP_ISA::sum_all(sum), {sum_lanes(__builtin_convertvector(tops, F64)), 0, 0}};
 }
 
+// Rounds softmax's results, power * factor, which have the relative error `error`. Returns how many
+// are open. For bfloat16, `place` undoes the order of the powers.
 template <Type T>
 int64_t store_shares(const Chunk& chunk, const double* powers, double factor, double error) {
   const double less = factor * (1 - error), more = factor * (1 + error);
@@ -170,11 +184,14 @@ int64_t store_shares(const Chunk& chunk, const double* powers, double factor, do
   return open;
 }
 
+// Rounds x - top - logarithm, where the logarithm has the absolute error `error`. Returns how many
+// are open. The 2^-51 covers the roundings in double.
 template <Type T>
 int64_t store_logarithms(const Chunk& chunk, double top, double logarithm, double error) {
   const F64 less = splat<F64>(-logarithm - error), more = splat<F64>(error - logarithm);
-  // In float, these parts have one sign, or else the second is under 2^-14. So from -2^-8 down,
-  // neither cancellation nor `error` counts.
+  // 16-bit formats take x - most - rest in float. Either x - most and -rest have one sign, or the
+  // top is 0 and `rest`, the logarithm's low part, is under 2^-14. So for results from -2^-8 down,
+  // neither cancellation nor `error` counts, and all others are marked.
   const float most = float(top != 0 ? top : logarithm);
   const float rest = float(top != 0 ? logarithm : logarithm - most);
   const auto step = [=](const char* in, int64_t, char* out) LOWP_LAMBDA {
@@ -190,7 +207,7 @@ int64_t store_logarithms(const Chunk& chunk, double top, double logarithm, doubl
       Pair<F32> x = load_shuffled<T>(in);
       const F32 a = x.first - most - rest, b = x.second - most - rest;
       const uint32_t marked = store_near<T>(out, a, b);
-      constexpr int16_t limit = int16_t(T == kBfloat16 ? 0xbb80 : 0x9c00);
+      constexpr int16_t limit = int16_t(T == kBfloat16 ? 0xbb80 : 0x9c00);  // -2^-8
       const auto codes = load<Vector<int16_t>>(out);
       // As signed integers, the codes of the values below the limit lie between it and zero.
       return marked | marks(U16(codes), U16(min(max(codes, Vector<int16_t>{} + int16_t(limit + 1)),
@@ -207,6 +224,9 @@ int64_t store_logarithms(const Chunk& chunk, double top, double logarithm, doubl
   return open;
 }
 
+// The fast float32 kernel: sums e^x / 2^octaves, and stores these if the chunk has an output. It
+// does not subtract the top, which would round. The caller's `octaves` put the top's power near
+// 2^64, so that of top - 120 is still normal, while its share is below every float.
 double add_float_powers(const Chunk& chunk, float top, int octaves) {
   constexpr int64_t step = FloatLanes::kCount;
   F64 sum{};

@@ -6,13 +6,15 @@
 namespace lowp::LOWP_ISA {
 namespace {
 
-// The words of the pairs from that of element `index` on, each `stride` pairs after the last.
+// Elements 2n and 2n + 1 take the two halves of mix_bits(key + n * noise_step(key)). This gives the
+// words to be mixed, for the pair that holds element `index` and every `stride`-th pair after it.
 LOWP_INLINE U32 first_words(uint64_t key, uint64_t index, uint32_t stride) {
   U32 lanes;
   for (int i = 0; i < kLanes; ++i) lanes[i] = uint32_t(i);
   return uint32_t(key) + (uint32_t(index >> 1) + lanes * stride) * noise_step(key);
 }
 
+// Writes 16 bits for each of the elements first, first + stride and so on, in whole vectors.
 void make_noise(uint64_t key, uint64_t first, int64_t stride, uint16_t* out, int64_t count) {
   const uint32_t step = noise_step(key);
   if (stride == 1 && first % 2 == 0) {
@@ -22,7 +24,7 @@ void make_noise(uint64_t key, uint64_t first, int64_t stride, uint16_t* out, int
       store(out + i, mix_bits(words));
     return;
   }
-  // Every other element is in the same half of its word, and whole words apart.
+  // Elements two apart in the output are `stride` pairs apart, and take the same half of a word.
   const uint64_t second = first + uint64_t(stride);
   const uint32_t advance = kLanes * uint32_t(stride) * step;
   U32 even = first_words(key, first, uint32_t(stride)),
@@ -33,6 +35,8 @@ void make_noise(uint64_t key, uint64_t first, int64_t stride, uint16_t* out, int
   }
 }
 
+// Rounds two vectors of floats. The paths for x86 are shortcuts with the same results as the last
+// line. `dropped > ~noise` is how 16-bit lanes test whether dropped + noise carries.
 template <Type T, bool Saturate>
 LOWP_INLINE void round_step(const char* in, const uint16_t* noise, char* out) {
   F32 a = load<F32>(in), b = load<F32>(in + sizeof a);
@@ -45,7 +49,8 @@ LOWP_INLINE void round_step(const char* in, const uint16_t* noise, char* out) {
     }
   }
   if constexpr (T == kFloat16) {
-    // Normal values drop their 13 last bits.
+    // If all are in float16's normal range, [2^-14, 2^16), each drops its 13 last bits. The test
+    // reads a float's top bits, shifted to lose the sign.
     constexpr uint16_t least = bits_of_power(-14) >> 15, end = bits_of_power(16) >> 15;
     const U16 place = (halves<true>(a, b) << 1) - least;
     if (__builtin_expect(!differing_lanes(min(place, splat<U16>(uint16_t{end - least - 1})), place),
@@ -60,7 +65,8 @@ LOWP_INLINE void round_step(const char* in, const uint16_t* noise, char* out) {
             second = load_extended<uint16_t>(noise + kLanes);
 #if LOWP_AVX512 || LOWP_AVX2
   if constexpr (T == kFloat16) {
-    // Zeros, and the normal values that cannot overflow, take the noise in their 13 last bits.
+    // Zeros, and the normal values that cannot overflow, take the noise in their 13 last bits. The
+    // shift loses the sign, less 1 wraps a zero past `least`, and 0x7bff is the largest float16.
     const U32 x = U32(a) << 1, y = U32(b) << 1;
     constexpr uint32_t least = 2 * bits_of_power(-14),
                        most = 2 * uint32_t(float_bits(format_of(T), 0x7bff));
@@ -86,6 +92,9 @@ void from_floats(const char* in, const uint16_t* noise, char* out, int64_t count
   memcpy(out, last, size_t(count * size_of(T)));
 }
 
+// Rounds doubles to the values of a narrower format, with no upper limit, and keeps them as
+// doubles. `bits` is the noise at the top of a double's fraction. If all are normal or zero there,
+// adding it under the kept bits and truncating is enough.
 void to_grid(const char* in, const uint32_t* noise, double* values, int64_t count, Spacings grid) {
   const F64 smallest_normal = splat<F64>(ldexp(1.0, grid.min_exponent));
   const double fraction = ldexp(1.0, -grid.fraction_bits);
@@ -99,7 +108,8 @@ void to_grid(const char* in, const uint32_t* noise, double* values, int64_t coun
       store(values + i, (U64(x) + (bits >> grid.fraction_bits)) >> dropped << dropped);
       continue;
     }
-    // Every format overflows below the limit. NaN passes it.
+    // Otherwise find the value `below`, and go up if the remainder and the noise make a spacing.
+    // The cap keeps `anchor` finite, and every target overflows under it. NaN passes through.
     const F64 size = min(splat<F64>(0x1p200), magnitude(x));
     const F64 spacing =
         max(F64(I64(size) & bit_cast<int64_t>(infinity())), smallest_normal) * fraction;

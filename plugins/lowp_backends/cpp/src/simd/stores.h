@@ -1,11 +1,13 @@
-// Rounds rows of doubles to any format and stores them, kStep elements at a time.
+// Rounds rows of doubles to any format and stores them, kStep elements at a time. That is two
+// vectors of floats, and is called a step. at(i) gives the vector of doubles from element i on.
 #pragma once
 
 #include "simd/codec.h"
 
 namespace lowp::LOWP_ISA {
 
-// kLanes floats that round to T as the doubles at(i) and at(i + kDoubleLanes) would.
+// kLanes floats that round to T as the doubles at(i) and at(i + kDoubleLanes) would. For a T under
+// 32 bits they are rounded to odd, so that the second rounding acts as the only one.
 template <Type T, class At>
 LOWP_INLINE F32 narrow(At at, int64_t i) {
   if (T == kFloat32) return to_floats(at(i), at(i + kDoubleLanes));
@@ -21,7 +23,8 @@ LOWP_INLINE void round_step(At at, int64_t i, char* out) {
   }
 }
 
-// Calls step(i, out) to fill the row. A last, partial step overlaps the one before if it can.
+// Calls step(i, out) to fill the row. A last, partial step overlaps the one before. In a row
+// shorter than a step, `step` still reads kStep inputs, so those must exist.
 template <Type T, class Step>
 LOWP_INLINE void fill_row(int64_t count, char* out, Step step) {
   if (count < kStep) {

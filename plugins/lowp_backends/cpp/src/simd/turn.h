@@ -5,14 +5,16 @@
 
 namespace lowp::LOWP_ISA {
 
-// Exchanges the off-diagonal blocks of Size 32-bit lanes between two vectors.
+// The shuffle that exchanges the off-diagonal blocks of Size 32-bit lanes between two vectors. It
+// gives the source of lane i of the first result, or of the second if Upper. From kLanes on, a
+// source is in the second vector.
 template <int Size, bool Upper>
 constexpr int exchanged(int i) {
   const bool second = i / Size % 2;
   return second ? kLanes + i - (Upper ? 0 : Size) : i + (Upper ? Size : 0);
 }
 
-// Transposes a square of kWidth<Number>.
+// Transposes a square whose side is one vector. A pitch is the elements from one row to the next.
 template <class Number>
 LOWP_INLINE void turn(const Number* in, int64_t in_pitch, Number* out, int64_t out_pitch) {
   using V = Vector<Number>;
@@ -30,6 +32,8 @@ LOWP_INLINE void turn(const Number* in, int64_t in_pitch, Number* out, int64_t o
       store(to, _mm256_unpacklo_pd(a, b)), store(to + out_pitch, _mm256_unpackhi_pd(a, b));
     } else {
       const V a = row(0), b = row(1), c = row(2), d = row(3);
+      // In each half, 0x44 takes lanes 0 and 1 of both operands, 0xee 2 and 3, 0x88 0 and 2, and
+      // 0xdd 1 and 3.
       const V low = _mm256_shuffle_ps(a, b, 0x44), next_low = _mm256_shuffle_ps(c, d, 0x44);
       const V high = _mm256_shuffle_ps(a, b, 0xee), next_high = _mm256_shuffle_ps(c, d, 0xee);
       store(to, _mm256_shuffle_ps(low, next_low, 0x88));
@@ -39,6 +43,7 @@ LOWP_INLINE void turn(const Number* in, int64_t in_pitch, Number* out, int64_t o
     }
   }
 #else
+  // Exchanging blocks of 1, 2, 4 and 8 numbers in turn transposes a square of up to 16.
   V v[width];
   for (int r = 0; r < width; ++r) v[r] = load<V>(in + r * in_pitch);
   const auto exchange = [&](auto size) LOWP_LAMBDA {

@@ -1,5 +1,7 @@
-// The vector layer: the compiler's vector types, and the few operations that need intrinsics.
-// Each has a portable form, which is the baseline on x86 and on Arm.
+// The vector layer: the compiler's vector types, and the few operations that need intrinsics. Each
+// has a portable form, which is the baseline on x86 and on Arm. The build compiles this once for
+// each instruction set, which LOWP_ISA names, with LOWP_VECTOR_BYTES of 16, 32 or 64. A cast
+// between vector types keeps the bits, and a true comparison is -1 in its lane.
 #pragma once
 
 #if defined(__AVX2__)
@@ -70,6 +72,7 @@ LOWP_INLINE void store(void* to, V v) {
   memcpy(to, &v, sizeof v);
 }
 
+// x in every lane. Subtracting zero keeps -0, which adding it would not.
 template <class V, class T>
 LOWP_INLINE V splat(T x) {
   return x - V{};
@@ -136,6 +139,7 @@ constexpr int partner(int i) {
   return i ^ Distance;
 }
 
+// Sums the lanes in a tree. Distance counts 32-bit lanes, so at 1 no two doubles are left to add.
 template <int Distance = kLanes / 2>
 LOWP_INLINE double sum_lanes(F64 v) {
   if constexpr (Distance == 1) {
@@ -176,6 +180,7 @@ LOWP_INLINE uint32_t differing_lanes(U16 a, U16 b) {
   return uint32_t(_mm_movemask_epi8(bytes)) ^ 0xffff;
 #else
   const U64 bits = U64(U16(a != b) & U16{1, 2, 4, 8, 16, 32, 64, 128});
+  // The product adds the four 16-bit fields into the top one.
   return uint32_t((bits[0] | bits[1]) * 0x0001000100010001 >> 48);
 #endif
 }
@@ -237,6 +242,7 @@ LOWP_INLINE I32 load_extended(const void* from) {
 template <class T>
 LOWP_INLINE void store_narrowed(void* to, I32 a, I32 b) {
 #if LOWP_AVX2
+  // Packing works within each 128 bits, and 0xd8 swaps the middle quarters back into order.
   const __m256i words = _mm256_permute4x64_epi64(_mm256_packus_epi32(__m256i(a), __m256i(b)), 0xd8);
   if constexpr (sizeof(T) == 2) {
     store(to, words);
@@ -258,7 +264,7 @@ LOWP_INLINE void store_narrowed(void* to, I32 a, I32 b) {
 #endif
 }
 
-// To nearest even, for magnitudes under 2^22.
+// Rounds to nearest even, for magnitudes under 2^22. Floats near 0x1.8p23 have a ULP of 1.
 LOWP_INLINE I32 to_integers(F32 x) {
 #if LOWP_AVX512
   return I32(_mm512_cvtps_epi32(x));
@@ -269,7 +275,7 @@ LOWP_INLINE I32 to_integers(F32 x) {
 #endif
 }
 
-// Stores 2 * kLanes values as bytes, clamped to their range.
+// Stores 2 * kLanes values as bytes, clamped to [0, 255]. `order` undoes packing's interleaving.
 LOWP_INLINE void store_clamped(void* to, I32 a, I32 b) {
 #if LOWP_AVX512
   const __m512i words = _mm512_packs_epi32(__m512i(a), __m512i(b));
@@ -298,8 +304,8 @@ LOWP_INLINE F64 load_as_doubles(const void* from) {
 #endif
 }
 
-// On x86 the conversion has up to three times the throughput from memory that it has from a
-// register. That repays the store only where there are many.
+// Widens a vector of floats. On x86 the conversion has up to three times the throughput from memory
+// that it has from a register. The asm forces that store, which pays only if a loop has Many.
 template <bool Many = true>
 LOWP_INLINE Pair<F64> to_doubles(F32 v) {
 #if LOWP_AVX512 || LOWP_AVX2
@@ -367,7 +373,8 @@ LOWP_INLINE V multiply_add(V a, V b, V c) {
 #endif
 }
 
-// a + b on the multiplier's ports, which conversions leave idle.
+// a + b as a * 1 + b, on the multiplier's ports, which conversions leave idle. The asm hides the 1
+// from the compiler.
 template <class V>
 LOWP_INLINE V add_aside(V a, V b) {
 #if (LOWP_AVX512 || LOWP_AVX2) && !defined(LOWP_EMULATE_AVX512)
@@ -385,6 +392,7 @@ LOWP_INLINE F64 product_error(F64 a, F64 b, F64 product) {
 #if LOWP_AVX512 || LOWP_AVX2
   return multiply_add(a, b, -product);
 #else
+  // Dekker's product: halves of 26 bits multiply exactly.
   const auto upper_half = [](F64 x) {
     const F64 scaled = x * (0x1p27 + 1);
     return scaled - (scaled - x);
@@ -410,7 +418,7 @@ LOWP_INLINE F32 square_root(F32 v) {
 #endif
 }
 
-// Asks early for the bytes `ahead` of these. They need not exist.
+// Prefetches Bytes bytes, from `ahead` past `from`. They need not exist. The default is rough.
 template <int Bytes>
 LOWP_INLINE void prefetch(const char* from, int64_t ahead = 4096) {
   for (int line = 0; line < Bytes; line += 64) {
