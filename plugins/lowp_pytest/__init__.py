@@ -1,6 +1,8 @@
 """The pytest plugin that offers the `lowp` fixture.
 
 pytest loads it in every project, so it imports lowp_kernels only for tests that use the fixture.
+Here the *gate* is a second plugin, which compares each test's errors with those of a run that
+pytest-benchmark saved.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -12,7 +14,7 @@ _GATE = "lowp-gate"
 _USERS = pytest.StashKey[list[pytest.Item]]()
 """The tests that ask for the fixture, before any is deselected."""
 _IS_BASELINE_OURS = pytest.StashKey[bool]()
-"""Whether a run that `--benchmark-compare` names was saved from a suite that used the fixture."""
+"""Whether a run that `--benchmark-compare` names was saved by tests that used the fixture."""
 
 
 def _gate(config: pytest.Config, collected: Iterable[pytest.Item]) -> Any:
@@ -40,7 +42,11 @@ def lowp(request: pytest.FixtureRequest) -> Callable[..., object]:
 def pytest_benchmark_compare_machine_info(
     config: pytest.Config, compared_benchmark: Mapping[str, Any]
 ) -> None:
-    """Notice a saved run's errors, which are owed even if no test uses the fixture any more."""
+    """Notice if the saved run used the fixture, so that the gate runs even if no test now does.
+
+    This hook is only a way to see that run. The fixture leaves a record in a benchmark's
+    `extra_info`, and the gate saves which tests were selected under "lowp_selection".
+    """
     figures = (benchmark.get("extra_info") or {} for benchmark in compared_benchmark["benchmarks"])
     has_records = any(fields.keys() >= {"case", "backend", "status"} for fields in figures)
     if has_records or "lowp_selection" in compared_benchmark:

@@ -21,7 +21,10 @@ from lowp_kernels.plugin import BUILT_IN, INTEGERS, Backend
 def _plan(
     x: Layout, dtype: np.dtype, saturate: bool, order: Shape | None
 ) -> tuple[Sequence[int], str, bytes]:
-    """Return the result's order in memory, the C++ type to compute in, and packed arguments."""
+    """Return the result's order in memory, the C++ type to compute in, and packed arguments.
+
+    The arguments are the fields of `Conversion` in kernels/cast.cuh, after its two pointers.
+    """
     axes = x.order if order is None else order
     fits_float = (x.item_size <= 2 or x.dtype == "float32") and dtype.itemsize <= 4
     numbers = device.words(math.prod(x.shape), TYPES[x.dtype], TYPES[dtype.name], saturate)
@@ -33,11 +36,13 @@ def _noise_arguments(
 ) -> tuple[Array, bytes]:
     """Pack the arguments of stochastic rounding. Also return the noise's memory, to be kept alive.
 
-    Without noise, the walk has strides of one byte, so that it gives each element's index.
+    The *noise* is each element's random bits. The kernel finds them by a *walk*: sizes and strides
+    that turn an element's number into an offset. Without given noise the walk has one-byte items,
+    so that the offset is the row-major index, from which the seed makes the noise.
     """
     memory, size = (None, 1) if noise is None else (device.upload([noise])[0], noise.itemsize)
     strides = tuple(size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    layout = Layout("", size, shape, strides, 0)
+    layout = Layout("", size, shape, strides, 0)  # A walk needs no dtype, and 0 means aligned.
     key = secrets.randbits(64) if seed is None else seed
     numbers = key.to_bytes(8, "little") + device.words(size)
     return memory, device.pointers(memory) + numbers + layout.walk(layout.axes(order))
@@ -53,13 +58,14 @@ def _cast(
     noise: Host | None = None,
     seed: int | None = None,
 ) -> Array:
+    """Cast x. `order` lists the result's axes from the outermost in memory, or is None for x's."""
     axes, arithmetic, plan = _plan(layout_of(x), dtype, saturate, order)
     out = device.empty(x.shape, dtype, axes)
     arguments = device.pointers(x, out) + plan
     if rounding == "stochastic" and x.size:
         _memory, noise_arguments = _noise_arguments(x.shape, axes, noise, seed)
         arguments += noise_arguments
-    blocks = device.blocks_for(x.size, GROUP * THREADS)
+    blocks = device.blocks_for(x.size, GROUP * THREADS)  # A thread takes GROUP elements at once.
     device.launch(("cast", arithmetic, rounding), device.current(), blocks, arguments)
     return out
 

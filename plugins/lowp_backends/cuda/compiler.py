@@ -1,7 +1,8 @@
 """Compile one CUDA kernel, a `Variant`, with NVRTC, and keep its binary on disk for later runs.
 
 Compiling needs CuPy, but no GPU. `cupy.RawKernel` is not used for it, because that adds -ftz=true,
-which would lose subnormals.
+which would lose subnormals. A variant is a C++ struct with its template arguments filled in. An
+`architecture` is a compute capability times ten, such as 90.
 """
 
 import hashlib
@@ -22,7 +23,7 @@ OPTIONS = (
     # Error-free transformations need each operation rounded as written.
     *("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"),
 )
-_OLDEST_CUPY = "14.0.1"  # Users often install CuPy themselves, past the floor of our extra.
+_OLDEST_CUPY = "14.0.1"  # A CuPy installed without our `cuda` extra may be older than this.
 _OLDEST_ARCHITECTURE = 70  # `__grid_constant__` needs compute capability 7.0.
 
 
@@ -81,9 +82,11 @@ def _cache_path(variant: Variant, architecture: int) -> Path:
 def load(variant: Variant, architecture: int) -> cupy.RawKernel:
     """Load the kernel onto the current device: from the cache, or else by compiling it."""
     path = _cache_path(variant, architecture)
-    with suppress(OSError, cupy.cuda.driver.CUDADriverError):  # A damaged one is made again.
+    with suppress(OSError, cupy.cuda.driver.CUDADriverError):  # Recompile a damaged file.
         if path.is_file():
             return cupy.RawModule(path=str(path)).get_function("entry")
+    # CuPy loads a cubin from a file. That is drafted beside the cache and renamed, so that no
+    # process sees half of one. If the cache is not writable, the system's temporary folder serves.
     binary, folder = compile_variant(variant, architecture), None
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 """The CUDA sources, and a list of the element types and math functions that they define.
 
-The backend must list its kernels before it compiles any, so it cannot ask the C++. A test holds
-these lists to those of the cpp backend, which is compiled from the same headers.
+The backend must list its kernels before it compiles any, so it cannot ask the C++. A test checks
+that these lists equal those of the cpp backend, which is compiled from the same headers.
 """
 
 from functools import cache
@@ -16,6 +16,7 @@ class MathFunction(NamedTuple):
     struct: str
     name: str
     fast_ulp: float
+    """The max ULP that the function's fast float32 kernel promises."""
     operands: int = 1
 
 

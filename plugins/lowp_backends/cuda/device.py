@@ -16,7 +16,7 @@ from lowp_backends.shared import Shape
 
 Array: TypeAlias = cupy.ndarray
 Key = tuple[object, ...]
-"""Names one compiled kernel in `VARIANTS`."""
+"""Names one compiled kernel in `VARIANTS`, which has its C++ struct and the size of its blocks."""
 
 
 class Gpu(NamedTuple):
@@ -24,12 +24,13 @@ class Gpu(NamedTuple):
 
     id: int
     architecture: int
+    """The compute capability times ten, such as 90."""
     multiprocessors: int
     shared_bytes: int
     """The most shared memory that one block may have."""
     threads: int
     registers: int
-    """The most threads and registers on one multiprocessor."""
+    """`threads` and `registers` are the most that one multiprocessor has."""
 
 
 @cache
@@ -84,7 +85,11 @@ def resident_blocks(key: Key, gpu: Gpu) -> int:
 
 
 def launch(key: Key, gpu: Gpu, blocks: int, arguments: bytes, shared_bytes: int = 0) -> None:
-    """Queue a kernel. It loops over what its grid does not cover, so any size of grid serves."""
+    """Queue a kernel. It loops over what its grid does not cover, so any size of grid serves.
+
+    `arguments` are the bytes of its one parameter, a struct. The cap of 512 blocks for each
+    multiprocessor is a rough choice, far more than can run at once.
+    """
     if blocks:
         # CuPy passes an array of one element by value.
         packed = np.frombuffer(arguments, f"V{len(arguments)}")
@@ -115,7 +120,7 @@ def empty(shape: Shape, dtype: DTypeLike, order: Sequence[int] | None = None) ->
 
 
 def zeros(size: int) -> Array:
-    """Allocate so many bytes, set to zero."""
+    """Allocate `size` bytes, set to zero."""
     array = empty((size,), np.uint8)
     array.data.memset_async(0, size)
     return array
@@ -145,6 +150,6 @@ def upload(tables: Iterable[Host]) -> tuple[Array, list[int]]:
 def share_between_streams() -> None:
     """Wait for the GPU, after making a table that a cache will keep.
 
-    Then any stream may read that table, and none is still reading the one that it displaces.
+    Then any stream may read the new table, and none still reads a table that the cache evicts.
     """
     cupy.cuda.runtime.deviceSynchronize()

@@ -23,12 +23,17 @@ _ARITHMETIC = "add", "subtract", "multiply"
 _IN_TWO_PRECISIONS = "arithmetic", "divide", "sqrt"
 """The kernels that are compiled once for float and once for double."""
 _STAGED_FROM = 1 << 15
-"""From so many elements for each multiprocessor, it pays to copy a table to shared memory."""
+"""From this many elements for each multiprocessor (a rough choice), a table of results is *staged*:
+copied to shared memory, where scattered reads are quicker."""
 
 
 @lru_cache(maxsize=256)
 def _plan(choice: int, a: Layout, b: Layout) -> tuple[Shape, list[int], bytes]:
-    """Return the result's shape, its order in memory, and the packed arguments."""
+    """Return the result's shape, its order in memory, and the packed arguments.
+
+    They are the fields of `Operands` in kernels/elementwise.cuh, after its pointers. A *walk* is
+    the sizes and strides by which a thread finds an operand's elements.
+    """
     shape = np.broadcast_shapes(a.shape, b.shape)
     order = max(a, b, key=lambda x: (len(x.shape), math.prod(x.shape))).order
     walks = (x.walk(x.axes(order, shape)) for x in (a, b))
@@ -36,7 +41,7 @@ def _plan(choice: int, a: Layout, b: Layout) -> tuple[Shape, list[int], bytes]:
 
 
 def _map(kernel: str, choice: int, *operands: Array) -> Array:
-    """Run an elementwise kernel. One of a single operand gets that operand twice."""
+    """Run an elementwise kernel. All take two operands, so a single one is passed twice."""
     a, b = operands[0], operands[-1]
     shape, order, plan = _plan(choice, layout_of(a), layout_of(b))
     out = device.empty(shape, a.dtype, order)
@@ -69,6 +74,7 @@ def _look_up_plan(x: Layout, gpu: Gpu) -> tuple[list[int], int, int, bytes]:
 
 
 def _look_up(function: str, x: Array) -> Array:
+    """Compute a function of an 8- or 16-bit array from the table of all its exact results."""
     gpu = device.current()
     order, blocks, shared_bytes, plan = _look_up_plan(layout_of(x), gpu)
     out = device.empty(x.shape, x.dtype, order)
@@ -86,6 +92,7 @@ def _gelu(choice: int, x: Array, *, approximate: str) -> Array:
 
 
 def register(backend: Backend) -> None:
+    # The activations are popped from these bounds, which leaves the plain math functions.
     bounds = {function.name: function.fast_ulp for function in FUNCTIONS}
     activations: list[tuple[str, Callable[..., Array], float]] = [
         ("gelu", _gelu, max(bounds.pop("gelu"), bounds.pop("gelu_tanh"))),

@@ -1,4 +1,11 @@
-"""The cuda backend's softmax, variance and norms: the kernels of softmax.cuh and norms.cuh."""
+"""The cuda backend's softmax, variance and norms: the kernels of softmax.cuh and norms.cuh.
+
+Each op lays its input out as contiguous rows, and packs the fields of its kernel's C++ struct, in
+order, for `rows.run`. A row is *open* if the GPU's error bound cannot tell how one of its results
+rounds. `rows.run` downloads those rare rows and calls the op's `settle(open_rows, numbers)`, where
+`numbers` are their indices among all rows. `settle` computes them exactly on the host, and imports
+that code only then, as it needs gmpy2. `Array` is a CuPy array, and `Host` a NumPy array.
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,12 +25,18 @@ from lowp_kernels.plugin import BUILT_IN, Backend, ieee_arithmetic, is_channels_
 _SOFTMAX_OPS = ("softmax", "log_softmax", "logsumexp")
 """In the order in which kernels/softmax.cuh numbers them."""
 _VARIANCE, _CENTRED, _ROOT_MEAN_SQUARE = range(3)
+"""The ops of kernels/norms.cuh. The centred one subtracts the mean, as layer and group norm do."""
 
 
 @cache
 @ieee_arithmetic()
 def _powers(dtype: np.dtype, gpu: Gpu) -> Array:
-    """Make a table of e^x in float64 for every x of a 16-bit format. No finite x gives zero."""
+    """Make a table of e^x in float64 for every x of a 16-bit format. No finite x gives zero.
+
+    A term that underflowed to zero could no longer break a tie, so x is raised to at least -680: a
+    rough choice above -708, where e^x stops being a normal float64. The kernel uses the table only
+    if a row's largest element is within ±300, so a raised term is under e^-380 of the sum.
+    """
     x = np.arange(1 << 16, dtype=np.uint16).view(dtype).astype(np.float64)
     table, _ = device.upload([np.exp(np.where(np.isinf(x), x, np.maximum(x, -680)))])
     device.share_between_streams()
@@ -31,6 +44,8 @@ def _powers(dtype: np.dtype, gpu: Gpu) -> Array:
 
 
 def _softmax_rows(op: str, matrix: Array) -> Array:
+    """Compute one of `_SOFTMAX_OPS` on each row of a contiguous matrix."""
+
     def settle(open_rows: Host, numbers: Host) -> Host:
         from lowp_backends.shared.softmax import softmax_of_rows
 
@@ -61,14 +76,20 @@ def _logsumexp(x: Array, *, axis: Shape) -> Array:
 
 
 def _parameter(x: Array | None, plane: int = 1, groups: int = 1) -> bytes:
-    """Pack a weight or a bias for the kernel.
+    """Pack a weight or a bias, or its absence, as the `Parameter` of kernels/norms.cuh.
 
-    Each of its elements applies to `plane` neighbouring elements of a row. Successive rows take
-    successive parts of it, of which there are `groups`.
+    That is its address, whether it is float32, and a *walk*: the sizes and strides by which a
+    thread finds the value for an element of a row. Each value applies to `plane` neighbouring
+    elements, as a channel's does to its pixels. Successive rows take successive parts of the
+    parameter, of which there are `groups`.
     """
+    # A Layout is (dtype name, item size, shape, strides, address modulo 16). For an absent
+    # parameter the kernel sees a null address, so any scalar's layout serves.
     stored = Layout("", 4, (), (), 0) if x is None else layout_of(x)
+    # A last axis of stride 0 repeats each value `plane` times.
     layout = stored._replace(shape=(*stored.shape, plane), strides=(*stored.strides, 0))
     group_bytes = math.prod(layout.shape) // groups * stored.item_size
+    # The count and stride of the places where a row's part starts, whose alignment the walk checks.
     starts = [(groups, group_bytes)] if groups > 1 else []
     walk = layout.walk(layout.axes(range(len(layout.shape))), starts)
     return device.pointers(x) + device.words(stored.item_size == 4) + walk
@@ -83,7 +104,8 @@ def _var(x: Array, *, axis: Shape, correction: float) -> Array:
     matrix, shape = as_rows(x, axis, contiguous)
     if not x.size:
         return rows.filled(shape, np.nan, x.dtype)
-    # Any positive eps serves, as it takes no part in a variance.
+    # The fields are op, groups, eps, correction, weight and bias. Any positive eps serves, as it
+    # takes no part in a variance.
     arguments = device.words(_VARIANCE, 1) + device.reals(1, correction) + 2 * _parameter(None)
     return rows.run("Norm", matrix, 1, arguments, settle).reshape(shape)
 
@@ -111,7 +133,7 @@ def _normalise(
 
     if not x.size:
         return device.empty(x.shape, x.dtype)
-    arguments = device.words(op, groups) + device.reals(eps, 0)
+    arguments = device.words(op, groups) + device.reals(eps, 0)  # The 0 is var's correction.
     arguments += b"".join(_parameter(y, plane, groups) for y in parameters)
     matrix = contiguous(x).reshape((x.size // width, width))
     return rows.run("Norm", matrix, width, arguments, settle).reshape(x.shape)
@@ -130,6 +152,7 @@ def _rms_norm(x: Array, weight: Array | None, *, normalized_shape: Shape, eps: f
 def _group_norm(
     x: Array, weight: Array | None, bias: Array | None, *, num_groups: int, eps: float
 ) -> Array:
+    """Normalise each group of channels of each image as one row, and keep channels-last."""
     width, plane = math.prod(x.shape[1:]) // num_groups, math.prod(x.shape[2:])
     out = _normalise(_CENTRED, x, (weight, bias), eps, width, plane, num_groups)
     return copy(out, [0, *range(2, x.ndim), 1]) if x.ndim > 2 and is_channels_last(x) else out

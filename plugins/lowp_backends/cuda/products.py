@@ -1,4 +1,8 @@
-"""The cuda backend's matrix products and attention."""
+"""The cuda backend's matrix products and attention.
+
+Each kernel's arguments are the fields of its C++ struct, packed in order. A result is *open* if the
+error bound of a sum in double cannot tell how it rounds.
+"""
 
 import math
 
@@ -14,13 +18,18 @@ from lowp_backends.shared.rows import as_rows
 from lowp_kernels.plugin import BUILT_IN, Backend
 
 _TILE = 64
-"""One block computes a square of the product with this side."""
+"""The side of the square of results that one block computes: `kTile` in kernels/products.cuh."""
 _SCRATCH_BYTES = 1 << 26
 """The most memory that attention's blocks may take together, for their scores."""
 
 
 def _matrices(x: Array | None, batch: Shape) -> bytes:
-    """Pack a stack of matrices, broadcast to `batch`, as the `Matrices` of kernels/products.cuh."""
+    """Pack a stack of matrices, broadcast to `batch`, as the `Matrices` of kernels/products.cuh.
+
+    That is its address, type, row and column strides, and a *walk*: the sizes and strides that lead
+    to each matrix. A missing axis, or one of length 1, gets the stride 0, and so broadcasts.
+    """
+    # An absent operand has a null address, so any layout serves: here that of an aligned scalar.
     layout = Layout("uint8", 1, (), (), 0) if x is None else layout_of(x)
     axes = zip(layout.shape, layout.strides, strict=True)
     steps = [0, 0, *(0 if size == 1 else step for size, step in axes)]
@@ -38,7 +47,8 @@ def _multiply(a: Array, b: Array, bias: Array | None, dtype: np.dtype) -> Array:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     out = device.empty((*batch, *a.shape[-2:-1], b.shape[-1]), dtype)
     count, height, width = math.prod(batch), math.prod(a.shape[-2:-1]), b.shape[-1]
-    flags = device.zeros(4 * (2 + out.size // 32))  # One bit for each result.
+    # A 32-bit word that tells if any result is open, and then whole words with a bit for each.
+    flags = device.zeros(4 * (2 + out.size // 32))
     arguments = device.pointers(out, flags)
     arguments += device.words(TYPES[dtype.name], count, height, width, a.shape[-1])
     arguments += _matrices(a, batch) + _matrices(b, batch) + _matrices(bias, ())
@@ -75,6 +85,7 @@ def _attention(
     is_boolean = mask is not None and mask.dtype == np.bool_
     if mask is not None and is_boolean:
         mask = mask.view(np.uint8)
+    # A block keeps two doubles, a score and its error, for each key. There may be no keys.
     most_blocks = _SCRATCH_BYTES // (16 * keys + 1) + 1
     blocks = min(heads * queries, device.resident_blocks(("attend",), gpu), most_blocks)
     flags = rows.new_flags(heads * queries)

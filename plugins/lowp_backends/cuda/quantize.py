@@ -1,4 +1,8 @@
-"""The cuda backend's quantization. Its kernels take contiguous rows, along which blocks lie."""
+"""The cuda backend's quantization. Its kernels take contiguous rows, along which blocks lie.
+
+A *scheme*, such as mxfp4, gives the elements' format, how many of them form a block with one scale,
+and whether a *tensor scale* applies to all blocks too. The `blocks` of a launch are CUDA's.
+"""
 
 import math
 import struct
@@ -28,7 +32,11 @@ def _from_rows(rows: Array, axis: int) -> Array:
 
 
 def _blocks_fields(values: Array, scheme: str, rule: int, length: int, lanes: int = 1) -> bytes:
-    """Pack the fields that follow the pointers in the `Blocks` of kernels/quantize.cuh."""
+    """Pack the fields that follow the pointers in the `Blocks` of kernels/quantize.cuh.
+
+    `rule` is an index in `_RULES`, `length` that of a row, and `lanes` how many threads share a
+    block, each taking `GROUP` elements at a time.
+    """
     layout = scheme_of(scheme)
     rows = values.size // max(length, 1)
     types = TYPES[values.dtype.name], TYPES[layout.element.name], TYPES[layout.scale.name]
@@ -39,6 +47,7 @@ def _blocks_fields(values: Array, scheme: str, rule: int, length: int, lanes: in
 def _quantize(
     x: Array, *, scheme: str, axis: int, scale_rounding: str, tensor_scale: float | None
 ) -> tuple[Array, ...]:
+    """Return the blocks' scales, the packed elements, and the tensor scale if there is one."""
     gpu, layout = device.current(), scheme_of(scheme)
     rows = contiguous(x, _with_last(axis, x.ndim))
     *others, length = rows.shape
@@ -48,7 +57,7 @@ def _quantize(
     packed = device.empty((*others, -(-length // layout._per_byte)), stored)
     results = _from_rows(scales, axis), _from_rows(packed, axis)
     overall_scale = device.empty((), np.float32) if layout.has_tensor_scale else None
-    largest = device.zeros(8) if layout.has_tensor_scale else None
+    largest = device.zeros(8) if layout.has_tensor_scale else None  # A double: the largest |x|.
     head = device.pointers(rows, packed, scales, overall_scale, largest)
     arithmetic = "double" if x.itemsize == 8 else "float"
     if layout.has_tensor_scale:
@@ -70,6 +79,7 @@ def _dequantize(q: Quantized, *, dtype: np.dtype) -> Array:
     order, length = _with_last(q.axis, len(q.shape)), q.shape[q.axis]
     packed, scales = contiguous(q.packed.view(np.uint8), order), contiguous(q.scales, order)
     out = device.empty(tuple(q.shape[axis] for axis in order), dtype)
+    # Dequantizing needs neither the largest magnitude (None) nor a rule (0).
     arguments = device.pointers(out, packed, scales, q.tensor_scale, None)
     arguments += _blocks_fields(out, q.scheme, 0, length)
     groups = math.prod(out.shape[:-1]) * -(-length // GROUP)

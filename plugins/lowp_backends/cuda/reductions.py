@@ -1,8 +1,10 @@
 """The cuda backend's sum, mean, sum of squares and norm.
 
 A first kernel encloses each result in an interval of doubles: "rows" if a result's terms are near
-each other in memory, and "columns" if the results are. Long sums are *split* between several teams
-of threads, and "join" adds their parts. "reduce exactly" sums what is left open in integers.
+each other in memory, and "columns" if the results are. A thread loads a *group* of `GROUP` elements
+at once, and a *team* of `lanes` threads shares a sum. Long sums are *split* between several teams,
+and "join" adds their parts. A result is *open* if the ends of its interval round differently, and
+"reduce exactly" then sums it in integers.
 """
 
 import math
@@ -21,11 +23,14 @@ from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend
 
 _WARP = 32
 _SLOTS = 256
-"""Up to so many open results, warps share each in a slot. See kernels/reduce_exactly.cuh."""
+"""With at most this many open results, several warps share each, and add their parts in a
+*slot*."""
 _SLOT_BYTES = 8 * 137
+"""`kSlotWords` of kernels/reduce_exactly.cuh: 135 words of a long integer, and two of
+bookkeeping."""
 _GROUPS_A_THREAD = 4
 _TERMS_A_THREAD = 16
-"""With fewer groups or terms than these, it does not pay to add a thread and join its sum."""
+"""The least work, roughly chosen, for which it pays to add a thread and join its sum."""
 
 
 class _Plan(NamedTuple):
@@ -41,8 +46,10 @@ class _Plan(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _plan(reduction: int, x: Layout, axis: Shape, dtype: np.dtype, gpu: Gpu) -> _Plan:
+    """Choose the kernels for a reduction, and split its sums until the GPU is full."""
     others = [a for a in range(len(x.shape)) if a not in axis]
     order = [a for a in x.order if a not in axis]
+    # Each is a list of (size, stride), from the innermost axis.
     kept, reduced = x.axes(order), x.axes(a for a in x.order if a in axis)
     outputs, terms = (math.prod(size for size, _ in axes) for axes in (kept, reduced))
     arithmetic = "float" if max(x.item_size, dtype.itemsize) <= 2 else "double"
@@ -54,7 +61,7 @@ def _plan(reduction: int, x: Layout, axis: Shape, dtype: np.dtype, gpu: Gpu) -> 
         return device.resident_blocks(key, gpu) * THREADS
 
     if x.dtype == "float64":
-        pass  # No interval of doubles could decide.
+        pass  # No interval of doubles could decide, so "reduce exactly" takes every result.
     elif outputs >= GROUP and (terms == 1 or 0 < abs(kept[0][1]) < abs(reduced[0][1])):
         groups = -(-outputs // GROUP)
         splits = max(1, min(capacity("columns", arithmetic) // groups, terms // _TERMS_A_THREAD))
@@ -70,6 +77,7 @@ def _plan(reduction: int, x: Layout, axis: Shape, dtype: np.dtype, gpu: Gpu) -> 
         lanes = device.team_size(threads)
         launches.append((("join",), device.blocks_for(outputs * lanes), lanes))
     lanes = _WARP if terms > _WARP * _TERMS_A_THREAD else 1
+    # A thread for every 64 terms is a rough choice. The kernel loops over what is not covered.
     threads = min(outputs * max(lanes, terms // 64), capacity("reduce exactly"))
     launches.append((("reduce exactly",), device.blocks_for(threads), lanes))
 
@@ -80,11 +88,13 @@ def _plan(reduction: int, x: Layout, axis: Shape, dtype: np.dtype, gpu: Gpu) -> 
 
 
 def _reduce(reduction: int, x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
+    """Run the planned launches, each with the fields of `Reduce` in kernels/reduce.cuh."""
     gpu = device.current()
     plan = _plan(reduction, layout_of(x), axis, dtype, gpu)
     out = device.empty(plan.shape, dtype, plan.order)
     partials = device.empty((plan.splits, out.size, 2), np.float64) if plan.splits > 1 else None
     undecided = device.empty((out.size,), np.int64) if len(plan.launches) > 1 else None
+    # Eight bytes count the open results, and the slots follow them.
     counters = device.zeros(8 + min(out.size, _SLOTS) * _SLOT_BYTES)
     head = device.pointers(x, out, partials, counters, undecided)
     for kernel, blocks, lanes in plan.launches:

@@ -1,4 +1,8 @@
-"""The cuda backend's interpolation, its backward pass, and fractional max pooling."""
+"""The cuda backend's interpolation, its backward pass, and fractional max pooling.
+
+A *tap* is one input that an output reads along an axis, with its weight. A result is *open* if its
+error bound cannot tell how it rounds. Arguments are the fields of a C++ struct, packed in order.
+"""
 
 import math
 from functools import lru_cache
@@ -33,6 +37,7 @@ class _Images(NamedTuple):
 
 
 def _images(x: Array, size: Shape) -> _Images:
+    """Plan the tiles for resampling x to this spatial size. Each is a warp wide, 32 columns."""
     channels_last = is_channels_last(x)
     order = [0, *range(2, x.ndim), 1] if channels_last else [*range(x.ndim)]
     images, channels = x.shape[:2]
@@ -59,6 +64,7 @@ def _taps(job: Resampling, leading: Shape) -> list[Taps]:
 
 @lru_cache(maxsize=64)
 def _indices(job: Resampling, leading: Shape, gpu: Gpu) -> tuple[Array, list[int]]:
+    """Upload the input index that each output copies. Return the memory and three addresses."""
     uploaded = device.upload(axis.index.astype(np.int64) for axis in _taps(job, leading))
     device.share_between_streams()
     return uploaded
@@ -77,6 +83,8 @@ def _weigh(x: Array, out: Array, images: _Images, tables: taps.Tables, gpu: Gpu)
     # One bit for each result. No interval of doubles could decide a float64, so there all are open.
     undecided = None if fmt.name == "float64" else device.zeros(4 * (2 + out.size // 32))
     exponent_span = math.frexp(fmt.max_value)[1] - fmt._lowest_exponent
+    # A thread of the exact kernel has four integers of 4-byte words. Each spans the format's
+    # exponents and a product of weights, with three more words for carries and the sign.
     block_bytes = THREADS * 4 * 4 * (exponent_span // 32 + tables.limbs + 3)
     blocks = min(
         device.blocks_for(out.size if undecided is None else undecided.size // 4),
@@ -88,6 +96,8 @@ def _weigh(x: Array, out: Array, images: _Images, tables: taps.Tables, gpu: Gpu)
     arguments += device.words(tables.roundings, tables.is_exact, tables.skips_float)
     arguments += images.arguments + tables.arguments
     if undecided is not None:
+        # float32 is summed in double, and the others in float. If that type holds the weights, sums
+        # are rounded down and up ("Enclosed"). Otherwise magnitudes bound the error ("WithSize").
         is_exact = tables.is_exact if fmt.name == "float32" else tables.is_exact_in_float
         key = "resample", fmt.name, "Enclosed" if is_exact else "WithSize"
         device.launch(key, gpu, images.tiles, arguments)
@@ -112,6 +122,7 @@ def _resample(x: Array, job: Resampling) -> Array:
 def _max_pool(
     x: Array, *, kernel_size: Shape, output_size: Shape, samples: Host, return_indices: bool
 ) -> Array:
+    """Take the maximum of each window, which the random `samples` place, and perhaps its index."""
     images, shape = _images(x, output_size), (*x.shape[:2], *output_size)
     out = device.empty(shape, x.dtype, images.order)
     winners = device.empty(shape, np.int64, images.order) if return_indices else None

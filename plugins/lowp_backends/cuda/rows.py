@@ -16,9 +16,9 @@ from lowp_backends.shared import Array as Host
 from lowp_backends.shared import Shape
 
 _GROUPS_A_THREAD = 4
-"""Less work than this does not repay joining the threads' sums."""
+"""A thread gets this many groups of `GROUP` elements, a rough choice, to repay joining its sum."""
 _LEFT_TO_THE_HOST = 2
-"""The bit of a row's flag that says that the GPU could not round it."""
+"""The bit of a row's flag that the precise run sets if the row stays open. The quick run sets 1."""
 
 
 def filled(shape: Shape, value: float, dtype: np.dtype) -> Array:
@@ -29,7 +29,7 @@ def filled(shape: Shape, value: float, dtype: np.dtype) -> Array:
 
 
 def new_flags(count: int) -> Array:
-    """Allocate a flag for each of so many rows, after one that joins them all."""
+    """Allocate a 32-bit flag for each of `count` rows, after one that is the OR of them all."""
     return device.zeros(4 * (1 + count)).view(np.uint32)
 
 
@@ -42,9 +42,11 @@ def left_open(flags: Array) -> Host:
 def run(
     struct: str, rows: Array, columns: int, arguments: bytes, settle: Callable[[Host, Host], Host]
 ) -> Array:
-    """Run the kernel `struct` on a contiguous matrix, and return one with so many columns.
+    """Run the kernel `struct` on a contiguous matrix, and return `columns` results for each row.
 
-    `settle` takes the rows that stay open and their numbers, and computes their results.
+    `arguments` are the struct's own packed fields, which follow those of `Rows` in
+    kernels/rows.cuh. `settle` takes the rows that stay open and their indices, and computes their
+    results on the host.
     """
     count, width = rows.shape
     gpu = device.current()
@@ -52,6 +54,7 @@ def run(
     flags = new_flags(count)
     for is_precise in (False, True):
         key = struct, rows.dtype.name, is_precise
+        # `lanes` threads share a row. Few rows are open, so each of those gets a whole block.
         if is_precise:
             lanes, blocks = THREADS, min(count, device.resident_blocks(key, gpu))
         else:
@@ -61,6 +64,7 @@ def run(
         device.launch(key, gpu, blocks, head + row_walk(rows.itemsize, width) + arguments)
     numbers = left_open(flags)
     if numbers.size:
+        # One copy each way moves everything from the first open row to the last.
         span = slice(int(numbers[0]), int(numbers[-1]) + 1)
         places = numbers - numbers[0]
         results = device.download(out[span])

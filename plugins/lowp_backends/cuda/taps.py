@@ -37,14 +37,15 @@ class Tables(NamedTuple):
 
 
 def _limbs(numbers: Host, count: int) -> Host:
-    """Cut each integer into so many 32-bit words, the lowest first."""
+    """Cut each integer into `count` *limbs*, which are 32-bit words, the lowest first."""
     return np.stack([numbers >> 32 * i & 0xFFFFFFFF for i in range(count)], -1).astype(np.uint32)
 
 
 def _axis(taps: Taps, is_divided: bool) -> tuple[list[Host], int]:
     """Build one axis's tables, in the order of the struct's fields, and count a weight's limbs.
 
-    Only the taps whose weight is not zero are kept. Those of output i begin at `first[i]`.
+    Only the taps whose weight is not zero are kept. Those of output i begin at `first[i]`. With
+    `is_divided`, the floating-point weights are already over their denominators.
     """
     output, place = np.nonzero(taps.weight)
     index, whole = taps.index[output, place].astype(np.int64), taps.weight[output, place]
@@ -67,6 +68,7 @@ def upload(axes: Sequence[Taps]) -> Tables:
     """Build the tables of the depth, height and width, and send them to the GPU."""
     divisor = math.prod(int(axis.denominator.max()) for axis in axes)
     are_powers_of_two = not any(np.any(axis.denominator & axis.denominator - 1) for axis in axes)
+    # Such quotients and their products fit a double. 48 bits of 53 is a rough, safe limit.
     divides_exactly = are_powers_of_two and divisor <= 2**48
     divides_last = divisor <= _SMALL_DIVISOR and not divides_exactly
     is_exact = divides_exactly or divides_last
@@ -81,9 +83,10 @@ def upload(axes: Sequence[Taps]) -> Tables:
         arguments=b"".join(device.words(*x, n) for x, n in zip(per_axis, limbs, strict=True)),
         is_exact=is_exact,
         is_exact_in_float=is_exact and max(divisor, largest) <= 2**24,
-        # Whole weights that a float rounds have no bound, as theirs leaves out the division.
+        # The bound for rounded weights allows for no last division, so a float must hold whole
+        # weights exactly. And a product of three weights of 2^-40 or more is still a normal float.
         skips_float=(divides_last and largest > 2**24) or smallest < 2.0**-40,
-        # One for each tap on the way, up to three for each axis's weight, and some to spare.
+        # One for each tap on the way, up to three for each axis's weight, and three to spare.
         roundings=depth * height + width + 12,
         limbs=sum(limbs),
     )

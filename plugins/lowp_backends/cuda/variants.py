@@ -12,7 +12,8 @@ from lowp_backends.shared import LAYER_FORMATS
 THREADS = 256
 """The threads in a block."""
 LOOK_UP_THREADS = 640
-"""Those of a look-up, whose table leaves room for only one block on a multiprocessor."""
+"""The threads in a block that looks results up in a table. It is large, by a rough choice, as the
+table in shared memory leaves room for only one block on a multiprocessor."""
 _ARITHMETIC_TYPES = "float", "double"
 
 
@@ -27,17 +28,21 @@ class Variant(NamedTuple):
 
     @property
     def source(self) -> str:
+        """The source of `entry`, a CUDA kernel that takes the struct and runs it."""
         return (
             f'#include "{self.file}"\n'
             "using namespace lowp;\nusing namespace lowp::cuda;\n"
             f"using Kernel = {self.struct};\n"
-            # From sm_100 on, a call costs so many registers that some kernels would spill.
+            # From sm_100 on, calls take more registers, and some kernels would spill at two blocks.
             f"constexpr int kBlocks = __CUDA_ARCH__ >= 1000 ? 1 : {self.blocks};\n"
             f'extern "C" __global__ void __launch_bounds__({self.threads}, kBlocks)\n'
             "entry(const __grid_constant__ Kernel kernel) { kernel.run(); }\n"
         )
 
 
+# A key is a name, and then what selects the variant: a C++ type, a format, an item size or a mode.
+# A kernel named "exactly" works in integers, on the results whose rounding the first left
+# undecided.
 VARIANTS: dict[tuple[object, ...], Variant] = {
     **{
         ("cast", number, rounding): Variant("cast.cuh", struct.format(number))
@@ -74,6 +79,7 @@ VARIANTS: dict[tuple[object, ...], Variant] = {
     **{("gather", n): Variant("images.cuh", f"Gather<uint{8 * n}_t>") for n in (1, 2, 4, 8)},
     ("max pool",): Variant("images.cuh", "MaxPool"),
     **{
+        # "Enclosed" rounds its sums down and up. "WithSize" bounds their error by magnitudes.
         ("resample", name, kind): Variant(
             "resample.cuh", f"Resample<k{name.title()}, {kind}<{number}>>"
         )
@@ -87,6 +93,7 @@ VARIANTS: dict[tuple[object, ...], Variant] = {
     ("set tensor scale",): Variant("quantize.cuh", "SetTensorScale"),
     ("dequantize",): Variant("quantize.cuh", "Dequantize"),
     **{
+        # The precise kernel redoes undecided rows in pairs of doubles, and may use more registers.
         (struct, name, is_precise): Variant(
             file, f"{struct}<k{name.title()}, {is_precise:d}>", blocks=1 if is_precise else 2
         )

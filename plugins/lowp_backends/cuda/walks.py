@@ -29,18 +29,18 @@ class Layout(NamedTuple):
     shape: Shape
     strides: Shape
     misalignment: int
-    """Its address modulo 16."""
+    """The array's address modulo 16, which is the alignment that a vector load needs."""
 
     @property
     def order(self) -> list[int]:
-        """Its axes, from the outermost in memory. Those of a broadcast array stay as they are."""
+        """The axes, from the outermost in memory. Those of a broadcast array keep their order."""
         if any(n > 1 and not step for n, step in zip(self.shape, self.strides, strict=True)):
             return [*range(len(self.shape))]
         return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
 
     @property
     def is_contiguous(self) -> bool:
-        """Whether it is in row-major order, and aligned for whole groups."""
+        """Whether the array is in row-major order, and aligned for whole groups."""
         (size, step), *others = self.axes(range(len(self.shape)))
         return not (others or self.misalignment) and (step == self.item_size or size <= 1)
 
@@ -81,6 +81,8 @@ class Layout(NamedTuple):
 
 def row_walk(item_size: int, length: int) -> bytes:
     """Pack a walk along any row of a contiguous matrix."""
+    # A walk needs no dtype, and 0 means aligned. The second axis only gives the stride between
+    # rows, on which their alignment depends, so its size of 2 is arbitrary.
     layout = Layout("", item_size, (length,), (item_size,), 0)
     return layout.walk([(length, item_size)], [(2, length * item_size)])
 

@@ -1,6 +1,6 @@
 """fast_image_resize as a peer, through its Python package, for antialiased uint8.
 
-Its times include the copies between arrays and its own images.
+The measured times include the copies between NumPy arrays and the library's own images.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,9 @@
 """A backend that is WRONG ON PURPOSE, with one classic fault in each kernel.
 
-Each makes the promise that its author might have believed, so that the harness has one to refute.
+Each makes the promise that its author might have believed, so that the harness has one to refute. A
+promise of `scaled_ulp` bounds the error in ULPs of the op's value on absolute inputs and weights,
+which forgives cancellation. *Taps* are the inputs that each output of an axis reads, with their
+weights.
 """
 
 import math
@@ -91,7 +94,7 @@ def truncating_cast(x: Array, *, dtype: np.dtype) -> Array:
 @backend.kernel(BUILT_IN["atan2"], dtypes=["float32"], max_ulp=4)
 @ieee_arithmetic()
 def atan2_by_series(y: Array, x: Array) -> Array:
-    """Sum forty terms of Gregory's series. That is plenty but near 45°, where it is 0.8% off."""
+    """Sum forty terms of Gregory's series. That is ample except near 45°, where it is 0.8% off."""
     up, across = np.abs(y, dtype=np.float64), np.abs(x, dtype=np.float64)
     r = np.minimum(up, across) / np.maximum(up, across)
     angle = r * np.polyval([(-1) ** n / (2 * n + 1) for n in reversed(range(40))], r * r)

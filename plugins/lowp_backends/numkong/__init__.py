@@ -18,6 +18,6 @@ backend = Backend("numkong", description=f"NumKong {version('numkong')}")
 @backend.kernel(BUILT_IN["sum"], dtypes=["bfloat16", "float16", "float32", "float64"])
 @np.errstate(all="ignore")
 def _sum(x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
-    if not (axis and x.size):  # It refuses no axes, and may hang on no elements.
+    if not (axis and x.size):  # NumKong rejects axis=(), and may hang on an empty array.
         raise NotImplementedError("NumKong needs an axis to sum over, and an element")
     return np.asarray(numkong.sum(x, axis if len(axis) < x.ndim else None)).astype(dtype)

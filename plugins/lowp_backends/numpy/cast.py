@@ -1,6 +1,7 @@
 """The numpy backend's cast: each block is widened to float64, and then rounded once.
 
-docs/formats.md defines stochastic rounding, and the noise of a seed.
+Stochastic rounding takes *noise*, N random bits for each element. A magnitude rounds up if the
+dropped fraction of a ULP, plus noise / 2^N, reaches 1. docs/formats.md defines a seed's noise.
 """
 
 import secrets
@@ -13,13 +14,13 @@ from lowp_kernels.plugin import BUILT_IN, Backend, Format, empty_result, format_
 
 
 def _widen(x: Array, *, toward_zero: bool, to_odd: bool = False) -> Array:
-    """Convert to float64. That is exact but for 64-bit integers, which are rounded as asked."""
+    """Convert to float64. That is exact, except that 64-bit integers are rounded as asked."""
     if x.dtype.kind not in "iu" or x.itemsize < 8:
         return x.astype(np.float64)
     wide, lost = add_with_error((x >> 32) * 2.0**32, (x & 0xFFFFFFFF).astype(np.float64))
     bits = wide.view(np.int64)
     if toward_zero or to_odd:
-        bits -= wide * lost < 0
+        bits -= wide * lost < 0  # Step back where the sum was rounded away from zero.
     if to_odd:
         # The odd bit stands for all that was lost, so the next rounding acts as the only one.
         bits |= lost != 0
@@ -27,7 +28,11 @@ def _widen(x: Array, *, toward_zero: bool, to_odd: bool = False) -> Array:
 
 
 def _seeded_noise(seed: int, index: Array) -> Array:
-    """Make 16 bits of noise for each uint64 index: SplitMix64, then MurmurHash3's finalizer."""
+    """Make 16 bits of noise for each uint64 index: SplitMix64, then MurmurHash3's finalizer.
+
+    The constants are those two hashes' own. One 64-bit key serves 2^33 elements, and each 32-bit
+    word serves two. Every backend makes the same bits.
+    """
     key = ((index >> 33) + 1) * 0x9E3779B97F4A7C15 + np.uint64(seed)
     key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9
     key = (key ^ key >> 27) * 0x94D049BB133111EB
@@ -54,9 +59,10 @@ def _round_by_noise(x: Array, truncated: Array, noise: Array, fmt: Format) -> Ar
     dropped = np.maximum(spacing_at(truncated, fmt) - exponent, 0).astype(np.uint64)
     # The first 64 bits of what is dropped. NumPy's shifts by 64 or more give zero.
     rest = np.where(dropped <= 64, size << 64 - dropped, size >> dropped - 64)
+    # In N bits, rest + noise carries exactly when rest > ~noise.
     kept = (size >> dropped) + (rest >> 64 - 8 * noise.itemsize > ~noise)
     rounded = np.ldexp(kept.astype(np.float64), exponent + dropped.astype(np.int32))
-    if fmt._lacks == "zero":
+    if fmt._lacks == "zero":  # In e8m0, tiny values go to the smallest power of two.
         rounded = np.maximum(rounded, (size > 0) * 2.0**fmt.min_exponent)
     return np.where(np.isfinite(truncated), np.copysign(rounded, truncated), truncated)
 

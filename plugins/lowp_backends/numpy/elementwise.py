@@ -20,7 +20,7 @@ from lowp_kernels.plugin import (
 )
 
 _SLACK = 2.0**-46
-"""64 times the relative error of a sound math library in float64."""
+"""A generous bound on the relative error of a float64 math library: 64 times one ULP."""
 _ACTIVATION_SLACK = 2.0**-41
 """A bound on the relative error of `_estimate_activation`. The argument of its exponential reaches
 110 where a result is not zero, and magnifies each rounding by as much."""
@@ -79,10 +79,12 @@ _FORMULAS: dict[str, Callable[[gmpy2.mpfr], gmpy2.mpfr]] = {
 
 
 def _estimate_activation(op: str, x: Array) -> Array:
-    """Compute an activation in float64.
+    """Compute an activation in float64, within `_ACTIVATION_SLACK` unless x is tiny.
 
     For a tiny x the result is x / 2, which can be a tie of a narrow format. The true value is a
-    little above that, so the estimate is moved above it too.
+    little above that, so the estimate is moved above it too. The move, a relative 2^-38, is eight
+    times the slack, so both ends of the interval clear the tie. It is far too small to reach the
+    next.
     """
     gate_in_float64, _ = _GATES[op]
     gate = np.where(np.abs(x) < 2.0**-38, 0.5 + np.sign(x) * 2.0**-39, gate_in_float64(x))
@@ -107,11 +109,12 @@ def _from_formula(op: str, context: gmpy2.context, x: gmpy2.mpfr) -> gmpy2.mpfr:
 
 
 def _reciprocal_root(context: gmpy2.context, x: gmpy2.mpfr) -> gmpy2.mpfr:
-    """Round 1 / sqrt(x) once. IEEE 754 gives -0 minus infinity, where MPFR gives plus infinity."""
+    """Round 1 / sqrt(x) once. At x = -0, IEEE 754 gives -inf, where MPFR gives +inf."""
     return context.rec_sqrt(x) if x else 1 / x
 
 
 def _in_mpfr(op: str, operands: list[Array], fmt: Format) -> Array:
+    """Compute correctly rounded results one by one in MPFR, which is slow."""
     context = rounding_context(fmt)
     if op == "rsqrt":
         function = partial(_reciprocal_root, context)
@@ -143,6 +146,7 @@ def _compute_block(op: str, operands: list[Array], fmt: Format) -> Array:
 
 @ieee_arithmetic()
 def _compute(op: str, *operands: Array) -> Array:
+    """Compute the op on broadcast operands, a cache-sized block at a time."""
     out = empty_result(*operands)
     fmt = FORMATS[out.dtype.name]
     with np.nditer(

@@ -64,7 +64,7 @@ def _attention(
 ) -> Array:
     batch = np.broadcast_shapes(*(x.shape[:-2] for x in (query, key, value)))
     out = np.zeros((*batch, query.shape[-2], value.shape[-1]), query.dtype)
-    if key.shape[-2]:
+    if key.shape[-2]:  # With no keys, the result is zeros.
         every_row = range(math.prod(out.shape[:-1]))
         write_queries(out, every_row, (query, key, value), mask, is_causal, scale)
     return out

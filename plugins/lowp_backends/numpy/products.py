@@ -1,4 +1,8 @@
-"""Matrix products: BLAS in float64 with an error bound, and exact sums where that is too wide."""
+"""Matrix products: BLAS in float64 with an error bound, and exact sums where that is too wide.
+
+Operands are float32 or narrower, so they have at most 24 significant bits, and the product of two
+is exact in float64. A result is *open* if the ends of its error interval round differently.
+"""
 
 import math
 
@@ -10,11 +14,14 @@ from lowp_backends.shared.limbs import reduce_exactly
 from lowp_kernels.plugin import BUILT_IN, FORMATS, Backend, Format, ieee_arithmetic
 
 _ROWS = 128
-"""How many rows of the left matrix are multiplied at once."""
+"""How many rows of the left matrix are multiplied at once: a rough choice, to bound memory."""
 
 
 def _last_digits(x: Array, axis: int) -> Array:
-    """Return, for each row or column, a power of two that divides all of its elements."""
+    """Return, for each row or column, a power of two that divides all of its elements.
+
+    It is the lowest set bit among them. For only zeros it is 2^200, which is above every float32.
+    """
     fraction, exponent = np.frexp(np.nan_to_num(x, posinf=0, neginf=0))
     digits = (fraction * 2.0**24).astype(np.int32)
     last = np.ldexp((digits & -digits).astype(np.float64), exponent - 24)
@@ -29,8 +36,10 @@ def _multiply(a: Array, right: Array, out: Array, fmt: Format) -> None:
     for start in range(0, len(a), _ROWS):
         rows = a[start : start + _ROWS].astype(np.float64)
         sizes = np.abs(rows) @ b_sizes
-        # If every partial sum fits float64's digits, none is rounded.
+        # Every partial sum is a multiple of the product of the last digits. If it is under 2^53 of
+        # those, it is not rounded. One bit is spared for the error of `sizes` itself.
         is_exact = sizes <= _last_digits(rows, 1) * b_digits * 2.0**52
+        # In any order, a sum errs by at most one rounding of `sizes` for each term.
         margin = np.where(is_exact, 0, sizes * (len(b) * decide.ROUNDING))
         rounded, is_open = decide.enclosed(decide.ieee_product(rows, b), margin, fmt)
         places = np.argwhere(is_open)
@@ -54,7 +63,7 @@ def _matmul(a: Array, b: Array, *, dtype: np.dtype) -> Array:
 @ieee_arithmetic()
 def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
     a, b = x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), weight.T
-    if bias is not None:  # It is one more term of each sum, so that there is one rounding.
+    if bias is not None:  # The bias is one more term of each sum, so that there is one rounding.
         a = np.column_stack([a.astype(np.float32), np.ones(len(a), np.float32)])
         b = np.vstack([b.astype(np.float32), bias.astype(np.float32)])
     return _matmul(a, b, dtype=x.dtype).reshape(*x.shape[:-1], len(weight))

@@ -2,6 +2,10 @@
 
 A quotient in float64 is never rounded onto a tie of a narrow format, as a tie times the divisor is
 a float64 itself. So dividing in float64 and rounding again is exact.
+
+A *scheme*, such as mxfp4, gives the elements' format and how many of them form a block with one
+scale. In the MX (OCP Microscaling) schemes that scale is a power of two, from 2^-127 to 2^127.
+nvfp4 also has a *tensor scale*, one float32 for all blocks, here called `overall_scale`.
 """
 
 from typing import Any
@@ -35,7 +39,12 @@ def _batches(rows: Array) -> list[slice]:
 
 
 def _power_of_two_scales(largest: Array, element: Format, rule: str) -> Array:
-    """Choose the MX scale of each block from its largest magnitude, in float64's bits."""
+    """Choose the MX scale of each block from its largest magnitude, in float64's bits.
+
+    The scale is a power of two near that magnitude, over the largest power that an element holds.
+    "floor" and "ceil" round the magnitude down and up. "even" is "floor" after rounding it to the
+    element's precision. "rceil" gives the smallest scale with which no element saturates.
+    """
     one = 1 << 52  # One step of the exponent.
     digit = 1 << 53 - element.precision  # The last digit of an element.
     top, top_fraction = divmod(int(np.float64(element.max_value).view(np.int64)), one)
@@ -60,6 +69,7 @@ def _default_tensor_scale(rows: Array, top: float) -> Array:
 def _quantize(
     x: Array, *, scheme: str, axis: int, scale_rounding: str, tensor_scale: float | None
 ) -> tuple[Array, ...]:
+    """Return the blocks' scales, the packed elements, and the tensor scale if there is one."""
     layout = scheme_of(scheme)
     element = layout.element
     rows, other_sizes = as_rows(x, (axis,))
@@ -70,6 +80,7 @@ def _quantize(
         overall_scale = _default_tensor_scale(rows, element.max_value * layout.scale.max_value)
     starts = np.arange(0, length, block)
     scales = np.empty((len(rows), len(starts)), layout.scale.dtype)
+    # The length is made even, as 4-bit elements are packed in pairs, the first in the low half.
     codes = np.zeros((len(rows), length + length % 2), np.uint8)
     for part in _batches(rows):
         values = rows[part].astype(np.float64)

@@ -27,9 +27,12 @@ def _enclose(op: str, rows: Array) -> tuple[Array, Array]:
         size += sizes.sum(axis=1)
         smallest = np.minimum(smallest, sizes.min(axis=1, initial=np.inf, where=sizes != 0))
 
-    # Every partial sum is a multiple of the smallest term's last digit. If all fit, none rounds.
+    # Every partial sum is a multiple of the smallest term's last digit. If it is under 2^53 of
+    # those, it is not rounded. One bit is spared for the error of `size` itself.
     digits = FORMATS[rows.dtype.name].precision * (2 if squares else 1)
     is_exact = ~np.isfinite(total) | (size <= smallest * 2.0 ** (52 - digits))
+    # A term passes through the additions of its block, and one for each block. Each costs at most
+    # 2^-53 of `size`. Twice that, and two more, also cover the roundings of the bound itself.
     additions = min(count, BLOCK) + count // BLOCK + 2
     margin = np.where(is_exact, 0, size * additions * 2.0**-52)
     lower, upper = total - margin, total + margin
@@ -37,7 +40,8 @@ def _enclose(op: str, rows: Array) -> tuple[Array, Array]:
         return lower, upper
 
     lower, upper = (lower / count, upper / count) if op == "mean" else np.sqrt([lower, upper])
-    # Dividing these by a power of two is exact. Other quotients and roots round once more.
+    # Dividing by a power of two is exact. Other quotients and roots round once more, by 2^-53 at
+    # most, which 2^-51 covers along with the rounding of the widened ends.
     if op == "norm" or count & (count - 1):
         slack = np.where(np.isfinite(total), (np.abs(lower) + np.abs(upper)) * 2.0**-51, 0)
         lower, upper = lower - slack, upper + slack
@@ -64,7 +68,7 @@ def _reduce(op: str, x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
         out[...] = np.nan if op == "mean" else 0
         return out
     flat = np.empty(out.size, dtype)
-    step = min(max(1, BLOCK // count), 4096)
+    step = min(max(1, BLOCK // count), 4096)  # Rows at once. The cap is a rough choice.
     for start in range(0, out.size, step):
         part = slice(start, start + step)
         flat[part] = _reduce_rows(op, rows[part], FORMATS[dtype.name])

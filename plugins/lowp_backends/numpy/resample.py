@@ -1,6 +1,8 @@
 """Interpolation, its transpose, and fractional max pooling.
 
-float64 with an error bound decides most results. The others are summed as integers.
+float64 with an error bound decides most results. The others are summed as integers. The *taps* of
+an axis are a table: output i is the sum over k of weight[i, k] * input[index[i, k]], over
+denominator[i], all three in integers.
 """
 
 import math
@@ -32,10 +34,12 @@ def _weigh(values: Array, taps: Sequence[Taps], weights: Sequence[Array]) -> Arr
 def _enclose(values: Array, taps: Sequence[Taps], fmt: Format) -> tuple[Array, Array]:
     """Return a lower and an upper bound in float64 on each result."""
     divisor = math.prod(int(axis.denominator.max()) for axis in taps)
+    # A quotient by so small a divisor, unless it is a midpoint of the format, is too far from one
+    # for float64 to round onto it. The next test shows that every partial sum fits 53 bits.
     if divisor <= 2 ** (51 - fmt.precision):
         gain = math.prod(int(np.abs(axis.weight).sum(axis=1).max()) for axis in taps)
         sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-        # Whole weights then give exact sums, and a quotient is a midpoint only if the true one is.
+        # So whole weights give exact sums, and a quotient is a midpoint only if the true one is.
         if sizes.max(initial=0) * gain <= sizes.min(initial=np.inf) * 2.0 ** (52 - fmt.precision):
             sums = _weigh(values, taps, [axis.weight.astype(np.float64) for axis in taps])
             sums /= math.prod(np.ix_(*(axis.denominator.astype(np.float64) for axis in taps)))
@@ -43,6 +47,8 @@ def _enclose(values: Array, taps: Sequence[Taps], fmt: Format) -> tuple[Array, A
     weights = [(axis.weight / axis.denominator[:, None]).astype(np.float64) for axis in taps]
     sums = _weigh(values, taps, weights)
     sizes = _weigh(np.abs(values), taps, [*map(np.abs, weights)])
+    # Each axis costs one rounding for each tap, and four cover making and applying a weight. Each
+    # is counted at 2^-52, twice its cost, which covers the error of the bound itself.
     roundings = sum(weight.shape[1] + 4 for weight in weights)
     margin = np.where(np.isfinite(sums), sizes * roundings * 2.0**-52, 0)
     return sums - margin, sums + margin
@@ -53,6 +59,7 @@ def _settle(values: Array, taps: Sequence[Taps], where: Sequence[Array], fmt: Fo
     indices = [where[0]]
     weights: Array = np.ones(len(where[0]), object)
     divisors = np.ones(len(where[0]), object)
+    # Gather each result's inputs and weights: the outer product of its taps on all axes.
     for rank, (axis, at) in enumerate(zip(taps, where[1:], strict=True)):
         new_axis = (slice(None),) + (None,) * rank
         indices = [index[..., None] for index in indices] + [axis.index[at][new_axis]]
@@ -61,7 +68,7 @@ def _settle(values: Array, taps: Sequence[Taps], where: Sequence[Array], fmt: Fo
     weights = weights.reshape(len(divisors), -1)
     terms = np.where(weights != 0, values[tuple(indices)].reshape(weights.shape), 0)
     finite = np.isfinite(terms)
-    special = np.where(finite, 0, np.where(weights < 0, -terms, terms)).sum(axis=1)
+    special = np.where(finite, 0, np.where(weights < 0, -terms, terms)).sum(axis=1)  # Inf or NaN.
     fraction, exponent = np.frexp(np.where(finite, terms, 0))
     lowest = int(exponent.min())
     digits = (fraction * 2.0**53).astype(np.int64).astype(object)
@@ -72,6 +79,7 @@ def _settle(values: Array, taps: Sequence[Taps], where: Sequence[Array], fmt: Fo
 
 
 def _resample_planes(planes: Array, taps: Sequence[Taps]) -> Array:
+    """Resample a stack of planes, each of which is one channel of one image."""
     values, fmt = planes.astype(np.float64), FORMATS[planes.dtype.name]
     if planes.itemsize == 8:  # No bound in float64 could decide a float64.
         out = np.empty((len(planes), *(len(axis.index) for axis in taps)))
@@ -109,6 +117,10 @@ def _resample(x: Array, job: Resampling) -> Array:
 def _max_pool(
     x: Array, *, kernel_size: Shape, output_size: Shape, samples: Array, return_indices: bool
 ) -> Array | tuple[Array, Array]:
+    """Take the maximum of each window, which the random `samples` place.
+
+    The first NaN wins, and otherwise the first of equals. An index counts within its plane.
+    """
     images, channels, height, width = x.shape
     tops, lefts = windows_of(x, kernel_size, output_size, samples)
     corners = tops[..., None] * width + lefts[..., None, :]

@@ -54,7 +54,8 @@ def _sum_of_squares(x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
 @backend.kernel(BUILT_IN["norm"], dtypes=FLOATS)
 @_quietly
 def _norm(x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
-    # This is what `vector_norm` does, which the NumPy 1 that `lowp releases` measures lacks.
+    # This is what `np.linalg.vector_norm` does. NumPy 1 lacks it, and `lowp releases` runs this
+    # kernel on old releases too.
     front = np.moveaxis(x.astype(dtype, copy=False), axis, range(len(axis)))
     terms = front.reshape(math.prod(front.shape[: len(axis)]), *front.shape[len(axis) :])
     return np.asarray(np.linalg.norm(terms, axis=0), dtype)

@@ -28,10 +28,11 @@ def _session(
     )
     nodes = [helper.make_node(node, names, ["y"], **attributes)]  # type: ignore[arg-type]
     graph = helper.make_graph(nodes, node, inputs, outputs)
+    # Opset 23 is the first that has RMSNormalization.
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 23)])
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    # Between calls its threads would keep a core from the next backend.
+    # Between calls, spinning threads would take a core from the next backend to be timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"]

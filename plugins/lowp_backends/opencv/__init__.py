@@ -33,6 +33,7 @@ def _interpolate(x: Array, *, size: Shape, mode: str) -> Array:
     if cv2.getNumThreads() != get_num_threads():
         cv2.setNumThreads(get_num_threads())
     images, channels = x.shape[:2]
+    # Up to four interleaved channels are resized as one image, and others plane by plane.
     if 1 < channels <= 4 and x.strides[1] == x.itemsize:
         pixels = np.empty((images, *size, channels), x.dtype)
         for image, result in zip(x.transpose(0, 2, 3, 1), pixels, strict=True):

@@ -17,6 +17,7 @@ from lowp_kernels.plugin import BUILT_IN, Backend
 
 backend = Backend("pillow", description=f"Pillow {PIL.__version__}")
 
+# By mode and `antialias`. Pillow's bilinear and bicubic filters always antialias.
 _FILTERS = {
     ("nearest-exact", False): Image.Resampling.NEAREST,
     ("bilinear", True): Image.Resampling.BILINEAR,
@@ -35,7 +36,8 @@ def _interpolate(x: Array, *, size: Shape, mode: str, antialias: bool) -> Array:
         )
 
     out = np.empty_like(x, shape=(*x.shape[:2], *size))
-    # Two or four channels would be taken as having alpha, and be premultiplied.
+    # Only interleaved RGB is resized as one image. Pillow would take two or four channels as having
+    # alpha, and premultiply them.
     if x.dtype == np.uint8 and x.shape[1] == 3 and x.strides[1] == 1:
         for image, result in zip(x.transpose(0, 2, 3, 1), out.transpose(0, 2, 3, 1), strict=True):
             result[...] = resize(image)

@@ -1,6 +1,10 @@
 """Attention, correctly rounded in the stages of decide.py.
 
-It takes a few queries at a time, so that memory grows with the sequence and not with its square.
+Results are computed in float64 with an error bound. One is *open* if the bound cannot tell how it
+rounds, and is then *settled* in MPFR. Operands are float32 or narrower, so their products are exact
+in float64. `ROUNDING` and `LIBRARY` bound the relative error of one rounding and of one exp.
+
+A few queries are taken at a time, so that memory grows with the sequence and not with its square.
 Within this file `added` is the mask as numbers to add to the scores: minus infinity hides a key.
 """
 
@@ -20,7 +24,8 @@ from lowp_kernels.plugin import FORMATS, Format, ieee_arithmetic
 _QUERIES = 64
 """How many queries are computed at once."""
 _DEEPEST = 500.0
-"""A key further below the best counts as this far, with an error as large as its weight."""
+"""A key's *depth* is how far its score is below the best. A deeper key counts as this deep, with an
+error as large as its weight. It is a rough choice: e^-500 times any float32 is a normal float64."""
 
 
 def _settle(
@@ -35,6 +40,7 @@ def _settle(
     total = gmpy2.fsum(weights)
 
     def compare(values: Sequence[float], y: gmpy2.mpq) -> int:
+        """Return the sign of the true weighted mean of `values`, less y."""
         return decide.sign_of_series((gmpy2.mpq(x) - y for x in values), scores)
 
     for values in value[live][:, columns].T.tolist():
@@ -56,13 +62,15 @@ def _enclose(operands: Sequence[Array], scale: float, fmt: Format) -> tuple[Arra
     best = scores.argmax(axis=1, keepdims=True)
     depth = np.take_along_axis(scores, best, 1) - scores
     errors += np.take_along_axis(errors, best, 1) + depth * ROUNDING
+    # An error d in an exponent is a relative one of e^d - 1, and 1.01 covers rounding that bound.
     errors = np.where(depth - errors > _DEEPEST + 1, 1, np.expm1(errors) * 1.01 + LIBRARY)
-    np.put_along_axis(errors, best, 0, 1)
+    np.put_along_axis(errors, best, 0, 1)  # The best key's weight is exactly 1.
     weights = np.where(is_live, np.exp(-np.minimum(depth, _DEEPEST)), 0)
     errors = np.where(is_live, weights * (errors + (len(key) + 2) * ROUNDING), 0)
-    total = np.maximum(weights.sum(axis=1, keepdims=True), 1)
+    total = np.maximum(weights.sum(axis=1, keepdims=True), 1)  # Below 1 only with no live key.
     mean = weights @ value / total
     drift = errors.sum(axis=1, keepdims=True) / total  # The relative error of the total.
+    # While the drift is under 0.25, doubling the first-order error covers the higher orders.
     margin = 2 * (errors @ np.abs(value) / total + np.abs(mean) * drift)
     return decide.enclosed(np.nan_to_num(mean), np.where(drift < 0.25, margin, np.inf), fmt)
 
@@ -82,6 +90,8 @@ def _of_queries(
         added[np.arange(len(key)) > rows[:, None]] = -np.inf
     special = np.zeros((len(rows), value.shape[1]))  # The results that are infinite or NaN.
     if not all(np.isfinite(x).all() for x in (query, key, value, added.clip(0))):
+        # Find what infinities and NaNs give, and then zero them for the finite computation. Such a
+        # value reaches each query that sees its key. A score of NaN or +inf makes a whole row NaN.
         products = decide.ieee_product(query, key.T)
         scores = np.where(np.isfinite(products), 0, products) * scale + added
         added[scores == -np.inf] = -np.inf

@@ -2,7 +2,7 @@
 
 1. `enclosed`: compute it in float64, with a bound on the error. If both ends of that interval round
    alike, that is the result. Otherwise the element is *open*.
-2. `round_precise`: compute an open element in MPFR, with 704 bits.
+2. `round_precise`: compute an open element in MPFR, with 704 bits. That is to *settle* it.
 3. If that is still too near a tie, find exactly on which side of the tie the true value lies.
 """
 
@@ -21,7 +21,9 @@ LIBRARY = 2.0**-47
 """32 times the relative error of a sound exp or log in float64."""
 _MPFR_BITS = 704
 _MPFR_ERROR = gmpy2.mpq(1, 1 << 350)
-"""A bound on the absolute error of any layer's formula, when it is computed with `_MPFR_BITS`."""
+"""A generous bound on the absolute error of any layer's formula, computed with `_MPFR_BITS`. The
+354 bits between the two are room for large values, whose absolute error is large too. The bound
+itself is far below 2^-149, the least spacing of float32, so at most one tie lies within it."""
 
 Settle = Callable[[int, list[int]], Iterable[float]]
 """Takes the number of a row and some of its columns, and gives the rounded results there."""
@@ -39,7 +41,7 @@ def wide_rows(*matrices: Array) -> Iterator[tuple[slice, list[Array]]]:
 def row_sums(terms: Array) -> tuple[Array, float]:
     """Return the rows' sums as a column, and their error relative to the sum of the magnitudes.
 
-    A row is added up as a square, so that the bound grows with the root of its length.
+    A row is folded into a square and summed along each side, so the bound grows as sqrt(width).
     """
     count, width = terms.shape
     side = int(width**0.5) + 1
@@ -57,6 +59,7 @@ def ieee_product(a: Array, b: Array) -> Array:
 def _odd_sum(a: Array | float, b: Array) -> Array:
     """Add, and round to odd, so that however small b is, it decides a tie that a is on."""
     total, lost = add_with_error(np.asarray(a), b)
+    # Step back where the sum was rounded away from zero, and set the last bit if it was inexact.
     bits = (total + 0.0).view(np.int64) - (np.sign(total) * lost < 0) | (np.abs(lost) > 0)
     return bits.view(np.float64)
 
@@ -66,8 +69,10 @@ def enclosed(
 ) -> tuple[Array, Array]:
     """Round base + value, which is within `margin` of the true value.
 
-    Return the results, and a mask of those that are open. An infinity or a NaN is taken as it is.
+    `base` is exact, and is passed apart so that it cannot swamp a tiny `value`. Return the results,
+    and a mask of those that are open. An infinity or a NaN is taken as it is.
     """
+    # The margin grows to cover the rounding of the two ends. Adding 0.0 turns -0 into +0.
     margin = np.where(np.isfinite(value) & (margin != 0), margin + np.abs(value) * ROUNDING, 0)
     ends = value - margin + 0.0, value + margin + 0.0
     low, high = (encode(x if base is None else _odd_sum(base, x), fmt) for x in ends)
@@ -96,7 +101,7 @@ def round_precise(value: gmpy2.mpfr, fmt: Format, compare: Callable[[gmpy2.mpq],
         return float(gmpy2.mpfr(x, 0, context))
 
     low, high = rounded(centre - _MPFR_ERROR), rounded(centre + _MPFR_ERROR)
-    if low.hex() == high.hex():
+    if low.hex() == high.hex():  # Unlike the numbers, these tell -0 from +0.
         return low
     middle = (gmpy2.mpq(low) + gmpy2.mpq(high)) / 2
     return {-1: low, 0: rounded(middle), 1: high}[compare(middle)]
@@ -105,7 +110,10 @@ def round_precise(value: gmpy2.mpfr, fmt: Format, compare: Callable[[gmpy2.mpq],
 def sign_of_series(factors: Iterable[gmpy2.mpq], exponents: Iterable[gmpy2.mpq]) -> int:
     """Return the sign of the sum of factor * e^exponent, for rationals.
 
-    Powers of e are independent over the rationals, so it is zero only if each one's factors cancel.
+    By the Lindemann-Weierstrass theorem, the sum is zero only if the factors of each distinct
+    exponent cancel. Otherwise the precision is raised, in roughly chosen steps, until the sum
+    exceeds its error. No power is above 1, so 16 roundings of the factors' total size bound that
+    error.
     """
     series: dict[gmpy2.mpq, gmpy2.mpq] = {}
     for factor, exponent in zip(factors, exponents, strict=True):

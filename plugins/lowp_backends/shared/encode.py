@@ -18,7 +18,12 @@ def spacing_at(values: Array, fmt: Format) -> Array:
 
 
 def _encode_by_value(values: Array, fmt: Format, toward_zero: bool) -> Array:
-    """Round to any format in float64 arithmetic, so that the final conversion is exact."""
+    """Round to any format in float64 arithmetic, so that the final conversion is exact.
+
+    This serves the formats outside `FLOATS`, which are only cast to. As in ml_dtypes, one that
+    lacks NaN (float6, float4) saturates, and turns NaN into a zero of the other sign. One that
+    lacks zero (e8m0) rounds a tiny positive value up to its smallest.
+    """
     spacing = spacing_at(values, fmt)
     digits = (np.trunc if toward_zero else np.rint)(np.ldexp(np.abs(values), -spacing))
     size = np.ldexp(np.maximum(digits, values > 0) if fmt._lacks == "zero" else digits, spacing)
@@ -31,14 +36,14 @@ def _encode_by_value(values: Array, fmt: Format, toward_zero: bool) -> Array:
 
 
 def _encode_by_bits(values: Array, fmt: Format, toward_zero: bool) -> Array:
-    """Round to a format of `FLOATS` by building its bit patterns, which is quicker."""
+    """Round to a format of `FLOATS` by building its bit patterns, or codes, which is quicker."""
     word = np.dtype(f"u{fmt.dtype.itemsize}")
     sign_bit = 1 << (8 * word.itemsize - 1)
     max_code = int(np.array(fmt.max_value, fmt.dtype).view(word))
     dropped = 53 - fmt.precision
     smallest_normal = (fmt.min_exponent + 1023) << 52  # As the bits of a float64.
 
-    size = np.fmin(np.abs(values), 2 * fmt.max_value)
+    size = np.fmin(np.abs(values), 2 * fmt.max_value)  # Still overflows, but keeps `anchor` finite.
     binade = np.maximum(size.view(np.int64) & (0x7FF << 52), smallest_normal)
     # A float64 whose spacing is the target's: adding it rounds, and leaves the digits lowest.
     anchor = binade + (dropped << 52)
@@ -82,7 +87,7 @@ def rounding_context(fmt: Format) -> gmpy2.context:
 
     It has no upper limit on the exponent: an overflow stays a number, for `encode` to judge.
     """
-    lowest = fmt.min_exponent - fmt.precision + 2
+    lowest = fmt.min_exponent - fmt.precision + 2  # MPFR's significands lie in [0.5, 1).
     return gmpy2.context(precision=fmt.precision, emin=lowest, subnormalize=True)
 
 

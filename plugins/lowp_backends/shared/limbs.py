@@ -13,8 +13,8 @@ from lowp_backends.shared import Array
 from lowp_backends.shared.encode import BLOCK, round_rationals, rounding_context
 from lowp_kernels.plugin import Format
 
-# A piece has at most 27 bits, and 42 once shifted within its limb. A block adds at most 2^17
-# pieces to a limb, so int64 holds the sum.
+# A piece has at most 27 bits, so that the product of two fits int64, and 42 once shifted within its
+# limb. A block of 2^15 columns adds under 2^18 pieces to a limb, so int64 holds the sum.
 _LIMB_BITS = 16
 _PIECE_BITS = 27
 _UNIT = -1074 - 53
@@ -49,6 +49,7 @@ def _sum_block(block: Array, squares: bool) -> Array:
     limbs = np.zeros(len(block) * width, np.int64)
     starts = np.arange(len(block))[:, None] * width - first
     for digits, at in pieces:
+        # These are the quotient and the remainder of the position by `_LIMB_BITS`.
         np.add.at(limbs, (starts + (at >> 4)).ravel(), (digits << (at & 15)).ravel())
     used = np.flatnonzero(limbs)
     totals = np.zeros(len(block), object)

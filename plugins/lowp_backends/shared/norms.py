@@ -1,4 +1,10 @@
-"""The variance and the normalisation of rows, correctly rounded in the stages of decide.py."""
+"""The variance and the normalisation of rows, correctly rounded in the stages of decide.py.
+
+Rows are float32 or narrower, and are computed in float64 with a *margin*, a bound on the absolute
+error. A result is *open* if that cannot tell how it rounds, and is then *settled* in rationals or
+MPFR. Each small multiple of `ROUNDING`, which is 2^-52, covers the roundings of the steps near it,
+at twice their cost.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -28,7 +34,8 @@ def _deviations(x: Array, centres: bool) -> tuple[Array, Array, Array, Array]:
         margin = np.abs(x).sum(axis=1, keepdims=True) * ((relative + 3 * ROUNDING) / count)
         x = x - total / count
     squares, relative = decide.row_sums(x * x)
-    # The deviations add up to zero, so an error that they share counts only by its square.
+    # The deviations add up to zero, so an error that they share counts only by its square, once for
+    # each element. The factor 3 leaves room for its products with the other errors.
     squares_margin = squares * (relative + 4 * ROUNDING) + 3 * count * margin * margin
     return x, margin, squares, squares_margin
 
@@ -73,7 +80,7 @@ def _settle(
 
     @cache
     def result(x: float, weight: float, bias: float) -> float:
-        if math.isinf(weight):
+        if math.isinf(weight):  # No rational holds it, and only the deviation's sign matters.
             return gmpy2.sign(gmpy2.mpq(x) - mean) * weight + bias
         product, added = (gmpy2.mpq(x) - mean) * gmpy2.mpq(weight), gmpy2.mpq(bias)
         return decide.round_precise(product / root + added, fmt, partial(compare, product, added))
@@ -104,7 +111,7 @@ def normalise(
         relative = np.nan_to_num(squares_margin / width / square) + 5 * ROUNDING
         margin = mean_margin * np.abs(factor) + np.abs(product) * relative
         rounded, is_open = decide.enclosed(product, margin, fmt, biases)
-        is_open &= np.isfinite(biases)
+        is_open &= np.isfinite(biases)  # With any other bias the result is infinite or NaN.
         # An infinite weight needs the exact sign of the deviation.
         is_open |= np.isinf(weights) & (np.abs(deviations) < 2 * mean_margin)
         settle = partial(_settle, operands, eps, centres, fmt)

@@ -40,7 +40,7 @@ class Resampling(NamedTuple):
         return zip(self.inputs, self.outputs, self.scales or [None] * len(self.inputs), strict=True)
 
     def taps(self) -> list[Taps]:
-        """Build the table of indices and weights of each axis."""
+        """Build each axis's *taps*: the inputs that each output reads, and their weights."""
         names = "mode", "align_corners", "antialias", "transpose"
         options = {name: getattr(self, name) for name in names}
         return [interpolation_taps(n, m, scale_factor=s, **options) for n, m, s in self.axes()]
@@ -54,7 +54,11 @@ def empty_images(x: Array, size: Shape, dtype: np.dtype, channels_last: bool) ->
 
 
 def windows_of(x: Array, window: Shape, size: Shape, samples: Array) -> tuple[Array, Array]:
-    """Find the top rows and the left columns of the windows that max-pool x to this size."""
+    """Find the top rows and the left columns of the windows that max-pool x to this size.
+
+    The pooling is fractional: `samples` has two random numbers for each image and channel, which
+    place the windows. As in torch, the first is for the width.
+    """
     tops = window_starts(x.shape[2], size[0], window[0], samples[..., 1])
     lefts = window_starts(x.shape[3], size[1], window[1], samples[..., 0])
     return tops, lefts

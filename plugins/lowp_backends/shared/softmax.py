@@ -1,4 +1,9 @@
-"""Softmax, log-softmax and log-sum-exp of rows, correctly rounded in the stages of decide.py."""
+"""Softmax, log-softmax and log-sum-exp of rows, correctly rounded in the stages of decide.py.
+
+Results are computed in float64 with a *margin*, a bound on the absolute error. One is *open* if
+that cannot tell how it rounds, and is then *settled* in MPFR. `top` is a row's largest element.
+`ROUNDING` and `LIBRARY` bound the relative error of one rounding and of one exp or log.
+"""
 
 import math
 from collections.abc import Iterator
@@ -13,7 +18,8 @@ from lowp_backends.shared.encode import add_with_error, encode
 from lowp_kernels.plugin import FORMATS, Format, ieee_arithmetic
 
 _DEEPEST = 600.0
-"""A term further below the largest counts as this far. All that matters is that it is not zero."""
+"""An element further below the top counts as this far. Its term is negligible, but may break a tie,
+so must not be zero. This is a rough choice below 708, past which e^-x is no normal float64."""
 
 
 def _settle(op: str, x: Array, fmt: Format, row: int, columns: list[int]) -> Iterator[float]:
@@ -34,6 +40,7 @@ def _settle(op: str, x: Array, fmt: Format, row: int, columns: list[int]) -> Ite
 
     @cache
     def result(element: gmpy2.mpq) -> float:
+        """Round one element's result. Near a tie y, the callback tells which side it is on."""
         if op == "softmax":
             return decide.round_precise(
                 gmpy2.exp(element - top) / total, fmt, partial(against_sum, element)
@@ -64,14 +71,17 @@ def _enclose(op: str, x: Array, top: Array, fmt: Format) -> tuple[Array, Array]:
     shifted, lost = add_with_error(x, -top)
     depth = np.minimum(-shifted, _DEEPEST)
     powers = np.where(x == -np.inf, 0, np.exp(-depth))
+    # The rounding of the depth is an absolute error in the exponent, and so a relative one here.
     errors = powers * (LIBRARY + depth * ROUNDING)
     is_other = np.arange(x.shape[1]) != x.argmax(axis=1, keepdims=True)
     rest, relative = decide.row_sums(powers * is_other)
+    # The relative error of the total, 1 + rest, which is also the absolute error of its logarithm.
     margin = (rest * relative + (errors * is_other).sum(axis=1, keepdims=True)) / (1 + rest)
     if op == "softmax":
         return decide.enclosed(powers / (1 + rest), errors / (1 + rest) + powers * margin, fmt)
     logarithm = np.log1p(rest)
     margin += logarithm * LIBRARY
+    # `enclosed` adds its last argument without losing the logarithm, however small that is.
     if op == "logsumexp":
         return decide.enclosed(logarithm, margin, fmt, top)
     return decide.enclosed(np.nan_to_num(lost) - logarithm, margin, fmt, shifted)

@@ -60,6 +60,7 @@ def _interpolate(
 
 
 def _area_backward(grad: Tensor, input_size: Shape) -> Tensor:
+    """Run the backward pass of "area", which in torch is 2-d or 3-d adaptive average pooling."""
     if grad.ndim == 3:
         return _area_backward(grad.unsqueeze(2), (*input_size[:2], 1, input_size[2])).squeeze(2)
     kernel = getattr(torch.ops.aten, f"_adaptive_avg_pool{grad.ndim - 2}d_backward")
@@ -77,6 +78,7 @@ def _interpolate_backward(
 ) -> Tensor:
     if mode == "area":
         return _area_backward(grad, input_size)
+    # Call the ATen kernel that autograd would, such as `_upsample_bilinear2d_aa_backward`.
     prefix = "_" if antialias or mode == "nearest-exact" else ""
     name = f"upsample_{mode.replace('-', '_')}{grad.ndim - 2}d{'_aa' if antialias else ''}"
     kernel = getattr(torch.ops.aten, f"{prefix}{name}_backward")
@@ -131,6 +133,7 @@ def _group_norm(
 
 
 def _matmul(a: Tensor, b: Tensor, *, dtype: torch.dtype) -> Tensor:
+    # float8 operands, or a result in another format than theirs, go through float32.
     if dtype == a.dtype and a.itemsize > 1:
         return a @ b
     return (a.float() @ b.float()).to(dtype)
@@ -148,6 +151,7 @@ def _attention(
 ) -> Tensor:
     if is_causal and mask is not None:
         raise NotImplementedError("torch takes a mask or is_causal, but not both")
+    # The 0 is the probability of dropout.
     return functional.scaled_dot_product_attention(
         query, key, value, mask, 0, is_causal, scale=scale
     )

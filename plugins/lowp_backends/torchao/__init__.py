@@ -19,6 +19,8 @@ import torch
 
 backend = Backend("torchao", arrays="torch", description=f"torchao {version('torchao')}, eager")
 
+# torchao's element type for each MX scheme. In those, a block of 32 elements shares a power of two
+# as its scale. The scheme nvfp4 has blocks of 16, and one more scale for the whole tensor.
 _ELEMENTS = {
     "mxfp8_e4m3": torch.float8_e4m3fn,
     "mxfp8_e5m2": torch.float8_e5m2,
@@ -35,6 +37,7 @@ def _module(name: str) -> ModuleType:
 
 
 def _require(scheme: str, length: int, has_function: bool) -> None:
+    """Refuse a scheme that torchao lacks, or an axis whose `length` is not whole blocks."""
     if not has_function:
         raise NotImplementedError(f"torchao has no such function for {scheme}")
     if not length or length % (scheme_of(scheme).block or 1):

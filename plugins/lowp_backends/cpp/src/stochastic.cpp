@@ -1,5 +1,7 @@
 // Implements cast_stochastically(): finds each element's random bits (its noise), and rounds by
 // them in the narrowest arithmetic that is exact: float, double or integers.
+//
+// A magnitude rounds up if the dropped fraction of a ULP, plus the noise as a fraction, reaches 1.
 #include "cast.h"
 #include "runtime/isa.h"
 #include "runtime/pool.h"
@@ -7,9 +9,10 @@
 namespace lowp {
 namespace {
 
-constexpr int64_t kBatch = 1024;
+constexpr int64_t kBatch = 1024;  // elements rounded at once, a rough choice for the buffers
 
-// The noise of each element, by its place in the output's memory.
+// The noise of each element, by its place in the output's memory. It comes from the array `given`,
+// or if that is null, as 16 bits made from the seed and the element's row-major index.
 class Noise {
  public:
   Noise(const Array& out, const Array* given, uint64_t seed)
@@ -21,9 +24,10 @@ class Noise {
     loops_.arrange(&Axis::out_stride);
   }
 
-  int size() const { return size_; }
+  int size() const { return size_; }  // the bytes of noise for one element
 
-  // Each in the highest bits of a word, which is at least as large as size().
+  // Writes the noise of `count` elements, each in the highest bits of a Word of size() bytes or
+  // more.
   template <class Word>
   void fill(int64_t begin, int64_t count, Word* out) const {
     if (sizeof(Word) == size_) return fill_as_it_is(begin, count, reinterpret_cast<char*>(out));
@@ -44,6 +48,8 @@ class Noise {
       uint16_t* const words = reinterpret_cast<uint16_t*>(out);
       if (given_) {
         copy_strided(given_->data + at, stride, out, size_, length, size_);
+        // One key, made from the seed, serves 2^kKeyShift indices. Here the whole stretch shares
+        // one.
       } else if (at >> kKeyShift == (at + (length - 1) * stride) >> kKeyShift) {
         kernels().stochastic.make_noise(noise_key(seed_, uint64_t(at)), uint64_t(at), stride, words,
                                         length);
@@ -74,13 +80,17 @@ class Rounder {
         from_floats_(to_float_ && noise.size() <= 2 ? kernels().stochastic.from_floats[to][saturate]
                                                     : nullptr) {}
 
+  // `place` is the first element's position in the output. Except in float, the values are first
+  // put on the target's grid, so that `narrow_` has only overflow left to judge.
   void operator()(const char* in, int64_t place, int64_t count, char* out) {
     if (from_floats_) {
       if (from_ != kFloat32) to_float_(in, floats_, count), in = reinterpret_cast<char*>(floats_);
       noise_.fill(place, count, noise16_);
       return from_floats_(in, noise16_, out, count);
     }
+    // A double holds neither a 64-bit integer nor 64 bits of noise.
     const bool needs_integers = from_ == kInt64 || from_ == kUint64 || noise_.size() == 8;
+    // to_grid reads up to the next multiple of kSlack, which only a full batch of `in` allows.
     const bool is_read_in_place =
         from_ == kFloat64 && to_ != kFloat64 && !needs_integers && count == kBatch;
     if (!is_read_in_place) widen_(in, values_, count);
@@ -101,6 +111,8 @@ class Rounder {
     const Spacings grid = spacings_of(to_);
     for (int64_t i = 0; i < count; ++i) {
       if (!isfinite(values_[i])) continue;
+      // The magnitude is digits * 2^(exponent - 53), as frexp gives it. An integer is its own
+      // digits.
       int exponent = 53;
       uint64_t digits;
       if (from_ == kInt64 || from_ == kUint64) {

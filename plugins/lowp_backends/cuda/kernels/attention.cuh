@@ -1,5 +1,8 @@
 // The attention kernel. One block computes each query in double, with an error bound. If the bound
 // cannot decide a result's rounding, the query is flagged as open, and the host computes it again.
+//
+// The struct's fields are the kernel's arguments. Operands are float32 or narrower, so a product of
+// two is exact in double. Each rounding is counted at 2^-52, twice its cost.
 #pragma once
 
 #include "lowp/bounded.h"
@@ -15,16 +18,18 @@ struct Attend {
   };
 
   char* out;
-  uint32_t* open;  // flags for the undecided queries, laid out as in rows.cuh
+  uint32_t* open;  // word 1 + i gets the value 2 if query i is open, and then word 0 does too
   Key* scratch;    // room for `keys` of them for each block
-  int64_t heads, queries, keys, depth, width, is_causal;
+  int64_t heads, queries, keys, depth, width, is_causal;  // lengths: key `depth`, value `width`
   double scale;
   Matrices query, key, value, mask;
 
-  // A key that is further below the best counts as this far, with an error as large as its weight.
+  // A key that is further below the best gets the weight 2^-721, about e^-500, and an error as
+  // large. The depth is a rough choice, at which a weight times any float is still a normal double.
   static constexpr double kDeepest = 500;
 
-  // Minus infinity if the key takes no part, and NaN if the host must judge it.
+  // A key's score and its error. The score is minus infinity if the key takes no part, and NaN if
+  // the host must judge it. A uint8 mask is Boolean, and any other is added.
   LOWP_DEVICE Key score(int64_t head, int64_t row, int64_t column) const {
     double added = mask.data ? mask.at(mask.matrix(head), row, column) : 0;
     if (mask.data && mask.type == kUint8) added = added ? 0 : -infinity();
@@ -40,6 +45,8 @@ struct Attend {
     return {error < infinity() ? scaled : not_a_number(), error};
   }
 
+  // e^(score - top) and its error. An error d under 2^-6 in the exponent is a relative one under
+  // 1.1 d. The bound adds exp's own error, a rounding for each key in the sums, and 16 to spare.
   LOWP_DEVICE Key weight(Key scored, double top) const {
     if (scored.value == -infinity()) return {0, 0};
     const double gap = top - scored.value, error = scored.error + gap * 0x1p-52;
@@ -49,6 +56,7 @@ struct Attend {
     return {power, error < 0x1p-6 ? power * relative : infinity()};
   }
 
+  // Writes one weighted mean of the values, and tells whether its rounding is decided.
   LOWP_DEVICE bool store_column(int64_t number, int64_t head, int64_t column, const Key* weights,
                                 Key total) const {
     const char* values = value.matrix(head);
@@ -58,6 +66,8 @@ struct Attend {
       const double x = value.at(values, k, column);
       sum = fma(weights[k].value, x, sum), error = fma(weights[k].error, fabs(x), error);
     }
+    // The best key weighs 1, so the total is less only if no key takes part, and the result is then
+    // 0. Doubling the first-order error covers the higher orders.
     const double divisor = greater(total.value, 1.0), mean = sum / divisor;
     const double reach = 2 * (error + fabs(mean) * total.error) / divisor;
     bool is_decided = reach < infinity();

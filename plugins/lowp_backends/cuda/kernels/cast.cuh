@@ -1,5 +1,9 @@
 // The cast kernels: to nearest, toward zero and stochastic. A value passes through float if that
 // holds both the source and the target, and otherwise through double.
+//
+// A struct's fields are its kernel's arguments. A thread takes a group of kGroup elements at once,
+// and finds them by a Walk, which has the array's sizes and strides. Types from kFirstStored on are
+// the small floats that are only cast to. They follow the integers, so each branch names one range.
 #pragma once
 
 #include "lowp/stochastic.h"
@@ -11,10 +15,11 @@ template <class Number>
 struct Conversion {
   const char* in;
   char* out;
-  int64_t count, from, to, saturate;
+  int64_t count, from, to, saturate;  // `from` and `to` are Types
   Walk walk;
 
-  // `change` may alter each group, which it gets with the number of its first element.
+  // `change` may alter each group, which it gets with the number of its first element. `first_step`
+  // is how a 64-bit integer, which no double holds, is rounded as it is read.
   template <class Change>
   LOWP_DEVICE void convert(Rounding first_step, bool toward_zero, Change change) const {
     constexpr Type last_integer = kIsFloat<Number> ? kInt16 : kInt64;
@@ -36,6 +41,7 @@ struct Conversion {
 template <class Number, bool TowardZero>
 struct Cast : Conversion<Number> {
   LOWP_DEVICE void run() const {
+    // Rounding to odd first makes a second, narrower rounding act as the only one.
     const Rounding first_step = this->to != kFloat64 ? kToOdd
                                 : TowardZero         ? kTowardZero
                                                      : kNearestEven;
@@ -43,14 +49,18 @@ struct Cast : Conversion<Number> {
   }
 };
 
-// Each value is first put on the target's grid, so the conversion only has overflow left to judge.
+// A magnitude rounds up if the dropped fraction of a ULP, plus the element's random bits (its
+// noise) as a fraction, reaches 1. That puts it on the target's grid, and leaves only overflow to
+// judge.
 template <class Number>
 struct StochasticCast : Conversion<Number> {
   const char* noise;  // null if the seed serves
   uint64_t seed;
-  int64_t noise_size;
-  Walk noise_walk;  // to an element's noise, or else to its index in row-major order
+  int64_t noise_size;  // in bytes, for one element
+  Walk noise_walk;     // to an element's noise, or else to its index in row-major order
 
+  // An element's noise, in the highest bits of the word. A seed gives 16 bits, through one key for
+  // each 2^kKeyShift elements. The first key nearly always serves, so it is made only once.
   LOWP_DEVICE uint64_t noise_at(int64_t element, uint64_t first_key) const {
     const int64_t place = noise_walk.offset(element);
     if (!noise)
@@ -64,6 +74,7 @@ struct StochasticCast : Conversion<Number> {
                              : *reinterpret_cast<const uint64_t*>(word);
   }
 
+  // Rounds a finite x, as digits * 2^exponent. A 64-bit integer is read again, for all its digits.
   LOWP_DEVICE Number on_grid(Number x, int64_t element, uint64_t first_key, Spacings grid) const {
     constexpr int width = math::kFractionBits<Number>;
     const uint64_t bits = math::bits_of(math::absolute(x)), leading = uint64_t{1} << width;

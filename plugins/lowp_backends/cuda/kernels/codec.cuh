@@ -1,5 +1,9 @@
 // Converts between an element's bits (its code) and float or double, for every type. This is plain
 // arithmetic, with no conversion that only a GPU has, so the tests can run it on the host.
+//
+// A format may lack zero (e8m0, only powers of two), -0 (fnuz, where 0x80 is NaN) or NaN (float6
+// and float4). A `size` is a magnitude. Types are numbered as the arithmetic floats, then unsigned
+// and signed integers in turn, and from kFirstStored on the floats that are only cast to.
 #pragma once
 
 #include "common.cuh"
@@ -17,9 +21,11 @@ LOWP_DEVICE float decode_float(uint32_t code) {
   if constexpr (T == kFloat32 || T == kBfloat16) {
     return bit_cast<float>(code << (32 - 8 * size_of(T)));
   } else if constexpr (format.lacks == kZero) {
+    // Bit 22 makes code 0 the subnormal 2^-127, and code 255 a NaN.
     return bit_cast<float>(code << 23 | uint32_t{code == 0 || code == 255} << 22);
   } else {
-    // Moved into a float's fields, a code is right but for the bias. So is a subnormal one.
+    // Moved into a float's fields, a code has its value except for the bias, even if it is
+    // subnormal. A factor of 2^(127 - bias) corrects that.
     const uint32_t size = code & uint32_t(format.nan_code()),
                    moved = size << (23 - format.fraction_bits);
     uint32_t bits = bit_cast<uint32_t>(bit_cast<float>(moved) *
@@ -49,7 +55,8 @@ LOWP_DEVICE Number decode(Word<T> code, Rounding rounding = kNearestEven) {
   }
 }
 
-// The code of a magnitude. Overflow gives the one after the largest value's, and so does NaN.
+// The code of a magnitude. Overflow and NaN give the code after the largest value's, unless the
+// format lacks NaN, or a finite x is rounded toward zero. Those stop at the largest value.
 template <Type T, class Number>
 LOWP_DEVICE uint32_t encode_size(Number x, bool toward_zero) {
   using Bits = decltype(math::bits_of(x));
@@ -63,16 +70,19 @@ LOWP_DEVICE uint32_t encode_size(Number x, bool toward_zero) {
   const Number rounded = size + anchor;
   uint32_t code = uint32_t(math::bits_of(rounded) - math::bits_of(anchor));
   code += ((binade - lowest) << format.fraction_bits) - (toward_zero && rounded - anchor > size);
-  if (format.lacks == kZero) code -= code != 0;
+  if (format.lacks == kZero) code -= code != 0;  // code 0 is the smallest power, not zero
   const bool stops = format.lacks == kNan || (toward_zero && x < Number(infinity()));
   return lesser(code, uint32_t(format.overflow_code()) - stops);
 }
 
-// Rounds x to its code in T. Every NaN gets the same code, where the format has one.
+// Rounds x to its code in T. Every NaN gets the same code. In a format that has none, it becomes a
+// zero of the other sign, as in ml_dtypes.
 template <Type T, class Number>
 LOWP_DEVICE Word<T> encode(Number x, bool toward_zero = false) {
   constexpr Format format = format_of(T);
   if constexpr (T == kUint8 || T == kInt8) {
+    // int8 is only a target of quantization, which is symmetric. Adding kRounder rounds to a whole
+    // number, and leaves that in the lowest bits.
     const Number least = T == kUint8 ? 0 : -127, most = T == kUint8 ? 255 : 127;
     const Number clamped = x > least ? lesser(x, most) : least;
     return uint8_t(toward_zero ? int(clamped)
@@ -80,6 +90,7 @@ LOWP_DEVICE Word<T> encode(Number x, bool toward_zero = false) {
   } else if constexpr (size_of(T) == sizeof x) {
     return x != x ? Word<T>(format.nan_code()) : math::bits_of(x);
   } else if constexpr (kIsFloat<Number> && T == kBfloat16) {
+    // Adding 0x7fff plus the lowest kept bit carries exactly when nearest-even rounds up.
     const uint32_t bits = math::bits_of(x), carry = toward_zero ? 0 : 0x7fff + (bits >> 16 & 1);
     return Word<T>(x != x ? 0x7fff : (bits + carry) >> 16);
   } else if constexpr (format.lacks == kZero) {
@@ -109,7 +120,7 @@ LOWP_DEVICE Number saturated(Number x) {
   return math::absolute(x) > largest ? math::flip_sign(largest, math::bits_of(x)) : x;
 }
 
-// Sets the code if both ends of an interval round to it, and tells whether they do.
+// Tells whether both ends of an interval round to one code. It sets `code` to the low end's anyway.
 template <Type T, class Number>
 LOWP_DEVICE bool decide(Word<T>& code, Number low, Number high) {
   code = encode<T>(low);
@@ -135,10 +146,10 @@ LOWP_DEVICE void write_code(int64_t type, char* out, int64_t index, uint64_t cod
   });
 }
 
-// Writes the result if both ends of its interval round to it, and tells whether they do.
+// Writes the low end's code, and tells whether the high end rounds to it too.
 template <Type T, class Number>
 LOWP_DEVICE bool write_if_decided(char* out, int64_t index, Interval<Number> interval) {
-  // Rounding down makes -0 of terms that cancel, where the result is +0.
+  // Rounding down makes -0 of terms that cancel, where the result is +0. Adding 0 mends that.
   Word<T> code;
   const bool is_decided = decide<T>(code, interval.low + 0, interval.high + 0);
   reinterpret_cast<Word<T>*>(out)[index] = code;

@@ -42,6 +42,7 @@ LOWP_DEVICE void* dynamic_shared_memory() {
 }
 #endif
 
+// The value in the lane whose number is this one's XOR `distance`. The whole warp must call it.
 template <class T>
 LOWP_DEVICE T from_lane_apart(T value, int distance) {
   struct Words {
@@ -67,7 +68,8 @@ LOWP_DEVICE double fma_up(double a, double b, double c) { return __fma_ru(a, b, 
 LOWP_DEVICE double divide_down(double a, double b) { return __ddiv_rd(a, b); }
 LOWP_DEVICE double divide_up(double a, double b) { return __ddiv_ru(a, b); }
 
-// A sum rounded down and up. The two are equal if nothing rounded, so ties are decided too.
+// A sum rounded down and up, which encloses the true one. The two are equal if nothing rounded, so
+// even a sum that is on a tie of the result's format can be rounded.
 template <class Number>
 struct Interval {
   Number low, high;
@@ -93,8 +95,8 @@ struct Tag {
   static constexpr Type kType = T;
 };
 
-// Calls body(Tag<type>()) if the type is from First to Last. All threads take the same branch, so
-// one kernel serves every format at the cost of a jump.
+// Calls body(Tag<type>()) for a type from First to Last. Any other counts as Last. All threads take
+// the same branch, so one kernel serves every format at the cost of a jump.
 template <Type First, Type Last, class Body>
 LOWP_DEVICE void with_type(int64_t type, Body body) {
   if constexpr (First < Last) {

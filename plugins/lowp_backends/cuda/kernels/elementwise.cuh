@@ -1,5 +1,8 @@
 // The elementwise kernels: arithmetic, roots, the math functions, and the look-up in a table that
 // serves those functions in 8 and 16 bits.
+//
+// A thread takes a group of kGroup elements at once, and finds them by a Walk, which has an array's
+// sizes and strides. A code is an element's bits.
 #pragma once
 
 #include "lowp/math/functions.h"
@@ -7,7 +10,7 @@
 
 namespace lowp::cuda {
 
-// The arguments of every elementwise kernel. `choice` picks among the things that one can do.
+// The arguments of every elementwise kernel. Each kernel says what its `choice` means.
 struct Operands {
   const char *first, *second;
   char* out;
@@ -27,8 +30,8 @@ struct Operands {
   }
 };
 
-// A float has digits enough for a second rounding to any narrower format.
-// `choice` is 0 to add, 1 to subtract and 2 to multiply.
+// `choice` is 0 to add, 1 to subtract and 2 to multiply. These, division and the square root may
+// round twice with no harm, as a float has 2p + 2 digits or more for each narrower format's p.
 template <class Number>
 struct Arithmetic : Operands {
   LOWP_DEVICE void run() const {
@@ -62,7 +65,10 @@ struct ReciprocalRootOfDouble : Operands {
 // A function of lowp/math, in 32 bits or fewer. `choice` is 1 for the fast kernel.
 template <class Math>
 struct Function : Operands {
-  // The result, or for a narrower format a float that rounds to it.
+  // The result, as a float. The exact kernel tries ever slower stages, until both ends of one's
+  // error interval round alike: `fast` in float (only for a narrower format), `estimate` in double,
+  // and `settle` to 80 bits. That is rounded to odd, so that the last rounding acts as the only
+  // one.
   template <class... Floats>
   __device__ __noinline__ float evaluate(Floats... x) const {
     float result = 0;
@@ -79,7 +85,8 @@ struct Function : Operands {
     if ((choice || type != kFloat32) && !Math::is_beyond_fast(x...)) {
       const float y = Math::fast(x...);
       if (choice) return y;
-      // The bound in ULPs is a relative one only for normal numbers.
+      // A ULP is at most 2^-23 of a normal number, and 2^-120 is safely normal. Two more ULPs cover
+      // the rounding of the interval's ends.
       if (fabsf(y) > 0x1p-120f && decides(y, (Math::kFastUlp + 2) * 0x1p-23)) return result;
     }
     if (!decides(Math::estimate(double(x)...), math::kEstimateError))
@@ -99,8 +106,8 @@ struct Function : Operands {
   }
 };
 
-// out = table[in]. Scattered reads are several times as quick from shared memory as from the cache,
-// so a large array has the table copied there, if the device has the room.
+// out = table[in]. Scattered reads are quicker from shared memory than from the cache, so for a
+// large array the table is staged (copied there), if the device has the room.
 template <class Code>
 struct LookUp {
   const char* in;

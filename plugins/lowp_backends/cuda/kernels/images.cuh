@@ -1,6 +1,7 @@
 // The kernels for nearest interpolation and max pooling, and the tiles of outputs that all image
-// kernels work in. A tile's column is one place in a row of one plane, in the order of the output's
-// memory, so that a warp writes side by side in either layout.
+// kernels work in. A column is all the outputs with one image, channel and x. Columns are numbered
+// in the order of the output's memory, so that a warp writes side by side in either layout. A tile
+// is a strip of kWarp columns by a band of kTileRows rows, at one depth z, and a block takes each.
 #pragma once
 
 #include "codec.cuh"
@@ -24,6 +25,7 @@ struct Images {
 
   LOWP_DEVICE int64_t columns() const { return images * planes * width * channels; }
 
+  // take_digit divides its first argument in place, and returns the remainder.
   LOWP_DEVICE Column column(int64_t number) const {
     const int64_t inner = take_digit(number, channels), x = take_digit(number, width);
     const int64_t target = (number * depth * height * width + x) * channels + inner;
@@ -65,7 +67,7 @@ template <class Element>
 struct Gather {
   const char* in;
   Element* out;
-  const int64_t *slice_of, *row_of, *pixel_of;
+  const int64_t *slice_of, *row_of, *pixel_of;  // the input's z, y and x for each of the output's
   Images shape;
 
   LOWP_DEVICE void run() const {
@@ -81,9 +83,9 @@ struct Gather {
 struct MaxPool {
   const char* in;
   char* out;
-  int64_t* winners;             // may be null
-  const int64_t *tops, *lefts;  // [plane][output]
-  int64_t rows, pixels, input_width;
+  int64_t* winners;                   // each maximum's index in its plane, or null
+  const int64_t *tops, *lefts;        // where the windows start, as [plane][output]
+  int64_t rows, pixels, input_width;  // a window is `rows` high and `pixels` wide
   Images shape;
 
   template <Type T>

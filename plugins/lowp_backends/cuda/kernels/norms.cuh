@@ -1,6 +1,10 @@
 // The kernel for var, layer_norm, rms_norm and group_norm. A team of threads sums a row and its
 // squares, and then rounds each result from an interval. `Precise` is the second launch, which sums
 // in two doubles, and takes only the rows that the first left undecided.
+//
+// A result is decided if both ends of its interval, y - reach and y + reach, round to the same code
+// (bit pattern). Number is float for 16-bit results and otherwise double, and kUnit is the relative
+// error of one rounding in it. The multiples of kUnit count roundings, with some to spare.
 #pragma once
 
 #include "lowp/deviations.h"
@@ -12,7 +16,7 @@ namespace lowp::cuda {
 struct Parameter {
   const char* data;  // null if there is none
   int64_t is_float32;
-  Walk walk;  // over the elements of the rows of one image
+  Walk walk;  // sizes and strides, over the elements of the rows of one image
 
   template <Type T>
   LOWP_DEVICE Group<float> read(int64_t first, int64_t end, float absent) const {
@@ -24,8 +28,8 @@ struct Parameter {
 
 template <Type T, bool Precise>
 struct Norm : Rows {
-  enum { kVariance, kCentred, kRootMeanSquare };
-  int64_t op, groups;
+  enum { kVariance, kCentred, kRootMeanSquare };  // kCentred is layer or group norm
+  int64_t op, groups;  // successive rows take `groups` parts of a Parameter in turn
   double eps, correction;
   Parameter weight, bias;
 
@@ -45,17 +49,21 @@ struct Norm : Rows {
     }
   };
 
+  // Tries again, in two doubles, on one result that Number left undecided.
   __device__ __noinline__ static Decision settle(Deviations known, float x, float w, float b) {
     constexpr Format format = format_of(T);
     return known.normalised(x, w, b, format);
   }
 
+  // Writes this thread's part of a row, from its mean and scale (1 / standard deviation). Returns
+  // whether all of it is decided. `shared` is the error of the mean, which every deviation has.
   LOWP_DEVICE bool store_row(Row row, Deviations known) const {
     const Number mean = Number(known.mean.value.high), scale = Number(known.scale.high);
     const Number relative = Number(known.relative) + 8 * kUnit<Number>;
     const Number shared =
         Number(1.01 * known.mean.error) + 2 * kUnit<Number> * math::absolute(mean);
-    // Then no product overflows unseen, and those that underflow lose less than `least`.
+    // With a scale within 2^±40, a rough choice, no product in float overflows unseen, and those
+    // that underflow lose less than `least`.
     const bool is_moderate =
         !kIsFloat<Number> || (scale > Number(0x1p-40) && scale < Number(0x1p40));
     const Number least = Number(kIsFloat<Number> ? 0x1p-64 : 0);
@@ -72,6 +80,7 @@ struct Norm : Rows {
         const Number reach = math::absolute(product) * relative +
                              math::absolute(factor) * (shared + least * least) +
                              math::absolute(y) * (3 * kUnit<Number>)+least;
+        // Adding 0 turns -0 into +0.
         if (is_moderate && reach < Number(infinity()) &&
             decide<T>(codes.at[i], y - reach + 0, y + reach + 0))
           continue;
@@ -98,6 +107,7 @@ struct Norm : Rows {
       if (op != kVariance) return store_row(row, known);
       constexpr Format format = format_of(T);
       const Twofold divisor = math::exact_sum(double(width), -correction);
+      // The host takes a divisor that is not positive, or is past 2^200, a rough limit.
       if (!(divisor.high > 0 && divisor.high < 0x1p200)) return false;
       return !row.leads || store_one<T>(row, known.variance(divisor, format));
     });

@@ -1,5 +1,8 @@
 // The matrix product kernels. Multiply sums in double, rounded both down and up. Where the two ends
 // give different results, the output is flagged as open, and MultiplyExactly sums it in integers.
+//
+// Operands are float32 or narrower, so each product is exact in double. A struct's fields are its
+// kernel's arguments. take_digit divides its first argument in place, and returns the remainder.
 #pragma once
 
 #include "lowp/exact_sum.h"
@@ -11,7 +14,7 @@ namespace lowp::cuda {
 struct Matrices {
   const char* data;  // null for an operand that is absent
   int64_t type, row_stride, column_stride;
-  Walk batch;
+  Walk batch;  // the sizes and strides that lead to each matrix
 
   LOWP_DEVICE const char* matrix(int64_t number) const { return data + batch.offset(number); }
   LOWP_DEVICE double at(const char* start, int64_t row, int64_t column) const {
@@ -22,11 +25,12 @@ struct Matrices {
 struct Products {
   char* out;
   uint32_t* open;  // a bit for each undecided output, after a word that tells if there is any
-  int64_t to, count, rows, columns, depth;
+  int64_t to, count, rows, columns, depth;  // the result's Type, `count` products, `depth` terms
   Matrices a, b, bias;
 };
 
-// A block makes a square tile of results, and each thread kPatch by kPatch of them.
+// A block makes a square tile of results, and each thread kPatch by kPatch of them. The operands
+// pass through shared memory, kDepth terms at a time.
 struct Multiply : Products {
   static constexpr int kSide = 16, kPatch = 4, kTile = kSide * kPatch, kDepth = 16;
   static_assert(kSide * kSide == kThreads && kDepth == kSide);
@@ -40,6 +44,7 @@ struct Multiply : Products {
   }
 
   LOWP_DEVICE void run() const {
+    // The extra column spreads the transposed writes to `lefts` over the banks of shared memory.
     __shared__ double lefts[kDepth][kTile + 1], rights[kDepth][kTile];
     const int x = threadIdx.x % kSide, y = threadIdx.x / kSide;
     const int64_t across = ceil_div<int64_t>(columns, kTile), down = ceil_div<int64_t>(rows, kTile);
@@ -79,7 +84,8 @@ struct Multiply : Products {
   }
 };
 
-// An open result has only finite terms, each of which is exact in double.
+// Sums each open result in a long integer. An infinite or NaN term gives both ends of an interval
+// the same code, so an open result has only finite terms.
 struct MultiplyExactly : Products {
   LOWP_DEVICE void run() const {
     if (!open[0]) return;

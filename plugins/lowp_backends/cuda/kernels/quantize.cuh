@@ -1,5 +1,11 @@
 // The kernels that quantize contiguous rows to block-scaled formats, and dequantize them. A result
 // is tried in float, and otherwise computed in double, whose rounding never makes a false tie.
+//
+// A block is `block` neighbouring values that share a scale, and is stored as narrow elements.
+// nvfp4 also has a tensor scale, for all blocks. A team of `lanes` threads takes each block, and a
+// thread a group of kGroup values at once. A false tie is a quotient that rounding moves onto a
+// midpoint of the element's format. A midpoint times the divisor is a double, so no other value is
+// that near.
 #pragma once
 
 #include "lowp/scales.h"
@@ -8,6 +14,8 @@
 
 namespace lowp::cuda {
 
+// The arguments of every kernel here. `type`, `element` and `scale_type` are the Types of the three
+// arrays, and `rule` is how a scale is rounded to a power of two.
 struct Blocks {
   char *values, *elements, *scales;
   float* tensor_scale;          // null if the scheme has none
@@ -42,9 +50,9 @@ struct Blocks {
   }
 };
 
-// Between these, a scale's reciprocal and its products are normal floats.
+// Between these roughly chosen bounds, a scale's reciprocal and its products are normal floats.
 LOWP_DEVICE bool is_moderate(float scale) { return scale > 0x1p-100f && scale < 0x1p100f; }
-// The relative error of a few roundings in float.
+// The relative error of eight roundings in float, which is more than any try in float makes.
 constexpr float kFewRoundings = 0x1p-21f;
 
 // Finds the largest finite magnitude, for the tensor scale. It takes all the values as one row.
@@ -60,12 +68,14 @@ struct FindLargest : Blocks {
       }
     }
     most = team_sum(most, kThreads);
+    // Doubles that are not negative have the same order as their bits.
     if (threadIdx.x == 0) atomicMax(largest, (unsigned long long)math::bits_of(double(most.value)));
   }
 };
 
-// Writes the tensor scale. Here `rule` has the bits of a scale that the user gave, as a double, and
-// is zero otherwise.
+// Writes the tensor scale, which by default maps the largest magnitude to nvfp4's largest element
+// times its largest block scale. Here `rule` has the bits of a scale that the user gave, as a
+// double, and is zero otherwise.
 struct SetTensorScale : Blocks {
   LOWP_DEVICE void run() const {
     const double top = largest_of<kFloat4E2M1FN, double>() * largest_of<kFloat8E4M3FN, double>();
@@ -76,7 +86,8 @@ struct SetTensorScale : Blocks {
 
 template <class Number>
 struct Quantize : Blocks {
-  // Returns the block's scale. Only the first lane stores it.
+  // Returns the scale of a block whose largest magnitude is `most`. Only the first lane stores it.
+  // A block with an infinity or a NaN has an infinite `most`, and gets a NaN.
   template <Type E>
   LOWP_DEVICE float make_scale(double most, int64_t number, bool stores) const {
     if constexpr (E != kInt8) {
@@ -99,6 +110,7 @@ struct Quantize : Blocks {
     return decode<kFloat8E4M3FN, float>(code);
   }
 
+  // An element's bits, by a division in double. A scale of zero or NaN gives a zero.
   template <Type E>
   __device__ __noinline__ uint8_t divided(double x, float scale) const {
     const double divisor = scale * whole_scale();
@@ -109,6 +121,7 @@ struct Quantize : Blocks {
   LOWP_DEVICE void store_elements(int64_t row, int64_t at, int64_t end, float scale) const {
     const Group<Number> x = read_values<Number>(row, at, end);
     const float rounded = tensor_scale ? scale * *tensor_scale : scale, inverse = 1 / rounded;
+    // Scaling by a power of two is exact.
     const float error = scale_type == kFloat8E8M0FNU ? 0 : kFewRoundings;
     Group<uint8_t> codes;
 #pragma unroll
@@ -121,7 +134,7 @@ struct Quantize : Blocks {
     }
     char* const out = elements + row * row_bytes();
     if (E != kFloat4E2M1FN) return store(out, at, end, codes, length % kGroup == 0);
-    uint32_t pairs = 0;
+    uint32_t pairs = 0;  // two 4-bit elements to a byte, the first in the low half
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) pairs |= uint32_t{codes.at[i]} << 4 * i;
     if (length % kGroup == 0) return void(*reinterpret_cast<uint32_t*>(out + at / 2) = pairs);

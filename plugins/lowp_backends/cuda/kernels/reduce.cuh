@@ -1,6 +1,11 @@
 // The kernels for sum, mean, sum_of_squares and norm, of floats of 32 bits or fewer. Each sum is
 // rounded both down and up: a few terms at a time as a Number, and those sums in double. Where the
 // two ends give different results, the output is listed as open, for reduce_exactly.cuh.
+//
+// Number is float if the input and the result have 16 bits or fewer, as double is slow on many
+// GPUs. A team of `lanes` threads shares a sum, and a thread loads a group of kGroup elements at
+// once. To fill the GPU, an output's terms may be dealt into `splits` parts, which JoinSplits adds
+// up.
 #pragma once
 
 #include "teams.cuh"
@@ -10,6 +15,7 @@ namespace lowp::cuda {
 
 using Sum = Interval<double>;
 
+// The arguments of every reduction kernel. `from` and `to` are the input's and the result's Types.
 struct Reduce {
   const char* in;
   char* out;
@@ -19,7 +25,7 @@ struct Reduce {
   int64_t* open;
   unsigned long long* slots;  // see ReduceExactly
   int64_t lanes, reduction, from, to, outputs, terms, splits;
-  Walk kept, reduced;
+  Walk kept, reduced;  // sizes and strides: to an output's first term, and from there to the others
 
   template <Type T, class Number>
   LOWP_DEVICE void add_term(Interval<Number>& sum, Word<T> code) const {
@@ -57,6 +63,8 @@ template <class Number>
 struct ReduceRows : Reduce {
   LOWP_DEVICE void run() const {
     const auto sum_of = [&](int64_t output, int lane) {
+      // take_digit divides in place, and returns the remainder. Until then, `output` numbers a
+      // part.
       const int64_t split = take_digit(output, splits), step = splits * lanes * kGroup;
       const char* row = in + kept.offset(output);
       Sum sum = {};
@@ -82,6 +90,8 @@ struct ReduceRows : Reduce {
 // For outputs that lie side by side: each thread sums a group of them.
 template <class Number>
 struct ReduceColumns : Reduce {
+  // Adds the terms at, at + splits and so on to the sums of the outputs from `first`. Where those
+  // are dense, kAhead loads are issued together, to keep the memory busy.
   template <Type T>
   LOWP_DEVICE void add_rows(int64_t first, int64_t at, Sum (&sums)[kGroup]) const {
     if (kept.mode == Walk::kDense && first + kGroup <= outputs && reduced.rank == 1) {

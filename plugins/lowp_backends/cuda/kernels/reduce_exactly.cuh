@@ -8,11 +8,15 @@
 
 namespace lowp::cuda {
 
-// An output takes one thread or one warp, by `lanes`. If few are open, each is shared among warps,
-// which meet in its slot. The slots start as zeros, and there is one for each output up to kSlots.
+// An output takes one thread or one warp, by `lanes`. An ExactSum is a long fixed-point integer in
+// limbs (words), and apart from that the sum of the infinities and NaNs, its `special`. If at most
+// kSlots outputs are undecided, each is cut into parts, which are added in its slot in global
+// memory. The slots start as zeros.
 struct ReduceExactly : Reduce {
+  // A slot has the limbs, then a word of flags for the specials, and a count of the parts that have
+  // arrived. reductions.py allocates by the same numbers.
   static constexpr int kSlots = 256, kSlotWords = 137, kSpecials = 135, kArrivals = 136;
-  static constexpr int kTermsOfPart = 2048;
+  static constexpr int kTermsOfPart = 2048;  // the fewest that repay a part, as a rough choice
   static_assert(ExactSum::kLimbs <= kSpecials);
 
   LOWP_DEVICE void write(int64_t output, ExactSum& sum) const {
@@ -33,7 +37,7 @@ struct ReduceExactly : Reduce {
     return value;
   }
 
-  // Gives each lane the sum of all.
+  // Gives each lane of the warp the sum of all. Normalising first keeps the limbs from overflowing.
   static LOWP_DEVICE void join_lanes(ExactSum& sum) {
     const auto plus = [](auto a, auto b) { return a + b; };
     const ExactSum::Span used = sum.normalise();
@@ -43,7 +47,8 @@ struct ReduceExactly : Reduce {
     sum.add(over_warp(sum.special(), plus));
   }
 
-  // True in the last part to arrive, which then has the sum of all.
+  // Adds a part to its slot. True in the last part to arrive, whose `sum` is then that of all
+  // parts. The fences make every part's limbs visible before its arrival is.
   static LOWP_DEVICE bool join_parts(ExactSum& sum, unsigned long long* slot, int64_t parts) {
     const ExactSum::Span used = sum.normalise();
     for (int i = used.low; i < used.high; ++i) atomicAdd(slot + i, (unsigned long long)sum.limb(i));

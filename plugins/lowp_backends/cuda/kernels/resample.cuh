@@ -1,6 +1,10 @@
 // The interpolation kernel, forward and backward. Each output is a weighted sum of inputs, with one
 // list of weights (taps) for each axis. A block sums the rows of its tile along the width, into
 // shared memory, and then down the height. resample_exactly.cuh takes the undecided outputs.
+//
+// An output is decided if both ends of its error interval round alike. A band is the kTileRows
+// output rows of a tile. Sum is Enclosed if its Number holds the weights exactly, and otherwise
+// WithSize.
 #pragma once
 
 #include "images.cuh"
@@ -8,14 +12,14 @@
 namespace lowp::cuda {
 
 // Output i is the sum of weight[t] * input[index[t]] over divisor[i], for t from first[i] up to
-// first[i + 1]. Its indices rise.
+// first[i + 1]. The indices of one output rise.
 struct Taps {
   const int64_t *first, *index;
   const double *weight, *divisor;
   const float *float_weight, *float_divisor;
   // The rows that band b reads are rows[band_first[b]] and on, and tap t reads rows[slot[t]].
   const int64_t *band_first, *rows, *slot;
-  // The exact weights' magnitudes and the denominators, as whole numbers of `limbs` limbs.
+  // The exact weights' magnitudes and the denominators, as whole numbers of `limbs` 32-bit words.
   const uint32_t *numerators, *denominators;
   int64_t limbs;
 
@@ -57,7 +61,9 @@ struct WithSize {
     sum = math::multiply_add(weight, x.sum, sum),
     size = fma_up(math::absolute(weight), x.size, size);
   }
-  // Only a float underflows or overflows, and only a sum of zeros has the size 0.
+  // The weights are already divided, so the divisor goes unused. Each rounding is counted at twice
+  // its cost. Sums underflow or overflow only in float, where `least` covers what underflow loses.
+  // Only a sum of zeros has the size 0, and it is exact.
   LOWP_DEVICE Interval<Number> enclose(Number, int64_t roundings) const {
     const Number infinite = Number(infinity());
     if (!(size < infinite))
@@ -73,19 +79,21 @@ struct Resampling {
   char* out;
   // A bit for each undecided output, after a word that tells if there is any. Null stands for all.
   uint32_t* open;
-  uint32_t* scratch;  // see ResampleExactly
-  int64_t roundings, has_exact_weights;
-  int64_t skips_float;  // if a weight is too small for it
+  uint32_t* scratch;                     // see ResampleExactly
+  int64_t roundings, has_exact_weights;  // the most that reach one output; exact in double
+  int64_t skips_float;                   // set if the weights allow no error bound in float
   Images shape;
   Taps depth, height, width;
 };
 
 template <Type T, class Sum>
 struct Resample : Resampling {
+  // Shared memory holds the sums along the width of kStaged input rows at a time.
   static constexpr int kThreadRows = kTileRows / kWarps, kStaged = 32;
 
   using Number = typename Sum::Number;
 
+  // The weighted sum of one input row, for the output column x.
   template <class Total>
   LOWP_DEVICE Total across(const char* row, int64_t x) const {
     using N = typename Total::Number;

@@ -1,5 +1,9 @@
 // The kernel that interpolates in whole numbers, for the outputs that resample.cuh left undecided.
 // Weights can be of any length, so each thread has four long numbers in `scratch`.
+//
+// An output is a sum over the taps (inputs with whole weights) of the depth, height and width, over
+// a denominator for each axis. A Dyadic is a double as digits * 2^exponent. A Real is that too,
+// with a sign, and a sticky bit for any remainder.
 #pragma once
 
 #include "resample.cuh"
@@ -22,7 +26,8 @@ struct Whole {
     for (int i = 0; i < length; ++i) (*this)[i] = 0;
   }
 
-  // Adds or subtracts a * factor * 2^(32 * place). If `a` is negative, it is as long as this.
+  // Adds or subtracts a * factor * 2^(32 * place). No sign is extended, so a negative `a` must have
+  // as many limbs as this number.
   __device__ __noinline__ void add(Whole a, uint32_t factor, int place, bool subtract) const {
     uint64_t product = 0;
     int64_t carry = 0;
@@ -68,8 +73,8 @@ struct ResampleExactly : Resampling {
     }
   }
 
-  // The quotient of two numbers that are not zero, to `digits` digits or one fewer. It spoils them,
-  // and the two spare ones.
+  // total / divisor by long division, to `digits` bits or one fewer. Neither may be zero. `rest`
+  // and `step` are overwritten as working space.
   static LOWP_DEVICE Real quotient(Whole total, Whole divisor, Whole rest, Whole step, int digits) {
     const bool negative = total.is_negative();
     step.assign_shifted(total, 0, negative);
@@ -87,7 +92,8 @@ struct ResampleExactly : Resampling {
 
   // One output's exact value. Its inputs are finite, whole multiples of 2^unit, and below 2^top.
   LOWP_DEVICE Real weigh(Place at, int unit, int top) const {
-    // Three limbs more hold the sum of any number of taps, and its sign.
+    // Three more limbs hold the sum of any number of taps, and its sign. The threads' limbs are
+    // interleaved, so that a warp's accesses lie side by side.
     const int length = (top - unit) / 32 + int(depth.limbs + height.limbs + width.limbs) + 3;
     const auto number = [&](int n) {
       return Whole{scratch + n * thread_count() + thread_index(), 4 * thread_count(), length};
@@ -119,18 +125,22 @@ struct ResampleExactly : Resampling {
     line.add_product(Whole::constant(depth.denominators, at.z, depth.limbs),
                      Whole::constant(height.denominators, at.y, height.limbs));
     divisor.add_product(line, Whole::constant(width.denominators, at.x, width.limbs));
+    // Rounding needs two bits more than the format has, and the quotient may be one short.
     const int digits = shape.type == kUint8 ? 16 : format_of(Type(shape.type)).fraction_bits + 4;
     Real result = quotient(total, divisor, line, slice, digits);
     result.exponent += unit;
     return result;
   }
 
+  // The bits of the correctly rounded output with this index.
   __device__ __noinline__ uint64_t code_at(int64_t index) const {
     const int64_t inner = take_digit(index, shape.channels), x = take_digit(index, shape.width);
     const int64_t y = take_digit(index, shape.height), z = take_digit(index, shape.depth);
     const int64_t column = (index * shape.width + x) * shape.channels + inner;
     const Place at = {in + shape.column(column).source, z, y, x};
 
+    // First sum any infinities and NaNs, and find the range of exponents of the other inputs. The
+    // range starts as an empty one, from the limits of double.
     double special = 0;
     int unit = 1024, top = -1074;
     for (int64_t d = depth.first[z]; d < depth.first[z + 1]; ++d) {
@@ -155,6 +165,8 @@ struct ResampleExactly : Resampling {
 
   LOWP_DEVICE void run() const {
     const int64_t count = shape.columns() * shape.depth * shape.height;
+    // `open` is a word that tells if any output is undecided, and then a bit for each. Null means
+    // all.
     if (!open) {
       for (int64_t index = thread_index(); index < count; index += thread_count()) {
         write_code(shape.type, out, index, code_at(index));

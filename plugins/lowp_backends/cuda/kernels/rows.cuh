@@ -1,5 +1,8 @@
 // How the softmax and norm kernels share out contiguous rows: a team of threads takes each. A
 // second, precise launch takes the rows that the first left undecided, and the host takes the rest.
+//
+// A row is undecided, or open, if an error bound cannot tell how one of its results rounds. A team
+// has `lanes` threads, each of which loads a group of kGroup codes (elements' bits) at once.
 #pragma once
 
 #include "lowp/bounded.h"
@@ -11,17 +14,20 @@ namespace lowp::cuda {
 struct Rows {
   const char* in;
   char* out;
-  // Launch n sets bit n of word 1 + i if it leaves row i undecided, and then that of word 0 too.
+  // Launch n, 0 or 1, sets bit n of word 1 + i if it leaves row i undecided, and of word 0 too.
   uint32_t* open;
   int64_t count, width, lanes;
   Walk walk;  // along a row
 
+  // One thread's view of a row: its first element, and whether it leads the team. A thread with no
+  // row has `end` 0, and still takes part, to meet the block's barriers.
   struct Row {
     int64_t number, first, end;
     bool leads;
   };
 
-  // Calls visit(row) in each thread of the row's team. That returns whether it decided its part.
+  // Calls visit(row) in each thread of the row's team. `visit` returns whether it decided its part.
+  // In the precise launch a team is a whole block, so skipping a row skips no other team's barrier.
   template <bool Precise, class Visit>
   LOWP_DEVICE void for_each_row(Visit visit) const {
     if (Precise && !(open[0] & 1)) return;
@@ -33,7 +39,7 @@ struct Rows {
     });
   }
 
-  // Calls visit(place, group) on this thread's part of a row. Those past its end are zero.
+  // Calls visit(place, group) on this thread's part of a row. Codes past the row's end are zero.
   template <Type T, class Visit>
   LOWP_DEVICE void for_each_group(Row row, Visit visit) const {
     walk.for_each_group<Word<T>>(in + row.number * width * size_of(T), row.first, row.end,
@@ -68,7 +74,9 @@ struct Rows {
     return decision.is_made;
   }
 
-  // The error of a team's plain sum in double, relative to the sum of the terms' magnitudes.
+  // The error of a team's plain sum in double, relative to the sum of the terms' magnitudes. A
+  // thread makes about width / lanes additions, and 32 covers its last group and joining the team's
+  // sums.
   LOWP_DEVICE double sum_error() const { return double(width / lanes + 32) * kUnitRoundoff; }
 };
 

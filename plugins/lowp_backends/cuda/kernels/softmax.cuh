@@ -1,6 +1,10 @@
 // The kernel for softmax, log_softmax and logsumexp. A team of threads finds a row's largest
 // element (its top), sums the powers e^(x - top), and rounds each result from an interval.
 // `Precise` is the second launch, which sums in two doubles, and takes only the undecided rows.
+//
+// A result is decided if both ends of its interval, y - reach and y + reach, round to the same code
+// (bit pattern). Number is float for 16-bit results and otherwise double, and kUnit is the relative
+// error of one rounding in it. The multiples of kUnit count roundings, with some to spare.
 #pragma once
 
 #include "lowp/softmax.h"
@@ -10,16 +14,18 @@ namespace lowp::cuda {
 
 template <Type T, bool Precise>
 struct Softmax : Rows {
-  enum { kShares, kLogarithms, kLogSumExp };
+  enum { kShares, kLogarithms, kLogSumExp };  // softmax, log_softmax and logsumexp
   int64_t op;
   const double* powers;  // e^x for each 16-bit code, and no less than e^-680 for a finite one
 
   using Number = FirstNumber<T>;
-  // A term that is further below the largest counts as this far. All that matters is that it is
-  // not zero.
+  // An element more than kDeepest below the top gets kLeastPower, about e^-600. Such a power is
+  // negligible, but may break a tie, so it must not underflow to zero. kPreciseError is a generous
+  // bound on the relative error of the powers and their sum in two doubles (Twofold).
   static constexpr double kDeepest = 600, kLeastPower = 0x1p-865, kPreciseError = 0x1p-70;
 
-  // The powers below the largest, and how many equal it.
+  // The sum of the powers below the top's, and how many elements equal the top. Those give exactly
+  // 1 each, and are kept apart so that they do not swamp the rest.
   struct Powers {
     double high, low, tops;
 
@@ -40,6 +46,8 @@ struct Softmax : Rows {
   }
 
   LOWP_DEVICE PowerSum add_powers(Row row, float top) const {
+    // The table has e^x with no shift. With a top within 300 of zero, its sums cannot overflow, and
+    // an entry that was raised to e^-680 is negligible.
     const bool has_table = !Precise && size_of(T) == 2 && fabsf(top) <= 300;
     Powers sum{};
     int tops = 0;
@@ -73,6 +81,7 @@ struct Softmax : Rows {
     return Precise ? kPreciseError : sum_error() + 2 * kLibraryError;
   }
 
+  // Rounds one result in two doubles: a logsumexp, or a result that Number left undecided.
   __device__ __noinline__ Decision settle(PowerSum sum, float x) const {
     constexpr Format format = format_of(T);
     if (op == kLogSumExp) return sum.log_sum(format);
@@ -80,6 +89,8 @@ struct Softmax : Rows {
     return sum.share(x, Precise, 2 * relative_error(), format);
   }
 
+  // Writes this thread's part of a row, and returns whether all of it is decided. The tiny powers
+  // of two in the reach cover what underflow loses.
   LOWP_DEVICE bool store_row(Row row, PowerSum sum) const {
     const Number top = Number(sum.top), inverse = Number(1 / sum.total.high),
                  logarithm = Number(sum.logarithm.value.high);
@@ -92,9 +103,12 @@ struct Softmax : Rows {
       for (int i = 0; i < kGroup; ++i) {
         const float x = decode<T, float>(codes.at[i]);
         const Number shifted = x - top;
+        // This y is log_softmax, which is never positive, so the second term adds to the reach.
         Number y = shifted - logarithm, reach = absolute - 4 * kUnit<Number> * y;
         if (op == kShares) {
-          // The rounding of the shift is an absolute error in the exponent.
+          // The rounding of the shift is an absolute error in the exponent. Below -87, e^x is
+          // nearly subnormal in float, so `settle` takes it. Below -110 it rounds to 0 even in
+          // float32.
           if constexpr (kIsFloat<Number>)
             y = math::Exp::fast(greater(shifted, -87.0f)) * inverse;
           else
@@ -122,7 +136,8 @@ struct Softmax : Rows {
       Largest<float> top{-float(infinity())};
       for_each_code<T>(row, [&](Word<T> code) { top.add({decode<T, float>(code)}); });
       top = team_sum(top, int(lanes));
-      // The block's barriers are still met, by a team that has no terms.
+      // The host takes a row whose top is not finite. Its team still sums, over no terms, so as to
+      // meet the block's barriers.
       const bool is_finite = fabsf(top.value) < float(infinity());
       if (!is_finite) row.end = 0, top.value = 0;
       const PowerSum sum = add_powers(row, top.value);

@@ -1,5 +1,5 @@
 // Lets a team of neighbouring threads share one item of work, such as a row, and add up their
-// parts. A team's size, `lanes`, is a power of two.
+// parts. A team's size, `lanes`, is a power of two, and at most a block.
 #pragma once
 
 #include "common.cuh"
@@ -23,7 +23,8 @@ LOWP_DEVICE Sum team_sum(Sum sum, int lanes) {
   return sum;
 }
 
-// Calls visit(item, lane, whether the item exists) in every thread of a block, equally often.
+// Calls visit(item, lane, whether the item exists) in every thread of a block, equally often, so
+// that all meet team_sum's barriers. A team past the end gets the last item, which is safe to read.
 template <class Visit>
 LOWP_DEVICE void in_teams(int64_t items, int lanes, Visit visit) {
   const int teams = kThreads / lanes;

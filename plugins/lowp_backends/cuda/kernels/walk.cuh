@@ -1,13 +1,13 @@
-// Reads and writes strided arrays in groups of eight elements. A dense group is one load of 128
-// bits or more, but for 8-bit elements, whose group has 64.
+// Reads and writes strided arrays in groups of eight elements. A group is dense if its elements are
+// adjacent and aligned. It is then loaded in vectors of 128 bits, or 64 for 8-bit elements.
 #pragma once
 
 #include "codec.cuh"
 
 namespace lowp::cuda {
 
-constexpr int kGroup = 8, kMostAxes = 32;
-// One load under way in each thread does not keep the memory busy.
+constexpr int kGroup = 8, kMostAxes = 32;  // as GROUP and _MOST_AXES in walks.py, which packs Walks
+// How many loads a thread issues together, a rough choice. One alone does not keep the memory busy.
 constexpr int kAhead = 4;
 
 template <class Element>
@@ -15,7 +15,7 @@ struct alignas(sizeof(Element) == 1 ? 8 : 16) Group {
   Element at[kGroup];
 };
 
-// Calls visit(n, group) on kAhead dense groups that lie `step` bytes apart, once all are asked for.
+// Calls visit(n, group) on kAhead dense groups that lie `step` bytes apart, after loading them all.
 template <class Element, class Visit>
 LOWP_DEVICE void load_ahead(const char* from, int64_t step, Visit visit) {
   Group<Element> groups[kAhead];
@@ -26,9 +26,11 @@ LOWP_DEVICE void load_ahead(const char* from, int64_t step, Visit visit) {
   for (int n = 0; n < kAhead; ++n) visit(n, groups[n]);
 }
 
-// From an element's number to its offset in bytes. The innermost axis is first.
+// An array's sizes and strides, the innermost axis first, which turn an element's number into its
+// offset in bytes.
 struct Walk {
-  // What holds for every group that starts at a multiple of kGroup.
+  // What holds for every group that starts at a multiple of kGroup: nothing, that it is dense, or
+  // that it repeats one broadcast element.
   enum Mode { kScattered, kDense, kRepeated };
   int64_t mode, rank, size[kMostAxes], stride[kMostAxes];
 
@@ -42,7 +44,7 @@ struct Walk {
     return total + index * stride[rank - 1];
   }
 
-  // Elements from `first` on. Those at `end` and beyond are zero.
+  // The group of elements from `first` on. Those at `end` and beyond are zero.
   template <class Element>
   LOWP_DEVICE Group<Element> load(const char* data, int64_t first, int64_t end) const {
     if (mode == kDense && first + kGroup <= end) {
@@ -107,6 +109,7 @@ LOWP_DEVICE void store(char* out, int64_t first, int64_t end, Group<Element> gro
   }
 }
 
+// Rounds a group to a type from First to Last, and stores it.
 template <Type First, Type Last, class Number>
 LOWP_DEVICE void write(int64_t type, char* out, int64_t first, int64_t end, Group<Number> values,
                        bool toward_zero = false, bool saturate = false) {
