@@ -1,5 +1,6 @@
 // Sums doubles or their squares with no rounding at all, in one very long fixed-point integer. It
-// is the slow last stage of sums and products. Limb i counts units of 2^(32 i + kLowestExponent).
+// is the slow last stage of sums and products. Limb i counts units of 2^(32 i + kLowestExponent),
+// and has 64 bits so that carries can wait. Only the limbs in [low_, high_) may be nonzero.
 #pragma once
 
 #include "lowp/real.h"
@@ -8,6 +9,7 @@ namespace lowp {
 
 class ExactSum {
  public:
+  // The range runs from the square of the least subnormal, 2^-1074, to 2^64 squares of 2^1024.
   static constexpr int kLowestExponent = -2 * 1074;
   static constexpr int kLimbs = (2 * 1024 + 64 - kLowestExponent) / 32 + 2;
 
@@ -29,6 +31,8 @@ class ExactSum {
         memcpy(&bits, values, sizeof bits);
         const int field = int(bits >> 52) & 0x7ff;
         uint64_t digits = (bits & (kLeading - 1)) | kLeading;
+        // The magnitude is digits * 2^(position - 1074). The rare branch takes a field of 0 (zero
+        // or subnormal) or of 0x7ff (infinity or NaN).
         int position = field - 1;
         if (__builtin_expect(unsigned(position) >= 0x7fe, 0)) {
           if (field) special_ += Squares ? fabs(bit_cast<double>(bits)) : bit_cast<double>(bits);
@@ -47,6 +51,7 @@ class ExactSum {
           deposit((int64_t(digits) ^ sign) - sign, position);
         }
         low = lesser(low, position >> 5);
+        // The two halves of a square touch at most four limbs.
         high = greater(high, (position >> 5) + 4);
       }
       low_ = low, high_ = high;
@@ -55,8 +60,8 @@ class ExactSum {
     }
   }
 
-  // Leaves each limb below 2^32 in size, so that the limbs of many sums can be added. Those
-  // outside the span are zero.
+  // normalise() leaves each limb below 2^32 in size, so that the limbs of many sums can be added.
+  // The limbs outside the Span that it returns are zero.
   struct Span {
     int low, high;
   };
@@ -78,7 +83,8 @@ class ExactSum {
   // The sum of the infinite and NaN terms: zero if there were none.
   LOWP_INLINE double special() const { return special_; }
 
-  // The sum of the finite terms, with 128 digits. Call clear() before adding again.
+  // The leading 128 bits of the sum of the finite terms, and whether any lower bit is set (sticky).
+  // Call clear() before adding again.
   LOWP_INLINE Real total() {
     carry();
     Real x{0, 0, high_ > low_ && limbs_[high_ - 1] < 0, false};
@@ -107,10 +113,11 @@ class ExactSum {
   }
 
  private:
-  // A term adds under 2^53 to a limb, so this many cannot overflow one.
+  // A term adds under 2^53 to a limb, so fewer than 2^10 terms between carries cannot overflow one.
   static constexpr int kRoom = 1000;
   static constexpr uint64_t kLeading = uint64_t{1} << 52;
 
+  // Adds digits * 2^position, counted from the lowest bit of limb 0.
   LOWP_INLINE void deposit(int64_t digits, int position) {
     const int shift = position & 31;
     limbs_[position >> 5] += uint32_t(uint64_t(digits) << shift);

@@ -11,8 +11,8 @@ enum Rounding : int { kNearestEven, kTowardZero, kToOdd, kStochastic };
 
 enum Reduction : int { kSum, kMean, kSumOfSquares, kNorm };
 
-// What a format lacks, besides infinity. Without -0, that code is NaN. Without zero, there is
-// no sign and no subnormal.
+// What a format lacks, besides infinity. Without -0 (the FNUZ formats), that code is NaN and the
+// bias is one larger. Without zero (E8M0), there is no sign and no subnormal.
 enum Lacks : int { kNothing, kNegativeZero, kNan, kZero };
 
 struct Format {
@@ -40,7 +40,7 @@ struct Format {
 };
 
 // The floating-point formats of arithmetic come first, from wide to narrow. Those after the
-// integers are only cast and quantized to. Code names ranges of these types.
+// integers are only stored: they are cast and quantized to. The constants below rest on this order.
 enum Type : int {
   kFloat64,
   kFloat32,
@@ -64,6 +64,7 @@ enum Type : int {
   kFloat8E8M0FNU,
 };
 constexpr int kFloatTypes = kUint8;
+// Arithmetic gives results in the first kFloatTypes types, and interpolation also in uint8.
 constexpr int kResultTypes = kUint8 + 1;
 constexpr int kTypes = kFloat8E8M0FNU + 1;
 constexpr Type kFirstStored = Type(kInt64 + 1), kLastType = Type(kTypes - 1);
@@ -72,8 +73,8 @@ constexpr Type kLastFloat = Type(kFloatTypes - 1);
 struct TypeRecord {
   Type type;
   const char* name;  // NumPy's
-  int size;
-  Format format;  // empty for an integer
+  int size;          // in bytes
+  Format format;     // empty for an integer
 };
 
 // cuda/declarations.py lists the same names in the same order.

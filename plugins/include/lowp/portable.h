@@ -2,7 +2,8 @@
 #pragma once
 
 #ifdef __CUDACC_RTC__
-// NVRTC has no standard headers. The functions of these are built in.
+// NVRTC, CUDA's run-time compiler, has no standard headers. It has the functions of math.h and
+// string.h built in, so only the integer types are missing.
 typedef unsigned char uint8_t;
 typedef unsigned short uint16_t;
 typedef unsigned uint32_t;
@@ -16,7 +17,8 @@ typedef int int32_t;
 #include <string.h>
 #endif
 
-// Always inlined, so the linker cannot pick an AVX-512 copy for a baseline caller.
+// Files are compiled for several instruction sets. A function that is always inlined leaves no
+// AVX-512 copy that the linker could pick for a caller on an older processor.
 #ifdef __CUDACC__
 #define LOWP_INLINE __host__ __device__ __forceinline__
 #else
@@ -35,6 +37,7 @@ LOWP_INLINE To bit_cast(const From& from) {
   return to;
 }
 
+// If either is NaN, lesser and greater return b. Callers order their arguments for that.
 template <class T>
 LOWP_INLINE constexpr T lesser(T a, T b) {
   return a < b ? a : b;

@@ -5,8 +5,8 @@
 
 namespace lowp {
 
-// The magnitude is digits * 2^exponent, plus less than one more digit if `sticky`.
-// A sticky value has at least two more digits than the format that it is rounded to.
+// The magnitude is digits * 2^exponent, plus less than 2^exponent more if `sticky`. Digits are
+// binary. A sticky value has at least two more of them than the format that it is rounded to.
 struct Real {
   Uint128 digits;
   int exponent;
@@ -22,6 +22,7 @@ LOWP_INLINE Real divide(Real x, uint64_t divisor) {
 // The root of x, which has 128 digits or is zero, and is not negative.
 LOWP_INLINE Real square_root(Real x) {
   if (x.digits == 0) return x;
+  // Dropping two or three bits makes the exponent even, and keeps root * root from overflowing.
   const int dropped = 2 + (x.exponent & 1);
   const Uint128 square = x.digits >> dropped;
   // A Newton step from a 53-bit guess lands on the integer root or just above it.
@@ -60,6 +61,7 @@ LOWP_INLINE uint64_t round_to(Format format, Real x) {
   return sign | lesser(code, format.overflow_code());
 }
 
+// x to the nearest whole number, ties to even, and clamped to [0, 255].
 LOWP_INLINE uint64_t round_to_uint8(Real x) {
   // Scaled so that 1 is the smallest subnormal double, whose code is then the rounded value.
   x.exponent -= 1074;
@@ -73,6 +75,7 @@ struct Dyadic {
     const uint64_t size = (bits & ((uint64_t{1} << 52) - 1)) | uint64_t{field != 0} << 52;
     const int zeros = bit_length(size & (0 - size)) - 1;
     digits = int64_t(size >> zeros) * (x < 0 ? -1 : 1);
+    // 1075 is the bias, 1023, plus the 52 bits of fraction.
     exponent = greater(int(field), 1) - 1075 + zeros;
   }
   int64_t digits;

@@ -1,15 +1,19 @@
-// Chooses the power-of-two scale (format E8M0) that a block of an MX format shares, from the
-// block's largest magnitude. docs/quantize.md defines the four rules.
+// Chooses the power-of-two scale that a block of a microscaling (MX) format shares, from the
+// block's largest magnitude. The scale's format is E8M0: code c is 2^(c - 127), and 255 is NaN.
 #pragma once
 
 #include "lowp/format.h"
 
 namespace lowp {
 
+// Floor puts the largest magnitude in the top binade of the elements' format, where it may
+// saturate. Ceil first rounds that magnitude up to a power of two, and even first rounds it to the
+// elements' precision. Rceil takes the smallest scale with which nothing saturates.
 enum ScaleRounding : int { kScaleFloor, kScaleCeil, kScaleEven, kScaleRceil };
 
-// Added to the bits of a block's largest magnitude, this carries into the exponent exactly when
-// the rule takes the power above the floor's. That float has `width` bits of fraction.
+// Added to the bits of a block's largest magnitude, this carries into the exponent exactly when the
+// rule takes the power above the floor's. That magnitude has `width` bits of fraction. In those
+// bits, `digit` is an element's ULP, and `top` is the fraction of the largest element.
 LOWP_INLINE constexpr uint64_t scale_carry(Format element, ScaleRounding rule, int width) {
   const uint64_t one = uint64_t{1} << width, digit = one >> element.fraction_bits;
   const uint64_t top = element.max_code() % (uint64_t{1} << element.fraction_bits) * digit;

@@ -6,7 +6,8 @@
 
 namespace lowp {
 
-// One key serves this many elements, which are 2^32 pairs.
+// Noise is a hash of a key and a 32-bit counter. Each hash gives 16 bits to both elements of a
+// pair, so one key serves 2^33 elements.
 constexpr int kKeyShift = 33;
 
 // The key for the element with this index, by SplitMix64.
@@ -17,6 +18,7 @@ LOWP_INLINE uint64_t noise_key(uint64_t seed, uint64_t index) {
   return key ^ key >> 31;
 }
 
+// The counter's step. It is odd, so that the counter takes all 2^32 values before it repeats.
 LOWP_INLINE uint32_t noise_step(uint64_t key) { return uint32_t(key >> 32) | 1; }
 
 // The last step of MurmurHash3, on one word or on a vector of them.
@@ -36,19 +38,21 @@ LOWP_INLINE uint16_t seeded_noise(uint64_t seed, uint64_t index) {
   return keyed_noise(noise_key(seed, index), index);
 }
 
-// The values that a type has, but for its upper limit.
+// The grid of a type's values, as if it had no upper limit.
 struct Spacings {
   int fraction_bits, min_exponent;
   bool has_zero;
 };
 
 LOWP_INLINE constexpr Spacings spacings_of(Type type) {
+  // With 7 bits of fraction and no binade below 2^7, the spacing is 1 all the way up to 256.
   if (type == kUint8) return {7, 7, true};
   const Format format = format_of(type);
   return {format.fraction_bits, format.min_exponent(), format.lacks != kZero};
 }
 
-// Rounds the magnitude digits * 2^exponent to the grid. The noise fills its 64 bits from the top.
+// Rounds the magnitude digits * 2^exponent to the grid. It goes up if the dropped fraction plus
+// noise / 2^64 reaches 1. A grid without zero gives its least value instead of zero.
 template <class Number = double>
 LOWP_INLINE Number round_by_noise(uint64_t digits, int exponent, uint64_t noise, Spacings grid) {
   if (digits == 0) return 0;

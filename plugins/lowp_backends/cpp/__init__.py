@@ -1,6 +1,7 @@
 """The cpp backend: correctly rounded vector kernels on a thread pool.
 
-The kernels are in src/. Each module here allocates the results of a family of ops, and calls them.
+The kernels are in src/. Each module here serves a family of ops: it allocates their results, and
+calls the kernels.
 """
 
 from lowp_backends.cpp import cast, elementwise, layers, products, quantize, reductions, resample
@@ -9,6 +10,7 @@ from lowp_backends.cpp.tensors import on_tensors
 from lowp_kernels.plugin import Backend
 
 backend = Backend("cpp", description=f"C++, {ISA}")
+# A quicker path for torch tensors, which views them as arrays in C++.
 backend._on_tensors = on_tensors
 for family in (cast, reductions, resample, elementwise, layers, products, quantize):
     family.register(backend)

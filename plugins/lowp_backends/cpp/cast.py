@@ -18,6 +18,7 @@ def _cast(
     noise: Array | None,
     seed: int | None,
 ) -> Array:
+    """Convert x to `dtype`. Stochastic rounding uses the random bits in `noise`, or else a seed."""
     out, threads = empty_result(x, dtype=dtype), threads_for(x.size)
     source, target = TYPES[x.dtype], TYPES[dtype]
     if rounding == "stochastic":
@@ -29,6 +30,7 @@ def _cast(
 
 
 def register(backend: Backend) -> None:
+    """Register the cast from every compiled type, to the floating-point ones and to uint8."""
     compiled = [name for name in BUILT_IN["cast"].dtypes if np.dtype(name) in TYPES]
     targets = [name for name in compiled if name == "uint8" or name not in INTEGERS]
     backend.kernel(BUILT_IN["cast"], dtypes=compiled, targets=targets, exact=True)(_cast)

@@ -1,7 +1,7 @@
 """The cpp backend's math functions, activations and arithmetic.
 
 `function` is a position in `native.FUNCTIONS`. With `fast`, the kernel that promises a bound runs,
-and not the exact one. A function of one narrow operand is looked up in a table.
+and not the exact one. A function of one narrow (8-bit or 16-bit) operand is looked up in a table.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,7 @@ _GELU = {"none": native.FUNCTIONS.index("gelu"), "tanh": native.FUNCTIONS.index(
 
 def _unary(function: int, fast: bool, x: Array) -> Array:
     out = empty_result(x)
+    # The call always takes two operands. A function of one does not read the second.
     native.elementwise(function, fast, x, x, out, TYPES[x.dtype], threads_for(x.size))
     return out
 
@@ -53,6 +54,7 @@ def _gelu(fast: bool, x: Array, *, approximate: str) -> Array:
 def _register_activation(
     backend: Backend, name: str, kernel: Callable[..., Array], *functions: int
 ) -> None:
+    """Register an exact and a fast kernel. The fast bound is the worst of the op's `functions`."""
     backend.kernel(BUILT_IN[name], dtypes=LAYER_FORMATS, exact=True)(partial(kernel, False))
     bound = max(map(native.fast_bound, functions))
     backend.kernel(BUILT_IN[name], dtypes=["float32"], max_ulp=bound)(partial(kernel, True))
@@ -71,6 +73,6 @@ def register(backend: Backend) -> None:
         narrow = partial(_look_up, index) if compute is _unary and name != "sqrt" else exact
         backend.kernel(op, dtypes=NARROW_FLOATS, exact=True)(narrow)
         backend.kernel(op, dtypes=["float32"], exact=True)(exact)
-        # Each bound stands beside its kernel, in plugins/include/lowp/math.
+        # Each bound stands beside its kernel, in plugins/include/lowp/math. 0 means no fast kernel.
         if bound := native.fast_bound(index):
             backend.kernel(op, dtypes=["float32"], max_ulp=bound)(partial(compute, index, True))

@@ -1,7 +1,8 @@
 """The cpp backend's softmax, variance and norms.
 
-Python computes the rare rows that C++ cannot round. With `fast`, a function runs the kernel that
-promises a bound, and not the exact one.
+Each C++ kernel returns its open rows: the indices of the rare rows that it could not round, because
+they are not finite or too near a tie. Python computes those, with code that it imports only then.
+With `fast`, a function runs the kernel that promises a bound, and not the exact one.
 """
 
 import math
@@ -94,6 +95,7 @@ def _rms_norm(
 def _group_norm(
     fast: bool, x: Array, weight: Array | None, bias: Array | None, *, num_groups: int, eps: float
 ) -> Array:
+    """Compute group norm. Here a row is one group of channels of one image."""
     if not x.size:
         return empty_result(x)
     channels_last = x.transpose(0, *range(2, x.ndim), 1).flags.c_contiguous
@@ -107,6 +109,7 @@ def _group_norm(
         image, group = divmod(open_row, num_groups)
         members = x.shape[1] // num_groups
         channels = slice(group * members, (group + 1) * members)
+        # This shape broadcasts one value per channel over the spatial axes.
         column = -1, *[1] * (x.ndim - 2)
         gain, shift = (None if y is None else y[channels].reshape(column) for y in (weight, bias))
         part = x[image, channels]

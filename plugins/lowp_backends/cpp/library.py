@@ -11,6 +11,7 @@ from lowp_kernels.plugin import get_num_threads
 try:
     import lowp_backends.cpp._native as native
 except ModuleNotFoundError:
+    # An installation that could not compile the module leaves the reason in this file.
     _note = resources.files("lowp_backends.cpp") / "not_built.txt"
     _reason = _note.read_text() if _note.is_file() else "its extension module is missing"
     raise ImportError(
@@ -18,6 +19,7 @@ except ModuleNotFoundError:
         "then reinstall with pip's --no-cache-dir"
     ) from None
 
+# The instruction sets that this processor runs, with the best one last.
 _available = native.available_isas()
 ISA = os.environ.get("LOWP_CPP_ISA", "").strip().lower() or _available[-1]
 if ISA not in _available:
@@ -25,12 +27,14 @@ if ISA not in _available:
 native.select_isa(ISA)
 
 TYPES = {np.dtype(name): index for index, name in enumerate(native.TYPES)}
+"""The number by which the compiled module knows each dtype."""
 
 __all__ = ["ISA", "TYPES", "contiguous", "native", "threads_for", "typed"]
 
 
 def threads_for(elements: int) -> int:
     """Return the thread limit, or 1 for so few elements that looking it up would not pay."""
+    # 4096 is a rough choice. Above it, C++ still decides how many threads the work repays.
     return get_num_threads() if elements > 4096 else 1
 
 
@@ -39,6 +43,7 @@ def contiguous(x: Array) -> Array:
     if x.flags.c_contiguous:
         return x
     out, kind = np.empty(x.shape, x.dtype), TYPES[x.dtype]
+    # A cast to the same type is a copy. The two flags are `toward_zero` and `saturate`.
     native.cast(x, kind, out, kind, False, False, threads_for(x.size))
     return out
 

@@ -13,9 +13,17 @@ from lowp_backends.shared import LAYER_FORMATS, MATMUL_FORMATS, Array
 from lowp_kernels.plugin import BUILT_IN, Backend
 
 _FAST_ULP = {"bfloat16": 0.51, "float16": 0.57, "float32": 513}
-"""The fast bounds: a term is rounded to float32 up to 512 times, and the sum once more."""
+"""The fast bounds, in ULPs of the sum of the terms' magnitudes, rounded up.
+
+A term is rounded to float32 up to 512 times, which is 2^-15 in all: 2^-7 ULP of bfloat16, 2^-4 of
+float16 or 512 of float32. Rounding the result adds half a ULP.
+"""
 _FAST_ATTENTION_ULP = {"bfloat16": 0.76, "float16": 2.6}
-"""Those of attention: its weights are within 2^-11, and then the result is rounded."""
+"""The fast bounds of attention, rounded up.
+
+Its weights are within 2^-11 in both the weighted sum and the total. Together that is 1/4 ULP of
+bfloat16 or 2 of float16, and rounding the result adds a half.
+"""
 
 
 def _multiply(fast: bool, a: Array, b: Array, bias: Array | None, dtype: np.dtype) -> Array:
@@ -58,6 +66,7 @@ def _attention(
     is_causal: bool,
     scale: float,
 ) -> Array:
+    """Compute scaled dot-product attention. With no keys, the result is zero."""
     batch, length = query.shape[:-2], query.shape[-2]
     if not batch == key.shape[:-2] == value.shape[:-2]:
         batch = np.broadcast_shapes(batch, key.shape[:-2], value.shape[:-2])
@@ -72,7 +81,7 @@ def _attention(
         native_mask = mask.view(np.uint8) if mask.dtype == np.bool_ else mask
     options = TYPES[out.dtype], is_causal, scale, fast, threads_for(key.size + out.size)
     if open_rows := native.attend(query, key, value, typed(native_mask), out, *options):
-        # Python computes the rare queries that C++ cannot round.
+        # The open rows are the rare queries that C++ could not round. Python computes them.
         from lowp_backends.shared.attention import write_queries
 
         write_queries(out, open_rows, (query, key, value), mask, is_causal, scale)

@@ -1,4 +1,8 @@
-"""The cpp backend's quantization. Its C++ takes contiguous rows of whole blocks."""
+"""The cpp backend's quantization. Its C++ takes contiguous rows of whole blocks.
+
+A scheme, such as mxfp4, cuts one axis into blocks of narrow elements that share a scale. Some also
+have one float32 scale for the whole tensor, here `overall_scale`. The others pass C++ a 1 for it.
+"""
 
 import numpy as np
 
@@ -13,6 +17,7 @@ def _sizes(scheme: str, length: int) -> tuple[int, int, int]:
     """Count the elements in a byte, the elements in a block, and the blocks in a row."""
     layout = scheme_of(scheme)
     per_byte, block = layout._per_byte, layout._block_in(length)
+    # With two elements to a byte, an odd block is padded to whole bytes.
     return per_byte, block + block % per_byte, -(-length // block)
 
 
@@ -34,12 +39,14 @@ def _from_rows(rows: Array, axis: int, length: int) -> Array:
 
 @ieee_arithmetic()
 def _float32(number: float) -> Array:
+    """Round to float32 in the processor's default mode, so that no subnormal is flushed to zero."""
     return np.array(number, np.float32)
 
 
 def _quantize(
     x: Array, *, scheme: str, axis: int, scale_rounding: str, tensor_scale: float | None
 ) -> tuple[Array, ...]:
+    """Return the blocks' scales, the packed elements, and the tensor scale if there is one."""
     layout, length = scheme_of(scheme), x.shape[axis]
     per_byte, block, count = _sizes(scheme, length)
     rows = _padded_rows(x, axis, block * count)
@@ -47,6 +54,7 @@ def _quantize(
     scales = np.empty((*rows.shape[:-1], count), layout.scale.dtype)
     stored = element.dtype if element._bits == 8 else np.uint8
     packed = np.empty((*rows.shape[:-1], block * count // per_byte), stored)
+    # A copy, because C++ writes the scale into this array when it chooses one.
     overall_scale = _ONE.copy() if tensor_scale is None else _float32(tensor_scale)
     native.quantize(
         rows,

@@ -20,8 +20,10 @@ def _describe(shape: Shape, axis: Shape) -> tuple[Shape, int]:
 
 
 def _reduce(reduction: int, fast: bool, x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
+    """Reduce x over `axis`, by the op at position `reduction` in `native.REDUCTIONS`."""
     shape, axes = _describe(x.shape, axis)
     has_order = x.ndim - len(axis) > 1  # Then the result keeps the memory order of x.
+    # The positional arguments are `order`, `subok` and `shape`.
     out = np.empty_like(x, dtype, "K", False, shape) if has_order else np.empty(shape, dtype)
     native.reduce(reduction, x, TYPES[x.dtype], out, TYPES[dtype], axes, fast, threads_for(x.size))
     return out.squeeze(axis)
@@ -30,7 +32,7 @@ def _reduce(reduction: int, fast: bool, x: Array, *, axis: Shape, dtype: np.dtyp
 def register(backend: Backend) -> None:
     for index, name in enumerate(native.REDUCTIONS):
         backend.kernel(BUILT_IN[name], dtypes=FLOATS, exact=True)(partial(_reduce, index, False))
-        # The bound is derived in src/simd/double_sums.cpp.
+        # In ULPs of the sum of the terms' magnitudes, as derived in src/simd/double_sums.cpp.
         backend.kernel(BUILT_IN[name], dtypes=["float64"], scaled_ulp=4)(
             partial(_reduce, index, True)
         )

@@ -19,7 +19,8 @@ _MOST_CHANNELS = 2048
 def _dense(x: Array) -> tuple[Array, bool, int, int]:
     """Make x contiguous, or dense and channels-last if it is nearer to that.
 
-    Return it, whether it is channels-last, its number of planes, and the channels in a plane.
+    Return it, whether it is channels-last, its number of planes, and the channels in a plane. A
+    plane is what C++ resamples as one: a whole image if channels-last, and otherwise one channel.
     """
     images, channels = x.shape[:2]
     if is_channels_last(x):
@@ -32,7 +33,8 @@ def _dense(x: Array) -> tuple[Array, bool, int, int]:
 def _plan(job: Resampling) -> tuple[Shape, list[Shape]]:
     """Return the result's size, and the depth, height and width as the compiled library takes them.
 
-    Each is its two sizes, its step as a ratio, the mode and two flags. A missing axis has size 1.
+    Each is (input size, output size, step's numerator, step's denominator, mode, align_corners,
+    antialias). The step is the distance between outputs, in inputs. A missing axis has size 1.
     """
     axes: list[Shape] = [(1, 1, 1, 1, 0, 0, 0)] * (3 - len(job.inputs))
     for n, m, scale in job.axes():
@@ -42,6 +44,7 @@ def _plan(job: Resampling) -> tuple[Shape, list[Shape]]:
 
 
 def _resample(x: Array, job: Resampling) -> Array:
+    """Interpolate x or, with `job.transpose`, compute the backward pass."""
     size, axes = _plan(job)
     x, channels_last, planes, channels = _dense(x)
     out = empty_images(x, size, x.dtype, channels_last)
@@ -56,6 +59,7 @@ def _resample(x: Array, job: Resampling) -> Array:
 def _max_pool(
     x: Array, *, kernel_size: Shape, output_size: Shape, samples: Array, return_indices: bool
 ) -> Array | tuple[Array, Array]:
+    """Max-pool x over windows whose top rows and left columns come from the random `samples`."""
     x, channels_last, planes, channels = _dense(x)
     out = empty_images(x, output_size, x.dtype, channels_last)
     indices = None

@@ -1,4 +1,7 @@
-// Trigonometric functions and their inverses, of floats. functions.h says what each member is for.
+// Trigonometric functions and their inverses, of floats. `estimate` runs in double. `settle` runs
+// in a Twofold (two doubles), where the estimate is too near a tie to round. `fast` runs in float,
+// within kFastUlp, except where `is_beyond_fast`. T is a scalar or a vector. A worst input is
+// measured over every float, unless it says otherwise. functions.h has the whole contract.
 #pragma once
 
 #include "lowp/math/function_list.h"
@@ -6,23 +9,27 @@
 
 namespace lowp::math {
 
-// An angle counted in half or quarter turns. The nearest whole count is in the lowest bits of
-// `counter`. What remains is rest + low, which is at most a half either way.
+// An angle counted in half turns (PerTurn is 2) or quarter turns (4). `counter` is the nearest
+// whole count plus kRounder, a constant so large that adding it rounds to a whole number, which it
+// leaves in the lowest bits. What remains is rest + low, which is at most a half either way.
 template <class T>
 struct Parts {
   T counter, rest, low;
 
+  // The count's lowest bit, moved to the place of the sign.
   LOWP_INLINE auto odd_as_sign() { return bits_of(counter) << kSignPlace<T>; }
 };
 
-// start + size * PerTurn / (2 pi), for any float that is not negative (Payne and Hanek's method).
-// Each product is exact, and loses its whole turns exactly. A sum rounds only once the pieces
-// still to come are too small to cancel it, so `rest` is right to a few of its own last places.
-// The largest float needs 8 pieces for that, and 10 for `low` to be right as well.
+// start + size * PerTurn / (2 pi), in double, for any float that is not negative (Payne and Hanek's
+// method). turns_per_radian gives 1 / (2 pi) in pieces of 28 bits, so each product is exact, and
+// loses its whole turns exactly. A sum rounds only once the pieces still to come are too small to
+// cancel it, so `rest` is right to a few of its own last places. The largest float needs 8 pieces
+// for that, and 10 for `low` to be right as well.
 template <int PerTurn, int Pieces, class T>
 LOWP_INLINE Parts<T> reduce_any_angle(T size, double start) {
   Parts<T> parts = {kRounder<T>, multiply_add(size, T(0), T(start)), 0};  // Infinity gives NaN.
   for (int piece = 0; piece < Pieces; ++piece) {
+    // From 2^52 on every double is whole. Below it, adding 2^52 rounds to a whole number.
     T turns = lesser(size * turns_per_radian(piece), T(0x1p52));
     turns = turns - ((turns + 0x1p52) - 0x1p52);
     parts.low = parts.low + add_with_error(parts.rest, turns * PerTurn);
@@ -32,7 +39,7 @@ LOWP_INLINE Parts<T> reduce_any_angle(T size, double start) {
   return parts;
 }
 
-// The same without `low`, and quick below 2^24.
+// As reduce_any_angle, but without `low`. Up to 2^24, the first four pieces serve, which is quick.
 template <int PerTurn, bool StartsAtHalf, class T>
 LOWP_INLINE Parts<T> reduce_angle(T size) {
   if (any(size > 0x1p24)) return reduce_any_angle<PerTurn, 8>(size, StartsAtHalf ? 0.5 : 0);
@@ -47,7 +54,8 @@ LOWP_INLINE Parts<T> reduce_angle(T size) {
   return {counter, rest, 0};
 }
 
-// The same in float, up to kFastAngles, and with `rest` in radians (Cody and Waite's method).
+// reduce_small_angle does that in float, for sizes up to this, and gives `rest` in radians. It
+// subtracts the whole count with pi in three floats (Cody and Waite's method).
 constexpr float kFastAngles = 0x1p17f;
 template <int PerTurn, bool StartsAtHalf, class T>
 LOWP_INLINE Parts<T> reduce_small_angle(T size) {
@@ -61,13 +69,15 @@ LOWP_INLINE Parts<T> reduce_small_angle(T size) {
   return {counter, multiply_add(whole, T(back * kFloatPiLowest), rest), 0};
 }
 
+// The cosine (`even`) and the sine (`odd`) of what remains of the angle.
 template <int PerTurn>
 LOWP_INLINE EvenAndOdd cos_and_sin(Parts<double> parts) {
   const Twofold part = Twofold(kPi, kPiLow) * (2.0 / PerTurn);
   return taylor_series(exact_sum(parts.rest, parts.low) * part, true);
 }
 
-// The cosine is the sine of half a half-turn more.
+// Sine or cosine: the cosine is the sine of a quarter turn more. Each whole half turn flips the
+// sign, and so does a negative x for the sine.
 template <bool IsCosine>
 struct Wave : Unary {
   template <class T>
@@ -91,6 +101,7 @@ struct Wave : Unary {
   static LOWP_INLINE T fast(T x) {
     Parts<T> parts = reduce_small_angle<2, IsCosine>(absolute(x));
     T r = absolute(parts.rest), square = r * r;
+    // The fit's error must not take a result above 1.
     T size = lesser(T(1), multiply_add(sin_tail(square) * square, r, r));
     return flip_sign(size, sign_of(x, parts) ^ bits_of(parts.rest));
   }
@@ -115,7 +126,8 @@ struct Cos : Wave<true> {
   static constexpr double kFastUlp = 2.2;
 };
 
-// After an odd number of quarter-turns, the tangent is -1 over that of the rest.
+// The tangent of the rest is above / below. After an odd number of quarter turns, the result is -1
+// over that.
 struct Tan : Unary {
   static constexpr const char* kName = "tan";
 
@@ -183,8 +195,8 @@ struct Atan2 {
     return guess + (y * cos - x * sin) / (x * cos + y * sin);
   }
 
-  // A test shows the bound for every quotient. The worst pair in a sample of 2^26 is
-  // (0x1.f996b4p-127, 0x1.f384p-127), at 2.008 ULP.
+  // There are too many pairs to try, so a test shows the bound for every float quotient r. The
+  // worst pair in a sample of 2^26 is (0x1.f996b4p-127, 0x1.f384p-127), at 2.008 ULP.
   static constexpr double kFastUlp = 3;
   template <class T>
   static LOWP_INLINE T fast(T y, T x) {

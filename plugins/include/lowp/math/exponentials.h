@@ -1,4 +1,10 @@
-// Exponentials, logarithms and their relatives. functions.h says what each member is for.
+// Exponentials, logarithms and their relatives, of floats. Each function is a struct with:
+// - `estimate`, in double, within 2^-41 of the result. That nearly always decides the rounding.
+// - `settle`, in a Twofold (two doubles, about 104 bits), for the other inputs, which are finite.
+// - `fast`, in float, within kFastUlp. Each worst input is measured over every float.
+// - `is_beyond_fast`, true for the inputs that `fast` does not cover, which get the exact result.
+// T is a scalar or a vector, and Lane<T> is its element. An octave is a factor of two. Fitted
+// polynomials, such as expm1_tail, come from coefficients.h.
 #pragma once
 
 #include "lowp/math/function_list.h"
@@ -6,9 +12,12 @@
 
 namespace lowp::math {
 
-// e^x is scale * e^(the result), where scale is a power of two. It must be a normal number.
+// Returns r, with |r| <= ln(2) / 2, and sets scale to the power of two for which e^x = scale * e^r.
+// The caller must keep x where that power is a normal number.
 template <class T>
 LOWP_INLINE T reduce_exponent(T x, T& scale) {
+  // Adding this rounds x / ln(2) to a whole number, and leaves it in the lowest bits with the
+  // exponent's bias added. A shift then makes those bits the exponent field of scale.
   constexpr Lane<T> rounder = kRounder<T> + kBias<T>;
   T biased = multiply_add(x, T(Lane<T>(kOneOverLn2)), T(rounder)), octaves = biased - rounder;
   T r = multiply_add(octaves, T(-Lane<T>(kLn2)), x);
@@ -31,12 +40,14 @@ struct Exponential {
   LOWP_INLINE T value_less_one() { return multiply_add(scale, excess, scale - 1); }
 };
 
-// Beyond this e^x overflows a float, or rounds to zero in one. NaN passes through.
+// Clamps x to 110 either way, a round number beyond which e^x overflows a float, or rounds to zero
+// in one. NaN passes through.
 template <class T>
 LOWP_INLINE T within_exp_range(T x) {
   return greater(T(-110), lesser(T(110), x));
 }
 
+// e^x, reduced as in reduce_exponent. The series gives cosh (`even`) and sinh (`odd`) of the rest.
 LOWP_INLINE Twofold twofold_exp(double x) {
   const double biased = x * kOneOverLn2 + (kRounder<double> + kBias<double>);
   const double octaves = biased - (kRounder<double> + kBias<double>);
@@ -44,7 +55,7 @@ LOWP_INLINE Twofold twofold_exp(double x) {
   return (parts.even + parts.odd) * with_bits(bits_of(biased) << kFractionBits<double>);
 }
 
-// e^x - 1, to as many digits however small x is: it is 2 sinh(x / 2) e^(x / 2).
+// e^x - 1. Near zero the subtraction would cancel, so there it is 2 sinh(x / 2) e^(x / 2).
 LOWP_INLINE Twofold twofold_expm1(double x) {
   if (absolute(x) > 1) return twofold_exp(x) - 1;
   const EvenAndOdd parts = taylor_series(x / 2, false);
@@ -70,14 +81,14 @@ struct Exp : Unary {
 
   template <class T>
   static LOWP_INLINE auto is_beyond_fast(T x) {
-    return absolute(x) > 87;
+    return absolute(x) > 87;  // Up to here, the scale is a normal float.
   }
 };
 
 struct Expm1 : Unary {
   static constexpr const char* kName = "expm1";
 
-  // The sums would turn -0 into +0.
+  // Zero is returned as it is, because the sums in Exponential would turn -0 into +0.
   template <class T>
   static LOWP_INLINE T evaluate(T x) {
     return select(x == 0, x, Exponential<T>(x).value_less_one());
@@ -109,6 +120,8 @@ struct Log : Unary {
   // A positive, normal x is 2^octaves * the result, which is within a factor of sqrt(2) of 1.
   template <class T>
   static LOWP_INLINE T split(T x, T& octaves) {
+    // Adding the distance from sqrt(1/2) to 1 to the bits makes the exponent field step at sqrt(2).
+    // Put into the lowest bits of `whole`, that field becomes a floating-point number.
     constexpr Lane<T> whole = Lane<T>(uint64_t{1} << kFractionBits<T>);
     const auto start = bits_of(Lane<T>(kRootHalf)), one = bits_of(Lane<T>(1));
     auto moved = bits_of(x) + (one - start);
@@ -120,7 +133,8 @@ struct Log : Unary {
   template <class T>
   static LOWP_INLINE T estimate_from_parts(T x, T octaves, T r) {
     T y = multiply_add(octaves, T(kLn2), r * log_of_quotient(r * r));
-    // Zero, infinity, NaN and a sign bit each give an exponent that no float has.
+    // A positive float's octaves are within 150 of zero. In double, those of zero, infinity, NaN
+    // and a negative number are beyond 1000, so any limit between the two serves.
     auto is_special = absolute(octaves) > 200;
     if (any(is_special)) {
       y = select(is_special, select(x < 0, T(not_a_number()), x), y);
@@ -135,7 +149,9 @@ struct Log : Unary {
     return estimate_from_parts(x, octaves, (m - 1) / (m + 1));
   }
 
-  // One correction of the estimate. Its error is absolute, so 80 bits are right next to x = 1.
+  // One correction of the estimate: x = e^guess * (1 + excess), whose last factor's logarithm needs
+  // two terms. The error is absolute, about 2^-104. Next to x = 1 a result is as small as 2^-24,
+  // which leaves 80 right bits. A sweep of every float shows that they decide each rounding.
   static LOWP_INLINE Twofold settle(double x) {
     const double guess = estimate(x);
     const Twofold excess = x * twofold_exp(-guess) - 1;
@@ -160,6 +176,7 @@ struct Log : Unary {
   static LOWP_INLINE auto is_beyond_fast(T x) {
     T octaves = 0;
     split(x, octaves);
+    // split() needs a positive, normal x. Every other x gives more octaves than this.
     return absolute(octaves) > 125;
   }
 };
@@ -172,6 +189,7 @@ struct Log1p : Unary {
   template <class T>
   static LOWP_INLINE T split(T x, T& octaves) {
     T sum = 1 + x, m = Log::split(sum, octaves);
+    // m and sum differ only in their exponents, so this is 2^-octaves.
     T scale = with_bits(bits_of(m) - bits_of(sum) + bits_of(Lane<T>(1)));
     return multiply_add(x, scale, scale - 1);
   }
@@ -209,6 +227,7 @@ struct Tanh : Unary {
 
   template <class T>
   static LOWP_INLINE T estimate(T x) {
+    // tanh(x) is (e^2x - 1) / (e^2x + 1). From 10 on, it rounds to 1 in a float.
     T size = lesser(T(10), absolute(x)), less_one = Exponential<T>(size + size).value_less_one();
     return flip_sign(less_one / (less_one + 2), bits_of(x));
   }
@@ -229,7 +248,8 @@ struct Tanh : Unary {
 struct Sigmoid : Unary {
   static constexpr const char* kName = "sigmoid";
 
-  // There is a division anyway, so e^r is Pade's quotient of degree 5, which errs by 2^-50.
+  // e^x / (e^x + 1) needs a division anyway, so e^r is taken as Pade's quotient of degree 5:
+  // (even + r odd) / (even - r odd), with these whole coefficients. It errs by 2^-50.
   template <class T>
   static LOWP_INLINE T estimate(T x) {
     T scale = 0, r = reduce_exponent(within_exp_range(x), scale), square = r * r;
@@ -263,7 +283,8 @@ struct Erf : Unary {
     return r * erf_above(square) / erf_below(square);
   }
 
-  // Taylor's series, whose alternating terms cancel at most 20 bits.
+  // Taylor's series. Its alternating terms cancel at most 20 of the 104 bits, so over 80 are right,
+  // and terms under 2^-90 no longer count.
   static LOWP_INLINE Twofold settle(double x) {
     const double r = greater(-4.0, lesser(4.0, x));
     Twofold power = r, sum = r;
@@ -278,6 +299,9 @@ struct Erf : Unary {
   static constexpr double kFastUlp = 2.4;
   template <class T>
   static LOWP_INLINE T fast(T x) {
+    // Above 1 the result is 1 - erfc. From 1 to 4, erfc falls from 0.16 to 1.5e-8, too steeply for
+    // a short polynomial. Its eighth root only falls from 0.79 to 0.11, so that is fitted, and
+    // three squarings take the place of an exponential.
     T size = lesser(T(4), absolute(x)), root = erfc_root(size - 1);
     root = root * root, root = root * root;
     T far = multiply_add(-root, root, T(1)), near = multiply_add(erf_tail(x * x), size, size);

@@ -6,7 +6,8 @@
 
 namespace lowp::math {
 
-// The base of a function of one operand. Unless it says otherwise, `fast` covers every input.
+// The base of a function of one operand. `fast` is a function's bounded version in float, and
+// is_beyond_fast picks the inputs that it does not cover: by default, none.
 struct Unary {
   static constexpr int kOperands = 1;
 
@@ -20,6 +21,7 @@ template <class... Math>
 struct FunctionList {
   static constexpr int kCount = sizeof...(Math);
 
+  // Never defined: only its result's type is used, to join two lists.
   template <class... More>
   static FunctionList<Math..., More...> append(FunctionList<More...>);
   template <class Other>

@@ -4,14 +4,16 @@
 //   kName           The op's name.
 //   kOperands       1 or 2.
 //   estimate        In double lanes, within kEstimateError of the truth, with C99's special values.
-//   settle          One result to 80 bits or more, for finite arguments. Slow.
+//   settle          One result in two doubles, to 80 bits or more, for finite arguments. Slow.
 //   fast            In float lanes, within kFastUlp. Its multiply_add must be fused.
 //   is_beyond_fast  The lanes that `fast` does not cover, and that get the exact result instead.
 //
 // The list that ends each header gives its functions to the cpp backend. The cuda backend must list
 // its kernels before it compiles any, so each function also has a line in cuda/declarations.py.
 //
-// That 80 bits decide every rounding is shown by `lowp sweep`, for each function of one argument.
+// Two doubles hold about 104 bits, of which cancellation costs up to 24 (log next to 1). For each
+// function of one argument, `lowp sweep` shows on every float that the other 80 decide the result.
+// The exception is rsqrt, which has its proof in roots.h.
 #pragma once
 
 #include "lowp/math/activations.h"
@@ -27,7 +29,8 @@ using Functions = Exponentials::FollowedBy<Angles>::FollowedBy<Activations>::Fol
 // than 2^-44.
 constexpr double kEstimateError = 0x1p-41;
 
-// One exact result, and then one fast result, in scalars. The vector kernels are tested on these.
+// One exact result, in scalars. If both ends of the estimate's interval round alike, that is the
+// result. Otherwise `settle` is rounded to odd in double, so that float's is the only rounding.
 template <class Function, class... Floats>
 LOWP_INLINE float correctly_rounded(Floats... x) {
   const double y = Function::estimate(double(x)...);
@@ -35,6 +38,7 @@ LOWP_INLINE float correctly_rounded(Floats... x) {
   return bits_of(inner) == bits_of(outer) ? inner : float(to_odd(Function::settle(x...)));
 }
 
+// One fast result, in scalars. The vector kernels are tested against this and correctly_rounded.
 template <class Function, class... Floats>
 LOWP_INLINE float within_bound(Floats... x) {
   return Function::is_beyond_fast(x...) ? correctly_rounded<Function>(x...) : Function::fast(x...);

@@ -8,6 +8,7 @@
 
 namespace lowp::math {
 
+// Lane<T> is the type of one element of the vector T, or T itself for a scalar.
 template <class T>
 struct LaneOf {
   using Type = typename T::Lane;
@@ -31,7 +32,8 @@ template <class T>
 constexpr int kSignPlace = kIsDouble<T> ? 63 : 31;
 template <class T>
 constexpr int kBias = kIsDouble<T> ? 1023 : 127;
-// Adding this rounds to a whole number, and leaves that number in the lowest bits.
+// Adding this rounds to a whole number, and leaves that number in the lowest bits. It is the middle
+// of the binade whose ULP is 1, so the sum stays in that binade for either sign.
 template <class T>
 constexpr Lane<T> kRounder = Lane<T>(kIsDouble<T> ? 0x1.8p52 : 0x1.8p23);
 
@@ -44,6 +46,7 @@ LOWP_INLINE double with_bits(uint64_t bits) { return bit_cast<double>(bits); }
 LOWP_INLINE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 LOWP_INLINE double multiply_add(double a, double b, double c) { return fma(a, b, c); }
 
+// For a vector, any() asks whether some lane is true, and select() chooses lane by lane.
 LOWP_INLINE bool any(bool condition) { return condition; }
 LOWP_INLINE bool has_sign(float x) { return bits_of(x) >> 31; }
 LOWP_INLINE bool has_sign(double x) { return bits_of(x) >> 63; }

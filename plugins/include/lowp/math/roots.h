@@ -1,7 +1,9 @@
-// The reciprocal square root, 1 / sqrt(x). functions.h says what each member of Rsqrt is for.
+// The reciprocal square root, 1 / sqrt(x). Rsqrt takes a float's value. Its `estimate` runs in
+// double. `settle` runs in a Twofold (two doubles), where the estimate is too near a tie to round.
+// `fast` runs in float, within kFastUlp, except where `is_beyond_fast`. T is a scalar or a vector.
 //
-// Its lanes need no division and no root instruction, which are slow. They take a guess from the
-// bits of x, and correct it by the series 1 / sqrt(1 - e) = 1 + e/2 + 3e^2/8 + 5e^3/16 + ...
+// Rsqrt needs no division and no root instruction, which are slow. It takes a guess from the bits
+// of x, and corrects it by the series 1 / sqrt(1 - e) = 1 + e/2 + 3e^2/8 + 5e^3/16 + ...
 #pragma once
 
 #include "lowp/math/function_list.h"
@@ -12,8 +14,9 @@ namespace lowp::math {
 struct Rsqrt : Unary {
   static constexpr const char* kName = "rsqrt";
 
-  // Halving and negating the bits halves and negates the exponent. For any normal x, this constant
-  // then leaves the guess within 3.5% of the result, and so its residual within 0.07.
+  // Halving and negating the bits halves and negates the exponent. `start` is the well-known
+  // constant of the "fast inverse square root". For any normal x, it leaves the guess within 3.5%
+  // of the result, and so its residual within 0.07.
   template <class T>
   static LOWP_INLINE T guess(T x) {
     constexpr uint64_t start = kIsDouble<T> ? 0x5fe6eb50c7b537a9 : 0x5f375a86;
@@ -27,7 +30,8 @@ struct Rsqrt : Unary {
     return multiply_add(-(x * y), y, T(1));
   }
 
-  // True for zero, infinity, NaN, negative numbers, and all but the largest subnormal ones.
+  // A residual above 1/8 is too large for the series. That holds for zero, infinity, negative
+  // numbers and all but the largest subnormal ones, and for NaN, which `lesser` turns into 1.
   template <class T>
   static LOWP_INLINE auto is_beyond_fast(T x) {
     return lesser(absolute(residual(x, guess(x))), T(1)) > 0.125f;

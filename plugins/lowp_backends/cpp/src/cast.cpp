@@ -10,6 +10,8 @@ Converter::Converter(Type from, Type to, Rounding rounding, bool saturate)
     : in_size_(size_of(from)), out_size_(size_of(to)) {
   if (from == to && !saturate) return;
   const CastKernels& table = kernels().cast;
+  // The type of the values after the steps so far. to_float is null unless float holds them
+  // exactly.
   Type held = from;
   const auto append = [&](Convert step, Type result) { steps_[length_++] = step, held = result; };
 
@@ -28,6 +30,7 @@ Converter::Converter(Type from, Type to, Rounding rounding, bool saturate)
 void Converter::operator()(const void* in, void* out, int64_t count) const {
   if (length_ == 0) return void(memcpy(out, in, size_t(count * in_size_)));
   if (length_ == 1) return steps_[0](in, out, count);
+  // Short blocks keep the values between two steps in the first-level cache.
   constexpr int64_t block = 256;
   alignas(64) double between[2][block];
   for (int64_t done = 0; done < count; done += block) {
@@ -44,6 +47,7 @@ void Converter::operator()(const void* in, void* out, int64_t count) const {
 void cast(const Array& in, const Array& out, Rounding rounding, bool saturate, int max_threads) {
   const Converter convert(in.type, out.type, rounding, saturate);
   const int in_size = size_of(in.type), out_size = size_of(out.type);
+  // Each thread takes a range of the dense result, and reads its inputs as contiguous runs.
   for_each_share(in, out, max_threads, [&](const Loops& loops, int64_t begin, int64_t end) {
     char* to = out.data + begin * out_size;
     for_each_run(in.data, loops, in_size, begin, end, [&](const char* run, int64_t length) {

@@ -1,6 +1,9 @@
-// Implements quantize.h. Common schemes have quick vector kernels, and the rest divide in double.
-// That is exact: a narrow format's tie times the divisor is itself a double, so no other quotient
-// is rounded onto a tie.
+// Implements quantize.h. A value is stored as a narrow element, times its block's scale, times one
+// scale for the tensor. A code is a number's bits, and a strip is the kStripLength elements that a
+// thread holds at once.
+//
+// Common schemes have quick vector kernels, and the rest divide in double. That is exact: a narrow
+// format's tie times the divisor is itself a double, so no other quotient is rounded onto a tie.
 #include "quantize.h"
 
 #include <algorithm>
@@ -23,6 +26,7 @@ double largest_value(Type type) {
   return value_of(&code, type);
 }
 
+// Whether two elements share a byte.
 bool is_packed(const Blocks& blocks) { return blocks.element_type == kFloat4E2M1FN; }
 
 char* element_at(const Blocks& blocks, int64_t index) {
@@ -33,7 +37,8 @@ char* scale_at(const Blocks& blocks, int64_t block) {
   return blocks.scales + block * size_of(blocks.scale_type);
 }
 
-// Calls task(first, end) in parallel, on shares of the blocks.
+// Calls task(first, end) in parallel, on ranges of the blocks: about four for each thread. `other`
+// is the type of the unquantized array.
 template <class Task>
 void for_each_share(const Blocks& blocks, Type other, int max_threads, Task task) {
   if (blocks.count == 0) return;
@@ -55,6 +60,7 @@ void for_each_part(int64_t length, int64_t begin, int64_t end, Visit visit) {
   }
 }
 
+// Each thread's storage. Kernels may run kSlack past the end, and quick blocks have 16 or more.
 struct Buffers {
   alignas(64) double values[kStripLength + kSlack] = {}, scales[kStripLength] = {};
   alignas(64) float maxima[kStripLength / 16] = {};
@@ -68,6 +74,9 @@ void read_scales(const Blocks& blocks, int64_t begin, int64_t end, double* out) 
   kernels().quantize.multiply(out, count, blocks.tensor_scale);
 }
 
+// For 16-bit inputs and 4-bit elements, which have 8 magnitudes and 7 ties between them. For each
+// of the 256 scales, finds the greatest input at or below each tie. A kernel can then count the
+// thresholds that an input exceeds, and needs no division.
 void find_thresholds(Type source, const Blocks& blocks, Thresholds& thresholds) {
   uint8_t codes[256];
   double scales[256], values[8], ties[256][8], below[256][8];
@@ -81,7 +90,7 @@ void find_thresholds(Type source, const Blocks& blocks, Thresholds& thresholds) 
   }
   Converter(kFloat64, source, kTowardZero)(ties, thresholds.of, 256 * 8);
   Converter(source, kFloat64)(thresholds.of, below, 256 * 8);
-  // A tie goes up where the code above it is the even one.
+  // A tie goes up where the code above it is the even one, so there the threshold steps down.
   for (int s = 0; s < 256; ++s) {
     for (int k = 1; k < 7; k += 2)
       thresholds.of[s][k] = int16_t(
@@ -89,6 +98,8 @@ void find_thresholds(Type source, const Blocks& blocks, Thresholds& thresholds) 
   }
 }
 
+// Quantizes ranges of blocks. has_powers_ says that the scales are powers of two. Any other scale
+// is the block's largest magnitude over top_, the largest element times the tensor's scale.
 class Quantizer {
  public:
   Quantizer(const char* in, Type type, const Blocks& out, ScaleRounding rule)
@@ -122,6 +133,8 @@ class Quantizer {
  private:
   const char* source_at(int64_t index) const { return in_ + index * size_of(type_); }
 
+  // For blocks of 16 or 32, in multiples of kQuickBlocks. They are scaled by thresholds, or exactly
+  // by a power of two.
   void quickly(int64_t first, int64_t count, Buffers& buffers) const {
     const char* const in = source_at(first * out_.length);
     char* const elements = element_at(out_, first * out_.length);
@@ -153,6 +166,7 @@ class Quantizer {
       for_each_part(length, at, stop, [&](int64_t block, int64_t start, int64_t size) {
         const double most = table_.largest[kFloat64](reinterpret_cast<char*>(values + start), size);
         double& kept = scales[block - first];
+        // A block with an infinity or a NaN gets NaN, and keeps it.
         if (!(most <= kept) && kept == kept) kept = most < infinity() ? most : not_a_number();
       });
     }
@@ -203,6 +217,7 @@ class Quantizer {
   Thresholds thresholds_;
 };
 
+// The largest finite magnitude. The vector kernel serves unless it meets an infinity or a NaN.
 double largest_finite(const char* in, Type type, int64_t count) {
   const auto largest = kernels().quantize.largest[type];
   if (const double most = largest ? largest(in, count) : infinity(); most < infinity()) return most;

@@ -5,7 +5,8 @@
 
 namespace lowp {
 
-// Contiguous blocks and their scales. 4-bit elements are packed, so their blocks are even.
+// `count` contiguous blocks of `length` elements, and one scale for each block. A value is element
+// * scale * tensor_scale. 4-bit elements are packed two to a byte, so their `length` is even.
 struct Blocks {
   char *elements, *scales;
   Type element_type, scale_type;
@@ -13,9 +14,11 @@ struct Blocks {
   float tensor_scale = 1;  // 1 in a scheme that has none
 };
 
-// The scale that puts the largest finite magnitude at the top of both of the scheme's formats.
+// The tensor scale with which the input's largest finite magnitude is the largest element times the
+// largest block scale.
 float default_tensor_scale(const char* in, Type, const Blocks&, int max_threads);
 
+// The Type is that of the plain array. ScaleRounding chooses how power-of-two scales are rounded.
 void quantize(const char* in, Type, const Blocks& out, ScaleRounding, int max_threads);
 void dequantize(const Blocks& in, char* out, Type, int max_threads);
 

@@ -8,6 +8,8 @@ namespace lowp::numpy {
 
 static_assert(sizeof(Py_intptr_t) == sizeof(int64_t), "a 64-bit platform is required");
 
+// The leading fields of NumPy's PyArray_Descr and, below, of its PyArrayObject. Unused fields are
+// here to keep the others at their offsets.
 struct Dtype {
   PyObject head, *scalar_type;
   char letters[4];
@@ -25,7 +27,8 @@ struct Ndarray {
   Dtype* dtype;
 };
 
-// NumPy's table of C functions, which load() sets.
+// NumPy's table of C functions, which load() sets, and the fixed places in it of PyArray_Type,
+// PyArray_NewFromDescr and PyArray_SetBaseObject.
 inline void** table;
 constexpr int kArrayType = 2, kNewFromDescr = 94, kSetBaseObject = 282;
 
@@ -48,7 +51,7 @@ inline nanobind::object view(nanobind::handle owner, void* data, nanobind::handl
   using Make =
       PyObject* (*)(void*, PyObject*, int, const int64_t*, const int64_t*, void*, int, PyObject*);
   using SetBase = int (*)(PyObject*, PyObject*);
-  // Both take over a reference.
+  // The two calls steal a reference to the dtype and to the owner. Flags of 0 make it read-only.
   const nanobind::object array = nanobind::steal(reinterpret_cast<Make>(table[kNewFromDescr])(
       table[kArrayType], dtype.inc_ref().ptr(), rank, shape, strides, data, 0, nullptr));
   if (!array ||

@@ -10,7 +10,8 @@
 
 namespace lowp {
 
-// A NumPy array as an Array. The shape is copied, as another thread may change it during a kernel.
+// A NumPy array as the kernels' Array. `type` is a value of the enum Type. The shape is copied, as
+// another thread may change it during a kernel.
 class Borrowed {
  public:
   Borrowed(nanobind::handle object, int type) {
@@ -43,8 +44,8 @@ class Optional {
   std::optional<Borrowed> borrowed_;
 };
 
-// Releases the GIL while it lives, but not for few elements: taking the GIL back can last far
-// longer than a small kernel does.
+// Releases the GIL for as long as this object lives, but not for few elements (4096 is a rough
+// choice): taking the GIL back can last far longer than a small kernel does.
 class Unlocked {
  public:
   explicit Unlocked(int64_t elements) : state_(elements >= 4096 ? PyEval_SaveThread() : nullptr) {}
@@ -55,7 +56,8 @@ class Unlocked {
     try {
       if (state_) PyEval_RestoreThread(state_);
     } catch (...) {
-      // At exit, Python before 3.14 unwinds a daemon thread here, which would abort the process.
+      // At exit, Python before 3.14 unwinds a daemon thread here. Leaving a destructor that way
+      // would abort the process, so the thread sleeps until the process ends.
       while (true) pause();
     }
   }

@@ -1,5 +1,8 @@
-// The Python module `_native`. Each function borrows its arrays and calls the kernel of its name.
-// Python has validated the arguments and allocated each result. A type is an index into TYPES.
+// The Python module `_native`. Each function borrows its arrays, releases the GIL (Unlocked) and
+// calls the kernel of its name. Python has validated the arguments and allocated each result. A
+// type is an index into TYPES, and an optional operand is (array, type) or (). `fast` picks the
+// kernel that promises a bound, and not the exact one. softmax, variance, the norms and attend
+// return the rows that they could not round, for Python to compute.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
@@ -22,6 +25,7 @@ void define_tensor_call(nb::module_&);  // in tensors.cpp
 
 namespace {
 
+// Views contiguous arrays as rows of `width` elements, which is never zero.
 Rows rows_of(const Borrowed& in, const Borrowed& out, int64_t width) {
   return {in.array.data, out.array.data, in.array.type, in.count / width, width};
 }
@@ -167,7 +171,9 @@ NB_MODULE(_native, module) {
                   fast, threads);
   });
 
-  // Each axis is (inputs, outputs, step, step_over, mode, align_corners, antialias).
+  // Each of depth, height and width is (inputs, outputs, step, step_over, mode, align_corners,
+  // antialias). Outputs lie step / step_over input pixels apart. The arrays are dense, in the order
+  // (planes, depth, height, width, channels).
   module.def("interpolate",
              [](nb::handle x, nb::handle result, int type, int64_t planes, int64_t channels,
                 std::array<std::array<int64_t, 7>, 3> given, bool backward, int threads) {
@@ -182,7 +188,8 @@ NB_MODULE(_native, module) {
                            backward, threads);
              });
 
-  // x and result have the shape (images, channels, height, width).
+  // x and result have the shape (images, channels, height, width). `tops` and `lefts` say where the
+  // windows start. The list of nb::arg() is there only to let `indices` be None.
   module.def(
       "max_pool",
       [](nb::handle x, nb::handle result, nb::handle indices, int type, int64_t planes,

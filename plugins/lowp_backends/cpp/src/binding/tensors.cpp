@@ -10,7 +10,8 @@ namespace nb = nanobind;
 namespace lowp {
 namespace {
 
-// The structs of DLPack 1.x. Exchange is the table of C functions that torch's Tensor type offers.
+// The structs of DLPack 1.x, whose fields must keep this order. OwnedTensor is its
+// DLManagedTensorVersioned. Exchange is the table of C functions that torch's Tensor type offers.
 using Tensor = nb::dlpack::dltensor;
 
 struct OwnedTensor {
@@ -29,7 +30,8 @@ struct Exchange {
 };
 
 // Calls `function` on array views of the tensors, and returns its result as a tensor. If a tensor
-// cannot be viewed, calls `fallback` on the tensors. `dtypes` pairs DLPack's codes with dtypes.
+// cannot be viewed, calls `fallback` on the tensors. `type` is torch.Tensor. `dtypes` maps both
+// ways between NumPy's dtypes and DLPack's, which are packed as code << 8 | bits.
 class TensorCall {
  public:
   TensorCall(nb::handle type, nb::dict dtypes, nb::object function, nb::object fallback)
@@ -75,6 +77,7 @@ class TensorCall {
     return numpy::view(tensor, data, dtype, view.ndim, view.shape, strides);
   }
 
+  // A tensor on the array's memory. It keeps the array alive until torch calls `release`.
   nb::object to_tensor(nb::object array) const {
     const numpy::Ndarray& view = numpy::fields_of(array);
     const int code = nb::cast<int>(dtypes_[nb::handle(&view.dtype->head)]);
@@ -89,11 +92,13 @@ class TensorCall {
       }
       delete self;
     };
+    // Data, device, rank, dtype (code, bits, one lane), shape, strides and byte offset.
     const Tensor tensor{view.data, {nb::device::cpu::value, 0},
                         view.rank, {uint8_t(code >> 8), uint8_t(code), 1},
                         shape,     strides,
                         0};
     PyObject* result;
+    // Version 1.1, and no flags.
     auto* const owned = new OwnedTensor{1, 1, array.release().ptr(), release, 0, tensor};
     if (exchange_->owned_to_python(owned, &result)) throw nb::python_error();
     return nb::steal(result);
@@ -108,7 +113,7 @@ class TensorCall {
 }  // namespace
 
 void define_tensor_call(nb::module_& module) {
-  // Plans are cached until the interpreter ends, which is no leak.
+  // Python caches TensorCall objects until the interpreter ends, which nanobind would call a leak.
   nb::set_leak_warnings(false);
   nb::class_<TensorCall>(module, "TensorCall")
       .def(nb::init<nb::handle, nb::dict, nb::object, nb::object>())

@@ -8,6 +8,7 @@
 
 namespace lowp {
 
+// The elements that are packed at a time: few enough to stay in the first-level cache.
 constexpr int64_t kBlock = 1024;
 
 // One operand, broadcast to the result's shape and read in the result's order.
@@ -25,8 +26,8 @@ class Source {
 
   int64_t count() const { return loops_.count(); }
   bool is_contiguous() const { return loops_.rank() == 1 && loops_.inner().in_stride == size_; }
-  // After how many elements it starts again, as a number or a broadcast row does. Zero if that is
-  // more than a block.
+  // After how many elements the operand starts again, as a number or a broadcast row does. Zero if
+  // it never does, or only after more than a block.
   int64_t period() const {
     const int64_t inner = count() / loops_[0].size;
     return loops_[0].in_stride == 0 && inner <= kBlock ? inner : 0;
@@ -53,8 +54,9 @@ class Source {
   int size_;
 };
 
-// Calls kernel(operands, out, count), with a count that is a multiple of kMapStep.
-// `cost` is its time for an element, as a number of bytes copied.
+// Calls kernel(operands, out, count), with a count that is a multiple of kMapStep, the kernels'
+// step. There are one or two operands, whose elements have at most 4 bytes. `cost` is the kernel's
+// time for an element, as a number of bytes copied, and only chooses the number of threads.
 template <class Kernel>
 void for_each_block(const Array* in, int operands, const Array& out, int cost, int max_threads,
                     const Kernel& kernel) {
@@ -69,6 +71,8 @@ void for_each_block(const Array* in, int operands, const Array& out, int cost, i
   const int threads = threads_for(count * cost, max_threads);
   const int64_t share = round_up(ceil_div<int64_t>(count, 4 * threads), kBlock);
   parallel_for(ceil_div(count, share), threads, [&](int64_t task) {
+    // `packed` holds two blocks of each operand. `last` pads a final part step of both and of
+    // `out`.
     alignas(64) char packed[2][8 * kBlock], last[3][4 * kMapStep];
     const int64_t begin = task * share, end = lesser(count, begin + share);
     // An operand that repeats is packed once, with enough for a block to start anywhere in it.

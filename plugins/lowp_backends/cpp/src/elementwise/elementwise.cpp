@@ -9,14 +9,16 @@ namespace lowp {
 namespace {
 
 // A function in 8 or 16 bits, by way of float. If the floats on either side of the error bound
-// round alike, that is the result. The fast kernel comes first, then the exact one.
+// round alike, that is the result. The fast float kernel comes first, then the exact one, and for
+// what is still too near a tie, settle_slowly in two doubles. Counts are multiples of kMapStep.
 class Narrowed {
  public:
   Narrowed(Function name, Type type)
       : name_(name),
         operands_(record_of(name).operands),
         size_(size_of(type)),
-        // Below a power of two, a ULP of the truth is two steps of the code.
+        // The bound as a number of neighbouring floats, with one to spare. Below a power of two,
+        // floats are twice as dense, so a ULP of the true value may be two of them.
         fast_steps_(2 * int32_t(ceil(record_of(name).fast_bound)) + 1),
         widen_(type, kFloat32),
         narrow_(kFloat32, type),
@@ -31,7 +33,8 @@ class Narrowed {
  private:
   static constexpr int64_t kLength = 4 * kMapStep;
 
-  // Rounds both ends, into `inner` and `outer`. Returns whether they agree.
+  // Runs the kernel, and rounds the floats that lie `steps` nearer to zero and further from it,
+  // into `inner` and `outer`. Returns whether they all agree.
   bool enclose(Map kernel, int32_t steps, const float* x, const float* y, int64_t count,
                char* inner, char* outer) const {
     alignas(64) int32_t near[kLength], far[kLength];
@@ -88,6 +91,8 @@ void look_up_words(const char* table, const char* in, char* out, int64_t count) 
 void elementwise(Function name, bool fast, const Array* in, const Array& out, int max_threads) {
   const ElementwiseKernels& table = kernels().elementwise;
   const int operands = record_of(name).operands;
+  // From kSqrt on come the operations that the processor has instructions for. The numbers passed
+  // below are rough costs of an element, in bytes copied, which choose the number of threads.
   if (name >= kSqrt) {
     const Map kernel = table.arithmetic[out.type][name - kSqrt];
     for_each_block(in, operands, out, greater(3 * size_of(out.type), 8), max_threads, kernel);

@@ -6,6 +6,8 @@
 
 namespace lowp {
 
+// A Function numbers the math functions and then, from kSqrt on, the square root and arithmetic.
+// `settle` computes one result slowly, rounded to odd in double, for an input very near a tie.
 struct FunctionRecord {
   const char* name;
   int operands;
@@ -16,7 +18,8 @@ struct FunctionRecord {
 const FunctionRecord& record_of(Function);
 
 // `in` holds as many arrays as the function takes. They have the type of `out`, and broadcast to
-// its shape. `out` is dense, with its axes in any order. `fast` is for float32 only.
+// its shape. `out` is dense, with its axes in any order. `fast`, for float32 only, picks the
+// kernel that keeps to fast_bound, and not the exact one.
 void elementwise(Function, bool fast, const Array* in, const Array& out, int max_threads);
 
 // out = table[in], for 8 or 16 bits. The table has an element for every bit pattern.

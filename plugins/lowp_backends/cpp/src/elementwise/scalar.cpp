@@ -8,6 +8,8 @@
 namespace lowp {
 namespace {
 
+// One result in two doubles, for an input that the vector kernels found too near a tie. It is
+// rounded to odd, so that the caller's rounding to float or narrower acts as the only one.
 template <class Math>
 double settle(float x, [[maybe_unused]] float second) {
   if constexpr (Math::kOperands == 2) {
@@ -21,6 +23,7 @@ template <class... Math>
 constexpr std::array<FunctionRecord, kFunctions> make_records(math::FunctionList<Math...>) {
   std::array<FunctionRecord, kFunctions> records = {
       FunctionRecord{Math::kName, Math::kOperands, Math::kFastUlp, settle<Math>}...};
+  // These follow the math functions. The processor rounds them correctly, so they need no fallback.
   records[kSqrt] = {"sqrt", 1};
   records[kAdd] = {"add", 2};
   records[kSubtract] = {"subtract", 2};

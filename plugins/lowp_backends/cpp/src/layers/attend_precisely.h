@@ -1,4 +1,6 @@
-// Attention's second try at one query, in two doubles, for results that double left undecided.
+// Attention's second try at one query, in two doubles, for results that double left too near a tie
+// to round. A Twofold is high + low, and a Bounded is a Twofold with an absolute error. Each factor
+// of 1.01 covers the terms of second order and the rounding of the bound itself.
 #pragma once
 
 #include "layers/matrix.h"
@@ -6,6 +8,7 @@
 
 namespace lowp {
 
+// Key k scores scale * (features . keys[k]) + added[k]. The features have `depth` elements.
 struct Query {
   const double* features;
   const double* keys;   // `count` rows of `depth`
@@ -14,8 +17,8 @@ struct Query {
   double scale;
 };
 
-// Each key's weight, beside the best key's weight of 1, with its absolute error. Keys that score
-// exactly as the best does have none, so that a tie between them is decided.
+// Each key's weight, e^(its score - the best score), as high + low with its absolute error. Keys
+// that score exactly as the best does have no error, so that a result on a tie is still decided.
 class KeyWeights {
  public:
   std::vector<double> high, low, errors;
@@ -30,16 +33,21 @@ class KeyWeights {
     }
   }
 
+  // Computes the weights, and returns false if the scores are too uncertain for that. The arrays
+  // first hold the exponents. They are padded by kLongestStep for the vector kernel.
   bool find() {
     size_t best = 0;
     const auto score = [&](size_t k) {
       return products_[k].value.high * query_.scale + query_.added[k];
     };
     for (size_t k = 0; k < products_.size(); ++k) best = score(k) > score(best) ? k : best;
-    // Beside a huge mask the scores are lost, but their differences are not.
+    // Beside a huge mask the scores are lost, but their differences are not. So if those show a
+    // better key, they are taken again from that one.
     if (const size_t better = set_exponents(best);
         better != best && set_exponents(better) != better)
       return false;
+    // A key more than kDeepest (600) below the best gets a weight of 0, with an error of 2^-860,
+    // which is above e^-600. An exponent's error under 2^-30 is its power's relative error.
     std::vector<bool> is_far(products_.size());
     for (size_t k = 0; k < products_.size(); ++k) {
       is_far[k] = !is_live(k) || high[k] + errors[k] < -kDeepest<double>;
@@ -62,7 +70,8 @@ class KeyWeights {
  private:
   bool is_live(size_t k) const { return query_.added[k] != -INFINITY; }
 
-  // Each score less that of `best`. Returns the highest key, if that is well above it.
+  // Sets each exponent to the key's score less that of `best`. Returns the key with the highest
+  // exponent if that is over 1, the most that twofold_powers takes, and otherwise `best`.
   size_t set_exponents(size_t best) {
     size_t highest = best;
     for (size_t k = 0; k < products_.size(); ++k) {
@@ -75,7 +84,7 @@ class KeyWeights {
       const double unknown = k == best ? 0 : products_[k].error + products_[best].error;
       errors[k] =
           fabs(query_.scale) * unknown + kTwofoldError * (fabs(product.high) + fabs(added.high));
-      // A tiny scale may make a difference underflow.
+      // A tiny scale may make a difference underflow, which loses far less than this.
       if (query_.scale != 0 && (apart.high != 0 || unknown != 0)) errors[k] += 0x1p-200;
       if (high[k] > (highest == best ? 1 : high[highest])) highest = k;
     }
@@ -86,15 +95,15 @@ class KeyWeights {
   std::vector<Bounded> products_;
 };
 
-// Stores these columns of the result, and returns whether it could decide them all. Every operand
-// is finite.
+// Stores these columns of the result, each a weighted mean of a column of `values`. Returns whether
+// the error bounds let it round them all. Every operand is finite.
 inline bool attend_precisely(const Query& query, const Matrix& values, const int32_t* columns,
                              int64_t count, char* out) {
   KeyWeights weights(query);
   if (!weights.find()) return false;
   const size_t keys = size_t(query.count);
   Estimate<double> sum{};
-  double drift = 0;
+  double drift = 0;  // what the weights' errors can add to their total
   for (size_t k = 0; k < keys; ++k)
     sum.add(weights.high[k]), sum.add_low(weights.low[k]), drift += weights.errors[k];
   const Bounded total = bounded(sum);
@@ -105,6 +114,7 @@ inline bool attend_precisely(const Query& query, const Matrix& values, const int
     sum = {};
     for (size_t k = 0; k < keys; ++k) {
       add_product(sum, weights.high[k], column[k]), sum.add_low(weights.low[k] * column[k]);
+      // Just over half, because bounded() doubles the error.
       sum.error += 0.51 * weights.errors[k] * fabs(column[k]);
     }
     Bounded mean = quotient(bounded(sum), total.value);

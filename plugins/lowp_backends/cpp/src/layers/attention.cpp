@@ -1,6 +1,11 @@
 // Computes attention in double with an error bound, or in float for the fast kernel. It works on
 // slivers, which are matrices a few vectors wide, with a query in each column and a key in each
 // row. So memory grows with the keys alone, and softmax never adds across vector lanes.
+//
+// A result is undecided, or open, if its error bound allows two roundings. Its query then goes from
+// float to double, from there to two doubles, and last to Python. table_ holds the vector kernels:
+// `multiply` makes a tile of `height` by `width` products, `measure` finds each column's sum of
+// squares and largest magnitude, and `weigh` turns scores into weights e^(score - top).
 #include <algorithm>
 #include <optional>
 
@@ -10,6 +15,7 @@
 namespace lowp {
 namespace {
 
+// Each thread's buffers.
 template <class Number>
 struct Space {
   Buffer<Number> keys, values, queries, scores, added, sums;
@@ -92,7 +98,7 @@ class Head {
  private:
   static constexpr bool kIsFast = sizeof(Number) == 4;
 
-  // In float, the squares and the products may have underflowed.
+  // In float, the squares and the products may have underflowed. 2^-60 is more than they lose.
   static double norm_of(double squares) { return sqrt(squares) + (kIsFast ? 0x1p-60 : 0); }
 
   // A sliver of what the mask and causality add to the scores of keys [begin, end).
@@ -112,16 +118,23 @@ class Head {
     return added;
   }
 
+  // Stores a query's results, sums / total, and returns whether it decided them all. `norm` is the
+  // query's length, `top` its highest score, and `total` the sum of its weights.
   bool store(int64_t query, int64_t keys, const Number* sums, double norm, double top,
              double total) {
     constexpr double unit = kIsFast ? 0x1p-24 : kUnitRoundoff;
     char* const out = out_ + query * row_bytes_;
+    // A score has a rounding for each feature, and three more for scaling and masking. By Cauchy
+    // and Schwarz, the two norms bound its terms. The limit of 2^800 keeps far from overflow.
     const double score_error =
         double(key_.columns + 3) * unit * fabs(call_.scale) * norm * key_norm_;
     if (!isfinite(score_error + total) || score_error > 0x1p800) return false;
+    // A query whose keys are all masked gives zeros.
     if (top == -INFINITY) return memset(out, 0, size_t(row_bytes_)), score_error < 1;
-    // The relative error of a weight in either sum. Besides the sums' roundings, there are three of
-    // the key's distance below the top, which is under 64 for the keys that matter.
+    // The relative error of a weight in either sum, which is taken in blocks of kDepth keys.
+    // Besides the sums' roundings, there are three of the key's distance below the top, which is
+    // under 64 for the keys that matter. While the error is small, 1.01 covers the terms of second
+    // order.
     const double roundings = fabs(top) + 3 * 64 + double(lesser(keys, kDepth) + keys / kDepth + 8);
     const double error = 1.01 * (score_error + roundings * unit + (kIsFast ? 0 : kPowerError / 2));
     bool is_sound = error < (kIsFast ? kFastError : 0x1p-20);
@@ -129,7 +142,8 @@ class Head {
     for (size_t c = 0; c < size_t(value_.columns); ++c) {
       row_[c] = sums[int64_t(c) * table_.width] * factor;
       sizes_[c] = largest_[c] + fabs(row_[c]);
-      // Overflow, underflow and the weights that were raised to the deepest must not matter.
+      // In float, a weight under e^-60 was raised to that. A result must be far above what this and
+      // underflow can add, and below the top binade of its format, where it might overflow.
       if (kIsFast)
         is_sound &= largest_[c] == 0 ||
                     (fabs(row_[c]) > 0x1p-30 * largest_[c] + 0x1p-90 && fabs(row_[c]) < limit);
@@ -145,6 +159,7 @@ class Head {
     return open == 0 || retry(query, open, out);
   }
 
+  // Recomputes the first `open` columns that undecided_ lists, in two doubles.
   bool retry(int64_t query, int64_t open, char* out) const {
     if constexpr (kIsFast) {
       return false;
@@ -178,9 +193,12 @@ class Head {
 
 }  // namespace
 
+// Returns the queries that are left for Python, counted through all heads.
 OpenRows attend(const Attention& call, bool fast, int max_threads) {
   const Matrix key = Matrix::of(call.key, 0), out = Matrix::of(call.out, 0);
   const int64_t heads = matrices_in(call.out);
+  // A rough cost, in which each 16 stands for overhead. If the heads are few and do not divide
+  // among the threads, their queries are split too, into about four tasks for each thread.
   const double work =
       double(heads * (out.rows + 16)) * double(key.rows) * double(key.columns + out.columns + 16);
   const int threads = threads_for(int64_t(lesser(work / 2, 0x1p60)), max_threads);

@@ -1,7 +1,8 @@
 // Softmax, the norms, matrix products and attention.
 //
 // Each result is tried in vector lanes with an error bound, and then in two doubles. A function
-// returns the rows that it leaves undecided: those that are not finite, and a few ties.
+// returns its open rows, which it could not round and leaves to Python: those that are not finite,
+// and a few ties. `fast` picks the kernel that promises a bound, and not the exact one.
 #pragma once
 
 #include <vector>
@@ -20,12 +21,15 @@ struct Rows {
   int64_t count, width;
 };
 
+// softmax, log_softmax and logsumexp.
 enum class Softmax { kShares, kLogarithms, kLogSumExp };
 OpenRows softmax(Softmax, const Rows&, bool fast, int max_threads);
 
+// Divides each row's squared deviations by width - correction.
 OpenRows variance(const Rows&, double correction, int max_threads);
 
-// The weights and the biases are contiguous, or null.
+// The weights and the biases are contiguous, or null. `centres` subtracts the mean, as layer norm
+// does and RMS norm does not.
 struct Norm {
   const Array *weights, *biases;
   double eps;
@@ -33,15 +37,16 @@ struct Norm {
 };
 OpenRows normalise_rows(const Rows&, const Norm&, int max_threads);
 
-// Here a row is an image. Those that are returned count each group of each image.
+// Group norm. Each of the Rows is an image, but an open row is numbered image * groups + group.
 OpenRows normalise_groups(const Rows&, int64_t channels, int64_t groups, bool channels_last,
                           const Norm&, int max_threads);
 
-// The operands have the same batch axes as `out`, which is contiguous and not empty.
+// out = a @ b + biases, which is one row or null. The operands have the same batch axes as `out`,
+// which is contiguous and not empty.
 void multiply(const Array& a, const Array& b, const Array* biases, const Array& out, bool fast,
               int max_threads);
 
-// Likewise, with at least one key. A mask of booleans has the type uint8.
+// The arrays are as for multiply(), with at least one key. A mask of booleans has the type uint8.
 struct Attention {
   const Array &query, &key, &value, *mask, &out;
   bool is_causal;

@@ -1,4 +1,6 @@
-// Implements matrix.h: copies strided matrices of any format into rows or slivers of floats.
+// Implements matrix.h: copies strided matrices, whose elements have at most 4 bytes, into floats or
+// doubles. The copy is plain rows, `pitch` numbers apart, or slivers: bands of columns that are a
+// few vectors wide, each stored row after row.
 #include "layers/matrix.h"
 
 #include <algorithm>
@@ -9,6 +11,7 @@
 namespace lowp {
 namespace {
 
+// A type of its own, because scratch() keeps one object of each type for each thread.
 template <class Number>
 struct Staging : Buffer<Number> {};
 
@@ -31,13 +34,15 @@ void read_rows(const Matrix& matrix, Number* out, int64_t pitch, int64_t multipl
   for (int64_t row = 0; row < matrix.rows && columns; ++row) {
     const char* const from = matrix.start + row * matrix.row_stride;
     if (stride == size) {
-      // Short rows that lie far apart are more than the processor foresees.
+      // The processor does not foresee short rows that lie far apart. So the first KiB of the row
+      // four ahead is fetched early, a cache line at a time. Both amounts are rough choices.
       for (int64_t at = 0; at < lesser<int64_t>(columns * size, 1024) && row + 4 < matrix.rows;
            at += 64)
         __builtin_prefetch(from + 4 * matrix.row_stride + at);
       widen(from, out + row * pitch, columns);
       continue;
     }
+    // The converter needs contiguous elements, so strided ones are packed first.
     constexpr int64_t block = 256;
     alignas(64) char packed[4 * block];
     for (int64_t first = 0; first < columns; first += block) {
@@ -56,6 +61,8 @@ void read_slivers(const Matrix& matrix, Number* out) {
   const int64_t size = sliver_size<Number>(matrix.rows);
   Buffer<Number>& staging = scratch<Staging<Number>>();
   if (llabs(matrix.row_stride) < llabs(matrix.column_stride)) {
+    // Columns are the nearer to contiguous, so they are read as rows and then transposed, this many
+    // elements at a time. It must be a multiple of 16, the most lanes in a vector.
     constexpr int64_t pitch = 272;
     Number* const rows = staging.reserve(width * pitch);
     for (int64_t n = 0; n < slivers; ++n) {
@@ -67,6 +74,7 @@ void read_slivers(const Matrix& matrix, Number* out) {
     }
     return;
   }
+  // Rows are converted a batch at a time, padded with zeros, and dealt out among the slivers.
   const int64_t pitch = slivers * width, batch = 16;
   Number* const rows = staging.reserve(batch * pitch);
   for (int64_t row = 0; row < batch; ++row)

@@ -1,5 +1,5 @@
 // Views of strided matrices, and their copies in the layouts that the product kernels read: plain
-// rows, or slivers, which are a few vectors wide and stored row after row.
+// rows, or slivers. A sliver is a band of columns, a few vectors wide, stored row after row.
 #pragma once
 
 #include "runtime/array.h"
@@ -10,9 +10,9 @@ namespace lowp {
 struct Matrix {
   const char* start;
   Type type;
-  int64_t rows, columns, row_stride, column_stride;
+  int64_t rows, columns, row_stride, column_stride;  // The strides are in bytes.
 
-  // One of a stack, whose last two axes are the matrices'.
+  // Matrix number `index`, in C order, of an array whose last two axes are the matrices'.
   static Matrix of(const Array& stack, int64_t index);
 
   Matrix transposed() const { return {start, type, columns, rows, column_stride, row_stride}; }
@@ -41,11 +41,13 @@ const ProductKernels<Number>& product_kernels() {
   }
 }
 
-// Copies the rows `pitch` apart, and then rows of zeros up to a multiple of `multiple`.
+// Copies the rows as float or double, `pitch` numbers apart. Then adds rows of zeros, until the
+// number of rows is a multiple of `multiple`.
 template <class Number>
 void read_rows(const Matrix&, Number* out, int64_t pitch, int64_t multiple = 1);
 
-// How many numbers a sliver of this depth needs.
+// How many numbers a sliver of `depth` rows needs. Transposing writes as many rows at once as a
+// vector has lanes, which is up to 16.
 template <class Number>
 int64_t sliver_size(int64_t depth) {
   return round_up<int64_t>(depth, 16) * product_kernels<Number>().width;

@@ -1,5 +1,9 @@
 // Computes var, layer_norm, rms_norm and group_norm. Each row's mean and scale (its Spread) come
-// first. Vector kernels then round the results, and the few that they leave are redone one by one.
+// first. Vector kernels then round the results, and the few that are too near a tie are redone one
+// by one, or settled. A function that returns false has left its row open, for Python to compute.
+//
+// The kernels compute (x - mean) * scale * weight + bias. A Scaling holds the mean and the scale
+// with their errors. An Affine holds each element's weight, bias and slack, an absolute error.
 #include <algorithm>
 #include <numeric>
 
@@ -10,7 +14,7 @@
 namespace lowp {
 namespace {
 
-// Storage for an Affine.
+// Storage for an Affine, padded to whole steps of the kernels, which are kLongestStep elements.
 class Parameters {
  public:
   double *weights, *biases, *slacks;
@@ -31,6 +35,7 @@ class Parameters {
   }
 
   Affine prepare(Type type) {
+    // The kernel fills in the three floats for each element, and the last four fields.
     Affine affine{weights, biases, slacks, floats_.reserve(3 * count_), false, false, false, 0};
     kernels().layers.norms[type].prepare(affine, count_);
     return affine;
@@ -63,6 +68,7 @@ template <class Work>
 OpenRows with_spreads(const Rows& rows, const Norm& norm, int max_threads, const Work& work) {
   return for_each_row(rows.count, rows.width, max_threads, [&](int64_t row, int threads) {
     const int64_t at = row * rows.width * size_of(rows.type);
+    // The members are one run of `width` elements. Each share gets a copy, which it may refine.
     const Spread whole_row({rows.in + at, rows.type, rows.width, 1, 0}, norm.centres, norm.eps,
                            threads);
     return whole_row.is_usable() &&
@@ -73,7 +79,8 @@ OpenRows with_spreads(const Rows& rows, const Norm& norm, int max_threads, const
   });
 }
 
-// An image whose channels come last. It is read as lines of whole pixels and whole steps.
+// An image whose channels come last, with members_ channels in each group. It is read as lines of
+// whole pixels and whole kernel steps, so that each place in a line always has the same channel.
 class Pixels {
  public:
   Pixels(const Rows& rows, int64_t image, int64_t channels, int64_t groups)
@@ -88,11 +95,12 @@ class Pixels {
 
   bool normalise(const Parameters& given, const Norm& norm, int threads) const {
     const std::vector<Spread> by_group = spreads(norm.eps, threads);
-    // Longer lines need fewer calls.
+    // Longer lines need fewer calls. 512 elements is a rough choice.
     const int64_t line = lesser(count_, line_ * ceil_div<int64_t>(512, line_));
     Parameters& folded_in = scratch<Derived>();
     folded_in.reserve(line);
-    // Each channel's scaling moves into its weight and its bias.
+    // Each channel's scaling moves into its weight and its bias. That leaves a mean of 0 and a
+    // scale of 1, with the worst channel's error. The fast kernel can fold only a small mean.
     Scaling plain{0, 0, 1, 0, 0, 0};
     bool fast = norm.fast;
     for (int64_t c = 0; c < channels_; ++c) {
@@ -134,6 +142,7 @@ class Pixels {
     double sum, squares;
   };
 
+  // Each group's Spread, from the sums and the sums of squares down the columns of the lines.
   std::vector<Spread> spreads(double eps, int threads) const {
     const int64_t lines = count_ / line_;
     std::vector<TwoSums> moments(size_t(channels_ / members_));
@@ -163,6 +172,7 @@ class Pixels {
     return by_group;
   }
 
+  // Adds terms(0) ... terms(count - 1), which are whole pixels, each to its channel's group.
   template <class Terms>
   void add_by_group(std::vector<TwoSums>& moments, int64_t count, const Terms& terms) const {
     for (int64_t i = 0; i < count;) {
@@ -190,6 +200,7 @@ OpenRows variance(const Rows& rows, double correction, int max_threads) {
     // Any positive eps serves, as it takes no part in a variance.
     Spread spread({rows.in + row * rows.width * size, rows.type, rows.width, 1, 0}, true, 1,
                   threads);
+    // Python takes a divisor that is not positive, or so large that the quotient might underflow.
     return divisor.high > 0 && divisor.high < 0x1p200 &&
            spread.store_variance(divisor, rows.out + row * size, threads);
   });

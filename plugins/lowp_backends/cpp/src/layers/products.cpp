@@ -1,5 +1,9 @@
-// Computes matrix products, a block of results to a thread. In double each term is exact, and the
-// sums have an error bound. What that leaves undecided is summed in two doubles, or in integers.
+// Computes matrix products, a block of results to a thread. Operands have at most 24 significant
+// bits, so in double each term is exact, and the sums have an error bound. A result whose bound
+// allows two roundings is undecided, or open. It is summed again in two doubles, or in integers.
+//
+// The vector kernel makes a tile of results from a few rows of a and a sliver of b: a packed band
+// of columns, a few vectors wide. It takes the depth, a's columns, in parts of kDepth.
 #include <algorithm>
 
 #include "cast.h"
@@ -12,14 +16,16 @@
 namespace lowp {
 namespace {
 
-// The most rows and columns of a block, and how many of its columns are packed at a time. Each is a
-// multiple of every tile's size.
+// The most rows and columns of a block, and how many of its columns are packed at a time. Each must
+// be a multiple of every tile's size. Beyond that, they only affect the speed.
 constexpr int64_t kBlockRows = 144, kBlockColumns = 768, kPackedColumns = 96;
 // Up to this many rows, packing b would cost more than it saves.
 constexpr int64_t kFewRows = 3;
-// A term of a fast product is rounded at most 512 times, as cpp/products.py promises.
+// A term of a fast product is rounded at most 512 times, as cpp/products.py promises: kDepth times
+// in its part, and once for each part. Up to this depth, that leaves two roundings to spare.
 constexpr int64_t kDeepestFast = (510 - kDepth) * kDepth;
 
+// Each thread's buffers.
 template <class Number>
 struct Space {
   Buffer<Number> left, right, sums, sizes;
@@ -51,6 +57,9 @@ class Block {
     std::vector<double> row_norms(size_t(a_.rows), 0), column_norms(size_t(pitch_), 0),
         sizes(size_t(pitch_), 0);
     const int64_t depth = a_.columns;
+    // How often a term may be rounded. The dot kernel promises depth / 8 + 8, and tiles take one
+    // for each step of a part and one for each part. The few more cover the bias and the bound's
+    // ends, and 1.01 covers the terms of second order.
     int64_t roundings = depth / 8 + 10;
     if (is_thin()) {
       take_dots(sums, row_norms.data(), column_norms.data());
@@ -67,7 +76,8 @@ class Block {
         sizes[j] = norm * column_norms[j] + fabs(biases_[j]);
       return sizes.data();
     });
-    // That is loose where the magnitudes vary widely, or where zeros keep the operands apart.
+    // That is loose where the magnitudes vary widely, or where zeros keep the operands apart. So if
+    // over an eighth is open (a rough choice), a second product sums the magnitudes themselves.
     if (int64_t(open.size()) > a_.rows * b_.columns / 8 && !is_thin()) {
       double* const magnitudes = reserve(space.sizes);
       multiply<double>(magnitudes, true, nullptr, nullptr);
@@ -81,6 +91,7 @@ class Block {
     if (is_thin() || a_.columns > kDeepestFast) return store_exactly();
     float* const sums = reserve(scratch<Space<float>>().sums);
     multiply<float>(sums, false, nullptr, nullptr);
+    // Above 2^-100, what underflow loses is negligible. Below the top binade, nothing overflows.
     const float limit = ldexpf(1, format_of(type_).max_exponent());
     const auto is_sound = [=](float x) { return (fabsf(x) > 0x1p-100f) & (fabsf(x) < limit); };
     int sound = 0;
@@ -101,6 +112,7 @@ class Block {
   }
 
  private:
+  // Whether plain dot products serve: a has few rows, and b contiguous columns of 16 or 32 bits.
   bool is_thin() const {
     return a_.rows <= kFewRows && b_.type < kLayerTypes && b_.row_stride == size_of(b_.type);
   }
@@ -114,8 +126,9 @@ class Block {
     return buffer.reserve(round_up<int64_t>(a_.rows, 8) * pitch_ + kLongestStep);
   }
 
-  // Also adds up the squares of a's rows and of b's columns, if asked. Returns whether any sum was
-  // rounded.
+  // Sets sums to a @ b + biases, or with `absolute` to the same of their magnitudes. Also adds up
+  // the squares of a's rows and of b's columns, if asked. Returns whether any sum was rounded, by
+  // the processor's inexact flag, which was_rounded() reads and clears.
   template <class Number>
   bool multiply(Number* sums, bool absolute, Number* row_squares, Number* column_squares) const {
     const ProductKernels<Number>& table = product_kernels<Number>();
@@ -143,6 +156,7 @@ class Block {
         for (int64_t column = start; column < start + part.columns; column += width) {
           const Number* const sliver = right + (column - start) / width * size;
           if (column_squares) table.measure(sliver, depth, column_squares + column, nullptr);
+          // Rounding in the squares must not count against the sums.
           if (!is_rounded) was_rounded(column_squares);
           for (int64_t row = 0; row < rows; row += table.height) {
             table.multiply(left + row * pitch, pitch, 1, sliver, depth,
@@ -173,6 +187,7 @@ class Block {
     }
   }
 
+  // Rounds each sum, which is within error * sizes_of(row)[column], and returns the open places.
   template <class Sizes>
   std::vector<Place> store_bounded(const double* sums, double error, const Sizes& sizes_of) const {
     std::vector<Place> open;
@@ -224,6 +239,7 @@ void multiply(const Array& a, const Array& b, const Array* biases, const Array& 
               int max_threads) {
   const Matrix whole = Matrix::of(out, 0);
   const int64_t matrices = matrices_in(out), depth = a.shape[a.rank - 1];
+  // A rough cost, in which 8 and 16 stand for overhead. It only chooses the number of threads.
   const double work =
       double(matrices * whole.columns) * double(whole.rows + 8) * double(depth + 16);
   const int threads = threads_for(int64_t(lesser(work / 2, 0x1p60)), max_threads);

@@ -1,5 +1,6 @@
-// Shares the rows of softmax and the norms among threads: whole if there are many, and in chunks if
-// there are few. A row is open if some result of it is undecided. Python then redoes that row.
+// Shares the rows of softmax and the norms among threads: whole if there are many, and in chunks of
+// kChunk elements if there are few. A result is undecided if its error bound allows two roundings.
+// A row with such a result is open, and Python then redoes it.
 #pragma once
 
 #include <atomic>
@@ -11,7 +12,8 @@
 
 namespace lowp {
 
-// Calls work(begin, end) on parts of [0, count) that start at multiples of `unit`.
+// Calls work(begin, end) on shares: parts of [0, count) that start at multiples of `unit`. There
+// are about two for each thread, to even out the load.
 template <class Work>
 void for_each_share(int64_t count, int64_t unit, int threads, const Work& work) {
   if (threads == 1) return work(0, count);
@@ -36,6 +38,8 @@ class OpenRowList {
 template <class Work>
 OpenRows for_each_row(int64_t count, int64_t width, int max_threads, const Work& work) {
   const IeeeScope scope;
+  // threads_for takes a cost in bytes, for which 8 and 4 to an element are rough choices. `inner`
+  // threads share each row, if the rows are few and that uses more threads than one for each row.
   const int threads = threads_for(8 * count * width, max_threads);
   const int inner = count < 4 * threads && count % threads ? threads_for(4 * width, threads) : 1;
   OpenRowList open;
@@ -48,6 +52,7 @@ OpenRows for_each_row(int64_t count, int64_t width, int max_threads, const Work&
 }
 
 // Calls part(first, count) on each chunk of a row, and sums the results into `total` by its add().
+// `total` must start empty, as each thread begins from a copy of it.
 template <class Total, class Part>
 Total gather_chunks(int64_t width, int threads, Total total, const Part& part) {
   if (width <= kChunk) return part(0, width);
@@ -61,8 +66,8 @@ Total gather_chunks(int64_t width, int threads, Total total, const Part& part) {
   return total;
 }
 
-// Rounds elements [begin, end) of a row by store(chunk, first), and the undecided ones by
-// settle(index). Returns whether that decided them all.
+// Rounds elements [begin, end) of a row by store(chunk, first), which lists the undecided ones and
+// returns their number. settle(index) redoes each of those. Returns whether that decided them all.
 template <class Store, class Settle>
 bool store_chunks(const char* in, char* out, Type type, int64_t begin, int64_t end,
                   const Store& store, const Settle& settle) {

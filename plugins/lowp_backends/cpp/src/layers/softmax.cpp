@@ -1,5 +1,9 @@
 // Computes softmax (here called the shares), log_softmax and logsumexp. A row's powers are summed
-// from a table, in double, or in two doubles: each only if the one before left a result undecided.
+// from a table, in double, or in two doubles (a Twofold): each only if the one before left a result
+// undecided, with an error bound that allows two roundings. What is still undecided goes to Python.
+//
+// Exponents below -kDeepest (-600) are raised to that, so that every power is a normal double.
+// kPowerError and kTwofoldPowerError bound the relative error of a power, and of a sum of powers.
 #include "lowp/softmax.h"
 
 #include "layers/rows.h"
@@ -8,7 +12,8 @@
 namespace lowp {
 namespace {
 
-// e^x for every code. A row of 16-bit values then needs no shift, unless its sum is extreme.
+// e^x for every bit pattern (code). A row of 16-bit values then needs no shift by its largest
+// element, unless its sum is extreme.
 template <Type T>
 const double* powers_of_codes() {
   static const std::vector<double> table = [] {
@@ -29,10 +34,12 @@ struct Largest {
 };
 
 struct Powers : Buffer<double> {};
-// The powers of a longer row are computed twice, and not kept.
+// Up to this length, which takes 2 MiB, a row's powers are kept between summing and dividing. Those
+// of a longer row are computed twice.
 constexpr int64_t kLongestKept = 1 << 18;
 
-// A row, and the sum of its powers e^(x - top), to one of three precisions.
+// A row, and the sum of its powers e^(x - top), to one of three precisions. PowerSum holds `top`,
+// `total` and its `logarithm`. A store function returns whether it could store every result.
 class Row : PowerSum {
  public:
   Row(Softmax op, const Rows& rows, int64_t index)
@@ -58,18 +65,22 @@ class Row : PowerSum {
       return table_.store_shares(chunk, chunk_powers, 1 / total.high, 2 * kPowerError);
     };
     return on_all_shares(width_, kChunk, threads, [&](int64_t begin, int64_t end) {
+      // Settling may change the row's sum, so each thread has a copy.
       Row precise = *this;
       return store_chunks(in_, out_, type_, begin, end, store,
                           [&](int64_t i) { return precise.settle(i, 1); });
     });
   }
 
-  // With u = 2^-24, a power errs by 2.1u, their sum by 4.1u, and a share by 8.2u. A logarithm has
-  // the sum's error as an absolute one, so this serves only where no result is under 1.
+  // For float32 only. With u = 2^-24, a power errs by 2.1u, their sum by 4.1u, and a share by 8.2u.
+  // A logarithm has the sum's error as an absolute one, so the two ops that take one are served
+  // only where no result's magnitude is under 1.
   bool store_fast(int threads) {
     const LayerKernels& layers = kernels().layers;
     const float most = largest(threads);
     if (!layers.add_float_powers || !(fabs(most) <= 900)) return false;
+    // The kernel, which takes tops up to 900, gives e^x / 2^octaves. This puts the largest power
+    // near 2^64, so that the sum cannot overflow and every power that counts is a normal float.
     const int octaves = int(most * math::kOneOverLn2) - 64;
     const bool shares = op_ == Softmax::kShares;
     const double sum = add_chunks(threads, [&](int64_t first, int64_t count) {
@@ -84,6 +95,7 @@ class Row : PowerSum {
     if (!(shares ? sum > 0 : log_of_sum - most >= 1)) return false;
     for_each_share(width_, kChunk, threads, [&](int64_t begin, int64_t end) {
       const Chunk part{(shares ? out_ : in_) + 4 * begin, end - begin, out_ + 4 * begin, nullptr};
+      // shift_and_scale(part, shift, scale, added) stores (x - shift) * scale + added.
       if (shares) return layers.shift_and_scale(part, 0, float(1 / sum), 0);
       layers.shift_and_scale(part, most, 1, float(most - log_of_sum));
     });
@@ -121,7 +133,8 @@ class Row : PowerSum {
     });
   }
 
-  // The sum, less the largest power, which is 1. So a logarithm near zero keeps its digits.
+  // The sum, less the largest power, which is 1. So a logarithm near zero keeps its digits. The
+  // kernel gives the sum of the powers below the top (`first`), and the number of tops (`second`).
   Twofold add_rest(TwoSums (*kernel)(const char*, int64_t, double), int threads) const {
     const TwoSums sums = gather_chunks(
         width_, threads, TwoSums{},
@@ -129,7 +142,8 @@ class Row : PowerSum {
     return bounded(sums.first).value + (sums.second.high - 1);
   }
 
-  // From 2^-700 on, the share of a power that was raised to the deepest is still below every float.
+  // Returns whether the unshifted sum serves. From 2^-700 on, the share of a power that was raised
+  // to e^-600, about 2^-866, is still below every float. 2^900 keeps well clear of overflow.
   bool add_from_table(double* powers, int threads) {
     stage_ = kTable, total = add_all(powers, threads);
     if (op_ != Softmax::kShares) {
@@ -146,7 +160,8 @@ class Row : PowerSum {
       total = add_all(powers, threads);
     } else {
       set_rest(add_rest(table_.add_lesser_powers, threads).high, kPowerError);
-      logarithm.error += 0x1p-800;  // For the powers of minus infinity, which were not zero.
+      // This covers up to 2^64 powers that were raised to e^-600, as those of minus infinity are.
+      logarithm.error += 0x1p-800;
     }
     return isfinite(top + total.high);
   }
@@ -170,6 +185,7 @@ class Row : PowerSum {
                        is_twofold ? 2 * kTwofoldPowerError : kPowerError + kLibraryError, format));
   }
 
+  // Stores result i, and sums the row again more precisely for as long as it is undecided.
   bool settle(int64_t i, int threads) {
     while (!store_one(i)) {
       if (stage_ == kTwofold) return false;

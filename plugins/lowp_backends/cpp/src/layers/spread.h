@@ -14,17 +14,19 @@ struct Members {
   int64_t length, runs, pitch;
 };
 
-// Starts with sums in double, and sums the members again in two doubles once a result needs that.
+// Starts with the moments (the sums of the members and of their squares) in double. It refines
+// them, by summing again in two doubles, once a result is undecided: its error bound allows two
+// roundings. Deviations does the arithmetic, and a Scaling is what the vector kernels read of it.
 class Spread {
  public:
-  // Without centring, the mean counts as zero.
+  // For members in one run. Without centring, as in RMS norm, the mean counts as zero.
   Spread(const Members& members, bool centres, double eps, int threads)
       : members_(members), known_{double(members.length), eps, centres} {
     estimate(add_moments(members, kernels().layers.norms[members.type].moments[centres], threads),
              threads);
   }
 
-  // From the moments, which have at most kMomentError.
+  // From moments that the caller has summed, each within kMomentError of its terms' magnitudes.
   Spread(const Members& members, const TwoSums& moments, double eps)
       : members_(members), known_{double(members.length * members.runs), eps, true} {
     estimate(moments, 1);
@@ -33,7 +35,7 @@ class Spread {
   // False if an element is not finite, or if the results would be 0 / 0.
   bool is_usable() const { return known_.is_usable; }
   const Scaling& scaling() const { return scaling_; }
-  // No element is larger.
+  // A bound on every element's magnitude: the root of the sum of squares.
   double largest_element() const { return largest_element_; }
 
   // These return whether they could decide the result.
@@ -77,7 +79,8 @@ class Spread {
     if (!isfinite(whole)) return;
     largest_element_ = sqrt(squares);
     known_.estimate(moments.first.high + moments.first.low, squares, kMomentError);
-    // A large mean cancels so many digits that most results would stay open.
+    // The two sides compare the mean square with the variance. A large mean cancels so many bits
+    // that most results would be undecided. The limits, 6 bits and 14, are rough choices.
     if (whole > known_.squares.value.high * (members_.type == kFloat32 ? 0x1p6 : 0x1p14))
       return refine(threads);
     set_scaling();
@@ -93,6 +96,8 @@ class Spread {
   void set_scaling() {
     const auto [mean, mean_low] = known_.mean.value;
     const double scale = known_.scale.high;
+    // The absolute error that the mean brings to every normalised element, with 1% for this line's
+    // own rounding. The last field bounds such an element: none exceeds sqrt(count).
     const double shared = 1.01 * (known_.mean.error + 2 * kUnitRoundoff * fabs(mean_low)) * scale;
     scaling_ = {mean, mean_low, scale, known_.relative, shared, sqrt(known_.count)};
   }

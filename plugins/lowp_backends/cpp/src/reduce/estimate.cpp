@@ -1,4 +1,10 @@
-// Implements estimate(): feeds the terms to the vector kernels, in the order that suits the layout.
+// Implements estimate(), a reduction's first stage: each output's sum in two doubles, with an error
+// bound. It feeds the terms to the vector kernels in the order (the Walk) that suits the layout: as
+// runs, which are contiguous terms of one output, or as rows, which hold terms of many outputs.
+//
+// A Tile holds many such sums side by side, each called a lane. While the processor's inexact flag
+// stays clear, plain sums in double are exact, so the kernels try those first. A Backoff stops them
+// trying after repeated failures. `Terms` may select only the large or only the small terms.
 #include <memory>
 
 #include "reduce/stages.h"
@@ -11,6 +17,7 @@ namespace {
 // and as float16 sums are then exact in double.
 constexpr int64_t kSegmentRows = 4096;
 
+// `filtered` holds one run or kTileRows rows of up to 8 bytes a term, each with 64 bytes to spare.
 struct Workspace {
   Tile lanes;
   alignas(64) char filtered[greater(kLongestRun, kTileRows* kTileWidth) * 8 + kTileRows * 64];
@@ -29,6 +36,7 @@ class Estimator {
     const int64_t segment = kSegmentRows * (width / count);
     Backoff backoff;
     for (int64_t begin = terms.begin; begin < terms.end; begin += segment) {
+      // The first segment goes straight into the total, if a row has one lane for each output.
       const bool direct = begin == terms.begin && width == count;
       Tile& tile = direct ? total : lanes;
       if (!direct) lanes.reset(width);
@@ -41,6 +49,7 @@ class Estimator {
   }
 
  private:
+  // Copies the selected terms, and zeros for the others. The kernel is indexed by log2 of the size.
   void filter(const char* in, int64_t count, char* out) const {
     table_.filter[__builtin_ctz(unsigned(layout_.in_size))](in, count, terms_.least_large,
                                                             terms_.which == Terms::kLarge, out);
@@ -59,6 +68,7 @@ class Estimator {
   void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff& backoff) const {
     if (terms_.which == Terms::kAll) return sums_.sum_runs(runs, tile, lane, backoff);
     char* const copies = scratch<Workspace>().filtered;
+    // Short runs are filtered about 4 KiB at a time, a rough choice.
     const int64_t bytes = runs.length * layout_.in_size, batch = ceil_div<int64_t>(4096, bytes);
     for (int64_t done = 0; done < runs.count; done += batch) {
       const int64_t count = lesser(batch, runs.count - done);
@@ -69,7 +79,7 @@ class Estimator {
     }
   }
 
-  // Lane i belongs to output i % total.width.
+  // Adds the lanes to the total. Lane i belongs to output i % total.width.
   void fold(Tile& lanes, Tile& total) const {
     if (lanes.width == total.width) return table_.merge(total, lanes);
     total.expand();
@@ -103,7 +113,8 @@ class Estimator {
     });
   }
 
-  // Joining pieces may raise the inexact flag, so it is done for many at once.
+  // Sums one output whose terms are long or scattered, as pieces of at most kLongestRun. Joining
+  // pieces may raise the inexact flag, so it is done for many at once, and was_rounded() clears it.
   Estimate<double> estimate_in_pieces(const char* origin, Range terms, Tile& pieces,
                                       Backoff& backoff) const {
     constexpr int64_t capacity = 64;

@@ -1,4 +1,6 @@
-// How a reduction's terms lie in memory, and walks that feed them to the kernels.
+// How a reduction's terms lie in memory, and the order (the walk) in which the kernels get them. A
+// kernel takes either a run, which is contiguous terms of one output, or kTileRows rows. A row
+// holds terms of many outputs side by side, and each place in it is a lane with its own sum.
 #pragma once
 
 #include "runtime/array.h"
@@ -20,6 +22,7 @@ enum class Walk {
   kGathered,     // outputs side by side, from a packed copy
 };
 
+// Each thread's copies of rows, and for kGathered the byte offset of each lane's output.
 struct RowScratch {
   alignas(64) char packed[kTileRows][kTileWidth * sizeof(double) + 64];
   int64_t offsets[kTileWidth];
@@ -28,7 +31,7 @@ struct RowScratch {
 alignas(64) inline constexpr char kZeroRow[kTileWidth * sizeof(double)] = {};
 
 struct Layout {
-  // Sorts the axes into kept and reduced, and chooses how to walk them.
+  // Sorts the axes into kept and reduced (the set bits of `axes`), and chooses how to walk them.
   Layout(const Array& input, const Array& output, uint64_t axes)
       : in(input.data), out(output.data), in_size(size_of(input.type)) {
     for (int d = 0; d < input.rank; ++d) {
@@ -46,6 +49,8 @@ struct Layout {
     walk = choose_walk();
   }
 
+  // The limits are rough choices for speed: under 16 outputs or terms do not fill the vectors, and
+  // interleaving pays for few outputs with many terms.
   Walk choose_walk() const {
     const Axis &across = kept.inner(), &along = reduced.inner();
     const int64_t outputs = kept.count(), terms = reduced.count();
@@ -74,15 +79,17 @@ struct Layout {
     return start;
   }
 
-  // Lane i of a row belongs to output i % outputs.
+  // The lanes in a row, of which lane i belongs to output i % outputs. `unit` is the least common
+  // multiple of `outputs` and the kernels' step. An interleaved row has as many units as fit 256
+  // lanes, or else one unit of up to 512, or else as many sets of outputs as fit 512.
   int64_t row_width(int64_t outputs) const {
     if (walk != Walk::kInterleaved) return outputs;
     const int64_t unit = outputs * kTilePadding / lesser(outputs & -outputs, kTilePadding);
     return unit <= 512 ? 256 / unit * unit + (unit > 256) * unit : 512 / outputs * outputs;
   }
 
-  // Calls visit(rows) on kTileRows rows at a time, padded with rows of zeros.
-  // But for kGathered, the outputs lie in one stretch of the inner kept loop.
+  // Calls visit(rows) on kTileRows rows at a time, padded with rows of zeros. Unless the walk is
+  // kGathered, the outputs must lie within one pass of the innermost kept loop.
   template <class Visit>
   void for_each_rows(Range outputs, Range terms, Visit visit) const {
     const char* rows[kTileRows];

@@ -1,6 +1,7 @@
-// Computes sum, mean, sum_of_squares and norm. Each tile of outputs is estimated with an error
-// bound, and rounded from both ends of the interval. Where many differ, large terms may have
-// cancelled, so the large and the small ones are estimated apart. settle() sums what is left.
+// Computes sum, mean, sum_of_squares and norm, for a tile of up to kTileWidth outputs at a time.
+// Each output is estimated with an error bound, and rounded from both ends of the interval. If the
+// two codes (bit patterns) differ, it is undecided, or open. Where many are, large terms may have
+// cancelled, so the large and the small ones are estimated apart. settle() sums the rest exactly.
 #include "reduce/reduce.h"
 
 #include <algorithm>
@@ -19,7 +20,8 @@ struct Workspace {
   bool undecided[kTileWidth];
 };
 
-// A magnitude that divides the terms into large and small, and whether that helped the last tile.
+// The code of a magnitude that divides the terms into large and small, and whether that helped the
+// last tile. `backoff` pauses the attempts after repeated failures.
 struct Split {
   uint64_t least_large = 0;
   bool serves = false;
@@ -37,8 +39,8 @@ class Reducer {
         round_(kFloat64, problem.out_type),
         out_size_(size_of(problem.out_type)) {}
 
-  // With several threads, they share the terms. A split that served is tried first on the next
-  // tile, as the data of one call tends to be alike.
+  // Computes and stores one tile. With several threads, they share the terms. A split that served
+  // is tried first on the next tile, as the data of one call tends to be alike.
   void run(Range outputs, int threads, Split& split) const {
     Workspace& space = scratch<Workspace>();
     const int64_t count = outputs.size();
@@ -60,9 +62,11 @@ class Reducer {
   }
 
  private:
+  // A third is a rough choice. It only affects the speed.
   static bool is_many(int64_t open, int64_t count) { return 3 * open > count; }
 
-  // Chooses the split. Any is correct, and one well above the error sets apart the lost terms.
+  // Chooses the split, or returns false where none would help. Any magnitude is correct. One well
+  // above the error (2^20 times is a rough choice) sets apart the terms that rounding lost.
   bool choose(Split& split, const Tile& total) const {
     if (problem_.squares() || fast_ || settles_in_pieces(problem_)) return false;
     const double least = 0x1p20 * *std::max_element(total.error, total.error + total.width);
@@ -86,10 +90,13 @@ class Reducer {
   // Rounds the estimates into space.codes. If some are undecided, marks them and returns how many.
   int64_t decide(Workspace& space, int64_t count) const {
     const Reduction reduction = problem_.reduction;
+    // A plain tile's sums are exact in one double each.
     if (space.total.plain && (reduction == kSum || reduction == kSumOfSquares)) {
       round_(space.total.high(), space.codes, count);
       return 0;
     }
+    // The flags say that the result is float64, that no finite input can have overflowed, and that
+    // the estimate itself is good enough.
     const Enclosure how{reduction, layout_.reduced.count(), problem_.out_type == kFloat64,
                         problem_.in_type != kFloat64, fast_};
     table_.enclose(space.total, how, space.lower, space.upper);
@@ -136,7 +143,9 @@ void reduce(Reduction reduction, const Array& in, const Array& out, uint64_t axe
   if (outputs == 0 || terms == 0) return fill_empty(problem);
   const int threads = threads_for(outputs * terms * layout.in_size, max_threads);
 
-  // Outputs that are read in place come in stretches, which a tile may not straddle.
+  // The walk is the order of reading: kRuns takes one output at a time, and kGathered copies many
+  // side by side. The other two read them in place, in contiguous stretches that a tile may not
+  // straddle. The numbers below are rough choices, for the cache and for an even load.
   const bool in_place = layout.walk == Walk::kColumns || layout.walk == Walk::kInterleaved;
   const int64_t stretch = in_place ? layout.kept.inner().size : outputs;
   int64_t width = layout.walk == Walk::kGathered ? 256 : kTileWidth;
@@ -152,9 +161,10 @@ void reduce(Reduction reduction, const Array& in, const Array& out, uint64_t axe
   };
 
   const Reducer reducer(problem, fast);
+  // If a few tiles do not divide among the threads, the threads share each tile's terms instead.
   const bool unbalanced = tiles < 4 * threads && tiles % threads != 0;
   if (unbalanced && terms >= 16 * threads) {
-    // Each part takes a tile of memory, which this limit keeps to a few MiB.
+    // Each part of the terms takes a Tile of memory, which 64 threads keep to a few MiB.
     Split split;
     for (int64_t i = 0; i < tiles; ++i) reducer.run(tile(i), lesser(threads, 64), split);
     return;

@@ -1,5 +1,10 @@
-// Implements settle(). Floats are added as integers into bins by exponent, which is quick, and the
-// bins then go into an ExactSum. Doubles and squares go into the ExactSum directly.
+// Implements settle(), a reduction's last stage: it sums, with no rounding, the outputs whose
+// estimates were too uncertain to round (undecided, or open). Terms of 32 bits or fewer are added
+// as integers into bins by exponent, which is quick, and the bins then go into an ExactSum, a long
+// fixed-point integer. Doubles and squares go into the ExactSum directly.
+//
+// Bin b takes 16 binades, in units of 2^(16 b - 150), and has kBinLanes separate sums, or lanes.
+// The sum of up to kBinCapacity terms in a bin fits a double.
 #include <algorithm>
 #include <mutex>
 
@@ -39,6 +44,9 @@ class Summation {
   void along(int64_t output, Range terms, Accumulators& space) const {
     const char* origin = layout_.origin(output);
     const int size = layout_.in_size;
+    // Under 32 terms (a rough choice) do not repay emptying the bins. In a long sum, each run of
+    // contiguous terms is first tried in plain doubles. `tries` pauses that after failures, and a
+    // wait of INT32_MAX turns it off.
     if (add_to_bins_ && terms.size() >= 32) {
       Backoff tries;
       if (!settles_in_pieces(problem_)) tries.wait = INT32_MAX;
@@ -63,7 +71,8 @@ class Summation {
                  });
   }
 
-  // Adds the terms of neighbouring outputs to space.sums.
+  // Adds the terms of neighbouring outputs to space.sums. They come as rows of `width` lanes, of
+  // which lane i belongs to output i % count. `true` gives each lane its own bins.
   void across(Range outputs, Range terms, Accumulators& space) const {
     const int64_t count = outputs.size(), width = layout_.row_width(count);
     for (int64_t begin = terms.begin; begin < terms.end; begin += kBinCapacity) {
@@ -90,6 +99,7 @@ class Summation {
     }
   }
 
+  // Rounds one output into `code`. Infinite and NaN terms are summed apart, and override the rest.
   void finish(ExactSum& sum, char* code) const {
     const Format format = format_of(problem_.out_type);
     Real result = sum.total();
@@ -106,6 +116,7 @@ class Summation {
     sum.accumulate<false>(values, count, step);
   }
 
+  // Sums a run in double, and adds that to space.sums[0] only if nothing was rounded (`plain`).
   bool add_if_exact(const char* run, int64_t length, Accumulators& space) const {
     const SumKernels& kernel = kernels().reduce.exact[problem_.in_type][0];
     const int64_t piece = lesser(length, kLongestRun), count = length / piece;
@@ -118,7 +129,8 @@ class Summation {
     return space.pieces.plain;
   }
 
-  // An output's lanes hold at most kBinCapacity terms together, so they too add exactly.
+  // Empties the bins into space.sums. An output's lanes hold at most kBinCapacity terms together,
+  // so their sum too is exact in a double.
   static void drain(Accumulators& space, int64_t lanes, int64_t outputs) {
     for (int64_t i = 0; i < outputs; ++i) {
       double values[kBins], unit = 0x1p-150;
@@ -179,6 +191,8 @@ void settle(const Problem& problem, Range outputs, const bool* undecided, char* 
   for (int64_t first = 0; first < outputs.size(); first += kGroup) {
     const int64_t count = lesser(kGroup, outputs.size() - first), start = outputs.begin + first;
     const int64_t open = std::count(undecided + first, undecided + first + count, true);
+    // If outputs lie side by side and over an eighth are open, one pass over the whole group beats
+    // a pass for each. Both limits are rough choices.
     if (problem.layout.walk != Walk::kRuns && terms >= 16 && open * 8 > count) {
       solve(first, count, [&](Range part, Accumulators& space) {
         summation.across({start, start + count}, part, space);

@@ -1,4 +1,5 @@
-// Implements big.h: schoolbook arithmetic on long integers, for interpolation's last stage.
+// Implements big.h: schoolbook arithmetic on long integers, for the interpolated values that are
+// too near a tie for floating point. A Big is a sign and a magnitude in 64-bit limbs, lowest first.
 #include "resample/big.h"
 
 #include <algorithm>
@@ -16,6 +17,7 @@ bool Big::is_smaller(const Big& other) const {
                                       other.limbs_.rend());
 }
 
+// The 128 bits of the magnitude from bit `position` up.
 Uint128 Big::bits_from(int position) const {
   const size_t first = size_t(position / 64);
   const int shift = position % 64;
@@ -50,6 +52,7 @@ void Big::shift_left(int count) {
 }
 
 void Big::add(const Big& other, bool subtract) {
+  // Opposed signs subtract the magnitudes. If the other's is the larger, the sign flips.
   const bool opposed = negative_ != (other.negative_ != subtract);
   const bool flips = opposed && is_smaller(other);
   limbs_.resize(greater(limbs_.size(), other.limbs_.size()));
@@ -64,11 +67,14 @@ void Big::add(const Big& other, bool subtract) {
   trim();
 }
 
+// This number over a positive divisor, times 2^exponent: the leading bits, and whether a remainder
+// is left. That decides any rounding. Overwrites this number and `spare`.
 Real Big::over(const Big& divisor, int exponent, Big& spare) {
   const bool negative = negative_;
   if (limbs_.empty()) return {0, 0, false, false};
-  // Scaled so that the quotient has 58 or 59 bits, which the leading 64 bits of the divisor give
-  // to within one.
+  // Scaled so that the quotient has 58 or 59 bits, more than the 55 that rounding to double needs.
+  // The leading 64 bits of the divisor give that quotient, or one too much, which the loop
+  // corrects.
   const int shift = 58 + divisor.bits() - bits();
   thread_local Big scaled, guess;
   scaled = divisor;

@@ -27,7 +27,8 @@ class Big {
   void shift_left(int bits);
   void add(const Big& other, bool subtract = false);
 
-  // This over a positive divisor, times 2^exponent. Spoils this number, and `spare`.
+  // This number over a positive divisor, times 2^exponent, as a Real: enough leading bits to round
+  // to any format, and whether more follow. Overwrites this number, and the scratch number `spare`.
   Real over(const Big& divisor, int exponent, Big& spare);
 
  private:
@@ -35,7 +36,7 @@ class Big {
     return limbs_.empty() ? 0 : 64 * int(limbs_.size() - 1) + bit_length(limbs_.back());
   }
   bool is_smaller(const Big& other) const;
-  Uint128 bits_from(int position) const;
+  Uint128 bits_from(int position) const;  // the magnitude's 128 bits from there up
   void trim();
 
   std::vector<uint64_t> limbs_;  // the magnitude, lowest first, with no leading zero

@@ -1,4 +1,9 @@
-// What an interpolation's weights allow, and how far each stage's sums can be from the truth.
+// Which arithmetic an interpolation's weights allow, and how far its sums can be from the truth.
+//
+// A tap is one input with its weight. The sum takes two passes: `down` taps over depth and height,
+// and `across` taps along the width. A gain is the sum of an output's absolute weights, and partial
+// gains add up that sum's partial sums. Whole weights are integers over one divisor. A divisor that
+// is a power of two is folded into the weights, and `unfolded` is the divisor before that.
 #pragma once
 
 #include "resample/grid.h"
@@ -10,8 +15,8 @@ struct Bounds {
   bool exact_in_float;                 // floats hold the weights
   bool bounds_float, sizes_float;      // whether float_error and float_relative_error apply
   double float_error;                  // of a sum in float, relative to the largest input
-  double float_relative_error;         // the same, relative to the terms' magnitudes
-  double relative_error;               // that again, for a sum in double
+  double float_relative_error;         // of a sum in float, relative to the terms' magnitudes
+  double relative_error;               // of a sum in double, relative to the terms' magnitudes
   double gain;                         // the largest sum of an output's absolute weights
   double divisor, divisor_limit;       // the largest that there is, and the largest that is exact
   bool whole_terms_fit, expects_ties;  // for refining with whole weights
@@ -24,15 +29,18 @@ struct Bounds {
     gain = gain_down * w.largest_gain;
 
     // While a midpoint times the divisor fits a double, a rounded quotient falls on a midpoint only
-    // if the true one does.
+    // if the true one does. A midpoint has two bits more than the format's fraction, or 9 in uint8.
     divisor = d.largest_divisor * h.largest_divisor * w.largest_divisor;
     divisor_limit = ldexp(1, 52 - (type == kUint8 ? 9 : format_of(type).fraction_bits + 2));
     const double unfolded = d.largest_unfolded * h.largest_unfolded * w.largest_unfolded;
+    // Whole weights decide ties, if their products with the inputs are exact in double. Ties are
+    // common where the divisor is small, for which 4096 is a rough choice.
     whole_terms_fit = unfolded * greater(gain, 1.0) <= divisor_limit;
     expects_ties = whole_terms_fit && (type == kUint8 || unfolded <= 4096);
 
-    // Each weight is rounded three times, their product once, and each term once when it is
-    // multiplied and at most once per tap. Twice that covers the bound's own rounding.
+    // Each of the three axes' weights is rounded three times, their product once, and each term
+    // once when it is multiplied: under 14 in all. A term is also rounded at most once per tap.
+    // Twice that count covers the bound's own rounding.
     relative_error = 2 * kUnitRoundoff * (14 + down + across);
 
     // In float, taps are added in order, and each addition errs by a unit roundoff of its partial
@@ -40,8 +48,9 @@ struct Bounds {
     // is added once. The unit's last factor covers errors of errors.
     const bool narrow = size_of(type) <= 2;
     exact_in_float = narrow && d.exact_in_float && h.exact_in_float && w.exact_in_float;
-    // Such a bound leaves eight times as many float16 undecided, and a sum in double needs no
-    // division.
+    // float16 has three more bits than bfloat16, so a bound in float leaves eight times as many
+    // results too near a tie to round. With exact weights, a sum in double needs no division and
+    // serves it better. The bound loosens with more taps, and 200 is a rough limit.
     const bool suits_double = type == kFloat16 && exact_in_float;
     bounds_float = narrow && down + across < 200 && !suits_double;
     constexpr double unit = 0x1p-24 * 1.001;
@@ -52,8 +61,8 @@ struct Bounds {
     float_error = unit * (partials_down * w.largest_gain + gain_down * w.largest_partial_gains +
                           others * gain);
     float_relative_error = unit * (down + across + others);
-    // A rounding that underflows errs by 2^-150 instead, times the next pass's gain. Together they
-    // stay under the 2^-140 that store_floats_sized allows.
+    // A rounding that underflows errs by 2^-150 instead, times the next pass's gain. Under 1000
+    // such errors stay below the 2^-140 that the kernel store_floats_sized allows.
     const double underflows = 2 * (down + across) * (1 + greater(gain_down, w.largest_gain));
     sizes_float = size_of(type) == 2 && underflows < 1000;
   }

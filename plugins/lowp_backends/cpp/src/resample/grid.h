@@ -5,6 +5,9 @@
 
 namespace lowp {
 
+// The images are dense, in the order (planes, depth, height, width, channels), and rows are counted
+// through the first three. A tap is one input with its weight. Along each axis, output i has the
+// taps first[i] up to first[i + 1], and tap t reads input index[t]. `backward` transposes the taps.
 struct Grid {
   Grid(const Images& data, const AxisPlan (&axes)[3], bool backward)
       : images(data),
@@ -25,6 +28,7 @@ struct Grid {
     return images.out + (row * width.outputs + column) * images.channels * size_of(images.type);
   }
 
+  // Where an output row lies: z is its depth, and y its height.
   struct Position {
     int64_t plane;
     size_t z, y;
@@ -59,11 +63,12 @@ class RowCursor {
   }
 
  private:
-  int64_t row_ = -2;
+  int64_t row_ = -2;  // No row is this one or the next, so the first call divides.
   Grid::Position at_{};
 };
 
-// The last stage: one element in integers, whatever its format, weights and data.
+// Computes and stores one output exactly, in long integers. It is the slow last resort, and serves
+// any format, weights and data.
 void settle_element(const Grid& grid, int64_t row, int64_t column, int64_t channel);
 
 }  // namespace lowp

@@ -5,7 +5,12 @@
 //   2. Sums in double with whole weights. If the flag stays clear, one division gives the result.
 //   3. Sums with rounded weights, beside sums of magnitudes that bound their errors: in float for
 //      16 bits, and then in double.
-// Undecided elements are refined in vector lanes, and the last few are settled in integers.
+// An element is undecided, or open, if its error bound allows two roundings. It is then refined:
+// summed again in a vector lane with its own bound. The last few are settled in long integers.
+//
+// A tap is one input with its weight, and a gain is the sum of an output's absolute weights. Whole
+// weights are integers over a divisor. A Pipeline yields the unrounded rows with one kind of
+// weights. was_rounded() reads and clears the inexact flag, and a Backoff pauses a failing stage.
 #include <algorithm>
 #include <utility>
 
@@ -19,11 +24,13 @@
 namespace lowp {
 namespace {
 
-// A strip's longer side: a batch of its rows then stays in the second-level cache.
+// The bytes in a strip's input or output row, whichever is longer. A batch of its rows then stays
+// in the second-level cache.
 constexpr int64_t kStripBytes = 8192;
 // Past this many elements under a single output column, rows would take too much memory.
 constexpr int64_t kWidestSupport = 1 << 15;
 
+// Each thread's storage. `largest` is a cache, indexed by the input row modulo its size.
 struct Workspace {
   Pipeline<float> narrow, narrow_magnitude;
   Pipeline<double> whole, rounded, magnitude;
@@ -39,6 +46,8 @@ struct Workspace {
   const double* shares;  // each element's share of the divisor, or null if there is none
 };
 
+// Cuts the output columns into equal strips, and finds the input columns that each reads. A strip
+// aims at kStripBytes, but at 16 pixels or more while those stay near 8192 elements.
 std::vector<Strip> cut_into_strips(const Grid& grid) {
   const Taps& width = grid.width;
   const int64_t channels = grid.images.channels, elements = kStripBytes / size_of(grid.images.type);
@@ -62,13 +71,15 @@ class Interpolator {
  public:
   explicit Interpolator(const Grid& grid)
       : grid_(grid), table_(kernels().resample), type_(grid.images.type), bounds_(grid) {
-    // Refining costs a step for each term, and a row in double one for each tap of a pass.
+    // Refining costs a step for each term, and a row in double one for each tap of a pass. The
+    // constants are rough costs, which only choose the quicker way.
     const double down = double(grid.most_sources()), across = double(grid.width.most_taps);
     most_refined_ = greater(0.01, (12 + down + across) / (16 * (8 + down * across)));
   }
 
   bool tries_float() const { return bounds_.exact_in_float || bounds_.bounds_float; }
 
+  // Computes output rows [begin, end) of a strip. Each Pipeline is started only once it is needed.
   void run(Strip strip, int64_t begin, int64_t end) const {
     const int64_t channels = grid_.images.channels;
     if (type_ == kFloat64 || (strip.source_end - strip.source_begin) * channels > kWidestSupport) {
@@ -120,6 +131,7 @@ class Interpolator {
     settle_element(grid_, row, strip.begin + i / channels, i % channels);
   }
 
+  // Prepares stage 2. The kernels may read 32 divisors past the end, so those are ones.
   void start_whole(Workspace& space, Strip strip) const {
     space.whole.start(grid_, strip, Pass::kWhole);
     space.whole_started = true, space.shares = nullptr;
@@ -149,7 +161,9 @@ class Interpolator {
     return most;
   }
 
-  // The transpose of a reduction has outputs with no taps. A bound cannot tell that they are zero.
+  // Queues the first `open` elements of space.undecided for refining, with whole weights if
+  // `whole`. The backward pass of a shrinking has outputs with no taps. A bound cannot tell that
+  // they are zero, so they are stored here.
   void refine(Workspace& space, Strip strip, int64_t row, int64_t open, bool whole) const {
     int32_t* const elements = space.undecided.data();
     if (grid_.depth.has_gaps || grid_.height.has_gaps || grid_.width.has_gaps) {
@@ -166,15 +180,17 @@ class Interpolator {
     space.refiner.add(row, strip.begin, elements, open, whole);
   }
 
+  // Whether redoing the row in double is likely to be quicker than refining this many elements.
   bool is_many(Strip strip, int64_t undecided) const {
     return double(undecided) > 3 + most_refined_ * double(count_of(strip));
   }
 
+  // Stage 1 for a row that was rounded. Returns false if the row is left to a later stage.
   bool bound_float(Workspace& space, Strip strip, int64_t row, const RowTerms<float>& terms) const {
     if (!bounds_.bounds_float) return false;
     const double largest = largest_input(space, strip, row);
-    // No sum can overflow. Each rounding that underflows errs by 2^-150, times a later gain, which
-    // is at most about the number of taps. A row of zeros has no error.
+    // Up to 2^100 no sum can overflow. Each rounding that underflows errs by 2^-150, times a later
+    // gain, which is at most about the number of taps: 2^-126 covers all. Zeros have no error.
     if (largest > 0x1p100) return false;
     const float error = largest == 0 ? 0 : float(bounds_.float_error * largest + 0x1p-126);
     const int64_t open = table_.store_floats_bounded[type_](
@@ -191,6 +207,8 @@ class Interpolator {
     for (; line < end; line += 64) __builtin_prefetch(line, 1);
   }
 
+  // Stage 1 for a row that nothing rounded. bfloat16 is summed and stored in one step, by integer
+  // operations that leave the flag alone. Other casts raise it, so it is cleared after them.
   bool store_if_exact(Workspace& space, const RowTerms<float>& terms, int64_t count,
                       char* out) const {
     if (!space.narrow.is_exact()) return false;
@@ -213,6 +231,7 @@ class Interpolator {
     return row;
   }
 
+  // Stage 3 in float. A size is the sum of the magnitudes of an element's terms.
   int64_t try_sized(Workspace& space, Strip strip, int64_t row, int64_t end) const {
     for (; row < end && largest_input(space, strip, row) < HUGE_VAL; ++row) {
       space.narrow_magnitude.terms(row, end);
@@ -253,6 +272,7 @@ class Interpolator {
            try_whole(space, strip, row, row + 1) > row;
   }
 
+  // Stage 3 in double, which takes any row. For uint8, 255 times the gain bounds every size.
   void bound(Workspace& space, Strip strip, int64_t row, int64_t end) const {
     const auto sum = [=](Pipeline<double>& rows) { return rows.terms(row, end), rows.sum(); };
     const double* sizes = type_ == kUint8 ? nullptr : sum(space.magnitude);
@@ -280,7 +300,8 @@ void interpolate(const Images& images, const AxisPlan (&axes)[3], bool backward,
   const Grid grid(images, axes, backward);
   const Interpolator interpolator(grid);
   std::vector<Strip> strips = cut_into_strips(grid);
-  // A plan costs about as much as it saves on this many rows.
+  // A plan lays out a strip's taps along the width as vector shuffles, of bytes or of floats. It
+  // costs about as much as it saves on 32 rows.
   const bool repays = interpolator.tries_float() && lesser(grid.rows_in(), grid.rows_out()) >= 32;
   const bool from_bytes = repays && BytePlan::suits(grid);
   std::vector<BytePlan> byte_plans(from_bytes ? strips.size() : 0);
