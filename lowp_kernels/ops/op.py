@@ -1,4 +1,7 @@
-"""`Op`, the record of an operation, and `Call`, one call of it with validated arguments."""
+"""`Op`, the record of an operation, and `Call`, one call of it with validated arguments.
+
+A *kind of input* is a named recipe for a case's data, such as `normal` or `cancelling`.
+"""
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -35,7 +38,7 @@ OPERAND_KEYS = ("shape", "dtype", "range", "input", "layout", "scheme", "axis")
 REQUIRED = object()
 """Stands in `Op.parameters` for the default of an operand that has none."""
 SECOND_SHAPE = "second_shape"
-"""Another name for the shape of the second of two operands."""
+"""The name of an option, in cases and kernels, that is the shape of the second of two operands."""
 
 
 class CaseError(UsageError):
@@ -76,7 +79,7 @@ class Call:
     combined_axes: Shape = ()
     """The main operand's axes along which elements meet in one result."""
     reshapes: bool = False
-    """Whether kernels leave out axes of length 1, which the caller gets back."""
+    """Whether a kernel's result lacks axes of length 1 that the caller must get, as in keepdims."""
     gives_scalar: bool = False
     """Whether a result with no axes is a NumPy scalar, as it is from NumPy's own function."""
     unmeasurable: str | None = None
@@ -125,11 +128,13 @@ class Elementwise:
     """What a sweep needs to know of an op whose operands broadcast, and meet element by element."""
 
     hard_inputs: Sequence[str] = ()
-    """The recipes of measure/sweep/samples.py that aim at its faults."""
+    """The recipes of measure/sweep/samples.py for inputs that its kernels tend to get wrong."""
     mpfr_formats: Collection[str] = ()
-    """Those in which the reference calls MPFR for every input."""
+    """The formats in which the reference is slow, as it calls MPFR for every input."""
     gives_angle: bool = False
+    """Whether errors are grouped by the resulting angle, and not by the input's binade."""
     swept_options: Callable[[str], Sequence[Mapping[str, object]]] = lambda dtype: [{}]
+    """Gives, for an input format, the options of each sweep to run."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -147,9 +152,9 @@ class Op:
     optional: Mapping[str, bool] = field(default_factory=dict)
     """The operands that may be None, and whether a case has each one unless it says otherwise."""
     operand_shape: Callable[[str, Mapping[str, Shape], Mapping[str, object]], Shape] | None = None
-    """Gives an operand its shape in a case, from the shapes before it and the options.
+    """Gives an operand its shape in a case, from its name, the shapes before it and the options.
 
-    Its data is then `normal`. Without this, it has the main operand's shape and kind of input.
+    Its data is then `normal`. By default an operand has the main one's shape and kind of input.
     """
     positional: tuple[str, ...] = ()
     """How the public function's parameters begin, if an option comes before an operand there."""
@@ -165,11 +170,11 @@ class Op:
     """Gives the slices of the named operand that one element of the result reads."""
     elementwise: Elementwise | None = None
     domain_start: float | None = None
-    """The domain's lower end. A generated x at or below it becomes abs(x), but in `special`."""
+    """The domain's lower end. Inputs at or below it become abs(x), except in the kind `special`."""
     precision: str | None = None
     """What the reference computes in, if it is not exact: `float64` or `mpfr`."""
     eager: Callable[..., Any] | None = None
-    """The reference, if it takes tensors of any format. It is then torch's kernel for the op."""
+    """A user's torch code that defines the op. It also serves as the `torch` backend's kernel."""
     quantized: Literal["may take", "takes", "gives"] | None = None
     """Whether its kernels may or must take `Quantized` operands, or give the parts of one."""
     unquantize: Callable[..., tuple[list[Array], list[Any]]] | None = None
@@ -182,6 +187,7 @@ class Op:
     def __post_init__(self) -> None:
         self.main = self.main or self.operands[0]
         self.declared = self.declared or self.operands
+        # `without` keeps its copies here, as an op is cached and compared by identity.
         self._variants: dict[tuple[str, ...], Op] = {(): self}
 
     def without(self, absent: tuple[str, ...]) -> "Op":
@@ -192,7 +198,7 @@ class Op:
         return self._variants[absent]
 
     def given(self, values: Sequence[_Value]) -> tuple["Op", list[_Value]]:
-        """Drop the absent operands, and return the op that takes the rest, with the rest."""
+        """Return the op without the optional operands that are None, and the remaining values."""
         if not self.optional:
             return self, list(values)
         absent: tuple[str, ...] = ()

@@ -1,7 +1,8 @@
 """`Rules`, with which an op tells torch about itself, and the rules that several families share.
 
-Each family lists the `Rules` of its ops as `RULES` in its own torch.py. api/in_torch builds
-autograd, vmap, the operators of a graph and `lk.exact()` from them. This module imports torch.
+A *family* is a folder of related ops, and lists their `Rules` as `RULES` in its torch.py. From
+them api/in_torch builds autograd, vmap, the custom *operators* that a torch.compile graph holds,
+and `lk.exact()`, which redirects torch's functions to our ops. This module imports torch.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +18,7 @@ from lowp_kernels.numbers.quantized import parts_of
 from lowp_kernels.ops.op import Op
 
 Terms = Sequence[Callable[[], Tensor]]
-"""For each operand, a function that computes the terms of its gradient, if that is wanted."""
+"""For each operand, a function that gives its gradient before `summed_like` sums and rounds it."""
 OurOp = Callable[..., Tensor]
 """Runs the op that a `Rules` is for, with the arguments of its public function."""
 
@@ -139,7 +140,7 @@ class Rules:
     saved_results: tuple[int, ...] = ()
     """The positions of the results that the gradient reads."""
     more_results_flag: str | None = None
-    """The option that adds those results to the first. It is set whenever torch records a call."""
+    """The option that makes the op return its saved results too. It is set when torch records."""
     is_linear: bool = False
     """Whether the op is linear in its one operand, which gives it a forward mode."""
 
@@ -150,12 +151,13 @@ class Rules:
     """
 
     replaces: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)
-    """For each name of torch that `lk.exact()` redirects, a function of `OurOp` and its arguments.
+    """For each function of torch that `lk.exact()` redirects, by name, the one to run instead.
 
-    That function raises TypeError or ValueError for a call that our op cannot take.
+    That takes an `OurOp` and then torch's arguments. It raises TypeError or ValueError for a call
+    that our op cannot take.
     """
     composites: Sequence[str] = ()
-    """Functions in torch.nn.functional that are written in Python over those names."""
+    """Functions in torch.nn.functional whose Python code calls the functions in `replaces`."""
     autocast_narrows: bool = False
     """Whether autocast narrows the operands of torch's function, on every device."""
     torch_picks_strides: bool = False
@@ -231,9 +233,10 @@ def summed_like(run: Run, terms: Tensor, operand: Tensor) -> Tensor:
 
 
 def rounded_number(apply: Callable[..., Tensor], number: float, dtype: torch.dtype) -> Tensor:
-    """Round a Python number once to a format. `apply` takes what api/calls.py's does."""
+    """Round a Python number once to a format, by our `cast`, which `apply` runs."""
     if type(number) is not float and abs(number) < 2**63:
         exact = torch.full((), number, dtype=torch.int64)
     else:
-        exact = torch.ones((), dtype=torch.float64) * float(number)
+        exact = torch.ones((), dtype=torch.float64) * float(number)  # A symbol stays one.
+    # After the operands come backend and accuracy, then dtype, rounding, saturate, noise and seed.
     return apply("cast", [exact], None, None, dtype, "nearest_even", False, None, None)

@@ -22,7 +22,10 @@ from lowp_kernels.support.names import choose, listing, suggestion
 from lowp_kernels.support.status import as_usage_errors
 
 ACCURACIES = ("exact", "fast", "unspecified")
-"""The accuracy classes, best first. A kernel also serves a request for any later class."""
+"""The accuracy classes, best first: a kernel promises exactness, a bound, or nothing.
+
+A kernel also serves a request for any later class.
+"""
 
 PEERS = {"cpu": "torch", "cuda": "torch-cuda"}
 """The backend that speed is a ratio to, on each kind of device."""
@@ -136,6 +139,7 @@ def _read_options(op: Op, function: KernelFunction) -> tuple[str, ...]:
     parameters = list(inspect.signature(function).parameters.values())
     count = len(op.operands)
     positional = [p for p in parameters[:count] if p.kind <= p.VAR_POSITIONAL]
+    # A kernel may call its operands anything, but a parameter named as an option is not one.
     names = [p.name for p in positional if p.name in op.operands or p.name not in op.defaults]
     if len(names) < count and all(p.kind != p.VAR_POSITIONAL for p in positional):
         if count > 1:
@@ -239,7 +243,7 @@ class Backend:
         self._kernels: dict[tuple[str, str, str], Kernel] = {}
         """Its kernels, by the op's name, the input's format and the accuracy class."""
         self._on_tensors: Callable[..., KernelFunction] | None = None
-        """Wraps a function of NumPy arrays for tensors, if the backend has a quicker way to."""
+        """A backend's quick way to make a function of arrays take tensors, given a fallback too."""
 
     def kernel(
         self,
@@ -294,7 +298,8 @@ class Backend:
             except TypeError as error:
                 if len(definition.operands) == 1 or not IS_LOADING.get():
                     raise TypeError(f"{where} {error}") from None
-                # Only this kernel's cases fail, and the backend's other kernels still run.
+                # A file is loading, and the op has several operands. Raising only when the kernel
+                # is called fails its own cases, and lets the file's other kernels run.
                 options, runs = definition.options, partial(_raise_invalid, f"{where} {error}")
             kernel = Kernel(
                 definition.name, definition.defined_in, runs, options, accuracy, promise, served

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 CHECKOUT_VARIABLE = "LOWP_CHECKOUT"
-"""The environment variable in which a worker is told that folder."""
+"""The environment variable that gives that folder to a worker, the process that runs kernels."""
 CHECKOUT_EVENT = "lowp_kernels.checkout"
-"""The `sys.audit` event by which the worker learns that the backend asked for it."""
+"""The `sys.audit` event by which the worker learns that the backend called `checkout`."""
 
 
 def checkout() -> Path:

@@ -35,7 +35,7 @@ def _flattened(case: object) -> dict[str, object]:
             raise TypeError(
                 f"operand {name} must be a dict, as {{'shape': (3, 5)}}, not {settings!r}"
             )
-        if "range" in settings:
+        if "range" in settings:  # An operand with a range holds integers, such as indices.
             flat[f"{name}.dtype"] = "int64"
         for key, value in settings.items():
             key = choose(f"key of operand {name}", key, OPERAND_KEYS)
@@ -48,7 +48,8 @@ def _main_operand(
 ) -> tuple[str, frozenset[str]]:
     """Choose the main operand, and list the others to which some case gives a separate format.
 
-    The main one is the first that is always in the case's format.
+    The main operand gives a case its format and shape. It is the first to which no case gives a
+    format, or else the first whose formats are all among `dtypes`.
     """
     given = {
         name: {dtype_name(c[k], [*FORMATS], k) for c in cases if (k := f"{name}.dtype") in c}
@@ -80,7 +81,8 @@ def _entries(case: Mapping[str, Any], main: str, dtypes: Sequence[str]) -> list[
 def _validate_entries(op: Op, entries: Sequence[Entry]) -> None:
     """Refuse reserved options, and cases that cannot run.
 
-    A case that names an unknown operand is only reported when it is measured, if others can run.
+    A case that names an unknown operand is reported only when it is measured, unless every case
+    does so and no backend is being loaded.
     """
     if reserved := op.defaults.keys() & _RESERVED:
         raise TypeError(f"an option cannot be called {reserved.pop()!r}")
@@ -89,6 +91,7 @@ def _validate_entries(op: Op, entries: Sequence[Entry]) -> None:
         raise ValueError(problems[0] if entries else "it needs at least one format and one case")
     for entry, problem in zip(entries, problems, strict=True):
         op.require_options((key for key in entry.options if "." not in key), op.options)
+        # An input with a dot in it names a file, which has its own shape.
         if entry.shape is None and not (
             problem or "." in entry.options.get(f"{op.main}.input", "")
         ):
@@ -177,7 +180,9 @@ def define_op(
         )
         if takes_tensors and definition.precision == "mpfr":
             raise ValueError('a tensor cannot hold the numbers of precision="mpfr"')
+        # Naming the op adds its cases on every usual kind of input, which None stands for.
         every_kind = [replace(entry, inputs=None, threads=("1",)) for entry in entries]
+        # A sweep gives the operands the formats and ranges that they have in the first case.
         first = entries[0].options.items() if entries else ()
         swept = {key: value for key, value in first if key.endswith((".dtype", ".range"))}
         slow_formats = formats if definition.precision == "mpfr" else ()

@@ -120,7 +120,7 @@ def _main_backend(loaded: object) -> Backend | None:
 
 
 def _if_usable(backend: Backend) -> Backend | UnavailableError:
-    """Return the backend, unless this machine lacks what its arrays need."""
+    """Return the backend, or a DeclinedError if this machine lacks what its arrays need."""
     try:
         if backend._takes_gpu_arrays:
             require_gpu(backend.arrays)
@@ -141,10 +141,10 @@ def _from_entry_point(source: str, point: "EntryPoint") -> Backend | Unavailable
         loaded = point.load()
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] == point.module.partition(".")[0]:
-            raise
+            raise  # A part of the backend's own package is missing, which is a fault.
         return DeclinedError(with_place(error))  # An optional dependency is missing.
     backend = _main_backend(loaded)
-    if backend and point.name != source:
+    if backend and point.name != source:  # `installed` renamed it, as its name was taken.
         owner = installed()[point.name].module
         problem = f"its name {point.name!r} is taken by {owner}"
         return UnavailableError(f"{backend._defined_at}: {problem}")
@@ -169,6 +169,10 @@ def _from_file(file: str) -> dict[str, Backend | UnavailableError]:
 
 
 def _try_loading(source: str) -> dict[str, Backend | UnavailableError]:
+    """Load a source, and give by source each backend or why it cannot be used.
+
+    Run this in a copy of the context, since it never resets `IS_LOADING`.
+    """
     IS_LOADING.set(True)
     try:
         point = installed().get(source)

@@ -79,7 +79,7 @@ def _first_default(op: Op, call: Call, accuracy: str, on_gpu: bool) -> BoundKern
     reasons = []
     for candidate in _defaults:
         if candidate in _FACTORY_DEFAULTS and (candidate == "cuda") != on_gpu:
-            continue  # It is not even loaded: that would start CUDA in a process that may fork.
+            continue  # Skip it unloaded: loading `cuda` starts CUDA, and the process may fork.
         if candidate in _FACTORY_DEFAULTS and candidate not in installed():
             reasons.append(f"backend {candidate!r} is not installed")
             continue
@@ -135,7 +135,11 @@ def _plan(
     accuracy: str | None,
     *values: object,
 ) -> Runner:
-    """Validate a call and make its plan. `operands` has the dtype and the shape of each."""
+    """Validate a call and make its plan.
+
+    `operands` has the dtype and the shape of each, `gpu` is their GPU's number or None, and
+    `values` are those of the op's options, in order.
+    """
     call = op.bind(operands, *values)
     if accuracy is not None:
         accuracy = choose("accuracy", accuracy, ACCURACIES)
@@ -165,6 +169,7 @@ def _plan(
     if backend.arrays == "numpy" and is_tensor:
         steps: list[Runner] = [np.asarray, arrays.share_with_torch, *after]
         general = _converting(kernel, arrays.tensor_to_numpy, steps)
+        # The backend may convert tensors faster itself, with `general` as its fallback.
         if backend._on_tensors and len(call.results) == 1:
             return backend._on_tensors(_converting(kernel, None, after), general)
         return general
@@ -174,6 +179,7 @@ def _plan(
 
 
 # Validating arguments costs several times what a small kernel does, so it is done once per shape.
+# `typed` keeps the options 1, 1.0 and True apart. The size is a rough choice.
 _cached_plan = lru_cache(maxsize=1024, typed=True)(_plan)
 
 
@@ -193,7 +199,7 @@ def _plain_tensor(op: Op, name: str, x: "torch.Tensor") -> "torch.Tensor":
         )
     if x.requires_grad:
         x = x.detach()
-    return x.resolve_neg() if x.is_neg() else x
+    return x.resolve_neg() if x.is_neg() else x  # A lazy negation is not yet in memory.
 
 
 def _as_array(x: object, name: str) -> Any:
@@ -244,11 +250,12 @@ def run(
 ) -> Any:
     """Call the op's kernel. `values` are those of its options, in order."""
     if op.unquantize and has_quantized(op, operands):
-        # Its kernels take no quantized operand, so they get the numbers that it stands for.
+        # The op's kernels take no quantized operand, so they get its values as plain arrays.
         held = [parts_of(x)[0] for x in operands]
         pairs = zip(op.operands, operands, strict=True)
         plain = [_plain_tensor(op, name, x) if arrays.is_tensor(x) else x for name, x in pairs]
         on_host, values = unquantized(op, plain, values)
+        # The converted operands go where `lead` is: on a GPU if any is, and a tensor if possible.
         lead = max(held, key=lambda x: (devices.gpu_of(x) is not None, arrays.is_tensor(x)))
         with devices.on_device_of(lead, "torch" if arrays.is_tensor(lead) else "cupy"):
             operands = [devices.like(x, lead) for x in on_host]

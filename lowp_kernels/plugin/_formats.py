@@ -55,15 +55,17 @@ def define_format(
     bias = 2 ** (exponent_bits - 1) - 1 if bias is None else int(bias)
     max_exponent = 2**exponent_bits - 1 - has_infinity - bias
     precision = int(fraction_bits) + 1
+    # Exact values are worked out in float64, and 960 stays about 60 binades inside its range.
     if max_exponent > 960 or bias > 960:
         raise ValueError(f"format {name!r} must keep its exponents within ±960: change its bias")
-    step = math.ldexp(1, int(max_exponent) + 1 - precision)
+    step = math.ldexp(1, int(max_exponent) + 1 - precision)  # The ULP of the top binade.
     full = (2**precision - 1) * step
     largest = full if max_value is None else validate_real("max_value", max_value)
     if not full / 2 < largest <= full or largest % step:
         raise ValueError(f"format {name!r}: max_value must be one of its values above {full / 2:g}")
 
     lacks: Literal["", "nan"] = "" if has_infinity else "nan"
+    # 1 - bias is the least normal exponent, () means no aliases, and 32 is the bits of storage.
     fmt = Format(name, DTYPES["float32"], precision, 1 - bias, largest, has_infinity, (), 32, lacks)
     if not _holds(FORMATS["float32"], fmt):
         fmt = replace(fmt, dtype=DTYPES["float64"], _bits=64)

@@ -34,7 +34,8 @@ def _gradients_through(
 ) -> object:
     """Run a torch kernel and its backward pass, and return the gradients of its operands.
 
-    `cotangents` keeps the results' gradients from call to call, so that making them is not timed.
+    A cotangent is the fixed random gradient that is fed back into a result. `cotangents` keeps
+    them from call to call, so that making them is not timed.
     """
     import torch
 
@@ -52,6 +53,7 @@ def _gradients_through(
 
 
 def _eagerly(function: KernelFunction, *operands: object) -> object:
+    """Call the torch code that defines a user's op, where it stands in as the op's kernel."""
     if Quantized in map(type, operands):
         raise UnsupportedError("the op's eager code takes no quantized operand")
     return function(*operands)
@@ -75,13 +77,13 @@ class BoundKernel:
         self.function: KernelFunction = partial(kernel.function, **options)
         if kernel.function is op.eager:
             self.function = partial(_eagerly, self.function)
-        if op.operands != op.declared:
+        if op.operands != op.declared:  # The call leaves out an optional operand.
             self.function = partial(_with_absent, self.function, op)
         if call.is_backward:
             self.function = partial(_gradients_through, self.function, op.name, {})
 
     def _option(self, value: object) -> object:
-        """Convert an array or a dtype for a torch kernel, which gets a `Format` if it must."""
+        """Convert an array or dtype for a torch kernel. A dtype that torch lacks is a `Format`."""
         if self.backend.arrays != "torch":
             return value
         if isinstance(value, np.dtype):
@@ -113,6 +115,7 @@ class BoundKernel:
                     f"returned {type(x).__name__}, not an array, "
                     f"for {result.name} of {self.op.name}"
                 )
+            # A kernel may return a format of 8 bits or fewer as its uint8 codes.
             outputs.append(
                 from_bytes(arrays.as_numpy(x, "the result"), result.format, result.shape)
             )

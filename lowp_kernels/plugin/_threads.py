@@ -4,7 +4,7 @@ import os
 
 from lowp_kernels.ops.arguments import is_integer
 
-MAX_THREADS = 1024
+MAX_THREADS = 1024  # A rough limit, above the cores of any usual machine.
 
 _limit: int | None = None
 

@@ -1,6 +1,8 @@
-"""Converts records to and from asv's results, as the suite of `lowp init` would have stored them.
+"""Converts records to and from the results of asv (airspeed velocity), a benchmark runner.
 
-That suite has three benchmarks, and the two parameters of each are a case's id and a kernel.
+`lowp init` writes a *suite*, a class of three asv benchmarks, one for each of `FIGURES`. The two
+parameters of each are a case's id and a kernel. Records are stored as that suite would store them.
+Here the *catalogue* is asv's list of benchmarks, benchmarks.json, and not an op's cases.
 """
 
 import ast
@@ -77,6 +79,7 @@ def load(path: Path) -> Results:
                 Results.update(copy)  # As `asv update` does, which would change the user's file.
                 results = Results.load(copy)
     with contextlib.suppress(*faults):
+        # The date is in milliseconds, and 2**47 of them end before `datetime`'s last year.
         if results and isinstance(results.commit_hash, str) and 0 <= results.date < 2**47:
             return results
     raise ValueError("it is not a results file that asv reads")
@@ -92,7 +95,7 @@ def param_text(param: str) -> str:
 
 
 def figure_of(name: str, params: Sequence[Sequence[str]] | None) -> str | None:
-    """Say which of our three benchmarks this is. A user's of the same name takes no case ids."""
+    """Say which of our three benchmarks this is. One that takes no case's id is not ours."""
     figure = name.rpartition(".")[2]
     if figure in FIGURES and params and len(params) == 2:
         return figure if any(read_label(param_text(case)).op for case in params[0]) else None
@@ -127,18 +130,19 @@ def _our_record(key: Key, figures: Mapping[str, Any]) -> Record:
         record.clear("error", "it failed under `asv run`")
         return record
     if figures.keys() != {"time_call"}:
-        unknown: Any = math.nan  # It stands for counts too.
+        unknown: Any = math.nan  # Typed as Any, since it also stands for unknown counts.
         ulp = float(figures.get("track_max_ulp", unknown))
         count = figures.get("track_misrounded", unknown)
         count = int(count) if math.isfinite(count) else unknown
         ulp = math.inf if ulp >= INFINITE_ULP else ulp
+        # asv keeps no scaled_ulp, special_mismatches or worst_index, which are the other three.
         record.error = ErrorFigures(ulp, unknown, count, unknown, None)
     record.samples = _times(figures.get("time_call"))
     return record
 
 
 def _times(values: object) -> list[float]:
-    """Keep what can be seconds, of one value or a list."""
+    """Keep, of one value or a list, the times that a `Record` accepts: up to 1e9 seconds."""
     listed = values if isinstance(values, list) else [values]
     return [float(x) for x in listed if isinstance(x, int | float) and 0 < x < 1e9]
 
@@ -155,9 +159,10 @@ def _other_records(results: Results) -> Iterator[Record]:
             if _times(value):
                 label = Label(f"{name}({', '.join(chosen)})" if chosen else name)
                 record = Record(label, "asv", samples=_times(samples) or _times(value))
+                # The version changes with the benchmark's code, so it serves as a fingerprint.
                 record.fingerprint = str(version)[:16] if version else None
                 ends = _times([(stats or {}).get(key) for key in ("q_25", "q_75")])
-                if len(ends) == 2 and (stats.get("repeat") or 0) > 3:
+                if len(ends) == 2 and (stats.get("repeat") or 0) > 3:  # Fewer give no quartiles.
                     record.quartiles = ends[0], ends[1]
                 yield record
 
@@ -194,7 +199,7 @@ def blank_results(commit: Commit, env: Environment, machine: AsvMachine) -> Resu
 
 
 def load_catalogue(path: Path) -> dict[str, Benchmark]:
-    """Load benchmarks.json, whose entries are the same in both formats. Raises ValueError."""
+    """Load benchmarks.json, whose entries are alike in asv's versions. Raises ValueError."""
     document = read_json(path)
     _refuse_newer(document, CATALOGUE_VERSION)
     is_versioned = isinstance(document, dict) and document.pop("version", None) in (1, 2)
@@ -243,6 +248,7 @@ def benchmark_for(
 
 
 def _value(record: Record, figure: str) -> float | None:
+    """Give a record's figure as asv stores it: None for a failure, and NaN if not measured."""
     if record.error is None:
         return None if record.failed else math.nan
     if figure == "time_call":
@@ -282,10 +288,12 @@ def add_records(
     timed = changes if figure == "time_call" else {}
     samples = [timed[cell].samples or None if cell in timed else None for cell in cells]
     numbers = [1 if times else None for times in samples]
-    # asv would drop the other results if their version differed, and their samples unless told.
+    # asv drops the stored results if their version differs, and their samples without
+    # `record_samples`.
     results.benchmark_version[name] = benchmark["version"]
     results.add_result(
         benchmark,
+        # After the calls per sample come the exit status, stderr and the profile.
         BenchmarkResult(values, samples, numbers, 0, "", None),
         duration=results.duration.get(name),
         record_samples=bool(stored) and any(results.get_result_samples(name, earlier)),
@@ -295,7 +303,7 @@ def add_records(
 
 
 def save(results: Results, path: Path) -> None:
-    """Save results atomically. asv writes in place, and cannot run a commit whose file is cut."""
+    """Save results atomically, as asv writes in place and cannot run with a file cut short."""
     with tempfile.TemporaryDirectory() as folder:
         with writing(path):
             results.save(folder)

@@ -1,6 +1,7 @@
 """The records in a file of `lowp check`, for `lowp diff` and `lk.load_results`.
 
-A task is the case, and a solution is the kernel.
+A *task* is a file with the reference code and its inputs, and becomes a record's case. A *solution*
+is a file with a kernel for that task, and becomes the record's backend.
 """
 
 from collections import Counter
@@ -16,7 +17,7 @@ from lowp_kernels.records.record import Record, Run
 from lowp_kernels.support.names import short_paths
 
 GRADIENT = "gradient of "
-"""The name of a gradient among a check's results begins so."""
+"""The prefix of a gradient's name among a check's results."""
 
 
 class _Check(msgspec.Struct):
@@ -38,12 +39,14 @@ class _Check(msgspec.Struct):
 class _File(msgspec.Struct):
     dtype: str
     set: dict[str, object]
+    """The task's variables that were overridden with `--set`."""
     checks: list[_Check]
     complete: bool = False
     machine: dict[str, object] = {}
     started: str = ""
 
     def case_of(self, check: _Check) -> Label:
+        """Label a check by its file and the command's settings, so that only like ones compare."""
         words = [PurePath(check.task or check.solution).name, self.dtype]
         words += sorted(f"{name}={value}" for name, value in self.set.items())
         if any(name.startswith(GRADIENT) for x in self.checks for name in x.results):
@@ -67,7 +70,7 @@ def run_in(document: Json) -> Run:
             continue
         # A task's only solution is compared with the other run's, whatever their files are called.
         kernel = "solution" if solutions_per_task[check.task] == 1 else name
-        record = Record(file.case_of(check), kernel, "unspecified")
+        record = Record(file.case_of(check), kernel, "unspecified")  # A solution has no promise.
         if check.status == "failed":
             record.clear("error", f"its check failed: {check.reason}")
         elif check.record:

@@ -9,7 +9,7 @@ from lowp_kernels.support.files import read_json
 
 
 def parse_run(path: Path) -> Run:
-    """Read a file of any of those kinds. Raises ValueError with the reason alone."""
+    """Read a results file of any kind, told by its keys. Raises ValueError without the path."""
     document = read_json(path)
     keys = document.keys() if isinstance(document, dict) and "format" not in document else set()
     if keys & {"result_columns", "commit_hash"}:
@@ -24,7 +24,7 @@ def parse_run(path: Path) -> Run:
 
 
 def read_run(path: Path) -> Run:
-    """Read a file of any of those kinds. Raises a ValueError or OSError that names the file."""
+    """Read a results file of any kind. Raises a ValueError or OSError that names the file."""
     try:
         return parse_run(path)
     except OSError as error:

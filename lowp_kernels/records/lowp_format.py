@@ -45,7 +45,7 @@ def _without_empty(fields: Json) -> Json:
 
 
 def _flattened(fields: Json) -> Json:
-    """Put the figures of `error` beside the other fields."""
+    """Move the figures of `error` up a level. `least`, the best over all calls, stays nested."""
     error, least = fields.pop("error") or {}, fields["least"]
     measured = (x for x in (*STATISTICS, *IN_NOISE) if not math.isnan(error.get(x, math.nan)))
     return {
@@ -83,7 +83,10 @@ class _StoredRun(msgspec.Struct):
 
 
 def _error_in(fields: Mapping[str, Any]) -> Json | None:
-    """Gather the figures from among other fields. Give None if one is null, NaN or negative."""
+    """Gather the error figures from a flat object. Give None if one is null, NaN or negative.
+
+    The optional groups, `STATISTICS` and `IN_NOISE`, are each taken only if whole and free of NaN.
+    """
     error = {name: math.inf if fields[name] == "inf" else fields[name] for name in FIGURES}
     if not all(x is not None and x >= 0 for x in error.values()):
         return None
@@ -95,6 +98,7 @@ def _error_in(fields: Mapping[str, Any]) -> Json | None:
 
 
 def _nested(fields: Json) -> Json:
+    """Undo `_flattened`."""
     least = fields.get("least")
     return {**fields, "error": _error_in(fields), "least": _error_in(least) if least else None}
 
@@ -130,7 +134,7 @@ def run_from_json(document: Json) -> Run:
     if "audit" in document:
         raise ValueError("it holds an audit, which only `lowp report` reads")
     try:
-        msgspec.convert(document, _StoredRun)
+        msgspec.convert(document, _StoredRun)  # Check the figures' types before comparing them.
         records = list(map(_record_fields, document["records"]))
         run = msgspec.convert({"complete": True, **document, "records": records}, Run)
     except KeyError as error:
@@ -141,7 +145,8 @@ def run_from_json(document: Json) -> Run:
     for record in run.records:
         if (key := (record.case.id, record.backend, record.accuracy)) in seen:
             raise ValueError(f"it has {record.backend} on {record.case.id} twice")
-        # Where the file does not say, a backend's first kernel is its default.
+        # Only one kernel of a backend is its default on a case: the first that may be. `seen` gets
+        # the pair of case and backend once that one is found.
         record.is_default &= key[:2] not in seen
         seen |= {key, key[:2]} if record.is_default else {key}
         if record.status != "ok":

@@ -30,16 +30,19 @@ def _machine(info: Mapping[str, Any]) -> dict[str, object]:
         "architecture": info.get("machine"),
         "cores": cpu.get("count"),
         "system": info.get("system"),
-        # It times in another way, so its times are no more comparable than another machine's.
+        # pytest-benchmark times differently from us, so this key makes it another machine.
         "timer": "pytest-benchmark",
     }
 
 
 def _time_alone(name: str, stats: Mapping[str, Any]) -> Record:
+    """Make the record of a test that has a time, but no error and no promise of accuracy."""
     samples = thin(stats["data"]) if stats.get("data") else [stats["median"]]
     quartiles = float(stats.get("q1", 0)), float(stats.get("q3", 0))
     record = Record(Label(name), TEST, "unspecified", test=name)
+    # A `Record` accepts no time outside this range of seconds.
     record.samples = [float(time) for time in samples if 0 < time < 1e9]
+    # With only a median, the quartiles give the spread, if there were four rounds or more.
     if len(samples) == 1 and stats.get("rounds", 0) > 3 and min(quartiles) > 0:
         record.quartiles = quartiles
     return record
@@ -67,7 +70,10 @@ def run_in(document: Mapping[str, Any]) -> Run:
 
 
 def follow_tests(old: Sequence[Record], new: Sequence[Record]) -> list[Record]:
-    """Rename the old records of tests that have since taken up the fixture, to match the new."""
+    """Rename the old records of tests that have since taken up the `lowp` fixture.
+
+    Such a record has no error, and is named by its test. It takes the new one's case and kernel.
+    """
     by_test = {record.test: record for record in new if record.test}
 
     def renamed(record: Record) -> Record:

@@ -16,9 +16,9 @@ from lowp_kernels.cases.label import Label
 FAILURES = ("error", "crash", "timeout", "invalid")
 Status = Literal["ok", "unsupported", "unavailable", "error", "crash", "timeout", "invalid"]
 SAMPLES = 12
-"""How many times a record of a comparison has."""
+"""How many timings a record of `lowp compare` holds."""
 INFINITE_ULP = 1e30
-"""Stands for an infinite error in asv's results, as asv hangs on that when it publishes."""
+"""Stands for an infinite error in asv's results, as an infinity makes `asv publish` hang."""
 Promise = Mapping[Literal["exact", "max_ulp", "scaled_ulp"], bool | float]
 Detail = dict[str, Any]
 """A worst element and a distribution of errors, as JSON. report/detail.py reads it."""
@@ -32,7 +32,7 @@ class Figures:
     error: ErrorFigures | None = None
     """The worst of each figure, over the outputs that were measured."""
     least: ErrorFigures | None = None
-    """The other end of the spread, if the kernel's bits vary from call to call."""
+    """The lowest of each figure, if the kernel's bits vary from call to call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class GpuState:
     """The state of the host and of the GPU while a kernel was timed there."""
 
     host_seconds: float
-    """Until a call returns. A call that waits for the device has that time in it."""
+    """The time until a call returns, which includes any wait for the device."""
     megahertz: int | None = None
     throttled_by: list[str] = field(default_factory=list)
 
@@ -77,26 +77,27 @@ class Record(Figures):
     reason: str | None = None
     samples: list[_Seconds] = field(default_factory=list)
     control: tuple[_Seconds, _Seconds] | None = None
-    """The quartiles of a fixed loop's time in the same turns: how fast the machine was."""
+    """The quartiles of a fixed loop's time, taken between the samples: the machine's speed."""
     results: Mapping[str, Figures] | None = None
     """The figures of each result, if the op has several."""
     detail: Detail | None = None
     """The worst element, and how the error of its result is distributed."""
     review: Review | None = None
-    """That of a quantizer, or of stochastic rounding."""
+    """What the outputs show only as a whole: a quantizer's noise, or a stochastic bias."""
     check: CheckOutcome | None = None
     """Only for a kernel that promised nothing, where a command has judged it."""
     fingerprint: str | None = None
     copy_bandwidth: float | None = None
+    """Bytes per second of a plain copy with the same traffic."""
     gpu: str | None = None
-    """Its name and its driver's, if the kernel ran on one."""
+    """The names of the GPU and its driver, if the kernel ran on one."""
     gpu_state: GpuState | None = None
     reference: str | None = None
     """What the reference computes in, where it is a user's and so not exact."""
     sweep: Mapping[str, Any] | None = None
-    """If it is a sweep's: the worst input, and the error by binade or angle."""
+    """In the record of a sweep: the worst input, and the error by binade or angle."""
     quartiles: tuple[float, float] | None = None
-    """Of its times, where another tool kept those and not the samples."""
+    """The quartiles of the times, where another tool kept those and not the samples."""
     test: str | None = None
     """The id of the pytest test that made it."""
 
@@ -135,10 +136,11 @@ class Record(Figures):
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """Order statistics that hold the true median with a probability of 95% or more."""
+        """Two samples around the true median, with 95% confidence if there are six or more."""
         if len(self.samples) < 2:
             return None
         ordered, count, skipped = sorted(self.samples), len(self.samples), 0
+        # Skip one more at each end while the binomial chance of a miss there is at most 1 in 40.
         while 40 * sum(math.comb(count, i) for i in range(skipped + 2)) <= 2**count:
             skipped += 1
         return ordered[skipped], ordered[-1 - skipped]

@@ -1,4 +1,8 @@
-"""Many runs as one table of rows, with a point on the axis of a history for each run."""
+"""Many runs as one table, with a row for each record.
+
+Each run is at a *point* of a history: a commit or a file, on one machine. A *snapshot* is a point
+with its records, and a *store* is a results folder that holds many.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -50,7 +54,7 @@ def _columns_by_result(results: Mapping[str, Figures]) -> Iterator[tuple[str, fl
 
 
 def numbers_in(columns: Mapping[str, Array], prefix: str) -> list[Array]:
-    """Pick the columns of `Results.rows` that hold the error. A result's begin with `NAME.`."""
+    """Pick the error's columns of `Results.rows`. `prefix` is empty, or `NAME.` for one result."""
     return [columns[prefix + name] for name in _NUMBERS]
 
 
@@ -68,7 +72,11 @@ def figures_from(numbers: Sequence[float], varies: bool) -> Figures:
 
 
 def _row(record: Record) -> tuple[object, ...]:
-    """List the cells of `_ROW`. `scatter` and `control` are logarithms of times."""
+    """List the cells of `_ROW`.
+
+    `scatter` is the logarithm of the ratio of the times' quartiles. `control` is the mean logarithm
+    of the quartiles of a fixed loop's time, which shows how fast the machine was.
+    """
     times, scatter = sorted(record.samples), math.nan
     control = math.log(math.prod(record.control)) / 2 if record.control else math.nan
     if count := len(times):
@@ -85,6 +93,7 @@ def _row(record: Record) -> tuple[object, ...]:
 
 
 def _as_snapshot(run: Run, name: str) -> Snapshot:
+    """Place a run at its commit, or if it has none, at a point with only a date and a machine."""
     if run.commit:
         try:
             return snapshot_of(run)
@@ -102,6 +111,7 @@ def _as_snapshot(run: Run, name: str) -> Snapshot:
 
 
 def _summarise(folder: Path, path: Path) -> tuple[Any, list[str]]:
+    """Read one commit's point and rows, and return the warnings, as this may run in parallel."""
     warnings: list[str] = []
     snapshot = Store(folder, warnings.append).snapshot(path)
     return (snapshot.point, list(map(_row, snapshot.records))) if snapshot else None, warnings
@@ -127,6 +137,7 @@ class Results:
         """Add a file's run. Files keep the order that they are added in, after every commit."""
         snapshot = _as_snapshot(run, name)
         point = snapshot.point
+        # A commit's rank is its place on the branch, which never reaches 2**40.
         point.rank, point.file = 2**40 + len(self.points), None if run.commit else name
         point.problems = run.problems
         if run.release:
@@ -136,7 +147,7 @@ class Results:
 
     def add_store(self, store: Store, mapper: Mapper) -> list[Point]:
         paths, first = store.paths(), len(self.points)
-        quiet = Store(store.folder, lambda warning: None)
+        quiet = Store(store.folder, lambda warning: None)  # A second reading warns no more.
         summaries = mapper(partial(_summarise, store.folder), paths)
         for path, (summary, warnings) in zip(paths, summaries, strict=True):
             for warning in warnings:

@@ -1,7 +1,7 @@
 """Reads a project's history: asv's results folder, with a `.lowp` file of ours for each commit.
 
-A commit's records are stored in that file. asv's file beside it is written from ours (see
-store_writer.py), and is read only for the results that `asv run` added to it.
+asv (airspeed velocity) is a benchmark runner. A commit's records are stored in our file. asv's file
+beside it is written from ours (see store_writer.py), and read only for what `asv run` added to it.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -31,7 +31,7 @@ class Point:
     backends: Mapping[str, str] = field(default_factory=dict)
     problems: Sequence[str] = ()
     file: str | None = None
-    """The name of the file, where it is not known to be of a commit."""
+    """The name to show, if the results come from a file or a release and not from a commit."""
     rank: int = -1
     """The commit's place on the branch. One that a shallow clone lacks has -1, and comes first."""
     is_on_branch: bool = True
@@ -85,6 +85,7 @@ def _with_asv_results(ours: Snapshot | None, path: Path) -> Snapshot:
     places: dict[asv_format.Key, int] = {}
     for place, record in enumerate(records):
         places[record.case.id, record.kernel] = places[asv_key(ours.run, record)] = place
+    # asv can add nothing to a record that has a time, or that failed to give an error figure.
     whole = {key for key, at in places.items() if records[at].samples or not records[at].error}
     for added in asv_format.records_in(results, skip=whole):
         if (untimed := places.get((added.case.id, added.kernel))) is None:
@@ -124,7 +125,7 @@ class Store:
 
     def paths(self) -> list[Path]:
         """List a path for each snapshot, named as asv's file is, even if only ours exists."""
-        # As asv does, this looks only into machines' folders, at any depth.
+        # As asv does, look only in machines' folders: those with a machine.json, or a file of ours.
         marks = chain(self.folder.rglob("machine.json"), self.folder.glob(f"*/*{SUFFIX}"))
         files = (path for folder in {mark.parent for mark in marks} for path in folder.iterdir())
         chosen = (path for path in files if path.suffix in (".json", SUFFIX) and path.is_file())

@@ -1,4 +1,8 @@
-"""Writes a project's history: each commit's records into our file, and asv's file from that."""
+"""Writes a project's history: each commit's records into our file, and asv's file from that.
+
+asv (airspeed velocity) is a benchmark runner, and its *suite* is the project's benchmark code.
+Here the *catalogue* is asv's list of benchmarks, and not an op's cases.
+"""
 
 import hashlib
 import json
@@ -29,7 +33,7 @@ def _has_other_hardware(store: Store, machine: AsvMachine) -> bool:
     described = store.read(folder / "machine.json", asv_format.load_machine)
     if described and any(described.get(key) != machine.get(key) for key in asv_format.HARDWARE):
         return True
-    reader = Store(store.folder, store.warn)  # It leaves the files of other commits in place.
+    reader = Store(store.folder, store.warn)  # Unlike a writer, it sets no damaged file aside.
     runs = (reader.read(path, parse_run) for path in sorted(folder.glob(f"*{SUFFIX}")))
     run = next(filter(None, runs), None)
     return run is not None and hardware(run.machine) != hardware(describe_machine())
@@ -57,7 +61,7 @@ class StoreWriter(Store):
     suite: str = "kernels.Kernels"
     """The class that has our benchmarks in the project's asv suite."""
     spellings: Mapping[str, str] = field(default_factory=dict)
-    """How that suite spells each backend that it lists as a file, by the path from the root."""
+    """For each backend's file, by its path from the project's root, the suite's name for it."""
 
     def _report_damage(self, path: Path, message: str) -> None:
         name = set_aside(path, "unreadable").name
@@ -108,7 +112,9 @@ class StoredCommit:
         self.earlier = snapshot.records if snapshot else []
         """The records that it had when it was opened, with those of `asv run`."""
         if self._asv_path.with_suffix(f"{SUFFIX}.unreadable-1").exists():
-            self.earlier = self._run.records  # asv's copies of lost records lack their detail.
+            # Our file was once set aside as damaged. asv's copies of the lost records lack their
+            # detail, so they do not count as measured.
+            self.earlier = self._run.records
 
     def _described(self, run: Run) -> Run:
         """Give the run with its commit, and with the suite's spelling of its backends."""
@@ -130,7 +136,7 @@ class StoredCommit:
         self._save(run, kept + run.records)
 
     def merge(self, run: Run) -> None:
-        """Store a run's records, but none that lacks a time or an error that is stored already."""
+        """Store a run's records. One with no time and no new error replaces no measured one."""
         records = {(record.case.id, record.kernel): record for record in self._run.records}
         for record in run.records:
             old = records.get(key := (record.case.id, record.kernel))
@@ -140,7 +146,7 @@ class StoredCommit:
                 record = replace(record, copy_bandwidth=old.copy_bandwidth)
             records[key] = record
             self.just_measured.append(record)
-        # A kernel that was stored as its backend's default may since have run under its class.
+        # One kernel may be here both as `cpp` and as `cpp:exact`. Keep a single record of it.
         unique = {(r.case.id, r.backend, r.accuracy): r for r in records.values()}
         if unique:
             self._save(run, unique.values())

@@ -1,4 +1,7 @@
-"""The catalogue's cases for interpolation and its transpose."""
+"""The catalogue's cases for interpolation and its transpose, which is its backward pass.
+
+Naming an op adds its extra cases to the default ones. `inputs=None` means all usual kinds of input.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,12 +28,14 @@ def _doubled() -> Iterator[Entry]:
 
 
 def _odd_sizes() -> Iterator[Entry]:
+    """Enlarge and shrink by ratios whose weights are not short binary fractions."""
     for mode, size in product(("bilinear", "bicubic"), ((777, 1001), (333, 401))):
         options = {"mode": mode, "size": size}
         yield Entry("bfloat16", (1, 3, 540, 540), options).in_every_configuration()
 
 
 def _every_kind(dtypes: tuple[str, ...]) -> Iterator[Entry]:
+    """Yield small cases: bicubic and bilinear on every usual kind of input, the rest on one."""
     for dtype in dtypes:
         yield Entry(dtype, (1, 2, 9, 300), {"mode": "bicubic", "size": (13, 65)}, inputs=None)
         yield Entry(dtype, (1, 2, 9, 65), {"mode": "bilinear", "scale_factor": 2}, inputs=None)
@@ -76,6 +81,7 @@ def forward_extra_cases() -> Iterator[Entry]:
 
 def backward_default_cases() -> Iterator[Entry]:
     for mode in ("nearest", "area"):
+        # Each element of this gradient is a long sum, of 32 * 32 terms.
         yield _transposed(Entry("bfloat16", (1, 3, 20, 20), {"mode": mode, "scale_factor": 32}))
     options = {"mode": "bilinear", "scale_factor": 2}
     yield _transposed(Entry("bfloat16", (1, 5, 200, 200), options).in_every_configuration())

@@ -36,6 +36,7 @@ def _validate_method(
         raise ValueError(f"mode {mode!r} needs {argument} with {ranks} axes, not of shape {shape}")
     if 0 in shape[1:]:
         raise ValueError(f"only the first axis of {argument} may be empty, not as in {shape}")
+    # The modes with several ranks are the nearest ones and area, which have no filter.
     if align_corners is not None and len(_RANKS[mode]) > 1:
         raise ValueError(f"align_corners is for the linear and cubic modes, not {mode!r}")
     if antialias is not None and validate_flag("antialias", antialias) and _RANKS[mode] != (4,):
@@ -52,6 +53,7 @@ def _validate_scales(scale_factor: object, sizes: Shape) -> tuple[tuple[float, .
         raise TypeError(f"scale_factor must be a number, or one per axis, not {scale_factor!r}")
     if len(factors) != len(sizes):
         raise ValueError(f"scale_factor must have {len(sizes)} values, not {scale_factor!r}")
+    # `step_of` takes a factor as a fraction over at most 10**6. The top limit is a rough one.
     if not all(
         1e-6 <= s <= 1e12 and n * float(s) >= 1 for n, s in zip(sizes, factors, strict=True)
     ):
@@ -66,9 +68,10 @@ def _validate_scales(scale_factor: object, sizes: Shape) -> tuple[tuple[float, .
 def _with_scales(
     method: dict[str, Any], scales: tuple[float, ...] | None, small: Shape, large: Shape
 ) -> tuple[dict[str, Any], frozenset[str]]:
-    """Give the options, and name the required ones.
+    """Add the scales to the options, and name the options that a kernel is required to take.
 
-    The scales are among them only if the sizes alone would put the pixels elsewhere.
+    `small` and `large` are the forward op's input and output sizes, even if it shrinks.
+    The scales are kept only if the sizes alone would put the pixels elsewhere.
     """
     if method["mode"] == "area" or method["align_corners"]:
         scales = None
@@ -103,8 +106,9 @@ def _validate_forward(
     options, required = _with_scales(method, None if recompute else scales, x.shape[2:], size)
     shape, fmt = (*x.shape[:2], *size), FORMATS[x.dtype]
     require_room_for(shape, fmt.dtype.itemsize, "size" if scales is None else "scale_factor")
-    # Recomputing is done here, by leaving the scales out.
+    # The scales were dropped above if they are to be recomputed, so no kernel needs that flag.
     options |= {"size": size, "recompute_scale_factor": None}
+    # A case's id shows these options. The last argument of `Call` is its `combined_axes`.
     identity = {name: options[name] for name in required}
     if "scale_factor" not in required:
         identity["size"] = size

@@ -1,4 +1,8 @@
-"""The exact value of an interpolation or its transpose, from PyTorch's formulas in fractions."""
+"""The exact value of an interpolation or its transpose, from PyTorch's formulas in fractions.
+
+Results are estimated in float64 with a *margin*, a bound on the error. Where the margin leaves the
+rounding in doubt, they are *settled* in integers. A *tap* is one pixel that an output reads.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,7 +32,10 @@ def _cubic(x: mpq, a: mpq) -> mpq:
 def _weights(
     i: int, n: int, m: int, step: mpq, mode: str, aligned: bool, antialias: bool
 ) -> list[tuple[int, mpq]]:
-    """List the pixels that output i of m reads among n inputs, with their weights."""
+    """List the pixels that output i of m reads among n inputs, with their weights.
+
+    `step` is the outputs' distance in input pixels. The cubic's -1/2 and -3/4 are PyTorch's.
+    """
     if mode in ("nearest", "nearest-exact"):
         return [(min(math.floor((i + (_HALF if mode != "nearest" else 0)) * step), n - 1), mpq(1))]
     if mode == "area":
@@ -53,7 +60,7 @@ def _weights(
 class _Axis(NamedTuple):
     """The weights along one axis, as fractions and as floats, with a row for each output.
 
-    Unused places read index -1, where a zero is appended.
+    Unused places have the index -1, where `_apply` appends a zero. A row has one denominator.
     """
 
     index: Array  # type: ignore[assignment]
@@ -67,6 +74,7 @@ def _axis(
     n: int, m: int, scale: float | None, mode: str, aligned: bool, antialias: bool, backward: bool
 ) -> _Axis:
     """Tabulate the weights from n inputs to m outputs, or with `backward` their transpose."""
+    # The op defines a factor as the nearest fraction over at most 10**6, so 0.1 means 1/10.
     step = mpq(n, m) if scale is None else 1 / mpq(Fraction(scale).limit_denominator(10**6))
     if aligned:
         step = mpq(n - 1, m - 1) if m > 1 else mpq(0)
@@ -104,7 +112,7 @@ def _apply(values: Array, axes: Sequence[_Axis], weights: Sequence[Array]) -> Ar
 def _settle(
     values: Array, axes: Sequence[_Axis], numerators: Sequence[Array], indices: Array
 ) -> Iterable[Ratio]:
-    """Compute in integers the results at these flat indices, which the estimate left open."""
+    """Compute the results at these flat indices, each as (n, d, e) for n / d * 2**e."""
     fraction, exponent = np.frexp(np.where(np.isfinite(values), values, 0))
     lowest = int(exponent.min())
     digits = np.ldexp(fraction, 53).astype(np.int64)
@@ -112,6 +120,7 @@ def _settle(
     plane, *position = np.unravel_index(indices, shape)
     below: Any = math.prod(axis.denominator[at] for axis, at in zip(axes, position, strict=True))
     taps = [range(axis.index.shape[1]) for axis in axes]
+    # With many indices, resampling everything axis by axis costs less. The half is a rough weight.
     if len(indices) * math.prod(map(len, taps)) > math.prod(shape) * sum(map(len, taps)) // 2:
         whole = digits.astype(object) << (exponent - lowest).astype(object)
         totals = _apply(whole, axes, numerators)[(plane, *position)]
@@ -128,7 +137,7 @@ def _settle(
 
 
 def _estimates(planes: Array, axes: Sequence[_Axis]) -> tuple[Estimate, Estimate]:
-    """Estimate the results, and also what absolute inputs and weights would give."""
+    """Estimate the results, and what absolute inputs and weights give, for `scaled_ulp`."""
     values = planes.astype(np.float64)
     weights, numerators = [a.weight for a in axes], [a.numerator for a in axes]
     estimate = _apply(values, axes, weights).ravel()
@@ -136,7 +145,8 @@ def _estimates(planes: Array, axes: Sequence[_Axis]) -> tuple[Estimate, Estimate
     # In each pass a term is rounded with its weight, as a product, and once per later tap.
     margin = size * (sum(weight.shape[1] + 1 for weight in weights) + 1) * 2.0**-53
     if planes.itemsize == 8:
-        # Here a sum may have overflowed or underflowed, so only true specials are trusted.
+        # A sum of float64 inputs may overflow or underflow, so all are settled but those that
+        # an input's NaN or infinity decides.
         special = _apply(
             np.where(np.isfinite(values), 0, values), axes, list(map(np.sign, weights))
         )
@@ -147,7 +157,8 @@ def _estimates(planes: Array, axes: Sequence[_Axis]) -> tuple[Estimate, Estimate
         digits = FORMATS[planes.dtype.name].precision
         dyadic = all(d & (d - 1) == 0 for axis in axes for d in axis.denominator)
         smallest = np.abs(values).min(initial=np.inf, where=np.abs(values) > 0)
-        # Every partial sum is then a multiple of one small unit, and float64 holds it.
+        # With denominators that are powers of two, every partial sum is a multiple of a unit over
+        # smallest / 2**digits / common. It is exact if it stays within 2**52 such units.
         fits = size * common <= smallest * 2.0 ** (52 - digits) if dyadic else False
         margin[fits | ~np.isfinite(estimate)] = 0
     absolute = partial(_settle, np.abs(values), axes, list(map(np.abs, numerators)))
@@ -179,6 +190,7 @@ def interpolate_exactly(call: Call, x: Array) -> Exact:
     axes = _axes(call.options, x.shape[2:])
     exact = Exact(call.format, call.shape, signed_zeros=False, scaled=True)
     planes, area = x.reshape(-1, *x.shape[2:]), math.prod(call.shape[2:])
+    # About 2**16 pixels at a time, a rough limit on the size of temporaries.
     for part in chunks(len(planes), max(1, 2**16 // max(area, math.prod(x.shape[2:])))):
         value, size = _estimates(planes[part], axes)
         where = slice(part.start * area, part.stop * area)

@@ -11,9 +11,9 @@ from lowp_kernels.numbers.formats import Array
 class Taps(NamedTuple):
     """The pixels that each output of one axis reads, and their weights.
 
-    Output i is the sum of weight[i, k] * input[index[i, k]], over denominator[i].
-    An output has each index at most once with a weight that is not zero. The other places must
-    not be read. Weights are int64, or Python integers where they could pass it.
+    Output i is the sum of weight[i, k] * input[index[i, k]], divided by denominator[i].
+    An output has each index at most once with a weight that is not zero. Places of weight zero must
+    not be read, as they may hold a NaN. Weights are int64, or Python integers if that may overflow.
     """
 
     index: Array  # type: ignore[assignment]
@@ -44,6 +44,7 @@ def step_of(
         return Fraction(inputs - 1, outputs - 1) if outputs > 1 else Fraction(0)
     if scale_factor is None:
         return Fraction(inputs, outputs)
+    # The op defines a factor as the nearest fraction over at most 10**6, so 0.1 means 1/10.
     return 1 / Fraction(scale_factor).limit_denominator(10**6)
 
 
@@ -62,11 +63,13 @@ def _filter(distance: Array, width: int, mode: str, quarters: int) -> Array:
 
 def _forward(n: int, m: int, step: Fraction, mode: str, aligned: bool, antialias: bool) -> Taps:
     """Tabulate the taps from n inputs to m outputs."""
-    # Positions are in units of 1 / q of a pixel.
+    # Positions are in units of 1 / q of a pixel, so half a pixel is q / 2 and half a step is p.
+    # The filter spans `reach` times `width` to each side, which takes `count` taps.
     p, q = step.numerator, 2 * step.denominator
     width = max(2 * p, q) if antialias else q
     reach = 2 if mode == "bicubic" else 1
     count = 2 * reach * width // q + antialias
+    # Generous bounds on the positions and on a row's sum of weights show whether int64 will do.
     largest = max(4 * (m + 1) * max(p, n) + 8 * width, 512 * count * width ** (2 * reach - 1))
     i = np.arange(m).astype(np.int64 if largest < 2**62 else object)[:, None]
     centre = (2 * i + 1) * p
@@ -79,7 +82,7 @@ def _forward(n: int, m: int, step: Fraction, mode: str, aligned: bool, antialias
     elif antialias:
         index = (centre - reach * width + q // 2) // q + np.arange(count)
         weight = _filter(index * q + q // 2 - centre, width, mode, 2) * ((index >= 0) & (index < n))
-    else:
+    else:  # As in torch, the cubic has a = -3/4 here, and -2/4 with antialiasing.
         source = 2 * i * p if aligned else centre - q // 2
         index = source // q + np.arange(1 - reach, 1 + reach)
         weight = _filter(index * q - source, q, mode, 3)
@@ -89,6 +92,7 @@ def _forward(n: int, m: int, step: Fraction, mode: str, aligned: bool, antialias
             moved = weight[:, k - 1] * (index[:, k] == index[:, k - 1])
             weight[:, k] += moved
             weight[:, k - 1] -= moved
+    # Put each row in lowest terms, with a positive sum, which is its denominator.
     weight //= np.gcd.reduce(weight, axis=1, keepdims=True)
     weight *= np.sign(weight.sum(axis=1, keepdims=True))
     return Taps(index, weight, weight.sum(axis=1))
@@ -100,6 +104,7 @@ def _transpose(forward: Taps, inputs: int) -> Taps:
     order = np.argsort(forward.index[output, place], kind="stable")
     output, place = output[order], place[order]
     row = forward.index[output, place]
+    # The rows are sorted, so this numbers the taps within each row.
     column = np.arange(row.size) - np.searchsorted(row, row)
     shape = inputs, int(column.max()) + 1
     index, weight, below = np.zeros(shape, np.intp), np.zeros(shape, object), np.ones(shape, object)

@@ -34,10 +34,11 @@ def _backward_gradient(call: Invocation, grad: Tensor) -> Terms:
 
 
 def _forward_result(call: Invocation) -> list[Tensor]:
+    """Make an empty result of the right shape, for tracing a graph."""
     (x,), size = call.operands, call.options["size"]
     if size is None:
         pairs = zip(x.shape[2:], per_axis(call.options["scale_factor"], x.ndim - 2), strict=True)
-        # A whole factor keeps a symbolic size a plain product.
+        # Under torch.compile n may be a symbol, and a whole factor then needs no symbolic floor.
         size = [
             n * int(factor) if factor % 1 == 0 else math.floor(n * factor) for n, factor in pairs
         ]
@@ -45,6 +46,7 @@ def _forward_result(call: Invocation) -> list[Tensor]:
 
 
 def _batch_backward(call: Invocation, are_batched: Sequence[bool]) -> Tensor | None:
+    """Join vmap's batch axis to the axis of images, which `input_size` must then count too."""
     images, *sizes = call.options["input_size"]
     input_size = call.operands[0].shape[0] * images, *sizes
     joined = call._replace(options={**call.options, "input_size": input_size})
@@ -54,6 +56,7 @@ def _batch_backward(call: Invocation, are_batched: Sequence[bool]) -> Tensor | N
 def _as_torch(
     ours: OurOp, input: Tensor, size: object = None, *arguments: object, **options: object
 ) -> Tensor:
+    """Stand in for torch's `interpolate`, whose sizes may be given as tensors."""
     return ours(input, plain_sizes(size), *arguments, **options)
 
 

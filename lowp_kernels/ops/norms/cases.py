@@ -1,4 +1,7 @@
-"""The catalogue's hidden states of language models, and feature maps of image models."""
+"""The catalogue's cases for var and the norms: language models' hidden states, and feature maps.
+
+Naming an op adds its extra cases to the default ones. `inputs=None` means all usual kinds of input.
+"""
 
 from collections.abc import Iterator
 
@@ -29,7 +32,8 @@ def extra_cases(op: str) -> Iterator[Entry]:
         for shape in ((1024, 768), (256, 4096), (128, 8192)):
             yield Entry(dtype, shape, options, threads=ONE_AND_ALL)
         yield from Entry(dtype, _SMALL, options).on_hard_inputs()
+        # Rows of one element, and rows around 64, a multiple of the usual vector widths.
         for length in (1, 63, 64, 65):
             yield Entry(dtype, (257, length), options)
-    if op != "var":
+    if op != "var":  # A shape of None leaves the weight out.
         yield Entry("bfloat16", _SMALL, {**options, "weight.shape": None})

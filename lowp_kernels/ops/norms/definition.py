@@ -37,7 +37,7 @@ def _normalized(shape: Shape, given: object) -> Shape:
 def _over_last_axes(
     op: str, x: Operand, given: object, eps: object, usual: float, **parameters: Operand | None
 ) -> Call:
-    """Validate a layer or RMS norm. `usual` is its default eps."""
+    """Validate a layer or RMS norm. `given` is its normalized_shape, `usual` its default eps."""
     shape = _normalized(x.shape, given)
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(
@@ -84,6 +84,7 @@ def _validate_group_norm(
 
 
 def _trailing_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, object]) -> Shape:
+    """Give the shape of the weight or the bias in a case of layer or RMS norm."""
     return _normalized(shapes["x"], options.get("normalized_shape"))
 
 
@@ -105,6 +106,7 @@ def _group_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
 
 
 def _define(name: str, *parameters: str, **fields: Any) -> Op:
+    """Define an op on x, whose `parameters` are optional operands that may have another format."""
     return Op(
         name=name,
         dtypes=LAYER_FORMATS,
@@ -123,6 +125,7 @@ _by_rows = partial(
     operand_shape=_trailing_shape,
     sources=_row_sources,
 )
+"""Defines a norm over the last axes. `positional` is the order of torch's first arguments."""
 
 FAMILY = [
     _define("var", validate=_validate_var, reference=reference.var, sources=reduced_sources),

@@ -1,4 +1,9 @@
-"""The exact variance and norms."""
+"""The exact variance and norms, of inputs no wider than float32, whose squares float64 holds.
+
+Results are estimated in float64 with a *margin*, a bound on the error. Where the margin leaves the
+rounding in doubt, they are *settled* in fractions. EPSILON is 2**-52, two roundings' worth.
+`centres` says whether the mean is subtracted, as it is in all but RMS norm.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,7 +30,7 @@ from lowp_kernels.ops.reductions.reference import rows_of
 
 
 def _centred(x: Array) -> tuple[Array, Array]:
-    """Subtract each row's mean, and bound the error. A second round mends the first mean."""
+    """Subtract each row's mean, and bound the error. A second pass removes the first's error."""
     count = x.shape[1]
     near = x - bounded_sum(x)[0] / count
     total, margin = bounded_sum(near)
@@ -42,7 +47,7 @@ def _sum_of_squares(x: Array, errors: Array) -> tuple[Array, Array]:
 
 
 def _moments(row: Array, centres: bool) -> tuple[Rational, Rational]:
-    """Compute a row's exact mean, or zero if it is not centred, and the squares' sum about it."""
+    """Compute a row's exact mean (zero unless `centres`), and its sum of squares about that."""
     mean = exact_sum(row) / len(row) if centres else rational(0)
     return mean, exact_sum(row * row) - mean * mean * len(row)
 
@@ -74,7 +79,7 @@ def _sign_beyond(above: Rational, square: Rational, bias: Rational, boundary: Ra
 def _settle(
     operands: Sequence[Array], eps: float, centres: bool, row: int, columns: Sequence[int]
 ) -> Iterator[Ratio]:
-    """Decide in fractions and MPFR the results of one row that the estimate left open."""
+    """Compute these columns of one row in MPFR, and in fractions if beside a rounding boundary."""
     mean, total = _moments(operands[0][row], centres)
     square = total / operands[0].shape[1] + rational(eps)
     root = gmpy2.sqrt(square)
@@ -88,7 +93,10 @@ def _settle(
 
 
 def _estimate(operands: Sequence[Array], eps: float, centres: bool) -> tuple[Estimate, Array]:
-    """Estimate the norm of rows of x, weight and bias, and sum the magnitudes of its terms."""
+    """Estimate the norm of rows of x, weight and bias, and give the magnitude for `scaled_ulp`.
+
+    That is the sum of the terms' magnitudes, where centring counts as one more of |weight|.
+    """
     x, weight, bias = operands
     centred, errors = _centred(x) if centres else (x, np.zeros(1))
     # Beside an infinite weight the sign is all that counts, so it must be the true one.
@@ -99,6 +107,7 @@ def _estimate(operands: Sequence[Array], eps: float, centres: bool) -> tuple[Est
     factor = weight / np.sqrt(square)
     product = centred * factor
     value, size = product + bias, np.abs(product)
+    # 3 * EPSILON covers the five roundings between `total` and `product`.
     margin = errors * np.abs(factor) + size * (margin / x.shape[1] / square + 3 * EPSILON)
     margin = np.where(margin > 0, margin + np.abs(value) * EPSILON, 0)
     settle = partial(by_row, partial(_settle, operands, eps, centres), x.shape[1])

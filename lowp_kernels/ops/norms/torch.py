@@ -1,4 +1,7 @@
-"""The torch rules of the variance and of the norms."""
+"""The torch rules of the variance and of the norms: gradients, vmap, and stand-ins for torch's.
+
+A gradient is given as *terms*, which the caller sums to the operand's shape and rounds once.
+"""
 
 import math
 from collections.abc import Sequence
@@ -38,6 +41,7 @@ def _norm_terms(
     normal = deviations * scale
 
     def of_x() -> Tensor:
+        # With g = grad * weight and n = normal, this is (g - mean(g) - n * mean(g * n)) * scale.
         scaled = (wide if weight is None else wide * weight).reshape(rows.shape)
         rest = scaled - normal * mean(scaled * normal)
         return ((rest - mean(scaled) if is_centred else rest) * scale).reshape(grad.shape)

@@ -1,4 +1,7 @@
-"""The catalogue's fractional pools."""
+"""The catalogue's fractional max pools. `samples`, in [0, 1), places the windows.
+
+Naming an op adds its extra cases to the default ones. `inputs=None` means all usual kinds of input.
+"""
 
 from collections.abc import Iterator
 

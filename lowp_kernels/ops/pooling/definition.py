@@ -11,6 +11,7 @@ from lowp_kernels.ops.pooling.reference import pool_exactly, window_read
 
 
 def _validate_samples(samples: object, shape: tuple[int, ...]) -> Array:
+    """Give the numbers that place the windows, one for the width and height of each plane."""
     given = as_numpy(samples, "samples")
     if given.dtype.name not in DTYPES or given.shape not in ((), (2,), shape):
         raise ValueError(
@@ -45,6 +46,7 @@ def _validate(
         "samples": _validate_samples(samples, (*x.shape[:2], 2)),
         "return_indices": validate_flag("return_indices", return_indices),
     }
+    # A case's id shows these options, with the samples as given and not broadcast.
     identity = {"kernel_size": window, "output_size": size, "samples": samples}
     required = differing(options, return_indices=False) | set(identity)
     values = x.result((*x.shape[:2], *size))

@@ -1,4 +1,4 @@
-"""The largest value of each window, with the windows placed in fractions."""
+"""The exact fractional max pool: the largest value of each window, placed by exact arithmetic."""
 
 import math
 from fractions import Fraction
@@ -11,7 +11,7 @@ from lowp_kernels.ops.op import Box, Call, Shape, box_at
 
 
 def _starts(inputs: int, outputs: int, window: int, sample: float) -> Array:
-    """Find where each window starts along one axis, by torch's formula in fractions."""
+    """Find where each window starts along one axis, by torch's formula with `sample` in [0, 1)."""
     u, step = Fraction(sample), Fraction(inputs - window, max(outputs - 1, 1))
     starts = [math.floor((i + u) * step) - math.floor(u * step) for i in range(outputs - 1)]
     return np.array([*starts, inputs - window])
@@ -33,6 +33,7 @@ def pool_exactly(call: Call, x: Array) -> Exact:
 def window_read(call: Call, name: str, shape: Shape, index: Shape) -> Box:
     """Find the window that the result reads at this index."""
     box, options = box_at(index[:2]), call.options
+    # A plane's samples are for the width and then the height, the reverse of its axes.
     for axis, sample in enumerate(options["samples"][index[:2]][::-1]):
         window = options["kernel_size"][axis]
         starts = _starts(shape[2 + axis], call.shape[2 + axis], window, sample)

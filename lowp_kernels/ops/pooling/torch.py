@@ -12,6 +12,7 @@ from lowp_kernels.ops.torch_rules import Invocation, Rules, Terms
 
 
 def _empty_results(call: Invocation) -> list[Tensor]:
+    """Make the values and the winners' indices, both empty, for tracing a graph."""
     shape = *call.operands[0].shape[:2], *per_axis(call.options["output_size"], 2)
     return [call.empty(shape), call.empty(shape, "int64")]
 
@@ -19,7 +20,8 @@ def _empty_results(call: Invocation) -> list[Tensor]:
 def _gradient(call: Invocation, grad: Tensor, indices_grad: object) -> Terms:
     """Send each result's gradient to the winner of its window, and sum them exactly.
 
-    Results that are a window's size apart never share a winner, so each such set is one scatter.
+    The winner is the largest element. Windows start at least a pixel apart, so results that are
+    `height` rows or `width` columns apart never share one. Each such set is one scatter.
     """
     (x,), (indices,) = call.operands, call.saved_results
     height, width = per_axis(call.options["kernel_size"], 2)

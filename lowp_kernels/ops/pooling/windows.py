@@ -24,7 +24,8 @@ def window_starts(inputs: int, outputs: int, window: int, samples: Array) -> Arr
     """
     span, gaps = inputs - window, max(outputs - 1, 1)
     ratios = map(float.as_integer_ratio, samples.ravel().tolist())
-    # floor((i + u) * span / gaps) depends on u only through floor(u * span).
+    # For a sample u, torch starts window i at floor((i + u) * span / gaps), less that for i = 0,
+    # and the last at `span`. This depends on u only through floor(u * span), so integers suffice.
     shift = np.array([top * span // bottom for top, bottom in ratios], np.int64)[:, None]
     steps = np.arange(outputs).astype(np.int64 if inputs * outputs < 2**62 else object)
     starts = ((steps * span + shift) // gaps - shift // gaps).astype(np.int64)

@@ -1,4 +1,8 @@
-"""The catalogue's products: square ones, a model's projections, and one token's."""
+"""The catalogue's matrix products: square ones, and a model's projections of 1 or 128 tokens.
+
+Naming an op adds its extra cases to the default ones. `inputs=None` means all usual kinds of input.
+The shape is the first operand's. The second is square, unless an option such as `b.shape` is set.
+"""
 
 from collections.abc import Iterator
 
@@ -22,9 +26,10 @@ def extra_cases(op: str) -> Iterator[Entry]:
         for tokens in (1, 128):
             yield Entry(dtype, (tokens, 768), {f"{second}.shape": wide}, threads=ONE_AND_ALL)
         yield from Entry(dtype, _SMALL).on_hard_inputs()
-        # Beside equal factors, the terms cancel and tie as the kind of input means them to.
+        # The sums of these kinds cancel, tie or grow by design. A constant factor keeps that.
         kinds = "cancelling", "remainder", "midpoints", "one_sign"
         yield Entry(dtype, _SMALL, {f"{second}.input": "constant"}, kinds)
+        # Rows of one element, and rows around 64, a multiple of the usual vector widths.
         for length in (1, 63, 64, 65):
             yield Entry(dtype, (33, length))
     if op == "matmul":

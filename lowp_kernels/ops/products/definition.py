@@ -14,7 +14,8 @@ _FLOAT8 = tuple(name for name in FLOATS if DTYPES[name].itemsize == 1)
 
 
 def _call(op: str, first: Operand, shape: Shape, dtype: str, **fields: Any) -> Call:
-    require_room_for((1, *shape), DTYPES[dtype].itemsize, op)
+    """Describe a product with this result, and raise ValueError if that cannot fit in memory."""
+    require_room_for((1, *shape), DTYPES[dtype].itemsize, op)  # The 1 stands for a batch axis.
     return Call([first.result(shape, dtype)], combined_axes=(len(first.shape) - 1,), **fields)
 
 
@@ -47,6 +48,7 @@ def _validate_linear(x: Operand, weight: Operand, bias: Operand | None) -> Call:
 
 
 def _linear_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, object]) -> Shape:
+    """Give an operand its default shape in a case: a square weight, and a bias to match."""
     return shapes["x"][-1:] * 2 if name == "weight" else shapes["weight"][:1]
 
 
@@ -54,7 +56,8 @@ def _matmul_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
     """Find the part of the named operand that the result reads at this index."""
     if len(shape) == 1:
         return (slice(0, shape[0]),)
-    # With a vector as the other operand, the result lacks that one's axis.
+    # The result has no axis of columns if b is a vector, and none of rows if a is one.
+    # `combined_axes` holds the last axis of a, which is 0 only for a vector.
     if name == "a":
         rows = index if len(index) < len(shape) else index[:-1]
         return (*broadcast_box(shape[:-1], rows), slice(0, shape[-1]))

@@ -15,9 +15,9 @@ _NARROW = [name for name in ALL_FLOATS if name != "float64"]
 def _halves(name: str, x: Quantized | Array) -> tuple[Array, Array]:
     """Split an operand into two float32 arrays that add up to it.
 
-    Two suffice, since an element times its scales has at most 31 bits.
+    Two suffice, since an element times its scales has at most 31 bits: int8's 7 and float32's 24.
     """
-    if not isinstance(x, Quantized):
+    if not isinstance(x, Quantized):  # Refuse a plain operand that float32 cannot hold.
         dtype_name(x.dtype, _NARROW, f"the format of {name} in matmul")
     values = np.asarray(values_of(x), np.float64)
     high = values.astype(np.float32)
@@ -37,12 +37,14 @@ def in_float32(
 ) -> tuple[list[Array], list[object]]:
     """Rewrite a matmul of quantized operands as one of float32 arrays, with the same exact result.
 
-    Each operand is split in halves, whose products become more terms of the same sums.
+    Each operand is split in halves, whose products become more terms of the same sums. The one
+    option is the result's dtype, by default the format that the first operand stands for.
     """
     (a, a_low), (b, b_low) = map(_halves, "ab", operands)
     lefts, rights = [a], [b]
-    # An infinity has met every term in the first product, and must not meet a zero here.
+    # Shapes that do not fit are left for matmul's validation to refuse.
     if a.ndim and b.ndim and a.shape[-1] == b.shape[-2:][0]:
+        # a @ b already has every infinite term. Times a low half of zero, one would give a NaN.
         for left, right in ((finite_part(a), b_low), (a_low, finite_part(b)), (a_low, b_low)):
             if left.any() and right.any():
                 lefts, rights = [*lefts, left], [*rights, right]

@@ -1,4 +1,4 @@
-"""The exact matrix product. A product of two operands' elements is exact in float64."""
+"""The exact matrix product, of operands no wider than float32, whose products float64 holds."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,15 +17,18 @@ _ROWS = 256
 
 
 def _settle(a: Array, b: Array, indices: Array) -> Iterator[Ratio]:
+    """Sum exactly the results at these flat indices, whose rounding the estimate left in doubt."""
     for row, column in zip(*np.divmod(indices, b.shape[1]), strict=True):
         yield as_ratio(exact_sum(a[row] * b[:, column]))
 
 
 def _estimate(a: Array, b: Array) -> Estimate:
+    """Estimate a @ b with a margin, which bounds the error. `special` has NaNs and infinities."""
     special = special_product(a, b)
     long, margin = bounded_product(finite_part(a), finite_part(b))
-    value = long.astype(np.float64)
+    value = long.astype(np.float64)  # From long double, which may round once more.
     margin += np.abs(value) * EPSILON * (value != long)
+    # Adding 0.0 turns -0 into +0.
     value, margin = np.where(special != 0, special, value + 0.0), np.where(special != 0, 0, margin)
     return Estimate(value.ravel(), margin.ravel(), partial(_settle, a, b))
 
@@ -43,7 +46,7 @@ def _product(call: Call, a: Array, b: Array) -> Exact:
             start, done = done, done + len(left) * b.shape[-1]
             exact.fill(slice(start, done), _estimate(left, right).units(call.format))
             sizes[index][part] = np.abs(left) @ np.abs(right)
-    exact.scale_by(sizes.reshape(call.shape))
+    exact.scale_by(sizes.reshape(call.shape))  # `scaled_ulp` is in ULPs of |a| @ |b|.
     return exact
 
 
@@ -54,6 +57,6 @@ def matmul(call: Call, a: Array, b: Array) -> Exact:
 def linear(call: Call, x: Array, weight: Array, bias: Array | None) -> Exact:
     a = x.reshape(np.prod(x.shape[:-1], dtype=int), x.shape[-1]).astype(np.float32)
     b = weight.T.astype(np.float32)
-    if bias is not None:  # It is one more term.
+    if bias is not None:  # The bias is one more term of each sum, with a factor of 1.
         a, b = np.hstack([a, np.ones((len(a), 1))]), np.vstack([b, bias.astype(np.float32)])
     return _product(call, a, b)

@@ -1,4 +1,7 @@
-"""The torch rules of matmul and linear."""
+"""The torch rules of matmul and linear: gradients, vmap, and stand-ins for torch's functions.
+
+A gradient is one function for each operand. The caller sums its result to that operand's shape.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,12 +15,12 @@ from lowp_kernels.ops.torch_rules import Invocation, OurOp, Rules, Run, Terms
 
 def _product_like(run: Run, left: Tensor, right: Tensor, like: Tensor) -> Tensor:
     """Sum left @ right over the batch axes that `like` lacks, and round once to its format."""
-    if left.dtype != right.dtype:
+    if left.dtype != right.dtype:  # matmul needs one format, and float32 holds all that it takes.
         left, right = left.float(), right.float()
     batch = shared.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     kept_sizes = (1,) * (len(batch) + 2 - like.ndim) + like.shape[:-2]
     summed = [axis for axis, size in enumerate(kept_sizes) if size == 1]
-    places = [*range(-len(summed) - 1, -1)]
+    places = [*range(-len(summed) - 1, -1)]  # Just before the last axis.
 
     def folded(x: Tensor) -> Tensor:
         """Join the summed axes to the last, so that one exact product sums over them all."""
@@ -50,7 +53,7 @@ def _linear_gradient(call: Invocation, grad: Tensor) -> Terms:
 
 
 def _reads_operand(index: int, wanted: Sequence[bool]) -> bool:
-    """Tell whether this is a factor, and the other factor needs a gradient."""
+    """Tell whether this operand is a factor, not the bias, and the other one needs a gradient."""
     return index < 2 and wanted[1 - index]
 
 
@@ -96,6 +99,7 @@ def _matmul_as_torch(
 def _addmm_as_torch(
     ours: OurOp, input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
+    """Run `torch.addmm` as our linear, or raise ValueError if it is not a plain linear layer."""
     if (beta, alpha, mat1.ndim) != (1, 1, 2):
         raise ValueError("it has a factor")
     if input.shape != mat2.shape[1:]:

@@ -1,4 +1,8 @@
-"""The catalogue's quantizations."""
+"""The catalogue's cases for quantize, and for its inverse, dequantize.
+
+Naming an op adds its extra cases to the default ones. `inputs=None` means all usual kinds of input.
+A *scheme* says how blocks of elements share a scale. In the MX ones it is a power of two.
+"""
 
 from collections.abc import Iterator
 
@@ -6,7 +10,7 @@ from lowp_kernels.numbers.schemes import SCALE_ROUNDINGS, SCHEMES
 from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry
 
 _SMALL = (65, 256)
-_RAGGED = (65, 257)
+_RAGGED = (65, 257)  # Its rows end in a partial block.
 _MEDIUM = (1024, 1024)
 _LARGE = (4096, 4096)
 _COMMON = "mxfp8_e4m3", "mxfp4", "nvfp4"
@@ -27,6 +31,7 @@ def extra_cases() -> Iterator[Entry]:
             yield from Entry(dtype, _SMALL, options).on_hard_inputs()
         yield Entry("bfloat16", _RAGGED, options)
         yield Entry("bfloat16", _MEDIUM, {**options, "axis": 0})
+        # The first rule, `floor`, is the default, which the cases above have.
         for rule in SCALE_ROUNDINGS[1:] if scheme._is_mx else ():
             yield Entry("float32", _SMALL, {**options, "scale_rounding": rule}, ("normal", "wide"))
     for name in _COMMON:

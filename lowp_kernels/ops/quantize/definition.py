@@ -1,4 +1,8 @@
-"""Defines quantization and dequantization: what arguments are valid, and what results they give."""
+"""Defines quantization and dequantization: what arguments are valid, and what results they give.
+
+A *scheme* splits an axis into blocks of narrow elements, each block with one scale. In the MX
+schemes that is a power of two. nvfp4 also has a *tensor scale*, one float32 for the whole array.
+"""
 
 import numpy as np
 
@@ -63,12 +67,13 @@ def _validate_dequantize(q: Operand, dtype: "FormatLike | None" = None) -> Call:
 
 
 def _dequantize(call: Call, q: Array) -> Exact:
+    """Round once the values that q stands for, which `Op.evaluate` has worked out in float64."""
     return exact_from(q, call.format, signed_zeros=True)
 
 
 def _sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
     """Find the part of x that a result reads at this index. `call` has only that result."""
-    if not index:
+    if not index:  # Only the tensor scale has no axes, and it reads all of x.
         return tuple(slice(0, size) for size in shape)
     box, axis = list(box_at(index)), call.options["axis"]
     if call.results[0].name == "scales":

@@ -1,7 +1,9 @@
 """The reference of quantization: its exact scales and elements.
 
-A quotient in float64 is never rounded onto a tie of a narrow format, as a tie times the divisor is
-a float64 itself. So dividing in float64 and rounding again is exact.
+A value is a narrow element, times its block's scale, times in nvfp4 one *tensor scale* for all.
+
+Dividing in float64 and rounding again to a narrow format is as good as rounding once. A tie of that
+format times the divisor is itself a float64, so only an exact quotient lands on the tie.
 """
 
 from collections.abc import Mapping
@@ -22,7 +24,12 @@ def rounded(exact: Exact) -> Array:
 
 
 def _power_scales(largest: Array, element: Format, rule: str) -> Array:
-    """Give each block's MX scale, a power of two, from its largest magnitude."""
+    """Give each block's scale in an MX (microscaling) scheme, from its largest magnitude.
+
+    `floor` puts that magnitude in the element format's top binade. The scale is doubled by `ceil`
+    unless the magnitude is a power of two, by `even` if it rounds up to one, and by `rceil` if it
+    would saturate. The scales' format holds the powers from 2**-127 to 2**127.
+    """
     (fraction, exponent), (top, top_exponent) = np.frexp(largest), np.frexp(element.max_value)
     is_raised = {
         "floor": False,
@@ -40,7 +47,7 @@ def quotients(x: Array, divisors: Array) -> Array:
 
 
 def saturated(values: Array, fmt: Format, **policy: bool) -> Exact:
-    """Round to a format with saturation. That may be int8, which other ops do not round to."""
+    """Round to a format, clamping to its range. Unlike `exact_from`, this also rounds to int8."""
     exact, flat = Exact(fmt, values.shape, signed_zeros=False, scaled=False), values.reshape(-1)
     for part in chunks(flat.size):
         exact.fill(part, units_of_floats(flat[part], fmt), saturate=True, **policy)
@@ -60,6 +67,7 @@ class Quantization:
         return self._x.astype(np.float64)
 
     def tensor_scale(self) -> Exact:
+        """Give the caller's tensor scale, or 1 if the scheme has none, or else compute it."""
         scale, scheme = self._tensor_scale or 1.0, self.scheme
         if scheme.has_tensor_scale and self._tensor_scale is None:
             sizes = np.abs(self.values)
@@ -68,6 +76,7 @@ class Quantization:
         return exact_from(np.array(scale), FORMATS["float32"], saturate=True)
 
     def scales(self, tensor_scale: float, rule: str) -> Exact:
+        """Give each block's scale, which is NaN if the block has a NaN or an infinity."""
         length, element = self._x.shape[self.axis], self.scheme.element
         starts = np.arange(0, length, self.scheme._block_in(length))
         largest = np.maximum.reduceat(np.abs(self.values), starts, self.axis)

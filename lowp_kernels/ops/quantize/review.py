@@ -1,4 +1,8 @@
-"""Judges a quantizer: its elements given the scales that it chose, its noise and its convention."""
+"""Judges a quantizer: its elements given the scales that it chose, its noise and its convention.
+
+A *convention* is another way to round or pack, which a note names if it explains the differences.
+`steps` computes each stage of the exact quantization. MX scales are powers of two.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,13 +21,14 @@ from lowp_kernels.ops.quantize.reference import Quantization, quotients, rounded
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
 _NEARLY = 100
-"""Another convention is named if it leaves this many times fewer results unexplained."""
+"""Another convention is named if it leaves this many times fewer results wrong: a rough choice."""
 
 
 def _scale_notes(steps: Quantization, scales: Array) -> Iterator[str]:
     """Say which other rule explains a kernel's MX scales, if they are not those asked for."""
     if not steps.scheme._is_mx:
         return
+    # An MX scale's bits are its exponent. The 1 is the tensor scale, which MX does not have.
     codes = as_bits(scales).astype(np.int16)
     gaps = {rule: codes - as_bits(rounded(steps.scales(1, rule))) for rule in SCALE_ROUNDINGS}
     wrong = {rule: int(np.count_nonzero(gap)) for rule, gap in gaps.items()}
@@ -40,7 +45,7 @@ def _scale_notes(steps: Quantization, scales: Array) -> Iterator[str]:
 def _element_notes(
     steps: Quantization, actual: Array, expected: Exact, real: Array, is_counted: Array
 ) -> Iterator[str]:
-    """Say which other convention explains a kernel's wrong elements. `real` has them unrounded."""
+    """Say which convention explains a kernel's wrong elements. `real` is `expected` unrounded."""
 
     def wrong(others: Array) -> int:
         return int(np.count_nonzero(is_counted & (actual != others.astype(np.float64))))
@@ -53,7 +58,7 @@ def _element_notes(
     conventions = {
         "its elements are rounded toward zero": rounded(saturated(real, fmt, toward_zero=True)),
         "its elements' ties are rounded away from zero": rounded(
-            saturated(real * (1 + 2.0**-52), fmt)
+            saturated(real * (1 + 2.0**-52), fmt)  # The nudge moves a tie just outward.
         ),
     }
     if fmt is FLOAT4 and length % 2 == 0:
@@ -88,8 +93,10 @@ def _review(
         *_scale_notes(steps, scales),
         *_element_notes(steps, actual, expected_elements, real, is_counted),
     ]
+    # This writes through a view, so that an element which does not count is always right.
     rounded(expected_elements)[~is_counted] = elements[~is_counted]
     expected_scales.name, expected_elements.name = expected[0].name, expected[1].name
+    # The noise leaves out blocks with a NaN or an infinity, whose exact scale is NaN.
     is_finite = ~np.isnan(steps.divisors(rounded(expected[0]), 1))
     ratio = _signal_to_noise(x[is_finite], (actual * divisors)[is_finite])
     return [expected_scales, expected_elements, *expected[2:]], Review(ratio, notes)

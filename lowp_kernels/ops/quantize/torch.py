@@ -1,4 +1,8 @@
-"""The torch rules of quantization and of dequantization. Neither has a gradient."""
+"""The torch rules of quantization and of dequantization. Neither has a gradient.
+
+The *parts* of a `Quantized` are its blocks' scales, its packed elements, and in some schemes one
+scale for the whole tensor. A graph passes them as separate tensors.
+"""
 
 from collections.abc import Sequence
 
@@ -26,7 +30,7 @@ def _empty_parts(call: Invocation) -> list[Tensor]:
 def _arrange_parts(
     call: Invocation, scales: Tensor, packed: Tensor, tensor_scale: Tensor | None = None
 ) -> list[Tensor]:
-    """Bring the parts, which kernels return in several forms, to one with contiguous blocks."""
+    """Give the parts one form, packed and contiguous along `axis`, whatever the kernel returned."""
     scheme, axis, shape = call.options["scheme"], call.options["axis"], call.operands[0].shape
     q = Quantized(scheme, scales, packed, axis=axis, tensor_scale=tensor_scale, shape=shape)
     blocks = [x.movedim(axis, -1).contiguous().movedim(-1, axis) for x in (q.scales, q.packed)]
@@ -34,7 +38,7 @@ def _arrange_parts(
 
 
 def _batch_quantize(call: Invocation, are_batched: Sequence[bool]) -> Tensor | None:
-    if scheme_of(call.options["scheme"]).has_tensor_scale:  # Each sample has its own.
+    if scheme_of(call.options["scheme"]).has_tensor_scale:  # One per sample, so vmap loops.
         return None
     return batch_along_axes(call, are_batched)
 

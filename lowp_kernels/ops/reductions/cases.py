@@ -1,4 +1,7 @@
-"""The catalogue's reductions."""
+"""The catalogue's reductions. docs/compare.md describes each kind of input.
+
+Naming an op adds its extra cases to the default ones. `inputs=None` means all usual kinds of input.
+"""
 
 from collections.abc import Iterator
 
@@ -27,6 +30,7 @@ def default_cases(op: str) -> Iterator[Entry]:
         yield Entry("float16", _MEDIUM, inputs=("cancelling",), threads=("all",))
         yield Entry("float32", _SMALL, {"axis": 0}, ("one_sign", "wide"))
     elif op == "mean":
+        # Down a long column of equal values, the roundings of a running sum do not cancel.
         yield Entry("float32", (2**19, 2), {"axis": 0}, ("constant",))
         yield Entry("float16", _SMALL, {"axis": 1}, ("offset",))
     elif op == "sum_of_squares":
@@ -47,6 +51,7 @@ def extra_cases(op: str) -> Iterator[Entry]:
                 yield Entry(dtype, _LARGE, {"axis": axis}, threads=ONE_AND_ALL)
         for axis in (0, 1):
             yield Entry(dtype, _SMALL, {"axis": axis}, inputs=None)
+        # Rows of one element, and rows around 64, a multiple of the usual vector widths.
         for length in (1, 64, 65):
             yield Entry(dtype, (257, length), {"axis": 1})
         yield Entry(dtype, _IMAGES, {"axis": (2, 3)}, layouts=BOTH_LAYOUTS)

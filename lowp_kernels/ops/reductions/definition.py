@@ -15,8 +15,9 @@ def validate_reduction(
     """Validate a reduction's options, and give its result. var and logsumexp use this too."""
     axes = validate_axes(axis, len(x.shape))
     fmt = FORMATS[x.dtype if dtype is None else dtype_name(dtype, FLOATS)]
-    # The core restores the reduced axes, so a kernel is never asked to.
+    # Kernels always get keepdims=False. With `reshapes`, their caller puts the axes back.
     options = {"axis": axes, "keepdims": False, "dtype": fmt.dtype}
+    # A kernel must take an option only if the call's value is not the one given here.
     required = differing(options, axis=tuple(range(len(x.shape))), dtype=DTYPES[x.dtype])
     reduced = tuple(size for index, size in enumerate(x.shape) if index not in axes)
     kept = tuple(1 if index in axes else size for index, size in enumerate(x.shape))

@@ -1,4 +1,8 @@
-"""The exact value of a reduction: float64 with a margin, and Python integers where that fails."""
+"""The exact value of a reduction.
+
+Each result is estimated in float64 with a *margin*, a bound on its error. Where the margin leaves
+the rounding in doubt, it is *settled* in Python integers. EPSILON is 2**-52, two roundings' worth.
+"""
 
 import math
 from collections.abc import Iterator
@@ -21,7 +25,7 @@ def _blocks(rows: Array) -> Iterator[Array]:
 
 
 def _settle(op: str, rows: Array, indices: Array) -> Iterator[Ratio]:
-    """Reduce in integers the rows at these indices, which the estimate left open."""
+    """Reduce exactly the rows at these indices, each to (n, d, e) for n / d * 2**e."""
     power = 2 if op in _SQUARING else 1
     rows = rows[indices]
     lowest = min(int(np.frexp(block)[1].min()) for block in _blocks(rows))
@@ -33,7 +37,8 @@ def _settle(op: str, rows: Array, indices: Array) -> Iterator[Ratio]:
         totals += (terms << (power * (exponent - lowest)).astype(object)).sum(axis=1)
     for total in totals:
         if op == "norm":
-            # With 100 extra bits and a sticky one, the root rounds as the true one does.
+            # 100 extra bits are ample for float64's 53. With a sticky bit after them, set if the
+            # root is inexact, it rounds as the true one does.
             root = math.isqrt(total << 200)
             yield 2 * root + (root * root != total << 200), 1, lowest - 53 - 101
         else:
@@ -41,13 +46,14 @@ def _settle(op: str, rows: Array, indices: Array) -> Iterator[Ratio]:
 
 
 def _is_short(values: Array) -> Array:
-    """Tell whether a value's product with any 26-bit number is exact in float64."""
+    """Tell which values have at most 26 bits, so that the product of two is exact in float64."""
     return np.ldexp(np.frexp(values)[0], 26) % 1 == 0
 
 
 def _estimate(op: str, rows: Array) -> Estimate:
     """Reduce each row in float64, and bound the error."""
     count, squares = rows.shape[1], op in _SQUARING
+    # `special` sums the NaNs and infinities alone, and `size` the magnitudes of the terms.
     special, size, coarse, fine, fine_size = np.zeros((5, len(rows)))
     for block in _blocks(rows):
         terms = np.abs(block) if squares else block
@@ -63,6 +69,7 @@ def _estimate(op: str, rows: Array) -> Estimate:
         fine += (terms - upper).sum(axis=1)
         fine_size += np.abs(terms - upper).sum(axis=1)
     total = coarse + fine
+    # Only `fine` and the last addition round. 5e-324, the smallest float64, covers an underflow.
     margin = np.where(fine_size == 0, 0, (count * fine_size + np.abs(total)) * EPSILON + 5e-324)
 
     value = total
@@ -70,6 +77,7 @@ def _estimate(op: str, rows: Array) -> Estimate:
         value = total / count if op == "mean" else np.sqrt(total)
         factor = np.full_like(value, count) if op == "mean" else value
         is_exact = (margin == 0) & _is_short(value) & _is_short(factor) & (value * factor == total)
+        # A quotient's or a root's error is at most margin / factor. The 2 is slack.
         margin = np.where(is_exact, 0, 2 * margin / factor + np.abs(value) * EPSILON + 5e-324)
 
     # Only narrower formats square exactly in float64, and only float64 can overflow it.
@@ -88,6 +96,7 @@ def rows_of(call: Call, x: Array) -> Array:
 
 
 def reduce_exactly(op: str, call: Call, x: Array) -> Exact:
+    """Reduce x exactly. Where terms can cancel, `scaled_ulp` is in ULPs of the op on |x|."""
     rows = rows_of(call, x)
     count = rows.shape[1]
     exact = Exact(call.format, call.shape, signed_zeros=False, scaled=op not in _SQUARING)

@@ -1,4 +1,7 @@
-"""The torch rules of the reductions, with the parts that softmax and the norms share."""
+"""The torch rules of the reductions, with the parts that softmax and the norms share.
+
+A `_terms` function gives the gradient of x, which the caller rounds once to the format of x.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -48,7 +51,7 @@ def reduction_gradient(
 
 
 def _sum_terms(call: Invocation, x: Tensor, grad: Tensor) -> Tensor:
-    """Round before expanding, so that the gradient takes no memory."""
+    """Spread a sum's gradient over x. It is rounded first, so that it can stay a small view."""
     return call.run("cast", grad, x.dtype).expand(x.shape)
 
 
@@ -57,6 +60,7 @@ def _mean_terms(call: Invocation, x: Tensor, grad: Tensor) -> Tensor:
 
 
 def _norm_terms(call: Invocation, x: Tensor, grad: Tensor) -> Tensor:
+    """Give grad * x / norm, which as in torch is zero where the norm is."""
     norm = in_float64(call.run, "norm", x, reduced_axes(call))
     return grad * (x.double() / torch.where(norm == 0, 1, norm))
 

@@ -1,4 +1,7 @@
-"""The catalogue's rows of attention scores, hidden states and vocabularies."""
+"""The catalogue's softmaxes, over attention scores, vocabularies and the classes of each pixel.
+
+Naming an op adds its extra cases to the default ones. `inputs=None` means all usual kinds of input.
+"""
 
 from collections.abc import Iterator
 
@@ -6,7 +9,7 @@ from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry
 
 _SMALL = (65, 300)
 _SCORES = (1024, 1024)
-_VOCABULARY = (16, 50257)
+_VOCABULARY = (16, 50257)  # GPT-2's.
 
 
 def default_cases(op: str) -> Iterator[Entry]:
@@ -23,6 +26,7 @@ def extra_cases(op: str) -> Iterator[Entry]:
         for shape in (_SCORES, (128, 8192), _VOCABULARY):
             yield Entry(dtype, shape, last, threads=ONE_AND_ALL)
         yield from Entry(dtype, _SMALL, last).on_hard_inputs()
+        # Rows of one element, and rows around 64, a multiple of the usual vector widths.
         for length in (1, 63, 64, 65):
             yield Entry(dtype, (257, length), last)
         yield Entry(dtype, (4, 21, 64, 64), {"axis": 1}, layouts=("contiguous", "channels_last"))

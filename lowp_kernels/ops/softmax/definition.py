@@ -13,7 +13,7 @@ def _validate(x: Operand, axis: int = -1) -> Call:
     if not is_integer(axis):
         raise TypeError(f"axis must be one integer, not {axis!r}")
     axes = validate_axes(axis, len(x.shape))
-    # Counted from the end, it means the same in a case of any rank.
+    # The axis is counted from the end, so that the default is -1 at any rank, even with no axes.
     options = {"axis": axes[0] - len(x.shape) if axes else -1}
     return Call([x.result()], options, differing(options, axis=-1), combined_axes=axes)
 
@@ -39,6 +39,7 @@ FAMILY = [
         sources=sources,
     )
     for name, validate, reference, sources in (
+        # The flag of `softmax_exactly` says whether to take the logarithm.
         ("softmax", _validate, partial(softmax_exactly, False), _sources),
         ("log_softmax", _validate, partial(softmax_exactly, True), _sources),
         ("logsumexp", _validate_logsumexp, logsumexp_exactly, reduced_sources),

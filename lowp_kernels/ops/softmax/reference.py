@@ -1,4 +1,8 @@
-"""The exact softmax, log-softmax and log-sum-exp."""
+"""The exact softmax, log-softmax and log-sum-exp, of inputs no wider than float32.
+
+Results are estimated in float64 with a *margin*, a bound on the error. Where the margin leaves the
+rounding in doubt, they are *settled* in MPFR. EPSILON is 2**-52, two roundings' worth.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -15,11 +19,14 @@ from lowp_kernels.ops.op import Call
 from lowp_kernels.ops.reductions.reference import rows_of
 
 _LIBRARY = 2.0**-48
-"""The relative error to which NumPy's exp and log1p are trusted."""
+"""The relative error to which NumPy's exp and log1p are trusted: 16 ULP or more, an assumption."""
 _LOWEST = -600.0
-"""Exponents are clipped to this. What that changes is below every format and each margin."""
+"""Exponents are clipped to this, so that e^x never underflows. e^-600 is far below every format."""
 _GAP = 2.0**-45
-"""A value that is known to be short of a limit is held this far from it."""
+"""A softmax known to be under 1 is held this far below it, so that its binade is not in doubt.
+
+That is more than its margin there, and less than a millionth of a float32 ULP.
+"""
 
 
 class _Rows:
@@ -32,9 +39,10 @@ class _Rows:
         self.x = x = x.astype(np.float64)
         self.top = x.max(axis=1, keepdims=True)
         is_top = np.arange(x.shape[1]) == x.argmax(axis=1, keepdims=True)
-        # One infinity takes all, as it does in the limit. Two have no limit.
+        # A lone +inf gets all the weight, as it does in the limit. Two give NaN.
         self.shifted = np.where(is_top & (self.top > -np.inf), 0, x - self.top)
         self.powers = np.where(self.shifted == -np.inf, 0, np.exp(self.shifted.clip(_LOWEST)))
+        # exp turns the rounding of x - top into a relative error of |shifted| * EPSILON / 2.
         self.errors = self.powers * (_LIBRARY - self.shifted.clip(_LOWEST) * EPSILON / 2)
         self.errors[self.shifted == 0] = 0
         self.rest, margin = bounded_sum(np.where(is_top, self.powers - 1, self.powers))
@@ -47,7 +55,11 @@ class _Rows:
 
 
 def _settle(op: str, x: Array, row: int, columns: Sequence[int]) -> Iterator[Ratio]:
-    """Decide in MPFR the results of one row that the estimate left open."""
+    """Compute these columns of one row in MPFR.
+
+    `settled` also takes a function that gives the exact sign of the result less a rounding
+    boundary, and calls it only where MPFR's value is too near that boundary to tell.
+    """
     values, counts = np.unique(x[row][x[row] > -np.inf], return_counts=True)
     terms = list(zip(counts.tolist(), map(rational, values.tolist()), strict=True))
     top = terms[-1][1]
@@ -100,7 +112,7 @@ def softmax_exactly(is_log: bool, call: Call, x: Array) -> Exact:
     for part, flat in row_chunks(*rows.shape):
         estimate = (_log_softmax if is_log else _softmax)(_Rows(rows[part]))
         exact.fill(flat, estimate.units(call.format))
-    if axis != -1:
+    if axis != -1:  # The results are in the order of `moved`.
         exact.reorder(np.moveaxis(np.arange(x.size).reshape(moved.shape), -1, axis))
     return exact
 
@@ -108,7 +120,7 @@ def softmax_exactly(is_log: bool, call: Call, x: Array) -> Exact:
 def logsumexp_exactly(call: Call, x: Array) -> Exact:
     exact = Exact(call.format, call.shape, signed_zeros=False, scaled=False)
     given = rows_of(call, x)
-    given = given if given.shape[1] else np.full((len(given), 1), -np.inf)
+    given = given if given.shape[1] else np.full((len(given), 1), -np.inf)  # No terms sum to 0.
     sizes = np.empty((len(given), 1))
     for part in chunks(len(given), max(1, CHUNK // given.shape[1])):
         rows = _Rows(given[part])
@@ -117,5 +129,5 @@ def logsumexp_exactly(call: Call, x: Array) -> Exact:
         margin += np.abs(value) * EPSILON * (rows.rest != 0)
         exact.fill(part, _estimate("logsumexp", rows.x, value, margin).units(call.format))
         sizes[part] = np.abs(rows.top) + logarithm
-    exact.scale_by(sizes.reshape(call.shape))
+    exact.scale_by(sizes.reshape(call.shape))  # The two terms may cancel: `scaled_ulp` allows it.
     return exact

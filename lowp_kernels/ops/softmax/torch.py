@@ -1,4 +1,8 @@
-"""The torch rules of softmax, log-softmax and log-sum-exp."""
+"""The torch rules of softmax, log-softmax and log-sum-exp.
+
+Gradients use our exact ops and float64 arithmetic, so that their bits are the same on any machine.
+The caller rounds them once to the format of x.
+"""
 
 from functools import partial
 
@@ -16,6 +20,7 @@ def _row_sum(call: Invocation, x: Tensor) -> Tensor:
 
 
 def _shares(call: Invocation) -> Tensor:
+    """Recompute the softmax in float32, the widest format that the op takes, and widen it."""
     return call.run("softmax", call.operands[0].float(), call.options["axis"]).double()
 
 
@@ -31,6 +36,7 @@ def _log_softmax_gradient(call: Invocation, grad: Tensor) -> Terms:
 def _logsumexp_terms(call: Invocation, x: Tensor, grad: Tensor) -> Tensor:
     axes = reductions.reduced_axes(call)
     largest = x.amax(axes, keepdim=True) if axes else x
+    # The shift cancels in the quotient, so it needs no gradient. `SlopeMath` uses our own exp.
     powers = SlopeMath(call.run).exp(x.double() - largest.detach())
     return grad / _row_sum(call, powers) * powers
 
@@ -38,6 +44,7 @@ def _logsumexp_terms(call: Invocation, x: Tensor, grad: Tensor) -> Tensor:
 def _as_torch(
     ours: OurOp, input: Tensor, dim: int, dtype: torch.dtype | None = None, _stacklevel: int = 3
 ) -> Tensor:
+    """Stand in for torch's function, whose form in torch.nn.functional passes `_stacklevel`."""
     return ours(reductions.converted(input, dtype), dim)
 
 
