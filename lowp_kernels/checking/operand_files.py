@@ -38,7 +38,7 @@ class OperandFiles:
                 self._paths.setdefault(name, []).append(path)
 
     def watch(self, name: str, module: Module, inputs: Inputs) -> None:
-        """Keep the arguments and weights of the module, if it is wanted and not yet kept."""
+        """Keep the tensors of a wanted module's first call, as `NAME.input`, `NAME.weight` etc."""
         args, kwargs = inputs
         for path in self._paths.pop(name, ()):
             positional = {f"input{number or ''}": x for number, x in enumerate(args)}

@@ -1,7 +1,8 @@
 """A user's function or module, called on copies of its arguments, with its gradients if wanted.
 
 Arguments and results may be nested, so each array goes by the expression that reaches it, such as
-`args[0]` or `result['y']`.
+`args[0]` or `result['y']`. A *cotangent* is the random gradient that is fed back into a result.
+*Wide* means in float64: a `Widening` runs code that was written for narrow formats that way.
 """
 
 import statistics
@@ -37,7 +38,7 @@ Named = dict[str, Any]
 """Arrays or tensors, by the expressions that reach them."""
 _MOST_SAMPLES = 9
 _SAMPLE_SECONDS = 0.0002
-"""Shorter than the harness's samples, as a test suite may hold thousands of checks."""
+"""The length of one sample of time. It is short, as a project may have thousands of checks."""
 _TIMING_SECONDS = 0.02
 """After this long, a check takes no further sample of time."""
 
@@ -124,6 +125,7 @@ class Program:
         return leaf
 
     def _call(self, function: Function, inputs: Inputs, widening: Widening | None = None) -> Named:
+        """Call the function once, and give its results and any gradients. It may alter `inputs`."""
         torch, module, given = sys.modules.get("torch"), module_of(function), operands(inputs)
         variables = {name: self._variable(name, given[name]) for name in self._variables}
         wide_weights = None
@@ -154,9 +156,10 @@ class Program:
     ) -> Outcome:
         """Call the function in its own formats. `keep` names arguments to count among its results.
 
-        For the reference, those are the ones that it writes to.
+        For the reference, `keep` is ignored, and the arguments that it writes to are counted.
         """
         if is_reference and self.has_gradients:
+            # `_variable` must know beforehand which arguments are written to, so try a plain call.
             forward = Program(self.inputs, grad=False)
             with suppress(Exception):  # It may need autograd. If it fails below, that is reported.
                 self._written = forward.run(function, is_reference=True).written

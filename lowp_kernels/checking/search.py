@@ -1,6 +1,7 @@
 """The search for an input that breaks a kernel, which `lk.check` makes with `search=True`.
 
-Each change of the input is a line of Python. So the lines that are printed are those that ran.
+Each change of the input is a line of Python, so the lines that are printed are those that ran.
+The first change that fails is *shrunk*: its sizes are halved for as long as it still fails.
 """
 
 import sys
@@ -20,9 +21,11 @@ from lowp_kernels.numbers.arrays import is_tensor
 from lowp_kernels.numbers.trees import float_format, map_leaves
 
 _SLACK = 3.0
-"""Rounding errors line up on these inputs, so the rule's limits are this many times as wide."""
-_MOST_SIZES = 4
+"""Rounding errors line up on these inputs, so the check's limits are this many times as wide."""
+_MOST_SIZES = 4  # Only the longest axes are resized. This cap and the next just bound the time.
 _MOST_SHRINKS = 24
+# Large and small values, a mean far from zero, positive values, an outlier at either end of a row,
+# constant rows, and zeros. The numbers are rough choices. `* 1` makes a copy to write to.
 _VALUES = (
     "{x} = {x} * 64",
     "{x} = {x} / 1024",
@@ -40,13 +43,13 @@ _LAYOUTS = {
     "{x} = {x}.swapaxes(1, -1).{dense}().swapaxes(1, -1)": 3,
     "{x} = {x}.{repeat}(2, -1)[..., ::2]": 1,
 }
-"""Each with the fewest axes that it needs."""
+"""Transposed, channels-last and with gaps, each with the fewest axes that it needs."""
 
 
 class _Change(NamedTuple):
     lines: Sequence[str]
     sizes: Mapping[int, int]
-    """New lengths by old. All axes of one length change alike, as they mostly belong together."""
+    """The new length for each old one. Axes of equal length mostly must match, so all change."""
     may_be_refused: bool
     """A kernel may refuse another shape or layout, as long as it does so with an exception."""
 
@@ -75,6 +78,7 @@ class _Search:
         for template, (name, x) in product(_VALUES, floats.items()):
             yield _Change([_line(template, name, x)], {}, may_be_refused=False)
         for size in self._sizes[:_MOST_SIZES]:
+            # One more than a power of two leaves a kernel's last block with a single element.
             past_a_block = (1 << (size - 1).bit_length()) + 1
             for new in dict.fromkeys((size + 1, size - 1, past_a_block, 1)):
                 yield _Change([], {size: new}, may_be_refused=True)
@@ -96,6 +100,7 @@ class _Search:
         return [*lines, *change.lines]
 
     def _attempt(self, change: _Change) -> Trial:
+        """Run a change's lines on the caller's input, and check the kernel on what they make."""
         args, kwargs = map_leaves(lambda x: x.detach() if is_tensor(x) else x, self._inputs)
         variables = {"args": args, "kwargs": kwargs}
         with np.errstate(all="ignore"):

@@ -57,12 +57,14 @@ class _ModuleState:
             else:
                 del buffers[name]
         attributes = vars(self._module)
+        # Drop every tensor attribute and bring back the old ones, which undoes any assignment.
         for name in [name for name, x in attributes.items() if is_tensor(x)]:
             del attributes[name]
         attributes |= {name: x for name, x in self._attributes.items() if name not in attributes}
         written = set()
         for x, before in self._values:
             if x.shape != before.shape:
+                # Going through `.data` hides these writes from autograd.
                 x.data = before
             elif not x.equal(before):
                 x.data.copy_(before)
@@ -87,6 +89,7 @@ class Undo:
     def _take_snapshots(self, module: "Module", *_: object) -> None:
         from torch.utils._python_dispatch import _disable_current_modes
 
+        # A float64 run intercepts torch's ops with a dispatch mode, which would widen the copies.
         with _disable_current_modes():
             for part in (part for part in module.modules() if part not in self._modules):
                 self._modules[part] = _ModuleState(part)

@@ -25,9 +25,9 @@ class Check:
     seconds: float | None = None
     reference_seconds: float | None = None
     counterexample: Inputs | None = field(default=None, repr=False)
-    """The `args` and `kwargs` that a search found. `results` are then for those."""
+    """The failing `args` and `kwargs` that `search=True` found. `results` then describe these."""
     reproduction: str | None = None
-    """The lines that make them from the caller's."""
+    """The lines of Python that make the counterexample from the caller's arguments."""
 
     @property
     def status(self) -> CheckStatus:

@@ -1,6 +1,6 @@
 """Private. The `lowp` command, with a function for each subcommand.
 
-Each imports what it needs when it runs, so that help does not wait for pandas or asv.
+Each subcommand imports what it needs when it runs, so that help does not wait for pandas or asv.
 """
 
 import sys

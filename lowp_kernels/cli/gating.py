@@ -1,4 +1,8 @@
-"""The commands that set the gate up, and judge the change between two runs or commits."""
+"""The commands that set the gate up, and judge the change between two runs or commits.
+
+Each returns its exit status, and its docstring is its `--help`. An error during a comparison is
+published as one of its problems, so that the Markdown and JUnit files say why it did not pass.
+"""
 
 import os
 from pathlib import Path

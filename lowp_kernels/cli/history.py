@@ -1,4 +1,8 @@
-"""The commands that measure a history of commits or releases, and publish it."""
+"""The commands that measure a history of commits or releases, and publish it.
+
+Each returns its exit status, and its docstring is its `--help`. The history of commits is stored
+in the results folder of asv (airspeed velocity), the benchmark tool.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -89,6 +93,7 @@ def releases(
             say(f"error: {python}")
             continue
         with BackendWorkers(here.sources, python, timeout, named=True) as workers:
+            # Unless ops or cases were named, leave out the ops that these backends lack.
             served = cases if choice.ops or choice.ids else workers.served(cases)
             run = replace(compare_all(workers, served, ()), release=f"{package} {version}")
         status = max(status, exit_status(run, workers))
@@ -124,7 +129,8 @@ def report(
     validate_output("--csv", csv)
     with as_usage_errors():
         settings = load_settings(Path.cwd())
-        by_path = {path: read_report(path) for path in files or ()}  # Checks and audits.
+        # Only a file of checks or of an audit gives a report. Any other is read as a run.
+        by_path = {path: read_report(path) for path in files or ()}
         reports = [report for report in by_path.values() if report]
         runs = [path for path in files or () if not by_path[path]]
         results = Results()

@@ -1,4 +1,9 @@
-"""The commands that measure the kernels as they are now, or list what there is to measure."""
+"""The commands that measure the kernels as they are now, or list what there is to measure.
+
+Each returns its exit status, and its docstring is its `--help`. Backends run in worker processes,
+so that a crash ends only one. `started_for` starts them before it chooses the cases, as a backend
+may define ops of its own. Imports are inside the commands, so that help need not wait for them.
+"""
 
 from contextlib import nullcontext
 from functools import partial

@@ -1,4 +1,8 @@
-"""The work of `lowp run`: measures commits, and stores their records in the project's history."""
+"""The work of `lowp run`: measures commits, and stores their records in the project's history.
+
+That history, the *store*, is the results folder of the benchmark tool asv. A *side* is one built
+commit, with the worker processes that run its backends and its reference.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -23,7 +27,7 @@ from lowp_kernels.support.names import listing
 from lowp_kernels.support.status import say
 
 _Finished = Collection[tuple[str, str]]
-"""Each case's id and backend that need not be measured again."""
+"""The pairs of a case's id and a backend's name that need not be measured again."""
 
 
 def _is_whole(record: Record) -> bool:
@@ -31,6 +35,7 @@ def _is_whole(record: Record) -> bool:
     if record.error is None:
         is_from_asv = record.threads is None
         return record.status not in ("ok", "unavailable") and not is_from_asv
+    # A figure that asv did not measure is NaN, which makes the comparison false.
     return bool(record.samples) and record.error.max_ulp + record.error.misrounded >= 0
 
 
@@ -45,11 +50,11 @@ class Backfill:
         self._store = builder.project.open_store()
         self._machine = this_machine(self._store)
         self._cases = cases
-        """With None, the newest commit chooses them."""
+        """The cases to measure. With None, the newest commit chooses them."""
         self._are_cases_final = False
         given = selection.backends or builder.project.settings.backends
         self._backends: Collection[str] = () if any(map(is_file_name, given)) else given
-        """Their names. A file's backend has none until a commit has loaded it."""
+        """The backends' names. If one is a file, they are unknown until a commit has loaded it."""
         self.chosen: list[Record] = []
         """Records of the chosen cases and backends, up to the first commit where a kernel ran."""
         self.measured = self.skipped = 0
@@ -62,12 +67,12 @@ class Backfill:
         return any(record.is_measured or record.failed for record in self.chosen)
 
     def _missing_cases(self, finished: _Finished) -> list[Label]:
-        backends = self._backends or [""]
+        backends = self._backends or [""]  # With the names unknown, every case counts as missing.
         cases = self._cases or ()
         return [case for case in cases if any((case.id, x) not in finished for x in backends)]
 
     def _fitted_cases(self, side: CommitWorkers) -> Sequence[Label]:
-        """Fit the cases to the newest commit's kernels, as the gate does."""
+        """Drop default cases whose op no backend has, and add cases for kernels that have none."""
         cases, choice = list(self._cases or side.cases), self._selection.choice
         if self._cases is None:
             for listed in self._selection.listed:

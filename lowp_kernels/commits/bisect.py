@@ -56,7 +56,10 @@ def _has_changed(verdict: Verdict, whole: Verdict, sought: Finding) -> bool | No
 
 
 def search(count: int, has_changed: Callable[[int], bool | None]) -> range:
-    """Find the places where a change may first be, given that the last of `count` has it."""
+    """Find the places where a change may first be, given that the last of `count` has it.
+
+    `has_changed` gives None for a place that cannot be measured, which may leave several.
+    """
     clean, changed = -1, count - 1
     skipped = set()
     while untried := [i for i in range(clean + 1, changed) if i not in skipped]:
@@ -82,7 +85,7 @@ def bisect(
     if not commits:
         raise HistoryError(f"both ends are {start}: give an older commit first")
     validate_backends(project, selection.backends, [start, end])
-    settings = replace(project.settings, accept=())
+    settings = replace(project.settings, accept=())  # A change that the gate accepts counts too.
 
     with Builder.locking(project, selection.environment) as builder:
 
@@ -100,7 +103,8 @@ def bisect(
         record = whole.record
         timed = sought.topic == "speed"
         say(f"looking for {sought.text}, in {record.kernel} on {record.case.id}")
-        # Asked for by its id, a case is never gone or new.
+        # Measure only this case from now on. But if the change is that it came or went, keep the
+        # selection: a case that is asked for by its id runs even where the catalogue lacks it.
         if whole.old and whole.new:
             alone = Choice(ids=[record.case.id])
             selection = replace(selection, choice=alone, listed=(), is_whole=False)

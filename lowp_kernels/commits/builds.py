@@ -1,7 +1,8 @@
 """Builds each commit into a separate environment, so that two commits can run side by side.
 
-asv makes the shared environment, and builds, caches and installs the wheels. A commit's environment
-holds only the project, and links to the rest in asv's and in the one that `lowp` runs in.
+The benchmark tool asv makes one shared environment, and builds, caches and installs the wheels. A
+commit's environment holds only the project, and links to the other packages in the shared one and
+in the one that `lowp` runs in. Undefined members with an underscore belong to asv's `Environment`.
 """
 
 import os
@@ -33,8 +34,8 @@ from lowp_kernels.support.status import say, warn
 from lowp_kernels.workers.process import Interpreter
 
 COPIED = "lowp_adopted"
-"""The distribution that holds today's entry points in an older commit's installation."""
-_KEPT_BUILDS = 8
+"""The made-up distribution that lends the working tree's entry points to an older commit."""
+_KEPT_BUILDS = 8  # Older environments are deleted to save disk. The number is a rough choice.
 
 
 class BuildError(HistoryError):
@@ -70,7 +71,7 @@ class _CommitEnvironment(Environment):  # type: ignore[misc]
         self._global_env_vars["ASV_CONF_DIR"] = str(project.folder)
         self._global_env_vars["ASV_ENV_TYPE"] = shared.tool_name
         self._cache = shared._cache
-        self._uninstall_command: list[str] = []
+        self._uninstall_command: list[str] = []  # No other commit is ever installed here.
         self.folder = Path(self._path)
         self.checkout = Path(self._build_root)
         self.source: Path = self.checkout / project.conf.repo_subdir
@@ -145,9 +146,10 @@ def _compiler_cache(checkout: Path) -> dict[str, str]:
 
 
 def _telling_line(output: str) -> str:
-    """Pick from a failed build's output its first error, or else its last line."""
+    """Pick a failed build's first error or else its last line, cut to fit in a message."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
+        # Skip pip's "subprocess-exited-with-error" and compilers' commands, which give no cause.
         if re.search(r"(?i)error\b", line) and not re.search("subprocess|-Werror ", line):
             return (f"{line} {following}" if line.endswith(":") else line)[:300]
     return lines[-1][:300] if lines else ""
@@ -216,7 +218,7 @@ class Builder:
         write_atomically(_packages(folder) / LINKS_FILE, self._links)
 
     def _python_for_files(self) -> str:
-        """Give the one Python of all commits that are no package. It imports the harness once."""
+        """Give the Python that all commits with no package share, as they install nothing."""
         if self._python == sys.executable and not is_package(self.project.source):
             return self._python
         folder = self.project.environments / f"lowp-plain-{self.environment.dir_name[:8]}"

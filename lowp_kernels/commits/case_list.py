@@ -1,4 +1,8 @@
-"""The project's cases.txt: the ids of the cases on which its commits are measured."""
+"""The project's cases.txt: the ids of the cases on which its commits are measured.
+
+It lies in the *suite*, the project's folder of benchmarks. *Today's* list is the working tree's.
+A change goes from a `base` commit to a `head`.
+"""
 
 import os
 from collections.abc import Sequence
@@ -17,7 +21,7 @@ from lowp_kernels.support.files import read_text
 
 LISTING = "cases.txt"
 SPARE_LISTING = "lowp_cases.txt"
-"""The list's name in a suite that had a cases.txt of its own."""
+"""The list's name in a suite where another tool's file was already called cases.txt."""
 
 
 class ListedCase(NamedTuple):
@@ -79,7 +83,7 @@ def dropped_cases(project: Project, base: Commit, head: Commit) -> list[ListedCa
 
 
 def bound_to(project: Project, head: Commit, cases: Sequence[ListedCase]) -> list[ListedCase]:
-    """Mark which of today's cases `head` must have: all, or if it is older, those it listed."""
+    """Mark which of today's cases `head` must have: all if it is current, else those it listed."""
     if head.is_working_tree or head == project.repository.commit("HEAD"):
         return list(cases)
     listed_then = {case.id for case in _read_list(project, head) or ()}
@@ -92,6 +96,7 @@ def matching(cases: Sequence[ListedCase], choice: Choice) -> list[ListedCase]:
     Flags that ask for other cases than these, such as a shape, leave none.
     """
     other_flags = replace(choice, ops=(), dtypes=(), layouts=(), threads=())
+    # A value with "=" is for a single operand, which also asks for other cases.
     if other_flags != Choice() or any("=" in text for text in (*choice.dtypes, *choice.layouts)):
         return []
 

@@ -13,7 +13,7 @@ _PLAIN_INDEX = ("core.splitIndex", "core.fsmonitor", "index.sparse", "submodule.
 
 
 def _ask(git_dir: Path, *arguments: str | Path) -> str:
-    """Run git on a git folder. It is its own work tree here, as a submodule's may be gone."""
+    """Run git on a git folder, used as its own work tree, since a submodule's tree may be gone."""
     return git(git_dir, f"--git-dir={git_dir}", f"--work-tree={git_dir}", *arguments)
 
 
@@ -53,11 +53,13 @@ def _start_repository(git_dir: Path, commit: str, folder: Path) -> None:
 def _submodules(folder: Path) -> Iterator[tuple[str, str]]:
     """Yield the path and the commit of each submodule."""
     for entry in git(folder, "ls-files", "--stage", "-z").split("\0"):
+        # An entry is "MODE HASH STAGE\tPATH", and 160000 is the mode of a submodule.
         if entry.startswith("160000 "):
             yield entry.partition("\t")[2], entry.split()[1]
 
 
 def _module_git_dirs(git_dir: Path) -> Iterator[Path]:
+    """Yield the git folder of every submodule that the clone holds, nested ones included."""
     for top in {git_dir, git_dir / _ask(git_dir, "rev-parse", "--git-common-dir")}:
         for place, folders, files in os.walk(top / "modules"):
             if "HEAD" in files and "objects" in folders:
@@ -91,7 +93,11 @@ def _git_dir_of(tree: Path) -> Path:
 def check_out(
     tree: Path, commit: str, folder: Path, warn: Callable[[str], None], git_dir: Path | None = None
 ) -> bool:
-    """Check out a commit of the clone at `tree`, and say whether it got all its submodules."""
+    """Check out a commit of the clone at `tree`, and say whether it got all its submodules.
+
+    A submodule comes from a git folder of the clone that has its commit, and is fetched only if
+    none has. `git_dir` names that folder when this function calls itself for the submodule.
+    """
     git_dir = git_dir or _git_dir_of(tree)
     folder.mkdir(parents=True, exist_ok=True)
     _start_repository(git_dir, commit, folder)

@@ -2,7 +2,10 @@
 
 Fingerprints and measurements are kept on disk from one run to the next. Most changes leave the
 reference and the kernels' bits as they were, and then a case costs only its inputs. What is kept is
-filed under a hash of the reference's code, so it cannot go out of date.
+filed under a hash of the reference's code, its *version*, so it cannot go out of date.
+
+A case has two inputs, so that a kernel cannot remember its answer, and `variant` is the number of
+one, 0 or 1. `draw` numbers such pairs: 0 is the usual pair, and the rest are others of its kind.
 """
 
 import hashlib
@@ -33,9 +36,9 @@ from lowp_kernels.workers.worker import Worker, WorkerError
 
 _REFERENCE_SECONDS = 1800.0
 """An exact result may take this long, however short the kernels' timeout is."""
-_KEPT_VERSIONS = 8
+_KEPT_VERSIONS = 8  # This limit and the next are rough choices, which only bound the disk's use.
 _KEPT_OUTPUTS = 32
-"""For one case. A kernel whose bits vary would add to them for ever."""
+"""The measurements kept for one case. A kernel whose bits vary would add new ones for ever."""
 
 
 @dataclass
@@ -44,7 +47,7 @@ class _Known:
 
     fingerprint: str
     measurements: dict[str, Measurement] = field(default_factory=dict)
-    """By the hash of an input's variant and of the outputs."""
+    """By `_hash_of` the variant and the outputs that were measured."""
 
 
 def _hash_of(variant: int, outputs: Sequence[Array]) -> str:
@@ -66,8 +69,9 @@ class CommitTruth(CaseTruth):
         self._file: Path | None = None
         """Where `_known` is kept, if it may be."""
         self._put_off: str | None = None
-        """The id of the case that the worker has not been asked to prepare yet."""
+        """The id of a case read from disk, if the worker has yet to compute its exact results."""
         self._last_inputs: tuple[Path | None, Inputs] = None, ()
+        """A case's file and its inputs, as last fetched, so that the worker sends them once."""
 
     def _ask(self, *request: object) -> Any:
         """Send a request and wait for its answer. With none, wait for that of the last one sent."""
@@ -100,7 +104,10 @@ class CommitTruth(CaseTruth):
             raise BuildError(f"{self._commit} cannot list its cases: {error}") from None
 
     def cases(self, choice: Choice, workers: int | None = None) -> list[Label] | str:
-        """List the commit's cases for this choice, or give the reason why it has none."""
+        """List the commit's cases for this choice, or give the reason why it has none.
+
+        With `workers`, a count of processes, it refuses a case too large for them all to hold.
+        """
         answer = self._about_cases("cases", asdict(choice), workers)
         return answer if isinstance(answer, str) else [Label(**case) for case in answer]
 
@@ -126,13 +133,15 @@ class CommitTruth(CaseTruth):
         return folder, ops
 
     def _file_for(self, case_id: str) -> Path | None:
-        """Give None if the case rests on the user's code or data, which the version leaves out."""
+        """Name a case's file. Give None for a user's op or data, which the version leaves out."""
         case, (folder, ops) = read_label(case_id), self._version
         if case.op not in ops or FILE in case_id:
             return None
+        # `case.data` is the id without its layout and threads, which change no value.
         return folder / hashlib.sha256(case.data.encode()).hexdigest()[:32]
 
     def _take_up(self, fingerprint: str, file: Path | None) -> str:
+        """Make a newly prepared case the current one. With no `file`, nothing of it is kept."""
         self._known, self._file, self._put_off = _Known(fingerprint), file, None
         self._save()
         return fingerprint
@@ -150,11 +159,14 @@ class CommitTruth(CaseTruth):
                 self._known = msgspec.msgpack.decode(file.read_bytes(), type=_Known)
                 self._file, self._put_off = file, case_id
                 return lambda: self._known.fingerprint
-        self._ask("protocol")  # If it must start again, a failure to do so is the case's.
+        # The answer does not matter. The request restarts a worker that has died, and `_ask` turns
+        # a failure to start into a CaseError, which the bare `send` below would not.
+        self._ask("protocol")
         self.worker.send("prepare", case_id)
         return lambda: self._take_up(self._ask(), file)
 
     def prepare(self, case_id: str, inputs: Inputs | None = None, draw: int = 0) -> str:
+        """Take up a case and give its fingerprint. Only its usual inputs have results on disk."""
         if inputs is None and not draw:
             return self.start_preparing(case_id)()
         return self._take_up(self._ask("prepare", case_id, inputs, draw), None)
@@ -172,7 +184,8 @@ class CommitTruth(CaseTruth):
         return self._last_inputs[1]
 
     def measure(self, variant: int, outputs: Sequence[Array], judge: bool = False) -> Measurement:
-        assert not judge  # What is kept has no verdicts, as no command on commits shows them.
+        """Give the outputs' errors, asking the worker only if these bits are new."""
+        assert not judge  # It asks for `lk.check`'s verdict, which no command on commits shows.
         if (key := _hash_of(variant, outputs)) not in self._known.measurements:
             self._catch_up()
             answer = self._ask("measure", variant, outputs, False)

@@ -1,4 +1,9 @@
-"""One built commit's backends and reference, each running in a worker process."""
+"""One built commit's backends and reference, each running in a worker process.
+
+A backend's *supplier* is `commit`, `today` (a copy from the working tree, for a commit older than
+the backend), `outside` (a file outside the repository) or `peer`. The files that a backend uses are
+watched, since one that runs nothing of the commit would give every commit the same results.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -50,7 +55,7 @@ class CommitWorkers(BackendWorkers):
         self.by_id: dict[str, Label | str] = {}
         """For each id that was asked for, its case or the reason why the commit has none."""
         self.refusal: str | None = None
-        """Why its catalogue has no case that fits the flags."""
+        """Why the commit's catalogue has no case that fits the flags."""
         self.left_out: list[tuple[Source, BackendInfo]] = []
         """The backends of the working tree that cannot run on this commit."""
 
@@ -69,6 +74,7 @@ class CommitWorkers(BackendWorkers):
     def runs_commit(self, backend: BackendInfo) -> bool:
         """Say whether the backend has been seen to depend on the commit."""
         supplier, seen = self.source_of(backend).supplier, self._provenance
+        # What a compiler reads is unseen, so a copy that builds the files beside it is trusted.
         compiles = supplier == "today" and backend.source in seen.compiling_own_folder
         return supplier == "commit" or compiles or backend.source in seen.using_commit
 
@@ -96,6 +102,7 @@ class CommitWorkers(BackendWorkers):
                 tried_ops.add(case.op)
                 with suppress(CaseError):  # Measuring reports it.
                     self.truth.prepare(case.id)
+                    # With no truth and no rounds, the kernels are called and nothing is measured.
                     take_turns(kernels, self.truth.inputs(), None, 0)
                 for record in (kernel.record for kernel in kernels if kernel.record.failed):
                     backend.problem = record.problem
@@ -115,7 +122,8 @@ class CommitWorkers(BackendWorkers):
         self.cases |= {case: None for case in answers.values() if isinstance(case, Label)}
 
     def choose_cases(self, selection: Selection, workers: int | None) -> None:
-        """Find the selection's cases. Refuse any that so many `workers` cannot hold in memory."""
+        """Find the selection's cases. Refuse any too large for this many `workers` at once."""
+        # The reference's worker must first load each backend that defines ops of its own.
         self.truth.worker.setup = [("adopt", x.source) for x in self.backends if x.has_ops]
         if self.truth.worker.setup:
             self.truth.worker.restart()
@@ -130,7 +138,7 @@ class CommitWorkers(BackendWorkers):
         self.add_cases([case.id for case in selection.by_id], workers)
 
     def trace_backends(self) -> None:
-        """Find whose code each backend runs. Leave out today's that cannot run the commit's."""
+        """Find whose code each backend runs. Drop a `today` one that fails or uses no commit's."""
         for source, backend in self.with_sources:
             if backend.accesses and not backend.problem:
                 self.on_accesses(backend, backend.accesses)
@@ -147,7 +155,7 @@ class CommitWorkers(BackendWorkers):
 
 
 def _name_unloaded_files(sides: Sequence[CommitWorkers]) -> None:
-    """Give a file that does not load in one commit the backends' names that it has in another."""
+    """Name a file that does not load as another commit names it, so that their kernels pair up."""
     names: dict[str, dict[str, None]] = {}
     for source, backend in (pair for side in sides for pair in side.with_sources):
         if not backend.problem:

@@ -1,7 +1,9 @@
 """Two commits measured in turns, on the same inputs and against the same exact results.
 
-Every pair of the plan gets a first pass. Those whose time or error is still open are retested in
-new processes, and a rise in error is then tried on more inputs.
+A *pair* is one kernel on one case, in the old commit (the base) and the new, and the *plan* lists
+them all. A *pass* measures a pair in one process of each commit. After its first, a pair that is
+not *settled*, as its time or error is still in doubt, is retested in new processes. A rise in error
+is then tried on more inputs. The *budget* is the time after which most retests of speed stop.
 """
 
 import hashlib
@@ -38,7 +40,7 @@ from lowp_kernels.support.console import track
 from lowp_kernels.support.files import writing
 
 _ROUNDS_ALONE = 8
-"""For a kernel that only one commit has, or whose failure is to be seen again."""
+"""The samples of time for a kernel that only one commit has, or whose failure is tried again."""
 
 
 def _is_same_input(old: Sequence[Array], new: Sequence[Array]) -> bool:
@@ -47,7 +49,7 @@ def _is_same_input(old: Sequence[Array], new: Sequence[Array]) -> bool:
 
 @contextmanager
 def _comparing(pairs: Sequence[KernelPair]) -> Iterator[None]:
-    """Count the pairs as compared if the block ends, and not if their reference fails in it."""
+    """Mark the pairs as compared after the block, or as not compared if their reference fails."""
     obstacle = None
     try:
         yield
@@ -58,7 +60,7 @@ def _comparing(pairs: Sequence[KernelPair]) -> Iterator[None]:
 
 
 class CommitComparison:
-    """Carries out a plan."""
+    """Measures every pair of a plan, and leaves what it finds in the pairs."""
 
     def __init__(self, plan: Plan, settings: Settings) -> None:
         self._old, self._new, self._plan, self._settings = plan.old, plan.new, plan, settings
@@ -67,7 +69,7 @@ class CommitComparison:
         self._input_files: dict[Label, Path] = {}
         self._pairs = [pair for pairs in plan.pairs.values() for pair in pairs]
         self._kernels = sum(bool(pair.both) for pair in self._pairs)
-        """How many times share the chance of a false alarm."""
+        """The count of kernels in both commits, among which the risk of a false alarm is shared."""
         self._deadline = time.monotonic() + settings.budget_seconds
 
     @property
@@ -123,6 +125,7 @@ class CommitComparison:
         return self._settings.least_slowdown(pair.both[1].record)
 
     def _first_pass(self, pair: KernelPair, inputs: Inputs) -> None:
+        """Measure a pair's kernels. If only the base's fails, see whether it does so again."""
         truth = self._truths[pair.case][0]
         if pair.both:
             is_timed = pair.is_timed and not self._is_past_budget
@@ -138,6 +141,7 @@ class CommitComparison:
             pair.fails_every_time = again.record.status == pair.old.record.status
 
     def _measure_case(self, case: Label, pairs: Sequence[KernelPair], folder: Path) -> None:
+        """Give a case's pairs their first pass, and save its inputs in `folder` for any retest."""
         if not any(runner and runner.ok for pair in pairs for runner in (pair.old, pair.new)):
             return
         side = self._choose_truth(case, pairs)
@@ -165,10 +169,12 @@ class CommitComparison:
         if self._deadline == math.inf:
             return pairs
         pairs.sort(key=lambda pair: -pair.slowdown(self._settings))
+        # A slowdown of 1 is just at the threshold, and 0.8 is a rough choice for near it.
         urgent = [p for p in pairs if p.needs_more_processes or p.slowdown(self._settings) > 0.8]
         return urgent or pairs
 
     def _retest(self, pair: KernelPair) -> None:
+        """Take one more pass: with the truth if the error is in doubt, and else for time alone."""
         threshold = None if pair.is_settled else self._threshold(pair)
         if pair.needs_more_processes:
             (truth := self._truths[pair.case][0]).prepare(pair.case.id)
@@ -224,6 +230,7 @@ class CommitComparison:
             if runner is None or pair.obstacle or runner.backend in unrelated:
                 continue
             record = runner.record
+            # The slice holds the fingerprint of the truth that was used, or nothing if none was.
             if record.fingerprint in (None, *self._truths.get(pair.case, ())[1:]):
                 samples = thin(record.samples) if pair.is_timed else []
                 records[record.case, record.kernel] = replace(record, samples=samples)

@@ -1,4 +1,7 @@
-"""Finds and reads a project's asv.conf.json, and lists the environments that it asks for."""
+"""Finds and reads a project's asv.conf.json, and lists the environments that it asks for.
+
+That file configures asv (airspeed velocity), the benchmark tool with which the gate builds commits.
+"""
 
 import contextlib
 import logging
@@ -26,6 +29,7 @@ from lowp_kernels.support.names import one_line, suggestion
 
 NAMES = ("asv.conf.json", "asv.conf.jsonc")
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+# A project with no such file is measured with the running Python, asv's type `existing`.
 _UNCONFIGURED = {
     "repo": ".",
     "environment_type": "existing",
@@ -74,6 +78,7 @@ def find(places: Sequence[Path]) -> Path | None:
         if (place / _UNCONFIGURED["results_dir"]).is_dir():
             break  # It has a history that was stored with no configuration.
         below = [path for name in NAMES for path in sorted(place.glob(f"*/{name}"))]
+        # A folder with its own .git is another project. Among several, prefer one for benchmarks.
         below = [path for path in below if not (path.parent / ".git").exists()]
         if len(below) > 1:
             below = [path for path in below if "bench" in path.parent.name]
@@ -109,7 +114,7 @@ def copy_pyproject(source: Path, target: Path) -> None:
 
 @contextlib.contextmanager
 def beside_pyproject(source: Path) -> Iterator[None]:
-    """Go to a folder with a copy of pyproject.toml, where asv looks for build requirements."""
+    """Enter a folder with a clean copy of pyproject.toml, as asv reads it from the current one."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         copy_pyproject(source, Path(folder))
         yield

@@ -1,4 +1,8 @@
-"""Defines asv's environment type `lowp`. Importing this is enough, as asv looks for subclasses."""
+"""Defines the type of environment `lowp` for asv, the benchmark tool that builds our commits.
+
+Importing this is enough, as asv looks for subclasses. Its *matrix* is the versions of packages that
+its configuration pins, and members with an underscore are its own.
+"""
 
 import os
 import shutil
@@ -31,11 +35,12 @@ class LinkedEnvironment(Virtualenv):  # type: ignore[misc]
     """A virtualenv that links to the running Python's packages, such as lowp-kernels and torch."""
 
     tool_name = "lowp"
-    matches_python_fallback = False
+    matches_python_fallback = False  # asv must not pick this type unless it is named.
 
     def _install_requirements(self) -> None:
         if self._python == f"{sys.version_info.major}.{sys.version_info.minor}":
-            for name in ("pip+asv_runner", "pip+build", "pip+pympler"):  # They came with asv.
+            # These came with asv, so the links supply them. "" means that no version is pinned.
+            for name in ("pip+asv_runner", "pip+build", "pip+pympler"):
                 if self._base_requirements.get(name) == "":
                     del self._base_requirements[name]
         super()._install_requirements()

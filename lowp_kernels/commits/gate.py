@@ -1,6 +1,9 @@
 """The gate: it builds a base and a head commit, has their kernels measured, and gives verdicts.
 
 It fills in a `Comparison`, where a *note* only informs and a *problem* stops the gate from passing.
+*Today's* backends, settings and list of cases are the working tree's, whichever commits are
+compared. A backend's `supplier` is `today` where such a copy stands in for one that a commit lacks.
+The *suite* is the project's benchmarks for asv, and is set only under `asv continuous`.
 """
 
 from collections.abc import Sequence
@@ -27,7 +30,7 @@ def _report_left_out(comparison: Comparison, old: CommitWorkers, new: CommitWork
     comparison.problems += [new.why_left_out(backend) for _, backend in new.left_out]
     added = {source.name for source, _ in new.with_sources if source.supplier == "commit"}
     for source, backend in old.left_out:
-        # Its kernels are new if the change brings it, or if the base has nothing that it uses.
+        # The backend is just new if the change adds it, or if it uses nothing of the base.
         is_new = not backend.problem or (source.name in added and not backend.was_cut_short)
         (comparison.notes if is_new else comparison.problems).append(old.why_left_out(backend))
 
@@ -35,7 +38,7 @@ def _report_left_out(comparison: Comparison, old: CommitWorkers, new: CommitWork
 def _report_unavailable(
     comparison: Comparison, sides: Sequence[CommitWorkers], project: Project, selection: Selection
 ) -> None:
-    """Report the backends that do not load. Most of the head's are a problem, the base's never."""
+    """Report backends that do not load: the base's as notes, and the head's mostly as problems."""
     old, new = sides
     comparison.notes += old.problems(f" in {old.commit.name}")
     working = {backend.name for backend in old.backends if not backend.problem}
@@ -44,7 +47,8 @@ def _report_unavailable(
     # A backend that asv's suite has and the settings leave out may be for other machines.
     optional = {name for _, name, _ in selection.suite or () if required and name not in required}
     for backend in (backend for backend in new.backends if backend.problem):
-        is_lost = backend.name in working and not is_named  # Its kernels' verdicts fail for it.
+        # A backend that worked in the base needs no problem, as its kernels' verdicts fail.
+        is_lost = backend.name in working and not is_named
         is_excused = backend.is_declined and new.source_of(backend).name in optional
         text = backend.unavailable(f" in {new.commit.name}")
         (comparison.notes if is_lost or is_excused else comparison.problems).append(text)
@@ -63,7 +67,7 @@ def _report_shared_code(comparison: Comparison, old: CommitWorkers, new: CommitW
 
 
 def _note_spent_entries(comparison: Comparison, today: Settings) -> None:
-    """Explain a failure that an `accept` entry seems to cover, but which the base already had."""
+    """Explain a failure that the setting `accept` would excuse, had the base not had that entry."""
     blocking = ((v.record, x) for v in comparison.verdicts for x in v.findings if x.blocks)
     if any(reason_to_accept(today, record, finding) for record, finding in blocking):
         comparison.notes.append(

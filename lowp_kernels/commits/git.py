@@ -14,14 +14,14 @@ from lowp_kernels.records.record import Commit
 from lowp_kernels.support.files import as_text, write_atomically
 from lowp_kernels.support.status import UsageError
 
-_OLDEST_GIT = (2, 33)
+_OLDEST_GIT = (2, 33)  # The first with `rev-list --no-commit-header`.
 _SHALLOW = (
     "this is a shallow clone: run `git fetch --unshallow`, or set `fetch-depth: 0` in "
     "actions/checkout"
 )
 _PERSON = {"NAME": "lowp", "EMAIL": "lowp@localhost", "DATE": "@1000000000 +0000"}
 _SNAPSHOT = {f"GIT_{role}_{x}": _PERSON[x] for role in ("AUTHOR", "COMMITTER") for x in _PERSON}
-"""Who commits the working tree, and when. So the same tree gets the same hash, and one build."""
+"""A fixed author and date, so that the same working tree gets the same hash, and one build."""
 _INHERITED = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 """Variables that git sets in its hooks. They would point our commands at the user's files."""
 
@@ -54,6 +54,7 @@ def git(folder: Path, *arguments: str | Path, given: str = "", **environment: st
         raise HistoryError("git is not installed, or not on PATH") from None
     if done.returncode:
         complaint = " ".join(done.stderr.decode(errors="replace").split())
+        # The first plain word among the arguments is git's subcommand.
         words = (word for word in map(str, arguments) if re.fullmatch("[a-z][a-z-]*", word))
         raise HistoryError(f"git {next(words)} failed: {complaint}")
     return os.fsdecode(done.stdout).removesuffix("\n")
@@ -175,11 +176,12 @@ class Repository:
         """List the paths of the submodules that have uncommitted changes to tracked files."""
         flags = "--porcelain=v2", "--untracked-files=no", "--ignore-submodules=untracked"
         lines = git(self.root, "--no-optional-locks", "status", *flags).split("\n")
+        # A changed entry has nine fields, the path last. An edited submodule's third is "S?M?".
         entries = (line.split(" ", 8) for line in lines if line.startswith("1 "))
         return [entry[8] for entry in entries if entry[2][0::2] == "SM"]
 
     def working_tree(self, without: Sequence[Path]) -> Commit:
-        """Commit the working tree on no branch, but for `without`. Give HEAD if nothing differs."""
+        """Commit the working tree, less the paths `without`, on no branch. Give HEAD if equal."""
         head = self.commit("HEAD")
         skipped = [
             f":(exclude,literal){path.relative_to(self.root)}"
@@ -187,6 +189,7 @@ class Repository:
             if path.is_relative_to(self.root) and path != self.root
         ]
         with tempfile.TemporaryDirectory() as folder:
+            # A copy of the index is used, so that what the user has staged stays as it is.
             index = {"GIT_INDEX_FILE": f"{folder}/index"}
             users_index = self.root / git(self.root, "rev-parse", "--git-path", "index")
             if users_index.exists():

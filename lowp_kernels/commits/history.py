@@ -17,7 +17,10 @@ from lowp_kernels.support.parallel import Mapper
 
 
 def _rank(points: Sequence[Point], folder: Path) -> None:
-    """Rank points along HEAD's first parents, in the repository of `folder` or the current one."""
+    """Rank points along HEAD's first parents, in the repository of `folder` or the current one.
+
+    A *point* is one commit's results on one machine. One that is not on that line gets rank -1.
+    """
     for place in (folder, Path.cwd()):
         try:
             repository = Repository(place)
@@ -30,6 +33,7 @@ def _rank(points: Sequence[Point], folder: Path) -> None:
         for point in points:
             name = point.commit.hash
             point.commit, point.rank = known.get(name, point.commit), ranks.get(name, -1)
+            # A point is off the branch only if git knows its commit, and some other point is on it.
             point.is_on_branch = name in ranks or name not in known or not has_branch
         if known:
             return
@@ -43,6 +47,7 @@ def load(paths: Sequence[Path], warn: Callable[[str], None], *, mapper: Mapper =
         if path.is_dir() or not paths:
             if points := results.add_store(Store(path, warn), mapper):
                 _rank(points, path)
+            # The folder may also hold the runs that pytest-benchmark saved, in a folder per Python.
             pattern = f"{SAVED_RUN}*.json"
             for saved in sorted([*path.glob(pattern), *path.glob(f"*/{pattern}")]):
                 try:
@@ -51,7 +56,7 @@ def load(paths: Sequence[Path], warn: Callable[[str], None], *, mapper: Mapper =
                     warn(str(error))
         else:
             runs.append((read_run(path), str(path)))
-    # If all are releases, they go by version, as a shell lists 2.13 before 2.9.
+    # If every run is of a release, as "torch 2.9", sort by version: a shell lists 2.13 before 2.9.
     with contextlib.suppress(InvalidVersion):
         runs = sorted(runs, key=lambda item: Version((item[0].release or "").rpartition(" ")[2]))
     for run, name in runs:

@@ -1,4 +1,9 @@
-"""The gate's unit of work: one kernel on one case, in the old commit (the base) and the new."""
+"""The gate's unit of work: one kernel on one case, in the old commit (base) and the new (head).
+
+A *runner* drives one commit's kernel in a worker process, and fills in its record. A *round* times
+each kernel once, and a *pass* is all the rounds in one pair of processes. The *threshold* is the
+least slowdown that fails, and the *budget* is the time after which most retests stop.
+"""
 
 from dataclasses import dataclass, field
 
@@ -16,7 +21,7 @@ from lowp_kernels.regression.verdict import Verdict, verdict_on
 _PROCESSES = 2
 """In how many processes a change of error is measured, as bits may be steady only within one."""
 _PROCESSES_IF_VARYING = 8
-"""The same for a kernel whose bits are seen to vary, so that its spread is known."""
+"""The same for a kernel whose bits are seen to vary. It is a rough choice, to show their spread."""
 _NOT_REACHED = not_compared("the run ended before it was measured")
 
 
@@ -68,6 +73,7 @@ class KernelPair:
     def needs_more_processes(self) -> bool:
         """Whether the error has changed, and must be measured again in new processes."""
         old, new = (runner.record for runner in self.both)
+        # A record has `least`, its best error, only if its bits vary. Rule "any" sees every change.
         enough = _PROCESSES_IF_VARYING if old.least or new.least else _PROCESSES
         return self.processes < enough and any(error_findings(old, new, "any"))
 
@@ -79,11 +85,12 @@ class KernelPair:
 
     def may_be_large(self, settings: Settings) -> bool:
         """Say whether the slowdown may be so large that it is retested even past the budget."""
+        # A ratio of `GROSS` is never left in doubt, so an estimate past its root is retested.
         is_large = self.timing is not None and self.timing.ratio**2 > speed.GROSS
         return is_large and self.slowdown(settings) > 1
 
     def add_pass(self, changes: Array, settings: Settings, kernels: int) -> None:
-        """Judge the time with one more pass. So many `kernels` share the risk of a false alarm."""
+        """Judge the time with one more pass. This many `kernels` share a false alarm's risk."""
         self.timing, self.is_settled = None, True
         if self.both and self.is_timed:
             self.passes.append(changes)

@@ -1,4 +1,7 @@
-"""Copies today's backends into the build of a commit from before they were written."""
+"""Copies today's backends into the build of a commit from before they were written.
+
+*Today's* means the working tree's. A new backend can thus measure the history of the code it calls.
+"""
 
 import json
 import shutil
@@ -19,6 +22,7 @@ class LaterBackends:
         self._project = project
         self._build = build
         self._listing = build.checkout.with_name("lowp-adopted.json")
+        """A file that names every copy before it is made, so that the next run can remove it."""
         self.files: set[Path] = set()
         for name in json.loads(self._listing.read_text()) if self._listing.exists() else ():
             (build.checkout.parent / name).unlink(missing_ok=True)
@@ -38,11 +42,12 @@ class LaterBackends:
         return path.is_file() and not self._project.repository.has_had(self._build.commit, path)
 
     def _helpers(self) -> list[Path]:
+        """List the files that the setting `backend_files` says the backends need beside them."""
         patterns, source = self._project.settings.backend_files, self._project.source
         return [path for pattern in patterns for path in source.glob(pattern) if path.is_file()]
 
     def add_file(self, path: Path) -> bool:
-        """Copy a backend's file and its helpers if the commit is older, and say whether it is."""
+        """Copy a backend's file and its helpers if the commit predates it, and say if it does."""
         if not self._is_later(path):
             return False
         root = self._project.repository.root
@@ -61,7 +66,10 @@ class LaterBackends:
         return None
 
     def add_entry_points(self, named: Sequence[str]) -> list[str]:
-        """Install the named backends that the commit lacks, or else all, and list them."""
+        """Install and list the backends that the commit predates: those `named`, or with none, all.
+
+        Entry points of ops come too. A made-up distribution, `COPIED`, declares them all.
+        """
         build = self._build
         if build.packages is None:
             return []

@@ -1,6 +1,8 @@
 """When an error rises, the gate runs both commits on more inputs of the case's kind.
 
-That goes on until regression/chance.py shows the rise to be chance or a loss.
+That goes on until regression/chance.py finds the rise's *cause*: chance, as when sums are only
+reordered, or a true loss of accuracy. Inputs come in *draws* of two, whose `variant` is 0 or 1.
+`runners` are always the old commit's kernel and then the new one's.
 """
 
 import time
@@ -14,12 +16,12 @@ from lowp_kernels.regression.chance import Cause, PairedErrors
 from lowp_kernels.regression.error import error_findings, paired_results
 
 _MOST_SECONDS = 120
-"""For one kernel and case. A rise that is still open then has not been shown to be chance."""
+"""The time for one kernel and case. A rise that is undecided by then keeps the cause `unknown`."""
 _ByResult = Mapping[str, ErrorFigures]
 
 
 def risen_results(runners: Sequence[KernelRunner]) -> list[str]:
-    """Name the results whose error has risen under either rule, and has an RMS to compare."""
+    """Name the results whose error has risen, by either of the gate's rules, and has an RMS."""
     old, new = (runner.record for runner in runners)
     findings = (x for rule in ("any", "significant") for x in error_findings(old, new, rule))
     risen = {finding.result for finding in findings if finding.effect == "worse"}
@@ -67,6 +69,7 @@ def find_causes(
             if not runner.ok:
                 text = f"the {side} fails on another input: {runner.record.reason}"
                 return causes | dict.fromkeys(open_results, Cause("unknown", text))
+        # Test only when the count of inputs has doubled, as every test risks a wrong answer.
         if 2 * (draw + 1) == next_look:
             causes |= {name: chance.from_pairs(x) for name, x in open_results.items() if len(x) > 1}
             open_results = {n: x for n, x in open_results.items() if causes[n].kind == "unknown"}

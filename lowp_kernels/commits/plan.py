@@ -1,4 +1,10 @@
-"""The gate's plan: every kernel and case that it owes a verdict, listed before any is measured."""
+"""The gate's plan: every kernel and case that it owes a verdict, listed before any is measured.
+
+Cases come from the flags, from the *list* (the project's cases.txt), and from the *suite* (its
+benchmarks for the tool asv, each of which names one kernel). A *side* is one commit's workers. The
+selection is *whole* if no flag narrows it, and then every declared kernel must get a case. A listed
+case is *binding* if it is a mistake for both commits to lack it.
+"""
 
 from collections.abc import Sequence
 from itertools import chain, product
@@ -34,14 +40,14 @@ class Plan:
         """Whether a backend is for other machines, so that its ops and kernels are unknown."""
         self._has_broken_backend = any(x.problem and not x.is_declined for x in self.new.backends)
         self._suite: dict[tuple[Label, str, str], bool] = {}
-        """Whether to time each benchmark of asv's suite, by case, backend and accuracy class."""
+        """Whether to time each benchmark, by case, backend and accuracy ("" for the default)."""
         for (listed, source, accuracy), is_timed in (selection.suite or {}).items():
             for case in self._cases_named(listed.id):
                 key = case, source, accuracy
                 self._suite[key] = is_timed or self._suite.get(key, False)
 
     def _cases_named(self, case_id: str) -> list[Label]:
-        """List the cases that an id means: none, one, or two if the commits spell it apart."""
+        """List the cases that an id means: none, one, or two if the commits read it differently."""
         answers = (side.by_id[case_id] for side in (self.new, self.old))
         return list(dict.fromkeys(case for case in answers if isinstance(case, Label)))
 
@@ -98,6 +104,7 @@ class Plan:
             classes = ["", "fast", "unspecified"]
         else:
             classes = ["" if record.is_default else record.accuracy]
+        # The suite may name a backend by its source, or as FILE#NAME if its file has several.
         keys = product([record.case], [source, f"{file_of(source)}#{record.backend}"], classes)
         return [self._suite[key] for key in keys if key in self._suite]
 
@@ -169,6 +176,7 @@ class Plan:
         for backend in self.new.project_backends if self._selection.is_whole else ():
             planned = self._planned_kernels(backend)
             for op, dtype, accuracy in backend.kernels:
+                # The accuracy "" is of a runner that failed before it could list the kernels.
                 if planned.isdisjoint({(op, dtype, accuracy), (op, dtype, "")}):
                     record = Record(Label(f"{op}/{dtype}"), backend.name, accuracy)
                     finding = not_compared(why, is_the_bases_fault=True)

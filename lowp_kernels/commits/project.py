@@ -1,4 +1,8 @@
-"""A project: its repository, its settings, asv's configuration, and its history."""
+"""A project: its repository, its settings, asv's configuration, and its history.
+
+asv is the benchmark tool that builds commits and holds their results. The *suite* is the module of
+benchmarks that `lowp init` writes for it, which calls `asv_suite` and lists the `KERNELS`.
+"""
 
 import ast
 import contextlib
@@ -67,7 +71,7 @@ class Project:
         conf.env_dir = str(self.environments)
         if path is None:
             conf.repo_subdir = str(self.folder.relative_to(root))
-        elif (self.folder / conf.repo).is_dir():  # If it is an address, this clone serves.
+        elif (self.folder / conf.repo).is_dir():  # If `repo` is a URL, the clone we are in is used.
             self.repository = Repository(self.folder / conf.repo)
         self.source: Path = (self.repository.root / conf.repo_subdir).resolve()
         self.settings = load_settings(self.source)
@@ -92,7 +96,10 @@ class Project:
             raise HistoryError(f"cannot read pyproject.toml of {commit}: {error}") from None
 
     def open_store(self) -> StoreWriter:
-        """Open the history, to write under the suite's names. The suite is parsed, and not run."""
+        """Open the history for writing, with benchmarks and backends named as the suite has them.
+
+        Our results then join those of `asv run`. The suite is only parsed, so none of it runs here.
+        """
         module, kernels = module_in(self.benchmarks), []
         with contextlib.suppress(OSError, SyntaxError, ValueError):
             for line in ast.parse((self.benchmarks / f"{module}.py").read_bytes()).body:

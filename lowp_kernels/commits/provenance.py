@@ -1,4 +1,8 @@
-"""Tells from the files that a backend uses whether it runs the commit's code or today's."""
+"""Tells from the files that a backend uses whether it runs the commit's code or today's.
+
+*Today's* code is the working tree's. A backend that ran it would give the same results for both
+commits, so the gate would pass anything. A backend's `source` is its installed name or its file.
+"""
 
 import sys
 from collections.abc import Collection, Mapping
@@ -33,7 +37,7 @@ class Provenance:
         self.using_commit: set[str] = set()
         """The sources of the backends that have used a file of the commit."""
         self.compiling_own_folder: set[str] = set()
-        """The sources of those that run a program, and find files beside themselves."""
+        """The sources of the backends that may be compiling the files beside their own."""
 
     def _is_of_commit(self, path: Path) -> bool:
         places = filter(None, (self._build.checkout, self._build.packages))
@@ -41,7 +45,7 @@ class Provenance:
         return is_inside and not path.parent.name.endswith(".dist-info")
 
     def _is_of_working_tree(self, path: Path) -> bool:
-        """Say whether it is today's code or a tracked file. Data that git ignores is neither."""
+        """Say whether a path is code or a tracked file in the working tree, and no tool's file."""
         project, root = self._project, self._project.repository.root
         # A project may keep a clone of lowp-kernels, or its Python, among its files.
         tools = [project.environments, root / ".git", _HARNESS, _HARNESS.with_name("plugins")]
@@ -58,7 +62,7 @@ class Provenance:
         return b"__file__" in text and bytes(self._project.repository.root) not in text
 
     def note_accesses(self, backend: BackendInfo, accesses: Mapping[str, Any]) -> None:
-        """Note what a backend used. Raise HistoryError for today's code, which always passes."""
+        """Note the files that a backend's worker saw it use. Raises HistoryError for today's."""
         paths = [_source_of(Path(path)) for path in accesses["paths"]]
         if any(map(self._is_of_commit, paths)):
             self.using_commit.add(backend.source)

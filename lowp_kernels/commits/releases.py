@@ -1,4 +1,8 @@
-"""Installs releases of a package for `lowp releases`, each in an environment of asv's matrix."""
+"""Installs releases of a package for `lowp releases`, each in an environment of its own.
+
+The benchmark tool asv makes one for each version in its `matrix`. Every other package is linked in
+from the running Python, so that only the release differs.
+"""
 
 import contextlib
 import re
@@ -27,7 +31,7 @@ _PEERS = {
     **dict.fromkeys(("opencv-python", "opencv-python-headless"), "opencv"),
 }
 _COMPANIONS = (("numpy", "ml_dtypes", "scipy"), ("numpy<2", "ml_dtypes", "scipy"))
-"""What to install beside a release, in turn. An old wheel cannot say that NumPy 2 breaks it."""
+"""Our dependencies, as sets to try in turn. An old wheel may not declare that NumPy 2 breaks it."""
 
 
 def peer_for(package: str) -> str:
@@ -70,7 +74,7 @@ def interpreters(
         "project": "lowp-releases",
         "env_dir": str(folder.resolve()),
         "environment_type": LinkedEnvironment.tool_name,
-        "install_timeout": 3600,
+        "install_timeout": 3600,  # Seconds. A release of torch is gigabytes to download.
         "matrix": {"req": {package: list(versions)}},
     }
     with beside_pyproject(folder.resolve()):  # That folder has no build requirements.

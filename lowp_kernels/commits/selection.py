@@ -1,4 +1,8 @@
-"""What a command measures in each commit: the cases, and where the commit finds each backend."""
+"""What a command measures in each commit: the cases, and where the commit finds each backend.
+
+The *list* is the project's cases.txt, and the *suite* is its benchmarks for the tool asv, which
+only `asv continuous` sets. *Today's* list, settings and backends are those of the working tree.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -37,7 +41,7 @@ class Selection:
     listed: Sequence[ListedCase] = ()
     """Cases from the project's list, which every kernel runs."""
     suite: Mapping[tuple[ListedCase, str, str], bool] | None = None
-    """Whether to time each of asv's benchmarks, by case, backend and class ("" if the default)."""
+    """Whether to time each benchmark, by case, backend and accuracy ("" for the default kernel)."""
     is_whole: bool = False
     """Whether nothing narrows the cases, so that every kernel that is declared must have one."""
     is_timed: bool = True
@@ -99,6 +103,7 @@ def validate_selection(
         names = [
             name if is_file_name(name) else _installed_spelling(name) for name in backends or ()
         ]
+        # A case must fit in memory with two workers, one for each commit.
         choose = partial(select_cases, choice, workers=2)
         in_working_tree(choose, names, timeout, needs_ops=bool(choice.ops or choice.ids))
     is_whole = choice == Choice() and not classes
@@ -140,6 +145,7 @@ def listed_at(project: Project, commit: Commit) -> list[str]:
 def _file_exists(project: Project, source: str, commits: Sequence[Commit]) -> bool:
     repository, path = project.repository, Path(file_of(source))
     is_inside = path.is_relative_to(repository.root)
+    # Any text mentions "", so this asks whether a commit has the file.
     return path.is_file() or (is_inside and any(repository.mentions(c, "", path) for c in commits))
 
 
@@ -170,6 +176,7 @@ def sources_of(
     """
     root, listed = project.repository.root, listed_at(project, build.commit)
     named = resolved(selection.backends, Path.cwd())
+    # `expected` are the backends that the commit must answer for, even if their file is missing.
     if selection.suite is None:
         expected = named or listed
     else:

@@ -25,6 +25,7 @@ def package_folders(pythons: Sequence[str]) -> list[Path]:
 
 
 def _entries_of(folder: Path, projects: Collection[str]) -> set[str]:
+    """Name the top-level files and folders that these projects installed in a site-packages."""
     return {
         file.parts[0]
         for package in distributions(path=[str(folder)])
@@ -36,8 +37,8 @@ def _entries_of(folder: Path, projects: Collection[str]) -> set[str]:
 def link(folders: Sequence[Path], projects: Collection[str], place: Path) -> str:
     """Link what the folders hold into `place`, and return the text of a .pth file for the links.
 
-    The `projects` are left out. With one in sight, pip would skip a commit's wheel as installed
-    already, and an editable one would put the working tree in the place of every commit.
+    The packages named in `projects` are left out. If one were visible, pip would skip a commit's
+    wheel as installed already, and an editable one would run the working tree for every commit.
     """
     shutil.rmtree(place, ignore_errors=True)
     lines = []

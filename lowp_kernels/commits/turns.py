@@ -1,7 +1,9 @@
 """One pass of the gate's timing: a kernel of each commit, in short turns in one pair of processes.
 
 A shared machine's speed changes from one millisecond to the next. The closer two turns are, the
-more of that they share, so many short turns settle a ratio sooner than a few long ones.
+more of that they share, so many short turns settle a ratio sooner than a few long ones. The
+*threshold* is the least slowdown that fails, as a fraction. The lengths and counts below are
+tuning choices, which trade time for precision: regression/speed.py decides what the rounds prove.
 """
 
 import math
@@ -25,7 +27,7 @@ _TURN_SECONDS = 0.0003
 _TURN_SECONDS_IF_THREADED = 0.0007
 """Longer, so that a pool's threads are awake before the timed calls."""
 _MEASURED_ROUNDS = 2
-"""So many rounds at each end of a pass have their outputs' error measured too."""
+"""This many rounds at each end of a pass have their outputs' error measured too."""
 _FEWEST_ROUNDS = 4
 _USUAL_ROUNDS = 12
 """With fewer, their scatter says too little of how precise the median is."""
@@ -46,8 +48,8 @@ class _Rounds:
 
     def __init__(self, runners: Sequence[KernelRunner]) -> None:
         self._runners, self._begin = runners, time.monotonic()
-        # Each always follows the other: a kernel that ran twice in a row would find its caches
-        # warm. Two cores are seldom equally fast, so they share one.
+        # The order is drawn once and kept: a kernel that ran twice in a row would find its caches
+        # warm. Two cores are seldom equally fast, so both kernels share one.
         self._in_turn, self._core = random.sample(runners, len(runners)), _a_core()
         is_threaded = runners[0].record.threads != 1
         self._length = _TURN_SECONDS_IF_THREADED if is_threaded else _TURN_SECONDS
@@ -63,6 +65,7 @@ class _Rounds:
                 self.changes.append(math.log(new / old))
 
     def are_enough(self, threshold: float, still_to_come: int) -> bool:
+        """Say whether the pass may end, counting the rounds that are `still_to_come` anyway."""
         count = len(self.changes) + still_to_come
         if len(running(self._runners)) < 2 or count >= _MOST_ROUNDS:
             return True
@@ -70,6 +73,7 @@ class _Rounds:
             return count >= _FEWEST_ROUNDS
         if count < _USUAL_ROUNDS:
             return False
+        # The median of n normal samples has a standard error of their deviation × √(π / 2n).
         error = deviation(np.array(self.changes)) * math.sqrt(math.pi / 2 / count)
         return error <= _PRECISION * threshold
 

@@ -1,4 +1,9 @@
-"""Our part of `asv continuous`: gates the benchmarks of our suite, and stores both commits."""
+"""Our part of `asv continuous`: gates the benchmarks of our suite, and stores both commits.
+
+asv is the benchmark tool, and `args` are its parsed flags. Our *suite* is three of its benchmarks,
+one for each *figure*: `time_call`, `track_max_ulp` and `track_misrounded`. Each has two parameters,
+a case's id and a kernel, as `BACKEND[:ACCURACY]`. The project's other benchmarks are left to asv.
+"""
 
 import contextlib
 import json
@@ -68,6 +73,7 @@ def _discover_in(project: Project, build: Build) -> list[Benchmark]:
 
 
 def _discover(builder: Builder, commit: Commit) -> list[Benchmark]:
+    """List a commit's benchmarks in our build of it, or if that fails, in one of asv's."""
     project, build = builder.project, builder.build(commit)
     try:
         return _discover_in(project, build)
@@ -154,6 +160,7 @@ def _selection(
     listed = with_listed_cases(project, selection, commits).listed
     place = f"the suite in {os.path.relpath(project.benchmarks)}"
     in_suite = bound_to(project, commits[1], [ListedCase(case, place) for case, _, _ in wanted])
+    # The last entry of an id wins, so a message cites its first line in cases.txt if it has one.
     by_id = {case.id: case for case in (*in_suite, *reversed(listed))}
     suite = {(by_id[case], source, kind): x for (case, source, kind), x in wanted.items()}
     return replace(selection, listed=listed if is_whole else (), suite=suite)
@@ -164,7 +171,7 @@ def _timeout(args: Namespace) -> float:
 
 
 def _environments(project: Project, args: Namespace) -> list[Environment]:
-    """Choose those that were named, or else those whose Python can use this lowp-kernels."""
+    """Choose the named environments, or else those whose Python can use this lowp-kernels."""
     environments = project.asv_environments(args.env_spec)
     chosen = [x for x in environments if x.python == PYTHON or args.env_spec] or environments
     for other in (x for x in environments if x not in chosen):
@@ -178,7 +185,7 @@ def _validate_arguments(args: Namespace) -> None:
             re.compile(pattern)
         except re.error as error:
             raise HistoryError(f"--bench {pattern!r} is no regular expression: {error}") from None
-    if not 1 < args.factor < 1e300:
+    if not 1 < args.factor < 1e300:  # The upper limit keeps it finite as a percentage.
         raise HistoryError(f"--factor must be above 1, as 1.1 for 10% slower, not {args.factor:g}")
     _timeout(args)
 
@@ -209,7 +216,8 @@ def gate_suite(outcome: Outcome, project: Project, args: Namespace) -> None:
     todays_cases(project)  # A mistake in the list is reported before anything is built.
     store = project.open_store()
     with project.alone():
-        reader = Store(store.folder, store.warn)  # With --quick, no file may be set aside.
+        # --quick stores nothing, so it takes a plain reader, which never renames a damaged file.
+        reader = Store(store.folder, store.warn)
         outcome.machine = this_machine(reader if args.quick else store, args.machine)
         environments = _environments(project, args)
         for environment in environments:

@@ -1,4 +1,7 @@
-"""The baseline of `pytest --benchmark-compare`: the saved records that a run is compared with."""
+"""The baseline of `pytest --benchmark-compare`: the saved records that a run is compared with.
+
+A test's *error* here is the ULP error that the `lowp` fixture records, and never an exception.
+"""
 
 import glob
 import os
@@ -17,7 +20,7 @@ from lowp_kernels.records.record import Record
 from lowp_kernels.support.files import read_json
 
 SELECTION_KEY = "lowp_selection"
-"""The key of a saved run's `Selection`. lowp_pytest repeats it, to spare itself this import."""
+"""The key of a saved run's `Selection`. The plugin lowp_pytest repeats it, to avoid this import."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Selection:
     paths: Collection[str]
     """The files and folders that were collected."""
     ignored: Collection[str]
-    """Patterns for the files and folders within those that were not."""
+    """Patterns for the files and folders inside `paths` that were not collected."""
     left_out: Collection[str]
     """The tests that were collected and never started, as under `-k`."""
 
@@ -144,13 +147,14 @@ class SavedRuns:
     ) -> SavedRun:
         """Add to the latest run, from earlier ones, the last error of each test that it lacks.
 
-        A test that has no error now is added only if every later run left it out. Otherwise it
-        was removed before one of those was saved, and that settled the matter.
+        A test that is not `recorded` now is added only if every later run left it out. If one of
+        them covered it and has no record, the test had been removed, and must not fail this run.
         """
         records, names = list(latest.records), [latest.name]
-        later = [latest.selection]  # Those of the runs that were saved after `path`.
+        later = [latest.selection]  # The selections of the runs that were saved after `path`.
         for path in reversed(self._earlier):
             known = {record.test for record in records if record.error}
+            # Once a later run covered all of this one, older runs can show no test to be missing.
             is_settled = any(not saved or saved.includes(selection) for saved in later)
             if is_settled and known.issuperset(recorded):
                 break

@@ -68,7 +68,7 @@ def _takes(function: Function, name: str) -> bool:
 
 
 def _other_kernels(item: pytest.Item, users: Iterable[pytest.Item], kernel: str) -> Iterator[str]:
-    """Yield the values that a test's other variants have for the parameter which gave `kernel`."""
+    """Yield the kernels that this test function is parametrized with, where `item` has `kernel`."""
 
     def parameters(test: pytest.Item) -> dict[str, str]:
         given = test.callspec.params if hasattr(test, "callspec") else {}
@@ -123,6 +123,7 @@ class Recorder:
         self._item, self._benchmark, self._users = item, benchmark, users
 
     def _keep(self, record: Record) -> None:
+        """Put a record where pytest-benchmark saves it, and where pytest_gate.py compares it."""
         fields = record_as_json(record)
         self._benchmark.extra_info.update(fields)
         self._item.config.stash.setdefault(FIGURES_KEY, {})[self._item.nodeid] = fields
@@ -153,6 +154,7 @@ class Recorder:
         __tracebackhide__ = True
         names = [x for x in ("max_ulp", "scaled_ulp") if x in options and not _takes(function, x)]
         bounds: dict[str, Any] = {name: options.pop(name) for name in names}
+        # This only validates the bounds, before any timing. False is for `exact=False`.
         read_promise(False, **bounds)
         with _left_unchanged(arguments):
             result = self._benchmark(_to_its_end(function), *arguments, **options)
@@ -169,7 +171,10 @@ class Recorder:
         scaled_ulp: float | None = None,
         **options: Any,
     ) -> object:
-        """Do the same by `benchmark.pedantic`. With `setup`, a call may write to its input."""
+        """Time and record as a call of the fixture does, but through `benchmark.pedantic`.
+
+        With `setup`, which is also the first of `timing`, a call may write to its input.
+        """
         __tracebackhide__ = True
         bounds = {"max_ulp": max_ulp, "scaled_ulp": scaled_ulp}
         read_promise(False, **bounds)
@@ -200,7 +205,7 @@ class Recorder:
             self._keep(Record(label, TEST, status="error", reason="its check failed"))
             raise AssertionError(str(check)) from raised
         with Program(inputs, grad=grad).repeatable(kernel) as call:
-            call()  # It draws the cotangents.
+            call()  # The first call makes the random gradients to feed back, so it is not timed.
             self._benchmark(call)
         self._keep_measurement(measurement)
         return check

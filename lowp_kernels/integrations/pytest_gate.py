@@ -1,4 +1,8 @@
-"""The pytest plugin that makes `--benchmark-compare` fail on a rise in error as well as time."""
+"""The pytest plugin that makes `--benchmark-compare` fail on a rise in error as well as time.
+
+An *error* here is the ULP error that the `lowp` fixture records for a test, and the *baseline* is
+the saved run to compare with. pytest-benchmark judges the times itself.
+"""
 
 import json
 from collections.abc import Generator, Iterable
@@ -64,7 +68,7 @@ class Gate:
     def pytest_benchmark_group_stats(self) -> Generator[None, _Groups, _Groups]:
         """Put each row's error in its name, as pytest-benchmark's table has no column for it."""
         groups = yield
-        # A saved run's row carries this run's `extra_info`.
+        # pytest-benchmark gives a saved run's row this run's `extra_info`, so look its own up.
         saved = {str(path): x for path, x in (self._benchmarks.compared_mapping or {}).items()}
         for group, rows in groups:
             for row in (row for row in rows if row["fullname"] in self._figures):
@@ -105,7 +109,7 @@ class Gate:
         self._figures.update(figures)
 
     def _is_owed(self, record: Record, selection: Selection) -> bool:
-        """Say whether this run should have the saved record: a test left out is not gone."""
+        """Say whether this run should repeat a saved record. It need not for a test left out."""
         test = record.test or ""
         if test in self._figures:
             return True
@@ -144,6 +148,7 @@ class Gate:
         if self._is_fixture_selected and not (self._comparisons or problems):
             problems.append(saved.why_there_is_none())
         for comparison in self._comparisons:
+            # A nonzero status with no such test selected means that a saved test has vanished.
             is_owed = self._is_fixture_selected or comparison.status
             if is_owed and not _has_compared_an_error(comparison):
                 problems.append(self._why_nothing_was_compared(comparison))

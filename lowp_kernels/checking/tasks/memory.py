@@ -1,4 +1,8 @@
-"""The memory that `lowp check` needs for a task, found by a run on tensors that hold no data."""
+"""The memory that `lowp check` needs for a task, found by a run on tensors that hold no data.
+
+A *task* is a file that defines a torch `Model` and its inputs, and a *solution* is a faster model.
+`--set` replaces the task's top-level values, such as `batch_size`, and so can shrink it.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +20,7 @@ from lowp_kernels.numbers.trees import leaves
 from lowp_kernels.support.memory import available_bytes, require_memory
 
 _SMALL = 1 << 31
-"""The sizes that are suggested need at most so many bytes, as a large check is slow too."""
+"""Suggested sizes aim to need at most this many bytes, as a large check is slow too."""
 
 
 def _elements(tree: object) -> int:
@@ -33,7 +37,8 @@ class _LargestStep(TorchDispatchMode):  # type: ignore[no-untyped-call]
     ) -> object:
         result = func(*args, **kwargs or {})
         count = 0 if func.is_view else _elements((args, result))
-        if func is torch.ops.aten.convolution.default:  # In float64 it unfolds the images.
+        # In float64 a convolution unfolds its images: one filter's elements for every pixel.
+        if func is torch.ops.aten.convolution.default:
             images = args[0] if args[6] else result  # Argument 6 says whether it is transposed.
             count += images[:, 0].numel() * args[1][0].numel()
         self.elements = max(self.elements, count)
@@ -50,7 +55,10 @@ def _bytes_needed(task: Task) -> tuple[int, bool]:
         model = module.Model(*module.get_init_inputs())
         weights = _elements(dict(model.state_dict()))
         results = _elements(model(*arguments))
-    # Three processes hold two inputs, each several times. A result has its exact value and noise.
+    # Each factor is a rough allowance for the copies of an element, and no exact count or bound.
+    # Three processes (the command, the task's and the solution's) each hold two sets of inputs and
+    # of results, several times over: 14 and 12 allow for that, and 5 for the one set of weights.
+    # The task also runs in float64, and 6 is for a result's exact value, its noise and temporaries.
     in_format = 14 * inputs + 5 * weights + 12 * results
     in_float64 = inputs + weights + 6 * results + step.elements
     return FORMATS[task.dtype].dtype.itemsize * in_format + 8 * in_float64, bool(results)
@@ -59,12 +67,13 @@ def _bytes_needed(task: Task) -> tuple[int, bool]:
 def _halved(task: Task, limit: float) -> Iterator[tuple[bool, int, Task]]:
     """Halve each size in turn, and yield the tasks that still run and need under `limit` bytes.
 
-    Each comes after two keys to sort by: whether a size other than the batch was halved, as a
-    solution is likelier to rely on those, and the bytes that it needs.
+    Two keys to sort by precede each task: whether a size other than the batch was halved, as a
+    solution is likelier to rely on such a size, and the bytes that the task needs.
     """
     with torch.device("meta"):
         module, names = task.load()
     for name in dict.fromkeys(names):
+        # Small integers, which may be strides or filters' widths, stay. 16 is a rough choice.
         if type(value := getattr(module, name, None)) is int and value >= 16:
             smaller = replace(task, assignments={**task.assignments, name: value // 2})
             needed, has_run = _bytes_needed(smaller)
@@ -73,8 +82,9 @@ def _halved(task: Task, limit: float) -> Iterator[tuple[bool, int, Task]]:
 
 
 def _advice(task: Task, needed: int) -> str:
-    """Suggest the `--set` flags with which a task of so many bytes would fit."""
+    """Suggest the `--set` flags with which a task that now takes `needed` bytes would fit."""
     goal = min(_SMALL, available_bytes() // 2)
+    # A halving must save a tenth, which passes over the values that hardly affect memory.
     while needed > goal and (choices := list(_halved(task, 0.9 * needed))):
         _, needed, task = min(choices, key=lambda choice: choice[:2])
     if needed > available_bytes():
@@ -87,6 +97,7 @@ def require_room(task: Task) -> None:
     """Raise CannotJudgeError, with sizes that would fit, if the check needs too much memory."""
     needed = _bytes_needed(task)[0]
     try:
+        # `ulimit` binds each process apart. Two thirds is a rough guess at the largest one's share.
         require_memory(needed, "the check of this task", in_one_process=needed * 2 // 3)
     except ValueError as error:
         raise CannotJudgeError(f"{error}. {_advice(task, needed)}") from None

@@ -1,4 +1,8 @@
-"""Solutions checked against their tasks. A task is a case, and its solutions are the kernels."""
+"""The work of `lowp check`: judges and times solutions against their tasks.
+
+A *task* is a file with an eager torch `Model`, which is the reference, and a *solution* is a file
+with a `ModelNew`, which is the kernel. Each runs in a worker process that servers.py defines.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,9 +25,10 @@ from lowp_kernels.support.status import UsageError
 from lowp_kernels.workers.process import Interpreter
 from lowp_kernels.workers.worker import Worker, WorkerError
 
-_ROUNDS = 6
+_ROUNDS = 6  # Samples of each model's time, a rough choice. Each also judges one more output.
 _SERVERS = "lowp_kernels.checking.tasks.servers"
 _WORDS_BEFORE = {"crash": "it crashed: ", "timeout": "it gave ", "invalid": "it is invalid: it "}
+"""By a worker's status, the words that make a sentence of its reason."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,7 @@ class _TaskTruth:
         return setup, fingerprint
 
     def measure(self, variant: int, outputs: Sequence[Array], judge: bool = True) -> Measurement:
+        """Judge the outputs for input number `variant`, 0 or 1. `judge` is taken to be true."""
         try:
             return self.worker.ask("measure", variant, outputs)
         except WorkerError as error:
@@ -142,7 +148,7 @@ class TaskRun:
     timeout: float
 
     def _check_further(self, solution: KernelRunner, passed: Check) -> Check:
-        """Check the gradients or search, and add the gradients' errors to the solution's record."""
+        """Check the gradients or search for a failing input, and record the gradients' errors."""
         check, _, measurement = solution.worker.ask("check_further", self.grad, self.search)
         if measurement:
             record = solution.record
@@ -153,6 +159,7 @@ class TaskRun:
         return replace(check, seconds=passed.seconds, reference_seconds=passed.reference_seconds)
 
     def _judge(self, task: Task, truth: _TaskTruth, submission: Submission) -> Judged:
+        """Check one solution in a new worker. If the task fails, the solution is unjudged."""
         path, notes = str(submission.solution), []
         request = "serve_as", f"{_SERVERS}:SolutionServer"
         worker = Worker(Interpreter(), self.timeout, setup=[request])
@@ -187,7 +194,7 @@ class TaskRun:
             truth.worker.stop()
 
     def checks(self, submissions: Sequence[Submission]) -> Iterator[Judged]:
-        """Check each solution, in a worker of its own. Those of one task share that task's."""
+        """Check each solution in a worker of its own. A task's solutions share its one worker."""
         is_one_of_many = len({submission.task for submission in submissions}) > 1
         for path, group in groupby(track(submissions, "checking"), lambda x: x.task):
             if path:

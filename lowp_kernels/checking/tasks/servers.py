@@ -1,7 +1,8 @@
 """The two workers of `lowp check`: one runs the task's model, and the other the solution's.
 
-So a solution can neither read the exact results, nor change the code that finds them. Both answer
-the requests of `KernelServer`, as a backend's worker does.
+A *task* is a file with a reference `Model` and its inputs, and a *solution* is a file with a
+`ModelNew` to judge. Kept apart, a solution can neither read the exact results, nor change the code
+that finds them. Each public method is a request, beside those of `KernelServer`, which time a call.
 """
 
 import random
@@ -55,6 +56,7 @@ def _subject(model: torch.nn.Module, setup: Setup) -> Subject:
             raise InvalidKernelError(f"returns other results: {fault}")
         return tuple(as_numpy(results[name], name) for name in setup.results)
 
+    # If the arguments are just the tensors, the model is timed with no wrapper around it.
     is_flat = list(map(id, arguments)) == list(map(id, arrays.values()))
     floats = [name for name, x in arrays.items() if float_format(x) and x.size]
     gpu = gpu_for(Backend("model", arrays="torch", device=setup.device))
@@ -70,6 +72,8 @@ def _subject(model: torch.nn.Module, setup: Setup) -> Subject:
 
 
 class _ModelServer(KernelServer):
+    """What both workers share: they build a model from one seed, and time it as a kernel."""
+
     _task: Task
     _module: ModuleType
     """The task's file."""
@@ -106,6 +110,8 @@ class TaskServer(_ModelServer):
     _on_exception = "unjudged", "the task fails:"
 
     def _draw(self, seed: int, device: str) -> list[object]:
+        """Call the task's `get_inputs` under a seed, with its floats cast to the task's format."""
+
         def convert(x: object) -> torch.Tensor:
             if not isinstance(x, torch.Tensor):
                 raise CannotJudgeError("get_inputs must give tensors, and not NumPy arrays")
@@ -157,7 +163,7 @@ class TaskServer(_ModelServer):
         return fingerprint_of(self._setup.inputs, exacts)
 
     def measure(self, variant: int, outputs: Sequence[Array]) -> Measurement:
-        """Judge a solution's outputs for one of the two inputs."""
+        """Judge a solution's outputs for input number `variant`, which is 0 or 1."""
         arrays = (np.asarray(x, order="C") for x in outputs)
         named = dict(zip(self._setup.results, arrays, strict=True))
         expected = self._expected[variant]
@@ -185,22 +191,25 @@ class SolutionServer(_ModelServer):
         if renamed := [f"{name} got the task's {x}" for name, x in pairs.items() if name != x]:
             notes.append(f"matched by shape and order, its {', '.join(renamed)}")
         if unused := [x for x in given if x not in pairs.values() and "num_batches" not in x]:
+            # Batch norm's `num_batches_tracked` is only a counter, so it is not listed.
             notes.append(f"it has no weight like the task's {', '.join(unused)}")
         return notes
 
     def build(self, setup: Setup) -> list[str]:
-        """Build the model with the task's weights, and return notes on those."""
+        """Build the model with the task's weights, and return notes on how they were paired."""
         self._setup, self._model = setup, self._build(self._solution.ModelNew, setup.device)
         return self._load_weights(self._model)
 
     def check_further(self, grad: bool, search: bool) -> Trial:
-        """Check the gradients, or search. That calls both models many times, so both run here.
+        """Check the gradients, or search for a failing input, with both models in this process.
 
-        The solution could tamper with this check, but it can only add a failure.
+        They are called too often to be kept apart. The solution could tamper with this check, but
+        it has passed the main one, and this can only add a failure.
         """
         device = self._setup.device
         self._load_weights(reference := self._build(self._module.Model, device))
         arguments = map_leaves(lambda x: numpy_to_tensor(x).to(device), self._setup.arguments[0])
         trial = check_fully(self._model, reference, (arguments, {}), grad, search, in_ulps=grad)
+        # The answer is pickled for a process that has no torch, so drop what may hold tensors.
         trial.check.counterexample = None
         return trial._replace(raised=None)

@@ -1,4 +1,8 @@
-"""What the task's worker tells the solution's, by way of the harness, which imports no torch."""
+"""What `lowp check` passes from the reference model's process to that of the model to be judged.
+
+The first model is the *task*, and the second its *solution*. The command between them imports no
+torch, so tensors travel as NumPy arrays.
+"""
 
 from dataclasses import dataclass
 
@@ -9,7 +13,7 @@ from lowp_kernels.numbers.formats import Array
 
 @dataclass
 class Setup:
-    """All that both models share, with tensors as NumPy arrays."""
+    """All that the solution needs to run just as the task does."""
 
     device: str
     arguments: list[list[object]]

@@ -1,4 +1,7 @@
-"""Loads the files that `lowp check` judges: a task in KernelBench's form, and its solution."""
+"""Loads the files that `lowp check` judges: a task in KernelBench's form, and its solution.
+
+A *task* defines a reference torch `Model` and its inputs, and a *solution* a faster `ModelNew`.
+"""
 
 import ast
 from collections.abc import Mapping, Sequence
@@ -54,7 +57,7 @@ class Task:
         assigned: list[str] = []
 
         def override(tree: ast.Module) -> ast.Module:
-            """Follow each assignment with that of `--set`, so that later lines see its value."""
+            """Assign a `--set` value right after the file's own, so that derived sizes follow."""
             statements, tree.body = tree.body, []
             for statement in statements:
                 names = _names_assigned_in(statement)

@@ -1,4 +1,8 @@
-"""The work of `lowp init`: writes the files that set a project up for asv and the gate."""
+"""The work of `lowp init`: writes the files that set a project up for asv and the gate.
+
+asv is the benchmark tool that builds commits, and the *suite* is its folder of benchmarks. Our
+*plugin* for it makes `asv continuous` run the gate. A user's files are only ever added to.
+"""
 
 import contextlib
 import json
@@ -32,7 +36,7 @@ _PLUGIN = "_lowp_asv"
 
 
 def _kernel_suffixes(backend: BackendInfo) -> list[str]:
-    """List "" for a backend's default kernels, and ":fast" if one has a fast twin."""
+    """List "" for a backend's default kernels, and ":fast" if an exact one has a fast version."""
     exact = (kernel for kernel in backend.kernels if kernel.accuracy == "exact")
     has_twin = any(kernel._replace(accuracy="fast") in backend.kernels for kernel in exact)
     return ["", ":fast"] if has_twin else [""]
@@ -91,7 +95,7 @@ class Scaffold:
         for name in names:
             if is_file_name(name) and not Path(name).resolve().is_relative_to(self.root):
                 raise ValueError(f"backend file {name!r} is outside this repository")
-            if re.search("[\ud800-\udfff]", name):
+            if re.search("[\ud800-\udfff]", name):  # Python's stand-ins for undecodable bytes.
                 raise ValueError(f"the name of {name} is not UTF-8, so no setting can hold it")
             if name in points and name not in installed():
                 raise ValueError(f"backend {name!r} is not installed yet: run `pip install -e .`")
@@ -187,6 +191,7 @@ class Scaffold:
             },
             "module": module,
             "listing": list_name,
+            # How many folders the suite lies below the repository's root.
             "up": len(self._suite.relative_to(self.root).parts),
             "is_package": is_package(self.source),
             "address": address or workflow.own_address(),
@@ -201,6 +206,7 @@ class Scaffold:
                 f"{os.path.relpath(flow)} to where pip can get it. --source does that at the start."
             )
         loader = jinja2.PackageLoader("lowp_kernels.commits.init")
+        # Jinja's usual braces would clash with the `${{ }}` of a GitHub workflow.
         templates = jinja2.Environment(
             *("<%", "%>", "<<", ">>"), loader=loader, trim_blocks=True, keep_trailing_newline=True
         )

@@ -1,4 +1,4 @@
-"""Finds what the GitHub workflow of `lowp init` needs: its Python, and where we come from."""
+"""Finds what the GitHub workflow of `lowp init` needs: a Python, and lowp-kernels' address."""
 
 import contextlib
 import json
@@ -15,11 +15,12 @@ from lowp_kernels.commits.git import HistoryError, git
 from lowp_kernels.commits.project import Project
 
 _PYTHONS = [f"3.{minor}" for minor in range(11, 30)]
-"""The versions that lowp-kernels can run on."""
+"""The versions that lowp-kernels can run on. The upper end is only to make the list finite."""
 
 
 def _public(address: str) -> str | None:
     """Give a repository's web address with no user or password, as a fork's run has no key."""
+    # git's short form `user@host:path` is made a URL first.
     parts = urlsplit(re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", address))
     if not parts.hostname:
         return None
@@ -30,6 +31,7 @@ def _public(address: str) -> str | None:
 
 def own_address() -> str | None:
     """Say where pip can get this lowp-kernels, if it came from a repository or a clone of one."""
+    # pip records in this file where a package came from, unless that was an index.
     source = json.loads(distribution("lowp-kernels").read_text("direct_url.json") or "{}")
     address, commit = source.get("url", ""), source.get("vcs_info", {}).get("commit_id")
     if address.startswith("file:") and "archive_info" not in source:
@@ -49,5 +51,6 @@ def python_of(project: Project) -> str:
     allowed = SpecifierSet(project.package.get("requires-python", ""))
     configured = sorted(project.conf.pythons, key=lambda version: version != PYTHON)
     choices = (*(match[0] for match in pinned if match), *configured, PYTHON, *_PYTHONS)
+    # 3.12.99 stands for the latest patch, so that 3.12 fits a requirement such as ">=3.12.2".
     fitting = (x for x in choices if x in _PYTHONS and (x in allowed or f"{x}.99" in allowed))
     return next(fitting, PYTHON)
