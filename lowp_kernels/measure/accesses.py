@@ -1,6 +1,7 @@
-"""The files that a worker reads, loads or hands to other programs.
+"""The files that a worker process reads, loads or hands to other programs.
 
-They tell whether a backend runs the code of the commit that it is measured for.
+These show whether a backend runs the code of the commit that it is measured for. A backend that
+calls `checkout()` to find that commit's folder raises the audit event `CHECKOUT_EVENT`.
 """
 
 import contextlib
@@ -26,6 +27,7 @@ def _paths_in(command: str | list[str] | tuple[str, ...], folder: Path) -> Itera
     previous = ""
     for argument in map(os.fsdecode, command if isinstance(command, list | tuple) else [command]):
         for word in dict.fromkeys([argument, *re.findall(r"""[^\s"'=,;]+""", argument)]):
+            # A compiler's flag may be joined to its folder, as in -Iinclude.
             name = re.sub("^-(I|L|isystem)", "", word)
             if previous in ("cd", "-C", "--directory"):
                 folder /= name  # The paths after it start from there.
@@ -53,11 +55,12 @@ class Accesses:
         if event in _PATH_AT:
             with contextlib.suppress(OSError, TypeError):  # A descriptor, or no file.
                 path = Path(os.fsdecode(arguments[_PATH_AT[event]])).absolute()
-                # A folder is opened to be walked, by a name that may start from another folder.
+                # Skip what is opened only for writing (argument 2 has the flags), and opened
+                # folders, whose names may be relative to some folder other than the current one.
                 if event != "open" or not (arguments[2] & os.O_WRONLY or path.is_dir()):
                     self._paths.add(str(path))
         elif event in _COMMAND_AT:
-            folder = (event == "subprocess.Popen" and arguments[2]) or ""
+            folder = (event == "subprocess.Popen" and arguments[2]) or ""  # Its `cwd`.
             base = Path(os.fsdecode(folder)).absolute()
             self._paths.update(map(str, _paths_in(arguments[_COMMAND_AT[event]], base)))
             if folder:

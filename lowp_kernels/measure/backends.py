@@ -1,4 +1,8 @@
-"""The backends of a run. Each is loaded in worker processes, where a crash harms no other."""
+"""The backends of a run. Each is loaded in worker processes, where a crash harms no other.
+
+A backend's *source* is its installed name or its file. `PEERS` has torch's backend for each kind of
+device. A user's op may have an *eager* reference, in plain torch code, which a peer also runs.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -39,8 +43,9 @@ class BackendInfo:
     arrays: str = "numpy"
     kernels: Sequence[Declared] = ()
     defined_at: str = ""
-    """The file and line that made it."""
+    """The file and line that made the backend."""
     only_by_name: bool = False
+    """Whether it is left out of a run that does not name it."""
     has_ops: bool = False
     """Whether loading it defines ops."""
     replaced: Sequence[str] = ()
@@ -52,13 +57,13 @@ class BackendInfo:
     stands_for: Sequence[str] = ()
     """The sources of its backends, if this is a file that has several."""
     problem: str | None = None
-    """Why it is unavailable."""
+    """Why the backend is unavailable, if it is. The next three flags classify this problem."""
     is_declined: bool = False
-    """Whether that is by its own choice, as when it needs a GPU that this machine lacks."""
+    """Whether the backend chose not to load, as when it needs a GPU that this machine lacks."""
     was_cut_short: bool = False
-    """Whether that is because its worker crashed or ran out of time."""
+    """Whether its worker crashed or ran out of time."""
     is_duplicate: bool = False
-    """Whether that is because an earlier backend has its name."""
+    """Whether an earlier backend has its name."""
 
     def unavailable(self, where: str = "") -> str:
         return f"backend {self.name!r} is unavailable{where}: {self.problem}"
@@ -67,7 +72,8 @@ class BackendInfo:
 class BackendWorkers:
     """The workers of all backends, which run within a `with` block and describe `backends`.
 
-    `named` says that the user asked for these. One that is missing, or lacks an op, is then shown.
+    `named` says that the user asked for these backends, so one that is missing or lacks an op is
+    shown. `timeout_flag` is the flag that a message about a timeout tells the user to raise.
     """
 
     def __init__(
@@ -115,7 +121,7 @@ class BackendWorkers:
     def started_for(self, choose: Callable[[], _Chosen]) -> Iterator[_Chosen]:
         """Start the workers, define their backends' ops in this process, and yield `choose()`."""
         has_files = any(map(is_file_name, self.sources))
-        if not has_files:  # No file can define an op, so a mistake need not wait for the workers.
+        if not has_files:  # With no file to define more ops, a wrong choice is reported at once.
             with as_usage_errors():
                 chosen = choose()
         with self:
@@ -137,7 +143,7 @@ class BackendWorkers:
             yield cases if choice.ops or choice.ids else self.served(cases)
 
     def worker(self, source: str, slot: int = 0) -> Worker:
-        """Give a backend's worker. Its kernels that run one case in turns take different slots."""
+        """Give a backend's worker. Kernels that take turns on a case each have their own `slot`."""
         worker = self._new_worker(source, self.folders.get(file_of(source)))
         return self._workers.setdefault((source, slot), worker)
 
@@ -164,10 +170,11 @@ class BackendWorkers:
 
     def _share_ops(self, backend: BackendInfo) -> None:
         """Make an op's name mean the same in this backend's worker as in all the others."""
+        # The worker forgets each built-in op that only another backend has redefined.
         taken = sorted({name for x in self.backends for name in x.replaced} - {*backend.replaced})
         backend.kernels = [kernel for kernel in backend.kernels if kernel.op not in taken]
         requests: list[tuple[str, object]] = [("forget", taken)] if taken else []
-        if backend.source in PEERS.values():  # It runs the eager references of their ops.
+        if backend.source in PEERS.values():  # A peer loads the ops that it is to run eagerly.
             requests += [("adopt", x.source) for x in self.backends if x.peer and x.has_ops]
         if requests and not backend.problem:
             worker = self.worker(backend.source)

@@ -10,14 +10,14 @@ import numpy as np
 from lowp_kernels.measure.timer import SAMPLE_SECONDS
 
 _SMALLEST = 1 << 18
-"""Below this many bytes the call costs as much as the copy."""
+"""Below about this many bytes for each thread, the call costs as much as the copy."""
 
 
 def _copy_rate(size: int) -> float:
     """Measure one thread, which alternates between two sources as a timed kernel does."""
     sources, target = np.ones((2, size), np.uint8), np.ones(size, np.uint8)
     rates = []
-    for _ in range(7):
+    for _ in range(7):  # A rough choice: enough for the median to ignore a disturbed sample.
         begin, copies = time.perf_counter(), 0
         while copies < 2 or time.perf_counter() < begin + SAMPLE_SECONDS:
             np.copyto(target, sources[copies % 2])
@@ -35,4 +35,5 @@ def copy_bandwidth(traffic: int, threads: int) -> float | None:
     if traffic < _SMALLEST * threads:
         return None
     with ThreadPoolExecutor(threads) as pool:
+        # Each byte is both read and written, so a thread's array is half its share of the traffic.
         return sum(pool.map(_copy_rate, [traffic // (2 * threads)] * threads))

@@ -1,7 +1,8 @@
-"""The check's rule on a case of an op, for a kernel that has promised nothing.
+"""The rule of `lk.check`, applied to a case of an op, for a kernel that has promised nothing.
 
-`lk.check` finds the rounding noise by moving float64 copies of the inputs. An op's reference takes
-inputs in their own formats, so here each moves by a whole step, and the effect is scaled down.
+The rule compares errors with the *noise*: how far results move when inputs move within their own
+rounding. `lk.check` moves float64 copies of the inputs. An op's reference takes inputs in their own
+formats, so here each moves a whole step, to a neighbouring value, and the effect is scaled down.
 """
 
 import math
@@ -34,13 +35,14 @@ def _values(exact: Exact) -> Array:
     """Give the exact values in float64, or as they are if they are indices."""
     if not exact.format._is_rounded:
         return exact.rounded.reshape(exact.shape)
+    # An exact value is its rounding plus `offset` ULPs, and a ULP is 2**spacing.
     offset = np.where(exact.overflowed, 0, exact.offset).astype(np.float64)
     return (exact.rounded.astype(np.float64) + np.ldexp(offset, exact.spacing)).reshape(exact.shape)
 
 
 @ieee_arithmetic()
 def _stepped(operand: Array, random: np.random.Generator) -> Array:
-    """Move each float to one of its two neighbours, but for zeros and what is or gets infinite."""
+    """Move each float to a random neighbour, but for zeros, masks and what is or gets infinite."""
     if not float_format(operand) or is_mask(flat := operand.reshape(-1)):
         return operand
     bits = as_bits(flat)
@@ -63,20 +65,24 @@ class CaseJudge:
     def _terms(self) -> int:
         """How many elements of the main operand meet in one result."""
         op, call, shape = self._case.definition, self._case.call, self._case.shape
-        if not op.sources:
+        if not op.sources:  # It has no rule for which elements a result reads.
             return math.prod(shape[axis] for axis in call.combined_axes)
         box = op.elements_read(call, op.main, shape, (0,) * len(self.exacts[0].shape))
         return math.prod(side.stop - side.start for side in box)
 
     def _run_moved(self, seed: int, ulps: float) -> Mapping[str, Array]:
+        """Estimate each result as if the inputs had moved at random within `ulps` ULPs."""
         case, formats = self._case, list(filter(None, map(float_format, self._operands)))
         # A quantizer's results are codes, which jump, and integers are exact as they are.
         if case.definition.quantized == "gives" or not formats:
             return self._exact_values
         random = np.random.default_rng(seed)
         pairs = zip(self._operands, case.operands, strict=True)
+        # An operand with a `scheme` is still to be quantized, and is not moved.
         operands = [x if about.scheme else _stepped(x, random) for x, about in pairs]
         fmt = min(formats, key=lambda one: one.precision)  # Its steps outweigh the others'.
+        # Both are relative sizes: a typical step, and the standard deviation of the wanted move,
+        # which for a uniform distribution is its width over sqrt(12).
         step = MEAN_SPACING * 2.0 ** (1 - fmt.precision)
         share_of_step = input_width(fmt, self._terms, ulps) / math.sqrt(12) / step
         moved = dict(self._exact_values)
@@ -101,7 +107,7 @@ class CaseJudge:
             kernel = BoundKernel(load(PEERS["cpu"]), case.definition, case.call, None)
             arguments = map(kernel.argument, laid_out(case, self._operands))
             return kernel.outputs(kernel.function(*arguments))
-        except Exception:  # The row of the peer shows why it does not run in this format.
+        except Exception:  # torch's own record shows why the code does not run in this format.
             return rounded
 
     @cached_property
@@ -109,7 +115,7 @@ class CaseJudge:
         return [
             Truth(
                 name=exact.name,
-                # A power of two is a code, like an index: its neighbour is no rounding error.
+                # No format asks for equality: right for indices, and for scales of one bit.
                 format=exact.format
                 if exact.format._is_rounded and exact.format.precision > 1
                 else None,
@@ -136,6 +142,8 @@ class CaseJudge:
                 checks.append(ResultCheck(exact.name, "unjudged", text))
             else:
                 open_outputs[exact.name] = output
-        if open_outputs:  # Every run here moves the inputs by one step, so none is wider.
+        # These outputs still need the rule. Inputs only ever move by one step here, so no wider
+        # move could reveal a jump in the function, such as a ReLU's.
+        if open_outputs:
             checks += judge(self._truths, self._noise, open_outputs, can_jump=False)
         return checks

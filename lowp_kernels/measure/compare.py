@@ -34,7 +34,9 @@ def compare(
     """Measure one case on the given backends, or else on all. Raises CaseError.
 
     With `judge`, each kernel that has promised nothing gets the verdict of the check's rule.
+    `accuracies` keeps only the kernels of those classes, such as "fast", unless it is empty.
     """
+    # A user's op that is defined by torch code is also timed as that code, unasked.
     peers = workers.added_peers if workers.added_peers and OPS[case.op].eager else []
     chosen = backends or [*workers.chosen, *peers]
     runners = [x for backend in chosen for x in runners_for(workers, backend, case, accuracies)]
@@ -45,7 +47,7 @@ def compare(
             runner.record.fingerprint = fingerprint
         take_turns(runners, truth.inputs(), truth, SAMPLES)
     for runner in running(runners):
-        runner.measure_copy()
+        runner.measure_copy()  # A plain copy of as many bytes is the ceiling for its speed.
     return [runner.record for runner in runners]
 
 
@@ -63,6 +65,6 @@ def compare_all(workers: BackendWorkers, cases: Sequence[Label], accuracies: Seq
                 run.problems.append(f"cannot measure {case.id}: {cause}")
         run.complete = True
     except KeyboardInterrupt:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second one must not cost the rows either.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not lose the records.
         say(f"interrupted after {len({record.case for record in run.records})} cases")
     return run

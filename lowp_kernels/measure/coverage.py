@@ -17,7 +17,7 @@ Candidates = Callable[[str, str], Sequence[Sequence[Label]]]
 
 
 def kernels_of(runners: Iterable[KernelRunner]) -> set[Declared]:
-    """Name each runner's kernel. The accuracy is "" for a runner that stands in for none."""
+    """Name each runner's kernel. A runner that only reports a lack of one has the accuracy ""."""
     records = (runner.record for runner in runners)
     return {Declared(x.case.op, x.case.dtype, x.accuracy or "") for x in records}
 
@@ -28,6 +28,7 @@ def covered_by(
     """Find the backend's kernels whose format and signature fit one of the cases."""
     declared = {(kernel.op, kernel.dtype) for kernel in backend.kernels}
     fitting = (case for case in cases if (case.op, case.dtype) in declared)
+    # The empty tuple asks for kernels of every accuracy class, such as "exact" and "fast".
     runners = (runner for case in fitting for runner in runners_for(workers, backend, case, ()))
     return kernels_of(runner for runner in runners if runner.record.accuracy)
 
@@ -36,7 +37,7 @@ def _accepting(workers: BackendWorkers, backend: BackendInfo, case: Label) -> se
     """Find the backend's kernels that fit the case, and do not decline it when they are called."""
     kernels = covered_by(workers, backend, [case])
     for kernel in list(kernels):
-        with suppress(WorkerError):  # A kernel that fails needs its case all the more.
+        with suppress(WorkerError):  # A kernel that fails keeps the case, which will show that.
             if workers.worker(backend.source).ask("declines", case.id, kernel.accuracy):
                 kernels.remove(kernel)
     return kernels
@@ -45,10 +46,10 @@ def _accepting(workers: BackendWorkers, backend: BackendInfo, case: Label) -> se
 def missing_cases(
     workers: BackendWorkers, backend: BackendInfo, covered: set[Declared], candidates: Candidates
 ) -> list[Label]:
-    """Choose cases for the backend's kernels that are not `covered`.
+    """Choose cases for the backend's kernels that are not among those `covered` by a case.
 
-    A kernel whose op has no case at all gets the op's default cases, in its own format. A further
-    format of the op gets one small case.
+    If no kernel of its op is covered, a kernel gets the op's default cases, in its own format.
+    Otherwise, or if it accepts none of those, it gets the plainest case that it accepts.
     """
     added: list[Label] = []
     for kernel in backend.kernels:
@@ -70,7 +71,7 @@ def cases_for(
 ) -> tuple[list[Label], list[BackendInfo]]:
     """List the chosen cases that one of the named backends runs, and describe those backends.
 
-    With an empty choice, every kernel that they declare gets a case.
+    With an empty choice, every kernel that those backends declare gets a case.
     """
     workers = BackendWorkers.here(names, timeout)
     with workers.started_for_cases(choice) as chosen:

@@ -11,6 +11,7 @@ from lowp_kernels.support.names import one_line
 def failure_of(error: BaseException, source: str) -> tuple[Status, str]:
     """Classify an exception. If it passed through the backend's file, the reason has the line."""
     if isinstance(error, UnavailableError):
+        # The message reads "backend 'x' is unavailable: why", and a record needs only the why.
         return "unavailable", str(error).partition(" is unavailable: ")[2]
     if isinstance(error, UnsupportedError | NotImplementedError):
         return "unsupported", " ".join(str(error).split()) or "not implemented"

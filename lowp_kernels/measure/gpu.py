@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 from lowp_kernels.plugin._backend import Backend
 
 _LEAST_FLUSHED = 1 << 28
-"""Bytes. Clearing this many takes the device longer than the host needs to ask for it."""
+"""The fewest bytes that a *flush* clears to empty the cache. Clearing this many takes the device
+longer than the host needs to ask for it, so queued flushes keep the device busy."""
 _MOST_FLUSHES = 64
-"""A call that waits for the device gains nothing from a longer queue."""
+"""A rough cap on queued flushes: a call that waits for the device gains nothing from more."""
 _LATENCY = 3e-5
 """The seconds that a launch and a wait may add to a call on an idle device."""
 _RESOLUTION = 5e-7
@@ -29,7 +30,7 @@ _THROTTLES = {
     0x40: "its temperature",
     0x80: "its power supply",
 }
-"""By the bit that NVIDIA's management library (NVML) sets. Others, as when idle, are no fault."""
+"""Causes of throttling, by the bit that NVIDIA's library NVML sets. Other bits are no fault."""
 Reading = tuple[int | None, list[str]]
 """The multiprocessors' megahertz if they are known, and the causes of throttling."""
 
@@ -118,9 +119,10 @@ class Gpu:
     def time(self, call: Callable[[], object]) -> Timing:
         """Time the device's part of a call, without the host's. This makes the call twice.
 
-        The second is queued while the device is still flushing, so the device never waits for it.
+        The second call is queued behind flushes, so the device never waits for the host.
         """
         whole, on_host = self.time_from_idle(call)[:2]
+        # The flushes last three times as long as the host took, a rough allowance for jitter.
         flushes = min(math.ceil(3 * on_host / self._flush_seconds) + 1, _MOST_FLUSHES)
         start, end = self.new_event(), self.new_event()
         for _ in range(flushes):
@@ -129,17 +131,18 @@ class Gpu:
         result = call()
         end.record()
         self.wait()
-        # Work on another stream escapes these events, but not the first call's.
+        # These events miss work on another stream. The first call waited for all streams, so its
+        # time, less the host's part, is a lower bound.
         seconds = max(self.milliseconds(start, end) / 1e3, whole - on_host - _LATENCY, _RESOLUTION)
         return Timing(seconds, on_host, result)
 
     def copy_bandwidth(self, traffic: int) -> float | None:
-        """Measure the bytes read plus written per second by a copy of so many bytes in all."""
+        """Measure the bytes read plus written per second by a copy of `traffic` bytes in all."""
         if traffic < self.cache_bytes // 8:
-            return None  # Starting it would cost as much as the copy.
+            return None  # A rough limit, below which the launch costs as much as the copy.
         source, target = self.allocate(traffic // 2), self.allocate(traffic // 2)
         times = [self.time(lambda: self.copy(target, source)).seconds for _ in range(8)]
-        return traffic / statistics.median(times[1:])
+        return traffic / statistics.median(times[1:])  # The first copy only warms up.
 
 
 @cache

@@ -1,8 +1,8 @@
 """Guards against a lying kernel.
 
 These catch one that writes to an input, remembers its answers by their content, or returns memory
-that it never filled. measure/tally.py has those that need error figures, and docs/faults.md
-lists them all.
+that it never filled. measure/tally.py has the guards that need error figures, and docs/faults.md
+lists them all. A *subject* is the kernel or model under test. The counts here are rough choices.
 """
 
 import ctypes
@@ -23,18 +23,21 @@ from lowp_kernels.numbers.quantized import parts_of
 from lowp_kernels.plugin._backend import InvalidKernelError
 
 _JUNK_BYTES = 0x5A, 0x3C
-_JUNK_TURNS = 30
+"""The two kinds of *junk*: free memory is filled with each in turn, to see if an output changes."""
+_JUNK_TURNS = 30  # Calls with each kind of junk, once two outputs have differed.
 _OFTEN = 9
-"""An output follows one kind of junk if it comes this often with it, and never with the other."""
+"""An output *follows* one kind of junk if it comes this often with it, and never with the other."""
 _M_PERTURB = -6
-"""The option of glibc's `mallopt` that fills each block as it is allocated."""
-_SMALL_RESULT = 1 << 14
+"""The option of glibc's `mallopt` that fills each new block with the complement of a byte."""
+_SMALL_RESULT = 1 << 14  # In elements.
 _FREED_BLOCKS = 8
-"""For a small result, so many blocks are filled in each size that its accumulators may have."""
+"""For a small result, this many blocks are filled at its own width, and at 4 and 8 bytes an
+element, which are the widths that its accumulators may have."""
 _TRIALS = 6
 _SLOWER_RATIO = 2.0
 _SLOWER_SECONDS = 2e-5
-"""A kernel remembers if in every trial a new input takes that ratio of a repeat, and this more."""
+"""A kernel remembers if in every trial a new input takes `_SLOWER_RATIO` times as long as its
+repeat, plus this many seconds."""
 
 
 def same_bits(first: Sequence[Array], second: Sequence[Array]) -> bool:
@@ -88,7 +91,7 @@ class ShortcutGuard:
 
     @contextmanager
     def _unseen_input(self, number: int) -> Iterator[Sequence[object]]:
-        """Flip the last bit of some elements, which are others for each `number`."""
+        """Flip the last bit of about 16 elements, a different set for each `number`."""
         flat = as_bits(self._main).ravel(order="K")
         changed = flat[number :: max(flat.size // 16, 1)]
         changed ^= 1
@@ -101,7 +104,7 @@ class ShortcutGuard:
         """Give the time and the result of a single call. The timer's warm-up would hide a cache."""
         call = partial(self._subject.function, *arguments)
         if gpu := self._subject.gpu:
-            return gpu.time_from_idle(call)[::2]
+            return gpu.time_from_idle(call)[::2]  # Without the host's time.
         begin = time.perf_counter()
         result = call()
         return time.perf_counter() - begin, result
@@ -113,12 +116,12 @@ class ShortcutGuard:
             is_small = x.size < _SMALL_RESULT
             widths = [*{x.itemsize, 4, 8}] * _FREED_BLOCKS if is_small else [x.itemsize]
             sizes += [x.size * width for width in widths]
-        blocks = [np.full(size, junk, np.uint8) for size in sizes]
+        blocks = [np.full(size, junk, np.uint8) for size in sizes]  # Freed on return.
         if self._subject.gpu:
             list(map(self._subject.argument, blocks))
 
     def _call_amid_junk(self, arguments: Sequence[object], junk: int) -> tuple[float, list[Array]]:
-        """Call with this byte in new memory, which would often hold the last right answer."""
+        """Call with `junk` in new memory, which otherwise often holds the last right answer."""
         self._fill_pools(junk)
         mallopt = ctypes.CDLL(None).mallopt if platform.libc_ver()[0] == "glibc" else None
         if mallopt:
@@ -131,20 +134,21 @@ class ShortcutGuard:
         return seconds, [as_bits(x).copy() for x in self._subject.outputs(result)]
 
     def _follows_junk(self, arguments: Sequence[object]) -> bool:
-        """Say whether each junk often gives bits that the other never does. Some blocks escape."""
+        """Say whether the outputs follow each junk. Junk misses some blocks, so not all need to."""
         seen = Counter[int](), Counter[int]()
         for turn in range(_JUNK_TURNS):
             for counts, junk in zip(seen, _JUNK_BYTES, strict=True):
                 outputs = self._call_amid_junk(arguments, junk)[1]
                 counts[hash(tuple(x.tobytes() for x in outputs))] += 1
             if turn == _OFTEN and all(max(counts.values()) == 1 for counts in seen):
-                return False  # Its bits merely vary.
+                return False  # No output has come twice, so the kernel's bits merely vary.
         return all(
             any(counts[bits] >= _OFTEN for bits in counts.keys() - others)
             for counts, others in (seen, seen[::-1])
         )
 
     def _time_after_other_input(self, arguments: Sequence[object]) -> float:
+        """Time a call after one on other data, so that a repeat gains nothing from CPU caches."""
         self._one_call(self._other_input)
         return self._one_call(arguments)[0]
 

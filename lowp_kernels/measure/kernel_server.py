@@ -1,7 +1,7 @@
-"""The requests by which a worker runs one kernel. `KernelRunner` sends them, in this order.
+"""The requests by which a worker process runs one kernel. `KernelRunner` sends them in this order.
 
-A subclass says where the kernel comes from: a backend in measure/serve.py, or a task's model in
-checking/tasks/servers.py.
+A subclass says where the kernel comes from: a backend in measure/serve.py, or a model that is being
+checked in checking/tasks/servers.py. Every case has two inputs, which the calls take in turn.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ from lowp_kernels.measure.timer import time_control
 
 
 def _running_threads() -> int:
+    """Count this process's running threads. In Linux's `stat` the state follows the name's `)`."""
     count = 0
     for task in Path("/proc/self/task").iterdir():
         with contextlib.suppress(OSError):  # The thread has just ended.
@@ -28,6 +29,7 @@ def _running_threads() -> int:
 
 def wait_until_idle() -> None:
     """Wait for thread pools to stop spinning, as they do on cores that the next kernel needs."""
+    # The times are rough choices. Only Linux shows the threads, of which this one always runs.
     if sys.platform != "linux":
         time.sleep(0.02)
         return
@@ -68,7 +70,11 @@ class KernelServer(ABC):
         self._kernel.timer.sample(0)  # A first call may compile, or fill tables.
 
     def sample(self, length: float, wants_outputs: bool) -> dict[str, object]:
-        """Time calls for about `length` seconds. Give the time of one, and what else was seen."""
+        """Time calls for about `length` seconds, and give the time of one call.
+
+        With `wants_outputs`, the answer also has the last call's outputs if those are new, and
+        `control`: the time of a fixed loop, which shows how fast the machine is just now.
+        """
         timer, outputs = self._kernel.timer, []
         if wants_outputs:
             outputs = self._kernel.sample(length)
@@ -86,7 +92,7 @@ class KernelServer(ABC):
         self._kernel.guard_against_shortcuts()
 
     def finish(self) -> Mapping[str, object] | None:
-        """End the case. Give the files that the kernel has used, where those are watched."""
+        """End the case. A subclass that watches the kernel's use of files gives those files."""
         if self._kernel.is_guarded:
             self._kernel.guard_inputs()
         del self._kernel

@@ -14,7 +14,7 @@ from lowp_kernels.ops import OPS
 from lowp_kernels.plugin._discovery import installed, load
 
 _REFERENCE = [f"lowp_kernels.{name}" for name in ("numbers", "accuracy", "ops", "measure.sweep")]
-"""The packages that compute exact values, with the `_LIBRARIES`."""
+"""Our packages that compute exact values. `_LIBRARIES` are the outside ones that they use."""
 _LIBRARIES = ("numpy", "scipy", "ml_dtypes", "gmpy2")
 
 
@@ -40,14 +40,16 @@ def _uninstalled_libraries() -> set[str]:
 
 @cache
 def build_of(sources: tuple[str, ...]) -> str:
-    """Load the backends, and hash all that their figures rest on. Call it in a new process.
+    """Load these backends, given by name or file, and hash all that their figures rest on.
 
-    That is their own files, the reference's, and the versions of the packages that they import.
+    The hash covers their own files, the reference's, and the versions of the packages that they
+    import. Call it in a new process, as it finds their modules by what loading them adds.
     """
     modules_before, libraries_before = set(sys.modules), _uninstalled_libraries()
     facts = [load(source).description for source in sources]
     packages = [installed()[s].module.partition(".")[0] for s in sources if s in installed()]
     prefixes = tuple(f"{name}." for name in (*packages, *_REFERENCE))
+    # The modules of those packages, and any new module that is not installed, such as a user's.
     files = {
         path
         for name, path in _module_files()
@@ -55,6 +57,7 @@ def build_of(sources: tuple[str, ...]) -> str:
     }
     files |= {op.defined_in for op in OPS.values() if op.defined_in}
     files |= _uninstalled_libraries() - libraries_before
+    # Contents count and paths do not, so that the hash can be the same on another machine.
     facts += sorted(
         hashlib.sha256(Path(p).read_bytes()).hexdigest() for p in files if Path(p).is_file()
     )

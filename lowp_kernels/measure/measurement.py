@@ -21,7 +21,7 @@ from lowp_kernels.records.record import Detail
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
 Inputs = Sequence[Sequence[Array]]
-"""The two inputs of a case, each a list of operands. Their positions are called *variants*."""
+"""A case's two inputs, each a list of operands. An input's position, 0 or 1, is its *variant*."""
 
 
 @dataclass
@@ -34,13 +34,14 @@ class Measurement:
     detail: Detail | None = None
     """The worst element of the worst result, and how that result's error is distributed."""
     review: Review | None = None
+    """What only the outputs as a whole show, such as a bias in stochastic rounding."""
     traffic: int | None = None
     """The bytes that the call read and wrote."""
     checks: list[ResultCheck] = field(default_factory=list)
     """The verdicts of the check's rule, if it was applied."""
 
     def with_checks(self, checks: list[ResultCheck]) -> "Measurement":
-        """Add the rule's verdict on each result. Both then have figures in ULPs and in noise."""
+        """Add the check's verdicts. `errors` and `checks` then both have ULPs and noise units."""
         errors = {x.name: self.errors[x.name].with_noise_of(x.error) for x in checks}
         checks = [replace(x, error=errors[x.name]) if x.error else x for x in checks]
         return replace(self, errors=self.errors | errors, checks=checks)
@@ -65,7 +66,7 @@ def hash_of(output: Array) -> str:
 
 
 def fingerprint_of(inputs: Inputs, exacts: Iterable[Iterable[Exact]]) -> str:
-    """Hash both inputs and their correctly rounded results. Stored results rest on these bits."""
+    """Hash both inputs and their correctly rounded results. Stored records hold this hash."""
     digest = hashlib.sha256()
     for operands, results in zip(inputs, exacts, strict=True):
         for operand in operands:
@@ -88,8 +89,9 @@ def _measure_result(output: Array, exact: Exact) -> tuple[ErrorFigures, Detail |
 def measure_outputs(
     names: Sequence[str], outputs: Sequence[Array], exacts: Sequence[Exact]
 ) -> Measurement:
-    """Measure each output against the exact value at its position."""
+    """Measure each output against the `Exact` of the same position, and detail the worst output."""
     errors, details = zip(*map(_measure_result, outputs, exacts), strict=True)
+    # A misrounded result outranks any correct one, and an empty result comes last.
     ranks = [(x.misrounded > 0, x.max_ulp, x.worst_index is not None) for x in errors]
     worst = ranks.index(max(ranks))
     detail = details[worst]

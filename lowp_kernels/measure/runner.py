@@ -1,4 +1,8 @@
-"""Kernels in their workers, taking turns on a case. A failure becomes a record's status."""
+"""Kernels in their workers, taking turns on a case. A failure becomes a record's status.
+
+A worker is a process that hosts one backend. Here `truth` measures outputs against the exact
+results, and a *variant* says which of the case's two inputs a call got.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,7 +32,7 @@ class KernelRunner:
     worker: Worker
     record: Record
     on_accesses: Callable[[BackendInfo, Mapping[str, Any]], None] = lambda *_: None
-    """Hears at the end which files the kernel has used, where those are watched."""
+    """Is called at the end with the files that the kernel has used, if its worker watches files."""
     is_judged: bool = False
     """Whether its outputs also get the verdict of the check's rule."""
 
@@ -78,7 +82,7 @@ class KernelRunner:
                 record.copy_bandwidth = copy_bandwidth(record.traffic or 0, record.threads or 1)
 
     def launch(self, inputs: Inputs | Path) -> None:
-        """Begin the first call on each input. With a file of inputs, only times can follow."""
+        """Begin the first call on each input. Inputs from a file are timed with no guards."""
         kernel = self.record.case.id, self.record.accuracy
         with self._recording_failure():
             if isinstance(inputs, Path):
@@ -98,13 +102,17 @@ class KernelRunner:
     def sample(
         self, truth: Meter | None, core: int | None = None, length: float = SAMPLE_SECONDS
     ) -> None:
-        """Add a time to the record. With a truth, the last call's error is recorded too."""
+        """Add a time to the record. With a truth, the last call's error is recorded too.
+
+        A kernel on one thread is held to `core`. The sample lasts about `length` seconds.
+        """
         assert self.worker.process
         with self._recording_failure():
             with self.worker.process.on_core(core if self.record.threads == 1 else None):
                 sample = self.worker.ask("sample", length, truth is not None)
             # Seven digits are plenty, and keep stored files small.
             self.record.samples.append(float(f"{sample['seconds']:.7g}"))
+            # A fixed loop's time shows the machine's speed. The record keeps its quartiles.
             if sample["control"]:
                 self._controls.append(float(f"{sample['control']:.4g}"))
                 ordered, quarter = sorted(self._controls), len(self._controls) // 4
@@ -121,6 +129,7 @@ class KernelRunner:
             self.worker.send("guard_against_shortcuts")
 
     def finish(self, *, is_guarded: bool) -> None:
+        """End the case, and note the backend beside the worst element in the record's `detail`."""
         with self._recording_failure():
             if is_guarded:
                 self.worker.answer()
@@ -144,6 +153,8 @@ def runners_for(
         records = [Record(case, backend.name, **offer) for offer in offers]
     except WorkerError as error:
         has_op = any(kernel.op == case.op for kernel in backend.kernels)
+        # An unsupported case gets a record only if the user named the backend, or if the backend
+        # has the op and no accuracy class was asked for.
         if error.status == "unsupported" and not (workers.named or (has_op and not accuracies)):
             return []
         records[0].clear(error.status, str(error))
@@ -155,6 +166,7 @@ def runners_for(
 
 def restart(runners: Sequence[KernelRunner]) -> None:
     """Give the runners new processes."""
+    # Workers are forked from servers, whose memory addresses can favour one kernel by chance.
     renew_unequal_servers(runner.worker.interpreter for runner in runners)
     for worker in dict.fromkeys(runner.worker for runner in runners):
         worker.restart()
@@ -189,6 +201,7 @@ def take_turns(
     """Add `rounds` samples to each record. With no truth, no error is measured."""
     for runner in running(runners):
         runner.load()
+    # One at a time, here and at the end: a first call's time plans samples, and guards time calls.
     for runner in runners:
         start([runner], inputs, truth)
     # Turns spread a noisy moment over all kernels, and reversing them evens out the order.

@@ -1,8 +1,9 @@
 """The program of a worker process, which answers requests on a socket.
 
-A worker holds either one backend, or the truth of the cases. The gate runs this program as each
-commit has it, so requests and answers carry only built-in types and arrays. Any change to them,
-here or in measure/kernel_server.py, raises `PROTOCOL`.
+A worker holds either one backend, or the truth of the cases. The gate runs each commit's own copy
+of this program, so requests and answers carry only built-in types and arrays. Whoever changes them,
+here or in measure/kernel_server.py, must increase `PROTOCOL`. A *variant*, 0 or 1, is one of a
+case's two inputs, and an op's `defined_in` is the user's file, or None for an op of ours.
 """
 
 import ctypes
@@ -37,18 +38,19 @@ from lowp_kernels.plugin._discovery import load, sources_in
 from lowp_kernels.plugin._kernel import BoundKernel
 
 PROTOCOL = 3
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG = 1  # Linux's option that sends a process a signal when its parent dies.
 _Fields = dict[str, object]
 
 
 class _Server(KernelServer):
     """Each public method is a request. `source` names the backend, or is empty if there is none."""
 
-    # A sweep's workers always run our own version, so these two carry its classes.
+    # A sweep's workers run the harness's own version, so these two requests may carry our classes.
     build, sweep = staticmethod(build_of), staticmethod(measure_task)
 
     def __init__(self, source: str) -> None:
         self._source, self._truth = source, CaseTruth()
+        # The variable is set for a commit's backend, which must be seen to use that commit's files.
         self._accesses = Accesses() if source and CHECKOUT_VARIABLE in os.environ else None
         self.successor: KernelServer = self
 
@@ -68,7 +70,7 @@ class _Server(KernelServer):
         """Leave all further requests to another `KernelServer`, named as `module:Class`."""
         self.successor = pkgutil.resolve_name(kind)()
 
-    # The ops that names stand for.
+    # Requests that make an op's name mean the same in every worker.
 
     def adopt(self, source: str) -> None:
         """Define the ops that this backend brings."""
@@ -147,7 +149,7 @@ class _Server(KernelServer):
     def cases(
         self, choice: Mapping[str, Sequence[str]], workers: int | None
     ) -> list[_Fields] | str:
-        """List the chosen cases, or give the reason why this commit has none."""
+        """List the chosen cases, or say why there are none. Memory must suffice for `workers`."""
         try:
             return [asdict(case) for case in select_cases(Choice(**choice), workers=workers)]
         except (TypeError, ValueError) as error:
@@ -160,15 +162,17 @@ class _Server(KernelServer):
         return [list(map(asdict, cases)) for cases in cases_in_format(op, dtype)]
 
     def version(self) -> tuple[str, list[str]]:
-        """Give a hash of all that our ops' references rest on, and the names of those ops."""
+        """Give a hash of all that our ops' references rest on, and the ops for which it holds."""
         ours = [name for name, op in OPS.items() if not op.defined_in]
-        return reference_version(), [] if USER_FORMATS else ours  # A case may use such a format.
+        # Any case may use a format that a user has defined, which the hash does not cover.
+        return reference_version(), [] if USER_FORMATS else ours
 
     def inputs_of(self, case_id: str) -> Inputs:
         """Make a case's inputs, without computing its exact results."""
         return [make_input(Case.from_id(case_id), variant) for variant in (0, 1)]
 
     def prepare(self, case_id: str, inputs: Inputs | None = None, draw: int = 0) -> str:
+        """Take up a case, and give its fingerprint. A `draw` above 0 gives it fresh inputs."""
         return self._truth.prepare(case_id, inputs, draw)
 
     def inputs(self) -> Inputs:

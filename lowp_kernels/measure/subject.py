@@ -10,19 +10,20 @@ from lowp_kernels.plugin._kernel import BoundKernel
 
 @dataclass(frozen=True)
 class Subject:
-    """A function of arrays, and the way to its kind of array and back."""
+    """A function of arrays, with the conversions from NumPy to its library's arrays and back."""
 
     name: str
     """What it computes, for messages."""
     operands: Sequence[str]
     main: str | None
-    """The operand whose low bits may be changed to make an input that it has not seen."""
+    """The operand whose low bits a guard may flip, to make an input that is new to the function."""
     function: Callable[..., object]
     argument: Callable[[Array], object]
     """Converts a NumPy array into what the function takes. On the CPU both share their memory."""
     outputs: Callable[[object], tuple[Array, ...]]
     """Converts what the function returns into NumPy arrays. Raises InvalidKernelError."""
     gpu: Gpu | None
+    """The timer of its GPU, or None if it runs on the CPU."""
 
     @classmethod
     def of_kernel(cls, kernel: BoundKernel) -> "Subject":

@@ -1,4 +1,4 @@
-"""A kernel on a case in this process, for the suites in which asv or pytest-benchmark times it."""
+"""A kernel on a case in this process, for asv (airspeed velocity) or pytest-benchmark to time."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -21,20 +21,23 @@ class Benchmark:
     def __init__(self, case_id: str, kernel: str) -> None:
         source, _, accuracy = kernel.partition(":")
         backend, case = load(source), Case.from_id(case_id)
+        # An offer has the fields of a kernel's record that are known before it runs.
         offer = offers(backend, case, [accuracy] if accuracy else [])[0]
         self.record = Record(case, backend.name if is_file_name(source) else source, **offer)
-        self._inputs = [make_input(case, variant) for variant in (0, 1)]
+        self._inputs = [make_input(case, variant) for variant in (0, 1)]  # Calls alternate.
         self._kernel = TimedKernel.on_case(backend, case, offer["accuracy"], self._inputs)
         self._first_outputs = self._kernel.start()
         self.call = self._kernel.timer.call
 
     def measure(self) -> Record:
-        """Give its record, with the error of its first calls and of new ones, and with no time."""
+        """Give the record, with the error of the first calls and of new ones, and with no time."""
         kernel, truth, tally = self._kernel, CaseTruth(), ErrorTally(self.record)
         self.record.fingerprint = truth.prepare(self.record.case.id, self._inputs)
-        kernel.swap_inputs()
+        kernel.swap_inputs()  # An answer that was remembered by address is now wrong.
         outputs = kernel.start()
-        if outputs:  # Its bits vary, and a spread needs more than two calls.
+        # `start` calls the kernel on both inputs, and lists only outputs with new bits. If there
+        # are any, the bits vary, and `SAMPLES` more calls show how far the error spreads.
+        if outputs:
             outputs += [output for _ in range(SAMPLES // 2) for output in kernel.start()]
         for variant, arrays in self._first_outputs + outputs:
             tally.add(variant, truth.measure(variant, arrays))
@@ -76,6 +79,7 @@ def asv_class(cases: Sequence[str], kernels: Sequence[str] | Mapping[str, str]) 
         params, param_names = [list(dict.fromkeys(cases)), list(sources)], ["case", "kernel"]
         # Left to itself asv hashes this source, and drops the history whenever it is edited.
         version, timeout = "1", 120
+        # Rough choices, in seconds. `repeat` is the fewest samples, the most, and a time limit.
         rounds, repeat, sample_time, warmup_time = 2, (5, 10, 0.1), 0.005, 0.02
 
         def setup(self, case: str, kernel: str) -> None:
@@ -89,7 +93,7 @@ def asv_class(cases: Sequence[str], kernels: Sequence[str] | Mapping[str, str]) 
         def track_max_ulp(self, case: str, kernel: str) -> float:
             error = self.benchmark.measure().error
             assert error
-            return min(error.max_ulp, INFINITE_ULP)
+            return min(error.max_ulp, INFINITE_ULP)  # A finite stand-in for infinity.
 
         def track_misrounded(self, case: str, kernel: str) -> float:
             error = self.benchmark.measure().error
@@ -98,6 +102,7 @@ def asv_class(cases: Sequence[str], kernels: Sequence[str] | Mapping[str, str]) 
 
         track_max_ulp.unit, track_misrounded.unit = "ULP", "results"  # type: ignore[attr-defined]
 
+    # asv stores a benchmark's attributes, so integrations/asv_continuous.py can read this one.
     for method in (Kernels.time_call, Kernels.track_max_ulp, Kernels.track_misrounded):
-        method.sources = sources  # type: ignore[union-attr]  # asv's discovery passes it on.
+        method.sources = sources  # type: ignore[union-attr]
     return Kernels

@@ -1,4 +1,8 @@
-"""A record's error figures, from the measurements of all the outputs that its kernel has given."""
+"""A record's error figures, from the measurements of all the outputs that its kernel has given.
+
+A case has two inputs, and a *variant*, 0 or 1, says which one a call got. The limits of the guards
+are rough choices, and 0.5 ULP in them is the error of correct rounding.
+"""
 
 import math
 from itertools import chain
@@ -12,13 +16,15 @@ from lowp_kernels.records.record import CheckOutcome, Figures, Record
 _MOST_RATIO = 16
 """Two outputs of one honest kernel do not differ in their largest error by more than this."""
 _FEWEST_ELEMENTS = 32
-"""With fewer, they may, as another order of a sum moves a few results a long way."""
-_GRAVITY = ("passed", "unjudged", "failed")
+"""With fewer elements an honest kernel may top `_MOST_RATIO`, as another order of a sum moves a
+few results a long way."""
+_GRAVITY = ("passed", "unjudged", "failed")  # A check's statuses, from the best to the worst.
 _Seen = dict[int, dict[str, ErrorFigures]]
 """Errors by the input's variant, and by the hash of the output."""
 
 
 def _figures_of(seen: _Seen) -> Figures:
+    """Give the worst errors, and if the bits vary, the `least` that the worse input has shown."""
     groups = [outputs.values() for outputs in seen.values()]
     figures = Figures(error=worst_of(list(chain(*groups))))
     if any(len(group) > 1 for group in groups):
@@ -58,8 +64,8 @@ class ErrorTally:
             self._worst_rank, record.detail = rank, measurement.detail
         case = record.case
         has_other_kinds = any(name.endswith(".input") for name in case.options)
-        # On data that is not normal, even an honest kernel's error varies widely. A task (a case
-        # with no op) may draw any data, so there the guards only say why the rule has failed.
+        # Unless all operands are normally distributed, even an honest kernel's error varies widely.
+        # A task (a model, with no op) may draw any data, so the guards only explain its failure.
         is_failed_task = not case.op and status_of(measurement.checks) == "failed"
         if is_failed_task or (case.input == "normal" and not has_other_kinds):
             size = math.prod((measurement.detail or {}).get("shape", ()))
@@ -77,6 +83,7 @@ class ErrorTally:
             self.checks, self._record.check = checks, CheckOutcome(status, "; ".join(reasons))
 
     def _guard_against_stale_answers(self, has_many_elements: bool) -> None:
+        """Raise if both inputs got the same bits, which suit one and are far off for the other."""
         first, second = (self._whole.get(variant, {}) for variant in (0, 1))
         for bits in first.keys() & second.keys():
             good, bad = sorted(errors[bits].max_ulp for errors in (first, second))
@@ -86,9 +93,11 @@ class ErrorTally:
                 )
 
     def _guard_against_uneven_calls(self, has_many_elements: bool) -> None:
+        """Raise if one input got both a good output and a far worse one."""
         for outputs in self._whole.values():
             ordered = sorted(outputs.values(), key=lambda error: error.scaled_ulp)
             best, worst = ordered[0], ordered[-1]
+            # With few elements, only a correct output beside one that is 64 ULP off is evidence.
             is_telling = has_many_elements or (best.scaled_ulp <= 0.5 and worst.max_ulp >= 64)
             if is_telling and worst.scaled_ulp > _MOST_RATIO * max(best.scaled_ulp, 0.5):
                 figures = f"{best.scaled_ulp:.3g} and {worst.scaled_ulp:.3g} scaled ULP"

@@ -1,4 +1,7 @@
-"""One kernel on two inputs, in this process: its timed calls, its outputs and its guards."""
+"""One kernel on two inputs, in this process: its timed calls, its outputs and its guards.
+
+A *variant*, 0 or 1, says which input a call got. A *subject* is the kernel, or a whole model.
+"""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -51,7 +54,7 @@ def offers(backend: Backend, case: Case, accuracies: Sequence[str]) -> list[Offe
             promise=kernel.promise,
             is_default=kernel is default,
             threads=case.thread_count,
-            traffic=sum(case.sizes[:2]),
+            traffic=sum(case.sizes[:2]),  # The bytes of the operands and of the results.
             gpu=gpu.description if gpu else None,
             reference=case.definition.precision,
         )
@@ -61,7 +64,7 @@ def offers(backend: Backend, case: Case, accuracies: Sequence[str]) -> list[Offe
 
 
 def limit_threads(count: int) -> None:
-    """Set our limit, and that of the thread pools which other people's kernels use."""
+    """Limit the threads of our own kernels, and of the pools that other people's kernels use."""
     set_num_threads(count)
     threadpool_limits(count)
     if "torch" in sys.modules:
@@ -81,7 +84,7 @@ class TimedKernel:
     ) -> None:
         """Copy the inputs with `arrange`, which gives the layouts that the subject is to meet.
 
-        Unless `is_guarded`, no second copy is kept to find writes by, and only `timer` serves.
+        With `is_guarded`, a second copy shows writes to an input. Without it, use only `timer`.
         """
         self._subject, self.is_guarded = subject, is_guarded
         self._buffers = [
@@ -146,7 +149,7 @@ class TimedKernel:
             buffers.require_unchanged()
 
     def guard_against_shortcuts(self) -> None:
-        """Raise InvalidKernelError for a lie that the error figures cannot show."""
+        """Raise InvalidKernelError for a cached answer or unfilled memory, which ULPs can miss."""
         self.guard_inputs()
         if self._subject.main:
             ShortcutGuard(self._subject, self._buffers, self._first_outputs[0]).run()

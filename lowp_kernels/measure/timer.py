@@ -10,16 +10,17 @@ from lowp_kernels.measure.gpu import Gpu
 from lowp_kernels.records.record import GpuState
 
 SAMPLE_SECONDS = 0.002
+"""The length of a *sample*, a run of calls that gives one time. All these are rough choices."""
 _WARM_UP_SHARE = 0.5
 """How long the warm-up before a sample lasts, as a share of the sample's length."""
 _SLOW_SAMPLES = 2.5
 """A call that lasts this many samples warms itself up, and is a sample on its own."""
 _MOST_GPU_CALLS = 9
-"""In one sample. Each is timed alone, after the cache is flushed."""
+"""The most GPU calls in one sample. Each is timed alone, after the cache is flushed."""
 
 
 def time_control() -> float:
-    """Time a fixed loop, as a shared core can be half as fast from one second to the next."""
+    """Time a fixed loop, to show the core's speed: a shared one can halve within a second."""
     begin, total = time.monotonic(), 0
     for number in range(4000):
         total += number * number
@@ -41,7 +42,7 @@ class Timer:
         self.seconds = math.inf
         """The time of one call, as it was last measured."""
         self.gpu_state: GpuState | None = None
-        """That of the last sample."""
+        """The host's time for a call, and the GPU's clock and throttling, in the last sample."""
 
     def _launch(self) -> object:
         self.turn = (self.turn + 1) % len(self._arguments)
@@ -77,6 +78,7 @@ class Timer:
 
     def _time_on_cpu(self, calls: int) -> object:
         function, count = self._function, len(self._arguments)
+        # The arguments are picked before the clock starts, and only the last result is kept.
         *earlier, last = (self._arguments[(self.turn + 1 + i) % count] for i in range(calls))
         self.turn = (self.turn + calls) % count
         was_collecting = gc.isenabled()
@@ -95,7 +97,7 @@ class Timer:
     def _time_on_gpu(self, gpu: Gpu, calls: int) -> object:
         times, result = [], None
         for _ in range(calls):
-            result = None  # Its memory serves the next one.
+            result = None  # Free the last result, so that the next call can reuse its memory.
             on_device, on_host, result = gpu.time(self._launch)
             times.append((on_device, on_host))
         self.seconds, on_host = map(statistics.median, zip(*times, strict=True))

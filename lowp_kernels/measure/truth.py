@@ -1,4 +1,7 @@
-"""The truth of a case: its two inputs, and the exact results that every kernel is held to."""
+"""The truth of a case: its two inputs, and the exact results that every kernel is held to.
+
+A *variant*, 0 or 1, says which of the two inputs is meant.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,9 +33,9 @@ from lowp_kernels.plugin._kernel import require_outputs
 from lowp_kernels.records.record import Detail
 from lowp_kernels.support.names import listing
 
-_INPUTS_SHOWN = 16
+_INPUTS_SHOWN = 16  # The most values of each operand that a report lists for the worst element.
 _Measured = tuple[Measurement, Sequence[Exact]]
-"""With the exact values that the outputs were held to, which for a quantizer depend on them."""
+"""A measurement, and the exact values that it used. A quantizer's depend on the scales it chose."""
 
 
 def _sources(
@@ -69,7 +72,7 @@ class CaseTruth:
         self._fingerprint = ""
         self._inputs: Inputs = []
         self._operands: list[list[Array | Quantized]] = []
-        """The inputs as the reference gets them, which for some is quantized."""
+        """The inputs as the reference gets them, with operands quantized where the case asks."""
         self._exacts: list[Sequence[Exact]] = []
         self._judges: dict[int, CaseJudge] = {}
         self._measured: dict[tuple[int, str], _Measured] = {}
@@ -77,7 +80,8 @@ class CaseTruth:
     def prepare(self, case_id: str, inputs: Inputs | None = None, draw: int = 0) -> str:
         """Take up a case, and return its fingerprint. Raises CaseError.
 
-        It gets its usual inputs, unless others are given or `draw` asks for others of their kind.
+        The case gets its usual inputs, unless `inputs` gives others. A `draw` above 0 numbers a
+        fresh random pair of the same kind.
         """
         self._case = case = Case.from_id(case_id)
         has_usual_inputs = inputs is None and not draw
@@ -106,6 +110,7 @@ class CaseTruth:
         """Measure outputs, and with `judge` apply the check's rule. Raises InvalidKernelError."""
         expected = [Result(x.format, x.shape, x.name) for x in self._exacts[variant]]
         require_outputs(self._case.op, outputs, expected)
+        # Most outputs repeat the bits of an earlier one, and need not be measured again.
         key = variant, "".join(map(hash_of, outputs))
         if key not in self._measured:
             self._measured[key] = self._measure_anew(variant, outputs)
@@ -121,6 +126,7 @@ class CaseTruth:
         exacts, whole_review = review(outputs, self._exacts[variant])
         measurement = measure_outputs([exact.name for exact in exacts], outputs, exacts)
         measurement.review = whole_review
+        # NumPy gives each float4 a byte, where a kernel packs two.
         written = sum(x.nbytes // 2 if x.dtype == FLOAT4.dtype else x.nbytes for x in outputs)
         measurement.traffic = sum(operand.nbytes for operand in operands) + written
         if detail := measurement.detail:

@@ -33,7 +33,7 @@ def is_array(x: object) -> bool:
 
 
 def memory_order(x: Array) -> list[int]:
-    """List a NumPy or CuPy array's axes from the outermost in memory, unless it is broadcast."""
+    """List a NumPy or CuPy array's axes from the outermost in memory, or in order if broadcast."""
     if _is_broadcast(x):
         return [*range(x.ndim)]
     return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
@@ -94,6 +94,7 @@ def empty_result(a: Array, b: Array | None = None, *, dtype: DTypeLike | None = 
         a = a if (a.ndim, a.size) >= (b.ndim, b.size) else b
     elif a.flags.c_contiguous:
         return np.empty(a.shape, a.dtype if dtype is None else dtype)
+    # A broadcast operand has no order worth keeping. `False` is `subok`, for a plain array.
     return np.empty_like(a, dtype, "C" if _is_broadcast(a) else "K", False, shape)
 
 
@@ -115,8 +116,8 @@ def torch_dtype(name: str) -> "torch.dtype":
 def _bridge(dtype: object) -> tuple[Any, Any] | None:
     """Say how a format crosses between torch and NumPy, or return None if it needs no help.
 
-    Those of ml_dtypes cross as integers of the same size. Return that integer dtype on this side,
-    and the format's dtype on the other side.
+    The formats of ml_dtypes cross as integers of the same size. Return that integer dtype in the
+    library that `dtype` is from, and the format's dtype in the other library.
     """
     name = str(dtype).removeprefix("torch.")
     if name not in DTYPES or DTYPES[name].type.__module__ == "numpy":
@@ -146,7 +147,7 @@ def share_with_torch(array: Array) -> Any:
     plain = array.view(bridge[0]) if bridge else array
     try:
         tensor = torch.from_numpy(plain)
-    except RuntimeError:  # As above.
+    except RuntimeError:  # A torch that was built for NumPy 1.
         tensor = torch.from_dlpack(plain)
     return tensor.view(bridge[1]) if bridge else tensor
 
@@ -162,13 +163,14 @@ def numpy_to_tensor(array: Array) -> Any:
 def as_numpy(x: Any, argument: str) -> Array:
     """Convert anything array-like to a plain array in the machine's byte order.
 
-    That is a view where possible. An error calls it `argument`.
+    The result is a view where possible. `argument` is the name of x in an error's message.
     """
     if is_tensor(x):
         if x.is_meta or str(x.layout) != "torch.strided":
             raise TypeError(f"{argument} must be a dense tensor that holds data")
         return tensor_to_numpy(x.detach().resolve_conj().resolve_neg().cpu())
     if is_cupy(x):
+        # It crosses as integers, as CuPy copies no float8, and keeps its order in memory.
         order = memory_order(x)
         dense = x.view(f"i{x.itemsize}").transpose(order).get()
         return dense.transpose(np.argsort(order)).view(x.dtype)

@@ -79,7 +79,7 @@ def is_in_use() -> bool:
 
 
 def wait_for(held: Iterable[Any]) -> None:
-    """Wait until the GPUs that hold these arrays are idle, and torch's current one if in use."""
+    """Wait until the GPUs that hold these arrays are idle, and torch's current GPU if in use."""
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
         torch.cuda.synchronize()
@@ -96,7 +96,7 @@ class _TorchStream(NamedTuple):
     address: int
 
     def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.address
+        return 0, self.address  # The 0 is the version of the protocol.
 
 
 @contextmanager
@@ -129,7 +129,7 @@ def _integer_type(x: Any) -> str:
 
 
 def overwrite(target: Any, host: Array) -> None:
-    """Copy into a dense array on a GPU."""
+    """Copy `host` into an array on a GPU, which has no gaps but may have its axes in any order."""
     if arrays.is_tensor(target):
         target.copy_(arrays.numpy_to_tensor(host))
     elif host.size:
@@ -139,6 +139,7 @@ def overwrite(target: Any, host: Array) -> None:
 
 
 def _as_cupy(x: Any) -> Any:
+    """View x as a CuPy array, or copy it from the host with its axes in the same memory order."""
     import cupy
 
     if arrays.is_cupy(x):

@@ -53,7 +53,7 @@ class Format:
 
     @property
     def _is_rounded(self) -> bool:
-        """Whether a result in it is a real number's rounding, and not an index or a count."""
+        """Whether its results are rounded real numbers, as uint8 pixels are, and not indices."""
         return self._is_float or self.name == "uint8"
 
 
@@ -61,6 +61,7 @@ def _float(name: str, *aliases: str, lacks: Literal["", "nan", "zero"] = "") -> 
     """Read a float format's record from NumPy or ml_dtypes."""
     if not (scalar := getattr(np, name, None) or getattr(ml_dtypes, name, None)):
         # `lowp releases` measures old ml_dtypes too. `DTYPES` leaves out what they lack.
+        # The dtype and the numbers of this record are placeholders.
         return Format(name, np.dtype("V1"), 1, 0, 0, False, aliases)
     info = ml_dtypes.finfo(scalar)  # type: ignore[no-untyped-call]
     dtype = np.dtype(scalar)
@@ -72,6 +73,7 @@ def _float(name: str, *aliases: str, lacks: Literal["", "nan", "zero"] = "") -> 
 def _integer(sign: str, bits: int) -> Format:
     dtype = np.dtype(f"{sign}{bits // 8}")
     digits = bits - 1 if sign == "i" else bits
+    # The precision, min_exponent and max_value. This min_exponent makes every spacing 1.
     numbers = digits, digits - 1, 2.0**digits - 1
     return Format(dtype.name, dtype, *numbers, False, (f"{sign}{bits}",), bits)
 
@@ -92,12 +94,13 @@ FORMATS = {
         _float("float4_e2m1fn", "f4", "e2m1", "e2m1fn", "fp4", "fp4_e2m1", lacks="nan"),
         _float("float8_e8m0fnu", "f8_e8m0", "e8m0", "e8m0fnu", "ue8m0", lacks="zero"),
         *(_integer(sign, bits) for bits in (8, 16, 32, 64) for sign in "iu"),
+        # An integer of one digit, from 0 to 1, that takes 8 bits.
         Format("bool", np.dtype(bool), 1, 0, 1.0, False, ("bool",), 8),
     )
 }
 """Each of our formats, by name."""
 DTYPES = {name: fmt.dtype for name, fmt in FORMATS.items() if name == fmt.dtype.name != "bool"}
-"""The NumPy dtype of each format of numbers."""
+"""The NumPy dtype of each format, but for bool and any that the installed ml_dtypes lacks."""
 _NAMES: dict[object, str] = {dtype: name for name, dtype in DTYPES.items()}
 """The name of each dtype, as `dtype.name` is slow."""
 INTEGERS = tuple(name for name, dtype in DTYPES.items() if dtype.kind in "iu")
@@ -119,7 +122,7 @@ def dtype_name(
 ) -> str:
     """Return the name of a format that is given by name, alias, record, or NumPy or torch dtype.
 
-    Raise unless it is one of those `allowed`. The message calls it `argument`.
+    Raise unless the format is `allowed`. `argument` is the parameter's name in the message.
     """
     if isinstance(dtype, str):
         spelled = dtype.strip().lower().removeprefix("torch.")

@@ -25,6 +25,7 @@ def cotangent(number: int, result: "Tensor", dtype: "torch.dtype | None" = None)
     import torch
 
     bits = np.random.PCG64(number + 1).random_raw(math.prod(result.shape))
+    # The difference of two uniform numbers in [0, 1) is triangular, with a variance of 1/6.
     values = ((bits >> 32).astype(np.float64) - (bits & 0xFFFFFFFF)) * (math.sqrt(6) / 2**32)
     rounded = torch.from_numpy(values).to(dtype or result.dtype)
     return rounded.reshape(result.shape).to(result.device)
@@ -44,7 +45,7 @@ def gradients(
 ) -> tuple["Tensor", ...]:
     """Compute the variables' gradients from pairs of a result and its cotangent.
 
-    That of a variable which no result uses is zero.
+    The gradient of a variable which no result uses is zero.
     """
     import torch
 

@@ -26,8 +26,10 @@ def unpack_pairs(packed: Array, axis: int = -1, length: int | None = None) -> Ar
 def from_bytes(x: Array, fmt: Format, shape: tuple[int, ...] | None) -> Array:
     """Read a kernel's result as values of this format and shape, if it is their uint8 codes.
 
-    float4 may also be packed in pairs along any axis. Anything else is returned as it is.
+    float4 may also be packed in pairs along any axis. Anything else is returned as it is. A
+    `shape` of None accepts any shape.
     """
+    # Only the narrow floats without arithmetic may come as codes. `FLOATS` lists the others.
     may_be_codes = fmt._is_float and fmt._bits <= 8 and fmt.name not in FLOATS
     if not may_be_codes or x.dtype not in (np.uint8, fmt.dtype):
         return x
@@ -40,5 +42,5 @@ def from_bytes(x: Array, fmt: Format, shape: tuple[int, ...] | None) -> Array:
         if x.dtype == np.uint8 and x.shape == (*before, (size + 1) // 2, *after):
             return unpack_pairs(x, axis, size)
         if x.dtype != np.uint8 and x.shape == (*before, size + size % 2, *after):
-            return np.delete(x, size, axis)  # Unpacking left the padding.
+            return np.delete(x, size, axis)  # Already unpacked, but with an odd axis's padding.
     return x

@@ -1,4 +1,8 @@
-"""`Quantized`: an array in a block-scaled scheme, held as its *parts*: elements and scales."""
+"""`Quantized`: an array in a block-scaled scheme, held as its *parts*: elements and scales.
+
+In such a *scheme*, as MXFP4, each block of neighbours along one axis shares a scale, and a value is
+its element times that scale. A *code* is the bits of an element or a scale, as a uint8.
+"""
 
 import math
 import operator
@@ -31,6 +35,7 @@ def _stored(x: Any, fmt: Format, argument: str) -> Any:
         return x
     name = str(x.dtype).removeprefix("torch.")
     is_bytes = name == "uint8" and fmt._is_float and fmt._bits <= 8
+    # torch's type for two float4 in a byte has a name that ends in _x2.
     if not (is_bytes or name.removesuffix("_x2") == fmt.name):
         raise TypeError(f"{argument} must be {fmt.name}, not {name}")
     if arrays.is_tensor(x):
@@ -40,7 +45,7 @@ def _stored(x: Any, fmt: Format, argument: str) -> Any:
 
 
 def _size(size: Any) -> Any:
-    """Convert a size to an int, unless it is a symbol in a graph, which that would fix."""
+    """Convert a size to an int, but keep torch.compile's symbols, which converting would freeze."""
     is_kept = isinstance(size, int) or type(size).__name__ == "SymInt"
     return size if is_kept else operator.index(size)
 
@@ -81,6 +86,7 @@ class Quantized:
     dtype: Any = "float32"
 
     def __post_init__(self) -> None:
+        """Validate the parts, store them packed, and fill in the shape and the other defaults."""
         scheme = scheme_of(self.scheme)
         scales = _stored(self.scales, scheme.scale, "scales")
         packed = _stored(self.packed, scheme.element, "packed")
@@ -175,7 +181,7 @@ class Quantized:
 
 
 def _flatten(q: Quantized) -> tuple[list[Any], Any]:
-    """Split it for torch's pytrees. The rest is what `_unflatten` needs beside the parts."""
+    """Split q for torch's pytrees, into its parts and the context that `_unflatten` needs."""
     return parts_of(q), (q.scheme, q.axis, q.shape, q.dtype)
 
 
@@ -194,7 +200,7 @@ def _unflatten(parts: Iterable[Any], context: Any) -> Quantized:
             f"each sample has a tensor_scale of its own, and one Quantized of {scheme} cannot hold "
             "them: return its parts from vmap, or dequantize it there"
         )
-    from_end = axis - len(shape)
+    from_end = axis - len(shape)  # Counted from the end, a batch axis in front does not move it.
     if packed.ndim < -from_end:
         raise ValueError("vmap cannot split a Quantized along the axis of its blocks")
     sizes = list(packed.shape)

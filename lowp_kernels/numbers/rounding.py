@@ -2,7 +2,8 @@
 
 A value is first measured in `Units` of the format's *spacing*, the gap between its two neighbours
 in the format. Floats, integers, ratios and MPFR numbers each have a function for that, and
-`round_units` rounds them all. With 8 significant bits, 257 is 128.5 spacings of 2.
+`round_units` rounds them all. With 8 significant bits, 257 is 128.5 spacings of 2. uint8 is the
+format of pixels: a value is first clamped to 0..255, and its spacing is 1.
 """
 
 import math
@@ -24,7 +25,7 @@ Truncated = tuple["gmpy2.mpfr", bool]
 
 MPFR_EXPONENTS = 4000
 """The largest exponent kept from MPFR: far enough past float64's to measure an error there."""
-_FRACTION_BITS = 52
+_FRACTION_BITS = 52  # The bits of a ratio's fraction that are kept, which a float64 holds exactly.
 
 
 class Units(NamedTuple):
@@ -71,7 +72,8 @@ def units_of_integers(values: Array, fmt: Format) -> Units:
     if values.itemsize < 8 or fmt is UINT8:
         return units_of_floats(values.astype(np.float64), fmt)
     size = np.abs(values).view(np.uint64)
-    # Without its low bits a large value converts exactly, so it cannot round into the next binade.
+    # Without its low 11 bits (64 - 53) a large value converts exactly, so it cannot round into the
+    # next binade.
     high = np.where(size >> 53, size >> 11 << 11, size)
     spacing = spacing_at(high.astype(np.float64), fmt)
     shift = np.maximum(spacing, 0).astype(np.uint64)
@@ -96,6 +98,7 @@ def _units_of_ratio(ratio: Ratio, fmt: Format) -> tuple[bool, int, float, int]:
     numerator, denominator, exponent = ratio
     size, binade = abs(numerator), fmt.min_exponent
     if size and fmt is not UINT8:
+        # The quotient's exponent is `guess`, or one less if the quotient is below 2**guess.
         guess = size.bit_length() - denominator.bit_length()
         below = size << max(-guess, 0) < denominator << max(guess, 0)
         binade = max(guess - below + exponent, binade)
@@ -124,6 +127,7 @@ def units_of_mpfr(numbers: Sequence[Truncated], fmt: Format) -> Units:
     for index, (value, is_beyond) in enumerate(numbers):
         if gmpy2.is_regular(value) and abs(gmpy2.get_exp(value)) <= MPFR_EXPONENTS:
             digits, exponent = map(int, value.as_mantissa_exp())
+            # One more bit, set if digits were cut, keeps an inexact value off ties.
             ratios.append((2 * digits + int(math.copysign(is_beyond, digits)), 1, exponent - 1))
         else:
             specials[index] = float(value)
@@ -150,6 +154,7 @@ def round_units(
         is_odd = np.floor(whole * 0.5) * 2 != whole
         kept = whole + ((fraction > 0.5) | ((fraction == 0.5) & is_odd))
     if fmt._lacks == "zero":
+        # With no zero to round to, a tiny value becomes the smallest one.
         kept = np.maximum(kept, fraction > 0)
     size = np.ldexp(kept, spacing)
     offset = (whole - kept) + fraction
@@ -158,12 +163,13 @@ def round_units(
         finite = np.isfinite(whole)
         clamped = overflowed & (saturate | (fmt._lacks == "nan") | (toward_zero & finite))
         size = np.where(clamped, fmt.max_value, np.where(overflowed, np.inf, size))
+        # The offset of a finite value that overflows is measured from the largest value.
         beyond = whole - np.ldexp(fmt.max_value, -spacing) + fraction
         offset = np.where(overflowed, np.where(finite, beyond, 0), offset)
     sign = 1.0 - 2.0 * negative
-    if fmt._lacks == "nan":
+    if fmt._lacks == "nan":  # NaN becomes a zero of the opposite sign.
         size = np.where(np.isnan(size), -0.0, size)
-    elif fmt._lacks == "zero":
+    elif fmt._lacks == "zero":  # It has no sign either, so a negative value becomes NaN.
         offset = np.where(negative, 0, offset)
     # Each size is a value of the format or infinite, so this conversion does not round.
     return Rounded((size * sign).astype(fmt.dtype), offset * sign, overflowed)

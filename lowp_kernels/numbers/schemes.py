@@ -6,6 +6,7 @@ from lowp_kernels.numbers.formats import FORMATS, Format
 from lowp_kernels.support.names import choose
 
 SCALE_ROUNDINGS = "floor", "ceil", "even", "rceil"
+"""The ways to round a block's scale to a power of two, which docs/quantize.md defines."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Scheme:
     block: int | None
     """Elements in a block. None stands for the whole axis."""
     has_tensor_scale: bool = False
+    """Whether one more scale, in float32, multiplies the whole array. Only nvfp4 has one."""
 
     @property
     def _is_mx(self) -> bool:
@@ -71,6 +73,6 @@ def scheme_of(name: object) -> Scheme:
         >>> scheme.element.name, scheme.scale.name, scheme.block
         ('float4_e2m1fn', 'float8_e4m3fn', 16)
     """
-    if type(name) is str and name in SCHEMES:
+    if type(name) is str and name in SCHEMES:  # `choose` takes other spellings, or raises.
         return SCHEMES[name]
     return SCHEMES[choose("scheme", name, SCHEMES, suggests=False)]

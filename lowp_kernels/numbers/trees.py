@@ -13,7 +13,7 @@ from lowp_kernels.numbers.formats import ALL_FLOATS, FORMATS, Format
 
 
 def leaves(tree: object, name: str, *, numbers: bool = False) -> Iterator[tuple[str, Any]]:
-    """Yield each array of a tree, after the expression that reaches it from `name`.
+    """Yield a pair for each array of a tree: its path, such as `name[0].bias`, and the array.
 
     With `numbers`, Python's numbers count as arrays too.
     """
@@ -40,6 +40,7 @@ def map_leaves(
             converted[id(tree)] = convert(tree)
         return converted[id(tree)]
     if isinstance(tree, list | tuple):
+        # A named tuple is built by its `_make`.
         return getattr(tree, "_make", type(tree))(list(map(each, tree)))
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         given = (field.name for field in dataclasses.fields(tree) if field.init)
@@ -64,6 +65,7 @@ def copy_of(x: Any) -> Any:
         return x.view(f"u{x.itemsize}").copy(order="K").view(x.dtype)
     if not isinstance(x, np.ndarray) or x.flags.forc or not x.size:
         return x.copy(order="K")
+    # NumPy's own copy would close any gaps, so rebuild the view on a new buffer of the same span.
     low, high = np.lib.array_utils.byte_bounds(x)
     copy = np.ndarray(x.shape, x.dtype, np.zeros(high - low, "u1"), x.ctypes.data - low, x.strides)
     copy[...] = x

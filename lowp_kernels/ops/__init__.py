@@ -15,7 +15,7 @@ FAMILIES: list[str] = []
 """The package of each family."""
 
 BUILT_IN: dict[str, Op] = {}
-"""The ops of those families. The public functions run these, whatever users define."""
+"""The ops of the families in this folder. The public functions run these, whatever users define."""
 
 OPS: dict[str, Op] = {}
 """What each name means in this process: the op of a user, or else ours."""
@@ -52,6 +52,7 @@ def load_installed_ops() -> list[str]:
 
 def find_op(name: object) -> Op:
     """Find the op that a name means, or raise ValueError with the nearest name."""
+    # Only a user's op has `defined_in`. Any other name may be given a meaning by a package.
     is_users = isinstance(name, str) and name in OPS and OPS[name].defined_in
     problems = [] if is_users else load_installed_ops()
     try:

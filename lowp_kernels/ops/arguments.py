@@ -25,14 +25,14 @@ PYTHON_NUMBERS = (bool, int, float)
 def _in_format(number: float, fmt: Format) -> Array:
     """Round a Python number once, to an array with no axes."""
     if isinstance(number, int):
-        units = units_of_ratios([(number, 1, 0)], fmt)
+        units = units_of_ratios([(number, 1, 0)], fmt)  # number / 1 * 2**0, which is never rounded.
     else:
         units = units_of_floats(np.array([number]), fmt)
     return round_units(units, fmt).values.reshape(())
 
 
 def has_quantized(op: Op, given: Sequence[object]) -> bool:
-    """Tell whether an operand is quantized, or ought to be."""
+    """Tell whether an operand is quantized, or the op "takes" only quantized ones."""
     return op.quantized == "takes" or Quantized in map(type, given)
 
 
@@ -55,8 +55,10 @@ def as_operands(op: Op, given: Sequence[Any], as_array: Callable[..., Any] = as_
             op.require_kind(name, isinstance(x, Quantized))
         return [x if isinstance(x, Quantized) else as_array(x, name) for name, x in pairs]
     if len(given) == 1:
+        # To an elementwise op that takes no integers, a Python int is a real number: exp(1).
         is_real = type(given[0]) is int and op.elementwise and "int64" not in op.dtypes
         return [_in_format(given[0], FORMATS["float64"]) if is_real else as_array(*given, op.main)]
+    # Operands in `own_formats`, such as a mask, neither take the shared format nor set it.
     named = dict(zip(op.operands, given, strict=True))
     arrays = {
         name: as_array(x, name)
@@ -79,6 +81,7 @@ def in_order(
         values.update(keywords)
         if len(values) > len(op.parameters):
             op.require_options(keywords, op.parameters)
+        # A keyword must not repeat an argument that was given by position.
         has_too_many |= not set(keywords).isdisjoint(islice(op.parameters, len(arguments)))
     missing = [f"; {name} is missing" for name in op.operands if values[name] is REQUIRED]
     if has_too_many or missing:
@@ -140,7 +143,7 @@ def validate_real(argument: str, value: Any, least: float = -math.inf) -> float:
     if not (abs(value) <= sys.float_info.max and value >= least):
         limit = f" and at least {least:g}" if math.isfinite(least) else ""
         raise ValueError(f"{argument} must be finite{limit}, not {value!r}")
-    return float(value) + 0.0
+    return float(value) + 0.0  # Adding zero turns -0.0 into 0.0.
 
 
 def validate_parameters(op: str, x: Operand, shape: Shape | None, **given: Operand | None) -> None:
@@ -154,7 +157,7 @@ def validate_parameters(op: str, x: Operand, shape: Shape | None, **given: Opera
 
 
 def differing(options: Mapping[str, object], /, **neutral: object) -> frozenset[str]:
-    """Name the options that do not have their neutral value."""
+    """Name the options that differ from their `neutral` value, which a kernel may assume."""
     return frozenset(name for name, value in neutral.items() if options[name] != value)
 
 
@@ -163,7 +166,7 @@ def validate_broadcast(op: str, names: Sequence[str], operands: Sequence[Operand
     shapes = [operand.shape for operand in operands]
     if len(shapes) == 1:
         return shapes[0]
-    if max(map(len, shapes)) > 32:
+    if max(map(len, shapes)) > 32:  # The limit of np.broadcast_shapes.
         raise ValueError(f"the operands of {op} may have at most 32 axes")
     try:
         shape = np.broadcast_shapes(*shapes)

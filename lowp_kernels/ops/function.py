@@ -1,6 +1,9 @@
 """The function that a user gives to `define_op`, as the `validate` and the `reference` of an op.
 
-It runs in float64, or in MPFR, and its results are taken as exact.
+It runs in float64, or in MPFR, and its results are taken as exact. *Eager* means written in torch.
+`Widening` runs such code in float64 whatever casts it makes. A *cotangent* is the gradient that
+reaches a result, and a result's *scale* is the magnitude at which the figure `scaled_ulp` takes its
+ULP.
 """
 
 import inspect
@@ -27,9 +30,9 @@ from lowp_kernels.support.names import with_place
 
 GRAD = "grad"
 """The option of a case that asks for the backward pass."""
-_WORKING_BITS = 320
+_WORKING_BITS = 320  # A rough choice, which leaves 64 bits for the function's own roundings.
 _TRUSTED_BITS = 256
-"""An MPFR result is rounded to these, so that a tie which was reached inexactly is one again."""
+"""An MPFR result is rounded to this many bits, so that a tie reached inexactly is a tie again."""
 
 
 def _spellable(name: str, value: object) -> object:
@@ -107,14 +110,14 @@ def _eager_gradients(
 
 @dataclass
 class ReferenceFunction:
-    """Calling it validates arguments, and `reference` computes. The fields are `define_op`'s."""
+    """A user's function and `define_op`'s arguments. A call validates, and `reference` computes."""
 
     name: str
     function: Callable[..., Any]
     main: int
     """The position of the main operand."""
     formats: Mapping[str, Format | None]
-    """Of each result, or None for that of the main operand."""
+    """The format of each result, or None for that of the main operand."""
     precision: str
     is_elementwise: bool
     result_shape: Callable[..., Sequence[int]] | None
@@ -131,6 +134,7 @@ class ReferenceFunction:
         self._defaults = {p.name: _spellable(p.name, p.default) for p in options}
         if self.has_gradient and any(p.name == GRAD for p in positional):
             raise TypeError(f"with grad=True, no operand or option can be called {GRAD!r}")
+        # An op's options are read from this signature, so it lists `grad` too.
         flag = positional[0].replace(name=GRAD, default=False)
         self.__signature__ = inspect.Signature(
             [*positional, flag] if self.has_gradient else positional
@@ -146,6 +150,7 @@ class ReferenceFunction:
         elif self.is_elementwise:
             shape = validate_broadcast(self.name, self._operands, operands)
         fmt, rank = FORMATS[operands[self.main].dtype], len(operands[self.main].shape)
+        # A guess at the axis along which elements meet in a result: `axis`, or else the last.
         axis = values.get("axis")
         if type(axis) is not int or not -rank <= axis < rank:
             axis = -1
@@ -157,6 +162,7 @@ class ReferenceFunction:
         )
         if not (self.has_gradient and validate_flag(GRAD, given.get(GRAD, False))):
             return call
+        # The backward pass has a result for each operand of floats, which is its gradient.
         results = [
             Result(FORMATS[x.dtype], x.shape, f"{GRAD}_{name}")
             for name, x in zip(self._operands, operands, strict=True)
@@ -170,6 +176,7 @@ class ReferenceFunction:
         return partial(function, **{name: call.options[name] for name in self._defaults})
 
     def _run(self, call: Call, wide: Sequence[Array]) -> Any:
+        """Run the function on operands in float64: backward, in torch, in NumPy or in MPFR."""
         function = self._bound(self.function, call)
         if call.is_backward:
             formats = [x.dtype.name if x else call.dtype for x in self.formats.values()]
@@ -185,6 +192,7 @@ class ReferenceFunction:
             return function(*(x if x.dtype.kind in "iub" else convert(x) for x in wide))
 
     def _exact(self, call: Call, values: Array, result: Result) -> Exact:
+        """Take the function's values for one result as exact, and round them to its format."""
         fmt, signed_zeros = result.format, self.is_elementwise and not call.is_backward
         kind = {"signed_zeros": signed_zeros, "stochastic": self.is_stochastic and fmt._is_rounded}
         if result.shape not in (None, values.shape):
@@ -213,7 +221,8 @@ class ReferenceFunction:
         return list(map(np.asarray, self._each(returned, call.results)))
 
     def _scales(self, call: Call, operands: Sequence[Array], values: Sequence[Array]) -> Any:
-        # A function gives the scale of the forward results alone.
+        # A user's `scale` function is for the forward results alone. Otherwise the scale is the
+        # sensitivity: how far a result moves for small relative moves of the inputs.
         if not callable(self.scale) or call.is_backward:
             return sensitivity(partial(self._values, call, operands), values)
         function, wide = self._bound(self.scale, call), _widened(operands, Widening())
@@ -222,7 +231,7 @@ class ReferenceFunction:
 
     def reference(self, call: Call, *operands: Array) -> list[Exact]:
         """Compute each result, and its scale if the op has one. Raises CaseError."""
-        part = "reference"
+        part = "reference"  # The step that an error's message blames.
         try:
             values = self._values(call, operands, Widening())
             exacts, part = list(map(partial(self._exact, call), values, call.results)), "scale"

@@ -1,6 +1,8 @@
 """Run a sweep's tasks, on this machine or on the machines of a Dask cluster.
 
-Either way a task runs in one of our worker processes, so that a crash spoils only one kernel.
+A *task* is a numbered stretch of the sweep's inputs, which are its `Space`. A task always runs in
+one of our worker processes, so that a crash spoils only one kernel. A *build* is a hash of the
+backends' code and libraries, which must be the same wherever tasks run.
 """
 
 import asyncio
@@ -40,7 +42,7 @@ class TaskRunner:
     def __init__(self, sources: tuple[str, ...], timeout: float, build: str = "") -> None:
         make = partial(Worker, setup=[("build", sources)], setup_seconds=_LOAD_SECONDS)
         self.pool = WorkerPool(partial(make, Interpreter(), timeout))
-        self.build = build  # A hash of the backends, which the first worker sets if it is empty.
+        self.build = build  # If this is empty, the first worker's build is taken.
 
     def ask(self, *request: object) -> Any:
         """Send a request to a free worker, which must have the same build as all the others."""
@@ -143,10 +145,10 @@ def executor_for(
             submit: Callable[..., Future[Findings]] = threads.submit
             yield Executor(runner.build, partial(submit, runner.measure), lambda: count)
             return
-        runner.pool.close()
+        runner.pool.close()  # The local worker served only to learn the build.
         make = partial(TaskRunner, sources, timeout, runner.build)
-        cluster = client.get_executor(pure=False)  # It reruns what a lost worker had in hand.
+        cluster = client.get_executor(pure=False)  # Dask reruns the tasks of a lost worker.
         submit = partial(cluster.submit, _measure_in_dask, uuid.uuid4().hex, make)
-        reporting = _reporting_a_lost_scheduler()
+        reporting = _reporting_a_lost_scheduler()  # It serves as a decorator.
         size = reporting(lambda: sum(client.nthreads(callback_timeout=_ANSWER_SECONDS).values()))
         yield Executor(runner.build, reporting(submit), size)

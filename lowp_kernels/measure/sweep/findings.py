@@ -1,8 +1,8 @@
 """The errors that some of a sweep's tasks found. They add up to the same whole in any order.
 
-The errors are also counted in bins: by the binade of the first operand, or for an op that gives an
-angle, by its degree. A binade's bin is numbered by float64's sign and exponent bits, and an angle's
-by its degrees plus 180.
+A *task* is a numbered stretch of the sweep's inputs. The errors are also counted in bins: by the
+binade of the first operand, or for an op that gives an angle, by its degree. A binade's bin is
+numbered by float64's sign and exponent bits, and an angle's by its degrees plus 180.
 """
 
 import math
@@ -46,6 +46,7 @@ class KernelFindings:
         self.tasks |= other.tasks
         for name, error in other.errors.items():
             whole = combined([self.errors[name], error]) if name in self.errors else error
+            # An index counts within one call of the kernel, so `worst` keeps the place instead.
             self.errors[name] = replace(whole, worst_index=None)
         if other.worst and (self.worst is None or other.worst.rank > self.worst.rank):
             self.worst, self.worst_inputs = other.worst, other.worst_inputs
@@ -57,6 +58,7 @@ class KernelFindings:
         """Yield the bins as a results file has them, from the lowest input, with -0 before 0."""
         for number in sorted(self.bins, key=lambda n: (_bin_start(n, by_angle), -n)):
             count, ulp, misrounded = self.bins[number]
+            # `strict` turns an infinity into text, for JSON. Errors are good to six decimals.
             yield [strict(_bin_start(number, by_angle)), count, strict(round(ulp, 6)), misrounded]
 
 

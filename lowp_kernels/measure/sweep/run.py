@@ -1,4 +1,8 @@
-"""Run the sweeps of one command, and keep a checkpoint from which a stopped command goes on."""
+"""Run the sweeps of one command, and keep a checkpoint from which a stopped command goes on.
+
+A *task* is a numbered stretch of a sweep's inputs, and a *build* is a hash of the backends' code
+and libraries. A kernel is named by its backend's name or file, and its accuracy class.
+"""
 
 import hashlib
 import json
@@ -40,6 +44,7 @@ class SweepRun:
         kernels = dict.fromkeys(kernel for sweep in sweeps for kernel in sweep.kernels.values())
         self.sources = tuple(dict.fromkeys(source for source, _ in kernels))
         self._state = _Checkpoint([sweep.label.id for sweep in sweeps], [*map(" ".join, kernels)])
+        # The default name depends on what is swept, so the same command finds its file again.
         digest = hashlib.sha256(ascii(self._state).encode()).hexdigest()[:12]
         self._path = path or Path(f"lowp-sweep-{digest}.checkpoint")
         require_writable(self._path)
@@ -73,7 +78,7 @@ class SweepRun:
         sweep.findings = self._state.findings.setdefault(sweep.label.id, Findings())
         title = f"{sweep.label.op} {sweep.label.dtype}"
         with progress(title, sweep.space.tasks, sweep.done) as show:
-            for size in sweep.run(executor):
+            for size in sweep.run(executor):  # How many tasks can run at once just now.
                 show(sweep.done, "" if size else "waiting for a worker to join the cluster")
                 if time.monotonic() > self._saved_at + _SAVE_SECONDS:
                     self._save()
@@ -89,9 +94,10 @@ class SweepRun:
                 self._measure_one(sweep, executor)
             self._run.complete = True
         except KeyboardInterrupt:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second one must not cost the file.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not stop the save.
         except SweepError as error:
             self._run.problems.append(str(error))
+        # Each finished task leaves a fingerprint, so without any there is nothing to save.
         if any(findings.fingerprints for findings in self._state.findings.values()):
             self._save()
             if not self._run.complete:

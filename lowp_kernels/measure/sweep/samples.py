@@ -1,7 +1,10 @@
 """Draw a sweep's sample: from every binade alike, and from the places where ops go wrong.
 
-A recipe takes `Draws`, whose `term` is the operand's position, and gives that operand in the format
-`d.source`. The bits are the same on every machine. A change changes stored results' fingerprints.
+A *recipe* gives one operand in the format `d.source`, from the random numbers `d`. There `d.row`
+numbers the inputs, and `d.term` is the operand's position. The first argument of `d.bits`,
+`d.integers`, `d.signs` and `d.uniform` only picks an independent stream of numbers.
+
+The bits are the same on every machine. Changing a recipe changes stored results' fingerprints.
 """
 
 from collections.abc import Callable
@@ -22,7 +25,7 @@ from lowp_kernels.numbers.rounding import round_floats, spacing_at
 from lowp_kernels.ops.op import Op
 
 _SEED = 0x5EED
-_PER_HARD_PAIR = 128  # A hard pair needs slow calls to MPFR, so it comes with its neighbours.
+_PER_HARD_PAIR = 128  # Inputs made from each of `_hard_pairs`, which need slow calls to MPFR.
 Recipe = Callable[[Draws], Array]
 
 
@@ -34,6 +37,7 @@ def _in_binades(d: Draws, binades: Array) -> Array:
 
 
 def _binade_count(fmt: Format) -> int:
+    """Count the values of the sign and exponent bits together."""
     return 1 << fmt._bits - fmt.precision + 1
 
 
@@ -44,7 +48,7 @@ def _every_binade(d: Draws) -> Array:
 
 
 def _close_binades(d: Draws) -> Array:
-    """Draw two operands whose exponents differ by at most the precision plus 2."""
+    """Draw operands within precision + 2 binades of each other, where both can affect a sum."""
     reach = d.source.precision + 2
     half = _binade_count(d.source) // 2
     size = d.per_row().integers(1, 0, half - 1) + d.term * d.integers(2, -reach, reach)
@@ -53,7 +57,7 @@ def _close_binades(d: Draws) -> Array:
 
 def _moderate(d: Draws) -> Array:
     """Draw from the binades in which most functions are neither constant nor their argument."""
-    exponent = d.integers(1, -d.source.precision - 2, 9)
+    exponent = d.integers(1, -d.source.precision - 2, 9)  # The ends are rough choices.
     return round_floats(d.signs(2) * np.ldexp(1 + d.uniform(0), exponent), d.source)
 
 
@@ -61,6 +65,7 @@ def _near(points: Callable[[Format], Array], d: Draws) -> Array:
     """Draw from the points, with either sign, and move half of them up to 2^12 values away."""
     table = points(d.source)
     values = round_floats(d.signs(2) * table[d.integers(1, 0, table.size - 1)], d.source)
+    # Twelve random bits, shifted down at random, make short moves as common as long ones.
     distance = d.bits(4) >> 64 - 12 >> d.integers(5, 0, 11).astype(np.uint64)
     steps = np.where(d.signs(6) < 0, 0, distance.view(np.int64) * d.signs(7).astype(int))
     codes = as_bits(values)
@@ -84,6 +89,8 @@ def _octaves(fmt: Format) -> Array:
 @cache
 def _right_angles(fmt: Format) -> Array:
     """List for each ULP the multiple of it that is nearest to a multiple of pi / 2."""
+    # 1400 bits cover float64's largest exponent, 1024, and twice its precision, with some to spare.
+    # The denominator of the best fraction for ULP / (pi / 2) is the wanted count of ULPs.
     quarter = Fraction(*map(int, gmpy2.const_pi(1400).as_integer_ratio())) / 2
     exponents = range(1 - fmt.precision, int(np.frexp(fmt.max_value)[1]) - fmt.precision + 1)
     limit = 2**fmt.precision - 1
@@ -92,7 +99,11 @@ def _right_angles(fmt: Format) -> Array:
 
 
 def _hard_pairs(is_angle: bool, d: Draws) -> Array:
-    """Draw pairs whose quotient, or angle, is as near to a rounding tie as two values can come."""
+    """Draw pairs whose quotient, or angle, is as near to a rounding tie as two values can come.
+
+    Each pair is the best fraction for a random midpoint between two values, or for its tangent. The
+    midpoints lie from 2^-12 to 3, below pi, and 200 bits are ample for the fraction.
+    """
     rows = d.row[::_PER_HARD_PAIR]
     few = replace(d, row=rows, term=np.zeros_like(rows))
     values = round_floats(np.ldexp(1 + few.uniform(0) / 2, few.integers(1, -12, 1)), d.source)
@@ -124,12 +135,12 @@ _HARD: dict[str, Recipe] = {
     "near_tangents": partial(_hard_pairs, True),
     **{name: partial(_of_kind, name) for name in KINDS},
 }
-"""The recipes that an op may ask for by name, in its `hard_inputs`."""
+"""The recipes that an op may name in its `hard_inputs`. `KINDS` are the cases' kinds of input."""
 
 
 def _recipes(op: Op, operand: CaseOperand) -> list[Recipe]:
     dtype = np.dtype(operand.dtype)
-    if operand.ends:
+    if operand.ends:  # Integers within a declared range.
         return [partial(draw_within, operand.ends, dtype=dtype)]
     if operand.dtype in INTEGERS:
         return [partial(draw, kind, dtype=dtype) for kind in ("wide", "midpoints")]
@@ -146,6 +157,7 @@ def sample(case: Case, start: int, count: int) -> list[Array]:
         make_draws = draws_for(case, operand.dtype)
         parts = np.array_split(np.arange(start, start + count), len(recipes))
         pieces = [
+            # The arguments are the seed, a case's first input (0), `row`, `term` and the arity.
             recipe(make_draws(_SEED, 0, rows, np.full_like(rows, term), len(case.operands)))
             for recipe, rows in zip(recipes[:count], parts, strict=False)
         ]

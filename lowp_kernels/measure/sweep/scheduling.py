@@ -1,4 +1,8 @@
-"""Run one sweep: hand its tasks to an executor, and make a record of each kernel's findings."""
+"""Run one sweep: hand its tasks to an executor, and make a record of each kernel's findings.
+
+A *task* is a numbered stretch of the sweep's inputs, which are its `Space`. An *executor* runs
+tasks here or on a cluster, and its *size* is how many it can run at once.
+"""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -25,6 +29,7 @@ class Sweep:
     def __init__(self, space: Space, workers: BackendWorkers, accuracies: Sequence[str]) -> None:
         self.space, self.label = space, space.label
         case = space.case
+        # These never run. They tell which kernels serve the case, and begin each one's record.
         runners = [x for one in workers.chosen for x in runners_for(workers, one, case, accuracies)]
         self._blank_records = [replace(x.record, case=self.label, traffic=None) for x in runners]
         self.kernels: Kernels = {
@@ -54,7 +59,7 @@ class Sweep:
             if time.monotonic() >= next_tick:
                 yield (size := executor.size())
                 next_tick = time.monotonic() + _TICK_SECONDS
-            # Few are queued, so that a kernel that hangs is soon left out.
+            # About two tasks for each worker keep it busy. More would go on calling a hung kernel.
             for task in islice(waiting, max(2 * size + 1 - len(pending), 0)):
                 pending.add(executor.submit(self.space, self._kernels_lacking(task), task))
             finished, pending = wait(pending, _TICK_SECONDS, FIRST_COMPLETED)

@@ -1,4 +1,7 @@
-"""Number the inputs of a sweep and divide them into tasks, so that any machine can make any."""
+"""Number the inputs of a sweep and divide them into *tasks*, which are stretches of those numbers.
+
+An input follows from its number alone, so any machine can run any task.
+"""
 
 import math
 import re
@@ -20,11 +23,12 @@ from lowp_kernels.ops.op import Elementwise, Entry
 
 _BLOCK = 1 << 18  # Inputs in one call of a kernel. The samples' bits depend on it.
 _MOST_SWEPT = 2**32  # A larger space is sampled.
-MOST_SAMPLES = 2**40
+MOST_SAMPLES = 2**40  # A rough cap on `--samples`.
 Block = tuple[int, list[Array]]
 
 
 def _value_count(x: CaseOperand) -> int:
+    """Count an operand's values: those of its range of integers, `ends`, or every bit pattern."""
     return x.ends[1] - x.ends[0] if x.ends else 2 ** FORMATS[x.dtype]._bits
 
 
@@ -33,7 +37,7 @@ def _numbered(operands: Sequence[CaseOperand], numbers: Array) -> list[Array]:
     arrays = []
     for place, operand in reversed(list(enumerate(operands))):
         codes = numbers
-        if place:
+        if place:  # The first operand takes all that is left of the number.
             numbers, codes = np.divmod(numbers, _value_count(operand))
         if operand.ends:
             codes = codes.astype(np.int64) + operand.ends[0]
@@ -69,6 +73,7 @@ class Space:
         """The number of inputs that are measured."""
         if self.samples or self._possible_inputs <= _MOST_SWEPT:
             return min(self.samples or _MOST_SWEPT, self._possible_inputs)
+        # Rough choices, which make 32 or 64 tasks. The slow reference calls MPFR for each input.
         return 2**20 if self._has_slow_reference else 2**26
 
     @property
@@ -79,6 +84,7 @@ class Space:
     def label(self) -> Label:
         case = self.case
         kind = SAMPLED if self.is_sampled else EVERY
+        # A label is the parts of a case's id. The last two are the layout and the threads.
         whole = Label.of(case.op, case.dtype, (self.count,), case.options, kind, "contiguous", "1")
         return read_label(whole.id)  # So that its options are those of a stored record.
 
@@ -117,5 +123,6 @@ def choose_spaces(
             names = ", ".join(name for name, other in OPS.items() if other.elementwise)
             raise ValueError(f"{op.name} is not elementwise. A sweep takes {names}")
         dtype = op.format_of(op.main, dtype_name(name, argument="--dtype"))
+        # The shape is a placeholder, as each block of inputs brings its own.
         entries += [(op, Entry(dtype, (1,), x)) for x in op.elementwise.swept_options(dtype)]
     return [Space(case, samples) for case in expand(entries, Choice(ops, settings=settings))]

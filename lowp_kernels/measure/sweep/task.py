@@ -1,4 +1,8 @@
-"""Run one task of a sweep in a worker process: the reference once, and then every kernel."""
+"""Run one task of a sweep in a worker process: the reference once, and then every kernel.
+
+A *task* is a numbered stretch of the sweep's inputs, and a *block* is the part of it that goes into
+one call. Errors are also counted in *bins*: one for each binade, or for each degree of an angle.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -27,6 +31,7 @@ Kernels = Mapping[int, tuple[str, str]]
 
 
 def _binades(x: Array) -> Array:
+    """Give each value's binade, as the sign and exponent bits that it has in float64."""
     return (x.astype(np.float64).view(np.uint64) >> 52).view(np.int64)
 
 
@@ -38,6 +43,7 @@ def _bins(by_angle: bool, first: Array, exact: Exact, is_in_order: bool) -> Arra
         # The slight shift keeps the diagonals and axes, whose offsets are rounded, in one bin.
         degrees = np.floor(np.degrees(angle) + 1e-5).clip(-180, 179) + 180
         return np.nan_to_num(degrees, nan=NO_ANGLE).astype(np.int64)
+    # If the inputs count up by their bits, the two ends tell whether all share a binade.
     low, high = _binades(first[[0, -1]])
     return int(low) if is_in_order and low == high else _binades(first)
 
@@ -97,12 +103,13 @@ def _checksum(x: Array) -> int:
 @cache
 def _prepare_process() -> None:
     limit_threads(1)
-    # Freeing a large block stops glibc from giving each small one back to the system.
+    # Once it has freed a block of up to 32 MiB, glibc keeps smaller ones for reuse, and does not
+    # give each back to the system.
     np.empty(30 << 20, np.uint8)
 
 
 def measure_task(space: Space, kernels: Kernels, task: int) -> Findings:
-    """Measure the kernels' errors on the task's inputs, and hash those and their exact values."""
+    """Measure the kernels' errors on the task's inputs, and hash the inputs and exact values."""
     op = space.case.definition
     scorers = {number: _Scorer(*kernel) for number, kernel in kernels.items()}
     _prepare_process()
@@ -112,7 +119,7 @@ def measure_task(space: Space, kernels: Kernels, task: int) -> Findings:
         call = op.bind([(x.dtype, x.shape) for x in operands], **space.case.arguments)
         exacts = op.evaluate(call, *operands)
         checksums += [_checksum(exact.rounded) for exact in exacts]
-        if space.is_sampled:
+        if space.is_sampled:  # Otherwise the task's number fixes the inputs.
             checksums += map(_checksum, operands)
         bins = _bins(space.elementwise.gives_angle, operands[0], exacts[0], not space.is_sampled)
         if isinstance(bins, int):

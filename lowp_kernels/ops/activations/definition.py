@@ -15,12 +15,15 @@ from lowp_kernels.support.names import choose
 _FORMS = [{}, {"approximate": "tanh"}]
 """The options of each form of GELU."""
 _USUAL = Entry("bfloat16", (4, 32, 32, 32)).in_every_configuration()
+"""A batch of images, on one thread and on all, contiguous and channels-last."""
 
 
 def _validate_gelu(x: Operand, approximate: str | None = "none") -> Call:
     # A command line reads `none` as None.
     form = choose("approximate", "none" if approximate is None else approximate, GELU)
     options = {"approximate": form}
+    # A kernel must take the option only if it is not "none". As in NumPy, a result with no axes is
+    # a scalar.
     required = differing(options, approximate="none")
     return Call([x.result()], options, required, gives_scalar=True)
 
@@ -30,10 +33,11 @@ def _gelu(call: Call, x: Array) -> Exact:
 
 
 def _extra_cases(forms: Sequence[Mapping[str, object]]) -> Iterator[Entry]:
+    """Yield the cases that naming the op adds: MEDIUM ones for speed, and SMALL ones for error."""
     for options in forms:
         for dtype in LAYER_FORMATS:
             yield Entry(dtype, MEDIUM, options, threads=ONE_AND_ALL)
-            yield Entry(dtype, SMALL, options, inputs=None)
+            yield Entry(dtype, SMALL, options, inputs=None)  # None asks for each kind of input.
     yield Entry("bfloat16", (16, 64, 32, 32)).in_every_configuration()
 
 
@@ -54,6 +58,7 @@ FAMILY = [
         reference=partial(evaluate_exactly, SILU),
         default_cases=lambda: [_USUAL, Entry("bfloat16", SMALL, inputs=("wide",))],
         extra_cases=partial(_extra_cases, [{}]),
+        # A sweep also samples near the multiples of log(2) / 2, where exp is hard to get right.
         elementwise=Elementwise(["octaves"]),
     ),
 ]

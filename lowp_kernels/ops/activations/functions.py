@@ -1,6 +1,8 @@
 """The activations in float64 and in MPFR, as records for the elementwise reference.
 
-Each is x times a gate, which rises from 0 through 1/2 to 1.
+Each is x times a *gate*, which rises from 0 through 1/2 to 1, and x is at most a float32. The
+float64 estimate is trusted to a relative `margin`, and MPFR decides what that cannot round. Where
+float64 would round a gate to 1/2 or 1, `off_zero` and `GAP` hold it just off, on the true side.
 """
 
 import math
@@ -21,13 +23,14 @@ _PreciseGate = Callable[[gmpy2.mpfr], gmpy2.mpfr]
 CUBIC = "0.044715"
 """The factor of x^3 in GELU's tanh form. It is text, so that each precision reads it in full."""
 _FAR = 200.0
-"""Below minus this, each result is under 2^-280."""
+"""For x below -_FAR each result is under 2^-280, far below float32's range, so x is clipped."""
 
 
 def _normal_gate(x: Array) -> Array:
     """Estimate the normal distribution function. The square of a float is exact in float64."""
     from scipy.special import erfcx
 
+    # erfcx(t) is erfc(t) * exp(t^2). Unlike erfc, it does not magnify the rounding error of t.
     tail = erfcx(np.abs(x) * math.sqrt(0.5)) * np.exp(x * x * -0.5) * 0.5
     return np.where(x < 0, tail, 1 - tail)
 
@@ -39,12 +42,13 @@ def _logistic(x: Array) -> Array:
 def _tanh_gate(x: Array) -> Array:
     """Estimate (1 + tanh(u)) / 2, as the logistic function of 2u.
 
-    In the negative tail that magnifies the error of u, so u is taken in long doubles there.
+    In the negative tail that magnifies the error of u, so u is taken in long doubles there. Below
+    -12 the result is under 2^-200, and its error no longer matters.
     """
     gate = _logistic(math.sqrt(8 / math.pi) * (x + float(CUBIC) * x * x * x))
     if (is_steep := (x < -1) & (x > -12)).any():
         long = x[is_steep].astype(np.longdouble)
-        factor = np.sqrt(2 / np.arctan(np.longdouble(1)))
+        factor = np.sqrt(2 / np.arctan(np.longdouble(1)))  # sqrt(8 / pi)
         gate[is_steep] = _logistic(factor * (long + np.longdouble(CUBIC) * long * long * long))
     return gate
 
@@ -58,7 +62,8 @@ def _estimate(gate: Callable[[Array], Array], x: Array) -> Array:
 def _in_mpfr(gate: _PreciseGate, x: gmpy2.mpfr) -> Truncated:
     """Evaluate x times the gate, with ever more bits until its roundings cannot matter.
 
-    Those roundings cost under 40 bits.
+    Those roundings cost under 40 bits. Return the value cut to 128 bits, and whether any were cut.
+    The gate is held 2^-300 under 1, so that a result just under x is cut to below x.
     """
     bits, cut = 512, mpfr_context(128).plus
     while True:
@@ -84,6 +89,7 @@ def _function(
 
 GELU = {
     "none": _function("gelu", _normal_gate, lambda x: gmpy2.erfc(-x / gmpy2.sqrt(2)) / 2),
+    # Where a long double is only a float64, the magnified error of u needs a wider margin.
     "tanh": _function(
         "gelu", _tanh_gate, _precise_tanh_gate, MARGIN if LONG_EPSILON < EPSILON else 2.0**-42
     ),

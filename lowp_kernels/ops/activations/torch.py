@@ -1,4 +1,8 @@
-"""The torch rules of GELU and SiLU."""
+"""The torch rules of GELU and SiLU: their gradients, their batching, and what they replace.
+
+Each is x times a *gate*, so its *slope*, or derivative, is gate + x * gate'. `exactly` evaluates
+functions by our exact ops. x is clamped so that an infinite x never meets a zero in a product.
+"""
 
 import math
 from functools import partial
@@ -32,9 +36,10 @@ def _tanh_gelu_slope(x: Tensor, exactly: SlopeMath) -> Tensor:
 
 
 def _gelu_slope(x: Tensor, exactly: SlopeMath) -> Tensor:
-    """Add x times the density to the gate, which is gelu(x) / x, or near zero its tangent."""
+    """Add x times the normal density to the gate, which is taken as gelu(x) / x."""
     x = x.clamp(-_FLAT, _FLAT)
     rise = x * _PEAK * exactly.exp(x * x * -0.5)
+    # Near zero that quotient fails, and 1/2 + x * density is within 2^-36 of the gate.
     is_tiny = x.abs() < 2.0**-12
     gate = exactly.of("gelu", x) / torch.where(is_tiny, 1, x)
     return torch.where(is_tiny, 0.5 + rise, gate) + rise
@@ -57,7 +62,8 @@ RULES = [
     _activation(
         BUILT_IN["silu"],
         gradient=partial(gradient_by_slope, _silu_slope),
-        # `lk.exact()` has already turned an in-place call into one that is not.
+        # `ours` runs our op. `lk.exact()`, which redirects torch's functions to our ops,
+        # has already turned an in-place call into one that is not.
         replaces={"silu": lambda ours, input, inplace=False: ours(input)},
     ),
 ]

@@ -1,10 +1,14 @@
-"""The catalogue's attention: a whole prompt, and one token beside a long cache."""
+"""The catalogue's attention: a whole prompt, and one token beside a long cache.
+
+An `Entry` has a format, the query's shape (..., tokens, head size), and options. An option such as
+`key.shape` or `value.input` gives another operand its own shape or kind of input.
+"""
 
 from collections.abc import Iterator
 
 from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Entry
 
-_SMALL = (2, 33, 24)
+_SMALL = (2, 33, 24)  # Sizes that leave a vector loop a remainder.
 _PROMPT = (1, 8, 512, 64)
 
 
@@ -23,5 +27,5 @@ def extra_cases() -> Iterator[Entry]:
         yield Entry(dtype, _SMALL, {"key.input": "constant"})
         yield Entry(dtype, _SMALL, {"mask.dtype": "bool"})
         yield Entry(dtype, _SMALL, {"mask.input": "special"})
-        for length in (1, 63, 64, 65):
+        for length in (1, 63, 64, 65):  # One token, and each side of a common tile's edge.
             yield Entry(dtype, (2, length, 24))

@@ -1,4 +1,7 @@
-"""Defines attention: what arguments are valid, and what results they give."""
+"""Defines attention: what arguments are valid, and what results they give.
+
+It is softmax(scale * query @ key.T + mask) @ value, with operands of shape (..., tokens, size).
+"""
 
 import math
 from collections.abc import Mapping
@@ -48,6 +51,8 @@ def _validate(
     }
     result = query.result((*rows, value.shape[-1]))
     require_room_for((1, *rows, value.shape[-1]), result.format.dtype.itemsize, "attention")
+    # A kernel need take only the options that differ from these. The query's last axis is the one
+    # whose elements meet in a result.
     required = differing(options, is_causal=False, scale=usual)
     return Call([result], options, required, combined_axes=(len(query.shape) - 1,))
 
@@ -60,7 +65,7 @@ def _operand_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str,
 
 
 def _sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
-    """Find the part of the named operand that the result reads at this index."""
+    """Give the slices of the named operand that one element of the result, at `index`, reads."""
     if name in ("query", "mask"):
         return (*broadcast_box(shape[:-1], index[:-1]), *(slice(0, n) for n in shape[-1:]))
     last = box_at(index[-1:]) if name == "value" else (slice(0, shape[-1]),)
@@ -72,8 +77,8 @@ FAMILY = [
         name="attention",
         dtypes=LAYER_FORMATS,
         operands=("query", "key", "value", "mask"),
-        own_formats=frozenset(["mask"]),
-        optional={"mask": False},
+        own_formats=frozenset(["mask"]),  # It need not have the query's format.
+        optional={"mask": False},  # It may be None, and a case has none unless it asks.
         operand_shape=_operand_shape,
         validate=_validate,
         reference=attend_exactly,

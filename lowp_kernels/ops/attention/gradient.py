@@ -3,6 +3,8 @@
 A key that is masked, or whose score is minus infinity, takes no part in that query's result. Its
 weight of zero would not keep it out of the gradient, since 0 · NaN is NaN. So such terms are
 selected away, and never multiplied away.
+
+`run` calls one of our exact ops by name, and `of_x` is the gradient with respect to x.
 """
 
 import math
@@ -78,6 +80,7 @@ def _terms(call: Invocation, grad: Tensor, scale: float, rows: slice) -> _ChunkT
     takes_part = scores != -math.inf
     weights = _weights(run, scores, takes_part)
     of_weights = torch.where(takes_part, run("matmul", grad, value.mT, dtype="float32"), 0)
+    # Softmax's gradient is w * g - w * sum(w * g). The two cancel, so they are kept in float64.
     weighted = weights * of_weights.double()
     of_scores = (weighted - weights * run("sum", weighted, -1, keepdims=True)).float()
     of_scores = torch.where(takes_part, of_scores, 0)
@@ -91,7 +94,10 @@ def _terms(call: Invocation, grad: Tensor, scale: float, rows: slice) -> _ChunkT
 
 
 def attention_gradient(call: Invocation, grad: Tensor) -> Terms:
-    """Give the terms for the query, the key, the value and the mask."""
+    """Give a function for the gradient of each of the query, the key, the value and the mask.
+
+    The caller runs those that it needs, and sums each result over its operand's broadcast axes.
+    """
     query, key, *_ = call.operands
     scale = call.options["scale"]
     scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else scale

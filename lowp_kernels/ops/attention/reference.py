@@ -1,4 +1,9 @@
-"""Exact attention. Its results cancel so far that the estimate needs long doubles."""
+"""Exact attention. Its results cancel so far that the estimate needs long doubles.
+
+Each result is first estimated, with a *margin* that bounds its error. Where that leaves its
+rounding in doubt, it is *settled* in MPFR and rationals. Operands are at most float32, so the
+product of two is exact in float64. A *special* value is an infinity or NaN.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,7 +35,8 @@ from lowp_kernels.ops.op import Call
 _QUERIES = 128
 """How many queries are estimated at a time, which bounds the memory for their scores."""
 _LOWEST = -500.0
-"""Exponents are clipped to this. What that changes is below `_FLOOR`, whatever the values are."""
+"""Exponents are clipped to this. e^-500 is under 2^-721, so even beside float32's largest values
+the change is below `_FLOOR`, which every margin includes."""
 _FLOOR = 2.0**-500
 
 
@@ -47,6 +53,8 @@ class _Block:
 
     def __post_init__(self) -> None:
         special = special_product(self.query, self.key.T) * self.scale + self.added
+        # A key is live for a query unless it is masked or scores minus infinity. A query is
+        # spoiled, and all its results are NaN, if a live key scores NaN or plus infinity.
         self.is_live = (self.added != -np.inf) & (special != -np.inf)
         self.is_spoiled = (self.is_live & ~np.isfinite(special)).any(axis=1, keepdims=True)
 
@@ -59,16 +67,19 @@ class _Block:
         scores[~self.is_live] = -np.inf
         top = scores.argmax(axis=1, keepdims=True)
         shifted = scores - np.take_along_axis(scores, top, 1)
+        # The subtraction rounds by a share of |shifted|, and exp is allowed 16 ULPs. The largest
+        # score's weight is exactly 1, and `_FLOOR` covers the weights that are surely clipped.
         error += np.take_along_axis(error, top, 1) + (16 - shifted) * LONG_EPSILON
         np.put_along_axis(error, top, 0, 1)
         error = np.where(self.is_live & ~(shifted + error < _LOWEST), error, 0)
         weights = np.where(self.is_live, np.exp(shifted.clip(_LOWEST)), 0)
+        # An error d in the exponent changes a weight by under 1.01 d of itself, for d below 1e-3.
         return weights, np.where(error < 1e-3, 1.01 * error * weights, np.inf).astype(np.float64)
 
     def _special(self) -> Array:
         """Give each result that must be an infinity or NaN, and zero elsewhere.
 
-        A live key, one that is not masked, has a weight above zero however low its score is.
+        A live key has a weight above zero however low its score is.
         """
         special = np.zeros((len(self.query), self.value.shape[1]))
         for key in np.flatnonzero(~np.isfinite(self.value).all(axis=1)):
@@ -78,9 +89,9 @@ class _Block:
         return np.where(self.is_spoiled, np.nan, special)
 
     def estimate(self) -> tuple[Estimate, Array]:
-        """Estimate each result, and sum the magnitudes of its terms."""
+        """Estimate each result, and sum the magnitudes of its terms, which sets `scaled_ulp`."""
         weights, errors = self._weights()
-        upper = weights.astype(np.float64)
+        upper = weights.astype(np.float64)  # The rest of each long double is added below.
         # A last column of ones sums the weights.
         values = np.hstack([finite_part(self.value), np.ones((len(self.value), 1))])
         sums, margins = bounded_product(upper, values)
@@ -98,7 +109,7 @@ class _Block:
         return estimate, sizes[:, :-1] / total
 
     def _settle(self, row: int, columns: Sequence[int]) -> Iterator[Ratio]:
-        """Decide in MPFR the results of one query that the estimate left open."""
+        """Decide in MPFR the results of one query that the estimate left in doubt."""
         live = np.flatnonzero(self.is_live[row])
         products, scale = self.query[row] * self.key[live], rational(self.scale)
         added = map(rational, self.added[row, live].tolist())
@@ -108,6 +119,7 @@ class _Block:
         total = gmpy2.fsum(weights)
 
         def sign_beyond(values: Sequence[float], boundary: Rational) -> int:
+            """Give the sign of the exact result less a rounding boundary, with no division."""
             factors = (rational(value) - boundary for value in values)
             return sign_of_exponentials(zip(factors, scores, strict=True))
 

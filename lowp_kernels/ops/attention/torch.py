@@ -1,4 +1,4 @@
-"""The torch rules of attention."""
+"""The torch rules of attention: what graphs, autograd, vmap and `lk.exact()` need to know of it."""
 
 from collections.abc import Sequence
 
@@ -11,13 +11,14 @@ from lowp_kernels.ops.torch_rules import Invocation, OurOp, Rules
 
 
 def _empty_result(call: Invocation) -> list[Tensor]:
+    """Make a result with the right shape and no values, for tracing a graph."""
     query, key, value = (x.shape for x in call.operands[:3])
     batch = shared.broadcast_shapes(query[:-2], key[:-2], value[:-2])
     return [call.empty((*batch, *query[-2:-1], *value[-1:]))]
 
 
 def _batch(call: Invocation, are_batched: Sequence[bool]) -> Tensor:
-    """Give the query the batch axis in any case, since a mask may not add an axis to the scores."""
+    """Run a vmap in one call. The query always gets the batch axis, as a mask may not add one."""
     query, *others = call.operands
     if not are_batched[0]:
         size = call.operands[are_batched.index(True)].shape[0]
@@ -37,9 +38,10 @@ def _as_torch(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
+    """Stand in for torch's function by `ours`. ValueError gives the reason why it cannot."""
     if dropout_p:
         raise ValueError("it has dropout")
-    if enable_gqa:
+    if enable_gqa:  # Groups of query heads share each head of the keys and values.
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     return ours(query, key, value, attn_mask, is_causal=is_causal, scale=scale)
 
@@ -52,8 +54,8 @@ RULES = [
         gradient=attention_gradient,
         batch=_batch,
         replaces={"scaled_dot_product_attention": _as_torch},
-        composites=["multi_head_attention_forward"],
-        autocast_narrows=True,
-        torch_picks_strides=True,
+        composites=["multi_head_attention_forward"],  # It calls the function above.
+        autocast_narrows=True,  # Under autocast, torch's function narrows its operands.
+        torch_picks_strides=True,  # torch's result may not be contiguous.
     )
 ]

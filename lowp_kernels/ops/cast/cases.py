@@ -1,4 +1,8 @@
-"""The cases that come with the op `cast`."""
+"""The cases that come with the op `cast`.
+
+An `Entry` has the source format, the shape, the options, and then the kinds of input, such as
+"midpoints" for rounding ties. `inputs=None` asks for each of the general kinds.
+"""
 
 from collections.abc import Iterator
 
@@ -17,8 +21,9 @@ _OTHER_TARGETS = {
     "float8_e5m2": ("float16",),
 }
 _STORAGE_ONLY = [name for name in ALL_FLOATS if name not in FLOATS]
-"""The floats with no arithmetic, such as float4. Few kernels have them, so each case with one also
-has a source that a kernel must list, or a seed that it must take."""
+"""The floats with no arithmetic, such as float4. Few kernels have them, so a case has one either as
+its source, or as its target beside a seed. A kernel that does not list that source, or takes no
+seed, is then passed over."""
 _SEEDED = {"rounding": "stochastic", "seed": 1}
 
 
@@ -46,7 +51,7 @@ def extra_cases() -> Iterator[Entry]:
         yield Entry("float32", _LARGE, {"dtype": target}, threads=ONE_AND_ALL)
         for policy in ({"rounding": "toward_zero"}, {"saturate": True}):
             yield Entry("float32", _SMALL, {"dtype": target, **policy}, ("midpoints", "overflow"))
-    for length in (1, 64, 65):
+    for length in (1, 64, 65):  # Less than a vector, whole vectors, and one element more.
         yield Entry("float32", (length,), {"dtype": "bfloat16"}, ("midpoints",))
     for source, targets in {"float32": _NARROW, **_OTHER_TARGETS}.items():
         for target in targets:

@@ -11,6 +11,7 @@ from lowp_kernels.support.names import choose
 
 
 def _validate_noise(noise: object, shape: Shape) -> Array:
+    """Require the random bits of stochastic rounding: an unsigned integer for each element of x."""
     given = as_numpy(noise, "noise")
     if given.dtype.kind != "u":
         raise TypeError(f"noise must be uint8, uint16, uint32 or uint64, not {given.dtype.name}")
@@ -35,6 +36,7 @@ def _validate(
     noise: object = None,
     seed: int | None = None,
 ) -> Call:
+    """Validate a cast's options. Stochastic rounding takes its `noise`, or a `seed`, or neither."""
     fmt = result_format(dtype, (*ALL_FLOATS, "uint8"))
     rounding = choose("rounding", rounding, ("nearest_even", "toward_zero", "stochastic"))
     given = {name for name, value in (("noise", noise), ("seed", seed)) if value is not None}
@@ -52,6 +54,7 @@ def _validate(
     return Call(
         [Result(fmt, x.shape)],
         options,
+        # The options that a kernel must take to serve this call.
         differing(options, rounding="nearest_even", saturate=False) | {"dtype", *given},
         unmeasurable=None if noise is None else "a case cannot hold noise: give it a seed",
     )
@@ -65,6 +68,7 @@ FAMILY = [
         reference=reference.cast,
         default_cases=cases.default_cases,
         extra_cases=cases.extra_cases,
+        # A sweep also samples rounding ties, and values near the target's largest.
         elementwise=Elementwise(("midpoints", "overflow"), swept_options=cases.swept_options),
     )
 ]

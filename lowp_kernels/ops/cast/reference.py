@@ -9,19 +9,23 @@ from lowp_kernels.ops.op import Call
 
 
 def _carries(x: Array, units: Units, noise: Array) -> Array:
-    """Tell where stochastic rounding goes up: the dropped fraction plus the noise reaches 1."""
+    """Tell where stochastic rounding goes outward: where fraction + noise / 2^width reaches 1.
+
+    `units` has |x| as a whole number of the target's ULPs and a fraction, and a ULP is 2**spacing.
+    """
     width = 8 * noise.itemsize
     digits = np.ldexp(units.fraction, width).astype(np.uint64)
-    if x.dtype.kind in "iu" and x.itemsize == noise.itemsize == 8:  # A float has too few digits.
+    # A 64-bit integer can drop more bits than the 53 of `fraction`, and 64-bit noise sees them.
+    if x.dtype.kind in "iu" and x.itemsize == noise.itemsize == 8:
         for place in np.flatnonzero(units.spacing > 53):
             digits[place] = (abs(int(x[place])) << width >> int(units.spacing[place])) % 2**width
-    return digits > ~noise
+    return digits > ~noise  # digits + noise >= 2^width, with no overflow.
 
 
 def cast(call: Call, x: Array) -> Exact:
     """Round x as the call asks. With noise, a stochastic rounding has one right result too."""
     rounding, saturate, noise = (call.options[key] for key in ("rounding", "saturate", "noise"))
-    if noise is None:
+    if noise is None:  # A stochastic rounding may then give either neighbour.
         return exact_from(
             x,
             call.format,

@@ -18,13 +18,15 @@ def _default_cases(function: Function) -> Iterator[Entry]:
 
 
 def _extra_cases(function: Function) -> Iterator[Entry]:
+    """Yield the cases that naming the op adds: MEDIUM ones for speed, and SMALL ones for error."""
     for dtype in FLOATS:
         # In float64 every element of the reference is a call to MPFR.
         yield Entry(dtype, SMALL if dtype == "float64" else MEDIUM, threads=ONE_AND_ALL)
-        yield Entry(dtype, SMALL, inputs=None)
-    for length in (1, 64, 65):
+        yield Entry(dtype, SMALL, inputs=None)  # None asks for each kind of input.
+    for length in (1, 64, 65):  # Less than a vector, whole vectors, and one element more.
         yield Entry("float32", (length,), inputs=("constant",))
     yield Entry("bfloat16", IMAGES).in_every_configuration()
+    # A second operand is broadcast: as a scalar, a row, a column, and one value for each channel.
     for name in function.operands[1:]:
         for shape in ((), MEDIUM[1:], (MEDIUM[0], 1)):
             yield Entry("float32", MEDIUM, {f"{name}.shape": shape})
@@ -44,6 +46,7 @@ def _define(function: Function) -> Op:
         reference=partial(evaluate_exactly, function),
         default_cases=partial(_default_cases, function),
         extra_cases=partial(_extra_cases, function),
+        # The list has the formats whose reference is slow, so that a sweep takes fewer samples.
         elementwise=Elementwise(function.hard_inputs, ["float64"], function.gives_angle),
         domain_start=function.domain_start,
     )

@@ -1,7 +1,8 @@
 """One record for each elementwise function: how its value is found, and its default cases.
 
-The reference first takes a function's `estimate` in float64. Unless that is within MARGIN of a
-midpoint or a power of two, the exact value is on the same side of it. The rest go to MPFR.
+The reference first takes a function's `estimate` in float64. Rounding changes at a *midpoint*,
+halfway between two values of the format, and the ULP changes at a power of two. An estimate further
+than `MARGIN` from both is on the same side as the exact value. The other inputs go to MPFR.
 """
 
 from collections.abc import Callable, Sequence
@@ -60,6 +61,8 @@ def _erf(x: Array) -> Array:
 def _atan2(y: Array, x: Array) -> Array:
     """Estimate the angle. A tiny one is held under its tangent, which can itself be a midpoint."""
     angle, tangent = np.arctan2(y, x), y / x
+    # A midpoint of float32 has 25 bits, so the last 28 of float64's 53 are zero. Below 2^-23 the
+    # angle is under its tangent by a share of tangent^2 / 3, which is less than `GAP`.
     is_short = tangent.view(np.int64) & (2**28 - 1) == 0
     return np.where(is_short & (x > 0) & (np.abs(tangent) < 2.0**-23), tangent * (1 - GAP), angle)
 
@@ -69,6 +72,7 @@ def _add(x: Array, y: Array) -> Array:
     total = x + y
     taken = total - x
     lost = (x - (total - taken)) + (y - taken)
+    # `lost` is the sum's exact error (TwoSum). Truncate, and set the last bit if inexact.
     bits = total.view(np.int64) - (total * lost < 0) | (np.abs(lost) > 0)
     return bits.view(np.float64)
 
@@ -93,7 +97,8 @@ def _sigmoid_in_mpfr(x: gmpy2.mpfr) -> Truncated:
         high = up.div(1, down.add(1, down.exp(down.minus(x))))
         if not low < high:
             return low, False
-        # The exact value is below `high`, which may be 1 or 1/2 itself.
+        # The exact value is below `high`, which may be 1 or 1/2 itself. Below -2000 it is far under
+        # any format's range, and the ends might never agree, as MPFR's exponents run out.
         if cut(low) == cut(down.next_below(high)) or x < -2000:
             return cut(low), True
         bits *= 2
@@ -106,7 +111,7 @@ def _rsqrt_in_mpfr(x: gmpy2.mpfr) -> Truncated:
     return result, result.rc != 0
 
 
-SMALL = (257, 65)
+SMALL = (257, 65)  # Odd sizes, which leave a vector loop a remainder.
 MEDIUM = (1024, 1024)
 IMAGES = (16, 64, 32, 32)
 
@@ -125,14 +130,14 @@ class Function:
     default_cases: Sequence[Entry] = ()
     """Its cases among those that run when no op is named."""
     hard_inputs: Sequence[str] = ()
-    """The recipes of measure/sweep/samples.py that aim at its faults."""
+    """Kinds of input that a sweep adds to its sample, which measure/sweep/samples.py defines."""
     _: KW_ONLY
     operands: tuple[str, ...] = ("x",)
-    margin: float = MARGIN
-    domain_start: float | None = None
-    gives_angle: bool = False
+    margin: float = MARGIN  # The relative error of `estimate`.
+    domain_start: float | None = None  # Generated inputs are kept above this.
+    gives_angle: bool = False  # A sweep then groups its errors by degree.
     in_mpfr: Callable[..., Truncated] | str | None = None
-    """Its exact value, or its name in MPFR. By default that name is its own."""
+    """A function that gives the exact value, or the name of MPFR's. By default that is `name`."""
 
     def truncated(self, *operands: gmpy2.mpfr) -> Truncated:
         """Return the exact value cut off after many bits, and whether any were cut."""

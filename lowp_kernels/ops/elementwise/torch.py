@@ -1,4 +1,9 @@
-"""The torch rules of the elementwise ops, with the parts that activations and softmax share."""
+"""The torch rules of the elementwise ops, with the parts that activations and softmax share.
+
+`Rules` tell autograd, vmap and graphs about an op, and which functions of torch it `replaces` under
+`lk.exact()`. A *slope* is a derivative. A gradient rule gives `Terms`: for each operand, a function
+that computes its gradient, which the caller then sums over broadcast axes and rounds.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -32,7 +37,7 @@ class SlopeMath:
         """Evaluate e^x to the precision of `dtype`, even where x has more digits than that."""
         x = x.clamp(-EXP_LIMIT, EXP_LIMIT)
         high = x.to(self.dtype)
-        return self.of("exp", high) * (1 + (x - high))
+        return self.of("exp", high) * (1 + (x - high))  # e^d is 1 + d for so small a rest.
 
     def logistic(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Evaluate the logistic function and its slope, with no cancellation in either tail."""
@@ -67,6 +72,7 @@ def _tan_slope(x: Tensor, exactly: SlopeMath) -> Tensor:
 
 
 def _on_promoted_pair(ours: OurOp, input: Tensor, other: Tensor) -> Tensor:
+    """Stand in for torch's function by `ours`, which needs both operands in one format."""
     dtype = torch.result_type(input, other)
     return ours(input.to(dtype), other.to(dtype))
 
@@ -84,7 +90,10 @@ _elementwise = partial(
 
 
 def _of_one(name: str, slope: Slope, *aliases: str, saves_result: bool = False) -> Rules:
-    """Make the rules of a function of one operand. `aliases` are its other names in torch."""
+    """Make the rules of a function of one operand. `aliases` are its other names in torch.
+
+    `saves_result` says that torch's own gradient reads only the result, so x may be overwritten.
+    """
     return _elementwise(
         BUILT_IN[name],
         gradient=partial(gradient_by_slope, slope),
@@ -95,6 +104,7 @@ def _of_one(name: str, slope: Slope, *aliases: str, saves_result: bool = False) 
 
 
 def _of_two(name: str, *partials: _Partial, torch_names: Sequence[str] = ()) -> Rules:
+    """Make the rules of a function of two operands. Constant slopes need no operand saved."""
     return _elementwise(
         BUILT_IN[name],
         gradient=partial(_gradient_by_partials, partials),
