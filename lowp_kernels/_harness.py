@@ -1,4 +1,4 @@
-"""The public functions of the harness, whose imports wait for a call to keep our import quick."""
+"""The harness's public functions. Each imports on its first call, so the package loads quickly."""
 
 import os
 import warnings
@@ -49,7 +49,7 @@ def check(
     from lowp_kernels.checking.program import as_inputs
     from lowp_kernels.checking.search import check_fully
 
-    __tracebackhide__ = True
+    __tracebackhide__ = True  # pytest then shows a failure at the caller's line.
     result, raised, _ = check_fully(kernel, reference, as_inputs(args, kwargs), grad, search)
     if raise_exception and not result.passed:
         raise AssertionError(str(result)) from raised
@@ -137,6 +137,7 @@ def case_input(case: str, variant: int = 0) -> Any:
 
     if type(variant) is not int or variant not in (0, 1):
         raise ValueError(f"variant must be 0 or 1, not {variant!r}")
+    # With no worker processes, the case needs to fit in memory only for this one.
     (selected,) = select_cases(Choice(ids=[case]), workers=0)
     operands = laid_out(selected, make_input(selected, variant))
     return operands[0] if len(operands) == 1 else tuple(operands)

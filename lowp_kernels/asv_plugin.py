@@ -35,7 +35,7 @@ _Command = Callable[..., int | None]
 
 
 def _ignored_flags(args: argparse.Namespace) -> list[str]:
-    """List the flags that were given for asv's way of timing and comparing, and not the gate's."""
+    """List the given flags that tune asv's own timing and comparison, which the gate ignores."""
     attributes = [name for name in args.attribute or () if name not in ("timeout", "cpu_affinity")]
     asked = {
         "--no-stats": not args.use_stats,
@@ -72,11 +72,11 @@ def _run_other_benchmarks(
     args.bench = [f"^(?:{'|'.join(map(re.escape, outcome.other_benchmarks))})$"]
     args.machine = outcome.machine["machine"]
     with tempfile.TemporaryDirectory() as folder:
-        # With this file asv stores beside the gate, and asks no questions on a new machine.
+        # This file makes asv store results under the gate's machine name, and ask no questions.
         machines = str(Path(folder, "machines.json"))
         MachineCollection.save(args.machine, outcome.machine, _path=machines)
         try:
-            # It returns True for a regression, and 1 or 2 if it could not measure.
+            # asv returns True for a regression, and 1 or 2 if it could not measure.
             code = asv_command(conf, args, _machine_file=machines)
         except (ProcessError, UserError) as error:
             log.error(str(error))
@@ -87,7 +87,7 @@ def _run_other_benchmarks(
 
 
 def _continuous(asv_command: _Command, conf: Config, args: argparse.Namespace) -> int:
-    """Gate our benchmarks, leave the others to `asv_command`, and return the worse status."""
+    """Gate the benchmarks from `lk.asv_suite`, leave the rest to asv, and give the worst status."""
     from lowp_kernels.commits.project import Project
     from lowp_kernels.integrations.asv_continuous import Outcome, gate_suite
     from lowp_kernels.report.outputs import VerdictOutputs
@@ -114,7 +114,7 @@ def _continuous(asv_command: _Command, conf: Config, args: argparse.Namespace) -
     if (flags := _ignored_flags(args)) and outcome.comparisons:
         note = f"The gate has its own way of timing, so it ignores {listing(flags)}."
         outcome.comparisons[-1].notes.append(note)
-    outputs = VerdictOutputs(None, None)
+    outputs = VerdictOutputs(None, None)  # It prints, and is given no files to write.
     statuses += [outputs.publish(x, every_row=not args.only_changed) for x in outcome.comparisons]
     if asv_status is not None and outcome.comparisons:
         verdict = {0: "passed", FAILED: "regressed", BAD_USAGE: "could not all be measured"}
@@ -125,7 +125,7 @@ def _continuous(asv_command: _Command, conf: Config, args: argparse.Namespace) -
 def setup() -> None:
     """Put the gate in the place of `asv continuous`. asv calls this when it loads the plugin."""
     asv_command = Continuous.run_from_conf_args
-    if asv_command.__module__ == __name__:
+    if asv_command.__module__ == __name__:  # It is wrapped already.
         return
 
     def run_from_conf_args(conf: Config, args: argparse.Namespace, **options: object) -> int:

@@ -7,7 +7,7 @@ import math
 
 
 def chance_limit(standard_error: float, surprise: float = 8, largest_term: float = 0) -> float:
-    """Give the size that a mean of unbiased errors passes with a probability under e^-surprise.
+    """Give the value that a mean of unbiased errors exceeds with a probability under e^-surprise.
 
     This is Bernstein's inequality. `largest_term` is the most that one error adds to the mean, and
     widens the limit where a few rare errors make up all the variance. The defaults give four

@@ -1,4 +1,8 @@
-"""What kind of fault an output has, once the rule has found its error too large."""
+"""What kind of fault an output has, once the check (rule.py) has found its error too large.
+
+*Scores* are the elements' errors in units of rounding noise, positive toward larger magnitudes. The
+thresholds here are rough choices: they pick the name and the wording, and never the verdict.
+"""
 
 from collections.abc import Collection, Mapping
 
@@ -24,11 +28,12 @@ def _edge(is_bad: Array) -> str | None:
 
 
 def _describe_bias(got: Array, exact: Array, bias: float) -> tuple[str, str]:
+    """Name and describe a fault whose mean score is `bias`, from a sample of relative errors."""
     step = max(got.size // SAMPLE, 1)
     gains = got.reshape(-1)[::step].astype(np.float64) / exact.reshape(-1)[::step] - 1
     gains = finite_sample(gains)
     low, median, high = np.quantile(gains, [0.25, 0.5, 0.75]) if gains.size else (0, 0, 0)
-    if high - low > 0.5 or median <= -1:
+    if high - low > 0.5 or median <= -1:  # No one factor fits, or half are zero or of wrong sign.
         return "noise", "many of its elements are not even near the exact ones"
     text = f"its magnitudes are too {'large' if bias > 0 else 'small'}"
     if median * bias <= 0:  # A bias under half a ULP may leave most elements as they should be.
@@ -45,7 +50,11 @@ def diagnose(
     limits: Mapping[str, float],
     broken: Collection[str],
 ) -> tuple[str, str]:
-    """Name the fault and describe it. `broken` names the figures that are above their limits."""
+    """Name the fault and describe it. `broken` names the figures that are above their limits.
+
+    The figures are the `largest` score, the `rms`, the mean (`bias`), and `slice`, which is the
+    worst RMS of one row or column.
+    """
     is_bad = np.abs(scores) > limits["largest"]
     if "slice" in broken and not is_bad.any():
         in_bad_row = summary.row_rms[:, None] > limits["slice"]

@@ -10,7 +10,7 @@ _POWERS = range(-4, 17)
 BIN_EDGES = (*(2.0**power for power in _POWERS), math.inf)
 """Each bin's largest error in ULPs. One more bin follows, for wrong NaNs and infinities."""
 ROUNDED_BINS = BIN_EDGES.index(0.5) + 1
-"""So many bins hold errors that rounding to nearest can make."""
+"""The number of bins, from the first, whose errors rounding to nearest can make."""
 _MAP_CELLS = 32
 """The most cells along each side of the map."""
 
@@ -23,7 +23,10 @@ class ErrorDistribution:
         self._counts = np.zeros(len(BIN_EDGES) + 1, np.int64)
 
     def watch(self, part: slice, errors: Array, wrong: Array | None = None) -> None:
-        """Take the float64 errors of a part of the flat result."""
+        """Take the absolute float64 errors of a part of the flat result.
+
+        The unused `wrong` lets this serve as a `Watcher` of accuracy/error.py.
+        """
         # This is ceil(log2(error)), read from the exponent of the float just below the error.
         powers = ((errors.view(np.int64) - 1) >> 52) - 1022
         bins = np.clip(powers - _POWERS[0], 0, len(BIN_EDGES) - 1) + np.isinf(errors)
@@ -32,6 +35,7 @@ class ErrorDistribution:
 
     def _map(self, axes: list[int]) -> list[str]:
         """Draw the worst bin in each cell as a letter, where `a` is the first bin."""
+        # With one axis the map is a single row. Any earlier axes are folded in by their maximum.
         height, width = [1, *(self._shape[axis] for axis in axes)][-2:]
         cells = self._bins.reshape(-1, height, width).max(axis=0)
         for axis, length in enumerate(cells.shape):

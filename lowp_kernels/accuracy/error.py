@@ -1,4 +1,9 @@
-"""A result's error in ULPs, measured element by element against its exact value."""
+"""A result's error in ULPs, measured element by element against its exact value.
+
+An `Exact` holds each true value as `rounded + offset * 2**spacing`, where 2**spacing is one ULP.
+*Scaled* ULPs use a unit that is wider where terms cancel. A *special mismatch* is a misrounded
+element where either side is NaN or infinite, and its error is infinite.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,6 +34,7 @@ class WorstElement:
 
     @property
     def rank(self) -> tuple[bool, float, int]:
+        """A key that is largest for the worst element, and among equals for the earliest."""
         return self.is_misrounded, self.ulp, -self.position
 
 
@@ -54,7 +60,7 @@ def _measure_chunk(got: Array, exact: Exact, part: slice) -> tuple[Array, Array,
     """Give the ULPs, the scaled ULPs, where it is misrounded, and its special mismatches."""
     # Most elements are the rounded result, whose error `exact` holds already.
     ulps = scaled_ulps = np.abs(exact.offset[part]).astype(np.float64)
-    if exact.overflowed[part].any():
+    if exact.overflowed[part].any():  # Beyond the format's range, a right result has no error.
         ulps[exact.overflowed[part]] = 0
     errors_and_spacings = [(ulps, exact.spacing)]
     if exact.scaled_spacing is not exact.spacing:
@@ -88,7 +94,7 @@ def _measure_chunk(got: Array, exact: Exact, part: slice) -> tuple[Array, Array,
 def measure_error(
     result: Array, exact: Exact, watch: Watcher | None = None
 ) -> tuple[ErrorFigures, WorstElement | None]:
-    """Find the largest errors, the two counts and the worst element, which an empty result lacks.
+    """Find the error figures, and the worst element unless the result is empty.
 
     `result` has the format and shape of `exact`. `with_statistics` adds the RMS and the bias.
     """

@@ -1,6 +1,8 @@
 """An op's exact result, kept as its correct rounding to a format and the distance from there.
 
 A *spacing* is the gap between neighbouring numbers of the format. It is kept as an exponent of 2.
+`Units` holds magnitudes as (whole + fraction) spacings. To *settle* a value is to compute it in
+exact arithmetic, as a `Ratio` of integers, because its float64 estimate leaves the rounding open.
 """
 
 import math
@@ -60,13 +62,14 @@ class Estimate(NamedTuple):
         return units
 
     def units(self, fmt: Format) -> Units:
-        """Give the values in the format's spacings, so closely that they round to nearest right."""
+        """Give the values in the format's spacings, closely enough to round them correctly."""
         units = units_of_floats(self.value, fmt)
         margin = np.ldexp(self.margin, -units.spacing)
         is_clear_of_ties = (margin < _MAX_MARGIN) & (np.abs(units.fraction - 0.5) > margin)
         return self._settled(units, is_clear_of_ties & self._has_sure_spacing(fmt), fmt)
 
     def spacing(self, fmt: Format) -> Array:
+        """Give the spacing at each exact value."""
         units = units_of_floats(self.value, fmt)
         return self._settled(units, self._has_sure_spacing(fmt), fmt).spacing
 
@@ -91,6 +94,7 @@ class Exact:
         stochastic: bool = False,
     ) -> None:
         self.format, self.shape, self.signed_zeros = fmt, shape, signed_zeros
+        """With `signed_zeros`, a zero of the wrong sign counts as misrounded."""
         count = math.prod(shape)
         self.rounded = np.empty(count, fmt.dtype)
         self.offset = np.empty(count, np.float32)
@@ -98,7 +102,7 @@ class Exact:
         self.overflowed = np.empty(count, np.bool_)
         self.spacing = np.empty(count, np.int16)
         self.scaled_spacing = np.empty(count, np.int16) if scaled else self.spacing
-        """The unit of `scaled_ulp`, which may be wider than the spacing where terms cancel."""
+        """The unit of the figure `scaled_ulp`. Where terms cancel, it may exceed the spacing."""
         if stochastic:
             self.neighbours = np.empty_like(self.rounded), np.empty_like(self.rounded)
 
@@ -154,10 +158,10 @@ def exact_from(
 
 
 def exact_text(exact: Exact, place: int) -> str:
-    """Write one element's exact value, to the six digits beyond the format's that are kept."""
+    """Write one element's exact value, with the six digits beyond the format's that are known."""
     fmt = exact.format
     near, offset = float(exact.rounded[place]), float(exact.offset[place])
-    if exact.overflowed[place]:
+    if exact.overflowed[place]:  # The offset is then from the largest value, or ±0 for an infinity.
         near = math.copysign(fmt.max_value if offset else math.inf, offset)
     if not offset or not math.isfinite(near):
         return repr(near) if exact.overflowed[place] else number_text(exact.rounded[place])

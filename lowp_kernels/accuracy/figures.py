@@ -8,7 +8,7 @@ from typing import Any
 ULP_TOLERANCE = 1e-6
 """Errors are good to six decimals, so less than this is no difference."""
 BLOCKS = 32
-"""A standard error is taken over this many blocks of a result."""
+"""A result is cut into this many blocks, whose scatter gives a figure's standard error."""
 
 FIGURES = ("max_ulp", "scaled_ulp", "misrounded", "special_mismatches")
 """The figures that every record has."""
@@ -16,7 +16,7 @@ STATISTICS = (
     *("rms_ulp", "rms_ulp_se", "bias_ulp", "bias_ulp_se"),
     *("rms_ratio", "rms_ratio_se", "max_ratio", "elements"),
 )
-"""The means over a whole result. A sweep and a result of indices have none."""
+"""The statistics of a whole result. A sweep and a result of indices have none."""
 IN_NOISE = ("largest", "rms", "bias")
 """The figures in units of rounding noise, which a result has once a check has judged it."""
 
@@ -31,7 +31,7 @@ class ErrorFigures:
     max_ulp: float = math.nan
     """The largest distance from the exact value, in the format's spacing there."""
     scaled_ulp: float = math.nan
-    """The same, in the spacing at the op's value on absolute inputs and weights."""
+    """The same, in the ULP of the op's result on |inputs|, which cancellation cannot shrink."""
     misrounded: int | float = math.nan
     """How many elements are not the correctly rounded result."""
     special_mismatches: int | float = math.nan
@@ -50,7 +50,7 @@ class ErrorFigures:
     max_ratio: float = math.nan
     """The same ratio for the largest error."""
     elements: int | float = math.nan
-    """How many elements those means are over: the ones that are finite on both sides."""
+    """How many elements the statistics cover: those where result and exact value are finite."""
 
     largest: float = math.nan
     """The largest error, in units of each element's rounding noise, as are `rms` and `bias`."""
@@ -81,7 +81,7 @@ class ErrorFigures:
 
 
 def worst_of(errors: Collection[ErrorFigures]) -> ErrorFigures:
-    """Take the worst of each figure, with the standard error that goes with it."""
+    """Take the worst of each figure, with its standard error. The fewest `elements` is worst."""
     worst = {name: max(getattr(error, name) for error in errors) for name in FIGURES}
     if with_statistics := [error for error in errors if error.has_statistics]:
         worst["max_ratio"] = max(x.max_ratio for x in with_statistics)

@@ -2,6 +2,7 @@
 
 The reference is run again on inputs that are moved at random within their own rounding. An element
 whose terms cancel then moves by many of its ULPs, and an honest kernel may be off by as many.
+A *jump* is a discontinuity that a move crosses. The numbers of runs are rough choices.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -65,6 +66,7 @@ class Noise:
             del moved  # Memory must not hold two runs at once.
 
     def run_up_to(self, runs: int) -> None:
+        """Add the usual runs, which move inputs within one ULP, until `runs` of them are done."""
         for name, part, squares in self._squared_distances(range(self._runs, runs), 1.0):
             squares *= 1 / self._planned_runs
             self.variance[name].reshape(-1)[part] += squares
@@ -78,14 +80,15 @@ class Noise:
         seeds = range(self._runs, self._runs + _REFINING_RUNS)
         largest = {name: np.zeros(exact.size) for name, exact in self._exact.items()}
         for variance in self.variance.values():
-            variance *= seeds.start / seeds.stop
+            variance *= seeds.start / seeds.stop  # Make it a mean over the old and the new runs.
         self._runs = seeds.stop
         for name, part, squares in self._squared_distances(seeds, _REFINING_ULPS):
             self.variance[name].reshape(-1)[part] += squares / (_REFINING_ULPS**2 * self._runs)
             np.maximum(largest[name][part], squares, out=largest[name][part])
         for name, variance in self.variance.items():
             flat = variance.reshape(-1)
-            # Where the change is smooth, its largest is within 4 deviations, and adds nothing.
+            # The wider runs have a variance of flat * _REFINING_ULPS**2. A square above 8 times
+            # that (2.8 deviations) is taken for a jump, and at least doubles the variance.
             is_jump = largest[name] > flat * (4 * _REFINING_ULPS) ** 2 / 2
             flat[is_jump] = largest[name][is_jump] / _JUMP_UNITS**2
 
@@ -101,4 +104,5 @@ def sensitivity(run: Callable[[Widening], Sequence[Array]], exact: Sequence[Arra
 
     noise = Noise(by_position(exact), run_moved, _SENSITIVITY_RUNS)
     noise.complete()
+    # A move that is uniform over a width w has a variance of w² / 12.
     return [np.sqrt(12 * variance) / _SENSITIVITY_WIDTH for variance in noise.variance.values()]

@@ -1,4 +1,4 @@
-"""What outputs show only as a whole: a bias in stochastic rounding, or a quantizer's habits."""
+"""What outputs show only as a whole: a bias in stochastic rounding, or a quantizer's choices."""
 
 import math
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ from lowp_kernels.numbers.formats import Array
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
 _ALLOWED_ULP = 2**-7
-"""The bias that is no fault. Noise of 7 bits or more stays within it."""
+"""The bias that is no fault. A kernel that rounds with 7 random bits or more stays within it."""
 _SURPRISE = math.log(10 / 1e-9)
-"""An honest kernel fails one of the five groups, on either side, less than once in 10^9."""
+"""An honest kernel fails under once in 10^9, over 10 tests: five groups, each with two sides."""
 _LARGE_ULP = 0.1
 """If a bias of this size could have gone unseen, a note says so."""
 
@@ -32,12 +32,14 @@ _GROUPS = {
 
 @dataclass
 class Review:
+    """The findings on the outputs of a call, taken together."""
+
     snr_db: float | None = None
     """A quantizer's signal-to-noise ratio, if that is finite."""
     notes: list[str] = field(default_factory=list)
     """Which convention the results follow, and what could not be judged."""
     fault: str | None = None
-    """Why they are wrong whatever the kernel promised."""
+    """Why the results are wrong, whatever the kernel promised."""
     is_stochastic: bool = False
 
     def with_another(self, other: "Review") -> "Review":
@@ -51,6 +53,7 @@ class Review:
 def _sums_by_cell(got: Array, exact: Exact, part: slice) -> Array:
     """Give three rows, with each cell's count, its sum of errors, and that sum's variance."""
     assert exact.neighbours
+    # The exact value lies between `inner`, toward zero, and `outer`, `offset` ULPs from `nearest`.
     inner, outer, nearest = (x[part].astype(np.float64) for x in (*exact.neighbours, exact.rounded))
     got, offset = got.astype(np.float64), np.abs(exact.offset[part], dtype=np.float64)
     is_counted = (inner != outer) & np.isfinite(outer) & ((got == inner) | (got == outer))
@@ -65,6 +68,7 @@ def _bias_limit(count: float, variance: float) -> float:
     """Give the largest mean error that passes, from the variance of the sum of the errors."""
     if not count:
         return math.inf
+    # The allowed bias shifts each chance p, and so adds at most itself to each variance p(1 - p).
     standard_error = math.sqrt(variance + _ALLOWED_ULP * count) / count
     return _ALLOWED_ULP + chance_limit(standard_error, _SURPRISE, largest_term=1 / count)
 

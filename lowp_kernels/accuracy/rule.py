@@ -1,7 +1,9 @@
 """The check's rule: an output must be as good as rounding explains, or as the eager reference is.
 
 Each element's error is counted in units of its rounding noise (accuracy/truth.py), and four figures
-of those scores must be within limits. docs/checking.md gives the reasons for each.
+of those *scores* must be within limits. docs/checking.md gives the reasons for each. The limits
+and their factors are not derived: they are choices, tested on the kernels in tools/zoo. *Eager* is
+the reference's own result in the kernel's formats. `slack` is a factor that widens the limits.
 """
 
 import math
@@ -78,6 +80,7 @@ def _at_place(check: ResultCheck, truth: Truth, got: Array, place: int) -> Resul
 
 
 def _judge_whole_numbers(truth: Truth, got: Array) -> ResultCheck:
+    """Require equality wherever neither moved inputs nor eager's rounding changes the result."""
     is_firm = (truth.variance == 0) & (truth.eager == truth.exact)
     if not is_firm.any():
         return ResultCheck(truth.name, "unjudged", "rounding can change every one of its elements")
@@ -89,11 +92,12 @@ def _judge_whole_numbers(truth: Truth, got: Array) -> ResultCheck:
 
 
 def _wrong_specials(truth: Truth, fmt: Format, output: Array, places: Array) -> Array:
-    """Pick from these flat indices those where a NaN or an infinity is on one side only."""
+    """Pick the flat indices whose NaN or infinity neither rounding nor eager accounts for."""
     sides = output, truth.eager, truth.exact
     got, eager, exact = (x.reshape(-1)[places].astype(np.float64) for x in sides)
     rounded = round_floats(exact, fmt).astype(np.float64)
     is_rounded = (got == rounded) | (np.isnan(got) & np.isnan(rounded))
+    # Within 4 ULPs of the largest value, an acceptable error may overflow.
     is_near_the_top = np.abs(exact) > fmt.max_value * (1 - 2.0 ** (2 - fmt.precision))
     is_overflow = is_near_the_top & np.isinf(got) & (np.sign(got) == np.sign(exact))
     is_like_eager = ~np.isfinite(got) & ~np.isfinite(eager) & (np.isnan(got) == np.isnan(eager))
@@ -113,9 +117,10 @@ def _broken_limits(
     bias_limit = max(_BIAS_LIMIT, 2 * abs(allowed.bias), allowed.rms / 4) + chance
     limits = {
         "largest": slack * max(LARGEST_SCORE, 3 * allowed.largest),
+        # The last factor allows for the scatter of an RMS over few elements.
         "rms": slack * max(_RMS_LIMIT, 2 * allowed.rms) * (1 + 3 / math.sqrt(count)),
         "slice": slack * max(_SLICE_LIMIT, 3 * eager.worst_slice if eager else 0, 4 * allowed.rms),
-        "bias": bias_limit if slack == 1 else math.inf,
+        "bias": bias_limit if slack == 1 else math.inf,  # Slack is for inputs whose errors line up.
     }
     figures = error.largest, error.rms, kernel.worst_slice, abs(error.bias)
     return limits, {name: x for name, x in zip(limits, figures, strict=True) if x > limits[name]}
@@ -129,7 +134,8 @@ def _distribution(scores: Array) -> Mapping[str, object]:
 
 
 def _would_pass_zeros(truth: Truth, rms_limit: float) -> bool:
-    step = max(truth.exact.size // SAMPLE, 1) | 1
+    """Say whether an output of zeros would be within the RMS limit, so that a pass says little."""
+    step = max(truth.exact.size // SAMPLE, 1) | 1  # An even step might meet only a few columns.
     exact, variance = (x.reshape(-1)[::step] for x in (truth.exact, truth.variance))
     (scores,) = errors_in_units(
         replace(truth, exact=exact, variance=variance), np.zeros(len(exact))
@@ -142,6 +148,7 @@ def _would_pass_zeros(truth: Truth, rms_limit: float) -> bool:
 def _judge_floats(
     truth: Truth, fmt: Format, got: Array, slack: float, is_early: bool
 ) -> ResultCheck:
+    """Judge NaNs and infinities, then the four figures, and then whether a pass means anything."""
     scores, eager_scores = errors_in_units(truth, got, truth.eager)
     notes, count = [], got.size
     if not np.isfinite(scores.sum() + eager_scores.sum()):
@@ -159,6 +166,7 @@ def _judge_floats(
             side.flat[special] = 0
             np.clip(np.nan_to_num(side, copy=False), -_HUGE_SCORE, _HUGE_SCORE, out=side)
 
+    # Clipping keeps outliers from hiding a bias. It must spare the scores that are usual for eager.
     clip = slack * max(LARGEST_SCORE, 8 * float(np.median(np.abs(finite_sample(eager_scores)))))
     kernel, eager = ScoreSummary(scores, clip), ScoreSummary(eager_scores, clip)
     sample = finite_sample(truth.exact)
@@ -177,6 +185,8 @@ def _judge_floats(
         notes.append("its exact value is lost in rounding noise, so zeros would pass too")
         if truth.operand_size is None:
             return replace(check, fault="unjudged", message=notes[-1])
+        # A result that is tiny beside the operands may pass, unless it passes only because eager
+        # is off by more than 4 to 8 of the operands' ULPs.
         needs_eager = bool(_broken_limits(kernel, None, count, slack)[1])
         eager_miss = typical_size(truth.eager.astype(np.float64) - truth.exact)
         if needs_eager and eager_miss > truth.operand_size * 2.0 ** (3 - fmt.precision):
@@ -189,9 +199,9 @@ def _judge_floats(
 
 
 def _judge_result(truth: Truth, got: Array, slack: float, is_early: bool) -> ResultCheck:
-    """Judge one output. While the noise `is_early`, the eager reference raises no limit.
+    """Judge one output. `is_early` says that some runs of the noise estimate are still missing.
 
-    Its units are then still too small, which would inflate the eager reference's figures.
+    The units are then too small, which inflates eager's figures, so those raise no limit.
     """
     if (got.dtype, got.shape) != (truth.eager.dtype, truth.eager.shape):
         expected = f"the reference's is {truth.eager.dtype} of shape {truth.eager.shape}"

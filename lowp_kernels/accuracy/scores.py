@@ -14,9 +14,9 @@ _FEWEST_SLICES = 8
 
 
 class ScoreSummary:
-    """The figures that the rule sets limits on.
+    """The figures that a check limits: largest score, RMS, bias, and worst RMS of a row or column.
 
-    All but the largest are taken after scores are clipped, so that no outlier hides a bias.
+    All but the largest are taken after scores are clipped to ±clip, so no outlier hides a bias.
     """
 
     def __init__(self, scores: Array, clip: float) -> None:
@@ -35,10 +35,11 @@ class ScoreSummary:
             rms=math.sqrt(row_squares.mean(dtype=np.float64)),
             bias=float(row_means.mean(dtype=np.float64)),
         )
-        # A row shares its statistics, and a column its weight, so their errors are not independent.
+        # In a layer such as a norm, a row shares its mean and a column its weight. Errors are then
+        # not independent, so the standard error comes from the scatter of row or column means.
         means = [x for x in (column_means, row_means) if x.size >= _FEWEST_SLICES]
         self.bias_standard_error = max((float(x.std()) / x.size**0.5 for x in means), default=0)
-        # The RMS of each, less what one large but acceptable score would give it.
+        # The RMS of each column and row, less what one large but acceptable score would give it.
         self.column_rms = np.sqrt(column_squares) - LARGEST_SCORE / math.sqrt(height)
         self.row_rms = np.sqrt(row_squares) - LARGEST_SCORE / math.sqrt(width)
         self.worst_slice = float(max(self.column_rms.max(), self.row_rms.max()))

@@ -2,6 +2,8 @@
 
 The result is found in MPFR to 2^-400. If that is still beside a boundary, it is compared with the
 boundary in rationals. So an exact tie is proved to be one, and never guessed from a precision.
+A *boundary* is a value of the result's format, or a midpoint of two. That format is float32 or
+narrower. A `Ratio` (n, d, e) stands for n / d * 2**e.
 """
 
 import math
@@ -17,13 +19,13 @@ Rational = Any
 """gmpy2.mpq. That library is imported only when a result needs it."""
 
 _BITS = 640
-"""Enough to leave an error under 2^-400, even in a result as large as float32's largest."""
+"""An error under 2^-400 in a result up to 2^128 takes 528 bits. The rest absorbs roundings."""
 _BOUNDARY_BITS = 26
-"""Every value and midpoint of float32 and the narrower formats has fewer digits."""
+"""Every boundary has fewer significant bits: float32's values have 24, and its midpoints 25."""
 
 
 def precise(bits: int = _BITS) -> AbstractContextManager[object]:
-    """Make MPFR compute with so many bits, within a `with` block."""
+    """Make MPFR compute with this many bits, within a `with` block."""
     import gmpy2
 
     return gmpy2.context(precision=bits)
@@ -44,7 +46,7 @@ def sign(number: Rational | float) -> int:
 
 
 def exact_sum(terms: Array) -> Rational:
-    """Add floats exactly. Each round of fsum takes the next 53 bits of what remains."""
+    """Add finite floats exactly. Each round of fsum takes the next 53 bits of what remains."""
     rest, total = terms.tolist(), rational(0)
     while part := math.fsum(rest):
         rest.append(-part)
@@ -72,6 +74,7 @@ def sign_of_exponentials(terms: Iterable[tuple[Rational, Rational]]) -> int:
     while True:
         with precise(bits):
             total = gmpy2.fsum([c * gmpy2.exp(d - top) for c, d in kept])
+            # No exponential is above 1, so the few roundings err by under 16 * 2^-bits of `size`.
             if abs(total) > size * gmpy2.exp2(4 - bits):
                 return sign(total)
         bits *= 4
@@ -84,6 +87,8 @@ def settled(value: Any, sign_beyond: Callable[[Rational], int]) -> Ratio:
     """
     import gmpy2
 
+    # The hair is far above the error of `value`, and far below the gap between two boundaries.
+    # Under 2^-200 the only boundary is zero, as float32's smallest midpoint is 2^-150.
     hair = gmpy2.mpq(1, 1 << 300)
     boundary = rational(0 if abs(value) < 2.0**-200 else gmpy2.mpfr(value, _BOUNDARY_BITS))
     if abs(value - boundary) > hair:

@@ -1,6 +1,8 @@
 """The RMS and the bias of a result's error in ULPs, each with its standard error.
 
 Neighbouring elements' errors may go together, so standard errors are taken over blocks.
+An `Exact` holds each true value as `rounded + offset * 2**spacing`, where 2**spacing is one ULP.
+Its `scaled_spacing` is that of the op's result on |inputs|, which cancellation cannot shrink.
 """
 
 import math
@@ -21,7 +23,7 @@ _LARGEST_ULP = 1e30
 
 
 def _typical_spacing(exact: Exact) -> int:
-    step = max(exact.rounded.size // _SAMPLE, 1) | 1
+    step = max(exact.rounded.size // _SAMPLE, 1) | 1  # An even step might meet only a few columns.
     spacings = exact.scaled_spacing[::step]
     nonzero = spacings[exact.rounded[::step] != 0]
     return int(np.median(nonzero if nonzero.size else spacings))
@@ -37,6 +39,7 @@ def _sums(got: Array, exact: Exact, part: slice, typical: int) -> tuple[float, .
     spacing, got = exact.spacing[part].astype(np.int32), got.astype(np.float64)
     is_counted = np.isfinite(got) & np.isfinite(rounded) & ~exact.overflowed[part]
     errors = np.clip(np.ldexp(got - rounded, -spacing) - offset, -_LARGEST_ULP, _LARGEST_ULP)
+    # An error is positive away from zero, by the sign of the exact value, or at zero by its own.
     errors *= np.sign(np.where(rounded == 0, np.where(offset == 0, got, offset), rounded))
     errors[~is_counted] = 0
     weights = np.ldexp(1.0 * is_counted, spacing - np.maximum(exact.scaled_spacing[part], typical))
@@ -55,6 +58,7 @@ def _ratio(numerators: Array, denominators: Array) -> tuple[float, float]:
 
 
 def _root(mean: float, standard_error: float) -> tuple[float, float]:
+    """Give the square root of a mean, and its standard error to first order."""
     return math.sqrt(mean), standard_error / (2 * math.sqrt(mean)) if mean else 0.0
 
 
@@ -73,6 +77,7 @@ def with_statistics(error: ErrorFigures, result: Array, exact: Exact) -> ErrorFi
     counts, errors, squares, weighted, weights, largest, heaviest = np.array(blocks).T
     if not weights.any():
         return error
+    # The ratios are to correct rounding, whose errors reach 1/2 and have a mean square of 1/12.
     figures = {"max_ratio": 2 * largest.max() / heaviest.max()}
     figures["rms_ulp"], figures["rms_ulp_se"] = _root(*_ratio(squares, counts))
     figures["bias_ulp"], figures["bias_ulp_se"] = _ratio(errors, counts)

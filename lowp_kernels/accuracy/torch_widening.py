@@ -25,22 +25,25 @@ def _tensors_in(tree: object) -> list[Tensor]:
 
 
 def _terms_added(name: str, arguments: Sequence[object], result: object) -> float:
-    """Estimate the most terms that a call of torch's op adds up for one element of its result."""
+    """Estimate the most terms that a call of torch's op adds up for one element of its result.
+
+    A check allows more error for a longer sum. `given` has the tensors in the order of aten's call.
+    """
     given, made = _tensors_in(arguments), _tensors_in(result)
     if not (given and made and given[0].ndim) or _SELECTIONS.search(name):
         return 1
     if _PRODUCTS.search(name):
-        return given[-2].shape[-1]
+        return given[-2].shape[-1]  # The left factor comes last but one, after any addend.
     if "attention" in name:
         return max(max(x.shape[-2:], default=1) for x in given)
-    if name == "convolution":
+    if name == "convolution":  # The weight is second. Either of its first axes may be the output's.
         return given[1].numel() / min(given[1].shape[:2])
-    if name == "convolution_backward":
+    if name == "convolution_backward":  # It takes the result's gradient, the input and the weight.
         return max(given[0].numel() / given[0].shape[1], given[2].numel() / min(given[2].shape[:2]))
-    if name.startswith("nll_loss"):
+    if name.startswith("nll_loss"):  # There is one term for each target.
         return given[1].numel() / made[0].numel()
     if "softmax" in name or name.startswith(("cum", "logcum")):
-        return given[0].shape[next(x for x in arguments if type(x) is int)]
+        return given[0].shape[next(x for x in arguments if type(x) is int)]  # The int is the axis.
     return given[0].numel() / min(x.numel() for x in made)
 
 
@@ -68,8 +71,9 @@ class _WidenMixedCalls(TorchFunctionMode):
 class WideMode(TorchDispatchMode):
     """Within `entered()`, every op of torch takes and gives float64 in place of other floats.
 
-    `widen` converts each narrow tensor, such as a weight, at its first use. `as_stored` gets each
-    forward result that a backward op reads, and `note_sum` the length of each sum.
+    `widen` converts each narrow tensor, such as a weight, at its first use. `as_stored` may perturb
+    a forward result that a backward op reads, as a real run would have rounded it. `note_sum` gets
+    the length of each sum.
     """
 
     def __init__(
@@ -81,7 +85,7 @@ class WideMode(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._widen, self._as_stored, self._note_sum = widen, as_stored, note_sum
         self._widened: dict[int, tuple[Tensor, Tensor]] = {}
-        """Each narrow tensor and its wide copy, by id. Keeping it stops its id being reused."""
+        """Each narrow tensor and its wide copy, by id. Holding the tensor keeps its id unique."""
 
     @contextmanager
     def entered(self) -> Iterator[None]:

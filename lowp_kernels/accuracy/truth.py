@@ -22,8 +22,9 @@ _LONGEST_SUM = 1 << 16
 _NARROWEST = format_of("bfloat16")
 """No kernel computes in a narrower format, even on narrower inputs."""
 MEAN_SPACING = 0.75
-"""The root mean square of a format's spacing over a value, as a share of its largest."""
+"""Roughly the RMS of ULP(x) / x over a binade, as a share of its largest value 2^(1-precision)."""
 _SMALLEST_MASK = 9000
+"""A *mask* is a huge value that hides a term from a softmax. This admits -10,000, rounded."""
 _MASK_GAP = 32
 """A magnitude is a mask if it is at least `_SMALLEST_MASK`, and this many times all the others."""
 
@@ -41,7 +42,7 @@ class Truth:
     eager: Array
     """A result that is known to be acceptable: the reference's own, in the kernel's formats."""
     terms: int
-    """The most that the reference adds up at once."""
+    """The number of terms in the reference's longest sum."""
     operand_size: float | None
     """The typical magnitude of the largest operand. Without it, no result that is lost in rounding
     noise passes, as nothing shows that it is too small to matter."""
@@ -49,12 +50,15 @@ class Truth:
 
 
 def _roundings(precision: int, terms: int) -> float:
-    """Give the variance of a sum of so many terms, over that of one rounding to this precision."""
+    """Give the error variance of a float32 sum, rounded to `precision`, over that rounding's own.
+
+    Partial sums that grow evenly have a mean square of a third of the total's, hence the 3.
+    """
     return 1 + min(terms, _LONGEST_SUM) / 3 * 4.0 ** (precision - _ACCUMULATOR.precision)
 
 
 def input_width(fmt: Format, terms: int, ulps: float) -> float:
-    """Give the relative width of the range that an input of this format moves in."""
+    """Give the relative width of a range of `ulps` ULPs, enlarged for a sum of `terms` terms."""
     precision = max(fmt.precision, _NARROWEST.precision)
     return ulps * MEAN_SPACING * 2.0 ** (1 - precision) * math.sqrt(_roundings(precision, terms))
 
@@ -71,7 +75,7 @@ def typical_size(x: Array) -> float:
     sizes = np.minimum(np.abs(finite_sample(x).astype(np.float64)), _ACCUMULATOR.max_value)
     while sizes.size:
         size = float(np.quantile(sizes, 0.9, method="higher"))
-        smaller = sizes[sizes < 0.98 * size]
+        smaller = sizes[sizes < 0.98 * size]  # Values within 2% count as the same mask.
         if size < _SMALLEST_MASK or not smaller.size or smaller.max() * _MASK_GAP > size:
             return size
         sizes = smaller
@@ -82,17 +86,19 @@ def errors_in_units(truth: Truth, *outputs: Array) -> list[Array]:
     """Give each output's errors in units, signed toward larger magnitudes. NaN where not finite."""
     fmt = truth.format
     assert fmt
+    # The variance of rounding a value in [1, 2): an error that is uniform over a ULP has ULP² / 12.
     rounding = 4.0 ** (1 - fmt.precision) / 12 * _roundings(fmt.precision, truth.terms)
     # A result that cancels inside one op, as gelu's tail does, keeps float32's absolute error.
     floor = (typical_size(truth.exact) * 2.0**-_ACCUMULATOR.precision) ** 2
     floor *= _roundings(_ACCUMULATOR.precision, truth.terms)
     floor += 4.0**_ACCUMULATOR.min_exponent  # Many devices flush subnormals.
-    floor += 4.0**fmt.min_exponent * rounding
+    floor += 4.0**fmt.min_exponent * rounding  # Among subnormals, the ULP shrinks no further.
     # A backward pass by another formula, as FlashAttention's is, cancels in other places.
     least_variance = np.median(finite_sample(truth.variance)) if truth.is_gradient else 0
     exact, variance = truth.exact.reshape(-1), truth.variance.reshape(-1)
     scores = [np.empty(exact.size, np.float32) for _ in outputs]
     for part in chunks(exact.size, _CHUNK):
+        # Keeping only the exponent of a float64 gives the power of two that starts its binade.
         unit = (exact[part].view(np.int64) & _EXPONENT_BITS).view(np.float64)
         unit *= unit
         unit *= rounding

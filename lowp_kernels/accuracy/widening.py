@@ -1,7 +1,7 @@
 """Code that was written for narrow floats, run in float64, with its inputs moved a little.
 
-NumPy arrays are widened here, by a subclass that ignores casts. accuracy/torch_widening.py does the
-same for tensors.
+Moving the inputs at random shows how much rounding can change each result. NumPy arrays are widened
+here, by a subclass that ignores casts. accuracy/torch_widening.py does the same for tensors.
 """
 
 import sys
@@ -35,6 +35,7 @@ def _flat(dense: Any) -> Any:
 
 def is_mask(flat: Any) -> bool:
     """Say whether an input holds only 0, ±1 and ±∞. Code may test for those, so they never move."""
+    # About a thousand elements are looked at. A prime count seldom falls in step with the rows.
     sample = as_numpy(flat[:: max(len(flat) // 997, 1)], "a mask")
     return bool(np.isin(np.abs(sample), (0, 1, np.inf)).all())
 
@@ -42,15 +43,16 @@ def is_mask(flat: Any) -> bool:
 class Widening:
     """One run in float64.
 
-    With a `width`, each input moves at random within a range of that relative width, which it
-    gives for the input's format.
+    With a `width`, each input element is multiplied by a random factor within 1 ± width(fmt) / 2,
+    where fmt is that input's own format.
     """
 
     def __init__(self, seed: int = 0, width: Callable[[Format], float] | None = None) -> None:
         self._random, self._width = np.random.default_rng(seed), width
         self._narrowest = FORMATS["float64"]
+        """Among the inputs' formats. It stands for the format that results would be saved in."""
         self.longest_sum = 1
-        """The most terms that one op of the run has added up."""
+        """The most terms that one op has added up. A check allows more error for a longer sum."""
 
     def _move(self, wide: Any, fmt: Format) -> None:
         if not self._width:
@@ -109,7 +111,7 @@ def _wide_dtype(dtype: DTypeLike) -> DTypeLike:
 
 
 class _Wide(np.ndarray):
-    """A float64 array that stays so through `astype` and `dtype=`, as does what is made from it."""
+    """An array that stays float64 through `astype` and `dtype=`, as do the arrays made from it."""
 
     run: Widening
 

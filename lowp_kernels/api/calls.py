@@ -1,4 +1,8 @@
-"""The way from a public function to its kernel: straight, or through torch's machinery."""
+"""The way from a public function to its kernel: straight, or through torch's machinery.
+
+An operand is *plain* if it needs no conversion: a NumPy array in native byte order, or a CPU tensor
+that torch does not track. `run` converts any operands, and `run_checked` skips that step.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -33,17 +37,18 @@ def apply(
     torch = sys.modules.get("torch")
     if not (torch and torch.compiler.is_dynamo_compiling()):
         op = BUILT_IN[name]
-        is_plain = op.quantized != "takes"
+        is_plain = op.quantized != "takes"  # Such an op needs a `Quantized`, which is not plain.
         for x in operands:  # These loops are written out, as a small call takes a microsecond.
             if x is not None and (type(x) is not np.ndarray or not x.dtype.isnative):
                 is_plain = is_plain and torch is not None and are_plain_tensors(operands)
                 break
         if is_plain or not _concerns_torch(op, operands):
             if op.optional:
-                op, operands = op.given(operands)
+                op, operands = op.given(operands)  # This drops the optional operands that are None.
             for x in operands:
                 if x is None or not is_plain:
                     return run(op, operands, backend, accuracy, *values)
+            # None says that the operands are on no GPU.
             return run_checked(op, operands, None, backend, accuracy, values)
     from lowp_kernels.api.in_torch.routing import route
 

@@ -1,4 +1,8 @@
-"""The public functions that measure error in ULPs against an exact value."""
+"""The public functions that measure error in ULPs against an exact value.
+
+A `Review` holds what only whole results show: a bias in stochastic rounding, or the scales that a
+quantizer chose, which then decide the exact values that its elements are held to.
+"""
 
 import warnings
 
@@ -57,7 +61,7 @@ def _exact_from_array(values: Array, result: Array, dtype: object) -> Exact:
         warnings.warn(
             f"exact is {values.dtype}, no wider than the result, so it is not exact. "
             "Compute it in float64, or let lk.check find it from your eager code.",
-            stacklevel=5,
+            stacklevel=5,  # The caller of `ulp_error` or `assert_ulp`.
         )
     return exact_from(values, fmt)
 
@@ -69,7 +73,7 @@ def _paired(result: object, exact: object, dtype: object, name: str) -> tuple[Ar
         exact = _exact_from_array(as_numpy(exact, "exact"), array, dtype)
     elif dtype is not None and format_of(dtype) != exact.format:
         raise TypeError(f"dtype is {format_of(dtype).name}, but exact is for {exact.format.name}")
-    array = from_bytes(array, exact.format, exact.shape)
+    array = from_bytes(array, exact.format, exact.shape)  # Narrow floats may come as uint8 codes.
     if exact.format.dtype != array.dtype:
         raise TypeError(
             f"{name} is {array.dtype.name}, but exact is for {exact.format.name}: "
@@ -87,7 +91,7 @@ def pair_results(
 
     A pair goes by the result's name, or else by its position. The name of a lone result is empty.
     """
-    if isinstance(result, Quantized):
+    if isinstance(result, Quantized):  # As `quantize`'s reference: scales, elements, tensor scale.
         result = result.scales, result._elements(), *parts_of(result)[2:]
     if not isinstance(result, tuple) and not any(isinstance(x, Exact) for x in as_tuple(exact)[1:]):
         pairs = {"": _paired(result, exact, dtype, "result")}
@@ -98,7 +102,7 @@ def pair_results(
                 f"result has {len(results)} arrays and exact has {len(exacts)}: they must be alike"
             )
         names = [getattr(x, "name", "") for x in exacts]
-        if len({*names} - {""}) < len(names):
+        if len({*names} - {""}) < len(names):  # A name is missing or repeated.
             names = list(map(str, range(len(names))))
         for name, *pair in zip(names, results, exacts, strict=True):
             pairs[name] = _paired(pair[0], pair[1], dtype, f"result {name}")
@@ -153,6 +157,7 @@ def assert_ulp(
         >>> lk.assert_ulp(x.sum(), lk.reference("sum", x), max_ulp=1)
     """
     __tracebackhide__ = True
+    # The bounds are validated as those of a kernel that does not promise to be exact.
     bounds = read_promise(False, max_ulp=max_ulp, scaled_ulp=scaled_ulp)[1] or {}
     pairs, whole = pair_results(result, exact, dtype)
     notes = whole.notes if whole else []

@@ -48,7 +48,9 @@ def cast(
         [1.125, 448.0]
     """
     if noise is not None and not is_traced(x):
-        noise = as_numpy(noise, "noise")  # The cache of plans knows a tensor by identity.
+        # Prepared calls are cached by their options, and a tensor would be a key by identity, even
+        # after its values change. A traced call, as in torch.compile, has no values to convert.
+        noise = as_numpy(noise, "noise")
     return apply("cast", [x], backend, accuracy, dtype, rounding, saturate, noise, seed)
 
 
@@ -84,7 +86,7 @@ def call(
             op, x, *arguments, backend=backend, accuracy=accuracy, **options
         )
     if backend is not None:
-        backend = load(backend)  # Which may define the op.
+        backend = load(backend)  # A backend's file may define the op, so it is loaded first.
     definition = find_op(op)
     operands, values = in_order(definition, [x, *arguments], options)
     if definition is BUILT_IN.get(op):

@@ -121,6 +121,8 @@ def fractional_max_pool2d(
         [[[[4.0, 5.0], [7.0, 8.0]]]]
     """
     if not is_traced(x):
-        samples = as_numpy(samples, "samples")  # The cache of plans knows a tensor by identity.
+        # Prepared calls are cached by their options, and a tensor would be a key by identity, even
+        # after its values change. A traced call, as in torch.compile, has no values to convert.
+        samples = as_numpy(samples, "samples")
     arguments = kernel_size, output_size, samples, return_indices
     return apply("fractional_max_pool2d", [x], backend, accuracy, *arguments)

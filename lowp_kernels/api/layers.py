@@ -27,7 +27,7 @@ __all__ = [
 
 
 def _hashable(sizes: Sizes) -> Sizes:
-    """Convert a list of sizes to a tuple, so that it can be a key in the cache of plans."""
+    """Convert a list of sizes to a tuple, as prepared calls are cached by their options' values."""
     return tuple(sizes) if type(sizes) is list else sizes
 
 

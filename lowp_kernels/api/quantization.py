@@ -1,4 +1,7 @@
-"""The public functions for block-scaled formats."""
+"""The public functions for block-scaled formats.
+
+nvfp4's 2688 is its largest element, 6, times its largest block scale, 448.
+"""
 
 import sys
 from typing import Any
@@ -49,6 +52,8 @@ def quantize(
         return torch.compiler.disable(quantize)(
             x, scheme, **options, backend=backend, accuracy=accuracy
         )
+    # Prepared calls are cached by their options, where a tensor would be a key by identity. So the
+    # scale becomes a number, unless torch is tracing the call and it has no value yet.
     if is_array(tensor_scale) and not (is_traced(x) and is_tensor(tensor_scale)):
         given = as_numpy(tensor_scale, "tensor_scale")
         options["tensor_scale"] = float(given.reshape(())) if given.size == 1 else given
@@ -59,7 +64,7 @@ def quantize(
     elif not (is_array(x) or isinstance(x, Quantized)):
         x = as_numpy(x, "x")
     scales, packed, *more = apply("quantize", [x], backend, accuracy, scheme, *options.values())
-    scale = more[0] if more else None
+    scale = more[0] if more else None  # Only a scheme with a tensor scale has a third result.
     return Quantized(
         scheme, scales, packed, axis=axis, tensor_scale=scale, shape=x.shape, dtype=x.dtype
     )

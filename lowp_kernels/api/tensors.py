@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def are_plain_tensors(operands: Sequence[Any]) -> bool:
-    """Tell whether they are tensors in CPU memory, and nothing records what is done to them."""
+    """Tell whether each operand is None or a CPU tensor whose use torch does not record."""
     torch = sys.modules["torch"]
     for x in operands:
         if x is None:

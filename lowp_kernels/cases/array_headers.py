@@ -26,7 +26,7 @@ NPY_MAGIC = b"\x93NUMPY"
 _LONGEST_NPY_HEADER = 1 << 16  # Parsing is slow, and an array of numbers needs a hundredth of this.
 _LONGEST_SAFETENSORS_HEADER = 100_000_000  # The format's limit.
 _SAFETENSORS = {x._aliases[0].upper(): x.name for x in FORMATS.values() if x._bits != 6}
-"""Our name for each of its formats, such as `BF16`. It does not say how 6-bit values are packed."""
+"""Our name for each safetensors code, such as `BF16`. 6-bit ones have no defined packing."""
 
 
 def require_memory_for(shape: Sequence[int], item_size: int) -> None:
@@ -51,7 +51,8 @@ def _require_fields(header: object, *fields: str) -> None:
         if field not in header:
             raise ValueError(f"its header is damaged: it gives no {field}")
     shape = header["shape"]
-    # NumPy limits the product of the other axes even if one is empty.
+    # NumPy needs the size in bytes to be under 2^63, counting the other axes even if one is empty.
+    # 2^58 elements leave room for the widest number, of 32 bytes.
     if not _are_sizes(shape) or len(shape) > MOST_AXES or math.prod(filter(None, shape)) >= 2**58:
         raise _damaged("shape", shape)
 
@@ -86,6 +87,7 @@ def _npy_dtype(description: object) -> np.dtype[np.generic]:
     dtype: np.dtype[np.generic] = np.dtype("V0")  # It has no size, and so is refused below.
     if isinstance(description, str) and re.fullmatch(r"[<>|=]?[A-Za-z?][\w\[\]]*", description):
         with suppress(TypeError, ValueError):
+            # NumPy saves float8_e5m2 as "<f1", which it cannot parse.
             dtype = np.dtype("float8_e5m2" if description[1:] == "f1" else description)
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded")
@@ -99,7 +101,7 @@ def read_npy(file: IO[bytes], file_size: int) -> Array:
 
     NumPy's own reader allocates whatever a header claims, and refuses the float8_e5m2 it saves.
     """
-    start = file.read(8)
+    start = file.read(8)  # Six bytes of magic, and the major and minor version.
     if len(start) < 8 or not start.startswith(NPY_MAGIC):
         raise ValueError("it is not a .npy file")
     if (version := start[6]) not in (1, 2, 3):

@@ -1,6 +1,8 @@
 """A case, which is one thing to measure: a call of an op, its operands, and a number of threads.
 
 An option such as `weight.dtype` is a setting of one operand, which overrides the case's default.
+The *main* operand is the one whose format and shape the id gives. A *kind* of input is a generator,
+such as `normal`, or a file. `second_shape` is an id's name for the shape of the second operand.
 """
 
 import math
@@ -101,7 +103,10 @@ def _scheme_and_axis(given: Mapping[str, Any], dtype: str, shape: Shape) -> tupl
 
 
 def _is_absent(op: Op, name: str, options: Mapping[str, object]) -> bool:
-    """Say whether an optional operand is left out: by `NAME.shape=none`, or by default."""
+    """Say whether an optional operand is left out: by `NAME.shape=none`, or by default.
+
+    `op.optional[name]` is true if it is present by default. Any setting of it also brings it in.
+    """
     if f"{name}.shape" in options:
         return options[f"{name}.shape"] is None
     return not (op.optional[name] or any(key.startswith(f"{name}.") for key in options))
@@ -116,7 +121,7 @@ def _operand(
     if name != op.main and op.operand_shape:
         shape = op.operand_shape(name, {x.name: x.shape for x in earlier}, case.arguments)
     if name != op.main and (op.operand_shape or kind.startswith(FILE)):
-        kind = "normal"
+        kind = "normal"  # A file, or a layer's kind of input, is meant for the main operand alone.
     dtype = op.format_of(name, given.get("dtype", case.dtype))
     try:
         shape = validate_shape("shape", given.get("shape", shape))
@@ -175,6 +180,7 @@ class Case(Label):
         if parse_kind(given.get(f"{main}.input", "normal")).startswith(FILE):
             kind = given.pop(f"{main}.input")
         conditions = parse_kind(kind), parse_layout(layout, shape), parse_threads(threads)
+        # A draft with no id yet lets the op validate the call, from which the id is then made.
         draft = cls("", definition.name, dtype, shape, given, *conditions)
         if (call := draft.call).unmeasurable:
             raise ValueError(call.unmeasurable)
@@ -182,6 +188,7 @@ class Case(Label):
             definition.require_kind(operand.name, bool(operand.scheme))
             if operand.scheme and call.is_backward:
                 raise ValueError(f"{operand.name} is quantized, and so has no gradient")
+        # The id shows only the options that the results depend on, unless the op names its own.
         arguments = call.id_options or {name: call.options[name] for name in call.required}
         pairs = sorted([*arguments.items(), *_settings_for_id(definition, draft)])
         normalised = {key: x.name if isinstance(x, np.dtype | Format) else x for key, x in pairs}

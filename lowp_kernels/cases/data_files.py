@@ -77,7 +77,10 @@ def _first_few(names: Collection[str]) -> str:
 
 
 def _matches(kind: str) -> dict[tuple[str, ...], str]:
-    """Find the inputs that `FILE:PATTERN` names, keyed by the texts that its `*` and `?` match."""
+    """Find the inputs that `FILE:PATTERN` names, keyed by the texts that its `*` and `?` match.
+
+    An input that is no pattern gives itself, under the empty key.
+    """
     if not kind.startswith(FILE):
         return {(): kind}
     with _opened(kind) as (_, arrays, name):
@@ -147,6 +150,7 @@ def data_for(kind: str, dtype: str, shape: Shape) -> Array:
                 f"{text} holds {data.dtype.name}, which may be numbers or the bits of {dtype}: "
                 f"save x.astype({dtype!r}) or x.view({dtype!r})"
             )
+        # Rounding keeps up to 8 bytes for each value, and 7 that describe its error.
         require_memory(16 * data.size, f"converting {text}")
         data = exact_from(data, FORMATS[dtype]).rounded
     return data.reshape(shape)

@@ -17,6 +17,7 @@ class Draws:
 
     A row is the `terms` inputs that meet in one result, as in a sum. `variant` says which of a
     case's two inputs this is. Each `stream` gives numbers independent of the other streams.
+    `source` is the format of the input, and `result` that of the op's result.
     """
 
     seed: int
@@ -34,6 +35,7 @@ class Draws:
     def bits(self, stream: int) -> Array:
         """Draw 64 bits, which are SplitMix64's output at each element's position."""
         state = (self.row * self.terms + self.term).astype(np.uint64) * 0x9E3779B97F4A7C15
+        # This odd constant only sets the streams far apart. The other three are SplitMix64's.
         state += (self.seed + stream * 0x632BE59BD9B4E019) % 2**64
         state = (state ^ state >> 30) * 0xBF58476D1CE4E5B9
         state = (state ^ state >> 27) * 0x94D049BB133111EB

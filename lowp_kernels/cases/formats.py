@@ -1,4 +1,8 @@
-"""Find cases for a kernel in a format that its op's default cases may lack."""
+"""Find cases for a kernel in a format that its op's default cases may lack.
+
+The *default* cases are the part of a catalogue that runs when no op is named. The two thresholds
+below are rough choices.
+"""
 
 import math
 from contextlib import suppress
@@ -13,6 +17,7 @@ _HANDY_SIZES = range(2**13, 2**17)  # They fill vector loops, and the reference 
 
 
 def _plainest_first(case: Case) -> tuple[bool | int, ...]:
+    """Give a sort key that puts first the most ordinary case that can still show a fault."""
     elements = math.prod(case.shape)
     *_, result_elements = case.sizes
     return (
@@ -25,7 +30,10 @@ def _plainest_first(case: Case) -> tuple[bool | int, ...]:
 
 
 def cases_in_format(op: str, dtype: str) -> tuple[list[Case], list[Case]]:
-    """List the op's default cases recast to this format, and all its cases, plainest first."""
+    """List the op's default cases converted to this format, and then all its cases in the format.
+
+    The second list includes the first, and has the most ordinary cases first.
+    """
     definition = find_op(op)
     defaults = []
     for entry in definition.default_cases():

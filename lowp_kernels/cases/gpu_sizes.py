@@ -8,16 +8,20 @@ from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.label import FILE
 from lowp_kernels.support.status import warn
 
-_ELEMENTS = 1 << 24  # Enough for the 300,000 threads that a GPU runs at once.
+_ELEMENTS = 1 << 24  # A rough choice: about 50 for each of the 300,000 threads of a large GPU.
 _MOST_FOR_A_PRODUCT = 16  # A matrix product has far more work than elements, and so grows less.
 
 
 def _enlarged(case: Case) -> Case:
-    """Lengthen the first axis of the case, and if that is valid, of its options' shapes too."""
+    """Lengthen the case's first axis, and that of each option that is a shape starting alike.
+
+    If the op refuses the longer options, they stay as they were. The new case has one CPU thread.
+    """
     if not case.shape or any(x.input.startswith(FILE) for x in case.operands):
         return case
     *_, result_elements = case.sizes
     factor = math.ceil(_ELEMENTS / max(math.prod(case.shape), result_elements, 1))
+    # An op that sums along an axis, and has two operands of several axes, is taken for a product.
     if case.call.combined_axes and sum(len(x.shape) > 1 for x in case.operands) > 1:
         factor = min(factor, _MOST_FOR_A_PRODUCT)
     shape = case.shape[0] * factor, *case.shape[1:]

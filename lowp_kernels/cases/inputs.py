@@ -1,6 +1,8 @@
 """A case's input arrays: drawn from a seed or read from a file, and laid out for a kernel.
 
 Stored fingerprints rest on their bits, so those are the same on every machine and never change.
+A *kind* is a generator of kinds.py, or a file. A case has two inputs, its *variants* 0 and 1.
+`Draws` gives random numbers by position, and its methods' first argument picks a separate stream.
 """
 
 import hashlib
@@ -31,6 +33,7 @@ _WITHOUT_CHANCE = ("constant", "checker")
 
 
 def _floats(kind: str, draws: Draws) -> Array:
+    """Draw floats of a kind, rounded to the operand's format, which is `draws.source`."""
     wide, fmt = KINDS[kind](draws), draws.source
     values: Array = round_floats(np.abs(wide) if fmt._lacks == "zero" else wide, fmt)
     if fmt.name in FLOATS:  # Converters disagree on their NaNs' signs and payloads.
@@ -42,7 +45,9 @@ def _integers(kind: str, draws: Draws, dtype: np.dtype[Any]) -> Array:
     """Draw integers: the floats of the same kind, scaled or clamped to the format's range."""
     info = np.iinfo(dtype)
     digits = info.bits - (info.min < 0)
-    if kind in ("wide", "midpoints"):  # Every bit length is alike. A midpoint is a tie, or ±1 off.
+    # These two kinds make every bit length equally likely. `midpoints` then replaces the bits that
+    # the result's format drops by exactly half a ULP, or by 1 more or less.
+    if kind in ("wide", "midpoints"):
         length: Array = draws.integers(1, 1, digits).astype(np.uint64)
         size: Array = (draws.bits(0) | 1 << 63) >> (64 - length)
         if kind == "midpoints":
@@ -54,6 +59,7 @@ def _integers(kind: str, draws: Draws, dtype: np.dtype[Any]) -> Array:
         return values * draws.signs(3).astype(dtype) if info.min else values
     wide = np.nan_to_num(KINDS[kind](draws))
     if kind in ("normal", "one_sign", "constant", "cancelling", "special", "sparse"):
+        # These kinds are of order 1, so 8 maps to the range's top, and 4 to an unsigned middle.
         centre = 4 if kind == "normal" and not info.min else 0
         wide = np.ldexp(wide + centre, digits - 3)
     return np.clip(np.rint(wide), info.min, np.nextafter(info.max + 1.0, 0)).astype(dtype)
@@ -86,7 +92,10 @@ def _from_file(x: CaseOperand, variant: int) -> Array:
 
 
 def _generated(case: Case, x: CaseOperand, number: int, variant: int, draw_number: int) -> Array:
-    """Generate one operand. An elementwise op's operands are drawn as the terms of one row."""
+    """Generate one operand. `number` is 0 for the main operand, and counts the others from 1.
+
+    An elementwise op's operands are drawn as the terms of one row, so they share a seed.
+    """
     op, dtype, make_draws = case.definition, np.dtype(x.dtype), draws_for(case, x.dtype)
     # The elements that meet in one result form a row, so that a kind can make them cancel.
     combined = () if number else case.call.combined_axes
@@ -103,11 +112,12 @@ def _generated(case: Case, x: CaseOperand, number: int, variant: int, draw_numbe
     for part in chunks(flat.size):
         position = np.arange(part.start, part.stop)
         row, term = np.divmod(position, row_length)
-        if x.input == "checker" and shape:
+        if x.input == "checker" and shape:  # It alternates with the sum of the indices.
             term = np.sum(np.unravel_index(position, shape), axis=0)
         draws = make_draws(seed, variant, row, term + first_term, terms)
         flat[part] = draw_within(x.ends, draws, dtype) if x.ends else draw(x.input, draws, dtype)
     if op.domain_start is not None and x.input != "special":
+        # Values outside the domain, as for a logarithm, would make most results NaN.
         flat = np.where(flat <= op.domain_start, np.abs(flat), flat)
     return np.asarray(flat.reshape(shape).transpose(np.argsort(order)), order="C")
 

@@ -2,6 +2,9 @@
 
 Each takes `Draws`, and gives float64 values that the caller rounds to the input's format,
 `d.source`. A row is the terms of one result. A change here changes stored results' fingerprints.
+`d.term` is each element's place among its row's `d.terms`, and `d.result` is the result's format.
+The first argument of a draw, as in `d.signs(1)`, only picks an independent stream of numbers.
+Sizes and frequencies that have no stated reason are rough choices.
 """
 
 from collections.abc import Callable
@@ -24,6 +27,7 @@ def _ulp_at(values: Array, fmt: Format) -> Array:
 
 def _binades(d: Draws, low: int, high: int) -> Array:
     """Draw values of either sign, with exponents from low to high."""
+    # Significands stay under 1.75, which is that of float8's largest value, so none overflows.
     return d.signs(1) * np.ldexp(1 + d.uniform(2) * 0.74, d.integers(3, low, high))
 
 
@@ -35,7 +39,11 @@ def _mirrored(d: Draws, pairs: int, outer: Callable[[Draws], Array], middle: Arr
 
 
 def _around(d: Draws, base: Callable[[Draws], Array], halves: Callable[[Draws], Array]) -> Array:
-    """Draw rows whose sum is `base` plus `halves` half ULPs, or a hair above or below that."""
+    """Draw rows whose sum is `base` plus `halves` half ULPs, or a hair above or below that.
+
+    The three parts stand in the middle of a row of zeros. The hair is 2^-60 of the half ULPs, which
+    a float64 sum loses, or else the input format's smallest value.
+    """
     row = d.per_row()
     start = round_floats(base(row), d.result).astype(np.float64)
     step = halves(row) * np.copysign(_ulp_at(start, d.result), start) / 2
@@ -84,6 +92,7 @@ def offset(d: Draws) -> Array:
 
 def wide(d: Draws) -> Array:
     """Draw from every binade alike, but for the top few, where a row's sum would overflow."""
+    # A sum of n terms of random sign grows as the root of n, which takes half of n's bits.
     headroom = min((d.terms - 1).bit_length() // 2 + (d.terms > 1), _top_exponent(d.source))
     return _binades(d, d.source._lowest_exponent, _top_exponent(d.source) - headroom)
 
@@ -97,7 +106,7 @@ def midpoints(d: Draws) -> Array:
     """Draw inputs whose result is halfway between two values of its format, or next to that."""
     low = max(d.source._lowest_exponent, d.result._lowest_exponent)
     high = min(_top_exponent(d.source), _top_exponent(d.result))
-    if d.terms > 1:
+    if d.terms > 1:  # Half a ULP is then a term of its own, so it must not underflow.
         low = min(low + d.result.precision + 2, high - 1)
     return _around(d, lambda e: _binades(e, low, high - 1), lambda e: e.signs(4))
 
@@ -111,7 +120,7 @@ def overflow(d: Draws) -> Array:
 
 
 def special(d: Draws) -> Array:
-    """Draw normal data with NaN, infinities and negative zeros, which spare some results."""
+    """Draw normal data with about one NaN, infinity or -0 to a row, so that some rows have none."""
     chosen = d.integers(1, 0, 4 * max(d.terms, 8))
     values = np.array([np.nan, np.inf, -np.inf, -0.0])[np.minimum(chosen, 3)]
     return np.where(chosen < 4, values, d.normal(0))

@@ -79,7 +79,7 @@ class Label:
 
     @classmethod
     def of(cls, op: str, dtype: str, shape: Shape, options: Mapping[str, Any], *rest: str) -> Self:
-        """Build the label, with its id, from its parts."""
+        """Build the label and its id. `rest` is the kind of input, the layout and the threads."""
         kind, layout, threads = rest
         pairs = [f"{name}={format_value(value)}" for name, value in options.items()]
         size = "x".join(map(str, shape)) or "[]"
@@ -93,7 +93,7 @@ class Label:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """The options that go to the op, without the settings of single operands."""
+        """The options that go to the op: not `NAME.KEY` or `second_shape`, which set an operand."""
         return {k: v for k, v in self.options.items() if "." not in k and k != SECOND_SHAPE}
 
     @property

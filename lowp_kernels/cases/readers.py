@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Arrays = dict[str, Callable[[], Array]]
-"""For each array's name, a function that reads it while the file is open. A lone array's is ""."""
+"""For each array's name, a function that reads it while the file is open. "" names a lone array."""
 _Reader = Callable[[IO[bytes], Path], Arrays]
 
 
@@ -80,7 +80,7 @@ def _list_torch(file: IO[bytes], path: Path) -> Arrays:
 def _list_image(file: IO[bytes], path: Path) -> Arrays:
     def read() -> Array:
         """Give the pixels as (1, channels, height, width), and upright, as a viewer shows them."""
-        require_memory_for((image.height, image.width), 4)
+        require_memory_for((image.height, image.width), 4)  # A pixel has at most 4 bytes.
         upright = ImageOps.exif_transpose(image)
         if upright.mode not in ("L", "LA", "RGB", "RGBA", "I;16", "I"):
             colour = "RGBA" if upright.has_transparency_data else "RGB"
@@ -107,7 +107,8 @@ def _list_zip(file: IO[bytes], path: Path) -> Arrays:
 
 
 _BY_BEGINNING: dict[bytes, _Reader] = {
-    # This is first, since the length that it starts with may look like any other beginning.
+    # safetensors has an 8-byte length and then JSON. It is tried first, since the low bytes of that
+    # length may look like any other beginning.
     rb".{4}\x00{4}\{": _list_safetensors,
     NPY_MAGIC: _list_npy,
     rb"PK\x03\x04": _list_zip,
@@ -143,7 +144,7 @@ def is_image(path: Path) -> bool:
 
 @contextmanager
 def open_arrays(path: Path) -> Iterator[Arrays]:
-    """Open a file, whatever its name, and list its arrays. None is read until it is called for."""
+    """Open a file, whatever its name, and list its arrays. Each is read only when asked for."""
     if not path.stat().st_size:  # Also true of a pipe, on which `open` would wait.
         raise ValueError("it is empty")
     with path.open("rb") as file:

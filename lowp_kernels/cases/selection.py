@@ -2,6 +2,8 @@
 
 Each op has a catalogue of `Entry`s. `--op` and `--dtype` select entries, the other flags override
 their parts, and each entry gives a case for every kind of input, layout and number of threads.
+An op's *default* entries always count. Its *extra* ones count when `--op` names it. *Settings* are
+the options from `--set`. The *main* operand is the one whose format and shape a case's id gives.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -89,6 +91,7 @@ def _with_settings(op: Op, entry: Entry, settings: _Options, may_drop: bool) -> 
     With `may_drop`, one of the entry's options that conflicts with them can be left out.
     """
     options = {key: value for key, value in entry.options.items() if key not in settings}
+    # An op's own option falls back on its default, and so does a shape that the op can derive.
     has_default_shapes = op.elementwise or op.operand_shape
     droppable = [
         k for k in options if "." not in k or (has_default_shapes and k.endswith(".shape"))
@@ -134,6 +137,7 @@ def _cases_of(op: Op, entry: Entry, settings: _Options, choice: Choice) -> Itera
         options.pop(f"{op.main}.input", None)
     options |= _file_shapes(op, entry, options)
     entry = replace(entry, shape=options.pop(f"{op.main}.shape", ()), options=options)
+    # Only a new shape or a new option of the op can conflict with the entry's options.
     may_drop = bool(choice.shapes) or any("." not in key or ".shape" in key for key in given)
     base = _with_settings(op, entry, given | _file_shapes(op, entry, given), may_drop)
     kinds = [base.input] if base.input.startswith(FILE) else choice.inputs or entry.inputs
@@ -203,6 +207,7 @@ def _by_operand(texts: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _cases_for_flags(choice: Choice) -> Iterator[Case]:
+    """Turn flags for single operands into settings, and yield the cases of each set of inputs."""
     if not choice.ops:
         load_installed_ops()
     ops = list(map(find_op, choice.ops)) or list(OPS.values())
@@ -236,13 +241,14 @@ def _cases_for_flags(choice: Choice) -> Iterator[Case]:
 
 
 def _require_memory_for(case: Case, workers: int) -> None:
+    """Raise if the case would not fit beside this many worker processes, by a rough count."""
     # The harness holds two inputs, their exact results and one array in transit. Each worker holds
     # two inputs twice and three outputs, and its kernel may need as much again.
     read, written, elements = case.sizes
     per_worker = 6 * (read + written)
-    harness = per_worker + 18 * elements
+    harness = per_worker + 18 * elements  # Each exact result has 9 more bytes for an element.
     require_memory(harness + workers * per_worker, f"case {case.id}", in_one_process=harness)
-    if max(case.shape, default=0) >= 2**48:
+    if max(case.shape, default=0) >= 2**48:  # An empty array fits in memory with any other axes.
         raise ValueError(f"case {case.id} has an axis that is too long")
 
 

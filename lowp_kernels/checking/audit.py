@@ -26,7 +26,8 @@ Watcher = Callable[[str, Module, Inputs], None]
 """A function that gets a module's name, the module, and its arguments before each call."""
 _Results = dict[str, torch.Tensor]
 _MASK_SIZE = 1e150
-"""Larger values are left out: a mask of `finfo(dtype).min` differs in float64, and is no error."""
+"""Larger values are left out, as an attention mask of `finfo(dtype).min` differs in float64 and is
+no error. The bound is far above any narrow format's range, and its square fits in float64."""
 
 
 class _RelativeError:
@@ -105,11 +106,11 @@ class Audit:
         self.notes: list[str] = []
 
     def _run_in_float64(self, module: Module, inputs: Inputs) -> object:
-        widening = Widening()
+        widening = Widening()  # It makes torch compute in float64, whatever the code asks for.
         self._is_in_float64 = True
         try:
             args, kwargs = _copied(inputs, widening.widen)
-            with Undo(module), widening.running():
+            with Undo(module), widening.running():  # `Undo` restores the module and random state.
                 return module(*args, **kwargs)
         finally:
             self._is_in_float64 = False

@@ -1,4 +1,9 @@
-"""A kernel checked against its eager reference, on one input."""
+"""A kernel checked against its eager reference, on one input.
+
+A `Program` holds the input, and calls either function on copies of it. `Expectations` holds the
+reference's truths. Outputs have names such as `result[0]`, `gradient of args[1]` and `gradient of
+weight`. A check's `fault` fails the kernel, and its `problem` says why it could not be judged.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -64,6 +69,7 @@ def _under_references_names(outputs: Named, expected: Expectations) -> Named:
 def _notes_on_modules(
     kernel: Function, reference: Function, expected: Expectations, check: Check
 ) -> Iterator[str]:
+    """Yield notes on buffers that are not judged, and on unequal weights behind a failure."""
     if buffers := expected.changed_buffers:
         yield f"the reference changes its {listing(buffers)}: buffers are not judged"
     kernel_module, reference_module = module_of(kernel), module_of(reference)
@@ -96,6 +102,7 @@ def _judge(
 def _try(
     kernel: Function, reference: Function, program: Program, slack: float, in_ulps: bool
 ) -> Trial:
+    """Do the work of `check_once`, raising CannotJudgeError if the reference is of no use."""
     expected = Expectations(reference, program)
     if program.has_gradients and not any(name.startswith(GRADIENT) for name in expected.truths):
         raise CannotJudgeError("grad=True needs torch tensors, and a result that depends on one")

@@ -24,7 +24,7 @@ class FormatConstants:
         if not (torch := sys.modules.get("torch")):
             yield
             return
-        # The run may import this, and its tables must hold the real finfo.
+        # The run may import torch._dynamo, whose tables must hold the real finfo and not the patch.
         import_module("torch._dynamo")
         finfo = torch.finfo
         counts: Counter[tuple[str, int]] = Counter()

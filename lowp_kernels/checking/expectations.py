@@ -1,4 +1,8 @@
-"""What a user's eager reference gives on one input: in its own formats, and in float64."""
+"""What a user's eager reference gives on one input: in its own formats, and in float64.
+
+A *wide* run is in float64. A *moved* run is a wide one whose inputs are shifted at random within
+their own rounding. The variance of a result over several moved runs is its rounding *noise*.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -19,7 +23,7 @@ from lowp_kernels.records.check_format import GRADIENT
 from lowp_kernels.support.names import with_place
 
 _LARGE = 1 << 18
-"""With more elements than this, a kernel that is clearly right passes after one moved run."""
+"""A rough size above which runs are costly, so a kernel that is clearly right passes after one."""
 
 
 class CannotJudgeError(Exception):
@@ -46,7 +50,7 @@ def _run_eagerly(reference: Function, program: Program) -> Outcome:
 
 
 class Expectations:
-    """The truth of each result of a reference, by name. Making it raises CannotJudgeError."""
+    """The truth of each result of a reference, by name. Making it may raise CannotJudgeError."""
 
     def __init__(self, reference: Function, program: Program) -> None:
         eager = _run_eagerly(reference, program)
@@ -107,10 +111,12 @@ class Expectations:
         return judge(self.truths.values(), self._noise, outputs, slack)
 
     def as_exact(self, name: str) -> Exact:
-        """Give a result's truth for errors in ULPs. At its scale, one rounding is its noise."""
+        """Give a result's truth in the form from which errors in ULPs are measured."""
         self._noise.complete()
         truth = self.truths[name]
         exact = exact_from(truth.exact, fmt := format_of(truth.eager.dtype))
+        # Scaled ULPs are taken at the magnitude where one rounding has the variance of the noise:
+        # rounding has ULP² / 12, and a magnitude is about 2^(precision - 1) of its ULPs.
         exact.scale_by(np.sqrt(12 * truth.variance) * 2.0 ** (fmt.precision - 1))
         return exact
 

@@ -1,4 +1,8 @@
-"""Any op in autograd: what the forward pass saves, and the backward pass by the op's own rule."""
+"""Any op in autograd: what the forward pass saves, and the backward pass by the op's own rule.
+
+A *row* is a call's arguments as one flat list of *entries*: operands, options, backend, accuracy.
+An op's *rules* (ops/torch_rules.py) give its gradient, and say which values that reads.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -36,6 +40,7 @@ def backward(ctx: Any, grads: Sequence[Tensor], wanted: Sequence[bool]) -> list[
         x if x is not None else stand_in for x, stand_in in zip(saved, stand_ins, strict=False)
     ]
     call = ctx.call._replace(operands=operands, saved_results=saved[len(operands) :])
+    # A term is a function, so only wanted ones are computed. `summed_like` undoes broadcasting.
     terms = ctx.rules.gradient(call, *grads)
     gradients: list[Tensor | None] = [None] * len(wanted)
     for index, operand in enumerate(operands):
@@ -69,6 +74,7 @@ class Differentiable(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, _: None, tangent: Tensor, *others: object) -> Tensor:
+        """Run the op itself on the tangent, which is right if it is linear in its one operand."""
         if not ctx.rules.is_linear:
             raise UnsupportedError(
                 f"an operand needs a gradient in forward mode, and {ctx.rules.op.name} has none"

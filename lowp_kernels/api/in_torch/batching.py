@@ -1,4 +1,8 @@
-"""Any op under vmap. An exact result is the same however its samples are batched."""
+"""Any op under vmap. An exact result is the same however its samples are batched.
+
+A *row* is a call's arguments as one flat list of *entries*: operands, options, backend, accuracy.
+A quantized operand takes several, of which the first are its elements, scales and tensor scale.
+"""
 
 from collections.abc import Sequence
 
@@ -10,14 +14,14 @@ from lowp_kernels.numbers.arrays import as_tuple
 
 
 def _batched_operands(op: FlatOp, row: Row, are_batched: Row) -> list[bool] | None:
-    """Tell which operands are batched, or give None if the batch is not just an axis of those."""
+    """Tell which operands are batched, or give None if each sample needs a call of its own."""
     operands, options = op.split(are_batched)
     if any(options):
         return None
     if not op.rules.takes_quantized:
         return list(operands)
     for fields, marks in zip(op.split(row)[0], operands, strict=True):
-        # A quantized operand must have the batch in its elements and its block scales alike.
+        # If an operand has block scales (field 1), they and its elements must be batched alike.
         in_packed, in_scales, in_tensor_scale = marks[:3]
         if in_tensor_scale or (fields[1] is not None and in_packed != in_scales):
             return None
@@ -27,7 +31,8 @@ def _batched_operands(op: FlatOp, row: Row, are_batched: Row) -> list[bool] | No
 def batched(op: FlatOp, size: int, dims: Sequence[object], row: Row) -> tuple[Tensor, ...]:
     """Compute the results for a batch of this size, with their batch axis in front.
 
-    `dims` has the batch axis of each entry of the row that has one.
+    `dims` has the batch axis of each entry of the row that has one. The op's own batching rule
+    makes one call if it can. Otherwise the op runs again on each sample.
     """
     are_batched = [isinstance(dim, int) for dim in dims]
     row = [

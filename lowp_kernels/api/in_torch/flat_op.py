@@ -1,7 +1,8 @@
 """`FlatOp`, an op whose call is one row of tensors and plain values, as torch's transforms need.
 
 The row has the operands, the options, the backend and the accuracy. An op that takes quantized
-operands has several entries for each.
+operands has several entries for each. An op's *rules* (ops/torch_rules.py) tell torch its
+gradient, its batching and the shapes of its results.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,7 +21,7 @@ Row = Sequence[Any]
 """The entries of one call, or something that torch says about each of them."""
 
 _USUAL_OPTIONS = {type(None), bool, int, float, str, tuple}
-"""Types that are surely no tensor. Asking `isinstance` that is slow."""
+"""Types that are surely no tensor. Looking here is quicker than `isinstance(x, Tensor)`."""
 
 QUANTIZED_FIELDS = {
     "packed": "Tensor",
@@ -37,7 +38,7 @@ QUANTIZED_FIELDS = {
 def fields_of(x: Tensor | Quantized) -> list[object]:
     """Take an operand apart into `QUANTIZED_FIELDS`. A plain tensor is one with no scheme."""
     if not isinstance(x, Quantized):
-        return [x, None, None, None, -1, 0, None]
+        return [x, None, None, None, -1, 0, None]  # The axis and the length are never read.
     from_end = x.axis - len(x.shape)  # A batch axis in front then does not move it.
     return [x.packed, x.scales, x.tensor_scale, x.scheme, from_end, x.shape[x.axis], x.dtype]
 
@@ -80,7 +81,10 @@ class FlatOp:
 
 
 def kernel_options(op: Op, values: Iterable[object]) -> list[object]:
-    """Convert the options' values for the cache of plans, which would know a tensor by identity."""
+    """Convert the options' values so that prepared calls can be cached by them.
+
+    A tensor would be a key by its identity, even after its values have changed.
+    """
     converted = list(values)
     for index, value in enumerate(converted):
         if type(value) in _USUAL_OPTIONS:

@@ -1,6 +1,8 @@
-"""Finds, for `lk.exact()`, the format and the strides that torch would give a call's result.
+"""Finds the format and the strides that torch would give a call's result: here, its *layout*.
 
-They depend on which of its kernels torch picks, and so on its version, the device and autocast.
+`lk.exact()` runs our ops in place of torch's functions, and their results must have that layout.
+
+It depends on which kernel torch picks, and so on torch's version, the device and autocast.
 No table of ours could follow that, and meta tensors do not. So torch runs the call itself, once for
 each combination of shapes, strides and options.
 """
@@ -40,7 +42,7 @@ def _described(value: object) -> Hashable:
 
 
 def _settings() -> tuple[bool, ...]:
-    """Return the switches by which torch picks a kernel. They also hold on the CPU."""
+    """Return the switches by which torch picks a kernel. Attention's also apply on the CPU."""
     return (
         torch.is_grad_enabled(),
         torch._C._get_flash_sdp_enabled(),

@@ -1,4 +1,8 @@
-"""Registers an op as torch.ops.lowp.NAME, which is how it stands in a compiled graph."""
+"""Registers an op as the *operator* torch.ops.lowp.NAME, which a compiled graph can hold.
+
+An operator takes a *row*: the operands, the options, and last the backend and the accuracy. An op's
+`Rules` give its options' types, its gradient, its batching, and the strides of its results.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -25,7 +29,7 @@ def why_no_operator(rules: Rules) -> str | None:
 
 
 def _name(rules: Rules) -> str:
-    """Name the operator. An op that takes both kinds of operand has one for each."""
+    """Name the operator. An op whose operands may be plain or quantized has one for each."""
     is_second = rules.takes_quantized and rules.op.quantized != "takes"
     return f"quantized_{rules.op.name}" if is_second else rules.op.name
 
@@ -46,6 +50,7 @@ def call_operator(op: FlatOp, *row: object) -> Sequence[Tensor]:
     rules, entries = op.rules, list(row)
     if reason := why_no_operator(rules):
         raise NotImplementedError(f"{rules.op.name} cannot be traced: {reason}")
+    # `defaults` names the options, which end two entries before the end of the row.
     for index, name in enumerate(rules.op.defaults, len(row) - 2 - len(rules.op.defaults)):
         if row[index] is not None:
             entries[index] = rules.options[name].convert(row[index])

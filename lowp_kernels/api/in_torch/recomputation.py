@@ -1,9 +1,11 @@
 """Makes the backward pass repeat a computation under the `lk.exact()` blocks that it first ran in.
 
+Such a block is a torch function mode that sends torch's calls to our ops.
+
 Activation checkpointing runs a function again during the backward pass. By then the block may have
 ended, and even inside it torch suspends a function mode while `backward()` runs. torch restores
 autocast and the random state for that second run, and has no hook for other state. So while a block
-is open, two of its classes note the open blocks on each new instance:
+is open, two of torch's classes are patched to note the open blocks on each new instance:
 
 - the node of a `torch.autograd.Function`, which is what reentrant checkpointing is, whether it is
   torch's own or another library's
@@ -71,7 +73,7 @@ def _init_node(node: Any) -> None:
     def run_backward(method: Callable[..., object], *grads: object) -> object:
         return _run_under(modes, method, weak_node(), *grads)
 
-    for name in ("apply", "apply_boxed"):
+    for name in ("apply", "apply_boxed"):  # torch runs a node's backward through one of these.
         if method := getattr(type(node), name, None):
             setattr(node, name, partial(run_backward, method))
 

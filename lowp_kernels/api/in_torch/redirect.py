@@ -1,4 +1,8 @@
-"""The mode behind `lk.exact()`: it decides which calls are ours, and accounts for the others."""
+"""The mode behind `lk.exact()`, which runs our ops in place of torch's and counts the calls.
+
+`REPLACEMENTS` has the functions of torch for which we have an op. `COMPOSITES` are written in
+Python over those, and run with the mode entered again, so that it meets their inner calls.
+"""
 
 import inspect
 import warnings
@@ -105,7 +109,7 @@ class Redirect(RememberedMode):
         return result
 
     def _note_left_alone(self, name: str, reason: str | None) -> None:
-        """Count the call, and warn the first time if there is a reason: then we have the op."""
+        """Count the call. A `reason` means that we have the op, and gets one warning per name."""
         self._left_alone[f"{name}: {reason}" if reason else name] += 1
         if reason and name not in self._warned_of:
             self._warned_of.add(name)

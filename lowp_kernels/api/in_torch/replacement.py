@@ -25,7 +25,7 @@ REPLACEMENTS = {
 """For each function of torch that we have, the rules of our op and the function that calls it."""
 
 COMPOSITES = [getattr(functional, name) for op in FLAT_OPS.values() for name in op.rules.composites]
-"""Functions written in Python over those. A mode does not see into them by itself."""
+"""Python functions of torch that call `REPLACEMENTS`. A function mode does not see inside them."""
 
 _TORCH_KEYWORDS = {
     "axis": "dim",
@@ -45,7 +45,10 @@ def _autocast_dtype(x: Tensor) -> torch.dtype | None:
 
 
 def _autocast(rules: Rules, call: TorchCall, narrow: torch.dtype) -> TorchCall:
-    """Convert the operands as autocast would. What it widens depends on the device."""
+    """Convert the operands as autocast would.
+
+    Which ops it widens to float32 depends on the device, so the format of torch's result decides.
+    """
     if rules.autocast_narrows:
         return call.with_floats(lambda x: x.to(narrow))
     if all(x.dtype == torch.float32 for x in call.floats()):
@@ -73,14 +76,15 @@ def run_exactly(call: TorchCall, backend: BackendChoice) -> Tensor:
         raise TypeError("float64")
     if call.kwargs.get("out") is not None:
         raise TypeError("it has out=")
-    if call.kwargs.get("inplace"):  # The gradient needs the values from before.
+    if call.kwargs.get("inplace"):  # The op runs on a copy, as the gradient needs the old values.
         not_in_place = TorchCall(call.function, (floats[0].clone(),), {})
         return floats[0].copy_(run_exactly(not_in_place, backend))
     if narrow := _autocast_dtype(floats[0]):
         call = _autocast(rules, call, narrow)
     our_call = call
     if rules.torch_saves_result and torch.is_grad_enabled():
-        # The program may overwrite x, as `x.mul_(x.sigmoid())` does, and our gradient needs it.
+        # torch's gradient of this function reads only the result, so the program may overwrite x,
+        # as `x.mul_(x.sigmoid())` does. Our gradient needs x, and so gets a copy.
         our_call = call.with_floats(lambda x: x.clone() if x.requires_grad else x)
     keywords = {_TORCH_KEYWORDS.get(k, k): x for k, x in our_call.kwargs.items() if k != "out"}
     our_op = partial(run_by_name, rules.op.name, backend=backend)

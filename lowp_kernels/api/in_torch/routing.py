@@ -1,6 +1,8 @@
 """Chooses the way of a call on tensors: to its kernel, through autograd, or into a graph.
 
-Importing this module loads the rules of every family of ops, and registers their operators.
+An op's *rules* tell torch its gradient, batching and shapes, and a `FlatOp` applies them to a *row*
+of arguments: operands, options, backend, accuracy. An *operator* is an op as a graph holds it.
+Importing this module loads the rules of each *family*, or folder of ops, and registers operators.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,10 +33,11 @@ def run_by_name(
     accuracy: str | None = None,
     **keywords: object,
 ) -> Tensor:
-    """Run one of our ops with the arguments of its public function. Rules get this as `Run`."""
+    """Run one of our ops with its public function's arguments. Rules call ops through this."""
     op = BUILT_IN[name]
     operands, values = in_order(op, arguments, keywords)
     if not torch.compiler.is_dynamo_compiling() and are_plain_tensors(operands):
+        # `given` drops absent operands, and None says that the rest are on no GPU.
         return run_checked(*op.given(operands), None, backend, accuracy, kernel_options(op, values))
     return route(name, operands, backend, accuracy, *values)
 
@@ -70,7 +73,10 @@ def _record(
     values: Sequence[object],
     *choices: object,
 ) -> Tensor | tuple[Tensor, ...]:
-    """Pass a call as a row to an operator or an autograd function, either of which records it."""
+    """Pass a call as a row to an operator or an autograd function, either of which records it.
+
+    `values` are the options, and `choices` the backend and the accuracy.
+    """
     rules = op.rules
     if rules.takes_quantized:
         entries = [field for x in operands for field in fields_of(x)]
@@ -82,7 +88,7 @@ def _record(
         raise ValueError(f"an operand needs a gradient, and {subject} has none: detach it")
     values = list(values)
     wants_all_results = True
-    if rules.more_results_flag:
+    if rules.more_results_flag:  # The gradient needs the extra results, such as a pool's indices.
         index = list(rules.op.defaults).index(rules.more_results_flag)
         wants_all_results, values[index] = bool(values[index]), True
     results = function(op, *entries, *values, *choices)
@@ -106,7 +112,7 @@ def route(
         if op is not None and _fits_in_graph(op, operands, backend):
             return _record(call_operator, op, operands, values, backend, accuracy)
         return _outside_the_graph(name, operands, backend, accuracy, *values)
-    if op and any(map(is_dispatched, tensors)):
+    if op and any(map(is_dispatched, tensors)):  # Such as the fake tensors of a trace.
         return _record(call_operator, op, operands, values, backend, accuracy)
     is_transformed = torch._C._are_functorch_transforms_active()
     if op and (is_transformed or (op.rules.gradient and any(map(carries_derivative, tensors)))):

@@ -1,4 +1,4 @@
-"""One call of a function of torch, as `lk.exact()` intercepts it."""
+"""One call of a function of torch, as `lk.exact()` intercepts it to run our op in its place."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
