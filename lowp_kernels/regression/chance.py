@@ -2,7 +2,8 @@
 
 Another order of the same sums gives other errors of much the same size, so its largest error is as
 likely to rise as to fall. A loss adds to the error's variance, or to its bias, or to its peak.
-Sizes here are in units of the error of correct rounding, as `ErrorFigures.rms_ratio` is.
+Sizes here are in units of the error of correct rounding, as `ErrorFigures.rms_ratio` is. The
+limits are chosen and not derived, and docs/gate.md states them.
 """
 
 import math
@@ -18,7 +19,7 @@ from lowp_kernels.regression.finding import show_change
 
 FEWEST_INPUTS = 8
 MOST_INPUTS = 512
-"""The gate looks at the errors after the fewest inputs, and each time that their count doubles."""
+"""The gate calls `from_pairs` after FEWEST_INPUTS inputs, and each time that the count doubles."""
 _REORDERING = 1.3
 """Another order may make the RMS error beyond rounding this many times as large. Twice the block
 size in a float32 product gives 1.23, and 64 serial bfloat16 additions in an RMS norm give 1.5."""
@@ -26,7 +27,7 @@ _SMALLEST_LOSS = 0.002
 """The added variance that counts as a loss. Less lets a kernel that was exact miss a few ties."""
 _LARGEST_CHANCE = 0.01
 """The most added variance that counts as chance. Between the two either answer may be given: with
-one limit, a rise of just that size would never be settled."""
+one limit, a rise of just that size would never be decided."""
 _SMALLEST_STORED_LOSS = 0.2
 """The added variance that counts as a loss in stored figures, which are of two inputs only."""
 _MORE_BIAS = 0.1
@@ -36,7 +37,7 @@ _MORE_PEAK = 3
 _MORE_PEAK_OF_FEW = 32
 """The same for a result of few elements, whose largest error varies more by chance."""
 _LEVEL = 0.001
-"""The chance of a wrong answer from each t-test on pairs, of which there are seven at most."""
+"""The chance of a wrong answer from one t-test, which is made at most seven times: 8 to 512."""
 _SIGMAS_FOR_CHANCE = 2
 """Stored figures rule a loss out if they are this many standard errors short of one."""
 
@@ -47,7 +48,7 @@ class Cause(NamedTuple):
     kind: Literal["chance", "loss", "unknown"]
     evidence: str
     figure: str = "rms_ulp"
-    """The one that an `accept` entry must allow."""
+    """The figure that an `accept` entry of the gate's settings must allow, for the rise to pass."""
 
 
 class PairedErrors(NamedTuple):
@@ -56,7 +57,7 @@ class PairedErrors(NamedTuple):
     old: ErrorFigures
     new: ErrorFigures
     rounded: ErrorFigures
-    """Those of the correctly rounded result."""
+    """The errors of the correctly rounded result."""
 
 
 def significant_rise(figure: str, old: ErrorFigures, new: ErrorFigures) -> float:
@@ -85,6 +86,7 @@ def from_stored(old: ErrorFigures, new: ErrorFigures) -> Cause:
     """Judge by the standard errors that two records hold."""
     evidence = _in_roundings("RMS", old.rms_ratio, new.rms_ratio)
     before, after = old.rms_ratio**2, new.rms_ratio**2
+    # Rounding's own variance is 1, so reordering can only scale `before - 1`.
     beyond = after - before - max(_SMALLEST_STORED_LOSS, (_REORDERING**2 - 1) * (before - 1))
     if beyond > 0 and significant_rise("rms_ratio", old, new):
         return Cause("loss", evidence)
@@ -92,7 +94,8 @@ def from_stored(old: ErrorFigures, new: ErrorFigures) -> Cause:
         return peak
     if significant_rise("bias_ulp", old, new) > _MORE_BIAS * max(1, old.rms_ratio, new.rms_ratio):
         return _more_bias(old.bias_ulp, new.bias_ulp)
-    # The two can differ only in the results that one of them misrounds.
+    # The kernels can differ only in the elements that one of them misrounds, so only that share
+    # adds chance. The standard error of a square r² is 2r times that of r.
     share = min((old.misrounded + new.misrounded) / max(new.elements, 1), 1)
     error = math.hypot(*(2 * x.rms_ratio * x.rms_ratio_se for x in (old, new))) * math.sqrt(share)
     is_ruled_out = not new.are_few and beyond + _SIGMAS_FOR_CHANCE * error < 0
@@ -108,7 +111,7 @@ def _sign_of_mean(values: Array) -> int:
 
 
 def from_pairs(inputs: Sequence[PairedErrors]) -> Cause:
-    """Judge by the errors of both kernels on the same inputs, of which there are several."""
+    """Judge by both kernels' errors on several shared inputs. "unknown" asks for more inputs."""
 
     def figures(name: str) -> Array:
         return np.array([[getattr(x, name) for x in errors] for errors in inputs]).T
@@ -117,6 +120,7 @@ def from_pairs(inputs: Sequence[PairedErrors]) -> Cause:
     (before, after, rounded), bias = np.square(figures("rms_ratio")), figures("bias_ulp")
     old_rms, new_rms = math.sqrt(before.mean()), math.sqrt(after.mean())
     evidence = _in_roundings("RMS", old_rms, new_rms) + where
+    # For each input, the variance beyond rounding that another order of sums does not explain.
     added = after - rounded - _REORDERING**2 * (before - rounded)
     if _sign_of_mean(added - _SMALLEST_LOSS) > 0:
         return Cause("loss", evidence)

@@ -11,6 +11,7 @@ from lowp_kernels.regression.finding import not_compared
 from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.verdict import Comparison, Pair, pair_up, verdict_on
 
+# The flag lets an `accept` entry in the settings excuse this finding.
 _REWRITTEN = not_compared("the benchmark's code changed", is_the_bases_fault=True)
 
 
@@ -22,14 +23,17 @@ def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[s
 
 
 def _machine_change(old: Record, new: Record) -> tuple[float, float]:
-    """Give the least and the most that the machine slowed down by, as logarithms of ratios."""
+    """Give the least and the most that the machine slowed down by, as logarithms of ratios.
+
+    `control` holds the lower and upper quartile of a fixed loop's time, taken between the samples.
+    """
     if not (old.control and new.control):
         return 0.0, 0.0
     return math.log(new.control[0] / old.control[1]), math.log(new.control[1] / old.control[0])
 
 
 def _is_rewritten(old: Record, new: Record) -> bool:
-    """Say whether a plain benchmark of asv changed its code. Its fingerprint is a hash of that."""
+    """Say whether a time-only benchmark of asv changed its code, which its fingerprint hashes."""
     versions = {record.fingerprint for record in (old, new) if not record.error}
     return len(versions - {None}) > 1
 
@@ -37,7 +41,8 @@ def _is_rewritten(old: Record, new: Record) -> bool:
 def _speeds(pairs: Sequence[Pair], settings: Settings) -> dict[int, speed.Speed]:
     """Judge the times that can be compared, by the position of their pair.
 
-    The threshold of each grows by the machine's change, and by how far all the cases drifted.
+    The threshold of each grows by the machine's change in the same direction, and by the *drift*:
+    the scatter over all cases of the change that the machine's does not explain.
     """
     timed = {
         index: (old, new, math.log(new.seconds / old.seconds), _machine_change(old, new))
@@ -61,6 +66,7 @@ def _speeds(pairs: Sequence[Pair], settings: Settings) -> dict[int, speed.Speed]
 def diff(old: Run, new: Run, names: tuple[str, str], settings: Settings) -> Comparison:
     """Give a verdict on each kernel and case of either run. `names` are those of their files."""
     comparison, speeds = Comparison(*names), {}
+    # A pytest test that has begun to record errors has a new name, which its old record takes.
     pairs = pair_up(follow_tests(old.records, new.records), new.records)
     for name, run in zip(names, (old, new), strict=True):
         if not run.complete:

@@ -1,4 +1,8 @@
-"""Whether a kernel's error rose: by any amount, or by more than another order of sums explains."""
+"""Whether a kernel's error rose: by any amount, or by more than another order of sums explains.
+
+These are the rules `any` and `significant`. A finding's `trade` is the key and the value with which
+an `accept` entry in the settings would let it pass.
+"""
 
 import math
 import re
@@ -24,11 +28,16 @@ def spread_of(record: Figures, figure: str) -> tuple[float, float]:
 
 
 def _exceeds(figure: str, old: tuple[float, float], new: tuple[float, float], varies: bool) -> bool:
-    """Say whether the new spread is above the old. `varies` is whether the old one's bits do."""
-    margin = ULP_TOLERANCE * 0.99
+    """Say whether the new (lowest, highest) pair of a figure is above the old.
+
+    `varies` is whether the old kernel's bits vary from call to call. The margin is then the width
+    of its spread. The new lowest must pass the old highest by one margin, or the new highest by
+    three, a rough allowance for one unlucky call.
+    """
+    margin = ULP_TOLERANCE * 0.99  # So that a rise of just the tolerance counts.
     if varies and figure != "special_mismatches":
-        # A dozen calls can miss the ends of a spread, so it counts as at least a unit wide, and
-        # for a count at least as wide as chance makes it.
+        # A dozen calls can miss the ends of a spread, so its width counts as at least 1, and for a
+        # count n at least 2√n, which is two standard deviations of a Poisson count.
         by_chance = 2 * math.sqrt(old[1]) if figure == "misrounded" else 0
         margin = max(old[1] - old[0], by_chance, 1) if old[1] < math.inf else 0
     elif varies:
@@ -56,7 +65,7 @@ def _effect(rise: float) -> Literal["worse", "better"]:
 
 
 def _any_change(old: ErrorFigures, new: ErrorFigures, plain: Sequence[Finding]) -> list[Finding]:
-    """Add to the plain figures' findings those of the RMS and the bias."""
+    """Add the findings on the RMS and the bias to `plain`, which are from `_figure_findings`."""
     findings = []
     if rise := significant_rise("rms_ulp", old, new):
         text = f"RMS ULP {show_change(old.rms_ulp, new.rms_ulp, 3)}"
@@ -64,7 +73,7 @@ def _any_change(old: ErrorFigures, new: ErrorFigures, plain: Sequence[Finding]) 
     if rise := significant_rise("bias_ulp", old, new):
         text = f"bias {show_change(old.bias_ulp, new.bias_ulp, 2)} ULP"
         findings.append(Finding("error", _effect(rise), text, ("bias_ulp", abs(new.bias_ulp))))
-    # Where another figure rose, what accepts that one accepts the change.
+    # Where a plain figure rose, these become notes, so that accepting that one figure is enough.
     if any(finding.effect == "worse" for finding in plain):
         findings = [replace(finding, effect="note", trade=None) for finding in findings]
     return [*plain, *findings]
@@ -91,6 +100,7 @@ def _significant_change(
         yield from (replace(finding, effect="note", trade=None) for finding in rises)
         is_shown = cause.kind == "loss"
         yield Finding("error", "worse", explained, (cause.figure, value), is_shown=is_shown)
+    # A gain is a loss when the old and the new are swapped.
     elif (gain := chance.from_stored(new, old)).kind == "loss":
         yield Finding("error", "better", _reversed(gain.evidence))
     elif rises:
@@ -134,10 +144,11 @@ def paired_results(old: Record, new: Record) -> dict[str, tuple[Figures, Figures
 def error_findings(
     old: Record, new: Record, rule: str, causes: Mapping[str, Cause] | None = None, where: str = ""
 ) -> Iterator[Finding]:
-    """Compare result by result, so that one with a large error cannot hide another's rise."""
+    """Compare result by result, so that none hides another's rise. `where` ends each text."""
     is_stochastic = all(x.review and x.review.is_stochastic for x in (old, new))
     for name, pair in paired_results(old, new).items():
-        # Between an exact value's neighbours the figures are a matter of chance, but for the bias.
+        # Stochastic rounding may give either neighbour of the exact value. If nothing else came
+        # out, the figures differ only by chance, and the record's `review` judges the bias.
         if is_stochastic and not any(spread_of(x, "misrounded")[1] for x in pair):
             continue
         for x in result_findings(*pair, rule, (causes or {}).get(name)):

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 TradeValue = float | str | None
-"""A bound, a fingerprint, an accuracy class or True: a value in an `accept` entry."""
+"""A value in an `accept` entry, the table in pyproject.toml that lets a regression pass: a bound, a
+fingerprint, an accuracy class or True."""
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Finding:
     trade: tuple[str, TradeValue] | None = None
     """The key of `[[tool.lowp.accept]]` that would let it pass, and the least value that does."""
     result: str = ""
-    """The name of the result that it is about, if the op has several."""
+    """The name of the result that the finding is about, if the op has several."""
     accepted_for: str | None = None
     """The reason that the settings give for accepting it."""
     is_shown: bool = True
@@ -41,7 +42,7 @@ class Finding:
 
 
 def not_compared(why: str, *, is_the_bases_fault: bool = False) -> Finding:
-    """Say why a kernel has no verdict. Settings may accept only the base commit's faults."""
+    """Say why a kernel has no verdict. Settings may excuse this only if the old side caused it."""
     trade = ("not_compared", True) if is_the_bases_fault else None
     return Finding("status", "not compared", why, trade)
 

@@ -22,7 +22,8 @@ from lowp_kernels.support.names import suggestion
 
 SLOWDOWN = "slowdown_percent"
 Entry = Mapping[str, Any]
-"""One `threshold` or `accept` table. It covers the records that match its patterns."""
+"""One table that covers the records which match its patterns. A `threshold` table sets the slowdown
+that fails them, and an `accept` table lets a deliberate regression pass."""
 
 
 def _matches(entry: Entry, record: Record, result: str = "") -> bool:
@@ -40,10 +41,12 @@ class Settings:
 
     backends: Sequence[str] = ()
     backend_files: Sequence[str] = ()
+    """Glob patterns of other files that the backends need beside them, such as C sources."""
     error: str = "any"
     """Which rises in error fail: `any`, or only `significant` ones."""
     slowdown_percent: float = 5.0
     budget_seconds: float = math.inf
+    """After this long, the gate stops measuring doubtful times again."""
     threshold: Sequence[Entry] = ()
     accept: Sequence[Entry] = ()
     base: "Settings | None" = None
@@ -65,8 +68,8 @@ class Settings:
     def since(self, base: "Settings") -> "Settings":
         """Give the settings by which to judge a change from `base`.
 
-        An `accept` entry that the base has is spent: if it stayed in force, every later change
-        could use it. The longer budget holds, so that a change cannot cut its own trial short.
+        An `accept` entry that the base has no longer counts: if it did, every later change
+        could use it. The longer budget holds, so that a change cannot cut its own timing short.
         """
         accept = [entry for entry in self.accept if entry not in base.accept]
         budget = max(self.budget_seconds, base.budget_seconds)

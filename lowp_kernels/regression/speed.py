@@ -2,6 +2,10 @@
 
 A *change* is log(new time / old time). `least` is the threshold as a fraction, and `kernels` is how
 many kernels are being compared. `from_turns` serves the gate, and `from_stored` two stored runs.
+
+In the gate, a *round* times the old and the new kernel in turn, and gives one change. A *pass* is
+the rounds of one fresh pair of processes, and a *retest* is any pass after the first. The limits
+and the multiples of `least` are chosen, and `make trial` measures how often the gate errs.
 """
 
 import bisect
@@ -21,13 +25,13 @@ _CONFIDENCE = 0.02
 """The p-value under which a slowdown is ruled out, or the processes agree on a change."""
 MAX_RETESTS = 32
 _MIN_RETESTS = 6
-"""Six is the fewest processes whose signs can reach `_CONFIDENCE`."""
+"""Six is the fewest processes whose signs can reach `_CONFIDENCE`: 2^-6 is 0.016."""
 _MOST = 2 / 3
 """The share of processes that must agree that a time is unchanged."""
 GROSS = 1.5
-"""A ratio of times taken in turns that is never left open."""
+"""A slowdown by this ratio beyond the threshold always fails at the last retest."""
 DOUBLED = 1.9
-"""A ratio that never passes for noise. It is under 2, as the estimate is noisy too."""
+"""A time that seems to have doubled never passes for noise. The estimate is noisy too, so 1.9."""
 MOST_NOISE = math.log(2)
 """A shared core can be half as fast from one run to the next. Noise excuses no more than that."""
 _MOST_DRIFT = math.log(1.25)
@@ -65,7 +69,11 @@ def _sign_test(changes: Array) -> _Test:
 
 
 def _chance_of_luck(medians: Array) -> float:
-    """Give the p-value of a trimmed t-test for a change. A few signs give none so low."""
+    """Give the p-value of a trimmed t-test that the mean of the passes' medians is above zero.
+
+    Unlike a sign test on n passes, it can go under 2^-n. Up to a third is cut from each end,
+    leaving at least four. The standard error is from all values, clipped to those kept.
+    """
     from scipy.special import stdtr
 
     ordered, count = np.sort(medians), medians.size
@@ -84,6 +92,7 @@ def _is_out_of_reach(medians: Array, level: float, kernels: int) -> bool:
     centre, spread = float(np.median(medians)), deviation(medians)
     sigmas = statistics.NormalDist().inv_cdf(1 - FALSE_ALARMS / kernels)
     smallest = max(level, sigmas * spread / math.sqrt(MAX_RETESTS))
+    # The standard error of a median is √(π/2) times that of a mean.
     error = spread * math.sqrt(math.pi / 2 / medians.size)
     return centre < level and abs(centre) + error < smallest
 
@@ -91,9 +100,9 @@ def _is_out_of_reach(medians: Array, level: float, kernels: int) -> bool:
 def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Speed, bool]:
     """Judge times that were taken in turns, and say whether no more retests are needed.
 
-    Each pass has the change in each round, and comes from a new pair of processes. The
-    first one picks the suspects, so it cannot also convict them. Rounds within a process share its
-    luck with memory and cores, so a change must also hold from process to process.
+    Each pass has the change in each round. The first pass decides whether to retest, so it is
+    biased, and is left out once there are enough retests. Rounds within a process share its luck
+    with memory and cores, so a change must also hold from process to process.
     """
     level = math.log1p(least)
     retests = len(passes) - 1
@@ -114,6 +123,7 @@ def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Spe
         )
         if is_clear or (is_last and ratio > GROSS * (1 + least)):
             return Speed("slower" if sign > 0 else "faster", ratio), True
+    # "same" needs twice the threshold ruled out. To stop retesting early needs 1.5 times.
     is_steady = (is_last or abs(centre) < level) and _rules_out(by_round, 2 * least)
     # One process can be lucky enough to hide a slowdown, so two at least must agree, and most.
     agreeing = int(np.sum(np.abs(medians) < level))
@@ -128,7 +138,7 @@ def from_turns(passes: Sequence[Array], least: float, kernels: int) -> tuple[Spe
 
 
 def deviation(values: Array) -> float:
-    """Estimate the standard deviation from the middle half of the values."""
+    """Estimate the standard deviation of normal data: 1.4826 median absolute deviations."""
     return 1.4826 * float(np.median(np.abs(values - np.median(values))))
 
 
@@ -136,6 +146,7 @@ def noise_among(changes: Array) -> float:
     """Estimate the standard deviation of those changes that are only noise.
 
     The smallest quarter sets a scale, so that real changes of most records cannot pass for noise.
+    A quarter of normal values lie within inv_cdf(0.625) deviations of zero. The 5 and 4 are rough.
     """
     small = changes[np.abs(changes) < _MOST_DRIFT]
     if small.size < 5:
@@ -171,11 +182,14 @@ def from_stored(old: Record, new: Record, least: float, noise: float, kernels: i
     sign, level = 1 if ratio > 1 else -1, math.log1p(least) + min(noise, MOST_NOISE)
     (old_low, old_high), (new_low, new_high) = _quartiles(old), _quartiles(new)
     gap = new_low - old_high if sign > 0 else old_low - new_high
-    # Too few samples for a rank test still show a change beyond all noise, and so do quartiles.
+    # With too few samples for a rank test, a gap between the quartiles can still show a change. The
+    # gap must exceed all possible noise, unless a tool stored quartiles and both sides have real
+    # ones, which takes four samples.
     has_spread = bool(old.quartiles or new.quartiles) and all(
         record.quartiles or len(record.samples) > 3 for record in (old, new)
     )
     is_apart = gap > (level if has_spread else math.log1p(least) + MOST_NOISE)
+    # Medians that differ by the threshold and twice the most noise need no test.
     may_be_large = abs(math.log(ratio)) > math.log1p(least) + 2 * MOST_NOISE
     if is_apart or may_be_large or above(sign, level) < FALSE_ALARMS / kernels:
         return Speed("slower" if sign > 0 else "faster", ratio)

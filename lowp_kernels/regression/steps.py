@@ -1,4 +1,8 @@
-"""Finds the steps in one kernel's history: lasting changes of its time, error or status."""
+"""Finds the steps in one kernel's history: lasting changes of its time, error or status.
+
+A *point* is a commit or a run, and the *axis* is the points in order. `at` holds the place on the
+axis of each value, `logs` are logarithms of times, and asv is the tool airspeed velocity.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +24,7 @@ from lowp_kernels.regression.speed import FALSE_ALARMS, MOST_NOISE, deviation, n
 _RECENT = 30
 """How many of the newest points asv's detector gets one by one."""
 _BLOCKS = 80
-"""The older ones go in as this many medians, since it takes 0.1 s for 1,000 points."""
+"""The older points go in as this many medians, since the detector takes 0.1 s for 1,000 points."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ def _proposed(logs: Array) -> list[int]:
     heights = (np.array(medians) - min(medians) + 1).tolist()
     levels = detect_steps(heights, np.sqrt(np.diff(edges)).tolist())
     places = set()
+    # A level is (first block, end block, height, ...). The best cut between two levels has the
+    # least sum of distances from each point to the level on its side.
     for left, right in pairwise(levels):
         low, high = edges[right[0] - 1], edges[right[0] + 1]
         near = logs[low:high] - min(medians) + 1
@@ -78,11 +84,13 @@ def time_steps(
     """Find the steps in time that exceed the fraction `least`, the noise, and the machine's change.
 
     `control` is the logarithm of a fixed loop's time, and `noise` the usual error of a logarithm.
+    The chance of a false alarm is shared among all the points of all the `kernels` in the history.
     """
     at = np.flatnonzero(seconds > 0)
     logs, control = np.log(seconds[at]), control[at]
     if logs.size < 2:
         return []
+    # Nine points, roughly, are enough to show their noise. A difference has √2 times as much.
     if logs.size > 8:
         noise = max(noise, deviation(np.diff(logs)) / math.sqrt(2))
     sigmas = NormalDist().inv_cdf(1 - FALSE_ALARMS / kernels / logs.size)
@@ -110,7 +118,11 @@ def _pairs(known: Array, *columns: Array) -> Iterator[tuple[int, int]]:
 
 
 def error_steps(at: Array, series: Mapping[str, Array], rule: str) -> Iterator[Step]:
-    """Yield the steps in error. It has no noise, so the gate's rule judges each two neighbours."""
+    """Yield the steps in error. It has no noise, so the gate's rule judges each two neighbours.
+
+    `series` has a column for each figure, and columns such as `NAME.max_ulp` for each result of an
+    op that has several. `rule` is `any` or `significant`.
+    """
     fingerprints, varies = series["fingerprint"], series["varies"]
     new_fingerprint_at = set()
     for i, j in _pairs(pd.notna(fingerprints), fingerprints):
@@ -120,7 +132,9 @@ def error_steps(at: Array, series: Mapping[str, Array], rule: str) -> Iterator[S
     results = [prefix for prefix in named if not np.isnan(series[f"{prefix}max_ulp"]).all()]
     for result in results or [""]:
         numbers = np.array(numbers_in(series, result), float)
+        # NaN becomes -1, so that a figure that is missing on both sides is equal.
         for i, j in _pairs(~np.isnan(numbers).all(0), *np.nan_to_num(numbers, nan=-1)):
+            # On other inputs a correctly rounded result has other figures, and is no worse.
             if j in new_fingerprint_at and not series["misrounded"][[i, j]].any():
                 continue
             old, new = (figures_from(numbers[:, n].tolist(), varies[n]) for n in (i, j))

@@ -1,4 +1,8 @@
-"""Lays results out along the commits of each machine, with their steps, for the site to show."""
+"""Lays results out along the commits of each machine, with their steps, for the site to show.
+
+A *point* is a commit or a file of results, and an *axis* is one machine's points in order. A name
+with `at` is a place on an axis, and `numbers` are its points' indices in `Results.points`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -25,8 +29,9 @@ class Series:
     max_ulp: Array
     misrounded: Array
     control: Array
+    """The logarithm of a fixed loop's time, which shows how fast the machine was."""
     scatter: float
-    """Half the quartile range of one run's samples: no time is known better than that."""
+    """Half the quartile range of one run's log times: no time is known better than that."""
     steps: list[steps.Step]
     measured_at: Array
     """The places on the axis that have its record."""
@@ -45,7 +50,10 @@ class Timeline:
 
 
 def _series(columns: dict[str, Array], latest: Record, length: int, rule: str) -> Series:
-    """Spread the rows of one kernel and case over the axis, and find its steps but for time's."""
+    """Spread one kernel and case over the axis, and find its steps in status and in error.
+
+    `rule` is the gate's setting `error`. Steps in time come later, as they need all series' noise.
+    """
     at = columns["at"]
     lines = np.full((4, length), np.nan)
     lines[:, at] = [columns[name] for name in ("seconds", "max_ulp", "misrounded", "control")]

@@ -1,4 +1,9 @@
-"""What changed between two records of a kernel, and whether that fails the gate."""
+"""What changed between two records of a kernel, and whether that fails the gate.
+
+The *base* is the old commit. A kernel's *class* is its `accuracy`: exact, fast or unspecified. An
+`accept` entry in the settings lets a regression pass, and a finding's last argument, its `trade`,
+is the key and the value that such an entry needs.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -85,7 +90,7 @@ class Comparison:
 
     @property
     def is_whole(self) -> bool:
-        """Whether everything that was owed a verdict has one."""
+        """Whether there is no problem, and every comparison was either made or excused."""
         return not self.gaps
 
     @property
@@ -111,7 +116,7 @@ Pair = tuple[Record | None, Record | None]
 
 
 def pair_up(old: Sequence[Record], new: Sequence[Record]) -> list[Pair]:
-    """Pair records by case, backend and class. Those left of a backend are paired in order."""
+    """Pair records by case, backend and class, and then a backend's remaining ones in order."""
     groups: dict[tuple[str, str], tuple[list[Record], list[Record]]] = {}
     for side, records in enumerate((old, new)):
         for record in records:
@@ -254,7 +259,8 @@ def verdict_on(
         if is_changed:
             findings.append(changed_fingerprint(old.fingerprint, new.fingerprint))
         findings += _promise_findings(old, new)
-        # On other inputs a correctly rounded result has another max ULP, and is no worse for it.
+        # On other inputs a correctly rounded result has another max ULP, and is no worse for it. No
+        # rounding errs by a whole ULP, so that shows a fault even where there is no count.
         is_inexact = new.error.misrounded or new.error.max_ulp >= 1
         if same_reference or not is_changed or is_inexact:
             findings += _error_findings(old, new, settings, causes)

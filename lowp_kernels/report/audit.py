@@ -41,7 +41,7 @@ class AuditReport:
 
     @property
     def _layers(self) -> list[AuditRow]:
-        """The modules that call no other, but for those whose error is unknown."""
+        """The modules that call no other, leaving out any whose error is unknown, which is NaN."""
         return [row for row in self.audit if row.is_leaf and row.own_error >= 0]
 
     @property
@@ -53,6 +53,7 @@ class AuditReport:
         return statistics.median([row.own_error for row in self._layers] or [math.nan])
 
     def as_json(self) -> str:
+        # `strict` makes NaN and infinity fit for JSON, which has neither.
         fields = asdict(self, dict_factory=lambda pairs: {key: strict(x) for key, x in pairs})
         return json.dumps({"format": FORMAT_VERSION, **fields}) + "\n"
 

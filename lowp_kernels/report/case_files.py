@@ -1,6 +1,7 @@
 """Write the data of each case's page, which templates/case.js loads when the page is opened.
 
-A file is a script and not JSON, since a page that is opened from disk may not fetch.
+A file is a script and not JSON, since a page that is opened from disk may not fetch. A
+*series* is one kernel's history on one case, over *points*, which are commits or runs.
 """
 
 import json
@@ -54,14 +55,17 @@ def _series_data(view: Overview, cell: Cell) -> dict[str, object]:
     series, record = cell.series, cell.series.latest
     return {
         "case": record.case.id,
+        # The conditions without the first, the kind of input, which the title gives.
         "conditions": rows.describe_case(record.case)[2].partition(", ")[2],
         "kernel": record.kernel,
         "backend": record.backend,
         "at": series.latest_at,
         "olderRun": view.older_run(cell),
+        # Whether no other kernel beats it on both time and error.
         "front": cell.is_on_front,
         "exact": cell.row.is_exact,
         "latest": _record_data(cell.row),
+        # These digits keep files small: a time is noisy, ULPs have six decimals, counts stay whole.
         "seconds": _shortened(series.seconds, 4),
         "ulp": _shortened(series.max_ulp, 7),
         "misrounded": _shortened(series.misrounded, 15),

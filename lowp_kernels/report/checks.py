@@ -1,4 +1,7 @@
-"""The checks of `lowp check`: in the terminal, as JSON, and for the site."""
+"""The checks of `lowp check`: in the terminal, as JSON, and for the site.
+
+A *solution* is a file with a kernel, and its *task* is the file with the eager code to match.
+"""
 
 import json
 import signal
@@ -34,7 +37,7 @@ def _plain_fields(fields: Mapping[str, object]) -> Json:
 
 @dataclass
 class SolutionCheck(Check):
-    """The check of one solution, as the file has it."""
+    """The check of one solution, as the JSON file stores it."""
 
     task: str | None = None
     solution: str = ""
@@ -58,6 +61,7 @@ class SolutionCheck(Check):
 
     @property
     def account(self) -> str:
+        """The verdict in full, with any control characters escaped."""
         return "\n".join(map(plain, str(self).split("\n")))
 
     @property
@@ -83,6 +87,7 @@ class CheckReport:
 
     dtype: str
     set: Mapping[str, object]
+    """The names and values that `--set` gave."""
     machine: Mapping[str, object] = field(default_factory=dict)
     started: str = ""
     complete: bool = False
@@ -106,6 +111,7 @@ class CheckReport:
 
 
 def _print_table(console: Console, report: CheckReport) -> None:
+    # The first two columns are text.
     table = make_table(report.headings, 2)
     for name, check in report.named:
         table.add_row(name, check.status, *check.cells, style=_STYLES[check.status])
@@ -118,7 +124,7 @@ def _print_table(console: Console, report: CheckReport) -> None:
 
 
 def publish_checks(judged: Iterable[Judged], report: CheckReport, path: Path | None) -> int:
-    """Run the checks, and return the exit status. After Ctrl-C, those so far are published."""
+    """Run the checks and publish them, even after Ctrl-C. Return the exit status."""
     checks = report.checks
     try:
         for submission, check, record in judged:
@@ -128,7 +134,7 @@ def publish_checks(judged: Iterable[Judged], report: CheckReport, path: Path | N
             checks.append(SolutionCheck(**vars(check), task=task, solution=solution, record=stored))
         report.complete = True
     except KeyboardInterrupt:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not lose the results.
     try:
         if path and checks:
             write_atomically(path, report.as_json())

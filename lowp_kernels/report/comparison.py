@@ -63,7 +63,8 @@ def cells(verdict: Verdict) -> list[str]:
     old, new, record = verdict.old, verdict.new, verdict.record
     time = _time(new)
     if verdict.speed and old and old.seconds:
-        # The ratio is taken round by round, so it is steadier than one of two medians.
+        # The ratio is from calls that were timed in turns, so it is steadier than a ratio of the
+        # two medians. The new time that is shown is made from it.
         time = f"{_time(old)} → {format_seconds(old.seconds * verdict.speed.ratio)}"
     ulp = _ulp(new) if _ulp(old) == _ulp(new) else f"{_ulp(old)} → {_ulp(new)}"
     return [plain(record.case.id), kernel_name(record), "\n".join(findings(verdict)), time, ulp]
@@ -71,14 +72,18 @@ def cells(verdict: Verdict) -> list[str]:
 
 def _toml_line(key: str, value: object) -> str:
     if isinstance(value, float) and key == SLOWDOWN:
-        value = math.ceil((100 + value) * 1.05) - 100  # The next run will not measure the same.
+        value = math.ceil((100 + value) * 1.05) - 100  # 5% of room, as the next run will differ.
     elif isinstance(value, float):
         return f"{key} = {value:.6f}".rstrip("0").removesuffix(".")
     return f"{key} = {json.dumps(value, ensure_ascii=False)}"
 
 
 def acceptance(comparison: Comparison) -> str:
-    """Write the TOML that would accept the first few regressions, and every new fingerprint."""
+    """Write the TOML that would accept the first few regressions, and every new fingerprint.
+
+    A finding's `trade` is the key and value that would let it pass. A kernel with a blocking
+    finding that has none, such as a crash, gets no entry, since it would fail anyway.
+    """
     entries: list[Mapping[str, object]] = []
     fingerprints: dict[str, None] = {}
     for verdict in comparison.having("regressed", "not compared"):

@@ -12,7 +12,7 @@ from lowp_kernels.report.rows import PEER, Row, format_ulp
 from lowp_kernels.support.names import format_ratio, format_seconds, listing, plain
 
 _LEVEL = 1.05
-"""Times within this ratio of each other count as level."""
+"""Times within this ratio of each other count as level, which is a tie. It is a rough choice."""
 HEADINGS = "op", "backend", "cases", f"vs {PEER}", "slowest", "max ULP", "inexact cases", "check"
 
 
@@ -35,7 +35,7 @@ def _time(record: Record) -> float:
 
 
 def _timed(rows: Iterable[Row]) -> list[Row]:
-    """Pick the rows to rank by: on normal data if there are any, as the other cases are small."""
+    """Pick the rows to rank by: on normally distributed inputs if any, as the rest are small."""
     timed = [row for row in rows if row.record.seconds and not row.record.failed]
     return [row for row in timed if row.record.case.input == "normal"] or timed
 
@@ -48,7 +48,7 @@ class KernelSummary:
         ratios = [row.speedup for row in _timed(rows) if row.speedup]
         self.cases = len(rows)
         self.speedup = statistics.geometric_mean(ratios) if ratios else None
-        """Over the peer, as is `slowest`."""
+        """The mean speed-up over the peer. `slowest` is the least speed-up on any case."""
         self.slowest = min(ratios, default=None)
         self.max_ulp = max((error.max_ulp for error in errors), default=math.nan)
         self.inexact = sum(error.misrounded > 0 for error in errors)
@@ -56,7 +56,7 @@ class KernelSummary:
         self.is_exact = all(row.is_exact for row in rows)
         self.has_failed = any(row.record.failed for row in rows)
         self.verdicts = Counter(row.verdict for row in rows if row.verdict)
-        """The check's verdicts, if it promised nothing."""
+        """How often the check gave each verdict. Only a kernel that promised nothing is checked."""
         self.failed_checks = self.verdicts["failed"]
 
     @property
@@ -87,7 +87,8 @@ class Ranking:
         self._peers = {
             row.record.kernel: PEERS["cuda" if row.record.gpu else "cpu"] for row in rows
         }
-        # One that has few of the cases could win on its best ones alone.
+        # A kernel with half the cases or fewer is not ranked: it could win on its best ones alone.
+        # The others are ordered by how many rivals beat them.
         most = max(map(len, self._records.values()))
         ranked = [name for name, by_case in self._records.items() if 2 * len(by_case) > most]
         self.order = sorted(ranked, key=lambda a: sum(self._lead(b, a) > 1 for b in ranked))
@@ -107,7 +108,7 @@ class Ranking:
         return self._peers[kernel] == PEER and is_ahead(self._pairs(kernel, PEER))
 
     def speed_of(self, kernel: str, *, unnamed: str = PEER) -> str:
-        """Word a kernel's speed beside the peer, or else the best rival. One may go `unnamed`."""
+        """Word a kernel's speed against the peer or the best rival, named unless `unnamed`."""
         for rival in (self._peers[kernel], *self.order):
             if rival != kernel and (lead := self._lead(kernel, rival)):
                 ratio = format_ratio(lead)
@@ -120,7 +121,7 @@ class Ranking:
         for case, record in self._records[self.fastest].items():
             best = min((x[case] for x in self._records.values() if case in x), key=_time)
             wins[best.kernel] += is_ahead([(best, record)])
-        return +wins
+        return +wins  # The plus drops the counts of zero.
 
 
 class OpConclusion:
@@ -155,7 +156,7 @@ class OpConclusion:
 class Conclusion:
     """The conclusions on all ops.
 
-    The rows may be of several runs, but all the timed ones of a case must be of one.
+    The rows may be of several runs, but the timed rows of any one case must be of the same run.
     """
 
     def __init__(self, rows: Iterable[Row]) -> None:
@@ -171,7 +172,7 @@ class Conclusion:
 
     @property
     def configurations(self) -> list[tuple[str, str]]:
-        """Threads and layouts, from one thread on contiguous data."""
+        """The (threads, layout) pairs that were timed: contiguous first, then by thread count."""
         keys = {key for op in self.ops.values() for key in op.rankings}
 
         def order(key: tuple[str, str]) -> tuple[bool, str, float]:
@@ -181,6 +182,7 @@ class Conclusion:
         return sorted(keys, key=order)
 
     def _on_speed(self) -> Iterator[str]:
+        """Yield the sentences on which kernel is fastest, for the ops that have two or more."""
         ranked = {op: x.overall for op, x in self.ops.items() if x.overall and x.overall.order[1:]}
         if len(ranked) == 1:
             ((op, ranking),) = ranked.items()
@@ -202,6 +204,7 @@ class Conclusion:
                 if (best := self.ops[op].fastest_exact(ranking)) and ranking.is_ahead_of_peer(best)
             )
             for name, count in ahead.most_common(1):
+                # Otherwise the sentence before has said as much.
                 if count > dict(wins).get(name, 0):
                     yield f"{plain(name)} is both exact and faster than {PEER} on {count}."
         elif ranked:

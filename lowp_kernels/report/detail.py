@@ -1,6 +1,9 @@
 """Turn a record's stored `detail` into what the terminal and the site show of its error.
 
-That is the worst element, a histogram and a map of the errors, and code that reproduces them.
+That is the worst element, a histogram and a map of the errors, and code that reproduces them. In a
+detail, `variant` is the number of the case's input that had the worst element. `source` names the
+slices of the operands that the element depends on, as in `x[3, 0:64]`. These hold
+`source_count` values, of which `inputs` has some or all.
 """
 
 import re
@@ -25,7 +28,7 @@ BIN_NAMES = (
 _INPUTS_SHOWN = 6  # Of the worst element's inputs, where not all of them were stored.
 DAMAGED = LookupError, OverflowError, TypeError, ValueError  # What reading a damaged detail raises.
 Stored = Mapping[str, Any]
-Lines = list[tuple[str, str]]  # Each has a name and a text.
+Lines = list[tuple[str, str]]  # Each line has a name and a text.
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,12 @@ def worst_lines(record: Record, worst: Stored, first: Lines) -> Lines:
 def _snippet(record: Record, detail: Stored) -> str:
     """Write a Python program that prints the worst element and the error again."""
     case = record.case
+    # The names come from a file, and go into code that the user will run.
     if not all(name.isidentifier() for name in (case.op, *case.arguments)):
         return ""
     built_in = None if record.reference else BUILT_IN.get(case.op)
     result = f"[{list(record.results).index(detail['result'])}]" if record.results else ""
+    # A quantizer gives its results as attributes, and any other op as a tuple.
     if built_in and built_in.quantized == "gives" and detail["result"].isidentifier():
         result = f".{detail['result']}"
     index = ", ".join(str(int(i)) for i in detail["index"]) or "()"

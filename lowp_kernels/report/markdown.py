@@ -26,6 +26,7 @@ def _cell(text: str) -> str:
 
 
 def as_markdown(comparison: Comparison) -> str:
+    """Write the comment, with at most 20 problems, and as many rows as fit, the gravest first."""
     lines = [
         f"## Speed and ULP error: {words.headline(comparison).lower()}",
         "",

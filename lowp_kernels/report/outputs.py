@@ -23,9 +23,10 @@ from lowp_kernels.support.status import BAD_USAGE, FAILED, INTERRUPTED, UsageErr
 def validate_output(
     flag: str, path: Path | None, taken: Sequence[str] = (".json", ".lowp")
 ) -> None:
-    """Refuse a file that cannot be written, or that has a `taken` suffix or is a data file.
+    """Refuse a path that cannot be written, has a `taken` suffix, or is a file of input data.
 
-    A user who mistakes the flag for a switch would lose the input that follows it.
+    A user who mistakes the flag for a switch would lose the input that follows it. The default
+    suffixes are for files of results.
     """
     if not path:
         return
@@ -55,6 +56,7 @@ class RunOutputs:
 
     def __init__(self, json: Path | None, html: Path | None) -> None:
         self._json, self._html = json, html and html / PAGE
+        # A .json file is expected here, so refuse only backends' files and the formats of data.
         validate_output("--json", json, (".py", *SUFFIXES))
         if html:
             validate_site_folder(html)
@@ -64,6 +66,7 @@ class RunOutputs:
         if not run.records and (run.problems or not run.complete):
             return
         json, html = self._json, self._html
+        # A run in which no backend loaded must not replace earlier results.
         earlier = [str(path) for path in (json, html) if path and path.is_file()]
         if earlier and {record.status for record in run.records} == {"unavailable"}:
             say(f"note: no backend loaded: keeping {listing(earlier)}")
@@ -97,7 +100,7 @@ class VerdictOutputs:
 
     def publish(self, comparison: Comparison, *, every_row: bool = False) -> int:
         """Write the files, print the verdicts, and return the exit status."""
-        # Also if nothing was compared, so that an earlier run's files cannot stand for this one.
+        # The files are written even if nothing was compared, so that stale ones cannot mislead.
         for path, render in ((self._markdown, as_markdown), (self._junit, as_junit)):
             if path:
                 write_atomically(path, render(comparison))

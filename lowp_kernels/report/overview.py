@@ -30,11 +30,13 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 
 def point_date(point: Point) -> str:
+    """Give the date, or "" if there is none or it is absurd: 2^37 seconds is past the year 6000."""
     date = 0 if point.is_release else point.commit.date
     return f"{datetime.fromtimestamp(date, UTC):%Y-%m-%d}" if 0 < date < 2**37 else ""
 
 
 def machine_name(timeline: Timeline) -> str:
+    # The third part is the architecture. A later part may name the tool that took the times.
     name, cpu, _, cores, *rest = timeline.machine
     timer = [part.removeprefix("timer ") for part in rest if part.startswith("timer ")]
     parts = name, cpu, cores and f"{cores} cores", timeline.environment, *timer
@@ -48,9 +50,11 @@ class Cell:
     series: Series
     row: Row
     is_on_front: bool
-    """Whether no other kernel is as good in time, max ULP and misrounded results at once."""
+    """Whether no kernel beats it in time, max ULP or misrounded count and is no worse in the
+    rest."""
     is_best: bool
-    """Whether it is exact and no exact one is clearly faster. If none is exact: on the front."""
+    """Whether it is exact, with no exact rival clearly faster. With no exact kernel,
+    `is_on_front`."""
 
 
 def commonest_first(cells: Iterable[Cell]) -> list[str]:
@@ -88,12 +92,12 @@ class Change:
     point: Point
     after: int
     earliest: int
-    """The last point before it at which every one of them was measured."""
+    """The earliest point that one of these steps is measured from."""
     has_gap: bool = False
-    """Whether commits lie between those two, so that one of them may be the cause."""
+    """Whether commits lie between `earliest` and `after`, so that one of them may be the cause."""
     steps: dict[tuple[Label, str], list[Step]] = field(default_factory=dict)
     improved: dict[tuple[Label, str], int] = field(default_factory=dict)
-    """For a case and kernel that regressed, the later point by which all had got better."""
+    """For a case and kernel that regressed here, the point by which all its steps were undone."""
 
 
 def _improved_at(series: Series, regressions: Sequence[Step]) -> int | None:
@@ -128,11 +132,14 @@ class Overview:
         self.point_names = distinct(map(plain, short_paths(names)))  # Without private folders.
         commits = [at for at, point in enumerate(timeline.points) if not point.file]
         repeated = (int(at) for series in timeline.series for at in series.measured_at[:-1])
+        # The points that are not current: every commit but the last, and any point with a result
+        # that was measured again later.
         self._superseded = {*commits[:-1], *repeated}
         self.is_history = bool(self._superseded)  # Files that share no result are no history.
         self.conclusion = Conclusion(x.row for x in self.cells if not self._has_newer_rival(x))
 
     def _has_newer_rival(self, cell: Cell) -> bool:
+        """Say whether another kernel ran this case later, so that their times do not compare."""
         rivals = self.cases[cell.row.record.case]
         return any(rival.series.latest_at > cell.series.latest_at for rival in rivals)
 

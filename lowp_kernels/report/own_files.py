@@ -1,8 +1,8 @@
 """Tell the files that a report wrote from the user's, so that only ours are replaced or deleted.
 
 Each of ours is known by how it begins. So no list of them is kept, which an interrupted command or
-a partial copy could leave out of date. Sites are stored data: these beginnings may be added to, and
-must not change.
+a partial copy could leave out of date. Sites from earlier versions must stay recognisable, so
+these beginnings may be added to, but must not change.
 """
 
 import re
@@ -24,7 +24,8 @@ _BEGINNINGS = {
     r"[0-9a-f]{16}\.js": r'caseFiles\.get\("STEM"\)\(',
     r"[0-9a-f]{16}\.html": rf"<!doctype html>.*{_ICON}\s*<title>Where .* loses accuracy</title>",
 }
-"""For each pattern of a name, how a file of ours begins. STEM is the name without its suffix."""
+"""For each pattern of a name, how a file of ours begins. STEM is the name without its suffix. A
+name of 16 hex digits is a hash: .js for a case's data, and .html for an audit's page."""
 
 
 def _is_site_file(path: Path) -> bool:

@@ -14,7 +14,7 @@ from lowp_kernels.support.names import counted, format_ratio, format_seconds, li
 
 PEER = PEERS["cpu"]
 _PEER_OF_QUANTIZERS = "torchao"
-"""Speed-ups of the ops that torch lacks are over this backend, which has no other."""
+"""Speed-ups of the ops that torch lacks are over this backend, which has only those ops."""
 HEADINGS = "time", "95%", f"vs {PEER}", "% of bandwidth", "max ULP", "misrounded"
 STATISTICS_HEADINGS = "RMS ULP", "bias"
 _CHECK_WORDS = {
@@ -33,13 +33,14 @@ def format_ulp(ulp: float) -> str:
 
 
 def _describe_operands(options: Mapping[str, object]) -> list[str]:
-    """Word what a case says of single operands, as in `weight[70,float32]`."""
+    """Word options such as `weight.shape` and `weight.dtype`, as in `weight[70,float32]`."""
     parts: dict[str, list[str]] = {}
     for key in OPERAND_KEYS:
         for name, value in options.items():
             if name.endswith(f".{key}"):
                 text = format_value(value).replace(",", {"shape": "×", "range": "…"}.get(key, ","))
                 text = f"axis {text}" if key == "axis" else text
+                # A case's id percent-encodes its values, and `plain` escapes control characters.
                 parts.setdefault(name.rpartition(".")[0], []).append(plain(unquote(text)))
     return [f"{name}[{','.join(words)}]" for name, words in parts.items()]
 
@@ -118,13 +119,13 @@ class Row:
 
     @property
     def result_cells(self) -> dict[str, list[str]]:
-        """The same for each of several results, which have only their errors."""
+        """The cells under `HEADINGS` for each of several results, with only the errors filled."""
         results = (self.record.results or {}).items()
         return {plain(name): [""] * 4 + _error_cells(x.error) for name, x in results}
 
     @property
     def remarks(self) -> list[str]:
-        """What its check and its review showed, other than a fault, and the state of its GPU."""
+        """The check's verdict, a quantizer's noise, the state of the GPU, and then `notes`."""
         texts, review, state = [], self.record.review, self.record.gpu_state
         if check := self.record.check:
             texts.append(": ".join(filter(None, (_CHECK_WORDS[check.status], check.reason))))
@@ -139,7 +140,7 @@ class Row:
 
     @property
     def notes(self) -> list[str]:
-        """Those of the remarks that a table has no room for."""
+        """The remarks that go under a table: oddities of the outputs, and a throttled GPU."""
         texts = [*self.record.review.notes] if self.record.review else []
         if causes := self.record.throttled_by:
             texts.append(f"its time is inconclusive, as the GPU was throttled by {listing(causes)}")

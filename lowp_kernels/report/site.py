@@ -29,7 +29,7 @@ _COLOURS = "#2b8fd0", "#009e73", "#d55e00", "#a55fe0", "#b08a00", "#e0458f", "#7
 
 def _colours(kernels: Sequence[str]) -> list[str]:
     """List a colour for each kernel, and some to spare. The peer's is always the third, orange."""
-    # Steps of the golden angle keep the hues apart.
+    # Steps of the golden angle, 137.5°, keep the hues apart. The other numbers are by eye.
     more = (f"hsl({(80 + 137.5 * n) % 360:g}, 60%, 45%)" for n in range(len(kernels)))
     colours = [*_COLOURS, *more]
     if rows.PEER in kernels:
@@ -38,6 +38,7 @@ def _colours(kernels: Sequence[str]) -> list[str]:
 
 
 def _page(views: Sequence[Overview], **values: object) -> str:
+    """Render index.html, with an overview for each machine and the data that its scripts need."""
     cases = [case for view in views for case in view.cases]
     cells = [cell for view in views for cell in view.cells]
     filters = {key: sorted({getattr(case, key) for case in cases} - {""}) for key in _FILTERS}
@@ -72,7 +73,7 @@ def write_site(
     unreadable: int = 0,
     reports: Sequence[CheckReport | AuditReport] = (),
 ) -> None:
-    """Write the site into the folder, in place of any earlier one and beside the user's files."""
+    """Write the site in place of any earlier one. `unreadable` counts results files left out."""
     machines = list(timelines(results, settings, in_parallel))
     views = list(map(Overview, machines, overview.distinct(map(overview.machine_name, machines))))
     cases = folder / own_files.CASES

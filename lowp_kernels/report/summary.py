@@ -13,8 +13,8 @@ from lowp_kernels.report.rows import PEER, Row, rows_by_case
 from lowp_kernels.support.names import format_ratio, plain
 
 _MOST_LINES = 20
-"""With more ops times kernels than this, each kernel gets a column in place of lines."""
-_MOST_FAILURES = 4
+"""With more pairs of op and kernel than this, the table has a column for each kernel instead."""
+_MOST_FAILURES = 4  # How many failures fit under the summary on one screen.
 _OP_WIDTH = 22
 _CELL_WIDTH = 15
 
@@ -80,7 +80,7 @@ def _print_failed_checks(console: Console, rows: Sequence[Row]) -> None:
 
 
 def print_records(console: Console, records: Sequence[Record], *, table: bool = True) -> None:
-    """Print every case if `table`, and then what they come to."""
+    """Print every case if `table`, and then a summary, unless the table has only one case."""
     by_case = rows_by_case(records)
     rows = [row for of_case in by_case.values() for row in of_case]
     conclusion = Conclusion(rows)
@@ -89,6 +89,7 @@ def print_records(console: Console, records: Sequence[Record], *, table: bool = 
         terminal.print_table(console, by_case)
     terminal.print_notes(console, rows, unsupported=table or not has_summary)
     failed = [row for row in rows if row.problem]
+    # A long list of failures goes before the summary, so that it cannot push that off the screen.
     if not has_summary or failed[_MOST_FAILURES:]:
         terminal.print_failures(console, failed)
     if has_summary:

@@ -19,7 +19,7 @@ _BINS_SHOWN = 3  # The terminal names this many of a kernel's worst ranges.
 
 
 class Bin(NamedTuple):
-    """The error on one range of inputs: a binade, or a degree of the result's angle."""
+    """The error on one range of inputs: a binade, or one degree of atan2's result."""
 
     start: float
     name: str
@@ -67,6 +67,7 @@ def describe_sweep(record: Record) -> SweepDetail | None:
 
 
 def _print_worst(console: Console, row: Row, sweep: SweepDetail) -> None:
+    # `worst_lines` gives four lines, of which the third is the correctly rounded result.
     inputs, exact, _, got = (text for _, text in sweep.worst)
     console.print(f"\n{row.kernel} on {words.describe_case(row.record.case)[0]}", style="bold")
     console.print(f"  at {inputs} the true value is {exact}\n  got {got}")
@@ -90,6 +91,7 @@ def print_sweeps(console: Console, records: Sequence[Record]) -> None:
             cells = [row.record.status, "", "", ""]
             sweep, error = describe_sweep(row.record), row.record.error
             if sweep and error:
+                # The worst input's text, and a row's last cells: max ULP and the misrounded count.
                 cells = [sweep.worst[0][1], *row.cells[-2:], f"{error.special_mismatches:,}"]
                 if error.misrounded:
                     inexact.append((row, sweep))

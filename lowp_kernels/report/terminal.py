@@ -13,7 +13,7 @@ from lowp_kernels.report import rows as words
 from lowp_kernels.report.rows import Row, kernel_name
 from lowp_kernels.support.names import format_seconds, plain
 
-_SECONDS_TO_FILL_A_GPU = 1e-5
+_SECONDS_TO_FILL_A_GPU = 1e-5  # A rough limit, under which `_TOO_SMALL` is printed.
 _TOO_SMALL = "A kernel of a few microseconds does not fill a GPU: --fill-gpu enlarges the cases."
 _UNKNOWN_CLOCK = "The GPU's clock is unknown, so throttling would go unseen: install nvidia-ml-py."
 
@@ -64,6 +64,7 @@ def print_table(console: Console, by_case: Mapping[Label, Sequence[Row]]) -> Non
     table.columns[1].justify = "left"
     for case, rows in by_case.items():
         lines = [line for row in rows for line in _lines(row)]
+        # A case is one row, whose cells hold a line for each kernel. The slice pads a short line.
         columns = [
             Text("\n").join(Text("".join(cells[n : n + 1]), style) for cells, style in lines)
             for n in range(len(headings))
@@ -74,6 +75,7 @@ def print_table(console: Console, by_case: Mapping[Label, Sequence[Row]]) -> Non
 
 
 def print_notes(console: Console, rows: Sequence[Row], *, unsupported: bool = True) -> None:
+    """Print each distinct note once. `unsupported` adds the reasons why kernels declined cases."""
     records = [row.record for row in rows]
     references = [(record.case.op, record.reference) for record in records]
     reasons = [r.reason for r in records if unsupported and r.status == "unsupported"]

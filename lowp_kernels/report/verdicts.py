@@ -11,7 +11,7 @@ from lowp_kernels.support.names import plain
 
 _STYLES = {"Regressed": "red", "Improved": "green", "Accepted": "yellow"}
 """The colours of the sections that are shown whole."""
-_MOST_ROWS = 10  # Of each of the other sections.
+_MOST_ROWS = 10  # How many verdicts are shown in each section that is not in `_STYLES`.
 
 
 def print_changes(console: Console, comparison: Comparison, *, every_row: bool = False) -> None:

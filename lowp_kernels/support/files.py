@@ -13,7 +13,7 @@ from typing import Any
 
 
 def _is_stream(path: Path) -> bool:
-    """Tell whether it is a pipe or a device, such as /dev/stdout, which cannot be replaced."""
+    """Tell whether the path is a pipe or a device, like /dev/stdout, which cannot be replaced."""
     return path.exists() and not path.is_file() and not path.is_dir()
 
 
@@ -35,7 +35,7 @@ def require_writable(path: Path) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Add the file's name to any OSError in the block. That of a full disk names no file."""
+    """Add the file's name to any OSError in the block. A full disk's error names no file."""
     try:
         yield
     except OSError as error:

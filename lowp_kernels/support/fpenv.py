@@ -17,13 +17,14 @@ _WINDOWS_MODE_BITS = 0x03000300  # _MCW_DN | _MCW_RC. All clear is IEEE's defaul
 def _is_ieee(smallest_normal: float = sys.float_info.min, one: float = 1.0) -> bool:
     """Try the current mode. The operands are parameters so that Python cannot fold the sums."""
     keeps_subnormals = smallest_normal / 2 * 2 == smallest_normal
+    # 2^-60 is far under half a ULP of 1, so only a directed rounding lets it change a sum.
     return keeps_subnormals and one + 2**-60 == one and one - 2**-60 == one
 
 
 @contextmanager
 def _default_mode_on_windows() -> Iterator[None]:
     control = ctypes.CDLL("ucrtbase")._controlfp
-    saved = control(0, 0)
+    saved = control(0, 0)  # It takes new bits and a mask, so this only reads the mode.
     control(0, _WINDOWS_MODE_BITS)
     try:
         yield

@@ -55,6 +55,7 @@ def require_memory(needed: int, what: str, *, in_one_process: int | None = None)
 
 def require_room_for(shape: tuple[int, ...], item_size: int, argument: str) -> None:
     """Raise ValueError if a result of this shape, which `argument` asked for, cannot fit."""
+    # The shape needs a first axis, the batch. An empty batch counts as one item.
     needed = math.prod(shape[1:]) * max(shape[0], 1) * item_size
     if needed > _ALWAYS_FITS:
         require_memory(needed, f"the result of shape {shape}, from {argument},")

@@ -77,6 +77,7 @@ def plain(text: str) -> str:
 
 def format_seconds(seconds: float) -> str:
     for unit, scale in (("ns", 1e9), ("µs", 1e6), ("ms", 1e3)):
+        # From 999.5 up, three digits would round to 1000, so the next unit is taken.
         if seconds * scale < 999.5:
             return f"{seconds * scale:#.3g}".rstrip(".") + f" {unit}"
     return f"{seconds:.2f} s"
@@ -96,7 +97,7 @@ def one_line(error: BaseException) -> str:
 def with_place(error: BaseException) -> str:
     """Word the error, after the file and line of the user's code that last led to it."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    # Our plugins raise ImportError with all that there is to say.
+    # Our plugins raise ImportError with a complete message, which needs no type before it.
     reason = str(error) if type(error) is ImportError else one_line(error)
     if isinstance(error, SyntaxError) and error.filename:
         places = [(error.filename, error.lineno)]
@@ -105,6 +106,7 @@ def with_place(error: BaseException) -> str:
     def outside(folders: str) -> list[tuple[str, int | None]]:
         return [place for place in places if not re.search(folders, PurePath(place[0]).as_posix())]
 
+    # Leave out frames with no file, such as <string>, our own packages, and the import machinery.
     places = outside(r"^<|/(lowp_\w+|importlib)/")
     # An installed library is named only if no other code is in the traceback.
     places = outside(r"/lib\w*/python[\d.]+t?/|/Lib/") or places

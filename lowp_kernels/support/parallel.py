@@ -13,12 +13,12 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _FEWEST_ITEMS = 100  # Fewer are done sooner than processes start.
-_MOST_WORKERS = 8
+_MOST_WORKERS = 8  # A rough choice, as is the size of a chunk below.
 _work: Callable[[int], object]  # In a worker: the function from an item's index to its result.
 
 
 class Mapper(Protocol):
-    """A function that is called like `map`: that one, or `in_parallel`."""
+    """A function that is called like `map`: `map` itself, or `in_parallel`."""
 
     def __call__(
         self, function: Callable[[_Item], _Result], items: Sequence[_Item], /
@@ -28,7 +28,7 @@ class Mapper(Protocol):
 def _start_worker(work: Callable[[int], object]) -> None:
     global _work
     _work = work
-    gc.disable()  # It would walk the parent's whole heap, again and again.
+    gc.disable()  # The collector would scan the parent's whole heap, again and again.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 

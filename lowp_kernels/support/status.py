@@ -30,6 +30,7 @@ def as_usage_errors() -> Iterator[None]:
 
 
 def validate_timeout(timeout: float, flag: str) -> float:
+    """Refuse seconds that are not positive, or over a rough limit of 11 days. NaN fails too."""
     if not 0 < timeout <= 1e6:
         raise UsageError(f"{flag} must be above 0 and at most 1000000, not {timeout:g}")
     return timeout
@@ -65,7 +66,7 @@ def _report(error: BaseException) -> None:
 
 def status_of(command: Callable[[], int]) -> int:
     """Run a command and return its exit status. An exception gives 2, as 1 is a verdict."""
-    # A terminated run keeps its rows, as one stopped by Ctrl-C does.
+    # SIGTERM raises KeyboardInterrupt, so that a terminated run keeps its results as after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
@@ -86,6 +87,7 @@ def _flush_output() -> None:
     try:
         sys.stdout.flush()
     except OSError as error:
-        # Python would try again at exit, and change the status.
+        # Python would flush again at exit, fail, and change the status, so the rest goes to
+        # /dev/null.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise OSError(f"cannot write to standard output: {error.strerror}") from None

@@ -25,7 +25,11 @@ _PR_SET_CHILD_SUBREAPER = 36  # The option of Linux's prctl by which a process a
 
 
 def _shuffle_memory() -> list[object]:
-    """Allocate at random, so that forks differ in addresses, and so in speed, as processes do."""
+    """Allocate at random, so that forks differ in addresses, and so in speed, as processes do.
+
+    The three parts shift malloc's heap, Python's pools of objects under 512 bytes, and the mapped
+    pages. The amounts are rough. The caller must keep the result alive.
+    """
     heap = [bytearray(16 * random.randrange(32, 4096)) for _ in range(8)]
     objects = [bytes(size) for size in range(0, 480, 16) for _ in range(random.randrange(64))]
     return [heap, objects, mmap.mmap(-1, mmap.PAGESIZE * random.randrange(1, 4096))]
@@ -39,12 +43,14 @@ def _work(connection: int, settings: bytes) -> NoReturn:
     os.environ.update(request["variables"])
     if request["cores"]:  # The harness may have other cores now than when it started this server.
         os.sched_setaffinity(0, request["cores"])
+    # Every fork would otherwise draw the same random numbers.
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     _padding = _shuffle_memory()
 
     from lowp_kernels.measure.serve import main
 
+    # `source` is the name or the file of the backend that the worker hosts.
     main(str(connection), request["source"])
     os._exit(0)
 
@@ -68,7 +74,7 @@ def _end_orphans() -> None:
 
 def _monitor(connection: int, channel: socket.socket, log: int) -> NoReturn:
     """Fork the worker, and tell the harness its pid and later its exit status."""
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Unlike the server, it waits for its children.
     for stream in (1, 2):
         os.dup2(log, stream)
     if sys.platform == "linux":
@@ -97,10 +103,11 @@ def _monitor(connection: int, channel: socket.socket, log: int) -> NoReturn:
 
 def run(requests: socket.socket) -> None:
     """Fork a monitor for each message on the socket, until the harness closes it."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system then reaps the monitors.
     with contextlib.suppress(Exception):  # Each worker then meets the same error, and reports it.
         import lowp_kernels.measure.serve  # noqa: F401
-    gc.freeze()
+    gc.freeze()  # So that a fork's collector does not touch, and so copy, the shared pages.
+    # A message is one byte that carries three descriptors.
     while descriptors := socket.recv_fds(requests, 1, 3)[1]:
         if not os.fork():
             try:

@@ -1,7 +1,9 @@
 """Start and end one worker process. worker.py sends it requests.
 
 Importing the harness takes over a second, so each worker is forked from a server that has done that
-already: fork_server.py. This module keeps one server for each Python and environment.
+already: fork_server.py. This module keeps one server for each Python and environment. Between
+the server and each worker is a *monitor*, a process that reports the worker's pid and exit status,
+and kills it when we shut our end of the monitor's socket.
 """
 
 import atexit
@@ -109,6 +111,7 @@ def _stop_servers() -> None:
 
 
 def _last_line(log: IO[bytes]) -> str | None:
+    """Give the last line within the log's last 300 bytes, which is enough for a message."""
     if log.closed:
         return None
     tail = os.pread(log.fileno(), 300, max(0, os.fstat(log.fileno()).st_size - 300))
@@ -116,7 +119,7 @@ def _last_line(log: IO[bytes]) -> str | None:
 
 
 class Process:
-    """A worker process. It starts at once, and loads its backend when a request first needs it."""
+    """A worker process. It starts at once, and loads `source`, its backend, on first need."""
 
     def __init__(self, source: str, interpreter: Interpreter, folder: str | None = None) -> None:
         if sys.platform == "win32":
@@ -170,7 +173,7 @@ class Process:
         return f"{cause}; its last output was: {line}" if line else cause
 
     def kill(self) -> None:
-        """Have the monitor kill it. Unlike `stop`, this is safe while a thread awaits an answer."""
+        """Have the worker killed. Unlike `stop`, this is safe while a thread awaits an answer."""
         with contextlib.suppress(OSError):
             self._monitor.shutdown(socket.SHUT_WR)
 

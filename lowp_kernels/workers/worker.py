@@ -30,9 +30,9 @@ class Worker:
     interpreter: Interpreter
     timeout: float
     source: str = ""
-    """The backend that it hosts, if any."""
+    """The name or file of the backend that the process hosts, if any."""
     folder: str | None = None
-    """Its current folder, where that is not ours."""
+    """The process's current folder, if it differs from this one's."""
     setup: list[tuple[object, ...]] = field(default_factory=list)
     """The requests that each new process gets first."""
     setup_seconds: float = 30.0
@@ -66,7 +66,7 @@ class Worker:
 
     def _send(self, request: tuple[object, ...]) -> None:
         assert self.process
-        with suppress(ConnectionError):  # The answer tells how it died.
+        with suppress(ConnectionError):  # If the process is dead, `_receive` will say how it died.
             self.process.connection.send(request)
 
     def _receive(self, seconds: float) -> Any:
@@ -124,7 +124,7 @@ class WorkerPool:
                 raise OSError("the run was stopped")
             worker = self._idle.pop() if self._idle else self._make()
             self._busy.add(worker)
-            if worker.process is None:  # Here, so that `close` cannot miss its process.
+            if worker.process is None:  # Started under the lock, so that `close` cannot miss it.
                 worker.restart()
         try:
             yield worker

@@ -1,6 +1,6 @@
 // Fill in a case's page. Its file in cases/ has a *series* for each kernel, layout and thread count:
 // the time and error at each commit or run, and the latest record. `at` is that record's index.
-const caseFiles = new Map(); // Each file is a script that calls its function in here with its data.
+const caseFiles = new Map(); // By name, the callback that a file's script calls with its data.
 const cases = new Map();
 async function loadCase(name) {
   caseFiles.set(name, (data) => cases.set(name, data));
@@ -12,6 +12,7 @@ const nameOf = (series) => [series.kernel, series.conditions].filter(Boolean).jo
 const olderRunOf = (series) => series.olderRun && `, at ${series.olderRun}`;
 const cellUnder = (heading, record) => record.cells[DATA.headings.indexOf(heading)];
 
+// Fill the table of latest results, marking the `chosen` series. A sweep has no times to show.
 function showLatest(shown, chosen, isHistory) {
   const isSweep = shown.some((series) => series.latest.sweep);
   const headings = ["backend", "run with", ...DATA.headings];
@@ -67,6 +68,7 @@ async function showCase(root, state) {
   byId("case-title").textContent = data.title;
   byId("case-body").hidden = !data.series;
   if (!data.series) return data.title;
+  // The file has all layouts and thread counts. The rivals are the kernels on just this case.
   const rivals = data.series.filter((series) => series.case === state.case);
   const wanted = (series) => series.backend === state.backend;
   const shown = rivals.some(wanted) ? data.series.filter(wanted) : data.series;

@@ -1,6 +1,7 @@
 // Helpers for all the site's scripts, which index.html joins into one. The state of the page (case,
 // filters, order) is all in the address, after the #, so that any link can be shared.
 const DATA = JSON.parse(document.getElementById("data").textContent);
+// The parts of a case's id that rows can be filtered by.
 const FACETS = ["op", "dtype", "threads", "layout", "input"];
 const FILTERS = [...FACETS, "backend", "text"];
 
@@ -52,6 +53,8 @@ function makeTable(name, headings, rows, texts = 1) {
   return element("div", { className: "scroll", tabIndex: 0, role: "group", ariaLabel: name }, table);
 }
 
+// Build the content only if `details` is open. Opening it changes the address, which calls this
+// again.
 function fillWhenOpen(details, make) {
   details.lastElementChild.replaceChildren(details.open ? make() : "");
 }
@@ -90,6 +93,7 @@ function formatUlp(ulp) {
 
 function formatSeconds(seconds) {
   const units = [["ns", 1e9], ["µs", 1e6], ["ms", 1e3]];
+  // From 999.5 up, three digits would round to 1000, so the next unit is taken.
   const [unit, scale] = units.find(([, factor]) => seconds * factor < 999.5) ?? ["s", 1];
   return `${(seconds * scale).toPrecision(3)} ${unit}`;
 }

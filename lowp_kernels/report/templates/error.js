@@ -1,5 +1,8 @@
-// Show where a result's error is: its worst element, a histogram and a map, all in plain HTML.
-// In a `scale`, `fine` is the number of bins that are no fault, and `last` the highest that is used.
+// Show where a result's error is: its worst element, a histogram and a map, all in plain HTML. A
+// *bin* is an index into DATA.bins, the ranges of error. A record's `where` has its worst element
+// and its `picture`, which is the histogram and the map. In a `scale`, `fine` is the number of bins
+// that are coloured as no fault, `bins` are those in use, `last` is the highest of them, and `most`
+// is the largest count. The limit of 4 units of noise only sets a colour, and judges nothing.
 const IN_ULPS = { unit: "ULPs", fine: DATA.roundedBins };
 const IN_NOISE = { unit: "units of rounding noise", fine: DATA.bins.indexOf("≤ 4") + 1 };
 
@@ -45,7 +48,7 @@ function mapOf({ map, axes, map_title }, scale) {
   return element("figure", {}, caption, withAxes);
 }
 
-// `others` are pictures that stand beside it, and so share its bins and colours.
+// Draw a picture in `box`. `others` are shown beside it, and so share its bins and colours.
 function showPicture(box, picture, units, others = []) {
   const histograms = [picture, ...others].map((one) => one.histogram);
   const bins = new Set(histograms.flatMap((counts) => [...counts.keys()].filter((bin) => counts[bin])));
@@ -81,7 +84,9 @@ function showEvidence(prefix, record, title, other) {
   else box.replaceChildren();
 }
 
-// Show the error of the latest record, or of those on both sides of the step that the address names.
+// Show the error of the latest record, or of those on both sides of the step that the address
+// names. `series` is one kernel's history on a case, and `axis` has each commit's [name, date,
+// subject].
 function showWhere(series, axis, stepName) {
   const steps = series.steps.filter((step) => axis[step.after][0] === stepName);
   const [before, after] = ["before", "after"].map((side) => series.aroundSteps[steps[0]?.[side]]);

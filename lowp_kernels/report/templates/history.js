@@ -6,6 +6,8 @@ const MARKS = { worse: "triangle-up", better: "triangle-down", note: "diamond-ta
 const stepOf = (series, step, axis) => ({ case: series.case, kernel: series.kernel, step: axis[step.after][0] });
 const measuredAt = (series) => [...series.ulp.keys()].filter((at) => series.seconds[at] > 0 || series.ulp[at] >= 0);
 
+// A *series* is one kernel's history under one set of `conditions`: its layout and threads. Return
+// its line of times for the upper plot, its line of errors for the lower, and a mark for each step.
 function historyTraces(series, axis, { color, symbol, dash }) {
   const { seconds, ulp, misrounded } = series;
   const x = measuredAt(series);
@@ -58,6 +60,7 @@ function showHistory(shown, axis) {
   });
   const steps = shown.flatMap((series) => series.steps.map((step) => ({ ...step, series })));
   const box = byId("history-plot");
+  // Label about one commit for each 110 pixels, counting back so that the newest has a label.
   const every = Math.ceil(axis.length / Math.max(box.clientWidth / 110, 2));
   const tickvals = [...axis.keys()].filter((at) => (axis.length - 1 - at) % every === 0);
   const line = { color: GRID, width: 3 };

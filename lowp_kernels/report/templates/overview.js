@@ -1,4 +1,5 @@
 // Filter, sort and plot the overview, by the data attributes that the templates gave its rows.
+// `state` is the filters and the order, from the page's address, and `go` moves to another address.
 const COMMITS_SHOWN = 6;
 
 const figureOf = (cell, name) => (cell?.dataset[name] === "inf" ? Infinity : Number(cell?.dataset[name]));
@@ -68,7 +69,8 @@ function sortRows(table, sort) {
   }
 }
 
-// A figure that an edge cuts in two would read as another number, so its column is blurred.
+// A figure that the edge of the scrolling box cuts in two would read as another number, so its
+// column is blurred. A cut of under 4 pixels is ignored, as is a column too wide ever to fit.
 function blurCutColumns(table) {
   const box = table.parentNode;
   const left = table.querySelector(".pinned").getBoundingClientRect().right;
@@ -111,6 +113,8 @@ function sayWhatIsLeftOut(note, points, relative, hasPeer) {
   );
 }
 
+// Plot error against speed. If `relative`, speed is the speed-up over the peer, and otherwise the
+// time.
 function plotRows(box, rows, state) {
   const cells = rows.flatMap((row) => cellsOf(row, state)).filter((cell) => "ulp" in cell.dataset);
   const hasPeer = cells.some((cell) => figureOf(cell, "speedup") > 0);

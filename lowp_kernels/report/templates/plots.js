@@ -12,7 +12,7 @@ const styleAt = (i) => ({ color: DATA.colours[i % DATA.colours.length], symbol: 
 const styleOf = (kernel) => styleAt(DATA.kernels.indexOf(kernel));
 
 // An error's height in a plot is linear up to 1 and logarithmic above, as errors are zero, near a
-// half, huge or infinite.
+// half, huge or infinite. Each factor of ten adds 0.5, and infinity stands 0.5 above HIGHEST.
 const HIGHEST = 1e6;
 function heightOf(ulp) {
   if (ulp === Infinity) return 1.5 + Math.log10(HIGHEST) / 2;
@@ -27,6 +27,7 @@ function errorAxis(errors) {
   return { title: { text: "max ULP" }, tickvals: ticks.map(heightOf), ticktext, range };
 }
 
+// Make a logarithmic axis with round ticks, fewer as it spans more decades. The numbers are by eye.
 function logAxis(values, text, format) {
   const logs = values.filter((value) => value > 0).map(Math.log10);
   const low = logs.reduce((a, b) => Math.min(a, b), Infinity);
@@ -96,12 +97,15 @@ async function draw(box, traces, layout, { zooms = false } = {}) {
   });
 }
 
-// Each point has a kernel, a speed, a ulp, whether it is exact and on the front, a text and an address.
+// Each point has a kernel, a speed, a ulp, a text, an address, and whether it is `exact` and on the
+// `front`, where no other beats it in both speed and error. With `relative` a speed is a speed-up
+// over the peer, and otherwise a time. `joined` draws a line through the front.
 function drawScatter(box, points, { relative, joined }) {
   const traces = DATA.kernels.flatMap((kernel) => {
     const ofKernel = points.filter((point) => point.kernel === kernel);
     const { color, symbol } = styleOf(kernel);
     const shared = { name: asLabel(kernel), legendgroup: kernel, mode: "markers" };
+    // A trace with no point gives the legend a filled mark, even if the first real one is hollow.
     const legendKey = { ...shared, x: [null], y: [null], marker: { color, symbol, size: 10 } };
     const marks = {
       ...shared,

@@ -4,6 +4,7 @@ const form = byId("filters");
 const TITLE = document.title;
 // A link with data-keep adds its part of the address to the current filters.
 const keptLinks = all(document, "a[data-keep]").map((one) => [one, readState(one.hash)]);
+// Each <details>, and whether it starts open. The address lists in `toggled` those that now differ.
 const folds = all(document, "details[data-name]").map((one) => [one, one.open]);
 const foldName = (details) => encodeURIComponent(details.dataset.name);
 const toggledIn = (state) => new Set(state.toggled?.split(","));
@@ -18,6 +19,7 @@ function restoreScroll({ y, boxes }) {
   scrollTo(0, y);
 }
 
+// Make the page match the address: the machine, the filters, and the overview or one case.
 async function render() {
   const state = readState();
   const roots = all(document, "[data-machine]");
@@ -31,6 +33,7 @@ async function render() {
   const place = (state.case ? byId("case") : root).querySelector(".for-filters");
   if (form.parentNode !== place) place.append(form);
   for (const label of all(form, "[data-filter]")) {
+    // A case's page has only the filter of backends, and only if it offers two besides "any".
     label.hidden = Boolean(state.case) && (label.dataset.filter !== "backend" || form.elements.backend.length < 3);
   }
   for (const key of FILTERS) form.elements[key].value = state[key] ?? "";
@@ -89,6 +92,8 @@ for (const [details, wasOpen] of folds) {
     go(addressOf({ toggled: [...toggled].join() }), { replace: true });
   });
 }
+// Browsers limit how often history may be rewritten, so the place is kept only once scrolling
+// rests.
 let resting;
 document.addEventListener("scroll", () => {
   clearTimeout(resting);

@@ -15,7 +15,8 @@ function sweepAxis(sweeps) {
   const starts = sweeps.flatMap(rangesOf).map(({ start }) => Math.abs(start));
   const exponents = starts.map(Math.log2).filter(Number.isFinite).map(Math.round);
   const [low, high] = [Math.min(0, ...exponents), Math.max(0, ...exponents)];
-  // Zero and infinity stand a little apart from the binades.
+  // Zero and infinity stand apart from the binades, by a twelfth of their span. Zero is in the
+  // middle, and negative binades mirror the positive ones.
   const gap = Math.ceil((high - low + 1) / 12);
   const placeOf = (start) => {
     const exponent = Math.min(Math.round(Math.log2(Math.abs(start))), high + gap);
@@ -53,6 +54,9 @@ function showRanges({ kernel, latest: { sweep } }, rivals) {
   if (sweep) fillWhenOpen(byId("sweep-ranges"), () => table(rangesOf(sweep)));
 }
 
+// Plot max ULP above and the misrounded share below. `rivals` has each kernel's results on the
+// case, and the tables are of the `chosen` one. Each line has another count of marks, so that equal
+// lines show.
 function showSweep(rivals, chosen) {
   const swept = rivals.filter((series) => series.latest.sweep);
   byId("sweep").hidden = !swept.length;

@@ -14,6 +14,7 @@ LOWP_INLINE T magnitude(T x) {
   if constexpr (sizeof(T) == sizeof(double)) {
     return fabs(x);
   } else {
+    // Comparing vectors gives a vector of 64-bit integers, in which the sign bits can be cleared.
     return T(decltype(x < x)(x) & INT64_MAX);
   }
 }
