@@ -261,6 +261,10 @@ def header() -> str:
         body = "\n\n".join([*_constants(), *_polynomials()])
     return (
         "// Written by tools/derive_coefficients.py. Change that, and run `make coefficients`.\n"
+        "// The constants and fitted polynomials of the math functions. A constant that ends in\n"
+        "// Low or Lowest is what rounding left out of the one before. `_above` is P, and\n"
+        "// `_below` is Q. kNormalPeak is 1 / sqrt(2 pi), kGeluLinear is sqrt(8 / pi), and\n"
+        "// kGeluCubic is 0.044715 times that.\n"
         '#pragma once\n\n#include "lowp/math/lanes.h"\n\n// clang-format off\n'
         f"namespace lowp::math {{\n\n{body}\n\n}}  // namespace lowp::math\n"
     )

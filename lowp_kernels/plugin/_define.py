@@ -125,7 +125,7 @@ def define_op(
         cases: A dict for each case, with a "shape" or "operands", and the values of any options.
         precision: "float64", or "mpfr" for floats to arrive as gmpy2 numbers.
         elementwise: Whether the operands broadcast and meet element by element, as a sweep needs.
-        result_shape: Gives the result's shape from those of the operands, and the options.
+        result_shape: Gives the result's shape from that of the first operand, and the options.
         results: The names of what it returns, or a mapping from each name to its format, where
             None stands for the case's.
         scale: The magnitude at which `scaled_ulp` is taken: a function of the same arguments, or

@@ -1,4 +1,8 @@
 // Written by tools/derive_coefficients.py. Change that, and run `make coefficients`.
+// The constants and fitted polynomials of the math functions. A constant that ends in
+// Low or Lowest is what rounding left out of the one before. `_above` is P, and
+// `_below` is Q. kNormalPeak is 1 / sqrt(2 pi), kGeluLinear is sqrt(8 / pi), and
+// kGeluCubic is 0.044715 times that.
 #pragma once
 
 #include "lowp/math/lanes.h"
