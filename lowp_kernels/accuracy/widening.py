@@ -35,7 +35,7 @@ def _flat(dense: Any) -> Any:
 
 def is_mask(flat: Any) -> bool:
     """Say whether an input holds only 0, ±1 and ±∞. Code may test for those, so they never move."""
-    # About a thousand elements are looked at. A prime count seldom falls in step with the rows.
+    # Only a sample of about a thousand elements is looked at.
     sample = as_numpy(flat[:: max(len(flat) // 997, 1)], "a mask")
     return bool(np.isin(np.abs(sample), (0, 1, np.inf)).all())
 

@@ -1,7 +1,7 @@
 """What a command measures in each commit: the cases, and where the commit finds each backend.
 
-The *list* is the project's cases.txt, and the *suite* is its benchmarks for the tool asv, which
-only `asv continuous` sets. *Today's* list, settings and backends are those of the working tree.
+The *list* is the project's cases.txt, and the *suite* is its benchmarks for asv. Only
+`asv continuous` selects by a suite. *Today's* list, settings and backends are the working tree's.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -58,7 +58,10 @@ class Selection:
     def with_list(
         self, today: Sequence[ListedCase] | None, dropped: Sequence[ListedCase] = ()
     ) -> "Selection":
-        """Add the listed cases that fit the flags. With no flag, they replace the catalogue."""
+        """Add the listed cases that fit the flags. With no flag, they replace the catalogue.
+
+        `dropped` are those that the change takes off its list, which are still compared.
+        """
         choice = self.choice or Choice()
         listed = matching([*(today or ()), *dropped], choice)
         is_replaced = today is not None and choice == Choice()
@@ -70,8 +73,9 @@ def in_working_tree(
 ) -> _Cases | None:
     """Call `choose` in this process, where the working tree's backends may define its ops.
 
-    Their files are loaded if `needs_ops`, or if `choose` fails without them. Gives None if one
-    does not load here, as when its library is built only for commits.
+    Their files are loaded if `needs_ops`, or if `choose` fails without them: first in workers, in
+    case they crash, and then here. Gives None if one does not load, as when its library is built
+    only for commits.
     """
     names = names or listed_backends(Path.cwd())
     files = [name for name in names if is_file_name(name) and Path(file_of(name)).is_file()]
@@ -97,7 +101,7 @@ def validate_selection(
     timeout: float,
     environment: str | None,
 ) -> Selection:
-    """Make the selection of these flags. It is tried here first, so that a slip costs no build."""
+    """Make the selection of these flags. It is tried on the working tree, before any build."""
     classes = accuracies_of(accuracies)
     with as_usage_errors():
         names = [
@@ -172,11 +176,14 @@ def sources_of(
 ) -> list[Source]:
     """List the backends to run in a build, and have `later` copy in those that it predates.
 
-    They are today's and the commit's own, so that one which a change drops is still compared.
+    They are today's and the commit's own, so that one which a change drops is still compared. If
+    neither names any, they are all that the commit installs.
     """
     root, listed = project.repository.root, listed_at(project, build.commit)
     named = resolved(selection.backends, Path.cwd())
-    # `expected` are the backends that the commit must answer for, even if their file is missing.
+    # An `expected` backend whose file is missing is reported as unavailable, and not left out.
+    # A suite's backends are today's, so the commit is held only to those of its own settings: all
+    # of them, or under `--bench` the ones that the chosen benchmarks use.
     if selection.suite is None:
         expected = named or listed
     else:
@@ -184,7 +191,8 @@ def sources_of(
         expected = [name for name in listed if selection.is_whole or name in in_suite]
     today = named or resolved(project.settings.backends, project.source)
     adopted = later.add_entry_points(today)
-    # A name that the project declares today is no other package's, even where a commit lacks it.
+    # A name that the project declares today must not be taken from another package in its place.
+    # Only a commit whose own settings list it, without installing it, did mean another package's.
     only_today = {*adopted, *(entry_points(project.source).keys() - listed)}
     sources = []
     for name in dict.fromkeys([*expected, *today] or [*build.backends, *adopted]):
@@ -202,5 +210,5 @@ def sources_of(
                 sources.append(Source(name, place, "today"))
             elif is_in_commit or name in expected:
                 sources.append(Source(name, place, "commit"))
-    # Of two backends with one name the first keeps it, and that must be the commit's.
+    # Where two files give their `Backend` one name, the first keeps it. That must be the commit's.
     return sorted(sources, key=lambda source: source.supplier == "today")

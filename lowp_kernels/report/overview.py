@@ -50,8 +50,7 @@ class Cell:
     series: Series
     row: Row
     is_on_front: bool
-    """Whether no kernel beats it in time, max ULP or misrounded count and is no worse in the
-    rest."""
+    """Whether it is on the Pareto front of time, max ULP and misrounded count."""
     is_best: bool
     """Whether it is exact, with no exact rival clearly faster. With no exact kernel,
     `is_on_front`."""
@@ -63,7 +62,7 @@ def commonest_first(cells: Iterable[Cell]) -> list[str]:
 
 
 def _costs(record: Record) -> tuple[float, ...] | None:
-    """Give the time, max ULP and misrounded count, unless the record failed or lacks one."""
+    """Give the time, max ULP and misrounded count, unless it failed or lacks the first two."""
     if record.seconds and record.error and record.error.max_ulp >= 0 and not record.failed:
         return record.seconds, record.error.max_ulp, max(0, record.error.misrounded)
     return None
@@ -97,11 +96,11 @@ class Change:
     """Whether commits lie between `earliest` and `after`, so that one of them may be the cause."""
     steps: dict[tuple[Label, str], list[Step]] = field(default_factory=dict)
     improved: dict[tuple[Label, str], int] = field(default_factory=dict)
-    """For a case and kernel that regressed here, the point by which all its steps were undone."""
+    """For a case and kernel that regressed here, the point by which each step got better."""
 
 
 def _improved_at(series: Series, regressions: Sequence[Step]) -> int | None:
-    """Find the point by which every regression was undone. Only each one's next step counts."""
+    """Find the point by which each regression's next step has come, if all were improvements."""
     points = []
     for step in regressions:
         later = [x for x in series.steps if x.topic == step.topic and x.after > step.after]

@@ -103,8 +103,8 @@ def _checksum(x: Array) -> int:
 @cache
 def _prepare_process() -> None:
     limit_threads(1)
-    # Once it has freed a block of up to 32 MiB, glibc keeps smaller ones for reuse, and does not
-    # give each back to the system.
+    # Once glibc has freed an allocation of up to 32 MiB, it keeps smaller ones for reuse. That
+    # spares every temporary array its page faults.
     np.empty(30 << 20, np.uint8)
 
 

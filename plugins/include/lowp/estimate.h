@@ -28,8 +28,8 @@ LOWP_INLINE T add_with_error(T& sum, T x) {
   return (before - (sum - taken)) + (x - taken);
 }
 
-// The true sum is within `error` of high + low, so an error of zero proves it exact.
-// `error` is itself rounded: its users double it. If a term was not finite, only `high` counts.
+// The true sum is within twice `error` of high + low, as `error` is itself rounded. So an error of
+// zero proves the sum exact. If a term was not finite, only `high` counts.
 template <class T>
 struct Estimate {
   T high, low, error;

@@ -1,7 +1,8 @@
 // Trigonometric functions and their inverses, of floats. `estimate` runs in double. `settle` runs
 // in a Twofold (two doubles), where the estimate is too near a tie to round. `fast` runs in float,
-// within kFastUlp, except where `is_beyond_fast`. T is a scalar or a vector. A worst input is
-// measured over every float, unless it says otherwise. functions.h has the whole contract.
+// within kFastUlp, except where `is_beyond_fast`. T is a scalar or a vector. The worst input that
+// a function's comment gives was found among all floats, unless it says otherwise. functions.h has
+// the whole contract.
 #pragma once
 
 #include "lowp/math/function_list.h"
@@ -22,9 +23,9 @@ struct Parts {
 
 // start + size * PerTurn / (2 pi), in double, for any float that is not negative (Payne and Hanek's
 // method). turns_per_radian gives 1 / (2 pi) in pieces of 28 bits, so each product is exact, and
-// loses its whole turns exactly. A sum rounds only once the pieces still to come are too small to
-// cancel it, so `rest` is right to a few of its own last places. The largest float needs 8 pieces
-// for that, and 10 for `low` to be right as well.
+// its whole turns are dropped exactly. A sum rounds only once the pieces still to come are too
+// small to cancel it, so `rest` is right to a few of its own last places. The largest float needs 8
+// pieces for that, and 10 for `low` to be right as well.
 template <int PerTurn, int Pieces, class T>
 LOWP_INLINE Parts<T> reduce_any_angle(T size, double start) {
   Parts<T> parts = {kRounder<T>, multiply_add(size, T(0), T(start)), 0};  // Infinity gives NaN.
@@ -54,8 +55,8 @@ LOWP_INLINE Parts<T> reduce_angle(T size) {
   return {counter, rest, 0};
 }
 
-// reduce_small_angle does that in float, for sizes up to this, and gives `rest` in radians. It
-// subtracts the whole count with pi in three floats (Cody and Waite's method).
+// reduce_small_angle reduces an angle in float, for sizes up to this, and gives `rest` in radians.
+// It subtracts the whole count with pi in three floats (Cody and Waite's method).
 constexpr float kFastAngles = 0x1p17f;
 template <int PerTurn, bool StartsAtHalf, class T>
 LOWP_INLINE Parts<T> reduce_small_angle(T size) {

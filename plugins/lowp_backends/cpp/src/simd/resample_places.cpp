@@ -1,4 +1,5 @@
-// The vector loop that recomputes single undecided elements of an interpolation, one to a lane. An
+// The vector loop that recomputes single undecided elements of an interpolation, one to a lane,
+// by their places in the result. An
 // element is undecided if the ends of its error interval round differently. A tap is one input with
 // its weight.
 #include "simd/codec.h"
@@ -8,7 +9,7 @@
 namespace lowp::LOWP_ISA {
 namespace {
 
-// Plain loads are as quick as a gather instruction, which would also read past an element.
+// Plain loads are as quick as a gather instruction, and unlike it read nothing past an element.
 template <Type T, int... I>
 LOWP_INLINE F64 gather(const char* const* rows, const int64_t* offsets,
                        std::integer_sequence<int, I...>) {
@@ -17,10 +18,10 @@ LOWP_INLINE F64 gather(const char* const* rows, const int64_t* offsets,
   return load_as_doubles(&x);
 }
 
-// Adds one input row's taps to each lane's sum, which is high + low. Whole weights are integers
-// small enough that each term is exact, so only the additions to `low` round, and for uint8 nothing
-// does. `error` gains the magnitudes of what went to `low`, or with rounded weights those of the
-// terms. The caller scales it into a bound.
+// Adds one input row's taps to each lane's sum, which is high + low. With `Whole`, weights are
+// integers small enough that each term is exact, so only the additions to `low` round, and for
+// uint8 nothing does. `error` gains the magnitudes of what went to `low`, or with rounded weights
+// those of the terms. The caller scales it into a bound.
 template <Type T, bool Whole>
 void add_taps(const LaneTaps& taps, Tile& tile) {
   for (int64_t lane = 0; lane < tile.width; lane += kDoubleLanes) {
