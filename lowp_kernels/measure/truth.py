@@ -35,7 +35,7 @@ from lowp_kernels.support.names import listing
 
 _INPUTS_SHOWN = 16  # The most values of each operand that a report lists for the worst element.
 _Measured = tuple[Measurement, Sequence[Exact]]
-"""A measurement, and the exact values that it used. A quantizer's depend on the scales it chose."""
+"""A measurement, and the exact values that it used. For a quantizer, those follow its scales."""
 
 
 def _sources(
@@ -44,6 +44,7 @@ def _sources(
     """Describe the elements of the operands that one element of a result comes from."""
     op, texts, count = case.definition, [], 0
     shown: list[str] = []
+    # `elements_read` speaks of a call's first result, so this one is made its only one.
     call = replace(case.call, results=[x for x in case.call.results if x.name == result])
     for name, operand in zip(op.operands if len(operands) > 1 else ("x",), operands, strict=True):
         box = op.elements_read(call, name, operand.shape, index)
@@ -81,7 +82,7 @@ class CaseTruth:
         """Take up a case, and return its fingerprint. Raises CaseError.
 
         The case gets its usual inputs, unless `inputs` gives others. A `draw` above 0 numbers a
-        fresh random pair of the same kind.
+        fresh random pair of the same kind, on which the gate retries an error that has risen.
         """
         self._case = case = Case.from_id(case_id)
         has_usual_inputs = inputs is None and not draw
@@ -102,7 +103,7 @@ class CaseTruth:
         return self._inputs
 
     def rounding_figures(self, variant: int) -> dict[str, ErrorFigures]:
-        """Give by result the RMS and the bias that a correctly rounded output would have."""
+        """Give for each result the RMS and the bias that it would have if correctly rounded."""
         exacts = self._exacts[variant]
         return {x.name: with_statistics(ErrorFigures(), x.rounded, x) for x in exacts}
 
@@ -117,12 +118,15 @@ class CaseTruth:
         measurement, exacts = self._measured[key]
         if not judge:
             return measurement
+        # A judge is kept for its noise, but each quantizer's output has exact values of its own.
         if variant not in self._judges or self._judges[variant].exacts is not exacts:
             self._judges[variant] = CaseJudge(self._case, self._inputs[variant], exacts)
         return measurement.with_checks(self._judges[variant].checks(outputs, measurement.errors))
 
     def _measure_anew(self, variant: int, outputs: Sequence[Array]) -> _Measured:
         operands = self._operands[variant]
+        # A review looks at the outputs as a whole: for a bias in stochastic rounding, or for a
+        # quantizer's convention. A quantizer's elements are then held to the scales that it chose.
         exacts, whole_review = review(outputs, self._exacts[variant])
         measurement = measure_outputs([exact.name for exact in exacts], outputs, exacts)
         measurement.review = whole_review

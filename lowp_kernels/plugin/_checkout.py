@@ -7,7 +7,7 @@ from pathlib import Path
 CHECKOUT_VARIABLE = "LOWP_CHECKOUT"
 """The environment variable that gives that folder to a worker, the process that runs kernels."""
 CHECKOUT_EVENT = "lowp_kernels.checkout"
-"""The `sys.audit` event by which the worker learns that the backend called `checkout`."""
+"""The `sys.audit` event by which the worker learns that a backend depends on the commit."""
 
 
 def checkout() -> Path:

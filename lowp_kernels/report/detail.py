@@ -25,7 +25,7 @@ BIN_NAMES = (
     f"> {BIN_EDGES[-2]:.0f}",
     "NaN or ∞",
 )
-_INPUTS_SHOWN = 6  # Of the worst element's inputs, where not all of them were stored.
+_INPUTS_SHOWN = 6  # This many inputs of the worst element are shown, if not all were stored.
 DAMAGED = LookupError, OverflowError, TypeError, ValueError  # What reading a damaged detail raises.
 Stored = Mapping[str, Any]
 Lines = list[tuple[str, str]]  # Each line has a name and a text.
@@ -39,7 +39,7 @@ class Picture:
     map: list[list[int]] | None
     """For each cell of a grid over the result, the histogram's bin of its worst element."""
     axes: list[tuple[int, int]]
-    """The number and length of the map's one or two axes."""
+    """The index and the length of each of the map's one or two axes."""
     map_title: str
 
 
@@ -68,6 +68,7 @@ def picture_of(detail: Stored) -> Picture:
 
 def worst_lines(record: Record, worst: Stored, first: Lines) -> Lines:
     """Add the worst element's values to the `first` lines, which say where it is."""
+    # Only a user's op has a `reference`: the precision that its function ran in, such as float64.
     exact = f"in {record.reference}" if record.reference else "exact", worst["exact"]
     got = f"{worst['got']}, which is {format_ulp(float(worst['ulp']))} ULP from exact"
     lines = *first, exact, ("rounded", worst["rounded"]), ("got", got)
@@ -80,18 +81,22 @@ def _snippet(record: Record, detail: Stored) -> str:
     # The names come from a file, and go into code that the user will run.
     if not all(name.isidentifier() for name in (case.op, *case.arguments)):
         return ""
+    # `record.reference` is set for a user's op alone, which may have the name of one of ours.
     built_in = None if record.reference else BUILT_IN.get(case.op)
     result = f"[{list(record.results).index(detail['result'])}]" if record.results else ""
     # A quantizer gives its results as attributes, and any other op as a tuple.
     if built_in and built_in.quantized == "gives" and detail["result"].isidentifier():
         result = f".{detail['result']}"
     index = ", ".join(str(int(i)) for i in detail["index"]) or "()"
+    # The operands' names are taken from a text such as "x[3, 0:8], weight[0:8]".
     operands = ", ".join(re.findall(r"(\w+)(?:\[[^\]]*\])?", detail["source"]))
-    # Where an operand may be absent, those after the first go by name.
+    # Where an operand may be absent, those after the first go by name, through `lk.call`. The op's
+    # own function may have options before them.
     by_name = built_in and built_in.optional
     arguments = re.sub(r", (\w+)", r", \1=\1", operands) if by_name else operands
     for name, value in case.arguments.items():
         arguments += f", {name}={tuple(value) if isinstance(value, list) else value!r}"
+    # The detail has what loads the backend, such as its file. The record has only its name.
     backend = repr(detail.get("backend", record.backend))
     accuracy = "" if record.is_default else f", accuracy={record.accuracy!r}"
     function = f"call({case.op!r}, " if record.reference or by_name else f"{case.op}("

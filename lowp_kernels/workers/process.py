@@ -77,8 +77,9 @@ def _key_of(interpreter: Interpreter) -> tuple[str, frozenset[tuple[str, str]]]:
 def renew_unequal_servers(interpreters: Iterable[Interpreter]) -> None:
     """Have the next workers of these interpreters forked from new servers, unless they share one.
 
-    A fork inherits its server's addresses, and with them some luck: one server's workers can all
-    be a third slower at a kernel than another's. Workers of the same server share that luck.
+    A fork inherits its server's memory addresses, and with them some luck: one server's workers can all
+    be a third slower at a kernel than another's. Workers of the same server share that luck, and
+    new servers for each retest let it average out.
     """
     keys = set(map(_key_of, interpreters))
     if len(keys) < 2:
@@ -99,7 +100,7 @@ def _fork(interpreter: Interpreter, descriptors: Sequence[int]) -> _ForkServer:
         server = _servers[key] = server or _ForkServer(interpreter.python, dict(key[1]))
         if len(_servers) > _MOST_SERVERS:
             _servers.pop(next(iter(_servers))).stop()
-        with contextlib.suppress(ConnectionError):  # The worker's first answer tells how it died.
+        with contextlib.suppress(ConnectionError):  # The first request then reports the crash.
             socket.send_fds(server.requests, [b"."], descriptors)
         return server
 

@@ -2,8 +2,8 @@
 
 Rows are float32 or narrower, and are computed in float64 with a *margin*, a bound on the absolute
 error. A result is *open* if that cannot tell how it rounds, and is then *settled* in rationals or
-MPFR. Each small multiple of `ROUNDING`, which is 2^-52, covers the roundings of the steps near it,
-at twice their cost.
+MPFR. `ROUNDING` is 2^-52, twice the relative error of one float64 operation. A small multiple of
+it counts the operations beside it.
 """
 
 import math

@@ -1,4 +1,5 @@
-// Computes fractional max pooling. It compares the elements' bits, so one loop serves every format.
+// Computes fractional max pooling. It compares the elements' bits, so one loop serves uint8 and the
+// floats of 16 to 64 bits, all of which have an infinity.
 #include "resample/resample.h"
 #include "runtime/array.h"
 #include "runtime/pool.h"
