@@ -58,7 +58,10 @@ def _roundings(precision: int, terms: int) -> float:
 
 
 def input_width(fmt: Format, terms: int, ulps: float) -> float:
-    """Give the relative width of a range of `ulps` ULPs, enlarged for a sum of `terms` terms."""
+    """Give the relative width of the range in which an input is moved to imitate its rounding.
+
+    The range is `ulps` ULPs wide, and is enlarged to cover the roundings of a sum of `terms` terms.
+    """
     precision = max(fmt.precision, _NARROWEST.precision)
     return ulps * MEAN_SPACING * 2.0 ** (1 - precision) * math.sqrt(_roundings(precision, terms))
 

@@ -109,6 +109,7 @@ def _benchmark_of(case_id: str, kernel: str, other_kernels: Iterable[str]) -> Be
         benchmark = Benchmark(case_id, f"{source}:{accuracy}")
     except (NotImplementedError, UnsupportedError) as error:
         pytest.skip(str(error))
+    # A backend that lacks the class asked for gives its default kernel, which is of another class.
     if benchmark.record.is_default and accuracy not in ("", benchmark.record.accuracy):
         pytest.skip(f"backend {source!r} has no separate {accuracy} kernel")
     return benchmark
@@ -173,7 +174,8 @@ class Recorder:
     ) -> object:
         """Time and record as a call of the fixture does, but through `benchmark.pedantic`.
 
-        With `setup`, which is also the first of `timing`, a call may write to its input.
+        `timing` is that method's other positional arguments, of which `setup` is the first. With a
+        `setup`, a call may write to its input.
         """
         __tracebackhide__ = True
         bounds = {"max_ulp": max_ulp, "scaled_ulp": scaled_ulp}
@@ -201,6 +203,7 @@ class Recorder:
         )
         if not (check.passed and measurement):
             # Without a record, a comparison with a saved run would take the test to be gone.
+            # `skipped` stops pytest-benchmark from warning that its fixture was not used.
             self._benchmark.skipped, label = True, Label(self._item.nodeid)
             self._keep(Record(label, TEST, status="error", reason="its check failed"))
             raise AssertionError(str(check)) from raised

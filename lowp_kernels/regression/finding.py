@@ -22,7 +22,8 @@ class Finding:
     accepted_for: str | None = None
     """The reason that the settings give for accepting it."""
     is_shown: bool = True
-    """False for a rise in error that fails only because it could not be shown to be chance."""
+    """Whether the change is proved. A rise in error that may or may not be chance is not: it fails
+    the gate, but makes no step in a history."""
 
     @property
     def fails(self) -> bool:

@@ -1,7 +1,8 @@
 """Work out what the site's first page shows for one machine: its table, and what changed when.
 
 A timeline has *points*, which are commits or files of results, and a *series* for each kernel and
-case. Variables named `at`, `before` or `after` are indices of points.
+case. Variables named `at`, `before` or `after` are indices of points. A point's `rank` is
+its commit's place on the branch, where commits that were not measured count too.
 """
 
 import hashlib
@@ -52,8 +53,8 @@ class Cell:
     is_on_front: bool
     """Whether it is on the Pareto front of time, max ULP and misrounded count."""
     is_best: bool
-    """Whether it is exact, with no exact rival clearly faster. With no exact kernel,
-    `is_on_front`."""
+    """Whether it is exact, with no exact rival clearly faster. If the case has no exact kernel,
+    this is `is_on_front`. A kernel with no rival is never the best."""
 
 
 def commonest_first(cells: Iterable[Cell]) -> list[str]:
@@ -100,7 +101,7 @@ class Change:
 
 
 def _improved_at(series: Series, regressions: Sequence[Step]) -> int | None:
-    """Find the point by which each regression's next step has come, if all were improvements."""
+    """Find the point by which every regression's next step has come, if all are improvements."""
     points = []
     for step in regressions:
         later = [x for x in series.steps if x.topic == step.topic and x.after > step.after]

@@ -25,6 +25,7 @@ class Tables(NamedTuple):
 
     memory: device.Array
     arguments: bytes
+    """The three `Taps` structs: for each axis, its tables' addresses and a weight's limb count."""
     is_exact: bool
     """Whether a double holds the weights and their products."""
     is_exact_in_float: bool
@@ -68,7 +69,7 @@ def upload(axes: Sequence[Taps]) -> Tables:
     """Build the tables of the depth, height and width, and send them to the GPU."""
     divisor = math.prod(int(axis.denominator.max()) for axis in axes)
     are_powers_of_two = not any(np.any(axis.denominator & axis.denominator - 1) for axis in axes)
-    # Such quotients and their products fit a double. 48 bits of 53 is a rough, safe limit.
+    # Weights over powers of two, and their products, fit a double. 48 bits is a rough, safe limit.
     divides_exactly = are_powers_of_two and divisor <= 2**48
     divides_last = divisor <= _SMALL_DIVISOR and not divides_exactly
     is_exact = divides_exactly or divides_last

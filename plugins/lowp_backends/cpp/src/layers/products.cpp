@@ -35,7 +35,8 @@ struct Place {
   int32_t row, column;
 };
 
-// A block of results, on one thread.
+// A block of the results a @ b + biases, on one thread. A pitch is the distance from one row to the
+// next: out_pitch in bytes, and pitch_, that of the sums, in numbers and with some padding.
 class Block {
  public:
   Block(const Matrix& a, const Matrix& b, const Matrix* biases, char* out, Type type,
@@ -139,10 +140,11 @@ class Block {
     const auto drop_signs = [=](Number* x, int64_t count) {
       for (int64_t i = 0; absolute && i < count; ++i) x[i] = std::abs(x[i]);
     };
+    // Every row of sums starts from the biases. Adding 0 turns -0 into +0.
     std::transform(biases_.begin(), biases_.end(), sums, [](double x) { return Number(x) + 0; });
     drop_signs(sums, pitch_);
     for (int64_t row = 1; row < rows; ++row) std::copy_n(sums, pitch_, sums + row * pitch_);
-    bool is_rounded = !row_squares;
+    bool is_rounded = !row_squares;  // Only the caller that asks for squares needs the flag read.
     for (int64_t first = 0; first < a_.columns; first += kDepth) {
       const int64_t depth = lesser(kDepth, a_.columns - first), size = sliver_size<Number>(depth);
       read_rows(a_.columns_from(first, depth), left, pitch, table.height);
@@ -169,6 +171,7 @@ class Block {
     return is_rounded;
   }
 
+  // Does the work of `multiply` for a thin block, by one dot product for each result.
   void take_dots(double* sums, double* row_squares, double* column_squares) const {
     const int64_t depth = a_.columns, pitch = round_up(depth, kLongestStep);
     double* const left = scratch<Space<double>>().left.reserve(a_.rows * pitch);
@@ -187,7 +190,7 @@ class Block {
     }
   }
 
-  // Rounds each sum, which is within error * sizes_of(row)[column], and returns the open places.
+  // Rounds each sum, which errs by at most error * sizes_of(row)[column]. Returns the open places.
   template <class Sizes>
   std::vector<Place> store_bounded(const double* sums, double error, const Sizes& sizes_of) const {
     std::vector<Place> open;

@@ -1,7 +1,7 @@
 // Computes correctly rounded interpolation, in strips of columns. Each batch of a strip's rows
 // takes the first of these that serves:
-//   1. Sums in float, for 8 and 16 bits. A row is exact if float holds its weights and the inexact
-//      flag stays clear. Otherwise a bound from its largest input must decide most of it.
+//   1. Sums in float, for 8- and 16-bit formats. A row is exact if float holds its weights and the
+//      inexact flag stays clear. Otherwise a bound from its largest input must decide most of it.
 //   2. Sums in double with whole weights. If the flag stays clear, one division gives the result.
 //   3. Sums with rounded weights, beside sums of magnitudes that bound their errors: in float for
 //      16 bits, and then in double.
@@ -41,13 +41,13 @@ struct Workspace {
   struct {
     int64_t source;
     double magnitude;
-  } largest[64];  // of the strip's part of some input rows
+  } largest[64];  // an input row, and its largest magnitude within the strip
   bool whole_started;
-  const double* shares;  // each element's share of the divisor, or null if there is none
+  const double* shares;  // each element's divisor along the width, or null if all divisors are 1
 };
 
 // Cuts the output columns into equal strips, and finds the input columns that each reads. A strip
-// aims at kStripBytes, but at 16 pixels or more while those stay near 8192 elements.
+// aims at kStripBytes, but has at least 16 pixels, unless fewer already hold 8192 elements.
 std::vector<Strip> cut_into_strips(const Grid& grid) {
   const Taps& width = grid.width;
   const int64_t channels = grid.images.channels, elements = kStripBytes / size_of(grid.images.type);
@@ -239,7 +239,7 @@ class Interpolator {
       const int64_t open = table_.store_floats_sized[type_](
           space.narrow.terms(row, end), count_of(strip), sizes, float(bounds_.float_relative_error),
           grid_.output(row, strip.begin), space.undecided.data());
-      // What is a hair from a tie would be undecided in double too.
+      // Where ties are common, the open elements would stay open in double, so they are refined.
       if (!bounds_.expects_ties && is_many(strip, open)) break;
       refine(space, strip, row, open, bounds_.whole_terms_fit);
     }
@@ -287,8 +287,12 @@ class Interpolator {
   const Grid& grid_;
   const ResampleKernels& table_;
   const Type type_;
+  // The weights' error bounds, and the stages that they allow: exact_in_float and bounds_float for
+  // the two halves of stage 1, divisor_limit for 2, and sizes_float for 3 in float. whole_terms_fit
+  // says that whole weights times inputs are exact in double, and expects_ties adds that ties are
+  // common.
   const Bounds bounds_;
-  double most_refined_;  // as a share of a row
+  double most_refined_;  // the share of a row above which redoing it is quicker than refining
 };
 
 }  // namespace

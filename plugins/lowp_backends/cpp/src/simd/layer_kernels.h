@@ -69,14 +69,14 @@ struct Scaling {
   LOWP_INLINE bool folds_well() const { return fabs(mean) * scale <= 0.5; }
 };
 
-// Then t becomes t * weight + bias, within a further `slack`.
+// A norm's weight and bias for each element: t becomes t * weight + bias, within a further slack.
 struct Affine {
   double *weights, *biases, *slacks;
   float* floats;  // each element's weight, bias and error bound, which `prepare` sets
 
-  // Set by `prepare`:
+  // Set by `prepare`. It suits floats if no weight or bias could take a product out of their range.
   bool is_finite, suits_floats, has_biases;
-  double ratio;  // the largest error that a bias brings, over its weight
+  double ratio;  // the largest error that a bias brings, divided by its weight
 };
 
 // A weight and a bias that have taken in a Scaling: the result is x * weight + bias, within
@@ -96,16 +96,17 @@ struct Folded {
 
 struct NormKernels {
   // The sums of x and of its squares. Each errs by under kMomentError of the terms' magnitudes.
-  // [the first is wanted]
+  // Only moments[1] gives the sum of x, which rms_norm does not need.
   TwoSums (*moments[2])(const char* in, int64_t count);
   TwoSums (*twofold_moments)(const char* in, int64_t count);
   // Adds the same two sums of each column, for up to kColumnRows rows, whose width is in whole
   // steps.
   void (*add_columns)(const char* in, int64_t rows, int64_t width, double* sums, double* squares);
   void (*prepare)(Affine&, int64_t count);
-  // The chunk starts at element `first` of the Affine, which is a multiple of kLongestStep.
+  // The chunk starts at the Affine's element `first`, a multiple of kLongestStep. With `fast`, a
+  // result need only be within the fast kernel's promise.
   int64_t (*normalise)(const Chunk&, const Scaling&, const Affine&, int64_t first, bool fast);
-  // With one finite weight and bias.
+  // The same with one finite weight and bias for the whole chunk, as in a channel of group_norm.
   int64_t (*normalise_plane)(const Chunk&, const Scaling&, double weight, double bias, bool fast);
 };
 constexpr double kMomentError = 80 * kUnitRoundoff;  // at most 64 roundings, and a margin
@@ -126,8 +127,8 @@ struct ProductKernels {
   // Adds each column's squares, and raises `largest` to its magnitudes if that is not null.
   void (*measure)(const Number* sliver, int64_t depth, Number* squares, Number* largest);
   Number (*sum_of_squares)(const Number* row, int64_t count);
-  // Each column becomes e^(score * scale + added - top), with its own top and total. `added` starts
-  // at row `first_added`.
+  // Attention's softmax weights: each column of a sliver becomes e^(score * scale + added - top),
+  // and its top and its sum are stored. `added` is a mask for the rows from `first_added` on.
   void (*weigh)(Number* scores, int64_t depth, Number scale, const Number* added,
                 int64_t first_added, Number* tops, double* totals);
 };
@@ -144,7 +145,7 @@ struct LayerKernels {
   TwoSums (*dot[kLayerTypes])(const double* a, const char* b, int64_t count);
   // For doubles whose products are exact.
   Estimate<double> (*twofold_dot)(const double* a, const double* b, int64_t count);
-  // In place, for exponents from -kDeepest to 1.
+  // Replaces each high + low, from -kDeepest to 1, with e^(high + low) in two doubles.
   void (*twofold_powers)(double* high, double* low, int64_t count);
   // The fast softmax of float32, or null without a fused multiply-add. The powers are
   // e^x / 2^octaves, for |top| <= 900, and go to `out` if there is one.
