@@ -109,7 +109,7 @@ def _benchmark_of(case_id: str, kernel: str, other_kernels: Iterable[str]) -> Be
         benchmark = Benchmark(case_id, f"{source}:{accuracy}")
     except (NotImplementedError, UnsupportedError) as error:
         pytest.skip(str(error))
-    # A backend that lacks the class asked for gives its default kernel, which is of another class.
+    # A backend with no kernel of the accuracy class asked for may have served its default one.
     if benchmark.record.is_default and accuracy not in ("", benchmark.record.accuracy):
         pytest.skip(f"backend {source!r} has no separate {accuracy} kernel")
     return benchmark
