@@ -44,6 +44,7 @@ def reference(
     """
     definition = find_op(op)
     given, values = in_order(definition, [x, *arguments], options)
+    # Drop the optional operands that are None, and turn quantized ones into plain arrays if needed.
     definition, given = definition.given(given)
     given, values = unquantized(definition, given, values)
     operands = as_operands(definition, given)
@@ -91,7 +92,8 @@ def pair_results(
 
     A pair goes by the result's name, or else by its position. The name of a lone result is empty.
     """
-    if isinstance(result, Quantized):  # As `quantize`'s reference: scales, elements, tensor scale.
+    # The reference of `quantize` gives the scales, the elements, and the tensor's scale if any.
+    if isinstance(result, Quantized):
         result = result.scales, result._elements(), *parts_of(result)[2:]
     if not isinstance(result, tuple) and not any(isinstance(x, Exact) for x in as_tuple(exact)[1:]):
         pairs = {"": _paired(result, exact, dtype, "result")}
@@ -128,7 +130,7 @@ def ulp_error(result: object, exact: object, *, dtype: object = None) -> ErrorFi
         >>> error.max_ulp, error.misrounded, error.worst_index
         (2.0, 1, (1,))
     """
-    pairs = pair_results(result, exact, dtype)[0].values()
+    pairs = pair_results(result, exact, dtype)[0].values()  # The review adds no figures here.
     return combined([with_statistics(measure_error(*pair)[0], *pair) for pair in pairs])
 
 

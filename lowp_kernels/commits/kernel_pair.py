@@ -2,7 +2,8 @@
 
 A *runner* drives one commit's kernel in a worker process, and fills in its record. A *round* times
 each kernel once, and a *pass* is all the rounds in one pair of processes. The *threshold* is the
-least slowdown that fails, and the *budget* is the time after which most retests stop.
+least slowdown that fails. A *retest* is a further pass, for a time that is not yet *settled*, or
+decided either way, and the *budget* is the time after which most retests stop.
 """
 
 from dataclasses import dataclass, field
@@ -78,19 +79,20 @@ class KernelPair:
         return self.processes < enough and any(error_findings(old, new, "any"))
 
     def slowdown(self, settings: Settings) -> float:
-        """Estimate the slowdown, as a multiple of its threshold. It is zero once it is settled."""
+        """Estimate the slowdown, as a multiple of its threshold. A settled time gives zero."""
         if self.is_settled or not (self.timing and self.both):
             return 0.0
         return (self.timing.ratio - 1) / settings.least_slowdown(self.both[1].record)
 
     def may_be_large(self, settings: Settings) -> bool:
         """Say whether the slowdown may be so large that it is retested even past the budget."""
-        # A ratio of `GROSS` is never left in doubt, so an estimate past its root is retested.
+        # `GROSS` is a ratio of times that must not go unnoticed. Estimates are noisy, so one that
+        # is halfway there on a log scale counts as large.
         is_large = self.timing is not None and self.timing.ratio**2 > speed.GROSS
         return is_large and self.slowdown(settings) > 1
 
     def add_pass(self, changes: Array, settings: Settings, kernels: int) -> None:
-        """Judge the time with one more pass. This many `kernels` share a false alarm's risk."""
+        """Add a pass's log time ratios and judge them. `kernels` share the risk of false alarm."""
         self.timing, self.is_settled = None, True
         if self.both and self.is_timed:
             self.passes.append(changes)
@@ -111,6 +113,7 @@ class KernelPair:
         return not_compared(why, is_the_bases_fault=True)
 
     def conclude(self, settings: Settings) -> Verdict:
+        """Give the verdict. Both kernels were held to one reference, so their errors compare."""
         if obstacle := self.obstacle or self._doubt_about_the_base():
             return Verdict(*self.records, [obstacle]).accepted_by(settings)
         timing = self.timing if self.both else None

@@ -52,13 +52,14 @@ class Timeline:
 def _series(columns: dict[str, Array], latest: Record, length: int, rule: str) -> Series:
     """Spread one kernel and case over the axis, and find its steps in status and in error.
 
-    `rule` is the gate's setting `error`. Steps in time come later, as they need all series' noise.
+    `columns` holds its rows of `Results.rows`, and `rule` says which changes of error count, as in
+    the gate. Steps in time come later, as they need all series' noise.
     """
     at = columns["at"]
     lines = np.full((4, length), np.nan)
     lines[:, at] = [columns[name] for name in ("seconds", "max_ulp", "misrounded", "control")]
     seconds, max_ulp, misrounded, control = lines
-    ranges = columns["scatter"][columns["scatter"] >= 0]
+    ranges = columns["scatter"][columns["scatter"] >= 0]  # An untimed record has NaN.
     scatter = float(np.median(ranges)) / 2 if ranges.size else 0.0
     changes = [*steps.status_steps(at, columns["status"]), *steps.error_steps(at, columns, rule)]
     return Series(latest, int(at[-1]), seconds, max_ulp, misrounded, control, scatter, changes, at)
@@ -74,7 +75,7 @@ def _all_series(
     rows = rows[rows["at"] >= 0].sort_values("at", kind="stable", ignore_index=True)
     columns = {str(name): rows[name].to_numpy() for name in rows}
     all_series = []
-    # In the order of their latest rows, so that each file is read again only once.
+    # `results.records` caches one point, so going by each series' latest row reads a file once.
     for chosen in sorted(rows.groupby(["case", "kernel"]).indices.values(), key=lambda c: c[-1]):
         part = {name: column[chosen] for name, column in columns.items()}
         if latest := results.records(part["point"][-1]).get((part["case"][0], part["kernel"][0])):

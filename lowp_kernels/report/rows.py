@@ -16,6 +16,7 @@ PEER = PEERS["cpu"]
 _PEER_OF_QUANTIZERS = "torchao"
 """Speed-ups of the ops that torch lacks are over this backend, which has only those ops."""
 HEADINGS = "time", "95%", f"vs {PEER}", "% of bandwidth", "max ULP", "misrounded"
+"""`95%` is the confidence interval of the time. The bandwidth is that of a plain copy."""
 STATISTICS_HEADINGS = "RMS ULP", "bias"
 _CHECK_WORDS = {
     "passed": "it passes the check",
@@ -81,7 +82,7 @@ def describe_case(case: Label) -> tuple[str, str, str]:
 
 
 def kernel_name(record: Record) -> str:
-    """Name the backend, with the accuracy class where that is not its usual one."""
+    """Name the backend, with the accuracy class if the kernel is fast or not its default."""
     is_special = record.accuracy == "fast" or not record.is_default
     return plain(f"{record.backend} {record.accuracy}" if is_special else record.backend)
 

@@ -97,8 +97,8 @@ def _sigmoid_in_mpfr(x: gmpy2.mpfr) -> Truncated:
         high = up.div(1, down.add(1, down.exp(down.minus(x))))
         if not low < high:
             return low, False
-        # The exact value is below `high`, which may be 1 or 1/2 itself. Below -2000 it is far under
-        # any format's range, and the ends might never agree, as MPFR's exponents run out.
+        # The exact value is below `high`, which may be 1 or 1/2 itself. For x < -2000 the value is
+        # under any format's range, and the ends might never agree, as MPFR's exponents run out.
         if cut(low) == cut(down.next_below(high)) or x < -2000:
             return cut(low), True
         bits *= 2
@@ -117,6 +117,7 @@ IMAGES = (16, 64, 32, 32)
 
 
 def _small(dtype: str, kind: str = "normal") -> list[Entry]:
+    """Make one small case. An `Entry` of a catalogue takes a format, a shape, and then options."""
     return [Entry(dtype, SMALL, inputs=(kind,))]
 
 
@@ -153,6 +154,7 @@ _arithmetic = partial(Function, operands=("x", "y"), margin=0)
 _SUMS = "midpoints", "cancelling"
 _ANGLES = ["right_angles"]
 
+# The positional arguments are the name, the estimate, the default cases and the hard inputs.
 FUNCTIONS = [
     Function(
         "exp",

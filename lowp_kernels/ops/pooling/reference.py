@@ -1,4 +1,8 @@
-"""The exact fractional max pool: the largest value of each window, placed by exact arithmetic."""
+"""The exact fractional max pool: the largest value of each window, placed by exact arithmetic.
+
+A *plane* is one channel of one image. The option `samples` holds two random numbers for each plane,
+which decide where its windows start.
+"""
 
 import math
 from fractions import Fraction

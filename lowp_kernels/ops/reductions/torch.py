@@ -1,6 +1,8 @@
 """The torch rules of the reductions, with the parts that softmax and the norms share.
 
-A `_terms` function gives the gradient of x, which the caller rounds once to the format of x.
+An op's `Rules` give torch its gradient, its batching under vmap, and the functions of torch that it
+replaces within `lk.exact()`. `run` calls one of our ops by name. A `_terms` function gives the
+gradient of x, which the caller rounds once to the format of x.
 """
 
 import math
@@ -41,9 +43,10 @@ def reduced_count(call: Invocation) -> int:
 def reduction_gradient(
     terms: Callable[[Invocation, Tensor, Tensor], Tensor], call: Invocation, grad: Tensor
 ) -> Terms:
-    """Give the gradient of a reduction.
+    """Return, in a list of one, a function that computes the gradient of a reduction's operand.
 
     `terms` takes the call, x, and the result's gradient in float64 with the reduced axes kept.
+    An empty x has an empty gradient, for which the sum's rule serves every reduction.
     """
     (x,), axes = call.operands, reduced_axes(call)
     kept = grad.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
@@ -76,7 +79,7 @@ def batch_along_axes(call: Invocation, are_batched: Sequence[bool]) -> Tensor | 
 def converted(input: Tensor, dtype: Dtype) -> Tensor:
     """Convert the operand to a function's `dtype=`, as torch does before it computes."""
     input = input.to(dtype or input.dtype)
-    if not input.is_floating_point():
+    if not input.is_floating_point():  # A TypeError tells `lk.exact()` that our op cannot serve.
         raise TypeError(f"it has dtype={input.dtype}")
     return input
 
@@ -99,7 +102,7 @@ def _rules(name: str, terms: Callable[[Invocation, Tensor, Tensor], Tensor]) -> 
         BUILT_IN[name],
         {**AXIS_OPTIONS, "dtype": shared.FORMAT},
         gradient=partial(reduction_gradient, terms),
-        reads_operand=lambda index, wanted: not is_plain_sum,
+        reads_operand=lambda index, wanted: not is_plain_sum,  # Does the gradient need x's values?
         batch=batch_along_axes,
         replaces={name: reduce_as_torch} if is_plain_sum else {},
     )

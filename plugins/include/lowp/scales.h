@@ -6,9 +6,9 @@
 
 namespace lowp {
 
-// Floor puts the largest magnitude in the top binade of the elements' format, where it may
-// saturate. Ceil first rounds that magnitude up to a power of two, and even first rounds it to the
-// elements' precision. Rceil takes the smallest scale with which nothing saturates.
+// kScaleFloor puts the largest magnitude in the top binade of the elements' format, where it may
+// saturate. kScaleCeil first rounds that magnitude up to a power of two, and kScaleEven to the
+// elements' precision. kScaleRceil takes the smallest scale with which nothing saturates.
 enum ScaleRounding : int { kScaleFloor, kScaleCeil, kScaleEven, kScaleRceil };
 
 // Added to the bits of a block's largest magnitude, this carries into the exponent exactly when the

@@ -23,7 +23,8 @@ def _plan(
 ) -> tuple[Sequence[int], str, bytes]:
     """Return the result's order in memory, the C++ type to compute in, and packed arguments.
 
-    The arguments are the fields of `Conversion` in kernels/cast.cuh, after its two pointers.
+    The arguments are the fields of `Conversion` in kernels/cast.cuh, after its two pointers. The
+    last is a *walk* of x: sizes and strides that turn an element's number into an offset.
     """
     axes = x.order if order is None else order
     fits_float = (x.item_size <= 2 or x.dtype == "float32") and dtype.itemsize <= 4
@@ -36,13 +37,13 @@ def _noise_arguments(
 ) -> tuple[Array, bytes]:
     """Pack the arguments of stochastic rounding. Also return the noise's memory, to be kept alive.
 
-    The *noise* is each element's random bits. The kernel finds them by a *walk*: sizes and strides
-    that turn an element's number into an offset. Without given noise the walk has one-byte items,
-    so that the offset is the row-major index, from which the seed makes the noise.
+    The *noise* is each element's random bits. If it is not given, the walk has one-byte items, so
+    that the offset is the row-major index, from which the seed makes the noise.
     """
     memory, size = (None, 1) if noise is None else (device.upload([noise])[0], noise.itemsize)
     strides = tuple(size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    layout = Layout("", size, shape, strides, 0)  # A walk needs no dtype, and 0 means aligned.
+    # A walk needs no dtype, hence "", and the last field, 0, says that the memory is aligned.
+    layout = Layout("", size, shape, strides, 0)
     key = secrets.randbits(64) if seed is None else seed
     numbers = key.to_bytes(8, "little") + device.words(size)
     return memory, device.pointers(memory) + numbers + layout.walk(layout.axes(order))
@@ -82,6 +83,7 @@ def contiguous(x: Array, order: Sequence[int] | None = None) -> Array:
 
 
 def register(backend: Backend) -> None:
+    """Offer casts from every compiled type, to the floats and uint8, in x's order in memory."""
     compiled = [name for name in BUILT_IN["cast"].dtypes if name in TYPES]
     targets = [name for name in compiled if name == "uint8" or name not in INTEGERS]
     kernel = partial(_cast, None)

@@ -57,6 +57,8 @@ def backward_in_bfloat16(grad: Array, *, input_size: Shape) -> Array:
     sizes = zip(input_size[2:], grad.shape[2:], strict=True)
     axes = [interpolation_taps(n, m, mode="nearest", transpose=True) for n, m in sizes]
     total = np.zeros(input_size, grad.dtype)
+    # Transposed taps list the outputs that read each input. Add one of them at a time, so that each
+    # addition rounds. A weight of 0 only pads a short list.
     for places in product(*(range(taps.index.shape[1]) for taps in axes)):
         chosen = [(t.index[:, k], t.weight[:, k]) for t, k in zip(axes, places, strict=True)]
         indices, weights = (np.ix_(*column) for column in zip(*chosen, strict=True))

@@ -20,9 +20,9 @@ def spacing_at(values: Array, fmt: Format) -> Array:
 def _encode_by_value(values: Array, fmt: Format, toward_zero: bool) -> Array:
     """Round to any format in float64 arithmetic, so that the final conversion is exact.
 
-    This serves the formats outside `FLOATS`, which are only cast to. As in ml_dtypes, one that
-    lacks NaN (float6, float4) saturates, and turns NaN into a zero of the other sign. One that
-    lacks zero (e8m0) rounds a tiny positive value up to its smallest.
+    This serves the formats that are only cast to: those outside `FLOATS`, which arithmetic takes.
+    As in ml_dtypes, a format that lacks NaN (float6, float4) saturates, and turns NaN into a zero
+    of the other sign. One that lacks zero (e8m0) rounds a tiny positive value up to its smallest.
     """
     spacing = spacing_at(values, fmt)
     digits = (np.trunc if toward_zero else np.rint)(np.ldexp(np.abs(values), -spacing))
@@ -45,7 +45,8 @@ def _encode_by_bits(values: Array, fmt: Format, toward_zero: bool) -> Array:
 
     size = np.fmin(np.abs(values), 2 * fmt.max_value)  # Still overflows, but keeps `anchor` finite.
     binade = np.maximum(size.view(np.int64) & (0x7FF << 52), smallest_normal)
-    # A float64 whose spacing is the target's: adding it rounds, and leaves the digits lowest.
+    # `anchor` is a power of two whose float64 spacing is the target's. Adding it rounds, and leaves
+    # the significand in the low bits. The code is that plus the binade's number in the exponent.
     anchor = binade + (dropped << 52)
     rounded = size + anchor.view(np.float64)
     wide = rounded.view(np.int64) - anchor + ((binade - smallest_normal) >> dropped)

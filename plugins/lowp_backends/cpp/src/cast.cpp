@@ -10,8 +10,8 @@ Converter::Converter(Type from, Type to, Rounding rounding, bool saturate)
     : in_size_(size_of(from)), out_size_(size_of(to)) {
   if (from == to && !saturate) return;
   const CastKernels& table = kernels().cast;
-  // The type of the values after the steps so far. to_float is null unless float holds them
-  // exactly.
+  // `held` is the type of the values after the steps so far. table.to_float[type] is null unless
+  // float holds every value of that type exactly.
   Type held = from;
   const auto append = [&](Convert step, Type result) { steps_[length_++] = step, held = result; };
 

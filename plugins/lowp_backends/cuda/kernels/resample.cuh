@@ -3,8 +3,9 @@
 // shared memory, and then down the height. resample_exactly.cuh takes the undecided outputs.
 //
 // An output is decided if both ends of its error interval round alike. A band is the kTileRows
-// output rows of a tile. Sum is Enclosed if its Number holds the weights exactly, and otherwise
-// WithSize.
+// output rows of a tile, which has a column for each lane of a warp. A plane is one channel of one
+// image, and a slice is a plane at one depth. The kernel's Sum is Enclosed if its Number (float or
+// double) holds the weights exactly, and otherwise WithSize.
 #pragma once
 
 #include "images.cuh"
@@ -63,7 +64,8 @@ struct WithSize {
   }
   // The weights are already divided, so the divisor goes unused. Each rounding is counted at twice
   // its cost. Sums underflow or overflow only in float, where `least` covers what underflow loses.
-  // Only a sum of zeros has the size 0, and it is exact.
+  // Only a sum of zeros has the size 0, and it is exact. In double, a size that is not finite comes
+  // from an infinite or NaN input, so the sum is the answer. kUnit is the unit roundoff.
   LOWP_DEVICE Interval<Number> enclose(Number, int64_t roundings) const {
     const Number infinite = Number(infinity());
     if (!(size < infinite))
@@ -79,9 +81,10 @@ struct Resampling {
   char* out;
   // A bit for each undecided output, after a word that tells if there is any. Null stands for all.
   uint32_t* open;
-  uint32_t* scratch;                     // see ResampleExactly
-  int64_t roundings, has_exact_weights;  // the most that reach one output; exact in double
-  int64_t skips_float;                   // set if the weights allow no error bound in float
+  uint32_t* scratch;  // see ResampleExactly
+  // The most roundings that reach one output, and whether a double holds the weights exactly.
+  int64_t roundings, has_exact_weights;
+  int64_t skips_float;  // set if the weights allow no error bound in float
   Images shape;
   Taps depth, height, width;
 };
@@ -154,6 +157,8 @@ struct Resample : Resampling {
     }
   }
 
+  // Writes the decided outputs. One that float leaves undecided is tried in double, and the rest
+  // are marked in `open`. A thread past the last column (not `exists`) still joins the barriers.
   LOWP_DEVICE void run() const {
     shape.for_each_tile([&](Images::Column at, bool exists, int64_t z, int64_t band) {
       const int64_t top = band * kTileRows + threadIdx.x / kWarp;

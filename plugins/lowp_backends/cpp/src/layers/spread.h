@@ -7,7 +7,7 @@
 
 namespace lowp {
 
-// `runs` runs of `length` contiguous elements, `pitch` bytes apart.
+// The elements normalised together: `runs` runs of `length` contiguous ones, `pitch` bytes apart.
 struct Members {
   const char* start;
   Type type;
@@ -17,6 +17,7 @@ struct Members {
 // Starts with the moments (the sums of the members and of their squares) in double. It refines
 // them, by summing again in two doubles, once a result is undecided: its error bound allows two
 // roundings. Deviations does the arithmetic, and a Scaling is what the vector kernels read of it.
+// The scale is 1 / sqrt(variance + eps). TwoSums holds the two moments, in that order.
 class Spread {
  public:
   // For members in one run. Without centring, as in RMS norm, the mean counts as zero.
@@ -38,7 +39,7 @@ class Spread {
   // A bound on every element's magnitude: the root of the sum of squares.
   double largest_element() const { return largest_element_; }
 
-  // These return whether they could decide the result.
+  // These two store a result and return true if it is decided, if need be after refining once.
   bool store_variance(Twofold divisor, char* out, int threads) {
     const Type type = members_.type;
     const auto store = [&] {
@@ -79,8 +80,9 @@ class Spread {
     if (!isfinite(whole)) return;
     largest_element_ = sqrt(squares);
     known_.estimate(moments.first.high + moments.first.low, squares, kMomentError);
-    // The two sides compare the mean square with the variance. A large mean cancels so many bits
-    // that most results would be undecided. The limits, 6 bits and 14, are rough choices.
+    // `whole` is count^2 times the mean square, and known_.squares is count^2 times the variance.
+    // If their ratio is large, so many bits cancel that most results would be undecided, so refine
+    // at once. The limits, 6 bits and 14, are rough choices.
     if (whole > known_.squares.value.high * (members_.type == kFloat32 ? 0x1p6 : 0x1p14))
       return refine(threads);
     set_scaling();
@@ -97,7 +99,7 @@ class Spread {
     const auto [mean, mean_low] = known_.mean.value;
     const double scale = known_.scale.high;
     // The absolute error that the mean brings to every normalised element, with 1% for this line's
-    // own rounding. The last field bounds such an element: none exceeds sqrt(count).
+    // own rounding. known_.relative bounds its relative error, and sqrt(count) its magnitude.
     const double shared = 1.01 * (known_.mean.error + 2 * kUnitRoundoff * fabs(mean_low)) * scale;
     scaling_ = {mean, mean_low, scale, known_.relative, shared, sqrt(known_.count)};
   }

@@ -1,6 +1,8 @@
 // Produces the rows of an interpolation, not yet rounded, for one strip of columns. It makes two
 // passes in float or double: one along the width, and one down the rows. A tap is one input with
 // its weight. Whole weights are integers over a divisor, so their sums can be exact.
+// Rounded weights are already divided. A Grid holds the input and each axis's taps, a source is an
+// input row, and rows are numbered through all the depth slices of a volume.
 #pragma once
 
 #include "resample/grid.h"
@@ -16,6 +18,7 @@ struct Strip {
   const ByteTaps* bytes;
 };
 
+// Which weights both passes use.
 enum class Pass {
   kWhole,      // whole weights: the result still has to be divided
   kRounded,    // rounded weights
@@ -32,8 +35,8 @@ class Pipeline {
   const RowTerms<Number>& terms(int64_t row, int64_t end);
   // Takes the sum that terms() last returned.
   const Number* sum();
-  // Whether that row has whole weights, and nothing that it comes from was rounded. The processor's
-  // inexact flag should be clear before each row.
+  // Whether the latest row has whole weights and nothing on its way was rounded. The processor's
+  // inexact flag shows this, so the caller should clear the flag before each row.
   bool is_exact() const { return !rounded_; }
 
  private:
@@ -69,7 +72,7 @@ class Pipeline {
   int64_t way_rows_, ways_;
   Number* cache_;
 
-  // Otherwise whole batches of output rows are made.
+  // If the width comes last, a batch of output rows is made at a time. These are the rows at hand.
   int64_t batch_begin_, batch_end_;
   int group_;  // output rows that are summed together, to read shared inputs once
   std::vector<SourceRow<Number>> sources_;

@@ -35,10 +35,10 @@ LOWP_INLINE void load_step(const char* in, Vector<Number>* to) {
   }
 }
 
-// Sums `count` input rows into Rows output rows, `pitch` apart. Bit r of `users` says whether row r
-// reads an input, which is converted once for all. Two Steps are taken at once where the sums still
-// fit the registers. `length` must be at least 32, as the last block overlaps the one before. The
-// next call's inputs are `ahead` bytes on.
+// Sums `count` input rows into Rows output rows, `pitch` elements apart. Each input is converted
+// once, and bit r of its `users` says whether output row r reads it. A block is two steps if the
+// sums still fit the registers. The last block overlaps the one before, so `length` must be at
+// least 32, the longest step. The next call's inputs, `ahead` bytes on, are prefetched.
 template <Type T, bool Absolute, int Rows, class Number,
           int Steps = (sizeof(Number) == 4 && (Rows == 1 || kLanes == 16) ? 2 : 1)>
 void combine_inputs(const SourceRow<Number>* sources, int64_t count, int64_t length, int64_t ahead,
@@ -100,7 +100,8 @@ void fill_one(PassKernels<Number>& table) {
 
 void fill_resample_inputs(ResampleKernels& table) {
   for_each_type(ImageTypes(), [&](auto type) {
-    // Sums in float are too coarse for float32, and uint8's magnitudes are bounded by 255.
+    // Sums in float are too coarse for float32. uint8 needs no sums of magnitudes, as 255 bounds
+    // its inputs. That leaves the two 16-bit floats as the only types with Absolute sums in float.
     fill_one<type, false>(table.in_double);
     if constexpr (type != kUint8) fill_one<type, true>(table.in_double);
     if constexpr (type != kFloat32) fill_one<type, false>(table.in_float);
