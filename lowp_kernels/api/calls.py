@@ -20,7 +20,10 @@ from lowp_kernels.plugin._dispatch import BackendChoice, run, run_checked
 
 
 def _concerns_torch(op: Op, operands: Sequence[object]) -> bool:
-    """Tell whether torch may have to record the call. It never differentiates a quantized one."""
+    """Tell whether torch may have to record the call, to trace or to differentiate it.
+
+    A call that takes or gives a `Quantized` has no gradient, so there only tracing counts.
+    """
     if op.quantized or has_quantized(op, operands):
         return any(is_traced(part) for x in operands for part in parts_of(x))
     return any(map(is_tensor, operands))

@@ -42,6 +42,7 @@ def run(
     from lowp_kernels.commits.selection import validate_selection
     from lowp_kernels.report.rows import kernel_name
 
+    # The empty tuple names no accuracy class, as this command has no --accuracy.
     selection = validate_selection(choice, backend, (), timeout, environment)
 
     with as_usage_errors():
@@ -80,6 +81,7 @@ def releases(
 
     with as_usage_errors():
         versions = in_order(package, versions)
+        # Workers in this Python only choose the cases. Each release then gets workers of its own.
         here = BackendWorkers.here(backend or [peer_for(package)], timeout)
     with here.started_for_cases(choice) as cases:
         paths = {version: output / f"{package}-{version}.json" for version in versions}
@@ -92,6 +94,7 @@ def releases(
             status = BAD_USAGE
             say(f"error: {python}")
             continue
+        # With `named`, a backend that cannot load in this release is an error, and not a note.
         with BackendWorkers(here.sources, python, timeout, named=True) as workers:
             # Unless ops or cases were named, leave out the ops that these backends lack.
             served = cases if choice.ops or choice.ids else workers.served(cases)

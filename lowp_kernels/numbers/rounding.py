@@ -29,7 +29,7 @@ _FRACTION_BITS = 52  # The bits of a ratio's fraction that are kept, which a flo
 
 
 class Units(NamedTuple):
-    """Values of magnitude (whole + fraction) * 2**spacing, with no upper limit on `spacing`.
+    """Values of magnitude (whole + fraction) * 2**spacing, where the exponent has no upper limit.
 
     `fraction` is 0 or 1/2 only if the true one is. `whole` carries any infinity or NaN.
     """
@@ -145,7 +145,11 @@ def round_units(
     saturate: bool = False,
     away: Array | None = None,
 ) -> Rounded:
-    """Round to nearest even, or toward zero, or away from zero just where `away` is set."""
+    """Round to nearest even, or toward zero, or away from zero just where `away` is set.
+
+    An overflow gives the largest value with `saturate`, and also toward zero or if the format has
+    no NaN. `fmt._lacks` names the value that a format cannot hold: "nan", "zero" or none.
+    """
     negative, whole, fraction, spacing = units
     kept = whole
     if away is not None:

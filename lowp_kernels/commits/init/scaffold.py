@@ -175,9 +175,13 @@ class Scaffold:
         backends: Sequence[BackendInfo],
         address: str | None,
     ) -> Iterator[tuple[str, Path]]:
-        """Write each file, and yield what was done. The workflow gets lowp-kernels at `address`."""
+        """Write each file, and yield what was done. The workflow gets lowp-kernels at `address`.
+
+        `named` are the backends' names for the settings, and `backends` describe their kernels.
+        """
         yield self._add_plugin(), self._conf_path
         module = module_in(self._suite)
+        # The list of cases takes a spare name if the usual one was there before our `module` was.
         is_taken = (self._suite / LISTING).exists() and not (self._suite / f"{module}.py").exists()
         list_name = SPARE_LISTING if is_taken or (self._suite / SPARE_LISTING).exists() else LISTING
         from_root = _relative((backend.source for backend in backends), self.root)

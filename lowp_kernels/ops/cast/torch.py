@@ -31,7 +31,8 @@ RULES = [
         },
         empty_results=lambda call: [call.empty(call.operands[0].shape, call.options["dtype"])],
         arrange=shared.keep_channels_last,
-        # The gradient passes straight through, so x need not be saved for it.
+        # Each operand's gradient is given as a function, to be called only if it is wanted. Here it
+        # passes straight through, so x need not be saved for it.
         gradient=lambda call, grad: [lambda: grad],
         reads_operand=shared.reads_no_operand,
         batch=_batch,

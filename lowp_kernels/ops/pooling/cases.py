@@ -1,6 +1,7 @@
-"""The catalogue's fractional max pools. `samples`, in [0, 1), places the windows.
+"""The catalogue's fractional max pools, whose windows are shifted by `samples`, in [0, 1).
 
 Naming an op adds its extra cases to the default ones. `inputs=None` means all usual kinds of input.
+The *configurations* are one thread and all threads, each contiguous and channels-last.
 """
 
 from collections.abc import Iterator

@@ -17,17 +17,18 @@ def validate_reduction(
     fmt = FORMATS[x.dtype if dtype is None else dtype_name(dtype, FLOATS)]
     # Kernels always get keepdims=False. With `reshapes`, their caller puts the axes back.
     options = {"axis": axes, "keepdims": False, "dtype": fmt.dtype}
-    # A kernel must take an option only if the call's value is not the one given here.
+    # A kernel may lack an option unless it is `required`, by differing from its default here.
     required = differing(options, axis=tuple(range(len(x.shape))), dtype=DTYPES[x.dtype])
     reduced = tuple(size for index, size in enumerate(x.shape) if index not in axes)
     kept = tuple(1 if index in axes else size for index, size in enumerate(x.shape))
     keep = validate_flag("keepdims", keepdims)
     result = Result(fmt, kept if keep else reduced)
+    # With `gives_scalar`, a result with no axes is a NumPy scalar, as it is from np.sum.
     return Call([result], options, required, combined_axes=axes, reshapes=keep, gives_scalar=True)
 
 
 def reduced_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
-    """Find the part of the named operand that the result reads at this index."""
+    """Give the slices of the operand, of this shape, that the result at `index` reduces."""
     kept = iter(box_at(index))
     return tuple(
         slice(0, n) if a in call.combined_axes else next(kept) for a, n in enumerate(shape)

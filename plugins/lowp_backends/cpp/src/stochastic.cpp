@@ -10,6 +10,7 @@ namespace lowp {
 namespace {
 
 constexpr int64_t kBatch = 1024;  // elements rounded at once, a rough choice for the buffers
+// Vector kernels may read and write a buffer up to the next multiple of kSlack elements.
 
 // The noise of each element, by its place in the output's memory. It comes from the array `given`,
 // or if that is null, as 16 bits made from the seed and the element's row-major index.
@@ -48,9 +49,8 @@ class Noise {
       uint16_t* const words = reinterpret_cast<uint16_t*>(out);
       if (given_) {
         copy_strided(given_->data + at, stride, out, size_, length, size_);
-        // One key, made from the seed, serves 2^kKeyShift indices. Here the whole stretch shares
-        // one.
       } else if (at >> kKeyShift == (at + (length - 1) * stride) >> kKeyShift) {
+        // A key, made from the seed, serves 2^kKeyShift indices, and this stretch needs only one.
         kernels().stochastic.make_noise(noise_key(seed_, uint64_t(at)), uint64_t(at), stride, words,
                                         length);
       } else {
@@ -81,7 +81,7 @@ class Rounder {
                                                     : nullptr) {}
 
   // `place` is the first element's position in the output. Except in float, the values are first
-  // put on the target's grid, so that `narrow_` has only overflow left to judge.
+  // rounded to the target's spacing (its grid), so that `narrow_` has only overflow left to judge.
   void operator()(const char* in, int64_t place, int64_t count, char* out) {
     if (from_floats_) {
       if (from_ != kFloat32) to_float_(in, floats_, count), in = reinterpret_cast<char*>(floats_);

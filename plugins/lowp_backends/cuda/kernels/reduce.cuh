@@ -23,13 +23,14 @@ struct Reduce {
   // How many outputs are undecided, and which. Their order varies, but no result depends on it.
   unsigned long long* open_count;
   int64_t* open;
-  unsigned long long* slots;  // see ReduceExactly
+  unsigned long long* slots;  // scratch space for the exact sums of reduce_exactly.cuh
   int64_t lanes, reduction, from, to, outputs, terms, splits;
   Walk kept, reduced;  // sizes and strides: to an output's first term, and from there to the others
 
   template <Type T, class Number>
   LOWP_DEVICE void add_term(Interval<Number>& sum, Word<T> code) const {
     const Number x = decode<T, Number>(code);
+    // The last two Reductions, kSumOfSquares and kNorm, add squares.
     sum.add_product(x, reduction >= kSumOfSquares ? x : 1);
   }
 
@@ -63,8 +64,7 @@ template <class Number>
 struct ReduceRows : Reduce {
   LOWP_DEVICE void run() const {
     const auto sum_of = [&](int64_t output, int lane) {
-      // take_digit divides in place, and returns the remainder. Until then, `output` numbers a
-      // part.
+      // `output` comes as output * splits + split. take_digit divides it, and gives the remainder.
       const int64_t split = take_digit(output, splits), step = splits * lanes * kGroup;
       const char* row = in + kept.offset(output);
       Sum sum = {};

@@ -95,6 +95,7 @@ NB_MODULE(_native, module) {
     dequantize(blocks, out.array.data, out.array.type, threads);
   });
 
+  // `reduction` is an index into REDUCTIONS, and bit d of `axes` is set if axis d is reduced.
   module.def("reduce", [](int reduction, nb::handle x, int from, nb::handle result, int to,
                           uint64_t axes, bool fast, int threads) {
     const Borrowed in(x, from), out(result, to);
@@ -111,6 +112,7 @@ NB_MODULE(_native, module) {
     elementwise(Function(function), fast, in, out.array, threads);
   });
 
+  // Maps each x of 8 or 16 bits through `results`, which has an element for every bit pattern.
   module.def("look_up",
              [](nb::handle results, nb::handle x, nb::handle result, int type, int threads) {
                const Borrowed table(results, type), in(x, type), out(result, type);
@@ -132,6 +134,7 @@ NB_MODULE(_native, module) {
     return variance(rows_of(in, out, width), correction, threads);
   });
 
+  // A layer norm if it `centres` each row on its mean, and otherwise an RMS norm.
   module.def("normalise_rows",
              [](nb::handle x, nb::handle result, int type, int64_t width, nb::tuple weight,
                 nb::tuple bias, double eps, bool centres, bool fast, int threads) {
@@ -173,7 +176,8 @@ NB_MODULE(_native, module) {
 
   // Each of depth, height and width is (inputs, outputs, step, step_over, mode, align_corners,
   // antialias). Outputs lie step / step_over input pixels apart. The arrays are dense, in the order
-  // (planes, depth, height, width, channels).
+  // (planes, depth, height, width, channels). Here and in max_pool, a plane is a whole image if the
+  // data is channels-last. Otherwise it is one channel of an image, and `channels` is 1.
   module.def("interpolate",
              [](nb::handle x, nb::handle result, int type, int64_t planes, int64_t channels,
                 std::array<std::array<int64_t, 7>, 3> given, bool backward, int threads) {

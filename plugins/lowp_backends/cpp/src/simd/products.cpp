@@ -25,7 +25,8 @@ LOWP_INLINE void write_row(Number* to, SliverRow<Number> row) {
   row.write(reinterpret_cast<char*>(to));
 }
 
-// Sets a tile, whose rows are `pitch` apart, to a times the sliver b, or adds that to it.
+// Sets a tile, whose rows are `pitch` apart, to the matrix `a` times the sliver `b`, or with `adds`
+// adds that product to the tile. `depth` is the number of terms in each sum, and of rows in `b`.
 template <class Number>
 void multiply(const Number* a, int64_t row_step, int64_t depth_step, const Number* b, int64_t depth,
               Number* tile, int64_t pitch, bool adds) {
@@ -62,7 +63,8 @@ void spread(const Number* row, int64_t count, Number* slivers, int64_t pitch) {
     write_row(slivers + n * pitch, read_row(row + n * kSliver<Number>));
 }
 
-// Makes rows the columns of a sliver, in whole squares, so both need room past `depth`.
+// Makes rows the columns of a sliver, a square of one vector's width at a time. So the rows and the
+// sliver need room past `depth`, up to a whole square.
 template <class Number>
 void transpose(const Number* rows, int64_t pitch, int64_t depth, Number* sliver) {
   for (int64_t k = 0; k < depth; k += kWidth<Number>) {
@@ -134,8 +136,9 @@ void weigh(Number* scores, int64_t depth, Number scale, const Number* added, int
   }
 }
 
-// The sums of a * b and of b * b, with no error bound of their own. `a` must be readable and finite
-// up to the next multiple of kStep.
+// The sums of a * b and of b * b, each as an Estimate whose low part and error bound are left 0.
+// `a` must be readable and finite up to the next multiple of kStep, the elements that one step
+// reads.
 template <Type T>
 TwoSums dot(const double* a, const char* b, int64_t count) {
   Doubles sums{}, squares{};
