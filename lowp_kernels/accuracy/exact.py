@@ -102,7 +102,7 @@ class Exact:
         self.overflowed = np.empty(count, np.bool_)
         self.spacing = np.empty(count, np.int16)
         self.scaled_spacing = np.empty(count, np.int16) if scaled else self.spacing
-        """The unit of the figure `scaled_ulp`. Where terms cancel, it may exceed the spacing."""
+        """The unit of `scaled_ulp`, wider where terms cancel. With `scaled`, the op fills it."""
         if stochastic:
             self.neighbours = np.empty_like(self.rounded), np.empty_like(self.rounded)
 

@@ -3,6 +3,7 @@
 Arguments and results may be nested, so each array goes by the expression that reaches it, such as
 `args[0]` or `result['y']`. A *cotangent* is the random gradient that is fed back into a result.
 *Wide* means in float64: a `Widening` runs code that was written for narrow formats that way.
+`Undo` restores random generators and modules after a call, so that every call starts alike.
 """
 
 import statistics
@@ -93,6 +94,7 @@ class Program:
         """The arguments whose gradients are taken."""
         self._cotangents: dict[str, Tensor] = {}
         self._constants = FormatConstants()
+        """Keeps the answers of `torch.finfo` narrow when the reference runs again in float64."""
         self._written: Collection[str] = ()
         """The arguments that the reference writes to."""
 

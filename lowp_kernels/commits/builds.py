@@ -170,6 +170,7 @@ class Builder:
         self.environment = environment
         self._python = ""
         self._links = ""
+        """The text of the file that links a commit's environment to the shared packages."""
 
     @classmethod
     @contextmanager
@@ -230,14 +231,14 @@ class Builder:
         root, folder = self.project.repository.root, environment.checkout
         conf = self.project.conf
         is_whole = check_out(root, commit.hash, folder, lambda x: warn(f"in {commit.name}, {x}"))
-        copy_pyproject(environment.source, environment.source)
+        copy_pyproject(environment.source, environment.source)  # Drops any byte order mark.
         is_python = is_package(environment.source)
         is_installed = is_python and conf.install_command
         if is_python or environment.has_custom_commands:
             say(f"building {commit}")
             self._make_python(environment.folder)
             if not is_installed:
-                environment.forget_wheel()  # What it builds stays in the checkout, which is new.
+                environment.forget_wheel()  # Force a build, as the new checkout lacks its output.
             environment.install_project(conf, environment, commit.hash)
             if is_installed and not environment.installed():
                 shutil.rmtree(environment.folder)

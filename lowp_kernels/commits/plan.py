@@ -3,7 +3,8 @@
 Cases come from the flags, from the *list* (the project's cases.txt), and from the *suite* (its
 benchmarks for the tool asv, each of which names one kernel). A *side* is one commit's workers. The
 selection is *whole* if no flag narrows it, and then every declared kernel must get a case. A listed
-case is *binding* if it is a mistake for both commits to lack it.
+case is *binding* if it is a mistake for both commits to lack it. A side's `by_id` gives an id's
+case or the reason that it has none, and its `refusal` says why no case fits the flags.
 """
 
 from collections.abc import Sequence
@@ -146,7 +147,7 @@ class Plan:
             )
 
     def _idle_cases(self) -> list[tuple[ListedCase, Label]]:
-        """Find the listed cases that no kernel takes, if every backend was there to be asked."""
+        """Find the listed cases that no kernel takes, or none if flags narrowed the selection."""
         selection = self._selection
         if not selection.is_whole or (selection.backends and selection.suite is None):
             return []
@@ -179,6 +180,7 @@ class Plan:
                 # The accuracy "" is of a runner that failed before it could list the kernels.
                 if planned.isdisjoint({(op, dtype, accuracy), (op, dtype, "")}):
                     record = Record(Label(f"{op}/{dtype}"), backend.name, accuracy)
+                    # The flag is what lets an `accept` entry in the settings excuse this finding.
                     finding = not_compared(why, is_the_bases_fault=True)
                     verdicts.append(Verdict(None, record, [finding]).accepted_by(settings))
         return verdicts

@@ -157,7 +157,7 @@ class ReferenceFunction:
         call = Call(
             [Result(declared or fmt, shape, name) for name, declared in self.formats.items()],
             values | {GRAD: False} if self.has_gradient else values,
-            differing(values, **self._defaults),
+            differing(values, **self._defaults),  # `required`: the options not at their defaults.
             combined_axes=() if self.is_elementwise or not rank else (axis % rank,),
         )
         if not (self.has_gradient and validate_flag(GRAD, given.get(GRAD, False))):
@@ -168,6 +168,7 @@ class ReferenceFunction:
             for name, x in zip(self._operands, operands, strict=True)
             if x.dtype in ALL_FLOATS
         ]
+        # The case's id shows only the required options, and `grad`.
         named = {name: values[name] for name in call.required} | {GRAD: True}
         options = values | {GRAD: True}
         return replace(call, results=results, options=options, id_options=named, is_backward=True)

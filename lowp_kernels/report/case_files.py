@@ -44,7 +44,7 @@ def _record_data(row: Row) -> dict[str, object]:
         "problem": row.problem,
         "remarks": row.remarks,
         "reason": _why_no_error(record),
-        "varies": record.least is not None,
+        "varies": record.least is not None,  # Only a kernel whose bits vary by call has `least`.
         "where": explanation and asdict(explanation),
         "sweep": sweep and asdict(sweep),
     }

@@ -2,7 +2,8 @@
 
 Each is x times a *gate*, which rises from 0 through 1/2 to 1, and x is at most a float32. The
 float64 estimate is trusted to a relative `margin`, and MPFR decides what that cannot round. Where
-float64 would round a gate to 1/2 or 1, `off_zero` and `GAP` hold it just off, on the true side.
+float64 would round a gate to 1/2 or 1, the estimate is held just off, on the true side: `off_zero`
+moves a tiny x out to 2 * GAP, and the gate is capped at 1 - GAP, where GAP is 2^-46.
 """
 
 import math
@@ -27,7 +28,7 @@ _FAR = 200.0
 
 
 def _normal_gate(x: Array) -> Array:
-    """Estimate the normal distribution function. The square of a float is exact in float64."""
+    """Estimate the normal distribution function. A float32's square is exact in float64."""
     from scipy.special import erfcx
 
     # erfcx(t) is erfc(t) * exp(t^2). Unlike erfc, it does not magnify the rounding error of t.

@@ -1,7 +1,8 @@
-"""The catalogue's matrix products: square ones, and a model's projections of 1 or 128 tokens.
+"""The cases of `matmul` and `linear`: square ones, and a model's projections of 1 or 128 tokens.
 
-Naming an op adds its extra cases to the default ones. `inputs=None` means all usual kinds of input.
-The shape is the first operand's. The second is square, unless an option such as `b.shape` is set.
+The extra cases run, beside the default ones, when a user selects the op by name. An `Entry` takes a
+format, the first operand's shape, options, and kinds of input. The second operand is square, unless
+an option such as `b.shape` is set. `linear` stores its weight transposed, as (outputs, inputs).
 """
 
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ def extra_cases(op: str) -> Iterator[Entry]:
         yield Entry(dtype, (768, 768), threads=ONE_AND_ALL)
         for tokens in (1, 128):
             yield Entry(dtype, (tokens, 768), {f"{second}.shape": wide}, threads=ONE_AND_ALL)
-        yield from Entry(dtype, _SMALL).on_hard_inputs()
+        yield from Entry(dtype, _SMALL).on_hard_inputs()  # On every kind of input.
         # The sums of these kinds cancel, tie or grow by design. A constant factor keeps that.
         kinds = "cancelling", "remainder", "midpoints", "one_sign"
         yield Entry(dtype, _SMALL, {f"{second}.input": "constant"}, kinds)

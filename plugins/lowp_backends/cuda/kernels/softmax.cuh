@@ -45,6 +45,7 @@ struct Softmax : Rows {
     return fma(rounded, shifted.low, rounded);
   }
 
+  // Gives every thread of the team the row's top, the sum of its powers, and that sum's logarithm.
   LOWP_DEVICE PowerSum add_powers(Row row, float top) const {
     // The table has e^x with no shift. With a top within 300 of zero, its sums cannot overflow, and
     // an entry that was raised to e^-680 is negligible.
@@ -136,8 +137,8 @@ struct Softmax : Rows {
       Largest<float> top{-float(infinity())};
       for_each_code<T>(row, [&](Word<T> code) { top.add({decode<T, float>(code)}); });
       top = team_sum(top, int(lanes));
-      // The host takes a row whose top is not finite. Its team still sums, over no terms, so as to
-      // meet the block's barriers.
+      // Returning false leaves a row undecided, and so in the end to the host, as when its top is
+      // not finite. Its team still sums, over no terms, so as to meet the block's barriers.
       const bool is_finite = fabsf(top.value) < float(infinity());
       if (!is_finite) row.end = 0, top.value = 0;
       const PowerSum sum = add_powers(row, top.value);

@@ -71,7 +71,8 @@ class Narrowed {
   Converter widen_, narrow_, narrow_double_;
 };
 
-// Plain loads are as quick as a gather instruction, and on many processors far quicker.
+// Computes a function of 8 or 16 bits as out = table[in]. `count` is a multiple of 8. Plain loads
+// are as quick as a gather instruction, and on many processors far quicker.
 template <class Word>
 void look_up_words(const char* table, const char* in, char* out, int64_t count) {
   constexpr int64_t size = sizeof(Word);

@@ -1,10 +1,12 @@
 // Implements estimate(), a reduction's first stage: each output's sum in two doubles, with an error
 // bound. It feeds the terms to the vector kernels in the order (the Walk) that suits the layout: as
-// runs, which are contiguous terms of one output, or as rows, which hold terms of many outputs.
+// runs, which are contiguous terms of one output, or as rows, which hold terms of many outputs. A
+// Layout has two nests of loops: `kept` over the outputs, and `reduced` over one output's terms.
 //
 // A Tile holds many such sums side by side, each called a lane. While the processor's inexact flag
 // stays clear, plain sums in double are exact, so the kernels try those first. A Backoff stops them
-// trying after repeated failures. `Terms` may select only the large or only the small terms.
+// trying after repeated failures. A Tile has only such plain sums until expand() adds their low
+// parts and errors. `Terms` may select only the large or only the small terms.
 #include <memory>
 
 #include "reduce/stages.h"

@@ -21,8 +21,8 @@ void store_exact(const double* sums, int64_t count, const double* divisors, doub
   store_all([=](int64_t i) { return load<F64>(sums + i) / (load<F64>(divisors + i) * divisor); });
 }
 
-// bfloat16 is rounded in integers, so the inexact flag afterwards tells whether the sums were
-// exact.
+// Rounds the sums with no error bound. That takes only integer operations, so the processor's
+// inexact flag then tells the caller whether the sums were exact, and so whether the row is right.
 void store_bfloat16(const RowTerms<float>& terms, int64_t count, char* out) {
   with_sum(terms, [=](auto sum) LOWP_LAMBDA {
     fill_row<kBfloat16>(count, out, [&](int64_t i, char* to) LOWP_LAMBDA {
@@ -99,6 +99,7 @@ LOWP_INLINE int64_t store_within(const RowTerms<float>& terms, int64_t count, Re
   return open;
 }
 
+// For finite sums that are all less than `error` from their true values.
 template <Type T>
 int64_t store_floats_bounded(const RowTerms<float>& terms, int64_t count, float error, char* out,
                              int32_t* undecided) {
@@ -106,8 +107,8 @@ int64_t store_floats_bounded(const RowTerms<float>& terms, int64_t count, float 
       terms, count, [reach = splat<F32>(error)](int64_t) { return reach; }, out, undecided);
 }
 
-// `sizes` are the sums of the terms' magnitudes. 2^-140 covers up to 2^10 roundings that underflow,
-// of 2^-150 each, a limit that resample/bounds.h checks.
+// `sizes` are the sums of the terms' magnitudes, and `error` is relative to them. 2^-140 covers up
+// to 2^10 roundings that underflow, of 2^-150 each, a limit that resample/bounds.h checks.
 template <Type T>
 int64_t store_floats_sized(const RowTerms<float>& terms, int64_t count, const float* sizes,
                            float error, char* out, int32_t* undecided) {
