@@ -89,6 +89,7 @@ def call(
         backend = load(backend)  # A backend's file may define the op, so it is loaded first.
     definition = find_op(op)
     operands, values = in_order(definition, [x, *arguments], options)
+    # Only built-in ops have the gradients that `apply` adds. `given` drops absent operands.
     if definition is BUILT_IN.get(op):
         return apply(op, operands, backend, accuracy, *values)
     return run(*definition.given(operands), backend, accuracy, *values)

@@ -20,7 +20,10 @@ METRICS = ("error", "speed")
 
 
 def _changes(verdict: Verdict, metric: str | None) -> list[Finding]:
-    """List a verdict's changes for better or worse: of `error`, of `speed`, or of both."""
+    """List a verdict's changes for better or worse: of `error`, of `speed`, or of both.
+
+    A verdict has a kernel's old and new record on a case. The topic `status` is whether it works.
+    """
     is_still_failing = verdict.old and verdict.new and verdict.old.failed and verdict.new.failed
     return [
         finding
@@ -97,6 +100,7 @@ def bisect(
         selection = with_listed_cases(project, selection, (start, end))
         selection = replace(selection, is_timed=metric != "error")
         ends = compare(start, end)
+        # A gap, which is something left uncompared, is fatal unless there is a regression to seek.
         if not (ends.is_whole or ends.having("regressed")):
             raise HistoryError(ends.gaps[0])
         whole, sought = _pick(ends, metric)
@@ -106,6 +110,7 @@ def bisect(
         # Measure only this case from now on. But if the change is that it came or went, keep the
         # selection: a case that is asked for by its id runs even where the catalogue lacks it.
         if whole.old and whole.new:
+            # Drop the project's listed cases too, and the demand that every kernel has a case.
             alone = Choice(ids=[record.case.id])
             selection = replace(selection, choice=alone, listed=(), is_whole=False)
         selection = replace(selection, is_timed=timed)

@@ -22,6 +22,7 @@ _ByResult = Mapping[str, ErrorFigures]
 
 def risen_results(runners: Sequence[KernelRunner]) -> list[str]:
     """Name the results whose error has risen, by either of the gate's rules, and has an RMS."""
+    # `any` counts every rise, and `significant` one that another order of sums does not explain.
     old, new = (runner.record for runner in runners)
     findings = (x for rule in ("any", "significant") for x in error_findings(old, new, rule))
     risen = {finding.result for finding in findings if finding.effect == "worse"}

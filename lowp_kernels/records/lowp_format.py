@@ -45,7 +45,11 @@ def _without_empty(fields: Json) -> Json:
 
 
 def _flattened(fields: Json) -> Json:
-    """Move the figures of `error` up a level. `least`, the best over all calls, stays nested."""
+    """Move the figures of `error` up a level. `least`, the best over all calls, stays nested.
+
+    `FIGURES` are always written. `STATISTICS`, such as the RMS, and `IN_NOISE`, a check's figures
+    in units of rounding noise, are written only if they were measured.
+    """
     error, least = fields.pop("error") or {}, fields["least"]
     measured = (x for x in (*STATISTICS, *IN_NOISE) if not math.isnan(error.get(x, math.nan)))
     return {

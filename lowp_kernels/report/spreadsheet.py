@@ -9,7 +9,7 @@ def _as_text(value: object) -> object:
     """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     if not isinstance(value, str):
         return value
-    text = plain(value)
+    text = plain(value)  # This escapes control characters, such as a tab.
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 

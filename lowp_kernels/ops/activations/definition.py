@@ -22,8 +22,8 @@ def _validate_gelu(x: Operand, approximate: str | None = "none") -> Call:
     # A command line reads `none` as None.
     form = choose("approximate", "none" if approximate is None else approximate, GELU)
     options = {"approximate": form}
-    # A kernel must take the option only if it is not "none". As in NumPy, a result with no axes is
-    # a scalar.
+    # `required` names the options that a kernel must support to serve this call, so any kernel
+    # serves "none". With `gives_scalar`, a result with no axes is a scalar, as in NumPy.
     required = differing(options, approximate="none")
     return Call([x.result()], options, required, gives_scalar=True)
 
@@ -33,7 +33,7 @@ def _gelu(call: Call, x: Array) -> Exact:
 
 
 def _extra_cases(forms: Sequence[Mapping[str, object]]) -> Iterator[Entry]:
-    """Yield the cases that naming the op adds: MEDIUM ones for speed, and SMALL ones for error."""
+    """Yield the cases added when the op is asked for by name: MEDIUM for speed, SMALL for error."""
     for options in forms:
         for dtype in LAYER_FORMATS:
             yield Entry(dtype, MEDIUM, options, threads=ONE_AND_ALL)
@@ -58,7 +58,7 @@ FAMILY = [
         reference=partial(evaluate_exactly, SILU),
         default_cases=lambda: [_USUAL, Entry("bfloat16", SMALL, inputs=("wide",))],
         extra_cases=partial(_extra_cases, [{}]),
-        # A sweep also samples near the multiples of log(2) / 2, where exp is hard to get right.
+        # `octaves` makes a sweep also sample near the multiples of log(2) / 2, where exp is hard.
         elementwise=Elementwise(["octaves"]),
     ),
 ]

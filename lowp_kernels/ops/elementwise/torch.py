@@ -52,6 +52,7 @@ _Partial = int | Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def gradient_by_slope(slope: Slope, call: Invocation, grad: Tensor) -> Terms:
+    """Give the gradient of a function of one operand: the result's gradient times the slope."""
     (x,) = call.operands
     exactly = SlopeMath(call.run, torch.float64 if x.dtype == torch.float64 else torch.float32)
     return [lambda: grad.double() * slope(x.double(), exactly)]
@@ -98,6 +99,7 @@ def _of_one(name: str, slope: Slope, *aliases: str, saves_result: bool = False) 
         BUILT_IN[name],
         gradient=partial(gradient_by_slope, slope),
         replaces=dict.fromkeys([name, *aliases], shared.with_same_arguments),
+        # These are the functions of torch.nn.functional whose Python code calls a replaced one.
         composites=[name] if hasattr(torch.nn.functional, name) else [],
         torch_saves_result=saves_result,
     )

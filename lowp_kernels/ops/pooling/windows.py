@@ -1,4 +1,4 @@
-"""Where a fractional pool's windows start, for backends. The reference derives that itself."""
+"""Where a fractional pool's windows start, for backends. The reference has its own code."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ def window_starts(inputs: int, outputs: int, window: int, samples: Array) -> Arr
         inputs: The length of the input's axis.
         outputs: The length of the result's axis.
         window: The length of a window.
-        samples: Numbers in [0, 1) that place the windows, usually one for each plane.
+        samples: Numbers in [0, 1) that place the windows, usually one for each image's channel.
 
     Returns:
         Integers in the shape of `samples`, with a new last axis of length `outputs`.

@@ -15,6 +15,8 @@ def _validate(x: Operand, axis: int = -1) -> Call:
     axes = validate_axes(axis, len(x.shape))
     # The axis is counted from the end, so that the default is -1 at any rank, even with no axes.
     options = {"axis": axes[0] - len(x.shape) if axes else -1}
+    # `differing` makes a kernel need the option only if it is not -1. `combined_axes` are those
+    # along which elements meet in one result.
     return Call([x.result()], options, differing(options, axis=-1), combined_axes=axes)
 
 
@@ -23,7 +25,7 @@ def _validate_logsumexp(x: Operand, axis: object = None, keepdims: bool = False)
 
 
 def _sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
-    """Find the part of the named operand that the result reads at this index."""
+    """Slice out the inputs that the result reads at this index: its whole row along the axis."""
     places = enumerate(box_at(index))
     return tuple(slice(0, shape[a]) if a in call.combined_axes else one for a, one in places)
 

@@ -1,5 +1,7 @@
 // Filter, sort and plot the overview, by the data attributes that the templates gave its rows.
 // `state` is the filters and the order, from the page's address, and `go` moves to another address.
+// A row is a case, and a cell is one kernel's result. `FACETS` are the parts of a case's id that rows can be
+// filtered by, and `DATA.formats` maps a format's other spellings to its name.
 const COMMITS_SHOWN = 6;
 
 const figureOf = (cell, name) => (cell?.dataset[name] === "inf" ? Infinity : Number(cell?.dataset[name]));
@@ -24,6 +26,7 @@ function passesFilters(item, state) {
   );
 }
 
+// Filter a list of changed or failing results, grouped by commit. Show COMMITS_SHOWN groups, unless asked for all.
 function filterChanges(section, state) {
   const items = all(section, "li");
   for (const item of items) item.hidden = !passesFilters(item, state);

@@ -2,8 +2,8 @@
 
 Rows are float32 or narrower, and are computed in float64 with a *margin*, a bound on the absolute
 error. A result is *open* if that cannot tell how it rounds, and is then *settled* in rationals or
-MPFR. `ROUNDING` is 2^-52, twice the relative error of one float64 operation. A small multiple of
-it counts the operations beside it.
+MPFR. `ROUNDING` is 2^-52, twice the relative error of one float64 operation. A small multiple,
+such as `3 * ROUNDING`, allows for that many roundings in the value whose margin it is part of.
 """
 
 import math
@@ -110,6 +110,7 @@ def normalise(
         product = deviations * factor
         relative = np.nan_to_num(squares_margin / width / square) + 5 * ROUNDING
         margin = mean_margin * np.abs(factor) + np.abs(product) * relative
+        # This rounds product + biases at both ends of the margin, and is open where they differ.
         rounded, is_open = decide.enclosed(product, margin, fmt, biases)
         is_open &= np.isfinite(biases)  # With any other bias the result is infinite or NaN.
         # An infinite weight needs the exact sign of the deviation.

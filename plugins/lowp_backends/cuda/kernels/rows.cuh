@@ -14,10 +14,10 @@ namespace lowp::cuda {
 struct Rows {
   const char* in;
   char* out;
-  // Launch n, 0 or 1, sets bit n of word 1 + i if it leaves row i undecided, and of word 0 too.
+  // Launch n, 0 or 1, sets bit n of open[1 + i] if it leaves row i undecided, and of open[0] too.
   uint32_t* open;
-  int64_t count, width, lanes;
-  Walk walk;  // along a row
+  int64_t count, width, lanes;  // rows, elements in a row, and threads in a team
+  Walk walk;                    // a row's sizes and strides, by which its elements are loaded
 
   // One thread's view of a row: its first element, and whether it leads the team. A thread with no
   // row has `end` 0, and still takes part, to meet the block's barriers.

@@ -49,14 +49,15 @@ class Source {
   }
 
  private:
-  Loops loops_;
+  Loops loops_;  // the axes, from the outermost to the innermost in the result's memory
   const char* data_;
   int size_;
 };
 
 // Calls kernel(operands, out, count), with a count that is a multiple of kMapStep, the kernels'
-// step. There are one or two operands, whose elements have at most 4 bytes. `cost` is the kernel's
-// time for an element, as a number of bytes copied, and only chooses the number of threads.
+// step. `out` is dense. There are one or two operands, whose elements have the size of its own, at
+// most 4 bytes. `cost` is the kernel's time for an element, as a number of bytes copied, and only
+// chooses the number of threads.
 template <class Kernel>
 void for_each_block(const Array* in, int operands, const Array& out, int cost, int max_threads,
                     const Kernel& kernel) {
@@ -71,8 +72,8 @@ void for_each_block(const Array* in, int operands, const Array& out, int cost, i
   const int threads = threads_for(count * cost, max_threads);
   const int64_t share = round_up(ceil_div<int64_t>(count, 4 * threads), kBlock);
   parallel_for(ceil_div(count, share), threads, [&](int64_t task) {
-    // `packed` holds two blocks of each operand. `last` pads a final part step of both and of
-    // `out`.
+    // `packed` holds two blocks of each operand. Elements too few for a step are padded in `last`,
+    // which has a buffer for each operand and one for the result.
     alignas(64) char packed[2][8 * kBlock], last[3][4 * kMapStep];
     const int64_t begin = task * share, end = lesser(count, begin + share);
     // An operand that repeats is packed once, with enough for a block to start anywhere in it.

@@ -12,9 +12,10 @@ class Refiner {
   // A sum with rounded weights errs by at most `relative_error` times the sum of its terms'
   // magnitudes.
   void start(const Grid& grid, double relative_error);
-  // Queues elements of an output row, counted from the first channel of `column`. Each must have
-  // inputs, all finite. `whole` weights, which are integers over a divisor, are slower and decide
-  // ties. Their products with an input must be exact in double.
+  // Queues elements of an output row, which holds each column's channels in turn. `elements` count
+  // from the first channel of `column`. Each must have at least one tap, and only finite inputs.
+  // `whole` asks for the weights as integers over a divisor, not rounded, which is slower and
+  // decides ties. Their products with an input must be exact in double.
   void add(int64_t row, int64_t column, const int32_t* elements, int64_t count, bool whole);
   // Stores all queued elements. One that is still undecided is computed exactly, in integers.
   void finish();
@@ -32,7 +33,7 @@ class Refiner {
   RowCursor cursor_;
   bool whole_;
   int64_t count_, capacity_, rows_;  // elements queued, their limit, and lists in sources_
-  Tile sums_;
+  Tile sums_;                        // each lane's sum in two doubles, and its error bound
   struct Place {
     int64_t row, element, sources;  // `sources` is where its input rows start in sources_
   } places_[kCapacity];
@@ -42,7 +43,7 @@ class Refiner {
     double weight;
   };
   std::vector<Source> sources_;
-  // For tap t of lane i at t * capacity_ + i.
+  // The byte offset and the weight of lane i's tap t along an input row, at t * capacity_ + i.
   std::vector<int64_t> offsets_;
   std::vector<double> weights_;
   double divisors_[kCapacity] = {}, ends_[2][kCapacity] = {};  // ends_: the error intervals

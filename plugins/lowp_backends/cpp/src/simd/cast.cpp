@@ -46,9 +46,9 @@ LOWP_INLINE void double_to_float(const char* in, char* out) {
   using Floats = Vector<float, kDoubleLanes>;
   F64 x = load<F64>(in);
   if (R == kToOdd) {
-    x = to_odd_13(x);
-    // No target here has over 11 digits, so 13 suffice. A finite value is capped at the largest
-    // such float, since a later rounding toward zero must tell it from infinity. A tiny one is
+    x = to_odd_13(x);  // Rounds to odd at 13 significant bits.
+    // No target here has over 11 bits, so 13 suffice. A finite value is capped at the largest
+    // 13-bit float, since a later rounding toward zero must tell it from infinity. A tiny one is
     // raised to 2^-140, far below every target, since a format without zero turns 0 to NaN.
     const F64 size = magnitude(x);
     const I64 large = I64(size > 0x1.fffp127) & I64(size < __builtin_inf());
@@ -103,6 +103,9 @@ int64_t store_bounded(const double* sums, int64_t count, const double* sizes, do
   return open;
 }
 
+// Fills in the steps for one rounding. The last index of `from_float` says whether it saturates. A
+// type_range includes both ends. The types are float64, float32, four narrower floats, the integers
+// from uint8 upward in size, and from kFirstStored the remaining floats of 8 bits or fewer.
 template <Rounding R>
 void fill_rounding(CastKernels& table) {
   table.to_double[kFloat32][R] = convert<kDoubleLanes, 4, 8, float_to_double>;

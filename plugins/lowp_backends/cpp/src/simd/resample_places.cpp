@@ -1,7 +1,7 @@
-// The vector loop that recomputes single undecided elements of an interpolation, one to a lane,
-// by their places in the result. An
-// element is undecided if the ends of its error interval round differently. A tap is one input with
-// its weight.
+// The vector loop that recomputes scattered undecided elements of an interpolation, one to a lane.
+// An element is undecided if the ends of its error interval round differently. A tap is one input
+// with its weight. Each lane has its own input row, a weight for that row, and taps along it, whose
+// byte offsets and weights lie `pitch` apart. A Tile holds the lanes' running sums.
 #include "simd/codec.h"
 #include "simd/rows.h"
 #include "simd/table.h"
