@@ -3,7 +3,8 @@
 Each op has a catalogue of `Entry`s. `--op` and `--dtype` select entries, the other flags override
 their parts, and each entry gives a case for every kind of input, layout and number of threads.
 An op's *default* entries always count. Its *extra* ones count when `--op` names it. *Settings* are
-the options from `--set`. The *main* operand is the one whose format and shape a case's id gives.
+the options from `--set`. An option with a dot, as `w.shape`, describes an operand. The *main*
+operand is the one whose format and shape a case's id gives.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -104,7 +105,8 @@ def _with_settings(op: Op, entry: Entry, settings: _Options, may_drop: bool) -> 
         except (TypeError, ValueError) as error:
             errors.append(error)
     first, *after_dropping = errors
-    # If dropping an option reveals another complaint, about one of the user's, that is the cause.
+    # A message starts with what it blames: an option's name, an operand or the format. If dropping
+    # an option reveals a complaint about one of the user's settings, that is the cause.
     for later in after_dropping:
         if str(later) != str(first) and str(later).startswith(tuple(settings)):
             raise later
@@ -143,7 +145,8 @@ def _cases_of(op: Op, entry: Entry, settings: _Options, choice: Choice) -> Itera
     kinds = [base.input] if base.input.startswith(FILE) else choice.inputs or entry.inputs
     asked = list(map(parse_layout, choice.layouts or entry.layouts))
     layouts = [layout for layout in asked if len(base.shape) >= LAYOUTS[layout]]
-    # If none fits, keep the user's so that `create` says why, or fall back from the entry's.
+    # LAYOUTS gives the fewest axes of each. If no layout fits, the user's are kept so that `create`
+    # says why, and the entry's give way to contiguous.
     layouts = layouts or (asked if choice.layouts else ["contiguous"])
     for conditions in product(kinds or COMMON_KINDS, layouts, choice.threads or entry.threads):
         yield Case.create(op.name, base.dtype, base.shape, base.options, *conditions)

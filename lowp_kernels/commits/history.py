@@ -19,7 +19,8 @@ from lowp_kernels.support.parallel import Mapper
 def _rank(points: Sequence[Point], folder: Path) -> None:
     """Rank points along HEAD's first parents, in the repository of `folder` or the current one.
 
-    A *point* is one commit's results on one machine. One that is not on that line gets rank -1.
+    A *point* is one commit's results on one machine. Its rank is the commit's place on that line,
+    oldest first, or -1 if it is not on it. Timelines leave out a point that is off the branch.
     """
     for place in (folder, Path.cwd()):
         try:
@@ -33,7 +34,7 @@ def _rank(points: Sequence[Point], folder: Path) -> None:
         for point in points:
             name = point.commit.hash
             point.commit, point.rank = known.get(name, point.commit), ranks.get(name, -1)
-            # A point is off the branch only if git knows its commit, and some other point is on it.
+            # Off the branch means: git knows the commit, and the line has other points but not it.
             point.is_on_branch = name in ranks or name not in known or not has_branch
         if known:
             return

@@ -1,7 +1,8 @@
 """The pytest plugin that makes `--benchmark-compare` fail on a rise in error as well as time.
 
 An *error* here is the ULP error that the `lowp` fixture records for a test, and the *baseline* is
-the saved run to compare with. pytest-benchmark judges the times itself.
+the saved run to compare with. pytest-benchmark judges the times itself. A `Selection` holds the
+tests that a run was asked for, and so tells a test that is gone from one that was only left out.
 """
 
 import json
@@ -109,7 +110,7 @@ class Gate:
         self._figures.update(figures)
 
     def _is_owed(self, record: Record, selection: Selection) -> bool:
-        """Say whether this run should repeat a saved record. It need not for a test left out."""
+        """Say whether this run must repeat a saved record, so that its absence is a regression."""
         test = record.test or ""
         if test in self._figures:
             return True
@@ -121,6 +122,7 @@ class Gate:
         now = [replace(record_from_json(x), test=test) for test, x in self._figures.items()]
         owed = [record for record in saved.records if self._is_owed(record, selection)]
         pairs = pair_up(pytest_format.follow_tests(owed, now), now)
+        # None stands for the change of speed, which is not judged here.
         verdicts = [verdict_on(pair, None, self._settings) for pair in pairs]
         comparison = Comparison(saved.name, "this run", verdicts)
         comparison.note_unknown_errors()
@@ -148,7 +150,7 @@ class Gate:
         if self._is_fixture_selected and not (self._comparisons or problems):
             problems.append(saved.why_there_is_none())
         for comparison in self._comparisons:
-            # A nonzero status with no such test selected means that a saved test has vanished.
+            # If no selected test uses the fixture, a nonzero status means that a saved one is gone.
             is_owed = self._is_fixture_selected or comparison.status
             if is_owed and not _has_compared_an_error(comparison):
                 problems.append(self._why_nothing_was_compared(comparison))
@@ -157,6 +159,7 @@ class Gate:
     def _is_too_slow(self) -> bool:
         """Say whether `--benchmark-compare-fail` will fail, which it finds out after saving."""
         session = self._benchmarks
+        # Running this generator notes the failures. They are taken out, as it will be run again.
         list(session.prepare_benchmarks())  # type: ignore[no-untyped-call]
         failures, session.performance_regressions = session.performance_regressions, []
         return bool(failures)

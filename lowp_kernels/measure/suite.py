@@ -41,7 +41,7 @@ class Benchmark:
             outputs += [output for _ in range(SAMPLES // 2) for output in kernel.start()]
         for variant, arrays in self._first_outputs + outputs:
             tally.add(variant, truth.measure(variant, arrays))
-        kernel.guard_against_shortcuts()
+        kernel.guard_against_shortcuts()  # Raises for a cached answer or unfilled memory.
         return self.record
 
 
@@ -63,6 +63,7 @@ def _benchmark_for_asv(case_id: str, kernel: str) -> Benchmark:
     source, _, accuracy = kernel.partition(":")
     try:
         offer = offers(load(source), Case.from_id(case_id), [accuracy] if accuracy else [])[0]
+        # "cpp:fast" would only repeat "cpp" if it is the kernel that runs when no class is named.
         if accuracy and offer["is_default"]:
             raise UnsupportedError(f"backend {source!r} has no separate {accuracy} kernel")
     except (TypeError, ValueError, UnavailableError) as error:

@@ -73,17 +73,17 @@ class Call:
     options: Mapping[str, Any] = field(default_factory=dict)
     """Every option, normalised as kernels get it."""
     required: frozenset[str] = frozenset()
-    """The options that the results depend on. A kernel that lacks one cannot serve."""
+    """The options that this call's results depend on. A kernel is chosen only if it takes all."""
     id_options: Mapping[str, Any] | None = None
     """The options that a case's id shows, if they are not those of `required`."""
     combined_axes: Shape = ()
     """The main operand's axes along which elements meet in one result."""
     reshapes: bool = False
-    """Whether a kernel's result lacks axes of length 1 that the caller must get, as in keepdims."""
+    """Whether the public function reshapes the kernel's result to `shape`, as keepdims needs."""
     gives_scalar: bool = False
     """Whether a result with no axes is a NumPy scalar, as it is from NumPy's own function."""
     unmeasurable: str | None = None
-    """Why no case can make this call."""
+    """If this call is valid but cannot be measured as a case, the reason."""
     is_backward: bool = False
     """Whether autograd runs the kernel's backward pass too, and the results are the gradients."""
     dtype: str = ""
@@ -157,7 +157,7 @@ class Op:
     Its data is then `normal`. By default an operand has the main one's shape and kind of input.
     """
     positional: tuple[str, ...] = ()
-    """How the public function's parameters begin, if an option comes before an operand there."""
+    """The public function's first parameters, in order, if an option precedes an operand there."""
     validate: Callable[..., Call]
     """Takes an `Operand` for each array and then the options, and validates them."""
     reference: Callable[..., Exact | Sequence[Exact]]
@@ -167,7 +167,7 @@ class Op:
     extra_cases: Callable[[], Iterable[Entry]]
     """The cases that naming the op adds."""
     sources: Callable[[Call, str, Shape, Shape], Box] | None = None
-    """Gives the slices of the named operand that one element of the result reads."""
+    """Gives the slices of an operand that one result reads. It takes what `elements_read` does."""
     elementwise: Elementwise | None = None
     domain_start: float | None = None
     """The domain's lower end. Inputs at or below it become abs(x), except in the kind `special`."""
@@ -182,7 +182,7 @@ class Op:
     defined_in: str | None = None
     """The file that defines it, if that is not one of ours."""
     declared: tuple[str, ...] = ()
-    """Every operand, those that `without` has left out included."""
+    """Every operand, including the absent ones that `without` has taken out of `operands`."""
 
     def __post_init__(self) -> None:
         self.main = self.main or self.operands[0]

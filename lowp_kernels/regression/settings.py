@@ -43,7 +43,7 @@ class Settings:
     backend_files: Sequence[str] = ()
     """Glob patterns of other files that the backends need beside them, such as C sources."""
     error: str = "any"
-    """Which rises in error fail: `any`, or only `significant` ones."""
+    """Which rises in error fail: `any`, or with `significant`, all but those shown to be chance."""
     slowdown_percent: float = 5.0
     budget_seconds: float = math.inf
     """After this long, the gate stops measuring doubtful times again."""
@@ -68,8 +68,8 @@ class Settings:
     def since(self, base: "Settings") -> "Settings":
         """Give the settings by which to judge a change from `base`.
 
-        An `accept` entry that the base has no longer counts: if it did, every later change
-        could use it. The longer budget holds, so that a change cannot cut its own timing short.
+        Only an `accept` entry that is new since the base counts, or every later change could
+        use it too. The longer budget holds, so that a change cannot cut its own timing short.
         """
         accept = [entry for entry in self.accept if entry not in base.accept]
         budget = max(self.budget_seconds, base.budget_seconds)
@@ -108,6 +108,8 @@ _TOP_KEYS: dict[str, object] = {
     "accept": _Tables,
 }
 _THRESHOLD_KEYS = {"case": _Texts, "backend": _Texts, SLOWDOWN: _Percent}
+# What an `accept` table can allow: a slowdown, a higher error figure, a new fingerprint, a weaker
+# accuracy class, a case that is gone, or one that could not be compared.
 _ACCEPTED_CHANGES = {
     SLOWDOWN: _Percent,
     **dict.fromkeys((*FIGURES, "rms_ulp", "bias_ulp"), _Bound),

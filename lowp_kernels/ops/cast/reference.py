@@ -12,6 +12,7 @@ def _carries(x: Array, units: Units, noise: Array) -> Array:
     """Tell where stochastic rounding goes outward: where fraction + noise / 2^width reaches 1.
 
     `units` has |x| as a whole number of the target's ULPs and a fraction, and a ULP is 2**spacing.
+    `noise` holds the caller's random bits: an unsigned integer of `width` bits for each element.
     """
     width = 8 * noise.itemsize
     digits = np.ldexp(units.fraction, width).astype(np.uint64)
@@ -34,6 +35,7 @@ def cast(call: Call, x: Array) -> Exact:
             toward_zero=rounding == "toward_zero",
             saturate=saturate,
         )
+    # A zero's sign counts, and as no terms cancel, scaled ULP needs no unit of its own.
     exact = Exact(call.format, x.shape, signed_zeros=True, scaled=False)
     x, noise = x.reshape(-1), noise.reshape(-1)
     for part in chunks(x.size):

@@ -5,7 +5,8 @@
 // nvfp4 also has a tensor scale, for all blocks. A team of `lanes` threads takes each block, and a
 // thread a group of kGroup values at once. A false tie is a quotient that rounding moves onto a
 // midpoint of the element's format. A midpoint times the divisor is a double, so no other value is
-// that near.
+// that near. `Number` is the float or double in which values are read, and decide() sets a code and
+// tells whether both ends of an interval round to it.
 #pragma once
 
 #include "lowp/scales.h"
@@ -21,7 +22,7 @@ struct Blocks {
   float* tensor_scale;          // null if the scheme has none
   unsigned long long* largest;  // the bits of the largest finite magnitude, as a double
   int64_t type, element, scale_type, rule, rows, length, block, lanes;
-  Walk walk;  // along a row of values
+  Walk walk;  // the size and stride of a row of values
 
   LOWP_DEVICE int64_t row_blocks() const { return ceil_div(length, block); }
   LOWP_DEVICE int64_t row_bytes() const {
@@ -36,6 +37,7 @@ struct Blocks {
                                                     at, end);
   }
 
+  // Calls body with the elements' Type as a constant. with_type picks it from a range of the enum.
   template <class Body>
   LOWP_DEVICE void with_element(Body body) const {
     if (element == kInt8) return body(Tag<kInt8>());
@@ -84,6 +86,8 @@ struct SetTensorScale : Blocks {
   }
 };
 
+// A team finds its block's largest magnitude (team_sum of a Largest is a maximum), makes the scale
+// and stores the elements. take_digit(n, base) divides n in place, and returns the remainder.
 template <class Number>
 struct Quantize : Blocks {
   // Returns the scale of a block whose largest magnitude is `most`. Only the first lane stores it.

@@ -1,5 +1,6 @@
-// Computes fractional max pooling. It compares the elements' bits, so one loop serves uint8 and the
-// floats of 16 to 64 bits, all of which have an infinity.
+// Computes fractional max pooling. Each channel has its own windows, whose first inputs the caller
+// gives in `starts`. Elements are compared by their bits, so one loop serves uint8 and the floats
+// of 16 to 64 bits, whose overflow_code() is the bits of infinity.
 #include "resample/resample.h"
 #include "runtime/array.h"
 #include "runtime/pool.h"
@@ -22,7 +23,8 @@ struct Ranking {
 };
 
 // Computes one output row. `row` counts through all planes: a plane is one channel of an image, or
-// a whole image if channels come last. The first of equal maxima wins.
+// a whole image if channels come last, and `channels` counts those of one plane. The first of equal
+// maxima wins, and `indices`, if not null, gets its place in the height x width map.
 template <class Word>
 void pool_row(const Images& images, PoolAxis height, PoolAxis width, int64_t* indices,
               int64_t row) {

@@ -3,7 +3,8 @@
 // Scaling (`row`) bounds the error of t by relative * |t| + shared, and `reach` is an interval's
 // half-width. A step is kStep elements, or two vectors of floats. A result whose ends round
 // differently is marked and tried again in double. If they still differ it is open: listed for the
-// caller. Multiples of kUnitRoundoff count roundings, with some to spare.
+// caller. Multiples of kUnitRoundoff count roundings, with some to spare. An Affine holds the
+// weights, the biases and their slacks, which are the errors that they already have.
 #include "simd/chunks.h"
 #include "simd/table.h"
 
@@ -85,10 +86,10 @@ LOWP_INLINE Doubles load_step(const double* from) {
           load<F64>(from + 3 * kDoubleLanes)};
 }
 
-// Each step gets its weights, its biases and the part of the error that they bring, as floats in
-// the order of load_shuffled. The limits 2^60 and 2^120 keep products with the scale within float's
+// Fills affine.floats: for each step its weights, its biases and the error that they bring, in the
+// order of load_shuffled. The limits 2^60 and 2^120 keep products with the scale within float's
 // normal range. In the error, 1.01 covers its own rounding and 2^-126 underflow. `ratio` is the
-// most that t must be widened to cover a bias's error.
+// most that t must be widened to cover a bias's error: its slack, and four roundings (2^-51).
 template <Type T>
 void prepare(Affine& affine, int64_t count) {
   F64 ratio{}, spoilt{};
@@ -120,7 +121,7 @@ void prepare(Affine& affine, int64_t count) {
 }
 
 // Varying and Constant give the weight, the bias and the slack of an element, or of a vector of
-// them. The slack is the error that the weight and the bias already have.
+// them.
 struct Varying {
   const double *weights, *biases, *slacks;
   template <class V>
@@ -147,7 +148,8 @@ LOWP_INLINE Pair<V> evaluate(V x, int64_t i, const Scaling& row, const Parameter
                  magnitude(weight) * row.shared + slack + magnitude(y) * (3 * kUnitRoundoff)};
 }
 
-// Tries each step by `step`, and the results that it marks by their own bounds.
+// Runs `step` over the chunk. A step gives kMarkBits bits for each result, set if it is in doubt,
+// and evaluate() retries those. With Constant parameters, the last step may overlap the one before.
 template <Type T, class Parameters, class Step>
 LOWP_INLINE int64_t run(const Chunk& chunk, const Scaling& row, const Parameters& parameters,
                         Step step) {
@@ -262,6 +264,7 @@ int64_t normalise(const Chunk& chunk, const Scaling& row, const Affine& affine, 
     });
   } else {
     if (kFusesMultiplyAdd && is_centred && !affine.has_biases) {
+      // Only three roundings are made, so store_near can mark by the distance from a midpoint.
       return run<T>(chunk, row, given, [=](const char* in, int64_t i, char* out) LOWP_LAMBDA {
         Pair<F32> x = load_shuffled<T>(in);
         return store_near<T>(out, multiply_add(x.first, scale * part(i, 0), F32{}),
@@ -274,8 +277,9 @@ int64_t normalise(const Chunk& chunk, const Scaling& row, const Affine& affine, 
   }
 }
 
-// The same with one weight and bias, into which the mean and scale are folded: y = x * weight +
-// bias.
+// As normalise(), for elements that share one weight and bias, as a channel's plane does. Folded
+// takes the mean and scale into those two: y = x * weight + bias, within relative * |x * weight| +
+// slack. folds_well() says that the mean is too small for the two terms to cancel badly in float.
 template <Type T>
 int64_t normalise_plane(const Chunk& chunk, const Scaling& row, double weight, double bias,
                         bool fast) {
