@@ -1,8 +1,9 @@
 """A kernel checked against its eager reference, on one input.
 
 A `Program` holds the input, and calls either function on copies of it. `Expectations` holds the
-reference's truths. Outputs have names such as `result[0]`, `gradient of args[1]` and `gradient of
-weight`. A check's `fault` fails the kernel, and its `problem` says why it could not be judged.
+truth of each output, whose `eager` is the reference's own result. Outputs have names such as
+`result[0]`, `gradient of args[1]` and `gradient of weight`. A check's `fault` fails the kernel, and
+its `problem` says why the kernel could not be judged.
 """
 
 import re
@@ -55,6 +56,7 @@ def pair_weights(kernels: Named, references: Named) -> dict[str, str]:
 
 
 def _is_weight_gradient(name: str) -> bool:
+    """Say whether this names the gradient of a module's parameter, and not of an argument."""
     return bool(re.match(rf"{GRADIENT}(?!(kw)?args\[)", name))
 
 
@@ -106,7 +108,7 @@ def _try(
     expected = Expectations(reference, program)
     if program.has_gradients and not any(name.startswith(GRADIENT) for name in expected.truths):
         raise CannotJudgeError("grad=True needs torch tensors, and a result that depends on one")
-    try:
+    try:  # An argument that the reference writes to is judged as one more output.
         outcome = program.run(kernel, keep=expected.written)
     except Exception as error:
         return Trial(Check(fault=f"the kernel raised {with_place(error)}"), error)

@@ -53,7 +53,7 @@ class BackendInfo:
     peer: str | None = None
     """The backend that runs the eager reference of its ops, if one has such a reference."""
     accesses: Mapping[str, Any] | None = None
-    """The files that loading it used, if it was loaded for a commit."""
+    """The files that loading it for a commit used, which show whose code it really runs."""
     stands_for: Sequence[str] = ()
     """The sources of its backends, if this is a file that has several."""
     problem: str | None = None
@@ -144,6 +144,7 @@ class BackendWorkers:
 
     def worker(self, source: str, slot: int = 0) -> Worker:
         """Give a backend's worker. Kernels that take turns on a case each have their own `slot`."""
+        # Making a Worker starts no process, so a spare one is simply dropped.
         worker = self._new_worker(source, self.folders.get(file_of(source)))
         return self._workers.setdefault((source, slot), worker)
 
@@ -178,7 +179,7 @@ class BackendWorkers:
             requests += [("adopt", x.source) for x in self.backends if x.peer and x.has_ops]
         if requests and not backend.problem:
             worker = self.worker(backend.source)
-            worker.setup = [("describe",), *requests]
+            worker.setup = [("describe",), *requests]  # These are sent whenever it starts.
             worker.restart()
 
     def add_peers(self) -> None:

@@ -84,6 +84,7 @@ def time_steps(
     """Find the steps in time that exceed the fraction `least`, the noise, and the machine's change.
 
     `control` is the logarithm of a fixed loop's time, and `noise` the usual error of a logarithm.
+    Noise and the machine together excuse at most MOST_NOISE, a factor of 2.
     The chance of a false alarm is shared among all the points of all the `kernels` in the history.
     """
     at = np.flatnonzero(seconds > 0)
@@ -118,10 +119,11 @@ def _pairs(known: Array, *columns: Array) -> Iterator[tuple[int, int]]:
 
 
 def error_steps(at: Array, series: Mapping[str, Array], rule: str) -> Iterator[Step]:
-    """Yield the steps in error. It has no noise, so the gate's rule judges each two neighbours.
+    """Yield the steps in error. It needs no averaging: the gate's rule judges each two neighbours.
 
     `series` has a column for each figure, and columns such as `NAME.max_ulp` for each result of an
-    op that has several. `rule` is `any` or `significant`.
+    op that has several. `varies` marks a kernel whose error differs from call to call. `rule` says
+    which rises count, `any` or `significant`. A rise that may be chance is not `is_shown`.
     """
     fingerprints, varies = series["fingerprint"], series["varies"]
     new_fingerprint_at = set()

@@ -19,7 +19,7 @@ _PYTHONS = [f"3.{minor}" for minor in range(11, 30)]
 
 
 def _public(address: str) -> str | None:
-    """Give a repository's web address with no user or password, as a fork's run has no key."""
+    """Give a repository's web address with no login, as CI has no secrets for a fork's changes."""
     # git's short form `user@host:path` is made a URL first.
     parts = urlsplit(re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", address))
     if not parts.hostname:
@@ -46,6 +46,7 @@ def own_address() -> str | None:
 
 def python_of(project: Project) -> str:
     """Choose the Python that the project pins or asv's configuration names, or one it allows."""
+    # PYTHON, the version that is running now, comes first among equals and is the last resort.
     pins = (folder / ".python-version" for folder in (project.source, project.repository.root))
     pinned = [re.search(r"3\.\d+", path.read_text()) for path in pins if path.is_file()]
     allowed = SpecifierSet(project.package.get("requires-python", ""))

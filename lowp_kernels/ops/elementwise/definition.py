@@ -13,6 +13,7 @@ _FEW_IMAGES = (4, 64, 32, 32)
 
 
 def _default_cases(function: Function) -> Iterator[Entry]:
+    """Yield the function's own cases, and one in both layouts, on one thread and on all."""
     yield from function.default_cases
     yield Entry(function.default_cases[0].dtype, _FEW_IMAGES).in_every_configuration()
 
@@ -36,6 +37,7 @@ def _extra_cases(function: Function) -> Iterator[Entry]:
 def _define(function: Function) -> Op:
     def validate(*operands: Operand) -> Call:
         shape = validate_broadcast(function.name, function.operands, operands)
+        # `gives_scalar` makes a result with no axes a NumPy scalar, as NumPy's own functions do.
         return Call([operands[0].result(shape)], gives_scalar=True)
 
     return Op(

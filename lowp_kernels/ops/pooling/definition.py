@@ -11,7 +11,7 @@ from lowp_kernels.ops.pooling.reference import pool_exactly, window_read
 
 
 def _validate_samples(samples: object, shape: tuple[int, ...]) -> Array:
-    """Give the numbers that place the windows, one for the width and height of each plane."""
+    """Give the numbers that place the windows: (across, down) for each channel of each image."""
     given = as_numpy(samples, "samples")
     if given.dtype.name not in DTYPES or given.shape not in ((), (2,), shape):
         raise ValueError(
@@ -48,6 +48,7 @@ def _validate(
     }
     # A case's id shows these options, with the samples as given and not broadcast.
     identity = {"kernel_size": window, "output_size": size, "samples": samples}
+    # A kernel must take the `required` options, which include return_indices only if it is true.
     required = differing(options, return_indices=False) | set(identity)
     values = x.result((*x.shape[:2], *size))
     if not options["return_indices"]:
@@ -65,6 +66,6 @@ FAMILY = [
         reference=pool_exactly,
         default_cases=cases.default_cases,
         extra_cases=cases.extra_cases,
-        sources=window_read,
+        sources=window_read,  # It gives the part of x that one result reads.
     )
 ]

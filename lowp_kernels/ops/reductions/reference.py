@@ -60,7 +60,8 @@ def _estimate(op: str, rows: Array) -> Estimate:
         special += np.where(np.isfinite(terms), 0, terms).sum(axis=1)
         size += np.abs(terms * terms if squares else terms).sum(axis=1)
 
-    # Adding the anchor cuts each term at one bit position, above which the sum is exact.
+    # The anchor is a power of two above twice `size`. Adding it cuts each term at one bit position:
+    # the upper parts sum exactly in `coarse`, and the remainders go to `fine`.
     anchor = np.ldexp(2.0, np.frexp(size)[1])[:, None]
     for block in _blocks(rows):
         terms = block * block if squares else block
@@ -100,6 +101,7 @@ def reduce_exactly(op: str, call: Call, x: Array) -> Exact:
     rows = rows_of(call, x)
     count = rows.shape[1]
     exact = Exact(call.format, call.shape, signed_zeros=False, scaled=op not in _SQUARING)
+    # `units` puts the values in ULPs of the format, and settles those whose rounding is in doubt.
     for part in chunks(len(rows), max(1, CHUNK // max(count, 1))):
         exact.fill(part, _estimate(op, rows[part]).units(call.format))
         if op not in _SQUARING:

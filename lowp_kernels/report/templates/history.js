@@ -8,6 +8,7 @@ const measuredAt = (series) => [...series.ulp.keys()].filter((at) => series.seco
 
 // A *series* is one kernel's history under one set of `conditions`: its layout and threads. Return
 // its line of times for the upper plot, its line of errors for the lower, and a mark for each step.
+// The traces are Plotly's. `heightOf` puts an error on a scale that is logarithmic above 1 ULP.
 function historyTraces(series, axis, { color, symbol, dash }) {
   const { seconds, ulp, misrounded } = series;
   const x = measuredAt(series);

@@ -11,7 +11,8 @@ namespace lowp::cuda {
 // An output takes one thread or one warp, by `lanes`. An ExactSum is a long fixed-point integer in
 // limbs (words), and apart from that the sum of the infinities and NaNs, its `special`. If at most
 // kSlots outputs are undecided, each is cut into parts, which are added in its slot in global
-// memory. The slots start as zeros.
+// memory. The slots start as zeros. Of Reduce's fields, `from` and `to` are the formats, `open`
+// lists the undecided outputs, `kept` locates an output's first term, and `reduced` its others.
 struct ReduceExactly : Reduce {
   // A slot has the limbs, then a word of flags for the specials, and a count of the parts that have
   // arrived. reductions.py allocates by the same numbers.
@@ -80,6 +81,7 @@ struct ReduceExactly : Reduce {
       const char* row = in + kept.offset(output);
       for (int64_t at = item % parts * lanes + lane; at < terms; at += parts * lanes) {
         const double x = read(from, row + reduced.offset(at));
+        // kSumOfSquares and kNorm, the last two reductions, add the square of x.
         reduction >= kSumOfSquares ? sum.accumulate<true>(&x, 1, 1) : sum.add(x);
       }
       if (lanes > 1) join_lanes(sum);

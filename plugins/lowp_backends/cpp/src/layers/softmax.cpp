@@ -1,6 +1,7 @@
-// Computes softmax (here called the shares), log_softmax and logsumexp. A row's powers are summed
-// from a table, in double, or in two doubles (a Twofold): each only if the one before left a result
-// undecided, with an error bound that allows two roundings. What is still undecided goes to Python.
+// Computes softmax (here called the shares), log_softmax and logsumexp. A row's powers e^x are
+// summed in up to three stages: looked up (16-bit formats only), computed in double, and in two
+// doubles (a Twofold). A later stage runs only if a result is undecided, as its error bound allows
+// two roundings. The rows that are still undecided are returned, for Python to settle.
 //
 // Exponents below -kDeepest (-600) are raised to that, so that every power is a normal double.
 // kPowerError and kTwofoldPowerError bound the relative error of a power, and of a sum of powers.
@@ -51,6 +52,8 @@ class Row : PowerSum {
         in_(rows.in + index * width_ * size_),
         out_(rows.out + index * (op == Softmax::kLogSumExp ? 1 : width_) * size_) {}
 
+  // Rounds correctly: vector loops store what they can decide, and settle() takes the rest. In
+  // on_all_shares and for_each_share, a share is a part of the row for one thread to take.
   bool store_exactly(int threads) {
     const bool keeps = op_ == Softmax::kShares && width_ <= kLongestKept;
     double* const powers = keeps ? scratch<Powers>().reserve(width_ + kLongestStep) : nullptr;
@@ -194,7 +197,7 @@ class Row : PowerSum {
     return true;
   }
 
-  const SoftmaxKernels& table_;
+  const SoftmaxKernels& table_;  // this format's vector loops, and not the table of powers
   const Softmax op_;
   const Type type_;
   const int64_t size_, width_;

@@ -1,8 +1,10 @@
-// Implements pipeline.h. The width is resampled first if there are more output rows than input
-// rows, and last otherwise, so that the dearer pass along the width runs on the fewer rows. A tap
-// is one input with its weight, and a source is an input row. The pitch is the distance between
-// rows, and a strip is a range of columns. The cache sizes and ratios here are rough choices, for
-// speed alone.
+// Makes the unrounded rows of an interpolation. The width is resampled first if there are more
+// output rows than input rows, and last otherwise, so that the dearer pass along the width runs on
+// the fewer rows. A source is an input row, the pitch is the distance between rows, and a strip is
+// a range of columns. The cache sizes and ratios here are rough choices, for speed alone.
+//
+// A Pass is not a direction but a choice of weights. kWhole has integers, so that sums can be
+// exact, and kRounded has rounded ones. kMagnitude sums magnitudes, to bound kRounded's error.
 #include "resample/pipeline.h"
 
 #include "runtime/fpenv.h"
@@ -29,7 +31,8 @@ int64_t power_of_two_from(int64_t least) {
 }  // namespace
 
 // Chooses the order of the passes and how many rows each takes at once, and lays out the buffers.
-// strip_.bytes, if set, is a plan that makes both passes at once, straight from uint8.
+// If set, strip_.shuffles is a plan for the width by vector shuffles, and strip_.bytes one for both
+// passes at once, straight from uint8. A batch is the rows that pass along the width together.
 template <class Number>
 void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   grid_ = &grid, strip_ = strip, pass_ = pass, batch_ = kernels().resample.batch, cursor_ = {};
@@ -228,6 +231,7 @@ void Pipeline<Number>::make_batch(int64_t row, int count) {
   rounded_ = pass_ != Pass::kWhole || was_rounded(rows_out_);
 }
 
+// Gives an output row as rows and weights, which sum() adds up. It may make the rows up to `end`.
 template <class Number>
 const RowTerms<Number>& Pipeline<Number>::terms(int64_t row, int64_t end) {
   if (!width_first_) {

@@ -1,7 +1,7 @@
 // The vector loops of quantization, which rounding_kernels.h describes. They find each block's
 // largest magnitude, choose its scale, and round its elements. A code is a value's bits in its
 // format, and a size is a magnitude. Codes without their signs order as sizes do. A word is 32
-// bits.
+// bits. A vector has kLanes words, and a loop takes kStep, twice as many, elements at a time.
 #include "simd/stores.h"
 #include "simd/table.h"
 
@@ -19,8 +19,8 @@ constexpr int crossed(int i) {
 // Where a vector holds two blocks, the maxima of the first ones end up in its lower half.
 constexpr int alternating(int i) { return i / 2 + i % 2 * kLanes / 2; }
 
-// Lane k gets the largest word of the block that starts k blocks on, among Count that are a Stride
-// of vectors apart. In a 16-bit format, each half of a word has its own largest. Each level
+// Finds the largest word of Count blocks of Bytes each, one block to a lane. A level takes every
+// Stride-th block. In a 16-bit format, each half of a word has its own largest. Each level
 // transposes and takes the maximum, so that no block needs a reduction across lanes of its own.
 template <Type T, int Bytes, int Count, int Stride = 1>
 LOWP_INLINE Codes<T> merged(const char* in) {
@@ -169,7 +169,8 @@ LOWP_INLINE U16 count_below(I16 size, I16 table) {
 #endif
 
 // Rounds 16-bit elements to float4 with no division: the code is the number of its scale's
-// thresholds that an element is above, and 8 is the sign bit.
+// thresholds that an element is above, and 8 is the sign bit. Threshold k is the greatest 16-bit
+// magnitude that gives the code k under that scale.
 template <int Block>
 void by_thresholds(const char* in, const uint8_t* scales, int64_t blocks,
                    const Thresholds& thresholds, char* out) {
