@@ -10,12 +10,12 @@ if TYPE_CHECKING:
 
 def are_plain_tensors(operands: Sequence[Any]) -> bool:
     """Tell whether each operand is None or a CPU tensor whose use torch does not record."""
-    torch = sys.modules["torch"]
+    torch = sys.modules["torch"]  # The caller must know that torch is imported.
     for x in operands:
         if x is None:
             continue
         if type(x) is not torch.Tensor or not x.is_cpu or x.requires_grad or x.is_neg():
-            return False
+            return False  # The memory of an `is_neg` view holds the negatives of its values.
         if x.layout is not torch.strided or x.is_nested:
             return False
     return not (

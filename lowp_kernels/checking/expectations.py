@@ -2,6 +2,7 @@
 
 A *wide* run is in float64. A *moved* run is a wide one whose inputs are shifted at random within
 their own rounding. The variance of a result over several moved runs is its rounding *noise*.
+A `Program` holds the input, and calls a function on copies of it, with gradients if wanted.
 """
 
 from collections.abc import Mapping
@@ -59,8 +60,9 @@ class Expectations:
             raise CannotJudgeError("the results are float64, and no wider format is at hand")
         self._reference, self._program = reference, program
         self.written, self.changed_buffers = eager.written, eager.changed_buffers
+        """The names of the arguments, and of a module's buffers, that the reference writes to."""
 
-        unmoved = Widening()
+        unmoved = Widening()  # It also counts the terms of the longest sum that it sees.
         wide = self._run_wide(unmoved)
         for name, x in eager.values.items():
             if name not in wide or wide[name].shape != x.shape:
@@ -100,6 +102,7 @@ class Expectations:
             ) from error
 
     def _run_moved(self, seed: int, ulps: float) -> dict[str, Array]:
+        """Run wide on inputs moved within `ulps` ULPs, widened for the roundings of a long sum."""
         moved = self._run_wide(Widening(seed, partial(input_width, terms=self._terms, ulps=ulps)))
         for name, exact in self._exact.items():
             if np.may_share_memory(moved[name], exact):
@@ -107,7 +110,7 @@ class Expectations:
         return moved
 
     def judge(self, outputs: Mapping[str, Array], slack: float = 1) -> list[ResultCheck]:
-        """Apply the check's rule to each output that the reference has too."""
+        """Judge each output that the reference has too. A `slack` above 1 widens the limits."""
         return judge(self.truths.values(), self._noise, outputs, slack)
 
     def as_exact(self, name: str) -> Exact:

@@ -1,7 +1,9 @@
 """The work of `lowp run`: measures commits, and stores their records in the project's history.
 
 That history, the *store*, is the results folder of the benchmark tool asv. A *side* is one built
-commit, with the worker processes that run its backends and its reference.
+commit, with the worker processes that run its backends and its reference. A selection's `choice`
+is what the flags pick from the catalogue, and `listed` are the cases of the project's cases.txt.
+It `is_whole` if no flag narrows it, and every kernel of the project must then have a case.
 """
 
 from collections.abc import Collection, Sequence
@@ -33,7 +35,7 @@ _Finished = Collection[tuple[str, str]]
 def _is_whole(record: Record) -> bool:
     """Say whether a record has every figure, or says why not. One from `asv run` may not."""
     if record.error is None:
-        is_from_asv = record.threads is None
+        is_from_asv = record.threads is None  # Our own runs note the thread count.
         return record.status not in ("ok", "unavailable") and not is_from_asv
     # A figure that asv did not measure is NaN, which makes the comparison false.
     return bool(record.samples) and record.error.max_ulp + record.error.misrounded >= 0
@@ -51,7 +53,7 @@ class Backfill:
         self._machine = this_machine(self._store)
         self._cases = cases
         """The cases to measure. With None, the newest commit chooses them."""
-        self._are_cases_final = False
+        self._are_cases_final = False  # They are, once fitted to a commit with no problems.
         given = selection.backends or builder.project.settings.backends
         self._backends: Collection[str] = () if any(map(is_file_name, given)) else given
         """The backends' names. If one is a file, they are unknown until a commit has loaded it."""
@@ -74,7 +76,7 @@ class Backfill:
     def _fitted_cases(self, side: CommitWorkers) -> Sequence[Label]:
         """Drop default cases whose op no backend has, and add cases for kernels that have none."""
         cases, choice = list(self._cases or side.cases), self._selection.choice
-        if self._cases is None:
+        if self._cases is None:  # `by_id` gives a listed id's case, or else why there is none.
             for listed in self._selection.listed:
                 if isinstance(reason := side.by_id[listed.id], str) and not side.problems():
                     self.problems.append(f"{listed.place}: {reason}")
@@ -87,7 +89,8 @@ class Backfill:
 
     def _measure(self, side: CommitWorkers, stored: StoredCommit, finished: _Finished) -> bool:
         """Measure and store the cases that a commit lacks, and say whether it lacked any."""
-        side.refuse_unrelated()
+        side.refuse_unrelated()  # A backend that uses nothing of the commit has no history.
+        # Left out are the backends, copied from the working tree, that cannot run on this commit.
         left_out = [side.why_left_out(backend) for _, backend in side.left_out]
         if not side.backends or (left_out and self._selection.backends):
             raise BuildError(left_out[0] if left_out else "it has no backend")
@@ -117,7 +120,7 @@ class Backfill:
         try:
             with self._store.editing(self._machine, self._builder.environment, commit) as stored:
                 earlier = [] if again else stored.earlier
-                finished = {
+                finished = {  # A backend's default kernel stands for all of its kernels.
                     (r.case.id, r.backend) for r in earlier if r.is_default and _is_whole(r)
                 }
                 if self._cases is None or self._missing_cases(finished):

@@ -38,7 +38,7 @@ class LaterBackends:
             write_atomically(target, path.read_bytes())
 
     def _is_later(self, path: Path) -> bool:
-        """Say whether a file was written after the commit. One that it had removed stays gone."""
+        """Say whether a file was written after the commit. One deleted by then stays gone."""
         return path.is_file() and not self._project.repository.has_had(self._build.commit, path)
 
     def _helpers(self) -> list[Path]:
@@ -47,7 +47,7 @@ class LaterBackends:
         return [path for pattern in patterns for path in source.glob(pattern) if path.is_file()]
 
     def add_file(self, path: Path) -> bool:
-        """Copy a backend's file and its helpers if the commit predates it, and say if it does."""
+        """Copy a backend's file and its helpers if the commit predates it. Say whether it did."""
         if not self._is_later(path):
             return False
         root = self._project.repository.root
@@ -71,10 +71,10 @@ class LaterBackends:
         Entry points of ops come too. A made-up distribution, `COPIED`, declares them all.
         """
         build = self._build
-        if build.packages is None:
+        if build.packages is None:  # The commit is no package, so it is installed nowhere.
             return []
         lines, backends = [], []
-        for group in (GROUP, ops.GROUP):
+        for group in (GROUP, ops.GROUP):  # The entry points of backends, and those of ops.
             lines.append(f"[{group}]")
             for name, target in entry_points(self._project.source, group).items():
                 is_wanted = name not in build.backends and (name in named or not named)

@@ -42,7 +42,8 @@ def _values(exact: Exact) -> Array:
 
 @ieee_arithmetic()
 def _stepped(operand: Array, random: np.random.Generator) -> Array:
-    """Move each float to a random neighbour, but for zeros, masks and what is or gets infinite."""
+    """Move each finite, nonzero float to a random neighbour, unless that is not finite."""
+    # A mask holds only 0, ±1 and ±∞, which code may test for, so it stays as it is.
     if not float_format(operand) or is_mask(flat := operand.reshape(-1)):
         return operand
     bits = as_bits(flat)
@@ -115,7 +116,7 @@ class CaseJudge:
         return [
             Truth(
                 name=exact.name,
-                # No format asks for equality: right for indices, and for scales of one bit.
+                # A format of None demands equality, as suits indices and power-of-two scales.
                 format=exact.format
                 if exact.format._is_rounded and exact.format.precision > 1
                 else None,

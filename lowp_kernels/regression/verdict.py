@@ -1,8 +1,9 @@
 """What changed between two records of a kernel, and whether that fails the gate.
 
 The *base* is the old commit. A kernel's *class* is its `accuracy`: exact, fast or unspecified. An
-`accept` entry in the settings lets a regression pass, and a finding's last argument, its `trade`,
-is the key and the value that such an entry needs.
+`accept` entry in the settings lets a regression pass. A `Finding` takes a topic, an effect, a text
+and a `trade`: the key and the value that such an entry needs. Unless accepted, it `fails` if its
+effect is "worse", and `is_owed` if that is "not compared". Either way it `blocks` the gate.
 """
 
 import math
@@ -155,7 +156,7 @@ def _status_findings(old: Record | None, new: Record | None) -> Iterator[Finding
         yield Finding("status", "better", f"no longer fails ({old.problem})")
     if new and new.review:
         yield from (Finding("status", "note", text) for text in new.review.notes)
-    if new and new.least and new.error:
+    if new and new.least and new.error:  # `least`, the lowest error, is set only if bits vary.
         ulp, count = spread_of(new, "max_ulp"), spread_of(new, "misrounded")
         spread = f"max ULP {ulp[0]:.4g} to {ulp[1]:.4g}, misrounded {count[0]:,} to {count[1]:,}"
         yield Finding("status", "note", f"its bits vary from run to run: {spread}")
@@ -183,7 +184,8 @@ def _speed_findings(speed: Speed, record: Record, settings: Settings) -> Iterato
     change, allowed = speed.ratio - 1, settings.threshold_for(record)
     setting = f"{SLOWDOWN} = {100 * allowed:g}"
     if speed.outcome == "slower":
-        # A change that raises its threshold passes, but as an accepted slowdown.
+        # `least_slowdown` is the lower of the base's threshold and the new one. A slowdown that
+        # only the raised threshold allows passes, but is shown as accepted.
         is_loosened = settings.least_slowdown(record) < allowed and change <= allowed
         reason = f"this change sets {setting}" if is_loosened else None
         trade = SLOWDOWN, 100 * change
@@ -195,7 +197,7 @@ def _speed_findings(speed: Speed, record: Record, settings: Settings) -> Iterato
         if speed.ruled_out < math.inf:
             bound = f"a slowdown of over {speed.ruled_out:.0%} is ruled out"
         yield _undecided_time(speed, f"too noisy to tell: {bound}", allowed)
-    elif speed.ratio > GROSS:
+    elif speed.ratio > GROSS:  # Within the threshold, but too large to go unmentioned.
         yield Finding("speed", "note", f"{show_ratio(speed.ratio)}, which {setting} allows")
 
 
@@ -204,6 +206,7 @@ def _error_findings(
 ) -> list[Finding]:
     """Apply the rule of the settings. If the base's was stricter, show what that one would fail."""
     findings = list(error_findings(old, new, settings.error, causes))
+    # The rule "any" fails every rise in error, so a base with "significant" was never stricter.
     if not settings.base or settings.base.error in (settings.error, "significant"):
         return findings
     if any(finding.fails for finding in findings):
@@ -249,7 +252,8 @@ def verdict_on(
     """Judge the change between two records, of which one may be missing.
 
     With `same_reference`, both were held to one reference, whatever their fingerprints. `more` are
-    the caller's own findings, and `causes` says by result what more inputs showed of a rise.
+    the caller's own findings, and `causes` says for each result whether further inputs showed its
+    rise in error to be chance.
     """
     old, new = pair
     record = Verdict(old, new, ()).record

@@ -1,4 +1,4 @@
-"""The torch rules of a fractional max pool."""
+"""What torch needs to trace and differentiate a fractional max pool."""
 
 from itertools import product
 
@@ -21,7 +21,8 @@ def _gradient(call: Invocation, grad: Tensor, indices_grad: object) -> Terms:
     """Send each result's gradient to the winner of its window, and sum them exactly.
 
     The winner is the largest element. Windows start at least a pixel apart, so results that are
-    `height` rows or `width` columns apart never share one. Each such set is one scatter.
+    `height` rows or `width` columns apart never share a winner. Each set of results so spaced is
+    thus scattered with no collision, into a tensor of its own in `planes`, and those are summed.
     """
     (x,), (indices,) = call.operands, call.saved_results
     height, width = per_axis(call.options["kernel_size"], 2)
@@ -46,7 +47,7 @@ RULES = [
         arrange=shared.keep_channels_last,
         gradient=_gradient,
         reads_operand=shared.reads_no_operand,
-        saved_results=(1,),
-        more_results_flag="return_indices",
+        saved_results=(1,),  # The gradient reads only the indices, which are result 1.
+        more_results_flag="return_indices",  # It is set when torch records, to get those indices.
     )
 ]

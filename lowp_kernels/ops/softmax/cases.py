@@ -1,6 +1,7 @@
 """The catalogue's softmaxes, over attention scores, vocabularies and the classes of each pixel.
 
-Naming an op adds its extra cases to the default ones. `inputs=None` means all usual kinds of input.
+An op's extra cases join its default ones when the user names that op. An `Entry` takes a format, a
+shape, options and kinds of input. `ONE_AND_ALL` runs it on one thread and on all.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,6 @@
 // Implements quantize.h. A value is stored as a narrow element, times its block's scale, times one
 // scale for the tensor. A code is a number's bits, and a strip is the kStripLength elements that a
-// thread holds at once.
+// thread holds at once. `Blocks` is the quantized array: `count` blocks of `length` elements each.
 //
 // Common schemes have quick vector kernels, and the rest divide in double. That is exact: a narrow
 // format's tie times the divisor is itself a double, so no other quotient is rounded onto a tie.
@@ -60,7 +60,7 @@ void for_each_part(int64_t length, int64_t begin, int64_t end, Visit visit) {
   }
 }
 
-// Each thread's storage. Kernels may run kSlack past the end, and quick blocks have 16 or more.
+// Each thread's storage. Kernels may run kSlack past the end. A quick block is at least 16 long.
 struct Buffers {
   alignas(64) double values[kStripLength + kSlack] = {}, scales[kStripLength] = {};
   alignas(64) float maxima[kStripLength / 16] = {};
@@ -99,7 +99,9 @@ void find_thresholds(Type source, const Blocks& blocks, Thresholds& thresholds) 
 }
 
 // Quantizes ranges of blocks. has_powers_ says that the scales are powers of two. Any other scale
-// is the block's largest magnitude over top_, the largest element times the tensor's scale.
+// is the block's largest magnitude over top_, the element format's largest value times the tensor's
+// scale. table_ holds the vector kernels, by type and by whether a block has 32 elements or 16.
+// A type that they cannot read has a null kernel.
 class Quantizer {
  public:
   Quantizer(const char* in, Type type, const Blocks& out, ScaleRounding rule)
@@ -233,6 +235,7 @@ double largest_finite(const char* in, Type type, int64_t count) {
 
 }  // namespace
 
+// The scale with which the largest finite input just fits the largest element and block scale.
 float default_tensor_scale(const char* in, Type type, const Blocks& blocks, int max_threads) {
   std::mutex lock;
   double most = 0;

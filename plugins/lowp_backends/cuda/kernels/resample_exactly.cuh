@@ -2,8 +2,9 @@
 // Weights can be of any length, so each thread has four long numbers in `scratch`.
 //
 // An output is a sum over the taps (inputs with whole weights) of the depth, height and width, over
-// a denominator for each axis. A Dyadic is a double as digits * 2^exponent. A Real is that too,
-// with a sign, and a sticky bit for any remainder.
+// a denominator for each axis. On an axis, output i has the taps first[i] up to first[i + 1]. Their
+// `numerators` are magnitudes, so signs come from `weight`. A plane is one channel of one image.
+// A Dyadic is a double as digits * 2^exponent. A Real is that too, with a sign and a sticky bit.
 #pragma once
 
 #include "resample.cuh"
@@ -85,7 +86,7 @@ struct ResampleExactly : Resampling {
       rest.add(step, 1, 0, true);
       kept = 2 * kept + !rest.is_negative();
       if (rest.is_negative()) rest.add(step, 1, 0, false);
-      rest.add(rest, 1, 0, false);
+      rest.add(rest, 1, 0, false);  // doubles the remainder
     }
     return {kept, gap - (digits - 1), negative, rest.bits() != 0};
   }
@@ -134,6 +135,8 @@ struct ResampleExactly : Resampling {
 
   // The bits of the correctly rounded output with this index.
   __device__ __noinline__ uint64_t code_at(int64_t index) const {
+    // take_digit divides `index` in place and returns the remainder. A column is all the outputs of
+    // one plane at one x, and its `source` is that plane's offset in the input.
     const int64_t inner = take_digit(index, shape.channels), x = take_digit(index, shape.width);
     const int64_t y = take_digit(index, shape.height), z = take_digit(index, shape.depth);
     const int64_t column = (index * shape.width + x) * shape.channels + inner;

@@ -1,7 +1,7 @@
 // Implements refine.h: collects undecided elements, and sums a batch of them, one to a vector lane.
 // An element of an interpolation is undecided if the ends of its error interval round differently.
 // A tap is one input with its weight, and a source is an input row. Whole weights are integers over
-// a divisor.
+// a divisor: they are exact, and so decide ties, while the other weights are rounded.
 #include "resample/refine.h"
 
 #include "runtime/array.h"
@@ -9,6 +9,7 @@
 
 namespace lowp {
 
+// With rounded weights, a sum errs by at most `relative_error` times its terms' total magnitude.
 void Refiner::start(const Grid& grid, double relative_error) {
   grid_ = &grid, relative_error_ = relative_error, count_ = rows_ = 0, cursor_ = {};
   const int64_t taps = grid.most_sources() + grid.width.most_taps;
@@ -30,6 +31,8 @@ void Refiner::add_sources(Grid::Position at) {
   for (; next != end; ++next) *next = {next[-1].start, 0};
 }
 
+// Queues elements of one output row, counted from the first channel of `column`. A batch has only
+// one kind of weights, whole or rounded, and is finished when it is full.
 void Refiner::add(int64_t row, int64_t column, const int32_t* elements, int64_t count, bool whole) {
   if (count == 0) return;
   if (count_ && whole != whole_) finish();
@@ -81,7 +84,7 @@ void Refiner::sum() {
   const int64_t lanes = round_up(count_, kMostLanes);
   for (int64_t i = count_; i < lanes; ++i) places_[i] = places_[0], divisors_[i] = 1;
   lay_out_columns();
-  sums_.reset(count_), sums_.expand();
+  sums_.reset(count_), sums_.expand();  // expand() makes `low` and `error` usable
   const char* rows[kCapacity];
   double weights[kCapacity];
   for (int64_t r = 0; r < down; ++r) {

@@ -1,7 +1,8 @@
 // The vector loops of interpolation's weighted sums: `combine` down the rows, and each `mix` along
 // the width. Fusing a multiply only removes a rounding, so every error bound still holds. A tap is
 // one input with its weight. `Absolute` takes the weights' magnitudes, raised in float to at least
-// kLeastSizeWeight, for sums that bound the errors.
+// kLeastSizeWeight against underflow, for sums that bound the errors. Output pixel i has the taps
+// from taps.first[i] up to taps.first[i + 1].
 #include "simd/row_terms.h"
 #include "simd/table.h"
 #include "simd/turn.h"
@@ -148,8 +149,8 @@ LOWP_INLINE I32 pair_products(const char* row, const int32_t* starts, I32 picks,
 #endif
 }
 
-// Makes one output row from two rows of uint8, with integer weights along the width. There nothing
-// is rounded: the weights total at most 32767, and a float holds 255 times that.
+// Makes one output row from two rows of uint8, with integer weights along the width. Those sums are
+// exact: the weights total at most 32767, and a float holds 255 times that.
 void mix_bytes(const char* const rows[2], const float weights[2], const ByteTaps& given,
                int64_t ahead, float* out) {
   ByteTaps taps = given;
@@ -170,6 +171,7 @@ void mix_bytes(const char* const rows[2], const float weights[2], const ByteTaps
 }
 #endif
 
+// Transposes kBatch rows into one row of pixels with kBatch channels, which fill mix's vectors.
 template <class Number>
 void rows_to_lanes(const Number* rows, int64_t pitch, int64_t length, Number* lanes) {
   for (int64_t i = 0; i < length; i += kWidth<Number>) {
@@ -195,6 +197,7 @@ void fill_passes(PassKernels<Number>& table) {
   table.rows_to_lanes = rows_to_lanes<Number>, table.lanes_to_rows = lanes_to_rows<Number>;
 }
 
+// Nearest-neighbour interpolation along a row, which only copies bytes.
 void shuffle_bytes(const char* in, const Shuffle* shuffles, int64_t count, char* out) {
   for (const Shuffle* s = shuffles; s != shuffles + count; ++s) {
 #if LOWP_AVX512 || LOWP_AVX2
