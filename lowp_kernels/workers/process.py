@@ -77,9 +77,9 @@ def _key_of(interpreter: Interpreter) -> tuple[str, frozenset[tuple[str, str]]]:
 def renew_unequal_servers(interpreters: Iterable[Interpreter]) -> None:
     """Have the next workers of these interpreters forked from new servers, unless they share one.
 
-    A fork inherits its server's memory addresses, and with them some luck: one server's workers can all
-    be a third slower at a kernel than another's. Workers of the same server share that luck, and
-    new servers for each retest let it average out.
+    A fork inherits its server's memory addresses, and with them some luck: one server's workers can
+    all be a third slower at a kernel than another's. Workers of the same server share that luck,
+    and new servers for each retest let it average out.
     """
     keys = set(map(_key_of, interpreters))
     if len(keys) < 2:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from lowp_kernels.measure.sweep.space import choose_spaces
+from lowp_kernels.plugin import define_op
 from tests.harness.conftest import COUNTED, LOWP, SAMPLED, heed_interrupts, saved_tasks, wait_for
 from tests.math_oracle import on_every_value, rounded, true_value
 from tests.oracle import every_value, spacing, wide
@@ -176,3 +177,11 @@ def test_samples_have_the_same_bits_everywhere():
         for x in next(space.blocks(0))[1]:
             digest.update(x.tobytes())
     assert digest.hexdigest()[:16] == "bb7ca34c2c6a3a86"
+
+
+def test_a_whole_space_of_more_than_32_bits_is_numbered_to_its_end():
+    cases = [{"shape": (4,), "operands": {"n": {"range": (0, 4)}}}]
+    define_op("shifted", dtypes=["f32"], cases=cases, elementwise=True)(lambda x, n: x * 2.0**n)
+    (space,) = choose_spaces(["shifted"], ["f32"], [], 2**34)
+    *_, (_, (x, n)) = space.blocks(space.tasks - 1)
+    assert (space.is_sampled, x.view("u4")[-1], n[-1]) == (False, 2**32 - 1, 3)

@@ -28,7 +28,7 @@ Block = tuple[int, list[Array]]
 
 
 def _value_count(x: CaseOperand) -> int:
-    """Count an operand's values: those of its range of integers, `ends`, or every bit pattern."""
+    """Count an operand's values: the integers of its range if it has one, or else every code."""
     return x.ends[1] - x.ends[0] if x.ends else 2 ** FORMATS[x.dtype]._bits
 
 
@@ -105,7 +105,9 @@ class Space:
             if self.is_sampled:
                 yield start, sample(self.case, start, count)
             else:
-                yield start, _numbered(self.case.operands, np.arange(count, dtype="u4") + start)
+                # 32 bits are quicker, but `--samples` can cover a larger space whole.
+                dtype = np.uint32 if self.count <= 2**32 else np.uint64
+                yield start, _numbered(self.case.operands, np.arange(count, dtype=dtype) + start)
 
 
 def choose_spaces(
