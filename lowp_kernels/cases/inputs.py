@@ -1,8 +1,9 @@
 """A case's input arrays: drawn from a seed or read from a file, and laid out for a kernel.
 
-Stored fingerprints rest on their bits, so those are the same on every machine and never change.
+Stored fingerprints hash these arrays, so their bits must never change, nor differ between machines.
 A *kind* is a generator of kinds.py, or a file. A case has two inputs, its *variants* 0 and 1.
 `Draws` gives random numbers by position, and its methods' first argument picks a separate stream.
+An operand's `ends`, if it has any, are the half-open range of its integers, such as indices.
 """
 
 import hashlib
@@ -33,7 +34,10 @@ _WITHOUT_CHANCE = ("constant", "checker")
 
 
 def _floats(kind: str, draws: Draws) -> Array:
-    """Draw floats of a kind, rounded to the operand's format, which is `draws.source`."""
+    """Draw floats of a kind, rounded to the operand's format, which is `draws.source`.
+
+    A format that lacks zero has no sign either, so it gets the magnitudes.
+    """
     wide, fmt = KINDS[kind](draws), draws.source
     values: Array = round_floats(np.abs(wide) if fmt._lacks == "zero" else wide, fmt)
     if fmt.name in FLOATS:  # Converters disagree on their NaNs' signs and payloads.

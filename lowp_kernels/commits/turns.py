@@ -4,6 +4,7 @@ A shared machine's speed changes from one millisecond to the next. The closer tw
 more of that they share, so many short turns settle a ratio sooner than a few long ones. The
 *threshold* is the least slowdown that fails, as a fraction. The lengths and counts below are
 tuning choices, which trade time for precision: regression/speed.py decides what the rounds prove.
+The *runners* are the old kernel's and then the new one's. Each is `running` until its kernel fails.
 """
 
 import math
@@ -87,7 +88,7 @@ def take_pass(
     """Measure the old and the new kernel, and give the logarithm of each round's ratio of times.
 
     With a `threshold`, rounds are added to tell a slowdown of that size. With a truth, errors
-    are recorded too. Otherwise `inputs` is a file, which the workers read by themselves.
+    are recorded and guards run. With no truth, `inputs` is a file that the workers read themselves.
     """
     for runner in runners:
         runner.load()

@@ -180,7 +180,7 @@ def define_op(
         )
         if takes_tensors and definition.precision == "mpfr":
             raise ValueError('a tensor cannot hold the numbers of precision="mpfr"')
-        # Naming the op adds its cases on every usual kind of input, which None stands for.
+        # A user who selects the op by name also gets every usual kind of input, written as None.
         every_kind = [replace(entry, inputs=None, threads=("1",)) for entry in entries]
         # A sweep gives the operands the formats and ranges that they have in the first case.
         first = entries[0].options.items() if entries else ()
@@ -200,7 +200,7 @@ def define_op(
             elementwise=sweeps if elementwise else None,
             precision=definition.precision,
             eager=function if takes_tensors else None,
-            quantized="may take",
+            quantized="may take",  # A case may give any operand a scheme.
             defined_in=defined_in,
         )
         _validate_entries(op, entries)

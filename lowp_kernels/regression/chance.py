@@ -2,8 +2,9 @@
 
 Another order of the same sums gives other errors of much the same size, so its largest error is as
 likely to rise as to fall. A loss adds to the error's variance, or to its bias, or to its peak.
-Sizes here are in units of the error of correct rounding, as `ErrorFigures.rms_ratio` is. The
-limits are chosen and not derived, and docs/gate.md states them.
+`rms_ratio` and `max_ratio` are the RMS and the largest error, over that of correct rounding, and
+sizes here are in those units. A figure's `_se` is its standard error, which says little if the
+elements `are_few`. The limits are chosen and not derived, and docs/gate.md states them.
 """
 
 import math
@@ -21,8 +22,9 @@ FEWEST_INPUTS = 8
 MOST_INPUTS = 512
 """The gate calls `from_pairs` after FEWEST_INPUTS inputs, and each time that the count doubles."""
 _REORDERING = 1.3
-"""Another order may make the RMS error beyond rounding this many times as large. Twice the block
-size in a float32 product gives 1.23, and 64 serial bfloat16 additions in an RMS norm give 1.5."""
+"""Another order may make the RMS error beyond rounding this many times as large. That admits twice
+the block size in a float32 product (1.23), but not 64 serial bfloat16 additions in an RMS norm
+(1.5)."""
 _SMALLEST_LOSS = 0.002
 """The added variance that counts as a loss. Less lets a kernel that was exact miss a few ties."""
 _LARGEST_CHANCE = 0.01

@@ -1,6 +1,7 @@
 """The catalogue's cases for var and the norms: language models' hidden states, and feature maps.
 
-Naming an op adds its extra cases to the default ones. `inputs=None` means all usual kinds of input.
+The extra cases run only if the user selects the op by name, or a format with no default case.
+An `Entry` takes a format, a shape, options and kinds of input. `ONE_AND_ALL` is two thread counts.
 """
 
 from collections.abc import Iterator

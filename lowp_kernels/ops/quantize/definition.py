@@ -2,6 +2,7 @@
 
 A *scheme* splits an axis into blocks of narrow elements, each block with one scale. In the MX
 schemes that is a power of two. nvfp4 also has a *tensor scale*, one float32 for the whole array.
+A call's `required` options are those that a kernel must accept, to be chosen for that call.
 """
 
 import numpy as np
@@ -88,11 +89,11 @@ FAMILY = [
         name="quantize",
         dtypes=FLOATS,
         validate=_validate_quantize,
-        reference=review.reviewed_reference,
+        reference=review.reviewed_reference,  # Scales and elements are also judged together.
         default_cases=cases.default_cases,
         extra_cases=cases.extra_cases,
         sources=_sources,
-        quantized="gives",
+        quantized="gives",  # Its kernels return the parts of a `Quantized`.
     ),
     Op(
         name="dequantize",
@@ -103,6 +104,6 @@ FAMILY = [
         default_cases=cases.inverse_default_cases,
         extra_cases=cases.inverse_extra_cases,
         sources=lambda call, name, shape, index: broadcast_box(shape, index),
-        quantized="takes",
+        quantized="takes",  # Its kernels' operand is a `Quantized`.
     ),
 ]

@@ -1,5 +1,7 @@
 // Fill in a case's page. Its file in cases/ has a *series* for each kernel, layout and thread count:
 // the time and error at each commit or run, and the latest record. `at` is that record's index.
+// Its `conditions` name the layout and threads, and `front` says that no kernel beats it on both
+// time and error. `state` is the parsed address: a case, and perhaps a backend, kernel and step.
 const caseFiles = new Map(); // By name, the callback that a file's script calls with its data.
 const cases = new Map();
 async function loadCase(name) {

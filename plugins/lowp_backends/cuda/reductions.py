@@ -46,7 +46,11 @@ class _Plan(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _plan(reduction: int, x: Layout, axis: Shape, dtype: np.dtype, gpu: Gpu) -> _Plan:
-    """Choose the kernels for a reduction, and split its sums until the GPU is full."""
+    """Choose the kernels for a reduction, and split its sums until the GPU is full.
+
+    `reduction` is the op's index in `register`. `x.order` lists the axes from the outermost in
+    memory, and `x.walk(a, b)` packs the axes `a` for a kernel that starts anywhere along `b`.
+    """
     others = [a for a in range(len(x.shape)) if a not in axis]
     order = [a for a in x.order if a not in axis]
     # Each is a list of (size, stride), from the innermost axis.

@@ -1,6 +1,7 @@
 // Implements matrix.h: copies strided matrices, whose elements have at most 4 bytes, into floats or
 // doubles. The copy is plain rows, `pitch` numbers apart, or slivers: bands of columns that are a
-// few vectors wide, each stored row after row.
+// few vectors wide, each stored row after row for a matrix product. read_rows appends rows of zeros
+// until their number is a multiple of `multiple`.
 #include "layers/matrix.h"
 
 #include <algorithm>

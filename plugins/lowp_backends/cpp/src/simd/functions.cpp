@@ -68,9 +68,9 @@ void approximate(Operands in, char* out, int64_t count) {
   }
 }
 
-// Turns the bits of floats in `near` into intervals of `steps` ULP each way: `near` moves toward
-// zero and `far` toward infinity (0x7f800000), and neither passes it. Zeros, infinities and NaN
-// stay.
+// Turns the bits of floats in `near` into intervals of `steps` ULP each way, so that a caller can
+// see if both ends round alike to a narrower format. `near` moves toward zero and `far` toward
+// infinity (0x7f800000), and each stops there. Zeros, infinities and NaN stay.
 void widen_interval(int32_t* near, int32_t* far, int32_t steps, int64_t count) {
   for (int64_t i = 0; i < count; i += kLanes) {
     const I32 bits = load<I32>(near + i), size = bits & INT32_MAX, room = 0x7f800000 - size;

@@ -7,7 +7,8 @@
 namespace lowp::LOWP_ISA {
 
 // kLanes floats that round to T as the doubles at(i) and at(i + kDoubleLanes) would. For a T under
-// 32 bits they are rounded to odd, so that the second rounding acts as the only one.
+// 32 bits they are rounded to odd at 13 bits, two more than float16 has, so that the second
+// rounding acts as the only one.
 template <Type T, class At>
 LOWP_INLINE F32 narrow(At at, int64_t i) {
   if (T == kFloat32) return to_floats(at(i), at(i + kDoubleLanes));
