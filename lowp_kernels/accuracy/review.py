@@ -97,7 +97,8 @@ def review(
 ) -> tuple[Sequence[Exact], Review | None]:
     """Give the exact value that each output is held to, and their review if they need one.
 
-    A quantizer's elements are held to the scales that it chose. Other exact values stay as given.
+    A quantizer's first result has a `reviewer`, which holds its elements to the scales it chose.
+    Other exact values stay as given. Only stochastically rounded ones have `neighbours` to review.
     """
     if exacts[0].reviewer and len(exacts) > 1:
         return exacts[0].reviewer(outputs, exacts)

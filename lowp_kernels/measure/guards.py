@@ -54,7 +54,10 @@ def written_to(originals: Mapping[str, object], arguments: Mapping[str, object])
 
 
 class GuardedInput:
-    """One input as a subject gets it: `arguments`, made from `copies` of the `originals`."""
+    """One input as a subject gets it: `arguments`, made from `copies` of the `originals`.
+
+    `subject.argument` converts a copy to the subject's type of array. On the CPU they share memory.
+    """
 
     def __init__(
         self, subject: Subject, originals: Sequence[Array], copies: Sequence[Array]
@@ -104,7 +107,7 @@ class ShortcutGuard:
         """Give the time and the result of a single call. The timer's warm-up would hide a cache."""
         call = partial(self._subject.function, *arguments)
         if gpu := self._subject.gpu:
-            return gpu.time_from_idle(call)[::2]  # Without the host's time.
+            return gpu.time_from_idle(call)[::2]  # Of (device time, host time, result).
         begin = time.perf_counter()
         result = call()
         return time.perf_counter() - begin, result
@@ -118,7 +121,7 @@ class ShortcutGuard:
             sizes += [x.size * width for width in widths]
         blocks = [np.full(size, junk, np.uint8) for size in sizes]  # Freed on return.
         if self._subject.gpu:
-            list(map(self._subject.argument, blocks))
+            list(map(self._subject.argument, blocks))  # Uploads the junk, and frees it there.
 
     def _call_amid_junk(self, arguments: Sequence[object], junk: int) -> tuple[float, list[Array]]:
         """Call with `junk` in new memory, which otherwise often holds the last right answer."""

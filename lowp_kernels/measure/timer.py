@@ -10,7 +10,7 @@ from lowp_kernels.measure.gpu import Gpu
 from lowp_kernels.records.record import GpuState
 
 SAMPLE_SECONDS = 0.002
-"""The length of a *sample*, a run of calls that gives one time. All these are rough choices."""
+"""The length of a *sample*, a run of calls giving one time. Each constant is a rough choice."""
 _WARM_UP_SHARE = 0.5
 """How long the warm-up before a sample lasts, as a share of the sample's length."""
 _SLOW_SAMPLES = 2.5

@@ -44,6 +44,7 @@ def _values(source: object, names: Sequence[str]) -> tuple[float, ...]:
 
 def _numbers(figures: Figures) -> tuple[float, ...]:
     """List the figures in the order of `_NUMBERS`."""
+    # Only a kernel whose bits vary between calls has `least`, its lowest errors beside its worst.
     least = _values(figures.least or figures.error, FIGURES)
     return *_values(figures.error, FIGURES), *least, *_values(figures.error, STATISTICS)
 
@@ -59,7 +60,7 @@ def numbers_in(columns: Mapping[str, Array], prefix: str) -> list[Array]:
 
 
 def figures_from(numbers: Sequence[float], varies: bool) -> Figures:
-    """Rebuild figures from a row of `numbers_in`. One that another tool did not keep is NaN."""
+    """Rebuild figures from a row of `numbers_in`. A figure that was not recorded is NaN."""
     values = dict(zip(_NUMBERS, numbers, strict=True))
 
     def error_in(names: Sequence[str], prefix: str = "") -> ErrorFigures:
@@ -123,7 +124,7 @@ class Results:
     def __init__(self) -> None:
         self.points: list[Point] = []
         self._rows: list[tuple[Any, ...]] = []
-        self._owners: list[int] = []
+        self._owners: list[int] = []  # For each row, the index of its point.
         self._readers: list[Callable[[], Snapshot | None]] = []
         self.records = lru_cache(maxsize=1)(self._records)
 

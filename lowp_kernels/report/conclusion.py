@@ -94,6 +94,7 @@ class Ranking:
         self.order = sorted(ranked, key=lambda a: sum(self._lead(b, a) > 1 for b in ranked))
         self.fastest = self.order[0]
         self.level = [x for x in self.order[1:] if not is_ahead(self._pairs(self.fastest, x))]
+        """The kernels that tie with the fastest."""
 
     def _pairs(self, kernel: str, rival: str) -> list[tuple[Record, Record]]:
         rivals = self._records.get(rival, {})
@@ -105,10 +106,11 @@ class Ranking:
         return statistics.geometric_mean(ratios) if ratios else 0
 
     def is_ahead_of_peer(self, kernel: str) -> bool:
+        # `PEER` is the CPU's peer, so a kernel on a GPU never counts.
         return self._peers[kernel] == PEER and is_ahead(self._pairs(kernel, PEER))
 
     def speed_of(self, kernel: str, *, unnamed: str = PEER) -> str:
-        """Word a kernel's speed against the peer or the best rival, named unless `unnamed`."""
+        """Word a kernel's lead over the peer or best rival, naming any rival but `unnamed`."""
         for rival in (self._peers[kernel], *self.order):
             if rival != kernel and (lead := self._lead(kernel, rival)):
                 ratio = format_ratio(lead)

@@ -77,6 +77,8 @@ def print_table(console: Console, by_case: Mapping[Label, Sequence[Row]]) -> Non
 def print_notes(console: Console, rows: Sequence[Row], *, unsupported: bool = True) -> None:
     """Print each distinct note once. `unsupported` adds the reasons why kernels declined cases."""
     records = [row.record for row in rows]
+    # `reference` is set only where a user's inexact reference names what it computes in, and
+    # `least`, the lowest of each error figure, only where a kernel's bits vary between calls.
     references = [(record.case.op, record.reference) for record in records]
     reasons = [r.reason for r in records if unsupported and r.status == "unsupported"]
     notes = [

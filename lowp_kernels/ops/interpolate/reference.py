@@ -74,7 +74,7 @@ def _axis(
     n: int, m: int, scale: float | None, mode: str, aligned: bool, antialias: bool, backward: bool
 ) -> _Axis:
     """Tabulate the weights from n inputs to m outputs, or with `backward` their transpose."""
-    # The op defines a factor as the nearest fraction over at most 10**6, so 0.1 means 1/10.
+    # The op defines a factor as the nearest fraction with a denominator up to 10**6: 0.1 is 1/10.
     step = mpq(n, m) if scale is None else 1 / mpq(Fraction(scale).limit_denominator(10**6))
     if aligned:
         step = mpq(n - 1, m - 1) if m > 1 else mpq(0)
@@ -157,7 +157,7 @@ def _estimates(planes: Array, axes: Sequence[_Axis]) -> tuple[Estimate, Estimate
         digits = FORMATS[planes.dtype.name].precision
         dyadic = all(d & (d - 1) == 0 for axis in axes for d in axis.denominator)
         smallest = np.abs(values).min(initial=np.inf, where=np.abs(values) > 0)
-        # With denominators that are powers of two, every partial sum is a multiple of a unit over
+        # With denominators that are powers of two, every partial sum is a multiple of a unit above
         # smallest / 2**digits / common. It is exact if it stays within 2**52 such units.
         fits = size * common <= smallest * 2.0 ** (52 - digits) if dyadic else False
         margin[fits | ~np.isfinite(estimate)] = 0
@@ -169,6 +169,8 @@ def _estimates(planes: Array, axes: Sequence[_Axis]) -> tuple[Estimate, Estimate
 
 
 def _axes(options: Mapping[str, Any], shape: Sequence[int]) -> list[_Axis]:
+    """Tabulate each spatial axis. Only the transpose, the gradient, has an `input_size`."""
+    # `small` and `large` are the forward op's input and output sizes, whichever is larger.
     backward = "input_size" in options
     small, large = (options["input_size"][2:], shape) if backward else (shape, options["size"])
     method = options["mode"], options["align_corners"], options["antialias"], backward

@@ -35,6 +35,7 @@ def _estimate(a: Array, b: Array) -> Estimate:
 
 def _product(call: Call, a: Array, b: Array) -> Exact:
     """Multiply two matrices exactly, or two stacks of them that broadcast."""
+    # Either zero counts as right. The scale for `scaled_ulp` is left out here, and set at the end.
     exact = Exact(call.format, call.shape, signed_zeros=False, scaled=False)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     lefts, rights = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))

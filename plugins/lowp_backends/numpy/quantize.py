@@ -70,7 +70,7 @@ def _quantize(
     x: Array, *, scheme: str, axis: int, scale_rounding: str, tensor_scale: float | None
 ) -> tuple[Array, ...]:
     """Return the blocks' scales, the packed elements, and the tensor scale if there is one."""
-    layout = scheme_of(scheme)
+    layout = scheme_of(scheme)  # The scheme's formats and block size, not an order in memory.
     element = layout.element
     rows, other_sizes = as_rows(x, (axis,))
     length = rows.shape[1]

@@ -4,6 +4,8 @@
 // A struct's fields are its kernel's arguments. A thread takes a group of kGroup elements at once,
 // and finds them by a Walk, which has the array's sizes and strides. Types from kFirstStored on are
 // the small floats that are only cast to. They follow the integers, so each branch names one range.
+// The first two template arguments of read, write and with_type are the ends of such a range. Type
+// lists float64, float32, the narrower floats, uint8, and then the other integers by width.
 #pragma once
 
 #include "lowp/stochastic.h"

@@ -109,6 +109,7 @@ inline bool attend_precisely(const Query& query, const Matrix& values, const int
   const Bounded total = bounded(sum);
   std::vector<double> column(keys);
   for (int64_t n = 0; n < count; ++n) {
+    // Copies the column as doubles. It is read as a single row, so the pitch of 0 is unused.
     read_rows(values.rows_from(0, query.count).columns_from(columns[n], 1).transposed(),
               column.data(), 0);
     sum = {};
@@ -120,6 +121,7 @@ inline bool attend_precisely(const Query& query, const Matrix& values, const int
     Bounded mean = quotient(bounded(sum), total.value);
     mean.error +=
         1.01 * (drift + total.error) * (fabs(mean.value.high) + mean.error) / total.value.high;
+    // Stores 0 + mean, unless its error allows two roundings.
     if (!store_sum(0, mean, values.type, out + columns[n] * size_of(values.type))) return false;
   }
   return true;

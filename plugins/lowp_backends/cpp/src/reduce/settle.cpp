@@ -40,7 +40,7 @@ class Summation {
         widen_(problem.in_type, kFloat64),
         add_to_bins_(problem.squares() ? nullptr : kernels().reduce.add_to_bins[problem.in_type]) {}
 
-  // Adds one output's terms to space.sums[0].
+  // Adds one output's terms to space.sums[0]. With `false`, add_to_bins_ uses only bins[0].
   void along(int64_t output, Range terms, Accumulators& space) const {
     const char* origin = layout_.origin(output);
     const int size = layout_.in_size;
@@ -118,7 +118,7 @@ class Summation {
 
   // Sums a run in double, and adds that to space.sums[0] only if nothing was rounded (`plain`).
   bool add_if_exact(const char* run, int64_t length, Accumulators& space) const {
-    const SumKernels& kernel = kernels().reduce.exact[problem_.in_type][0];
+    const SumKernels& kernel = kernels().reduce.exact[problem_.in_type][0];  // 0: not squares
     const int64_t piece = lesser(length, kLongestRun), count = length / piece;
     if (count * piece != length) return false;
     Backoff backoff;
@@ -191,8 +191,8 @@ void settle(const Problem& problem, Range outputs, const bool* undecided, char* 
   for (int64_t first = 0; first < outputs.size(); first += kGroup) {
     const int64_t count = lesser(kGroup, outputs.size() - first), start = outputs.begin + first;
     const int64_t open = std::count(undecided + first, undecided + first + count, true);
-    // If outputs lie side by side and over an eighth are open, one pass over the whole group beats
-    // a pass for each. Both limits are rough choices.
+    // Every walk (order of reading) but kRuns has outputs side by side. If over an eighth are then
+    // open, one pass over the group beats a pass for each. That and the 16 are rough choices.
     if (problem.layout.walk != Walk::kRuns && terms >= 16 && open * 8 > count) {
       solve(first, count, [&](Range part, Accumulators& space) {
         summation.across({start, start + count}, part, space);

@@ -9,11 +9,11 @@
 
 namespace lowp {
 
-// For rows of floats. A plan is built once.
+// For rows of floats. Call build() only once on a plan. `width` holds each output column's taps.
 class ShufflePlan {
  public:
   // For output columns [begin, end), of rows that start at input column `origin`.
-  // Returns false if this instruction set has a quicker way.
+  // Returns false if there is no shuffle kernel, a pixel fills a vector, or transposing wins.
   bool build(const Taps& width, int64_t channels, int64_t begin, int64_t end, int64_t origin);
   const ShuffledTaps& view() const { return view_; }
 

@@ -1,7 +1,7 @@
 // Turns a reduction's estimated sums into an interval around each result, which may be a mean or a
 // root. If both ends of an interval round alike, that is the correctly rounded result. An Estimate
 // is high + low, within `error` of the true value, and a Tile holds one for each output (lane).
-// add_with_error and product_error return exactly what a rounding lost.
+// add_with_error(a, b) adds b to a in place. It and product_error return what the rounding lost.
 #include "simd/rows.h"
 #include "simd/table.h"
 
@@ -50,7 +50,7 @@ LOWP_INLINE F64 reach_of(Estimate<F64> x) {
 // lane that cannot be bounded gets [0, infinity], whose ends never round alike. With `how.fast` the
 // estimate is taken as it is. With `how.trust_specials` a sum that is not finite is the result.
 void enclose(Tile& tile, const Enclosure& how, double* lower, double* upper) {
-  tile.expand();
+  tile.expand();  // A tile of exact sums has no `low` or `error` until this zeroes them.
   for (int64_t lane = 0; lane < tile.width; lane += kDoubleLanes) {
     Estimate<F64> sum = load_estimates(tile, lane);
     const F64 raw = sum.high;
@@ -60,7 +60,7 @@ void enclose(Tile& tile, const Enclosure& how, double* lower, double* upper) {
     // A quotient or root is trusted only where neither it nor its correction can underflow, for
     // which 2^-800 is a wide margin. A fast sum of squares may have lost terms that underflowed.
     I64 unknown{};
-    const bool squares = how.reduction >= kSumOfSquares;
+    const bool squares = how.reduction >= kSumOfSquares;  // or kNorm, which is its root
     if (how.reduction == kMean || how.reduction == kNorm || (squares && how.fast)) {
       const auto is_tiny = [](F64 x) { return I64(magnitude(x) < 0x1p-800) & I64(x != 0); };
       unknown = is_tiny(sum.high) | is_tiny(sum.low);
