@@ -4,6 +4,7 @@ It fills in a `Comparison`, where a *note* only informs and a *problem* stops th
 *Today's* backends, settings and list of cases are the working tree's, whichever commits are
 compared. A backend's `supplier` is `today` where such a copy stands in for one that a commit lacks.
 The *suite* is the project's benchmarks for asv, and is set only under `asv continuous`.
+A backend's own `problem` is why it failed, and `is_declined` says that it chose not to load.
 """
 
 from collections.abc import Sequence
@@ -30,7 +31,8 @@ def _report_left_out(comparison: Comparison, old: CommitWorkers, new: CommitWork
     comparison.problems += [new.why_left_out(backend) for _, backend in new.left_out]
     added = {source.name for source, _ in new.with_sources if source.supplier == "commit"}
     for source, backend in old.left_out:
-        # The backend is just new if the change adds it, or if it uses nothing of the base.
+        # A new backend needs only a note. One with no `problem` was left out for using nothing of
+        # the base. One that failed is new if the head has it, unless it crashed or timed out.
         is_new = not backend.problem or (source.name in added and not backend.was_cut_short)
         (comparison.notes if is_new else comparison.problems).append(old.why_left_out(backend))
 
@@ -43,11 +45,12 @@ def _report_unavailable(
     comparison.notes += old.problems(f" in {old.commit.name}")
     working = {backend.name for backend in old.backends if not backend.problem}
     is_named = bool(selection.backends) and selection.suite is None
-    required = listed_at(project, new.commit)
+    required = listed_at(project, new.commit)  # The backends that the head's settings list.
     # A backend that asv's suite has and the settings leave out may be for other machines.
     optional = {name for _, name, _ in selection.suite or () if required and name not in required}
     for backend in (backend for backend in new.backends if backend.problem):
-        # A backend that worked in the base needs no problem, as its kernels' verdicts fail.
+        # If it worked in the base, its kernels' verdicts fail, so a note is enough, unless the user
+        # chose the backends by name.
         is_lost = backend.name in working and not is_named
         is_excused = backend.is_declined and new.source_of(backend).name in optional
         text = backend.unavailable(f" in {new.commit.name}")

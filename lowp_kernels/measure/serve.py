@@ -50,9 +50,10 @@ class _Server(KernelServer):
 
     def __init__(self, source: str) -> None:
         self._source, self._truth = source, CaseTruth()
-        # The variable is set for a commit's backend, which must be seen to use that commit's files.
+        # The variable is set for a commit's backend. `Accesses` logs the files that the backend
+        # uses, as one that runs nothing of the commit would give every commit the same results.
         self._accesses = Accesses() if source and CHECKOUT_VARIABLE in os.environ else None
-        self.successor: KernelServer = self
+        self.successor: KernelServer = self  # It answers the requests, and `serve_as` replaces it.
 
     def _take_up(
         self, case_id: str, accuracy: str, inputs: Inputs, is_guarded: bool
@@ -90,7 +91,7 @@ class _Server(KernelServer):
     def describe(self) -> _Fields:
         """Load the backend, and give the fields of its `BackendInfo`."""
         if (sources := sources_in(self._source)) != [self._source]:
-            return {"stands_for": sources}
+            return {"stands_for": sources}  # The file makes several backends.
         try:
             backend = load(self._source)
         except DeclinedError as error:
@@ -99,6 +100,7 @@ class _Server(KernelServer):
         kernels = [
             key for key, x in backend._kernels.items() if x.defined_in == OPS[x.op].defined_in
         ]
+        # An op whose reference is eager torch code brings torch in as the peer.
         has_eager_op = any(OPS[op].eager for op, _, _ in kernels)
         return {
             "name": backend.name,
@@ -179,6 +181,7 @@ class _Server(KernelServer):
         return self._truth.inputs()
 
     def measure(self, variant: int, outputs: Sequence[Array], judge: bool) -> object:
+        """Measure a kernel's outputs against the truth. With `judge`, also give them a check."""
         return msgspec.to_builtins(self._truth.measure(variant, outputs, judge))
 
     def rounding_figures(self, variant: int) -> object:

@@ -3,6 +3,8 @@
 `run` brings the operands to one kind of array, and then follows a *plan*: a function of the
 operands alone, which converts them, calls the chosen kernel and converts its results back. Making
 a plan validates the options and chooses the kernel, so plans are cached by format and shape.
+
+A quantized operand is several arrays, and `parts_of(x)[0]` is its elements, or x itself if plain.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -155,10 +157,10 @@ def _plan(
             "pass a NumPy array, or use lk.quantize"
         )
     after: list[Runner] = []
-    if call.reshapes:
+    if call.reshapes:  # The kernel's result lacks axes that the caller expects, as under keepdims.
         after.append(lambda result: result.reshape(call.shape))
     if call.gives_scalar and call.shape == () and not is_tensor and gpu is None:
-        after.append(lambda result: result[()])
+        after.append(lambda result: result[()])  # NumPy's own function gives a scalar here.
     if backend._takes_gpu_arrays:
         return _through_gpu(kernel, after)
     if gpu is not None:
@@ -226,6 +228,7 @@ def _of_one_kind(op: Op, given: Sequence[Any]) -> tuple[Sequence[Any], int | Non
         if arrays.is_tensor(x):
             plain[index] = _plain_tensor(op, op.operands[index], x)
             cpu_tensors += x.is_cpu
+    # CPU tensors need no more work, unless the op requires a quantized operand ("takes").
     if cpu_tensors == len(given) and op.quantized != "takes":
         return plain, None
     held = [parts_of(x)[0] for x in given]

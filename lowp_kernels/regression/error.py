@@ -1,7 +1,9 @@
 """Whether a kernel's error rose: by any amount, or by more than another order of sums explains.
 
 These are the rules `any` and `significant`. A finding's `trade` is the key and the value with which
-an `accept` entry in the settings would let it pass.
+an `accept` entry in the settings would let it pass. A record's `error` holds its highest figures,
+and `least` its lowest, or None if the kernel gives the same bits on every call. A `Cause` says
+whether a rise is `chance`, a real `loss` of accuracy, or `unknown`.
 """
 
 import math
@@ -98,7 +100,7 @@ def _significant_change(
     if cause.kind == "loss" or (rises and cause.kind == "unknown"):
         value = abs(getattr(new, cause.figure))
         yield from (replace(finding, effect="note", trade=None) for finding in rises)
-        is_shown = cause.kind == "loss"
+        is_shown = cause.kind == "loss"  # An unproved rise fails too, but is no step in a history.
         yield Finding("error", "worse", explained, (cause.figure, value), is_shown=is_shown)
     # A gain is a loss when the old and the new are swapped.
     elif (gain := chance.from_stored(new, old)).kind == "loss":

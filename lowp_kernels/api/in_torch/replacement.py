@@ -22,7 +22,8 @@ REPLACEMENTS = {
     for namespace in (torch, Tensor, functional, torch.special, torch.linalg)
     if hasattr(namespace, name)
 }
-"""For each function of torch that we have, the rules of our op and the function that calls it."""
+"""For each function of torch that we replace: how our op behaves in torch, and an adapter that
+takes our op and then torch's arguments."""
 
 COMPOSITES = [getattr(functional, name) for op in FLAT_OPS.values() for name in op.rules.composites]
 """Python functions of torch that call `REPLACEMENTS`. A function mode does not see inside them."""
@@ -76,7 +77,8 @@ def run_exactly(call: TorchCall, backend: BackendChoice) -> Tensor:
         raise TypeError("float64")
     if call.kwargs.get("out") is not None:
         raise TypeError("it has out=")
-    if call.kwargs.get("inplace"):  # The op runs on a copy, as the gradient needs the old values.
+    # Only silu has `inplace`, and no other option. It gets a copy, as its gradient needs the old x.
+    if call.kwargs.get("inplace"):
         not_in_place = TorchCall(call.function, (floats[0].clone(),), {})
         return floats[0].copy_(run_exactly(not_in_place, backend))
     if narrow := _autocast_dtype(floats[0]):
@@ -91,6 +93,7 @@ def run_exactly(call: TorchCall, backend: BackendChoice) -> Tensor:
     result = replacement(our_op, *our_call.args, **keywords)
 
     # The result is always copied, since torch cannot resize memory that our kernel allocated.
+    # `torch_layout` gives the format and strides of torch's own result, or None if torch refuses.
     layout = None if _is_surely_contiguous(rules, call) else torch_layout(call, narrow)
     if layout is None:
         return result.clone(memory_format=torch.contiguous_format)

@@ -11,8 +11,8 @@ from lowp_kernels.ops.op import ONE_AND_ALL, Entry
 
 _NARROW = ("bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
 _SMALL = 257, 65  # Odd sizes, which leave a vector loop a remainder.
-_MEDIUM = 1024, 1024  # It fits the last cache.
-_LARGE = 4096, 4096  # It does not.
+_MEDIUM = 1024, 1024  # An array of this shape fits the last-level cache.
+_LARGE = 4096, 4096  # One of this shape does not.
 _OTHER_TARGETS = {
     "float64": ("float32", "bfloat16", "float16", "float8_e4m3fn"),
     "bfloat16": ("float32", "float16", "float8_e4m3fn"),
@@ -21,9 +21,9 @@ _OTHER_TARGETS = {
     "float8_e5m2": ("float16",),
 }
 _STORAGE_ONLY = [name for name in ALL_FLOATS if name not in FLOATS]
-"""The floats with no arithmetic, such as float4. Few kernels have them, so a case has one either as
-its source, or as its target beside a seed. A kernel that does not list that source, or takes no
-seed, is then passed over."""
+"""The floats with no arithmetic, such as float4. Few kernels support them, so they occur only where
+the other kernels are skipped: as a source, which a kernel must list, or as the target of stochastic
+rounding, for which a kernel must take a seed."""
 _SEEDED = {"rounding": "stochastic", "seed": 1}
 
 

@@ -2,7 +2,8 @@
 
 Results are estimated in float64 with a *margin*, a bound on the error. Where the margin leaves the
 rounding in doubt, they are *settled* in fractions. EPSILON is 2**-52, two roundings' worth.
-`centres` says whether the mean is subtracted, as it is in all but RMS norm.
+`centres` says whether the mean is subtracted, as it is in all but RMS norm. An `Estimate`'s
+`units` settles the doubtful results, and `Exact.fill` rounds and stores them all.
 """
 
 import math
@@ -57,6 +58,7 @@ def _settle_var(x: Array, divisor: Rational, indices: Array) -> Iterator[Ratio]:
 
 
 def var(call: Call, x: Array) -> Exact:
+    """Divide each row's squared deviations by count - correction. An empty row gives NaN."""
     exact, rows = Exact(call.format, call.shape, signed_zeros=False, scaled=False), rows_of(call, x)
     count = rows.shape[1]
     divisor = max(count - rational(call.options["correction"]), rational(0))
@@ -95,7 +97,7 @@ def _settle(
 def _estimate(operands: Sequence[Array], eps: float, centres: bool) -> tuple[Estimate, Array]:
     """Estimate the norm of rows of x, weight and bias, and give the magnitude for `scaled_ulp`.
 
-    That is the sum of the terms' magnitudes, where centring counts as one more of |weight|.
+    That magnitude is |normalised x * weight| + |bias|, plus |weight| if the mean is subtracted.
     """
     x, weight, bias = operands
     centred, errors = _centred(x) if centres else (x, np.zeros(1))

@@ -1,7 +1,9 @@
 """Judges a quantizer: its elements given the scales that it chose, its noise and its convention.
 
 A *convention* is another way to round or pack, which a note names if it explains the differences.
-`steps` computes each stage of the exact quantization. MX scales are powers of two.
+`steps` computes each stage of the exact quantization. The MX (microscaling) schemes have scales
+that are powers of two, and a `rule` says how those are rounded. A quantizer's results are each
+block's scale, the elements and, in nvfp4, one *tensor scale* that multiplies all blocks.
 """
 
 import math
@@ -70,6 +72,7 @@ def _element_notes(
 
 
 def _signal_to_noise(x: Array, restored: Array) -> float | None:
+    """Give the ratio in decibels, or None if it is not finite."""
     size = float(np.abs(x).max(initial=0)) or 1.0  # A square could overflow.
     signal, noise = np.square(x / size).sum(), np.square((x - restored) / size).sum()
     return round(10 * math.log10(signal / noise), 4) if signal and 0 < noise < np.inf else None

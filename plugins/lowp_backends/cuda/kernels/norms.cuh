@@ -16,8 +16,9 @@ namespace lowp::cuda {
 struct Parameter {
   const char* data;  // null if there is none
   int64_t is_float32;
-  Walk walk;  // sizes and strides, over the elements of the rows of one image
+  Walk walk;  // sizes and strides, which broadcast it over the `groups` rows of one image
 
+  // Reads a Group, 8 elements, starting at `first`. They are all `absent` if there is no data.
   template <Type T>
   LOWP_DEVICE Group<float> read(int64_t first, int64_t end, float absent) const {
     if (!data) return {{absent, absent, absent, absent, absent, absent, absent, absent}};
@@ -68,7 +69,7 @@ struct Norm : Rows {
         !kIsFloat<Number> || (scale > Number(0x1p-40) && scale < Number(0x1p40));
     const Number least = Number(kIsFloat<Number> ? 0x1p-64 : 0);
     int64_t image = row.number;
-    const int64_t start = take_digit(image, groups) * width;
+    const int64_t start = take_digit(image, groups) * width;  // (row.number % groups) * width
     bool is_decided = true;
     map_groups<T>(row, [&](int64_t at, Group<Word<T>>& codes) {
       const Group<float> w = weight.read<T>(start + at, start + width, 1),
@@ -92,6 +93,7 @@ struct Norm : Rows {
     return is_decided;
   }
 
+  // The lambda says whether its row is decided. `lanes` threads share a row, and one `leads`.
   LOWP_DEVICE void run() const {
     for_each_row<Precise>([&](Row row) {
       Moments sums{};

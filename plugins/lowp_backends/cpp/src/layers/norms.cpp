@@ -4,6 +4,8 @@
 //
 // The kernels compute (x - mean) * scale * weight + bias. A Scaling holds the mean and the scale
 // with their errors. An Affine holds each element's weight, bias and slack, an absolute error.
+// In a Scaling, `relative` is the relative error, and `largest` bounds the normalised magnitudes.
+// A share is one thread's range of elements, and a plane is one channel of one image.
 #include <algorithm>
 #include <numeric>
 
@@ -50,7 +52,8 @@ class Parameters {
 // The type of each thread's scratch for an image's weights and biases, with its scalings folded in.
 struct Derived : Parameters {};
 
-// Normalises elements [begin, end), which share a weight and a bias.
+// Normalises elements [begin, end), which have one weight and one bias. store_chunks runs `store`
+// on each chunk, and then its last argument on each element that was left undecided.
 bool normalise_plane(const char* in, char* out, Type type, int64_t begin, int64_t end,
                      Spread& spread, double weight, double bias, bool fast) {
   const auto store = [&](const Chunk& chunk, int64_t) {
@@ -68,7 +71,8 @@ template <class Work>
 OpenRows with_spreads(const Rows& rows, const Norm& norm, int max_threads, const Work& work) {
   return for_each_row(rows.count, rows.width, max_threads, [&](int64_t row, int threads) {
     const int64_t at = row * rows.width * size_of(rows.type);
-    // The members are one run of `width` elements. Each share gets a copy, which it may refine.
+    // `1, 0` means one run of elements, with no pitch. Each share gets a copy of the Spread, as
+    // settling an element may refine it.
     const Spread whole_row({rows.in + at, rows.type, rows.width, 1, 0}, norm.centres, norm.eps,
                            threads);
     return whole_row.is_usable() &&
@@ -147,6 +151,7 @@ class Pixels {
     const int64_t lines = count_ / line_;
     std::vector<TwoSums> moments(size_t(channels_ / members_));
     std::mutex mutex;
+    // A share is a multiple of 32 lines, a rough choice.
     for_each_share(lines, 32, threads, [&](int64_t begin, int64_t end) {
       std::vector<double> columns;
       for (; begin < end; begin += kColumnRows) {
@@ -197,7 +202,7 @@ OpenRows variance(const Rows& rows, double correction, int max_threads) {
   const int size = size_of(rows.type);
   return for_each_row(rows.count, rows.width, max_threads, [&](int64_t row, int threads) {
     const Twofold divisor = math::exact_sum(double(rows.width), -correction);
-    // Any positive eps serves, as it takes no part in a variance.
+    // `true` subtracts the mean. The last 1 is eps, which takes no part in a variance.
     Spread spread({rows.in + row * rows.width * size, rows.type, rows.width, 1, 0}, true, 1,
                   threads);
     // Python takes a divisor that is not positive, or so large that the quotient might underflow.
@@ -233,6 +238,7 @@ OpenRows normalise_rows(const Rows& rows, const Norm& norm, int max_threads) {
       });
 }
 
+// Group norm. Each of the Rows is an image, but an open row is numbered image * groups + group.
 OpenRows normalise_groups(const Rows& rows, int64_t channels, int64_t groups, bool channels_last,
                           const Norm& norm, int max_threads) {
   const IeeeScope scope;

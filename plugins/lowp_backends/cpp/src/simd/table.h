@@ -1,4 +1,6 @@
-// Declares, for each source file of this folder, the function that puts its loops in the table.
+// This folder is compiled once for each instruction set, into the namespace LOWP_ISA, and other
+// code calls its loops through a table of function pointers. Each fill_ function is defined beside
+// one group of loops, and stores their addresses in its part of that table.
 #pragma once
 
 #include "simd/kernels.h"
