@@ -4,6 +4,8 @@ Each element's error is counted in units of its rounding noise (accuracy/truth.p
 of those *scores* must be within limits. docs/checking.md gives the reasons for each. The limits
 and their factors are not derived: they are choices, tested on the kernels in tools/zoo. *Eager* is
 the reference's own result in the kernel's formats. `slack` is a factor that widens the limits.
+The noise (`truth.variance`) comes from runs of the reference on inputs that are *moved* at random
+within their rounding. A result *jumps* if such a move crosses a discontinuity.
 """
 
 import math
@@ -80,7 +82,7 @@ def _at_place(check: ResultCheck, truth: Truth, got: Array, place: int) -> Resul
 
 
 def _judge_whole_numbers(truth: Truth, got: Array) -> ResultCheck:
-    """Require equality wherever neither moved inputs nor eager's rounding changes the result."""
+    """Require equal indices or counts, where neither moved inputs nor eager changes them."""
     is_firm = (truth.variance == 0) & (truth.eager == truth.exact)
     if not is_firm.any():
         return ResultCheck(truth.name, "unjudged", "rounding can change every one of its elements")
@@ -186,7 +188,7 @@ def _judge_floats(
         if truth.operand_size is None:
             return replace(check, fault="unjudged", message=notes[-1])
         # A result that is tiny beside the operands may pass, unless it passes only because eager
-        # is off by more than 4 to 8 of the operands' ULPs.
+        # is off by more than 4 to 8 ULPs of `operand_size`, the largest operand's typical size.
         needs_eager = bool(_broken_limits(kernel, None, count, slack)[1])
         eager_miss = typical_size(truth.eager.astype(np.float64) - truth.exact)
         if needs_eager and eager_miss > truth.operand_size * 2.0 ** (3 - fmt.precision):
@@ -224,8 +226,9 @@ def judge(
 ) -> list[ResultCheck]:
     """Judge each output by the truth of its name, and measure more noise while that could matter.
 
-    A `slack` above 1 widens the limits, for inputs on which rounding errors line up. `can_jump`
-    says that wider moves of the inputs might still show a jump, such as a ReLU's.
+    `noise.complete` makes the planned runs that are missing, and `noise.refine` adds runs with
+    wider moves. Both update the truths' variances. `can_jump` says that those moves might still
+    show a jump, such as a ReLU's. A `slack` above 1 is for inputs whose rounding errors line up.
     """
     judged = [truth for truth in truths if truth.name in outputs]
     while True:

@@ -42,6 +42,7 @@ class CommitWorkers(BackendWorkers):
         sources = sources_of(project, selection, build, later)
         self._source_at = {source.place: source for source in sources}
         places, timeout, flag = list(self._source_at), selection.timeout, selection.timeout_flag
+        # With `named`, a backend that is missing is reported, as if the user had asked for it.
         super().__init__(places, build.interpreter, timeout, named=True, timeout_flag=flag)
         self.commit = build.commit
         kept_in = project.environments / "lowp-references"
@@ -50,6 +51,7 @@ class CommitWorkers(BackendWorkers):
         self.on_accesses = self._provenance.note_accesses
         folder = str(_current_folder_in(build.checkout, project.repository.root))
         self.folders = {file_of(x.place): folder for x in sources if x.supplier in _FOREIGN}
+        """Where these backends' workers run, so that a relative path finds the commit's files."""
         self.cases: dict[Label, None] = {}
         """The selection's cases that this commit has, as an ordered set."""
         self.by_id: dict[str, Label | str] = {}
@@ -138,7 +140,7 @@ class CommitWorkers(BackendWorkers):
         self.add_cases([case.id for case in selection.by_id], workers)
 
     def trace_backends(self) -> None:
-        """Find whose code each backend runs. Drop a `today` one that fails or uses no commit's."""
+        """Find which backends use the commit's code. Drop `today` ones that do not, or fail."""
         for source, backend in self.with_sources:
             if backend.accesses and not backend.problem:
                 self.on_accesses(backend, backend.accesses)
@@ -187,7 +189,7 @@ def start_commits(
         for side in sides:
             side.truth.require_protocol()
             side.wait_until_ready()
-            # An earlier commit that refused a case for its size would make it look new.
+            # Only the last commit checks sizes: a case that an earlier one refused would look new.
             side.choose_cases(selection, backend_count if side is sides[-1] else None)
             side.trace_backends()
         _name_unloaded_files(sides)

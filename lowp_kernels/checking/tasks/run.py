@@ -98,7 +98,7 @@ class _TaskTruth:
         return setup, fingerprint
 
     def measure(self, variant: int, outputs: Sequence[Array], judge: bool = True) -> Measurement:
-        """Judge the outputs for input number `variant`, 0 or 1. `judge` is taken to be true."""
+        """Judge the outputs for input 0 or 1. Runners may pass `judge`, but this always judges."""
         try:
             return self.worker.ask("measure", variant, outputs)
         except WorkerError as error:
@@ -120,6 +120,7 @@ def _take_turns(
             raise _tasks_failure(eager.record.status, eager.record.reason)
         return solution.ok and all(check.passed for check in solution.tally.checks)
 
+    # `start` makes the first, untimed calls. With None for the truth, no output is judged.
     start([eager], setup.inputs, None)
     start([solution], setup.inputs, truth)
     for _ in range(_ROUNDS):
@@ -141,6 +142,7 @@ class TaskRun:
     """The flags of one `lowp check`."""
 
     assignments: Mapping[str, object]
+    """From `--set`: new values for names that a task's file assigns at its top level."""
     dtype: str
     device: str | None
     grad: bool
@@ -152,6 +154,7 @@ class TaskRun:
         check, _, measurement = solution.worker.ask("check_further", self.grad, self.search)
         if measurement:
             record = solution.record
+            # A record of one result holds that result's figures itself, and has no `results`.
             forward = record.results or {next(iter(passed.results)): record}
             results = {name: Figures(error=error) for name, error in measurement.errors.items()}
             results |= {name: Figures(error=x.error, least=x.least) for name, x in forward.items()}

@@ -1,6 +1,8 @@
 """The torch rules of matmul and linear: gradients, vmap, and stand-ins for torch's functions.
 
-A gradient is one function for each operand. The caller sums its result to that operand's shape.
+A gradient rule gives `Terms`: for each operand, a function that computes its gradient, which the
+caller sums to that operand's shape. `call.run` runs one of our ops by name, and `call.again` runs
+the same op on other operands. Under vmap, a batched operand has the batch axis in front.
 """
 
 from collections.abc import Sequence
@@ -81,6 +83,7 @@ def _batch_matmul(call: Invocation, are_batched: Sequence[bool]) -> Tensor:
 
 
 def _batch_quantized_matmul(call: Invocation, are_batched: Sequence[bool]) -> Tensor | None:
+    """Treat a batch as more rows of the first operand, or give None for one call on each sample."""
     return shared.batch_rows(call, are_batched) if len(call.operands[1].shape) <= 2 else None
 
 
@@ -109,6 +112,8 @@ def _addmm_as_torch(
 
 _matmul = partial(Rules, BUILT_IN["matmul"], {"dtype": shared.FORMAT}, empty_results=_matmul_result)
 
+# `replaces` names the functions of torch that `lk.exact()` redirects to the op. `autocast_narrows`
+# says that autocast narrows their operands. Calls with a quantized operand have rules of their own.
 RULES = [
     _matmul(
         gradient=_matmul_gradient,

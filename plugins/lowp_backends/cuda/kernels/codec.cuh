@@ -25,7 +25,7 @@ LOWP_DEVICE float decode_float(uint32_t code) {
     return bit_cast<float>(code << 23 | uint32_t{code == 0 || code == 255} << 22);
   } else {
     // Moved into a float's fields, a code has its value except for the bias, even if it is
-    // subnormal. A factor of 2^(127 - bias) corrects that.
+    // subnormal. A factor of 2^(127 - bias) corrects that. nan_code() is all bits but the sign.
     const uint32_t size = code & uint32_t(format.nan_code()),
                    moved = size << (23 - format.fraction_bits);
     uint32_t bits = bit_cast<uint32_t>(bit_cast<float>(moved) *

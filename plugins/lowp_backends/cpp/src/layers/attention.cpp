@@ -73,10 +73,13 @@ class Head {
     if (is_finite_) {
       read_slivers(query_.rows_from(first, count).transposed(), queries);
       table_.measure(queries, depth, squares, nullptr);
+      // multiply(a, a's row step, a's depth step, sliver, depth, tile, tile's row step, adds) sets
+      // the tile to a times the sliver, or adds that. It makes the scores, then the weighted sums.
       for (int64_t k = 0; k < keys; k += table_.height) {
         table_.multiply(keys_ + k * depth, depth, 1, queries, depth, scores + k * width, width,
                         false);
       }
+      // Keys before first_added are masked for none of these queries.
       const int64_t first_added = call_.mask ? 0 : call_.is_causal ? lesser(first, keys) : keys;
       table_.weigh(scores, keys, Number(call_.scale), read_added(first, count, first_added, keys),
                    first_added, tops, totals);
@@ -151,6 +154,7 @@ class Head {
     if (kIsFast && !is_sound) return false;
     int64_t open = value_.columns;
     if (is_sound) {
+      // Rounds each row_[c], which errs by at most error * sizes_[c], and lists the undecided.
       open = kernels().cast.store_bounded[value_.type](row_.data(), open, sizes_.data(),
                                                        kIsFast ? 0 : error, out, undecided_.data());
     } else {
@@ -184,7 +188,7 @@ class Head {
   char* const out_;
   const int64_t columns_, value_size_;
   Number *const keys_, *const values_;
-  std::vector<Number> largest_;  // the magnitude in each column of the values
+  std::vector<Number> largest_;  // the largest magnitude in each column of the values
   std::vector<double> row_, sizes_;
   std::vector<int32_t> undecided_;
   double key_norm_ = 0;

@@ -47,7 +47,7 @@ LOWP_INLINE void forward_taps(const AxisPlan& plan, int64_t output, Tap tap) {
     for (int64_t j = begin; j < end; ++j) tap(j, 1);
     return;
   }
-  // Positions are in units of 1 / q of a pixel.
+  // Outputs lie step / step_over pixels apart. Positions are in units of 1 / q of a pixel.
   const Integer q = 2 * Integer(plan.step_over), centre = (2 * i + 1) * plan.step;
   const int reach = plan.mode == kCubic ? 2 : 1;
   // The cubic's a is -1/2 with antialiasing, and -3/4 without.
@@ -88,8 +88,8 @@ Taps::Taps(const AxisPlan& plan, bool backward)
   derive_doubles();
 }
 
-// Lists the forward taps, merging those of one input and dropping zeros. Each output's denominator
-// is the sum of its weights. `room` bounds the taps of one output.
+// Lists the forward taps, merging those of one input and dropping zeros. Output i has those from
+// first[i] to first[i + 1], and its denominator is their sum. `room` bounds the taps of one output.
 template <class Integer>
 void Taps::fill(const AxisPlan& plan) {
   const bool spreads = plan.antialias || plan.mode == kArea;
@@ -146,7 +146,9 @@ void Taps::transpose() {
 }
 
 // Derives the rounded weights, the whole ones (integers over one divisor for each output), and the
-// maxima that error bounds need. An output's gain is the sum of its absolute weights.
+// maxima that error bounds need. An output's gain is the sum of its absolute weights, and its
+// partial gains are that sum's running totals, added up, as each addition rounds at that size. If
+// all divisors are powers of two, they are folded into the whole weights, which stay exact.
 void Taps::derive_doubles() {
   // Under this divisor, the whole weights are exact in double with bits to spare.
   constexpr int64_t limit = int64_t{1} << 44;

@@ -2,7 +2,9 @@
 // find a row's largest element (its top), sum the powers e^(x - top), and round the results. A step
 // is kStep elements, and a code is a value's bits. A result whose error interval has ends that
 // round differently is marked and tried again alone. If they still differ it is open: listed for
-// the caller.
+// the caller. store_between marks by the two ends, and store_near marks floats within three ULP of
+// a 16-bit midpoint. map_steps runs a step over a chunk, and then a second function on the marks.
+// Its flag lets the last step overlap the one before, and load_doubles's keeps elements in order.
 #include "simd/chunks.h"
 #include "simd/lanes.h"
 #include "simd/table.h"
@@ -26,9 +28,9 @@ float largest(const char* in, int64_t count) {
   return top;
 }
 
-// Sums table[code] over 16-bit elements. With Keeps it also stores those powers, for bfloat16 with
-// a step's even elements before its odd ones, as load_shuffled has them. Plain loads are as quick
-// as a gather instruction, and on many processors far quicker.
+// Sums the powers of 16-bit elements, which `table` has by code. With Keeps it also stores them,
+// for bfloat16 with a step's even elements before its odd ones, as load_shuffled has them. Plain
+// loads are as quick as a gather instruction, and on many processors far quicker.
 template <Type T, bool Keeps>
 double look_up_and_add(const char* in, int64_t count, const double* table, double* powers) {
   using Two = Vector<double, 2>;
@@ -255,6 +257,7 @@ double add_float_powers(const Chunk& chunk, float top, int octaves) {
   return sum_lanes(sum);
 }
 
+// The fast float32 kernel's last loop, which turns powers into shares, or x into log_softmax.
 void shift_and_scale(const Chunk& chunk, float shift, float scale, float added) {
   const auto [in, count, out, unused] = chunk;
   int64_t at = 0;
