@@ -28,7 +28,11 @@ def _source_of(path: Path) -> Path:
 
 
 class Provenance:
-    """Follows which files one commit's backends use. `copies` are today's files in its build."""
+    """Follows which files one commit's backends use, and refuses a backend that uses today's.
+
+    The gate trusts a backend in `using_commit`, and one in `compiling_own_folder` if it is among
+    the `copies`: today's files that were put into the commit's build.
+    """
 
     def __init__(self, project: Project, build: Build, copies: Collection[Path]) -> None:
         self._project = project
@@ -57,7 +61,10 @@ class Provenance:
         )
 
     def _uses_own_folder(self, file: Path) -> bool:
-        """Say whether a backend finds files by `__file__`, as what a compiler reads is unseen."""
+        """Guess whether a backend finds its files by `__file__`, and not in the working tree.
+
+        Its text is the only evidence, as a worker cannot see what a compiler that it starts reads.
+        """
         text = file.read_bytes() if file.is_absolute() else b""
         return b"__file__" in text and bytes(self._project.repository.root) not in text
 

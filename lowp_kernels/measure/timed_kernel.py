@@ -35,7 +35,7 @@ class Offer(TypedDict):
     threads: int
     traffic: int
     gpu: str | None
-    reference: str | None
+    reference: str | None  # What the op's reference computes in, or None if it is exact.
 
 
 def offers(backend: Backend, case: Case, accuracies: Sequence[str]) -> list[Offer]:
@@ -113,7 +113,7 @@ class TimedKernel:
         return kernel
 
     def _new_outputs(self, returned: object) -> list[Output]:
-        """List the last call's outputs, unless they have the bits of the first for that input."""
+        """List the last call's outputs, unless they repeat the bits first seen for that input."""
         outputs, variant = self._subject.outputs(returned), self._variants[self.timer.turn]
         if variant in self._first_outputs and same_bits(self._first_outputs[variant], outputs):
             return []
@@ -151,5 +151,5 @@ class TimedKernel:
     def guard_against_shortcuts(self) -> None:
         """Raise InvalidKernelError for a cached answer or unfilled memory, which ULPs can miss."""
         self.guard_inputs()
-        if self._subject.main:
+        if self._subject.main:  # The guard makes unseen inputs by flipping bits of this operand.
             ShortcutGuard(self._subject, self._buffers, self._first_outputs[0]).run()

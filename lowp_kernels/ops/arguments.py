@@ -32,7 +32,7 @@ def _in_format(number: float, fmt: Format) -> Array:
 
 
 def has_quantized(op: Op, given: Sequence[object]) -> bool:
-    """Tell whether an operand is quantized, or the op "takes" only quantized ones."""
+    """Tell whether an operand is quantized, or must be, which an op declares as "takes"."""
     return op.quantized == "takes" or Quantized in map(type, given)
 
 

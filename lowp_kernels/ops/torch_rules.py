@@ -117,7 +117,7 @@ class Rules:
 
     op: Op
     options: Mapping[str, OptionType] = field(default_factory=dict)
-    """The type of each option. An op that lacks one runs outside the graph."""
+    """The type of each option. If any option has no type here, the op runs outside the graph."""
     returns: str = "Tensor"
     """The end of the operator's schema, such as "(Tensor, Tensor)". A varying count is a list."""
     takes_quantized: bool = False
@@ -131,9 +131,9 @@ class Rules:
     """Takes the call and its results, and gives them strides that do not depend on the kernel."""
 
     gradient: Callable[..., Terms] | None = None
-    """Takes the call and each result's gradient. Without it, an operand may not need a gradient.
+    """Takes the call and each result's gradient. If None, operands that need one are refused.
 
-    It uses only our exact ops and float64 arithmetic, so its bits depend on no machine.
+    It uses only our exact ops and float64 arithmetic, so its bits are the same on every machine.
     """
     reads_operand: Callable[[int, Sequence[bool]], bool] = lambda index, wanted: True
     """Whether the wanted gradients depend on this operand's values, and not just on its shape."""

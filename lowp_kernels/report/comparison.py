@@ -19,7 +19,7 @@ _MOST_ENTRIES = 5
 
 
 def headline(comparison: Comparison) -> str:
-    if not comparison.is_whole:
+    if not comparison.is_whole:  # There was a problem, or a comparison is missing with no excuse.
         return "Not complete"
     return "Failed" if comparison.having("regressed") else "Passed"
 
@@ -71,6 +71,7 @@ def cells(verdict: Verdict) -> list[str]:
 
 
 def _toml_line(key: str, value: object) -> str:
+    """Write one line of an `accept` entry. The value of `SLOWDOWN` is in percent."""
     if isinstance(value, float) and key == SLOWDOWN:
         value = math.ceil((100 + value) * 1.05) - 100  # 5% of room, as the next run will differ.
     elif isinstance(value, float):

@@ -70,6 +70,7 @@ def _with_scales(
 ) -> tuple[dict[str, Any], frozenset[str]]:
     """Add the scales to the options, and name the options that a kernel is required to take.
 
+    Those are the ones that differ from their neutral value, which other kernels assume.
     `small` and `large` are the forward op's input and output sizes, even if it shrinks.
     The scales are kept only if the sizes alone would put the pixels elsewhere.
     """
@@ -108,10 +109,11 @@ def _validate_forward(
     require_room_for(shape, fmt.dtype.itemsize, "size" if scales is None else "scale_factor")
     # The scales were dropped above if they are to be recomputed, so no kernel needs that flag.
     options |= {"size": size, "recompute_scale_factor": None}
-    # A case's id shows these options. The last argument of `Call` is its `combined_axes`.
+    # A case's id shows these options.
     identity = {name: options[name] for name in required}
     if "scale_factor" not in required:
         identity["size"] = size
+    # The last argument is `combined_axes`: axes of x along which elements meet in one result.
     return Call([Result(fmt, shape)], options, required | {"size"}, identity, (len(shape) - 1,))
 
 

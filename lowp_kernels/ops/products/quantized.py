@@ -44,7 +44,7 @@ def in_float32(
     lefts, rights = [a], [b]
     # Shapes that do not fit are left for matmul's validation to refuse.
     if a.ndim and b.ndim and a.shape[-1] == b.shape[-2:][0]:
-        # a @ b already has every infinite term. Times a low half of zero, one would give a NaN.
+        # Only a @ b keeps the infinities, as infinity times a low half of zero would give a NaN.
         for left, right in ((finite_part(a), b_low), (a_low, finite_part(b)), (a_low, b_low)):
             if left.any() and right.any():
                 lefts, rights = [*lefts, left], [*rights, right]

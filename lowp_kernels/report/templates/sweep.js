@@ -1,4 +1,7 @@
 // Show a sweep's error in each range of its inputs: by binade from −∞ to ∞, or by angle.
+// A range has its `start` (a binade's end nearer to zero, or a whole degree), its max `ulp`, and
+// counts of its `inputs` and of its misrounded (`wrong`) results. `rivals` has one series of
+// results for each kernel on the case, and the `latest` of a series may hold a sweep.
 const RANGES_SHOWN = 5;
 
 const rangesOf = (sweep) => (sweep?.bins ?? []).map(([start, name, inputs, ulp, wrong]) => ({ start, name, inputs, ulp, wrong }));
@@ -54,9 +57,8 @@ function showRanges({ kernel, latest: { sweep } }, rivals) {
   if (sweep) fillWhenOpen(byId("sweep-ranges"), () => table(rangesOf(sweep)));
 }
 
-// Plot max ULP above and the misrounded share below. `rivals` has each kernel's results on the
-// case, and the tables are of the `chosen` one. Each line has another count of marks, so that equal
-// lines show.
+// Plot max ULP above and the misrounded share below. The tables are of the `chosen` series. Each
+// line has a different number of markers, so that lines which coincide can be told apart.
 function showSweep(rivals, chosen) {
   const swept = rivals.filter((series) => series.latest.sweep);
   byId("sweep").hidden = !swept.length;
@@ -65,6 +67,7 @@ function showSweep(rivals, chosen) {
   const sweeps = swept.map((series) => series.latest.sweep);
   const { xaxis, placeOf } = sweepAxis(sweeps);
   const errors = sweeps.flatMap(rangesOf).map((range) => range.ulp);
+  // Past 10 ULP, a rough choice, errorAxis and heightOf give a scale that is logarithmic above 1.
   const isLinear = errors.every((ulp) => ulp <= 10);
   const yaxis = isLinear ? { title: { text: "max ULP" }, rangemode: "tozero" } : errorAxis(errors);
   const traces = swept.flatMap(({ kernel, latest }, index) => {

@@ -32,7 +32,7 @@ def _multiply(a: Array, right: Array, out: Array, fmt: Format) -> None:
     """Write the correctly rounded product of two matrices to `out`."""
     b = right.astype(np.float64)
     b_sizes, b_digits = np.abs(b), _last_digits(b, 0)
-    step = BLOCK // max(len(b), 1) + 1
+    step = BLOCK // max(len(b), 1) + 1  # This many open results have about a cacheful of terms.
     for start in range(0, len(a), _ROWS):
         rows = a[start : start + _ROWS].astype(np.float64)
         sizes = np.abs(rows) @ b_sizes

@@ -18,14 +18,14 @@ struct Attend {
   };
 
   char* out;
-  uint32_t* open;  // word 1 + i gets the value 2 if query i is open, and then word 0 does too
+  uint32_t* open;  // an open query i sets 2, the flag for "left to the host", in words 0 and 1 + i
   Key* scratch;    // room for `keys` of them for each block
   int64_t heads, queries, keys, depth, width, is_causal;  // lengths: key `depth`, value `width`
   double scale;
   Matrices query, key, value, mask;
 
-  // A key that is further below the best gets the weight 2^-721, about e^-500, and an error as
-  // large. The depth is a rough choice, at which a weight times any float is still a normal double.
+  // A key that scores over this far below the best gets the weight 2^-721, about e^-500, and an
+  // error as large. It is a rough choice, at which a weight times any float is a normal double.
   static constexpr double kDeepest = 500;
 
   // A key's score and its error. The score is minus infinity if the key takes no part, and NaN if
@@ -91,7 +91,7 @@ struct Attend {
       for (int64_t k = threadIdx.x; k < keys; k += kThreads)
         total.add(weights[k] = weight(weights[k], top.value));
       total = team_sum(total, kThreads);
-      bool is_decided = top.value < infinity();
+      bool is_decided = top.value < infinity();  // Largest counts a NaN score as infinity.
       for (int64_t column = threadIdx.x; is_decided && column < width; column += kThreads) {
         is_decided = store_column(number, head, column, weights, total);
       }

@@ -8,8 +8,8 @@
 namespace lowp {
 namespace {
 
-// One result in two doubles, for an input that the vector kernels found too near a tie. It is
-// rounded to odd, so that the caller's rounding to float or narrower acts as the only one.
+// Recomputes, as a sum of two doubles, a result that the vector kernels found too near a tie. That
+// sum is rounded to odd, so that the caller's rounding to float or narrower acts as the only one.
 template <class Math>
 double settle(float x, [[maybe_unused]] float second) {
   if constexpr (Math::kOperands == 2) {

@@ -67,6 +67,7 @@ class Reducer {
 
   // Chooses the split, or returns false where none would help. Any magnitude is correct. One well
   // above the error (2^20 times is a rough choice) sets apart the terms that rounding lost.
+  // Squares cannot cancel, and a long sum that settle() adds in pieces is cheap to settle anyway.
   bool choose(Split& split, const Tile& total) const {
     if (problem_.squares() || fast_ || settles_in_pieces(problem_)) return false;
     const double least = 0x1p20 * *std::max_element(total.error, total.error + total.width);
@@ -90,7 +91,7 @@ class Reducer {
   // Rounds the estimates into space.codes. If some are undecided, marks them and returns how many.
   int64_t decide(Workspace& space, int64_t count) const {
     const Reduction reduction = problem_.reduction;
-    // A plain tile's sums are exact in one double each.
+    // A tile is `plain` while each of its sums is exact in one double, high().
     if (space.total.plain && (reduction == kSum || reduction == kSumOfSquares)) {
       round_(space.total.high(), space.codes, count);
       return 0;

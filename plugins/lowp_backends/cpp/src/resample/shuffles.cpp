@@ -1,7 +1,9 @@
 // Implements shuffles.h. For each vector of outputs, it finds the windows of the input row that
 // hold their taps, and which element of a window each lane picks. A tap is one input with its
 // weight, and a window is a stretch of input that one shuffle can reach. A term is one shuffle and
-// multiply-add, in which each lane takes its next tap if the window holds it.
+// multiply-add, in which each lane takes its next tap if the window holds it. A plan covers
+// output columns [begin, end), of rows whose channels are interleaved and that start at input
+// column `origin`. `width` has the taps along a row: column c's run from first[c] to first[c + 1].
 #include "resample/shuffles.h"
 
 #include <algorithm>
@@ -78,6 +80,7 @@ class Block {
 
 }  // namespace
 
+// Plans rows of floats. Returns false if this instruction set has no such kernel, or a quicker way.
 bool ShufflePlan::build(const Taps& width, int64_t channels, int64_t begin, int64_t end,
                         int64_t origin) {
   const ResampleKernels& table = kernels().resample;
@@ -128,9 +131,10 @@ bool ShufflePlan::build(const Taps& width, int64_t channels, int64_t begin, int6
   return true;
 }
 
-// The weights must be 16-bit integers over one divisor, the largest. Their absolute sum (the gain)
-// must be 1 but for rounding, so that none is negative. A row must fill a window, and its offsets
-// fit 32 bits.
+// Whether uint8 pixels can be mixed as integers. The kernel takes two taps from each of two rows.
+// The weights must be 16-bit integers over one divisor: `largest_unfolded`, the largest of their
+// denominators. Their absolute sum (the gain) must be 1 but for rounding, so that none is negative.
+// A row must fill a window, and its offsets fit 32 bits.
 bool BytePlan::suits(const Grid& grid) {
   const Taps& width = grid.width;
   const auto divides = [&](double divisor) {

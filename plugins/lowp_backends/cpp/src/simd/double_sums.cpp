@@ -1,6 +1,7 @@
 // The vector loops that sum float64 terms or their squares, with each sum carried in two doubles.
 // An Estimate is high + low, within `error` of the true sum, and a Tile holds one for each output
-// (lane). add_with_error and product_error return exactly what a rounding lost.
+// (lane). add_with_error and product_error return exactly what a rounding lost. Tile::expand()
+// readies a tile's low parts and errors. The unused Backoff is in every format's signature.
 #include "simd/rows.h"
 #include "simd/table.h"
 
