@@ -1,8 +1,9 @@
 """A case, which is one thing to measure: a call of an op, its operands, and a number of threads.
 
 An option such as `weight.dtype` is a setting of one operand, which overrides the case's default.
-The *main* operand is the one whose format and shape the id gives. A *kind* of input is a generator,
-such as `normal`, or a file. `second_shape` is an id's name for the shape of the second operand.
+A *kind* of input is a generator, such as `normal`, or a file. `second_shape` is an id's name for
+the shape of the second operand. A `Label` is an id and its parts, with only the syntax validated.
+Its `options` hold both the operands' settings and its `arguments`, which go to the op.
 """
 
 import math
@@ -121,7 +122,9 @@ def _operand(
     if name != op.main and op.operand_shape:
         shape = op.operand_shape(name, {x.name: x.shape for x in earlier}, case.arguments)
     if name != op.main and (op.operand_shape or kind.startswith(FILE)):
-        kind = "normal"  # A file, or a layer's kind of input, is meant for the main operand alone.
+        # A file is the main operand's alone. So is the kind of input if the op gives the others
+        # their own shapes by `operand_shape`, as it does a layer's weights.
+        kind = "normal"
     dtype = op.format_of(name, given.get("dtype", case.dtype))
     try:
         shape = validate_shape("shape", given.get("shape", shape))
@@ -149,7 +152,8 @@ def _settings_for_id(op: Op, case: "Case") -> Iterator[tuple[str, object]]:
     for name, is_present_by_default in op.optional.items():
         if is_present_by_default and name not in case.definition.operands:
             yield f"{name}.shape", None
-    # Making such a case's inputs reports the unknown operand, so the other cases still run.
+    # A setting of an operand that the op lacks stays in the id. It is reported when this case's
+    # inputs are made, so that the other cases still run.
     yield from ((key, "unknown") for key in case.options if op.unknown_operand([key]))
 
 
@@ -185,10 +189,11 @@ class Case(Label):
         if (call := draft.call).unmeasurable:
             raise ValueError(call.unmeasurable)
         for operand in draft.operands:
+            # This `kind` is quantized or plain, and not a kind of input.
             definition.require_kind(operand.name, bool(operand.scheme))
             if operand.scheme and call.is_backward:
                 raise ValueError(f"{operand.name} is quantized, and so has no gradient")
-        # The id shows only the options that the results depend on, unless the op names its own.
+        # The id shows the options that the results depend on (`required`), or the op's own choice.
         arguments = call.id_options or {name: call.options[name] for name in call.required}
         pairs = sorted([*arguments.items(), *_settings_for_id(definition, draft)])
         normalised = {key: x.name if isinstance(x, np.dtype | Format) else x for key, x in pairs}

@@ -49,7 +49,7 @@ _LAYOUTS = {
 class _Change(NamedTuple):
     lines: Sequence[str]
     sizes: Mapping[int, int]
-    """The new length for each old one. Axes of equal length mostly must match, so all change."""
+    """The new length for each old one. Equal axes mostly must match, so they change together."""
     may_be_refused: bool
     """A kernel may refuse another shape or layout, as long as it does so with an exception."""
 
@@ -64,7 +64,8 @@ def _line(template: str, name: str, operand: object) -> str:
 class _Search:
     def __init__(self, kernel: Function, reference: Function, inputs: Inputs, grad: bool) -> None:
         self._kernel, self._reference, self._inputs, self._grad = kernel, reference, inputs, grad
-        # A line can assign only to an argument itself, and not to an array inside one.
+        # Names are expressions, such as `args[0]` or `args[1][0]`. A line can assign only to an
+        # argument itself, which has one subscript, and not to an array inside one.
         self._operands = {
             name: x
             for name, x in operands(inputs).items()

@@ -55,7 +55,8 @@ def module_in(folder: Path) -> str:
 class Project:
     """The project around a folder. It needs no asv.conf.json, but `path` may name one.
 
-    Its `folder` has asv's configuration, and its `source` has pyproject.toml.
+    `self.folder` is where asv's configuration is, or else the nearest package or the repository's
+    root. `self.source` is the folder with pyproject.toml.
     """
 
     def __init__(self, folder: Path, path: Path | None = None) -> None:
@@ -98,7 +99,8 @@ class Project:
     def open_store(self) -> StoreWriter:
         """Open the history for writing, with benchmarks and backends named as the suite has them.
 
-        Our results then join those of `asv run`. The suite is only parsed, so none of it runs here.
+        Our results then join those of `asv run`, even if the suite spells `k.py` as `./k.py`. The
+        suite is only parsed, so none of it runs here. If that fails, backends keep our spelling.
         """
         module, kernels = module_in(self.benchmarks), []
         with contextlib.suppress(OSError, SyntaxError, ValueError):

@@ -24,7 +24,10 @@ _Seen = dict[int, dict[str, ErrorFigures]]
 
 
 def _figures_of(seen: _Seen) -> Figures:
-    """Give the worst errors, and if the bits vary, the `least` that the worse input has shown."""
+    """Give the worst error of any output, and if one input gave differing bits, also `least`.
+
+    `least` takes each input's best figures, and then the worse of the two inputs.
+    """
     groups = [outputs.values() for outputs in seen.values()]
     figures = Figures(error=worst_of(list(chain(*groups))))
     if any(len(group) > 1 for group in groups):
@@ -60,12 +63,13 @@ class ErrorTally:
         if review := measurement.review:
             record.review = record.review.with_another(review) if record.review else review
         record.traffic = measurement.traffic
+        # A `detail` has the shape and worst element of a call's worst result. Keep the worst one.
         if (rank := (error.misrounded > 0, error.max_ulp)) > self._worst_rank:
             self._worst_rank, record.detail = rank, measurement.detail
         case = record.case
         has_other_kinds = any(name.endswith(".input") for name in case.options)
         # Unless all operands are normally distributed, even an honest kernel's error varies widely.
-        # A task (a model, with no op) may draw any data, so the guards only explain its failure.
+        # A task, which has no op, may have any data, so it is guarded only once it has failed.
         is_failed_task = not case.op and status_of(measurement.checks) == "failed"
         if is_failed_task or (case.input == "normal" and not has_other_kinds):
             size = math.prod((measurement.detail or {}).get("shape", ()))

@@ -69,7 +69,10 @@ class SolutionCheck(Check):
         return not self.passed or any((*self.notes, *(x.message for x in self.results.values())))
 
     def pictures(self) -> Iterator[tuple[str, Json]]:
-        """Yield the histogram and the map of the error of each result that failed."""
+        """Yield the histogram and the map of the error of each result that failed.
+
+        Any other result has no `detail`. Reading none raises as a damaged one does, and is skipped.
+        """
         for name, result in self.results.items():
             with suppress(*DAMAGED):
                 yield plain(name), asdict(picture_of(result.detail or {}))

@@ -1,7 +1,8 @@
 """The torch rules of GELU and SiLU: their gradients, their batching, and what they replace.
 
-Each is x times a *gate*, so its *slope*, or derivative, is gate + x * gate'. `exactly` evaluates
-functions by our exact ops. x is clamped so that an infinite x never meets a zero in a product.
+Each is x times a *gate*, so its *slope*, or derivative, is gate + x * gate'. x is in float64, and
+is clamped so that an infinite x never meets a zero in a product. `exactly` evaluates functions by
+our exact ops, for the same bits on any machine. Its `logistic` gives a value and a derivative.
 """
 
 import math

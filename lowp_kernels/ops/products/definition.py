@@ -1,4 +1,8 @@
-"""Defines a matrix product: what arguments are valid, and what results they give."""
+"""Defines the ops `matmul` and `linear`: what arguments are valid, and what results they give.
+
+An operand in `own_formats` may differ in format from the first. `optional` says whether a case has
+the operand by default. `unquantize` rewrites a call on quantized operands as one on plain arrays.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -32,6 +36,8 @@ def _validate_matmul(a: Operand, b: Operand, dtype: "FormatLike | None" = None) 
     shape = *validate_batches("matmul", a=a, b=b), *a.shape[-2:-1], *columns
     name = a.dtype if dtype is None else dtype_name(dtype, FLOATS)
     options = {"dtype": DTYPES[name]}
+    # A kernel must take `dtype` only if that is not a's format. As in NumPy, two vectors give a
+    # scalar and not an array with no axes.
     required = differing(options, dtype=DTYPES[a.dtype])
     return _call("matmul", a, shape, name, options=options, required=required, gives_scalar=True)
 
@@ -42,6 +48,7 @@ def _validate_linear(x: Operand, weight: Operand, bias: Operand | None) -> Call:
             f"x of shape {x.shape} and weight of shape {weight.shape} cannot be multiplied: "
             "linear takes (..., inputs) and (outputs, inputs)"
         )
+    # Each must have the format of x or float32. None skips the shape, which was tested above.
     validate_parameters("linear", x, None, weight=weight)
     validate_parameters("linear", x, weight.shape[:1], bias=bias)
     return _call("linear", x, (*x.shape[:-1], weight.shape[0]), x.dtype)
@@ -78,7 +85,7 @@ FAMILY = [
         dtypes=(*LAYER_FORMATS, *_FLOAT8),
         operands=("a", "b"),
         own_formats=frozenset(["b"]),
-        operand_shape=lambda name, shapes, options: shapes["a"][-1:] * 2,
+        operand_shape=lambda name, shapes, options: shapes["a"][-1:] * 2,  # b is square by default.
         validate=_validate_matmul,
         reference=reference.matmul,
         default_cases=partial(cases.default_cases, "matmul"),

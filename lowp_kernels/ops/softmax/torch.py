@@ -1,7 +1,8 @@
 """The torch rules of softmax, log-softmax and log-sum-exp.
 
 Gradients use our exact ops and float64 arithmetic, so that their bits are the same on any machine.
-The caller rounds them once to the format of x.
+The caller rounds them once to the format of x. `Terms` is a list with one function for each
+operand, which gives its gradient. `replaces` names the torch functions that `lk.exact()` redirects.
 """
 
 from functools import partial
@@ -48,6 +49,8 @@ def _as_torch(
     return ours(reductions.converted(input, dtype), dim)
 
 
+# torch's gradient reads only the result, so a program may overwrite x. Our gradient reads x, and
+# `torch_saves_result` gets it a copy.
 _along_one_axis = partial(
     Rules, options={"axis": INTEGERS}, batch=reductions.batch_along_axes, torch_saves_result=True
 )
@@ -57,7 +60,7 @@ RULES = [
         BUILT_IN["softmax"],
         gradient=_softmax_gradient,
         replaces={"softmax": _as_torch},
-        composites=["softmin"],
+        composites=["softmin"],  # Its Python code calls softmax, which is redirected there too.
     ),
     _along_one_axis(
         BUILT_IN["log_softmax"], gradient=_log_softmax_gradient, replaces={"log_softmax": _as_torch}

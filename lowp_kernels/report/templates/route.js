@@ -1,5 +1,6 @@
 // Show the view that the address names, and turn the reader's clicks and typing into new addresses.
-// The browser's history keeps how far the reader has scrolled.
+// The browser's history keeps how far the reader has scrolled. A `state` is the pairs after the #:
+// the filters, `machine`, the `case`, `kernel` and `step` to show, and `at`, an id to scroll to.
 const form = byId("filters");
 const TITLE = document.title;
 // A link with data-keep adds its part of the address to the current filters.
@@ -58,6 +59,7 @@ async function go(address, { replace = false } = {}) {
     scrollTo(0, 0);
     byId("case-title").focus({ preventScroll: true });
   } else if (["case", "kernel", "step"].some((key) => old[key] !== next[key])) {
+    // "where" is the section of a case's page that shows the chosen kernel's error.
     byId("where-title").focus({ preventScroll: true });
     byId("where").scrollIntoView();
   } else if (next.at) byId(next.at)?.scrollIntoView();

@@ -2,6 +2,7 @@
 
 A kernel's `choice` is a switch that it reads at run time. For a math function, it is `_EXACT` or
 `_FAST`. For the kernel "arithmetic", it is the position of the op in `_ARITHMETIC`.
+A thread takes `GROUP` neighbouring elements at once. A `Key` names one compiled kernel.
 """
 
 import math
@@ -31,8 +32,9 @@ copied to shared memory, where scattered reads are quicker."""
 def _plan(choice: int, a: Layout, b: Layout) -> tuple[Shape, list[int], bytes]:
     """Return the result's shape, its order in memory, and the packed arguments.
 
-    They are the fields of `Operands` in kernels/elementwise.cuh, after its pointers. A *walk* is
-    the sizes and strides by which a thread finds an operand's elements.
+    The order is that of the operand with more axes, or else more elements. The arguments are the
+    fields of `Operands` in kernels/elementwise.cuh, after its pointers. A *walk* is the sizes and
+    strides by which a thread finds an operand's elements.
     """
     shape = np.broadcast_shapes(a.shape, b.shape)
     order = max(a, b, key=lambda x: (len(x.shape), math.prod(x.shape))).order
@@ -58,7 +60,7 @@ def _table(function: str, dtype: np.dtype, gpu: Gpu) -> Array:
     """Compute the result for every bit pattern of a narrow format."""
     codes, _ = device.upload([np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")])
     table = _map(function, _EXACT, codes.view(f"u{dtype.itemsize}").view(dtype))
-    device.share_between_streams()
+    device.share_between_streams()  # It waits, so that any stream may read the cached table.
     return table
 
 

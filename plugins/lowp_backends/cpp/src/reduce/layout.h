@@ -69,6 +69,8 @@ struct Layout {
   const char* in;
   char* out;
   int in_size;
+  // Nested loops over the outputs, and over one output's terms. Their for_each_stretch() visits
+  // each piece of the innermost loop, with its input and output offsets in bytes, and its length.
   Loops kept, reduced;
   Walk walk;
 
@@ -80,8 +82,9 @@ struct Layout {
   }
 
   // The lanes in a row, of which lane i belongs to output i % outputs. `unit` is the least common
-  // multiple of `outputs` and the kernels' step. An interleaved row has as many units as fit 256
-  // lanes, or else one unit of up to 512, or else as many sets of outputs as fit 512.
+  // multiple of `outputs` and the kernels' step, kTilePadding, which is a power of two. An
+  // interleaved row has as many units as fit 256 lanes, or else one unit of up to 512, or else as
+  // many sets of outputs as fit 512.
   int64_t row_width(int64_t outputs) const {
     if (walk != Walk::kInterleaved) return outputs;
     const int64_t unit = outputs * kTilePadding / lesser(outputs & -outputs, kTilePadding);

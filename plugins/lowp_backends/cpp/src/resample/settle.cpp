@@ -1,7 +1,9 @@
 // Interpolation's last stage: computes one element exactly, as a fraction of integers, and rounds
-// it. 128 bits mostly suffice, and otherwise the integers are of any length. A tap is one input
-// with its weight, which is a fraction. Big is an integer of any length, and Real is an unrounded
-// result.
+// it. 128 bits mostly suffice, and otherwise it uses Big, an integer of any length. Real is an
+// unrounded result, and Dyadic splits a double into an odd integer and a power of two. Along each
+// axis, output i has the taps first[i] up to first[i + 1], whose weights are fractions. They share
+// one denominator, except in the backward pass (`transposed`). An input's weight is the product of
+// its three axes' weights.
 #include <algorithm>
 #include <numeric>
 
@@ -59,7 +61,7 @@ struct Numbers {
   std::vector<Int128> small[3];
 };
 
-// One element's inputs, row by row.
+// One element's inputs, row by row. for_each_source() gives a row, and its depth and height taps.
 class Element {
  public:
   Element(const Grid& grid, int64_t row, int64_t column, int64_t channel)

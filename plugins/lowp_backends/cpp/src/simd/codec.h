@@ -1,7 +1,7 @@
 // Converts vectors of floats to and from the bits (codes) of each format of 32 bits or fewer. A
 // vector has kLanes floats, and a true comparison is -1 in its lane. `lacks` says what a format is
 // without: zero (E8M0, which has only powers of two), NaN, or negative zero, whose code 0x80 is
-// then NaN. A size is a magnitude.
+// then NaN. A size is a magnitude, and nan_code() is every bit of a code but the sign.
 #pragma once
 
 #include "simd/kernels.h"
@@ -100,7 +100,7 @@ LOWP_INLINE Pair<F32> in_order(Pair<F32> v) {
 template <Type T>
 using Codes = Vector<std::make_signed_t<Word<T>>, lesser(2 * kLanes, 4 * kLanes / size_of(T))>;
 
-// Without their signs, codes order as their values do. nan_code() is every bit but the sign.
+// Without their signs, codes order as their values do.
 template <Type T>
 LOWP_INLINE Codes<T> load_sizes(const char* in) {
   return load<Codes<T>>(in) & std::make_signed_t<Word<T>>(format_of(T).nan_code());
@@ -121,7 +121,7 @@ double largest_magnitude(const char* in, int64_t count) {
   return double(load_floats<T>(reinterpret_cast<const char*>(&codes))[0]);
 }
 
-// Clamps to the finite range of T. NaN passes through.
+// Clamps to the finite range of T. NaN passes through, as min and max then give the second operand.
 template <Type T>
 LOWP_INLINE F32 saturated(F32 x) {
   constexpr int32_t bits = float_bits(format_of(T), format_of(T).max_code());
@@ -136,7 +136,7 @@ LOWP_INLINE I32 encode(F32 x, [[maybe_unused]] I32 noise = I32{}) {
   if constexpr (T == kUint8) {
     const F32 clamped = min(max(x, F32{}), splat<F32>(255.0f));
     if (R == kTowardZero) return __builtin_convertvector(clamped, I32);
-    return I32(clamped + 0x1p23f) & 0xff;
+    return I32(clamped + 0x1p23f) & 0xff;  // At 2^23 the spacing is 1, so the sum rounds.
   } else if constexpr (T == kBfloat16) {
     // Adding 0x7fff plus the lowest kept bit carries exactly when nearest-even rounds up. A NaN
     // could carry into the sign, so it becomes all ones afterwards.
@@ -154,6 +154,7 @@ LOWP_INLINE I32 encode(F32 x, [[maybe_unused]] I32 noise = I32{}) {
     constexpr Format format = format_of(T);
     constexpr int dropped = 23 - format.fraction_bits;
     constexpr int32_t smallest_normal = bits_of_power(format.min_exponent());
+    // Overflow stops at the largest finite value, or else reaches the next code: infinity or NaN.
     constexpr bool stops = R == kTowardZero || format.lacks == kNan;
     constexpr int32_t limit =
         float_bits(format, stops ? format.max_code() : format.overflow_code());
@@ -185,6 +186,7 @@ LOWP_INLINE I32 encode(F32 x, [[maybe_unused]] I32 noise = I32{}) {
           R == kTowardZero ? (size > kFloatInfinity ? splat<I32>(0x80) : code & 0xff) : code & 0xff;
       return code == 0 ? code : code | (I32(x) >> 31 & 0x80);
     }
+    // NaN was clamped too. It becomes all ones, unless the overflow code was already NaN.
     if (format.has_infinity || R == kTowardZero) code |= size > kFloatInfinity;
     return (code & int32_t(format.nan_code())) | I32(U32(I32(x) ^ size) >> (32 - 8 * size_of(T)));
   }
