@@ -1,9 +1,10 @@
 """Two commits measured in turns, on the same inputs and against the same exact results.
 
 A *pair* is one kernel on one case, in the old commit (the base) and the new, and the *plan* lists
-them all. A *pass* measures a pair in one process of each commit. After its first, a pair that is
-not *settled*, as its time or error is still in doubt, is retested in new processes. A rise in error
-is then tried on more inputs. The *budget* is the time after which most retests of speed stop.
+them all. A pair has a *runner* for each commit's kernel, and `both` is empty unless the two are ok.
+A *pass* measures a pair in one process of each commit. It is repeated in new ones until the time is
+decided (`is_settled`) and any change of error is confirmed (`needs_more_processes`). A rise in
+error is then tried on more inputs. The *budget* is the time after which most retests of speed stop.
 """
 
 import hashlib
@@ -122,6 +123,7 @@ class CommitComparison:
                 pair.findings_on_old_inputs.append(Finding("status", "worse", text))
 
     def _threshold(self, pair: KernelPair) -> float:
+        """Give the least slowdown that fails. A pass with None for this takes no extra rounds."""
         return self._settings.least_slowdown(pair.both[1].record)
 
     def _first_pass(self, pair: KernelPair, inputs: Inputs) -> None:
@@ -222,7 +224,10 @@ class CommitComparison:
         ]
 
     def measured(self, side: CommitWorkers) -> Run:
-        """Give a commit's records for the store, less those that ran on the other's inputs."""
+        """Give a commit's records for the store, less those that ran on the other's inputs.
+
+        `unrelated` backends are left out too, as they use none of the commit's code.
+        """
         run, unrelated = replace(start_run(side), complete=True), side.unrelated
         records: dict[tuple[Label, str], Record] = {}
         for pair in self._pairs:

@@ -136,7 +136,10 @@ class StoredCommit:
         self._save(run, kept + run.records)
 
     def merge(self, run: Run) -> None:
-        """Store a run's records. One with no time and no new error replaces no measured one."""
+        """Store the gate's records, each in place of any for the same case and kernel.
+
+        A stored record with error figures stays, unless the new one has times or other figures.
+        """
         records = {(record.case.id, record.kernel): record for record in self._run.records}
         for record in run.records:
             old = records.get(key := (record.case.id, record.kernel))
@@ -158,6 +161,7 @@ class StoredCommit:
         if self._described(self._run).commit != self._run.commit:
             self._save(self._run, self._run.records)  # The suite has respelled a backend.
         records = {asv_key(self._run, record): record for record in self._run.records}
+        # Only a `fresh` record replaces a figure that asv's file already has.
         fresh = {asv_key(self._run, record) for record in self.just_measured}
         results = self._store.read(self._asv_path, asv_format.load) or self._blank_results
         is_changed = False

@@ -14,7 +14,11 @@ from lowp_kernels.report.rows import Row, format_ulp, statistics_cells
 from lowp_kernels.support.names import plain
 
 _SHADES = {"·": ROUNDED_BINS, "░": ROUNDED_BINS + 1, "▒": ROUNDED_BINS + 3, "▓": ROUNDED_BINS + 7}
-"""The characters of the map. Each stands for the histogram's bins below its number."""
+"""The characters of the map, which shows where in the result the errors lie.
+
+Each stands for the bins below its number. `ROUNDED_BINS` reach half a ULP, and each further bin
+doubles that, so the limits are 1/2, 1, 4 and 64 ULPs.
+"""
 
 
 def _grid(rows: Iterable[tuple[str, ...]], *justified: JustifyMethod) -> Padding:
@@ -25,7 +29,7 @@ def _grid(rows: Iterable[tuple[str, ...]], *justified: JustifyMethod) -> Padding
 
 
 def _print_picture(console: Console, picture: Picture) -> None:
-    scale = 40 / math.log1p(max(picture.histogram))
+    scale = 40 / math.log1p(max(picture.histogram))  # The longest bar is 40 characters.
     bars = [
         (name, f"{count:,}", "█" * math.ceil(scale * math.log1p(count)))
         for name, count in zip(BIN_NAMES, picture.histogram, strict=False)
@@ -54,7 +58,7 @@ def _figure_lines(figures: Figures) -> Iterator[str]:
 
 
 def print_explanation(console: Console, record: Record) -> None:
-    row = Row(record, None)
+    row = Row(record, None)  # A table's row with no speed-up. Its first cell is the time.
     console.print(f"{row.kernel} on {record.case.id}", style="bold", soft_wrap=True)
     if record.error:
         console.print(f"{row.cells[0]} a call, " + "\n".join(_figure_lines(record)))
@@ -62,7 +66,7 @@ def print_explanation(console: Console, record: Record) -> None:
         console.print(f"  {plain(name)}: " + "\n    ".join(_figure_lines(figures)))
     for remark in row.remarks:
         console.print(f"{remark[:1].upper()}{remark[1:]}.")
-    if record.least:
+    if record.least:  # The lowest error figures, which are kept only if the bits vary.
         console.print("Its bits vary from call to call, and this is the worst call.")
     if row.problem or not record.error:
         console.print(row.problem or plain(f"{record.status}: {record.reason}"), style="red")

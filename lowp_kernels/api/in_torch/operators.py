@@ -30,6 +30,7 @@ def why_no_operator(rules: Rules) -> str | None:
 
 def _name(rules: Rules) -> str:
     """Name the operator. An op whose operands may be plain or quantized has one for each."""
+    # "takes" marks an op whose operands must be quantized, and therefore has just one operator.
     is_second = rules.takes_quantized and rules.op.quantized != "takes"
     return f"quantized_{rules.op.name}" if is_second else rules.op.name
 

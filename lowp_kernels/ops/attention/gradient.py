@@ -4,6 +4,7 @@ A key that is masked, or whose score is minus infinity, takes no part in that qu
 weight of zero would not keep it out of the gradient, since 0 · NaN is NaN. So such terms are
 selected away, and never multiplied away.
 
+Here a *score* is query · key · scale, plus the mask, and the *weights* are the scores' softmax.
 `run` calls one of our exact ops by name, and `of_x` is the gradient with respect to x.
 """
 

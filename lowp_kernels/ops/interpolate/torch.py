@@ -1,4 +1,8 @@
-"""The torch rules of interpolation and of its transpose, which are each other's gradient."""
+"""The torch rules of interpolation and of its transpose, which are each other's gradient.
+
+`Rules` tell torch an op's option types, result shapes, gradient and batching. Both ops are linear,
+so they have a forward mode, and their gradients read only the operand's shape.
+"""
 
 import math
 from collections.abc import Sequence
@@ -22,6 +26,7 @@ def _transpose(call: Invocation, name: str, grad: Tensor, **sizes: object) -> Te
 
 
 def _forward_gradient(call: Invocation, grad: Tensor) -> Terms:
+    # With `recompute_scale_factor`, the factor only chose the size, and the sizes give the step.
     factor = None if call.options["recompute_scale_factor"] else call.options["scale_factor"]
     shape = tuple(call.operands[0].shape)
     return _transpose(call, "interpolate_backward", grad, input_size=shape, scale_factor=factor)
@@ -76,8 +81,8 @@ RULES = [
         empty_results=_forward_result,
         gradient=_forward_gradient,
         batch=shared.batch_images,
-        replaces={"interpolate": _as_torch},
-        torch_picks_strides=True,
+        replaces={"interpolate": _as_torch},  # Under `lk.exact()`.
+        torch_picks_strides=True,  # torch's result may not be contiguous, even if x is.
     ),
     _linear_map(
         BUILT_IN["interpolate_backward"],

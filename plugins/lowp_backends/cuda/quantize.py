@@ -35,7 +35,7 @@ def _blocks_fields(values: Array, scheme: str, rule: int, length: int, lanes: in
     """Pack the fields that follow the pointers in the `Blocks` of kernels/quantize.cuh.
 
     `rule` is an index in `_RULES`, `length` that of a row, and `lanes` how many threads share a
-    block, each taking `GROUP` elements at a time.
+    block, each taking `GROUP` elements at a time. `row_walk` packs how to step along a row.
     """
     layout = scheme_of(scheme)
     rows = values.size // max(length, 1)
@@ -64,7 +64,7 @@ def _quantize(
         # These kernels see all of x as one row, and the given scale's bits in place of the rule.
         (given_bits,) = struct.unpack("q", device.reals(tensor_scale or 0))
         arguments = head + _blocks_fields(rows, scheme, given_bits, rows.size)
-        if tensor_scale is None:
+        if tensor_scale is None:  # Then the scale follows from the largest |x|.
             key = "find largest", arithmetic
             blocks = device.blocks_for(rows.size, GROUP * THREADS)
             device.launch(key, gpu, min(blocks, device.resident_blocks(key, gpu)), arguments)

@@ -34,12 +34,12 @@ def _weigh(values: Array, taps: Sequence[Taps], weights: Sequence[Array]) -> Arr
 def _enclose(values: Array, taps: Sequence[Taps], fmt: Format) -> tuple[Array, Array]:
     """Return a lower and an upper bound in float64 on each result."""
     divisor = math.prod(int(axis.denominator.max()) for axis in taps)
-    # A quotient by so small a divisor, unless it is a midpoint of the format, is too far from one
-    # for float64 to round onto it. The next test shows that every partial sum fits 53 bits.
+    # A shortcut: sum exactly with whole weights, divide once, and return that as both bounds. With
+    # a divisor this small, float64 cannot round a quotient onto a midpoint of the format.
     if divisor <= 2 ** (51 - fmt.precision):
         gain = math.prod(int(np.abs(axis.weight).sum(axis=1).max()) for axis in taps)
         sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-        # So whole weights give exact sums, and a quotient is a midpoint only if the true one is.
+        # The sums are exact if the largest is within 53 bits of the smallest input's last bit.
         if sizes.max(initial=0) * gain <= sizes.min(initial=np.inf) * 2.0 ** (52 - fmt.precision):
             sums = _weigh(values, taps, [axis.weight.astype(np.float64) for axis in taps])
             sums /= math.prod(np.ix_(*(axis.denominator.astype(np.float64) for axis in taps)))

@@ -5,8 +5,10 @@
 // The processor's inexact flag tells whether a try was exact. It costs nothing per element, and
 // proves ties and complete cancellation too.
 // was_rounded() reads and clears that flag, so a call whose result is ignored only clears it. A
-// step is kStep elements, or two vectors of floats. A Tile holds one sum for each output (lane),
-// and expand() gives it error bounds. The prefetch distances are rough choices.
+// step is kStep elements, or two vectors of floats. A Tile holds one sum for each output (lane) in
+// high(), and expand() gives it error bounds. Terms come as *runs*, each contiguous and of one sum,
+// or as kTileRows *rows*, each with one term of every sum. With Squares, the terms are squared
+// first. The prefetch distances are rough choices.
 #include "runtime/fpenv.h"
 #include "simd/codec.h"
 #include "simd/rows.h"
@@ -29,8 +31,8 @@ constexpr bool kGroupsInFloat = size_of(T) <= 2 && !Squares;
 template <Type T, bool Squares>
 constexpr bool kNeverRounds = format_of(T).exponent_bits <= 5 && !Squares;
 
-// kStep sums in double. add_aside is an addition, and `Many` chooses how to convert, both for
-// speed.
+// kStep sums in double. add_aside adds on the multiplier's idle ports, and `Many` converts through
+// memory, both for speed. Unless InOrder, the terms may land in any lane, which is quicker to load.
 struct Lanes {
   F64 v[4];
 
@@ -183,7 +185,8 @@ LOWP_INLINE void add_group(const char* const source[kTileRows], int64_t begin, i
       });
 }
 
-// Each of the group's additions errs by at most a unit roundoff of the largest partial sum.
+// Adds the bound on add_group's error to `error`. Each of its additions errs by at most a unit
+// roundoff of the largest partial sum, which is within kTileRows largest terms of the final sum.
 template <Type T, bool Squares>
 void bound_group(const char* const source[kTileRows], int64_t begin, int64_t end,
                  const double* after, double* error) {

@@ -36,7 +36,8 @@ void make_noise(uint64_t key, uint64_t first, int64_t stride, uint16_t* out, int
 }
 
 // Rounds two vectors of floats. The paths for x86 are shortcuts with the same results as the last
-// line. `dropped > ~noise` is how 16-bit lanes test whether dropped + noise carries.
+// line. `halves<true>` gives each float's upper 16 bits, and `halves<false>` its lower ones.
+// `dropped > ~noise` is how 16-bit lanes test whether dropped + noise carries.
 template <Type T, bool Saturate>
 LOWP_INLINE void round_step(const char* in, const uint16_t* noise, char* out) {
   F32 a = load<F32>(in), b = load<F32>(in + sizeof a);
@@ -93,8 +94,8 @@ void from_floats(const char* in, const uint16_t* noise, char* out, int64_t count
 }
 
 // Rounds doubles to the values of a narrower format, with no upper limit, and keeps them as
-// doubles. `bits` is the noise at the top of a double's fraction. If all are normal or zero there,
-// adding it under the kept bits and truncating is enough.
+// doubles. `bits` is the noise at the top of a double's fraction. If a vector's values are all
+// normal or zero in that format, adding the noise under the kept bits and truncating is enough.
 void to_grid(const char* in, const uint32_t* noise, double* values, int64_t count, Spacings grid) {
   const F64 smallest_normal = splat<F64>(ldexp(1.0, grid.min_exponent));
   const double fraction = ldexp(1.0, -grid.fraction_bits);
@@ -109,7 +110,8 @@ void to_grid(const char* in, const uint32_t* noise, double* values, int64_t coun
       continue;
     }
     // Otherwise find the value `below`, and go up if the remainder and the noise make a spacing.
-    // The cap keeps `anchor` finite, and every target overflows under it. NaN passes through.
+    // Adding `anchor` rounds to whole spacings, and `needed` is 1 less the noise as a fraction.
+    // The cap of 2^200 keeps `anchor` finite, and is beyond any target's range. NaN passes through.
     const F64 size = min(splat<F64>(0x1p200), magnitude(x));
     const F64 spacing =
         max(F64(I64(size) & bit_cast<int64_t>(infinity())), smallest_normal) * fraction;
