@@ -1,7 +1,7 @@
 """Defines the type of environment `lowp` for asv, the benchmark tool that builds our commits.
 
-Importing this is enough, as asv looks for subclasses. Its *matrix* is the versions of packages that
-its configuration pins, and members with an underscore are its own.
+Importing this module registers the type, as asv looks for subclasses. The *matrix* is the package
+versions that asv's configuration pins. Members with an underscore come from asv's base class.
 """
 
 import os
@@ -65,7 +65,7 @@ class LinkedEnvironment(Virtualenv):  # type: ignore[misc]
         check_out(Path(repo._path), commit_hash, Path(self._build_root), log.warning)
 
     def install_companions(self, *requirements: str) -> None:
-        """Install versions of these packages that fit the matrix, in place of the linked ones."""
+        """Replace linked dependencies of lowp-kernels by versions that work with the matrix."""
         packages = package_folders([self.find_executable("python")])[0]
         (packages / LINKS_FILE).unlink(missing_ok=True)  # pip would use or remove what is linked.
         pins = (f"{name}=={version}" for name, version in self._requirements.items())

@@ -104,7 +104,7 @@ def _other_benchmarks(benchmarks: Benchmarks) -> Iterator[str]:
 def _with_dropped(
     project: Project, benchmark: Benchmark, commits: tuple[Commit, Commit]
 ) -> Benchmark:
-    """Add the cases and kernels that the change takes off the suite, to hide no regression."""
+    """Put back the cases and kernels that head drops, as that could hide a regression."""
     if not asv_format.figure_of(benchmark["name"], benchmark["params"]):
         return benchmark
     cases = [repr(case.id) for case in dropped_cases(project, *commits)]
@@ -127,6 +127,7 @@ def _chosen_kernels(
         figure = asv_format.figure_of(name, benchmark["params"])
         for params in _chosen_params(benchmarks, name) if figure else ():
             case, kernel = map(asv_format.param_text, params)
+            # Our suite's `sources` maps a kernel's label to its backend's name or file.
             source, _, accuracy = benchmark.get("sources", {}).get(kernel, kernel).partition(":")
             if is_file_name(source):
                 source = str((project.repository.root / source).resolve())
@@ -148,7 +149,7 @@ def _selection(
         sources += resolved(project.settings.backends, project.source)
     dropped = _dropped_backends(project, commits)  # The base's settings bring those in.
     selection = Selection(
-        choice=None,
+        choice=None,  # No case comes from a catalogue, only from the suite and cases.txt.
         backends=list(dict.fromkeys([x for x in sources if x not in dropped] or sources)),
         accuracies=(),
         timeout=_timeout(args),
@@ -229,7 +230,7 @@ def gate_suite(outcome: Outcome, project: Project, args: Namespace) -> None:
             if not (selection := _selection(project, benchmarks, args, commits)):
                 break
             validate_backends(project, selection.backends, commits)
-            comparison = Comparison("", "")
+            comparison = Comparison("", "")  # `compare_commits` fills in the commits' names.
             outcome.comparisons.append(comparison)
             if len(environments) > 1:
                 comparison.notes.append(f"This is in {environment.name}.")

@@ -34,7 +34,7 @@ class KernelRunner:
     on_accesses: Callable[[BackendInfo, Mapping[str, Any]], None] = lambda *_: None
     """Is called at the end with the files that the kernel has used, if its worker watches files."""
     is_judged: bool = False
-    """Whether its outputs also get the verdict of the check's rule."""
+    """Whether its outputs also get the pass or fail verdict that `lk.check` would give."""
 
     def __post_init__(self) -> None:
         self.tally = ErrorTally(self.record)
@@ -144,7 +144,10 @@ class KernelRunner:
 def runners_for(
     workers: BackendWorkers, backend: BackendInfo, case: Label, accuracies: Sequence[str]
 ) -> list[KernelRunner]:
-    """Make a runner for each of a backend's kernels, or one whose record says why it has none."""
+    """Make a runner for each of a backend's kernels, or one whose record says why it has none.
+
+    Kernels take turns on the case, so each gets a worker of its own, which `slot` numbers.
+    """
     records = [Record(case, backend.name, threads=case.thread_count)]
     try:
         if backend.problem is not None:
@@ -201,7 +204,8 @@ def take_turns(
     """Add `rounds` samples to each record. With no truth, no error is measured."""
     for runner in running(runners):
         runner.load()
-    # One at a time, here and at the end: a first call's time plans samples, and guards time calls.
+    # Kernels start and finish one at a time, since both are timed: the first call's time decides
+    # whether a sample has several calls, and the guards at the end time calls too.
     for runner in runners:
         start([runner], inputs, truth)
     # Turns spread a noisy moment over all kernels, and reversing them evens out the order.

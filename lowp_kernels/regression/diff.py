@@ -11,7 +11,7 @@ from lowp_kernels.regression.finding import not_compared
 from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.verdict import Comparison, Pair, pair_up, verdict_on
 
-# The flag lets an `accept` entry in the settings excuse this finding.
+# `is_the_bases_fault` lets an `accept` entry in the settings excuse this finding.
 _REWRITTEN = not_compared("the benchmark's code changed", is_the_bases_fault=True)
 
 
@@ -33,7 +33,10 @@ def _machine_change(old: Record, new: Record) -> tuple[float, float]:
 
 
 def _is_rewritten(old: Record, new: Record) -> bool:
-    """Say whether a time-only benchmark of asv changed its code, which its fingerprint hashes."""
+    """Say whether a benchmark of asv that has only a time changed its code.
+
+    Its record has no `error`, the ULP figures, and its fingerprint is a hash of its code.
+    """
     versions = {record.fingerprint for record in (old, new) if not record.error}
     return len(versions - {None}) > 1
 
@@ -41,8 +44,8 @@ def _is_rewritten(old: Record, new: Record) -> bool:
 def _speeds(pairs: Sequence[Pair], settings: Settings) -> dict[int, speed.Speed]:
     """Judge the times that can be compared, by the position of their pair.
 
-    The threshold of each grows by the machine's change in the same direction, and by the *drift*:
-    the scatter over all cases of the change that the machine's does not explain.
+    `least`, the smallest change that counts, is raised by `noise`. That is the machine's own change
+    in the same direction, plus the *drift*: how far the cases' changes scatter around that.
     """
     timed = {
         index: (old, new, math.log(new.seconds / old.seconds), _machine_change(old, new))

@@ -70,7 +70,10 @@ def _callers_stack_level() -> int:
 
 
 class Redirect(RememberedMode):
-    """The function mode that sends torch's calls to our ops, and counts them in two counters."""
+    """The function mode that sends torch's calls to our ops, and counts them in two counters.
+
+    Its base class brings the mode back when activation checkpointing runs a function again.
+    """
 
     def __init__(
         self, backend: BackendChoice, replaced: Counter[str], left_alone: Counter[str]

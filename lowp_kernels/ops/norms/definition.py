@@ -1,4 +1,8 @@
-"""Defines the variance and the norms: what arguments are valid, and what results they give."""
+"""Defines the variance and the norms: what arguments are valid, and what results they give.
+
+A call's `required` names the options that differ from their defaults: a kernel is chosen only if it
+takes all of them. `combined_axes` are the axes of x along which elements meet in one result.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -112,7 +116,7 @@ def _define(name: str, *parameters: str, **fields: Any) -> Op:
         dtypes=LAYER_FORMATS,
         operands=("x", *parameters),
         own_formats=frozenset(parameters),
-        optional=dict.fromkeys(parameters, True),
+        optional=dict.fromkeys(parameters, True),  # True: a case has the operand by default.
         default_cases=partial(cases.default_cases, name),
         extra_cases=partial(cases.extra_cases, name),
         **fields,

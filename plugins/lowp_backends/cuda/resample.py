@@ -30,7 +30,7 @@ class _Images(NamedTuple):
     order: list[int]
     """The result's axes, from the outermost in memory."""
     leading: Shape
-    """The sizes of the depth and height, where the input has no such axes to resample."""
+    """The sizes that stand in for the depth, or depth and height, if the input lacks those axes."""
     tiles: int
     arguments: bytes
     """The packed `Images` of kernels/images.cuh."""
@@ -72,6 +72,7 @@ def _indices(job: Resampling, leading: Shape, gpu: Gpu) -> tuple[Array, list[int
 
 @lru_cache(maxsize=64)
 def _tables(job: Resampling, leading: Shape, gpu: Gpu) -> taps.Tables:
+    """Upload the taps of all three axes. `gpu` only keys the cache, here and in `_indices`."""
     tables = taps.upload(_taps(job, leading))
     device.share_between_streams()
     return tables
@@ -80,11 +81,12 @@ def _tables(job: Resampling, leading: Shape, gpu: Gpu) -> taps.Tables:
 def _weigh(x: Array, out: Array, images: _Images, tables: taps.Tables, gpu: Gpu) -> None:
     """Compute weighted sums: in floating point, then in integers where that leaves them open."""
     fmt = FORMATS[x.dtype.name]
-    # One bit for each result. No interval of doubles could decide a float64, so there all are open.
+    # A 4-byte word tells if any result is open, and a bit for each result follows. None means that
+    # all are open, as no interval of doubles could decide a float64.
     undecided = None if fmt.name == "float64" else device.zeros(4 * (2 + out.size // 32))
     exponent_span = math.frexp(fmt.max_value)[1] - fmt._lowest_exponent
     # A thread of the exact kernel has four integers of 4-byte words. Each spans the format's
-    # exponents and a product of weights, with three more words for carries and the sign.
+    # exponents and a product of weights (`limbs` words), with three more for carries and the sign.
     block_bytes = THREADS * 4 * 4 * (exponent_span // 32 + tables.limbs + 3)
     blocks = min(
         device.blocks_for(out.size if undecided is None else undecided.size // 4),

@@ -1,9 +1,9 @@
 // Which arithmetic an interpolation's weights allow, and how far its sums can be from the truth.
 //
 // A tap is one input with its weight. The sum takes two passes: `down` taps over depth and height,
-// and `across` taps along the width. A gain is the sum of an output's absolute weights, and partial
-// gains add up that sum's partial sums. Whole weights are integers over one divisor. A divisor that
-// is a power of two is folded into the weights, and `unfolded` is the divisor before that.
+// and `across` taps along the width. A gain is the sum of an output's absolute weights, and
+// `partial_gains` is the total of its running sums, tap by tap. Whole weights are integers over one
+// divisor. A power-of-two divisor is folded into the weights, and `unfolded` is its value before.
 #pragma once
 
 #include "resample/grid.h"
@@ -19,7 +19,7 @@ struct Bounds {
   double relative_error;               // of a sum in double, relative to the terms' magnitudes
   double gain;                         // the largest sum of an output's absolute weights
   double divisor, divisor_limit;       // the largest that there is, and the largest that is exact
-  bool whole_terms_fit, expects_ties;  // for refining with whole weights
+  bool whole_terms_fit, expects_ties;  // whole weights can settle ties, and ties are common
 
   explicit Bounds(const Grid& grid) {
     const Taps &d = grid.depth, &h = grid.height, &w = grid.width;
@@ -44,8 +44,8 @@ struct Bounds {
     relative_error = 2 * kUnitRoundoff * (14 + down + across);
 
     // In float, taps are added in order, and each addition errs by a unit roundoff of its partial
-    // sum. In each pass the weights and the products may be rounded too, and at the end the bound
-    // is added once. The unit's last factor covers errors of errors.
+    // sum. `others` counts the remaining roundings: of the weights and the products in each pass,
+    // and of adding the bound to the sum. The 1.001 in `unit` covers errors of errors.
     const bool narrow = size_of(type) <= 2;
     exact_in_float = narrow && d.exact_in_float && h.exact_in_float && w.exact_in_float;
     // float16 has three more bits than bfloat16, so a bound in float leaves eight times as many
@@ -55,6 +55,7 @@ struct Bounds {
     bounds_float = narrow && down + across < 200 && !suits_double;
     constexpr double unit = 0x1p-24 * 1.001;
     const double others = 2 * !exact_in_float + 2 * !kernels().resample.fuses_multiply_add + 1;
+    // With several depth taps, each height tap's running sum is bounded by its slice's last one.
     const double partials_down =
         d.most_taps == 1 ? d.largest_gain * h.largest_partial_gains
                          : d.largest_partial_gains * h.largest_gain * double(h.most_taps);

@@ -21,8 +21,8 @@ struct CastKernels {
   Convert to_double[kTypes][3];  // [type][rounding], for float32 and wider integers
   Convert double_to_float[3];    // [rounding]; kToOdd serves targets of 11 bits or fewer
   Convert from_float[kTypes][2]
-                    [2];  // [type][rounding][saturate], for uint8 and floats under 64 bits
-  Convert saturate_double;
+                    [2];    // [type][rounding][saturate], for uint8 and floats under 64 bits
+  Convert saturate_double;  // clamps to the finite doubles
   // Rounds sums[i], which errs by at most error * sizes[i], or by `error` for uint8. Lists the
   // indices that this leaves undecided, and returns their number.
   int64_t (*store_bounded[kResultTypes])(const double* sums, int64_t count, const double* sizes,
@@ -47,7 +47,8 @@ struct Backoff {
   }
 };
 
-// The running sums of up to kTileWidth outputs: one Estimate for each, which is called a lane.
+// The running sums of up to kTileWidth outputs, each called a lane of the tile. A lane is an
+// Estimate: its true sum is within twice `error` of high + low.
 struct Tile {
   alignas(64) double sums[2][kTileWidth];
   alignas(64) double low[kTileWidth];
@@ -111,7 +112,7 @@ struct Bins {
 // An element that is not finite spoils its lane.
 using AddToBins = void (*)(const char* in, int64_t count, Bins* bins, bool side_by_side);
 
-// What `enclose` is to make of a tile's sums.
+// The settings of `enclose`, which turns each of a tile's sums into an interval around its result.
 struct Enclosure {
   Reduction reduction;
   int64_t terms;
@@ -130,7 +131,7 @@ struct ReduceKernels {
   void (*merge)(Tile& into, Tile& from);
   // Gives two doubles per lane. If both round to the same result, that is the right one.
   void (*enclose)(Tile&, const Enclosure&, double* lower, double* upper);
-  // The same for finite sums far from underflow, each over its own divisor, and short of float64.
+  // The same for finite sums far from underflow, each over its divisor. Not for float64 results.
   void (*enclose_quotients)(Tile&, const double* divisors, double* lower, double* upper);
 };
 
@@ -157,9 +158,9 @@ struct Shuffle {
   int32_t from, to;
 };
 
-// Vector i of a row's outputs is a sum over counts[i] windows, of one or two vectors of the input.
-// Each term of a window gives each lane one pick of it, times a weight. A lane whose weight is zero
-// takes nothing.
+// Taps along the width, read by shuffles. Vector i of a row's outputs is a sum over counts[i]
+// windows. A window is one vector of the input, or two if `is_wide`. In each of its terms, a lane
+// adds the element that its pick indexes, times a weight, or nothing if the weight is zero.
 struct Window {
   int32_t start, terms;
 };
@@ -239,7 +240,8 @@ struct ResampleKernels {
   // Rounds sums[i] / (divisors[i] * divisor), or sums[i] if there are no divisors.
   void (*store_exact[kResultTypes])(const double* sums, int64_t count, const double* divisors,
                                     double divisor, char* out);
-  // Rounds a sum in float to bfloat16. That takes integers, so the inexact flag is the sum's alone.
+  // Sums in float and rounds to bfloat16. It rounds by integer operations, so the processor's
+  // inexact flag afterwards tells whether the sum was exact.
   void (*store_bfloat16)(const RowTerms<float>&, int64_t count, char* out);
   // As store_bounded, for a sum in float that is finite, and less than `error` from the truth.
   int64_t (*store_floats_bounded[kResultTypes])(const RowTerms<float>&, int64_t count, float error,
