@@ -53,7 +53,8 @@ class Review:
 def _sums_by_cell(got: Array, exact: Exact, part: slice) -> Array:
     """Give three rows, with each cell's count, its sum of errors, and that sum's variance."""
     assert exact.neighbours
-    # The exact value lies between `inner`, toward zero, and `outer`, `offset` ULPs from `nearest`.
+    # The exact value lies between `inner` (toward zero) and `outer`. It is `offset` ULPs from the
+    # `nearest` of the two.
     inner, outer, nearest = (x[part].astype(np.float64) for x in (*exact.neighbours, exact.rounded))
     got, offset = got.astype(np.float64), np.abs(exact.offset[part], dtype=np.float64)
     is_counted = (inner != outer) & np.isfinite(outer) & ((got == inner) | (got == outer))

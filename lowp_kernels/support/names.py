@@ -1,4 +1,4 @@
-"""Match the names that users type, and word lists, numbers and exceptions for messages."""
+"""Match the names that users type, and put lists, numbers and exceptions into words."""
 
 import difflib
 import re

@@ -183,6 +183,7 @@ def test_bad_usage_is_named(check, words, message):
 
 @pytest.mark.in_turn(seconds=20)
 def test_diff_compares_the_files_of_two_checks(check, cli):
+    Path("pyproject.toml").write_text("[tool.lowp]\nslowdown_percent = 1e6\n")  # Error alone.
     bodies = {
         "old": "return y",
         "coarser": "return z.to(x.dtype).softmax(-1)",

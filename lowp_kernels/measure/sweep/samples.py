@@ -102,7 +102,9 @@ def _hard_pairs(is_angle: bool, d: Draws) -> Array:
     """Draw pairs whose quotient, or angle, is as near to a rounding tie as two values can come.
 
     Each pair is the best fraction for a random midpoint between two values, or for its tangent. The
-    midpoints lie from 2^-12 to 3, below pi, and 200 bits are ample for the fraction.
+    midpoints lie from 2^-12 to 3, below pi, and 200 bits are ample for the fraction. A negative
+    tangent gives atan2 a negative second operand. A fraction is slow to find, so only one input in
+    `_PER_HARD_PAIR` is that hard. The others step its first operand, and are ordinary inputs.
     """
     rows = d.row[::_PER_HARD_PAIR]
     few = replace(d, row=rows, term=np.zeros_like(rows))

@@ -1,6 +1,7 @@
-"""Defines attention: what arguments are valid, and what results they give.
+"""Defines attention: what arguments are valid, and the shape of the result.
 
 It is softmax(scale * query @ key.T + mask) @ value, with operands of shape (..., tokens, size).
+A boolean mask adds -inf where it is False. reference.py has the corner cases.
 """
 
 import math
@@ -51,9 +52,9 @@ def _validate(
     }
     result = query.result((*rows, value.shape[-1]))
     require_room_for((1, *rows, value.shape[-1]), result.format.dtype.itemsize, "attention")
-    # A kernel need take only the options that differ from these. The query's last axis is the one
-    # whose elements meet in a result.
+    # A kernel whose signature lacks `is_causal` or `scale` still serves calls with the usual value.
     required = differing(options, is_causal=False, scale=usual)
+    # Hard kinds of input, such as cancelling terms, are laid along these axes of the query.
     return Call([result], options, required, combined_axes=(len(query.shape) - 1,))
 
 

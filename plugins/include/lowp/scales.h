@@ -7,13 +7,13 @@
 namespace lowp {
 
 // kScaleFloor puts the largest magnitude in the top binade of the elements' format, where it may
-// saturate. kScaleCeil first rounds that magnitude up to a power of two, and kScaleEven to the
-// elements' precision. kScaleRceil takes the smallest scale with which nothing saturates.
+// saturate. kScaleCeil first rounds that magnitude up to a power of two, and kScaleEven to nearest
+// in the elements' precision. kScaleRceil takes the smallest scale with which nothing saturates.
 enum ScaleRounding : int { kScaleFloor, kScaleCeil, kScaleEven, kScaleRceil };
 
 // Added to the bits of a block's largest magnitude, this carries into the exponent exactly when the
 // rule takes the power above the floor's. That magnitude has `width` bits of fraction. In those
-// bits, `digit` is an element's ULP, and `top` is the fraction of the largest element.
+// bits, `digit` is an element's ULP, and `top` is the fraction of the elements' format's maximum.
 LOWP_INLINE constexpr uint64_t scale_carry(Format element, ScaleRounding rule, int width) {
   const uint64_t one = uint64_t{1} << width, digit = one >> element.fraction_bits;
   const uint64_t top = element.max_code() % (uint64_t{1} << element.fraction_bits) * digit;
@@ -23,8 +23,8 @@ LOWP_INLINE constexpr uint64_t scale_carry(Format element, ScaleRounding rule, i
                                : 0;
 }
 
-// The scale's code for a block whose largest magnitude is given. It is NaN's if that is not finite.
-// A float32 subnormal gives 0 by every rule.
+// The scale's code for a block whose largest magnitude is given. If that is not finite, it is the
+// code of NaN. A float32 subnormal gives 0 by every rule.
 LOWP_INLINE uint8_t power_scale(double largest, Format element, ScaleRounding rule) {
   if (!(largest < infinity())) return 255;
   const int exponent =

@@ -65,6 +65,8 @@ struct Softmax : Rows {
     });
     sum.tops = tops;
     sum = team_sum(sum, int(lanes));
+    // The `rest` is the whole sum less one top's 1, which log1p needs apart. An empty row counts as
+    // one top. Only log_softmax and logsumexp ask for that logarithm.
     sum.tops = greater(sum.tops, 1.0);
     PowerSum result;
     result.top = top;
@@ -104,7 +106,7 @@ struct Softmax : Rows {
       for (int i = 0; i < kGroup; ++i) {
         const float x = decode<T, float>(codes.at[i]);
         const Number shifted = x - top;
-        // This y is log_softmax, which is never positive, so the second term adds to the reach.
+        // This y is log_softmax, which is never positive, so subtracting it widens the reach.
         Number y = shifted - logarithm, reach = absolute - 4 * kUnit<Number> * y;
         if (op == kShares) {
           // The rounding of the shift is an absolute error in the exponent. Below -87, e^x is
@@ -122,6 +124,7 @@ struct Softmax : Rows {
         }
         const bool is_in_range =
             op != kShares || !kIsFloat<Number> || shifted >= -87 || shifted < -110;
+        // The last test is false for NaN, whose two ends would otherwise round alike.
         if (is_in_range && decide<T>(codes.at[i], y - reach, y + reach) && y + reach == y + reach)
           continue;
         if (at + i >= width) continue;
