@@ -1,4 +1,4 @@
-"""The harness's public functions. Each imports on its first call, so the package loads quickly."""
+"""The harness's public functions. Each imports its code when called, to keep our import quick."""
 
 import os
 import warnings

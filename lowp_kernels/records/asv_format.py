@@ -113,7 +113,7 @@ def _our_records(results: Results, skip: Container[Key]) -> Iterator[Record]:
         if figure := figure_of(name, params := results.get_result_params(name)):
             values = results.get_result_value(name, params)
             # asv also writes None for what --bench left out of a file that has other results. So
-            # only a benchmark that has nothing else surely failed.
+            # None counts as a failure only if the benchmark has no other value.
             has_failed = all(value is None for value in values)
             keys = product(map(param_text, params[0]), map(param_text, params[1]))
             for key, value in zip(keys, values, strict=False):
@@ -261,8 +261,9 @@ def add_records(
 ) -> bool:
     """Put records into one benchmark's results, and say whether that changed any.
 
-    A figure that is there already may be from `asv run`. So only the same figure of a `fresh`
-    record, one that has just been measured, replaces it.
+    A figure that is there already may be from `asv run`. So it is replaced only by a number from a
+    `fresh` record, one that has just been measured. A failure replaces none: our own file has the
+    failure, and this file may be the figure's only copy. Gives `benchmark` the new parameters too.
     """
     name = benchmark["name"]
     figure = name.rpartition(".")[2]
@@ -288,8 +289,8 @@ def add_records(
     timed = changes if figure == "time_call" else {}
     samples = [timed[cell].samples or None if cell in timed else None for cell in cells]
     numbers = [1 if times else None for times in samples]
-    # asv drops the stored results if their version differs, and their samples without
-    # `record_samples`.
+    # asv drops the stored results if their version differs. It drops their samples unless
+    # `record_samples` is set, so that is set if there are any. Ours are in our own file already.
     results.benchmark_version[name] = benchmark["version"]
     results.add_result(
         benchmark,

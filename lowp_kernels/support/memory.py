@@ -48,7 +48,7 @@ def require_memory(needed: int, what: str, *, in_one_process: int | None = None)
     for wanted, available, cause in (*limits, (needed, available_bytes(), "")):
         if wanted > available:
             raise ValueError(
-                f"{what} needs about {max(wanted >> 30, 1):,} GiB of memory, "
+                f"{what} needs about {math.ceil(10 * wanted / 2**30) / 10:,.1f} GiB of memory, "
                 f"and {available / 2**30:.1f} GiB is available{cause}"
             )
 

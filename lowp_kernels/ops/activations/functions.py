@@ -1,9 +1,11 @@
 """The activations in float64 and in MPFR, as records for the elementwise reference.
 
-Each is x times a *gate*, which rises from 0 through 1/2 to 1, and x is at most a float32. The
+Each is x times a *gate*, which rises from 0 through 1/2 to 1, and x is float32 or narrower. The
 float64 estimate is trusted to a relative `margin`, and MPFR decides what that cannot round. Where
 float64 would round a gate to 1/2 or 1, the estimate is held just off, on the true side: `off_zero`
-moves a tiny x out to 2 * GAP, and the gate is capped at 1 - GAP, where GAP is 2^-46.
+moves a tiny x out to 2 * GAP, and the gate is capped at 1 - GAP, where GAP is 2^-46. That is more
+than the margin but far under a float32's ULP, so x / 2 and x keep their side of a tie or of a power
+of two with no call of MPFR.
 """
 
 import math
@@ -41,9 +43,9 @@ def _logistic(x: Array) -> Array:
 
 
 def _tanh_gate(x: Array) -> Array:
-    """Estimate (1 + tanh(u)) / 2, as the logistic function of 2u.
+    """Estimate (1 + tanh(u)) / 2, as the logistic function of 2u = sqrt(8 / pi) (x + CUBIC x^3).
 
-    In the negative tail that magnifies the error of u, so u is taken in long doubles there. Below
+    The negative tail magnifies the error of u, so u is taken in long doubles there. Below
     -12 the result is under 2^-200, and its error no longer matters.
     """
     gate = _logistic(math.sqrt(8 / math.pi) * (x + float(CUBIC) * x * x * x))
@@ -63,7 +65,8 @@ def _estimate(gate: Callable[[Array], Array], x: Array) -> Array:
 def _in_mpfr(gate: _PreciseGate, x: gmpy2.mpfr) -> Truncated:
     """Evaluate x times the gate, with ever more bits until its roundings cannot matter.
 
-    Those roundings cost under 40 bits. Return the value cut to 128 bits, and whether any were cut.
+    Those roundings cost under 40 bits. Return the value cut to 128 bits, and whether it is inexact,
+    which every nonzero one is taken to be. x is finite, and an underflow is far below any format.
     The gate is held 2^-300 under 1, so that a result just under x is cut to below x.
     """
     bits, cut = 512, mpfr_context(128).plus

@@ -1,8 +1,8 @@
 """The exact result of an elementwise op: from float64 where that decides, and else from MPFR.
 
 An `Exact` keeps each value as its correct rounding, the exponent of the ULP there (`spacing`), and
-the rest in ULPs (`offset`). An estimate has a relative error of at most `margin`. It is *open* if
-that leaves its rounding or its ULP in doubt, and MPFR then *settles* it.
+the remainder in ULPs (`offset`). An estimate has a relative error of at most `margin`. It is *open*
+if that leaves its rounding or its ULP in doubt, and MPFR then *settles* it.
 """
 
 import math
@@ -35,7 +35,12 @@ def _settled_units(function: Function, operands: Sequence[Array], fmt: Format) -
 
 
 def _is_near_power_of_two(bits: Array) -> Array:
-    return bits + _MARGIN_IN_BITS & _FRACTION < 2 * _MARGIN_IN_BITS
+    """Say where an estimate may lie in the wrong binade, which leaves its ULP in doubt.
+
+    This uses `MARGIN` even for a function with a wider one, whose estimates are held only `GAP` off
+    a power of two. A miss there could mistake a result's ULP, but never its rounding.
+    """
+    return ((bits + _MARGIN_IN_BITS) & _FRACTION) < 2 * _MARGIN_IN_BITS
 
 
 def _fill_from_estimate(exact: Exact, part: slice, value: Array, margin: float) -> Array:
@@ -68,6 +73,7 @@ def _fill_from_estimate(exact: Exact, part: slice, value: Array, margin: float) 
     if field.max() >= 1022 + math.frexp(fmt.max_value)[1]:  # The format's top binade, or above.
         overflowed = np.abs(rounded) > fmt.max_value
         is_open &= is_finite & ~overflowed
+        # An overflowed value's offset is taken from the largest finite one.
         beyond = scaled - np.copysign(fmt.max_value * scale, value)
         offset = np.where(is_finite, np.where(overflowed, beyond, offset), 0)
         rounded = np.where(overflowed, value * np.inf, rounded)
