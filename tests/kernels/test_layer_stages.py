@@ -164,6 +164,12 @@ def test_large_calls_on_any_number_of_threads(every_exact_backend, dtype):
                 assert_same(getattr(lk, op)(*arguments, **options, backend=backend), expected)
 
 
+def test_group_norm_of_few_pixels_with_many_channels_last_on_several_threads(cpp):
+    x = np.moveaxis(_normal("float32", 1, 4, 4, 4099), -1, 1)
+    lk.set_num_threads(2)
+    assert_same(lk.group_norm(x, 1, backend=cpp), lk.group_norm(x, 1, backend="numpy"))
+
+
 @pytest.mark.parametrize("op", ["softmax", "layer_norm", "group_norm", "matmul", "attention"])
 def test_ordinary_data_never_leaves_cpp(cpp, op, monkeypatch):
     from lowp_backends.shared import decide

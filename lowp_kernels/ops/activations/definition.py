@@ -37,7 +37,7 @@ def _extra_cases(forms: Sequence[Mapping[str, object]]) -> Iterator[Entry]:
     for options in forms:
         for dtype in LAYER_FORMATS:
             yield Entry(dtype, MEDIUM, options, threads=ONE_AND_ALL)
-            yield Entry(dtype, SMALL, options, inputs=None)  # None asks for each kind of input.
+            yield Entry(dtype, SMALL, options, inputs=None)  # None is all the usual kinds.
     yield Entry("bfloat16", (16, 64, 32, 32)).in_every_configuration()
 
 

@@ -9,8 +9,8 @@
 namespace lowp::cuda {
 
 // An output takes one thread or one warp, by `lanes`. An ExactSum is a long fixed-point integer in
-// limbs (words), and apart from that the sum of the infinities and NaNs, its `special`. If at most
-// kSlots outputs are undecided, each is cut into parts, which are added in its slot in global
+// limbs (words). It sums infinities and NaNs separately, in its `special`. If at most
+// kSlots outputs are undecided, a long sum is cut into parts, which are added in its slot in global
 // memory. The slots start as zeros. Of Reduce's fields, `from` and `to` are the formats, `open`
 // lists the undecided outputs, `kept` locates an output's first term, and `reduced` its others.
 struct ReduceExactly : Reduce {

@@ -1,6 +1,6 @@
 // Shares the rows of softmax and the norms among threads: whole if there are many, and in chunks of
 // kChunk elements if there are few. A result is undecided if its error bound allows two roundings.
-// A row with such a result is open, and Python then redoes it.
+// It is then settled in two doubles. If that fails too, its row is open, and Python redoes it.
 #pragma once
 
 #include <atomic>
@@ -16,7 +16,7 @@ namespace lowp {
 // are about two for each thread, to even out the load.
 template <class Work>
 void for_each_share(int64_t count, int64_t unit, int threads, const Work& work) {
-  if (threads == 1) return work(0, count);
+  if (threads == 1 || count == 0) return work(0, count);
   const int64_t share = round_up(ceil_div<int64_t>(count, 2 * threads), unit);
   parallel_for(ceil_div(count, share), threads,
                [&](int64_t task) { work(task * share, lesser(count, (task + 1) * share)); });
@@ -34,14 +34,14 @@ class OpenRowList {
   std::mutex mutex_;
 };
 
-// Calls work(row, threads) on each row, and returns those for which that gave false: undecided.
+// Calls work(row, threads) on each row, and returns those for which that gave false: open.
 template <class Work>
 OpenRows for_each_row(int64_t count, int64_t width, int max_threads, const Work& work) {
   const IeeeScope scope;
   // threads_for takes a cost in bytes, for which 8 and 4 to an element are rough choices. `inner`
   // threads share each row, if the rows are few and that uses more threads than one for each row.
   const int threads = threads_for(8 * count * width, max_threads);
-  const int inner = count < 4 * threads && count % threads ? threads_for(4 * width, threads) : 1;
+  const int inner = threads_for(4 * width, threads);
   OpenRowList open;
   for_each_share(count, 1, inner > count ? 1 : threads, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {

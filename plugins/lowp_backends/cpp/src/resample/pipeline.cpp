@@ -1,6 +1,6 @@
-// Makes the unrounded rows of an interpolation. The width is resampled first if there are more
-// output rows than input rows, and last otherwise, so that the dearer pass along the width runs on
-// the fewer rows. A source is an input row, the pitch is the distance between rows, and a strip is
+// Makes the unrounded rows of an interpolation. The dearer pass, along the width, runs on the
+// fewer rows: mostly first if there are more output rows than input rows, and last otherwise.
+// A source is an input row, the pitch is the distance between rows, and a strip is
 // a range of columns. The cache sizes and ratios here are rough choices, for speed alone.
 //
 // A Pass is not a direction but a choice of weights. kWhole has integers, so that sums can be
@@ -16,7 +16,8 @@ namespace {
 constexpr int64_t kCacheBytes = 1 << 20;  // for keeping whole depth slices of resampled rows
 // The inputs of one sum are read side by side, and should stay in the first-level cache.
 constexpr int64_t kMostSources = 256;
-constexpr int64_t kShortestRow = 32;  // combine_inputs reads this many, so shorter rows are padded
+// combine_inputs reads this many elements, so shorter rows are padded.
+constexpr int64_t kShortestRow = 32;
 
 // Leaves room for a vector loop to overrun by 32 elements. The 16 keeps the pitch off powers of
 // two, so that rows do not share cache sets.
@@ -49,6 +50,8 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   out_count_ = (strip.end - strip.begin) * channels;
   in_pitch_ = pitch_for(in_count_), out_pitch_ = pitch_for(out_count_);
 
+  // If each output row is one input row, there is nothing to sum before the width, unless the plan
+  // for bytes does both at once. With the width first, an output's rows must fit in RowTerms.
   const bool keeps_rows = grid.rows_out() == grid.rows_in() && grid.most_sources() == 1;
   width_first_ = (grid.rows_out() > grid.rows_in() || (keeps_rows && !strip_.bytes)) &&
                  grid.most_sources() <= kMostTerms;
@@ -57,6 +60,9 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   group_ = rows_overlap && !strip_.bytes && kGroupRows * grid.most_sources() <= kMostSources
                ? kGroupRows
                : 1;
+  // A batch is a vector's lanes, where rows become lanes, or the rows that shuffles take. With many
+  // channels or bytes each row passes alone, so only a group's rows are made together. Every batch
+  // is a power of two.
   if (strip_.shuffles) batch_ = kShuffledRows;
   if (strip_.bytes || channels >= kernels().resample.batch) batch_ = width_first_ ? 1 : group_;
   const int64_t batch = batch_;
@@ -71,7 +77,8 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
     const bool fits = ways_ * slice * out_pitch_ * int64_t(sizeof(Number)) <= kCacheBytes;
     if (depth.outputs > 1 && fits) way_rows_ = slice;
   }
-  // Prefetch whole groups ahead, and 4 KiB at least.
+  // Prefetch whole groups ahead, and 4 KiB at least. A group moves on by `advance` input rows, of
+  // which it reads `read` bytes: where it shrinks much, it skips rows.
   const int64_t advance = ceil_div(group_ * height.inputs, height.outputs);
   const int64_t read =
       lesser<int64_t>(advance, group_ * height.most_taps) * in_count_ * size_of(grid.images.type);
@@ -85,7 +92,8 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   turned_out_ = turned_in_ + batch * in_pitch_;
   rows_out_ = turned_out_ + batch * out_pitch_;
   // Stale values in the padding would raise the inexact flag, by which was_rounded() proves a row
-  // exact.
+  // exact. These are the buffers whose padding a later loop reads. turned_out_ holds the whole
+  // batch as one transposed row.
   const auto clear_tails = [](Number* rows, int64_t count, int64_t pitch, int64_t used) {
     for (int64_t r = 0; r < count; ++r)
       memset(rows + r * pitch + used, 0, size_t(pitch - used) * sizeof(Number));
@@ -231,7 +239,8 @@ void Pipeline<Number>::make_batch(int64_t row, int count) {
   rounded_ = pass_ != Pass::kWhole || was_rounded(rows_out_);
 }
 
-// Gives an output row as rows and weights, which sum() adds up. It may make the rows up to `end`.
+// Gives an output row as the resampled rows and weights that sum() adds up. It may work ahead on
+// the output rows before `end`.
 template <class Number>
 const RowTerms<Number>& Pipeline<Number>::terms(int64_t row, int64_t end) {
   if (!width_first_) {

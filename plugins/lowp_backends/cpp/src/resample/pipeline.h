@@ -61,7 +61,7 @@ class Pipeline {
   Buffer<Number> storage_;
   Number *rows_in_, *rows_out_, *turned_in_, *turned_out_;  // turned means transposed
 
-  // Width comes first where there are more output rows than input rows. A cache then holds
+  // Width mostly comes first where there are more output rows than input rows. A cache then holds
   // resampled rows. It has one section (a way) for each depth slice that an output reads.
   bool width_first_;
   struct Slot {

@@ -2,8 +2,10 @@
 // hold their taps, and which element of a window each lane picks. A tap is one input with its
 // weight, and a window is a stretch of input that one shuffle can reach. A term is one shuffle and
 // multiply-add, in which each lane takes its next tap if the window holds it. A plan covers
-// output columns [begin, end), of rows whose channels are interleaved and that start at input
-// column `origin`. `width` has the taps along a row: column c's run from first[c] to first[c + 1].
+// output columns [begin, end), of rows whose channels are interleaved and whose offsets count from
+// input column `origin`. A plan of floats reads a padded copy that starts there. A plan of bytes
+// reads the image's own row, so it may look before `origin`, and must stop at the row's end.
+// `width` has the taps along a row: those of column c are first[c] to first[c + 1].
 #include "resample/shuffles.h"
 
 #include <algorithm>
@@ -80,7 +82,8 @@ class Block {
 
 }  // namespace
 
-// Plans rows of floats. Returns false if this instruction set has no such kernel, or a quicker way.
+// Plans rows of floats. Returns false if this instruction set has no such kernel, or if another
+// way is quicker.
 bool ShufflePlan::build(const Taps& width, int64_t channels, int64_t begin, int64_t end,
                         int64_t origin) {
   const ResampleKernels& table = kernels().resample;
@@ -136,6 +139,8 @@ bool ShufflePlan::build(const Taps& width, int64_t channels, int64_t begin, int6
 // denominators. Their absolute sum (the gain) must be 1 but for rounding, so that none is negative.
 // A row must fill a window, and its offsets fit 32 bits.
 bool BytePlan::suits(const Grid& grid) {
+  // With more output rows than input rows, it is quicker to resample each input row once and keep
+  // it.
   const Taps& width = grid.width;
   const auto divides = [&](double divisor) {
     return int(width.largest_unfolded) % int(divisor) == 0;
