@@ -58,6 +58,7 @@ def _figure_findings(old: Figures, new: Figures) -> Iterator[Finding]:
         text = f"{name} {show_change(before[1], after[1])}"
         if _exceeds(figure, before, after, varies):
             yield Finding("error", "worse", text, (figure, after[1]))
+        # A kernel that has begun to vary must not count as better for one lucky call.
         elif _exceeds(figure, after, before, varies or new.least is not None):
             yield Finding("error", "better", text)
 
@@ -97,6 +98,7 @@ def _significant_change(
     """Judge under `error = "significant"`, where only a rise that is shown to be chance passes."""
     risen = ", ".join(finding.text for finding in rises)
     explained = f"{_WORDS[cause.kind]}: {cause.evidence}"
+    # A shown loss fails even where no figure in ULPs rose, as results near zero can dominate those.
     if cause.kind == "loss" or (rises and cause.kind == "unknown"):
         value = abs(getattr(new, cause.figure))
         yield from (replace(finding, effect="note", trade=None) for finding in rises)
@@ -137,7 +139,7 @@ def result_findings(
 
 
 def paired_results(old: Record, new: Record) -> dict[str, tuple[Figures, Figures]]:
-    """Pair the figures by result. The name is empty if there is one, or if the names differ."""
+    """Pair the figures by result. The name is empty for a lone result, or if names differ."""
     if old.results and new.results and old.results.keys() == new.results.keys():
         return {name: (x, new.results[name]) for name, x in old.results.items()}
     return {"": (old, new)}

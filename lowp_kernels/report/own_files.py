@@ -2,7 +2,7 @@
 
 Each of ours is known by how it begins. So no list of them is kept, which an interrupted command or
 a partial copy could leave out of date. Sites from earlier versions must stay recognisable, so
-these beginnings may be added to, but must not change.
+new beginnings may be listed, but none may change.
 """
 
 import re
