@@ -93,8 +93,9 @@ class Exact:
         scaled: bool,
         stochastic: bool = False,
     ) -> None:
-        self.format, self.shape, self.signed_zeros = fmt, shape, signed_zeros
-        """With `signed_zeros`, a zero of the wrong sign counts as misrounded."""
+        self.format, self.shape = fmt, shape
+        self.signed_zeros = signed_zeros
+        """Whether a zero of the wrong sign counts as misrounded."""
         count = math.prod(shape)
         self.rounded = np.empty(count, fmt.dtype)
         self.offset = np.empty(count, np.float32)

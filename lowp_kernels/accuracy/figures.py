@@ -31,7 +31,7 @@ class ErrorFigures:
     max_ulp: float = math.nan
     """The largest distance from the exact value, in the format's spacing there."""
     scaled_ulp: float = math.nan
-    """The same, in the ULP of the op's result on |inputs|, which cancellation cannot shrink."""
+    """The largest error in ULPs of the op's result on |inputs|, where no terms cancel."""
     misrounded: int | float = math.nan
     """How many elements are not the correctly rounded result."""
     special_mismatches: int | float = math.nan
@@ -48,7 +48,7 @@ class ErrorFigures:
     """The RMS error over that of correct rounding, with results near zero counting for little."""
     rms_ratio_se: float = math.nan
     max_ratio: float = math.nan
-    """The same ratio for the largest error."""
+    """The largest error over that of correct rounding, weighted as for `rms_ratio`."""
     elements: int | float = math.nan
     """How many elements the statistics cover: those where result and exact value are finite."""
 

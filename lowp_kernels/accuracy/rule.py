@@ -57,8 +57,9 @@ class ResultCheck:
     eager_error: ErrorFigures | None = None
     worst_index: tuple[int, ...] | None = None
     got: float | None = None
+    """The kernel's value at `worst_index`."""
     exact: float | None = None
-    """With `got`, the values of the worst element."""
+    """The exact value at `worst_index`."""
     detail: Mapping[str, object] | None = field(default=None, repr=False, compare=False)
     """How the error of a failure is distributed, for the report. Its layout is private."""
 

@@ -38,7 +38,7 @@ class Truth:
     """None for indices and counts, which are not rounded."""
     exact: Array
     variance: Array
-    """Of each exact value, as the inputs move within their own rounding."""
+    """The variance of each exact value, as the inputs move within their own rounding."""
     eager: Array
     """A result that is known to be acceptable: the reference's own, in the kernel's formats."""
     terms: int

@@ -22,7 +22,7 @@ from lowp_kernels.regression.verdict import Verdict, verdict_on
 _PROCESSES = 2
 """In how many processes a change of error is measured, as bits may be steady only within one."""
 _PROCESSES_IF_VARYING = 8
-"""The same for a kernel whose bits are seen to vary. It is a rough choice, to show their spread."""
+"""How many processes measure a changed error if the kernel's bits vary. It is a rough choice."""
 _NOT_REACHED = not_compared("the run ended before it was measured")
 
 

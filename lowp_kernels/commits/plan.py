@@ -79,10 +79,12 @@ class Plan:
     def _require_listed_cases(self) -> None:
         """Raise HistoryError if neither commit has a listed case, and nothing excuses that."""
         excused = []
-        for case in (case for case in self._selection.by_id if not self._cases_named(case.id)):
+        missing = [case for case in self._selection.by_id if not self._cases_named(case.id)]
+        known_ops = self.new.truth.op_names() if missing else []
+        for case in missing:
             reason = str(self.new.by_id[case.id])
             op = case.id.partition("/")[0].strip().lower()
-            is_op_unknown = op not in self.new.truth.op_names()
+            is_op_unknown = op not in known_ops
             if not case.is_binding or (is_op_unknown and self._has_declined_backend):
                 excused.append(case.id)
             elif not (is_op_unknown and self._has_broken_backend):  # Its own error says more.

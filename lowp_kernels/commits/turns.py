@@ -31,7 +31,7 @@ _MEASURED_ROUNDS = 2
 """This many rounds at each end of a pass have their outputs' error measured too."""
 _FEWEST_ROUNDS = 4
 _USUAL_ROUNDS = 12
-"""With fewer, their scatter says too little of how precise the median is."""
+"""The rounds that a pass needs before their scatter can show how precise its median is."""
 _MOST_ROUNDS = 64
 _PASS_SECONDS = 0.07
 """After this long, a pass ends as soon as it has the fewest rounds."""

@@ -30,7 +30,7 @@ class Measurement:
 
     errors: dict[str, ErrorFigures]
     hashes: dict[str, str] = field(default_factory=dict)
-    """Of each output's bits."""
+    """A hash of each output's bits, which tells apart the outputs of a kernel that varies."""
     detail: Detail | None = None
     """The worst element of the worst result, and how that result's error is distributed."""
     review: Review | None = None
