@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,10 @@ def check(
     grad: bool = False,
     search: bool = False,
     raise_exception: bool = True,
+    compute: object = None,
+    may_write: Collection[int | str] = (),
+    where: object = None,
+    fixed: Collection[int | str] = (),
 ) -> "Check":
     """Check that a kernel is as accurate as rounding allows, or as its eager reference is.
 
@@ -37,6 +41,14 @@ def check(
         grad: Whether to judge each gradient too.
         search: Whether to look for another input that breaks the kernel.
         raise_exception: Whether a check that does not pass raises AssertionError.
+        compute: The narrowest format that the kernel may compute in, such as "tf32", "bfloat16" or
+            "float8_e4m3fn". Its rounding is then allowed for.
+        may_write: The arguments that the kernel may destroy, by position or keyword, and
+            "grad_output" for the gradient that its backward pass is given.
+        where: A mask of the result's elements that count, or one for each result, or a function of
+            the arguments that gives either.
+        fixed: The arguments, by position or keyword, and the weights, by name, that are never
+            given other values.
 
     Returns:
         The verdict, which is true if the kernel passed. Printing it gives the whole account.
@@ -46,11 +58,14 @@ def check(
         >>> lk.check(lambda x: 1.01 * np.exp(x), np.exp, x, raise_exception=False).status
         'failed'
     """
+    from lowp_kernels.checking.declared import declare
     from lowp_kernels.checking.program import as_inputs
     from lowp_kernels.checking.search import check_fully
 
     __tracebackhide__ = True  # pytest then shows a failure at the caller's line.
-    result, raised, _ = check_fully(kernel, reference, as_inputs(args, kwargs), grad, search)
+    inputs = as_inputs(args, kwargs)
+    declared = declare(reference, inputs, compute, may_write, where, fixed)
+    result, raised, _ = check_fully(kernel, reference, inputs, grad, search, declared=declared)
     if raise_exception and not result.passed:
         raise AssertionError(str(result)) from raised
     return result
@@ -88,8 +103,8 @@ def audit(
         >>> lk.audit(model, torch.ones(2, 8).bfloat16())["type"].tolist()
         ['Linear', 'GELU', 'Sequential']
     """
+    from lowp_kernels.checking.holdings import module_of
     from lowp_kernels.checking.program import as_inputs
-    from lowp_kernels.checking.state import module_of
     from lowp_kernels.support.files import require_writable, write_atomically
 
     reference = model if reference is None else reference

@@ -6,9 +6,11 @@ A *jump* is a discontinuity that a move crosses. The numbers of runs are rough c
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from lowp_kernels.accuracy.codes import CodeRange
 from lowp_kernels.accuracy.exact import chunks
 from lowp_kernels.accuracy.widening import Widening
 from lowp_kernels.numbers.formats import Array
@@ -17,34 +19,52 @@ MovedRun = Callable[[int, float], Mapping[str, Array]]
 """From a seed and the width in ULPs that inputs move within, the exact results on such inputs."""
 
 USUAL_RUNS = 8
+FEW_RUNS = 3
+"""A gross error is believed after this many runs."""
 _REFINING_RUNS = 24
 _REFINING_ULPS = 4.0
 """Refining runs move the inputs further, so that they cross jumps such as a ReLU's."""
 _JUMP_UNITS = 8.0
 """An error as large as a jump that moving the inputs caused counts as this many units."""
-_SENSITIVITY_RUNS = 16
-_SENSITIVITY_WIDTH = 2.0**-20
+_RESPONSE_RUNS = 16
+_RESPONSE_WIDTH = 2.0**-20
 """A relative move that is small enough to show only the slope."""
 
 
+@dataclass
+class Spread:
+    """What the moved runs have shown of one result so far."""
+
+    deviation: Array
+    """The standard deviation of each float. A run that is still missing counts as no move."""
+    codes: CodeRange | None = None
+    """For a result of integers or quantized values, the range of each. Its deviation stays 0."""
+    runs: int = 0
+    share_of_runs: float = 0
+    """The runs that are done over those that were planned. Above 1, the estimate is refined."""
+
+
 class Noise:
-    """The variance of each element of each result. It starts at zero, and grows with each run."""
+    """The `Spread` of each result, which starts at zero and grows with each run.
+
+    `codes` has the results that are no rounded floats. `dtype` is the format of the deviations.
+    """
 
     def __init__(
-        self, exact: Mapping[str, Array], run_moved: MovedRun, planned_runs: int | None = None
+        self,
+        exact: Mapping[str, Array],
+        run_moved: MovedRun,
+        codes: Mapping[str, CodeRange] | None = None,
+        *,
+        planned_runs: int | None = None,
+        dtype: type = np.float64,
     ) -> None:
         self._exact, self._run_moved = exact, run_moved
         self._planned_runs, self._runs = planned_runs or USUAL_RUNS, 0
-        self.variance = {name: np.zeros(values.shape) for name, values in exact.items()}
-
-    @property
-    def is_partial(self) -> bool:
-        """Whether runs are still missing, so that each variance is below its final value."""
-        return self._runs < self._planned_runs
-
-    @property
-    def is_refined(self) -> bool:
-        return self._runs > self._planned_runs
+        self.spreads = {
+            name: Spread(np.zeros(values.shape, dtype), (codes or {}).get(name))
+            for name, values in exact.items()
+        }
 
     def _squared_distances(
         self, seeds: Iterable[int], ulps: float
@@ -53,8 +73,11 @@ class Noise:
         for seed in seeds:
             moved = self._run_moved(seed, ulps)
             for name, exact in self._exact.items():
-                if moved[name].shape != exact.shape:
+                if name not in moved or moved[name].shape != exact.shape:
                     continue  # A threshold on the data decides its shape.
+                if codes := self.spreads[name].codes:
+                    codes.include(moved[name])
+                    continue
                 there, here = moved[name].reshape(-1), exact.reshape(-1)
                 for part in chunks(here.size):
                     with np.errstate(all="ignore"):
@@ -63,46 +86,69 @@ class Noise:
                         if not np.isfinite(squares.sum()):
                             squares[~np.isfinite(squares)] = 0
                     yield name, part, squares
-            del moved  # Memory must not hold two runs at once.
+            moved = there = None  # type: ignore[assignment]  # Memory must not hold two runs.
+
+    def _set_runs(self, runs: int) -> None:
+        self._runs = runs
+        for spread in self.spreads.values():
+            spread.runs, spread.share_of_runs = runs, runs / self._planned_runs
 
     def run_up_to(self, runs: int) -> None:
         """Add the usual runs, which move inputs within one ULP, until `runs` of them are done."""
-        for name, part, squares in self._squared_distances(range(self._runs, runs), 1.0):
-            squares *= 1 / self._planned_runs
-            self.variance[name].reshape(-1)[part] += squares
-        self._runs = max(self._runs, runs)
+        for seed in range(self._runs, runs):
+            for name, part, squares in self._squared_distances([seed], 1.0):
+                deviation = self.spreads[name].deviation.reshape(-1)[part]
+                squares *= 1 / self._planned_runs
+                if seed:
+                    squares += np.square(deviation, dtype=np.float64)
+                deviation[:] = np.sqrt(squares, out=squares)
+            self._set_runs(seed + 1)
 
     def complete(self) -> None:
         self.run_up_to(self._planned_runs)
 
-    def refine(self) -> None:
+    def _refine(self) -> None:
         """Add wider runs, as the usual ones can miss an element's noise by chance, or a jump."""
         seeds = range(self._runs, self._runs + _REFINING_RUNS)
         largest = {name: np.zeros(exact.size) for name, exact in self._exact.items()}
-        for variance in self.variance.values():
-            variance *= seeds.start / seeds.stop  # Make it a mean over the old and the new runs.
-        self._runs = seeds.stop
+        # Each variance becomes a mean over the old and the new runs.
+        variances = {
+            name: np.square(x.deviation.reshape(-1), dtype=np.float64) * (seeds.start / seeds.stop)
+            for name, x in self.spreads.items()
+        }
         for name, part, squares in self._squared_distances(seeds, _REFINING_ULPS):
-            self.variance[name].reshape(-1)[part] += squares / (_REFINING_ULPS**2 * self._runs)
+            variances[name][part] += squares / (_REFINING_ULPS**2 * seeds.stop)
             np.maximum(largest[name][part], squares, out=largest[name][part])
-        for name, variance in self.variance.items():
-            flat = variance.reshape(-1)
-            # The wider runs have a variance of flat * _REFINING_ULPS**2. A square above 8 times
+        for name, variance in variances.items():
+            # The wider runs have a variance of variance * _REFINING_ULPS**2. A square above 8 times
             # that (2.8 deviations) is taken for a jump, and at least doubles the variance.
-            is_jump = largest[name] > flat * (4 * _REFINING_ULPS) ** 2 / 2
-            flat[is_jump] = largest[name][is_jump] / _JUMP_UNITS**2
+            is_jump = largest[name] > 8 * _REFINING_ULPS**2 * variance
+            variance[is_jump] = largest[name][is_jump] / _JUMP_UNITS**2
+            self.spreads[name].deviation.reshape(-1)[:] = np.sqrt(variance)
+        self._set_runs(seeds.stop)
+
+    def improve(self) -> bool:
+        """Make the next runs: a few, all the usual, or the wider. Return False if all are done."""
+        if self._runs > self._planned_runs:
+            return False
+        if self._runs == self._planned_runs:
+            self._refine()
+        else:
+            few = min(FEW_RUNS, self._planned_runs)
+            self.run_up_to(few if self._runs < few else self._planned_runs)
+        return True
 
 
-def sensitivity(run: Callable[[Widening], Sequence[Array]], exact: Sequence[Array]) -> list[Array]:
+def response(run: Callable[[Widening], Sequence[Array]], exact: Sequence[Array]) -> list[Array]:
     """Give for each element y of each result the root of the sum of (x ∂y/∂x)² over inputs x."""
 
     def by_position(results: Sequence[Array]) -> dict[str, Array]:
         return {str(position): values for position, values in enumerate(results)}
 
     def run_moved(seed: int, _ulps: float) -> dict[str, Array]:
-        return by_position(run(Widening(seed, lambda fmt: _SENSITIVITY_WIDTH)))
+        return by_position(run(Widening(seed, lambda fmt: _RESPONSE_WIDTH)))
 
-    noise = Noise(by_position(exact), run_moved, _SENSITIVITY_RUNS)
+    noise = Noise(by_position(exact), run_moved, planned_runs=_RESPONSE_RUNS)
     noise.complete()
     # A move that is uniform over a width w has a variance of w² / 12.
-    return [np.sqrt(12 * variance) / _SENSITIVITY_WIDTH for variance in noise.variance.values()]
+    return [12**0.5 * x.deviation / _RESPONSE_WIDTH for x in noise.spreads.values()]

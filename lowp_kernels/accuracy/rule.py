@@ -1,11 +1,10 @@
 """The check's rule: an output must be as good as rounding explains, or as the eager reference is.
 
 Each element's error is counted in units of its rounding noise (accuracy/truth.py), and four figures
-of those *scores* must be within limits. docs/checking.md gives the reasons for each. The limits
-and their factors are not derived: they are choices, tested on the kernels in tools/zoo. *Eager* is
-the reference's own result in the kernel's formats. `slack` is a factor that widens the limits.
-The noise (`truth.variance`) comes from runs of the reference on inputs that are *moved* at random
-within their rounding. A result *jumps* if such a move crosses a discontinuity.
+of those *scores* must be within limits (accuracy/limits.py). A pass must also be earned: some fault
+must have been able to fail. *Eager* is the reference's own result in the kernel's formats. The
+noise comes from runs of the reference on inputs that are *moved* at random within their rounding.
+A result *jumps* if such a move crosses a discontinuity.
 """
 
 import math
@@ -15,34 +14,44 @@ from typing import Literal
 
 import numpy as np
 
-from lowp_kernels.accuracy.bias import chance_limit
-from lowp_kernels.accuracy.diagnosis import diagnose
+from lowp_kernels.accuracy.diagnosis import diagnose, relative_error
 from lowp_kernels.accuracy.distribution import ErrorDistribution
 from lowp_kernels.accuracy.exact import chunks
-from lowp_kernels.accuracy.figures import ErrorFigures
-from lowp_kernels.accuracy.noise import Noise
+from lowp_kernels.accuracy.figures import BLOCKS, ErrorFigures
+from lowp_kernels.accuracy.limits import Limits
+from lowp_kernels.accuracy.noise import FEW_RUNS, Noise
 from lowp_kernels.accuracy.scores import LARGEST_SCORE, ScoreSummary
-from lowp_kernels.accuracy.truth import SAMPLE, Truth, errors_in_units, finite_sample, typical_size
+from lowp_kernels.accuracy.sensitivity import sensitivity_of
+from lowp_kernels.accuracy.truth import Truth, Units, finite_sample, sample_places, typical_size
+from lowp_kernels.numbers.arrays import as_bits
 from lowp_kernels.numbers.formats import Array, Format
 from lowp_kernels.numbers.rounding import round_floats
 from lowp_kernels.support.fpenv import ieee_arithmetic
+from lowp_kernels.support.names import format_percent
 
 CheckStatus = Literal["passed", "failed", "unjudged"]
 
-_RMS_LIMIT = 2.0
-"""In units, as are the next five. It allows about four roundings where one would do."""
-_SLICE_LIMIT = 4.0
-"""On the RMS of one row or column, as a bad edge is lost in the RMS of the whole."""
-_BIAS_LIMIT = 0.3
-"""Roundings cancel in a mean, so it shows faults well under one ULP."""
+TOO_LARGE = "bias", "edge", "tail", "noise"
+"""The faults of an output whose error is too large."""
 _CLEAR_BIAS = 3.0
-"""No better estimate of the noise would explain a bias above this."""
+"""In units, as are the next three. No better estimate of the noise would explain a larger bias."""
 _CLEAR_RMS = 6.0
-"""Nor would it explain an RMS above this, unless the results can jump."""
+"""Nor would it explain a larger RMS, of the whole or of a slice, unless the result can jump."""
+_CLEAR_SCORE = 4 * LARGEST_SCORE
+"""A bad slice counts as clear only with a score above this, since its elements may move as one."""
 _FAR_OFF = 8.0
-"""An eager reference whose own RMS is above this gets a note."""
+"""An element of eager's that scores above this is off by more than rounding."""
+_POOR_REFERENCE = 0.05
+"""If such elements make a larger relative error, the limits that eager would give are of no use."""
+_SLACK_FOR_ZERO = 16.0
+"""Of a result that is zero in theory, only rounding errors are left, and a kernel's may line up
+where eager's do not. A term that failed to cancel would be hundreds of times as large."""
 _HUGE_SCORE = 1e18
 """Scores are clipped here, so that their squares fit in float32."""
+_BLIND = (
+    "zeros would pass too, as its exact value is zero or is lost in rounding noise. Give inputs on "
+    "which it is not, or check a wider format"
+)
 
 
 @dataclass(frozen=True)
@@ -60,12 +69,21 @@ class ResultCheck:
     """The kernel's value at `worst_index`."""
     exact: float | None = None
     """The exact value at `worst_index`."""
+    sensitivity: float | None = None
+    """The smallest gain that would not have passed, as 0.003 for 0.3%. It is inf if zeros would
+    pass, and None after a failure."""
+    clipped_at: float | None = None
+    """If set, some scores were larger, and counted as only this much in RMS and bias."""
     detail: Mapping[str, object] | None = field(default=None, repr=False, compare=False)
     """How the error of a failure is distributed, for the report. Its layout is private."""
 
     @property
     def passed(self) -> bool:
         return self.fault is None
+
+    @property
+    def failed(self) -> bool:
+        return self.fault not in (None, "unjudged")
 
 
 def status_of(checks: Iterable[ResultCheck]) -> CheckStatus:
@@ -82,15 +100,13 @@ def _at_place(check: ResultCheck, truth: Truth, got: Array, place: int) -> Resul
     return replace(check, worst_index=index, got=float(got[index]), exact=float(truth.exact[index]))
 
 
-def _judge_whole_numbers(truth: Truth, got: Array) -> ResultCheck:
-    """Require equal indices or counts, where neither moved inputs nor eager changes them."""
-    is_firm = (truth.variance == 0) & (truth.eager == truth.exact)
-    if not is_firm.any():
-        return ResultCheck(truth.name, "unjudged", "rounding can change every one of its elements")
-    wrong = np.flatnonzero(is_firm & (got != truth.exact))
+def _judge_codes(truth: Truth, got: Array) -> ResultCheck:
+    """Require indices, counts and quantized values to be within the range that rounding allows."""
+    assert truth.spread.codes
+    wrong = np.flatnonzero(truth.spread.codes.is_wrong(got))
     if not wrong.size:
-        return ResultCheck(truth.name)
-    text = f"{wrong.size:,} of {got.size:,} elements differ where rounding cannot change them"
+        return ResultCheck(truth.name, sensitivity=truth.spread.codes.sensitivity())
+    text = f"{wrong.size:,} of {got.size:,} elements differ by more than rounding can change them"
     return _at_place(ResultCheck(truth.name, "tail", text), truth, got, wrong[0])
 
 
@@ -107,28 +123,6 @@ def _wrong_specials(truth: Truth, fmt: Format, output: Array, places: Array) -> 
     return places[~(is_rounded | is_overflow | is_like_eager)]
 
 
-def _broken_limits(
-    kernel: ScoreSummary, eager: ScoreSummary | None, count: int, slack: float
-) -> tuple[dict[str, float], dict[str, float]]:
-    """Give the four limits, and the kernel's figures that are above theirs.
-
-    `count` is the number of independent elements. With no `eager`, rounding alone sets the limits.
-    """
-    allowed = eager.figures if eager else ErrorFigures(largest=0, rms=0, bias=0)
-    error = kernel.figures
-    chance = chance_limit(max(error.rms / math.sqrt(count), kernel.bias_standard_error))
-    bias_limit = max(_BIAS_LIMIT, 2 * abs(allowed.bias), allowed.rms / 4) + chance
-    limits = {
-        "largest": slack * max(LARGEST_SCORE, 3 * allowed.largest),
-        # The last factor allows for the scatter of an RMS over few elements.
-        "rms": slack * max(_RMS_LIMIT, 2 * allowed.rms) * (1 + 3 / math.sqrt(count)),
-        "slice": slack * max(_SLICE_LIMIT, 3 * eager.worst_slice if eager else 0, 4 * allowed.rms),
-        "bias": bias_limit if slack == 1 else math.inf,  # Slack is for inputs whose errors line up.
-    }
-    figures = error.largest, error.rms, kernel.worst_slice, abs(error.bias)
-    return limits, {name: x for name, x in zip(limits, figures, strict=True) if x > limits[name]}
-
-
 def _distribution(scores: Array) -> Mapping[str, object]:
     distribution = ErrorDistribution(scores.shape)
     for part in chunks(scores.size):
@@ -136,25 +130,38 @@ def _distribution(scores: Array) -> Mapping[str, object]:
     return distribution.as_json()
 
 
-def _would_pass_zeros(truth: Truth, rms_limit: float) -> bool:
-    """Say whether an output of zeros would be within the RMS limit, so that a pass says little."""
-    step = max(truth.exact.size // SAMPLE, 1) | 1  # An even step might meet only a few columns.
-    exact, variance = (x.reshape(-1)[::step] for x in (truth.exact, truth.variance))
-    (scores,) = errors_in_units(
-        replace(truth, exact=exact, variance=variance), np.zeros(len(exact))
-    )
-    scores = finite_sample(scores).astype(np.float64)
-    return bool(scores.size) and math.sqrt(np.mean(scores**2)) <= rms_limit
+def _independent_elements(exact: Array, count: int) -> int:
+    """Reduce a count of elements if most are equal, as equal errors do not average out."""
+    sample = finite_sample(exact)
+    distinct = np.unique(sample).size
+    return max(distinct, 1) if distinct * 2 <= sample.size else count
 
 
-@ieee_arithmetic()
-def _judge_floats(
-    truth: Truth, fmt: Format, got: Array, slack: float, is_early: bool
-) -> ResultCheck:
-    """Judge NaNs and infinities, then the four figures, and then whether a pass means anything."""
-    scores, eager_scores = errors_in_units(truth, got, truth.eager)
-    notes, count = [], got.size
-    if not np.isfinite(scores.sum() + eager_scores.sum()):
+def _is_zero_in_theory(truth: Truth) -> bool:
+    """Say whether all of a result cancels, as the gradient of a bias before a norm does.
+
+    float64 then leaves far less of it than any narrow format does.
+    """
+    bound = 1e-6 * typical_size(truth.eager)
+    return typical_size(truth.exact) < bound and not (np.abs(truth.exact) > bound).any()
+
+
+def _excess_of_eager(truth: Truth, eager_scores: Array) -> float:
+    """Give the relative RMS error that eager has beyond rounding, from a sample."""
+    places = sample_places(eager_scores.size)
+    eager, exact = (x.reshape(-1)[places].astype(np.float64) for x in (truth.eager, truth.exact))
+    return relative_error(eager, exact, np.abs(eager_scores.reshape(-1)[places]) > _FAR_OFF)
+
+
+def _judge_floats(truth: Truth, fmt: Format, got: Array, slack: float) -> ResultCheck:
+    """Judge NaNs and infinities, then the four figures, and then what a pass is worth."""
+    units, notes, count = Units(truth), [], got.size
+    if is_zero := _is_zero_in_theory(truth):
+        slack *= _SLACK_FOR_ZERO
+    is_like_eager = np.array_equal(as_bits(got), as_bits(truth.eager))
+    sides = units.scores(got) if is_like_eager else units.scores(got, truth.eager)
+    scores, eager_scores = sides[0], sides[-1]
+    if not np.isfinite(sum(side.sum() for side in sides)):
         special = np.flatnonzero(~(np.isfinite(got.astype(np.float64)) & np.isfinite(truth.exact)))
         if (wrong := _wrong_specials(truth, fmt, got, special)).size:
             text = f"{wrong.size:,} of {got.size:,} elements are NaN or infinite on one side only"
@@ -162,85 +169,96 @@ def _judge_floats(
         if not (count := got.size - special.size):
             text = "every element is NaN or infinite, in the reference too"
             return ResultCheck(truth.name, "unjudged", text)
-        if special.size:
-            notes.append(f"{special.size:,} elements are NaN or infinite, in the reference too")
+        if both := special.size - truth.left_out:
+            notes.append(f"{both:,} elements are NaN or infinite, in the reference too")
         eager_scores[~np.isfinite(truth.eager.astype(np.float64))] = 0
-        for side in (scores, eager_scores):
+        for side in sides:
             side.flat[special] = 0
             np.clip(np.nan_to_num(side, copy=False), -_HUGE_SCORE, _HUGE_SCORE, out=side)
 
     # Clipping keeps outliers from hiding a bias. It must spare the scores that are usual for eager.
     clip = slack * max(LARGEST_SCORE, 8 * float(np.median(np.abs(finite_sample(eager_scores)))))
-    kernel, eager = ScoreSummary(scores, clip), ScoreSummary(eager_scores, clip)
-    sample = finite_sample(truth.exact)
-    if (distinct := np.unique(sample).size) * 2 <= sample.size:
-        count = max(distinct, 1)  # Equal values have equal errors, which do not average out.
-    limits, broken = _broken_limits(kernel, None if is_early else eager, count, slack)
+    summaries = [ScoreSummary(side, clip, count / got.size) for side in sides]
+    kernel, eager = summaries[0], summaries[-1]
     check = ResultCheck(truth.name, error=kernel.figures, eager_error=eager.figures)
     check = _at_place(check, truth, got, kernel.worst_place)
-    if broken:
-        fault, text = diagnose(got, truth.exact, scores, kernel, limits, broken)
-        over = ", ".join(f"{name} {x:.3g} > {limits[name]:.3g}" for name, x in broken.items())
-        message = f"{text} ({over} units)"
-        return replace(check, fault=fault, message=message, detail=_distribution(scores))
+    if kernel.figures.largest > clip:
+        check = replace(check, clipped_at=clip)
 
-    if _would_pass_zeros(truth, limits["rms"]):
-        notes.append("its exact value is lost in rounding noise, so zeros would pass too")
-        if truth.operand_size is None:
-            return replace(check, fault="unjudged", message=notes[-1])
-        # A result that is tiny beside the operands may pass, unless it passes only because eager
-        # is off by more than 4 to 8 ULPs of `operand_size`, the largest operand's typical size.
-        needs_eager = bool(_broken_limits(kernel, None, count, slack)[1])
-        eager_miss = typical_size(truth.eager.astype(np.float64) - truth.exact)
-        if needs_eager and eager_miss > truth.operand_size * 2.0 ** (3 - fmt.precision):
-            text = "the reference is itself so far from its float64 run that any result would pass"
+    of_rounding = Limits(_independent_elements(truth.exact, count), slack, truth.is_float32)
+    # While runs are missing, some element's unit is too small by chance, and inflates the largest.
+    allowed = replace(eager.figures, largest=0) if truth.spread.share_of_runs < 1 else eager.figures
+    limits = replace(of_rounding, eager=allowed, eager_slice=eager.worst_slice)
+    if broken := limits.broken_by(kernel):
+        each_limit = limits.given(kernel.figures.rms, kernel.bias_standard_error)
+        fault, text = diagnose(got, truth.exact, scores, kernel, each_limit, broken)
+        over = ", ".join(f"{name} {x:.3g} > {limit:.3g}" for name, (x, limit) in broken.items())
+        detail = {"worst_slice": kernel.worst_slice, **_distribution(scores)}
+        return replace(check, fault=fault, message=f"{text} ({over} units)", detail=detail)
+
+    needs_eager = bool(of_rounding.broken_by(kernel))
+    if not is_zero and (excess := _excess_of_eager(truth, eager_scores)) > _POOR_REFERENCE:
+        limits = of_rounding
+        if needs_eager:
+            distance = f"{format_percent(excess)} off" if excess < 10 else "far from"
+            text = (
+                f"it is off by more than rounding, but so is the reference, which is {distance} "
+                "its float64 run. Make the reference compute in float32, as with x.float()"
+            )
             return replace(check, fault="unjudged", message=text)
-    if eager.figures.rms > _FAR_OFF:
+    elif needs_eager and not is_zero and eager.figures.rms > _FAR_OFF:
         distance = f"{eager.figures.rms:.3g} units from its float64 run in RMS"
         notes.append(f"the reference is itself {distance}, which widened the limits")
-    return replace(check, message="; ".join(notes))
+    sensitivity = sensitivity_of(truth, units, got, kernel, limits)
+    return replace(check, message="; ".join(notes), sensitivity=sensitivity)
 
 
-def _judge_result(truth: Truth, got: Array, slack: float, is_early: bool) -> ResultCheck:
-    """Judge one output. `is_early` says that some runs of the noise estimate are still missing.
-
-    The units are then too small, which inflates eager's figures, so those raise no limit.
-    """
+@ieee_arithmetic()
+def judge_result(truth: Truth, got: Array, slack: float = 1) -> ResultCheck:
+    """Judge one output by the noise that has been measured so far."""
     if (got.dtype, got.shape) != (truth.eager.dtype, truth.eager.shape):
         expected = f"the reference's is {truth.eager.dtype} of shape {truth.eager.shape}"
         text = f"it is {got.dtype} of shape {got.shape}, and {expected}"
         return ResultCheck(truth.name, "mismatch", text)
     if not got.size:
-        return ResultCheck(truth.name, message="it is empty")
+        return ResultCheck(truth.name, message="it is empty", sensitivity=math.inf)
     if truth.format is None:
-        return _judge_whole_numbers(truth, got)
-    return _judge_floats(truth, truth.format, got, slack, is_early)
+        return _judge_codes(truth, got)
+    return _judge_floats(truth, truth.format, got, slack)
+
+
+def _is_final(truth: Truth, check: ResultCheck) -> bool:
+    """Say whether a verdict would stand, however much better the noise were known."""
+    if check.fault not in (*TOO_LARGE, "unjudged"):
+        return True
+    is_complete = truth.spread.share_of_runs >= 1
+    if not (error := check.error):
+        return check.fault == "unjudged"
+    if not is_complete and (truth.spread.runs < FEW_RUNS or truth.exact.size < BLOCKS):
+        return False
+    if abs(error.bias) > _CLEAR_BIAS:
+        return True
+    worst_slice = (check.detail or {}).get("worst_slice", 0)
+    assert isinstance(worst_slice, int | float)
+    has_gross_part = error.largest > _CLEAR_SCORE and (is_complete or worst_slice > _CLEAR_RMS)
+    return not truth.can_jump and (error.rms > _CLEAR_RMS or has_gross_part)
 
 
 def judge(
-    truths: Iterable[Truth],
-    noise: Noise,
-    outputs: Mapping[str, Array],
-    slack: float = 1,
-    *,
-    can_jump: bool = True,
+    truths: Iterable[Truth], noise: Noise, outputs: Mapping[str, Array], slack: float = 1
 ) -> list[ResultCheck]:
     """Judge each output by the truth of its name, and measure more noise while that could matter.
 
-    `noise.complete` makes the planned runs that are missing, and `noise.refine` adds runs with
-    wider moves. Both update the truths' variances. `can_jump` says that those moves might still
-    show a jump, such as a ReLU's. A `slack` above 1 is for inputs whose rounding errors line up.
+    A verdict that is final stays, so that none depends on which other results there are. If zeros
+    would pass for every output, they are all unjudged. A `slack` above 1 widens the limits.
     """
-    judged = [truth for truth in truths if truth.name in outputs]
-    while True:
-        checks = [_judge_result(x, outputs[x.name], slack, noise.is_partial) for x in judged]
-        is_off = any(x.fault in ("bias", "edge", "tail", "noise") for x in checks)
-        errors = [x.error for x in checks if x.fault and x.error]
-        is_clear = any(abs(x.bias) > _CLEAR_BIAS for x in errors)
-        is_clear |= not can_jump and any(x.rms > _CLEAR_RMS for x in errors)
-        if noise.is_partial and (is_off or any(x.error is None for x in checks)):
-            noise.complete()
-        elif is_off and not is_clear and not noise.is_refined:
-            noise.refine()
-        else:
-            return checks
+    checks: dict[str, ResultCheck] = {}
+    undecided = [truth for truth in truths if truth.name in outputs]
+    while undecided:
+        checks |= {x.name: judge_result(x, outputs[x.name], slack) for x in undecided}
+        undecided = [x for x in undecided if not _is_final(x, checks[x.name])]
+        if undecided and not noise.improve():
+            break
+    if all(check.sensitivity == math.inf for check in checks.values()):
+        return [replace(check, fault="unjudged", message=_BLIND) for check in checks.values()]
+    return list(checks.values())

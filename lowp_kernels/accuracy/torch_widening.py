@@ -1,57 +1,51 @@
 """Runs a user's torch code in float64, whatever floats it asks for. This imports torch."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
+
+from lowp_kernels.accuracy import torch_ops
+from lowp_kernels.accuracy.codes import Selection
+from lowp_kernels.accuracy.torch_ops import name_of, tensors_in
+from lowp_kernels.numbers.arrays import torch_dtype, wraps_tensors
+from lowp_kernels.numbers.formats import FORMATS, Array, Format
 
 _FLOAT32_EPS = 2.0**-23
-_PRODUCTS = re.compile("^(add|badd)?b?mm$|^(add)?mv$|^v?dot$|^linear$|^matmul$")
-_SELECTIONS = re.compile(
-    "index|embedding$|gather|select|slice|topk|^a?(arg)?m(ax|in)$|^new_|_like$"
-)
-"""The names of torch's ops that may give fewer elements than they take, and yet add none up."""
 
 
-def _tensors_in(tree: object) -> list[Tensor]:
-    return [x for x in tree_leaves(tree) if isinstance(x, Tensor) and x.numel()]
+class Run(Protocol):
+    """The run that the mode serves. `Widening`, in accuracy/widening.py, explains each member."""
+
+    dtype: str
+    is_moved: bool
+    selections: list[Selection] | None
+    can_jump: bool
+    works_in_place: bool
+
+    def keeps(self, fmt: Format | None) -> bool: ...
+    def move(self, wide: Tensor) -> None: ...
+    def decode(self, x: Tensor) -> Tensor: ...
+    def saved_move(self) -> tuple[float, int]: ...
+    def before_step(self, values: Tensor, target: Format | None) -> Array | None: ...
 
 
-def _terms_added(name: str, arguments: Sequence[object], result: object) -> float:
-    """Estimate the most terms that a call of torch's op adds up for one element of its result.
-
-    A check allows more error for a longer sum. `given` has the tensors in the order of aten's call.
-    """
-    given, made = _tensors_in(arguments), _tensors_in(result)
-    if not (given and made and given[0].ndim) or _SELECTIONS.search(name):
-        return 1
-    if _PRODUCTS.search(name):
-        return given[-2].shape[-1]  # The left factor comes last but one, after any addend.
-    if "attention" in name:
-        return max(max(x.shape[-2:], default=1) for x in given)
-    if name == "convolution":  # The weight is second. Either of its first axes may be the output's.
-        return given[1].numel() / min(given[1].shape[:2])
-    if name == "convolution_backward":  # It takes the result's gradient, the input and the weight.
-        return max(given[0].numel() / given[0].shape[1], given[2].numel() / min(given[2].shape[:2]))
-    if name.startswith("nll_loss"):  # There is one term for each target.
-        return given[1].numel() / made[0].numel()
-    if "softmax" in name or name.startswith(("cum", "logcum")):
-        return given[0].shape[next(x for x in arguments if type(x) is int)]  # The int is the axis.
-    return given[0].numel() / min(x.numel() for x in made)
+def _format_of(dtype: torch.dtype | None) -> Format | None:
+    is_float = dtype is not None and dtype.is_floating_point
+    return FORMATS.get(str(dtype).removeprefix("torch.")) if is_float else None
 
 
 class _WidenMixedCalls(TorchFunctionMode):
     """Widens arguments early, as conv2d and others refuse mixed formats before any dispatch."""
 
-    def __init__(self, wide: Callable[[object], object]) -> None:
-        self._wide = wide
+    def __init__(self, wide: Callable[[object], object], dtype: torch.dtype) -> None:
+        self._wide, self._dtype = wide, dtype
 
     def __torch_function__(
         self, func: Callable[..., object], types: object, args: Any = (), kwargs: Any = None
@@ -61,64 +55,120 @@ class _WidenMixedCalls(TorchFunctionMode):
             # By default eps is that of the format that it computes in, which would now be float64.
             eps = args[3] if len(args) > 3 else kwargs.get("eps")
             args, kwargs = args[:3], {**kwargs, "eps": _FLOAT32_EPS if eps is None else eps}
-        dtypes = {x.dtype for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)}
-        if torch.float64 in dtypes and len(dtypes) > 1:
+        dtypes = {x.dtype for x in tensors_in((args, kwargs))}
+        if self._dtype in dtypes and len(dtypes) > 1:
             with _disable_current_modes():
                 args, kwargs = tree_map_only(Tensor, self._wide, (args, kwargs))
         return func(*args, **kwargs)
 
 
 class WideMode(TorchDispatchMode):
-    """Within `entered()`, every op of torch takes and gives float64 in place of other floats.
+    """Within `entered()`, every op of torch takes and gives the run's format for other floats.
 
-    `widen` converts each narrow tensor, such as a weight, at its first use. `as_stored` may perturb
-    a forward result that a backward op reads, as a real run would have rounded it. `note_sum` gets
-    the length of each sum.
+    A narrow tensor, such as a constant, is widened at its first use. The `run` also learns what
+    kinds of op were called.
     """
 
-    def __init__(
-        self,
-        widen: Callable[[Tensor], Tensor],
-        as_stored: Callable[[Tensor], Tensor],
-        note_sum: Callable[[float], None],
-    ) -> None:
+    def __init__(self, run: Run) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._widen, self._as_stored, self._note_sum = widen, as_stored, note_sum
+        self._run, self._dtype = run, torch_dtype(run.dtype)
         self._widened: dict[int, tuple[Tensor, Tensor]] = {}
         """Each narrow tensor and its wide copy, by id. Holding the tensor keeps its id unique."""
+        self._saved_move: tuple[float, int] | None = None
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        with self, _WidenMixedCalls(self._wide):
+        with self, _WidenMixedCalls(self._wide, self._dtype), ExitStack() as stack:
+            if self._run.is_moved and torch.is_grad_enabled():
+                hooks = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, self._as_stored)
+                stack.enter_context(hooks)
             yield
+
+    def _as_stored(self, saved: Tensor) -> Tensor:
+        """Move a value that the backward pass reads, as a kernel may have saved it rounded.
+
+        The move is a hash of the value, since the gradient of a maximum looks for equal ones.
+        """
+        if saved.dtype != self._dtype or wraps_tensors(saved) or saved.layout != torch.strided:
+            return saved
+        width, seed = self._saved_move = self._saved_move or self._run.saved_move()
+        bits = 8 * saved.itemsize
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            # A product with a large odd number wraps around, and is uniform over the integers.
+            factor = (2 * seed + 1) * 0x9E3779B97F4A7C15 % (1 << bits - 1)
+            hashes = saved.view(torch_dtype(f"int{bits}")) * factor
+            return hashes.to(saved.dtype).mul_(width / 2.0**bits).add_(1).mul_(saved)
+
+    def _is_narrow(self, dtype: torch.dtype) -> bool:
+        return dtype not in (self._dtype, torch.float64) and not self._run.keeps(_format_of(dtype))
 
     def _wide(self, x: object) -> object:
         if isinstance(x, torch.dtype):
-            return torch.float64 if x.is_floating_point else x
-        if not isinstance(x, Tensor) or not x.is_floating_point() or x.dtype == torch.float64:
+            return self._dtype if self._is_narrow(x) else x
+        if not isinstance(x, Tensor) or not self._is_narrow(x.dtype) or wraps_tensors(x):
             return x
         if id(x) not in self._widened:
-            self._widened[id(x)] = x, self._widen(x)
+            self._widened[id(x)] = x, self._run.decode(x)
         return self._widened[id(x)][1]
 
+    def _quantize(self, op: OpOverload, args: list[Any], options: dict[str, Any]) -> Tensor | None:
+        """Make a call that turns floats into codes, or return None if it is another call."""
+        if not (step := torch_ops.step_of(op, args, options)):
+            return None
+        position, target = step
+        replacement = self._run.before_step(source := args[position], _format_of(target))
+        if replacement is not None:
+            works_in_place = op._schema.is_mutable and not position
+            into = source if works_in_place else torch.empty_like(source)
+            args[position] = into.copy_(torch.as_tensor(replacement))
+        result = op(*args, **options)
+        if replacement is not None and name_of(op) == "round":
+            # The codes move as an input does, but never so far as to round to other codes.
+            self._run.move(moved := result.clone())
+            result += (moved - result).clamp(-0.49, 0.49).nan_to_num()
+        return result
+
+    def _call(self, op: OpOverload, args: list[Any], options: dict[str, Any]) -> object:
+        name = name_of(op)
+        if name in ("_scaled_mm", "_scaled_mm_v2"):
+            product, dtype = torch_ops.scaled_product(op, args, options, self._run.decode)
+            return self._call(torch.ops.aten._to_copy.default, [product], {"dtype": dtype})
+        if name in ("_to_copy", "copy"):
+            source = args[position := int(name == "copy")]
+            target = args[0].dtype if position else options.get("dtype")
+            is_float8 = (
+                isinstance(source, Tensor) and source.itemsize == 1 and _format_of(source.dtype)
+            )
+            if is_float8 and target == self._dtype:
+                args[position] = self._run.decode(source)
+        codes = self._quantize(op, args, options)
+        return op(*args, **options) if codes is None else codes
+
     def __torch_dispatch__(
-        self, func: OpOverload, types: object, args: Any = (), kwargs: object = None
+        self, func: OpOverload, types: object, args: Any = (), kwargs: Any = None
     ) -> object:
-        args, options = tree_map(self._wide, (args, kwargs or {}))
-        if func is torch.ops.aten.view.dtype and args[0].dtype != args[1]:
+        if any(map(wraps_tensors, tensors_in((args, kwargs)))):
+            return (
+                NotImplemented  # The subclass then calls other ops on its parts, which come here.
+            )
+        if func is torch.ops.aten.view.dtype and not args[0].is_floating_point():
+            return func(*args)  # Bits that become a float are widened when they are next used.
+        args, options = tree_map(self._wide, (list(args), kwargs or {}))
+        if func is torch.ops.aten.view.dtype and args[0].dtype == self._dtype != args[1]:
             raise TypeError("it reads a float's bits as another type")
-        name = func.overloadpacket.__name__
-        if "backward" in name:
-            names = (parameter.name for parameter in func._schema.arguments)
-            named = zip(names, args, strict=False)
-            args = [self._as_stored(x) if key in ("output", "out") else x for key, x in named]
         # A factory, or a true division of integers, would give the default float32.
         default = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64)
+        torch.set_default_dtype(self._dtype)
         try:
-            result = func(*args, **options)
+            result = self._call(func, args, options)
         finally:
             torch.set_default_dtype(default)
-        if not (func.is_view or torch.Tag.pointwise in func.tags):
-            self._note_sum(_terms_added(name, args, result))
+        run = self._run
+        if not (run.is_moved or func.is_view):
+            run.can_jump = run.can_jump or torch_ops.can_jump(func, args, result)
+            run.works_in_place |= func._schema.is_mutable
+            if run.selections is not None:
+                run.selections += filter(
+                    None, [torch_ops.selection_of(func, args, options, result)]
+                )
         return result

@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from lowp_kernels.accuracy.codes import Selection, is_code
 from lowp_kernels.accuracy.exact import CHUNK, chunks
-from lowp_kernels.numbers.arrays import as_numpy, is_tensor
+from lowp_kernels.accuracy.quantization import ROUNDINGS, Quantization
+from lowp_kernels.numbers.arrays import as_numpy, is_tensor, torch_dtype
 from lowp_kernels.numbers.formats import ALL_FLOATS, FORMATS, Array, Format
-from lowp_kernels.numbers.trees import copy_of, float_format, leaves, map_leaves
+from lowp_kernels.numbers.trees import copy_of, float_format, map_leaves
 
 _POOL = 1 << 17
 """A long input is moved by stretches of one pool of this many random numbers, as drawing one for
@@ -43,54 +45,94 @@ def is_mask(flat: Any) -> bool:
 class Widening:
     """One run in float64.
 
-    With a `width`, each input element is multiplied by a random factor within 1 ± width(fmt) / 2,
-    where fmt is that input's own format.
+    With a `width`, each input element is multiplied by a random factor within
+    1 ± ulps × width(fmt) / 2, where fmt is that input's own format. With a `quantization`, casts to
+    8 bits or fewer are kept, and otherwise they are erased like any other. A `dtype` of float32 is
+    quicker, and precise enough for a moved run of torch code.
     """
 
-    def __init__(self, seed: int = 0, width: Callable[[Format], float] | None = None) -> None:
-        self._random, self._width = np.random.default_rng(seed), width
-        self._narrowest = FORMATS["float64"]
+    def __init__(
+        self,
+        seed: int = 0,
+        width: Callable[[Format], float] | None = None,
+        *,
+        ulps: float = 1,
+        quantization: Quantization | None = None,
+        dtype: str = "float64",
+    ) -> None:
+        self._random, self._width, self._ulps = np.random.default_rng(seed), width, ulps
+        self._quantization, self._steps_done, self.dtype = quantization, 0, dtype
+        self.is_moved = width is not None
+        self.narrowest = FORMATS["float64"]
         """Among the inputs' formats. It stands for the format that results would be saved in."""
-        self.longest_sum = 1
-        """The most terms that one op has added up. A check allows more error for a longer sum."""
+        self.selections: list[Selection] | None = None
+        """Set this to a list, to collect each argmax, top-k and sort."""
+        self.can_jump = False
+        """Whether the code has so far used a function with a discontinuity."""
+        self.works_in_place = False
+        """Whether it has so far written to a tensor."""
+        self.forward_can_jump = self.forward_works_in_place = False
 
-    def _move(self, wide: Any, fmt: Format) -> None:
-        if not self._width:
+    def end_forward_pass(self) -> None:
+        """Note what the code has done so far, so that a backward pass changes nothing about it."""
+        self.forward_can_jump, self.forward_works_in_place = self.can_jump, self.works_in_place
+
+    def keeps(self, fmt: Format | None) -> bool:
+        """Say whether values of this `float_format` stay as they are in the run."""
+        return fmt is None or (self._quantization is not None and is_code(fmt))
+
+    def move(self, wide: Any, fmt: Format | None = None) -> None:
+        """Move a dense array as if it were rounded to `fmt`, by default the inputs' narrowest."""
+        if not self._width or is_mask(flat := _flat(wide)):
             return
-        flat, width = _flat(wide), self._width(fmt)
         is_long = len(flat) >= CHUNK
         moves = _random_pool() if is_long else self._random.uniform(-0.5, 0.5, len(flat))
-        factors = 1 + width * moves
+        factors = 1 + self._ulps * self._width(fmt or self.narrowest) * moves
         if is_tensor(flat):
-            factors = sys.modules["torch"].from_numpy(factors).to(flat.device)
+            factors = sys.modules["torch"].from_numpy(factors).to(flat)
         for part in chunks(len(flat)):
             start = int(self._random.integers(_POOL)) if is_long else 0
             flat[part] *= factors[start : start + part.stop - part.start]
 
-    def widen(self, x: Any) -> Any:
-        """Copy an input into float64 and move it. One that holds no floats is only copied."""
-        if not (fmt := float_format(x)):
-            return copy_of(x)
-        self._narrowest = min(self._narrowest, fmt, key=lambda one: one.precision)
+    def decode(self, x: Any) -> Any:
+        """Copy floats of any format into the wide one, and move them."""
+        fmt = float_format(x)
+        assert fmt
+        self.narrowest = min(self.narrowest, fmt, key=lambda one: one.precision)
+        dtype = "float64" if fmt.name == "float64" else self.dtype
         if is_tensor(x) and x.is_cpu and x.is_contiguous() and x.numel() > _POOL:
             # NumPy asks for huge pages, which are several times as quick to fill.
-            wide = sys.modules["torch"].from_numpy(np.empty(x.shape)).copy_(x.detach())
+            wide = sys.modules["torch"].from_numpy(np.empty(x.shape, dtype)).copy_(x.detach())
         elif is_tensor(x):
-            wide = x.detach().to(sys.modules["torch"].float64, copy=True)
+            wide = x.detach().to(torch_dtype(dtype), copy=True)
         else:
             wide = np.array(x, np.float64)
-        if self._width and not is_mask(_flat(wide)):
-            self._move(wide, fmt)
+            self.can_jump = True  # What NumPy code calls is not all visible.
+        self.move(wide, fmt)
         return wide if is_tensor(wide) else _Wide.of(wide, self)
 
-    def as_stored(self, saved: Any) -> Any:
-        """Move a saved forward result, as a real backward pass finds it already rounded."""
-        if self._width:
-            self._move(saved := saved.clone(), self._narrowest)
-        return saved
+    def widen(self, x: Any) -> Any:
+        """Give the run's own copy of an input: wide and moved, unless it holds codes."""
+        if not self.keeps(float_format(x)):
+            return self.decode(x)
+        return copy_of(x) if is_tensor(x) else _Wide.of(copy_of(x), self)
 
-    def note_sum(self, terms: float) -> None:
-        self.longest_sum = max(self.longest_sum, int(terms))
+    def saved_move(self) -> tuple[float, int]:
+        """Give the width by which values that a backward pass reads are moved, and a seed."""
+        assert self._width
+        return self._ulps * self._width(self.narrowest), int(self._random.integers(1 << 30))
+
+    def before_step(self, values: Any, target: Format | None = None) -> Array | None:
+        """Give what a step of quantization is to take in place of `values`, or None for those."""
+        self.can_jump = True
+        if not self._quantization:
+            return None
+        on_host = as_numpy(values, "a value")
+        if not self.is_moved:
+            self._quantization.note_unmoved(on_host)
+            return None
+        number, self._steps_done = self._steps_done, self._steps_done + 1
+        return self._quantization.moved(number, on_host, target, self._random, self._ulps)
 
     def running(self) -> AbstractContextManager[None]:
         """Give the context in which torch computes in float64, whatever the code asks for."""
@@ -98,16 +140,16 @@ class Widening:
             return nullcontext()
         from lowp_kernels.accuracy.torch_widening import WideMode
 
-        return WideMode(self.widen, self.as_stored, self.note_sum).entered()
+        return WideMode(self).entered()
 
 
-def _wide_dtype(dtype: DTypeLike) -> DTypeLike:
-    """Give float64 in place of any NumPy float type, and anything else as it is."""
+def _float_format_of(dtype: DTypeLike) -> Format | None:
+    """Give the format that a NumPy float type names, and None for anything else."""
     is_scalar_type = isinstance(dtype, type) and issubclass(dtype, np.generic)
-    if is_scalar_type or isinstance(dtype, np.dtype | str):
+    if dtype is float or is_scalar_type or isinstance(dtype, np.dtype | str):
         with suppress(TypeError):
-            return np.float64 if np.dtype(dtype).name in ALL_FLOATS else dtype
-    return dtype
+            return FORMATS[name] if (name := np.dtype(dtype).name) in ALL_FLOATS else None
+    return None
 
 
 class _Wide(np.ndarray):
@@ -117,7 +159,10 @@ class _Wide(np.ndarray):
 
     @classmethod
     def of(cls, x: Any, run: Widening) -> Any:
-        if not isinstance(x, np.ndarray | np.generic) or x.dtype.kind != "f":
+        if not isinstance(x, np.ndarray | np.generic):
+            return x
+        # An array of codes is one too, so that casting it to a float gives float64.
+        if not (float_format(x) or (x.ndim and x.dtype.kind in "iu")):
             return x
         wide = np.asarray(x).view(cls)
         wide.run = run
@@ -126,25 +171,30 @@ class _Wide(np.ndarray):
     def __array_finalize__(self, source: object) -> None:
         self.run = getattr(source, "run", None)  # type: ignore[assignment]
 
+    def _stepped(self, values: Array, target: Format | None = None) -> Array:
+        replacement = self.run.before_step(values, target) if values.dtype == np.float64 else None
+        return values if replacement is None else np.asarray(replacement)
+
     def astype(self, dtype: DTypeLike, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
-        return self.of(np.asarray(self).astype(_wide_dtype(dtype), *arguments, **options), self.run)
+        plain, own, target = np.asarray(self), float_format(self), _float_format_of(dtype)
+        if not self.run.keeps(target):
+            if own and self.run.keeps(own):
+                return self.run.decode(plain)
+            dtype = np.float64
+        elif target or np.dtype(dtype).kind in "iu":
+            plain = self._stepped(plain, target)
+        return self.of(plain.astype(dtype, *arguments, **options), self.run)
 
     def _call(self, function: Callable[..., Any], arguments: object, options: object) -> object:
-        """Call a function of NumPy on plain arrays, and note how many terms it adds up."""
+        """Call a function of NumPy on plain arrays."""
         plain, keywords = map_leaves(
             lambda x: x.view(np.ndarray) if isinstance(x, _Wide) else x, (arguments, options)
         )
-        if "dtype" in keywords:
-            keywords["dtype"] = _wide_dtype(keywords["dtype"])
-        result, name = function(*plain, **keywords), function.__name__
-        if operands := [x for _, x in leaves(plain, "") if x.ndim and x.size]:
-            if name in ("matmul", "dot", "inner", "tensordot", "einsum", "vecdot"):
-                self.run.note_sum(operands[0].shape[-1])
-            elif name in ("accumulate", "cumsum"):
-                self.run.note_sum(max(operands[0].shape))
-            elif name in ("reduce", "sum", "mean", "var", "std", "norm") and np.size(result):
-                self.run.note_sum(operands[0].size / np.size(result))
-        return map_leaves(partial(self.of, run=self.run), result)
+        if not self.run.keeps(_float_format_of(keywords.get("dtype"))):
+            keywords["dtype"] = np.float64
+        if function.__name__ in ROUNDINGS and len(plain) == 1 and "decimals" not in keywords:
+            plain = [self._stepped(plain[0])]
+        return map_leaves(partial(self.of, run=self.run), function(*plain, **keywords))
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *arguments: object, **options: object

@@ -17,7 +17,8 @@ import torch
 from torch.nn import Module
 
 from lowp_kernels.accuracy.widening import Widening
-from lowp_kernels.checking.program import Inputs, operands, results_of
+from lowp_kernels.checking.holdings import Inputs
+from lowp_kernels.checking.program import operands, results_of
 from lowp_kernels.checking.state import Undo
 from lowp_kernels.numbers.trees import copy_of, float_format, map_leaves
 from lowp_kernels.support.names import with_place
@@ -120,7 +121,7 @@ class Audit:
         args, kwargs = _copied(self._inputs, copy_of)
         with Undo(self._model) as undo:
             self._model(*args, **kwargs)
-        return undo.drew_random_numbers
+        return undo.were_drawn
 
     def _run_reference(self) -> None:
         def keep(name: str, module: Module, args: object, returned: object) -> None:

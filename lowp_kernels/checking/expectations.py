@@ -1,117 +1,136 @@
-"""What a user's eager reference gives on one input: in its own formats, and in float64.
+"""The truth of each output of a user's reference on one input, from its runs in float64.
 
 A *wide* run is in float64. A *moved* run is a wide one whose inputs are shifted at random within
-their own rounding. The variance of a result over several moved runs is its rounding *noise*.
-A `Program` holds the input, and calls a function on copies of it, with gradients if wanted.
+their own rounding. The spread of an output over several moved runs is its rounding *noise*.
 """
 
+import math
 from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 
+from lowp_kernels.accuracy.codes import CodeRange, is_code, selection_behind
+from lowp_kernels.accuracy.compute import FLOAT32, input_width
 from lowp_kernels.accuracy.exact import Exact, exact_from
 from lowp_kernels.accuracy.noise import Noise
+from lowp_kernels.accuracy.quantization import Quantization
 from lowp_kernels.accuracy.rule import ResultCheck, judge
-from lowp_kernels.accuracy.truth import Truth, input_width, typical_size
+from lowp_kernels.accuracy.truth import Truth
 from lowp_kernels.accuracy.widening import Widening
-from lowp_kernels.checking.program import Function, Outcome, Program, operands
+from lowp_kernels.checking.holdings import Function
+from lowp_kernels.checking.program import Program, operands
+from lowp_kernels.checking.reference import CannotJudgeError, Reference
 from lowp_kernels.measure.measurement import Measurement, measure_outputs
-from lowp_kernels.numbers.arrays import as_numpy
+from lowp_kernels.numbers.arrays import is_tensor
 from lowp_kernels.numbers.formats import Array, format_of
 from lowp_kernels.numbers.trees import float_format
 from lowp_kernels.records.check_format import GRADIENT
-from lowp_kernels.support.names import with_place
 
 _LARGE = 1 << 18
-"""A rough size above which runs are costly, so a kernel that is clearly right passes after one."""
-
-
-class CannotJudgeError(Exception):
-    """The reference gives nothing to hold a kernel to. The message says why."""
-
-
-class RandomReferenceError(CannotJudgeError):
-    """The reference draws random numbers."""
-
-
-def _run_eagerly(reference: Function, program: Program) -> Outcome:
-    try:
-        eager = program.run(reference, is_reference=True)
-    except Exception as error:
-        raise CannotJudgeError(f"the reference fails: {with_place(error)}") from error
-    if eager.is_random:
-        raise RandomReferenceError(
-            "the reference draws random numbers, as dropout does, so it has no one exact "
-            "value: call .eval(), or pass the random numbers in as an argument"
-        )
-    if not any(x.size for x in eager.values.values()):
-        raise CannotJudgeError("the reference returns no array, or only empty ones")
-    return eager
+"""From about this many elements, runs are costly. A kernel that is clearly right then passes after
+one moved run, and that is in float32."""
 
 
 class Expectations:
-    """The truth of each result of a reference, by name. Making it may raise CannotJudgeError."""
+    """The truth of each output of a reference, by name. Making it may raise CannotJudgeError."""
 
-    def __init__(self, reference: Function, program: Program) -> None:
-        eager = _run_eagerly(reference, program)
-        floats = [x for x in operands(program.inputs).values() if float_format(x)]
-        if all(x.itemsize == 8 and float_format(x) for x in (*floats, *eager.values.values())):
+    def __init__(self, function: Function, program: Program) -> None:
+        self.reference = reference = Reference(function, program)
+        self._compute, eager = program.declared.compute, reference.eager
+        given = [*operands(program.inputs).values(), *reference.snapshot.kept.values()]
+        formats = list(filter(None, map(float_format, (*given, *eager.values()))))
+        if {fmt.name for fmt in formats} == {"float64"}:
             raise CannotJudgeError("the results are float64, and no wider format is at hand")
-        self._reference, self._program = reference, program
-        self.written, self.changed_buffers = eager.written, eager.changed_buffers
-        """The names of the arguments, and of a module's buffers, that the reference writes to."""
+        shapes = {name: eager[name].shape for name in reference.result_names}
+        self._masks = program.declared.masks(program.inputs, shapes)
 
-        unmoved = Widening()  # It also counts the terms of the longest sum that it sees.
-        wide = self._run_wide(unmoved)
-        for name, x in eager.values.items():
-            if name not in wide or wide[name].shape != x.shape:
-                raise CannotJudgeError(f"in float64 the reference gives {name} another shape")
-            if float_format(x) and wide[name].dtype != np.float64:
-                raise CannotJudgeError(
-                    f"the reference cannot run in float64: {name} comes out as {wide[name].dtype}"
-                )
-        self._exact, self._terms = {name: wide[name] for name in eager.values}, unmoved.longest_sum
+        # A uniform move over a width w has a standard deviation of w / √12.
+        least_shift = input_width(FLOAT32, self._compute) / math.sqrt(12)
+        self._quantization = Quantization(least_shift, reference.quantized)
+        unmoved = Widening(quantization=self._quantization)
+        if any(x.dtype.kind in "iu" and x.size for x in eager.values()):
+            unmoved.selections = []
+        self._exact = self._exact_values(unmoved)
+        self.narrowest_input = unmoved.narrowest
 
-        self._noise = Noise(self._exact, self._run_moved)
-        operand_size = max((typical_size(as_numpy(x, "an operand")) for x in floats), default=0)
-        self.truths = {
-            name: Truth(
-                name=name,
-                format=float_format(x),
-                exact=wide[name],
-                variance=self._noise.variance[name],
-                eager=x,
-                terms=self._terms,
-                operand_size=operand_size,
-                is_gradient=name.startswith(GRADIENT),
-            )
-            for name, x in eager.values.items()
+        sizes = [math.prod(x.shape) for x in (*given, *(eager[name] for name in shapes))]
+        is_large = max(sizes, default=0) > _LARGE
+        # In float32, `x.float()` is x itself, which code that works in place does not expect.
+        is_quick = is_large and any(map(is_tensor, given)) and not unmoved.forward_works_in_place
+        self._moved_dtype = "float32" if is_quick else "float64"
+        codes = {
+            name: CodeRange(x, eager[name], selection_behind(x, unmoved.selections or ()))
+            for name, x in self._exact.items()
+            if is_code(float_format(x))
         }
-        if sum(x.size for x in eager.values.values()) > _LARGE:
+        dtype = np.dtype(self._moved_dtype).type
+        self._noise = Noise(self._exact, self._run_moved, codes, dtype=dtype)
+        self.truths = {name: self._truth(name, unmoved) for name in eager}
+        if is_large:
             self._noise.run_up_to(1)
         else:
             self._noise.complete()
 
-    def _run_wide(self, widening: Widening) -> dict[str, Array]:
-        try:
-            return self._program.run_wide(self._reference, widening, self.written)
-        except Exception as error:
-            raise CannotJudgeError(
-                f"the reference cannot run in float64: {with_place(error)}"
-            ) from error
+    def _exact_values(self, unmoved: Widening) -> dict[str, Array]:
+        wide = self.reference.run_wide(unmoved)
+        for name, x in self.reference.eager.items():
+            if name not in wide or wide[name].shape != x.shape:
+                raise CannotJudgeError(f"in float64 the reference gives {name} another shape")
+            if wide[name].dtype != (x.dtype if is_code(float_format(x)) else np.float64):
+                raise CannotJudgeError(
+                    f"the reference cannot run in float64: {name} comes out as {wide[name].dtype}"
+                )
+        return {name: wide[name] for name in self.reference.eager}
+
+    def _truth(self, name: str, unmoved: Widening) -> Truth:
+        exact, eager = self._exact[name], self.reference.eager[name]
+        fmt, is_gradient = float_format(eager), name.startswith(GRADIENT)
+        truth = Truth(
+            name=name,
+            format=None if is_code(fmt) else fmt,
+            exact=exact,
+            spread=self._noise.spreads[name],
+            eager=eager,
+            is_gradient=is_gradient,
+            can_jump=unmoved.can_jump if is_gradient else unmoved.forward_can_jump,
+            compute=self._compute,
+            is_float32=min(x.precision for x in (fmt, self._compute, unmoved.narrowest) if x)
+            >= FLOAT32.precision,
+        )
+        if name in self._masks:
+            is_counted = self._masks[name]
+            truth.left_out = is_counted.size - int(np.count_nonzero(is_counted))
+            if truth.format:
+                truth.exact = np.where(is_counted, exact, np.nan)
+                truth.eager = np.where(is_counted, eager, np.full((), np.nan, eager.dtype))
+        return truth
 
     def _run_moved(self, seed: int, ulps: float) -> dict[str, Array]:
-        """Run wide on inputs moved within `ulps` ULPs, widened for the roundings of a long sum."""
-        moved = self._run_wide(Widening(seed, partial(input_width, terms=self._terms, ulps=ulps)))
-        for name, exact in self._exact.items():
-            if np.may_share_memory(moved[name], exact):
+        """Run wide on inputs that are moved within `ulps` ULPs."""
+        width, steps = partial(input_width, compute=self._compute), self._quantization
+        widening = Widening(seed, width, ulps=ulps, quantization=steps, dtype=self._moved_dtype)
+        moved = self.reference.run_wide(widening)
+        for name in self.reference.result_names:
+            if self.truths[name].format and np.may_share_memory(moved[name], self._exact[name]):
                 raise CannotJudgeError(f"the reference writes each {name} over the last one")
         return moved
 
+    def counted(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Give the outputs with the elements that `where` leaves out made equal to the truth's."""
+        counted = dict(outputs)
+        for name in self._masks.keys() & outputs.keys():
+            got, eager = outputs[name], self.truths[name].eager
+            if (got.shape, got.dtype) == (eager.shape, eager.dtype):
+                counted[name] = np.where(self._masks[name], got, eager)
+        return counted
+
     def judge(self, outputs: Mapping[str, Array], slack: float = 1) -> list[ResultCheck]:
         """Judge each output that the reference has too. A `slack` above 1 widens the limits."""
-        return judge(self.truths.values(), self._noise, outputs, slack)
+        truths = [x for x in self.truths.values() if not 0 < x.exact.size == x.left_out]
+        if not truths:
+            raise CannotJudgeError("where leaves out every element")
+        return judge(truths, self._noise, self.counted(outputs), slack)
 
     def as_exact(self, name: str) -> Exact:
         """Give a result's truth in the form from which errors in ULPs are measured."""
@@ -120,13 +139,13 @@ class Expectations:
         exact = exact_from(truth.exact, fmt := format_of(truth.eager.dtype))
         # Scaled ULPs are taken at the magnitude where one rounding has the variance of the noise:
         # rounding has ULP² / 12, and a magnitude is about 2^(precision - 1) of its ULPs.
-        exact.scale_by(np.sqrt(12 * truth.variance) * 2.0 ** (fmt.precision - 1))
+        exact.scale_by(truth.spread.deviation * np.float64(12**0.5 * 2.0 ** (fmt.precision - 1)))
         return exact
 
     def measure(self, outputs: Mapping[str, Array], checks: list[ResultCheck]) -> Measurement:
         """Add to the verdicts on some outputs their errors in ULPs, as a record needs them."""
         if any(check.fault == "mismatch" for check in checks):
             return Measurement({}, checks=checks)
-        names = [check.name for check in checks]
+        names, outputs = [check.name for check in checks], self.counted(outputs)
         exacts = list(map(self.as_exact, names))
         return measure_outputs(names, [outputs[name] for name in names], exacts).with_checks(checks)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from torch.nn import Module
 
-from lowp_kernels.checking.program import Inputs
+from lowp_kernels.checking.holdings import Inputs
 from lowp_kernels.numbers.arrays import as_numpy, is_tensor
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.support.files import require_writable, write_atomically

@@ -1,47 +1,47 @@
-"""A user's function or module, called on copies of its arguments, with its gradients if wanted.
+"""One input, on which a kernel and its reference are called alike, with gradients if wanted.
 
 Arguments and results may be nested, so each array goes by the expression that reaches it, such as
-`args[0]` or `result['y']`. A *cotangent* is the random gradient that is fed back into a result.
-*Wide* means in float64: a `Widening` runs code that was written for narrow formats that way.
-`Undo` restores random generators and modules after a call, so that every call starts alike.
+`args[0]` or `result['y']`. A *cotangent* is the random gradient that is fed back into a result, and
+a *variable* is a tensor whose gradient is taken.
 """
 
 import statistics
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lowp_kernels.accuracy.widening import Widening
-from lowp_kernels.checking.constants import FormatConstants
-from lowp_kernels.checking.state import Undo, module_of
-from lowp_kernels.measure.guards import written_to
+from lowp_kernels.accuracy.codes import is_code
+from lowp_kernels.checking.declared import Declared
+from lowp_kernels.checking.holdings import (
+    Function,
+    Holdings,
+    Inputs,
+    Named,
+    is_plain_object,
+    module_of,
+    slots_of,
+)
+from lowp_kernels.checking.state import Undo
 from lowp_kernels.measure.timer import Timer
 from lowp_kernels.numbers import devices
-from lowp_kernels.numbers.arrays import as_numpy, is_tensor
+from lowp_kernels.numbers.arrays import as_numpy, is_array, is_tensor, wraps_tensors
 from lowp_kernels.numbers.formats import Array
-from lowp_kernels.numbers.gradients import cotangent, gradients, has_gradient
+from lowp_kernels.numbers.gradients import cotangent, has_gradient
 from lowp_kernels.numbers.trees import copy_of, float_format, leaves, map_leaves
 from lowp_kernels.records.check_format import GRADIENT
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Function = Callable[..., object]
-Inputs = tuple[Sequence[object], Mapping[str, object]]
-"""Positional and keyword arguments."""
-Named = dict[str, Any]
-"""Arrays or tensors, by the expressions that reach them."""
-_MOST_SAMPLES = 9
-_SAMPLE_SECONDS = 0.0002
-"""The length of one sample of time. It is short, as a project may have thousands of checks."""
+RESULT = "result"
+_MOST_TIMED_CALLS = 9
 _TIMING_SECONDS = 0.02
-"""After this long, a check takes no further sample of time."""
+"""After this long, a check times no further call, as a project may have thousands of checks."""
 
 
 def as_inputs(args: object, kwargs: Mapping[str, object] | None) -> Inputs:
@@ -52,14 +52,43 @@ def as_inputs(args: object, kwargs: Mapping[str, object] | None) -> Inputs:
     return args if isinstance(args, tuple | list) else (args,), dict(kwargs or {})
 
 
-def operands(inputs: Inputs) -> Named:
-    """List the arrays among the arguments."""
-    return dict(chain(leaves(inputs[0], "args"), leaves(inputs[1], "kwargs")))
+def operands(inputs: Inputs, *, numbers: bool = False) -> Named:
+    """List the arrays among the arguments, but for those inside objects and tensor subclasses."""
+    args, kwargs = inputs
+    named = chain(leaves(args, "args", numbers=numbers), leaves(kwargs, "kwargs", numbers=numbers))
+    return {name: x for name, x in named if not wraps_tensors(x)}
+
+
+def map_operands(convert: Callable[[Any], Any], inputs: Inputs) -> Inputs:
+    """Rebuild the arguments with each of their `operands` converted."""
+    return map_leaves(lambda x: x if wraps_tensors(x) else convert(x), inputs)
+
+
+def _arrays_in(x: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Yield the arrays and numbers in a result, which may be in containers and objects."""
+    if is_array(x) and not wraps_tensors(x):
+        yield name, x
+    elif isinstance(x, int | float | complex):
+        yield name, np.asarray(x)
+    elif isinstance(x, Mapping | list | tuple):
+        for key, item in slots_of(x).items():
+            yield from _arrays_in(item, f"{name}[{key!r}]")
+    elif hasattr(x, "__dlpack__") and not (is_tensor(x) or hasattr(x, "__array__")):
+        yield name, sys.modules.get("torch", np).from_dlpack(x)
+    elif hasattr(x, "__array__") and not is_tensor(x):
+        yield name, np.asarray(x)
+    elif plain := dict(leaves(x, name, numbers=True)) if not is_tensor(x) else {}:
+        for inner, item in plain.items():  # A dataclass
+            yield from _arrays_in(item, inner)
+    elif is_plain_object(x):
+        holdings = Holdings(x)
+        owned = (key for key, place in holdings.places.items() if place.in_object)
+        yield from ((f"{name}.{key}", holdings.arrays[key]) for key in owned)
 
 
 def results_of(returned: object) -> Named:
     """List the arrays and numbers in a result. A complex one gains a last axis, for its parts."""
-    results = dict(leaves(returned, "result", numbers=True))
+    results = dict(_arrays_in(returned, RESULT))
     for name, x in results.items():
         if is_tensor(x) and x.is_complex():
             results[name] = sys.modules["torch"].view_as_real(x.resolve_conj())
@@ -68,57 +97,65 @@ def results_of(returned: object) -> Named:
     return results
 
 
-def _on_host(x: object) -> Array:
-    return np.asarray(as_numpy(x, "a result"), order="C")
+def on_host(x: object, *, copy: bool = False) -> Array:
+    """Give a result as a NumPy array in C order."""
+    return np.array(as_numpy(x, "a result"), order="C", copy=copy or None)
 
 
-@dataclass
-class Outcome:
-    """What one call gave, and what else it did."""
+def is_real_tensor(x: object) -> bool:
+    """Say whether x is a tensor that can have a gradient: floats, and not quantized ones."""
+    return is_tensor(x) and not is_code(float_format(x))
 
-    values: dict[str, Array]
-    """The results, the gradients, and the arguments that the call wrote to."""
-    written: list[str]
-    is_random: bool
-    changed_buffers: list[str]
+
+def median_seconds(first: float, time_a_call: Callable[[], float | None]) -> float:
+    """Give the median time of a few calls, or the `first` if it is slow. None ends the timing."""
+    samples, deadline = [first], time.perf_counter() + _TIMING_SECONDS - first
+    while len(samples) < _MOST_TIMED_CALLS and time.perf_counter() < deadline:
+        if (seconds := time_a_call()) is None:
+            break
+        samples.append(seconds)
+    return statistics.median_low(samples)
+
+
+@contextmanager
+def _outside_modes() -> Iterator[None]:
+    """Let torch run as it is, in the midst of a run that is widened or watched."""
+    from torch._C import DisableTorchFunction
+    from torch.utils._python_dispatch import _disable_current_modes
+
+    with _disable_current_modes(), DisableTorchFunction():
+        yield
 
 
 class Program:
     """Calls the reference and the kernel alike: on the same inputs, with the same cotangents."""
 
-    def __init__(self, inputs: Inputs, *, grad: bool) -> None:
-        self.inputs, self.has_gradients = inputs, grad
-        floats = {n: x for n, x in operands(inputs).items() if is_tensor(x) and float_format(x)}
+    def __init__(self, inputs: Inputs, *, grad: bool, declared: Declared | None = None) -> None:
+        self.inputs, self.has_gradients, self.declared = inputs, grad, declared or Declared()
+        floats = {name: x for name, x in operands(inputs).items() if is_real_tensor(x)}
         marked = [name for name, x in floats.items() if x.requires_grad]
-        self._variables = (marked or list(floats)) if grad else []
+        self.variables = (marked or list(floats)) if grad else []
         """The arguments whose gradients are taken."""
-        self._cotangents: dict[str, Tensor] = {}
-        self._constants = FormatConstants()
-        """Keeps the answers of `torch.finfo` narrow when the reference runs again in float64."""
-        self._written: Collection[str] = ()
-        """The arguments that the reference writes to."""
+        self.cotangents: dict[str, Tensor] = {}
+        """By result. The first call draws them, for all later ones."""
+        self.seconds = 0.0
+        """How long the last call took, until its GPU was idle."""
 
-    def _cotangent(self, name: str, result: "Tensor") -> "Tensor":
-        """Give the gradient that reaches a result. The first call draws it, for all later ones."""
-        if name not in self._cotangents:
-            self._cotangents[name] = cotangent(len(self._cotangents), result)
-        return self._cotangents[name]
+    def with_inputs(self, inputs: Inputs) -> "Program":
+        return Program(inputs, grad=self.has_gradients, declared=self.declared)
 
-    def _gradients(self, results: Named, variables: Named, is_wide: bool) -> Named:
-        pairs = []
+    def _draw_cotangents(self, results: Named) -> None:
+        """Draw the cotangents. They are zero where `where` leaves a result out."""
+        masks = self.declared.masks(self.inputs, {n: tuple(x.shape) for n, x in results.items()})
         for name, result in results.items():
-            given = self._cotangent(name, result) if has_gradient(result) else None
-            if given is not None and given.shape == result.shape:
-                # In the float64 run, the first op that meets a cotangent makes a wide copy of it.
-                pairs.append((result, given.detach() if is_wide else copy_of(given)))
-        if not (pairs and variables):
-            return {}
-        names = (GRADIENT + name for name in variables)
-        return dict(zip(names, gradients(pairs, variables.values()), strict=False))
+            if has_gradient(result) and is_real_tensor(result):
+                self.cotangents[name] = drawn = cotangent(len(self.cotangents), result)
+                if name in masks:
+                    drawn.mul_(drawn.new_tensor(masks[name].copy()))
 
-    def _variable(self, name: str, argument: "Tensor") -> "Tensor":
+    def _variable(self, argument: "Tensor", is_written: bool) -> "Tensor":
         """Give the leaf of autograd that stands for an argument."""
-        if name not in self._written:
+        if not is_written:
             return argument.requires_grad_()
         # Autograd lets nothing write to a leaf, so the argument becomes a copy of one.
         with sys.modules["torch"].enable_grad():
@@ -126,88 +163,92 @@ class Program:
             argument.detach_().copy_(leaf)
         return leaf
 
-    def _call(self, function: Function, inputs: Inputs, widening: Widening | None = None) -> Named:
-        """Call the function once, and give its results and any gradients. It may alter `inputs`."""
-        torch, module, given = sys.modules.get("torch"), module_of(function), operands(inputs)
-        variables = {name: self._variable(name, given[name]) for name in self._variables}
-        wide_weights = None
-        if self.has_gradients and module is not None:
-            weights = {name: x for name, x in module.named_parameters() if x.requires_grad}
-            if widening:
-                weights = {n: widening.widen(x).requires_grad_() for n, x in weights.items()}
-                wide_weights = weights
-            # torch.compile puts this prefix before the names of a module's parameters.
-            variables |= {name.replace("_orig_mod.", ""): x for name, x in weights.items()}
+    def _gradients(self, results: Named, variables: Named, cotangents: Named) -> Named:
+        """Give the variables' gradients. An argument that no result uses gets zeros."""
+        pairs = [
+            (results[name], given)
+            for name, given in cotangents.items()
+            if has_gradient(results.get(name)) and results[name].shape == given.shape
+        ]
+        if not (pairs and variables):
+            return {}
+        torch, (outputs, given) = sys.modules["torch"], zip(*pairs, strict=True)
+        gradients = torch.autograd.grad(outputs, list(variables.values()), given, allow_unused=True)
+        return {
+            GRADIENT + name: torch.zeros_like(x) if gradient is None else gradient.to_dense()
+            for (name, x), gradient in zip(variables.items(), gradients, strict=True)
+            if gradient is not None or name in self.variables
+        }
+
+    def call(
+        self,
+        function: Function,
+        inputs: Inputs,
+        *,
+        written: Collection[str] = (),
+        held_variables: Callable[[], Named] = dict,
+        cotangents: Callable[[], Named] | None = None,
+        mode: AbstractContextManager[object] | None = None,
+        between: Callable[[], object] = lambda: None,
+    ) -> Named:
+        """Call the function once, and give its results and any gradients. It may alter `inputs`.
+
+        `written` names the arguments that it may write to, and both passes run within `mode`.
+        After the forward pass, `between` is called, `held_variables` gives the other tensors whose
+        gradients are wanted, and `cotangents` gives what to feed back in place of the program's.
+        """
+        torch, given = sys.modules.get("torch"), operands(inputs)
+        variables = {name: self._variable(given[name], name in written) for name in self.variables}
+
+        def timed(work: Callable[[], Named]) -> Named:
+            def to_its_end() -> Named:
+                made = work()
+                if devices.is_in_use():
+                    devices.wait_for([*given.values(), *made.values()])
+                return made
+
+            made = (timer := Timer(to_its_end)).first_call()
+            self.seconds += timer.seconds
+            return made  # type: ignore[return-value]
+
+        devices.wait_for(given.values())
+        self.seconds = 0
         with (
             torch.set_grad_enabled(self.has_gradients) if torch else nullcontext(),
             np.errstate(all="ignore"),
-            widening.running() if widening else nullcontext(),
+            mode or nullcontext(),
         ):
-            args, kwargs = inputs
-            if torch and wide_weights is not None:
-                returned = torch.func.functional_call(module, wide_weights, tuple(args), kwargs)
-            else:
-                returned = function(*args, **kwargs)
-            results = results_of(returned)
-            if self.has_gradients:
-                results |= self._gradients(results, variables, widening is not None)
-        return results
-
-    def run(
-        self, function: Function, *, keep: Collection[str] = (), is_reference: bool = False
-    ) -> Outcome:
-        """Call the function in its own formats. `keep` names arguments to count among its results.
-
-        For the reference, `keep` is ignored, and the arguments that it writes to are counted.
-        """
-        if is_reference and self.has_gradients:
-            # `_variable` must know beforehand which arguments are written to, so try a plain call.
-            forward = Program(self.inputs, grad=False)
-            with suppress(Exception):  # It may need autograd. If it fails below, that is reported.
-                self._written = forward.run(function, is_reference=True).written
-        inputs = map_leaves(copy_of, self.inputs)
-        constants = self._constants.as_in_the_first_run() if is_reference else nullcontext()
-        with Undo(function, every_module=is_reference) as undo, constants:
-            values = {name: _on_host(x).copy() for name, x in self._call(function, inputs).items()}
-        arguments = operands(inputs)
-        written = written_to(operands(self.inputs), arguments)
-        values |= {name: _on_host(arguments[name]) for name in (written if is_reference else keep)}
-        return Outcome(values, written, undo.drew_random_numbers, list(dict.fromkeys(undo.changed)))
-
-    def run_wide(
-        self, function: Function, widening: Widening, keep: Collection[str]
-    ) -> dict[str, Array]:
-        """Call the reference in float64. `keep` names arguments to count among its results."""
-        inputs = map_leaves(widening.widen, self.inputs)
-        with Undo(function, every_module=True), self._constants.as_in_the_first_run():
-            results = self._call(function, inputs, widening)
-        results |= {name: operands(inputs)[name] for name in keep}
-        return {name: _on_host(x) for name, x in results.items()}
+            results = timed(lambda: results_of(function(*inputs[0], **inputs[1])))
+            between()
+            if not self.has_gradients:
+                return results
+            with _outside_modes() if mode and torch else nullcontext():
+                if not self.cotangents:
+                    self._draw_cotangents(results)
+                fed_back = cotangents() if cotangents else map_leaves(copy_of, self.cotangents)
+            variables |= held_variables()
+            return results | timed(lambda: self._gradients(results, variables, fed_back))
 
     @contextmanager
-    def repeatable(
-        self, function: Function, *, is_reference: bool = False
-    ) -> Iterator[Callable[[], None]]:
-        """Yield a call to time, which returns once its GPU is idle."""
-        inputs, may_use_gpu = map_leaves(copy_of, self.inputs), devices.is_in_use()
-        given = list(operands(inputs).values())
+    def repeatable(self, function: Function) -> Iterator[Callable[[], None]]:
+        """Yield a call for a benchmark to time, which returns once its GPU is idle."""
+        inputs, holdings = map_operands(copy_of, self.inputs), Holdings(function, self.inputs)
+        weights = {name: x for name, x in holdings.arrays.items() if is_variable(x)}
+        written = self.variables if self.declared.may_write else ()
 
         def call() -> None:
-            results = self._call(function, inputs)
-            if may_use_gpu:
-                devices.wait_for([*given, *results.values()])
+            self.call(
+                function,
+                inputs,
+                written=written,
+                held_variables=weights.copy,
+                cotangents=lambda: self.cotangents,
+            )
 
-        devices.wait_for(given)
-        with Undo(function, every_module=is_reference):
+        with Undo(module_of(function)):
             yield call
 
-    def seconds(self, function: Function, *, is_reference: bool = False) -> float:
-        """Give the median time of a call over a few samples, or that of one call if it is slow."""
-        samples: list[float] = []
-        deadline = time.perf_counter() + _TIMING_SECONDS
-        with self.repeatable(function, is_reference=is_reference) as call:
-            (timer := Timer(call)).first_call()
-            while len(samples) < _MOST_SAMPLES and time.perf_counter() < deadline:
-                timer.sample(_SAMPLE_SECONDS)
-                samples.append(timer.seconds)
-        return statistics.median(samples or [timer.seconds])
+
+def is_variable(x: Any) -> bool:
+    """Say whether a tensor that a function holds is one whose gradient is taken."""
+    return is_real_tensor(x) and x.requires_grad and x.is_leaf

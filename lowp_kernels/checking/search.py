@@ -14,8 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowp_kernels.checking.check import Trial, check_once
-from lowp_kernels.checking.program import Function, Inputs, Program, operands
+from lowp_kernels.checking.check import Trial, check_and_time, check_once
+from lowp_kernels.checking.declared import Declared
+from lowp_kernels.checking.holdings import Function, Inputs
+from lowp_kernels.checking.program import Program, operands
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.numbers.arrays import is_tensor
 from lowp_kernels.numbers.trees import float_format, map_leaves
@@ -160,6 +162,7 @@ def check_fully(
     grad: bool,
     search: bool,
     *,
+    declared: Declared | None = None,
     in_ulps: bool = False,
 ) -> Trial:
     """Check and time a kernel on the caller's input. If it passes, search for another."""
@@ -168,11 +171,8 @@ def check_fully(
             raise TypeError(f"{name} must be a function or a module, not {type(function).__name__}")
     torch = sys.modules.get("torch")
     with torch.inference_mode(False) if torch and grad else nullcontext():
-        program = Program(inputs, grad=grad)
-        trial = check_once(kernel, reference, program, in_ulps=in_ulps)
-        if trial.check.results:
-            trial.check.seconds = program.seconds(kernel)
-            trial.check.reference_seconds = program.seconds(reference, is_reference=True)
+        program = Program(inputs, grad=grad, declared=declared)
+        trial = check_and_time(kernel, reference, program, in_ulps)
         if search and trial.check.passed:
             return trial._replace(check=_Search(kernel, reference, inputs, grad).run(trial.check))
     return trial

@@ -1,25 +1,17 @@
-"""Undoes a call's side effects on random generators and torch modules, so that calls repeat."""
+"""Sees and undoes what a call does to random generators and to the data that a function holds."""
 
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
 
 import numpy as np
 
-from lowp_kernels.numbers.arrays import is_tensor
-
-if TYPE_CHECKING:
-    from torch.nn import Module
-
-
-def module_of(function: object) -> Any:
-    """Give the torch module that `function` is, or is the `forward` of, if any."""
-    if getattr(function, "__name__", "") == "forward":
-        function = getattr(function, "__self__", function)
-    torch = sys.modules.get("torch")
-    return function if torch and isinstance(function, torch.nn.Module) else None
+from lowp_kernels.checking.holdings import ABSENT, Holdings, Named, assign, slots_of
+from lowp_kernels.measure.guards import same_bits
+from lowp_kernels.numbers.arrays import as_numpy, is_tensor
+from lowp_kernels.numbers.trees import leaves
 
 
 def _generators() -> Iterator[tuple[Callable[[], object], Callable[[Any], None]]]:
@@ -36,79 +28,112 @@ def _as_bytes(state: Any) -> bytes:
     return state.numpy().tobytes() if is_tensor(state) else pickle.dumps(state)
 
 
-class _ModuleState:
-    """A snapshot of one module's buffers, and of the tensors that it keeps as plain attributes."""
+class SameRandomNumbers:
+    """A `with` block that puts back the global random generators."""
 
-    def __init__(self, module: "Module") -> None:
-        self._module = module
-        self._buffers = dict(module._buffers.items())
-        self._attributes = dict(vars(module))
-        members: list[Any] = [*self._buffers.values(), *self._attributes.values()]
-        dense = (x for x in members if is_tensor(x) and str(x.layout) == "torch.strided")
-        self._values = [(x, x.detach().clone()) for x in dense]
-
-    def restore(self) -> list[str]:
-        """Put the module back as it was, and return the names of the buffers that had changed."""
-        buffers = self._module._buffers
-        replaced = [name for name, x in buffers.items() if x is not self._buffers.get(name)]
-        for name in replaced:
-            if name in self._buffers:
-                buffers[name] = self._buffers[name]
-            else:
-                del buffers[name]
-        attributes = vars(self._module)
-        # Drop every tensor attribute and bring back the old ones, which undoes any assignment.
-        for name in [name for name, x in attributes.items() if is_tensor(x)]:
-            del attributes[name]
-        attributes |= {name: x for name, x in self._attributes.items() if name not in attributes}
-        written = set()
-        for x, before in self._values:
-            if x.shape != before.shape:
-                # Going through `.data` hides these writes from autograd.
-                x.data = before
-            elif not x.equal(before):
-                x.data.copy_(before)
-                written.add(id(x))
-        return [name for name, x in self._buffers.items() if name in replaced or id(x) in written]
-
-
-class Undo:
-    """A `with` block that puts back the random generators, and the module that `function` is.
-
-    With `every_module`, it puts back any module that is called in the block. That is not the
-    default, as it needs a global hook, which makes torch.compile compile again.
-    """
-
-    def __init__(self, function: object, *, every_module: bool = False) -> None:
-        self._module, self._every_module = module_of(function), every_module
-        self._modules: dict[Module, _ModuleState] = {}
-        self.drew_random_numbers = False
-        self.changed: list[str] = []
-        """The buffers that had to be put back."""
-
-    def _take_snapshots(self, module: "Module", *_: object) -> None:
-        from torch.utils._python_dispatch import _disable_current_modes
-
-        # A float64 run intercepts torch's ops with a dispatch mode, which would widen the copies.
-        with _disable_current_modes():
-            for part in (part for part in module.modules() if part not in self._modules):
-                self._modules[part] = _ModuleState(part)
+    were_drawn = False
 
     def __enter__(self) -> Self:
         self._states = [(get, put, get()) for get, put in _generators()]
-        self._hook = None
-        if self._module is not None:
-            self._take_snapshots(self._module)
-        if self._every_module and (torch := sys.modules.get("torch")):
-            hooks = torch.nn.modules.module
-            self._hook = hooks.register_module_forward_pre_hook(self._take_snapshots)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._hook:
-            self._hook.remove()
         for get, put, state in self._states:
-            self.drew_random_numbers |= _as_bytes(get()) != _as_bytes(state)
+            self.were_drawn |= _as_bytes(get()) != _as_bytes(state)
             put(state)
-        for snapshot in self._modules.values():
-            self.changed += snapshot.restore()
+
+
+def are_equal(first: object, second: object) -> bool:
+    """Say whether two arrays have the same format, shape and bits."""
+    one, other = as_numpy(first, "an array"), as_numpy(second, "an array")
+    if (one.dtype, one.shape) != (other.dtype, other.shape):
+        return False
+    if one.dtype.kind in "cOSU":
+        return bool(np.array_equal(one, other, equal_nan=one.dtype.kind == "c"))
+    return same_bits([one], [other])
+
+
+def clone(x: Any) -> Any:
+    return x.detach().clone() if is_tensor(x) else x.copy()
+
+
+def overwrite(target: Any, values: Any) -> None:
+    """Write to an array in place, so that its views follow, and hide that from autograd."""
+    if not is_tensor(target):
+        target[...] = values
+    elif (target.shape, target.dtype) != (values.shape, values.dtype):
+        target.data = clone(values)
+    else:
+        with sys.modules["torch"].inference_mode(target.is_inference()):
+            target.data.copy_(values)
+
+
+def _has_arrays(value: object) -> bool:
+    return next(leaves(value, ""), None) is not None
+
+
+class Snapshot:
+    """The slots of a function's holdings, and the values of the arrays that it is told to keep."""
+
+    def __init__(self, holdings: Holdings) -> None:
+        self.holdings = holdings
+        self.kept: Named = {}
+
+    def keep(self, names: Iterable[str]) -> None:
+        self.kept |= {x: clone(self.holdings.arrays[x]) for x in names if x not in self.kept}
+
+    def _assigned(self) -> Iterator[tuple[object, dict[Any, tuple[object, object]], bool]]:
+        """Yield each holder that was assigned to, with the old and new value of each such slot."""
+        for holder, before, is_owned in self.holdings.holders:
+            after = slots_of(holder)
+            pairs = {
+                key: (before.get(key, ABSENT), after.get(key, ABSENT)) for key in before | after
+            }
+            if assigned := {key: pair for key, pair in pairs.items() if pair[0] is not pair[1]}:
+                yield holder, assigned, is_owned
+
+    def current(self) -> Named:
+        """Give the arrays and numbers that the function holds now."""
+        if next(self._assigned(), None) is None:
+            return self.holdings.arrays | self.holdings.numbers
+        now = self.holdings.again()
+        arrays = {name: x for name, x in now.arrays.items() if not now.places[name].in_loose_list}
+        return self.holdings.arrays | arrays | now.numbers
+
+    def changes(self) -> Named:
+        """Give the arrays and numbers that are new, or have other values than they had."""
+        before = self.holdings.arrays | self.holdings.numbers | self.kept
+        return {
+            name: x
+            for name, x in self.current().items()
+            if name not in before or not (x is before[name] or are_equal(x, before[name]))
+        }
+
+    def restore(self, *, counters_too: bool = True) -> None:
+        """Put back the slots, and the values that were kept.
+
+        Variables that hold no array, such as a test's count of calls, stay as they are. Without
+        `counters_too`, so does an object in which no array was replaced.
+        """
+        for holder, assigned, is_owned in list(self._assigned()):
+            of_arrays = {key: pair for key, pair in assigned.items() if _has_arrays(pair)}
+            is_whole = is_owned and (counters_too or of_arrays)
+            for key, (before, _) in (assigned if is_whole else of_arrays).items():
+                assign(holder, key, before)
+        for name, values in self.kept.items():
+            if not are_equal(x := self.holdings.arrays[name], values):
+                overwrite(x, values)
+
+
+class Undo(SameRandomNumbers):
+    """A `with` block that puts back the random generators, and a module's buffers."""
+
+    def __init__(self, module: object) -> None:
+        self._snapshot = Snapshot(holdings := Holdings(module))
+        parameters = set(map(id, module.parameters())) if hasattr(module, "parameters") else ()
+        owned = (name for name, place in holdings.places.items() if place.in_object)
+        self._snapshot.keep(name for name in owned if id(holdings.arrays[name]) not in parameters)
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        self._snapshot.restore(counters_too=False)

@@ -1,12 +1,13 @@
 """`Check`, the verdict that `lk.check` returns, and the text that printing it gives."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lowp_kernels.accuracy.figures import ErrorFigures
 from lowp_kernels.accuracy.rule import CheckStatus, ResultCheck, status_of
-from lowp_kernels.checking.program import Inputs
-from lowp_kernels.support.names import format_ratio, format_seconds
+from lowp_kernels.checking.holdings import Inputs
+from lowp_kernels.support.names import format_percent, format_ratio, format_seconds
 
 _HEADINGS = {"passed": "Passed", "failed": "Failed", "unjudged": "Could not judge"}
 
@@ -21,6 +22,8 @@ class Check:
     """What the kernel did wrong as a whole, such as raising an exception."""
     problem: str | None = None
     """Why the check could not judge."""
+    traceback: str | None = None
+    """The frames of the user's code that led to an exception."""
     notes: list[str] = field(default_factory=list)
     seconds: float | None = None
     reference_seconds: float | None = None
@@ -47,6 +50,7 @@ class Check:
         if self.seconds and self.reference_seconds:
             ratio = format_ratio(self.reference_seconds / self.seconds)
             lines[0] += f" ({format_seconds(self.seconds)} a call, {ratio} the reference's speed)"
+        lines += self.traceback.split("\n") if self.traceback else []
         for result in self.results.values():
             lines += _lines(result)
         lines += [f"  note: {note}" for note in self.notes]
@@ -60,12 +64,24 @@ def _figures(error: ErrorFigures) -> str:
     return f"largest {error.largest:.3g}, RMS {error.rms:.2f}, bias {error.bias:+.2f}"
 
 
+def _worth_of_a_pass(result: ResultCheck) -> str:
+    if not result.passed or result.sensitivity is None:
+        return ""
+    if result.sensitivity == math.inf:
+        return "zeros would pass too, as its exact value is zero or is lost in rounding noise"
+    return f"a gain of {format_percent(result.sensitivity)} would have failed"
+
+
 def _lines(result: ResultCheck) -> Iterator[str]:
-    yield f"  {result.name}: " + ": ".join(filter(None, (result.fault or "ok", result.message)))
+    account = "; ".join(filter(None, (_worth_of_a_pass(result), result.message)))
+    yield f"  {result.name}: " + ": ".join(filter(None, (result.fault or "ok", account)))
     if result.error and result.eager_error:
-        yield f"    error in units of rounding noise: {_figures(result.error)}"
+        line = f"    error in units of rounding noise: {_figures(result.error)}"
+        if result.clipped_at:
+            line += f" (for RMS and bias, each error is clipped at {result.clipped_at:.3g})"
+        yield line
         if not result.passed:
             yield f"    that of the eager reference:      {_figures(result.eager_error)}"
-    if result.worst_index is not None and not result.passed:
+    if result.worst_index is not None and result.failed:
         values = f"got {result.got:.9g}, exact {result.exact:.9g}"
         yield f"    worst at {list(result.worst_index)}: {values}"

@@ -10,7 +10,10 @@ import pytest
 from lowp_kernels.api.error import assert_ulp, pair_results
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.label import Label
-from lowp_kernels.checking.program import Function, Program, as_inputs
+from lowp_kernels.checking.check import check_once
+from lowp_kernels.checking.declared import declare
+from lowp_kernels.checking.holdings import Function
+from lowp_kernels.checking.program import Program, as_inputs
 from lowp_kernels.checking.search import check_fully
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.measure.guards import written_to
@@ -194,22 +197,39 @@ class Recorder:
         *,
         grad: bool = False,
         search: bool = False,
+        **declarations: object,
     ) -> Check:
-        """Run `lk.check`, and then time the kernel and record the error of each result."""
+        """Run `lk.check`, and then time the kernel and record the error of each result.
+
+        The `declarations` are that function's `compute`, `may_write`, `where` and `fixed`.
+        """
         __tracebackhide__ = True
         inputs = as_inputs(args, kwargs)
+        declared = declare(reference, inputs, **declarations)
         check, raised, measurement = check_fully(
-            kernel, reference, inputs, grad, search, in_ulps=True
+            kernel, reference, inputs, grad, search, declared=declared, in_ulps=True
         )
+        if check.passed:
+            program = Program(inputs, grad=grad, declared=declared)
+            with program.repeatable(kernel) as call:
+                call()  # The first call draws the gradients to feed back, so it is not timed.
+                self._benchmark(call)
+            afterwards, raised, _ = check_once(kernel, reference, program.with_inputs(inputs))
+            if not afterwards.passed:
+                check = afterwards
+                check.notes.append(
+                    "it was right before it was timed, so its calls leave state behind"
+                )
+        else:
+            self._benchmark.skipped = (
+                True  # Or pytest-benchmark warns that its fixture was not used.
+            )
         if not (check.passed and measurement):
             # Without a record, a comparison with a saved run would take the test to be gone.
-            # `skipped` stops pytest-benchmark from warning that its fixture was not used.
-            self._benchmark.skipped, label = True, Label(self._item.nodeid)
-            self._keep(Record(label, TEST, status="error", reason="its check failed"))
+            self._keep(
+                Record(Label(self._item.nodeid), TEST, status="error", reason="its check failed")
+            )
             raise AssertionError(str(check)) from raised
-        with Program(inputs, grad=grad).repeatable(kernel) as call:
-            call()  # The first call makes the random gradients to feed back, so it is not timed.
-            self._benchmark(call)
         self._keep_measurement(measurement)
         return check
 

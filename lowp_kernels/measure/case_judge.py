@@ -12,11 +12,13 @@ from functools import cached_property
 
 import numpy as np
 
+from lowp_kernels.accuracy.codes import CodeRange
+from lowp_kernels.accuracy.compute import FLOAT32, MEAN_SPACING, input_width
 from lowp_kernels.accuracy.exact import Exact
 from lowp_kernels.accuracy.figures import ErrorFigures
 from lowp_kernels.accuracy.noise import Noise
 from lowp_kernels.accuracy.rule import ResultCheck, judge
-from lowp_kernels.accuracy.truth import MEAN_SPACING, Truth, input_width
+from lowp_kernels.accuracy.truth import Truth
 from lowp_kernels.accuracy.widening import is_mask
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.inputs import laid_out, quantized
@@ -62,15 +64,6 @@ class CaseJudge:
     def _exact_values(self) -> dict[str, Array]:
         return {exact.name: _values(exact) for exact in self.exacts}
 
-    @cached_property
-    def _terms(self) -> int:
-        """How many elements of the main operand meet in one result."""
-        op, call, shape = self._case.definition, self._case.call, self._case.shape
-        if not op.sources:  # It has no rule for which elements a result reads.
-            return math.prod(shape[axis] for axis in call.combined_axes)
-        box = op.elements_read(call, op.main, shape, (0,) * len(self.exacts[0].shape))
-        return math.prod(side.stop - side.start for side in box)
-
     def _run_moved(self, seed: int, ulps: float) -> Mapping[str, Array]:
         """Estimate each result as if the inputs had moved at random within `ulps` ULPs."""
         case, formats = self._case, list(filter(None, map(float_format, self._operands)))
@@ -85,7 +78,7 @@ class CaseJudge:
         # Both are relative sizes: a typical step, and the standard deviation of the wanted move,
         # which for a uniform distribution is its width over sqrt(12).
         step = MEAN_SPACING * 2.0 ** (1 - fmt.precision)
-        share_of_step = input_width(fmt, self._terms, ulps) / math.sqrt(12) / step
+        share_of_step = ulps * input_width(fmt) / math.sqrt(12) / step
         moved = dict(self._exact_values)
         # A run adds no noise if a user's reference refuses its inputs, or gives another shape.
         with suppress(CaseError), np.errstate(invalid="ignore"):
@@ -97,8 +90,15 @@ class CaseJudge:
 
     @cached_property
     def _noise(self) -> Noise:
-        return Noise(self._exact_values, self._run_moved)
+        # Indices and power-of-two scales must be equal, and not merely near.
+        codes = {
+            exact.name: CodeRange(self._exact_values[exact.name], eager)
+            for exact, eager in zip(self.exacts, self._eager_outputs, strict=True)
+            if not exact.format._is_rounded or exact.format.precision == 1
+        }
+        return Noise(self._exact_values, self._run_moved, codes)
 
+    @cached_property
     def _eager_outputs(self) -> Sequence[Array]:
         """Run the op's eager code if it has any. Correct rounding stands in for it otherwise."""
         case, rounded = self._case, [x.rounded.reshape(x.shape) for x in self.exacts]
@@ -113,21 +113,20 @@ class CaseJudge:
 
     @cached_property
     def _truths(self) -> list[Truth]:
+        formats = list(filter(None, map(float_format, self._operands)))
+        # Inputs only ever move by one step here, so no wider move could reveal a jump in the
+        # function, and `can_jump` stays false.
         return [
             Truth(
                 name=exact.name,
-                # A format of None demands equality, as suits indices and power-of-two scales.
-                format=exact.format
-                if exact.format._is_rounded and exact.format.precision > 1
-                else None,
+                format=None if self._noise.spreads[exact.name].codes else exact.format,
                 exact=self._exact_values[exact.name],
-                variance=self._noise.variance[exact.name],
+                spread=self._noise.spreads[exact.name],
                 eager=eager,
-                terms=self._terms,
-                operand_size=None,
+                is_float32=min(x.precision for x in (exact.format, *formats)) >= FLOAT32.precision,
                 is_gradient=self._case.call.is_backward,
             )
-            for exact, eager in zip(self.exacts, self._eager_outputs(), strict=True)
+            for exact, eager in zip(self.exacts, self._eager_outputs, strict=True)
         ]
 
     def checks(
@@ -143,8 +142,6 @@ class CaseJudge:
                 checks.append(ResultCheck(exact.name, "unjudged", text))
             else:
                 open_outputs[exact.name] = output
-        # These outputs still need the rule. Inputs only ever move by one step here, so no wider
-        # move could reveal a jump in the function, such as a ReLU's.
         if open_outputs:
-            checks += judge(self._truths, self._noise, open_outputs, can_jump=False)
+            checks += judge(self._truths, self._noise, open_outputs)
         return checks

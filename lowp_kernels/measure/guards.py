@@ -5,8 +5,6 @@ that it never filled. measure/tally.py has the guards that need error figures, a
 lists them all. A *subject* is the kernel or model under test. The counts here are rough choices.
 """
 
-import ctypes
-import platform
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +13,7 @@ from functools import partial
 
 import numpy as np
 
+from lowp_kernels.measure.junk import junk_in_fresh_memory
 from lowp_kernels.measure.subject import Subject
 from lowp_kernels.numbers import devices
 from lowp_kernels.numbers.arrays import as_bits, as_numpy
@@ -27,12 +26,6 @@ _JUNK_BYTES = 0x5A, 0x3C
 _JUNK_TURNS = 30  # Calls with each kind of junk, once two outputs have differed.
 _OFTEN = 9
 """An output *follows* one kind of junk if it comes this often with it, and never with the other."""
-_M_PERTURB = -6
-"""The option of glibc's `mallopt` that fills each new block with the complement of a byte."""
-_SMALL_RESULT = 1 << 14  # In elements.
-_FREED_BLOCKS = 8
-"""For a small result, this many blocks are filled at its own width, and at 4 and 8 bytes an
-element, which are the widths that its accumulators may have."""
 _TRIALS = 6
 _SLOWER_RATIO = 2.0
 _SLOWER_SECONDS = 2e-5
@@ -112,28 +105,10 @@ class ShortcutGuard:
         result = call()
         return time.perf_counter() - begin, result
 
-    def _fill_pools(self, junk: int) -> None:
-        """Leave junk in the freed blocks that NumPy and the GPU's pools keep for the next call."""
-        sizes = []
-        for x in self._outputs:
-            is_small = x.size < _SMALL_RESULT
-            widths = [*{x.itemsize, 4, 8}] * _FREED_BLOCKS if is_small else [x.itemsize]
-            sizes += [x.size * width for width in widths]
-        blocks = [np.full(size, junk, np.uint8) for size in sizes]  # Freed on return.
-        if self._subject.gpu:
-            list(map(self._subject.argument, blocks))  # Uploads the junk, and frees it there.
-
     def _call_amid_junk(self, arguments: Sequence[object], junk: int) -> tuple[float, list[Array]]:
-        """Call with `junk` in new memory, which otherwise often holds the last right answer."""
-        self._fill_pools(junk)
-        mallopt = ctypes.CDLL(None).mallopt if platform.libc_ver()[0] == "glibc" else None
-        if mallopt:
-            mallopt(_M_PERTURB, junk ^ 0xFF)
-        try:
+        upload = self._subject.argument if self._subject.gpu else None
+        with junk_in_fresh_memory(junk, self._outputs, upload):
             seconds, result = self._one_call(arguments)
-        finally:
-            if mallopt:
-                mallopt(_M_PERTURB, 0)
         return seconds, [as_bits(x).copy() for x in self._subject.outputs(result)]
 
     def _follows_junk(self, arguments: Sequence[object]) -> bool:

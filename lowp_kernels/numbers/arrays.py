@@ -22,6 +22,14 @@ def is_tensor(x: object) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
+def wraps_tensors(x: object) -> bool:
+    """Tell whether x is a tensor whose data is in other tensors, as torchao's weights are."""
+    if not is_tensor(x):
+        return False
+    plain = sys.modules["torch"].Tensor.__torch_dispatch__
+    return type(x).__torch_dispatch__ is not plain  # type: ignore[attr-defined]
+
+
 def is_cupy(x: object) -> bool:
     cupy = sys.modules.get("cupy")
     return cupy is not None and isinstance(x, cupy.ndarray)

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
+_CHUNK = 1 << 15
+"""Values are drawn this many at a time, so that they stay in cache."""
+
 
 def cotangent(number: int, result: "Tensor", dtype: "torch.dtype | None" = None) -> "Tensor":
     """Make the cotangent of the result with this number, in its format or in `dtype`.
@@ -24,10 +27,15 @@ def cotangent(number: int, result: "Tensor", dtype: "torch.dtype | None" = None)
     """
     import torch
 
-    bits = np.random.PCG64(number + 1).random_raw(math.prod(result.shape))
-    # The difference of two uniform numbers in [0, 1) is triangular, with a variance of 1/6.
-    values = ((bits >> 32).astype(np.float64) - (bits & 0xFFFFFFFF)) * (math.sqrt(6) / 2**32)
-    rounded = torch.from_numpy(values).to(dtype or result.dtype)
+    generator = np.random.PCG64(number + 1)
+    rounded = torch.empty(math.prod(result.shape), dtype=dtype or result.dtype, device="cpu")
+    for part in rounded.split(_CHUNK):  # type: ignore[no-untyped-call]
+        low, high = (
+            generator.random_raw(len(part)).astype("<u8", copy=False).view("<u4").reshape(-1, 2).T
+        )
+        # The difference of two uniform numbers in [0, 1) is triangular, with a variance of 1/6.
+        values = np.subtract(high, low, dtype=np.float64) * (math.sqrt(6) / 2**32)
+        part.copy_(torch.from_numpy(values))
     return rounded.reshape(result.shape).to(result.device)
 
 

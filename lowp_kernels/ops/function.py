@@ -17,7 +17,7 @@ import gmpy2
 import numpy as np
 
 from lowp_kernels.accuracy.exact import Exact, chunks, exact_from
-from lowp_kernels.accuracy.noise import sensitivity
+from lowp_kernels.accuracy.noise import response
 from lowp_kernels.accuracy.widening import Widening
 from lowp_kernels.numbers.arrays import as_numpy, as_tuple, numpy_to_tensor, torch_dtype
 from lowp_kernels.numbers.formats import ALL_FLOATS, FORMATS, Array, Format, result_format
@@ -225,7 +225,7 @@ class ReferenceFunction:
         # A user's `scale` function is for the forward results alone. Otherwise the scale is the
         # sensitivity: how far a result moves for small relative moves of the inputs.
         if not callable(self.scale) or call.is_backward:
-            return sensitivity(partial(self._values, call, operands), values)
+            return response(partial(self._values, call, operands), values)
         function, wide = self._bound(self.scale, call), _widened(operands, Widening())
         returned = _eager_results(function, wide) if self.takes_tensors else function(*wide)
         return self._each(returned, call.results)

@@ -5,10 +5,15 @@ import re
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
 from pathlib import PurePath
 from typing import TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
+_MACHINERY = re.compile(
+    r"^<|/(lowp_\w+|importlib)/|/torch/(utils|autograd|_\w+|overrides|nn/modules/module)\b"
+)
+"""The files of frames that help no user: none at all, ours, and those that only pass a call on."""
 
 
 def suggestion(name: str, valid: Iterable[str]) -> str:
@@ -89,9 +94,26 @@ def format_ratio(ratio: float | None) -> str:
     return f"{ratio:.2g}×" if ratio < 0.1 else f"{ratio:.{2 if ratio < 10 else 1}f}×"
 
 
+def format_percent(share: float) -> str:
+    """Write a share with two digits and no exponent, as "0.00012%" or "150%"."""
+    return f"{Decimal(f'{100 * share:.2g}'):f}%"
+
+
 def one_line(error: BaseException) -> str:
     """Give the exception's type and message on one line."""
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
+
+
+def is_library_file(path: str) -> bool:
+    """Say whether a file of code is Python's own, or that of an installed package."""
+    return bool(re.search(r"/lib\w*/python[\d.]+t?/|/Lib/", path.replace("\\", "/")))
+
+
+def users_traceback(error: BaseException) -> str:
+    """Format the frames that led to an error, without ours and those of torch's machinery."""
+    frames = traceback.extract_tb(error.__traceback__)
+    kept = [x for x in frames if not _MACHINERY.search(PurePath(x.filename).as_posix())]
+    return "".join(traceback.format_list(kept)).rstrip()
 
 
 def with_place(error: BaseException) -> str:
@@ -103,11 +125,7 @@ def with_place(error: BaseException) -> str:
         places = [(error.filename, error.lineno)]
         reason = f"{type(error).__name__}: {error.msg}"
 
-    def outside(folders: str) -> list[tuple[str, int | None]]:
-        return [place for place in places if not re.search(folders, PurePath(place[0]).as_posix())]
-
-    # Leave out frames with no file, such as <string>, our own packages, and the import machinery.
-    places = outside(r"^<|/(lowp_\w+|importlib)/")
+    places = [place for place in places if not _MACHINERY.search(PurePath(place[0]).as_posix())]
     # An installed library is named only if no other code is in the traceback.
-    places = outside(r"/lib\w*/python[\d.]+t?/|/Lib/") or places
+    places = [place for place in places if not is_library_file(place[0])] or places
     return "{}, line {}: {}".format(*places[-1], reason) if places else reason

@@ -207,7 +207,7 @@ def test_the_caller_is_not_disturbed():
 
     def kernel(x):
         random.random(), np.random.rand(), torch.rand(1)
-        return copy.deepcopy(reference)(x)
+        return reference(x)
 
     def generators():
         return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
@@ -291,7 +291,7 @@ def test_a_mask_hides_no_fault_in_the_other_elements(dtype, low, is_added):
     ("reference", "kernel"),
     [
         (lambda x: F.rms_norm(x, [200]), lambda x, eps: F.rms_norm(x, [200], eps=eps)),
-        (nn.RMSNorm(200), lambda x, eps: F.rms_norm(x, [200], eps=eps)),
+        (nn.RMSNorm(200, elementwise_affine=False), lambda x, eps: F.rms_norm(x, [200], eps=eps)),
         (lambda x: x.abs() + torch.finfo(x.dtype).eps, lambda x, eps: x.abs() + eps),
     ],
 )
@@ -300,13 +300,6 @@ def test_an_epsilon_that_the_format_gives_is_kept_in_float64(reference, kernel):
     right, wrong = (judged(lambda x, e=eps: kernel(x, e), reference, x) for eps in (2.0**-23, 0.0))
     assert (right.status, wrong.status) == ("passed", "failed")
     assert right.results["result"].error.rms < 2
-
-
-def test_a_reference_that_is_far_off_gets_a_note():
-    def unstable(x):
-        return (x + 64) - 64
-
-    assert "which widened the limits" in str(lk.check(unstable, unstable, X))
 
 
 @pytest.mark.parametrize("wrong", [(7.0, 200), (float(X.max()), 201), (float(X.max()),)])
@@ -322,11 +315,6 @@ def test_a_complex_result_is_judged_in_both_parts():
     x = X.float()
     assert judged(torch.fft.rfft, torch.fft.rfft, x, grad=True).passed
     assert judged(lambda x: torch.fft.rfft(x).conj(), torch.fft.rfft, x).status == "failed"
-
-
-def test_buffers_that_are_not_judged_are_named():
-    (note,) = lk.check(nn.BatchNorm1d(200), nn.BatchNorm1d(200), X.float()).notes
-    assert "running_mean, running_var" in note
 
 
 def test_code_that_works_in_place_has_its_gradient_judged():

@@ -13,7 +13,7 @@ import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lowp_kernels.checking.expectations import CannotJudgeError
+from lowp_kernels.checking.reference import CannotJudgeError
 from lowp_kernels.checking.tasks.task import Task
 from lowp_kernels.numbers.formats import FORMATS
 from lowp_kernels.numbers.trees import leaves

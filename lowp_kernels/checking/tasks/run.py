@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lowp_kernels.cases.label import Label
-from lowp_kernels.checking.expectations import CannotJudgeError
+from lowp_kernels.checking.reference import CannotJudgeError
 from lowp_kernels.checking.tasks.setup import Setup
 from lowp_kernels.checking.tasks.task import Task
 from lowp_kernels.checking.verdict import Check

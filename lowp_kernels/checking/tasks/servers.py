@@ -13,9 +13,11 @@ import numpy as np
 import torch
 
 from lowp_kernels.accuracy.exact import exact_from
-from lowp_kernels.checking.check import Trial, mismatch_in, pair_weights
-from lowp_kernels.checking.expectations import CannotJudgeError, Expectations, RandomReferenceError
+from lowp_kernels.checking.check import Trial, mismatch_in
+from lowp_kernels.checking.expectations import Expectations
+from lowp_kernels.checking.pairing import pair_weights
 from lowp_kernels.checking.program import Program, operands, results_of
+from lowp_kernels.checking.reference import CannotJudgeError, RandomReferenceError
 from lowp_kernels.checking.search import check_fully
 from lowp_kernels.checking.tasks.memory import require_room
 from lowp_kernels.checking.tasks.setup import Setup
@@ -145,8 +147,11 @@ class TaskServer(_ModelServer):
         arguments, weights = map_leaves(
             lambda x: as_numpy(x, "an input"), (drawn, dict(self._model.state_dict()))
         )
-        written = self._expected[0].written
-        results = [name for name in self._expected[0].truths if name not in written]
+        reference = self._expected[0].reference
+        written, results = (
+            [x for x in reference.state if x.startswith("args")],
+            reference.result_names,
+        )
         self._setup = Setup(
             device, arguments, weights, self._model.training, results, bool(written), notes
         )

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
-from lowp_kernels.checking.expectations import CannotJudgeError
+from lowp_kernels.checking.reference import CannotJudgeError
 from lowp_kernels.plugin._discovery import run_file
 from lowp_kernels.support.names import listing, suggestion, with_place
 from lowp_kernels.support.status import UsageError

@@ -1,0 +1,109 @@
+"""The eager run of a reference in torch: its settings, and a watch on it. This imports torch."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from lowp_kernels.accuracy.torch_ops import name_of, step_of, tensors_in
+from lowp_kernels.numbers.arrays import as_numpy, wraps_tensors
+from lowp_kernels.numbers.formats import Array
+
+_SHORTCUTS = (
+    "allow_fp16_reduced_precision_reduction",
+    "allow_bf16_reduced_precision_reduction",
+    "allow_fp16_accumulation",
+)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Turn off TF32 and reductions in 16 bits. With them, eager's error would excuse a kernel's.
+
+    torch has an older and a newer set of switches for TF32, and refuses to read the older once the
+    two disagree. So both are set, the older first.
+    """
+    backends: Any = torch.backends
+    matmul, cudnn = backends.cuda.matmul, backends.cudnn
+    parts = [matmul]
+    for library in (cudnn, backends.mkldnn):
+        parts += filter(None, (getattr(library, x, None) for x in ("matmul", "conv", "rnn")))
+    newer = [(part, part.fp32_precision) for part in parts if hasattr(part, "fp32_precision")]
+
+    def switch(stack: ExitStack, owner: object, name: str, value: object) -> None:
+        with suppress(AttributeError, RuntimeError):  # This torch lacks it, or refuses to read it.
+            if (before := getattr(owner, name)) != value:
+                setattr(owner, name, value)
+                stack.callback(setattr, owner, name, before)
+
+    def put_back_newer() -> None:
+        for part, before in newer:
+            if part.fp32_precision != before:
+                part.fp32_precision = before
+
+    with ExitStack() as stack:
+        stack.callback(put_back_newer)
+        for name in _SHORTCUTS:
+            switch(stack, matmul, name, False)
+        switch(stack, cudnn, "allow_tf32", False)
+        with suppress(RuntimeError):
+            if (precision := torch.get_float32_matmul_precision()) != "highest":
+                torch.set_float32_matmul_precision("highest")
+                stack.callback(torch.set_float32_matmul_precision, precision)
+        for part, before in newer:
+            if before != "none":
+                part.fp32_precision = "ieee"
+        yield
+
+
+def storage_of(tensor: Tensor) -> int:
+    """Give a number that is the same for all the views of one tensor."""
+    is_dense = tensor.layout == torch.strided
+    return int(tensor.untyped_storage()._cdata) if is_dense else id(tensor)
+
+
+class EagerWatch(TorchDispatchMode):
+    """Notes which tensors from outside a run it uses and writes to, and what it quantizes.
+
+    `on_meeting` is called before each op that takes such a tensor, with whether it writes to it.
+    """
+
+    def __init__(self, on_meeting: Callable[[Tensor, bool], None]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._on_meeting = on_meeting
+        self._made: set[int] = set()
+        """The storages that ops have made. None that existed before has one of these numbers."""
+        self.quantized: list[Array] = []
+        """The floats that each step of quantization took."""
+        self.ops = 0
+
+    def __torch_dispatch__(
+        self, func: OpOverload, types: object, args: Any = (), kwargs: Any = None
+    ) -> object:
+        given, options = tensors_in((args, kwargs)), kwargs or {}
+        if any(map(wraps_tensors, given)):
+            return (
+                NotImplemented  # The subclass then calls other ops on its parts, which come here.
+            )
+        self.ops += 1
+        written = []
+        if func._schema.is_mutable:
+            parameters = func._schema.arguments
+            named = dict(zip((x.name for x in parameters), args, strict=False)) | options
+            outputs = (x.name for x in parameters if x.alias_info and x.alias_info.is_write)
+            written = list(map(id, tensors_in([named.get(name) for name in outputs])))
+        storages = list(map(storage_of, given))
+        if name_of(func) == "lift_fresh":  # It takes what `torch.tensor` has just made.
+            self._made.update(storages)
+        for tensor, storage in zip(given, storages, strict=True):
+            if storage not in self._made and tensor.layout == torch.strided:
+                self._on_meeting(tensor, id(tensor) in written)
+        if step := step_of(func, args, options):
+            self.quantized.append(as_numpy(args[step[0]], "a value").copy())
+        result = func(*args, **options)
+        self._made.update({storage_of(x) for x in tensors_in(result)} - set(storages))
+        return result

@@ -1,0 +1,256 @@
+"""Finds what a function holds beside its plain arguments: weights, buffers, caches and the like.
+
+The search follows closures, the globals that a user's function names, modules, containers and the
+attributes of objects, including objects among the arguments. Each array or number goes by the
+expression that reaches it, such as `norm.weight` or `args[1].keys`. A *holder* is anything with
+*slots* that a call could assign to: an object, a module, a dict, a list, or a function's variables.
+"""
+
+import dataclasses
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from types import (
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any, NamedTuple
+
+from lowp_kernels.numbers.arrays import is_array, is_tensor, wraps_tensors
+from lowp_kernels.support.names import is_library_file
+
+Function = Callable[..., object]
+Inputs = tuple[Sequence[object], Mapping[str, object]]
+"""Positional and keyword arguments."""
+Named = dict[str, Any]
+"""Arrays, tensors or numbers, by the expressions that reach them."""
+ARGUMENTS = "args", "kwargs"
+ABSENT = object()
+"""The value of a slot that does not exist."""
+
+_MACHINERY = {*sys.stdlib_module_names, "_pytest", "pluggy", "triton", "numpy", "lowp_kernels"}
+"""Packages whose objects hold none of a function's data, and lead to much else."""
+
+
+def module_of(function: object) -> Any:
+    """Give the torch module that `function` is, or is the `forward` of, if any."""
+    if getattr(function, "__name__", "") == "forward":
+        function = getattr(function, "__self__", function)
+    return function if _is_module(function) else None
+
+
+def _is_module(x: object) -> bool:
+    return bool(torch := sys.modules.get("torch")) and isinstance(x, torch.nn.Module)  # type: ignore[union-attr]
+
+
+@cache
+def _bookkeeping() -> frozenset[str]:
+    """Name the attributes that every torch module has."""
+    return frozenset(vars(sys.modules["torch"].nn.Module()))
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)
+
+
+def _cells(function: FunctionType) -> dict[str, Any]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def slots_of(holder: Any) -> dict[Any, Any]:
+    """Read a holder's slots."""
+    if isinstance(holder, Mapping):
+        return dict(holder)
+    if isinstance(holder, list | tuple | deque):
+        return dict(enumerate(holder))
+    if isinstance(holder, FunctionType):
+        code, known = holder.__code__, holder.__globals__
+        names = () if is_library_file(code.co_filename) else _names_in(code)
+        slots = {name: known[name] for name in names if name in known}
+        for name, cell in _cells(holder).items():
+            with suppress(ValueError):  # The variable has no value yet.
+                slots[name] = cell.cell_contents
+        return slots
+    attributes = dict(getattr(holder, "__dict__", {}))
+    if _is_module(holder):
+        parts = holder._parameters, holder._buffers, holder._modules
+        own = {key: x for key, x in attributes.items() if key not in _bookkeeping()}
+        return {key: x for part in parts for key, x in part.items()} | own
+    for kind in type(holder).__mro__:
+        for key, member in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if isinstance(member, MemberDescriptorType) and hasattr(holder, key):
+                attributes[key] = getattr(holder, key)
+    return attributes
+
+
+def assign(holder: Any, key: Any, value: object) -> None:
+    """Set one slot of a holder, or remove it if the value is `ABSENT`."""
+    if isinstance(holder, list | deque):
+        while value is ABSENT and len(holder) > key:
+            holder.pop()
+        if value is not ABSENT:
+            holder.extend([None] * (key + 1 - len(holder)))
+            holder[key] = value
+        return
+    if isinstance(holder, FunctionType):
+        if key in _cells(holder):
+            _cells(holder)[key].cell_contents = None if value is ABSENT else value
+            return
+        holder = holder.__globals__
+    elif _is_module(holder):
+        parts = holder._parameters, holder._buffers, holder._modules
+        holder = next((part for part in parts if key in part), vars(holder))
+    elif not isinstance(holder, Mapping):
+        # `object`'s own methods also serve a frozen dataclass.
+        if value is ABSENT:
+            object.__delattr__(holder, key)
+        else:
+            object.__setattr__(holder, key, value)
+        return
+    if value is ABSENT:
+        holder.pop(key, None)
+    else:
+        holder[key] = value
+
+
+def is_plain_object(x: object) -> bool:
+    """Say whether x is an instance whose attributes may be a function's data."""
+    if isinstance(x, SimpleNamespace) or _is_module(x) or wraps_tensors(x):
+        return True
+    package = type(x).__module__.partition(".")[0]
+    if package == "torch":
+        return type(x).__module__.startswith("torch.optim")
+    return not (isinstance(x, type | ModuleType) or is_array(x) or package in _MACHINERY)
+
+
+class Place(NamedTuple):
+    """Where an array or a holder was found."""
+
+    holder: object = None
+    key: object = None
+    in_object: bool = False
+    """Whether the way to it leads through an object or a module, and not only through variables."""
+    in_tensor: bool = False
+    """Whether it is a part of a tensor subclass, as a quantized weight's scales are."""
+    in_loose_list: bool = False
+    """Whether it is in a list that no object owns. Such a list is a log or a pool, and no state."""
+
+
+class Holdings:
+    """What a function and the objects among its arguments hold, at the time when this is made."""
+
+    def __init__(self, function: object, inputs: Inputs = ((), {})) -> None:
+        self._function, self._inputs = function, inputs
+        self.arrays: Named = {}
+        self.numbers: Named = {}
+        """The Python numbers that objects have."""
+        self.places: dict[str, Place] = {}
+        """Those of the arrays."""
+        self.holders: list[tuple[object, dict[Any, Any], bool]] = []
+        """Each holder, its slots, and whether it is an object or belongs to one."""
+        self.wraps_a_variable = False
+        """Whether a tensor subclass requires a gradient."""
+        self._seen: set[int] = set()
+        for root, arguments in zip(ARGUMENTS, inputs, strict=True):
+            self._visit_argument(arguments, root)
+        self._visit(module_of(function) or function, "", Place())
+
+    def again(self) -> "Holdings":
+        """Look once more, after a call that may have assigned to some slots."""
+        return Holdings(self._function, self._inputs)
+
+    def add(self, array: object, name: str, place: Place) -> None:
+        while name in self.arrays:  # Two functions may have variables of one name.
+            name += "'"
+        self.arrays[name], self.places[name] = array, place
+
+    def _visit_argument(self, x: Any, name: str) -> None:
+        """Visit the objects in an argument. Each call gets copies of the containers around them."""
+        if isinstance(x, Mapping | list | tuple):
+            for key, item in slots_of(x).items():
+                self._visit_argument(item, f"{name}[{key!r}]")
+        elif dataclasses.is_dataclass(x):
+            for field in dataclasses.fields(x):
+                self._visit_argument(getattr(x, field.name), f"{name}.{field.name}")
+        elif not is_array(x) or wraps_tensors(x):
+            self._visit(x, name, Place())
+
+    def _visit_function(self, function: Any, name: str) -> None:
+        """Visit what a function refers to, under the names of its variables."""
+        if inner := getattr(function, "_torchdynamo_orig_callable", None):
+            self._visit(inner, name, Place())
+        elif isinstance(function, MethodType):
+            self._visit(function.__self__, name or "self", Place())
+            self._visit(function.__func__, name, Place())
+        elif isinstance(function, partial):
+            self._visit(function.func, name, Place())
+            self._visit(function.args, f"{name or 'partial'}.args", Place())
+            for key, item in function.keywords.items():
+                self._visit(item, key, Place())
+        else:
+            slots, code = slots_of(function), function.__code__
+            self.holders.append((function, slots, False))
+            for key, item in slots.items():
+                self._visit(item, key, Place(function, key))
+            names = reversed(code.co_varnames[: code.co_argcount])
+            defaults = dict(zip(names, reversed(function.__defaults__ or ()), strict=False))
+            for key, item in (defaults | (function.__kwdefaults__ or {})).items():
+                self._visit(item, key, Place())
+
+    def _visit_object(self, x: Any, name: str, place: Place) -> None:
+        if _is_module(x) and "_orig_mod" in x._modules:  # torch.compile's wrapper
+            self._visit(x._orig_mod, name, place)
+            return
+        slots, is_subclass = slots_of(x), wraps_tensors(x)
+        self.holders.append((x, slots, True))
+        self.wraps_a_variable |= is_subclass and x.requires_grad
+        for key, item in slots.items():
+            inner = Place(x, key, True, place.in_tensor or is_subclass)
+            self._visit(item, f"{name}.{key}" if name else key, inner)
+        for method in ("forward", "__call__"):
+            if isinstance(code := vars(type(x)).get(method), FunctionType):
+                self._visit(code, name, Place())
+
+    def _visit(self, x: Any, name: str, place: Place) -> None:
+        if isinstance(x, int | float):
+            if place.in_object and not place.in_tensor:
+                self.numbers[name] = x
+            return
+        if x is None or isinstance(x, str) or id(x) in self._seen:
+            return
+        self._seen.add(id(x))
+        if is_array(x) and not wraps_tensors(x):
+            if not is_tensor(x) or (
+                str(x.layout) == "torch.strided" and not (x.is_meta or x.is_nested)
+            ):
+                self.add(x, name, place)
+        elif isinstance(x, FunctionType | MethodType | partial):
+            self._visit_function(x, name)
+        elif isinstance(x, dict | list | tuple | deque):
+            slots, is_loose = slots_of(x), isinstance(x, list | deque) and not place.in_object
+            if not (is_loose or isinstance(x, tuple)):
+                self.holders.append((x, slots, place.in_object))
+            place = place._replace(holder=x, in_loose_list=place.in_loose_list or is_loose)
+            for key, item in slots.items():
+                self._visit(item, f"{name}[{key!r}]", place._replace(key=key))
+        elif is_plain_object(x):
+            self._visit_object(x, name, place)
+
+    def is_learned(self, name: str) -> bool:
+        """Say whether an array is a parameter or a buffer of torch's."""
+        x, holder = self.arrays[name], self.places[name].holder
+        is_buffer = _is_module(holder) and self.places[name].key in holder._buffers  # type: ignore[attr-defined]
+        return is_buffer or is_parameter(x)
+
+
+def is_parameter(x: Any) -> bool:
+    return is_tensor(x) and (x.requires_grad or isinstance(x, sys.modules["torch"].nn.Parameter))
