@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lowp_kernels.accuracy.codes import CodeRange
 from lowp_kernels.accuracy.exact import chunks
 from lowp_kernels.accuracy.widening import Widening
+from lowp_kernels.numbers.bfloat16 import store_magnitudes, widened
 from lowp_kernels.numbers.formats import Array
 
 MovedRun = Callable[[int, float], Mapping[str, Array]]
@@ -57,7 +59,7 @@ class Noise:
         codes: Mapping[str, CodeRange] | None = None,
         *,
         planned_runs: int | None = None,
-        dtype: type = np.float64,
+        dtype: DTypeLike = np.float64,
     ) -> None:
         self._exact, self._run_moved = exact, run_moved
         self._planned_runs, self._runs = planned_runs or USUAL_RUNS, 0
@@ -100,8 +102,9 @@ class Noise:
                 deviation = self.spreads[name].deviation.reshape(-1)[part]
                 squares *= 1 / self._planned_runs
                 if seed:
-                    squares += np.square(deviation, dtype=np.float64)
-                deviation[:] = np.sqrt(squares, out=squares)
+                    squares += np.square(widened(deviation), dtype=np.float64)
+                with np.errstate(over="ignore"):
+                    store_magnitudes(deviation, np.sqrt(squares, out=squares))
             self._set_runs(seed + 1)
 
     def complete(self) -> None:
@@ -113,7 +116,7 @@ class Noise:
         largest = {name: np.zeros(exact.size) for name, exact in self._exact.items()}
         # Each variance becomes a mean over the old and the new runs.
         variances = {
-            name: np.square(x.deviation.reshape(-1), dtype=np.float64) * (seeds.start / seeds.stop)
+            name: np.square(x.deviation.reshape(-1).astype(np.float64)) * (seeds.start / seeds.stop)
             for name, x in self.spreads.items()
         }
         for name, part, squares in self._squared_distances(seeds, _REFINING_ULPS):

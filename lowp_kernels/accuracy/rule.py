@@ -48,6 +48,7 @@ _SLACK_FOR_ZERO = 16.0
 where eager's do not. A term that failed to cancel would be hundreds of times as large."""
 _HUGE_SCORE = 1e18
 """Scores are clipped here, so that their squares fit in float32."""
+_NOT_PURSUED = "it may be off too, but that takes long to tell, and the kernel has already failed"
 _BLIND = (
     "zeros would pass too, as its exact value is zero or is lost in rounding noise. Give inputs on "
     "which it is not, or check a wider format"
@@ -153,6 +154,12 @@ def _excess_of_eager(truth: Truth, eager_scores: Array) -> float:
     return relative_error(eager, exact, np.abs(eager_scores.reshape(-1)[places]) > _FAR_OFF)
 
 
+def _has_too_few_runs(truth: Truth) -> bool:
+    """Say whether the noise is still too little known for any error to be called too large."""
+    spread = truth.spread
+    return spread.share_of_runs < 1 and (spread.runs < FEW_RUNS or truth.exact.size < BLOCKS)
+
+
 def _judge_floats(truth: Truth, fmt: Format, got: Array, slack: float) -> ResultCheck:
     """Judge NaNs and infinities, then the four figures, and then what a pass is worth."""
     units, notes, count = Units(truth), [], got.size
@@ -190,6 +197,8 @@ def _judge_floats(truth: Truth, fmt: Format, got: Array, slack: float) -> Result
     allowed = replace(eager.figures, largest=0) if truth.spread.share_of_runs < 1 else eager.figures
     limits = replace(of_rounding, eager=allowed, eager_slice=eager.worst_slice)
     if broken := limits.broken_by(kernel):
+        if _has_too_few_runs(truth):  # More will follow, so a diagnosis would be wasted.
+            return replace(check, fault="noise")
         each_limit = limits.given(kernel.figures.rms, kernel.bias_standard_error)
         fault, text = diagnose(got, truth.exact, scores, kernel, each_limit, broken)
         over = ", ".join(f"{name} {x:.3g} > {limit:.3g}" for name, (x, limit) in broken.items())
@@ -234,7 +243,7 @@ def _is_final(truth: Truth, check: ResultCheck) -> bool:
     is_complete = truth.spread.share_of_runs >= 1
     if not (error := check.error):
         return check.fault == "unjudged"
-    if not is_complete and (truth.spread.runs < FEW_RUNS or truth.exact.size < BLOCKS):
+    if _has_too_few_runs(truth):
         return False
     if abs(error.bias) > _CLEAR_BIAS:
         return True
@@ -257,6 +266,11 @@ def judge(
     while undecided:
         checks |= {x.name: judge_result(x, outputs[x.name], slack) for x in undecided}
         undecided = [x for x in undecided if not _is_final(x, checks[x.name])]
+        open_names = [x.name for x in undecided]
+        has_failed = any(x.failed for x in checks.values() if x.name not in open_names)
+        if has_failed and all(x.is_gradient and x.spread.share_of_runs < 1 for x in undecided):
+            checks |= {name: ResultCheck(name, "unjudged", _NOT_PURSUED) for name in open_names}
+            break
         if undecided and not noise.improve():
             break
     if all(check.sensitivity == math.inf for check in checks.values()):

@@ -14,11 +14,12 @@ import numpy as np
 from lowp_kernels.accuracy.compute import FLOAT32, Compute, squared_ulp
 from lowp_kernels.accuracy.exact import chunks
 from lowp_kernels.accuracy.noise import Spread
+from lowp_kernels.numbers.bfloat16 import widened
 from lowp_kernels.numbers.formats import Array, Format
 
 SAMPLE = 4096
 """Medians and quantiles are taken over this many elements."""
-_CHUNK = 1 << 13
+_CHUNK = 1 << 14
 _EXPONENT_BITS = 0x7FF << 52
 _SMALLEST_MASK = 9000
 """A *mask* is a huge value that hides a term from a softmax. This admits -10,000, rounded."""
@@ -38,6 +39,7 @@ class Truth:
     format: Format | None
     """None for *codes*: indices, counts and quantized values, which must be equal and not near."""
     exact: Array
+    """In float64. For a large result of 16 bits, it may have been rounded to float32 since."""
     spread: Spread
     """How far each exact value moves, as the inputs move within their own rounding."""
     eager: Array
@@ -103,7 +105,8 @@ def _missing_variance(truth: Truth) -> tuple[float, float]:
     neighbours stand in. The answer is (a, b), for a variance of a + b × exact², on the low side.
     """
     share, places = truth.spread.share_of_runs, sample_places(truth.exact.size)
-    sizes, moves = (np.abs(x.reshape(-1)[places]) for x in (truth.exact, truth.spread.deviation))
+    sides = truth.exact, truth.spread.deviation
+    sizes, moves = (np.abs(x.reshape(-1)[places].astype(np.float64)) for x in sides)
     is_usable = np.isfinite(sizes) & (sizes > 0)
     if share >= 1 or np.count_nonzero(is_usable) < SAMPLE // 8:
         return 0, 0
@@ -143,10 +146,10 @@ class Units:
             self._least_variance = float(np.median(variances)) if variances.size else 0
 
     def _variance(self, places: slice | Array) -> Array:
-        variance = np.square(self._deviation[places], dtype=np.float64)
+        variance = np.square(widened(self._deviation[places]), dtype=np.float64)
         if any(self._missing):
             absolute, relative = self._missing
-            missing = np.square(self._exact[places])
+            missing = np.square(self._exact[places], dtype=np.float64)
             missing *= relative
             missing += absolute
             missing *= variance > 0  # What did not move at all depends on no input.
@@ -155,7 +158,7 @@ class Units:
 
     def at(self, places: slice | Array) -> Array:
         """Give the units at these flat indices, each with the sign of its exact value."""
-        exact = self._exact[places]
+        exact = self._exact[places].astype(np.float64, copy=False)
         # Keeping only the exponent of a float64 gives the power of two that starts its binade.
         unit = (exact.view(np.int64) & _EXPONENT_BITS).view(np.float64)
         unit *= unit
@@ -180,9 +183,9 @@ class Units:
         gains = [self.excused_gain(flat[places], places) for flat in flats]
         scores = [np.empty(self._exact.size, np.float32) for _ in outputs]
         for part in chunks(self._exact.size, _CHUNK):
-            unit, exact = self.at(part), self._exact[part]
+            exact = self._exact[part]
+            reciprocal = 1 / self.at(part).astype(exact.dtype, copy=False)
             for flat, gain, flat_scores in zip(flats, gains, scores, strict=True):
-                error = flat[part].astype(np.float64)
-                error -= exact * (1 + gain) if gain else exact
-                flat_scores[part] = np.divide(error, unit, out=error)
+                error = widened(flat[part]) - (exact * (1 + gain) if gain else exact)
+                np.multiply(error, reciprocal, out=flat_scores[part])
         return [x.reshape(output.shape) for x, output in zip(scores, outputs, strict=True)]

@@ -63,9 +63,15 @@ class Comparison:
     """
 
     def __init__(
-        self, kernel: Function, reference: Function, program: Program, slack: float = 1
+        self,
+        kernel: Function,
+        reference: Function,
+        program: Program,
+        slack: float = 1,
+        *,
+        in_ulps: bool = False,
     ) -> None:
-        self.expected = Expectations(reference, program)
+        self.expected = Expectations(reference, program, in_ulps=in_ulps)
         if program.has_gradients and not any(x.startswith(GRADIENT) for x in self.expected.truths):
             raise CannotJudgeError(
                 "grad=True needs torch tensors, and a result that depends on one"
@@ -240,7 +246,7 @@ def check_and_time(
     `in_ulps` also measures the errors in ULPs, which costs several times as much as the verdict.
     """
     try:
-        comparison = Comparison(kernel, reference, program)
+        comparison = Comparison(kernel, reference, program, in_ulps=in_ulps)
         trial = comparison.run(is_timed=True)
         if not (check := trial.check).passed:
             return trial

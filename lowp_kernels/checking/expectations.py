@@ -32,10 +32,19 @@ _LARGE = 1 << 18
 one moved run, and that is in float32."""
 
 
-class Expectations:
-    """The truth of each output of a reference, by name. Making it may raise CannotJudgeError."""
+def _compact(exact: Array, eager: Array) -> Array:
+    """Round the exact values of a 16-bit result to float32, which has 13 bits to spare."""
+    with np.errstate(over="ignore"):  # What overflows there also does in the result's format.
+        return exact.astype(np.float32) if float_format(eager) and eager.itemsize == 2 else exact
 
-    def __init__(self, function: Function, program: Program) -> None:
+
+class Expectations:
+    """The truth of each output of a reference, by name. Making it may raise CannotJudgeError.
+
+    Without `in_ulps`, it can judge but not `measure`, and so keeps large results in fewer bits.
+    """
+
+    def __init__(self, function: Function, program: Program, *, in_ulps: bool = True) -> None:
         self.reference = reference = Reference(function, program)
         self._compute, eager = program.declared.compute, reference.eager
         given = [*operands(program.inputs).values(), *reference.snapshot.kept.values()]
@@ -64,7 +73,11 @@ class Expectations:
             for name, x in self._exact.items()
             if is_code(float_format(x))
         }
-        dtype = np.dtype(self._moved_dtype).type
+        is_compact = is_large and not in_ulps
+        if is_compact:
+            for name in self._exact:
+                self._exact[name] = _compact(self._exact[name], eager[name])
+        dtype = format_of("bfloat16" if is_compact else "float64").dtype
         self._noise = Noise(self._exact, self._run_moved, codes, dtype=dtype)
         self.truths = {name: self._truth(name, unmoved) for name in eager}
         if is_large:
