@@ -111,8 +111,8 @@ def audit(
     for name, module in (("model", model), ("reference", reference)):
         if module is None or module_of(module) is not module:
             raise TypeError(f"{name} must be a torch.nn.Module, not {type(module).__name__}")
-    from lowp_kernels.checking.audit import Audit
-    from lowp_kernels.checking.operand_files import OperandFiles
+    from lowp_kernels.checking.audits.table import Audit
+    from lowp_kernels.checking.audits.operand_files import OperandFiles
 
     files = OperandFiles(model, {} if save is None else save)
     for path in filter(None, (html, json)):

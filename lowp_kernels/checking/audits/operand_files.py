@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from torch.nn import Module
 
+from lowp_kernels.checking.audits.errors import dense
 from lowp_kernels.checking.holdings import Inputs
 from lowp_kernels.numbers.arrays import as_numpy, is_tensor
 from lowp_kernels.numbers.formats import Array
@@ -44,7 +45,7 @@ class OperandFiles:
             positional = {f"input{number or ''}": x for number, x in enumerate(args)}
             for key, x in {**positional, **kwargs, **module.state_dict()}.items():
                 if is_tensor(x):
-                    self._arrays[path][f"{name}.{key}".lstrip(".")] = as_numpy(x, key).copy()
+                    self._arrays[path][f"{name}.{key}".lstrip(".")] = as_numpy(dense(x), key).copy()
 
     def write(self) -> list[str]:
         """Write the files, and return a note on each that has nothing to hold."""
