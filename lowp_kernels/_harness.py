@@ -87,15 +87,16 @@ def audit(
         model: The model, in its narrow formats.
         args: Its positional arguments, or a single one.
         kwargs: Its keyword arguments.
-        reference: A model with the same names, to run in float64 in its place.
+        reference: A model with the same names, to run in float64 in its place. A model with
+            kernels of its own, such as Triton's, needs its eager version here.
         html: A page to write.
         json: A file to write, for `lowp report`.
         save: Names or patterns of modules, each with an .npz file that gets their operands.
 
     Returns:
-        A row for each module that is called, with two relative RMS errors. `own_error` is against
-        that module in float64 on the input that it really got, and `total_error` against the whole
-        model in float64.
+        A row for each module that is called, with two relative RMS errors. `own_error` is what
+        that module's own code adds, without the modules that it calls, so sort by it. `total_error`
+        is against the whole model in float64. An unknown error is NaN, and a warning says why.
 
     Example:
         >>> import torch
@@ -111,8 +112,8 @@ def audit(
     for name, module in (("model", model), ("reference", reference)):
         if module is None or module_of(module) is not module:
             raise TypeError(f"{name} must be a torch.nn.Module, not {type(module).__name__}")
-    from lowp_kernels.checking.audits.table import Audit
     from lowp_kernels.checking.audits.operand_files import OperandFiles
+    from lowp_kernels.checking.audits.table import Audit
 
     files = OperandFiles(model, {} if save is None else save)
     for path in filter(None, (html, json)):
@@ -123,7 +124,8 @@ def audit(
     if html or json:
         from lowp_kernels.report.audit import AuditReport, AuditRow
 
-        report = AuditReport([AuditRow(*row) for row in table.itertuples(index=False)], notes)
+        rows = [AuditRow(*row) for row in table.itertuples(index=False)]
+        report = AuditReport(rows, notes, own_excludes_children=True)
         if html:
             write_atomically(Path(html), report.page())
         if json:

@@ -39,7 +39,7 @@ def main() -> None:
         layers = table[table["is_leaf"]]
         print(f"{name}: the logits are {table['total_error'].iloc[-1]:.2%} off")
         print(f"The median of {len(layers)} layers adds {layers['own_error'].median():.2%}")
-        print(layers.nlargest(4, "own_error").to_string(index=False), end="\n\n")
+        print(table.nlargest(4, "own_error").to_string(index=False), end="\n\n")
         plant_narrow_accumulator(model.get_submodule(FAULTY))
 
 

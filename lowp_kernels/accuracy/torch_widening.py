@@ -1,8 +1,9 @@
 """Runs a user's torch code in float64, whatever floats it asks for. This imports torch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -39,6 +40,13 @@ class Run(Protocol):
 def _format_of(dtype: torch.dtype | None) -> Format | None:
     is_float = dtype is not None and dtype.is_floating_point
     return FORMATS.get(str(dtype).removeprefix("torch.")) if is_float else None
+
+
+def _has_subclass(arguments: Iterable[object]) -> bool:
+    """Answer as `torch.overrides.has_torch_function` does outside any mode."""
+    disabled = torch._C._disabled_torch_function_impl
+    subclasses = set(map(type, arguments)) - {Tensor}
+    return any(getattr(x, "__torch_function__", disabled) is not disabled for x in subclasses)
 
 
 class _WidenMixedCalls(TorchFunctionMode):
@@ -79,6 +87,9 @@ class WideMode(TorchDispatchMode):
     @contextmanager
     def entered(self) -> Iterator[None]:
         with self, _WidenMixedCalls(self._wide, self._dtype), ExitStack() as stack:
+            # `nn.TransformerEncoder` asks this, and on seeing a mode would take another path, on
+            # which padded positions are not zero.
+            stack.enter_context(patch.object(torch.overrides, "has_torch_function", _has_subclass))
             if self._run.is_moved and torch.is_grad_enabled():
                 hooks = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, self._as_stored)
                 stack.enter_context(hooks)

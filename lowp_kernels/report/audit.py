@@ -13,12 +13,12 @@ from lowp_kernels.records.lowp_format import FORMAT_VERSION, strict
 from lowp_kernels.report.pages import render
 from lowp_kernels.support.names import plain
 
-_MOST_NAMED = 5  # How many of the worst layers the summary names.
+_MOST_NAMED = 5  # How many of the worst modules the summary names.
 
 
 @dataclass(frozen=True)
 class AuditRow:
-    """A module, with the relative error that it adds, and all that has built up by its end."""
+    """A module, with the relative error that its own code adds, and all that has built up."""
 
     module: str
     own_error: float
@@ -38,19 +38,27 @@ class AuditReport:
 
     audit: Annotated[list[AuditRow], msgspec.Meta(min_length=1)]
     notes: list[str]
+    own_excludes_children: bool = False
+    """Without this, the own error of a module includes that of the modules that it calls."""
 
     @property
-    def _layers(self) -> list[AuditRow]:
-        """The modules that call no other, leaving out any whose error is unknown, which is NaN."""
-        return [row for row in self.audit if row.is_leaf and row.own_error >= 0]
+    def _known(self) -> list[AuditRow]:
+        return [row for row in self.audit if not math.isnan(row.own_error)]
 
     @property
-    def worst_layers(self) -> list[AuditRow]:
-        return sorted(self._layers, key=lambda row: -row.own_error)[:_MOST_NAMED]
+    def unknown_count(self) -> int:
+        return len(self.audit) - len(self._known)
+
+    @property
+    def worst_modules(self) -> list[AuditRow]:
+        ranked = (row for row in self._known if row.is_leaf or self.own_excludes_children)
+        return sorted(ranked, key=lambda row: -row.own_error)[:_MOST_NAMED]
 
     @property
     def median_error(self) -> float:
-        return statistics.median([row.own_error for row in self._layers] or [math.nan])
+        """The median own error of the modules that call no other."""
+        errors = [row.own_error for row in self._known if row.is_leaf]
+        return statistics.median(errors or [math.nan])
 
     def as_json(self) -> str:
         # `strict` makes NaN and infinity fit for JSON, which has neither.

@@ -52,7 +52,7 @@ def test_a_fault_shows_in_its_own_layer_and_not_in_the_next():
 
 def test_a_wrong_formula_shows_against_a_reference():
     table = lk.audit(model(nn.SiLU), X, reference=model())
-    assert table[table["is_leaf"]].set_index("module")["own_error"].idxmax() == "body.1"
+    assert table.set_index("module")["own_error"].idxmax() == "body.1"
     assert table["own_error"].max() > 0.1 > 10 * lk.audit(model(nn.SiLU), X)["own_error"].max()
 
 
@@ -92,12 +92,13 @@ class Twice(nn.Module):
 def test_a_module_may_be_called_twice_and_add_to_a_cache():
     table = lk.audit(Twice(), (X,), {"cache": (cache := Cache())})
     assert (table["calls"].tolist(), cache.seen) == ([2, 1], [])
-    assert table["own_error"].between(0.001, 0.003).all()
+    assert 0.001 < table["own_error"][0] < 0.003
+    assert table["own_error"][1] == 0  # Halving is exact.
 
 
 def test_an_overflow_is_an_infinite_error():
     table = lk.audit(Twice(), (X.half() * 9,), {"cache": Cache()})
-    assert table["own_error"].tolist() == [float("inf")] * 2
+    assert table["own_error"].tolist() == [float("inf"), 0]
 
 
 def test_saved_operands_are_the_real_ones_and_can_be_compared(cli):
@@ -118,7 +119,7 @@ def test_the_page_names_the_worst_layer_and_draws_each(launch, tmp_path):
     page.goto((tmp_path / "audit.html").as_uri())
     page.wait_for_selector("#plot .point")
     assert page.locator(".worst li").first.inner_text().startswith("body.1 (ThroughFloat8)")
-    assert page.locator("#plot .scatterlayer .point").count() == len(table)
+    assert page.locator("#plot .scatterlayer .point").count() == (table["own_error"] > 0).sum()
     assert (page.locator("img").count(), faults) == (0, [])
     assert "<img src=x" in page.locator("table").inner_text()
     page.close()
@@ -161,8 +162,7 @@ def test_a_module_that_raises_and_is_caught_does_not_shift_the_other_rows():
                 return self.plain(x)
 
     narrow = model(WithFallback)
-    with pytest.warns(UserWarning, match="body.1.fast cannot run"):
-        table = lk.audit(narrow, (X,)).set_index("module")
+    table = lk.audit(narrow, (X,)).set_index("module")
     assert list(table.index) == ["norm", "body.0", "body.1.plain", "body.1", "body.2", "body", ""]
-    assert table.loc["body.1", "own_error"] == table.loc["body.1.plain", "own_error"]
+    assert table.loc["body.1", "own_error"] == 0 < table.loc["body.1.plain", "own_error"]
     assert table["total_error"].notna().all()

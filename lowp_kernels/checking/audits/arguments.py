@@ -47,7 +47,7 @@ def for_reference(module: Module, real: Inputs, usual: Inputs | None) -> Inputs:
     """Give a reference's module the `real` arguments, but its `usual` ones where the kinds differ.
 
     The real ones are what the model's module got, and the usual ones what this module got in the
-    reference's own run. Data is never replaced, as the usual data lacks the error of earlier layers.
+    reference's own run. Data is never replaced, as the usual data lacks earlier layers' error.
     """
     if usual is None:
         raise NotComparableError("the reference makes no such call")

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 import torch
+import torch._dynamo  # A run would import it, and its tables would then keep what the run patches.
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.multiprocessing.reductions import StorageWeakRef

@@ -16,7 +16,12 @@ import pandas as pd
 import torch
 from torch.nn import Module
 
-from lowp_kernels.checking.audits.arguments import NotComparableError, for_reference, is_data, kind_of
+from lowp_kernels.checking.audits.arguments import (
+    NotComparableError,
+    for_reference,
+    is_data,
+    kind_of,
+)
 from lowp_kernels.checking.audits.calls import Interceptor, call, named_arguments
 from lowp_kernels.checking.audits.effects import Effects, copied
 from lowp_kernels.checking.audits.errors import RelativeError, Tensors
@@ -256,10 +261,14 @@ class Audit:
     def _explain_unknown_errors(self, table: pd.DataFrame) -> None:
         explained = set()
         for reason, names in self._unknown.items():
-            self.notes.append(f"own_error is NaN for {some_of(list(dict.fromkeys(names)))}: {reason}")
+            self.notes.append(
+                f"own_error is NaN for {some_of(list(dict.fromkeys(names)))}: {reason}"
+            )
             explained.update(names)
         names = table["module"].replace("", "the whole model")
-        is_unknown = table["own_error"].isna() | table["total_error"].isna() & self._is_reference_whole
+        is_unknown = (
+            table["own_error"].isna() | table["total_error"].isna() & self._is_reference_whole
+        )
         if others := [name for name in names[is_unknown] if name not in explained]:
             self.notes.append(
                 f"an error is NaN for {some_of(others)}: "
