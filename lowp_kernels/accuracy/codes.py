@@ -6,12 +6,17 @@ may it differ, and then within the range that the reference's own runs have show
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from lowp_kernels.numbers.formats import Array, Format
 from lowp_kernels.numbers.trees import float_format
+
+_FLIPS_FACTOR = 3
+"""A kernel may differ from the exact codes this many times as often as any usual run did."""
+_SPARE_FLIPS = 16
+"""And this many times more, since a count of rare flips scatters widely."""
 
 
 def is_code(fmt: Format | None) -> bool:
@@ -27,6 +32,18 @@ class Selection(NamedTuple):
     indices: Array
     """They have as many axes as the candidates."""
 
+    @classmethod
+    def of(cls, candidates: Array, axis: int | None, indices: Array) -> Self | None:
+        """Copy what a call took and gave, unless it is empty. Without an `axis`, it saw one row."""
+        candidates, indices = np.array(candidates), np.array(indices)
+        if not (candidates.ndim and indices.size):
+            return None
+        if axis is None:
+            return cls(candidates.reshape(-1), 0, indices.reshape(-1))
+        shape = list(candidates.shape)
+        shape[axis] = -1
+        return cls(candidates, axis % len(shape), indices.reshape(shape))
+
     def in_shape(self, indices: Array) -> Array:
         """Give a result's indices the axes of the candidates."""
         shape = list(self.indices.shape)
@@ -35,14 +52,16 @@ class Selection(NamedTuple):
 
 
 def selection_behind(exact: Array, selections: Iterable[Selection]) -> Selection | None:
-    """Find the selection whose indices, or the first few along its axis, are this result."""
+    """Find the selection whose indices, or a few from either end of its axis, are this result."""
     for selection in selections:
         length = selection.indices.shape[selection.axis]
         count, rest = divmod(exact.size * length, max(selection.indices.size, 1))
         if exact.dtype.kind in "iu" and not rest and 0 < count <= length:
-            first = selection.indices.take(range(count), selection.axis)
-            if np.array_equal(first.reshape(-1), exact.reshape(-1)):
-                return selection
+            first, last = np.arange(count), np.arange(length - count, length)
+            for places in (first, last, first[::-1], last[::-1]):
+                taken = selection.indices.take(places, selection.axis)
+                if np.array_equal(taken.reshape(-1), exact.reshape(-1)):
+                    return selection
     return None
 
 
@@ -57,7 +76,9 @@ class CodeRange:
         self._exact, self._selection = exact, selection
         self._low = self._high = self._values(exact)
         self._may_be_nan = self._low != self._low
-        self.include(eager)
+        self._most_flips = 0
+        """The most elements that eager or a usual run had unlike the exact ones."""
+        self.include(eager, is_usual=True)
 
     def _values(self, codes: Array) -> Array:
         if not (selection := self._selection):
@@ -66,8 +87,13 @@ class CodeRange:
         places = selection.in_shape(codes) % selection.candidates.shape[selection.axis]
         return np.take_along_axis(selection.candidates, places, selection.axis).reshape(codes.shape)
 
-    def include(self, codes: Array) -> None:
-        """Widen the range by the codes of one more run."""
+    def _flips(self, codes: Array) -> Array:
+        return np.flatnonzero((codes != self._exact) & (codes == codes))
+
+    def include(self, codes: Array, *, is_usual: bool) -> None:
+        """Widen the range by one more run. A *usual* one has no more error than a kernel should."""
+        if is_usual:
+            self._most_flips = max(self._most_flips, self._flips(codes).size)
         values = self._values(codes)
         self._low, self._high = np.fmin(self._low, values), np.fmax(self._high, values)
         self._may_be_nan |= values != values
@@ -83,6 +109,15 @@ class CodeRange:
             is_repeat = np.diff(np.sort(indices, axis), axis=axis) == 0
             is_wrong |= (is_invalid | is_repeat.any(axis, keepdims=True)).reshape(codes.shape)
         return is_wrong
+
+    def surplus_flips(self, codes: Array) -> Array:
+        """Give the flat indices of the codes that are not exact, if there are too many of them.
+
+        Each may be within its range, as after a gain of 1% where the reference rounds to bfloat16.
+        """
+        flips = self._flips(codes)
+        is_surplus = flips.size > _FLIPS_FACTOR * self._most_flips + _SPARE_FLIPS
+        return flips if is_surplus and not self._selection else flips[:0]
 
     def sensitivity(self) -> float:
         """Give the smallest gain that takes some code out of its range, or inf if none would."""

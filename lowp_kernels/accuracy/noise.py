@@ -78,7 +78,7 @@ class Noise:
                 if name not in moved or moved[name].shape != exact.shape:
                     continue  # A threshold on the data decides its shape.
                 if codes := self.spreads[name].codes:
-                    codes.include(moved[name])
+                    codes.include(moved[name], is_usual=ulps <= 1)
                     continue
                 there, here = moved[name].reshape(-1), exact.reshape(-1)
                 for part in chunks(here.size):

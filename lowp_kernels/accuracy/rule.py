@@ -101,10 +101,12 @@ def _at_place(check: ResultCheck, truth: Truth, got: Array, place: int) -> Resul
     return replace(check, worst_index=index, got=float(got[index]), exact=float(truth.exact[index]))
 
 
-def _judge_codes(truth: Truth, got: Array) -> ResultCheck:
+def _judge_codes(truth: Truth, got: Array, slack: float) -> ResultCheck:
     """Require indices, counts and quantized values to be within the range that rounding allows."""
     assert truth.spread.codes
     wrong = np.flatnonzero(truth.spread.codes.is_wrong(got))
+    if not wrong.size and slack == 1:  # On the search's inputs, many codes may flip as one.
+        wrong = truth.spread.codes.surplus_flips(got)
     if not wrong.size:
         return ResultCheck(truth.name, sensitivity=truth.spread.codes.sensitivity())
     text = f"{wrong.size:,} of {got.size:,} elements differ by more than rounding can change them"
@@ -232,7 +234,7 @@ def judge_result(truth: Truth, got: Array, slack: float = 1) -> ResultCheck:
     if not got.size:
         return ResultCheck(truth.name, message="it is empty", sensitivity=math.inf)
     if truth.format is None:
-        return _judge_codes(truth, got)
+        return _judge_codes(truth, got, slack)
     return _judge_floats(truth, truth.format, got, slack)
 
 

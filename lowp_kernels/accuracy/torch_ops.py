@@ -5,17 +5,18 @@ Each op is one of aten's, as a dispatch mode sees it.
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.utils._pytree import tree_leaves
 
 from lowp_kernels.accuracy.codes import Selection
 from lowp_kernels.accuracy.quantization import ROUNDINGS
 from lowp_kernels.numbers.arrays import as_numpy
 
+_VIEW_AS = torch.ops.aten.view.dtype
 _SELECTING = "argmax", "argmin", "max", "min", "topk", "sort", "kthvalue", "median"
 _STEPWISE = re.compile("^(sign|sgn|frac|remainder|fmod|heaviside|floor_div|hardshrink|thresh|hist)")
 _SMOOTH_BACKWARD = re.compile(
@@ -24,13 +25,23 @@ _SMOOTH_BACKWARD = re.compile(
 )
 
 
+@cache
 def name_of(op: OpOverload) -> str:
     """Give an op's name, the same for its form that works in place."""
     return str(op.overloadpacket.__name__).removesuffix("_")
 
 
 def tensors_in(tree: object) -> list[Tensor]:
-    return [x for x in tree_leaves(tree) if isinstance(x, Tensor)]
+    """List the tensors in an op's arguments or results. torch's own walk is ten times as slow."""
+    found = []
+    for x in tree if isinstance(tree, list | tuple) else (tree,):
+        if isinstance(x, Tensor):
+            found.append(x)
+        elif x.__class__ is dict:
+            found += tensors_in(list(x.values()))
+        elif isinstance(x, list | tuple):
+            found += tensors_in(x)
+    return found
 
 
 def holds_codes(dtype: torch.dtype) -> bool:
@@ -49,6 +60,8 @@ def step_of(
         target = options.get("dtype") or args[0].dtype
     elif name == "copy":
         position, target = 1, args[0].dtype
+    elif op is _VIEW_AS and args[1] is torch.int32:  # Code that quantizes by a float32's bits
+        target = torch.int32
     elif name not in ROUNDINGS or options:  # `round` with `decimals` makes no whole numbers.
         return None
     source = args[position]
@@ -56,17 +69,23 @@ def step_of(
     return (position, target) if is_float and (not target or holds_codes(target)) else None
 
 
-def can_jump(op: OpOverload, args: object, result: object) -> bool:
-    """Say whether a call may have a discontinuity. For an op of another library, it may."""
+@cache
+def _jumps_by_name(op: OpOverload) -> bool | None:
     name = name_of(op)
     if op.namespace not in ("aten", "prim", "profiler") or _STEPWISE.search(name):
         return True
-    if "backward" in name:
-        return not _SMOOTH_BACKWARD.search(name)
+    return not _SMOOTH_BACKWARD.search(name) if "backward" in name else None
+
+
+def can_jump(op: OpOverload, args: object, result: object) -> bool:
+    """Say whether a call may have a discontinuity. For an op of another library, it may."""
+    if (answer := _jumps_by_name(op)) is not None:
+        return answer
     # A comparison or an argmax. Fused attention gives integers too, but only as a random seed.
     gives_choices = any(not (x.is_floating_point() or x.is_complex()) for x in tensors_in(result))
-    takes_floats = any(x.is_floating_point() for x in tensors_in(args))
-    return gives_choices and takes_floats and "attention" not in name
+    if not gives_choices or "attention" in name_of(op):
+        return False
+    return any(x.is_floating_point() for x in tensors_in(args))
 
 
 def selection_of(
@@ -76,16 +95,17 @@ def selection_of(
     if name_of(op) not in _SELECTING or not args[0].ndim:
         return None
     indices, parameters = tensors_in(result)[-1], op._schema.arguments
-    if indices.dtype != torch.int64 or not args[0].is_floating_point():
+    if indices.dtype != torch.int64:
         return None
     named = {x.name: x.default_value for x in parameters} | dict(options)
     named |= {x.name: value for x, value in zip(parameters, args, strict=False)}
-    candidates, chosen = (as_numpy(x, "a value").copy() for x in (args[0], indices))
-    if (axis := named.get("dim")) is None:
-        return Selection(candidates.reshape(-1), 0, chosen.reshape(-1))
-    shape = list(candidates.shape)
-    shape[axis] = -1
-    return Selection(candidates, axis % len(shape), chosen.reshape(shape)) if chosen.size else None
+    # Among integers, only a tie that torch leaves open may be broken in any way.
+    is_open = name_of(op) in ("topk", "sort") and not named.get("stable")
+    if len(tensors_in(args)) > 1 or not (args[0].is_floating_point() or is_open):
+        return None
+    return Selection.of(
+        as_numpy(args[0], "a value"), named.get("dim"), as_numpy(indices, "indices")
+    )
 
 
 def _dequantized(

@@ -1,24 +1,25 @@
 """Code that was written for narrow floats, run in float64, with its inputs moved a little.
 
-Moving the inputs at random shows how much rounding can change each result. NumPy arrays are widened
-here, by a subclass that ignores casts. accuracy/torch_widening.py does the same for tensors.
+Moving the inputs at random shows how much rounding can change each result. numpy_widening.py and
+torch_widening.py keep the code from casting to anything narrower. A *step* turns floats into codes,
+and a *rehearsal* chooses the codes of a moved run: see quantization.py.
 """
 
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cache, partial
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from lowp_kernels.accuracy.codes import Selection, is_code
 from lowp_kernels.accuracy.exact import CHUNK, chunks
-from lowp_kernels.accuracy.quantization import ROUNDINGS, Quantization
+from lowp_kernels.accuracy.numpy_widening import WideArray
+from lowp_kernels.accuracy.quantization import Quantization
 from lowp_kernels.numbers.arrays import as_numpy, is_tensor, torch_dtype
-from lowp_kernels.numbers.formats import ALL_FLOATS, FORMATS, Array, Format
-from lowp_kernels.numbers.trees import copy_of, float_format, map_leaves
+from lowp_kernels.numbers.formats import FORMATS, Array, Format
+from lowp_kernels.numbers.trees import copy_of, float_format
 
 _POOL = 1 << 17
 """A long input is moved by stretches of one pool of this many random numbers, as drawing one for
@@ -35,11 +36,14 @@ def _flat(dense: Any) -> Any:
     return dense.as_strided([dense.numel()], [1]) if is_tensor(dense) else dense.ravel("K")
 
 
+def _sample(flat: Any) -> Array:
+    """Give about a thousand of the elements."""
+    return as_numpy(flat[:: max(len(flat) // 997, 1)], "a sample")
+
+
 def is_mask(flat: Any) -> bool:
     """Say whether an input holds only 0, ±1 and ±∞. Code may test for those, so they never move."""
-    # Only a sample of about a thousand elements is looked at.
-    sample = as_numpy(flat[:: max(len(flat) // 997, 1)], "a mask")
-    return bool(np.isin(np.abs(sample), (0, 1, np.inf)).all())
+    return bool(np.isin(np.abs(_sample(flat)), (0, 1, np.inf)).all())
 
 
 class Widening:
@@ -48,7 +52,9 @@ class Widening:
     With a `width`, each input element is multiplied by a random factor within
     1 ± ulps × width(fmt) / 2, where fmt is that input's own format. With a `quantization`, casts to
     8 bits or fewer are kept, and otherwise they are erased like any other. A `dtype` of float32 is
-    quicker, and precise enough for a moved run of torch code.
+    quicker, and precise enough for a moved run of torch code. A moved run with a `quantization`
+    is a rehearsal, unless it is given the `rehearsal` whose codes it is to use. If torch code asks
+    for the type of a wide tensor, it is told the `reported_dtype`, if there is one.
     """
 
     def __init__(
@@ -59,10 +65,15 @@ class Widening:
         ulps: float = 1,
         quantization: Quantization | None = None,
         dtype: str = "float64",
+        rehearsal: "Widening | None" = None,
+        reported_dtype: str | None = None,
     ) -> None:
         self._random, self._width, self._ulps = np.random.default_rng(seed), width, ulps
-        self._quantization, self._steps_done, self.dtype = quantization, 0, dtype
-        self.is_moved = width is not None
+        self._quantization, self._rehearsal, self.dtype = quantization, rehearsal, dtype
+        self._chosen: list[Array] = []
+        """In a rehearsal, what each step has taken."""
+        self.is_moved, self.reported_dtype = width is not None, reported_dtype
+        self.keeps_codes = quantization is not None
         self.narrowest = FORMATS["float64"]
         """Among the inputs' formats. It stands for the format that results would be saved in."""
         self.selections: list[Selection] | None = None
@@ -79,7 +90,7 @@ class Widening:
 
     def keeps(self, fmt: Format | None) -> bool:
         """Say whether values of this `float_format` stay as they are in the run."""
-        return fmt is None or (self._quantization is not None and is_code(fmt))
+        return fmt is None or (self.keeps_codes and is_code(fmt))
 
     def move(self, wide: Any, fmt: Format | None = None) -> None:
         """Move a dense array as if it were rounded to `fmt`, by default the inputs' narrowest."""
@@ -93,6 +104,17 @@ class Widening:
         for part in chunks(len(flat)):
             start = int(self._random.integers(_POOL)) if is_long else 0
             flat[part] *= factors[start : start + part.stop - part.start]
+
+    def move_codes(self, wide: Any, *, are_whole: bool = True) -> None:
+        """Move codes that have become floats, as a kernel may round them once they are scaled."""
+        if not (self._rehearsal and len(flat := _flat(wide))) or is_mask(flat):
+            return
+        # Whole codes may lie around a zero point, such as 128, which is taken off before that.
+        middle = float(np.median(_sample(flat))) if are_whole else 0
+        offsets = (abs(flat - middle) < abs(flat)) * round(middle) if abs(middle) < 2**8 else 0
+        flat -= offsets
+        self.move(flat)
+        flat += offsets
 
     def decode(self, x: Any) -> Any:
         """Copy floats of any format into the wide one, and move them."""
@@ -109,13 +131,13 @@ class Widening:
             wide = np.array(x, np.float64)
             self.can_jump = True  # What NumPy code calls is not all visible.
         self.move(wide, fmt)
-        return wide if is_tensor(wide) else _Wide.of(wide, self)
+        return wide if is_tensor(wide) else WideArray.of(wide, self)
 
     def widen(self, x: Any) -> Any:
         """Give the run's own copy of an input: wide and moved, unless it holds codes."""
         if not self.keeps(float_format(x)):
             return self.decode(x)
-        return copy_of(x) if is_tensor(x) else _Wide.of(copy_of(x), self)
+        return copy_of(x) if is_tensor(x) else WideArray.of(copy_of(x), self)
 
     def saved_move(self) -> tuple[float, int]:
         """Give the width by which values that a backward pass reads are moved, and a seed."""
@@ -129,10 +151,15 @@ class Widening:
             return None
         on_host = as_numpy(values, "a value")
         if not self.is_moved:
-            self._quantization.note_unmoved(on_host)
+            self._quantization.note_unmoved(on_host, target, self.narrowest)
             return None
-        number, self._steps_done = self._steps_done, self._steps_done + 1
-        return self._quantization.moved(number, on_host, target, self._random, self._ulps)
+        if self._rehearsal:
+            chosen = self._rehearsal._chosen.pop(0) if self._rehearsal._chosen else None
+            return chosen if chosen is not None and chosen.shape == on_host.shape else None
+        number = len(self._chosen)
+        shifted = self._quantization.shifted(number, on_host, target, self._random, self._ulps)
+        self._chosen.append(shifted)
+        return shifted
 
     def running(self) -> AbstractContextManager[None]:
         """Give the context in which torch computes in float64, whatever the code asks for."""
@@ -143,66 +170,18 @@ class Widening:
         return WideMode(self).entered()
 
 
-def _float_format_of(dtype: DTypeLike) -> Format | None:
-    """Give the format that a NumPy float type names, and None for anything else."""
-    is_scalar_type = isinstance(dtype, type) and issubclass(dtype, np.generic)
-    if dtype is float or is_scalar_type or isinstance(dtype, np.dtype | str):
-        with suppress(TypeError):
-            return FORMATS[name] if (name := np.dtype(dtype).name) in ALL_FLOATS else None
-    return None
+class EagerSteps(Widening):
+    """A run of NumPy code in its own formats, which only collects what each step takes."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.taken: list[Array] = []
 
-class _Wide(np.ndarray):
-    """An array that stays float64 through `astype` and `dtype=`, as do the arrays made from it."""
+    def keeps(self, fmt: Format | None) -> bool:
+        return True
 
-    run: Widening
+    def before_step(self, values: Any, target: Format | None = None) -> None:
+        self.taken.append(np.array(values))
 
-    @classmethod
-    def of(cls, x: Any, run: Widening) -> Any:
-        if not isinstance(x, np.ndarray | np.generic):
-            return x
-        # An array of codes is one too, so that casting it to a float gives float64.
-        if not (float_format(x) or (x.ndim and x.dtype.kind in "iu")):
-            return x
-        wide = np.asarray(x).view(cls)
-        wide.run = run
-        return wide
-
-    def __array_finalize__(self, source: object) -> None:
-        self.run = getattr(source, "run", None)  # type: ignore[assignment]
-
-    def _stepped(self, values: Array, target: Format | None = None) -> Array:
-        replacement = self.run.before_step(values, target) if values.dtype == np.float64 else None
-        return values if replacement is None else np.asarray(replacement)
-
-    def astype(self, dtype: DTypeLike, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
-        plain, own, target = np.asarray(self), float_format(self), _float_format_of(dtype)
-        if not self.run.keeps(target):
-            if own and self.run.keeps(own):
-                return self.run.decode(plain)
-            dtype = np.float64
-        elif target or np.dtype(dtype).kind in "iu":
-            plain = self._stepped(plain, target)
-        return self.of(plain.astype(dtype, *arguments, **options), self.run)
-
-    def _call(self, function: Callable[..., Any], arguments: object, options: object) -> object:
-        """Call a function of NumPy on plain arrays."""
-        plain, keywords = map_leaves(
-            lambda x: x.view(np.ndarray) if isinstance(x, _Wide) else x, (arguments, options)
-        )
-        if not self.run.keeps(_float_format_of(keywords.get("dtype"))):
-            keywords["dtype"] = np.float64
-        if function.__name__ in ROUNDINGS and len(plain) == 1 and "decimals" not in keywords:
-            plain = [self._stepped(plain[0])]
-        return map_leaves(partial(self.of, run=self.run), function(*plain, **keywords))
-
-    def __array_ufunc__(
-        self, ufunc: np.ufunc, method: str, *arguments: object, **options: object
-    ) -> object:
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return self._call(function, arguments, options)
-
-    def __array_function__(
-        self, function: Callable[..., object], types: object, arguments: object, options: object
-    ) -> object:
-        return self._call(function, arguments, options)
+    def running(self) -> AbstractContextManager[None]:
+        return nullcontext()

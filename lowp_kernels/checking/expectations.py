@@ -17,13 +17,13 @@ from lowp_kernels.accuracy.noise import Noise
 from lowp_kernels.accuracy.quantization import Quantization
 from lowp_kernels.accuracy.rule import ResultCheck, judge
 from lowp_kernels.accuracy.truth import Truth
-from lowp_kernels.accuracy.widening import Widening
+from lowp_kernels.accuracy.widening import EagerSteps, Widening
 from lowp_kernels.checking.holdings import Function
 from lowp_kernels.checking.program import Program, operands
 from lowp_kernels.checking.reference import CannotJudgeError, Reference
 from lowp_kernels.measure.measurement import Measurement, measure_outputs
 from lowp_kernels.numbers.arrays import is_tensor
-from lowp_kernels.numbers.formats import Array, format_of
+from lowp_kernels.numbers.formats import Array, Format, format_of
 from lowp_kernels.numbers.trees import float_format
 from lowp_kernels.records.check_format import GRADIENT
 
@@ -54,14 +54,12 @@ class Expectations:
         shapes = {name: eager[name].shape for name in reference.result_names}
         self._masks = program.declared.masks(program.inputs, shapes)
 
-        # A uniform move over a width w has a standard deviation of w / √12.
-        least_shift = input_width(FLOAT32, self._compute) / math.sqrt(12)
-        self._quantization = Quantization(least_shift, reference.quantized)
-        unmoved = Widening(quantization=self._quantization)
-        if any(x.dtype.kind in "iu" and x.size for x in eager.values()):
-            unmoved.selections = []
-        self._exact = self._exact_values(unmoved)
+        unmoved = self._run_unmoved(formats)
         self.narrowest_input = unmoved.narrowest
+        if self._quantization.steps and not any(map(is_tensor, given)):
+            reference.run_wide(in_numpy := EagerSteps())
+            reference.quantized = in_numpy.taken
+        self._quantization.measure_shifts(reference.quantized)
 
         sizes = [math.prod(x.shape) for x in (*given, *(eager[name] for name in shapes))]
         is_large = max(sizes, default=0) > _LARGE
@@ -84,6 +82,24 @@ class Expectations:
             self._noise.run_up_to(1)
         else:
             self._noise.complete()
+
+    def _run_unmoved(self, formats: list[Format]) -> Widening:
+        """Find the exact values. Code that refuses float64 is told that it has another format."""
+        width, errors = input_width(FLOAT32, self._compute), []
+        claims = dict.fromkeys(("float32", *(x.name for x in formats if x.dtype.itemsize == 2)))
+        for claim in (None, *claims):
+            self._reported_dtype = claim
+            self._quantization = Quantization(width, (self._compute or FLOAT32).precision)
+            unmoved = Widening(quantization=self._quantization, reported_dtype=claim)
+            if any(x.dtype.kind in "iu" and x.size for x in self.reference.eager.values()):
+                unmoved.selections = []
+            try:
+                self._exact = self._exact_values(unmoved)
+            except CannotJudgeError as error:
+                errors.append(error)
+            else:
+                return unmoved
+        raise errors[0]
 
     def _exact_values(self, unmoved: Widening) -> dict[str, Array]:
         wide = self.reference.run_wide(unmoved)
@@ -122,7 +138,13 @@ class Expectations:
     def _run_moved(self, seed: int, ulps: float) -> dict[str, Array]:
         """Run wide on inputs that are moved within `ulps` ULPs."""
         width, steps = partial(input_width, compute=self._compute), self._quantization
-        widening = Widening(seed, width, ulps=ulps, quantization=steps, dtype=self._moved_dtype)
+        run = partial(
+            Widening, seed, ulps=ulps, quantization=steps, reported_dtype=self._reported_dtype
+        )
+        rehearsal = run(lambda _: steps.width)
+        if steps.steps:
+            self.reference.run_wide(rehearsal)
+        widening = run(width, dtype=self._moved_dtype, rehearsal=rehearsal)
         moved = self.reference.run_wide(widening)
         for name in self.reference.result_names:
             if self.truths[name].format and np.may_share_memory(moved[name], self._exact[name]):
