@@ -15,7 +15,7 @@ from lowp_kernels.support.names import format_percent
 
 _UNLIKELY = 1e-4
 """Bad elements lie at an edge only if scattered ones would all lie there less often than this."""
-_BEYOND_ROUNDING = 0.15
+_BEYOND_ROUNDING = 0.1
 """No format that kernels compute in makes a relative error this large. float8 makes about 4%."""
 _FAR_SCORE = 50
 """If bad elements score this much while others are fine, the two are not one noisy population."""

@@ -14,7 +14,7 @@ from lowp_kernels.checking.constant_weights import ConstantWeights
 from lowp_kernels.checking.declared import is_within
 from lowp_kernels.checking.expectations import Expectations
 from lowp_kernels.checking.hints import hints
-from lowp_kernels.checking.holdings import ARGUMENTS, Function
+from lowp_kernels.checking.holdings import ARGUMENTS, RESULT, Function
 from lowp_kernels.checking.kernel import (
     HUGE_JUNK,
     NAN_JUNK,
@@ -23,7 +23,7 @@ from lowp_kernels.checking.kernel import (
     with_padded_rows,
     with_strided_rows,
 )
-from lowp_kernels.checking.program import RESULT, Program, median_seconds
+from lowp_kernels.checking.program import Program, median_seconds
 from lowp_kernels.checking.reference import CannotJudgeError
 from lowp_kernels.checking.state import are_equal
 from lowp_kernels.checking.verdict import Check
@@ -93,11 +93,12 @@ class Comparison:
         for name in reference.state:
             if name in outputs or name in reference.result_buffers:
                 continue
-            is_array, is_new = (
-                name in reference.holdings.arrays,
-                name not in reference.holdings.numbers,
-            )
-            if is_array or is_within(name, ARGUMENTS) or (is_new and reference.remembers(name)):
+            is_new = name not in reference.holdings.numbers
+            if (
+                name in reference.holdings.arrays
+                or is_within(name, ARGUMENTS)
+                or (is_new and not reference.is_memo(name, self.kernel.holdings))
+            ):
                 yield name
 
     def _account_for_absent(self, check: Check, outputs: Mapping[str, Array]) -> None:
@@ -124,6 +125,8 @@ class Comparison:
                 f"the kernel has no parameters for the reference's {some_of(weights)}. Give them "
                 "the reference's names, or leave their gradients out with requires_grad_(False)"
             )
+        elif not check.results:
+            check.problem = "may_write leaves nothing to judge: list only what the kernel destroys"
 
     def _judge(self, outputs: Mapping[str, Array]) -> Check:
         judged = {name: outputs[name] for name in self._judged_names(outputs)}
@@ -153,13 +156,21 @@ class Comparison:
         self._bits_vary |= any(not (conditions.words and x.startswith(GRADIENT)) for x in differing)
         return Trial(self._judge(outputs)) if differing else None
 
+    def _fails(self, conditions: Conditions) -> bool:
+        return (trial := self.call(conditions)) is not None and not trial.check.passed
+
+    def _is_layouts_fault(self, conditions: Conditions) -> bool:
+        """Say whether a failure goes with plain cotangents, and comes back with these."""
+        if not (conditions.words and self._program.cotangents):
+            return False
+        return not self._fails(Conditions(conditions.junk)) and self._fails(conditions)
+
     def _later_failure(self, conditions: Conditions) -> Trial | None:
         """Make one more call, and if that does not pass, say what was different about it."""
         if (trial := self.call(conditions)) is None or trial.check.passed:
             return None
         check, number = trial.check, self._calls
-        is_laid_out = conditions.words and self._program.cotangents
-        if is_laid_out and not self._later_failure(Conditions(conditions.junk)):
+        if self._is_layouts_fault(conditions):
             cause = f"it is wrong when the gradient that backward gets is {conditions.words}"
         else:
             cause = (

@@ -30,6 +30,11 @@ def _is_constant(x: Any) -> bool:
     return bool(np.isfinite(values[0]) and values[-1] == values[0] and (values == values[0]).all())
 
 
+def _is_expanded(x: Any) -> bool:
+    """Say whether elements share their memory, and so have no room for different values."""
+    return 0 in (x.stride() if is_tensor(x) else x.strides)
+
+
 def _random_like(x: Any, seed: int) -> Any:
     """Draw values near a constant. They keep its sign, as a variance or a scale must."""
     constant = float(on_host(x).reshape(-1)[0])
@@ -84,15 +89,16 @@ class ConstantWeights:
         def replaced(x: Any) -> Any:
             if id(x) not in by_id:
                 return x
-            # An expanded constant has no room for different values.
-            is_expanded = 0 in (x.stride() if is_tensor(x) else x.strides)
-            overwrite(copy := clone(by_id[id(x)]) if is_expanded else copy_of(x), by_id[id(x)])
+            overwrite(copy := clone(by_id[id(x)]) if _is_expanded(x) else copy_of(x), by_id[id(x)])
             return copy.requires_grad_(x.requires_grad) if is_tensor(x) else copy
 
         with ExitStack() as stack:
             for name, x in self._held.items():
                 own = self._kernel.holdings.arrays.get(self._kernel.own_pairs.get(name, ""), x)
                 for target in {id(y): y for y in (x, own)}.values():
+                    if is_tensor(target) and _is_expanded(target):
+                        stack.callback(setattr, target, "data", target.data)
+                        target.data = clone(target)
                     stack.callback(overwrite, target, clone(target))
                     overwrite(
                         target,

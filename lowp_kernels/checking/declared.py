@@ -12,7 +12,7 @@ from lowp_kernels.checking.holdings import Function, Holdings, Inputs, module_of
 from lowp_kernels.numbers.arrays import as_numpy, is_array
 from lowp_kernels.numbers.formats import Array, dtype_name
 from lowp_kernels.numbers.trees import leaves
-from lowp_kernels.support.names import choose, listing, suggestion
+from lowp_kernels.support.names import choose, listing, suggestion, with_place
 
 GRAD_OUTPUT = "grad_output"
 """In `may_write`, it stands for the gradients that the backward pass is given."""
@@ -42,7 +42,11 @@ class Declared:
         if (where := self.where) is None:
             return {}
         if callable(where):
-            where = where(*inputs[0], **inputs[1])
+            try:
+                where = where(*inputs[0], **inputs[1])
+            except Exception as error:
+                text = f"where fails on the kernel's arguments: {with_place(error)}"
+                raise DeclarationError(text) from error
         given = dict.fromkeys(shapes, where) if is_array(where) else dict(leaves(where, "result"))
         if not given:
             raise DeclarationError(

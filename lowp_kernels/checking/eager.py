@@ -1,7 +1,6 @@
-"""The eager run of a reference in torch: its settings, and a watch on it. This imports torch."""
+"""A watch on the eager run of a reference in torch. This imports torch."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,52 +11,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lowp_kernels.accuracy.torch_ops import name_of, step_of, tensors_in
 from lowp_kernels.numbers.arrays import as_numpy, wraps_tensors
 from lowp_kernels.numbers.formats import Array
-
-_SHORTCUTS = (
-    "allow_fp16_reduced_precision_reduction",
-    "allow_bf16_reduced_precision_reduction",
-    "allow_fp16_accumulation",
-)
-
-
-@contextmanager
-def full_precision() -> Iterator[None]:
-    """Turn off TF32 and reductions in 16 bits. With them, eager's error would excuse a kernel's.
-
-    torch has an older and a newer set of switches for TF32, and refuses to read the older once the
-    two disagree. So both are set, the older first.
-    """
-    backends: Any = torch.backends
-    matmul, cudnn = backends.cuda.matmul, backends.cudnn
-    parts = [matmul]
-    for library in (cudnn, backends.mkldnn):
-        parts += filter(None, (getattr(library, x, None) for x in ("matmul", "conv", "rnn")))
-    newer = [(part, part.fp32_precision) for part in parts if hasattr(part, "fp32_precision")]
-
-    def switch(stack: ExitStack, owner: object, name: str, value: object) -> None:
-        with suppress(AttributeError, RuntimeError):  # This torch lacks it, or refuses to read it.
-            if (before := getattr(owner, name)) != value:
-                setattr(owner, name, value)
-                stack.callback(setattr, owner, name, before)
-
-    def put_back_newer() -> None:
-        for part, before in newer:
-            if part.fp32_precision != before:
-                part.fp32_precision = before
-
-    with ExitStack() as stack:
-        stack.callback(put_back_newer)
-        for name in _SHORTCUTS:
-            switch(stack, matmul, name, False)
-        switch(stack, cudnn, "allow_tf32", False)
-        with suppress(RuntimeError):
-            if (precision := torch.get_float32_matmul_precision()) != "highest":
-                torch.set_float32_matmul_precision("highest")
-                stack.callback(torch.set_float32_matmul_precision, precision)
-        for part, before in newer:
-            if before != "none":
-                part.fp32_precision = "ieee"
-        yield
 
 
 def storage_of(tensor: Tensor) -> int:

@@ -1,23 +1,34 @@
 """Advice for a failure that a keyword of `lk.check` would explain. It never changes a verdict."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from lowp_kernels.accuracy.codes import is_code
 from lowp_kernels.accuracy.compute import COMPUTES, Compute, input_width
 from lowp_kernels.accuracy.rule import TOO_LARGE, ResultCheck, judge_result
 from lowp_kernels.accuracy.scores import LARGEST_SCORE
 from lowp_kernels.accuracy.truth import Truth, Units, sample_table
+from lowp_kernels.accuracy.widening import is_mask
+from lowp_kernels.checking.declared import is_within
 from lowp_kernels.checking.expectations import Expectations
-from lowp_kernels.checking.kernel import Kernel
-from lowp_kernels.checking.program import on_host, operands
+from lowp_kernels.checking.kernel import Conditions, Kernel
+from lowp_kernels.checking.program import Program, map_operands, on_host, operands
+from lowp_kernels.checking.reference import Reference
+from lowp_kernels.numbers.arrays import is_tensor
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.trees import float_format
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
 _FAINTEST_RMS = 0.1
 """In a format's units. A smaller error is too small to be that format's."""
+_SAME_ERROR = 0.7
+"""A correlation. The rounding of weights, which are not nudged, makes half of a product's error."""
+_FEWEST_ELEMENTS = 16
+"""Fewer may be that well correlated by chance."""
 _MASKING = -9000
 """An operand with values below this is an additive mask."""
 
@@ -39,8 +50,10 @@ def _is_error_of(compute: Compute, expected: Expectations, truth: Truth, got: Ar
     return bool(error and not check.failed and error.rms > max(_FAINTEST_RMS, 2 * abs(error.bias)))
 
 
-def _narrower_format(expected: Expectations, samples: Sequence[tuple[Truth, Array]]) -> str | None:
-    """Name the widest format whose rounding would explain every failure."""
+def _narrower_format(
+    expected: Expectations, samples: Sequence[tuple[Truth, Array]]
+) -> Compute | None:
+    """Give the widest format whose rounding would explain every failure."""
     declared = expected.reference.program.declared.compute
     precision = min(expected.narrowest_input.precision, declared.precision - 1 if declared else 24)
     names = "tf32" if precision > 11 else "float16", "bfloat16", "float8_e4m3fn"
@@ -48,12 +61,64 @@ def _narrower_format(expected: Expectations, samples: Sequence[tuple[Truth, Arra
         COMPUTES[name] for name in names if COMPUTES[name].precision <= max(precision, 4)
     ):
         if compute != declared and all(_is_error_of(compute, expected, *x) for x in samples):
-            usual = ", as tl.dot does by default" if compute.name == "tf32" else ""
-            return (
-                f"by its size, this is {compute.title}'s error. If the kernel is meant to compute "
-                f"in {compute.title}{usual}, pass compute={compute.name!r}"
-            )
+            return compute
     return None
+
+
+def _nudged(program: Program, compute: Compute) -> Program:
+    """Move the floats among the inputs by about a ULP of a format, so that they round anew."""
+    random = np.random.default_rng(0)
+    fixed = {
+        id(x)
+        for name, x in operands(program.inputs).items()
+        if is_within(name, program.declared.fixed)
+    }
+
+    def nudge(x: Any) -> Any:
+        if id(x) in fixed or is_code(float_format(x)) or is_mask(on_host(x).reshape(-1)):
+            return x
+        factors = 1 - random.random(tuple(x.shape), np.float32) * 2.0 ** (2 - compute.precision)
+        if is_tensor(x):
+            return (x.detach() * x.new_tensor(factors)).requires_grad_(x.requires_grad)
+        return (x * factors).astype(x.dtype) if isinstance(x, np.ndarray) else x
+
+    nudged = program.with_inputs(map_operands(nudge, program.inputs))
+    nudged.cotangents = program.converted_cotangents(nudge)
+    return nudged
+
+
+def _scatter(got: Array, eager: Array, table: Array, unit: Array) -> Array:
+    """Give the distances from eager's at some places, in units, less any common gain."""
+    ours, theirs = (
+        x.reshape(-1)[table].reshape(-1).astype(np.float64) / unit for x in (got, eager)
+    )
+    is_finite = np.isfinite(ours) & np.isfinite(theirs)
+    ours, theirs = np.where(is_finite, ours, 0), np.where(is_finite, theirs, 0)
+    return np.asarray(ours - theirs * (ours @ theirs) / (theirs @ theirs or 1))
+
+
+def _error_comes_back(
+    expected: Expectations, kernel: Kernel, outputs: Mapping[str, Array], compute: Compute
+) -> bool:
+    """Say whether the error is much the same on a nudged input, which no rounding error is.
+
+    By its size alone, a sum that drops one of 256 terms could be one in float8.
+    """
+    try:
+        program = _nudged(expected.reference.program, compute)
+        reference = Reference(expected.reference.function, program)
+        with Kernel(kernel.function, reference) as again:
+            nudged = again.call(Conditions()).outputs
+        for name, got in outputs.items():
+            truth, table = expected.truths[name], sample_table(got.shape)
+            unit = Units(truth).at(table.reshape(-1))
+            first = _scatter(got, truth.eager, table, unit)
+            second = _scatter(nudged[name], reference.eager[name], table, unit)
+            if first @ second > _SAME_ERROR * np.linalg.norm(first) * np.linalg.norm(second):
+                return first.size >= _FEWEST_ELEMENTS
+    except Exception:  # The nudged input may be one that neither function takes.
+        return False
+    return False
 
 
 def _spoils_whole_rows(truth: Truth, got: Array) -> bool:
@@ -64,12 +129,18 @@ def _spoils_whole_rows(truth: Truth, got: Array) -> bool:
     return bool(shares.any() and not shares.all() and (shares[shares > 0] > 0.5).all())
 
 
-def _has_mask_or_lengths(expected: Expectations) -> bool:
+def _can_mark_padding(x: Array, rows: int) -> bool:
+    """Say whether an operand may be a mask, or the lengths of sequences with this many rows."""
+    sample = x.reshape(-1)[: 1 << 20]
+    if float_format(x):
+        return bool((sample < _MASKING).any())
+    return bool(np.isin(sample, (0, 1)).all()) or 2 * x.size <= rows
+
+
+def _has_mask_or_lengths(expected: Expectations, rows: int) -> bool:
     reference = expected.reference
     arrays = *operands(reference.program.inputs).values(), *reference.snapshot.kept.values()
-    return any(
-        not float_format(x) or (on_host(x).reshape(-1)[: 1 << 20] < _MASKING).any() for x in arrays
-    )
+    return any(_can_mark_padding(on_host(x), rows) for x in arrays)
 
 
 def _unequal_weight(expected: Expectations, kernel: Kernel) -> str | None:
@@ -99,7 +170,13 @@ def hints(
         is_rounding = len(floats) == len(failures) and all(x.fault in TOO_LARGE for x in floats)
         narrower = _narrower_format(expected, samples) if is_rounding else None
         has_bad_rows = any(_spoils_whole_rows(*x) for x in samples if not x[0].is_gradient)
-    if has_bad_rows and _has_mask_or_lengths(expected):
+    failed = {x.name: outputs[x.name] for x in floats}
+    rows = max((math.prod(x.shape[:-1]) for x in failed.values()), default=0)
+    if has_bad_rows and _has_mask_or_lengths(expected, rows):
         yield "only some rows differ. If those are padding, leave them out with where="
-    elif narrower:
-        yield narrower
+    elif narrower and not _error_comes_back(expected, kernel, failed, narrower):
+        usual = ", as tl.dot does by default" if narrower.name == "tf32" else ""
+        yield (
+            f"by its size, this is {narrower.title}'s error. If the kernel is meant to compute "
+            f"in {narrower.title}{usual}, pass compute={narrower.name!r}"
+        )

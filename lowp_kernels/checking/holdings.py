@@ -3,27 +3,21 @@
 The search follows closures, the globals that a user's function names, modules, containers and the
 attributes of objects, including objects among the arguments. Each array or number goes by the
 expression that reaches it, such as `norm.weight` or `args[1].keys`. A *holder* is anything with
-*slots* that a call could assign to: an object, a module, a dict, a list, or a function's variables.
+*slots* that a call could assign to, as checking/slots.py explains.
 """
 
-import dataclasses
+import random
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import cache, partial
-from types import (
-    CodeType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-    SimpleNamespace,
-)
+from functools import partial
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from lowp_kernels.checking.slots import branches_of, is_module, slots_of
 from lowp_kernels.numbers.arrays import is_array, is_tensor, wraps_tensors
-from lowp_kernels.support.names import is_library_file
 
 Function = Callable[..., object]
 Inputs = tuple[Sequence[object], Mapping[str, object]]
@@ -31,8 +25,7 @@ Inputs = tuple[Sequence[object], Mapping[str, object]]
 Named = dict[str, Any]
 """Arrays, tensors or numbers, by the expressions that reach them."""
 ARGUMENTS = "args", "kwargs"
-ABSENT = object()
-"""The value of a slot that does not exist."""
+RESULT = "result"
 
 _MACHINERY = {*sys.stdlib_module_names, "_pytest", "pluggy", "triton", "numpy", "lowp_kernels"}
 """Packages whose objects hold none of a function's data, and lead to much else."""
@@ -42,94 +35,41 @@ def module_of(function: object) -> Any:
     """Give the torch module that `function` is, or is the `forward` of, if any."""
     if getattr(function, "__name__", "") == "forward":
         function = getattr(function, "__self__", function)
-    return function if _is_module(function) else None
-
-
-def _is_module(x: object) -> bool:
-    return bool(torch := sys.modules.get("torch")) and isinstance(x, torch.nn.Module)  # type: ignore[union-attr]
-
-
-@cache
-def _bookkeeping() -> frozenset[str]:
-    """Name the attributes that every torch module has."""
-    return frozenset(vars(sys.modules["torch"].nn.Module()))
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names_in(inner)
-
-
-def _cells(function: FunctionType) -> dict[str, Any]:
-    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-
-
-def slots_of(holder: Any) -> dict[Any, Any]:
-    """Read a holder's slots."""
-    if isinstance(holder, Mapping):
-        return dict(holder)
-    if isinstance(holder, list | tuple | deque):
-        return dict(enumerate(holder))
-    if isinstance(holder, FunctionType):
-        code, known = holder.__code__, holder.__globals__
-        names = () if is_library_file(code.co_filename) else _names_in(code)
-        slots = {name: known[name] for name in names if name in known}
-        for name, cell in _cells(holder).items():
-            with suppress(ValueError):  # The variable has no value yet.
-                slots[name] = cell.cell_contents
-        return slots
-    attributes = dict(getattr(holder, "__dict__", {}))
-    if _is_module(holder):
-        parts = holder._parameters, holder._buffers, holder._modules
-        own = {key: x for key, x in attributes.items() if key not in _bookkeeping()}
-        return {key: x for part in parts for key, x in part.items()} | own
-    for kind in type(holder).__mro__:
-        for key, member in vars(kind).items() if "__slots__" in vars(kind) else ():
-            if isinstance(member, MemberDescriptorType) and hasattr(holder, key):
-                attributes[key] = getattr(holder, key)
-    return attributes
-
-
-def assign(holder: Any, key: Any, value: object) -> None:
-    """Set one slot of a holder, or remove it if the value is `ABSENT`."""
-    if isinstance(holder, list | deque):
-        while value is ABSENT and len(holder) > key:
-            holder.pop()
-        if value is not ABSENT:
-            holder.extend([None] * (key + 1 - len(holder)))
-            holder[key] = value
-        return
-    if isinstance(holder, FunctionType):
-        if key in _cells(holder):
-            _cells(holder)[key].cell_contents = None if value is ABSENT else value
-            return
-        holder = holder.__globals__
-    elif _is_module(holder):
-        parts = holder._parameters, holder._buffers, holder._modules
-        holder = next((part for part in parts if key in part), vars(holder))
-    elif not isinstance(holder, Mapping):
-        # `object`'s own methods also serve a frozen dataclass.
-        if value is ABSENT:
-            object.__delattr__(holder, key)
-        else:
-            object.__setattr__(holder, key, value)
-        return
-    if value is ABSENT:
-        holder.pop(key, None)
-    else:
-        holder[key] = value
+    return function if is_module(function) else None
 
 
 def is_plain_object(x: object) -> bool:
     """Say whether x is an instance whose attributes may be a function's data."""
-    if isinstance(x, SimpleNamespace) or _is_module(x) or wraps_tensors(x):
+    if isinstance(x, SimpleNamespace) or is_module(x) or wraps_tensors(x):
         return True
     package = type(x).__module__.partition(".")[0]
     if package == "torch":
         return type(x).__module__.startswith("torch.optim")
     return not (isinstance(x, type | ModuleType) or is_array(x) or package in _MACHINERY)
+
+
+def _is_test(x: object) -> bool:
+    """Say whether x is the `self` of a test, whose attributes are no more than its variables."""
+    names = [kind.__name__ for kind in type(x).__mro__]
+    return "TestCase" in names or (names[0].startswith("Test") and not callable(x))
+
+
+def _is_stream(x: object) -> bool:
+    """Say whether x gives other values each time, as a generator of random numbers does."""
+    in_torch = getattr(sys.modules.get("torch"), "Generator", Iterator)
+    return isinstance(
+        x, (Iterator, random.Random, np.random.Generator, np.random.RandomState, in_torch)
+    )
+
+
+def _own_name(variable: str) -> str:
+    """Keep a variable or an attribute that is called `args` apart from the call's arguments."""
+    return f"{variable}'" if variable in (*ARGUMENTS, RESULT) else variable
+
+
+def _subscript(key: object, position: int) -> str:
+    """Write a key so that it reads the same after a call. An optimizer's keys are tensors."""
+    return f"[key {position}]" if is_tensor(key) else f"[{key!r}]"
 
 
 class Place(NamedTuple):
@@ -159,6 +99,8 @@ class Holdings:
         """Each holder, its slots, and whether it is an object or belongs to one."""
         self.wraps_a_variable = False
         """Whether a tensor subclass requires a gradient."""
+        self.has_a_stream = False
+        """Whether it holds an iterator or a random generator, which cannot be put back."""
         self._seen: set[int] = set()
         for root, arguments in zip(ARGUMENTS, inputs, strict=True):
             self._visit_argument(arguments, root)
@@ -175,12 +117,9 @@ class Holdings:
 
     def _visit_argument(self, x: Any, name: str) -> None:
         """Visit the objects in an argument. Each call gets copies of the containers around them."""
-        if isinstance(x, Mapping | list | tuple):
-            for key, item in slots_of(x).items():
-                self._visit_argument(item, f"{name}[{key!r}]")
-        elif dataclasses.is_dataclass(x):
-            for field in dataclasses.fields(x):
-                self._visit_argument(getattr(x, field.name), f"{name}.{field.name}")
+        if (branches := branches_of(x, name)) is not None:
+            for inner, item in branches.items():
+                self._visit_argument(item, inner)
         elif not is_array(x) or wraps_tensors(x):
             self._visit(x, name, Place())
 
@@ -195,27 +134,27 @@ class Holdings:
             self._visit(function.func, name, Place())
             self._visit(function.args, f"{name or 'partial'}.args", Place())
             for key, item in function.keywords.items():
-                self._visit(item, key, Place())
+                self._visit(item, _own_name(key), Place())
         else:
             slots, code = slots_of(function), function.__code__
             self.holders.append((function, slots, False))
             for key, item in slots.items():
-                self._visit(item, key, Place(function, key))
+                self._visit(item, _own_name(key), Place(function, key))
             names = reversed(code.co_varnames[: code.co_argcount])
             defaults = dict(zip(names, reversed(function.__defaults__ or ()), strict=False))
             for key, item in (defaults | (function.__kwdefaults__ or {})).items():
-                self._visit(item, key, Place())
+                self._visit(item, _own_name(key), Place())
 
     def _visit_object(self, x: Any, name: str, place: Place) -> None:
-        if _is_module(x) and "_orig_mod" in x._modules:  # torch.compile's wrapper
+        if is_module(x) and "_orig_mod" in x._modules:  # torch.compile's wrapper
             self._visit(x._orig_mod, name, place)
             return
         slots, is_subclass = slots_of(x), wraps_tensors(x)
-        self.holders.append((x, slots, True))
+        self.holders.append((x, slots, is_owner := not _is_test(x)))
         self.wraps_a_variable |= is_subclass and x.requires_grad
         for key, item in slots.items():
-            inner = Place(x, key, True, place.in_tensor or is_subclass)
-            self._visit(item, f"{name}.{key}" if name else key, inner)
+            inner = Place(x, key, is_owner, place.in_tensor or is_subclass)
+            self._visit(item, f"{name}.{key}" if name else _own_name(key), inner)
         for method in ("forward", "__call__"):
             if isinstance(code := vars(type(x)).get(method), FunctionType):
                 self._visit(code, name, Place())
@@ -233,6 +172,11 @@ class Holdings:
                 str(x.layout) == "torch.strided" and not (x.is_meta or x.is_nested)
             ):
                 self.add(x, name, place)
+                if is_parameter(x) and x.is_leaf:
+                    self.holders.append((x, slots_of(x), True))
+                    self._visit(x.grad, f"{name}.grad", place._replace(holder=x, key="grad"))
+        elif _is_stream(x) and not is_plain_object(x):
+            self.has_a_stream = True
         elif isinstance(x, FunctionType | MethodType | partial):
             self._visit_function(x, name)
         elif isinstance(x, dict | list | tuple | deque):
@@ -240,15 +184,15 @@ class Holdings:
             if not (is_loose or isinstance(x, tuple)):
                 self.holders.append((x, slots, place.in_object))
             place = place._replace(holder=x, in_loose_list=place.in_loose_list or is_loose)
-            for key, item in slots.items():
-                self._visit(item, f"{name}[{key!r}]", place._replace(key=key))
+            for position, (key, item) in enumerate(slots.items()):
+                self._visit(item, name + _subscript(key, position), place._replace(key=key))
         elif is_plain_object(x):
             self._visit_object(x, name, place)
 
     def is_learned(self, name: str) -> bool:
         """Say whether an array is a parameter or a buffer of torch's."""
         x, holder = self.arrays[name], self.places[name].holder
-        is_buffer = _is_module(holder) and self.places[name].key in holder._buffers  # type: ignore[attr-defined]
+        is_buffer = is_module(holder) and self.places[name].key in holder._buffers  # type: ignore[attr-defined]
         return is_buffer or is_parameter(x)
 
 

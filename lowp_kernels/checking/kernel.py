@@ -75,7 +75,7 @@ class Kernel:
     """Calls a kernel as its reference was called. Use it in a `with` block, which tidies up."""
 
     def __init__(self, function: Function, reference: Reference) -> None:
-        self._function, self._reference, self._program = function, reference, reference.program
+        self.function, self._reference, self._program = function, reference, reference.program
         self.holdings = Holdings(function, self._program.inputs)
         self.pairs = counterparts(reference.holdings, reference.snapshot.kept, self.holdings)
         """The kernel's name for each array that the reference uses, where it has one."""
@@ -181,20 +181,16 @@ class Kernel:
         may_write = [*reference.state, *program.declared.may_write]
         with ExitStack() as stack:
             stack.callback(reference.snapshot.restore)
-            if (
-                self._has_state
-            ):  # Anything else that the kernel keeps is to last, as it will in use.
+            # Without state, whatever the kernel keeps is to last, as it will in use.
+            if self._has_state:
                 stack.callback(self._snapshot.restore)
             stack.enter_context(SameRandomNumbers())
             fresh_memory = junk_in_fresh_memory(junk, reference.eager.values(), upload)
             with fresh_memory if conditions.junk else nullcontext():
-                results = program.call(
-                    self._function,
-                    inputs,
-                    written=[name for name in originals if is_within(name, may_write)],
-                    held_variables=self._variables,
-                    cotangents=lambda: {name: x.copy for name, x in cotangents.items()},
-                )
+                written = [name for name in originals if is_within(name, may_write)]
+                fed_back = {name: x.copy for name, x in cotangents.items()}
+                forward = program.forward(self.function, inputs, written)
+                results = program.backward(forward, self._variables(), fed_back)
             seconds, changes = program.seconds, reference.snapshot.changes()
             results = self._with_all_gradients(results)
             outputs = {name: on_host(x, copy=bool(reference.state)) for name, x in results.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from lowp_kernels.checking.holdings import Holdings, Named
+from lowp_kernels.checking.holdings import Holdings, Named, is_parameter
 from lowp_kernels.checking.state import are_equal
 
 _Likeness = Callable[[str, str], bool]
@@ -62,6 +62,9 @@ def counterparts(reference: Holdings, names: Iterable[str], kernel: Holdings) ->
         lambda name, other: name == other and is_own_of_one_shape(name, other),
         lambda name, other: ours[name] is theirs[other],
         lambda name, other: _last_part(name) == _last_part(other) and are_copies(name, other),
+        lambda name, other: (
+            is_parameter(ours[name]) == is_parameter(theirs[other]) and are_copies(name, other)
+        ),
         are_copies,
         are_learned,
     ]

@@ -9,24 +9,24 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from lowp_kernels.accuracy.codes import is_code
 from lowp_kernels.checking.declared import Declared
 from lowp_kernels.checking.holdings import (
+    RESULT,
     Function,
     Holdings,
     Inputs,
     Named,
     is_plain_object,
-    module_of,
-    slots_of,
 )
-from lowp_kernels.checking.state import Undo
+from lowp_kernels.checking.slots import branches_of
 from lowp_kernels.measure.timer import Timer
 from lowp_kernels.numbers import devices
 from lowp_kernels.numbers.arrays import as_numpy, is_array, is_tensor, wraps_tensors
@@ -38,7 +38,6 @@ from lowp_kernels.records.check_format import GRADIENT
 if TYPE_CHECKING:
     from torch import Tensor
 
-RESULT = "result"
 _MOST_TIMED_CALLS = 9
 _TIMING_SECONDS = 0.02
 """After this long, a check times no further call, as a project may have thousands of checks."""
@@ -64,21 +63,31 @@ def map_operands(convert: Callable[[Any], Any], inputs: Inputs) -> Inputs:
     return map_leaves(lambda x: x if wraps_tensors(x) else convert(x), inputs)
 
 
+def _from_another_library(x: Any) -> Any:
+    """Convert what has `__array__` or DLPack. The first may refuse bfloat16, or data on a GPU."""
+    if hasattr(x, "__array__"):
+        try:
+            return np.asarray(x)
+        except (TypeError, ValueError, RuntimeError):
+            if not hasattr(x, "__dlpack__"):
+                raise
+    return sys.modules.get("torch", np).from_dlpack(x)
+
+
 def _arrays_in(x: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """Yield the arrays and numbers in a result, which may be in containers and objects."""
+    """Yield the arrays and numbers in a result.
+
+    A result is only read, never rebuilt. So unlike `leaves`, this also looks into objects such as a
+    cache, and takes the arrays of other libraries.
+    """
     if is_array(x) and not wraps_tensors(x):
         yield name, x
     elif isinstance(x, int | float | complex):
         yield name, np.asarray(x)
-    elif isinstance(x, Mapping | list | tuple):
-        for key, item in slots_of(x).items():
-            yield from _arrays_in(item, f"{name}[{key!r}]")
-    elif hasattr(x, "__dlpack__") and not (is_tensor(x) or hasattr(x, "__array__")):
-        yield name, sys.modules.get("torch", np).from_dlpack(x)
-    elif hasattr(x, "__array__") and not is_tensor(x):
-        yield name, np.asarray(x)
-    elif plain := dict(leaves(x, name, numbers=True)) if not is_tensor(x) else {}:
-        for inner, item in plain.items():  # A dataclass
+    elif not is_tensor(x) and (hasattr(x, "__array__") or hasattr(x, "__dlpack__")):
+        yield name, _from_another_library(x)
+    elif not is_tensor(x) and (branches := branches_of(x, name)) is not None:
+        for inner, item in branches.items():
             yield from _arrays_in(item, inner)
     elif is_plain_object(x):
         holdings = Holdings(x)
@@ -118,13 +127,19 @@ def median_seconds(first: float, time_a_call: Callable[[], float | None]) -> flo
 
 
 @contextmanager
-def _outside_modes() -> Iterator[None]:
+def outside_modes() -> Iterator[None]:
     """Let torch run as it is, in the midst of a run that is widened or watched."""
     from torch._C import DisableTorchFunction
     from torch.utils._python_dispatch import _disable_current_modes
 
     with _disable_current_modes(), DisableTorchFunction():
         yield
+
+
+class ForwardPass(NamedTuple):
+    results: Named
+    variables: Named
+    """The leaves of autograd that stand for the arguments whose gradients are taken."""
 
 
 class Program:
@@ -158,7 +173,7 @@ class Program:
         if not is_written:
             return argument.requires_grad_()
         # Autograd lets nothing write to a leaf, so the argument becomes a copy of one.
-        with sys.modules["torch"].enable_grad():
+        with outside_modes():
             leaf = copy_of(argument).requires_grad_()
             argument.detach_().copy_(leaf)
         return leaf
@@ -180,73 +195,53 @@ class Program:
             if gradient is not None or name in self.variables
         }
 
-    def call(
-        self,
-        function: Function,
-        inputs: Inputs,
-        *,
-        written: Collection[str] = (),
-        held_variables: Callable[[], Named] = dict,
-        cotangents: Callable[[], Named] | None = None,
-        mode: AbstractContextManager[object] | None = None,
-        between: Callable[[], object] = lambda: None,
-    ) -> Named:
-        """Call the function once, and give its results and any gradients. It may alter `inputs`.
-
-        `written` names the arguments that it may write to, and both passes run within `mode`.
-        After the forward pass, `between` is called, `held_variables` gives the other tensors whose
-        gradients are wanted, and `cotangents` gives what to feed back in place of the program's.
-        """
-        torch, given = sys.modules.get("torch"), operands(inputs)
-        variables = {name: self._variable(given[name], name in written) for name in self.variables}
-
-        def timed(work: Callable[[], Named]) -> Named:
-            def to_its_end() -> Named:
-                made = work()
-                if devices.is_in_use():
-                    devices.wait_for([*given.values(), *made.values()])
-                return made
-
-            made = (timer := Timer(to_its_end)).first_call()
-            self.seconds += timer.seconds
-            return made  # type: ignore[return-value]
-
-        devices.wait_for(given.values())
-        self.seconds = 0
-        with (
-            torch.set_grad_enabled(self.has_gradients) if torch else nullcontext(),
-            np.errstate(all="ignore"),
-            mode or nullcontext(),
-        ):
-            results = timed(lambda: results_of(function(*inputs[0], **inputs[1])))
-            between()
-            if not self.has_gradients:
-                return results
-            with _outside_modes() if mode and torch else nullcontext():
-                if not self.cotangents:
-                    self._draw_cotangents(results)
-                fed_back = cotangents() if cotangents else map_leaves(copy_of, self.cotangents)
-            variables |= held_variables()
-            return results | timed(lambda: self._gradients(results, variables, fed_back))
-
     @contextmanager
-    def repeatable(self, function: Function) -> Iterator[Callable[[], None]]:
-        """Yield a call for a benchmark to time, which returns once its GPU is idle."""
-        inputs, holdings = map_operands(copy_of, self.inputs), Holdings(function, self.inputs)
-        weights = {name: x for name, x in holdings.arrays.items() if is_variable(x)}
-        written = self.variables if self.declared.may_write else ()
+    def _settings(self) -> Iterator[None]:
+        torch = sys.modules.get("torch")
+        gradient_mode = torch.set_grad_enabled(self.has_gradients) if torch else nullcontext()
+        with gradient_mode, np.errstate(all="ignore"):
+            yield
 
-        def call() -> None:
-            self.call(
-                function,
-                inputs,
-                written=written,
-                held_variables=weights.copy,
-                cotangents=lambda: self.cotangents,
-            )
+    def _timed(self, work: Callable[[], Named], given: Named) -> Named:
+        """Do the work, wait for any GPU that it ran on, and add the time to `seconds`."""
 
-        with Undo(module_of(function)):
-            yield call
+        def to_its_end() -> Named:
+            made = work()
+            if devices.is_in_use():
+                devices.wait_for([*given.values(), *made.values()])
+            return made
+
+        made = (timer := Timer(to_its_end)).first_call()
+        self.seconds += timer.seconds
+        return made  # type: ignore[return-value]
+
+    def forward(
+        self, function: Function, inputs: Inputs, written: Collection[str] = ()
+    ) -> ForwardPass:
+        """Call the function on `inputs`, of which it may write to those that `written` names."""
+        given = operands(inputs)
+        with self._settings():
+            variables = {x: self._variable(given[x], x in written) for x in self.variables}
+            devices.wait_for(given.values())
+            self.seconds = 0
+            results = self._timed(lambda: results_of(function(*inputs[0], **inputs[1])), given)
+        if self.has_gradients and not self.cotangents and "torch" in sys.modules:
+            with outside_modes():
+                self._draw_cotangents(results)
+        return ForwardPass(results, variables)
+
+    def backward(self, forward: ForwardPass, weights: Named, cotangents: Named) -> Named:
+        """Give a call's results, and with them any gradients of its arguments and the `weights`."""
+        if not self.has_gradients:
+            return forward.results
+        work = partial(self._gradients, forward.results, forward.variables | weights, cotangents)
+        with self._settings():
+            return forward.results | self._timed(work, {})
+
+    def converted_cotangents(self, convert: Callable[[Any], Any] = copy_of) -> Named:
+        """Give one call its own copies of the cotangents, as it may write to them."""
+        with outside_modes() if self.cotangents else nullcontext():
+            return {name: convert(x) for name, x in self.cotangents.items()}
 
 
 def is_variable(x: Any) -> bool:

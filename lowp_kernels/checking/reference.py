@@ -8,23 +8,24 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from lowp_kernels.accuracy.diagnosis import relative_error
 from lowp_kernels.accuracy.widening import Widening
 from lowp_kernels.checking.constants import FormatConstants
 from lowp_kernels.checking.declared import DeclarationError, is_within
 from lowp_kernels.checking.holdings import (
     ARGUMENTS,
+    RESULT,
     Function,
     Holdings,
     Inputs,
     Named,
     Place,
-    assign,
 )
 from lowp_kernels.checking.program import (
-    RESULT,
     Program,
     is_variable,
     map_operands,
@@ -32,10 +33,11 @@ from lowp_kernels.checking.program import (
     on_host,
     operands,
 )
+from lowp_kernels.checking.slots import assign, is_module
 from lowp_kernels.checking.state import SameRandomNumbers, Snapshot, are_equal
 from lowp_kernels.numbers.arrays import is_tensor
 from lowp_kernels.numbers.formats import Array
-from lowp_kernels.numbers.trees import copy_of, float_format, map_leaves
+from lowp_kernels.numbers.trees import copy_of, float_format
 from lowp_kernels.support.names import with_place
 
 if TYPE_CHECKING:
@@ -43,6 +45,8 @@ if TYPE_CHECKING:
 
 _WATCH_SECONDS = 0.002
 """If the reference's ops take this long on average, watching them adds little to its time."""
+_REPEAT_ULPS = 4
+"""Two calls may differ by this many ULPs in RMS, since a GPU's atomic sums have no fixed order."""
 
 
 class CannotJudgeError(Exception):
@@ -59,11 +63,21 @@ def changed_arguments(before: Inputs, after: Inputs) -> Named:
     return {name: x for name, x in new.items() if name not in old or not are_equal(x, old[name])}
 
 
+def _is_repeat(again: Array, first: Array) -> bool:
+    """Say whether a second call's result is the first's, but for the order of its sums."""
+    if are_equal(again, first):
+        return True
+    if again.shape != first.shape or not (fmt := float_format(first)):
+        return False
+    error = relative_error(again.astype(np.float64), first.astype(np.float64))
+    return error < _REPEAT_ULPS * 2.0 ** (1 - fmt.precision)
+
+
 class Reference:
     """The reference on a program's input. Making it runs it eagerly, or raises CannotJudgeError."""
 
     def __init__(self, function: Function, program: Program) -> None:
-        self._function, self.program, self._constants = function, program, FormatConstants()
+        self.function, self.program, self._constants = function, program, FormatConstants()
         self.holdings = Holdings(function, program.inputs)
         self.snapshot = Snapshot(self.holdings)
         """It keeps the arrays that the reference uses, and all in objects among the arguments."""
@@ -90,7 +104,7 @@ class Reference:
         with ExitStack() as stack:
             stack.callback(self.snapshot.restore)
             if "torch" in sys.modules:
-                from lowp_kernels.checking.eager import full_precision
+                from lowp_kernels.checking.shortcuts import full_precision
 
                 stack.enter_context(full_precision())
             stack.enter_context(self._constants.as_in_the_first_run())
@@ -133,9 +147,8 @@ class Reference:
         inputs, written = map_operands(copy_of, self.program.inputs), set[str]()
         watch = self._watched(inputs, written) if "torch" in sys.modules else nullcontext()
         with self._undone() as random_numbers:
-            results = self.program.call(
-                self._function, inputs, written=may_write, held_variables=self.variables, mode=watch
-            )
+            with watch:
+                results = self._call(inputs, may_write)
             changed = changed_arguments(self.program.inputs, inputs) | self.snapshot.changes()
             self.state = [*changed, *sorted(written - changed.keys())]
             self.result_buffers = {
@@ -153,6 +166,17 @@ class Reference:
             )
         return outputs
 
+    def _require_repeat(self, outputs: dict[str, Array]) -> None:
+        """Refuse a reference whose results depend on something that could not be put back."""
+        with self._undone():
+            inputs = map_operands(copy_of, self.program.inputs)
+            again = self._outputs(self._call(inputs, self.state), inputs, copy=True)
+        if not all(name in again and _is_repeat(again[name], x) for name, x in outputs.items()):
+            raise CannotJudgeError(
+                "the reference gives other results on a second call, as it counts its calls or "
+                "draws from a generator of its own: pass those numbers in as arguments"
+            )
+
     def _first_run(self) -> dict[str, Array]:
         try:
             try:
@@ -167,6 +191,8 @@ class Reference:
             raise CannotJudgeError(f"the reference fails: {with_place(error)}") from error
         if not any(x.size for x in outputs.values()):
             raise CannotJudgeError("the reference returns no array, or only empty ones")
+        if self.holdings.has_a_stream or self.snapshot.has_other_slots:
+            self._require_repeat(outputs)
         if self.program.has_gradients and self.holdings.wraps_a_variable:
             raise CannotJudgeError(
                 "the reference has a tensor subclass that requires a gradient, which cannot be "
@@ -194,35 +220,42 @@ class Reference:
             with self._undone(), ExitStack() as stack:
                 inputs = map_operands(widening.widen, self.program.inputs)
                 self._widen_holdings(widening, stack)
-                results = self.program.call(
-                    self._function,
-                    inputs,
-                    written=self.state,
-                    held_variables=self.variables,
-                    cotangents=partial(map_leaves, widening.widen, self.program.cotangents),
-                    mode=widening.running(),
-                    between=widening.end_forward_pass,
-                )
+                with widening.running():
+                    forward = self.program.forward(self.function, inputs, self.state)
+                    widening.end_forward_pass()
+                    cotangents = self.program.converted_cotangents(widening.widen)
+                    results = self.program.backward(forward, self.variables(), cotangents)
                 return self._outputs(results, inputs, copy=bool(self.state))
         except Exception as error:
             raise CannotJudgeError(
                 f"the reference cannot run in float64: {with_place(error)}"
             ) from error
 
-    def _call_plainly(self) -> Named:
-        inputs = map_operands(copy_of, self.program.inputs)
-        variables = self.variables
-        return self.program.call(
-            self._function, inputs, written=self.state, held_variables=variables
-        )
+    def _call(self, inputs: Inputs, written: list[str]) -> Named:
+        forward = self.program.forward(self.function, inputs, written)
+        return self.program.backward(forward, self.variables(), self.program.converted_cotangents())
 
-    def remembers(self, name: str) -> bool:
-        """Say whether a second call changes this state again. If not, it is only a memo."""
+    def _call_plainly(self) -> Named:
+        return self._call(map_operands(copy_of, self.program.inputs), self.state)
+
+    def is_memo(self, name: str, kernel: Holdings) -> bool:
+        """Say whether new state only saves work, as a table of sines does, or is a mere trace.
+
+        It is neither if a second call changes it or adds more, or stores it again in a cache that
+        the kernel holds too.
+        """
+        caches = {id(holder) for holder, _, _ in kernel.holders if not is_module(holder)}
         with self._undone():
             self._call_plainly()
+            between = self.holdings.again()
             self._call_plainly()
-            second: Any = self.snapshot.current().get(name)
-            return second is None or not are_equal(on_host(second), self.eager[name])
+            now = self.snapshot.changes()
+            if now.keys() - self.state or name not in now:
+                return False
+            is_shared = name in between.places and id(between.places[name].holder) in caches
+            if is_shared and now[name] is not between.arrays[name]:
+                return False
+            return are_equal(on_host(now[name]), self.eager[name])
 
     def seconds(self) -> float:
         """Give the median time of a few calls, or that of one if it is slow."""

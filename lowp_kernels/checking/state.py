@@ -8,7 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from lowp_kernels.checking.holdings import ABSENT, Holdings, Named, assign, slots_of
+from lowp_kernels.checking.holdings import Holdings, Named
+from lowp_kernels.checking.slots import ABSENT, assign, slots_of
 from lowp_kernels.measure.guards import same_bits
 from lowp_kernels.numbers.arrays import as_numpy, is_tensor
 from lowp_kernels.numbers.trees import leaves
@@ -92,9 +93,14 @@ class Snapshot:
             if assigned := {key: pair for key, pair in pairs.items() if pair[0] is not pair[1]}:
                 yield holder, assigned, is_owned
 
+    @property
+    def has_other_slots(self) -> bool:
+        """Whether some slot differs from what it was. After `restore`, that is a counter."""
+        return next(self._assigned(), None) is not None
+
     def current(self) -> Named:
         """Give the arrays and numbers that the function holds now."""
-        if next(self._assigned(), None) is None:
+        if not self.has_other_slots:
             return self.holdings.arrays | self.holdings.numbers
         now = self.holdings.again()
         arrays = {name: x for name, x in now.arrays.items() if not now.places[name].in_loose_list}

@@ -14,6 +14,7 @@ from lowp_kernels.checking.check import check_once
 from lowp_kernels.checking.declared import declare
 from lowp_kernels.checking.holdings import Function
 from lowp_kernels.checking.program import Program, as_inputs
+from lowp_kernels.checking.repeats import Repeats
 from lowp_kernels.checking.search import check_fully
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.measure.guards import written_to
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 
 FIGURES_KEY = pytest.StashKey[dict[str, Json]]()
 """Each test's record as JSON. pytest-benchmark keeps none of its own while it is disabled."""
+_MOST_ROUNDS_WITH_RESET = 200
+"""It bounds the time spent on fresh copies of the input, which may be more than a call takes."""
 
 
 @contextlib.contextmanager
@@ -188,6 +191,17 @@ class Recorder:
             result = pedantic(_to_its_end(target), args, kwargs, *timing, **options)
         return self._record(result, exact, bounds)
 
+    def _time(self, repeats: Repeats, seconds: float | None) -> None:
+        """Time calls that take about this long each."""
+        if not repeats.needs_reset:
+            self._benchmark(repeats.call)
+            return
+        option = self._item.config.getoption
+        affordable = int(float(option("benchmark_max_time")) / seconds) if seconds else 0
+        rounds = max(min(affordable, _MOST_ROUNDS_WITH_RESET), option("benchmark_min_rounds"))
+        pedantic: Function = self._benchmark.pedantic
+        pedantic(repeats.call, setup=repeats.reset, rounds=rounds)
+
     def check(
         self,
         kernel: Function,
@@ -211,9 +225,8 @@ class Recorder:
         )
         if check.passed:
             program = Program(inputs, grad=grad, declared=declared)
-            with program.repeatable(kernel) as call:
-                call()  # The first call draws the gradients to feed back, so it is not timed.
-                self._benchmark(call)
+            with Repeats(kernel, reference, program) as repeats:
+                self._time(repeats, check.seconds)
             afterwards, raised, _ = check_once(kernel, reference, program.with_inputs(inputs))
             if not afterwards.passed:
                 check = afterwards
@@ -221,9 +234,8 @@ class Recorder:
                     "it was right before it was timed, so its calls leave state behind"
                 )
         else:
-            self._benchmark.skipped = (
-                True  # Or pytest-benchmark warns that its fixture was not used.
-            )
+            # Or pytest-benchmark warns that its fixture was not used.
+            self._benchmark.skipped = True
         if not (check.passed and measurement):
             # Without a record, a comparison with a saved run would take the test to be gone.
             self._keep(

@@ -11,16 +11,7 @@ from torch import nn
 
 import lowp_kernels as lk
 from lowp_kernels.accuracy import noise
-
-BF16 = torch.bfloat16
-
-
-def draw(*shape, dtype=BF16, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
-
-
-def judged(*arguments, **options):
-    return lk.check(*arguments, raise_exception=False, **options)
+from tests.checking.kit import BF16, draw, judged
 
 
 def softmax(x):

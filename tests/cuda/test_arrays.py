@@ -10,6 +10,7 @@ import torch
 
 import lowp_kernels as lk
 from lowp_kernels.checking.program import Program
+from lowp_kernels.checking.repeats import Repeats
 from lowp_kernels.integrations.pytest_fixture import Recorder
 from lowp_kernels.numbers import devices
 from lowp_kernels.plugin import _discovery
@@ -95,9 +96,9 @@ def test_a_check_waits_for_the_device(state):
         stand_in.occupy(5.0, aside=True)
         return x
 
-    with Program(((on_gpu(X),), {}), grad=False).repeatable(kernel) as call:
+    with Repeats(kernel, lambda x: x, Program(((on_gpu(X),), {}), grad=False)) as repeats:
         before = state.now
-        call()
+        repeats.call()
         assert state.now == before + 5
 
 
