@@ -97,7 +97,7 @@ class Comparison:
             if (
                 name in reference.holdings.arrays
                 or is_within(name, ARGUMENTS)
-                or (is_new and not reference.is_memo(name, self.kernel.holdings))
+                or (is_new and reference.remembers(name, self.kernel.holdings))
             ):
                 yield name
 

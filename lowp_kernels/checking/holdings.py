@@ -82,7 +82,7 @@ class Place(NamedTuple):
     in_tensor: bool = False
     """Whether it is a part of a tensor subclass, as a quantized weight's scales are."""
     in_loose_list: bool = False
-    """Whether it is in a list that no object owns. Such a list is a log or a pool, and no state."""
+    """Whether it is in a list that no object owns. What is added to one is a log, and no state."""
 
 
 class Holdings:
@@ -97,6 +97,8 @@ class Holdings:
         """Those of the arrays."""
         self.holders: list[tuple[object, dict[Any, Any], bool]] = []
         """Each holder, its slots, and whether it is an object or belongs to one."""
+        self.loose_lists: list[tuple[Any, dict[int, Any]]] = []
+        """Each list that no object owns, with its slots."""
         self.wraps_a_variable = False
         """Whether a tensor subclass requires a gradient."""
         self.has_a_stream = False
@@ -104,7 +106,8 @@ class Holdings:
         self._seen: set[int] = set()
         for root, arguments in zip(ARGUMENTS, inputs, strict=True):
             self._visit_argument(arguments, root)
-        self._visit(module_of(function) or function, "", Place())
+        module = module_of(function)
+        self._visit(function if module is None else module, "", Place())
 
     def again(self) -> "Holdings":
         """Look once more, after a call that may have assigned to some slots."""
@@ -181,7 +184,9 @@ class Holdings:
             self._visit_function(x, name)
         elif isinstance(x, dict | list | tuple | deque):
             slots, is_loose = slots_of(x), isinstance(x, list | deque) and not place.in_object
-            if not (is_loose or isinstance(x, tuple)):
+            if is_loose:
+                self.loose_lists.append((x, slots))
+            elif not isinstance(x, tuple):
                 self.holders.append((x, slots, place.in_object))
             place = place._replace(holder=x, in_loose_list=place.in_loose_list or is_loose)
             for position, (key, item) in enumerate(slots.items()):

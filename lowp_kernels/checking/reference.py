@@ -124,8 +124,7 @@ class Reference:
             sharing = names[storage_of(tensor)]
             if not sharing and (is_written or is_variable(tensor)):
                 # No variable leads to it. It may be an attribute of a class or of a Python module.
-                shape = "×".join(map(str, tensor.shape))
-                self.holdings.add(tensor, f"its tensor of {shape}", Place())
+                self.holdings.add(tensor, f"tensor of shape {tuple(tensor.shape)}", Place())
                 sharing.append(list(self.holdings.arrays)[-1])
             self.snapshot.keep(name for name in sharing if name in self.holdings.arrays)
             written.update(sharing if is_written and len(sharing) == 1 else ())
@@ -173,8 +172,8 @@ class Reference:
             again = self._outputs(self._call(inputs, self.state), inputs, copy=True)
         if not all(name in again and _is_repeat(again[name], x) for name, x in outputs.items()):
             raise CannotJudgeError(
-                "the reference gives other results on a second call, as it counts its calls or "
-                "draws from a generator of its own: pass those numbers in as arguments"
+                "the reference gives other results on a second call, as from a count, a growing "
+                "list or a random generator of its own: pass those values in as arguments"
             )
 
     def _first_run(self) -> dict[str, Array]:
@@ -193,12 +192,23 @@ class Reference:
             raise CannotJudgeError("the reference returns no array, or only empty ones")
         if self.holdings.has_a_stream or self.snapshot.has_other_slots:
             self._require_repeat(outputs)
-        if self.program.has_gradients and self.holdings.wraps_a_variable:
+        if self.program.has_gradients:
+            self._require_plain_variables()
+        return outputs
+
+    def _require_plain_variables(self) -> None:
+        """Refuse a reference that holds a tensor whose gradient cannot be taken in float64."""
+        for name in self.snapshot.kept:
+            if is_tensor(x := self.holdings.arrays[name]) and not x.is_leaf:
+                raise CannotJudgeError(
+                    f"the reference's {name} was computed from a tensor that requires a gradient, "
+                    "as by .to(): pass it as an argument, or call .detach().requires_grad_() on it"
+                )
+        if self.holdings.wraps_a_variable:
             raise CannotJudgeError(
                 "the reference has a tensor subclass that requires a gradient, which cannot be "
                 "taken in float64: give it a plain tensor, or call requires_grad_(False)"
             )
-        return outputs
 
     def _widen_holdings(self, widening: Widening, stack: ExitStack) -> None:
         """Give the floats that the reference uses wide values, until the stack closes."""
@@ -238,24 +248,24 @@ class Reference:
     def _call_plainly(self) -> Named:
         return self._call(map_operands(copy_of, self.program.inputs), self.state)
 
-    def is_memo(self, name: str, kernel: Holdings) -> bool:
-        """Say whether new state only saves work, as a table of sines does, or is a mere trace.
+    def remembers(self, name: str, kernel: Holdings | None = None) -> bool:
+        """Say whether new state is more than a *memo*, such as a table of sines that saves work.
 
-        It is neither if a second call changes it or adds more, or stores it again in a cache that
-        the kernel holds too.
+        It is if a second call changes it or adds more, or stores it again in a cache that the
+        kernel holds too.
         """
-        caches = {id(holder) for holder, _, _ in kernel.holders if not is_module(holder)}
+        caches = {id(x) for x, _, _ in (kernel.holders if kernel else ()) if not is_module(x)}
         with self._undone():
             self._call_plainly()
             between = self.holdings.again()
             self._call_plainly()
             now = self.snapshot.changes()
             if now.keys() - self.state or name not in now:
-                return False
+                return True
             is_shared = name in between.places and id(between.places[name].holder) in caches
             if is_shared and now[name] is not between.arrays[name]:
-                return False
-            return are_equal(on_host(now[name]), self.eager[name])
+                return True
+            return not are_equal(on_host(now[name]), self.eager[name])
 
     def seconds(self) -> float:
         """Give the median time of a few calls, or that of one if it is slow."""

@@ -92,19 +92,26 @@ class Snapshot:
             }
             if assigned := {key: pair for key, pair in pairs.items() if pair[0] is not pair[1]}:
                 yield holder, assigned, is_owned
+        for items, before in self.holdings.loose_lists:
+            if len(items) == len(before):  # One that grows or shrinks is a log or a pool.
+                replaced = (i for i, x in before.items() if x is not items[i] and _has_arrays(x))
+                if assigned := {i: (before[i], items[i]) for i in replaced}:
+                    yield items, assigned, False
 
     @property
     def has_other_slots(self) -> bool:
-        """Whether some slot differs from what it was. After `restore`, that is a counter."""
-        return next(self._assigned(), None) is not None
+        """Whether some slot differs from what it was. After `restore`, that is a count or a log."""
+        lists = self.holdings.loose_lists
+        return any(self._assigned()) or any(len(x) != len(before) for x, before in lists)
 
     def current(self) -> Named:
         """Give the arrays and numbers that the function holds now."""
-        if not self.has_other_slots:
-            return self.holdings.arrays | self.holdings.numbers
+        before = self.holdings.arrays
+        if not any(self._assigned()):
+            return before | self.holdings.numbers
         now = self.holdings.again()
-        arrays = {name: x for name, x in now.arrays.items() if not now.places[name].in_loose_list}
-        return self.holdings.arrays | arrays | now.numbers
+        names = (x for x in now.arrays if x in before or not now.places[x].in_loose_list)
+        return before | {name: now.arrays[name] for name in names} | now.numbers
 
     def changes(self) -> Named:
         """Give the arrays and numbers that are new, or have other values than they had."""

@@ -30,6 +30,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("dtype", [BF16, F16, F32])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_gain_of_the_sensitivity_fails_and_a_much_smaller_one_passes(name, dtype):
@@ -123,7 +124,8 @@ def sequence(seed):
     return *(x.clone() for x in vectors), F.logsigmoid(gates[:, 0])
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("seed", range(3))
 def test_a_chunked_recurrence_passes_in_float32_with_one_forward_verdict(seed):
     alone, with_gradients = (
         lk.check(in_chunks, recurrence, sequence(seed), grad=grad).results["result"]

@@ -73,6 +73,7 @@ def assert_same(now, before):
     torch.testing.assert_close(now, before, rtol=0, atol=0)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("is_argument", [True, False])
 @pytest.mark.parametrize("kind", [Plain, Slotted, Fields, SimpleNamespace])
 @pytest.mark.parametrize("update", UPDATES)
@@ -375,6 +376,35 @@ def test_fixtures_in_a_closure_do_no_harm(request, tmp_path, monkeypatch, capsys
     assert list(lk.check(reference, reference, X).results) == ["result"]
 
 
+def test_an_array_that_is_replaced_in_a_list_is_state():
+    states = [first := torch.zeros(8, 64)]
+
+    def step(x, rate=1):
+        states[0] = states[0] + rate * x
+        return x * 2
+
+    assert lk.check(step, step, X.float())
+    assert "states[0]" in failure(lambda x: step(x, 2), step, X.float())
+    assert states[0] is first
+
+
+def test_a_held_weight_that_is_no_leaf_of_autograd_is_not_passed_over():
+    weight = torch.rand(64, requires_grad=True).to(BF16)
+    functions = lambda x: x * weight.detach(), lambda x: x * weight
+    assert "weight was computed from" in judged(*functions, X, grad=True).problem
+    assert lk.check(*functions, X)
+
+
+def test_a_compiled_module_that_has_no_length_can_be_checked():
+    layer = nn.Linear(64, 8)
+    assert lk.check(torch.compile(layer, backend="eager"), layer, X.float(), grad=True)
+
+
+def growing():
+    keys = []
+    return lambda x: keys.append(x) or torch.cat(keys).sum(0)
+
+
 def counting():
     steps = 100
 
@@ -391,7 +421,7 @@ def drawing():
     return lambda x: x + torch.rand(x.shape, generator=generator, dtype=x.dtype) / 10
 
 
-@pytest.mark.parametrize("build", [counting, drawing])
+@pytest.mark.parametrize("build", [growing, counting, drawing])
 def test_a_reference_that_cannot_be_repeated_is_unjudged(build):
     check = judged(build(), build(), X.float())
     assert (check.status, "second call" in str(check)) == ("unjudged", True)
