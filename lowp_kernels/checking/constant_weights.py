@@ -94,7 +94,7 @@ class ConstantWeights:
 
         with ExitStack() as stack:
             for name, x in self._held.items():
-                own = self._kernel.holdings.arrays.get(self._kernel.own_pairs.get(name, ""), x)
+                own: Any = self._kernel.holdings.arrays.get(self._kernel.own_pairs.get(name, ""), x)
                 for target in {id(y): y for y in (x, own)}.values():
                     if is_tensor(target) and _is_expanded(target):
                         stack.callback(setattr, target, "data", target.data)

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from lowp_kernels.checking.holdings import ABSENT, Holdings, assign, is_plain_object, slots_of
+from lowp_kernels.checking.holdings import Holdings, is_plain_object
+from lowp_kernels.checking.slots import ABSENT, assign, slots_of
 from lowp_kernels.checking.state import are_equal, clone, overwrite
 from lowp_kernels.numbers.arrays import is_array, wraps_tensors
 from lowp_kernels.numbers.trees import copy_of, leaves
