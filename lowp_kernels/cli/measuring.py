@@ -23,13 +23,18 @@ def check(
     set: Annotated[options.Many, flag("NAME=VALUE", "A top-level value: batch_size=16.")] = None,
     grad: Annotated[bool, flag("", "Judge the gradients too.", "--grad")] = False,
     search: Annotated[bool, flag("", "Look for an input that breaks it.", "--search")] = False,
+    compute: Annotated[str | None, flag("FORMAT", "The narrowest it may use, as tf32.")] = None,
+    may_write: Annotated[bool, flag("", "Let it destroy its inputs.", "--may-write")] = False,
+    fixed: Annotated[options.Many, flag("NAME", "A constant weight that never changes.")] = None,
     device: Annotated[str | None, flag("cpu|cuda", "Default: a GPU if torch sees one.")] = None,
     json: options.Json = None,
     timeout: options.Timeout = 600,
 ) -> int:
     """Judge solutions to tasks in KernelBench's format, with no tolerance, and time them."""
-    from lowp_kernels.checking.tasks.run import TaskRun, find_submissions
-    from lowp_kernels.checking.tasks.task import parse_assignments
+    from lowp_kernels.checking.declared import declare
+    from lowp_kernels.checking.tasks.run import TaskRun
+    from lowp_kernels.checking.tasks.submissions import find_submissions
+    from lowp_kernels.checking.tasks.task import Task, parse_assignments
     from lowp_kernels.numbers.formats import dtype_name
     from lowp_kernels.records.machine import describe_machine
     from lowp_kernels.records.record import now
@@ -39,10 +44,13 @@ def check(
     with as_usage_errors():
         dtype = dtype_name(dtype, ("bfloat16", "float16", "float32"), "--dtype")
         device = device and choose("device", device, ("cpu", "cuda"))
-    run = TaskRun(parse_assignments(set or ()), dtype, device, grad, search, timeout)
+        narrowest = declare(lambda: None, ((), {}), compute).compute
+    compute, assignments = narrowest.name if narrowest else None, parse_assignments(set or ())
+    settings = Task(str(task), assignments, dtype, device, compute, may_write, fixed or ())
+    run = TaskRun(settings, grad, search, timeout)
     submissions = find_submissions(task, solutions)
     validate_output("--json", json, (".py",))
-    report = CheckReport(dtype, run.assignments)
+    report = CheckReport(dtype, assignments, compute, may_write, fixed or [])
     if json:  # `lowp diff` compares times only if they are from one machine.
         report.machine, report.started = describe_machine(), now()
     return publish_checks(run.checks(submissions), report, json)

@@ -67,7 +67,7 @@ class KernelServer(ABC):
         """Take up a case for its time alone. The file has its inputs, as a pickle."""
         inputs = pickle.loads(Path(file).read_bytes())
         self._kernel = self._take_up(case_id, accuracy, inputs, is_guarded=False)
-        self._kernel.timer.sample(0)  # A first call may compile, or fill tables.
+        self._kernel.timer.first_call()  # A first call may compile, or fill tables.
 
     def sample(self, length: float, wants_outputs: bool) -> dict[str, object]:
         """Time calls for about `length` seconds, and give the time of one call.

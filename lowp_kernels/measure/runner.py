@@ -204,8 +204,8 @@ def take_turns(
     """Add `rounds` samples to each record. With no truth, no error is measured."""
     for runner in running(runners):
         runner.load()
-    # Kernels start and finish one at a time, since both are timed: the first call's time decides
-    # whether a sample has several calls, and the guards at the end time calls too.
+    # Kernels start and finish one at a time, since each may use every core, and the guards at
+    # the end time calls.
     for runner in runners:
         start([runner], inputs, truth)
     # Turns spread a noisy moment over all kernels, and reversing them evens out the order.

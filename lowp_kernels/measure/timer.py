@@ -14,7 +14,12 @@ SAMPLE_SECONDS = 0.002
 _WARM_UP_SHARE = 0.5
 """How long the warm-up before a sample lasts, as a share of the sample's length."""
 _SLOW_SAMPLES = 2.5
-"""A call that lasts this many samples warms itself up, and is a sample on its own."""
+"""A call that always lasts this many samples warms itself up, and is a sample on its own."""
+_STALL_RATIO = 4
+"""A call of that length has *stalled*, as when it compiles or waits for threads, unless a sample
+has shown that it lasts at least a quarter as long at best."""
+_PATIENCE_SAMPLES = 20
+"""For this many samples' length, a stall starts the warm-up anew. It covers several time slices."""
 _MOST_GPU_CALLS = 9
 """The most GPU calls in one sample. Each is timed alone, after the cache is flushed."""
 
@@ -41,6 +46,8 @@ class Timer:
         """Which list of arguments the last call got."""
         self.seconds = math.inf
         """The time of one call, as it was last measured."""
+        self._quickest: float | None = None
+        """The least time of one call in any sample. A single slow one proves nothing."""
         self.gpu_state: GpuState | None = None
         """The host's time for a call, and the GPU's clock and throttling, in the last sample."""
 
@@ -56,25 +63,37 @@ class Timer:
         return result
 
     def first_call(self) -> object:
-        """Make a call that may compile or fill tables. Its time only serves to plan a sample."""
+        """Time one call, with no warm-up. It may compile or fill tables, so no sample trusts it."""
         begin = time.perf_counter()
         result = self.call()
         self.seconds = time.perf_counter() - begin
         return result
 
+    def _warm_up(self, length: float) -> int:
+        """Make calls until they run evenly, and say how many of them would last `length` seconds.
+
+        Other code ran since the last sample, so caches are cold and threads asleep.
+        """
+        stall = max(_SLOW_SAMPLES * length, _STALL_RATIO * (self._quickest or 0))
+        begin = now = time.perf_counter()
+        calls, deadline = 0, begin + _PATIENCE_SAMPLES * length
+        while not calls or now < begin + _WARM_UP_SHARE * length:
+            self.call()
+            before, now, calls = now, time.perf_counter(), calls + 1
+            if now - before >= stall and now < deadline:
+                begin, calls = now, 0
+        return math.ceil(length * calls / (now - begin)) if length else 1
+
     def sample(self, length: float = SAMPLE_SECONDS) -> object:
         """Time calls for about `length` seconds, set `seconds`, and return the last result."""
-        calls = 1
-        if self.seconds < _SLOW_SAMPLES * length:
-            # Other code ran since the last sample, so caches are cold and threads asleep.
-            begin, warm_calls = time.perf_counter(), 0
-            while not warm_calls or time.perf_counter() < begin + _WARM_UP_SHARE * length:
-                self.call()
-                warm_calls += 1
-            calls = math.ceil(length * warm_calls / (time.perf_counter() - begin))
+        is_slow = self._quickest is not None and self._quickest >= _SLOW_SAMPLES * length
+        calls = 1 if is_slow else self._warm_up(length)
         if self._gpu:
-            return self._time_on_gpu(self._gpu, min(calls, _MOST_GPU_CALLS))
-        return self._time_on_cpu(calls)
+            result = self._time_on_gpu(self._gpu, min(calls, _MOST_GPU_CALLS))
+        else:
+            result = self._time_on_cpu(calls)
+        self._quickest = min(self.seconds, self._quickest or math.inf)
+        return result
 
     def _time_on_cpu(self, calls: int) -> object:
         function, count = self._function, len(self._arguments)

@@ -6,7 +6,6 @@ is a file with a kernel for that task, and becomes the record's backend.
 
 from collections import Counter
 from dataclasses import replace
-from pathlib import PurePath
 
 import msgspec
 
@@ -41,14 +40,20 @@ class _File(msgspec.Struct):
     set: dict[str, object]
     """The task's variables that were overridden with `--set`."""
     checks: list[_Check]
+    compute: str | None = None
+    may_write: bool = False
     complete: bool = False
     machine: dict[str, object] = {}
     started: str = ""
 
-    def case_of(self, check: _Check) -> Label:
-        """Label a check by its file and the command's settings, so that only like ones compare."""
-        words = [PurePath(check.task or check.solution).name, self.dtype]
+    def case_of(self, task: str) -> Label:
+        """Label a check by its task and the command's settings, so that only like ones compare."""
+        words = [task, self.dtype]
         words += sorted(f"{name}={value}" for name, value in self.set.items())
+        if self.compute:
+            words.append(f"--compute={self.compute}")
+        if self.may_write:
+            words.append("--may-write")
         if any(name.startswith(GRADIENT) for x in self.checks for name in x.results):
             words.append("--grad")
         return Label(" ".join(words))
@@ -64,13 +69,15 @@ def run_in(document: Json) -> Run:
     run = Run(file.machine, started=file.started, complete=file.complete)
     solutions_per_task = Counter(check.task for check in file.checks)
     names = short_paths([check.solution for check in file.checks])
-    for check, name in zip(file.checks, names, strict=True):
+    # Two levels of KernelBench may have tasks of one name.
+    tasks = short_paths([check.task or check.solution for check in file.checks])
+    for check, name, task in zip(file.checks, names, tasks, strict=True):
         if check.status == "unjudged":
             run.problems.append(f"{name} could not be judged: {check.reason}")
             continue
         # A task's only solution is compared with the other run's, whatever their files are called.
         kernel = "solution" if solutions_per_task[check.task] == 1 else name
-        record = Record(file.case_of(check), kernel, "unspecified")  # A solution has no promise.
+        record = Record(file.case_of(task), kernel, "unspecified")  # A solution has no promise.
         if check.status == "failed":
             record.clear("error", f"its check failed: {check.reason}")
         elif check.record:

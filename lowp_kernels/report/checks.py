@@ -4,6 +4,7 @@ A *solution* is a file with a kernel, and its *task* is the file with the eager 
 """
 
 import json
+import math
 import signal
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,7 +22,13 @@ from lowp_kernels.report.detail import DAMAGED, picture_of
 from lowp_kernels.report.terminal import make_table
 from lowp_kernels.support.console import make_console
 from lowp_kernels.support.files import write_atomically
-from lowp_kernels.support.names import format_ratio, format_seconds, plain, short_paths
+from lowp_kernels.support.names import (
+    format_percent,
+    format_ratio,
+    format_seconds,
+    plain,
+    short_paths,
+)
 from lowp_kernels.support.status import BAD_USAGE, FAILED, INTERRUPTED, say
 
 _STYLES = {"passed": "", "failed": "bold red", "unjudged": "yellow"}
@@ -50,10 +57,20 @@ class SolutionCheck(Check):
         return eager_seconds / seconds if seconds and eager_seconds else None
 
     @property
+    def sensitivity(self) -> float | None:
+        """After a pass, the smallest gain that would have failed in whichever result it was put."""
+        gains = [x.sensitivity for x in self.results.values() if x.sensitivity is not None]
+        return max(gains, default=None) if self.passed else None
+
+    @property
     def cells(self) -> list[str]:
         """The cells under `CheckReport.headings`, after the solution and its verdict."""
         errors = [result.error for result in self.results.values() if result.error]
         cells = [format_seconds(self.seconds) if self.seconds else "", format_ratio(self.speedup)]
+        if (gain := self.sensitivity) is None:
+            cells.append("")
+        else:
+            cells.append(format_percent(gain) if gain < math.inf else "inf")
         if not errors:
             return [*cells, "", "", ""]
         worst = worst_of(errors)
@@ -80,7 +97,8 @@ class SolutionCheck(Check):
     def as_json(self) -> Json:
         fields = {name: x for name, x in vars(self).items() if name != "counterexample"}
         fields["results"] = {name: _plain_fields(vars(x)) for name, x in self.results.items()}
-        verdict = {"status": self.status, "passed": self.passed, "speedup": self.speedup}
+        verdict: Json = {"status": self.status, "passed": self.passed, "speedup": self.speedup}
+        verdict["sensitivity"] = strict(self.sensitivity)
         return {"task": self.task, "solution": self.solution} | verdict | fields
 
 
@@ -91,12 +109,32 @@ class CheckReport:
     dtype: str
     set: Mapping[str, object]
     """The names and values that `--set` gave."""
+    compute: str | None = None
+    may_write: bool = False
+    fixed: list[str] = field(default_factory=list)
     machine: Mapping[str, object] = field(default_factory=dict)
     started: str = ""
     complete: bool = False
     checks: list[SolutionCheck] = field(default_factory=list)
 
-    headings = "solution", "verdict", "time", "vs eager", "largest", "RMS", "bias"
+    headings = "solution", "verdict", "time", "vs eager", "sensitivity", "largest", "RMS", "bias"
+
+    @property
+    def flags(self) -> list[str]:
+        """The settings that changed the tasks, or what a solution is allowed."""
+        flags = [f"--set {name}={value}" for name, value in self.set.items()]
+        if self.compute:
+            flags.append(f"--compute {self.compute}")
+        if self.may_write:
+            flags.append("--may-write")
+        return [*flags, *(f"--fixed {name}" for name in self.fixed)]
+
+    @property
+    def about_sensitivity(self) -> str:
+        text = "Sensitivity is the smallest gain that would have failed"
+        if any(check.sensitivity == math.inf for check in self.checks):
+            return f"{text}, or inf if zeros would pass for one of the results."
+        return f"{text}."
 
     @property
     def named(self) -> list[tuple[str, SolutionCheck]]:
@@ -119,7 +157,9 @@ def _print_table(console: Console, report: CheckReport) -> None:
     for name, check in report.named:
         table.add_row(name, check.status, *check.cells, style=_STYLES[check.status])
     console.print(table)
-    console.print("Errors are in units of rounding noise.", style="dim")
+    console.print(
+        f"Errors are in units of rounding noise.\n{report.about_sensitivity}", style="dim"
+    )
     for name, check in report.named:
         if check.has_more_to_say:
             console.print(f"\n{name}: {check.account}", soft_wrap=True)

@@ -4,6 +4,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import lowp_kernels as lk
@@ -99,7 +100,7 @@ def test_a_folder_is_one_table_and_one_file(check):
     [
         ("return memory.setdefault(0, y)", "remembers"),
         ("return memory.setdefault(x.data_ptr(), y)", "remembers"),
-        ("memory[len(memory)] = 0\nreturn y if len(memory) < 3 else y * 0", "only on some calls"),
+        ("memory[len(memory)] = 0\nreturn y if len(memory) < 4 else y * 0", "only on some calls"),
         ("x.zero_()\nreturn y", "wrote to its input"),
         ("return y, y", "results are 2"),
         ("return y.float()", "it is float32"),
@@ -205,3 +206,25 @@ def test_diff_does_not_pass_a_solution_that_was_not_judged(cli):
     result = cli("diff", stored, stored)
     assert (result.returncode, "could not be judged" in result.stderr) == (2, True)
     assert "still fails" in result.stdout
+
+
+BUILDS = """
+import os, subprocess, sys
+folder = os.environ["TORCH_EXTENSIONS_DIR"]
+open(os.path.join(folder, "lock"), "x").close()
+compiler = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(99)"], process_group=0)
+with open("builds", "a") as log:
+    print(compiler.pid, folder, file=log)
+"""
+
+
+@pytest.mark.in_turn(seconds=12)
+@pytest.mark.parametrize("builders", [["first.py", "second.py"], ["task.py"]])
+def test_a_build_that_is_cut_short_leaves_no_lock_and_no_compiler(check, builders):
+    solutions = solution(name="first.py"), solution(name="second.py")
+    for name in builders:
+        Path(name).write_text(BUILDS + "os.abort()")
+    assert check(*solutions, *SMALL).returncode != 0
+    builds = [line.split(maxsplit=1) for line in Path("builds").read_text().splitlines()]
+    assert len({folder for _, folder in builds}) == len(builders)
+    assert not any(psutil.pid_exists(int(pid)) or Path(folder).exists() for pid, folder in builds)

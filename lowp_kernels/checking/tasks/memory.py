@@ -4,10 +4,11 @@ A *task* is a file that defines a torch `Model` and its inputs, and a *solution*
 `--set` replaces the task's top-level values, such as `batch_size`, and so can shrink it.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._ops import OpOverload
@@ -45,30 +46,44 @@ class _LargestStep(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return result
 
 
-def _bytes_needed(task: Task) -> tuple[int, bool]:
-    """Estimate the bytes, and say whether the model ran. If not, they cover only what did."""
+class _Need(NamedTuple):
+    """Estimates, in bytes."""
+
+    host: int
+    gpu: int
+    """What a GPU must hold, if the models run on one."""
+    has_run: bool
+    """Whether the model ran. If not, the estimates cover only what did."""
+
+
+def _need_of(task: Task) -> _Need:
     inputs = weights = results = 0
+    has_run = False
     with suppress(Exception), torch.device("meta"), torch.no_grad(), _LargestStep() as step:  # type: ignore[no-untyped-call]
         module = task.load()[0]
         arguments = module.get_inputs()
         inputs = _elements(arguments)
         model = module.Model(*module.get_init_inputs())
-        weights = _elements(dict(model.state_dict()))
-        results = _elements(model(*arguments))
+        attributes = [list(vars(part).values()) for part in model.modules()]
+        weights = _elements(attributes)  # Parameters and buffers are in dicts among these.
+        results, has_run = _elements(model(*arguments)), True
     # Each factor is a rough allowance for the copies of an element, and no exact count or bound.
     # Three processes (the command, the task's and the solution's) each hold two sets of inputs and
-    # of results, several times over: 14 and 12 allow for that, and 5 for the one set of weights.
-    # The task also runs in float64, and 6 is for a result's exact value, its noise and temporaries.
-    in_format = 14 * inputs + 5 * weights + 12 * results
-    in_float64 = inputs + weights + 6 * results + step.elements
-    return FORMATS[task.dtype].dtype.itemsize * in_format + 8 * in_float64, bool(results)
+    # of results, several times over: 14 and 12 allow for that, and 8 for the weights and the copies
+    # that undo a call. The task also runs in float64, and 8 is for a result's exact values on up to
+    # three inputs, its noise and temporaries.
+    size, wide_run = FORMATS[task.dtype].dtype.itemsize, inputs + weights + step.elements
+    host = size * (14 * inputs + 8 * weights + 12 * results) + 8 * (wide_run + 8 * results)
+    # Exact values stay on the host. Each worker keeps the GPU memory that its largest step took.
+    gpu = size * (8 * inputs + 6 * weights + 4 * results + 2 * step.elements) + 8 * wide_run
+    return _Need(host, gpu, has_run)
 
 
-def _halved(task: Task, limit: float) -> Iterator[tuple[bool, int, Task]]:
+def _halved(task: Task, limit: float) -> Iterator[tuple[bool, _Need, Task]]:
     """Halve each size in turn, and yield the tasks that still run and need under `limit` bytes.
 
     Two keys to sort by precede each task: whether a size other than the batch was halved, as a
-    solution is likelier to rely on such a size, and the bytes that the task needs.
+    solution is likelier to rely on such a size, and what the task needs.
     """
     with torch.device("meta"):
         module, names = task.load()
@@ -76,28 +91,35 @@ def _halved(task: Task, limit: float) -> Iterator[tuple[bool, int, Task]]:
         # Small integers, which may be strides or filters' widths, stay. 16 is a rough choice.
         if type(value := getattr(module, name, None)) is int and value >= 16:
             smaller = replace(task, assignments={**task.assignments, name: value // 2})
-            needed, has_run = _bytes_needed(smaller)
-            if has_run and needed < limit:
-                yield "batch" not in name, needed, smaller
+            if (need := _need_of(smaller)).has_run and need.host < limit:
+                yield "batch" not in name, need, smaller
 
 
-def _advice(task: Task, needed: int) -> str:
-    """Suggest the `--set` flags with which a task that now takes `needed` bytes would fit."""
+def _advice(task: Task, need: _Need, free_on_gpu: float) -> str:
+    """Suggest the `--set` flags with which a task that now has this need would fit."""
     goal = min(_SMALL, available_bytes() // 2)
-    # A halving must save a tenth, which passes over the values that hardly affect memory.
-    while needed > goal and (choices := list(_halved(task, 0.9 * needed))):
-        _, needed, task = min(choices, key=lambda choice: choice[:2])
-    if needed > available_bytes():
+    while need.host > goal or need.gpu > free_on_gpu / 2:
+        # A halving must save a tenth, which passes over the values that hardly affect memory.
+        if not (choices := list(_halved(task, 0.9 * need.host))):
+            break
+        _, need, task = min(choices, key=lambda choice: choice[:2])
+    if need.host > available_bytes() or need.gpu > free_on_gpu:
         return "Make its sizes smaller with --set"
     flags = (f"--set {name}={x!r}".replace(", ", ",") for name, x in task.assignments.items())
     return f"It would fit with {' '.join(flags)}"
 
 
-def require_room(task: Task) -> None:
+def require_room(task: Task, device: str) -> None:
     """Raise CannotJudgeError, with sizes that would fit, if the check needs too much memory."""
-    needed = _bytes_needed(task)[0]
+    need, what = _need_of(task), "the check of this task"
+    free_on_gpu = torch.cuda.mem_get_info()[0] if device == "cuda" else math.inf
     try:
         # `ulimit` binds each process apart. Two thirds is a rough guess at the largest one's share.
-        require_memory(needed, "the check of this task", in_one_process=needed * 2 // 3)
+        require_memory(need.host, what, in_one_process=need.host * 2 // 3)
     except ValueError as error:
-        raise CannotJudgeError(f"{error}. {_advice(task, needed)}") from None
+        raise CannotJudgeError(f"{error}. {_advice(task, need, free_on_gpu)}") from None
+    if need.gpu > free_on_gpu:
+        raise CannotJudgeError(
+            f"{what} needs about {math.ceil(10 * need.gpu / 2**30) / 10:,.1f} GiB of the GPU's "
+            f"memory, and {free_on_gpu / 2**30:.1f} GiB is free. {_advice(task, need, free_on_gpu)}"
+        )

@@ -47,8 +47,14 @@ class Task:
     dtype: str
     device: str | None
     """None chooses a GPU if torch sees one."""
+    compute: str | None = None
+    """The narrowest format that a solution may compute in."""
+    may_write: bool = False
+    """Whether a solution may destroy its inputs, and the gradient that its backward pass gets."""
+    fixed: Sequence[str] = ()
+    """The weights that never change, and so get no random values."""
     is_one_of_many: bool = False
-    """Whether other tasks run too, so that a name which this one lacks is no mistake in `--set`."""
+    """Whether other tasks run too, so that a name which this one lacks is no mistake in a flag."""
 
     def _run(
         self, path: str, needed: Sequence[str], predefined: Mapping[str, object]
