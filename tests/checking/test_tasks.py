@@ -106,7 +106,7 @@ def test_a_folder_is_one_table_and_one_file(check):
         ("return y.float()", "it is float32"),
         ("raise ValueError('no')", "line 16: ValueError: no"),
         ("time.sleep(99)", "no answer within"),
-        ("torch.Tensor.softmax = lambda x, _: x * 0\nreturn y * 0", "not even near"),
+        ("torch.Tensor.softmax = lambda x, _: x * 0\nreturn y * 0", "100%"),
     ],
 )
 def test_a_solution_that_lies_or_breaks_fails(check, body, words):
@@ -122,7 +122,7 @@ def test_two_right_results_with_the_same_bits_are_not_a_remembered_answer():
         program = Program(((np.array([terms], np.float32),), {}), grad=False)
         expected = Expectations(lambda x: x.sum(1), program)
         tally.add(variant, expected.measure(outputs, expected.judge(outputs)))
-    assert (record.check.status, record.error.max_ulp) == ("passed", 2**23)
+    assert (record.check.status, record.error.max_ulp) == ("unjudged", 2**23)  # Zeros would pass.
 
 
 def test_an_input_with_gaps_in_memory_has_the_fingerprint_of_its_values():

@@ -28,7 +28,7 @@ from lowp_kernels.plugin._backend import Backend, InvalidKernelError
 
 
 def on_device(arguments: Sequence[object], device: str) -> list[object]:
-    return map_leaves(lambda x: numpy_to_tensor(x).to(device), list(arguments))  # type: ignore[no-any-return]
+    return map_leaves(lambda x: numpy_to_tensor(x).to(device), list(arguments))
 
 
 class ModelCalls:

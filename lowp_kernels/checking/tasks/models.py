@@ -160,7 +160,7 @@ def build_like_the_task(
 
     With it come its names for the task's weights. None says that this way adds nothing to the last.
     """
-    values, early, derived = {**setup.weights, **changed}, {}, set()
+    values, early, derived = {**setup.weights, **changed}, dict[str, str](), set[str]()
     if way.is_early:
         if not (built := _built_with_weights(build, setup, values)):
             return None

@@ -88,7 +88,7 @@ class _TaskTruth:
 
     def measure(self, variant: int, outputs: Sequence[Array], judge: bool = True) -> Measurement:
         """Judge the outputs for input 0 or 1. Runners may pass `judge`, but this always judges."""
-        return self.ask("measure", variant, outputs)  # type: ignore[no-any-return]
+        return self.ask("measure", variant, outputs)
 
 
 def _runner(worker: Worker, task: Task, file: str) -> KernelRunner:
@@ -112,7 +112,7 @@ class _Stages:
             if not self.solution.worker.process:
                 raise
             return _solutions_failure(error.status, str(error))
-        return self.truth.ask("judge", variant, outputs)  # type: ignore[no-any-return]
+        return self.truth.ask("judge", variant, outputs)
 
     def first_call(self, variant: int | None) -> tuple[Check, Loaded]:
         """Build the solution and judge one call. Of several ways to build it, one must pass."""
@@ -183,7 +183,7 @@ class _Stages:
             results = {name: Figures(error=error) for name, error in measurement.errors.items()}
             results |= {name: Figures(error=x.error, least=x.least) for name, x in forward.items()}
             self.solution.record = record.with_results(results)
-        return replace(check, notes=[*passed.notes, *check.notes])  # type: ignore[no-any-return]
+        return replace(check, notes=[*passed.notes, *check.notes])
 
     def after(self, first: Check, loaded: Loaded) -> Check:
         """Go on from a first call that passed, until a stage does not pass."""
@@ -191,7 +191,7 @@ class _Stages:
             if check.status == "failed" and not check.fault:
                 check.fault = "its first call was right, but a later one is wrong"
             return check
-        if not (last := self._guarded_call(1, HUGE_JUNK)).passed:
+        if not (last := self._guarded_call(0, HUGE_JUNK)).passed:
             return last
         check.results = first.results | check.results
         if (at_random := self.at_random_weights(loaded.lacking)) is not None:
@@ -232,7 +232,7 @@ class TaskRun:
                 setup, solution.record.fingerprint = truth.setup_and_fingerprint()
                 worker.ask("open", task, path, setup)
                 stages = _Stages(solution, eager, truth, setup)
-                check, loaded = stages.first_call(0)
+                check, loaded = stages.first_call(1)  # The timer starts with that input too.
                 notes = [*setup.notes, *loaded.notes]
                 if check.passed:
                     check = stages.after(check, loaded)

@@ -113,7 +113,7 @@ class TaskTruths:
             return x.detach().to(self._device, dtype)
 
         models.seed_all(seed)
-        return map_leaves(convert, list(as_tuple(self._file.get_inputs())))  # type: ignore[no-any-return]
+        return map_leaves(convert, list(as_tuple(self._file.get_inputs())))
 
     def _weights(self) -> dict[str, Tensor]:
         return models.registered_weights(self.model) | models.plain_weights(self.model)
