@@ -271,3 +271,20 @@ def test_only_one_modules_weights_are_in_float64_at_a_time():
     with CountingWideWeights() as counter:
         lk.audit(deep, X)
     assert counter.most == 1
+
+
+def lossy_compiler(graph, _):
+    return lambda *inputs: [1.1 * x for x in graph(*inputs)]
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_compiled_code_is_judged_as_it_runs_and_as_one_layer(is_wrapped):
+    torch.compiler.reset()
+    part = Gated().to(BF16)
+    part.forward = lambda x, up=part.up: up(x).tanh()
+    if is_wrapped:
+        part = torch.compile(part, backend=lossy_compiler)
+    else:
+        part.compile(backend=lossy_compiler)
+    errors = own_errors(nn.Sequential(part), X)
+    assert errors.to_dict() == {"0": pytest.approx(0.1, rel=0.05), "": 0}

@@ -5,18 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import torch
 from torch.nn import Module, TransformerEncoderLayer
 
 from lowp_kernels.checking.holdings import Inputs
 
 Handler = Callable[[Module, Inputs], Any]
 """A function that is called in place of a module, with that module and its arguments."""
-
-
-def call(module: Module, inputs: Inputs) -> Any:
-    """Call a module with its hooks, which count as part of it, and do not intercept this call."""
-    args, kwargs = inputs
-    return type(module)._call_impl(module, *args, **kwargs)
+_CALL = "_compiled_call_impl"
+"""If a module has this attribute, torch calls it in place of the hooks and `forward`."""
 
 
 class _Detour:
@@ -24,9 +21,23 @@ class _Detour:
 
     def __init__(self, module: Module, handlers: list[Handler]) -> None:
         self._module, self._handlers = module, handlers
+        self.direct = module._compiled_call_impl or module._call_impl
 
     def __call__(self, /, *args: object, **kwargs: object) -> object:
-        return self._handlers[-1](self._module, (args, kwargs))
+        # What `torch.compile` fuses is judged as one piece, so it must compile as it always does.
+        if torch.compiler.is_compiling():
+            return self.direct(*args, **kwargs)
+        return self._handle((args, kwargs))
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _handle(self, inputs: Inputs) -> object:
+        return self._handlers[-1](self._module, inputs)
+
+
+def call(module: Module, inputs: Inputs) -> Any:
+    """Call a module with its hooks, which count as part of it, and do not intercept this call."""
+    args, kwargs = inputs
+    return vars(module)[_CALL].direct(*args, **kwargs)
 
 
 class Interceptor:
@@ -39,8 +50,11 @@ class Interceptor:
     def installed(self, modules: Iterable[Module]) -> Iterator[None]:
         with ExitStack() as stack:
             for module in {id(module): module for module in modules}.values():
-                vars(module)["_call_impl"] = _Detour(module, self._handlers)
-                stack.callback(vars(module).pop, "_call_impl")
+                if _CALL in vars(module):
+                    stack.callback(vars(module).update, {_CALL: vars(module)[_CALL]})
+                else:
+                    stack.callback(vars(module).pop, _CALL)
+                vars(module)[_CALL] = _Detour(module, self._handlers)
                 if isinstance(module, TransformerEncoderLayer):
                     # Only if it has a hook does it call its parts, which then get rows.
                     stack.push(module.register_forward_hook(lambda *_: None))

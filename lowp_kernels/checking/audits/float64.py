@@ -106,7 +106,11 @@ class Float64Run(WideMode):
         profiler = sys.getprofile()
         can_be_put_back = profiler is None or callable(profiler)
         try:
-            with self.entered(), _WatchAttributes(self._refuse):
+            with (
+                torch.compiler.set_stance("force_eager"),
+                self.entered(),
+                _WatchAttributes(self._refuse),
+            ):
                 if can_be_put_back:
                     sys.setprofile(self._watch_calls)
                 yield
