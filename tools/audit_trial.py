@@ -34,6 +34,7 @@ def main() -> None:
     folder = parser.parse_args().output
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16)
     tokens = AutoTokenizer.from_pretrained(MODEL)(TEXT, return_tensors="pt")
+    model.config.use_cache = False  # The logits are then the model's only result.
     for name in ("audit", "audit-planted"):
         table = lk.audit(model, (), tokens, html=folder / f"{name}.html")
         layers = table[table["is_leaf"]]

@@ -51,7 +51,8 @@ class AuditReport:
 
     @property
     def worst_modules(self) -> list[AuditRow]:
-        ranked = (row for row in self._known if row.is_leaf or self.own_excludes_children)
+        erring = (row for row in self._known if row.own_error)
+        ranked = (row for row in erring if row.is_leaf or self.own_excludes_children)
         return sorted(ranked, key=lambda row: -row.own_error)[:_MOST_NAMED]
 
     @property

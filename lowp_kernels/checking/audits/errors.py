@@ -16,7 +16,7 @@ def dense(x: Tensor) -> Tensor:
     """Join the sequences of a nested tensor, which differ in length. Leave any other as it is."""
     if not x.is_nested:
         return x
-    parts = x.unbind()  # type: ignore[no-untyped-call]
+    parts = x.unbind()
     are_rows_alike = len({part.shape[1:] for part in parts}) == 1
     return torch.cat(parts if are_rows_alike else [part.reshape(-1) for part in parts])
 

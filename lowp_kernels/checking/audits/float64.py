@@ -48,13 +48,13 @@ def outside_modes() -> Iterator[None]:
 
 def _storage_of(x: Tensor) -> StorageWeakRef | None:
     is_plain = x.layout == torch.strided and not wraps_tensors(x)
-    return StorageWeakRef(x.untyped_storage()) if is_plain and x.numel() else None
+    return StorageWeakRef(x.untyped_storage()) if is_plain and x.numel() else None  # type: ignore[no-untyped-call]
 
 
 def _is_unchanged(narrow: Tensor, wide: Tensor) -> bool:
     if narrow.is_nested or narrow.shape != wide.shape:
         return False
-    pieces = (torch.atleast_1d(x).chunk(_PIECES) for x in (narrow, wide))
+    pieces = ((x if x.ndim else x[None]).chunk(_PIECES) for x in (narrow, wide))
     return all(x.double().equal(y) for x, y in zip(*pieces, strict=True))
 
 
@@ -80,7 +80,7 @@ class _WatchAttributes(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-class Float64Run(WideMode):
+class Float64Run(WideMode):  # type: ignore[no-untyped-call]
     """One run in float64. Within `watched()`, a kernel on raw pointers raises `RawPointers`."""
 
     def __init__(self) -> None:
@@ -157,7 +157,7 @@ class Float64Run(WideMode):
         self, func: OpOverload, types: object, args: Any = (), kwargs: Any = None
     ) -> object:
         if func.namespace not in _OWN_NAMESPACES:
-            self._refuse(f"it calls the custom op {func.name()}")
+            self._refuse(f"it calls the custom op {func}")
         with torch._C.DisableTorchFunction():
             if self._unwritten:
                 self._follow_memory(func, args, kwargs)

@@ -213,7 +213,7 @@ class Audit:
         finally:
             real.effects.redo()
             real.children.clear()
-        self._unknown[reason].append(real.name or "the whole model")
+        self._unknown[reason].append(real.name)
         return {}
 
     def _judge_call(self, module: Module, inputs: Inputs) -> object:
@@ -258,20 +258,21 @@ class Audit:
             )
         self.notes.append("the model draws random numbers in training, so it ran in eval mode")
 
+    def _listed(self, names: list[str]) -> str:
+        distinct = dict.fromkeys(names)
+        return some_of([f"{x or 'the whole model'} ({self._rows[x].type})" for x in distinct])
+
     def _explain_unknown_errors(self, table: pd.DataFrame) -> None:
         explained = set()
         for reason, names in self._unknown.items():
-            self.notes.append(
-                f"own_error is NaN for {some_of(list(dict.fromkeys(names)))}: {reason}"
-            )
+            self.notes.append(f"own_error is NaN for {self._listed(names)}: {reason}")
             explained.update(names)
-        names = table["module"].replace("", "the whole model")
         is_unknown = (
             table["own_error"].isna() | table["total_error"].isna() & self._is_reference_whole
         )
-        if others := [name for name in names[is_unknown] if name not in explained]:
+        if others := [name for name in table["module"][is_unknown] if name not in explained]:
             self.notes.append(
-                f"an error is NaN for {some_of(others)}: "
+                f"an error is NaN for {self._listed(others)}: "
                 "the run in float64 has no result of that name and shape"
             )
 
