@@ -131,4 +131,4 @@ class CodeRange:
             room = self._high.astype(np.float64) - self._low.astype(np.float64)
         with np.errstate(all="ignore"):
             gains = (room + half_step) / sizes
-        return float(np.min(gains, where=gains <= 1, initial=math.inf))
+        return float(f"{np.min(gains, where=gains <= 1, initial=math.inf):.2g}")

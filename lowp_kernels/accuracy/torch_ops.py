@@ -51,6 +51,14 @@ def holds_codes(dtype: torch.dtype) -> bool:
     return not (dtype.is_complex or dtype is torch.bool)
 
 
+def hides_codes(op: OpOverload) -> bool:
+    """Say whether an op may cast or sort by calling others, and so must be decomposed to be seen.
+
+    A mode meets such an op only in inference mode, or inside a tensor subclass's own code.
+    """
+    return name_of(op) in ("to", "type_as", "argsort", "fix")
+
+
 def step_of(
     op: OpOverload, args: Sequence[Any], options: Mapping[str, Any]
 ) -> tuple[int, torch.dtype | None] | None:

@@ -205,6 +205,9 @@ class WideMode(TorchDispatchMode):
         if any(map(wraps_tensors, tensors)):
             # The subclass then calls other ops on its parts, which come here.
             return NotImplemented
+        if self._run.keeps_codes and torch_ops.hides_codes(func):
+            with self:
+                return func.decompose(*args, **kwargs or {})
         if func is _VIEW_AS and torch_ops.holds_codes(args[0].dtype):
             return self._from_bits(func(*args))
         args = list(map(self._wide, args))

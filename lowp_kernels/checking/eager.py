@@ -8,7 +8,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lowp_kernels.accuracy.torch_ops import name_of, step_of, tensors_in
+from lowp_kernels.accuracy.torch_ops import hides_codes, name_of, step_of, tensors_in
 from lowp_kernels.numbers.arrays import as_numpy, wraps_tensors
 from lowp_kernels.numbers.formats import Array
 
@@ -42,6 +42,9 @@ class EagerWatch(TorchDispatchMode):
             return (
                 NotImplemented  # The subclass then calls other ops on its parts, which come here.
             )
+        if hides_codes(func):
+            with self:
+                return func.decompose(*args, **options)
         self.ops += 1
         written = []
         if func._schema.is_mutable:

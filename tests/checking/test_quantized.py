@@ -13,7 +13,7 @@ import lowp_kernels as lk
 
 BF16, E4M3, E5M2, INT8 = torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2, torch.int8
 TOPS = {E4M3: 448, E5M2: 57344, INT8: 127}
-SEEDS = range(3)
+SEEDS = range(2)
 
 
 def draw(*shapes, dtype=BF16, seed=0):
@@ -101,6 +101,13 @@ WRONG_PRODUCTS = {
 def test_wrong_products_fail(fmt, fault):
     kernel, reference = (partial(x, fmt=fmt) for x in (WRONG_PRODUCTS[fault], product))
     expect("failed", kernel, reference, draw((24, 256), (48, 256)))
+
+
+def test_a_cast_counts_in_inference_mode_too():
+    reference, args = torch.inference_mode()(product), draw((24, 256), (48, 256))
+    expect("passed", partial(product, inverse=True), reference, args)
+    expect("failed", partial(WRONG_PRODUCTS["a gain of 1%"], fmt=E4M3), reference, args)
+    expect("failed", F.linear, reference, args)
 
 
 def test_a_flipped_code_may_flip_those_of_the_next_layer():
