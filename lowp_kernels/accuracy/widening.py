@@ -94,7 +94,8 @@ class Widening:
 
     def move(self, wide: Any, fmt: Format | None = None) -> None:
         """Move a dense array as if it were rounded to `fmt`, by default the inputs' narrowest."""
-        if not self._width or is_mask(flat := _flat(wide)):
+        # Once NumPy has viewed an empty tensor, torch could not resize it as an `out=`.
+        if not self._width or not len(flat := _flat(wide)) or is_mask(flat):
             return
         is_long = len(flat) >= CHUNK
         moves = _random_pool() if is_long else self._random.uniform(-0.5, 0.5, len(flat))
