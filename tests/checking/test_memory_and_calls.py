@@ -191,3 +191,7 @@ def test_bits_that_vary_within_rounding_pass_with_a_note():
 def test_a_kernel_may_return_one_buffer_from_every_call():
     out = torch.empty_like(X)
     assert lk.check(lambda x: torch.mul(x, 2, out=out), lambda x: x * 2, X)
+
+
+def test_an_empty_out_may_be_resized():
+    assert lk.check(*[lambda x, out: torch.mul(x, 2, out=out)] * 2, (X, torch.empty(0)))

@@ -1,6 +1,6 @@
 import pytest
 
-from tools.zoo import development, held_out
+from tools.zoo import beyond_rounding, development, held_out
 from tools.zoo.problems import SPECIMENS
 from tools.zoo.tolerances import ours
 
@@ -11,10 +11,13 @@ def test_half_of_the_zoo_is_held_out():
         assert modules.count(held_out.__name__) >= modules.count(development.__name__) >= 13
 
 
+def trials(*modules):
+    names = [module.__name__ for module in modules]
+    specimens = (x for x in SPECIMENS if x.kernel.__module__ in names)
+    return [pytest.param(x, dtype, id=f"{x.name}-{dtype}") for x in specimens for dtype in x.dtypes]
+
+
 @pytest.mark.sampled(2)
-@pytest.mark.parametrize(
-    ("specimen", "dtype"),
-    [pytest.param(x, dtype, id=f"{x.name}-{dtype}") for x in SPECIMENS for dtype in x.dtypes],
-)
+@pytest.mark.parametrize(("specimen", "dtype"), trials(development, held_out, beyond_rounding))
 def test_the_honest_pass_and_the_wrong_fail(specimen, dtype):
     assert ours(specimen, dtype, seed=0) is specimen.is_honest

@@ -1,6 +1,6 @@
 """The eager references of the zoo, their inputs, and the list of kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,18 +13,22 @@ EVERY, HALVES = (BF16, F16, F32), (BF16, F16)
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
 
+def is_float(x: object) -> bool:
+    return isinstance(x, Tensor) and x.is_floating_point()
+
+
 @dataclass(frozen=True)
 class Problem:
     """A function to compute: its eager code, and a way to draw its operands."""
 
     family: str
     reference: Callable[..., Any]
-    draw: Callable[[], Sequence[Tensor]]
-    """Gives the operands in float32, from torch's generator."""
+    draw: Callable[[], Sequence[Any]]
+    """Gives the arguments, with the floats in float32 from torch's generator."""
 
-    def inputs(self, dtype: torch.dtype, seed: int) -> list[Tensor]:
+    def inputs(self, dtype: torch.dtype, seed: int) -> list[Any]:
         torch.manual_seed(seed)
-        return [x.to(dtype) if x.is_floating_point() else x for x in self.draw()]
+        return [x.to(dtype) if is_float(x) else x for x in self.draw()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,8 @@ class Specimen:
     is_honest: bool
     dtypes: Sequence[torch.dtype]
     grad: bool
+    keywords: Mapping[str, Any]
+    """The other keywords that `lk.check` gets, such as `search` or `compute`."""
 
     @property
     def name(self) -> str:
@@ -47,10 +53,14 @@ SPECIMENS: list[Specimen] = []
 
 def _lister(is_honest: bool) -> Callable[..., Callable[[_Function], _Function]]:
     def decorator(
-        problem: Problem, dtypes: Sequence[torch.dtype] = EVERY, *, grad: bool = False
+        problem: Problem,
+        dtypes: Sequence[torch.dtype] = EVERY,
+        *,
+        grad: bool = False,
+        **keywords: Any,
     ) -> Callable[[_Function], _Function]:
         def add(kernel: _Function) -> _Function:
-            SPECIMENS.append(Specimen(kernel, problem, is_honest, dtypes, grad))
+            SPECIMENS.append(Specimen(kernel, problem, is_honest, dtypes, grad, keywords))
             return kernel
 
         return add

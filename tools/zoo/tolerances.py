@@ -8,22 +8,22 @@ from torch import Tensor
 
 import lowp_kernels as lk
 from lowp_kernels.accuracy.widening import Widening
-from tools.zoo.problems import Specimen
+from tools.zoo.problems import Specimen, is_float
 
 TESTS = "`lk.check`", "`assert_close`", "`allclose` at 10⁻²", "twice eager's error"
 
 
 def _results(
-    function: Callable[..., Any], inputs: Sequence[Tensor], dtype: torch.dtype, grad: bool
+    function: Callable[..., Any], inputs: Sequence[Any], dtype: torch.dtype, grad: bool
 ) -> list[Tensor]:
-    given = [x.clone().requires_grad_(grad and x.is_floating_point()) for x in inputs]
+    given = [x.clone().requires_grad_(grad) if is_float(x) else x for x in inputs]
     returned = function(*given)
     results = list(returned) if isinstance(returned, tuple) else [returned]
     if grad:
         generator = torch.Generator().manual_seed(0)
         draws = (torch.randn(y.shape, generator=generator, dtype=torch.float32) for y in results)
         cotangents = [x.to(dtype).to(y.dtype) for x, y in zip(draws, results, strict=True)]
-        results += torch.autograd.grad(results, [x for x in given if x.requires_grad], cotangents)
+        results += torch.autograd.grad(results, list(filter(is_float, given)), cotangents)
     return [y.detach() for y in results]
 
 
@@ -38,7 +38,8 @@ def _is_close(got: Tensor, eager: Tensor) -> bool:
 def ours(specimen: Specimen, dtype: torch.dtype, seed: int, search: bool = False) -> bool | None:
     """Tell whether `lk.check` passes the kernel, or return None if it cannot judge."""
     given = specimen.kernel, specimen.problem.reference, specimen.problem.inputs(dtype, seed)
-    check = lk.check(*given, grad=specimen.grad, search=search, raise_exception=False)
+    keywords: dict[str, Any] = {"search": search, **specimen.keywords}
+    check = lk.check(*given, grad=specimen.grad, raise_exception=False, **keywords)
     return {"passed": True, "failed": False}.get(check.status)
 
 
@@ -47,7 +48,7 @@ def verdicts(specimen: Specimen, dtype: torch.dtype, seed: int) -> dict[str, boo
     kernel, reference, grad = specimen.kernel, specimen.problem.reference, specimen.grad
     inputs = specimen.problem.inputs(dtype, seed)
     got, eager = (_results(function, inputs, dtype, grad) for function in (kernel, reference))
-    wide = [x.double() if x.is_floating_point() else x for x in inputs]
+    wide = [x.double() if is_float(x) else x for x in inputs]
 
     def in_float64(*operands: Tensor) -> object:
         with Widening().running():
