@@ -27,7 +27,11 @@ _REFINING_RUNS = 24
 _REFINING_ULPS = 4.0
 """Refining runs move the inputs further, so that they cross jumps such as a ReLU's."""
 _JUMP_UNITS = 8.0
-"""An error as large as a jump that moving the inputs caused counts as this many units."""
+"""An error as large as a likely jump that moving the inputs caused counts as this many units."""
+_SURE_JUMP = 5 * _REFINING_ULPS
+"""A move of this many of the usual runs' deviations is a jump, for all but one element in 100."""
+_SURE_JUMP_UNITS = 3.0
+"""An error as large as such a jump is within the limit for a whole row, which may jump as one."""
 _RESPONSE_RUNS = 16
 _RESPONSE_WIDTH = 2.0**-20
 """A relative move that is small enough to show only the slope."""
@@ -127,7 +131,10 @@ class Noise:
             # that (2.8 deviations) is taken for a jump, and at least doubles the variance.
             is_jump = largest[name] > 8 * _REFINING_ULPS**2 * variance
             variance[is_jump] = largest[name][is_jump] / _JUMP_UNITS**2
-            self.spreads[name].deviation.reshape(-1)[:] = np.sqrt(variance)
+            deviation = self.spreads[name].deviation.reshape(-1)
+            is_sure = largest[name] > np.square(_SURE_JUMP * deviation.astype(np.float64))
+            np.maximum(variance, largest[name] / _SURE_JUMP_UNITS**2, out=variance, where=is_sure)
+            deviation[:] = np.sqrt(variance)
         self._set_runs(seeds.stop)
 
     def improve(self) -> bool:

@@ -40,9 +40,9 @@ _CLEAR_RMS = 6.0
 _CLEAR_SCORE = 4 * LARGEST_SCORE
 """A bad slice counts as clear only with a score above this, since its elements may move as one."""
 _FAR_OFF = 8.0
-"""An element of eager's that scores above this is off by more than rounding."""
+"""If a kernel needs the limits that a reference with a larger RMS gives, a note says so."""
 _POOR_REFERENCE = 0.05
-"""If such elements make a larger relative error, the limits that eager would give are of no use."""
+"""If eager's errors beyond rounding are a larger share of the result, its limits are of no use."""
 _SLACK_FOR_ZERO = 16.0
 """Of a result that is zero in theory, only rounding errors are left, and a kernel's may line up
 where eager's do not. A term that failed to cancel would be hundreds of times as large."""
@@ -153,7 +153,7 @@ def _excess_of_eager(truth: Truth, eager_scores: Array) -> float:
     """Give the relative RMS error that eager has beyond rounding, from a sample."""
     places = sample_places(eager_scores.size)
     eager, exact = (x.reshape(-1)[places].astype(np.float64) for x in (truth.eager, truth.exact))
-    return relative_error(eager, exact, np.abs(eager_scores.reshape(-1)[places]) > _FAR_OFF)
+    return relative_error(eager, exact, np.abs(eager_scores.reshape(-1)[places]) > LARGEST_SCORE)
 
 
 def _has_too_few_runs(truth: Truth) -> bool:
