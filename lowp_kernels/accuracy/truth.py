@@ -108,7 +108,7 @@ def _missing_variance(truth: Truth) -> tuple[float, float]:
     sides = truth.exact, truth.spread.deviation
     sizes, moves = (np.abs(x.reshape(-1)[places].astype(np.float64)) for x in sides)
     is_usable = np.isfinite(sizes) & (sizes > 0)
-    if share >= 1 or np.count_nonzero(is_usable) < SAMPLE // 8:
+    if not 0 < share < 1 or np.count_nonzero(is_usable) < SAMPLE // 8:
         return 0, 0
     order = np.flatnonzero(is_usable)[np.argsort(sizes[is_usable])]
     groups = np.array_split(order, 16)  # From the smallest elements to the largest.
