@@ -109,6 +109,7 @@ class WideMode(TorchDispatchMode):
         """Each narrow tensor and its wide copy, by id. Holding the tensor keeps its id unique."""
         self._narrow = {x for x in _float_dtypes() if self._is_narrow(x)}
         self._saved_move: tuple[float, int] | None = None
+        self._takes_logarithms = False
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -127,6 +128,8 @@ class WideMode(TorchDispatchMode):
         """Move a value that the backward pass reads, as a kernel may have saved it rounded.
 
         The move is a hash of the value, since the gradient of a maximum looks for equal ones.
+        Where the code takes logarithms, a kernel may have saved the logarithm of any value, and so
+        `softmax(x).log()` allows as much as `log_softmax(x)` does.
         """
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             if saved.dtype != self._dtype or wraps_tensors(saved) or saved.layout != torch.strided:
@@ -136,7 +139,11 @@ class WideMode(TorchDispatchMode):
             # A product with a large odd number wraps around, and is uniform over the integers.
             factor = (2 * seed + 1) * 0x9E3779B97F4A7C15 % (1 << bits - 1)
             hashes = saved.view(torch_dtype(f"int{bits}")) * factor
-            return hashes.to(saved.dtype).mul_(width / 2.0**bits).add_(1).mul_(saved)
+            moves = hashes.to(saved.dtype).mul_(width / 2.0**bits)
+            del hashes
+            if self._takes_logarithms:
+                moves *= saved.abs().log_().abs_().nan_to_num_(1, 1).clamp_(min=1)
+            return moves.add_(1).mul_(saved)
 
     def _is_narrow(self, dtype: torch.dtype) -> bool:
         return dtype not in (self._dtype, torch.float64) and not self._run.keeps(_format_of(dtype))
@@ -181,6 +188,7 @@ class WideMode(TorchDispatchMode):
 
     def _call(self, op: OpOverload, args: list[Any], options: dict[str, Any]) -> object:
         name = name_of(op)
+        self._takes_logarithms |= name in ("log", "log2")
         if name in ("_scaled_mm", "_scaled_mm_v2"):
             product, dtype = torch_ops.scaled_product(op, args, options, self._run.decode)
             return self._call(torch.ops.aten._to_copy.default, [product], {"dtype": dtype})

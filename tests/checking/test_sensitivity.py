@@ -147,6 +147,6 @@ def test_the_spelling_of_the_reference_changes_no_verdict(gain, status):
         lambda x, t: -x.float().softmax(-1)[range(48), t].log().mean().to(x.dtype),
     )
     args = draw(48, 400), torch.arange(48) * 7
-    for kernel, spelling in itertools.product(spellings, repeat=2):
+    for kernel, spelling in itertools.product((F.cross_entropy, *spellings), spellings):
         check = judged(lambda *x, f=kernel: f(*x) * (1 + gain), spelling, args, grad=True)
         assert check.status == status, check
