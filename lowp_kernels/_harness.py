@@ -60,7 +60,7 @@ def check(
     """
     from lowp_kernels.checking.declared import declare
     from lowp_kernels.checking.program import as_inputs
-    from lowp_kernels.checking.search import check_fully
+    from lowp_kernels.checking.search.run import check_fully
 
     __tracebackhide__ = True  # pytest then shows a failure at the caller's line.
     inputs = as_inputs(args, kwargs)

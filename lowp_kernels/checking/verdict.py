@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 from lowp_kernels.accuracy.figures import ErrorFigures
 from lowp_kernels.accuracy.rule import CheckStatus, ResultCheck, status_of
@@ -10,6 +11,15 @@ from lowp_kernels.checking.holdings import Inputs
 from lowp_kernels.support.names import format_percent, format_ratio, format_seconds
 
 _HEADINGS = {"passed": "Passed", "failed": "Failed", "unjudged": "Could not judge"}
+
+
+class Failure(TypedDict):
+    """One of the distinct failures that a search found."""
+
+    fault: str
+    """What went wrong, in one line."""
+    reproduction: str | None
+    """None if no input is to blame, as with a race."""
 
 
 @dataclass
@@ -31,6 +41,8 @@ class Check:
     """The failing `args` and `kwargs` that `search=True` found. `results` then describe these."""
     reproduction: str | None = None
     """The lines of Python that make the counterexample from the caller's arguments."""
+    failures: list[Failure] = field(default_factory=list)
+    """Each distinct failure that the search found. The other fields describe the first."""
 
     @property
     def status(self) -> CheckStatus:
@@ -41,6 +53,12 @@ class Check:
     @property
     def passed(self) -> bool:
         return self.status == "passed"
+
+    @property
+    def summary(self) -> str:
+        """What failed, in one line."""
+        failed = (f"{x.name}: {x.fault}: {x.message}" for x in self.results.values() if x.failed)
+        return self.fault or next(failed, "")
 
     def __bool__(self) -> bool:
         return self.passed
@@ -57,6 +75,9 @@ class Check:
         if self.reproduction:
             lines.append("The search found this input:")
             lines += [f"  {line}" for line in self.reproduction.split("\n")]
+        for failure in self.failures[1:]:
+            lines.append(f"It also found: {failure['fault']}")
+            lines += [f"  {line}" for line in (failure["reproduction"] or "").splitlines()]
         return "\n".join(lines)
 
 

@@ -15,7 +15,7 @@ from lowp_kernels.checking.declared import declare
 from lowp_kernels.checking.holdings import Function
 from lowp_kernels.checking.program import Program, as_inputs
 from lowp_kernels.checking.repeats import Repeats
-from lowp_kernels.checking.search import check_fully
+from lowp_kernels.checking.search.run import check_fully
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.measure.guards import written_to
 from lowp_kernels.measure.measurement import Measurement, measure_outputs

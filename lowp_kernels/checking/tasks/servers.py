@@ -13,7 +13,7 @@ import torch
 
 from lowp_kernels.checking.check import Trial
 from lowp_kernels.checking.reference import CannotJudgeError
-from lowp_kernels.checking.search import check_fully
+from lowp_kernels.checking.search.run import check_fully
 from lowp_kernels.checking.tasks.calls import ModelCalls, on_device
 from lowp_kernels.checking.tasks.memory import require_room
 from lowp_kernels.checking.tasks.models import build_like_the_task, construct
