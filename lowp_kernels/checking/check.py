@@ -71,7 +71,7 @@ class Comparison:
         *,
         in_ulps: bool = False,
     ) -> None:
-        self.expected = Expectations(reference, program, in_ulps=in_ulps)
+        self.expected = Expectations(reference, program, in_ulps=in_ulps, is_hasty=slack > 1)
         if program.has_gradients and not any(x.startswith(GRADIENT) for x in self.expected.truths):
             raise CannotJudgeError(
                 "grad=True needs torch tensors, and a result that depends on one"

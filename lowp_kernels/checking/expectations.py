@@ -42,9 +42,12 @@ class Expectations:
     """The truth of each output of a reference, by name. Making it may raise CannotJudgeError.
 
     Without `in_ulps`, it can judge but not `measure`, and so keeps large results in fewer bits.
+    With `is_hasty`, a kernel that is clearly right passes after one moved run, whatever its size.
     """
 
-    def __init__(self, function: Function, program: Program, *, in_ulps: bool = True) -> None:
+    def __init__(
+        self, function: Function, program: Program, *, in_ulps: bool = True, is_hasty: bool = False
+    ) -> None:
         self.reference = reference = Reference(function, program)
         self._compute, eager = program.declared.compute, reference.eager
         given = [*operands(program.inputs).values(), *reference.snapshot.kept.values()]
@@ -78,7 +81,8 @@ class Expectations:
         dtype = format_of("bfloat16" if is_compact else "float64").dtype
         self._noise = Noise(self._exact, self._run_moved, codes, dtype=dtype)
         self.truths = {name: self._truth(name, unmoved) for name in eager}
-        if is_large:
+        self._is_hasty = is_hasty and not is_large
+        if is_large or is_hasty:
             self._noise.run_up_to(1)
         else:
             self._noise.complete()
@@ -88,7 +92,7 @@ class Expectations:
         width, errors = input_width(FLOAT32, self._compute), []
         claims = dict.fromkeys(("float32", *(x.name for x in formats if x.dtype.itemsize == 2)))
         for claim in (None, *claims):
-            self._reported_dtype = claim
+            self.reported_dtype = claim
             self._quantization = Quantization(width, (self._compute or FLOAT32).precision)
             unmoved = Widening(quantization=self._quantization, reported_dtype=claim)
             if any(x.dtype.kind in "iu" and x.size for x in self.reference.eager.values()):
@@ -139,7 +143,7 @@ class Expectations:
         """Run wide on inputs that are moved within `ulps` ULPs."""
         width, steps = partial(input_width, compute=self._compute), self._quantization
         run = partial(
-            Widening, seed, ulps=ulps, quantization=steps, reported_dtype=self._reported_dtype
+            Widening, seed, ulps=ulps, quantization=steps, reported_dtype=self.reported_dtype
         )
         rehearsal = run(lambda _: steps.width)
         if steps.steps:
@@ -165,7 +169,11 @@ class Expectations:
         truths = [x for x in self.truths.values() if not 0 < x.exact.size == x.left_out]
         if not truths:
             raise CannotJudgeError("where leaves out every element")
-        return judge(truths, self._noise, self.counted(outputs), slack)
+        checks = judge(truths, self._noise, self.counted(outputs), slack)
+        if self._is_hasty and not all(check.passed for check in checks):
+            self._noise.complete()
+            return judge(truths, self._noise, self.counted(outputs), slack)
+        return checks
 
     def as_exact(self, name: str) -> Exact:
         """Give a result's truth in the form from which errors in ULPs are measured."""

@@ -32,7 +32,7 @@ _STICKY = re.compile(
 """CUDA's words for the errors after which every call in the process fails."""
 _REPEATS = 2
 _RACE_SHARE = 0.1
-"""If two calls differ by this share of the error, the error is a race's. Less is the order of a sum."""
+"""If two calls differ by this share of the error, it is a race's. Less is the order of a sum."""
 _WEIGHT_GROWTH = 64.0
 """That of a weight which was scaled by 16, and whose largest element is 4 times its RMS."""
 
@@ -107,7 +107,7 @@ class Attempts:
 
     def __init__(self, kernel: Function, reference: Function, program: Program) -> None:
         self._functions = kernel, reference
-        given = Comparison(kernel, reference, program)
+        given = Comparison(kernel, reference, program, SLACK)
         self._excuses = Excuses(given.expected)
         self._weights = Weights(self._functions, given.kernel, given.expected.reference)
         del given  # Memory must not hold the truths of two inputs.

@@ -82,7 +82,7 @@ class Axes:
         return [shorter, longer] if shorter > 1 else [longer]  # A length of 1 would broadcast.
 
     def _parts(self, length: int, joins_alike: bool) -> list[_Part]:
-        """Join the two axes of a causal mask, and those of stacks with one shape, as q, k and v."""
+        """Join the two axes of a causal mask, and leading axes of one rank, as in q, k and v."""
         parts = defaultdict(list)
         for name, axis in self._members[length]:
             x = self._operands[name]
@@ -91,7 +91,7 @@ class Axes:
             if is_matrix and axis >= len(x.shape) - 2:
                 key = name, -1
             elif joins_alike and len(x.shape) > 2 and axis < len(x.shape) - 1:
-                key = x.shape[:-1], axis
+                key = len(x.shape), axis
             parts[key].append((name, axis))
         return list(map(tuple, parts.values()))
 
@@ -102,7 +102,9 @@ class Axes:
             if set(subset) < set(parts):
                 axis = self._axis(length, subset)
                 # A loop over one operand's steps would accept a longer second one, but no shorter.
-                if all(self._accepts(axis, new) for new in self._trial_lengths(length)):
+                # Operands with results of their own, as q and k in RoPE, accept anything.
+                trials = (self._resizer.lines({axis: new}) for new in self._trial_lengths(length))
+                if all(map(self._probe.is_affected_throughout, trials)):
                     parts[:] = [part for part in parts if part not in subset]
                     yield axis
 
@@ -128,7 +130,7 @@ class Axes:
         return all(sum(old != new for old, new in shapes) <= 1 for shapes in pairs)
 
     def _of_length_one(self) -> Iterator[Axis]:
-        """Yield a batch of 1. It grows in all the operands that can, or else some would broadcast."""
+        """Yield a batch of 1. It grows in all the operands that can, lest some broadcast."""
         shapes = {name: x.shape for name, x in self._operands.items()}
         if not (ones := self._members[1]) or any(1 in x for x in self._arguments.pinned_shapes):
             return

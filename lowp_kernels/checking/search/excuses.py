@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lowp_kernels.accuracy.compute import input_width
+from lowp_kernels.accuracy.compute import FLOAT32, input_width
 from lowp_kernels.accuracy.quantization import Quantization
 from lowp_kernels.accuracy.rule import TOO_LARGE, ResultCheck, judge_result
 from lowp_kernels.accuracy.truth import Truth
@@ -25,7 +25,7 @@ SLACK = 3.0
 _FAR_OFF = 0.05
 """With a larger relative error, the eager reference itself has broken down."""
 _HEADROOM = 8
-"""If a result comes within this factor of overflow, an honest kernel's partial sums may overflow."""
+"""If a result is within this factor of overflow, an honest kernel's partial sums may overflow."""
 _NOISES = 8
 """An honest backward pass is within this many times the relative noise of the noisiest output."""
 _PER_GROWTH = 2.0**-16
@@ -56,8 +56,9 @@ def _count_special(x: Array, truth: Truth) -> int:
 class _Nudging(Widening):
     """A run in float64 that adds a tiny random number to each element of some inputs."""
 
-    def __init__(self, seed: int, arrays: Collection[object], quantization: Quantization) -> None:
-        super().__init__(quantization=quantization)
+    def __init__(self, seed: int, arrays: Collection[object], expected: Expectations) -> None:
+        steps = Quantization(0, FLOAT32.precision)
+        super().__init__(quantization=steps, reported_dtype=expected.reported_dtype)
         self._ids, self._nudges = set(map(id, arrays)), np.random.default_rng(seed)
 
     def decode(self, x: Any) -> Any:
@@ -69,7 +70,7 @@ class _Nudging(Widening):
 
 
 class Excuses:
-    """Holds what the reference's outputs were like on the caller's input, to compare others with."""
+    """Holds what the reference's outputs were like on the caller's input, to compare with."""
 
     def __init__(self, given: Expectations) -> None:
         floats = {name: x for name, x in given.truths.items() if x.format}
@@ -77,7 +78,7 @@ class Excuses:
         self._with_specials = {name for name, x in floats.items() if _count_special(x.exact, x) > 0}
 
     def reference_breaks(self, expected: Expectations, poisoned: Collection[str] = ()) -> bool:
-        """Say whether it gives new NaNs or infinities, other than in arguments that were given some."""
+        """Say whether it gives new NaNs or infinities, but in arguments that were given some."""
         return any(
             _count_special(truth.eager, truth) > 0 or _count_special(truth.exact, truth) > 0
             for name, truth in expected.truths.items()
@@ -113,9 +114,7 @@ class Excuses:
         truth, reference = expected.truths[name], expected.reference
         for seed in range(_NUDGED_RUNS if arrays else 0):
             try:
-                nudged = reference.run_wide(
-                    _Nudging(seed, arrays, Quantization(0, reference.quantized))
-                )
+                nudged = reference.run_wide(_Nudging(seed, arrays, expected))
             except CannotJudgeError:
                 continue
             with np.errstate(all="ignore"):

@@ -79,7 +79,7 @@ class Integers:
         full, before = self._outcome(length), self._outcome(length - 1)
         # Code that compares with each valid index in turn takes all the others alike.
         is_length = full and full not in (before, self._outcome(-1))
-        # Past a full length nothing more is read, where an index would pick something else or raise.
+        # Past a full length nothing more is read, where an index picks something else or raises.
         is_last_index = length + 1 in self._axes and not self._outcome(length + 1)
         has_end = self._outcome(length + 1) in (full, None) and not is_last_index
         if is_length and has_end and self.given.min() >= 0:
@@ -150,11 +150,11 @@ class Integers:
     def _marks(self, named: Sequence[int]) -> list[int]:
         if self.given.min() < 0:
             return [int(self.given.min())]
-        marks: dict[bytes, int] = {}
+        marks: dict[object, int] = {}
         for mark in dict.fromkeys((*named, *_USUAL_MARKS)):
             is_valid = 0 <= mark <= self.top or self.means_something(mark)
             if is_valid and (outcome := self._outcome(mark)):
-                marks.setdefault(outcome.digest, mark)
+                marks.setdefault(outcome.digests, mark)
         return list(marks.values())[:_MOST_MARKS]
 
     def _of_indices(self, named: Sequence[int]) -> Iterator[list[str]]:

@@ -22,7 +22,7 @@ from lowp_kernels.numbers.arrays import is_tensor
 
 class Outcome(NamedTuple):
     shapes: dict[str, tuple[int, ...]]
-    digest: bytes
+    digests: tuple[bytes, ...]
 
 
 def _is_on_device(x: Any) -> bool:
@@ -62,14 +62,15 @@ class Probe:
                 return None
         # A cache that it writes to keeps any NaN that it had, though no result reads that.
         names = reference.result_names or list(reference.eager)
-        digest = blake2b()
+        digests = []
         for name in names:
             values = values_of(reference.eager[name])
             is_finite = bool(np.isfinite(values).all())
             if self._finite.setdefault(name, is_finite) and not is_finite:
                 return None
-            digest.update(np.ascontiguousarray(values + values.dtype.type(0)))  # -0 becomes 0.
-        return Outcome({name: reference.eager[name].shape for name in names}, digest.digest())
+            unsigned_zeros = np.ascontiguousarray(values + values.dtype.type(0))
+            digests.append(blake2b(unsigned_zeros.tobytes()).digest())
+        return Outcome({name: reference.eager[name].shape for name in names}, tuple(digests))
 
     def outcome(self, lines: Sequence[str]) -> Outcome | None:
         """Give the outcome on the input that some lines make."""
@@ -79,6 +80,11 @@ class Probe:
 
     def is_affected_by(self, lines: Sequence[str]) -> bool:
         return self.outcome(lines) not in (None, self.given)
+
+    def is_affected_throughout(self, lines: Sequence[str]) -> bool:
+        """Say whether some lines change every one of the results."""
+        given, outcome = self.given, self.outcome(lines)
+        return bool(given and outcome and not set(given.digests) & set(outcome.digests))
 
     def ignores(self, name: str) -> bool:
         """Say whether the reference never looks at an argument, which is then the kernel's own."""
