@@ -356,6 +356,20 @@ def test_fused_attention_passes_with_its_backward(dtype):
     assert lk.check(F.scaled_dot_product_attention, eager, args, search=True, grad=True)
 
 
+def test_a_result_that_vanishes_may_leave_a_residue():
+    def kernel(x):
+        return x - x.mean(-1, keepdim=True) * (1 + 2**-23)
+
+    assert lk.check(
+        kernel, lambda x: x - x.mean(-1, keepdim=True), draw(4, 8, dtype=F32), search=True
+    )
+
+
+def test_operands_with_results_of_their_own_keep_one_batch():
+    args = draw(4, 3, 8), draw(4, 2, 8, seed=1)
+    assert all(len(q) == len(k) for q, k in inputs_tried(lambda q, k: (q.sin(), k.cos()), args))
+
+
 def test_float8_operands_are_searched():
     def reference(a, b):
         return (a.float() @ b.float().T).bfloat16()

@@ -32,6 +32,8 @@ _PER_GROWTH = 2.0**-16
 """Values that grew n-fold may cost a relative error of n times this: 256 roundings in float32. A
 chunked recurrence has that, as it subtracts long sums of log-gates from each other."""
 _MOST_FOR_GROWTH = 0.02
+_RESIDUE = 2.0**-10
+"""Terms that cancel may leave this share of a result's usual size: one rounding to float16."""
 _NUDGE = 1e-12
 """It is far below any format's rounding, so only a tie can show it."""
 _NUDGED_RUNS = 3
@@ -96,6 +98,11 @@ class Excuses:
         """Give a gradient's size as at least what it was, since its terms may now only cancel."""
         return max(rms(truth.exact), self._sizes.get(truth.name, 0) if truth.is_gradient else 0)
 
+    def _is_residue(self, truth: Truth, got: Array) -> bool:
+        """Say whether a result has vanished, as a loss over one class does, and little is left."""
+        size = self._sizes.get(truth.name, 0)
+        return rms(truth.exact) <= _NUDGE * size and distance(got, truth.exact) < _RESIDUE * size
+
     def _is_honest_error(
         self, expected: Expectations, truth: Truth, got: Array, growth: float
     ) -> bool:
@@ -147,6 +154,8 @@ class Excuses:
             if result.fault == "special":
                 return growth is not None and self._is_near_overflow(expected)
             got = expected.counted(outputs)[result.name]
+            if self._is_residue(truth, got):
+                return True
             if growth is not None and self._is_honest_error(expected, truth, got, growth):
                 return True
         return self._follows_a_tie(expected, result.name, changed)
