@@ -42,12 +42,13 @@ def _is_causal(x: Array) -> bool:
     """Say whether each matrix has one value above its diagonal, one on it, and one below."""
     if not _is_square(x):
         return False
-    rows, columns = np.indices(x.shape[-2:], sparse=True)
+    rows, columns = np.arange(x.shape[-1])[:, None], np.arange(x.shape[-1])
     return np.array_equal(x, x[..., (rows > columns) * 1, (rows < columns) * 1])
 
 
 def _has_equal_halves(x: Array) -> bool:
-    return np.array_equal(*np.array_split(x, 2, -1))
+    first, second = np.array_split(x, 2, -1)
+    return np.array_equal(first, second)
 
 
 def _sums_to_one(kind: str, axis: int, fmt: Format, x: Array) -> bool:

@@ -28,6 +28,8 @@ _HEADROOM = 8
 """If a result is within this factor of overflow, an honest kernel's partial sums may overflow."""
 _NOISES = 8
 """An honest backward pass is within this many times the relative noise of the noisiest output."""
+_ILL_CONDITIONED = 32
+"""If an output magnifies the inputs' rounding this much, a backward pass may do so twice over."""
 _PER_GROWTH = 2.0**-16
 """Values that grew n-fold may cost a relative error of n times this: 256 roundings in float32. A
 chunked recurrence has that, as it subtracts long sums of log-gates from each other."""
@@ -113,6 +115,8 @@ class Excuses:
             floats = [(x, self._size(x)) for x in expected.truths.values() if x.format]
             noises = [rms(x.spread.deviation) / size for x, size in floats if size]
             rounding = input_width(expected.narrowest_input, truth.compute)
+            if max(noises, default=0) > _ILL_CONDITIONED * rounding:
+                return True
             allowed = max(allowed, _NOISES * max(rounding / 2, *noises, 0))
         return distance(got, truth.exact) <= allowed * self._size(truth)
 

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from lowp_kernels.checking.declared import is_within
-from lowp_kernels.checking.holdings import ARGUMENTS, Function, Inputs, Named, slots_of
+from lowp_kernels.checking.holdings import ARGUMENTS, Function, Inputs, Named
 from lowp_kernels.checking.program import map_operands, operands
 from lowp_kernels.checking.search.domain import Domain, values_of
+from lowp_kernels.checking.slots import slots_of
 from lowp_kernels.numbers.arrays import is_array, is_tensor, wraps_tensors
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.trees import float_format

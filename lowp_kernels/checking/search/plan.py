@@ -82,8 +82,9 @@ class Plan:
             return None
         if probe.uses_the_host and change.lengths and not probe.outcome(lines):
             return None
-        declared = self._declared(change, lines)
-        return declared and Program(inputs, grad=self._program.has_gradients, declared=declared)
+        if not (declared := self._declared(change, lines)):
+            return None
+        return Program(inputs, grad=self._program.has_gradients, declared=declared)
 
     def _valid(self, changes: Iterable[Change]) -> Iterator[Change]:
         seen = set()

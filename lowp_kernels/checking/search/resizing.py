@@ -106,7 +106,8 @@ class Resizer:
             yield x.operand.assign("{x}.clip(None, {top})", top=valid.max())
 
     def lines(self, lengths: Mapping[Axis, int]) -> list[str]:
-        lines, numbers = [], self._arguments.numbers
+        lines: list[str] = []
+        numbers = self._arguments.numbers
         for name, x in self._arguments.operands.items():
             own = {i: new for axis, new in lengths.items() for y, i in axis.members if y == name}
             integers = self._integers.get(name)
