@@ -25,7 +25,7 @@ from lowp_kernels.numbers import devices
 Status = Literal["passed", "passed over", "refused", "failed", "race", "device lost"]
 _NEW_VALUES = "large values", "small values", "weights"
 _DELIBERATE = AssertionError, NotImplementedError, ValueError
-"""With these a kernel refuses integers or a NaN. Any other exception there is an accident."""
+"""With these a kernel refuses a length or a NaN. Any other exception there is an accident."""
 _STICKY = re.compile(
     "illegal (memory access|instruction)|misaligned address|device-side assert|launch failure"
 )
@@ -69,7 +69,7 @@ def _is_device_lost(error: BaseException | None, program: Program) -> bool:
 
 
 def _is_refusal(change: Change, error: Exception) -> bool:
-    if change.kind in ("integers", "unread places"):
+    if change.kind in ("lengths", "unread places"):
         return isinstance(error, _DELIBERATE)
     return change.kind not in _NEW_VALUES
 

@@ -137,10 +137,13 @@ class Axes:
         rank, largest = max(map(len, shapes.values())), max(x.size for x in self._operands.values())
         inner = {axis for name, axis in ones if 0 < axis < len(shapes[name]) - 1}
         for place in [0, *inner] if len(inner) == 1 else [0]:
-            members = [(name, axis) for name, axis in ones if axis == place]
+            # A weight of a lower rank has no batch, so it may have the heads on an earlier axis.
+            earliest = {name: max(place - rank + len(x), 0) for name, x in shapes.items()}
+            latest = {name: axis for name, axis in ones if earliest[name] <= axis <= place}
+            members = list(latest.items())
             members.sort(key=lambda member: len(shapes[member[0]]))
             # If the main operands have other lengths there, it is an axis that only broadcasts.
-            others = (x for name, x in self._operands.items() if (name, place) not in members)
+            others = (x for name, x in self._operands.items() if name not in latest)
             if not members or any(len(x.shape) == rank and x.size == largest for x in others):
                 continue
             lesser = [x for x in members if len(shapes[x[0]]) < rank]

@@ -10,7 +10,8 @@ Kind = Literal[
     "weights",
     "sizes",
     "layout",
-    "integers",
+    "indices",
+    "lengths",
     "numbers",
     "unread places",
 ]

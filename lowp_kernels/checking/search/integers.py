@@ -217,13 +217,13 @@ class IntegerArguments:
         for x in self._arguments.operands.values():
             if "mask" in x.domain and x.domain.is_constant and len(x.shape) > 1 < x.shape[-1]:
                 end = f"[0, ..., {(x.shape[-1] + 1) // 2}:]"
-                yield Change("integers", [x.put([end], int(not x.values().any()))])
+                yield Change("lengths", [x.put([end], int(not x.values().any()))])
 
     def changes(self) -> list[Change]:
         named = self._named() if any(x.role == "indices" for x in self.by_name.values()) else []
         each = (
             [
-                Change("integers", y, must_matter=True)
+                Change("indices" if x.role == "indices" else "lengths", y, must_matter=True)
                 for y in x.edits(named, self._arguments.numbers)
             ]
             for x in self.by_name.values()

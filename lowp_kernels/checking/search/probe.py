@@ -5,6 +5,7 @@ is None if the reference raises, or gives a NaN or an infinity where it gave non
 """
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from hashlib import blake2b
@@ -47,6 +48,7 @@ class Probe:
     @contextmanager
     def _placed(self, inputs: Inputs) -> Iterator[Inputs]:
         with ExitStack() as stack:
+            stack.enter_context(warnings.catch_warnings(action="ignore"))
             if self.uses_the_host:
                 for x in filter(_is_on_device, self.holdings.arrays.values()):
                     stack.callback(setattr, x, "data", x.data)

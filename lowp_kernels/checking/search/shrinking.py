@@ -6,7 +6,7 @@ from lowp_kernels.checking.search.change import Change
 
 def shrunk(attempts: Attempts, failure: Attempt, most_steps: int) -> Attempt:
     """Give the smallest failure that these many steps find, or one that has lost the device."""
-    if failure.change.kind in ("integers", "unread places"):
+    if failure.change.kind in ("indices", "lengths", "unread places"):
         return failure  # Their lines name places and values that hold only at the given sizes.
     steps = 0
     for axis in attempts.plan.axes.found:

@@ -106,7 +106,9 @@ def _other_numbers(number: float) -> Sequence[float]:
         return [not number]
     if isinstance(number, int):  # A negative one is an axis, or a mark such as an ignored index.
         return [number + 1] if number >= 0 else []
-    if 0 <= number < 1e-3:  # A term that is switched off, or an epsilon.
+    if number == 0:  # A term that is switched off. At 0.01 it may be lost in a 16-bit result.
+        return [0.01, 0.5]
+    if 0 < number < 1e-3:  # An epsilon
         return [0.01]
     return [0.5, 1.5] if number == 1 else [number / 2] if abs(number) < np.inf else []
 
