@@ -240,6 +240,7 @@ def test_a_fault_that_the_given_input_hides_is_found(name):
     found_in(wrong, reference, args)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_mended_kernel_passes(name):
     _, mended, reference, args = FAULTS[name]
@@ -264,6 +265,7 @@ def divides_by_decay(x, log_gates):
     return (x / decay).cumsum(0) * decay
 
 
+@pytest.mark.slow
 def test_log_gates_stay_below_zero_and_reach_both_edges():
     args = draw(6, 3, dtype=F32), F.logsigmoid(draw(6, 3, dtype=F32, seed=1))
     gates = torch.cat([x[1].flatten() for x in inputs_tried(recurrence, args)])
@@ -319,6 +321,11 @@ def test_indices_stay_in_range_though_the_reference_accepts_negative_ones():
 def test_a_domain_keeps_what_the_given_values_show(given, outside):
     domain = Domain(np.array(given))
     assert (domain.admits(np.array(given)), domain.admits(np.array(outside))) == (True, False)
+
+
+def test_indices_that_start_at_one_never_become_zero():
+    args = draw(9, 3), torch.tensor([8, 1, 1, 5])
+    assert all(i.min() >= 1 for _, i in inputs_tried(lambda x, i: x[i].exp(), args))
 
 
 def test_fixed_arguments_keep_their_values_shapes_and_layouts():

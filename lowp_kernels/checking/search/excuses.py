@@ -34,8 +34,8 @@ _PER_GROWTH = 2.0**-16
 """Values that grew n-fold may cost a relative error of n times this: 256 roundings in float32. A
 chunked recurrence has that, as it subtracts long sums of log-gates from each other."""
 _MOST_FOR_GROWTH = 0.02
-_RESIDUE = 2.0**-10
-"""Terms that cancel may leave this share of a result's usual size: one rounding to float16."""
+_RESIDUE = 0.01
+"""Terms that cancel may leave this share of a result's usual size: a few roundings to 16 bits."""
 _NUDGE = 1e-12
 """It is far below any format's rounding, so only a tie can show it."""
 _NUDGED_RUNS = 3

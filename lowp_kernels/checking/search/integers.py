@@ -22,7 +22,7 @@ _USUAL_MARKS = -100, -1
 _MOST_MARKS = 2  # This cap and the next only bound the time.
 _MOST_AXES = 4
 _LOOKUPS = {"cross_entropy", "nll_loss", "embedding", "embedding_bag", "one_hot"}
-"""Functions of torch whose indices may repeat."""
+"""Functions of torch whose indices may repeat, and may be 0."""
 _BY_CHANCE = "distinct", "distinct in rows", "permutation"
 
 
@@ -35,6 +35,8 @@ class Integers:
         self._first = (0,) * given.ndim
         self.top = int(given.max())
         """The largest value that is known to be valid."""
+        self.bottom = int(given.min() > 0)
+        """The smallest. Indices that lack 0 may have reserved it, as CTC's have for the blank."""
         self.role: Role = self._role_of_a_list() or "data"
         is_packed = given.itemsize == 1 or given.min() < min(_USUAL_MARKS)
         if self.role == "data" and not (is_packed or operand.is_list):
@@ -163,7 +165,7 @@ class Integers:
             yield self._with_first(mark)
             if x.shape and len(self.given) > 2:
                 yield [x.put(["[1::2]"], mark)]
-        yield from map(self._with_first, (self.top, 0))
+        yield from map(self._with_first, (self.top, self.bottom))
         if x.size > 1:
             yield [x.assign("{x} * 0 + {top}", top=self.given.max())]
             yield [x.assign("{lib}.roll({x}, 1, -1)")]
@@ -195,9 +197,10 @@ class IntegerArguments:
                 shapes = [y.shape for other, y in arrays.items() if other != name]
                 lengths = {length for shape in shapes for length in shape if length > 1}
                 self.by_name[name] = Integers(x, probe, sorted(lengths))
-        indices = [x.operand for x in self.by_name.values() if x.role == "indices"]
+        indices = [x for x in self.by_name.values() if x.role == "indices"]
         if len(indices) == 1 and any(name in _LOOKUPS for name, _, _ in self._calls):
-            indices[0].domain.drop(*_BY_CHANCE, "sorted")
+            indices[0].operand.domain.drop(*_BY_CHANCE, "sorted")
+            indices[0].bottom = 0
 
     @cached_property
     def _calls(self) -> list[tuple[str, Sequence[object], dict[str, object]]]:
@@ -206,10 +209,13 @@ class IntegerArguments:
     def _named(self) -> list[int]:
         """List the integers that the reference ignores, pads with, or compares for equality."""
         named: list[object] = []
+        compared: list[object] = list(self._arguments.numbers.values())
         for name, args, options in self._calls:
             named += (options.get(key) for key in ("ignore_index", "padding_idx"))
-            named += args[1:2] if name.strip("_") in ("eq", "ne") else ()
-        named += self._arguments.numbers.values()
+            compared += args[1:2] if name.strip("_") in ("eq", "ne") else ()
+        if any(x.bottom for x in self.by_name.values() if x.role == "indices"):
+            compared = [x for x in compared if x != 0]
+        named += compared
         return [x for x in dict.fromkeys(named) if type(x) is int][: 2 * _MOST_MARKS]
 
     def _of_masks(self) -> Iterator[Change]:

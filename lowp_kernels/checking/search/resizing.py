@@ -71,11 +71,11 @@ def _valid_integers(x: Integers, values: Array, lengths: Mapping[Axis, int], var
     # An index is below the length of its axis, so an axis as short as the largest is not that one.
     cut = (new for axis, new in lengths.items() if new < axis.length > x.given.max())
     bound = min((top + 1, *cut))
-    values = np.where(values < 0, values, values % max(bound, 1))
-    if vary and "distinct" in domain and values.size <= bound:
+    values = np.where(values < 0, values, (values - x.bottom) % max(bound - x.bottom, 1) + x.bottom)
+    if vary and "distinct" in domain and values.size <= bound - x.bottom:
         flat = values.reshape(-1)
         repeats = np.setdiff1d(np.flatnonzero(flat >= 0), np.unique(flat, return_index=True)[1])
-        unused = np.setdiff1d(np.arange(min(bound, 2 * flat.size)), flat)
+        unused = np.setdiff1d(np.arange(x.bottom, min(bound, 2 * flat.size)), flat)
         flat[repeats] = unused[: len(repeats)]
         values = flat.reshape(values.shape)
     return np.sort(values) if "sorted" in domain else values
