@@ -122,7 +122,7 @@ targets: setup
 trial: setup
 	$(BIN)/python -m benchmarks.gate $(ARGS)
 
-# The table of docs/checking.md.
+# The table of docs/trials.md.
 zoo: setup
 	$(BIN)/python -m tools.zoo $(ARGS)
 

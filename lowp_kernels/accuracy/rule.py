@@ -230,6 +230,8 @@ def judge_result(truth: Truth, got: Array, slack: float = 1) -> ResultCheck:
     if (got.dtype, got.shape) != (truth.eager.dtype, truth.eager.shape):
         expected = f"the reference's is {truth.eager.dtype} of shape {truth.eager.shape}"
         text = f"it is {got.dtype} of shape {got.shape}, and {expected}"
+        if got.shape == truth.eager.shape:
+            text += ". If that is meant, make the reference return this format too"
         return ResultCheck(truth.name, "mismatch", text)
     if not got.size:
         return ResultCheck(truth.name, message="it is empty", sensitivity=math.inf)
