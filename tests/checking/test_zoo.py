@@ -1,6 +1,6 @@
 import pytest
 
-from tools.zoo import beyond_rounding, development, held_out
+from tools.zoo import beyond_rounding, development, held_out, other_inputs
 from tools.zoo.problems import SPECIMENS
 from tools.zoo.tolerances import ours
 
@@ -20,4 +20,10 @@ def trials(*modules):
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize(("specimen", "dtype"), trials(development, held_out, beyond_rounding))
 def test_the_honest_pass_and_the_wrong_fail(specimen, dtype):
+    assert ours(specimen, dtype, seed=0) is specimen.is_honest
+
+
+@pytest.mark.sampled(12)
+@pytest.mark.parametrize(("specimen", "dtype"), trials(other_inputs))
+def test_the_search_tells_a_fault_on_other_inputs_from_its_fix(specimen, dtype):
     assert ours(specimen, dtype, seed=0) is specimen.is_honest

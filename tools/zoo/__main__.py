@@ -13,7 +13,7 @@ from lowp_kernels.support.console import track
 from tools.zoo.problems import SPECIMENS, Specimen
 from tools.zoo.tolerances import TESTS, ours, verdicts
 
-SETS = "development", "held_out", "beyond_rounding"
+SETS = "development", "held_out", "beyond_rounding", "other_inputs"
 
 
 def mistakes(specimen: Specimen, seeds: int) -> Iterator[tuple[str, torch.dtype, int]]:
