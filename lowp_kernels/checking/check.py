@@ -181,33 +181,43 @@ class Comparison:
             check.fault, check.notes = "; ".join(filter(None, (cause, check.fault))), []
         return trial
 
-    def run(self, *, is_timed: bool) -> Trial:
-        """Judge a first call, one that is timed, one with other junk, and then any more timed ones.
+    def _time_a_wrong_kernel(self) -> float | None:
+        try:
+            return self.kernel.call(Conditions()).seconds
+        except Exception:  # It has not passed anyway.
+            return None
 
-        With gradients, the second and the third get them in other layouts. Without `is_timed`, only
-        the first call is made.
+    def _later_calls(self, check: Check) -> Trial | None:
+        """Make the calls after one that passed. Give the first failure, or else time the `check`.
+
+        The second is timed, and the third has other junk. They get cotangents in other layouts.
         """
+        failures = [self._later_failure(_TIMED)]
+        seconds = self._seconds
+        failures.append(failures[0] or self._later_failure(_STRIDED))
+
+        def time_a_call() -> float | None:
+            failures.append(failures[-1] or self._later_failure(Conditions()))
+            return None if failures[-1] else self._seconds
+
+        check.seconds = median_seconds(seconds, time_a_call)
+        if self._bits_vary:
+            check.notes.append("its bits vary from call to call, but each call was right")
+        return failures[-1]
+
+    def run(self, *, is_timed: bool) -> Trial:
+        """Judge a first call, and with `is_timed` some more, which give the kernel's time."""
         with self.kernel:
             trial = self.call()
             assert trial
-            if not is_timed or not trial.check.results:
+            if not is_timed or not (check := trial.check).results:
                 return trial
-            check, seconds = trial.check, self._seconds
-            if check.passed:
-                failure = self._later_failure(_TIMED)
-                seconds = self._seconds
-                failures = [failure or self._later_failure(_STRIDED)]
-
-                def time_a_call() -> float | None:
-                    failures.append(None if any(failures) else self._later_failure(Conditions()))
-                    return None if any(failures) else self._seconds
-
-                seconds = median_seconds(seconds, time_a_call)
-                if failure := next(filter(None, failures), None):
-                    return failure
-                if self._bits_vary:
-                    check.notes.append("its bits vary from call to call, but each call was right")
-                check.seconds, check.reference_seconds = seconds, self.expected.reference.seconds()
+            if not check.passed:
+                seconds = self._time_a_wrong_kernel() or self._seconds
+                check.seconds = median_seconds(seconds, self._time_a_wrong_kernel)
+            elif failure := self._later_calls(check):
+                return failure
+            check.reference_seconds = self.expected.reference.seconds()
         return trial
 
 
