@@ -137,6 +137,8 @@ def run_from_json(document: Json) -> Run:
     require_known_format(document)
     if "audit" in document:
         raise ValueError("it holds an audit, which only `lowp report` reads")
+    if "comparisons" in document:
+        raise ValueError("it holds a suite's tolerances, which only `lowp report` reads")
     try:
         msgspec.convert(document, _StoredRun)  # Check the figures' types before comparing them.
         records = list(map(_record_fields, document["records"]))

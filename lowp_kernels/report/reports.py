@@ -1,4 +1,4 @@
-"""The files of `lowp check` and `audit`, which the site shows beside results."""
+"""The files of `lowp check`, `audit` and `pytest --lowp-tolerances`, which the site shows too."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -8,21 +8,26 @@ import msgspec
 from lowp_kernels.records.lowp_format import require_known_format
 from lowp_kernels.report.audit import AuditReport
 from lowp_kernels.report.checks import CheckReport
+from lowp_kernels.report.tolerances import ToleranceReport
 from lowp_kernels.support.files import read_json
 
+Report = CheckReport | AuditReport | ToleranceReport
 
-def read_report(path: Path) -> CheckReport | AuditReport | None:
-    """Read a file of checks or of an audit, or give None for any other. Raises ValueError."""
+
+def read_report(path: Path) -> Report | None:
+    """Read a file of checks, an audit or tolerances, or give None for any other. Raises ValueError."""
     document = None
     with suppress(OSError, ValueError):  # The reader of results says what is wrong with it.
         document = read_json(path)
-    if not isinstance(document, dict) or not document.keys() & {"checks", "audit"}:
+    if not isinstance(document, dict) or not document.keys() & {"checks", "audit", "comparisons"}:
         return None
     try:
         require_known_format(document)
         # Not strict, since an infinite figure is stored as text.
         if "checks" in document:
             return msgspec.convert(document, CheckReport, strict=False)
+        if "comparisons" in document:
+            return msgspec.convert(document, ToleranceReport, strict=False)
         return msgspec.convert(document, AuditReport, strict=False)
     except (ValueError, msgspec.ValidationError) as error:
         raise ValueError(f"cannot read {path}: {error}") from None

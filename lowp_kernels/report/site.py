@@ -19,6 +19,8 @@ from lowp_kernels.report.checks import CheckReport
 from lowp_kernels.report.detail import BIN_NAMES
 from lowp_kernels.report.overview import Overview
 from lowp_kernels.report.pages import render
+from lowp_kernels.report.reports import Report
+from lowp_kernels.report.tolerances import ToleranceReport
 from lowp_kernels.support.names import plain
 from lowp_kernels.support.parallel import in_parallel
 
@@ -71,7 +73,7 @@ def write_site(
     settings: Settings,
     folder: Path,
     unreadable: int = 0,
-    reports: Sequence[CheckReport | AuditReport] = (),
+    reports: Sequence[Report] = (),
 ) -> None:
     """Write the site in place of any earlier one. `unreadable` counts results files left out."""
     machines = list(timelines(results, settings, in_parallel))
@@ -87,7 +89,9 @@ def write_site(
     parts[folder / own_files.PLOTLY] = own_files.PLOTLY_FIRST_LINE + get_plotlyjs()
     off_branch = len({point.commit.hash for point in results.points if not point.is_on_branch})
     checks = [report for report in reports if isinstance(report, CheckReport)]
-    page = _page(views, unreadable=unreadable, off_branch=off_branch, checks=checks, audits=audits)
+    tolerances = [report for report in reports if isinstance(report, ToleranceReport)]
+    sections = {"checks": checks, "audits": audits, "tolerances": tolerances}
+    page = _page(views, unreadable=unreadable, off_branch=off_branch, **sections)
     own_files.replace_site(folder, page, parts)
 
 

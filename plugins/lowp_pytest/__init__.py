@@ -1,6 +1,6 @@
-"""The pytest plugin that offers the `lowp` fixture.
+"""The pytest plugin that offers the `lowp` fixture and `--lowp-tolerances`.
 
-pytest loads it in every project, so it imports lowp_kernels only for tests that use the fixture.
+pytest loads it in every project, so it imports lowp_kernels only if one of them is used.
 Here the *gate* is a second plugin, which compares each test's errors with those of a run that
 pytest-benchmark saved.
 """
@@ -15,6 +15,32 @@ _USERS = pytest.StashKey[list[pytest.Item]]()
 """The tests that ask for the fixture, before any is deselected."""
 _IS_BASELINE_OURS = pytest.StashKey[bool]()
 """Whether a run that `--benchmark-compare` names was saved by tests that used the fixture."""
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("lowp", "lowp-kernels")
+    group.addoption(
+        "--lowp-tolerances",
+        action="store_true",
+        help="List the comparisons of floats that a wrong result would pass.",
+    )
+    group.addoption(
+        "--lowp-tolerances-json",
+        metavar="FILE",
+        help="Do the same, and write the findings to FILE, for `lowp report`.",
+    )
+    parser.addini(
+        "lowp_comparisons",
+        "More comparing functions for --lowp-tolerances: names, or patterns such as agree_*.",
+        type="args",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("lowp_tolerances") or config.getoption("lowp_tolerances_json") is not None:
+        from lowp_kernels.integrations.tolerances.plugin import Tolerances
+
+        config.pluginmanager.register(Tolerances(config), "lowp-tolerances")
 
 
 def _gate(config: pytest.Config, collected: Iterable[pytest.Item]) -> Any:
