@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -17,6 +17,7 @@ from lowp_kernels.checking.program import Program, as_inputs
 from lowp_kernels.checking.repeats import Repeats
 from lowp_kernels.checking.search.run import check_fully
 from lowp_kernels.checking.verdict import Check
+from lowp_kernels.integrations.pytest_bounds import fail_if_plainly_wrong
 from lowp_kernels.measure.guards import written_to
 from lowp_kernels.measure.measurement import Measurement, measure_outputs
 from lowp_kernels.measure.suite import Benchmark
@@ -141,7 +142,14 @@ class Recorder:
         results = {name: Figures(error=error) for name, error in measurement.errors.items()}
         self._keep(record.with_results(results))
 
-    def _record(self, result: object, exact: object, bounds: Mapping[str, Any]) -> object:
+    def _record(
+        self,
+        result: object,
+        exact: object,
+        bounds: Mapping[str, Any],
+        function: Function,
+        inputs: Callable[[], tuple[Any, Any]],
+    ) -> object:
         __tracebackhide__ = True
         pairs, review = pair_results(result, exact)
         measurement = measure_outputs(list(pairs), *zip(*pairs.values(), strict=True))
@@ -149,6 +157,8 @@ class Recorder:
         self._keep_measurement(measurement)
         if any(bound is not None for bound in bounds.values()):
             assert_ulp(result, exact, **bounds)
+        else:
+            fail_if_plainly_wrong(pairs, exact, function, inputs)
         return result
 
     def __call__(
@@ -156,7 +166,8 @@ class Recorder:
     ) -> object:
         """Time the call, record its result's error against `exact`, and return that result.
 
-        `max_ulp` and `scaled_ulp` bound the error, unless the function has such a parameter.
+        `max_ulp` and `scaled_ulp` bound the error, unless the function has such a parameter. With
+        neither, only a result that is plainly wrong fails.
         """
         __tracebackhide__ = True
         names = [x for x in ("max_ulp", "scaled_ulp") if x in options and not _takes(function, x)]
@@ -165,7 +176,7 @@ class Recorder:
         read_promise(False, **bounds)
         with _left_unchanged(arguments):
             result = self._benchmark(_to_its_end(function), *arguments, **options)
-        return self._record(result, exact, bounds)
+        return self._record(result, exact, bounds, function, lambda: (arguments, options))
 
     def pedantic(
         self,
@@ -186,10 +197,15 @@ class Recorder:
         __tracebackhide__ = True
         bounds = {"max_ulp": max_ulp, "scaled_ulp": scaled_ulp}
         read_promise(False, **bounds)
-        with _left_unchanged(() if options.get("setup") or any(timing[:1]) else args):
+        setup = timing[0] if timing else options.get("setup")
+        with _left_unchanged(() if setup else args):
             pedantic: Function = self._benchmark.pedantic
             result = pedantic(_to_its_end(target), args, kwargs, *timing, **options)
-        return self._record(result, exact, bounds)
+
+        def inputs() -> tuple[Any, Any]:
+            return (setup and setup()) or (args, kwargs or {})
+
+        return self._record(result, exact, bounds, target, inputs)
 
     def _time(self, repeats: Repeats, seconds: float | None) -> None:
         """Time calls that take about this long each."""

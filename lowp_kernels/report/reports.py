@@ -15,7 +15,7 @@ Report = CheckReport | AuditReport | ToleranceReport
 
 
 def read_report(path: Path) -> Report | None:
-    """Read a file of checks, an audit or tolerances, or give None for any other. Raises ValueError."""
+    """Read checks, an audit or tolerances, or give None for any other file. Raises ValueError."""
     document = None
     with suppress(OSError, ValueError):  # The reader of results says what is wrong with it.
         document = read_json(path)

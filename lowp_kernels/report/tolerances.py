@@ -1,6 +1,6 @@
 """The findings of `pytest --lowp-tolerances`: in the terminal, as JSON, and for the site.
 
-A *line* is a line of a test that compares floats. It is *blind* if a plainly wrong result would pass
+A *line* is a line of a test that compares floats. It is *blind* if a plainly wrong result passes
 it. A *gain* of 0.05 multiplies one side of the comparison by 1.05 or 0.95.
 """
 

@@ -18,7 +18,7 @@ EXACT = lk.reference("sum", X, 0)
 def test_total({fixture}):
     {call}
 """
-RIGHT, WRONG = (f"lowp({name}.sum, X, exact=EXACT, axis=0)" for name in ("lk", "np"))
+RIGHT, WRONG = (f"lowp({name}.sum, X, exact=EXACT, axis=0, max_ulp=500)" for name in ("lk", "np"))
 PLAIN = "benchmark(np.sum, X, axis=0)"
 SAVE, COMPARE = "--benchmark-autosave", "--benchmark-compare"
 
@@ -214,7 +214,9 @@ def test_a_baseline_that_cannot_be_read_is_no_pass(bench, pytester, flags):
     [
         ("lowp(np.sum, X, 0, exact=EXACT, max_ulp=476)", None),
         ("lowp(np.sum, X, 0, exact=EXACT, max_ulp=475)", "max_ulp is 476, above 475"),
-        ("lowp(lambda max_ulp: np.sum(X, max_ulp), exact=EXACT, max_ulp=0)", None),
+        ("lowp(lambda max_ulp: lk.sum(X, max_ulp), exact=EXACT, max_ulp=0)", None),
+        ("lowp(np.sum, X, 0, exact=EXACT)", "plainly wrong: its RMS error is 32%"),
+        ("lowp.pedantic(np.sum, setup=lambda: ((X, 0), {}), exact=EXACT)", "plainly wrong"),
         ("lowp.pedantic(np.sum, (X, 0), exact=EXACT, scaled_ulp=1)", "scaled_ulp is 476"),
         ("lowp(np.add, X, X, out=X, exact=np.full(X.shape, 2.0))", "wrote to its input"),
         ("lowp.pedantic(np.add, (X, X, X), exact=np.full(X.shape, 2.0))", "wrote to its input"),
@@ -226,7 +228,7 @@ def test_a_bound_or_a_changed_input_fails_the_test(bench, call, failure):
 
 
 def test_pedantic_takes_its_rounds_and_records_the_error(bench, pytester):
-    call = "lowp.pedantic(np.sum, setup=lambda: ((X,), {'axis': 0}), rounds=3, exact=EXACT)"
+    call = "lowp.pedantic(np.sum, setup=lambda: ((X, 0), {}), rounds=3, exact=EXACT, max_ulp=500)"
     assert bench(call, "--benchmark-json=out.json")[0] == 0
     (saved,) = json.loads((pytester.path / "out.json").read_text())["benchmarks"]
     assert (saved["stats"]["rounds"], saved["extra_info"]["max_ulp"]) == (3, 476)

@@ -161,7 +161,7 @@ class Discovery:
             return not name.startswith("test")
         if not any(_COMPARING_NAME.search(x) and not _OTHER_NAME.search(x) for x in names[:2]):
             return False
-        # The code under test may well have a `compare` or a `check_match`, which we must not repeat.
+        # The code under test may have a `compare` or a `check_match`, which we must not repeat.
         is_plain = re.search("assert|allclose", function.__name__, re.IGNORECASE)
         return bool(is_plain) or self.is_test_code(inspect.unwrap(function).__code__.co_filename)
 
@@ -176,8 +176,8 @@ class Discovery:
             elif is_test_code and issubclass(type(value), type):
                 self.scan_class(value)
             elif is_test_code and type(value) is ModuleType and self._is_new(value):
-                if value.__name__ not in _LIBRARIES:
-                    self._scan(vars(value), is_test_code=False)
+                is_library = value.__name__ in _LIBRARIES
+                self._scan({} if is_library else vars(value), is_test_code=False)
 
 
 def _is_module(value: object) -> bool:

@@ -70,7 +70,7 @@ def _add_gaps(distance: Distance, pair: Pair, gaps: Any, sizes: Any, smaller: An
     normal = xp.where(sizes < precision.smallest_normal, precision.smallest_normal, sizes)
     # A number is its mantissa times 2**exponent, and its spacing is eps times half that power.
     ulps = float((gaps / normal * xp.frexp(normal)[0]).max()) * 2 / precision.eps
-    distance.max_ulp = max(distance.max_ulp, ulps)
+    distance.max_ulp = max(distance.max_ulp, float(f"{ulps:.6g}"))  # float32 has no more.
     # Sides that differ by half are no longer a matter of relative error.
     is_large = (smaller > _LARGE_SHARE * distance.peak) & (gaps < smaller)
     distance.rtol = max(distance.rtol, float(xp.where(is_large, gaps / smaller, 0).max()))

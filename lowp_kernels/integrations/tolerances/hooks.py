@@ -109,7 +109,7 @@ class Hooks:
         keys, aten = torch._C.DispatchKey, torch.ops.aten
         library = self._library = torch.library.Library("aten", "IMPL")
         self._undo.callback(library._destroy)
-        # Every call passes BackendSelect just before its device's kernel, and nothing else is there.
+        # Every call passes BackendSelect just before its device's kernel, and the slot is free.
         devices = torch._C._dispatch_keyset_full_after(keys.BackendSelect)
 
         def register(name: str, key: str, original: Function) -> None:
@@ -155,7 +155,7 @@ class _TellingLoader:
 
 
 class ImportNotice:
-    """A finder for `sys.meta_path`, which calls `tell` once a module that is `wanted` has loaded."""
+    """A finder for `sys.meta_path`, which calls `tell` once a `wanted` module has loaded."""
 
     def __init__(self, wanted: Callable[[str, str], bool], tell: Callable[[], None]) -> None:
         self._wanted, self._tell = wanted, tell

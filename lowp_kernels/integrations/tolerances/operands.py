@@ -131,21 +131,22 @@ def _pairs(a: Any, b: Any, path_a: Path, path_b: Path) -> Iterator[Pair]:
     if isinstance(a, Mapping) and isinstance(b, Mapping):
         keys = [key for key in a if key in b]
     elif isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        if not all(isinstance(x, _NUMBERS) for x in (*a, *b)):
-            keys = range(min(len(a), len(b)))
+        are_vectors = all(isinstance(x, _NUMBERS) for x in (*a, *b))
+        keys = None if are_vectors else range(min(len(a), len(b)))
     if keys is not None:
         for key in keys:
             yield from _pairs(a[key], b[key], (*path_a, key), (*path_b, key))
     elif _holds_numbers(a) and _holds_numbers(b):
         pair = Pair(_side(path_a, a), _side(path_b, b))
-        if pair.first.precision or pair.second.precision:
-            if kind := _obstacle(a) or _obstacle(b):
-                raise NotExaminedError(f"an operand is {kind}")
-            yield pair
+        if not (pair.first.precision or pair.second.precision):
+            return
+        if kind := _obstacle(a) or _obstacle(b):
+            raise NotExaminedError(f"an operand is {kind}")
+        yield pair
 
 
 def pairs_in(comparer: Comparer, arguments: Arguments) -> list[Pair]:
-    """List the pairs with floats in the first two arguments that hold numbers and are no settings."""
+    """List the pairs of floats in the first two arguments that are numbers and no settings."""
     names = comparer.parameters
 
     def position(key: int | str) -> int:
@@ -157,7 +158,9 @@ def pairs_in(comparer: Comparer, arguments: Arguments) -> list[Pair]:
 
     keys = sorted(arguments, key=position)
     sides = keys[:2] if comparer.is_elementwise else list(filter(is_side, keys))[:2]
-    if len(sides) < 2:
+    # A helper that is first given a function or a model runs it, and its arrays are the inputs.
+    leading = keys[names[:1] in (("self",), ("cls",)) : keys.index(sides[0])] if sides else []
+    if len(sides) < 2 or any(callable(arguments[key]) for key in leading):
         return []
     return list(_pairs(arguments[sides[0]], arguments[sides[1]], (sides[0],), (sides[1],)))
 
@@ -166,7 +169,7 @@ def replaced(tree: Any, path: Path, value: object) -> Any:
     """Copy nested lists and dicts, with another value at the end of the path."""
     if not path:
         return value
-    copy = dict(tree) if isinstance(tree, Mapping) else list(tree)
+    copy: Any = dict(tree) if isinstance(tree, Mapping) else list(tree)
     copy[path[0]] = replaced(tree[path[0]], path[1:], value)
     return getattr(tree, "_make", tuple)(copy) if isinstance(tree, tuple) else copy
 

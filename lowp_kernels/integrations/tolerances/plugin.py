@@ -46,7 +46,10 @@ class Tolerances:
         # A test may import torch, or its helpers, only as it runs.
         notice = ImportNotice(discovery.is_wanted, discovery.scan_modules)
         sys.meta_path.insert(0, notice)
-        self._config.add_cleanup(lambda: notice in sys.meta_path and sys.meta_path.remove(notice))  # type: ignore[arg-type]
+
+        @self._config.add_cleanup
+        def remove_notice() -> None:
+            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not notice]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -69,7 +72,9 @@ class Tolerances:
         report = yield
         if report.when == "call" and not report.skipped:
             has_ours = "lowp" in getattr(item, "fixturenames", ())
-            self._has_compared[item.nodeid] = has_ours or self._watcher.seen > self._seen_before_test
+            self._has_compared[item.nodeid] = (
+                has_ours or self._watcher.seen > self._seen_before_test
+            )
         return report
 
     @pytest.hookimpl(optionalhook=True)

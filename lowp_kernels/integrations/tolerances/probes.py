@@ -74,7 +74,7 @@ def truth_of(result: object) -> bool | None:
 
 
 def _copied(tree: Any) -> Any:
-    """Copy the arrays. A list without any stays itself, so that `State` sees what is added to it."""
+    """Copy the arrays. A list with none stays itself, so that `State` sees it grow."""
     if not next(leaves(tree, ""), None):
         return tree
     if type(tree) in (list, tuple):

@@ -1,4 +1,4 @@
-"""Add up the calls of each line, choose those to probe, and merge the tallies of xdist's workers."""
+"""Add up the calls of each line, choose those to probe, and merge xdist's tallies."""
 
 import math
 from collections.abc import Hashable

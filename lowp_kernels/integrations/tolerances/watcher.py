@@ -23,7 +23,7 @@ from lowp_kernels.integrations.tolerances.probes import Prober, truth_of
 from lowp_kernels.integrations.tolerances.tally import Tally
 
 _SPARE_SHARE = 0.1
-"""Calls that are like earlier ones are probed too, while we have taken less than this of the run."""
+"""Calls that are like earlier ones are probed too, while our share of the run is below this."""
 _NEAR = 0.25
 """Two arrays whose gap is under this share of their peak are taken to be versions of one result."""
 _RELAYS = "lowp_kernels.integrations.tolerances.", "torch._dynamo.", "torch._ops", "torch.overrides"
@@ -108,7 +108,8 @@ class Watcher:
     def enter(self, comparer: Comparer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._is_inside or threading.get_ident() != self.thread:
             return None
-        call = _Call(comparer, {**dict(enumerate(args)), **kwargs}, seen_before=self.seen)
+        arguments: Arguments = dict([*enumerate(args), *kwargs.items()])
+        call = _Call(comparer, arguments, seen_before=self.seen)
         if comparer.needs_no_tolerance:
             self.seen += 1
         elif place := self._site(comparer):
@@ -129,11 +130,13 @@ class Watcher:
 
     def leave(self, call: _Call, result: object, error: BaseException | None) -> None:
         self._is_inside = False
-        if not (call.measured or call.reason) or self.seen != call.seen_before:
+        has_inner_comparisons = self.seen != call.seen_before
+        if has_inner_comparisons or not (call.measured or call.reason):
             return
         with self._working(call):
             truth = truth_of(result)
-            if truth is False and call.comparer.name == "isclose" and getattr(result, "ndim", 0):
+            is_array = bool(getattr(result, "shape", ()))
+            if truth is False and call.comparer.name == "isclose" and is_array:
                 return  # It has made a mask, for the test to count or index by.
             if error or (truth is False and call.is_result_used):
                 raise NotExaminedError("its sides differ, so it failed or is meant to")
@@ -145,7 +148,7 @@ class Watcher:
 
     @contextlib.contextmanager
     def _working(self, call: _Call) -> Iterator[None]:
-        """Run our part of a call. Whatever goes wrong there is a reason, and never the test's error."""
+        """Run our part of a call. What goes wrong there is a reason, and not the test's error."""
         started, self._is_inside = time.perf_counter(), True
         try:
             with isolation.unobserved():
