@@ -24,7 +24,7 @@ _WRONG_INDICES = 0.25
 """The share of indices or counts that may differ, since rounding breaks near ties either way."""
 _NOISE_FACTOR = 8
 """Rounding may cost this many times what one ULP in the inputs does, as in a long running sum."""
-_CANCELLED = 8
+_CANCELLED = 16
 """A result has cancelled if one ULP in the inputs moves it by this many of its widest ULPs."""
 
 

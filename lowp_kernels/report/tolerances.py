@@ -48,6 +48,8 @@ class Line:
     """A line that expects zeros passes zeros too, and is not blind for that."""
     probed_calls: int = 0
     """How many calls were repeated with one side spoiled."""
+    unmeasured_calls: int = 0
+    """How many were only counted, to save time."""
     suggested: dict[str, Tolerance] = field(default_factory=dict)
     """For each format, a tolerance that every call would have passed with room to spare."""
 
@@ -123,10 +125,13 @@ class ToleranceReport:
     @property
     def gaps(self) -> str:
         """A sentence on what the findings say nothing about."""
-        return (
+        text = (
             f"{counted(len(self.not_examined), 'line')} not examined. No comparison of floats was "
             f"seen in {len(self.tests_without_comparison):,} of {counted(self.tests, 'test')}."
         )
+        if calls := sum(line.unmeasured_calls for line in self.comparisons):
+            return f"{text} To save time, {counted(calls, 'call')} in loops went unmeasured."
+        return text
 
     def as_json(self) -> str:
         fields = asdict(self)

@@ -52,6 +52,14 @@ def test_a_sum_that_cancels_altogether_passes(judge, dtype, library):
     judge(lambda x: x.sum(0).sum(), library(x), exact=x.astype(float).sum())
 
 
+@pytest.mark.parametrize("dtype", FORMATS)
+def test_a_residual_passes_though_it_is_all_rounding(judge, dtype):
+    def residual(x):
+        return (x - x.astype("f4").mean(1, keepdims=True)).astype(x.dtype).sum(1)
+
+    judge(residual, A.astype(dtype), exact=np.zeros(len(A)))
+
+
 def test_a_reference_knows_what_cancelled_where_the_inputs_are_hidden(judge):
     x = (A - A.mean()).astype("f4")
     judge(lambda: x.sum(), exact=lk.reference("sum", x))

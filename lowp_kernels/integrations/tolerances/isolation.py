@@ -63,7 +63,9 @@ def silenced() -> Iterator[None]:
     with (
         warnings.catch_warnings(action="ignore"),
         _swapped(wording, "build_err_msg", lambda *args, **kwargs: ""),
-        _swapped(wording, "array2string", lambda *args, **kwargs: ""),
+        _swapped(
+            sys.modules.get("numpy._core.arrayprint"), "_array2string", lambda *args, **kwargs: ""
+        ),
     ):
         yield
 

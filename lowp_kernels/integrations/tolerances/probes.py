@@ -6,7 +6,7 @@ A *gain* of 0.05 multiplies a side by 1.05 or 0.95, and rounds it to its format 
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -65,6 +65,15 @@ def _last_row_filled(value: float, x: Any) -> Any:
     return x
 
 
+def _first_failing(fails: Callable[[float], bool], start: int, hints: Iterable[int]) -> int:
+    """Find the place in `_GAINS` of the first gain from `start` that fails. Try `hints` first."""
+    stop = len(_GAINS)
+    for place in hints:
+        if start <= place < stop:
+            start, stop = (start, place) if fails(_GAINS[place]) else (place + 1, stop)
+    return bisect_left(_GAINS, True, start, stop, key=fails)
+
+
 def truth_of(result: object) -> bool | None:
     """Read a comparer's result as yes or no, or give None if it is neither."""
     if isinstance(result, bool):
@@ -114,7 +123,9 @@ class Prober:
         else:
             self._state = State(comparer.function, arguments.values())
         self._arguments, self._pair = arguments, pair
-        self._sides = [(side, widened(side.array)) for side in pair if side.precision]
+        # A large array gets no float64 copy. Its smallest gains are then a ULP less precise.
+        to_double = math.prod(pair.first.array.shape) <= 2 * _SAMPLE
+        self._sides = [(x, widened(x.array, to_double=to_double)) for x in pair if x.precision]
 
     def _reduced(self, pair: Pair, arguments: Arguments) -> tuple[Pair, Arguments]:
         """Leave out the other pairs, and most of a large pair, as they pass in any case."""
@@ -155,17 +166,19 @@ class Prober:
     def _passes(self, fault: Fault) -> bool:
         return any(self._passes_on(*side, fault) for side in self._sides)
 
-    def _sensitivity(self, at_least: float) -> float:
+    def _sensitivity(self, at_least: float, guess: float) -> float:
         """Find the smallest gain that fails on both sides and in both directions."""
         place = bisect_left(_GAINS, max(at_least, self._pair.precision.eps / 4))
 
         def fails(side: tuple[Side, Any], sign: int, gain: float) -> bool:
             return not self._passes_on(*side, lambda x: x * (1 + sign * gain))
 
+        likely = bisect_left(_GAINS, guess)
         for side in self._sides:
             for sign in (1, -1):
-                if place < len(_GAINS) and not fails(side, sign, _GAINS[place]):
-                    place = bisect_left(_GAINS, True, place + 1, key=partial(fails, side, sign))
+                is_fresh = not at_least and place < likely
+                hints = (likely - 1, likely, place) if is_fresh else (place, place + 1)
+                place = _first_failing(partial(fails, side, sign), place, hints)
         return _GAINS[place] if place < len(_GAINS) else math.inf
 
     def _cannot_fail(self) -> bool:
@@ -179,8 +192,11 @@ class Prober:
             raise NotExaminedError("it records its failures, and raises none")
         return True
 
-    def worsen(self, known: Blindness) -> Blindness:
-        """Add this call to what is known of its line. Only what could be worse is probed."""
+    def worsen(self, known: Blindness, guess: float) -> Blindness:
+        """Add this call to what is known of its line. Only what could be worse is probed.
+
+        `guess` is a likely sensitivity. It saves probes if it is right, and changes no answer.
+        """
         distance, is_own = self._distance, not self._comparer.is_elementwise
         if is_own and not self._passes_on(*self._sides[0], lambda x: x):
             raise NotExaminedError("it fails when it is repeated")
@@ -190,7 +206,7 @@ class Prober:
             if not self._passes(partial(_filled, 1.0)):
                 return found
             found.sensitivity, found.passes_zeros = math.inf, True
-        found.sensitivity = self._sensitivity(found.sensitivity)
+        found.sensitivity = self._sensitivity(found.sensitivity, guess)
         # An elementwise comparer that fails a smaller loss fails zeros too.
         if not found.passes_zeros and (is_own or found.sensitivity == math.inf):
             found.passes_zeros = self._passes(partial(_filled, 0.0))

@@ -26,6 +26,7 @@ class Tally:
 
     calls: int = 0
     probed_calls: int = 0
+    unmeasured_calls: int = 0
     reason: str = ""
     """Why the first call that was not examined was not."""
     max_ulp: float = 0.0
@@ -62,6 +63,7 @@ class Tally:
     def merge(self, other: "Tally") -> None:
         self.calls += other.calls
         self.probed_calls += other.probed_calls
+        self.unmeasured_calls += other.unmeasured_calls
         self.reason = self.reason or other.reason
         self.max_ulp = max(self.max_ulp, other.max_ulp)
         self.same_array |= other.same_array
@@ -85,6 +87,7 @@ class Tally:
             cannot_fail=found.cannot_fail,
             blind=self.same_array or found.passes_zeros or has_no_gain,
             probed_calls=self.probed_calls,
+            unmeasured_calls=self.unmeasured_calls,
             suggested={
                 name: Tolerance(*map(_with_room, needed))
                 for name, needed in sorted(self.needed.items())

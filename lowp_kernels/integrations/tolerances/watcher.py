@@ -22,8 +22,14 @@ from lowp_kernels.integrations.tolerances.operands import Arguments, Pair, pairs
 from lowp_kernels.integrations.tolerances.probes import Prober, truth_of
 from lowp_kernels.integrations.tolerances.tally import Tally
 
-_SPARE_SHARE = 0.1
+_SPARE_SHARE = 0.05
 """Calls that are like earlier ones are probed too, while our share of the run is below this."""
+_MANY_CALLS = 1000
+"""A line's later calls are only counted while we are short of time, as in a loop of comparisons."""
+_MOST_SHARE = 0.2
+"""We are short of time once we have taken this share of the run, and the allowance below."""
+_ALLOWANCE_SECONDS = 1.0
+"""Nobody minds this much, and it keeps the findings of a short run from resting on its timing."""
 _NEAR = 0.25
 """Two arrays whose gap is under this share of their peak are taken to be versions of one result."""
 _RELAYS = "lowp_kernels.integrations.tolerances.", "torch._dynamo.", "torch._ops", "torch.overrides"
@@ -86,6 +92,8 @@ class Watcher:
         """How many comparisons of floats there have been."""
         self._is_inside = False
         self._paths: dict[str, str] = {}
+        self._sensitivities: dict[Hashable, float] = {}
+        """The latest of each kind of call, at whichever line."""
         self._started, self._spent = time.perf_counter(), 0.0
 
     def _site(self, comparer: Comparer) -> tuple[str, bool] | None:
@@ -105,6 +113,18 @@ class Watcher:
             self._paths[file] = self.discovery.short_path(file)
         return f"{self._paths[file]}:{frame.f_lineno}", not _drops_result(caller)
 
+    def _is_too_busy_for(self, site: str) -> bool:
+        """Say whether a call is to be left unmeasured, and if so count it."""
+        tally = self.tallies.get(site)
+        if not tally or tally.calls < _MANY_CALLS:
+            return False
+        if self._spent < _ALLOWANCE_SECONDS + _MOST_SHARE * (time.perf_counter() - self._started):
+            return False
+        tally.calls += 1
+        tally.unmeasured_calls += 1
+        self.seen += 1
+        return True
+
     def enter(self, comparer: Comparer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._is_inside or threading.get_ident() != self.thread:
             return None
@@ -114,6 +134,9 @@ class Watcher:
             self.seen += 1
         elif place := self._site(comparer):
             call.site, call.is_result_used = place
+            if self._is_too_busy_for(call.site):
+                self._is_inside = True
+                return call
             if comparer.name == "approx":
                 call.arguments[2] = args[0].expected
             # It is measured now, since a project's function may write to its operands.
@@ -182,14 +205,17 @@ class Watcher:
         tally, was_probed = self.tallies[call.site], False
         for pair, distance, is_one_array in call.measured:
             has_time = self._spent < _SPARE_SHARE * (time.perf_counter() - self._started)
-            if tally.could_be_blinder(self._kind(call, pair, distance), distance) or has_time:
+            kind = self._kind(call, pair, distance)
+            if tally.could_be_blinder(kind, distance) or has_time:
                 is_own = not call.comparer.is_elementwise
                 with (
                     isolation.silenced(),
                     isolation.without_side_effects() if is_own else contextlib.nullcontext(),
                 ):
                     details = call.arguments, pair, distance, call.is_result_used
-                    tally.blindness = Prober(call.comparer, *details).worsen(tally.blindness)
+                    guess = self._sensitivities.get(kind, 0.0)
+                    tally.blindness = Prober(call.comparer, *details).worsen(tally.blindness, guess)
+                self._sensitivities[kind] = tally.blindness.sensitivity
                 tally.probed_calls += not was_probed
                 was_probed = True
             tally.add_distance(distance, pair.precision)
