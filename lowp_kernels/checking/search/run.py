@@ -2,6 +2,7 @@
 
 import sys
 import time
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext
@@ -137,7 +138,9 @@ def check_fully(
         if not (search and trial.check.passed):
             return trial
         try:
-            check = _Search(Attempts(kernel, reference, program)).run(trial.check)
+            # A warning on an input that the user never gave, such as one row, would only puzzle.
+            with warnings.catch_warnings(action="ignore"):
+                check = _Search(Attempts(kernel, reference, program)).run(trial.check)
         except CannotJudgeError as error:
             check = replace(trial.check, problem=str(error))
         return trial._replace(check=check)
