@@ -13,11 +13,11 @@ from lowp_kernels.numbers.arrays import as_numpy, is_tensor
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.numbers.trees import copy_of
 
-_BAND = 1 << 16
+BAND = 1 << 16
 """In bytes. It is a multiple of any alignment, and holds a block of a kernel that lacks a mask."""
 
 
-def _bytes_of(tensor: Any) -> Any:
+def bytes_of(tensor: Any) -> Any:
     """View the whole storage of a tensor as bytes."""
     return tensor.new_empty(0, dtype=sys.modules["torch"].uint8).set_(tensor.untyped_storage())
 
@@ -36,24 +36,24 @@ class Banded:
         else:
             self.copy = copy_of(original)
             return
-        self._buffer[:_BAND] = self._buffer[-_BAND:] = junk
-        is_dense = original.nbytes == len(self._buffer) - 2 * _BAND
+        self._buffer[:BAND] = self._buffer[-BAND:] = junk
+        is_dense = original.nbytes == len(self._buffer) - 2 * BAND
         self._with_gaps = None if is_dense else as_numpy(self._buffer, "a copy").copy()
 
     def _copy_tensor(self, x: Any) -> Any:
-        data = _bytes_of(x)
-        self._buffer = data.new_empty(len(data) + 2 * _BAND)
-        self._buffer[_BAND:-_BAND] = data
-        self._offset = _BAND + x.storage_offset() * x.itemsize
+        data = bytes_of(x)
+        self._buffer = data.new_empty(len(data) + 2 * BAND)
+        self._buffer[BAND:-BAND] = data
+        self._offset = BAND + x.storage_offset() * x.itemsize
         self._strides = [step * x.itemsize for step in x.stride()]
         # A slice of the storage, so that the copy has the offset that the original has.
-        storage = self._buffer.untyped_storage()[_BAND : _BAND + len(data)]
+        storage = self._buffer.untyped_storage()[BAND : BAND + len(data)]
         return x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
 
     def _copy_array(self, x: Array) -> Array:
         low, high = np.lib.array_utils.byte_bounds(x)
-        self._buffer = np.full(high - low + 2 * _BAND, self._junk, np.uint8)
-        self._offset, self._strides = _BAND + x.ctypes.data - low, list(x.strides)
+        self._buffer = np.full(high - low + 2 * BAND, self._junk, np.uint8)
+        self._offset, self._strides = BAND + x.ctypes.data - low, list(x.strides)
         copy = np.ndarray(x.shape, x.dtype, self._buffer, self._offset, x.strides)
         copy[...] = x
         return copy
@@ -66,7 +66,7 @@ class Banded:
         """Say where a call wrote outside the copy's elements, if it did."""
         if not len(self._buffer):
             return None
-        for place, band in (("past the end", np.s_[-_BAND:]), ("before the start", np.s_[:_BAND])):
+        for place, band in (("past the end", np.s_[-BAND:]), ("before the start", np.s_[:BAND])):
             if (as_numpy(self._buffer[band], "a band") != self._junk).any():
                 return place
         if self._with_gaps is None:

@@ -32,7 +32,7 @@ from lowp_kernels.numbers.formats import Array
 from lowp_kernels.records.check_format import GRADIENT
 from lowp_kernels.support.names import some_of, users_traceback, with_place
 
-_FIRST = Conditions(NAN_JUNK)
+_FIRST = Conditions(NAN_JUNK, bands_allocations=True)
 _TIMED = Conditions(None, with_padded_rows, "a slice of a wider array, as `cat` gives")
 _STRIDED = Conditions(HUGE_JUNK, with_strided_rows, "transposed or has gaps")
 

@@ -5,6 +5,7 @@ gradient that the backward pass is given. The reference's *state* is what it wri
 *counterpart* is the kernel's own copy of something that the reference holds.
 """
 
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from functools import partial
@@ -26,6 +27,8 @@ from lowp_kernels.support.names import some_of
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from lowp_kernels.checking.allocations import BandedAllocations
 
 NAN_JUNK = 0xFF
 """In any float it is a NaN, and in an integer -1."""
@@ -52,6 +55,14 @@ def with_strided_rows(x: "Tensor") -> "Tensor":
     return x.new_full((*x.shape, 2), float("nan"))[..., 0].copy_(x)
 
 
+def _banded_allocations(junk: int) -> "BandedAllocations | None":
+    if "torch" not in sys.modules:
+        return None
+    from lowp_kernels.checking.allocations import BandedAllocations
+
+    return BandedAllocations(junk) if BandedAllocations.is_supported() else None
+
+
 class Conditions(NamedTuple):
     """How one call is made."""
 
@@ -61,6 +72,8 @@ class Conditions(NamedTuple):
     """Gives each cotangent its strides."""
     words: str = ""
     """For a message, what is special about the cotangents."""
+    bands_allocations: bool = False
+    """Whether the tensors that the kernel makes get guard bands too, which slows each op."""
 
 
 class Call(NamedTuple):
@@ -186,7 +199,8 @@ class Kernel:
                 stack.callback(self._snapshot.restore)
             stack.enter_context(SameRandomNumbers())
             fresh_memory = junk_in_fresh_memory(junk, reference.eager.values(), upload)
-            with fresh_memory if conditions.junk else nullcontext():
+            allocations = _banded_allocations(junk) if conditions.bands_allocations else None
+            with fresh_memory if conditions.junk else nullcontext(), allocations or nullcontext():
                 written = [name for name in originals if is_within(name, may_write)]
                 fed_back = {name: x.copy for name, x in cotangents.items()}
                 forward = program.forward(self.function, inputs, written)
@@ -195,4 +209,6 @@ class Kernel:
             results = self._with_all_gradients(results)
             outputs = {name: on_host(x, copy=bool(reference.state)) for name, x in results.items()}
             trespass = self._trespass(bands, cotangents) or self._wrong_writes(inputs, changes)
+            if allocations and (overrun := allocations.stray_write()):
+                trespass = f"the kernel wrote past the end of {overrun}"
             return Call(outputs | self._state(inputs, changes), trespass, seconds)

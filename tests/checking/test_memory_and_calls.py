@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from numpy.lib.stride_tricks import as_strided
 
 import lowp_kernels as lk
+from lowp_kernels.checking.allocations import BandedAllocations
 from tests.checking.kit import F32, draw, failure, judged, with_backward
 
 X = draw(8, 96, dtype=F32)
@@ -125,6 +126,45 @@ def beyond(x, offset):
     flat = x.numpy() if isinstance(x, torch.Tensor) else x
     view = as_strided(flat, (2,), (offset * flat.itemsize,))
     return view[1:]
+
+
+needs_bands = pytest.mark.skipif(not BandedAllocations.is_supported(), reason="an old torch")
+
+
+def doubled(x, allocate, stored):
+    """Double x into a new tensor, and store as far as a kernel with this many lanes would."""
+    result = allocate(x).copy_(2 * x)
+    beyond(result, stored - 1)[:] = result[-1, -1].item()
+    return result
+
+
+@needs_bands
+@pytest.mark.parametrize("allocate", [torch.empty_like, lambda x: x.new_zeros(x.shape)])
+def test_a_store_past_the_end_of_the_kernels_own_result_fails(allocate):
+    assert lk.check(lambda x: doubled(x, allocate, 768), lambda x: 2 * x, X)
+    text = failure(lambda x: doubled(x, allocate, 1024), lambda x: 2 * x, X)
+    assert "past the end of a tensor of shape (8, 96) that it allocated" in text
+
+
+@needs_bands
+def test_so_does_one_in_the_backward_pass():
+    class Double(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: 2 * x)
+        backward = staticmethod(lambda context, given: doubled(given, torch.empty_like, 1024))
+
+    assert "that it allocated" in failure(Double.apply, lambda x: 2 * x, X, grad=True)
+
+
+def test_a_kernel_may_resize_what_it_allocates():
+    assert lk.check(lambda x: torch.empty(5).resize_(8, 96).copy_(2 * x), lambda x: 2 * x, X)
+
+
+def test_a_compiled_kernel_runs_compiled_in_every_call():
+    def wrong_backend(graph, _):
+        return lambda *operands: [1.01 * y for y in graph(*operands)]
+
+    kernel = torch.compile(lambda x: x.exp(), backend=wrong_backend)
+    assert failure(kernel, torch.exp, X).startswith("Failed (")
 
 
 @pytest.mark.parametrize("convert", [torch.clone, lambda x: x.numpy().copy()])

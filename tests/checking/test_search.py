@@ -501,3 +501,22 @@ def test_only_a_long_search_shows_progress(monkeypatch, capsys):
         monkeypatch.setattr(run, "_QUIET_SECONDS", seconds)
         lk.check(softmax, softmax, draw(8), search=True)
         assert ("searching" in capsys.readouterr().err) == is_shown
+
+
+def test_a_reference_that_reaches_its_stand_in_for_infinity_is_passed_over():
+    def loss(x, low):  # Rows of fewer than 8 elements have no valid path.
+        return x.float().logsumexp(-1) - (low if x.shape[-1] < 8 else 0)
+
+    x = draw(6, 40, dtype=torch.float32)
+    assert lk.check(lambda x: loss(x, -torch.inf), lambda x: loss(x, -1e30), x, search=True)
+
+
+def test_a_float32_result_may_come_from_products_that_underflow_in_float16():
+    x, y = draw(2, 24, 40, dtype=torch.float16) / 4
+    assert lk.check(
+        lambda x, y: (x * y).float(),
+        lambda x, y: x.float() * y,
+        (x, y),
+        search=True,
+        compute="float16",
+    )

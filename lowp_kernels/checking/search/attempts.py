@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lowp_kernels.accuracy.rule import TOO_LARGE
+from lowp_kernels.accuracy.rule import TOO_LARGE, ResultCheck
 from lowp_kernels.checking.check import Comparison, Trial
 from lowp_kernels.checking.declared import DeclarationError
 from lowp_kernels.checking.holdings import Function
@@ -16,7 +16,13 @@ from lowp_kernels.checking.program import Program, operands
 from lowp_kernels.checking.reference import CannotJudgeError
 from lowp_kernels.checking.search.change import Change
 from lowp_kernels.checking.search.domain import values_of
-from lowp_kernels.checking.search.excuses import SLACK, Excuses, distance, rms
+from lowp_kernels.checking.search.excuses import (
+    SLACK,
+    Excuses,
+    distance,
+    is_within_rounding_of_largest,
+    rms,
+)
 from lowp_kernels.checking.search.plan import Plan
 from lowp_kernels.checking.search.weights import Weights
 from lowp_kernels.checking.verdict import Check
@@ -79,7 +85,7 @@ def _varies(comparison: Comparison, trial: Trial) -> bool:
     first, truths = comparison.expected.counted(comparison.outputs), comparison.expected.truths
     for _ in range(_REPEATS):
         try:
-            call = comparison.kernel.call(Conditions(NAN_JUNK))
+            call = comparison.kernel.call(Conditions(NAN_JUNK, bands_allocations=True))
         except Exception:
             return not trial.raised
         if trial.raised:
@@ -126,16 +132,15 @@ class Attempts:
         elif change.kind in _NEW_VALUES:
             sizes = ((np.abs(values_of(made[x.name])).max(), rms(x.values())) for x in changed)
             growth = max((float(new) / old for new, old in sizes if old), default=1)
-        results = {
-            name: x
-            for name, x in check.results.items()
-            if not (
-                x.failed
-                and self._excuses.apply_to(
-                    x, comparison.expected, comparison.outputs, arrays, growth
-                )
-            )
-        }
+        expected, outputs = comparison.expected, comparison.outputs
+        is_degenerate = 1 in change.lengths.values()
+
+        def is_excused(result: ResultCheck) -> bool:
+            if is_degenerate and is_within_rounding_of_largest(result, expected, outputs):
+                return True
+            return self._excuses.apply_to(result, expected, outputs, arrays, growth)
+
+        results = {name: x for name, x in check.results.items() if not (x.failed and is_excused(x))}
         # The notes suggest keywords, from sizes of error that hold only on ordinary inputs.
         return replace(check, results=results, notes=[])
 

@@ -36,6 +36,8 @@ chunked recurrence has that, as it subtracts long sums of log-gates from each ot
 _MOST_FOR_GROWTH = 0.02
 _RESIDUE = 0.01
 """Terms that cancel may leave this share of a result's usual size: a few roundings to 16 bits."""
+_STAND_IN = 1e8
+"""A result that has grown this many times stands for infinity, as a mask of -1e30 does."""
 _NUDGE = 1e-12
 """It is far below any format's rounding, so only a tie can show it."""
 _NUDGED_RUNS = 3
@@ -55,6 +57,35 @@ def distance(first: Array, second: Array) -> float:
 
 def _count_special(x: Array, truth: Truth) -> int:
     return int(np.count_nonzero(~np.isfinite(x.astype(np.float64)))) - truth.left_out
+
+
+def _largest(x: Array) -> float:
+    return float(np.max(np.abs(x), where=np.isfinite(x), initial=0))
+
+
+def is_within_rounding_of_largest(
+    result: ResultCheck, expected: Expectations, outputs: Mapping[str, Array]
+) -> bool:
+    """Say whether no error exceeds a few roundings of the result's largest element.
+
+    Along an axis of length 1, errors do not average out, and unit vectors are all parallel.
+    """
+    truth = expected.truths[result.name]
+    if not truth.format or result.fault not in TOO_LARGE:
+        return False
+    error = expected.counted(outputs)[result.name].astype(np.float64) - truth.exact
+    rounding = input_width(expected.narrowest_input, truth.compute)
+    return _largest(error) <= _NOISES * rounding * _largest(truth.exact)
+
+
+def _is_underflow(expected: Expectations, truth: Truth, got: Array) -> bool:
+    """Say whether the error is that of a step among the subnormals of the inputs' format.
+
+    A kernel's float32 state may be built from such steps in float16.
+    """
+    fmt = expected.narrowest_input
+    smallest = 2.0 ** (fmt.min_exponent - fmt.precision + 1)
+    return fmt.dtype.itemsize == 2 and distance(got, truth.exact) < smallest
 
 
 class _Nudging(Widening):
@@ -79,12 +110,15 @@ class Excuses:
     def __init__(self, given: Expectations) -> None:
         floats = {name: x for name, x in given.truths.items() if x.format}
         self._sizes = {name: rms(x.exact) for name, x in floats.items()}
+        self._largest = {name: _largest(x.exact) for name, x in floats.items()}
         self._with_specials = {name for name, x in floats.items() if _count_special(x.exact, x) > 0}
 
     def reference_breaks(self, expected: Expectations, poisoned: Collection[str] = ()) -> bool:
         """Say whether it gives new NaNs or infinities, but in arguments that were given some."""
         return any(
-            _count_special(truth.eager, truth) > 0 or _count_special(truth.exact, truth) > 0
+            _count_special(truth.eager, truth) > 0
+            or _count_special(truth.exact, truth) > 0
+            or _largest(truth.exact) > _STAND_IN * max(self._largest.get(name, 0), 1)
             for name, truth in expected.truths.items()
             if truth.format and name not in (*self._with_specials, *poisoned)
         )
@@ -158,7 +192,7 @@ class Excuses:
             if result.fault == "special":
                 return growth is not None and self._is_near_overflow(expected)
             got = expected.counted(outputs)[result.name]
-            if self._is_residue(truth, got):
+            if self._is_residue(truth, got) or _is_underflow(expected, truth, got):
                 return True
             if growth is not None and self._is_honest_error(expected, truth, got, growth):
                 return True
