@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 from unittest.mock import patch
@@ -21,7 +21,6 @@ from lowp_kernels.numbers.arrays import torch_dtype, wraps_tensors
 from lowp_kernels.numbers.formats import FORMATS, Format
 
 _FLOAT32_EPS = 2.0**-23
-_LARGE_BYTES = 1 << 20
 _BYTES = torch.int8, torch.uint8
 _VIEW_AS = torch.ops.aten.view.dtype
 
@@ -52,11 +51,6 @@ def _detached(x: Tensor) -> Tensor:
         return x.detach()
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
         return x.detach()
-
-
-def _is_large_plain_copy(x: Tensor, options: dict[str, Any]) -> bool:
-    """Say whether a cast has become a mere copy, whose memory is worth sharing until a write."""
-    return options == {"dtype": x.dtype} and x.nbytes > _LARGE_BYTES and x.is_contiguous()
 
 
 @contextmanager
@@ -198,9 +192,6 @@ class WideMode(TorchDispatchMode):
         if name in ("_scaled_mm", "_scaled_mm_v2"):
             product, dtype = torch_ops.scaled_product(op, args, options, self._run.decode)
             return self._call(torch.ops.aten._to_copy.default, [product], {"dtype": dtype})
-        if name == "_to_copy" and _is_large_plain_copy(args[0], options):
-            with suppress(RuntimeError):  # torch cannot share memory that NumPy owns.
-                return torch._lazy_clone(args[0])
         if name in ("_to_copy", "copy"):
             source = args[position := int(name == "copy")]
             target = args[0].dtype if position else options.get("dtype")

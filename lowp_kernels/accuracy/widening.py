@@ -123,10 +123,8 @@ class Widening:
         assert fmt
         self.narrowest = min(self.narrowest, fmt, key=lambda one: one.precision)
         dtype = "float64" if fmt.name == "float64" else self.dtype
-        is_long = is_tensor(x) and x.is_cpu and x.is_contiguous() and x.numel() > _POOL
-        if is_long and self.is_moved:
-            # NumPy asks for huge pages, which are several times as quick to fill. The unmoved
-            # run takes torch's memory, which its casts can share, as it is the one that needs most.
+        if is_tensor(x) and x.is_cpu and x.is_contiguous() and x.numel() > _POOL:
+            # NumPy asks for huge pages, which are several times as quick to fill.
             wide = sys.modules["torch"].from_numpy(np.empty(x.shape, dtype)).copy_(x.detach())
         elif is_tensor(x):
             wide = x.detach().to(torch_dtype(dtype), copy=True)
