@@ -133,10 +133,14 @@ class Attempts:
             sizes = ((np.abs(values_of(made[x.name])).max(), rms(x.values())) for x in changed)
             growth = max((float(new) / old for new, old in sizes if old), default=1)
         expected, outputs = comparison.expected, comparison.outputs
+        # Along an axis of length 1, errors do not average out, and unit vectors are all parallel.
         is_degenerate = 1 in change.lengths.values()
 
         def is_excused(result: ResultCheck) -> bool:
-            if is_degenerate and is_within_rounding_of_largest(result, expected, outputs):
+            # Another formula for a gradient cancels in other places, and more so at some sizes.
+            is_local = expected.truths[result.name].is_gradient and result.fault in ("edge", "tail")
+            may_line_up = is_degenerate or (is_local and change.kind == "sizes")
+            if may_line_up and is_within_rounding_of_largest(result, expected, outputs):
                 return True
             return self._excuses.apply_to(result, expected, outputs, arrays, growth)
 

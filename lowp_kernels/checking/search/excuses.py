@@ -66,10 +66,7 @@ def _largest(x: Array) -> float:
 def is_within_rounding_of_largest(
     result: ResultCheck, expected: Expectations, outputs: Mapping[str, Array]
 ) -> bool:
-    """Say whether no error exceeds a few roundings of the result's largest element.
-
-    Along an axis of length 1, errors do not average out, and unit vectors are all parallel.
-    """
+    """Say whether no error exceeds a few roundings of the result's largest element."""
     truth = expected.truths[result.name]
     if not truth.format or result.fault not in TOO_LARGE:
         return False
