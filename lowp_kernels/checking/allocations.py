@@ -67,7 +67,9 @@ class BandedAllocations(TorchDispatchMode):
         x = func(*args, **kwargs or {})
         if not isinstance(func, OpOverload):  # One such as `torch.cond`, which takes functions
             return x
-        if func._schema.is_mutable:
+        if name_of(func).startswith("resize") or any(
+            part.is_out for part in func._schema.arguments
+        ):
             for result in filter(_is_plain, tensors_in(x)):
                 self._forget_if_grown(result)
         elif name_of(func) in _FACTORIES and _is_plain(x) and x.numel():

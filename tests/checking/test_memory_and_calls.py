@@ -134,6 +134,7 @@ needs_bands = pytest.mark.skipif(not BandedAllocations.is_supported(), reason="a
 def doubled(x, allocate, stored):
     """Double x into a new tensor, and store as far as a kernel with this many lanes would."""
     result = allocate(x).copy_(2 * x)
+    result.untyped_storage().copy_(result.untyped_storage().clone())  # As Triton's interpreter does
     beyond(result, stored - 1)[:] = result[-1, -1].item()
     return result
 
