@@ -1,5 +1,6 @@
 """Runs a user's torch code in float64, whatever floats it asks for. This imports torch."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,6 +23,8 @@ from lowp_kernels.numbers.formats import FORMATS, Format
 
 _FLOAT32_EPS = 2.0**-23
 _BYTES = torch.int8, torch.uint8
+_EXTREMES = re.compile("^a?(max|min)|median|vector_norm|_reduce|clamp")
+"""The ops whose gradient goes to the elements that equal their result."""
 _VIEW_AS = torch.ops.aten.view.dtype
 
 
@@ -109,7 +112,7 @@ class WideMode(TorchDispatchMode):
         """Each narrow tensor and its wide copy, by id. Holding the tensor keeps its id unique."""
         self._narrow = {x for x in _float_dtypes() if self._is_narrow(x)}
         self._saved_move: tuple[float, int] | None = None
-        self._takes_logarithms = False
+        self._takes_logarithms = self._takes_extremes = False
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -127,14 +130,17 @@ class WideMode(TorchDispatchMode):
     def _as_stored(self, saved: Tensor) -> Tensor:
         """Move a value that the backward pass reads, as a kernel may have saved it rounded.
 
-        The move is a hash of the value, since the gradient of a maximum looks for equal ones.
+        The move is a hash of the value. The gradient of a maximum looks for equal values, so after
+        one, all tensors have the same hash.
         Where the code takes logarithms, a kernel may have saved the logarithm of any value, and so
         `softmax(x).log()` allows as much as `log_softmax(x)` does.
         """
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             if saved.dtype != self._dtype or wraps_tensors(saved) or saved.layout != torch.strided:
                 return saved
-            width, seed = self._saved_move = self._saved_move or self._run.saved_move()
+            if not (self._saved_move and self._takes_extremes):
+                self._saved_move = self._run.saved_move()
+            width, seed = self._saved_move
             bits = 8 * saved.itemsize
             # A product with a large odd number wraps around, and is uniform over the integers.
             factor = (2 * seed + 1) * 0x9E3779B97F4A7C15 % (1 << bits - 1)
@@ -189,6 +195,7 @@ class WideMode(TorchDispatchMode):
     def _call(self, op: OpOverload, args: list[Any], options: dict[str, Any]) -> object:
         name = name_of(op)
         self._takes_logarithms |= name in ("log", "log2")
+        self._takes_extremes |= bool(_EXTREMES.search(name))
         if name in ("_scaled_mm", "_scaled_mm_v2"):
             product, dtype = torch_ops.scaled_product(op, args, options, self._run.decode)
             return self._call(torch.ops.aten._to_copy.default, [product], {"dtype": dtype})

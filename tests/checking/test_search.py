@@ -520,3 +520,13 @@ def test_a_float32_result_may_come_from_products_that_underflow_in_float16():
         search=True,
         compute="float16",
     )
+
+
+@pytest.mark.parametrize("seed", [1, 3, 4])
+def test_an_ignored_target_is_found_though_a_16_bit_loss_often_repeats_its_value(seed):
+    def over_all_rows(x, targets):
+        return F.cross_entropy(x.float(), targets, reduction="none").mean().to(x.dtype)
+
+    torch.manual_seed(seed)
+    args = torch.randn(8, 40).bfloat16(), torch.randint(40, [8])
+    assert "-100" in judged(over_all_rows, F.cross_entropy, args, search=True).reproduction

@@ -7,18 +7,22 @@ is None if the reference raises, or gives a NaN or an infinity where it gave non
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lowp_kernels.accuracy.widening import Widening
 from lowp_kernels.checking.holdings import Function, Holdings, Inputs
 from lowp_kernels.checking.program import Program, map_operands
 from lowp_kernels.checking.reference import CannotJudgeError, Reference
 from lowp_kernels.checking.search.domain import values_of
 from lowp_kernels.checking.search.operands import Arguments
 from lowp_kernels.numbers.arrays import is_tensor
+
+_FEWEST_BYTES = 4
+"""A smaller result, such as a 16-bit loss, is often equal by chance. It is taken in float64."""
 
 
 class Outcome(NamedTuple):
@@ -62,12 +66,16 @@ class Probe:
                 reference = Reference(function, Program(inputs, grad=False))
             except CannotJudgeError:
                 return None
-        # A cache that it writes to keeps any NaN that it had, though no result reads that.
-        names = reference.result_names or list(reference.eager)
+            # A cache that it writes to keeps any NaN that it had, though no result reads that.
+            names = reference.result_names or list(reference.eager)
+            outputs = reference.eager
+            if sum(outputs[name].nbytes for name in names) < _FEWEST_BYTES:
+                with suppress(CannotJudgeError):
+                    outputs = reference.run_wide(Widening())
         digests = []
         for name in names:
-            values = values_of(reference.eager[name])
-            is_finite = bool(np.isfinite(values).all())
+            values = values_of(outputs[name])
+            is_finite = bool(np.isfinite(values_of(reference.eager[name])).all())
             if self._finite.setdefault(name, is_finite) and not is_finite:
                 return None
             unsigned_zeros = np.ascontiguousarray(values + values.dtype.type(0))
