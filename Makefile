@@ -109,7 +109,7 @@ coefficients:
 	$(BIN)/python tools/derive_coefficients.py > build/coefficients.h
 	mv build/coefficients.h plugins/include/lowp/math/
 
-# The figures of docs/math.md.
+# The figures of docs/kernels.md.
 sweeps: setup
 	$(BIN)/lowp sweep exp expm1 log log1p sqrt rsqrt sin cos tan atan tanh erf sigmoid atan2 gelu silu \
 		--dtype float32 --backend cpp --backend torch --backend numpy-native \

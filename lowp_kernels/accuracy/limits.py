@@ -1,6 +1,6 @@
 """The limits on the four figures of an output's error, in units of rounding noise.
 
-docs/checking.md gives the reasons for each. The limits and their factors are not derived: they are
+docs/check.md gives the reasons for each. The limits and their factors are not derived: they are
 choices, tested on the kernels in tools/zoo.
 """
 

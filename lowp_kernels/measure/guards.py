@@ -1,7 +1,7 @@
 """Guards against a lying kernel.
 
 These catch one that writes to an input, remembers its answers by their content, or returns memory
-that it never filled. measure/tally.py has the guards that need error figures, and docs/faults.md
+that it never filled. measure/tally.py has the guards that need error figures, and docs/backends.md
 lists them all. A *subject* is the kernel or model under test. The counts here are rough choices.
 """
 

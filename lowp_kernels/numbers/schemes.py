@@ -6,7 +6,7 @@ from lowp_kernels.numbers.formats import FORMATS, Format
 from lowp_kernels.support.names import choose
 
 SCALE_ROUNDINGS = "floor", "ceil", "even", "rceil"
-"""The ways to round a block's scale to a power of two, which docs/quantize.md defines."""
+"""The ways to round a block's scale to a power of two, which docs/formats.md defines."""
 
 
 @dataclass(frozen=True)

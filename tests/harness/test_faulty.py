@@ -124,5 +124,5 @@ def test_the_manual_says_how_often_assert_close_lets_it_through(fault):
             passes += 1
         except AssertionError:
             pass
-    row = re.search(rf"\| {fault} \|.* (\d+) \|$", (ROOT / "docs/faults.md").read_text(), re.M)
+    row = re.search(rf"\| {fault} \|.* (\d+) \|$", (ROOT / "docs/backends.md").read_text(), re.M)
     assert int(row[1]) == passes

@@ -9,7 +9,7 @@ from tests.oracle import assert_same, wide
 from tests.project.conftest import ROOT
 from tests.quantize_oracle import MX, RULES
 
-PAGE = (ROOT / "docs/quantize.md").read_text().partition("## Where torchao differs")[2]
+PAGE = (ROOT / "docs/formats.md").read_text().partition("## Where torchao differs")[2]
 ROWS = re.findall(
     r"^\| `(\w+)` \| `?(.*?)`? ?\| `(.*?)` \| `(.*?)` \| `(.*?)` \|", PAGE, re.MULTILINE
 )

@@ -1,4 +1,4 @@
-// Quantizes to block-scaled formats, such as MXFP4, and back. docs/quantize.md defines them.
+// Quantizes to block-scaled formats, such as MXFP4, and back. docs/formats.md defines them.
 #pragma once
 
 #include "lowp/scales.h"
