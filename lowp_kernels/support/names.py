@@ -1,11 +1,11 @@
 """Match the names that users type, and put lists, numbers and exceptions into words."""
 
 import difflib
+import math
 import re
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from decimal import Decimal
 from pathlib import PurePath
 from typing import TypeVar
 
@@ -80,23 +80,70 @@ def plain(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+def format_number(value: float, digits: int = 3, *, signed: bool = False) -> str:
+    """Write a measured figure. Every verdict, table and message follows this one rule.
+
+    It has three significant digits, and all of its whole ones: 0.00123, 0.500, 76.4 and 16,568.
+    Below 0.0001 and from a million up it has an exponent: 3.14e+09. Zero is "0", an infinity "inf",
+    and NaN, which stands for what was not measured, "unknown". What is only roughly known, such as
+    a standard error, is given two `digits`. A count is no such figure, and is written whole.
+    """
+    if math.isnan(value):
+        return "unknown"
+    if value == 0:
+        return "0"
+    sign = "+" if signed else ""
+    scientific = f"{value:{sign}.{digits - 1}e}"
+    if math.isinf(value):
+        return scientific
+    exponent = int(scientific.partition("e")[2])  # That of the rounded value: 9.996 is 10.0.
+    if exponent < -4 or abs(round(value)) >= 10**6:
+        return scientific
+    return f"{value:{sign},.{max(digits - 1 - exponent, 0)}f}"
+
+
+def format_apart(first: float, second: float) -> tuple[str, str]:
+    """Write two figures with as many more digits as it takes to tell them apart."""
+    for digits in range(3, 18):  # Any two floats differ within 17 digits.
+        texts = format_number(first, digits), format_number(second, digits)
+        if texts[0] != texts[1]:
+            return texts
+    return format_number(first), format_number(second)
+
+
+def format_change(old: float, new: float) -> str:
+    """Write "old → new" so that a change shows, as in "0.5000 → 0.5004". An `int` is a count."""
+    if isinstance(old, int) and isinstance(new, int):
+        return f"{old:,} → {new:,}"
+    return " → ".join(format_apart(old, new))
+
+
 def format_seconds(seconds: float) -> str:
-    for unit, scale in (("ns", 1e9), ("µs", 1e6), ("ms", 1e3)):
-        # From 999.5 up, three digits would round to 1000, so the next unit is taken.
-        if seconds * scale < 999.5:
-            return f"{seconds * scale:#.3g}".rstrip(".") + f" {unit}"
-    return f"{seconds:.2f} s"
+    """Write a time in the unit that suits it, as in "147 µs" and "1.20 s"."""
+    units = ("ns", 1e9), ("µs", 1e6), ("ms", 1e3)
+    # From 999.5 up, three digits would round to 1,000, so the next unit is taken.
+    unit, scale = next((pair for pair in units if seconds * pair[1] < 999.5), ("s", 1))
+    return f"{format_number(seconds * scale)} {unit}"
+
+
+def format_bytes(count: float) -> str:
+    """Write an amount of memory in the unit that suits it, as in "512 B" and "1.50 MiB"."""
+    if count < 1024:
+        return f"{count:,.0f} B"
+    units = ("KiB", 2**10), ("MiB", 2**20)
+    unit, size = next((pair for pair in units if count / pair[1] < 1023.5), ("GiB", 2**30))
+    return f"{format_number(count / size)} {unit}"
 
 
 def format_ratio(ratio: float | None) -> str:
-    if ratio is None:
-        return ""
-    return f"{ratio:.2g}×" if ratio < 0.1 else f"{ratio:.{2 if ratio < 10 else 1}f}×"
+    """Write a ratio, as in "1.50×", or nothing if there is none."""
+    return "" if ratio is None else f"{format_number(ratio)}×"
 
 
-def format_percent(share: float) -> str:
-    """Write a share with two digits and no exponent, as "0.00012%" or "150%"."""
-    return f"{Decimal(f'{100 * share:.2g}'):f}%"
+def format_percent(share: float, *, signed: bool = False) -> str:
+    """Write a share with two digits, as in "0.25%" and "12%"."""
+    text = format_number(100 * share, 2, signed=signed)
+    return f"{text}%" if math.isfinite(share) else text
 
 
 def one_line(error: BaseException) -> str:

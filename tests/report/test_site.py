@@ -104,7 +104,7 @@ def test_a_comparison_opens_with_its_conclusion(publish, visit, screen, tmp_path
     assert dict([" ".join(text.split()) for text in cell] for cell in cells) == {
         "1 thread": "mine 2.00×",
         "all threads": "mine 8.00×",
-        "1 thread channels-last": "torch 3.00× mine exact: mine 0.33×",
+        "1 thread channels-last": "torch 3.00× mine exact: mine 0.333×",
         "exact": "mine",
         "not exact, with max ULP": "torch 20.0",
     }
