@@ -193,6 +193,7 @@ class Case(Label):
             definition.require_kind(operand.name, bool(operand.scheme))
             if operand.scheme and call.is_backward:
                 raise ValueError(f"{operand.name} is quantized, and so has no gradient")
+        draft.count_flops()  # A fault in a user's count must not be blamed on a kernel later.
         # The id shows the options that the results depend on (`required`), or the op's own choice.
         arguments = call.id_options or {name: call.options[name] for name in call.required}
         pairs = sorted([*arguments.items(), *_settings_for_id(definition, draft)])
@@ -240,3 +241,8 @@ class Case(Label):
         counts = [math.prod(self.shape if x.shape is None else x.shape) for x in results]
         written = sum(n * x.format.dtype.itemsize for n, x in zip(counts, results, strict=True))
         return sum(x.size for x in self.operands), written, sum(counts)
+
+    def count_flops(self) -> int | None:
+        """Count the floating-point operations of one call, if the op says how."""
+        count = self.definition.flops
+        return count(self.call, {x.name: x.shape for x in self.operands}) if count else None

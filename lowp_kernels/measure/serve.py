@@ -37,7 +37,7 @@ from lowp_kernels.plugin._checkout import CHECKOUT_VARIABLE
 from lowp_kernels.plugin._discovery import load, sources_in
 from lowp_kernels.plugin._kernel import BoundKernel
 
-PROTOCOL = 3
+PROTOCOL = 4
 _PR_SET_PDEATHSIG = 1  # Linux's option that sends a process a signal when its parent dies.
 _Fields = dict[str, object]
 

@@ -34,6 +34,7 @@ class Offer(TypedDict):
     is_default: bool
     threads: int
     traffic: int
+    flops: int | None
     gpu: str | None
     reference: str | None  # What the op's reference computes in, or None if it is exact.
 
@@ -55,6 +56,7 @@ def offers(backend: Backend, case: Case, accuracies: Sequence[str]) -> list[Offe
             is_default=kernel is default,
             threads=case.thread_count,
             traffic=sum(case.sizes[:2]),  # The bytes of the operands and of the results.
+            flops=case.count_flops(),
             gpu=gpu.description if gpu else None,
             reference=case.definition.precision,
         )

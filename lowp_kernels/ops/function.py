@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import gmpy2
@@ -25,7 +26,7 @@ from lowp_kernels.numbers.gradients import as_variables, cotangent, gradients, h
 from lowp_kernels.numbers.rounding import units_of_mpfr
 from lowp_kernels.numbers.trees import map_leaves
 from lowp_kernels.ops.arguments import differing, validate_broadcast, validate_flag
-from lowp_kernels.ops.op import Call, CaseError, Result
+from lowp_kernels.ops.op import Call, CaseError, Result, Shape
 from lowp_kernels.support.names import with_place
 
 GRAD = "grad"
@@ -125,6 +126,7 @@ class ReferenceFunction:
     takes_tensors: bool
     has_gradient: bool
     is_stochastic: bool
+    flops: Callable[..., Any] | None
 
     def __post_init__(self) -> None:
         self._operands = operands_of(self.function)
@@ -175,6 +177,18 @@ class ReferenceFunction:
 
     def _bound(self, function: Callable[..., Any], call: Call) -> Callable[..., Any]:
         return partial(function, **{name: call.options[name] for name in self._defaults})
+
+    def count_flops(self, call: Call, shapes: Mapping[str, Shape]) -> int | None:
+        """Give the user's count of operations, which is for the forward pass. Raises ValueError."""
+        if self.flops is None or call.is_backward:
+            return None
+        try:
+            count = self._bound(self.flops, call)(*shapes.values())
+        except Exception as error:
+            raise ValueError(f"the flops of {self.name} failed: {with_place(error)}") from error
+        if isinstance(count, bool) or not (isinstance(count, Real) and 0 <= float(count) < 2**62):
+            raise ValueError(f"the flops of {self.name} must give a count, not {count!r}")
+        return round(count)
 
     def _run(self, call: Call, wide: Sequence[Array]) -> Any:
         """Run the function on operands in float64: backward, in torch, in NumPy or in MPFR."""

@@ -168,6 +168,8 @@ class Op:
     """The cases that naming the op adds."""
     sources: Callable[[Call, str, Shape, Shape], Box] | None = None
     """Gives the slices of an operand that one result reads. It takes what `elements_read` does."""
+    flops: Callable[[Call, Mapping[str, Shape]], int | None] | None = None
+    """Counts a call's floating-point operations, given each operand's shape by its name."""
     elementwise: Elementwise | None = None
     domain_start: float | None = None
     """The domain's lower end. Inputs at or below it become abs(x), except in the kind `special`."""

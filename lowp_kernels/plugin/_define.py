@@ -111,6 +111,7 @@ def define_op(
     arrays: str = "numpy",
     grad: bool = False,
     rounding: str = "nearest_even",
+    flops: Callable[..., float] | None = None,
 ) -> Callable[[_Function], _Function]:
     """Make the decorated function the reference of a new op, for which backends can have kernels.
 
@@ -135,6 +136,8 @@ def define_op(
         grad: Whether each case gets a twin for the backward pass. This needs `arrays="torch"`.
         rounding: "nearest_even", or "stochastic" if either neighbour of a result is right, and a
             bias is a failure.
+        flops: Counts the floating-point operations of a forward call, from the shape of each
+            operand and then the options. A report then gives its speed in FLOP/s too.
 
     Returns:
         A decorator, which defines the op and returns the function unchanged.
@@ -164,6 +167,8 @@ def define_op(
             if not takes_tensors:
                 raise ValueError('grad=True needs arrays="torch", as autograd finds the gradients')
             entries += [replace(x, options={GRAD: True, **x.options}) for x in entries]
+        if flops is not None and not callable(flops):
+            raise TypeError(f"flops must be a function of the operands' shapes, not {flops!r}")
         is_named = scale is not None and not callable(scale)
         definition = ReferenceFunction(
             name,
@@ -177,6 +182,7 @@ def define_op(
             takes_tensors=takes_tensors,
             has_gradient=grad,
             is_stochastic=choose("rounding", rounding, _ROUNDINGS) == "stochastic",
+            flops=flops,
         )
         if takes_tensors and definition.precision == "mpfr":
             raise ValueError('a tensor cannot hold the numbers of precision="mpfr"')
@@ -197,6 +203,7 @@ def define_op(
             reference=definition.reference,
             default_cases=entries.copy,
             extra_cases=every_kind.copy,
+            flops=definition.count_flops,
             elementwise=sweeps if elementwise else None,
             precision=definition.precision,
             eager=function if takes_tensors else None,

@@ -23,6 +23,7 @@ Promise = Mapping[Literal["exact", "max_ulp", "scaled_ulp"], bool | float]
 Detail = dict[str, Any]
 """A worst element and a distribution of errors, as JSON. report/detail.py reads it."""
 _Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -73,11 +74,15 @@ class Record(Figures):
     threads: int | None = None
     traffic: int | None = None
     """Bytes read and written by a call."""
+    flops: _Count | None = None
+    """Floating-point operations in a call, if the op gives their count."""
     status: Status = "ok"
     reason: str | None = None
     samples: list[_Seconds] = field(default_factory=list)
     control: tuple[_Seconds, _Seconds] | None = None
     """The quartiles of a fixed loop's time, taken between the samples: the machine's speed."""
+    peak_bytes: _Count | None = None
+    """The most memory that one call held beyond its operands, on the kernel's device."""
     results: Mapping[str, Figures] | None = None
     """The figures of each result, if the op has several."""
     detail: Detail | None = None
@@ -109,7 +114,7 @@ class Record(Figures):
     def clear(self, status: Status, reason: str | None) -> None:
         """Drop what was measured, and take this status."""
         self.status, self.reason, self.samples = status, reason, []
-        self.error = self.least = self.results = self.check = None
+        self.error = self.least = self.results = self.check = self.peak_bytes = None
         self.detail = self.sweep = self.control = self.review = self.gpu_state = None
 
     def with_results(self, results: Mapping[str, Figures]) -> "Record":

@@ -30,11 +30,12 @@ MEASURED = (
 _NUMBERS = (*FIGURES, *(f"least_{name}" for name in FIGURES), *STATISTICS)
 _COUNTS = "misrounded", "special_mismatches", "elements"
 _SHOWN = "rms_ulp", "bias_ulp"
+_COSTS = "peak_bytes", "traffic", "flops"
 _ROW = (
     *("case", "backend", "accuracy", "kernel", "status", "reason"),
     *("seconds", "promise_kept", "varies"),
     *("fingerprint", "scatter", "control", *_NUMBERS),
-    *("snr_db", "results"),
+    *(*_COSTS, "snr_db", "results"),
 )
 
 
@@ -88,6 +89,7 @@ def _row(record: Record) -> tuple[object, ...]:
         *(record.case.id, record.backend, record.accuracy, record.kernel, record.status, reason),
         *(record.seconds or math.nan, record.promise_kept, record.least is not None),
         *(record.fingerprint, scatter, control, *_numbers(record)),
+        *(math.nan if count is None else count for count in attrgetter(*_COSTS)(record)),
         record.review.snr_db if record.review else None,
         record.results and dict(_columns_by_result(record.results)),
     )
@@ -186,7 +188,7 @@ _POINT = ("commit", "date", "subject", "machine", "environment")
 _CASE = ("case", "op", "dtype", "shape", "options", "input", "layout", "threads")
 _TYPES = {
     **dict.fromkeys(("seconds", "max_ulp", "scaled_ulp", *_SHOWN), "float64"),
-    **dict.fromkeys(("misrounded", "special_mismatches"), "Int64"),
+    **dict.fromkeys(("misrounded", "special_mismatches", *_COSTS), "Int64"),
     "promise_kept": "boolean",
     "varies": "bool",
 }
@@ -216,4 +218,4 @@ def tidy_table(results: Results) -> pd.DataFrame:
     shown = product(rows, (*FIGURES, *_SHOWN))
     by_result = {name: _TYPES[x] for name, x in shown if str(name).endswith(f".{x}")}
     more = by_result | ({"snr_db": "float64"} if rows["snr_db"].notna().any() else {})
-    return table[[*_POINT, *_CASE, *MEASURED, *_SHOWN, *more]].astype(_TYPES | more)
+    return table[[*_POINT, *_CASE, *MEASURED, *_SHOWN, *_COSTS, *more]].astype(_TYPES | more)

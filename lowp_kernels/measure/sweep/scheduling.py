@@ -31,7 +31,9 @@ class Sweep:
         case = space.case
         # These never run. They tell which kernels serve the case, and begin each one's record.
         runners = [x for one in workers.chosen for x in runners_for(workers, one, case, accuracies)]
-        self._blank_records = [replace(x.record, case=self.label, traffic=None) for x in runners]
+        self._blank_records = [
+            replace(x.record, case=self.label, traffic=None, flops=None) for x in runners
+        ]
         self.kernels: Kernels = {
             n: (x.backend.source, str(x.record.accuracy)) for n, x in enumerate(runners) if x.ok
         }

@@ -73,6 +73,17 @@ def _sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
     return (*broadcast_box(shape[:-2], index[:-2]), slice(0, shape[-2]), *last)
 
 
+def _flops(call: Call, shapes: Mapping[str, Shape]) -> int:
+    """Count the operations of the two products, less the scores that `is_causal` hides."""
+    *batch, queries, value_size = call.shape
+    keys, key_size = shapes["key"][-2:]
+    scores = queries * keys
+    if call.options["is_causal"]:  # Query i sees the first i + 1 keys, or all if there are fewer.
+        triangle = min(queries, keys)
+        scores = triangle * (triangle + 1) // 2 + (queries - triangle) * keys
+    return 2 * math.prod(batch) * scores * (key_size + value_size)
+
+
 FAMILY = [
     Op(
         name="attention",
@@ -86,5 +97,6 @@ FAMILY = [
         default_cases=cases.default_cases,
         extra_cases=cases.extra_cases,
         sources=_sources,
+        flops=_flops,
     )
 ]

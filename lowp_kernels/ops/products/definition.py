@@ -4,6 +4,7 @@ An operand in `own_formats` may differ in format from the first. `optional` says
 the operand by default. `unquantize` rewrites a call on quantized operands as one on plain arrays.
 """
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -79,6 +80,12 @@ def _linear_sources(call: Call, name: str, shape: Shape, index: Shape) -> Box:
     return (*box_at(index[:-1] if name == "x" else index[-1:]), slice(0, shape[-1]))
 
 
+def _flops(call: Call, shapes: Mapping[str, Shape]) -> int:
+    """Count a multiplication and an addition for each term of each result. A bias is left out."""
+    first_operand = next(iter(shapes.values()))
+    return 2 * first_operand[-1] * math.prod(call.shape)
+
+
 FAMILY = [
     Op(
         name="matmul",
@@ -91,6 +98,7 @@ FAMILY = [
         default_cases=partial(cases.default_cases, "matmul"),
         extra_cases=partial(cases.extra_cases, "matmul"),
         sources=_matmul_sources,
+        flops=_flops,
         unquantize=quantized.in_float32,
     ),
     Op(
@@ -105,5 +113,6 @@ FAMILY = [
         default_cases=partial(cases.default_cases, "linear"),
         extra_cases=partial(cases.extra_cases, "linear"),
         sources=_linear_sources,
+        flops=_flops,
     ),
 ]
