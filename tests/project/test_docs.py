@@ -48,7 +48,8 @@ def test_the_commands_run(words, cli, monkeypatch):
 
 
 def steady(text):
-    """Its lines, less what differs from run to run: times, hashes, widths and torch's figures."""
+    """Its lines, less what differs between runs: progress, times, hashes and torch's figures."""
+    text = re.sub(r"^[\w ]+: [\d,]+ of [\d,]+(, about [\d:]+ left)?$", "", text, flags=re.MULTILINE)
     text = re.sub(r"[\d.]+ [nµm]?s\b|±?[\d.]+[%×](?!\d)|[0-9a-f]{8} \(|─|(?<=Passed:).*", "", text)
     text = re.sub(r"(torch) +[\d ,.]+([a-z]*)$", r"\1 \2", text, flags=re.MULTILINE)
     text = re.sub(r"(noise|reference|worst at|the median)\b.*\d.*", r"\1", text)
@@ -64,19 +65,27 @@ def test_output_is_held_to_the_page_but_for_times():
     shown = "case  time  95%  max ULP\n…\nsum 2×3  cpp  147 µs  ±3%  0.500\n"
     printed = "case time 95% max ULP\n──\nmore\nsum 2×3 cpp 1.20 ms ±17% 0.500\n"
     assert shows(shown, printed)
+    assert shows(shown, f"searching: 30 of 37, about 0:00:03 left\n{printed}")
     for old, new in (("0.500", "0.501"), ("max ULP", "ULP"), ("2×3", "2×4"), ("0\n", "0\nextra")):
         assert not shows(shown, printed.replace(old, new))
 
 
-def test_the_guides_work_as_they_are_written(cli, tmp_path, monkeypatch):
-    """A `py` block is a file, named in its first line. A `console` one has commands and output."""
+GUIDES = [page for page in PAGES if "```console" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_the_guides_work_as_they_are_written(page, cli, tmp_path, monkeypatch):
+    """A `py` block is a file, named in its first line. A `console` one has commands and output.
+
+    A reader may start on any page, so each runs in a new repository of its own.
+    """
     for role in ("AUTHOR", "COMMITTER"):
         monkeypatch.setenv(f"GIT_{role}_NAME", "test")
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
     run("git", "init", cwd=tmp_path)
     commit(tmp_path, "Start")
-    held = 0
-    for kind, text in re.findall(r"```(py|console)\n(.*?)```", MANUAL, re.DOTALL):
+    commands_run = 0
+    for kind, text in re.findall(r"```(py|console)\n(.*?)```", page.read_text(), re.DOTALL):
         if kind == "py":
             (tmp_path / text.split()[1]).write_text(text)
         for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
@@ -89,8 +98,8 @@ def test_the_guides_work_as_they_are_written(cli, tmp_path, monkeypatch):
                     sys.executable if program == "python" else program, *words, cwd=tmp_path
                 )
             assert not shown or shows(shown, result.stdout), f"$ {line}\n{result.stdout}"
-            held += bool(shown)
-    assert held > 5
+            commands_run += 1
+    assert commands_run == len(re.findall(r"^\$ ", page.read_text(), re.MULTILINE)) > 0
 
 
 def test_no_output_stands_where_it_is_not_checked():
@@ -117,6 +126,10 @@ def test_the_settings_are_valid(text):
 
 def test_the_readme_lists_every_page():
     assert sorted(PAGES[1:]) == sorted(ROOT.glob("docs/*.md"))
+
+
+def test_the_manual_has_at_most_twenty_pages():
+    assert len(list(ROOT.glob("docs/**/*.md"))) <= 20
 
 
 def test_every_link_leads_somewhere():
