@@ -11,7 +11,7 @@ import numpy as np
 from lowp_kernels.accuracy.scores import ScoreSummary
 from lowp_kernels.accuracy.truth import finite_sample, sample_places
 from lowp_kernels.numbers.formats import Array
-from lowp_kernels.support.names import format_percent
+from lowp_kernels.support.names import format_number, format_percent
 
 _UNLIKELY = 1e-4
 """Bad elements lie at an edge only if scattered ones would all lie there less often than this."""
@@ -49,7 +49,8 @@ def _describe_bias(got: Array, exact: Array, bias: float) -> tuple[str, str] | N
     if high - low > _BEYOND_ROUNDING or median == -1:
         return None
     if median < -1:
-        return "noise", f"it has the wrong sign, and is {1 + median:.2g} times the exact value"
+        factor = format_number(1 + median, 2)
+        return "noise", f"it has the wrong sign, and is {factor} times the exact value"
     text = f"its magnitudes are too {'large' if bias > 0 else 'small'}"
     if median * bias <= 0:  # A bias under half a ULP may leave most elements as they should be.
         return "bias", f"{text} on average"

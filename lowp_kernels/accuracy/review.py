@@ -11,6 +11,7 @@ from lowp_kernels.accuracy.bias import chance_limit
 from lowp_kernels.accuracy.exact import Exact, chunks
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.support.fpenv import ieee_arithmetic
+from lowp_kernels.support.names import format_number
 
 _ALLOWED_ULP = 2**-7
 """The bias that is no fault. A kernel that rounds with 7 random bits or more stays within it."""
@@ -84,8 +85,9 @@ def _review_stochastic(result: Array, exact: Exact) -> Review:
         count, total, variance = sums[:, cells].sum(1)
         limit = _bias_limit(count, variance)
         if count and abs(total / count) > limit:
-            bias = f"a bias of {total / count:+.3f} ULP{where}"
-            fault = f"its stochastic rounding has {bias}, and chance explains {limit:.3f}"
+            bias = f"a bias of {format_number(total / count, signed=True)} ULP{where}"
+            explained = f"chance explains {format_number(limit)}"
+            fault = f"its stochastic rounding has {bias}, and {explained}"
             return Review(fault=fault, is_stochastic=True)
     if _bias_limit(sums[0].sum(), sums[2].sum()) > _LARGE_ULP:
         note = f"too few results were rounded to show a bias of {_LARGE_ULP} ULP"

@@ -27,7 +27,7 @@ from lowp_kernels.numbers.arrays import as_bits
 from lowp_kernels.numbers.formats import Array, Format
 from lowp_kernels.numbers.rounding import round_floats
 from lowp_kernels.support.fpenv import ieee_arithmetic
-from lowp_kernels.support.names import format_percent
+from lowp_kernels.support.names import format_apart, format_number, format_percent
 
 CheckStatus = Literal["passed", "failed", "unjudged"]
 
@@ -203,7 +203,7 @@ def _judge_floats(truth: Truth, fmt: Format, got: Array, slack: float) -> Result
             return replace(check, fault="noise")
         each_limit = limits.given(kernel.figures.rms, kernel.bias_standard_error)
         fault, text = diagnose(got, truth.exact, scores, kernel, each_limit, broken)
-        over = ", ".join(f"{name} {x:.3g} > {limit:.3g}" for name, (x, limit) in broken.items())
+        over = ", ".join(f"{name} {' > '.join(format_apart(*x))}" for name, x in broken.items())
         detail = {"worst_slice": kernel.worst_slice, **_distribution(scores)}
         return replace(check, fault=fault, message=f"{text} ({over} units)", detail=detail)
 
@@ -218,7 +218,7 @@ def _judge_floats(truth: Truth, fmt: Format, got: Array, slack: float) -> Result
             )
             return replace(check, fault="unjudged", message=text)
     elif needs_eager and not is_zero and eager.figures.rms > _FAR_OFF:
-        distance = f"{eager.figures.rms:.3g} units from its float64 run in RMS"
+        distance = f"{format_number(eager.figures.rms)} units from its float64 run in RMS"
         notes.append(f"the reference is itself {distance}, which widened the limits")
     sensitivity = sensitivity_of(truth, units, got, kernel, limits)
     return replace(check, message="; ".join(notes), sensitivity=sensitivity)

@@ -20,6 +20,7 @@ from lowp_kernels.numbers.quantized import Quantized, parts_of
 from lowp_kernels.ops import find_op
 from lowp_kernels.ops.arguments import as_operands, in_order, unquantized
 from lowp_kernels.plugin._backend import read_promise
+from lowp_kernels.support.names import format_apart, format_number
 
 __all__ = ["assert_ulp", "reference", "ulp_error"]
 
@@ -167,7 +168,8 @@ def assert_ulp(
         error, worst = measure_error(array, expected)
         broken = broken_bounds(error, bounds)
         if worst and (broken if bounds else error.misrounded):
-            faults = (f"{x} is {getattr(error, x):.7g}, above {bounds[x]:g}" for x in broken)
+            measured = {x: format_apart(getattr(error, x), bounds[x])[0] for x in broken}
+            faults = (f"{x} is {measured[x]}, above {bounds[x]:g}" for x in broken)
             index = list(map(int, np.unravel_index(worst.position, array.shape)))
             raise AssertionError(
                 f"{name and f'result {name}: '}{'; '.join(faults) or 'not correctly rounded'}\n"
@@ -176,7 +178,7 @@ def assert_ulp(
                 f"The worst is at {index}:\n"
                 f"  exact    {worst.exact}\n"
                 f"  rounded  {worst.rounded}\n"
-                f"  got      {worst.got}, which is {worst.ulp:.7g} ULP from exact"
+                f"  got      {worst.got}, which is {format_number(worst.ulp)} ULP from exact"
                 + "".join(f"\nNote: {note}." for note in notes)
             )
     if whole and whole.fault:

@@ -8,7 +8,7 @@ from typing import TypedDict
 from lowp_kernels.accuracy.figures import ErrorFigures
 from lowp_kernels.accuracy.rule import CheckStatus, ResultCheck, status_of
 from lowp_kernels.checking.holdings import Inputs
-from lowp_kernels.support.names import format_percent, format_ratio, format_seconds
+from lowp_kernels.support.names import format_number, format_percent, format_ratio, format_seconds
 
 _HEADINGS = {"passed": "Passed", "failed": "Failed", "unjudged": "Could not judge"}
 
@@ -82,7 +82,8 @@ class Check:
 
 
 def _figures(error: ErrorFigures) -> str:
-    return f"largest {error.largest:.3g}, RMS {error.rms:.2f}, bias {error.bias:+.2f}"
+    bias = format_number(error.bias, signed=True)
+    return f"largest {format_number(error.largest)}, RMS {format_number(error.rms)}, bias {bias}"
 
 
 def _worth_of_a_pass(result: ResultCheck) -> str:
@@ -99,7 +100,8 @@ def _lines(result: ResultCheck) -> Iterator[str]:
     if result.error and result.eager_error:
         line = f"    error in units of rounding noise: {_figures(result.error)}"
         if result.clipped_at:
-            line += f" (for RMS and bias, each error is clipped at {result.clipped_at:.3g})"
+            clip = format_number(result.clipped_at)
+            line += f" (for RMS and bias, each error is clipped at {clip})"
         yield line
         if not result.passed:
             yield f"    that of the eager reference:      {_figures(result.eager_error)}"

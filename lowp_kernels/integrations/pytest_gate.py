@@ -23,6 +23,7 @@ from lowp_kernels.records.record import Record
 from lowp_kernels.regression.settings import Settings, load_settings
 from lowp_kernels.regression.verdict import Comparison, pair_up, verdict_on
 from lowp_kernels.report.verdicts import print_comparison
+from lowp_kernels.support.names import format_number
 from lowp_kernels.support.status import BAD_USAGE
 
 _FINISHED = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
@@ -78,8 +79,8 @@ class Gate:
                 figures = source.get("extra_info") or {}
                 error = "error unknown"
                 if figures.get("max_ulp") is not None and "misrounded" in figures:
-                    ulp = float(figures["max_ulp"])
-                    error = f"{ulp:9.4g} ULP {figures['misrounded']:8} misrounded"
+                    ulp = format_number(float(figures["max_ulp"]))
+                    error = f"{ulp:>9} ULP {figures['misrounded']:8,} misrounded"
                 row["name"] = f"{now.kernel if group == now.case.id else row['name']:8} {error}"
         return groups
 

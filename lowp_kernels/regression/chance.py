@@ -16,7 +16,7 @@ import numpy as np
 from lowp_kernels.accuracy.bias import chance_limit
 from lowp_kernels.accuracy.figures import ULP_TOLERANCE, ErrorFigures
 from lowp_kernels.numbers.formats import Array
-from lowp_kernels.regression.finding import show_change
+from lowp_kernels.support.names import format_change, format_number
 
 FEWEST_INPUTS = 8
 MOST_INPUTS = 512
@@ -71,7 +71,7 @@ def significant_rise(figure: str, old: ErrorFigures, new: ErrorFigures) -> float
 
 
 def _in_roundings(figure: str, old: float, new: float) -> str:
-    return f"{figure} error {old:.3g} → {new:.3g} times rounding's"
+    return f"{figure} error {format_number(old)} → {format_number(new)} times rounding's"
 
 
 def _higher_peak(old: float, new: float, *, are_few: bool) -> Cause | None:
@@ -81,7 +81,7 @@ def _higher_peak(old: float, new: float, *, are_few: bool) -> Cause | None:
 
 
 def _more_bias(old: float, new: float) -> Cause:
-    return Cause("loss", f"bias {show_change(old, new, 2)} ULP", "bias_ulp")
+    return Cause("loss", f"bias {format_change(old, new)} ULP", "bias_ulp")
 
 
 def from_stored(old: ErrorFigures, new: ErrorFigures) -> Cause:

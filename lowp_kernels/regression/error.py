@@ -16,7 +16,8 @@ from lowp_kernels.accuracy.figures import FIGURES, ULP_TOLERANCE, ErrorFigures
 from lowp_kernels.records.record import Figures, Record
 from lowp_kernels.regression import chance
 from lowp_kernels.regression.chance import Cause, significant_rise
-from lowp_kernels.regression.finding import Finding, show_change
+from lowp_kernels.regression.finding import Finding
+from lowp_kernels.support.names import format_change
 
 _NAMES = dict(
     zip(FIGURES, ("max ULP", "scaled ULP", "misrounded", "special mismatches"), strict=True)
@@ -55,7 +56,7 @@ def _figure_findings(old: Figures, new: Figures) -> Iterator[Finding]:
         before, after = spread_of(old, figure), spread_of(new, figure)
         if figure == "scaled_ulp" and (before, after) == max_ulps:
             continue  # It would only repeat max ULP.
-        text = f"{name} {show_change(before[1], after[1])}"
+        text = f"{name} {format_change(before[1], after[1])}"
         if _exceeds(figure, before, after, varies):
             yield Finding("error", "worse", text, (figure, after[1]))
         # A kernel that has begun to vary must not count as better for one lucky call.
@@ -71,10 +72,10 @@ def _any_change(old: ErrorFigures, new: ErrorFigures, plain: Sequence[Finding]) 
     """Add the findings on the RMS and the bias to `plain`, which are from `_figure_findings`."""
     findings = []
     if rise := significant_rise("rms_ulp", old, new):
-        text = f"RMS ULP {show_change(old.rms_ulp, new.rms_ulp, 3)}"
+        text = f"RMS ULP {format_change(old.rms_ulp, new.rms_ulp)}"
         findings.append(Finding("error", _effect(rise), text, ("rms_ulp", new.rms_ulp)))
     if rise := significant_rise("bias_ulp", old, new):
-        text = f"bias {show_change(old.bias_ulp, new.bias_ulp, 2)} ULP"
+        text = f"bias {format_change(old.bias_ulp, new.bias_ulp)} ULP"
         findings.append(Finding("error", _effect(rise), text, ("bias_ulp", abs(new.bias_ulp))))
     # Where a plain figure rose, these become notes, so that accepting that one figure is enough.
     if any(finding.effect == "worse" for finding in plain):

@@ -1,7 +1,10 @@
 """One difference between an old and a new record of a kernel, and the words for a change."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+from lowp_kernels.support.names import format_percent, format_ratio
 
 TradeValue = float | str | None
 """A value in an `accept` entry, the table in pyproject.toml that lets a regression pass: a bound, a
@@ -48,16 +51,14 @@ def not_compared(why: str, *, is_the_bases_fault: bool = False) -> Finding:
     return Finding("status", "not compared", why, trade)
 
 
-def show_change(old: float, new: float, fewest: int = 4) -> str:
-    """Write `old → new`, with as many digits as it takes to tell them apart."""
-    if isinstance(old, int) and isinstance(new, int):
-        return f"{old:,} → {new:,}"
-    digits = next((n for n in range(fewest, 17) if f"{old:.{n}g}" != f"{new:.{n}g}"), fewest)
-    return f"{old:.{digits}g} → {new:.{digits}g}"
+def worded(findings: Sequence[Finding]) -> list[str]:
+    """Word a kernel's findings. Where any is for the worse, those that improved are marked."""
+    has_worse = any(finding.effect in ("worse", "not compared") for finding in findings)
+    return [f"improved: {x}" if has_worse and x.effect == "better" else str(x) for x in findings]
 
 
 def show_ratio(ratio: float) -> str:
     """Word the ratio of a new time to an old one, as in `12% slower`."""
     if ratio < 1:
-        return f"{1 / ratio:.2f}× as fast"
-    return f"{ratio - 1:.0%} slower" if ratio < 2 else f"{ratio:.2f}× as slow"
+        return f"{format_ratio(1 / ratio)} as fast"
+    return f"{format_percent(ratio - 1)} slower" if ratio < 2 else f"{format_ratio(ratio)} as slow"

@@ -16,8 +16,7 @@ from typing import Any
 from lowp_kernels.accuracy.distribution import BIN_EDGES
 from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.records.record import Record
-from lowp_kernels.report.rows import format_ulp
-from lowp_kernels.support.names import listing, plain
+from lowp_kernels.support.names import format_number, listing, plain
 
 _FRACTIONS = {0.0625: "1/16", 0.125: "1/8", 0.25: "1/4", 0.5: "1/2"}
 BIN_NAMES = (
@@ -70,7 +69,7 @@ def worst_lines(record: Record, worst: Stored, first: Lines) -> Lines:
     """Add the worst element's values to the `first` lines, which say where it is."""
     # Only a user's op has a `reference`: the precision that its function ran in, such as float64.
     exact = f"in {record.reference}" if record.reference else "exact", worst["exact"]
-    got = f"{worst['got']}, which is {format_ulp(float(worst['ulp']))} ULP from exact"
+    got = f"{worst['got']}, which is {format_number(float(worst['ulp']))} ULP from exact"
     lines = *first, exact, ("rounded", worst["rounded"]), ("got", got)
     return [(name, plain(str(text))) for name, text in lines]
 

@@ -10,8 +10,8 @@ from rich.table import Column, Table
 from lowp_kernels.accuracy.distribution import ROUNDED_BINS
 from lowp_kernels.records.record import Figures, Record
 from lowp_kernels.report.detail import BIN_NAMES, Picture, explain
-from lowp_kernels.report.rows import Row, format_ulp, statistics_cells
-from lowp_kernels.support.names import plain
+from lowp_kernels.report.rows import Row, statistics_cells
+from lowp_kernels.support.names import format_number, plain
 
 _SHADES = {"·": ROUNDED_BINS, "░": ROUNDED_BINS + 1, "▒": ROUNDED_BINS + 3, "▓": ROUNDED_BINS + 7}
 """The characters of the map, which shows where in the result the errors lie.
@@ -49,12 +49,13 @@ def _print_picture(console: Console, picture: Picture) -> None:
 def _figure_lines(figures: Figures) -> Iterator[str]:
     if error := figures.error:
         yield (
-            f"max ULP {format_ulp(error.max_ulp)}, scaled ULP {format_ulp(error.scaled_ulp)}, "
+            f"max ULP {format_number(error.max_ulp)}, "
+            f"scaled ULP {format_number(error.scaled_ulp)}, "
             f"{error.misrounded:,} misrounded, {error.special_mismatches:,} special mismatches"
         )
     if error and error.has_statistics:
         rms, bias = statistics_cells(figures)
-        yield f"RMS ULP {rms} ± {error.rms_ulp_se:.2g}, bias {bias}"
+        yield f"RMS ULP {rms} ± {format_number(error.rms_ulp_se, 2)}, bias {bias}"
 
 
 def print_explanation(console: Console, record: Record) -> None:

@@ -14,15 +14,16 @@ def _fence(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _code(text: str) -> str:
+def code_span(text: str) -> str:
     """Put text in a code span, where GitHub leaves mentions, addresses and issue numbers alone."""
     text = plain(text)
     pad = " " if "`" in text else ""
     return f"{_fence(text, 1)}{pad}{text}{pad}{_fence(text, 1)}" if text.strip() else ""
 
 
-def _cell(text: str) -> str:
-    return "<br>".join(_code(line).replace("|", "\\|") for line in text.split("\n"))
+def table_cell(text: str) -> str:
+    """Make the cell of a table, with a code span for each line of the text."""
+    return "<br>".join(code_span(line).replace("|", "\\|") for line in text.split("\n"))
 
 
 def as_markdown(comparison: Comparison) -> str:
@@ -30,10 +31,10 @@ def as_markdown(comparison: Comparison) -> str:
     lines = [
         f"## Speed and ULP error: {words.headline(comparison).lower()}",
         "",
-        f"{_code(comparison.old)} → {_code(comparison.new)}: {words.counts(comparison)}.",
+        f"{code_span(comparison.old)} → {code_span(comparison.new)}: {words.counts(comparison)}.",
         "",
-        *(f"- **Error:** {_code(problem)}" for problem in comparison.problems[:20]),
-        *(f"- {_code(note)}" for note in comparison.notes),
+        *(f"- **Error:** {code_span(problem)}" for problem in comparison.problems[:20]),
+        *(f"- {code_span(note)}" for note in comparison.notes),
     ]
     ending = []
     if settings := words.acceptance(comparison):
@@ -44,7 +45,7 @@ def as_markdown(comparison: Comparison) -> str:
         rows = []
         for verdict in verdicts:
             *texts, time, ulp = words.cells(verdict)
-            row = f"| {' | '.join(map(_cell, texts))} | {time} | {ulp} |"
+            row = f"| {' | '.join(map(table_cell, texts))} | {time} | {ulp} |"
             room -= len(row) + 1
             if room > 0:
                 rows.append(row)

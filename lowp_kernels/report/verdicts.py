@@ -28,8 +28,8 @@ def print_changes(console: Console, comparison: Comparison, *, every_row: bool =
         for verdict in shown:
             case, kernel, _, time, ulp = words.cells(verdict)
             line(Text.assemble("  ", (kernel, "bold"), "  ", case))
-            for finding in words.findings(verdict):
-                line(f"      {finding}", style=style)
+            for finding, text in zip(verdict.findings, words.findings(verdict), strict=True):
+                line(f"      {text}", style="green" if finding.effect == "better" else style)
             if verdict.new and verdict.new.is_measured:
                 line(f"      time {time}, max ULP {ulp}", style="dim")
         if hidden := len(verdicts) - len(shown):

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from lowp_kernels.support.names import format_bytes
+
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ALWAYS_FITS = 1 << 28  # Bytes. Asking the system is slow, so a smaller result passes unasked.
 
@@ -48,8 +50,8 @@ def require_memory(needed: int, what: str, *, in_one_process: int | None = None)
     for wanted, available, cause in (*limits, (needed, available_bytes(), "")):
         if wanted > available:
             raise ValueError(
-                f"{what} needs about {math.ceil(10 * wanted / 2**30) / 10:,.1f} GiB of memory, "
-                f"and {available / 2**30:.1f} GiB is available{cause}"
+                f"{what} needs about {format_bytes(wanted)} of memory, "
+                f"and {format_bytes(available)} is available{cause}"
             )
 
 

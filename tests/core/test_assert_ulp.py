@@ -11,12 +11,12 @@ def test_a_failure_shows_the_worst_element():
     with pytest.raises(AssertionError) as failure:
         lk.assert_ulp(torch.tensor([[1, 1002], [3, 0]]).half(), EXACT, 2)
     assert str(failure.value).splitlines() == [
-        "max_ulp is 3.5, above 2",
+        "max_ulp is 3.50, above 2",
         "1 of 4 float16 elements are misrounded, with 0 special mismatches. "
         "The worst is at [0, 1]:",
         "  exact    1000.25",
         "  rounded  1000.0",
-        "  got      1002.0, which is 3.5 ULP from exact",
+        "  got      1002.0, which is 3.50 ULP from exact",
     ]
 
 

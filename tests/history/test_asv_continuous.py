@@ -50,7 +50,7 @@ def test_it_passes_the_same_code_fails_one_result_and_stores_every_commit(asv_, 
     commits.append(change(f"if len(x) == 41:{textwrap.indent(BARELY, ' ')}"))
     worse = asv_("continuous", "HEAD")
     assert worse.returncode == 1
-    assert re.search(rf"mine  {case(41)}\n.*0\.5 → 0\.5\d", worse.stdout)
+    assert re.search(rf"mine  {case(41)}\n.*0\.500 → 0\.5\d", worse.stdout)
 
     table = lk.load_results().query(f"case == {case(41)!r}")
     assert (table["commit"].tolist(), table["misrounded"].tolist()) == (commits, [0, 0, 1])
@@ -67,13 +67,14 @@ def test_bench_factor_and_quick_keep_their_meaning(asv_, change):
     assert (quick.returncode, "Times were not compared" in quick.stdout) == (0, True)
     assert not Path(".asv/results").exists()
     for flags, status, text in (
-        ("", 1, "8% slower"),
+        ("", 1, r"(7\.[5-9]|8\.[0-5])% slower"),
         ("--factor 1.1", 0, "Passed: 2"),
         (r"--bench time_call\('sum/float32/40x.*'mine'\)$", 0, "Passed: 1 unchanged"),
         ("--bench track_ --no-only-changed", 0, case(40)),
     ):
         result = asv_(*RANGE, *flags.split())
-        assert (result.returncode, text in result.stdout) == (status, True), (flags, result)
+        assert result.returncode == status, (flags, result)
+        assert re.search(text, result.stdout), (flags, result)
     assert lk.load_results()["seconds"].notna().sum() == 4
 
 

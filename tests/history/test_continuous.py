@@ -11,10 +11,10 @@ from tests.project.conftest import commit, run
 
 ROWS = {
     "the same": ("", "", 0, "unchanged"),
-    "0.5 to 0.54": ("", BARELY, 1, r"regressed.*max ULP 0\.5 → 0\.5\d.*misrounded 0 → 1"),
-    "0.5 to 100": ("", "out[0] += 100 * np.spacing(out[0])", 1, r"regressed.*0\.5 → (99|100)"),
+    "0.5 to 0.54": ("", BARELY, 1, r"regressed.*max ULP 0\.\d+ → 0\.5\d.*misrounded 0 → 1"),
+    "0.5 to 100": ("", "out[0] += 100 * np.spacing(out[0])", 1, r"regressed.*0\.\d+ → (99|100)"),
     "NaN": ("", "out[0] = np.nan", 1, "regressed.*special mismatches 0 → 1"),
-    "infinity": ("", "out[0] = np.inf", 1, "regressed.*max ULP 0.5 → inf"),
+    "infinity": ("", "out[0] = np.inf", 1, r"regressed.*max ULP 0\.\d+ → inf"),
     "skipped": ("", "raise NotImplementedError", 1, "regressed.*unsupported"),
     "an exception": ("", "raise KeyError('oops')", 1, "regressed.*error: KeyError"),
     "a crash": ("", "os.abort()", 1, "regressed.*crash"),

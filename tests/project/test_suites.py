@@ -80,7 +80,7 @@ def test_pytest_benchmark_shows_and_saves_the_error(tmp_path):
         return run(sys.executable, "-m", "pytest", test, storage, *flags, cwd=ROOT, check=check)
 
     table = benchmark("--benchmark-save=old").stdout
-    assert re.search(r"numpy +0\.5 ULP +0 misrounded +[\d,.]+", table)
+    assert re.search(r"numpy +0\.500 ULP +0 misrounded +[\d,.]+", table)
     (path,) = tmp_path.rglob("*_old.json")
     saved = json.loads(path.read_text())
     figures = saved["benchmarks"][0]["extra_info"]
@@ -100,7 +100,7 @@ def test_pytest_benchmark_shows_and_saves_the_error(tmp_path):
     assert " 0 misrounded (NOW)" in better.stdout
     worse = compare_with(max_ulp=0.49, scaled_ulp=0.49)
     assert worse.returncode == 1
-    assert "max ULP 0.49 → 0.5" in worse.stdout
+    assert "max ULP 0.490 → 0.5" in worse.stdout
 
     path.with_name("0002_cut.json").write_text(path.read_text()[:99])
     cut = benchmark("--benchmark-compare", check=False)

@@ -22,9 +22,9 @@ def test_changes_come_first_with_their_place(site, visit):
     headings = page.locator("h2:visible").all_inner_texts()
     assert headings[:3] == ["Failing", "▲ Regressed", "▼ Improved"]
     newest, older = page.locator("[data-effect=worse] details").all_inner_texts()
-    assert ("3.json" in newest, "max ULP 0.5 → 3; misrounded 0 → 7" in newest) == (True, True)
+    assert ("3.json" in newest, "max ULP 0.500 → 3.00; misrounded 0 → 7" in newest) == (True, True)
     assert ("2.json" in older, "2.00× as slow" in older) == (True, True)
-    expect(page.locator("[data-effect=better] li")).to_contain_text("10.00× as fast")
+    expect(page.locator("[data-effect=better] li")).to_contain_text("10.0× as fast")
 
 
 def test_a_regression_says_if_it_improved_again(publish, visit):
@@ -37,7 +37,7 @@ def test_a_regression_says_if_it_improved_again(publish, visit):
     page = visit()
     expect(page.locator(".lead")).to_contain_text("in 2 results. 1 of them improved again later.")
     marked = page.locator("[data-effect=worse] li", has_text="improved again")
-    expect(marked).to_have_text([re.compile(r"max ULP 1 → 3.*again at 4.json", re.DOTALL)])
+    expect(marked).to_have_text([re.compile(r"max ULP 1.00 → 3.00.*again at 4.json", re.DOTALL)])
     expect(marked).to_have_attribute("data-case", case())
 
 

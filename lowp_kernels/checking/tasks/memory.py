@@ -19,6 +19,7 @@ from lowp_kernels.checking.tasks.task import Task
 from lowp_kernels.numbers.formats import FORMATS
 from lowp_kernels.numbers.trees import leaves
 from lowp_kernels.support.memory import available_bytes, require_memory
+from lowp_kernels.support.names import format_bytes
 
 _SMALL = 1 << 31
 """Suggested sizes aim to need at most this many bytes, as a large check is slow too."""
@@ -120,6 +121,6 @@ def require_room(task: Task, device: str) -> None:
         raise CannotJudgeError(f"{error}. {_advice(task, need, free_on_gpu)}") from None
     if need.gpu > free_on_gpu:
         raise CannotJudgeError(
-            f"{what} needs about {math.ceil(10 * need.gpu / 2**30) / 10:,.1f} GiB of the GPU's "
-            f"memory, and {free_on_gpu / 2**30:.1f} GiB is free. {_advice(task, need, free_on_gpu)}"
+            f"{what} needs about {format_bytes(need.gpu)} of the GPU's "
+            f"memory, and {format_bytes(free_on_gpu)} is free. {_advice(task, need, free_on_gpu)}"
         )
