@@ -9,6 +9,7 @@ decided either way, and the *budget* is the time after which most retests stop.
 from dataclasses import dataclass, field
 
 from lowp_kernels.cases.label import Label
+from lowp_kernels.measure.peak_memory import PEAKS_FOR_A_RANGE
 from lowp_kernels.measure.runner import KernelRunner
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.records.record import Record
@@ -16,6 +17,7 @@ from lowp_kernels.regression import speed
 from lowp_kernels.regression.chance import Cause
 from lowp_kernels.regression.error import error_findings
 from lowp_kernels.regression.finding import Finding, not_compared
+from lowp_kernels.regression.memory import has_grown, peak_varies
 from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.verdict import Verdict, verdict_on
 
@@ -44,7 +46,7 @@ class KernelPair:
     is_settled: bool = False
     """Whether the time needs no more passes."""
     processes: int = 1
-    """In how many processes its error has been measured."""
+    """In how many processes its error and its memory have been measured."""
     findings_on_old_inputs: list[Finding] = field(default_factory=list)
     """What was found on the old commit's inputs, if the new one has others."""
     causes: dict[str, Cause] = field(default_factory=dict)
@@ -71,8 +73,19 @@ class KernelPair:
         return bool(has_failed and self.new and self.new.ok)
 
     @property
+    def _needs_more_peaks(self) -> bool:
+        """Whether all of one side's peaks of memory are above the other's, in too few runs yet."""
+        old, new = ([peak.most for peak in runner.peaks] for runner in self.both)
+        is_varying = any(peak_varies(runner.record) for runner in self.both)
+        if not (old and new) or self.processes >= (PEAKS_FOR_A_RANGE if is_varying else _PROCESSES):
+            return False
+        return has_grown(max(old), min(new), 0) or has_grown(max(new), min(old), 0)
+
+    @property
     def needs_more_processes(self) -> bool:
-        """Whether the error has changed, and must be measured again in new processes."""
+        """Whether error or memory has changed, and must be measured again in new processes."""
+        if self._needs_more_peaks:
+            return True
         old, new = (runner.record for runner in self.both)
         # A record has `least`, its best error, only if its bits vary. Rule "any" sees every change.
         enough = _PROCESSES_IF_VARYING if old.least or new.least else _PROCESSES

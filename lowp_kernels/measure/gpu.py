@@ -1,4 +1,4 @@
-"""The timer for kernels on a GPU. It uses CUDA events, from CuPy or torch as the backend does."""
+"""The time and the memory of kernels on a GPU, through CuPy or torch as the backend does."""
 
 import ctypes
 import math
@@ -88,6 +88,8 @@ class Gpu:
     copy: Callable[..., object]
     """Takes the target first."""
     read_clock: Callable[[], Reading]
+    peak_bytes: Callable[[Callable[[], object]], int]
+    """Makes a call, and gives the most that it held at once of the library's pool of memory."""
 
     @cached_property
     def description(self) -> str:
@@ -145,6 +147,38 @@ class Gpu:
         return traffic / statistics.median(times[1:])  # The first copy only warms up.
 
 
+def _peak_in_cupy(call: Callable[[], object]) -> int:
+    import cupy
+
+    held: dict[int, int] = {}  # The size of each block, by its address.
+    totals = [0]
+
+    class Hook(cupy.cuda.MemoryHook):  # type: ignore[misc]
+        name = "lowp"
+
+        def malloc_postprocess(self, *, mem_ptr: int, size: int, **_: int) -> None:
+            if mem_ptr:  # It is 0 if the allocation failed.
+                held[mem_ptr] = size
+                totals.append(totals[-1] + size)
+
+        def free_postprocess(self, *, mem_ptr: int, **_: int) -> None:
+            totals.append(totals[-1] - held.pop(mem_ptr, 0))
+
+    with Hook():
+        call()
+    return max(totals)
+
+
+def _peak_in_torch(call: Callable[[], object]) -> int:
+    import torch
+
+    # The bytes that were requested, since the blocks that serve them depend on what is cached.
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    call()
+    return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
+
+
 @cache
 def _through_cupy() -> Gpu:
     import cupy
@@ -160,6 +194,7 @@ def _through_cupy() -> Gpu:
         clear=lambda x: x.data.memset_async(0, x.size),
         copy=lambda target, x: target.data.copy_from_device_async(x.data, x.size),
         read_clock=_clock_of(device.pci_bus_id),
+        peak_bytes=_peak_in_cupy,
     )
 
 
@@ -179,6 +214,7 @@ def _through_torch() -> Gpu:
         clear=torch.Tensor.zero_,
         copy=torch.Tensor.copy_,
         read_clock=_clock_of("{:08x}:{:02x}:{:02x}.0".format(*pci_address)),
+        peak_bytes=_peak_in_torch,
     )
 
 

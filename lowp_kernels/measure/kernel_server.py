@@ -88,6 +88,12 @@ class KernelServer(ABC):
             "gpu_state": timer.gpu_state and asdict(timer.gpu_state),
         }
 
+    def peak_memory(self) -> tuple[int, ...] | None:
+        """Give the fields of the kernel's `Peak`, or None if memory cannot be measured here."""
+        peak = self._kernel.peak_memory()
+        wait_until_idle()
+        return tuple(peak) if peak else None
+
     def guard_against_shortcuts(self) -> None:
         self._kernel.guard_against_shortcuts()
 

@@ -15,6 +15,7 @@ from lowp_kernels.cases.label import Label
 from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
 from lowp_kernels.measure.bandwidth import copy_bandwidth
 from lowp_kernels.measure.measurement import Inputs, Meter
+from lowp_kernels.measure.peak_memory import Peak, record_peaks
 from lowp_kernels.measure.tally import ErrorTally
 from lowp_kernels.measure.timed_kernel import Output
 from lowp_kernels.measure.timer import SAMPLE_SECONDS
@@ -38,6 +39,8 @@ class KernelRunner:
 
     def __post_init__(self) -> None:
         self.tally = ErrorTally(self.record)
+        self.peaks: list[Peak] = []
+        """Its peak memory, in each process that has measured that."""
         self._controls: list[float] = []
         self._gpu_states: list[GpuState] = []
 
@@ -123,6 +126,17 @@ class KernelRunner:
             if truth:
                 self._measure(sample["outputs"], truth)
 
+    def launch_peak(self) -> None:
+        """Begin to measure the kernel's memory. `record_peak` waits for it."""
+        with self._recording_failure():
+            self.worker.send("peak_memory")
+
+    def record_peak(self) -> None:
+        with self._recording_failure():
+            if peak := self.worker.answer():
+                self.peaks.append(Peak(*peak))
+                record_peaks(self.record, self.peaks)
+
     def launch_guard(self) -> None:
         """Begin the search for shortcuts, such as a cached answer. `finish` waits for it."""
         with self._recording_failure():
@@ -190,10 +204,20 @@ def start(runners: Sequence[KernelRunner], inputs: Inputs | Path, truth: Meter |
         runner.first_outputs(truth)
 
 
+def measure_memory(runners: Sequence[KernelRunner]) -> None:
+    """Record the runners' peak memory, all at once. It slows the calls, so it follows the times."""
+    for runner in running(runners):
+        runner.launch_peak()
+    for runner in running(runners):
+        runner.record_peak()
+
+
 def finish(runners: Sequence[KernelRunner], *, is_guarded: bool) -> None:
-    """End the case in the runners' workers, all at once."""
-    for runner in running(runners) if is_guarded else ():
-        runner.launch_guard()
+    """End the case in the runners' workers, all at once. A guarded run also measures memory."""
+    if is_guarded:
+        measure_memory(runners)
+        for runner in running(runners):
+            runner.launch_guard()
     for runner in running(runners):
         runner.finish(is_guarded=is_guarded)
 

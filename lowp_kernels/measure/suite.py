@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.inputs import make_input
+from lowp_kernels.measure.peak_memory import record_peaks
 from lowp_kernels.measure.tally import ErrorTally
 from lowp_kernels.measure.timed_kernel import TimedKernel, offers
 from lowp_kernels.measure.truth import CaseTruth
@@ -30,7 +31,7 @@ class Benchmark:
         self.call = self._kernel.timer.call
 
     def measure(self) -> Record:
-        """Give the record, with the error of the first calls and of new ones, and with no time."""
+        """Give the record, with a peak of memory, the error of first and new calls, and no time."""
         kernel, truth, tally = self._kernel, CaseTruth(), ErrorTally(self.record)
         self.record.fingerprint = truth.prepare(self.record.case.id, self._inputs)
         kernel.swap_inputs()  # An answer that was remembered by address is now wrong.
@@ -41,6 +42,8 @@ class Benchmark:
             outputs += [output for _ in range(SAMPLES // 2) for output in kernel.start()]
         for variant, arrays in self._first_outputs + outputs:
             tally.add(variant, truth.measure(variant, arrays))
+        if peak := kernel.peak_memory():
+            record_peaks(self.record, [peak])
         kernel.guard_against_shortcuts()  # Raises for a cached answer or unfilled memory.
         return self.record
 

@@ -12,6 +12,7 @@ from lowp_kernels.accuracy.rule import ResultCheck, status_of
 from lowp_kernels.measure.measurement import Measurement
 from lowp_kernels.plugin._backend import InvalidKernelError
 from lowp_kernels.records.record import CheckOutcome, Figures, Record
+from lowp_kernels.support.names import format_number
 
 _MOST_RATIO = 16
 """Two outputs of one honest kernel do not differ in their largest error by more than this."""
@@ -104,7 +105,7 @@ class ErrorTally:
             # With few elements, only a correct output beside one that is 64 ULP off is evidence.
             is_telling = has_many_elements or (best.scaled_ulp <= 0.5 and worst.max_ulp >= 64)
             if is_telling and worst.scaled_ulp > _MOST_RATIO * max(best.scaled_ulp, 0.5):
-                figures = f"{best.scaled_ulp:.3g} and {worst.scaled_ulp:.3g} scaled ULP"
+                figures = f"{format_number(best.scaled_ulp)} and {format_number(worst.scaled_ulp)}"
                 raise InvalidKernelError(
-                    f"is right only on some calls: the same input gave {figures}"
+                    f"is right only on some calls: the same input gave {figures} scaled ULP"
                 )

@@ -15,6 +15,7 @@ from lowp_kernels.cases.inputs import laid_out
 from lowp_kernels.measure.gpu import gpu_for
 from lowp_kernels.measure.guards import GuardedInput, ShortcutGuard, same_bits
 from lowp_kernels.measure.measurement import Inputs
+from lowp_kernels.measure.peak_memory import Peak, measure_peak
 from lowp_kernels.measure.subject import Subject
 from lowp_kernels.measure.timer import SAMPLE_SECONDS, Timer
 from lowp_kernels.numbers.formats import Array
@@ -135,6 +136,10 @@ class TimedKernel:
         """Time calls for about `length` seconds, and list the last one's outputs if new."""
         self.swap_inputs()
         return self._new_outputs(self.timer.sample(length))
+
+    def peak_memory(self) -> Peak | None:
+        """Measure a call's memory on both inputs, as it may depend on their values."""
+        return measure_peak(self.timer.call, self.timer.call, gpu=self._subject.gpu)
 
     def swap_inputs(self) -> None:
         """Exchange the buffers' contents, so that an answer remembered by address is wrong."""

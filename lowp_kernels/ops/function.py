@@ -188,7 +188,7 @@ class ReferenceFunction:
             raise ValueError(f"the flops of {self.name} failed: {with_place(error)}") from error
         if isinstance(count, bool) or not (isinstance(count, Real) and 0 <= float(count) < 2**62):
             raise ValueError(f"the flops of {self.name} must give a count, not {count!r}")
-        return round(count)
+        return round(float(count))
 
     def _run(self, call: Call, wide: Sequence[Array]) -> Any:
         """Run the function on operands in float64: backward, in torch, in NumPy or in MPFR."""

@@ -22,7 +22,7 @@ Json = dict[str, Any]
 FORMAT_VERSION = 1
 _LEFT_OUT_IF_EMPTY = (
     *("results", "review", "check", "gpu", "gpu_state", "reference", "sweep", "quartiles", "test"),
-    *("problems", "release"),
+    *("least_peak_bytes", "problems", "baseline", "release"),
 )
 _label = lru_cache(maxsize=1 << 14)(read_label)
 

@@ -12,6 +12,7 @@ import msgspec
 from lowp_kernels.accuracy.figures import ErrorFigures, broken_bounds, combined
 from lowp_kernels.accuracy.review import Review
 from lowp_kernels.cases.label import Label
+from lowp_kernels.support.names import format_apart
 
 FAILURES = ("error", "crash", "timeout", "invalid")
 Status = Literal["ok", "unsupported", "unavailable", "error", "crash", "timeout", "invalid"]
@@ -19,6 +20,9 @@ SAMPLES = 12
 """How many timings a record of `lowp compare` holds."""
 INFINITE_ULP = 1e30
 """Stands for an infinite error in asv's results, as an infinity makes `asv publish` hang."""
+PEAK_NOISE = 32 << 10
+"""A change of peak memory by this many bytes or fewer means nothing. A call's Python objects take a
+few KiB, and Python's stack grows by 16 KiB at a time."""
 Promise = Mapping[Literal["exact", "max_ulp", "scaled_ulp"], bool | float]
 Detail = dict[str, Any]
 """A worst element and a distribution of errors, as JSON. report/detail.py reads it."""
@@ -83,6 +87,8 @@ class Record(Figures):
     """The quartiles of a fixed loop's time, taken between the samples: the machine's speed."""
     peak_bytes: _Count | None = None
     """The most memory that one call held beyond its operands, on the kernel's device."""
+    least_peak_bytes: _Count | None = None
+    """How low that may be on another run, if several threads held it or it was seen to vary."""
     results: Mapping[str, Figures] | None = None
     """The figures of each result, if the op has several."""
     detail: Detail | None = None
@@ -114,7 +120,8 @@ class Record(Figures):
     def clear(self, status: Status, reason: str | None) -> None:
         """Drop what was measured, and take this status."""
         self.status, self.reason, self.samples = status, reason, []
-        self.error = self.least = self.results = self.check = self.peak_bytes = None
+        self.error = self.least = self.results = self.check = None
+        self.peak_bytes = self.least_peak_bytes = None
         self.detail = self.sweep = self.control = self.review = self.gpu_state = None
 
     def with_results(self, results: Mapping[str, Figures]) -> "Record":
@@ -184,7 +191,7 @@ class Record(Figures):
         if "exact" in self.promise:
             return f"broken promise: exact, but {self.error.misrounded:,} misrounded"
         bounds = (
-            f"{name} ≤ {bound:g}, measured {getattr(self.error, name):.7g}"
+            f"{name} ≤ {bound:g}, measured {format_apart(getattr(self.error, name), bound)[0]}"
             for name, bound in self.promise.items()
         )
         return f"broken promise: {'; '.join(bounds)}"
@@ -230,6 +237,8 @@ class Run:
     complete: bool = False
     problems: list[str] = field(default_factory=list)
     """The reason for each case that could not be measured."""
+    baseline: str | None = None
+    """The kernel that speed-ups are over, if the user named one."""
     release: str | None = None
     """A package and its version, if `lowp releases` measured it."""
     commit: Mapping[str, Any] | None = None

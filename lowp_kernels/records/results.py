@@ -35,7 +35,7 @@ _ROW = (
     *("case", "backend", "accuracy", "kernel", "status", "reason"),
     *("seconds", "promise_kept", "varies"),
     *("fingerprint", "scatter", "control", *_NUMBERS),
-    *(*_COSTS, "snr_db", "results"),
+    *(*_COSTS, "least_peak_bytes", "snr_db", "results"),
 )
 
 
@@ -85,11 +85,12 @@ def _row(record: Record) -> tuple[object, ...]:
         low, high = record.quartiles or (times[count // 4], times[-1 - count // 4])
         scatter = math.log(high / low)
     reason = "its error is unknown" if times and not record.error else record.reason
+    counts = *attrgetter(*_COSTS)(record), record.least_peak_bytes or record.peak_bytes
     return (
         *(record.case.id, record.backend, record.accuracy, record.kernel, record.status, reason),
         *(record.seconds or math.nan, record.promise_kept, record.least is not None),
         *(record.fingerprint, scatter, control, *_numbers(record)),
-        *(math.nan if count is None else count for count in attrgetter(*_COSTS)(record)),
+        *(math.nan if count is None else count for count in counts),
         record.review.snr_db if record.review else None,
         record.results and dict(_columns_by_result(record.results)),
     )

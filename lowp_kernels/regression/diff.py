@@ -90,6 +90,7 @@ def diff(old: Run, new: Run, names: tuple[str, str], settings: Settings) -> Comp
         more = [_REWRITTEN] if pair[0] and pair[1] and _is_rewritten(pair[0], pair[1]) else []
         comparison.verdicts.append(verdict_on(pair, speeds.get(index), settings, more=more))
     comparison.note_unknown_errors()
+    comparison.note_unknown_peaks()
     both = [(a, b) for a, b in pairs if a and b]
     is_judged = speeds or any(a.error and b.error for a, b in both)
     if not (is_judged or comparison.status or comparison.having("improved", "accepted")):

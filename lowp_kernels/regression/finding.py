@@ -15,7 +15,7 @@ fingerprint, an accuracy class or True."""
 class Finding:
     """One thing that changed. A kernel's verdict follows from the effects of all its findings."""
 
-    topic: Literal["status", "fingerprint", "promise", "error", "speed"]
+    topic: Literal["status", "fingerprint", "promise", "error", "memory", "speed"]
     effect: Literal["worse", "better", "inconclusive", "not compared", "note"]
     text: str
     trade: tuple[str, TradeValue] | None = None

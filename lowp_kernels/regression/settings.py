@@ -21,9 +21,11 @@ from lowp_kernels.support.files import read_text
 from lowp_kernels.support.names import suggestion
 
 SLOWDOWN = "slowdown_percent"
+MEMORY = "memory_percent"
+PEAK = "peak_bytes"
 Entry = Mapping[str, Any]
 """One table that covers the records which match its patterns. A `threshold` table sets the slowdown
-that fails them, and an `accept` table lets a deliberate regression pass."""
+or the rise in memory that fails them, and an `accept` table lets a deliberate regression pass."""
 
 
 def _matches(entry: Entry, record: Record, result: str = "") -> bool:
@@ -45,6 +47,8 @@ class Settings:
     error: str = "any"
     """Which rises in error fail: `any`, or with `significant`, all but those shown to be chance."""
     slowdown_percent: float = 5.0
+    memory_percent: float = 5.0
+    """A rise in peak memory by more than this fails."""
     budget_seconds: float = math.inf
     """After this long, the gate stops measuring doubtful times again."""
     threshold: Sequence[Entry] = ()
@@ -52,14 +56,17 @@ class Settings:
     base: "Settings | None" = None
     """The settings from before the change that is judged, if they are known."""
 
-    def threshold_for(self, record: Record) -> float:
-        """Give the threshold for a record, as a fraction. The last entry that matches wins."""
-        matching = (entry[SLOWDOWN] for entry in self.threshold[::-1] if _matches(entry, record))
-        return next(matching, self.slowdown_percent) / 100
+    def threshold_for(self, record: Record, key: str = SLOWDOWN) -> float:
+        """Give a record's `SLOWDOWN` or `MEMORY`, as a fraction. The last matching entry wins."""
+        matching = (x[key] for x in self.threshold[::-1] if key in x and _matches(x, record))
+        return float(next(matching, getattr(self, key))) / 100
+
+    def least_threshold(self, record: Record, key: str) -> float:
+        """Give the smallest change that counts: the threshold, or the base's if that is lower."""
+        return min(x.threshold_for(record, key) for x in (self, self.base or self))
 
     def least_slowdown(self, record: Record) -> float:
-        """Give the smallest change of time that counts: the threshold, or the base's if lower."""
-        return min(x.threshold_for(record) for x in (self, self.base or self))
+        return self.least_threshold(record, SLOWDOWN)
 
     def accepted(self, record: Record, result: str = "") -> list[Entry]:
         """List the `accept` entries that cover a record, or one of its results."""
@@ -76,9 +83,10 @@ class Settings:
         return replace(self, accept=accept, budget_seconds=budget, base=base)
 
     def with_slowdown(self, percent: float) -> "Settings":
-        """Put one threshold in place of all others, the base's included."""
+        """Put one threshold of time in place of all others, the base's included."""
         base = self.base and self.base.with_slowdown(percent)
-        return replace(self, slowdown_percent=percent, threshold=(), base=base)
+        entries = [{**entry, SLOWDOWN: percent} for entry in self.threshold]
+        return replace(self, slowdown_percent=percent, threshold=entries, base=base)
 
 
 # The type of each setting, for msgspec. Its description goes into the message about a wrong value.
@@ -103,15 +111,17 @@ _TOP_KEYS: dict[str, object] = {
     "backend_files": _Globs,
     "error": Annotated[Literal["any", "significant"], Meta(description='"any" or "significant"')],
     SLOWDOWN: _Percent,
+    MEMORY: _Percent,
     "budget_seconds": _Bound,
     "threshold": _Tables,
     "accept": _Tables,
 }
-_THRESHOLD_KEYS = {"case": _Texts, "backend": _Texts, SLOWDOWN: _Percent}
-# What an `accept` table can allow: a slowdown, a higher error figure, a new fingerprint, a weaker
-# accuracy class, a case that is gone, or one that could not be compared.
+_THRESHOLD_KEYS = {"case": _Texts, "backend": _Texts, SLOWDOWN: _Percent, MEMORY: _Percent}
+# What an `accept` table can allow: a slowdown, more memory, a higher error figure, a new
+# fingerprint, a weaker accuracy class, a case that is gone, or one that could not be compared.
 _ACCEPTED_CHANGES = {
     SLOWDOWN: _Percent,
+    PEAK: _Bound,
     **dict.fromkeys((*FIGURES, "rms_ulp", "bias_ulp"), _Bound),
     "fingerprint": _Texts,
     "accuracy": _Accuracy,
@@ -161,7 +171,9 @@ def parse_settings(text: str) -> Settings:
     top = _validate(tools.get("lowp", {}), "[tool.lowp]", _TOP_KEYS)
     for index, table in enumerate(top.get("threshold", ())):
         where = f"[[tool.lowp.threshold]] number {index + 1}"
-        top["threshold"][index] = _validate(table, where, _THRESHOLD_KEYS, "case", SLOWDOWN)
+        top["threshold"][index] = _validate(table, where, _THRESHOLD_KEYS, "case")
+        if not table.keys() & {SLOWDOWN, MEMORY}:
+            raise ValueError(f"{where} needs a {SLOWDOWN} or a {MEMORY}")
     for index, table in enumerate(top.get("accept", ())):
         where = f"[[tool.lowp.accept]] number {index + 1}"
         types = _ACCEPT_KEYS | _ACCEPTED_CHANGES

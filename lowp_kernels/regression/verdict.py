@@ -16,9 +16,10 @@ from lowp_kernels.records.record import Record
 from lowp_kernels.regression.chance import Cause
 from lowp_kernels.regression.error import error_findings, spread_of
 from lowp_kernels.regression.finding import Finding, TradeValue, not_compared, show_ratio
+from lowp_kernels.regression.memory import have_like_peaks, memory_findings
 from lowp_kernels.regression.settings import SLOWDOWN, Entry, Settings
 from lowp_kernels.regression.speed import DOUBLED, GROSS, Speed
-from lowp_kernels.support.names import listing
+from lowp_kernels.support.names import format_apart, format_percent, listing
 from lowp_kernels.support.status import BAD_USAGE, FAILED
 
 OUTCOMES = (
@@ -101,9 +102,20 @@ class Comparison:
             return BAD_USAGE
         return FAILED if self.having("regressed") else 0
 
-    def note_unknown_errors(self) -> None:
+    def _measured_on_both_sides(self) -> list[tuple[Record, Record]]:
         pairs = [(v.old, v.new) for v in self.verdicts if v.old and v.new]
-        both = [(old, new) for old, new in pairs if old.is_measured and new.is_measured]
+        return [(old, new) for old, new in pairs if old.is_measured and new.is_measured]
+
+    def note_unknown_peaks(self) -> None:
+        both = self._measured_on_both_sides()
+        if count := sum(not have_like_peaks(old, new) for old, new in both):
+            self.notes.append(
+                f"Peak memory is not compared for {count} of {len(both)}, where a side has no "
+                "figure, or has it for other threads or another device."
+            )
+
+    def note_unknown_errors(self) -> None:
+        both = self._measured_on_both_sides()
         if count := sum(not (old.error and new.error) for old, new in both):
             self.notes.append(
                 f"The error is unknown for {count} of {len(both)}, where a run holds times alone."
@@ -158,7 +170,8 @@ def _status_findings(old: Record | None, new: Record | None) -> Iterator[Finding
         yield from (Finding("status", "note", text) for text in new.review.notes)
     if new and new.least and new.error:  # `least`, the lowest error, is set only if bits vary.
         ulp, count = spread_of(new, "max_ulp"), spread_of(new, "misrounded")
-        spread = f"max ULP {ulp[0]:.4g} to {ulp[1]:.4g}, misrounded {count[0]:,} to {count[1]:,}"
+        lowest, highest = format_apart(*ulp)
+        spread = f"max ULP {lowest} to {highest}, misrounded {count[0]:,} to {count[1]:,}"
         yield Finding("status", "note", f"its bits vary from run to run: {spread}")
 
 
@@ -173,7 +186,7 @@ def _promise_findings(old: Record, new: Record) -> Iterator[Finding]:
 
 def _undecided_time(speed: Speed, why: str, threshold: float) -> Finding:
     """Report a time that could not be judged. It passes, unless it seems to have doubled."""
-    text = f"time {speed.ratio - 1:+.0%}, {why}"
+    text = f"time {format_percent(speed.ratio - 1, signed=True)}, {why}"
     if speed.ratio >= max(DOUBLED, 1 + threshold):
         advice = f"{text}, and too much to pass: measure it again"
         return Finding("speed", "not compared", advice, (SLOWDOWN, 100 * (speed.ratio - 1)))
@@ -195,7 +208,7 @@ def _speed_findings(speed: Speed, record: Record, settings: Settings) -> Iterato
     elif speed.outcome == "inconclusive":
         bound = "no slowdown is ruled out"
         if speed.ruled_out < math.inf:
-            bound = f"a slowdown of over {speed.ruled_out:.0%} is ruled out"
+            bound = f"a slowdown of over {format_percent(speed.ruled_out)} is ruled out"
         yield _undecided_time(speed, f"too noisy to tell: {bound}", allowed)
     elif speed.ratio > GROSS:  # Within the threshold, but too large to go unmentioned.
         yield Finding("speed", "note", f"{show_ratio(speed.ratio)}, which {setting} allows")
@@ -268,6 +281,8 @@ def verdict_on(
         is_inexact = new.error.misrounded or new.error.max_ulp >= 1
         if same_reference or not is_changed or is_inexact:
             findings += _error_findings(old, new, settings, causes)
+    if old and new:
+        findings += memory_findings(old, new, settings)
     throttles = sorted({cause for side in pair if side for cause in side.throttled_by})
     if speed and throttles:
         why = f"but the GPU was throttled by {listing(throttles)}"

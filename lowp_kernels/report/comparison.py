@@ -5,9 +5,9 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
-from lowp_kernels.records.record import Record
+from lowp_kernels.records.record import PEAK_NOISE, Record
 from lowp_kernels.regression.finding import TradeValue
-from lowp_kernels.regression.settings import SLOWDOWN
+from lowp_kernels.regression.settings import PEAK, SLOWDOWN
 from lowp_kernels.regression.verdict import OUTCOMES, Comparison, Verdict
 from lowp_kernels.report.rows import format_ulp, kernel_name
 from lowp_kernels.support.names import format_seconds, plain
@@ -74,6 +74,8 @@ def _toml_line(key: str, value: object) -> str:
     """Write one line of an `accept` entry. The value of `SLOWDOWN` is in percent."""
     if isinstance(value, float) and key == SLOWDOWN:
         value = math.ceil((100 + value) * 1.05) - 100  # 5% of room, as the next run will differ.
+    elif isinstance(value, int) and key == PEAK:
+        value += max(value // 20, PEAK_NOISE)
     elif isinstance(value, float):
         return f"{key} = {value:.6f}".rstrip("0").removesuffix(".")
     return f"{key} = {json.dumps(value, ensure_ascii=False)}"

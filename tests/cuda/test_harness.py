@@ -81,6 +81,15 @@ def test_the_hosts_time_is_apart_and_work_on_another_stream_counts(measure):
     assert 0.015 < aside["seconds"] < 0.02
 
 
+def test_the_peak_is_of_the_devices_memory_and_not_the_hosts(measure):
+    body = """
+    on_host, first = bytearray(1 << 22), stand_in.empty([1000], "f4")
+    stand_in.empty([500], "f4"), occupy(1e-5)
+    stand_in.empty([100], "f4")
+    """
+    assert measure(mine=body).records[0]["peak_bytes"] == 4 * 1500
+
+
 def test_a_throttled_time_is_inconclusive(measure, cli, tmp_path):
     assert "throttled" not in measure(mine="occupy(1e-5)").stdout
     (tmp_path / "run.json").rename(tmp_path / "old.json")

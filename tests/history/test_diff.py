@@ -63,7 +63,7 @@ def diff(cli):
         ({}, {"fingerprint": "bbbb"}, 1, "fingerprint aaaa → bbbb"),
         ({"max_ulp": 3.0}, {"fingerprint": "bbbb"}, 1, "input or reference changed"),
         ({}, {"fingerprint": None}, 1, "input or reference changed"),
-        (varying(10, 14), varying(11, 16), 0, "bits vary from run to run: max ULP 11 to 16"),
+        (varying(10, 14), varying(11, 16), 0, "bits vary from run to run: max ULP 11.0 to 16.0"),
         (varying(10, 14), varying(19, 22), 1, "max ULP 14.0 → 22.0"),
         (varying(10, 14), varying(10, 90), 1, "max ULP 14.0 → 90.0"),
         ({"max_ulp": 10, "misrounded": 950}, varying(10, 11), 1, "max ULP 10.0 → 11.0"),

@@ -89,6 +89,17 @@ class CUDARuntimeError(RuntimeError):
         self.status = status
 
 
+_hooks = []
+
+
+class MemoryHook:
+    def __enter__(self):
+        _hooks.append(self)
+
+    def __exit__(self, *_):
+        _hooks.remove(self)
+
+
 class _Memory:
     """From malloc and with no slack, so that a sanitizer sees any stray access."""
 
@@ -103,8 +114,13 @@ class _Memory:
         ctypes.memset(self.address, 0xA5, size * (size < _FLUSHER_BYTES))
         data = self.address, False
         self.__array_interface__ = {"data": data, "shape": (size,), "typestr": "|u1", "version": 3}
+        self._facts = {"device_id": 0, "mem_size": size, "mem_ptr": self.address, "pmem_id": 1}
+        for hook in _hooks:
+            hook.malloc_postprocess(size=size, **self._facts)
 
-    def __del__(self, pointer=ctypes.c_void_p):
+    def __del__(self, pointer=ctypes.c_void_p, hooks=_hooks):
+        for hook in hooks if self.address else ():
+            hook.free_postprocess(**self._facts)
         self._libc.free(pointer(self.address))
 
 
@@ -282,6 +298,7 @@ _cuda = _module(
     "cupy.cuda",
     Device=Device,
     Event=Event,
+    MemoryHook=MemoryHook,
     Stream=Stream,
     get_elapsed_time=lambda start_event, end_event: (end_event.time - start_event.time) * 1e3,
     driver=_module("driver", CUDADriverError=LookupError),
