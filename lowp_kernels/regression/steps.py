@@ -65,11 +65,41 @@ def _proposed(logs: Array) -> list[int]:
     return sorted(places)
 
 
-def _jumps(logs: Array, least: float) -> list[int]:
-    """Find the jumps between neighbours. asv misses those near an end, as at the newest commit."""
+def _without_spikes(logs: Array) -> Array:
+    """Replace each point by the median of it and its two neighbours."""
     padded = np.pad(logs, 1, "edge")
-    without_spikes = np.median([padded[:-2], logs, padded[2:]], axis=0)
-    return (1 + np.flatnonzero(np.abs(np.diff(without_spikes)) > least)).tolist()
+    return np.asarray(np.median([padded[:-2], logs, padded[2:]], axis=0))
+
+
+def _jumps(logs: Array, least: float) -> set[int]:
+    """Find the jumps that last. asv misses those near an end, as at the newest commit."""
+    # Two spikes with one point between them leave a spike at that point, so they go in two passes.
+    moves = np.diff(_without_spikes(_without_spikes(logs)))
+    places = 1 + np.flatnonzero(np.abs(moves) > least)
+    # A change that is reverted and then made again, as in 20, 400, 20, 400, looks like one jump
+    # without its spikes. That is placed at the revert, and the other two are on either side of it.
+    reverts = places[moves[places - 1] * np.diff(logs)[places - 1] < 0]
+    return {*places.tolist(), *(reverts - 1).tolist(), *(reverts + 1).tolist()}
+
+
+def _around_spikes(logs: Array, control: Array, least: float) -> set[int]:
+    """Find both sides of each lone point that stands out by `least` more than the machine did."""
+    height = logs - _without_spikes(logs)
+    machine = np.nan_to_num(control - _without_spikes(control)) * np.sign(height)
+    spikes = np.flatnonzero(np.abs(height) - np.maximum(machine, 0) > least)
+    return {*spikes.tolist(), *(spikes + 1).tolist()}
+
+
+def _best_cut(logs: Array, start: int, cut: int, end: int) -> int:
+    """Find the best place between two levels at which the neighbours differ as the levels do.
+
+    The levels are the medians of `logs[start:cut]` and `logs[cut:end]`. They must differ, and then
+    some two neighbours differ in the same direction.
+    """
+    before, after, both = np.median(logs[start:cut]), np.median(logs[cut:end]), logs[start:end]
+    cost = np.cumsum(np.abs(both - before) - np.abs(both - after))[:-1]
+    agrees = np.diff(both) * (after - before) > 0
+    return start + 1 + int(np.where(agrees, cost, np.inf).argmin())
 
 
 def _level_changes(logs: Array, edges: Sequence[int]) -> Array:
@@ -78,10 +108,25 @@ def _level_changes(logs: Array, edges: Sequence[int]) -> Array:
     return np.nan_to_num(np.diff([np.median(part) if part.size else np.nan for part in parts]))
 
 
+def _time_step(seconds: Array, before: int, after: int, of_levels: float, least: float) -> Step:
+    """Word a step by the ratio of its two times, which are what a reader sees under it.
+
+    If the change came gradually, that may be within the threshold. The levels' ratio is then added.
+    """
+    ratio = seconds[after] / seconds[before]
+    text = show_ratio(ratio)
+    if max(ratio, 1 / ratio) < 1 + least:
+        text += f", and {show_ratio(of_levels)} over the commits around it"
+    return Step("speed", "worse" if ratio > 1 else "better", text, before, after)
+
+
 def time_steps(
     seconds: Array, control: Array, least: float, noise: float, kernels: int
 ) -> list[Step]:
     """Find the steps in time that exceed the fraction `least`, the noise, and the machine's change.
+
+    A step parts two *levels*, the medians of the times on either side up to the next step. It lies
+    between two neighbours whose own times differ in the same direction.
 
     `control` is the logarithm of a fixed loop's time, and `noise` the usual error of a logarithm.
     Noise and the machine together excuse at most MOST_NOISE, a factor of 2.
@@ -95,20 +140,31 @@ def time_steps(
     if logs.size > 8:
         noise = max(noise, deviation(np.diff(logs)) / math.sqrt(2))
     sigmas = NormalDist().inv_cdf(1 - FALSE_ALARMS / kernels / logs.size)
-    jumps = _jumps(logs, math.log1p(least) + min(sigmas * noise, MOST_NOISE))
-    edges = [0, *sorted({*_proposed(logs), *jumps}), logs.size]
-    while True:  # Drop the weakest step, until all that are left are clear.
+    clear = math.log1p(least) + min(sigmas * noise, MOST_NOISE)
+    # One run may have been disturbed, so a spike must stand out by the most that noise can do too.
+    cuts = _jumps(logs, clear) | _around_spikes(logs, control, clear + MOST_NOISE)
+    edges = sorted({0, *_proposed(logs), *cuts, logs.size})
+    moved_to = set()
+    while len(edges) > 2:
         sizes, changes = np.diff(edges), _level_changes(logs, edges)
         machine = np.maximum(np.sign(changes) * _level_changes(control, edges), 0)
         slack = machine + sigmas * noise * np.sqrt(1 / sizes[:-1] + 1 / sizes[1:])
         margins = np.abs(changes) - math.log1p(least) - np.minimum(slack, MOST_NOISE)
-        if not margins.size or margins.min() > 0:
-            break
-        del edges[1 + int(margins.argmin())]
-    return [
-        Step("speed", "worse" if x > 0 else "better", show_ratio(math.exp(x)), at[i - 1], at[i])
-        for i, x in zip(edges[1:], changes, strict=False)
-    ]
+        disagrees = changes * np.diff(logs)[np.array(edges[1:-1]) - 1] <= 0
+        if margins.min() <= 0:  # Drop the weakest step, until all that are left are clear.
+            del edges[1 + int(margins.argmin())]
+        elif not disagrees.any():
+            return [
+                _time_step(seconds, at[i - 1], at[i], math.exp(change), least)
+                for i, change in zip(edges[1:-1], changes, strict=True)
+            ]
+        # A step whose two neighbours disagree with it is moved, but only once, so that this ends.
+        elif edges[wrong := 1 + int(disagrees.argmax())] in moved_to:
+            del edges[wrong]
+        else:
+            edges[wrong] = _best_cut(logs, *edges[wrong - 1 : wrong + 2])
+            moved_to.add(edges[wrong])
+    return []
 
 
 def _pairs(known: Array, *columns: Array) -> Iterator[tuple[int, int]]:

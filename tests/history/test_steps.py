@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -37,3 +39,57 @@ def test_a_step_that_the_machine_made_is_none():
     seconds[10:] *= 1.6
     control[10:] = np.log(1.6)
     assert (found(seconds, control), found(seconds, -control)) == ([], [(9, 10, "worse")])
+
+
+@pytest.mark.parametrize("slow", [30, 400])
+def test_a_revert_and_a_reland_are_each_a_step(slow):
+    seconds = np.array([20, 20, slow, 20, slow, slow]) * 1e-6
+    assert found(seconds) == [(1, 2, "worse"), (2, 3, "better"), (3, 4, "worse")]
+    assert found(1e-9 / seconds) == [(1, 2, "better"), (2, 3, "worse"), (3, 4, "better")]
+
+
+def test_one_slow_commit_among_many_is_a_step_only_if_no_noise_could_explain_it():
+    seconds, control = noisy(1000), np.zeros(1000)
+    seconds[2] *= 2
+    assert found(seconds) == []
+    seconds[2] *= 2
+    assert found(seconds) == [(1, 2, "worse"), (2, 3, "better")]
+    control[2] = np.log(4)
+    assert found(seconds, control) == []
+
+
+def rough_history(seed):
+    """Times with noise, steps, spikes, a drift and gaps, each of a random size."""
+    chance = np.random.default_rng(seed)
+    count = chance.choice([3, 4, 6, 9, 20, 60, 200])
+    logs = chance.normal(0, chance.choice([0, 0.01, 0.05, 0.3]), count)
+    logs += np.linspace(0, chance.choice([0, 0, 0.5]), count)
+    for start in chance.integers(count, size=chance.integers(6)):
+        length = chance.choice([1, 1, 2, count])
+        logs[start : start + length] += chance.choice([-3, -0.5, -0.1, 0.1, 0.5, 3])
+    return np.where(chance.random(count) < 0.1, np.nan, 1e-4 * np.exp(logs))
+
+
+def ratio_in(text):
+    number, words = re.match(r"([\d.,e+-]+)(% slower|× as slow|× as fast)", text).groups()
+    value = float(number.replace(",", ""))
+    return {"% slower": 1 + value / 100, "× as slow": value, "× as fast": 1 / value}[words]
+
+
+def test_each_step_lies_between_neighbours_that_differ_in_its_direction_and_by_its_ratio():
+    checked = 0
+    for seed in range(400):
+        seconds = rough_history(seed)
+        for step in time_steps(seconds, np.zeros(seconds.size), 0.05, 0.01, 10):
+            before, *between, after = seconds[step.before : step.after + 1]
+            assert np.isnan(between).all(), seed
+            assert after > before if step.effect == "worse" else after < before, seed
+            assert ratio_in(step.text) == pytest.approx(after / before, rel=0.006), seed
+            checked += 1
+    assert checked > 400
+
+
+def test_a_gradual_change_says_how_much_it_adds_up_to():
+    seconds = 1e-4 * np.array([1.0] * 12 + [1.04, 1.08] + [1.12] * 12)
+    (step,) = time_steps(seconds, np.zeros(26), 0.05, 0.01, 1)
+    assert re.fullmatch(r"[34]\.\d% slower, and 12% slower over the commits around it", step.text)
