@@ -1,4 +1,4 @@
-"""Finds the steps in one kernel's history: lasting changes of its time, error or status.
+"""Finds the steps in one kernel's history: lasting changes of its time, error, memory or status.
 
 A *point* is a commit or a run, and the *axis* is the points in order. `at` holds the place on the
 axis of each value, `logs` are logarithms of times, and asv is the tool airspeed velocity.
@@ -19,6 +19,7 @@ from lowp_kernels.records.record import FAILURES
 from lowp_kernels.records.results import figures_from, numbers_in
 from lowp_kernels.regression.error import result_findings
 from lowp_kernels.regression.finding import show_ratio
+from lowp_kernels.regression.memory import has_grown, show_growth
 from lowp_kernels.regression.speed import FALSE_ALARMS, MOST_NOISE, deviation, noise_among
 
 _RECENT = 30
@@ -32,7 +33,7 @@ class Step:
     """A change between two places on the axis of a history."""
 
     topic: str
-    """`speed`, `error`, `status` or `fingerprint`."""
+    """`speed`, `error`, `memory`, `status` or `fingerprint`."""
     effect: str
     """`worse`, `better`, or `note` where the input or the reference changed."""
     text: str
@@ -200,6 +201,15 @@ def error_steps(at: Array, series: Mapping[str, Array], rule: str) -> Iterator[S
                 if finding.effect in ("worse", "better") and finding.is_shown:
                     text = f"{finding.text} in {result[:-1]}" if result else finding.text
                     yield Step("error", finding.effect, text, at[i], at[j])
+
+
+def memory_steps(at: Array, peaks: Array, least_peaks: Array, threshold: float) -> Iterator[Step]:
+    """Yield the steps in peak memory, by the gate's rule for each two neighbours."""
+    for i, j in _pairs(~np.isnan(peaks), peaks):
+        if has_grown(peaks[i], least_peaks[j], threshold):
+            yield Step("memory", "worse", show_growth(peaks[i], peaks[j]), at[i], at[j])
+        elif has_grown(peaks[j], least_peaks[i], threshold):
+            yield Step("memory", "better", show_growth(peaks[i], peaks[j]), at[i], at[j])
 
 
 def status_steps(at: Array, statuses: Array) -> Iterator[Step]:

@@ -15,7 +15,7 @@ from lowp_kernels.records.record import Record
 from lowp_kernels.records.results import Results
 from lowp_kernels.records.store import Point
 from lowp_kernels.regression import steps
-from lowp_kernels.regression.settings import Settings
+from lowp_kernels.regression.settings import MEMORY, Settings
 from lowp_kernels.support.parallel import Mapper
 
 
@@ -28,6 +28,7 @@ class Series:
     seconds: Array
     max_ulp: Array
     misrounded: Array
+    peak_bytes: Array
     control: Array
     """The logarithm of a fixed loop's time, which shows how fast the machine was."""
     scatter: float
@@ -49,24 +50,30 @@ class Timeline:
     series: list[Series]
 
 
-def _series(columns: dict[str, Array], latest: Record, length: int, rule: str) -> Series:
-    """Spread one kernel and case over the axis, and find its steps in status and in error.
+def _series(columns: dict[str, Array], latest: Record, length: int, settings: Settings) -> Series:
+    """Spread one kernel and case over the axis, and find its steps in status, error and memory.
 
-    `columns` holds its rows of `Results.rows`, and `rule` says which changes of error count, as in
-    the gate. Steps in time come later, as they need all series' noise.
+    `columns` holds its rows of `Results.rows`, and `settings` say which changes count, as in the
+    gate. Steps in time come later, as they need all series' noise.
     """
     at = columns["at"]
-    lines = np.full((4, length), np.nan)
-    lines[:, at] = [columns[name] for name in ("seconds", "max_ulp", "misrounded", "control")]
-    seconds, max_ulp, misrounded, control = lines
+    names = "seconds", "max_ulp", "misrounded", "peak_bytes", "control"
+    lines = np.full((len(names), length), np.nan)
+    lines[:, at] = [columns[name] for name in names]
     ranges = columns["scatter"][columns["scatter"] >= 0]  # An untimed record has NaN.
     scatter = float(np.median(ranges)) / 2 if ranges.size else 0.0
-    changes = [*steps.status_steps(at, columns["status"]), *steps.error_steps(at, columns, rule)]
-    return Series(latest, int(at[-1]), seconds, max_ulp, misrounded, control, scatter, changes, at)
+    peaks = columns["peak_bytes"], columns["least_peak_bytes"]
+    changes = [
+        *steps.status_steps(at, columns["status"]),
+        *steps.error_steps(at, columns, settings.error),
+        *steps.memory_steps(at, *peaks, settings.least_threshold(latest, MEMORY)),
+    ]
+    figures = dict(zip(names, lines, strict=True))
+    return Series(latest, int(at[-1]), scatter=scatter, steps=changes, measured_at=at, **figures)
 
 
 def _all_series(
-    results: Results, rows: pd.DataFrame, numbers: list[int], rule: str
+    results: Results, rows: pd.DataFrame, numbers: list[int], settings: Settings
 ) -> list[Series]:
     """Make a series for each kernel and case at the points with these numbers, latest first."""
     place = np.full(len(results.points), -1)
@@ -79,7 +86,7 @@ def _all_series(
     for chosen in sorted(rows.groupby(["case", "kernel"]).indices.values(), key=lambda c: c[-1]):
         part = {name: column[chosen] for name, column in columns.items()}
         if latest := results.records(part["point"][-1]).get((part["case"][0], part["kernel"][0])):
-            all_series.append(_series(part, latest, len(numbers), rule))
+            all_series.append(_series(part, latest, len(numbers), settings))
     return sorted(all_series, key=lambda series: -series.latest_at)
 
 
@@ -123,7 +130,7 @@ def timelines(results: Results, settings: Settings, mapper: Mapper = map) -> Ite
     axes = filter(None, ([n for n in numbers if n in used] for numbers in groups.values()))
     for numbers in sorted(axes, key=lambda n: results.points[n[-1]].order, reverse=True):
         points = [results.points[n] for n in numbers]
-        all_series = _all_series(results, rows, numbers, settings.error)
+        all_series = _all_series(results, rows, numbers, settings)
         if len(points) > 1:
             _add_time_steps(all_series, settings, mapper)
             _add_records_around_steps(all_series, results, numbers, mapper)

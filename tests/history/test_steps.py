@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from lowp_kernels.regression.steps import time_steps
+from lowp_kernels.regression.steps import memory_steps, time_steps
 
 
 def found(seconds, control=np.nan):
@@ -93,3 +93,13 @@ def test_a_gradual_change_says_how_much_it_adds_up_to():
     seconds = 1e-4 * np.array([1.0] * 12 + [1.04, 1.08] + [1.12] * 12)
     (step,) = time_steps(seconds, np.zeros(26), 0.05, 0.01, 1)
     assert re.fullmatch(r"[34]\.\d% slower, and 12% slower over the commits around it", step.text)
+
+
+def test_memory_steps_where_the_peak_changed_beyond_the_threshold_and_its_own_spread():
+    peaks = 2**20 * np.array([2, 2.05, np.nan, 6, 12, 2])
+    least = np.where(peaks == 12 * 2**20, 6 * 2**20, peaks)  # Its threads' scratch may overlap.
+    steps = memory_steps(np.arange(6), peaks, least, 0.05)
+    assert [(step.before, step.after, step.effect, step.text) for step in steps] == [
+        (1, 3, "worse", "peak memory 2.05 MiB → 6.00 MiB, 3.95 MiB more"),
+        (4, 5, "better", "peak memory 12.0 MiB → 2.00 MiB, 10.0 MiB less"),
+    ]
