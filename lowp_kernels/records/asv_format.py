@@ -256,6 +256,19 @@ def _value(record: Record, figure: str) -> float | None:
     return min(getattr(record.error, figure.removeprefix("track_")), INFINITE_ULP)
 
 
+def _measured_first(
+    params: list[list[str]], values: Mapping[tuple[str, ...], float | None]
+) -> list[list[str]]:
+    """Move the kernels that have a value to the front, and then the first one's cases.
+
+    A graph of `asv publish` opens on the first kernel and the first few cases, measured or not.
+    """
+    measured = {cell for cell, value in values.items() if _is_number(value)}
+    measured_kernels = {kernel for _, kernel in measured}
+    kernels = sorted(params[1], key=lambda kernel: kernel not in measured_kernels)
+    return [sorted(params[0], key=lambda case: (case, kernels[0]) not in measured), kernels]
+
+
 def add_records(
     results: Results, benchmark: Benchmark, records: Mapping[Key, Record], fresh: Container[Key]
 ) -> bool:
@@ -272,7 +285,6 @@ def add_records(
     if name in results.get_all_result_keys():
         earlier = results.get_result_params(name)
         stored = dict(zip(product(*earlier), results.get_result_value(name, earlier), strict=True))
-    benchmark["params"] = merged_params(benchmark["params"], earlier, params)
 
     changes = {}
     for (key, record), cell in zip(records.items(), zip(*params, strict=True), strict=True):
@@ -281,6 +293,9 @@ def add_records(
         is_new_failure = new is None and old is not None and not _is_number(old)
         if is_measured or is_new_failure or cell not in stored:
             changes[cell] = record
+    updated = stored | {cell: _value(record, figure) for cell, record in changes.items()}
+    listed = merged_params(benchmark["params"], earlier, params)
+    benchmark["params"] = _measured_first(listed, updated)
     if not changes:
         return False
 

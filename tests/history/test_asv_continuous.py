@@ -60,6 +60,20 @@ def test_it_passes_the_same_code_fails_one_result_and_stores_every_commit(asv_, 
     assert [values for _, values in json.loads(graph.read_text())] == [[0, 0], [0, 0], [0, 1]]
 
 
+def test_after_bench_the_graphs_of_asvs_site_open_on_what_was_measured(asv_, change, tmp_path):
+    """A graph opens on the first kernel and the first eight cases."""
+    Path("benchmarks/cases.txt").write_text("".join(f"{case(n)}\n" for n in range(40, 50)))
+    change(), change("# A comment")
+    assert asv_(*RANGE, "--bench", "/49x").returncode == 0
+    run(*asv_command(sys.executable, tmp_path / ".git"), "publish", cwd=tmp_path)
+    listed = json.loads(Path(".asv/html/index.json").read_text())["benchmarks"]
+    assert len(listed) == 3
+    for name, benchmark in listed.items():
+        assert [values[0] for values in benchmark["params"]] == [repr(case(49)), "'mine'"]
+        (graph,) = Path(".asv/html/graphs").glob(f"arch*/**/{name}.json")
+        assert [values[0] is not None for _, values in json.loads(graph.read_text())] == [True] * 2
+
+
 @pytest.mark.in_turn(seconds=12)
 def test_bench_factor_and_quick_keep_their_meaning(asv_, change):
     change(), change("cost *= 1.08 if len(x) == 41 else 1")
