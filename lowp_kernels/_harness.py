@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from lowp_kernels.checking.verdict import Check
 
-__all__ = ["asv_suite", "audit", "case_input", "check", "load_results"]
+__all__ = ["asv_suite", "audit", "case_input", "check", "load_results", "run_at"]
 
 
 def check(
@@ -206,3 +206,25 @@ def load_results(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
     for problem in (*problems, *(text for point in results.points for text in point.problems)):
         warnings.warn(problem, stacklevel=2)
     return tidy_table(results)
+
+
+def run_at(commit: str, program: str, *, backend: str) -> None:
+    """Run a Python program in another commit of the current project, and print its output.
+
+    The commit is built as `lowp run` builds it, and the working tree stays as it is.
+
+    Args:
+        commit: Any name that git takes.
+        program: The text of the program. Two names are defined for it: `backend`, which loads the
+            commit's copy of the backend, and `folder`, which is the caller's current folder.
+        backend: An installed backend's name, or its file. A commit from before that was written
+            gets today's.
+
+    Example:
+        >>> program = "import lowp_kernels as lk; print(lk.load_backend(backend))"
+        >>> lk.run_at("HEAD~3", program, backend="mine.py")  # doctest: +SKIP
+        Backend('mine')
+    """
+    from lowp_kernels.commits.replay import run_program_at
+
+    run_program_at(commit, program, backend)

@@ -38,6 +38,11 @@ class Point:
     is_release: bool = False
 
     @property
+    def revision(self) -> str:
+        """The hash by which git finds the code that was measured, or "" if there is none."""
+        return "" if self.file else self.commit.hash[:12]
+
+    @property
     def order(self) -> tuple[int, int]:
         return self.rank, self.commit.date
 

@@ -14,6 +14,7 @@ import numpy as np
 from lowp_kernels.cases.label import Label
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.records.record import Record
+from lowp_kernels.records.store import Point
 from lowp_kernels.report import rows
 from lowp_kernels.report.detail import explain
 from lowp_kernels.report.overview import Cell, Overview
@@ -34,9 +35,9 @@ def _why_no_error(record: Record) -> str | None:
     return record.reason and plain(f"{record.status}: {record.reason}")
 
 
-def _record_data(row: Row) -> dict[str, object]:
+def _record_data(row: Row, point: Point) -> dict[str, object]:
     record = row.record
-    explanation, sweep = explain(record), describe_sweep(record)
+    explanation, sweep = explain(record, point.revision), describe_sweep(record)
     results = zip(row.result_cells.items(), (record.results or {}).values(), strict=True)
     return {
         "cells": [*row.cells, *statistics_cells(record)],
@@ -53,6 +54,7 @@ def _record_data(row: Row) -> dict[str, object]:
 def _series_data(view: Overview, cell: Cell) -> dict[str, object]:
     """Describe one kernel on one case. Its lists have a number, or NaN, for each point in time."""
     series, record = cell.series, cell.series.latest
+    points = view.timeline.points
     return {
         "case": record.case.id,
         # The conditions without the first, the kind of input, which the title gives.
@@ -64,7 +66,7 @@ def _series_data(view: Overview, cell: Cell) -> dict[str, object]:
         # Whether no other kernel beats it on both time and error.
         "front": cell.is_on_front,
         "exact": cell.row.is_exact,
-        "latest": _record_data(cell.row),
+        "latest": _record_data(cell.row, points[series.latest_at]),
         # These digits keep files small: a time is noisy, ULPs have six decimals, counts stay whole.
         "seconds": _shortened(series.seconds, 4),
         "ulp": _shortened(series.max_ulp, 7),
@@ -73,7 +75,9 @@ def _series_data(view: Overview, cell: Cell) -> dict[str, object]:
             asdict(step) | {"before": int(step.before), "after": int(step.after)}
             for step in series.steps
         ],
-        "aroundSteps": {at: _record_data(Row(x, None)) for at, x in series.around_steps.items()},
+        "aroundSteps": {
+            at: _record_data(Row(x, None), points[at]) for at, x in series.around_steps.items()
+        },
     }
 
 

@@ -58,7 +58,8 @@ def _figure_lines(figures: Figures) -> Iterator[str]:
         yield f"RMS ULP {rms} ± {format_number(error.rms_ulp_se, 2)}, bias {bias}"
 
 
-def print_explanation(console: Console, record: Record) -> None:
+def print_explanation(console: Console, record: Record, commit: str | None = None) -> None:
+    """Print all that is known of a record's error. Its snippet runs `commit`, if one is given."""
     row = Row(record, None)  # A table's row with no speed-up. Its first cell is the time.
     console.print(f"{row.kernel} on {record.case.id}", style="bold", soft_wrap=True)
     if record.error:
@@ -71,10 +72,11 @@ def print_explanation(console: Console, record: Record) -> None:
         console.print("Its bits vary from call to call, and this is the worst call.")
     if row.problem or not record.error:
         console.print(row.problem or plain(f"{record.status}: {record.reason}"), style="red")
-    if explanation := explain(record):
+    if explanation := explain(record, commit or ""):
         console.print("\nWorst element", style="bold")
         console.print(_grid(explanation.worst, "left", "left"))
         _print_picture(console, explanation.picture)
-        console.print("\nTo reproduce it", style="bold")
-        console.print(explanation.snippet, soft_wrap=True)
+        if explanation.snippet:
+            console.print("\nTo reproduce it", style="bold")
+            console.print(explanation.snippet, soft_wrap=True)
     console.print()
