@@ -1,8 +1,11 @@
 """Converts the JSON that pytest-benchmark saves to records."""
 
+import re
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from lowp_kernels.cases.label import Label
@@ -13,6 +16,19 @@ TEST = "test"
 """The backend in the record of a test that times a plain function. Its case is the test's id."""
 SAVED_RUN = "[0-9][0-9][0-9][0-9]_"
 """A pattern for the start of a saved run's file name. Each Python has a folder of them."""
+
+
+@dataclass
+class SavedRun(Run):
+    """A run that pytest-benchmark saved, with what it noted of the code and of Python."""
+
+    commit_hash: str = ""
+    """Empty for a run outside a repository."""
+    commit_date: int = 0
+    has_edits: bool = False
+    """Whether a tracked file had uncommitted changes."""
+    python: str = ""
+    """As "CPython 3.11". Times from two Pythons are not compared."""
 
 
 def thin(times: Sequence[float]) -> list[float]:
@@ -48,7 +64,22 @@ def _time_alone(name: str, stats: Mapping[str, Any]) -> Record:
     return record
 
 
-def run_in(document: Mapping[str, Any]) -> Run:
+def _blank_run(document: Mapping[str, Any]) -> SavedRun:
+    """Read all of a saved run but its records."""
+    machine, commit = document["machine_info"], document.get("commit_info") or {}
+    run = SavedRun(_machine(machine), started=str(document.get("datetime", "")), complete=True)
+    version = ".".join(str(machine.get("python_version", "")).split(".")[:2])
+    run.python = f"{machine.get('python_implementation', '')} {version}".strip()
+    # In place of a hash there may be "unversioned" or "unknown".
+    if re.fullmatch("[0-9a-f]{40,64}", str(commit.get("id"))):
+        run.commit_hash, run.has_edits = commit["id"], bool(commit.get("dirty"))
+        with suppress(ValueError):
+            date = datetime.fromisoformat(str(commit.get("author_time") or commit.get("time")))
+            run.commit_date = int(date.timestamp())
+    return run
+
+
+def run_in(document: Mapping[str, Any]) -> SavedRun:
     """Convert a saved run. A test without the `lowp` fixture has only a time. Raises ValueError."""
     with_error, time_only = [], []
     try:
@@ -60,13 +91,13 @@ def run_in(document: Mapping[str, Any]) -> Run:
                 with_error.append({**fields, **timing, "test": benchmark.get("fullname")})
             else:
                 time_only.append(_time_alone(str(benchmark["fullname"]), stats))
-        machine = _machine(document["machine_info"])
+        run = _blank_run(document)
     except (AttributeError, KeyError, OverflowError, TypeError):
         raise ValueError("it is not laid out as pytest-benchmark's files are") from None
     if not (with_error or time_only):
         raise ValueError("it has no benchmarks")
     records = run_from_json({"format": FORMAT_VERSION, "records": with_error}).records + time_only
-    return Run(machine, started=str(document.get("datetime", "")), records=records, complete=True)
+    return replace(run, records=records)
 
 
 def follow_tests(old: Sequence[Record], new: Sequence[Record]) -> list[Record]:
