@@ -113,32 +113,49 @@ def releases(
 
 def report(
     files: Annotated[
-        list[Path] | None, argument("FILE.json", "Oldest first, or a folder. Default: the history.")
+        list[Path] | None,
+        argument("FILE.json", "Oldest first, or a folder of them. Default: the history."),
     ] = None,
     output: Annotated[Path, flag("DIR", "Write DIR/index.html.")] = _SITE,
     csv: Annotated[Path | None, flag("FILE", "Write every result.")] = None,
+    github_benchmark: Annotated[
+        Path | None, flag("FILE", "Write it for github-action-benchmark.")
+    ] = None,
+    data_values: Annotated[
+        bool, flag("", "Let the site show values from your own data.", "--data-values")
+    ] = False,
 ) -> int:
     """Publish results as a site that needs no server and no network, and as CSV."""
     from lowp_kernels.commits.history import load
-    from lowp_kernels.records.results import Results, tidy_table
+    from lowp_kernels.records.results import tidy_table
     from lowp_kernels.regression.settings import load_settings
+    from lowp_kernels.report.github_benchmark import (
+        as_github_benchmark,
+        latest_records,
+        validate_export,
+    )
     from lowp_kernels.report.outputs import validate_output
     from lowp_kernels.report.own_files import PAGE, validate_site_folder
+    from lowp_kernels.report.privacy import publishable_table
     from lowp_kernels.report.reports import read_report
     from lowp_kernels.report.site import write_site
     from lowp_kernels.report.spreadsheet import as_csv
 
     unreadable: list[str] = []
+    reports = []
+
+    def takes_as_report(path: Path) -> bool:
+        if found := read_report(path):
+            reports.append(found)
+        return bool(found)
+
     validate_output("--csv", csv)
+    validate_export(github_benchmark)
     with as_usage_errors():
         settings = load_settings(Path.cwd())
-        # Only a file of checks or of an audit gives a report. Any other is read as a run.
-        by_path = {path: read_report(path) for path in files or ()}
-        reports = [report for report in by_path.values() if report]
-        runs = [path for path in files or () if not by_path[path]]
-        results = Results()
-        if runs or not reports:
-            results = load(runs, unreadable.append, mapper=in_parallel)
+        results = load(
+            files or (), unreadable.append, mapper=in_parallel, takes_as_report=takes_as_report
+        )
     for text in unreadable:
         warn(text)
     if not (results or reports):
@@ -148,9 +165,13 @@ def report(
     if results.timed_only:
         say(f"note: the error is unknown for {results.timed_only:,} results with times alone")
     validate_site_folder(output)
+    if github_benchmark:
+        write_atomically(github_benchmark, as_github_benchmark(latest_records(results)))
+        say(f"wrote {github_benchmark}")
     if csv:
-        write_atomically(csv, as_csv(tidy_table(results)))
+        table = publishable_table(tidy_table(results), with_data_values=data_values)
+        write_atomically(csv, as_csv(table))
         say(f"wrote {csv}")
-    write_site(results, settings, output, len(unreadable), reports)
+    write_site(results, settings, output, len(unreadable), reports, with_data_values=data_values)
     say(f"wrote {output / PAGE}")
     return 0

@@ -19,6 +19,7 @@ from lowp_kernels.report.checks import CheckReport
 from lowp_kernels.report.detail import BIN_NAMES
 from lowp_kernels.report.overview import Overview
 from lowp_kernels.report.pages import render
+from lowp_kernels.report.privacy import publishable
 from lowp_kernels.report.reports import Report
 from lowp_kernels.report.tolerances import ToleranceReport
 from lowp_kernels.support.names import plain
@@ -74,9 +75,12 @@ def write_site(
     folder: Path,
     unreadable: int = 0,
     reports: Sequence[Report] = (),
+    *,
+    with_data_values: bool = False,
 ) -> None:
     """Write the site in place of any earlier one. `unreadable` counts results files left out."""
     machines = list(timelines(results, settings, in_parallel))
+    machines, reports = publishable((machines, reports), with_data_values=with_data_values)
     views = list(map(Overview, machines, overview.distinct(map(overview.machine_name, machines))))
     cases = folder / own_files.CASES
     parts = {cases / name: text for view in views for name, text in case_files(view)}
@@ -95,5 +99,6 @@ def write_site(
     own_files.replace_site(folder, page, parts)
 
 
-def write_run(run: Run, folder: Path) -> None:
-    write_site(Results().add_run(run, "this run"), Settings(), folder)
+def write_run(run: Run, folder: Path, *, with_data_values: bool = False) -> None:
+    results = Results().add_run(run, "this run")
+    write_site(results, Settings(), folder, with_data_values=with_data_values)
