@@ -68,8 +68,9 @@ def _series(columns: dict[str, Array], latest: Record, length: int, settings: Se
         *steps.error_steps(at, columns, settings.error),
         *steps.memory_steps(at, *peaks, settings.least_threshold(latest, MEMORY)),
     ]
-    figures = dict(zip(names, lines, strict=True))
-    return Series(latest, int(at[-1]), scatter=scatter, steps=changes, measured_at=at, **figures)
+    seconds, max_ulp, misrounded, peak_bytes, control = lines
+    figures = seconds, max_ulp, misrounded, peak_bytes, control
+    return Series(latest, int(at[-1]), *figures, scatter, changes, at)
 
 
 def _all_series(

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lowp_kernels.accuracy.distribution import BIN_EDGES
-from lowp_kernels.records.record import Record
+from lowp_kernels.records.record import Detail, Record
 from lowp_kernels.report.snippets import command, snippet
 from lowp_kernels.support.names import format_number, listing, plain
 
@@ -78,7 +78,7 @@ def worst_lines(record: Record, worst: Stored, first: Lines) -> Lines:
     return [(name, plain(str(text))) for name, text in lines]
 
 
-def _explain(record: Record, detail: Stored, commit: str) -> Explanation:
+def _explain(record: Record, detail: Detail, commit: str) -> Explanation:
     place = f"{list(detail['index'])} of {detail.get('result', 'the result')}"
     # A pytest test made its own inputs, which we cannot make again.
     if "source" not in detail or not record.case.op:
