@@ -2,6 +2,7 @@
 
 import argparse
 
+from tools.targets.bench import bench
 from tools.targets.casts_and_sums import hard_data, overhead, speed
 from tools.targets.elementwise import first_call, math_functions
 from tools.targets.layers import layers, products
@@ -10,7 +11,7 @@ from tools.targets.resampling import hard_images, page_faults, resampling
 
 
 def main() -> None:
-    every = [speed, overhead, hard_data, resampling, hard_images, page_faults]
+    every = [bench, speed, overhead, hard_data, resampling, hard_images, page_faults]
     every += [math_functions, first_call, layers, products, quantization, stochastic_rounding]
     tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(description=__doc__)
