@@ -116,7 +116,7 @@ def test_the_architecture_names_what_exists():
     assert [
         x for x in paths if not any((ROOT / top / x).exists() for top in ("", "lowp_kernels"))
     ] == []
-    assert [x for x in names if not re.search(rf"(class |def ){x}\b|{x} = ", source)] == []
+    assert [x for x in names if not re.search(rf"(class |def ){x}\b|{x}( = |: )", source)] == []
 
 
 @pytest.mark.parametrize("text", re.findall(r"```toml\n(\[+tool.lowp.*?)```", MANUAL, re.DOTALL))
@@ -139,6 +139,19 @@ def test_every_link_leads_somewhere():
             assert path.exists(), (page.name, target)
             headings = re.findall("^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else [""]
             assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+
+
+def test_no_two_headings_of_a_page_are_alike():
+    for page in PAGES:
+        text = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        headings = re.findall("^#+ (.*)", text, re.MULTILINE)
+        assert len(headings) == len(set(headings)), page.name
+
+
+def test_the_pages_that_the_source_cites_exist():
+    places = "lowp_kernels", "plugins", "tools", "benchmarks", "examples", "Makefile"
+    cited = run("git", "grep", "-ho", r"docs/[a-z_-]*\.md", *places, cwd=ROOT).stdout
+    assert [name for name in cited.split() if not (ROOT / name).exists()] == []
 
 
 def test_every_public_name_is_documented():
