@@ -118,12 +118,8 @@ def report(
     ] = None,
     output: Annotated[Path, flag("DIR", "Write DIR/index.html.")] = _SITE,
     csv: Annotated[Path | None, flag("FILE", "Write every result.")] = None,
-    github_benchmark: Annotated[
-        Path | None, flag("FILE", "Write it for github-action-benchmark.")
-    ] = None,
-    data_values: Annotated[
-        bool, flag("", "Let the site show values from your own data.", "--data-values")
-    ] = False,
+    github_benchmark: options.GithubBenchmark = None,
+    data_values: options.DataValues = False,
 ) -> int:
     """Publish results as a site that needs no server and no network, and as CSV."""
     from lowp_kernels.commits.history import load

@@ -88,28 +88,39 @@ def compare(
     choice: options.Chosen,
     backend: options.Backend = None,
     accuracy: options.Accuracy = None,
+    baseline: Annotated[
+        str | None, flag("NAME", "What speed-ups are over. Default: torch.")
+    ] = None,
     json: options.Json = None,
     html: options.Html = None,
+    markdown: options.Markdown = None,
+    github_benchmark: options.GithubBenchmark = None,
+    data_values: options.DataValues = False,
     table: Annotated[bool, flag("", "Print every case before the summary.")] = True,
     timeout: options.Timeout = 60,
     fill_gpu: Annotated[bool, flag("", "Enlarge each case until it fills a GPU.")] = False,
 ) -> int:
-    """Measure backends side by side, on speed and on error against the exact result.
+    """Measure backends side by side, on speed, memory and error against the exact result.
 
     With no --op, a short selection of cases runs. With one, all of that op's cases run.
     """
     from lowp_kernels.cases.gpu_sizes import filling_a_gpu
     from lowp_kernels.measure.backends import BackendWorkers
+    from lowp_kernels.measure.baseline import baseline_among, note_if_idle, with_baseline
     from lowp_kernels.measure.compare import compare_all
     from lowp_kernels.plugin._backend import accuracies_of
     from lowp_kernels.report.outputs import RunOutputs, exit_status
     from lowp_kernels.report.summary import print_records
 
-    workers, accuracies = BackendWorkers.here(backend, timeout), accuracies_of(accuracy)
-    outputs = RunOutputs(json, html)
+    workers = BackendWorkers.here(with_baseline(backend, baseline), timeout)
+    accuracies = accuracies_of(accuracy)
+    outputs = RunOutputs(json, html, markdown, github_benchmark, with_data_values=data_values)
     with workers.started_for_cases(choice) as cases:
+        baseline = baseline_among(workers, baseline)
         run = compare_all(workers, filling_a_gpu(cases) if fill_gpu else cases, accuracies)
-    outputs.publish(run, partial(print_records, table=table))
+    run.baseline = baseline
+    note_if_idle(run)
+    outputs.publish(run, partial(print_records, table=table, baseline=baseline))
     return exit_status(run, workers)
 
 
@@ -118,6 +129,7 @@ def explain(
     backend: options.Backend = None,
     accuracy: options.Accuracy = None,
     timeout: options.Timeout = 60,
+    commit: Annotated[str | None, flag("COMMIT", "Build and measure this one.", "--commit")] = None,
 ) -> int:
     """Show where a kernel's error is: its worst element, a histogram, a map and a snippet."""
     from lowp_kernels.cases.selection import Choice
@@ -128,13 +140,18 @@ def explain(
     from lowp_kernels.report.outputs import exit_status
     from lowp_kernels.support.console import make_console
 
-    workers = BackendWorkers.here(backend, timeout)
-    accuracies = accuracies_of(accuracy)
-    with workers.started_for_cases(Choice(ids=[case])) as cases:
-        run = compare_all(workers, cases, accuracies)
+    workers: BackendWorkers
+    if commit:
+        from lowp_kernels.commits.replay import measure_at  # asv is slow to import.
+
+        run, workers = measure_at(commit, case, backend, accuracy, timeout)
+    else:
+        workers, accuracies = BackendWorkers.here(backend, timeout), accuracies_of(accuracy)
+        with workers.started_for_cases(Choice(ids=[case])) as cases:
+            run = compare_all(workers, cases, accuracies)
     for record in run.records:
         if record.status != "unavailable":
-            print_explanation(make_console(), record)
+            print_explanation(make_console(), record, commit)
     return exit_status(run, workers)
 
 

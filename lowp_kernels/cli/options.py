@@ -42,6 +42,10 @@ Environment = Annotated[str | None, flag("NAME", "As asv takes it: a name, or TY
 Json = Annotated[Path | None, flag("FILE", "Write the records.")]
 Html = Annotated[Path | None, flag("DIR", "Write DIR/index.html.")]
 Markdown = Annotated[Path | None, flag("FILE", "Write it for a pull request.")]
+GithubBenchmark = Annotated[Path | None, flag("FILE", "Write it for github-action-benchmark.")]
+DataValues = Annotated[
+    bool, flag("", "Let the site show values from your own data.", "--data-values")
+]
 Junit = Annotated[Path | None, flag("FILE", "Write it as JUnit XML.")]
 
 

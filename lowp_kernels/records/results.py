@@ -143,7 +143,7 @@ class Results:
         point = snapshot.point
         # A commit's rank is its place on the branch, which never reaches 2**40.
         point.rank, point.file = 2**40 + len(self.points), None if run.commit else name
-        point.problems = run.problems
+        point.problems, point.baseline = run.problems, run.baseline
         if run.release:
             point.file, point.is_release = run.release, True
         self._add(point, list(map(_row, snapshot.records)), lambda: snapshot)

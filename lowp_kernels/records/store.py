@@ -36,6 +36,8 @@ class Point:
     """The commit's place on the branch. One that a shallow clone lacks has -1, and comes first."""
     is_on_branch: bool = True
     is_release: bool = False
+    baseline: str | None = None
+    """The kernel that speed-ups are over, if the user named one for the run."""
 
     @property
     def revision(self) -> str:

@@ -5,12 +5,13 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
+from lowp_kernels.accuracy.figures import ULP_TOLERANCE
 from lowp_kernels.records.record import PEAK_NOISE, Record
 from lowp_kernels.regression.finding import TradeValue
 from lowp_kernels.regression.settings import PEAK, SLOWDOWN
 from lowp_kernels.regression.verdict import OUTCOMES, Comparison, Verdict
-from lowp_kernels.report.rows import format_ulp, kernel_name
-from lowp_kernels.support.names import format_seconds, plain
+from lowp_kernels.report.rows import kernel_name
+from lowp_kernels.support.names import format_change, format_number, format_seconds, plain
 
 HEADINGS = ("case", "backend", "what changed", "time", "max ULP")
 ACCEPT_HINT = "If a change is deliberate, accept it in pyproject.toml, and fill in the reason:"
@@ -51,7 +52,16 @@ def _time(record: Record | None) -> str:
 def _ulp(record: Record | None) -> str:
     if not (record and record.is_measured):
         return "–"
-    return format_ulp(record.error.max_ulp if record.error else math.nan)
+    return format_number(record.error.max_ulp if record.error else math.nan)
+
+
+def _ulp_change(old: Record | None, new: Record | None) -> str:
+    """Write both sides' max ULP, with the digits that a finding about it has, or one if alike."""
+    if old and old.error and new and new.error:
+        before, after = old.error.max_ulp, new.error.max_ulp
+        if abs(after - before) > ULP_TOLERANCE:
+            return format_change(before, after)
+    return _ulp(new) if _ulp(old) == _ulp(new) else f"{_ulp(old)} → {_ulp(new)}"
 
 
 def findings(verdict: Verdict) -> list[str]:
@@ -66,7 +76,7 @@ def cells(verdict: Verdict) -> list[str]:
         # The ratio is from calls that were timed in turns, so it is steadier than a ratio of the
         # two medians. The new time that is shown is made from it.
         time = f"{_time(old)} → {format_seconds(old.seconds * verdict.speed.ratio)}"
-    ulp = _ulp(new) if _ulp(old) == _ulp(new) else f"{_ulp(old)} → {_ulp(new)}"
+    ulp = _ulp_change(old, new)
     return [plain(record.case.id), kernel_name(record), "\n".join(findings(verdict)), time, ulp]
 
 

@@ -3,17 +3,28 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 
+from lowp_kernels.cases.kinds import KINDS
 from lowp_kernels.cases.label import Label
-from lowp_kernels.plugin._backend import PEERS
 from lowp_kernels.records.record import Record
-from lowp_kernels.report.rows import PEER, Row, format_ulp
-from lowp_kernels.support.names import format_ratio, format_seconds, listing, plain
+from lowp_kernels.report.rows import PEER, SPEEDUP, Row, baselines_of, speedup_text, versus
+from lowp_kernels.support.names import (
+    format_bytes,
+    format_number,
+    format_ratio,
+    format_seconds,
+    listing,
+    plain,
+    some_of,
+)
 
-_LEVEL = 1.05
+LEVEL = 1.05
 """Times within this ratio of each other count as level, which is a tie. It is a rough choice."""
 HEADINGS = "op", "backend", "cases", f"vs {PEER}", "slowest", "max ULP", "inexact cases", "check"
+Quote = Callable[[str], str]
+"""Makes a name that a user chose safe to put in a sentence."""
 
 
 def is_ahead(pairs: Sequence[tuple[Record, Record]]) -> bool:
@@ -27,7 +38,7 @@ def is_ahead(pairs: Sequence[tuple[Record, Record]]) -> bool:
                 doubts.append(math.log(first.interval[1] / first.seconds))
             if second.interval:
                 doubts.append(math.log(second.interval[0] / second.seconds))
-    return sum(leads) > max(len(leads) * math.log(_LEVEL), math.hypot(*doubts))
+    return sum(leads) > max(len(leads) * math.log(LEVEL), math.hypot(*doubts))
 
 
 def _time(record: Record) -> float:
@@ -40,15 +51,30 @@ def _timed(rows: Iterable[Row]) -> list[Row]:
     return [row for row in timed if row.record.case.input == "normal"] or timed
 
 
+def _usual_baseline(rows: Iterable[Row]) -> str | None:
+    counts = Counter(row.baseline for row in rows if row.baseline)
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def _is_hard(case: Label) -> bool:
+    """Say whether a case is a sweep, or has a kind of input that is made to draw out errors."""
+    kinds = case.input, *(x for name, x in case.options.items() if name.endswith(".input"))
+    return case.is_sweep or any(kind in KINDS and kind != "normal" for kind in kinds)
+
+
 class KernelSummary:
     """One kernel on all the cases of one op."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
         errors = [row.record.error for row in rows if row.record.error]
-        ratios = [row.speedup for row in _timed(rows) if row.speedup]
+        self.baseline = _usual_baseline(timed := _timed(rows))
+        """The kernel that its speed-ups are over. Those over any other are left out of the mean."""
+        ratios = [row.speedup for row in timed if row.speedup and row.baseline == self.baseline]
+        peaks = (row.record.peak_bytes for row in rows)
+        self.peak_bytes = max((peak for peak in peaks if peak is not None), default=None)
         self.cases = len(rows)
         self.speedup = statistics.geometric_mean(ratios) if ratios else None
-        """The mean speed-up over the peer. `slowest` is the least speed-up on any case."""
+        """The mean speed-up. `slowest` is the least speed-up on any case."""
         self.slowest = min(ratios, default=None)
         self.max_ulp = max((error.max_ulp for error in errors), default=math.nan)
         self.inexact = sum(error.misrounded > 0 for error in errors)
@@ -64,16 +90,29 @@ class KernelSummary:
         """Its error in a word, or its max ULP with a mark if it fails a check."""
         if self.has_failed or self.is_exact:
             return "FAILED" if self.has_failed else "exact"
-        return f"{format_ulp(self.max_ulp)}!" if self.failed_checks else format_ulp(self.max_ulp)
+        return (
+            f"{format_number(self.max_ulp)}!" if self.failed_checks else format_number(self.max_ulp)
+        )
+
+    @property
+    def figures(self) -> dict[str, str]:
+        """The texts of its line in a summary, by column."""
+        counts = sorted(self.verdicts.items())
+        others = [f"{count} {status}" for status, count in counts if status != "passed"]
+        return {
+            "cases": str(self.cases),
+            SPEEDUP: format_ratio(self.speedup),
+            "slowest": format_ratio(self.slowest),
+            "max memory": "" if self.peak_bytes is None else format_bytes(self.peak_bytes),
+            "max ULP": format_number(self.max_ulp),
+            "inexact cases": str(self.inexact),
+            "check": ", ".join(others) or "".join(self.verdicts),
+        }
 
     @property
     def cells(self) -> list[str]:
         """The cells under `HEADINGS`, after the op and the backend."""
-        speeds = map(format_ratio, (self.speedup, self.slowest))
-        counts = sorted(self.verdicts.items())
-        others = [f"{count} {status}" for status, count in counts if status != "passed"]
-        check = ", ".join(others) or "".join(self.verdicts)
-        return [str(self.cases), *speeds, format_ulp(self.max_ulp), str(self.inexact), check]
+        return [text for name, text in self.figures.items() if name != "max memory"]
 
 
 class Ranking:
@@ -84,14 +123,16 @@ class Ranking:
         for record in (row.record for row in rows):
             self._records.setdefault(record.kernel, {})[record.case] = record
         self.cases = {row.record.case for row in rows}
-        self._peers = {
-            row.record.kernel: PEERS["cuda" if row.record.gpu else "cpu"] for row in rows
+        self.baselines = {
+            name: _usual_baseline(row for row in rows if row.record.kernel == name)
+            for name in self._records
         }
+        """For each kernel, the one that its speed-ups are over."""
         # A kernel with half the cases or fewer is not ranked: it could win on its best ones alone.
         # The others are ordered by how many rivals beat them.
         most = max(map(len, self._records.values()))
         ranked = [name for name, by_case in self._records.items() if 2 * len(by_case) > most]
-        self.order = sorted(ranked, key=lambda a: sum(self._lead(b, a) > 1 for b in ranked))
+        self.order = sorted(ranked, key=lambda a: sum(self.lead(b, a) > 1 for b in ranked))
         self.fastest = self.order[0]
         self.level = [x for x in self.order[1:] if not is_ahead(self._pairs(self.fastest, x))]
         """The kernels that tie with the fastest."""
@@ -100,21 +141,20 @@ class Ranking:
         rivals = self._records.get(rival, {})
         return [(x, rivals[case]) for case, x in self._records[kernel].items() if case in rivals]
 
-    def _lead(self, kernel: str, rival: str) -> float:
+    def lead(self, kernel: str, rival: str) -> float:
         """Give how many times as fast as the rival a kernel is, or zero if they share no case."""
         ratios = [_time(second) / _time(first) for first, second in self._pairs(kernel, rival)]
         return statistics.geometric_mean(ratios) if ratios else 0
 
-    def is_ahead_of_peer(self, kernel: str) -> bool:
-        # `PEER` is the CPU's peer, so a kernel on a GPU never counts.
-        return self._peers[kernel] == PEER and is_ahead(self._pairs(kernel, PEER))
+    def is_ahead_of_baseline(self, kernel: str) -> bool:
+        return is_ahead(self._pairs(kernel, self.baselines[kernel] or kernel))
 
-    def speed_of(self, kernel: str, *, unnamed: str = PEER) -> str:
-        """Word a kernel's lead over the peer or best rival, naming any rival but `unnamed`."""
-        for rival in (self._peers[kernel], *self.order):
-            if rival != kernel and (lead := self._lead(kernel, rival)):
+    def speed_of(self, kernel: str, *, unnamed: str = "", quote: Quote = plain) -> str:
+        """Word a kernel's lead over its baseline or best rival, naming any rival but `unnamed`."""
+        for rival in (self.baselines[kernel], *self.order):
+            if rival and rival != kernel and (lead := self.lead(kernel, rival)):
                 ratio = format_ratio(lead)
-                return ratio if rival == unnamed else f"{ratio} {plain(rival)}"
+                return ratio if rival == unnamed else f"{ratio} {quote(rival)}"
         return format_seconds(statistics.geometric_mean(map(_time, self._records[kernel].values())))
 
     def upsets(self) -> Counter[str]:
@@ -141,6 +181,9 @@ class OpConclusion:
         self.rankings = {key: Ranking(group) for key, group in groups.items()}
         """By threads and layout."""
         self.overall = Ranking(timed) if timed else None
+        self.baselines = baselines_of(timed)
+        self.is_timed_on_normal_data = all(row.record.case.input == "normal" for row in timed)
+        self.has_hard_inputs = any(row.record.error and _is_hard(row.record.case) for row in rows)
 
     def fastest_exact(self, ranking: Ranking) -> str | None:
         return next((name for name in ranking.order if name in self.exact), None)
@@ -148,7 +191,7 @@ class OpConclusion:
     def remarks(self, ranking: Ranking) -> Iterator[str]:
         """Yield what a reader should know beside the name of the fastest."""
         if ranking.level:
-            yield f"level with {_names(ranking.level)}"
+            yield f"level with {listing(map(plain, ranking.level))}"
         if (exact := self.fastest_exact(ranking)) and exact != ranking.fastest:
             yield f"exact: {plain(exact)} {ranking.speed_of(exact)}"
         for name, count in ranking.upsets().most_common(1):
@@ -161,7 +204,8 @@ class Conclusion:
     The rows may be of several runs, but the timed rows of any one case must be of the same run.
     """
 
-    def __init__(self, rows: Iterable[Row]) -> None:
+    def __init__(self, rows: Iterable[Row], quote: Quote = plain) -> None:
+        self._quote = quote
         groups: dict[str, list[Row]] = {}
         for row in rows:
             if row.record.case.op and (row.record.is_measured or row.record.failed):
@@ -171,6 +215,50 @@ class Conclusion:
         """Those with the most cases first."""
         self.kernels = Counter(name for op in self.ops.values() for name in op.kernels)
         """How many ops each kernel has."""
+        counts = Counter(name for op in self.ops.values() for name in op.baselines)
+        self.baselines = [name for name, _ in counts.most_common()]
+        """The kernels that speed-ups are over, the commonest first. There may be none."""
+        self.has_hard_inputs = bool(self.ops) and all(x.has_hard_inputs for x in self.ops.values())
+
+    def _figures(self, summary: KernelSummary) -> dict[str, str]:
+        if speedup := speedup_text(summary.speedup, summary.baseline, self.baselines):
+            return summary.figures | {SPEEDUP: speedup}
+        return summary.figures | {SPEEDUP: "", "slowest": ""}
+
+    @cached_property
+    def headings(self) -> dict[str, str]:
+        """The heading of each column of the summary that has something to show."""
+        figures = [self._figures(x) for op in self.ops.values() for x in op.kernels.values()]
+        return {
+            column: versus(self.baselines) if column == SPEEDUP else column
+            for column in (figures[0] if figures else ())
+            if any(texts[column] for texts in figures)
+        }
+
+    def lines(self) -> Iterator[tuple[str, str, KernelSummary, list[str]]]:
+        """Yield each op and kernel, with its summary and its cells under `headings`."""
+        for op, of_op in self.ops.items():
+            for name, summary in of_op.kernels.items():
+                figures = self._figures(summary)
+                yield op, name, summary, [figures[column] for column in self.headings]
+
+    @property
+    def speed_note(self) -> str:
+        """Say what a summary's speed-up is. With no baseline there is none, and no note."""
+        if not self.baselines:
+            return ""
+        over = f" over {self._quote(self.baselines[0])}" if len(self.baselines) == 1 else ""
+        is_normal = all(op.is_timed_on_normal_data for op in self.ops.values() if op.baselines)
+        cases = "cases with normal data" if is_normal else "timed cases"
+        return f"A speed-up{over} is the geometric mean of an op's {cases}."
+
+    @property
+    def error_note(self) -> str:
+        """Say for which ops hard inputs were measured, if any were."""
+        if not (ops := [self._quote(name) for name, x in self.ops.items() if x.has_hard_inputs]):
+            return ""
+        some = "" if self.has_hard_inputs else f" for {some_of(ops)}"
+        return f"Max ULP covers hard inputs too{some}."
 
     @property
     def configurations(self) -> list[tuple[str, str]]:
@@ -183,6 +271,9 @@ class Conclusion:
 
         return sorted(keys, key=order)
 
+    def _names(self, kernels: Collection[str]) -> str:
+        return listing(map(self._quote, kernels))
+
     def _on_speed(self) -> Iterator[str]:
         """Yield the sentences on which kernel is fastest, for the ops that have two or more."""
         ranked = {op: x.overall for op, x in self.ops.items() if x.overall and x.overall.order[1:]}
@@ -190,25 +281,29 @@ class Conclusion:
             ((op, ranking),) = ranked.items()
             name = ranking.fastest
             if ranking.level:
-                names = _names([name, *ranking.level])
-                yield f"On {plain(op)}, {names} are too close to call on speed."
+                names = self._names([name, *ranking.level])
+                yield f"On {self._quote(op)}, {names} are too close to call on speed."
             else:
-                speed = ranking.speed_of(name, unnamed="")
-                yield f"On {plain(op)}, {plain(name)} is the fastest, at {speed}."
+                speed = ranking.speed_of(name, quote=self._quote)
+                yield f"On {self._quote(op)}, {self._quote(name)} is the fastest, at {speed}."
         elif wins := Counter(x.fastest for x in ranked.values() if not x.level).most_common():
-            parts = [f"{plain(name)} on {count}" for name, count in wins]
-            parts[0] = f"{plain(wins[0][0])} is the fastest on {wins[0][1]} of {len(ranked)} ops"
+            parts = [f"{self._quote(name)} on {count}" for name, count in wins]
+            parts[0] = (
+                f"{self._quote(wins[0][0])} is the fastest on {wins[0][1]} of {len(ranked)} ops"
+            )
             level = sum(bool(x.level) for x in ranked.values())
             yield listing(parts) + (f", with {level} too close to call." if level else ".")
             ahead = Counter(
-                best
+                (best, ranking.baselines[best] or "")
                 for op, ranking in ranked.items()
-                if (best := self.ops[op].fastest_exact(ranking)) and ranking.is_ahead_of_peer(best)
+                if (best := self.ops[op].fastest_exact(ranking))
+                and ranking.is_ahead_of_baseline(best)
             )
-            for name, count in ahead.most_common(1):
+            for (name, baseline), count in ahead.most_common(1):
                 # Otherwise the sentence before has said as much.
                 if count > dict(wins).get(name, 0):
-                    yield f"{plain(name)} is both exact and faster than {PEER} on {count}."
+                    name, baseline = self._quote(name), self._quote(baseline)
+                    yield f"{name} is both exact and faster than {baseline} on {count}."
         elif ranked:
             yield f"On all {len(ranked)} ops, the fastest kernels are too close to call."
 
@@ -220,16 +315,17 @@ class Conclusion:
     def _in_some_ops(self, counts: Counter[str], verb: str, rest: str) -> str:
         """Make a sentence such as "a fails the check in 2 of 5 ops and b in 1 of 3"."""
         if len(self.ops) == 1:
-            return f"{_names(counts)} {verb if len(counts) > 1 else f'{verb}s'} {rest}."
+            return f"{self._names(counts)} {verb if len(counts) > 1 else f'{verb}s'} {rest}."
         (first, count), *others = counts.most_common()
-        parts = [f"{plain(first)} {verb}s {rest} in {count} of {self.kernels[first]} ops"]
-        parts += [f"{plain(name)} in {n} of {self.kernels[name]}" for name, n in others]
+        parts = [f"{self._quote(first)} {verb}s {rest} in {count} of {self.kernels[first]} ops"]
+        parts += [f"{self._quote(name)} in {n} of {self.kernels[name]}" for name, n in others]
         return f"{listing(parts)}."
 
     def _on_error(self) -> Iterator[str]:
         exact = [name for name, n in self.count_ops("is_exact").items() if n == self.kernels[name]]
         if exact:
-            yield f"{_names(exact)} {'are' if exact[1:] else 'is'} exact on every case measured."
+            verb = "are" if exact[1:] else "is"
+            yield f"{self._names(exact)} {verb} exact on every case measured."
         if inexact := self.count_ops("inexact"):
             results = "some results" if len(self.ops) == 1 else "results"
             yield self._in_some_ops(inexact, "misround", results)
@@ -239,7 +335,3 @@ class Conclusion:
     def sentences(self) -> list[str]:
         """Give one paragraph on speed, and one on error."""
         return list(filter(None, map(" ".join, (self._on_speed(), self._on_error()))))
-
-
-def _names(kernels: Collection[str]) -> str:
-    return listing(map(plain, kernels))

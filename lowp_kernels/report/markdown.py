@@ -6,7 +6,7 @@ from lowp_kernels.regression.verdict import Comparison
 from lowp_kernels.report import comparison as words
 from lowp_kernels.support.names import plain
 
-_LONGEST = 60_000  # GitHub refuses a comment of more than 65,536 characters.
+LONGEST = 60_000  # GitHub refuses a comment of more than 65,536 characters.
 
 
 def _fence(text: str, least: int) -> str:
@@ -40,7 +40,7 @@ def as_markdown(comparison: Comparison) -> str:
     if settings := words.acceptance(comparison):
         fence = _fence(settings, 3)
         ending = ["", words.ACCEPT_HINT, "", f"{fence}toml", settings, fence]
-    room = _LONGEST - sum(map(len, lines + ending))
+    room = LONGEST - sum(map(len, lines + ending))
     for title, verdicts in words.sections(comparison).items():
         rows = []
         for verdict in verdicts:

@@ -1,6 +1,10 @@
-"""The files and tables that a command ends with, and its exit status."""
+"""The files and tables that a command ends with, and its exit status.
+
+What is for publishing needs asv or pandas. Those are slow to import, so only a writer imports them.
+"""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from rich.console import Console
@@ -13,6 +17,7 @@ from lowp_kernels.regression.verdict import Comparison
 from lowp_kernels.report.junit import as_junit
 from lowp_kernels.report.markdown import as_markdown
 from lowp_kernels.report.own_files import PAGE, validate_site_folder
+from lowp_kernels.report.run_markdown import run_as_markdown
 from lowp_kernels.report.verdicts import print_comparison
 from lowp_kernels.support.console import make_console
 from lowp_kernels.support.files import require_writable, write_atomically
@@ -51,38 +56,85 @@ def exit_status(run: Run, workers: BackendWorkers) -> int:
     return 0
 
 
-class RunOutputs:
-    """A run's JSON file and site. Make it before measuring, as it validates their paths."""
+def _require_distinct(paths: Sequence[Path], inputs: Sequence[Path] = ()) -> None:
+    for index, path in enumerate(paths):
+        if any(path.resolve() == other.resolve() for other in (*inputs, *paths[:index])):
+            raise OSError(f"cannot write {path}: this command has another use for it")
 
-    def __init__(self, json: Path | None, html: Path | None) -> None:
-        self._json, self._html = json, html and html / PAGE
+
+def _write_json(run: Run, path: Path) -> None:
+    write_atomically(path, run_as_json(run))
+
+
+def _write_markdown(run: Run, path: Path) -> None:
+    from lowp_kernels.report.privacy import publishable
+
+    write_atomically(path, run_as_markdown(publishable(run)))
+
+
+def _write_github_benchmark(run: Run, path: Path) -> None:
+    from lowp_kernels.report.github_benchmark import as_github_benchmark
+
+    write_atomically(path, as_github_benchmark(run.records))
+
+
+class RunOutputs:
+    """A run's files and site. Make it before measuring, as it validates their paths."""
+
+    def __init__(
+        self,
+        json: Path | None,
+        html: Path | None,
+        markdown: Path | None = None,
+        github_benchmark: Path | None = None,
+        *,
+        with_data_values: bool = False,
+    ) -> None:
         # A .json file is expected here, so refuse only backends' files and the formats of data.
         validate_output("--json", json, (".py", *SUFFIXES))
+        validate_output("--markdown", markdown, (".py", ".json", ".lowp"))
+        if github_benchmark:
+            from lowp_kernels.report.github_benchmark import validate_export
+
+            validate_export(github_benchmark)
         if html:
             validate_site_folder(html)
+        writers: list[tuple[Path | None, Callable[[Run, Path], None]]] = [
+            (json, _write_json),
+            (markdown, _write_markdown),
+            (github_benchmark, _write_github_benchmark),
+            (html and html / PAGE, self._write_site),
+        ]
+        _require_distinct([path for path, _ in writers if path])
+        self._writers = {path: write for path, write in writers if path}
+        self._markdown, self._with_data_values = markdown, with_data_values
+
+    def _write_site(self, run: Run, page: Path) -> None:
+        from lowp_kernels.report.site import write_run
+
+        write_run(run, page.parent, with_data_values=self._with_data_values)
+
+    def _paths_to_write(self, run: Run, is_empty: bool) -> list[Path]:
+        """List the files to write, which leaves earlier results alone if the run has none.
+
+        Markdown is always written, as a stale comment would mislead.
+        """
+        earlier = [str(x) for x in self._writers if x != self._markdown and x.is_file()]
+        is_unloaded = earlier and {record.status for record in run.records} == {"unavailable"}
+        if is_unloaded:
+            say(f"note: no backend loaded: keeping {listing(earlier)}")
+        return [x for x in self._writers if x == self._markdown or not (is_empty or is_unloaded)]
 
     def publish(self, run: Run, show: Callable[[Console, Sequence[Record]], None]) -> None:
         """Write the files and then `show` the table, each even if an earlier step fails."""
-        if not run.records and (run.problems or not run.complete):
-            return
-        json, html = self._json, self._html
-        # A run in which no backend loaded must not replace earlier results.
-        earlier = [str(path) for path in (json, html) if path and path.is_file()]
-        if earlier and {record.status for record in run.records} == {"unavailable"}:
-            say(f"note: no backend loaded: keeping {listing(earlier)}")
-            json = html = None
-        try:
-            if json:
-                write_atomically(json, run_as_json(run))
-        finally:
-            try:
-                if html:
-                    from lowp_kernels.report.site import write_run  # pandas is slow to import.
-
-                    write_run(run, html.parent)
-            finally:
-                show(make_console(), run.records)
-        for path in filter(None, (json, html)):
+        is_empty = not run.records and bool(run.problems or not run.complete)
+        paths = self._paths_to_write(run, is_empty)
+        with ExitStack() as steps:  # It takes its steps in reverse.
+            if not is_empty:
+                steps.callback(show, make_console(), run.records)
+            for path in reversed(paths):
+                steps.callback(self._writers[path], run, path)
+        for path in paths:
             say(f"wrote {path}")
 
 
@@ -94,9 +146,7 @@ class VerdictOutputs:
         self.paths = [path for path in (markdown, junit) if path]
         validate_output("--markdown", markdown)
         validate_output("--junit", junit)
-        for index, path in enumerate(self.paths):
-            if any(path.resolve() == other.resolve() for other in (*inputs, *self.paths[:index])):
-                raise OSError(f"cannot write {path}: this command has another use for it")
+        _require_distinct(self.paths, inputs)
 
     def publish(self, comparison: Comparison, *, every_row: bool = False) -> int:
         """Write the files, print the verdicts, and return the exit status."""

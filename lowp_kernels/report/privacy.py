@@ -19,7 +19,7 @@ import pandas as pd
 from lowp_kernels.accuracy.rule import ResultCheck
 from lowp_kernels.cases.label import FILE, Label, read_label
 from lowp_kernels.checking.verdict import Check
-from lowp_kernels.records.record import Record
+from lowp_kernels.records.record import Record, Run
 from lowp_kernels.records.store import Point
 
 _Value = TypeVar("_Value")
@@ -96,7 +96,7 @@ def _without_data_values(part: object) -> object:
         detail = {k: x for k, x in (part.detail or {}).items() if k not in _VALUES_IN_DETAIL}
         reason = _masked(part.status, part.reason)
         return replace(part, detail=detail or None, reason=reason)
-    if isinstance(part, Point):
+    if isinstance(part, Point | Run):
         problems = [_FRACTION.sub("…", x) if FILE in x else x for x in part.problems]
         return replace(part, problems=problems)
     if isinstance(part, ResultCheck):

@@ -1,22 +1,35 @@
 """One record as a row of a table, in the words that the terminal and the site both show."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 from lowp_kernels.accuracy.figures import ErrorFigures
 from lowp_kernels.cases.label import EVERY, Label, format_value
+from lowp_kernels.measure.baseline import timed_records_of
 from lowp_kernels.ops.op import OPERAND_KEYS
 from lowp_kernels.plugin._backend import PEERS
 from lowp_kernels.records.record import Figures, Record
-from lowp_kernels.support.names import counted, format_ratio, format_seconds, listing, plain
+from lowp_kernels.support.names import (
+    counted,
+    format_bytes,
+    format_number,
+    format_percent,
+    format_ratio,
+    format_seconds,
+    listing,
+    plain,
+)
 
 PEER = PEERS["cpu"]
 _PEER_OF_QUANTIZERS = "torchao"
 """Speed-ups of the ops that torch lacks are over this backend, which has only those ops."""
-HEADINGS = "time", "95%", f"vs {PEER}", "% of bandwidth", "max ULP", "misrounded"
+SPEEDUP = "speed-up"
+COLUMNS = "time", "95%", SPEEDUP, "% of bandwidth", "memory", "max ULP", "misrounded", "check"
 """`95%` is the confidence interval of the time. The bandwidth is that of a plain copy."""
+HEADINGS = "time", "95%", f"vs {PEER}", "% of bandwidth", "max ULP", "misrounded"
 STATISTICS_HEADINGS = "RMS ULP", "bias"
 _CHECK_WORDS = {
     "passed": "it passes the check",
@@ -25,12 +38,7 @@ _CHECK_WORDS = {
 }
 
 
-def format_ulp(ulp: float) -> str:
-    if math.isnan(ulp):
-        return "unknown"
-    if ulp >= 1e5:
-        return f"{ulp:.1e}"
-    return f"{ulp:.3f}" if ulp < 10 else f"{ulp:.1f}"
+format_ulp = format_number
 
 
 def _describe_operands(options: Mapping[str, object]) -> list[str]:
@@ -46,9 +54,11 @@ def _describe_operands(options: Mapping[str, object]) -> list[str]:
     return [f"{name}[{','.join(words)}]" for name, words in parts.items()]
 
 
-def _error_cells(error: ErrorFigures | None) -> list[str]:
+def error_figures(error: ErrorFigures | None) -> dict[str, str]:
+    """Give the texts of the two columns about error."""
     ulp, count = (error.max_ulp, error.misrounded) if error else (math.nan, math.nan)
-    return [format_ulp(ulp), f"{count:,}" if count >= 0 else ""]  # asv may have no count.
+    # A record from asv may have no count.
+    return {"max ULP": format_number(ulp), "misrounded": f"{count:,}" if count >= 0 else ""}
 
 
 def statistics_cells(figures: Figures) -> list[str]:
@@ -56,7 +66,8 @@ def statistics_cells(figures: Figures) -> list[str]:
     error = figures.error
     if not (error and error.has_statistics):
         return ["", ""]
-    return [f"{error.rms_ulp:.3g}", f"{error.bias_ulp:+.3g} ± {error.bias_ulp_se:.2g}"]
+    bias = f"{format_number(error.bias_ulp, signed=True)} ± {format_number(error.bias_ulp_se, 2)}"
+    return [format_number(error.rms_ulp), bias]
 
 
 def describe_configuration(threads: str, layout: str) -> str:
@@ -89,40 +100,48 @@ def kernel_name(record: Record) -> str:
 
 @dataclass(frozen=True)
 class Row:
-    """A record, with its speed beside the peer's."""
+    """A record, with its speed beside that of a *baseline*: the peer, or a kernel of choice."""
 
     record: Record
     speedup: float | None
-    """The peer's time over this one's, in the same rounds."""
+    """The baseline's time over this one's, in the same rounds."""
+    baseline: str | None = None
+    """The name of the kernel that `speedup` is over."""
 
     @property
     def kernel(self) -> str:
         return kernel_name(self.record)
 
     @property
-    def cells(self) -> list[str]:
-        """The cells under `HEADINGS`."""
-        record = self.record
+    def figures(self) -> dict[str, str]:
+        """The text for each of `COLUMNS`. A kernel that did not run has its status as its time."""
+        record, blank = self.record, dict.fromkeys(COLUMNS, "")
         if not record.is_measured:
-            return [record.status, "", "", "", "", ""]
+            return blank | {"time": record.status}
         seconds, spread = record.seconds, ""
         if seconds and (ends := record.interval):
-            spread = f"±{max(seconds - ends[0], ends[1] - seconds) / seconds:.0%}"
-        spread = "?" if record.throttled_by else spread
-        share = record.bandwidth_share
-        return [
-            format_seconds(seconds) if seconds else "",
-            spread,
-            format_ratio(self.speedup),
-            "" if share is None else f"{share:.0%}",
-            *_error_cells(record.error),
-        ]
+            spread = f"±{format_percent(max(seconds - ends[0], ends[1] - seconds) / seconds)}"
+        share, peak = record.bandwidth_share, record.peak_bytes
+        return {
+            "time": format_seconds(seconds) if seconds else "",
+            "95%": "?" if record.throttled_by else spread,
+            SPEEDUP: format_ratio(self.speedup),
+            "% of bandwidth": "" if share is None else format_percent(share),
+            "memory": "" if peak is None else format_bytes(peak),
+            **error_figures(record.error),
+            "check": self.verdict,
+        }
+
+    @property
+    def cells(self) -> list[str]:
+        """The cells under `HEADINGS`."""
+        return [text for name, text in self.figures.items() if name not in ("memory", "check")]
 
     @property
     def result_cells(self) -> dict[str, list[str]]:
         """The cells under `HEADINGS` for each of several results, with only the errors filled."""
         results = (self.record.results or {}).items()
-        return {plain(name): [""] * 4 + _error_cells(x.error) for name, x in results}
+        return {plain(name): [""] * 4 + [*error_figures(x.error).values()] for name, x in results}
 
     @property
     def remarks(self) -> list[str]:
@@ -131,7 +150,7 @@ class Row:
         if check := self.record.check:
             texts.append(": ".join(filter(None, (_CHECK_WORDS[check.status], check.reason))))
         if review and review.snr_db is not None:
-            texts.append(f"signal-to-noise ratio {review.snr_db:.2f} dB")
+            texts.append(f"signal-to-noise ratio {format_number(review.snr_db)} dB")
         if state:
             clock = f"{state.megahertz:,} MHz" if state.megahertz else "an unknown clock"
             texts.append(
@@ -164,20 +183,41 @@ class Row:
         return self.record.problem and plain(self.record.problem)
 
 
-def row_among(record: Record, rivals: Iterable[Record]) -> Row:
-    """Make a record's row, whose speed-up is over the peer on its own kind of device."""
-    names = [PEERS["cuda"]] if record.gpu else [PEER, _PEER_OF_QUANTIZERS]
-    peer = next((x.seconds for x in rivals if x.backend in names and x.seconds), None)
-    return Row(record, peer / record.seconds if peer and record.seconds else None)
+def row_among(record: Record, rivals: Sequence[Record], baseline: str | None = None) -> Row:
+    """Make a record's row. With no `baseline`, that is the peer on the record's kind of device."""
+    peers = [PEERS["cuda"]] if record.gpu else [PEER, _PEER_OF_QUANTIZERS]
+    names = [baseline] if baseline else peers
+    base = next((x for name in names for x in timed_records_of(name, rivals)), None)
+    if not (base and base.seconds and record.seconds):
+        return Row(record, None)
+    return Row(record, base.seconds / record.seconds, base.kernel)
 
 
-def rows_by_case(records: Iterable[Record]) -> dict[Label, list[Row]]:
+def rows_by_case(records: Iterable[Record], baseline: str | None = None) -> dict[Label, list[Row]]:
     """Group the rows by case. Unavailable backends are left out, as one note serves for all."""
     grouped: dict[Label, list[Record]] = {}
     for record in records:
         if record.status != "unavailable":
             grouped.setdefault(record.case, []).append(record)
-    return {case: [row_among(x, rivals) for x in rivals] for case, rivals in grouped.items()}
+    return {case: [row_among(x, group, baseline) for x in group] for case, group in grouped.items()}
+
+
+def baselines_of(rows: Iterable[Row]) -> list[str]:
+    """List the kernels that another kernel has a speed-up over, the commonest first."""
+    counts = Counter(x.baseline for x in rows if x.baseline and x.baseline != x.record.kernel)
+    return [name for name, _ in counts.most_common()]
+
+
+def versus(baselines: Sequence[str]) -> str:
+    """Give the heading of a column of speed-ups over these baselines."""
+    return f"vs {plain(baselines[0])}" if len(baselines) == 1 else SPEEDUP
+
+
+def speedup_text(speedup: float | None, baseline: str | None, baselines: Sequence[str]) -> str:
+    """Write a speed-up for the column `versus(baselines)`, and name what the heading does not."""
+    if speedup is None or baseline not in baselines:
+        return ""
+    return f"{format_ratio(speedup)} {plain(baseline)}" if baselines[1:] else format_ratio(speedup)
 
 
 def unavailable(records: Iterable[Record]) -> dict[str, str]:

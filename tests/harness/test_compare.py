@@ -41,7 +41,9 @@ def test_records_and_table(compare):
     assert len({record["fingerprint"] for record in result.records}) == 1
     assert max(map(len, result.stdout.splitlines())) <= 100
     row = next(line for line in result.stdout.splitlines() if "torch" in line and "±" in line)
-    assert row.split()[-4:-1] == ["1.00×", f"{peer['max_ulp']:.1f}", str(peer["misrounded"])]
+    speedup, _, _, ulp, misrounded, _ = row.split()[-6:]
+    assert (speedup, misrounded) == ("1.00×", str(peer["misrounded"]))
+    assert float(ulp.replace(",", "")) == pytest.approx(peer["max_ulp"], rel=0.01)
 
 
 @pytest.mark.parametrize(

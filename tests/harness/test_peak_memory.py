@@ -101,4 +101,5 @@ def test_compare_records_and_shows_the_peak(compare, plugin):
     body = "np.empty(3 << 20, 'u1'); return x.sum(axis)"
     result = compare(*SMALL, *plugin(body))
     assert result.records[0]["peak_bytes"] == about(3)
+    assert " 3.00 MiB " in result.stdout
     assert lk.load_results("out/run.json")["peak_bytes"].tolist() == [about(3)]

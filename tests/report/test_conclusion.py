@@ -32,6 +32,7 @@ def test_each_backend_has_its_mean_and_slowest_speed_up_and_its_worst_error():
     lines = printed(*race(mine=1, torch=8), *race(rows=9, mine=2, torch=1))
     assert "sum mine 2 2.00× 0.500× 0.500 0" in lines
     assert "sum torch 2 1.00× 1.00× 20.0 2" in lines
+    assert "op backend cases vs torch slowest max ULP inexact cases" in lines
     assert "On sum, mine is the fastest, at 2.00× torch." in lines
 
 

@@ -38,7 +38,12 @@ def test_junit_counts_each_outcome(cli):
     diff(cli, old, [record(case=case(i), **change) for i, change in enumerate(changes)])
     suite = ElementTree.parse("gate.xml").find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == list("4201")
-    assert [test[0].tag for test in suite] == ["system-out", "failure", "failure", "skipped"]
+    assert [test[0].tag for test in suite.iter("testcase")] == [
+        "system-out",
+        "failure",
+        "failure",
+        "skipped",
+    ]
 
 
 def test_markdown_fits_in_a_comment_and_says_what_it_left_out(cli):
