@@ -96,7 +96,7 @@ def test_a_record_covers_all_results_and_has_the_figures_of_each(compare, cli):
     assert (y["misrounded"], total["misrounded"], record["misrounded"]) == (2, 1, 3)
     assert 0.5 < y["max_ulp"] <= 1.5 < 7.5 <= total["max_ulp"] == record["max_ulp"]
     assert record["traffic"] == 33 * 70 * 2 + 70 * 4 + 12 * 8 + 12 * 70 * 2 + 12 * 2
-    assert re.search(rf" total +{total['max_ulp']:.3f} +1\n", result.stdout)
+    assert re.search(rf" total +{total['max_ulp']:.2f} +1\n", result.stdout)
 
     table = lk.load_results("out/run.json")
     assert table[["y.misrounded", "total.max_ulp"]].iloc[0].tolist() == [2, total["max_ulp"]]

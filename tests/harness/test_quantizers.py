@@ -50,7 +50,7 @@ def test_another_rule_gives_wrong_scales_and_right_elements_and_is_named(compare
         "elements": 0,
     }
     assert record["review"]["snr_db"] == pytest.approx(min(ratios), abs=1e-4)
-    assert f"SNR {min(ratios):.2f} dB" in result.stdout
+    assert f"SNR {min(ratios):.1f} dB" in result.stdout
     assert lk.load_results("out/run.json")["snr_db"].tolist() == [record["review"]["snr_db"]]
     assert "scales of `rceil`" in "".join(x.read_text() for x in Path("site").rglob("*.js"))
     assert "These are the scales of `rceil`." in cli("explain", MXFP4, "--backend=mine.py").stdout

@@ -48,9 +48,10 @@ def test_the_commands_run(words, cli, monkeypatch):
 
 
 def steady(text):
-    """Its lines, less what differs between runs: progress, times, hashes and torch's figures."""
+    """Its lines, less what differs between runs: progress, times, memory, hashes, torch's figures."""
     text = re.sub(r"^[\w ]+: [\d,]+ of [\d,]+(, about [\d:]+ left)?$", "", text, flags=re.MULTILINE)
-    text = re.sub(r"[\d.]+ [nµm]?s\b|±?[\d.]+[%×](?!\d)|[0-9a-f]{8} \(|─|(?<=Passed:).*", "", text)
+    text = re.sub(r"[\d.]+ [nµm]?s\b|±?[\d.,]+[%×](?!\d)|[0-9a-f]{8} \(|─|(?<=Passed:).*", "", text)
+    text = re.sub(r"[\d.,]+ ([KMG]i)?B\b", "", text)
     text = re.sub(r"(torch) +[\d ,.]+([a-z]*)$", r"\1 \2", text, flags=re.MULTILINE)
     text = re.sub(r"(noise|reference|worst at|the median)\b.*\d.*", r"\1", text)
     return [" ".join(line.split()) for line in text.splitlines() if line.strip()]
