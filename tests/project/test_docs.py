@@ -48,7 +48,7 @@ def test_the_commands_run(words, cli, monkeypatch):
 
 
 def steady(text):
-    """Its lines, less what differs between runs: progress, times, memory, hashes, torch's figures."""
+    """Its lines, less what varies: progress, times, memory, hashes and torch's figures."""
     text = re.sub(r"^[\w ]+: [\d,]+ of [\d,]+(, about [\d:]+ left)?$", "", text, flags=re.MULTILINE)
     text = re.sub(r"[\d.]+ [nµm]?s\b|±?[\d.,]+[%×](?!\d)|[0-9a-f]{8} \(|─|(?<=Passed:).*", "", text)
     text = re.sub(r"[\d.,]+ ([KMG]i)?B\b", "", text)

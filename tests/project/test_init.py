@@ -115,7 +115,8 @@ def test_the_workflow_is_valid(init, tmp_path):
     if not shutil.which("actionlint"):
         pytest.skip("actionlint is not installed")
     init({})
-    assert run("actionlint", ".github/workflows/lowp.yml", cwd=tmp_path).stdout == ""
+    files = ".github/workflows/lowp.yml", ".github/workflows/lowp-comment.yml"
+    assert run("actionlint", *files, cwd=tmp_path).stdout == ""
 
 
 @pytest.mark.parametrize(

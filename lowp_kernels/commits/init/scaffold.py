@@ -221,6 +221,7 @@ class Scaffold:
             self._suite / f"test_{module}.py": "test_kernels.py",
             self._suite / list_name: "cases.txt",
             flow: "workflow.yml",
+            flow.with_name("lowp-comment.yml"): "comment.yml",
         }
         for path, name in places.items():
             if is_new := not os.path.lexists(path):
