@@ -215,7 +215,7 @@ def versus(baselines: Sequence[str]) -> str:
 
 def speedup_text(speedup: float | None, baseline: str | None, baselines: Sequence[str]) -> str:
     """Write a speed-up for the column `versus(baselines)`, and name what the heading does not."""
-    if speedup is None or baseline not in baselines:
+    if speedup is None or baseline is None or baseline not in baselines:
         return ""
     return f"{format_ratio(speedup)} {plain(baseline)}" if baselines[1:] else format_ratio(speedup)
 

@@ -79,7 +79,7 @@ def test_a_case_shows_the_figures_of_each_result(publish, visit):
     bad = {"max_ulp": 3.0, "misrounded": 7, **whole}
     publish([record(**bad, results={"y": record(max_ulp=0.25), NASTY: record(**bad)})])
     page = visit(case=case())
-    rows = [r"^y0\.2500$", r"^=</script>.*3\.00071\.25-0\.75 ± 0\.01$"]
+    rows = [r"^y0\.2500$", r"^=</script>.*3\.0071\.25-0\.750 ± 0\.010$"]
     expect(page.locator("#latest .result")).to_have_text(list(map(re.compile, rows)))
 
 
