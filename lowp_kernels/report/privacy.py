@@ -48,6 +48,7 @@ environment, with underscores for slashes, or `plain`."""
 
 _NUMBER = re.compile(r"(?<![\w.])(?<!line )\d[\d.]*(e[-+]?\d+)?")
 _FRACTION = re.compile(r"(?<![\w.])\d+(\.\d*e[-+]?\d+|\.\d+|e[-+]?\d+)")
+"""A number that is not whole. `_NUMBER` is any, but a line's, or one in a name such as float32."""
 _VALUES_IN_DETAIL = "inputs", "exact", "rounded", "got"
 
 
@@ -110,7 +111,9 @@ def _without_data_values(part: object) -> object:
 
 def _masked(status: str, reason: str | None) -> str | None:
     """Mask the numbers in a record's reason, if the user's code may have written it."""
-    return _NUMBER.sub("…", reason) if reason and status in ("error", "crash") else reason
+    if not (reason and status in ("error", "crash") and _NUMBER.search(reason)):
+        return reason
+    return f"{_NUMBER.sub('…', reason)} (--data-values shows the numbers)"
 
 
 def _rebuilt(value: Any, on_text: Callable[[str], str], on_part: Callable[[Any], Any]) -> Any:
