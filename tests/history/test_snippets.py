@@ -1,6 +1,8 @@
 """A snippet of the history gives its own commit's value, whatever is checked out."""
 
 import json
+import re
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,6 +59,9 @@ def test_the_snippet_and_the_command_give_their_commits_value(cli, history, capf
     for where, answer in zip(history[:2], (100, 200), strict=True):
         exec(where["snippet"], {})
         assert capfd.readouterr().out.startswith(f"{answer}.0 ")
+        result = cli(*shlex.split(where["command"])[1:])
+        assert result.returncode == 0, result.stderr
+        assert re.search(rf"got +{answer}\.0, .*lk\.run_at", result.stdout, re.DOTALL)
     assert Path("answer.txt").read_text() == "40"
 
 
