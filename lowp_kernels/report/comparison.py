@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from lowp_kernels.accuracy.figures import ULP_TOLERANCE
 from lowp_kernels.records.record import PEAK_NOISE, Record
-from lowp_kernels.regression.finding import TradeValue
+from lowp_kernels.regression.finding import TradeValue, worded
 from lowp_kernels.regression.settings import PEAK, SLOWDOWN
 from lowp_kernels.regression.verdict import OUTCOMES, Comparison, Verdict
 from lowp_kernels.report.rows import kernel_name
@@ -65,7 +65,7 @@ def _ulp_change(old: Record | None, new: Record | None) -> str:
 
 
 def findings(verdict: Verdict) -> list[str]:
-    return [plain(str(finding)) for finding in verdict.findings]
+    return list(map(plain, worded(verdict.findings)))
 
 
 def cells(verdict: Verdict) -> list[str]:

@@ -69,7 +69,8 @@ def check(cli, tmp_path):
 
 @pytest.mark.in_turn(seconds=8)
 def test_a_solution_gets_the_tasks_weights_and_the_derived_sizes(check):
-    result = check(solution(), *SMALL, "--grad")
+    result = check(solution(), *SMALL, "--grad", "--json", "checks.json")
+    assert lk.load_results("checks.json")["peak_bytes"][0] > 0
     assert "fc.weight got the task's linear.weight" in result.stdout
     assert "gradient of linear.weight: ok" in result.stdout
     assert (result.returncode, result.stdout[:6]) == (0, "Passed")

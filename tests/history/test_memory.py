@@ -79,6 +79,12 @@ def test_diff_fails_a_rise_and_prints_the_entry_that_accepts_it(cli):
     assert cli("diff", *files).returncode == 0
 
 
+def test_less_memory_is_marked_as_improved_in_a_verdict_that_fails(cli):
+    old, new = record(**peak(6)), record(**peak(2), misrounded=1)
+    result = cli("diff", write("old.json", old), write("new.json", new))
+    assert (result.returncode, "improved: peak memory 6.00 MiB" in result.stdout) == (1, True)
+
+
 @pytest.mark.parametrize("old", [{}, peak(2) | {"threads": 2}, peak(2) | {"gpu": "Some GPU"}])
 def test_a_peak_with_nothing_to_compare_with_is_not_judged_and_says_so(cli, old):
     result = cli("diff", write("old.json", record(**old)), write("new.json", record(**peak(6))))
