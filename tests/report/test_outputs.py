@@ -73,3 +73,16 @@ def test_no_settings_are_suggested_for_what_they_cannot_accept(cli):
     exact = {"accuracy": "exact", "promise": {"exact": True}}
     result = diff(cli, [record(**exact)], [record(**exact, misrounded=1)])
     assert ("broken promise" in result.stdout, "accept" in result.stdout) == (True, False)
+
+
+def test_a_verdict_writes_a_figure_one_way_and_marks_what_improved(cli):
+    old, new = record(max_ulp=2.0, misrounded=9), record(max_ulp=313_900.4, misrounded=3)
+    printed = diff(cli, [old], [new]).stdout
+    for text in (printed, Path("gate.md").read_text(), Path("gate.xml").read_text()):
+        assert (text.count("2.00 → 313,900") >= 2, "e+05" in text) == (True, False)
+        assert ("improved: misrounded 9 → 3" in text, "improved: max" in text) == (True, False)
+    assert "improved:" not in diff(cli, [old], [record(max_ulp=2.0, misrounded=3)]).stdout
+
+    entry = printed[printed.index("[[tool.lowp.accept]]") : printed.index('reason = ""')]
+    Path("pyproject.toml").write_text(f'{entry}reason = "It is faster"\n')
+    assert diff(cli, [old], [new]).returncode == 0
