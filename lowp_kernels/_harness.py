@@ -58,14 +58,16 @@ def check(
         >>> lk.check(lambda x: 1.01 * np.exp(x), np.exp, x, raise_exception=False).status
         'failed'
     """
+    from lowp_kernels.checking.announcements import LISTENERS, CheckCall
     from lowp_kernels.checking.declared import declare
     from lowp_kernels.checking.program import as_inputs
-    from lowp_kernels.checking.search.run import check_fully
+    from lowp_kernels.checking.search.run import check_announced
 
     __tracebackhide__ = True  # pytest then shows a failure at the caller's line.
-    inputs = as_inputs(args, kwargs)
+    inputs = LISTENERS.arrange(as_inputs(args, kwargs))
     declared = declare(reference, inputs, compute, may_write, where, fixed)
-    result, raised, _ = check_fully(kernel, reference, inputs, grad, search, declared=declared)
+    call = CheckCall(kernel, reference, inputs, grad, declared)
+    result, raised, _ = check_announced(call, search)
     if raise_exception and not result.passed:
         raise AssertionError(str(result)) from raised
     return result

@@ -126,7 +126,7 @@ def _generated(case: Case, x: CaseOperand, number: int, variant: int, draw_numbe
     return np.asarray(flat.reshape(shape).transpose(np.argsort(order)), order="C")
 
 
-def _rescaled(x: Array, seed: str) -> Array:
+def rescaled(x: Array, seed: str) -> Array:
     """Multiply floats by one factor between ½ and 1, so that every rounding falls anew."""
     if x.dtype.name not in ALL_FLOATS:
         return x
@@ -152,7 +152,7 @@ def make_input(case: Case, variant: int, draw_number: int = 0) -> list[Array]:
             else:
                 made.append(_generated(case, x, numbered.index(x.name), variant, draw_number))
             if draw_number and x.input.startswith((FILE, *_WITHOUT_CHANCE)):
-                made[-1] = _rescaled(made[-1], f"{x.name}/{variant}/{draw_number}")
+                made[-1] = rescaled(made[-1], f"{x.name}/{variant}/{draw_number}")
         except ValueError as error:
             raise CaseError(f"operand {x.name} of {op.name}: {error}") from None
     return made

@@ -82,7 +82,8 @@ class Comparison:
         """Those of the kernel's first call."""
         self._calls, self._seconds, self._bits_vary = 0, 0.0, False
 
-    def _judged_names(self, outputs: Mapping[str, Array]) -> list[str]:
+    def judged_names(self, outputs: Collection[str]) -> list[str]:
+        """List those of the outputs that get a verdict, in the reference's order."""
         reference = self.expected.reference
         passed_over = [*self._program.declared.may_write, *reference.result_buffers]
         return [x for x in reference.eager if x in outputs and not is_within(x, passed_over)]
@@ -129,7 +130,7 @@ class Comparison:
             check.problem = "may_write leaves nothing to judge: list only what the kernel destroys"
 
     def _judge(self, outputs: Mapping[str, Array]) -> Check:
-        judged = {name: outputs[name] for name in self._judged_names(outputs)}
+        judged = {name: outputs[name] for name in self.judged_names(outputs)}
         check = Check({x.name: x for x in self.expected.judge(judged, self._slack)})
         self._account_for_absent(check, outputs)
         if failures := [result for result in check.results.values() if result.failed]:
@@ -150,7 +151,7 @@ class Comparison:
             self.outputs = {name: x.copy() for name, x in outputs.items()}
             del outputs  # The kernel's own may be large.
             return Trial(self._judge(self.outputs))
-        names = self._judged_names(self.outputs)
+        names = self.judged_names(self.outputs)
         now, first = (self.expected.counted(x) for x in (outputs, self.outputs))
         differing = [x for x in names if x not in now or not are_equal(now[x], first[x])]
         self._bits_vary |= any(not (conditions.words and x.startswith(GRADIENT)) for x in differing)

@@ -196,7 +196,8 @@ class Program:
         }
 
     @contextmanager
-    def _settings(self) -> Iterator[None]:
+    def settings(self) -> Iterator[None]:
+        """Give the context of every call: gradients only if wanted, and no NumPy warnings."""
         torch = sys.modules.get("torch")
         gradient_mode = torch.set_grad_enabled(self.has_gradients) if torch else nullcontext()
         with gradient_mode, np.errstate(all="ignore"):
@@ -220,7 +221,7 @@ class Program:
     ) -> ForwardPass:
         """Call the function on `inputs`, of which it may write to those that `written` names."""
         given = operands(inputs)
-        with self._settings():
+        with self.settings():
             variables = {x: self._variable(given[x], x in written) for x in self.variables}
             devices.wait_for(given.values())
             self.seconds = 0
@@ -235,7 +236,7 @@ class Program:
         if not self.has_gradients:
             return forward.results
         work = partial(self._gradients, forward.results, forward.variables | weights, cotangents)
-        with self._settings():
+        with self.settings():
             return forward.results | self._timed(work, {})
 
     def converted_cotangents(self, convert: Callable[[Any], Any] = copy_of) -> Named:

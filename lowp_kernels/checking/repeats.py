@@ -34,6 +34,7 @@ class Repeats:
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
+        self._stack.enter_context(self._program.settings())
         self._stack.enter_context(Undo(module_of(self._kernel)))
         for snapshot in self._snapshots:
             self._stack.callback(snapshot.restore)
@@ -50,7 +51,9 @@ class Repeats:
         self._inputs = map_operands(copy_of, self._program.inputs)
         self._cotangents = self._program.converted_cotangents()
 
-    def call(self) -> None:
-        """Call the kernel, and return once its GPU is idle."""
+    def call(self) -> object:
+        """Call the kernel, and its backward pass if wanted. A GPU may still be at work after."""
+        if not self._program.has_gradients:  # Nothing of ours is to add to a small kernel's time.
+            return self._kernel(*self._inputs[0], **self._inputs[1])
         forward = self._program.forward(self._kernel, self._inputs, self._written)
-        self._program.backward(forward, self._weights, self._cotangents)
+        return self._program.backward(forward, self._weights, self._cotangents)

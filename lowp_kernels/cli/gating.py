@@ -10,7 +10,7 @@ from typing import Annotated
 
 from lowp_kernels.cli import options
 from lowp_kernels.cli.options import argument, flag
-from lowp_kernels.support.names import choose, plain
+from lowp_kernels.support.names import choose, listing, plain
 from lowp_kernels.support.status import INTERRUPTED, UsageError, as_usage_errors, say
 
 
@@ -19,7 +19,10 @@ def init(
     source: Annotated[str | None, flag("ADDRESS", "Where the workflow gets lowp-kernels.")] = None,
     timeout: options.Timeout = 60,
 ) -> int:
-    """Set this repository up for asv, pytest-benchmark and the gate. Nothing is overwritten."""
+    """Set this repository up for asv and the gate. Nothing is overwritten.
+
+    With no backend, the gate measures the tests that call lk.check or use the lowp fixture.
+    """
     from lowp_kernels.cases.selection import Choice
     from lowp_kernels.commits.init.scaffold import Scaffold
     from lowp_kernels.measure.coverage import cases_for
@@ -27,7 +30,7 @@ def init(
     with as_usage_errors():
         scaffold = Scaffold(Path.cwd())
         named = scaffold.backends(backend or ())
-        cases, backends = cases_for(Choice(), named, timeout)
+        cases, backends = cases_for(Choice(), named, timeout) if named else ([], [])
         for verb, path in scaffold.write(named, [case.id for case in cases], backends, source):
             print(plain(f"{verb} {os.path.relpath(path)}"))
     for note in scaffold.notes:
@@ -38,6 +41,8 @@ def init(
         raise UsageError(f"the gate cannot run here yet: {error}") from None
     place = os.path.relpath(scaffold.folder)
     where = "this folder" if place == "." else plain(place)
+    if scaffold.tests:
+        print(plain(f"The gate measures the tests in {listing(scaffold.tests)}."))
     print(f"Commit these. In {where}, `asv continuous HEAD~1 HEAD` then gates a commit.")
     return 0
 

@@ -15,10 +15,11 @@ from lowp_kernels.cases.selection import select_cases
 from lowp_kernels.commits.builds import Builder, BuildError
 from lowp_kernels.commits.case_list import todays_cases
 from lowp_kernels.commits.commit_workers import CommitWorkers, start_commits
+from lowp_kernels.commits.gated_tests.history import CallsInHistory, Finished
 from lowp_kernels.commits.git import HistoryError, Repository
 from lowp_kernels.commits.project import Project
 from lowp_kernels.commits.selection import Selection, in_working_tree, validate_backends
-from lowp_kernels.measure.compare import compare, start_run
+from lowp_kernels.measure.compare import compare
 from lowp_kernels.measure.coverage import covered_by, missing_cases
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.plugin._discovery import is_file_name
@@ -27,9 +28,6 @@ from lowp_kernels.records.store_writer import StoredCommit, this_machine
 from lowp_kernels.support.console import track
 from lowp_kernels.support.names import listing
 from lowp_kernels.support.status import say
-
-_Finished = Collection[tuple[str, str]]
-"""The pairs of a case's id and a backend's name that need not be measured again."""
 
 
 def _is_whole(record: Record) -> bool:
@@ -63,12 +61,15 @@ class Backfill:
         """How many commits were measured, and how many were stored already."""
         self.failures: list[tuple[Commit, Record]] = []
         self.problems: list[str] = []
+        has_tests = bool(builder.project.settings.tests) or not selection.has_backends
+        self._calls = CallsInHistory(selection.tests if has_tests else None, self.problems)
+        self._has_backends = selection.has_backends
 
     @property
     def has_any_kernel_run(self) -> bool:
         return any(record.is_measured or record.failed for record in self.chosen)
 
-    def _missing_cases(self, finished: _Finished) -> list[Label]:
+    def _missing_cases(self, finished: Finished) -> list[Label]:
         backends = self._backends or [""]  # With the names unknown, every case counts as missing.
         cases = self._cases or ()
         return [case for case in cases if any((case.id, x) not in finished for x in backends)]
@@ -87,7 +88,7 @@ class Backfill:
             cases += missing_cases(side, backend, covered, side.truth.cases_in_format)
         return cases
 
-    def _measure(self, side: CommitWorkers, stored: StoredCommit, finished: _Finished) -> bool:
+    def _measure(self, side: CommitWorkers, stored: StoredCommit, finished: Finished) -> bool:
         """Measure and store the cases that a commit lacks, and say whether it lacked any."""
         side.refuse_unrelated()  # A backend that uses nothing of the commit has no history.
         # Left out are the backends, copied from the working tree, that cannot run on this commit.
@@ -96,7 +97,7 @@ class Backfill:
             raise BuildError(left_out[0] if left_out else "it has no backend")
         for text in left_out:
             say(f"note: {text}")
-        commit, run = side.commit, start_run(side)
+        commit, run = side.commit, side.start_run()
         self._backends = [backend.name for backend in side.backends]
         self.problems += side.problems(f" in {commit}")
         if not self._are_cases_final and (fitted := self._fitted_cases(side)):
@@ -114,18 +115,44 @@ class Backfill:
             self.failures += [(commit, record) for record in records if record.failed]
         return bool(cases)
 
+    def _measure_tests(self, side: CommitWorkers, stored: StoredCommit, finished: Finished) -> bool:
+        """Measure and store the tests' calls that a commit lacks, and say whether it lacked any."""
+        run, has_measured = side.start_run(), False
+        for record in self._calls.measure(side.tests, side.commit, finished):
+            stored.overwrite(replace(run, records=[record]))
+            self.failures += [(side.commit, record)] if record.failed else []
+            has_measured = True
+        if has_measured:
+            stored.overwrite(replace(run, complete=True))
+        for note in side.tests.notes(only_left_out=True):
+            say(f"note: {note}")
+        return has_measured
+
+    def _measure_all(self, commit: Commit, stored: StoredCommit, finished: Finished) -> bool:
+        """Measure what a commit lacks, and say whether it lacked anything."""
+        lacks_tests = self._calls.lacks_some(finished)
+        lacks_cases = self._has_backends and (self._cases is None or self._missing_cases(finished))
+        if not (lacks_tests or lacks_cases):
+            return False
+        selection = self._selection if lacks_cases else self._selection.of_tests_alone()
+        selection = selection if lacks_tests else replace(selection, tests=None)
+        with start_commits(self._builder, [commit], selection) as (side,):
+            has_measured = lacks_tests and self._measure_tests(side, stored, finished)
+            if lacks_cases and not (side.sources or self._backends):
+                self._has_backends = False  # The project has only tests.
+            elif lacks_cases:
+                has_measured |= self._measure(side, stored, finished)
+        return has_measured
+
     def visit(self, commit: Commit, *, again: bool) -> None:
         """Measure what the store lacks of a commit. One that lacks nothing is not even built."""
-        has_measured = False
         try:
             with self._store.editing(self._machine, self._builder.environment, commit) as stored:
                 earlier = [] if again else stored.earlier
                 finished = {  # A backend's default kernel stands for all of its kernels.
                     (r.case.id, r.backend) for r in earlier if r.is_default and _is_whole(r)
                 }
-                if self._cases is None or self._missing_cases(finished):
-                    with start_commits(self._builder, [commit], self._selection) as (side,):
-                        has_measured = self._measure(side, stored, finished)
+                has_measured = self._measure_all(commit, stored, finished)
         except BuildError as error:
             self.problems.append(str(error))
             return
@@ -133,6 +160,7 @@ class Backfill:
             ids = {case.id for case in self._cases or ()}
             records = *stored.just_measured, *earlier
             self.chosen += [r for r in records if r.case.id in ids and r.backend in self._backends]
+            self.chosen += [r for r in records if r.case in self._calls.cases]
         self.measured += has_measured
         self.skipped += not has_measured
         say(f"{commit}: {'measured' if has_measured else 'measured before'}")

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from lowp_kernels.cases.selection import Choice
 from lowp_kernels.commits.builds import Builder, BuildError
 from lowp_kernels.commits.gate import compare_commits, with_listed_cases
 from lowp_kernels.commits.git import HistoryError
@@ -110,9 +109,7 @@ def bisect(
         # Measure only this case from now on. But if the change is that it came or went, keep the
         # selection: a case that is asked for by its id runs even where the catalogue lacks it.
         if whole.old and whole.new:
-            # Drop the project's listed cases too, and the demand that every kernel has a case.
-            alone = Choice(ids=[record.case.id])
-            selection = replace(selection, choice=alone, listed=(), is_whole=False)
+            selection = selection.of_one_case(record)
         selection = replace(selection, is_timed=timed)
 
         def sought_verdicts(comparison: Comparison) -> list[Verdict]:

@@ -47,10 +47,10 @@ class _Known:
 
     fingerprint: str
     measurements: dict[str, Measurement] = field(default_factory=dict)
-    """By `_hash_of` the variant and the outputs that were measured."""
+    """By `hash_of_outputs` of the variant and the outputs that were measured."""
 
 
-def _hash_of(variant: int, outputs: Sequence[Array]) -> str:
+def hash_of_outputs(variant: int, outputs: Sequence[Array]) -> str:
     digest = hashlib.sha256(bytes([variant]))
     for x in outputs:
         digest.update(f"{x.dtype} {x.shape}".encode())
@@ -186,7 +186,7 @@ class CommitTruth(CaseTruth):
     def measure(self, variant: int, outputs: Sequence[Array], judge: bool = False) -> Measurement:
         """Give the outputs' errors, asking the worker only if these bits are new."""
         assert not judge  # It asks for `lk.check`'s verdict, which no command on commits shows.
-        if (key := _hash_of(variant, outputs)) not in self._known.measurements:
+        if (key := hash_of_outputs(variant, outputs)) not in self._known.measurements:
             self._catch_up()
             answer = self._ask("measure", variant, outputs, False)
             self._known.measurements[key] = msgspec.convert(answer, Measurement)

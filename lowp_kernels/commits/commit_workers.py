@@ -8,21 +8,26 @@ watched, since one that runs nothing of the commit would give every commit the s
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.commits.builds import Build, Builder, BuildError
 from lowp_kernels.commits.commit_truth import CommitTruth
+from lowp_kernels.commits.gated_tests.commit_tests import CommitTests
+from lowp_kernels.commits.gated_tests.runner import CallRunner, CallTruth
+from lowp_kernels.commits.gated_tests.session import TESTS
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.later_backends import LaterBackends
 from lowp_kernels.commits.project import Project
 from lowp_kernels.commits.provenance import ADVICE, Provenance
 from lowp_kernels.commits.selection import Selection, Source, sources_of
 from lowp_kernels.measure.backends import BackendInfo, BackendWorkers
-from lowp_kernels.measure.runner import runners_for, take_turns
+from lowp_kernels.measure.compare import start_run
+from lowp_kernels.measure.runner import KernelRunner, runners_for, take_turns
 from lowp_kernels.ops.op import CaseError
 from lowp_kernels.plugin._discovery import file_of
-from lowp_kernels.records.record import Commit
+from lowp_kernels.records.record import Commit, Run
 
 _FOREIGN = ("today", "outside")
 """The suppliers of backends that are not in the commit, and may or may not call its code."""
@@ -49,6 +54,7 @@ class CommitWorkers(BackendWorkers):
         self.truth = CommitTruth(build, timeout, flag, kept_in)
         self._provenance = Provenance(project, build, later.files)
         self.on_accesses = self._provenance.note_accesses
+        self.tests = CommitTests(project, build, selection.tests, partial(self._new_worker, ""))
         folder = str(_current_folder_in(build.checkout, project.repository.root))
         self.folders = {file_of(x.place): folder for x in sources if x.supplier in _FOREIGN}
         """Where these backends' workers run, so that a relative path finds the commit's files."""
@@ -60,6 +66,15 @@ class CommitWorkers(BackendWorkers):
         """Why the commit's catalogue has no case that fits the flags."""
         self.left_out: list[tuple[Source, BackendInfo]] = []
         """The backends of the working tree that cannot run on this commit."""
+
+    def start_run(self) -> Run:
+        """Make a run with no records yet, which describes this machine and what is measured."""
+        run = start_run(self)
+        tests = {TESTS.name: TESTS.description} if self.tests else {}
+        return replace(run, backends={**run.backends, **tests})
+
+    def truth_of(self, runner: KernelRunner) -> CommitTruth | CallTruth:
+        return runner.truth if isinstance(runner, CallRunner) else self.truth
 
     def source_of(self, backend: BackendInfo) -> Source:
         return self._source_at.get(backend.source) or self._source_at[file_of(backend.source)]
@@ -154,6 +169,7 @@ class CommitWorkers(BackendWorkers):
     def stop(self) -> None:
         super().stop()
         self.truth.worker.stop()
+        self.tests.stop()
 
 
 def _name_unloaded_files(sides: Sequence[CommitWorkers]) -> None:
@@ -169,6 +185,18 @@ def _name_unloaded_files(sides: Sequence[CommitWorkers]) -> None:
                 side.backends += [replace(backend, name=name) for name in names[source.name]]
 
 
+def _nothing_to_measure(project: Project, commit: Commit, selection: Selection) -> str:
+    settings = f"under [tool.lowp] in {project.source / 'pyproject.toml'}"
+    if project.settings.tests and not selection.tests:
+        return "these flags choose no test: choose among tests with --case, --threads and --layout"
+    if project.settings.tests or not selection.has_backends:
+        return f"no test that uses lk.check or the lowp fixture is listed as `tests` {settings}"
+    return (
+        f"{commit} installs no backend: name one with --backend, or list `backends` or `tests` "
+        f"{settings}, as `lowp init` does"
+    )
+
+
 @contextmanager
 def start_commits(
     builder: Builder, commits: Sequence[Commit], selection: Selection
@@ -177,15 +205,15 @@ def start_commits(
     project = builder.project
     sides = [CommitWorkers(project, builder.build(commit), selection) for commit in commits]
     backend_count = sum(len(side.sources) for side in sides)
+    if not (backend_count or any(side.tests for side in sides)):
+        raise BuildError(_nothing_to_measure(project, commits[-1], selection))
     if not backend_count:
-        raise BuildError(
-            f"{commits[-1]} installs no backend: name one with --backend, or list them "
-            f"as `backends` under [tool.lowp] in {project.source / 'pyproject.toml'}"
-        )
+        selection = replace(selection, choice=None)
     with ExitStack() as stack:
         for side in sides:  # Every process is started before any is waited for.
             stack.callback(side.stop)
             side.start()
+            side.tests.start()
         for side in sides:
             side.truth.require_protocol()
             side.wait_until_ready()

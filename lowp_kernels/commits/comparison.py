@@ -20,11 +20,11 @@ from pathlib import Path
 
 from lowp_kernels.cases.label import Label
 from lowp_kernels.commits.commit_workers import CommitWorkers
+from lowp_kernels.commits.gated_tests.runner import CallRunner
 from lowp_kernels.commits.kernel_pair import KernelPair
 from lowp_kernels.commits.more_inputs import find_causes, risen_results
 from lowp_kernels.commits.plan import Plan
 from lowp_kernels.commits.turns import take_pass
-from lowp_kernels.measure.compare import start_run
 from lowp_kernels.measure.measurement import Inputs
 from lowp_kernels.measure.runner import restart, take_turns
 from lowp_kernels.measure.truth import CaseTruth
@@ -46,6 +46,15 @@ _ROUNDS_ALONE = 8
 
 def _is_same_input(old: Sequence[Array], new: Sequence[Array]) -> bool:
     return [(x.dtype, x.tobytes()) for x in old] == [(x.dtype, x.tobytes()) for x in new]
+
+
+def _hold_apart(pair: KernelPair) -> None:
+    """Hold each commit's test to its own truth, since no test can be given another's input."""
+    pair.has_one_truth = pair.has_more_inputs = False
+    for runner in pair.both:
+        assert isinstance(runner, CallRunner)
+        runner.truth.require_steady()
+        runner.is_apart = True
 
 
 @contextmanager
@@ -77,28 +86,33 @@ class CommitComparison:
     def _is_past_budget(self) -> bool:
         return time.monotonic() > self._deadline
 
-    def _choose_truth(self, case: Label, pairs: Sequence[KernelPair]) -> CommitWorkers:
-        """Choose the commit whose truth both are held to, and record each one's fingerprint.
+    def _choose_truth(self, case: Label, pairs: Sequence[KernelPair]) -> CaseTruth:
+        """Choose the truth that both commits are held to, and record each one's fingerprint.
 
-        That is the old one, unless it runs nothing or the settings accept the new fingerprint.
+        That is the old one's, unless it runs nothing or the settings accept the new fingerprint.
         """
         running = {
-            self._old: [pair.old.record for pair in pairs if pair.old and pair.old.ok],
-            self._new: [pair.new.record for pair in pairs if pair.new and pair.new.ok],
+            self._old: [pair.old for pair in pairs if pair.old and pair.old.ok],
+            self._new: [pair.new for pair in pairs if pair.new and pair.new.ok],
         }
+        truths = {side: side.truth_of(runners[0]) for side, runners in running.items() if runners}
         # Nothing is being timed, so both can work at once.
-        waits = {side: side.truth.start_preparing(case.id) for side in running if running[side]}
+        waits = {side: truth.start_preparing(case.id) for side, truth in truths.items()}
         fingerprints = {side: wait() for side, wait in waits.items()}
         for side, fingerprint in fingerprints.items():
-            for record in running[side]:
-                record.fingerprint = fingerprint
+            for runner in running[side]:
+                runner.record.fingerprint = fingerprint
+        is_changed = len(set(fingerprints.values())) > 1
+        if is_changed and pairs[0].both and pairs[0].both[0].record.test:
+            _hold_apart(pairs[0])
+            is_changed = False
         change = changed_fingerprint(fingerprints.get(self._old), fingerprints.get(self._new))
         records = (pair.both[1].record for pair in pairs if pair.both)
         reasons = (reason_to_accept(self._settings, record, change) for record in records)
-        is_accepted = len(set(fingerprints.values())) > 1 and any(reasons)
+        is_accepted = is_changed and any(reasons)
         side = self._new if is_accepted or self._old not in fingerprints else self._old
-        self._truths[case] = side.truth, fingerprints[side]
-        return side
+        self._truths[case] = truths[side], fingerprints[side]
+        return truths[side]
 
     def _retry_old_inputs(self, case: Label, pairs: Sequence[KernelPair], used: Inputs) -> None:
         """Run both commits on the old inputs too, as new ones may hide errors."""
@@ -146,11 +160,11 @@ class CommitComparison:
         """Give a case's pairs their first pass, and save its inputs in `folder` for any retest."""
         if not any(runner and runner.ok for pair in pairs for runner in (pair.old, pair.new)):
             return
-        side = self._choose_truth(case, pairs)
-        inputs = side.truth.inputs()
+        truth = self._choose_truth(case, pairs)
+        inputs = truth.inputs()
         for pair in pairs:
             self._first_pass(pair, inputs)
-        if side is self._new and any(pair.both for pair in pairs):
+        if truth is self._new.truth and any(pair.both for pair in pairs):
             self._retry_old_inputs(case, pairs, inputs)
         # Cases that differ only in layout or threads share their inputs.
         name = hashlib.sha256(f"{case.data} {self._truths[case][1]}".encode()).hexdigest()
@@ -203,7 +217,7 @@ class CommitComparison:
         """Find out of each rise in error whether it is chance or a loss."""
         running = (pair for pair in self._pairs if pair.both and not pair.obstacle)
         # A broken promise fails whatever its cause.
-        keeping = (pair for pair in running if not pair.both[1].record.failed)
+        keeping = (x for x in running if x.has_more_inputs and not x.both[1].record.failed)
         risen = {pair: names for pair in keeping if (names := risen_results(pair.both))}
         for pair in track(list(risen), "trying more inputs") if risen else ():
             with _comparing([pair]):
@@ -228,7 +242,7 @@ class CommitComparison:
 
         `unrelated` backends are left out too, as they use none of the commit's code.
         """
-        run, unrelated = replace(start_run(side), complete=True), side.unrelated
+        run, unrelated = replace(side.start_run(), complete=True), side.unrelated
         records: dict[tuple[Label, str], Record] = {}
         for pair in self._pairs:
             runner = pair.old if side is self._old else pair.new
@@ -236,7 +250,8 @@ class CommitComparison:
                 continue
             record = runner.record
             # The slice holds the fingerprint of the truth that was used, or nothing if none was.
-            if record.fingerprint in (None, *self._truths.get(pair.case, ())[1:]):
+            used = self._truths.get(pair.case, ())[1:]
+            if record.fingerprint in (None, *used) or not pair.has_one_truth:
                 samples = thin(record.samples) if pair.is_timed else []
                 records[record.case, record.kernel] = replace(record, samples=samples)
         run.records = list(records.values())

@@ -15,6 +15,8 @@ from lowp_kernels.commits.builds import Builder, BuildError
 from lowp_kernels.commits.case_list import bound_to, dropped_cases, todays_cases
 from lowp_kernels.commits.commit_workers import CommitWorkers, start_commits
 from lowp_kernels.commits.comparison import CommitComparison
+from lowp_kernels.commits.gated_tests.files import normal
+from lowp_kernels.commits.gated_tests.ids import is_within, no_call_at
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.plan import Plan
 from lowp_kernels.commits.project import Project
@@ -78,6 +80,13 @@ def _note_spent_entries(comparison: Comparison, today: Settings) -> None:
         )
 
 
+def _idle_places(project: Project, comparison: Comparison) -> list[str]:
+    """List the entries of the setting `tests` that have no verdict, as a misspelt test's id."""
+    cases = [verdict.record.case.id for verdict in comparison.verdicts if verdict.record.test]
+    places = map(normal, project.settings.tests)
+    return [x for x in places if not any(is_within(c, x) or is_within(x, c) for c in cases)]
+
+
 def compare_commits(
     comparison: Comparison,
     builder: Builder,
@@ -104,6 +113,8 @@ def compare_commits(
             comparison.verdicts = plan.verdicts(settings)
     if not comparison.problems and comparison.having("skipped") == comparison.verdicts:
         comparison.problems.append(nothing_measured(v.record for v in comparison.verdicts))
+    if selection.is_whole:
+        comparison.problems += map(no_call_at, _idle_places(builder.project, comparison))
     _note_spent_entries(comparison, builder.project.settings)
     return list(map(measuring.measured, sides))
 

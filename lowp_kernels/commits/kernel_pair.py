@@ -36,6 +36,10 @@ class KernelPair:
     old: KernelRunner | None
     new: KernelRunner | None
     is_timed: bool
+    has_more_inputs: bool = True
+    """Whether a rise in error can be tried on other inputs, which takes a reference."""
+    has_one_truth: bool = True
+    """Whether both kernels get the same input. A test that has changed gives each its own."""
     obstacle: Finding | None = _NOT_REACHED
     """Why it has not been compared. Only measuring it clears this, so it cannot pass by default."""
     fails_every_time: bool = False
@@ -126,11 +130,11 @@ class KernelPair:
         return not_compared(why, is_the_bases_fault=True)
 
     def conclude(self, settings: Settings) -> Verdict:
-        """Give the verdict. Both kernels were held to one reference, so their errors compare."""
+        """Give the verdict on all that the pair has shown."""
         if obstacle := self.obstacle or self._doubt_about_the_base():
             return Verdict(*self.records, [obstacle]).accepted_by(settings)
         timing = self.timing if self.both else None
-        more = self.findings_on_old_inputs
+        more, is_same = self.findings_on_old_inputs, self.has_one_truth
         return verdict_on(
-            self.records, timing, settings, same_reference=True, more=more, causes=self.causes
+            self.records, timing, settings, same_reference=is_same, more=more, causes=self.causes
         )

@@ -41,17 +41,12 @@ class LaterBackends:
         """Say whether a file was written after the commit. One deleted by then stays gone."""
         return path.is_file() and not self._project.repository.has_had(self._build.commit, path)
 
-    def _helpers(self) -> list[Path]:
-        """List the files that the setting `backend_files` says the backends need beside them."""
-        patterns, source = self._project.settings.backend_files, self._project.source
-        return [path for pattern in patterns for path in source.glob(pattern) if path.is_file()]
-
     def add_file(self, path: Path) -> bool:
         """Copy a backend's file and its helpers if the commit predates it. Say whether it did."""
         if not self._is_later(path):
             return False
         root = self._project.repository.root
-        for file in map(Path.resolve, (path, *self._helpers())):
+        for file in map(Path.resolve, (path, *self._project.backend_files())):
             if file.is_relative_to(root):
                 self._copy(file, self._build.checkout / file.relative_to(root))
         return True
@@ -80,7 +75,10 @@ class LaterBackends:
                 is_wanted = name not in build.backends and (name in named or not named)
                 if (group != GROUP or is_wanted) and (module := self._later_module(target)):
                     top, path = module
-                    for file in (path, *(x for x in self._helpers() if x.is_relative_to(top))):
+                    for file in (
+                        path,
+                        *(x for x in self._project.backend_files() if x.is_relative_to(top)),
+                    ):
                         self._copy(file, build.packages / file.relative_to(top))
                     lines.append(f"{name} = {target}")
                     if group == GROUP:

@@ -1,12 +1,14 @@
 """When an error rises, the gate runs both commits on more inputs of the case's kind.
 
 That goes on until regression/chance.py finds the rise's *cause*: chance, as when sums are only
-reordered, or a true loss of accuracy. Inputs come in *draws* of two, whose `variant` is 0 or 1.
+reordered, or a true loss of accuracy. Inputs come in *draws*, two for a case and one
+for a test, whose `variant` is 0 or 1.
 `runners` are always the old commit's kernel and then the new one's.
 """
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 
 from lowp_kernels.accuracy.figures import ErrorFigures, worst_of
 from lowp_kernels.measure.runner import KernelRunner
@@ -42,7 +44,7 @@ def _of_result(errors: _ByResult, name: str) -> ErrorFigures | None:
 def _measure_draw(
     runners: Sequence[KernelRunner], truth: CaseTruth, draw: int
 ) -> Iterator[list[_ByResult]]:
-    """Yield for both inputs of a draw the errors of each kernel, and those of correct rounding."""
+    """Yield for each input of a draw the errors of each kernel, and those of correct rounding."""
     truth.prepare(runners[0].record.case.id, draw=draw)
     inputs = truth.inputs()
     for runner in runners:
@@ -60,8 +62,10 @@ def find_causes(
     open_results: dict[str, list[PairedErrors]] = {name: [] for name in names}
     causes = dict.fromkeys(names, Cause("unknown", "too few other inputs gave finite results"))
     deadline, next_look = time.monotonic() + _MOST_SECONDS, chance.FEWEST_INPUTS
-    for draw in range(chance.MOST_INPUTS // 2):
+    tried = 0
+    for draw in count():
         for errors in _measure_draw(runners, truth, draw):
+            tried += 1
             for name, pairs in open_results.items():
                 old, new, rounded = (_of_result(side, name) for side in errors)
                 if old and new and rounded:
@@ -71,10 +75,10 @@ def find_causes(
                 text = f"the {side} fails on another input: {runner.record.reason}"
                 return causes | dict.fromkeys(open_results, Cause("unknown", text))
         # Test only when the count of inputs has doubled, as every test risks a wrong answer.
-        if 2 * (draw + 1) == next_look:
+        if tried >= next_look:
             causes |= {name: chance.from_pairs(x) for name, x in open_results.items() if len(x) > 1}
             open_results = {n: x for n, x in open_results.items() if causes[n].kind == "unknown"}
             next_look *= 2
-            if not open_results or time.monotonic() > deadline:
+            if not open_results or tried >= chance.MOST_INPUTS or time.monotonic() > deadline:
                 break
     return causes

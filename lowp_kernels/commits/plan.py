@@ -14,6 +14,7 @@ from lowp_kernels.cases.label import Label
 from lowp_kernels.cases.selection import Choice
 from lowp_kernels.commits.case_list import ListedCase
 from lowp_kernels.commits.commit_workers import CommitWorkers
+from lowp_kernels.commits.gated_tests.ids import is_within, no_call_at, split_id
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.kernel_pair import KernelPair
 from lowp_kernels.commits.selection import Selection
@@ -65,6 +66,24 @@ class Plan:
         if self._selection.is_whole:
             self._add_missing_cases()
             self._require_listed_cases_to_run()
+        self._add_tests()
+
+    def _add_tests(self) -> None:
+        """Run both commits' tests, and pair each call of theirs with the other commit's."""
+        if not (chosen := self._selection.tests):
+            return
+        after, before = self.new.tests.cases(), self.old.tests.cases()
+        # What failed or was skipped in the base before any call is owed nothing once it is gone.
+        for case in after | {case: True for case, is_call in before.items() if is_call}:
+            old, new = self.old.tests.runner(case), self.new.tests.runner(case)
+            is_timed = self._selection.is_timed and chosen.is_timed(split_id(case.id)[0])
+            has_draws = bool(old and old.has_draws and new and new.has_draws)
+            self.pairs[case] = [KernelPair(case, old, new, is_timed, has_more_inputs=has_draws)]
+        for place in chosen.places:
+            if not any(is_within(case.id, place) for case in self.pairs):
+                raise HistoryError(f"neither commit has these cases: {no_call_at(place)}")
+        for side in (self.old, self.new):
+            self._comparison.notes += side.tests.notes()
 
     def _require_chosen_cases(self) -> None:
         """Raise HistoryError if the flags ask for cases that neither commit has."""

@@ -88,6 +88,13 @@ class Project:
         ours = self.environments, self.results, *(path.resolve() for path in outputs)
         return self.repository.working_tree(ours)
 
+    def backend_files(self) -> list[Path]:
+        """List the files that the setting of that name says backends and tests need beside them."""
+        patterns = self.settings.backend_files
+        return [
+            path for pattern in patterns for path in self.source.glob(pattern) if path.is_file()
+        ]
+
     def settings_at(self, commit: Commit) -> Settings:
         """Read the settings as a commit has them. Raises HistoryError if they are wrong."""
         try:

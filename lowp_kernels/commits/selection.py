@@ -11,18 +11,23 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from lowp_kernels.cases.case import LAYOUTS
+from lowp_kernels.cases.label import parse_threads
 from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.commits.builds import Build
 from lowp_kernels.commits.case_list import ListedCase, matching
+from lowp_kernels.commits.gated_tests.files import normal, validate_places
+from lowp_kernels.commits.gated_tests.ids import ChosenTests, names_a_test, split_id
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.later_backends import LaterBackends
 from lowp_kernels.commits.project import Project, entry_points
 from lowp_kernels.measure.backends import BackendWorkers
 from lowp_kernels.plugin._backend import accuracies_of
 from lowp_kernels.plugin._discovery import file_of, installed, is_file_name, locate
-from lowp_kernels.records.record import Commit
+from lowp_kernels.records.pytest_format import TEST
+from lowp_kernels.records.record import Commit, Record
 from lowp_kernels.regression.settings import listed_backends
-from lowp_kernels.support.names import suggestion
+from lowp_kernels.support.names import choose, suggestion
 from lowp_kernels.support.status import UsageError, as_usage_errors
 
 _Cases = TypeVar("_Cases")
@@ -46,6 +51,21 @@ class Selection:
     """Whether nothing narrows the cases, so that every kernel that is declared must have one."""
     is_timed: bool = True
     timeout_flag: str = "--timeout"
+    tests: ChosenTests | None = None
+    """The project's pytest tests that the flags leave, or None if they ask for other things."""
+    has_backends: bool = True
+    """Whether anything but tests is asked for."""
+
+    def of_tests_alone(self) -> "Selection":
+        nothing = replace(self, choice=None, backends=(), listed=(), suite=None)
+        return replace(nothing, is_whole=False, has_backends=False)
+
+    def of_one_case(self, record: Record) -> "Selection":
+        """Narrow this to a record's case, with no demand that every kernel has a case."""
+        if record.test:
+            return replace(self.of_tests_alone(), tests=ChosenTests([record.test]))
+        alone = Choice(ids=[record.case.id])
+        return replace(self, choice=alone, listed=(), is_whole=False, tests=None)
 
     @property
     def by_id(self) -> list[ListedCase]:
@@ -62,6 +82,8 @@ class Selection:
 
         `dropped` are those that the change takes off its list, which are still compared.
         """
+        if not self.has_backends:
+            return self
         choice = self.choice or Choice()
         listed = matching([*(today or ()), *dropped], choice)
         is_replaced = today is not None and choice == Choice()
@@ -94,6 +116,22 @@ def in_working_tree(
         raise
 
 
+def _chosen_tests(
+    choice: Choice, backends: Sequence[str], accuracies: Sequence[str]
+) -> ChosenTests | None:
+    """Give the tests that the flags leave. Their backend is `test`, and they have no op."""
+    places = [normal(split_id(text)[0]) for text in choice.ids if names_a_test(text)]
+    is_of_catalogue = replace(choice, ids=(), threads=(), layouts=()) != Choice()
+    is_of_others = accuracies or (backends and TEST not in backends) or (choice.ids and not places)
+    if is_of_catalogue or is_of_others:
+        if places:
+            raise ValueError(f"{places[0]} is a test, which the other flags leave out")
+        return None
+    # An override for one operand, as weight=transposed, fits no test.
+    layouts = [x if "=" in x else choose("layout", x, LAYOUTS) for x in choice.layouts]
+    return ChosenTests(places, list(map(parse_threads, choice.threads)), layouts)
+
+
 def validate_selection(
     choice: Choice,
     backends: Sequence[str] | None,
@@ -104,14 +142,20 @@ def validate_selection(
     """Make the selection of these flags. It is tried on the working tree, before any build."""
     classes = accuracies_of(accuracies)
     with as_usage_errors():
+        tests = _chosen_tests(choice, backends or (), classes)
+        ids = [text for text in choice.ids if not names_a_test(text)]
+        others = [name for name in backends or () if name != TEST]
+        if (choice.ids and not ids) or (backends and not others):
+            return Selection(None, (), (), timeout, environment, tests=tests, has_backends=False)
+        choice, backends = replace(choice, ids=ids or ()), others
         names = [
             name if is_file_name(name) else _installed_spelling(name) for name in backends or ()
         ]
         # A case must fit in memory with two workers, one for each commit.
-        choose = partial(select_cases, choice, workers=2)
-        in_working_tree(choose, names, timeout, needs_ops=bool(choice.ops or choice.ids))
+        select = partial(select_cases, choice, workers=2)
+        in_working_tree(select, names, timeout, needs_ops=bool(choice.ops or choice.ids))
     is_whole = choice == Choice() and not classes
-    return Selection(choice, names, classes, timeout, environment, is_whole=is_whole)
+    return Selection(choice, names, classes, timeout, environment, is_whole=is_whole, tests=tests)
 
 
 def _installed_spelling(name: str) -> str:
@@ -154,7 +198,8 @@ def _file_exists(project: Project, source: str, commits: Sequence[Commit]) -> bo
 
 
 def validate_backends(project: Project, named: Sequence[str], commits: Sequence[Commit]) -> None:
-    """Refuse, before anything is built, a backend that none of the commits can have."""
+    """Refuse, before anything is built, a backend or a test that none of the commits can have."""
+    validate_places(project, commits)
     packaging = [project.source / name for name in ("pyproject.toml", "setup.py", "setup.cfg")]
     known = {*installed(), *entry_points(project.source)}
     for name, source in zip(named, resolved(named, Path.cwd()), strict=True):
@@ -179,6 +224,8 @@ def sources_of(
     They are today's and the commit's own, so that one which a change drops is still compared. If
     neither names any, they are all that the commit installs.
     """
+    if not selection.has_backends:
+        return []
     root, listed = project.repository.root, listed_at(project, build.commit)
     named = resolved(selection.backends, Path.cwd())
     # An `expected` backend whose file is missing is reported as unavailable, and not left out.

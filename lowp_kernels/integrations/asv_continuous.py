@@ -11,8 +11,9 @@ import os
 import re
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -27,12 +28,15 @@ from lowp_kernels.commits.builds import Build, Builder
 from lowp_kernels.commits.case_list import ListedCase, bound_to, dropped_cases, todays_cases
 from lowp_kernels.commits.configuration import PYTHON
 from lowp_kernels.commits.gate import compare_commits, settings_for, with_listed_cases
+from lowp_kernels.commits.gated_tests.commit_tests import places_at
+from lowp_kernels.commits.gated_tests.ids import ChosenTests
 from lowp_kernels.commits.git import HistoryError
 from lowp_kernels.commits.project import Project
 from lowp_kernels.commits.selection import Selection, listed_at, resolved, validate_backends
 from lowp_kernels.plugin._discovery import is_file_name
 from lowp_kernels.records import asv_format
 from lowp_kernels.records.asv_format import AsvMachine, Benchmark
+from lowp_kernels.records.pytest_format import TEST
 from lowp_kernels.records.record import Commit
 from lowp_kernels.records.store import Store
 from lowp_kernels.records.store_writer import this_machine
@@ -75,6 +79,8 @@ def _discover_in(project: Project, build: Build) -> list[Benchmark]:
 def _discover(builder: Builder, commit: Commit) -> list[Benchmark]:
     """List a commit's benchmarks in our build of it, or if that fails, in one of asv's."""
     project, build = builder.project, builder.build(commit)
+    if not project.benchmarks.exists() and places_at(project, commit):
+        return []  # The project has only tests.
     try:
         return _discover_in(project, build)
     except HistoryError:
@@ -136,13 +142,29 @@ def _chosen_kernels(
     return wanted
 
 
+def _chosen_tests(project: Project, args: Namespace) -> ChosenTests:
+    """Match --bench against the names that a test has in asv's results."""
+    suite = project.open_store().suite
+
+    def matches(test: str, figures: Iterable[str]) -> bool:
+        names = [f"{suite}.{figure}({test!r}, {TEST!r})" for figure in figures]
+        return any(re.search(pattern, name) for pattern in args.bench or [""] for name in names)
+
+    return ChosenTests(
+        is_wanted=partial(matches, figures=asv_format.FIGURES),
+        is_timed=partial(matches, figures=["time_call"]),
+    )
+
+
 def _selection(
     project: Project, benchmarks: Benchmarks, args: Namespace, commits: tuple[Commit, Commit]
 ) -> Selection | None:
     """Choose what --bench leaves of the suite. With no --bench, add all that `lowp` would run."""
     wanted = _chosen_kernels(project, benchmarks, args)
     is_whole = not args.bench
-    if not (wanted or (is_whole and (todays_cases(project) or project.settings.backends))):
+    has_tests = any(places_at(project, commit) for commit in commits)
+    has_backends = wanted or (is_whole and (todays_cases(project) or project.settings.backends))
+    if not (has_backends or has_tests):
         return None
     sources = [source for _, source, _ in wanted]
     if is_whole:
@@ -157,7 +179,10 @@ def _selection(
         is_whole=is_whole,
         is_timed=not args.quick,
         timeout_flag="-a timeout=SECONDS",
+        tests=_chosen_tests(project, args),
     )
+    if not (has_backends or is_whole):
+        return selection.of_tests_alone()
     listed = with_listed_cases(project, selection, commits).listed
     place = f"the suite in {os.path.relpath(project.benchmarks)}"
     in_suite = bound_to(project, commits[1], [ListedCase(case, place) for case, _, _ in wanted])
@@ -200,11 +225,9 @@ def _settings(comparison: Comparison, project: Project, base: Commit, args: Name
     return settings.with_slowdown(100 * (args.factor - 1))
 
 
-def _notes(project: Project, head: Commit, selection: Selection) -> Iterator[str]:
+def _notes(project: Project, head: Commit) -> Iterator[str]:
     if head == project.repository.commit("HEAD") and project.repository.has_edits:
         yield "Uncommitted changes were not measured: `lowp continuous BASE` has them."
-    if not (selection.is_timed and (selection.is_whole or any((selection.suite or {}).values()))):
-        yield "Times were not compared."
 
 
 def gate_suite(outcome: Outcome, project: Project, args: Namespace) -> None:
@@ -234,9 +257,15 @@ def gate_suite(outcome: Outcome, project: Project, args: Namespace) -> None:
             outcome.comparisons.append(comparison)
             if len(environments) > 1:
                 comparison.notes.append(f"This is in {environment.name}.")
-            comparison.notes += _notes(project, head, selection)
+            comparison.notes += _notes(project, head)
             settings = _settings(comparison, project, base, args)
             runs = compare_commits(comparison, builder, commits, selection, settings)
+            if not (selection.has_backends or comparison.verdicts):
+                outcome.comparisons.pop()  # --bench has matched no test either.
+                break
+            is_timed = any(record.samples for run in runs for record in run.records)
+            if not is_timed and any(v.new and v.new.is_measured for v in comparison.verdicts):
+                comparison.notes.append("Times were not compared.")
             if not args.quick:
                 with store.editing_catalogue() as catalogue:
                     asv_format.add_benchmarks(catalogue, discovered)

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -10,12 +10,13 @@ import pytest
 from lowp_kernels.api.error import assert_ulp, pair_results
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.label import Label
+from lowp_kernels.checking.announcements import LISTENERS, CaseCall, CheckCall, Ending, ExactCall
 from lowp_kernels.checking.check import check_once
 from lowp_kernels.checking.declared import declare
-from lowp_kernels.checking.holdings import Function
+from lowp_kernels.checking.holdings import Function, Inputs
 from lowp_kernels.checking.program import Program, as_inputs
 from lowp_kernels.checking.repeats import Repeats
-from lowp_kernels.checking.search.run import check_fully
+from lowp_kernels.checking.search.run import check_announced
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.integrations.pytest_bounds import fail_if_plainly_wrong
 from lowp_kernels.measure.guards import written_to
@@ -144,21 +145,22 @@ class Recorder:
 
     def _record(
         self,
+        call: ExactCall,
         result: object,
-        exact: object,
         bounds: Mapping[str, Any],
-        function: Function,
-        inputs: Callable[[], tuple[Any, Any]],
+        ending: Ending,
     ) -> object:
         __tracebackhide__ = True
-        pairs, review = pair_results(result, exact)
+        pairs, review = pair_results(result, call.exact)
+        ending.has_result = True
         measurement = measure_outputs(list(pairs), *zip(*pairs.values(), strict=True))
         measurement.review = review
         self._keep_measurement(measurement)
         if any(bound is not None for bound in bounds.values()):
-            assert_ulp(result, exact, **bounds)
+            assert_ulp(result, call.exact, **bounds)
         else:
-            fail_if_plainly_wrong(pairs, exact, function, inputs)
+            fail_if_plainly_wrong(pairs, call.exact, call.kernel, call.make_inputs)
+        ending.has_passed = True
         return result
 
     def __call__(
@@ -174,9 +176,12 @@ class Recorder:
         bounds: dict[str, Any] = {name: options.pop(name) for name in names}
         # This only validates the bounds, before any timing. False is for `exact=False`.
         read_promise(False, **bounds)
-        with _left_unchanged(arguments):
-            result = self._benchmark(_to_its_end(function), *arguments, **options)
-        return self._record(result, exact, bounds, function, lambda: (arguments, options))
+        args, kwargs = LISTENERS.arrange((arguments, options))
+        call = ExactCall(function, exact, lambda: (args, kwargs), has_setup=False)
+        ending = LISTENERS.announce(call)
+        with _left_unchanged(args):
+            result = self._benchmark(_to_its_end(function), *args, **kwargs)
+        return self._record(call, result, bounds, ending)
 
     def pedantic(
         self,
@@ -198,25 +203,28 @@ class Recorder:
         bounds = {"max_ulp": max_ulp, "scaled_ulp": scaled_ulp}
         read_promise(False, **bounds)
         setup = timing[0] if timing else options.get("setup")
-        with _left_unchanged(() if setup else args):
+        given = LISTENERS.arrange((args, kwargs or {}))
+
+        def make_inputs() -> Inputs:
+            return (setup and setup()) or given
+
+        call = ExactCall(target, exact, make_inputs, has_setup=bool(setup))
+        ending = LISTENERS.announce(call)
+        with _left_unchanged(() if setup else given[0]):
             pedantic: Function = self._benchmark.pedantic
-            result = pedantic(_to_its_end(target), args, kwargs, *timing, **options)
-
-        def inputs() -> tuple[Any, Any]:
-            return (setup and setup()) or (args, kwargs or {})
-
-        return self._record(result, exact, bounds, target, inputs)
+            result = pedantic(_to_its_end(target), *given, *timing, **options)
+        return self._record(call, result, bounds, ending)
 
     def _time(self, repeats: Repeats, seconds: float | None) -> None:
         """Time calls that take about this long each."""
         if not repeats.needs_reset:
-            self._benchmark(repeats.call)
+            self._benchmark(_to_its_end(repeats.call))
             return
         option = self._item.config.getoption
         affordable = int(float(option("benchmark_max_time")) / seconds) if seconds else 0
         rounds = max(min(affordable, _MOST_ROUNDS_WITH_RESET), option("benchmark_min_rounds"))
         pedantic: Function = self._benchmark.pedantic
-        pedantic(repeats.call, setup=repeats.reset, rounds=rounds)
+        pedantic(_to_its_end(repeats.call), setup=repeats.reset, rounds=rounds)
 
     def check(
         self,
@@ -234,11 +242,10 @@ class Recorder:
         The `declarations` are that function's `compute`, `may_write`, `where` and `fixed`.
         """
         __tracebackhide__ = True
-        inputs = as_inputs(args, kwargs)
+        inputs = LISTENERS.arrange(as_inputs(args, kwargs))
         declared = declare(reference, inputs, **declarations)
-        check, raised, measurement = check_fully(
-            kernel, reference, inputs, grad, search, declared=declared, in_ulps=True
-        )
+        call = CheckCall(kernel, reference, inputs, grad, declared)
+        check, raised, measurement = check_announced(call, search, in_ulps=True)
         if check.passed:
             program = Program(inputs, grad=grad, declared=declared)
             with Repeats(kernel, reference, program) as repeats:
@@ -267,9 +274,13 @@ class Recorder:
         The test is skipped if the backend declines this machine, or has no kernel for the case.
         """
         __tracebackhide__ = True
+        if self._item.get_closest_marker("lowp"):
+            pytest.fail("a case's id has its threads and layout: remove the lowp marker", False)
         subject = _benchmark_of(case_id, kernel, _other_kernels(self._item, self._users, kernel))
+        ending = LISTENERS.announce(CaseCall(case_id, kernel))
         self._benchmark.group = case_id
         self._benchmark(subject.call)
         self._keep(record := subject.measure())
+        ending.has_result, ending.has_passed = True, not record.problem
         if record.problem:
             pytest.fail(record.problem)

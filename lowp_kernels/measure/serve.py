@@ -197,6 +197,10 @@ def main(descriptor: str, source: str) -> None:
     with Connection(int(descriptor)) as connection:
         try:
             while True:
-                connection.send(first.successor.answer(*connection.recv()))
+                request, *arguments = connection.recv()
+                if request == "hand_over":  # To a function that takes the connection itself.
+                    pkgutil.resolve_name(arguments[0])(connection, *arguments[1:])
+                    return
+                connection.send(first.successor.answer(request, *arguments))
         except (EOFError, ConnectionError):
             return

@@ -24,6 +24,8 @@ class Subject:
     """Converts what the function returns into NumPy arrays. Raises InvalidKernelError."""
     gpu: Gpu | None
     """The timer of its GPU, or None if it runs on the CPU."""
+    reset: Callable[[], None] | None = None
+    """Must come before each call, if a call changes its input or its state."""
 
     @classmethod
     def of_kernel(cls, kernel: BoundKernel) -> "Subject":

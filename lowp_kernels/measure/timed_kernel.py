@@ -4,7 +4,8 @@ A *variant*, 0 or 1, says which input a call got. A *subject* is the kernel, or 
 """
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypedDict
 
@@ -21,7 +22,7 @@ from lowp_kernels.measure.timer import SAMPLE_SECONDS, Timer
 from lowp_kernels.numbers.formats import Array
 from lowp_kernels.plugin._backend import ACCURACIES, Backend, UnsupportedError, choose_kernel
 from lowp_kernels.plugin._kernel import BoundKernel
-from lowp_kernels.plugin._threads import set_num_threads
+from lowp_kernels.plugin._threads import chosen_threads, set_num_threads
 
 Output = tuple[int, tuple[Array, ...]]
 """The variant of the input that a call got, and an array for each result that it returned."""
@@ -74,6 +75,18 @@ def limit_threads(count: int) -> None:
         sys.modules["torch"].set_num_threads(count)
 
 
+@contextmanager
+def limited_threads(count: int) -> Iterator[None]:
+    """Limit the threads as `limit_threads` does, but only during the block."""
+    with ExitStack() as stack:
+        stack.callback(set_num_threads, chosen_threads())
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.enter_context(threadpool_limits(count))
+        limit_threads(count)
+        yield
+
+
 class TimedKernel:
     """Calls a subject on two inputs in turn, each in buffers of its own."""
 
@@ -97,7 +110,8 @@ class TimedKernel:
         self._variants = [0, 1]
         """Which input each set of buffers holds."""
         self._first_outputs: dict[int, Sequence[Array]] = {}
-        self.timer = Timer(subject.function, [x.arguments for x in self._buffers], subject.gpu)
+        arguments = [x.arguments for x in self._buffers]
+        self.timer = Timer(subject.function, arguments, subject.gpu, subject.reset)
 
     @classmethod
     def on_case(
@@ -144,6 +158,8 @@ class TimedKernel:
     def swap_inputs(self) -> None:
         """Exchange the buffers' contents, so that an answer remembered by address is wrong."""
         self.guard_inputs()  # The copies below would hide a write.
+        if len(self._buffers) == 1:  # A test has only the input that its author gave it.
+            return
         self._variants.reverse()
         first, second = self._buffers
         first_originals = first.originals

@@ -33,14 +33,19 @@ def time_control() -> float:
 
 
 class Timer:
-    """Times a function, which gets each of several lists of arguments in turn."""
+    """Times a function, which gets each of several lists of arguments in turn.
+
+    A `reset` comes before each call, and is left out of its time.
+    """
 
     def __init__(
         self,
         function: Callable[..., object],
         arguments: Sequence[Sequence[object]] = ((),),
         gpu: Gpu | None = None,
+        reset: Callable[[], None] | None = None,
     ) -> None:
+        self._has_reset, self.reset = reset is not None, reset or (lambda: None)
         self._function, self._arguments, self._gpu = function, arguments, gpu
         self.turn = 0
         """Which list of arguments the last call got."""
@@ -56,7 +61,7 @@ class Timer:
         return self._function(*self._arguments[self.turn])
 
     def call(self) -> object:
-        """Make one call, untimed, and wait for the GPU to finish it."""
+        """Make one call, with no reset and untimed, and wait for the GPU to finish it."""
         result = self._launch()
         if self._gpu:
             self._gpu.wait()
@@ -64,6 +69,7 @@ class Timer:
 
     def first_call(self) -> object:
         """Time one call, with no warm-up. It may compile or fill tables, so no sample trusts it."""
+        self.reset()
         begin = time.perf_counter()
         result = self.call()
         self.seconds = time.perf_counter() - begin
@@ -78,6 +84,7 @@ class Timer:
         begin = now = time.perf_counter()
         calls, deadline = 0, begin + _PATIENCE_SAMPLES * length
         while not calls or now < begin + _WARM_UP_SHARE * length:
+            self.reset()
             self.call()
             before, now, calls = now, time.perf_counter(), calls + 1
             if now - before >= stall and now < deadline:
@@ -90,6 +97,8 @@ class Timer:
         calls = 1 if is_slow else self._warm_up(length)
         if self._gpu:
             result = self._time_on_gpu(self._gpu, min(calls, _MOST_GPU_CALLS))
+        elif self._has_reset:
+            result = self._time_one_by_one(calls)
         else:
             result = self._time_on_cpu(calls)
         self._quickest = min(self.seconds, self._quickest or math.inf)
@@ -113,10 +122,20 @@ class Timer:
                 gc.enable()
         return result
 
+    def _time_one_by_one(self, calls: int) -> object:
+        times, result = [], None
+        for _ in range(calls):
+            self.reset()
+            result = self._time_on_cpu(1)
+            times.append(self.seconds)
+        self.seconds = statistics.median(times)
+        return result
+
     def _time_on_gpu(self, gpu: Gpu, calls: int) -> object:
         times, result = [], None
         for _ in range(calls):
             result = None  # Free the last result, so that the next call can reuse its memory.
+            self.reset()
             on_device, on_host, result = gpu.time(self._launch)
             times.append((on_device, on_host))
         self.seconds, on_host = map(statistics.median, zip(*times, strict=True))

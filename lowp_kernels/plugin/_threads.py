@@ -16,6 +16,11 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def chosen_threads() -> int | None:
+    """Give what `set_num_threads` was last given."""
+    return _limit
+
+
 def get_num_threads() -> int:
     """Tell how many threads a kernel may use.
 

@@ -26,6 +26,7 @@ from asv.util import UserError
 from lowp_kernels.accuracy.figures import ErrorFigures
 from lowp_kernels.cases.label import Label, read_label
 from lowp_kernels.records.lowp_format import NewerFormatError
+from lowp_kernels.records.pytest_format import TEST
 from lowp_kernels.records.record import INFINITE_ULP, Commit, Record, Run
 from lowp_kernels.support.files import read_json, write_atomically, writing
 
@@ -98,7 +99,8 @@ def figure_of(name: str, params: Sequence[Sequence[str]] | None) -> str | None:
     """Say which of our three benchmarks this is. One that takes no case's id is not ours."""
     figure = name.rpartition(".")[2]
     if figure in FIGURES and params and len(params) == 2:
-        return figure if any(read_label(param_text(case)).op for case in params[0]) else None
+        has_ids = any(read_label(param_text(case)).op for case in params[0])
+        return figure if has_ids or repr(TEST) in params[1] else None
     return None
 
 

@@ -42,6 +42,8 @@ class Settings:
     """Which backends the gate measures, and which changes it lets pass."""
 
     backends: Sequence[str] = ()
+    tests: Sequence[str] = ()
+    """The folders, files and ids of the pytest tests that are measured too."""
     backend_files: Sequence[str] = ()
     """Glob patterns of other files that the backends need beside them, such as C sources."""
     error: str = "any"
@@ -108,6 +110,7 @@ _Accuracy = Annotated[
 ]
 _TOP_KEYS: dict[str, object] = {
     "backends": _Texts,
+    "tests": _Texts,
     "backend_files": _Globs,
     "error": Annotated[Literal["any", "significant"], Meta(description='"any" or "significant"')],
     SLOWDOWN: _Percent,

@@ -43,6 +43,11 @@ class Worker:
     _setup_answers: list[Any] | None = None
     _is_busy: bool = False
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether its process has started, and has answered all that it was asked."""
+        return self._setup_answers is not None and not self._is_busy
+
     def restart(self) -> None:
         """Start a new process, without waiting for it."""
         self.stop()

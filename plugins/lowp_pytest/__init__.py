@@ -1,11 +1,11 @@
-"""The pytest plugin that offers the `lowp` fixture and `--lowp-tolerances`.
+"""The pytest plugin that offers the `lowp` fixture, its marker and `--lowp-tolerances`.
 
 pytest loads it in every project, so it imports lowp_kernels only if one of them is used.
 Here the *gate* is a second plugin, which compares each test's errors with those of a run that
 pytest-benchmark saved.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import pytest
@@ -37,6 +37,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "lowp(threads=, layouts=): run lk.check or the lowp fixture in each of these "
+        "configurations. The default is one thread, all threads and channels-last.",
+    )
     if config.getoption("lowp_tolerances") or config.getoption("lowp_tolerances_json") is not None:
         from lowp_kernels.integrations.tolerances.plugin import Tolerances
 
@@ -62,6 +67,22 @@ def lowp(request: pytest.FixtureRequest) -> Callable[..., object]:
     _gate(request.config, request.session.items).add_user(request.node)
     benchmark = request.getfixturevalue("benchmark")
     return Recorder(request.node, benchmark, request.config.stash.get(_USERS, []))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if marker := metafunc.definition.get_closest_marker("lowp"):
+        from lowp_kernels.integrations.pytest_marker import parametrize
+
+        parametrize(metafunc, marker)
+
+
+@pytest.fixture
+def _lowp_configuration(request: pytest.FixtureRequest) -> Iterator[None]:
+    from lowp_kernels.integrations.pytest_marker import configured
+
+    with configured(request.param):
+        yield
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
+from lowp_kernels.checking.announcements import LISTENERS, CheckCall
 from lowp_kernels.checking.check import Trial, check_and_time
 from lowp_kernels.checking.declared import Declared
 from lowp_kernels.checking.holdings import Function, Inputs
@@ -115,6 +116,16 @@ class _Search:
             else "the search found no other input that it could judge"
         )
         return replace(passed, notes=[*passed.notes, self._note()], problem=problem)
+
+
+def check_announced(call: CheckCall, search: bool, *, in_ulps: bool = False) -> Trial:
+    """Run `check_fully` for a user's call, which the gate may measure first if it is in a test."""
+    ending = LISTENERS.announce(call)
+    given = call.kernel, call.reference, call.inputs, call.grad, search
+    trial = check_fully(*given, declared=call.declared, in_ulps=in_ulps)
+    ending.has_result = any(result.error for result in trial.check.results.values())
+    ending.has_passed = trial.check.passed
+    return trial
 
 
 def check_fully(

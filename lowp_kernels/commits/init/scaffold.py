@@ -16,6 +16,7 @@ import json5
 
 from lowp_kernels.commits import configuration
 from lowp_kernels.commits.case_list import LISTING, SPARE_LISTING
+from lowp_kernels.commits.gated_tests.files import files_that_mention
 from lowp_kernels.commits.git import HistoryError, Repository
 from lowp_kernels.commits.init import workflow
 from lowp_kernels.commits.project import (
@@ -33,6 +34,8 @@ from lowp_kernels.support.names import listing
 
 _PLUGIN = "_lowp_asv"
 """The plugin's module. With the underscore, setuptools leaves it out of the project's package."""
+_MAKES_A_CALL = rb"(?s)\blowp_kernels\b.*\bcheck\b|def test\w*\([^)]*\blowp\b"
+"""Matches the text of a test file that imports `check` or asks for the fixture."""
 
 
 def _kernel_suffixes(backend: BackendInfo) -> list[str]:
@@ -77,6 +80,7 @@ class Scaffold:
         folder = folder.resolve()
         self.root = Repository(folder).root
         self.notes: list[str] = []
+        self.tests: list[str] = []
         self.folder = self.source = folder
         """Where asv's configuration is, and where the settings are."""
         self._conf_path, self._suite = folder / configuration.NAMES[0], folder / "benchmarks"
@@ -87,11 +91,26 @@ class Scaffold:
         self.pyproject = read_pyproject(self.source)
         load_settings(self.source)  # A mistake there is told before any kernel is tried.
 
+    def _find_tests(self) -> list[str]:
+        """List the tests of the settings, or else the folders of those that could be measured."""
+        if listed := load_settings(self.source).tests:
+            return list(listed)
+        if not (files := files_that_mention(_MAKES_A_CALL, self.source)):
+            raise ValueError(
+                "no test here calls lk.check or uses the lowp fixture. Write one, or name this "
+                "project's backend, as in `lowp init --backend ./mine.py`"
+            )
+        folders = dict.fromkeys(os.path.dirname(file) or file for file in files)  # noqa: PTH120
+        return [x for x in folders if not any(x.startswith(f"{other}/") for other in folders)]
+
     def backends(self, named: Sequence[str]) -> list[str]:
-        """Validate the named backends, or else those of the settings or of the entry points."""
+        """Validate the named backends, or else those of the settings or of the entry points.
+
+        With none at all, the project's pytest tests are what is measured, and this fills `tests`.
+        """
         points = entry_points(self.source)
         if not (names := list(named or listed_backends(self.source) or points)):
-            raise ValueError("name this project's backend, as in `lowp init --backend ./mine.py`")
+            self.tests = self._find_tests()
         for name in names:
             if is_file_name(name) and not Path(name).resolve().is_relative_to(self.root):
                 raise ValueError(f"backend file {name!r} is outside this repository")
@@ -116,7 +135,8 @@ class Scaffold:
             "environment_type": "lowp",
             "matrix": {"req": {"pytest": [""]}},
             "launch_method": "forkserver",
-            "benchmark_dir": "benchmarks",
+            # asv imports every file there, so it must not be where the tests may be.
+            "benchmark_dir": "asv_benchmarks" if self.tests else "benchmarks",
             **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
         }
         return json.dumps(settings, indent=4) + "\n"
@@ -136,21 +156,28 @@ class Scaffold:
         return "kept"
 
     def _add_settings(self, named: Sequence[str]) -> str:
-        path = self.source / "pyproject.toml"
-        if "lowp" in self.pyproject.get("tool", {}):
+        path, key = self.source / "pyproject.toml", "backends" if named else "tests"
+        table = self.pyproject.get("tool", {}).get("lowp")
+        # A table that names neither gets the backends of the entry points without our help.
+        if table is not None and (key in table or (named and "tests" not in table)):
             return "kept"
-        sources = dict.fromkeys(map(locate, named))
-        names = json.dumps(_relative(sources, self.source), ensure_ascii=False)
-        table = "[tool.lowp]", f"backends = {names}"
+        values = _relative(dict.fromkeys(map(locate, named)), self.source) or self.tests
+        line = f"{key} = {json.dumps(values, ensure_ascii=False)}"
         before = path.read_bytes() if path.exists() else b""
-        content = _with_lines(before, ("", *table) if before.endswith(b"\n") else table)
+        if table is None:
+            lines = "[tool.lowp]", line
+            content = _with_lines(before, ("", *lines) if before.endswith(b"\n") else lines)
+        else:
+            header = re.compile(rb"^\[tool\.lowp\].*?(\r?\n)", re.MULTILINE)
+            content = header.sub(lambda x: x[0] + line.encode() + x[1], before, count=1)
         try:
-            parse_toml(content.decode())
-        except ValueError:
-            self.notes.append(f"add `backends = {names}` under [tool.lowp] in {path.name} yourself")
+            parse_toml(content.decode())["tool"]["lowp"][key]
+        except (KeyError, ValueError):
+            self.notes.append(f"add `{line}` under [tool.lowp] in {path.name} yourself")
             return "kept"
         write_atomically(path, content)
-        return "added [tool.lowp] to" if before else "wrote"
+        added = "[tool.lowp]" if table is None else f"`{key}`"
+        return f"added {added} to" if before else "wrote"
 
     def _ignore_outputs(self) -> str:
         """Keep builds and results out of `git add --all`, and out of the working tree's commit."""
@@ -198,6 +225,7 @@ class Scaffold:
             # How many folders the suite lies below the repository's root.
             "up": len(self._suite.relative_to(self.root).parts),
             "is_package": is_package(self.source),
+            "has_tests": bool(self.tests or load_settings(self.source).tests),
             "address": address or workflow.own_address(),
             "python": self._python(),
             "folder": os.path.relpath(self.folder, self.root),
@@ -214,15 +242,15 @@ class Scaffold:
         templates = jinja2.Environment(
             *("<%", "%>", "<<", ">>"), loader=loader, trim_blocks=True, keep_trailing_newline=True
         )
-        places = {
-            self.folder / f"{_PLUGIN}.py": "plugin.py",
+        suite = {
             self._suite / "__init__.py": "__init__.py",
             self._suite / f"{module}.py": "kernels.py",
             self._suite / f"test_{module}.py": "test_kernels.py",
             self._suite / list_name: "cases.txt",
-            flow: "workflow.yml",
-            flow.with_name("lowp-comment.yml"): "comment.yml",
         }
+        plugin = {self.folder / f"{_PLUGIN}.py": "plugin.py"}
+        flows = {flow: "workflow.yml", flow.with_name("lowp-comment.yml"): "comment.yml"}
+        places = plugin | (suite if backends else {}) | flows
         for path, name in places.items():
             if is_new := not os.path.lexists(path):
                 write_atomically(path, templates.get_template(f"{name}.jinja").render(facts))
