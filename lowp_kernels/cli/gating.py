@@ -114,11 +114,11 @@ def bisect(
     new: Annotated[str, argument("[NEW]", "One from after it.")] = "HEAD",
     backend: options.OwnBackend = None,
     accuracy: options.Accuracy = None,
-    metric: Annotated[str | None, flag("error|speed", "Default: whichever changed.")] = None,
+    metric: Annotated[str | None, flag("error|memory|speed", "Default: whichever changed.")] = None,
     timeout: options.Timeout = 60,
     environment: options.Environment = None,
 ) -> int:
-    """Find the commit that changed a case's error or speed."""
+    """Find the commit that changed a case's error, memory or speed."""
     from lowp_kernels.commits import bisect as search
     from lowp_kernels.commits.selection import validate_selection
     from lowp_kernels.report.verdicts import print_changes

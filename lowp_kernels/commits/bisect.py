@@ -1,4 +1,4 @@
-"""The work of `lowp bisect`: finds the commit that changed a kernel's error or speed."""
+"""The work of `lowp bisect`: finds the commit that changed a kernel's error, memory or speed."""
 
 import math
 from collections.abc import Callable
@@ -15,11 +15,17 @@ from lowp_kernels.regression.finding import Finding
 from lowp_kernels.regression.verdict import Comparison, Verdict
 from lowp_kernels.support.status import say
 
-METRICS = ("error", "speed")
+METRICS = ("error", "memory", "speed")
+"""In the order in which their changes are looked for."""
+
+
+def _metric_of(finding: Finding) -> str:
+    """Name the metric that a finding is about. Whether a kernel works counts as error."""
+    return finding.topic if finding.topic in METRICS else "error"
 
 
 def _changes(verdict: Verdict, metric: str | None) -> list[Finding]:
-    """List a verdict's changes for better or worse: of `error`, of `speed`, or of both.
+    """List a verdict's changes for better or worse: of one of `METRICS`, or of all.
 
     A verdict has a kernel's old and new record on a case. The topic `status` is whether it works.
     """
@@ -28,19 +34,21 @@ def _changes(verdict: Verdict, metric: str | None) -> list[Finding]:
         finding
         for finding in verdict.findings
         if finding.effect in ("worse", "better")
-        and metric in (None, "speed" if finding.topic == "speed" else "error")
+        and metric in (None, _metric_of(finding))
         and not (finding.topic == "status" and is_still_failing)
     ]
 
 
 def _pick(comparison: Comparison, metric: str | None) -> tuple[Verdict, Finding]:
-    """Pick the change to look for: a regression before an improvement, and error before speed."""
+    """Pick the change to look for: a regression before an improvement, and then by metric."""
     changes = [(v, finding) for v in comparison.verdicts for finding in _changes(v, metric)]
     if not changes:
         noisy = ", or the times were too noisy to tell" if comparison.having("inconclusive") else ""
-        what = metric or "error or speed"
+        what = metric or "error, memory or speed"
         raise HistoryError(f"no change of {what} from {comparison.old} to {comparison.new}{noisy}")
-    return min(changes, key=lambda pair: (pair[1].effect != "worse", pair[1].topic == "speed"))
+    return min(
+        changes, key=lambda pair: (pair[1].effect != "worse", METRICS.index(_metric_of(pair[1])))
+    )
 
 
 def _has_changed(verdict: Verdict, whole: Verdict, sought: Finding) -> bool | None:
@@ -52,6 +60,8 @@ def _has_changed(verdict: Verdict, whole: Verdict, sought: Finding) -> bool | No
         # Halfway between the two ends is where noise is least likely to mislead.
         share = verdict.speed and math.log(verdict.speed.ratio) / math.log(whole.speed.ratio)
         return None if share is None else share > 0.5
+    if sought.topic == "memory" and not (verdict.new and verdict.new.peak_bytes is not None):
+        return None
     if sought.topic != "status" and not (verdict.new and verdict.new.error):
         return None
     return any((f.topic, f.effect) == (sought.topic, sought.effect) for f in verdict.findings)
@@ -97,7 +107,7 @@ def bisect(
             return comparison
 
         selection = with_listed_cases(project, selection, (start, end))
-        selection = replace(selection, is_timed=metric != "error")
+        selection = replace(selection, is_timed=metric in (None, "speed"))
         ends = compare(start, end)
         # A gap, which is something left uncompared, is fatal unless there is a regression to seek.
         if not (ends.is_whole or ends.having("regressed")):
@@ -131,6 +141,6 @@ def bisect(
         before, after = [start, *commits][suspects[0]], commits[suspects[-1]]
         step = ends if (before, after) == (start, end) else compare(before, after)
     step.verdicts = sought_verdicts(step)
-    if not any(_changes(verdict, "speed" if timed else "error") for verdict in step.verdicts):
+    if not any(_changes(verdict, _metric_of(sought)) for verdict in step.verdicts):
         step.notes.append("Alone it makes no clear change: the whole may be many small steps.")
     return [commits[index] for index in suspects], step

@@ -111,6 +111,7 @@ def compare_commits(
             plan.note_idle_cases()
         finally:
             comparison.verdicts = plan.verdicts(settings)
+    comparison.note_unknown_peaks()
     if not comparison.problems and comparison.having("skipped") == comparison.verdicts:
         comparison.problems.append(nothing_measured(v.record for v in comparison.verdicts))
     if selection.is_whole:

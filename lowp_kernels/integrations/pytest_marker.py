@@ -19,8 +19,7 @@ from lowp_kernels.numbers.arrays import is_tensor
 from lowp_kernels.plugin._threads import usable_cores
 from lowp_kernels.support.names import choose
 
-FIXTURE = "_lowp_configuration"
-"""The fixture of plugins/lowp_pytest that each configuration is a parameter of."""
+_PARAMETER = "lowp_configuration"
 _AS_GIVEN = "contiguous"
 
 
@@ -45,7 +44,7 @@ class Configuration(NamedTuple):
     @classmethod
     def of(cls, test: pytest.Item) -> "Configuration":
         parameters = test.callspec.params if hasattr(test, "callspec") else {}
-        return parameters.get(FIXTURE, cls())
+        return parameters.get(_PARAMETER, cls())
 
 
 _USUAL = Configuration(), Configuration("all"), Configuration(layout="channels_last")
@@ -76,8 +75,8 @@ def parametrize(metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
     except (TypeError, ValueError) as error:
         text = f"the lowp marker of {metafunc.definition.name}: {error}"
         raise pytest.fail.Exception(text, pytrace=False) from None
-    metafunc.fixturenames.append(FIXTURE)
-    metafunc.parametrize(FIXTURE, chosen, indirect=True, ids=[x.id for x in chosen])
+    metafunc.fixturenames.append(_PARAMETER)
+    metafunc.parametrize(_PARAMETER, chosen, ids=[x.id for x in chosen])
 
 
 def _in_layout(x: Any, layout: str) -> Any:
@@ -93,8 +92,11 @@ def _in_layout(x: Any, layout: str) -> Any:
 
 
 @contextmanager
-def configured(configuration: Configuration) -> Iterator[None]:
-    """Give this configuration to each call of `lk.check` or the `lowp` fixture in the block."""
+def configured(test: pytest.Item) -> Iterator[None]:
+    """Give a marked test's configuration to each call of `lk.check` or the `lowp` fixture."""
+    if not hasattr(test, "callspec"):
+        pytest.fail("the lowp marker needs parameters, which a unittest method cannot have", False)
+    configuration = Configuration.of(test)
     layout, calls = configuration.layout, 0
 
     def arrange(inputs: Inputs) -> Inputs:

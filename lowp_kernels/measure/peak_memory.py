@@ -91,25 +91,28 @@ def _are_tensors_hidden() -> bool:
     return trace is not None and trace.peak.most < 8 * PEAK_NOISE
 
 
-def _peak_on_cpu(calls: Sequence[Call]) -> Peak | None:
+def _peak_on_cpu(calls: Sequence[Call], reset: Call) -> Peak | None:
     if sys.platform == "win32" or (sys.modules.get("torch") and _are_tensors_hidden()):
         return None
     trace = _trace(calls)
     if trace and trace.kept > PEAK_NOISE // 2:
         # A table or a pool has grown, which happens once in a while. A leak happens again.
+        reset()
         trace = min(trace, _trace(calls) or trace)
     return trace.peak if trace else None
 
 
-def measure_peak(*calls: Call, gpu: Gpu | None = None) -> Peak | None:
+def measure_peak(*calls: Call, gpu: Gpu | None = None, reset: Call = lambda: None) -> Peak | None:
     """Make the calls one after another, and give the highest peak of memory, results included.
 
     The calls should have been made before, as a first one may compile or fill tables. With `gpu`,
     the memory is that device's. None means that memory cannot be measured in this process.
+    A `reset` comes before the calls, and its memory does not count.
     """
+    reset()
     with _without_collector():
         if gpu is None:
-            return _peak_on_cpu(calls)
+            return _peak_on_cpu(calls, reset)
         most = gpu.peak_bytes(partial(_make_calls, calls))
         return Peak(most, most)
 

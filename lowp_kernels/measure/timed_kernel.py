@@ -152,8 +152,9 @@ class TimedKernel:
         return self._new_outputs(self.timer.sample(length))
 
     def peak_memory(self) -> Peak | None:
-        """Measure a call's memory on both inputs, as it may depend on their values."""
-        return measure_peak(self.timer.call, self.timer.call, gpu=self._subject.gpu)
+        """Measure a call's memory on each input, as it may depend on their values."""
+        calls = [self.timer.call] * len(self._buffers)
+        return measure_peak(*calls, gpu=self._subject.gpu, reset=self.timer.reset)
 
     def swap_inputs(self) -> None:
         """Exchange the buffers' contents, so that an answer remembered by address is wrong."""

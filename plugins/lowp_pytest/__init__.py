@@ -5,7 +5,7 @@ Here the *gate* is a second plugin, which compares each test's errors with those
 pytest-benchmark saved.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
 import pytest
@@ -77,12 +77,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         parametrize(metafunc, marker)
 
 
-@pytest.fixture
-def _lowp_configuration(request: pytest.FixtureRequest) -> Iterator[None]:
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    if not item.get_closest_marker("lowp"):
+        return (yield)
     from lowp_kernels.integrations.pytest_marker import configured
 
-    with configured(request.param):
-        yield
+    with configured(item):
+        return (yield)
 
 
 @pytest.hookimpl(optionalhook=True)
