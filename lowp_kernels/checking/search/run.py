@@ -128,16 +128,6 @@ def check_announced(call: CheckCall, search: bool, *, in_ulps: bool = False) -> 
     return trial
 
 
-def check_announced(call: CheckCall, search: bool, *, in_ulps: bool = False) -> Trial:
-    """Run `check_fully` for a user's call, which the gate may measure first if it is in a test."""
-    ending = LISTENERS.announce(call)
-    given = call.kernel, call.reference, call.inputs, call.grad, search
-    trial = check_fully(*given, declared=call.declared, in_ulps=in_ulps)
-    ending.has_result = any(result.error for result in trial.check.results.values())
-    ending.has_passed = trial.check.passed
-    return trial
-
-
 def check_fully(
     kernel: Function,
     reference: Function,
