@@ -33,6 +33,7 @@ def init(
         cases, backends = cases_for(Choice(), named, timeout) if named else ([], [])
         for verb, path in scaffold.write(named, [case.id for case in cases], backends, source):
             print(plain(f"{verb} {os.path.relpath(path)}"))
+            scaffold.note_if_ignored(path)
     for note in scaffold.notes:
         say(f"note: {note}")
     try:

@@ -386,7 +386,8 @@ def test_init_says_what_to_do_with_no_backend_and_no_test(cli, change):
     assert (refused.returncode, "no test here calls lk.check" in refused.stderr) == (2, True)
     assert not Path("asv.conf.json").exists()
     Path("test_top.py").write_text("def test_a(tmp_path,\n lowp): ...")
-    assert cli("init").returncode == 0
+    Path(".gitignore").write_text("*.json")
+    assert "git ignores asv.conf.json: add it with" in cli("init").stderr
     assert Path("pyproject.toml").read_bytes() == (
         b'[tool.lowp]  # Ours\r\ntests = ["test_top.py"]\r\nerror = "significant"\r\n'
     )

@@ -258,6 +258,12 @@ class Scaffold:
         yield self._add_settings(named), self.source / "pyproject.toml"
         yield self._ignore_outputs(), self.folder / ".gitignore"
 
+    def note_if_ignored(self, path: Path) -> None:
+        """Note a file that `git add --all` would leave out, as under a pattern such as *.json."""
+        repository, name = Repository(self.folder), os.path.relpath(path)
+        if repository.ignores(str(path)) and not repository.tracks(path):
+            self.notes.append(f"git ignores {name}: add it with `git add --force`")
+
     def require_usable(self) -> None:
         """Raise HistoryError if the gate would refuse asv's configuration."""
         project = Project(self.folder, self._conf_path)
