@@ -176,7 +176,9 @@ def hints(
         yield "only some rows differ. If those are padding, leave them out with where="
     elif narrower and not _error_comes_back(expected, kernel, failed, narrower):
         usual = ", as tl.dot does by default" if narrower.name == "tf32" else ""
+        # float8 is so near bfloat16 that a few careless steps in 16 bits err as much.
+        other = ", or that of several steps in 16 bits" if narrower.precision < 8 else ""
         yield (
-            f"by its size, this is {narrower.title}'s error. If the kernel is meant to compute "
-            f"in {narrower.title}{usual}, pass compute={narrower.name!r}"
+            f"by its size, this is {narrower.title}'s error{other}. If the kernel is meant to "
+            f"compute in {narrower.title}{usual}, pass compute={narrower.name!r}"
         )

@@ -96,7 +96,8 @@ class Record(Figures):
     review: Review | None = None
     """What the outputs show only as a whole: a quantizer's noise, or a stochastic bias."""
     check: CheckOutcome | None = None
-    """Only for a kernel that promised nothing, where a command has judged it."""
+    """Only for a kernel that promised nothing, where a command has judged it. For a pytest test,
+    it is the failure of a test whose kernel could still be measured."""
     fingerprint: str | None = None
     copy_bandwidth: float | None = None
     """Bytes per second of a plain copy with the same traffic."""
@@ -177,7 +178,12 @@ class Record(Figures):
             self.status in FAILURES
             or self.promise_kept is False
             or bool(self.review and self.review.fault)
+            or self._has_failed_test
         )
+
+    @property
+    def _has_failed_test(self) -> bool:
+        return bool(self.test and self.check and self.check.status == "failed")
 
     @property
     def problem(self) -> str | None:
@@ -186,6 +192,8 @@ class Record(Figures):
             return None
         if self.review and self.review.fault:
             return self.review.fault
+        if self.check and self._has_failed_test:
+            return self.check.reason
         if self.error is None or self.promise is None:
             return ": ".join(filter(None, (self.status, self.reason)))
         if "exact" in self.promise:

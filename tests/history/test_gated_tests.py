@@ -252,6 +252,14 @@ def test_todays_tests_give_earlier_commits_a_history_and_bisect_it(cli, change):
     assert cli("report", "--output", ".asv/site").returncode == 0
 
 
+def test_a_failing_test_keeps_its_figures_in_the_history(cli, change):
+    change("out = x.cumsum(-1)[:, -1]", CHECK)
+    result = cli("run")
+    assert (result.returncode, "the test fails: AssertionError" in result.stdout) == (1, True)
+    (count,) = lk.load_results()["misrounded"]
+    assert count == misrounded(lambda x: x.cumsum(-1)[:, -1])
+
+
 def test_a_test_that_uses_nothing_of_a_commit_gives_it_no_figures(cli, change):
     change()
     Path("tests/test_alone.py").write_text(

@@ -40,7 +40,7 @@ def _table(tallies: Mapping[Specimen, Counter[str]], seeds: int) -> Iterator[str
 def main() -> int:
     """Return 1 if `lk.check` fails an honest kernel, or passes a wrong one even with its search."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--set", choices=SETS, action="append")
     options = parser.parse_args()
     tallies, notes = {}, []

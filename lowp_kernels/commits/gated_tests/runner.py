@@ -84,11 +84,11 @@ class CallTruth(CaseTruth):
 
 @dataclass(eq=False)
 class CallRunner(KernelRunner):
-    """Measures one call. A test that fails still gets its figures, if its kernel gave a result."""
+    """Measures one call, whose test has been run to its end before."""
 
     truth: CallTruth = field(kw_only=True)
     failure: str | None = None
-    """Why its test fails, which becomes the record's reason once the call is measured."""
+    """Why its test fails, if that left no result to measure. A second try ends the same way."""
     has_draws: bool = False
     """Whether a rise in its error can be tried on more inputs."""
     is_last: bool = True
@@ -109,4 +109,4 @@ class CallRunner(KernelRunner):
             with self._recording_failure():
                 self.worker.ask("leave")  # Its fixtures end now, as a retest kills the process.
         if self.ok and self.failure:
-            self.record.status, self.record.reason = "error", self.failure
+            self.record.clear("error", self.failure)

@@ -18,7 +18,7 @@ from lowp_kernels.commits.gated_tests.runner import CallRunner, CallTruth
 from lowp_kernels.commits.provenance import Provenance
 from lowp_kernels.measure.backends import BackendInfo
 from lowp_kernels.records.pytest_format import TEST
-from lowp_kernels.records.record import Record
+from lowp_kernels.records.record import CheckOutcome, Record
 from lowp_kernels.workers.worker import Worker, WorkerError
 
 _PROGRAM = "lowp_kernels.integrations.pytest_worker.session:serve"
@@ -114,12 +114,13 @@ class Session:
         runner = CallRunner(TESTS, self.worker, record, note, truth=truth)
         call = calls.get(case.id)
         runner.is_last = call is None or case.id == list(calls)[-1]
-        if runner.is_last and outcome.status == "error":
-            runner.failure = outcome.reason
-        if call and (call.ending.has_result or call.ending.has_passed):
-            record.threads, record.gpu, runner.has_draws = call.threads, call.gpu, call.has_draws
-        else:
+        if not (call and (call.ending.has_result or call.ending.has_passed)):
             record.clear(outcome.status, outcome.reason)
+            runner.failure = outcome.reason
+            return runner
+        record.threads, record.gpu, runner.has_draws = call.threads, call.gpu, call.has_draws
+        if runner.is_last and outcome.status == "error":  # Its figures show how far off it is.
+            record.check = CheckOutcome("failed", outcome.reason or "")
         return runner
 
     def stop(self) -> None:

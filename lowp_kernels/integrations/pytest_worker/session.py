@@ -41,6 +41,13 @@ def _telling_line(output: str) -> str:
     return "".join(lines[-1]) if lines else " ".join(output.split())
 
 
+def _first_lines(message: str) -> str:
+    """Join a failure's heading and its first detail, without the time that a check prints."""
+    heading, *details = message.splitlines() or [""]
+    heading = re.sub(r" \([^()]* the reference's speed\)$", "", heading)
+    return ": ".join(" ".join(line.split()) for line in (heading, *details[:1]))
+
+
 def _outcome_of(report: pytest.CollectReport | pytest.TestReport) -> Outcome:
     if hasattr(report, "wasxfail"):
         return Outcome("unsupported", "the test is expected to fail")
@@ -48,7 +55,7 @@ def _outcome_of(report: pytest.CollectReport | pytest.TestReport) -> Outcome:
         why = report.longrepr[2].removeprefix("Skipped").removeprefix(": ")
         return Outcome("unsupported", f"the test is skipped: {why}".removesuffix(": "))
     crash = getattr(report.longrepr, "reprcrash", None)
-    text = " ".join(crash.message.split()) if crash else _telling_line(report.longreprtext)
+    text = _first_lines(crash.message) if crash else _telling_line(report.longreprtext)
     words = "the test fails" if isinstance(report, pytest.TestReport) else "pytest cannot load it"
     cut = "…" if len(text) > _LONGEST_REASON else ""
     return Outcome("error", f"{words}: {text[:_LONGEST_REASON]}{cut}")
