@@ -31,7 +31,8 @@ void for_each_share(const Array& in, const Array& out, int max_threads, Task tas
   const int threads = threads_for(count * (size_of(in.type) + size_of(out.type)), max_threads);
   // Large shares keep threads from faulting in the same huge page. Four to a thread, and multiples
   // of 1024 elements, are rough choices.
-  const int64_t share = round_up<int64_t>(ceil_div<int64_t>(count, 4 * threads), 1024);
+  const int64_t share =
+      lesser(round_up<int64_t>(ceil_div<int64_t>(count, 4 * threads), 1024), kLongestShare);
   parallel_for(ceil_div(count, share), threads, [&](int64_t number) {
     task(loops, number * share, lesser(count, (number + 1) * share));
   });

@@ -44,7 +44,8 @@ void for_each_share(const Blocks& blocks, Type other, int max_threads, Task task
   if (blocks.count == 0) return;
   const int threads = threads_for(blocks.count * blocks.length * (1 + size_of(other)), max_threads);
   const int64_t unit = ceil_div(kStripLength, blocks.length);
-  const int64_t share = round_up(ceil_div<int64_t>(blocks.count, 4 * threads), unit);
+  const int64_t tasks = greater<int64_t>(4 * threads, blocks.count * blocks.length / kLongestShare);
+  const int64_t share = round_up(ceil_div(blocks.count, tasks), unit);
   parallel_for(ceil_div(blocks.count, share), threads, [&](int64_t number) {
     task(number * share, lesser(blocks.count, (number + 1) * share));
   });

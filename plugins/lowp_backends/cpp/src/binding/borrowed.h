@@ -1,12 +1,14 @@
 // Lends Python's arrays to a kernel, which then runs without the GIL.
 #pragma once
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <optional>
 
 #include "binding/arrays.h"
 #include "runtime/array.h"
+#include "runtime/signals.h"
 
 namespace lowp {
 
@@ -44,11 +46,23 @@ class Optional {
   std::optional<Borrowed> borrowed_;
 };
 
+// Python runs signal handlers on this thread alone.
+inline unsigned long main_thread;
+
+inline void find_main_thread() {
+  const auto thread = nanobind::module_::import_("threading").attr("main_thread")();
+  main_thread = nanobind::cast<unsigned long>(thread.attr("ident"));
+  pthread_atfork(nullptr, nullptr, [] { main_thread = (unsigned long)pthread_self(); });
+}
+
 // Releases the GIL for as long as this object lives, but not for few elements (4096 is a rough
-// choice): taking the GIL back can last far longer than a small kernel does.
+// choice): taking the GIL back can last far longer than a small kernel does. Meanwhile Python's
+// signal handlers still run, and one that raises, as Ctrl-C's does, stops the kernel.
 class Unlocked {
  public:
-  explicit Unlocked(int64_t elements) : state_(elements >= 4096 ? PyEval_SaveThread() : nullptr) {}
+  explicit Unlocked(int64_t elements) : state_(elements >= 4096 ? PyEval_SaveThread() : nullptr) {
+    if (state_ && PyThread_get_thread_ident() == main_thread) signals_.emplace(run_handlers);
+  }
   Unlocked(const Unlocked&) = delete;
   Unlocked& operator=(const Unlocked&) = delete;
 
@@ -63,7 +77,13 @@ class Unlocked {
   }
 
  private:
+  static void run_handlers() {
+    const nanobind::gil_scoped_acquire held;
+    if (PyErr_CheckSignals()) throw nanobind::python_error();
+  }
+
   PyThreadState* state_;
+  std::optional<SignalScope> signals_;
 };
 
 }  // namespace lowp

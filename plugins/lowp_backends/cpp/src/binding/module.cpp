@@ -47,6 +47,7 @@ Blocks blocks_in(nb::tuple parts) {
 NB_MODULE(_native, module) {
   using namespace lowp;
   numpy::load();
+  find_main_thread();
   nb::list types, functions;
   for (const TypeRecord& record : kTypeRecords) types.append(record.name);
   for (int n = 0; n < kFunctions; ++n) functions.append(record_of(Function(n)).name);
@@ -57,6 +58,10 @@ NB_MODULE(_native, module) {
   module.def("fast_bound", [](int function) { return record_of(Function(function)).fast_bound; });
   module.def("available_isas", available_isas);
   module.def("select_isa", select_isa);
+  // Returns the interval that it replaces. Tests set zero, so that a short call heeds signals too.
+  module.def("set_signal_interval", [](double seconds) {
+    return std::exchange(signal_interval, std::chrono::duration<double>(seconds)).count();
+  });
   define_tensor_call(module);
 
   module.def("cast", [](nb::handle x, int from, nb::handle result, int to, bool toward_zero,

@@ -32,6 +32,8 @@ void read_rows(const Matrix& matrix, Number* out, int64_t pitch, int64_t multipl
   const Converter widen(matrix.type, sizeof(Number) == 4 ? kFloat32 : kFloat64);
   const int size = size_of(matrix.type);
   const int64_t columns = matrix.columns, stride = matrix.column_stride;
+  // Every loop of the products and of attention comes through here.
+  heed_signals(matrix.rows * columns);
   for (int64_t row = 0; row < matrix.rows && columns; ++row) {
     const char* const from = matrix.start + row * matrix.row_stride;
     if (stride == size) {

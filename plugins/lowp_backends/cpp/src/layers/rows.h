@@ -45,6 +45,7 @@ OpenRows for_each_row(int64_t count, int64_t width, int max_threads, const Work&
   OpenRowList open;
   for_each_share(count, 1, inner > count ? 1 : threads, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
+      heed_signals(width);
       if (!work(row, inner > count ? inner : 1)) open.add(row);
     }
   });
@@ -59,7 +60,10 @@ Total gather_chunks(int64_t width, int threads, Total total, const Part& part) {
   std::mutex mutex;
   for_each_share(width, kChunk, threads, [&, empty = total](int64_t begin, int64_t end) {
     Total subtotal = empty;
-    for (; begin < end; begin += kChunk) subtotal.add(part(begin, lesser(kChunk, end - begin)));
+    for (; begin < end; begin += kChunk) {
+      heed_signals(kChunk);
+      subtotal.add(part(begin, lesser(kChunk, end - begin)));
+    }
     const std::lock_guard<std::mutex> lock(mutex);
     total.add(subtotal);
   });
@@ -73,9 +77,11 @@ bool store_chunks(const char* in, char* out, Type type, int64_t begin, int64_t e
                   const Store& store, const Settle& settle) {
   int32_t undecided[kChunk];
   for (; begin < end; begin += kChunk) {
+    if (end - begin > kChunk) heed_signals(kChunk);
     const int64_t at = begin * size_of(type);
     const Chunk chunk{in + at, lesser(kChunk, end - begin), out + at, undecided};
     for (int64_t n = store(chunk, begin); n-- > 0;) {
+      heed_signals(kChunk);
       if (!settle(begin + undecided[n])) return false;
     }
   }

@@ -137,6 +137,7 @@ class Estimator {
                      sum_runs({run, bytes, count, length}, pieces, filled, backoff);
                      run += count * bytes, rest -= count * length, filled += count;
                      if (filled == capacity) flush();
+                     heed_signals(count * length);
                    }
                  });
     flush();

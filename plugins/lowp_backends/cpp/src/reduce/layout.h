@@ -97,9 +97,12 @@ struct Layout {
   void for_each_rows(Range outputs, Range terms, Visit visit) const {
     const char* rows[kTileRows];
     int filled = 0;
+    int64_t visits = 0;
     const auto push = [&](const char* row) {
       rows[filled++] = row;
-      if (filled == kTileRows) visit(rows), filled = 0;
+      if (filled < kTileRows) return;
+      visit(rows), filled = 0;
+      if (++visits % 64 == 0) heed_signals(64 * kTileRows * outputs.size());
     };
     const int64_t stride = reduced.inner().in_stride, count = outputs.size();
     const auto for_each_term = [&](auto use) {

@@ -44,6 +44,7 @@ class Reducer {
   void run(Range outputs, int threads, Split& split) const {
     Workspace& space = scratch<Workspace>();
     const int64_t count = outputs.size();
+    heed_signals(count * lesser(layout_.reduced.count(), kLongestRun));
     int64_t open = split.serves ? decide_apart(space, outputs, threads, split) : 0;
     if (!split.serves) {
       estimate(layout_, sums_, outputs, {}, threads, space.total);

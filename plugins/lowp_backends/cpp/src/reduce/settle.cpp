@@ -58,6 +58,7 @@ class Summation {
                        add_to_bins_(run, length, space.bins, false);
                      });
         drain(space, kBinLanes, 1);
+        heed_signals(lesser(terms.size(), kBinCapacity));
       }
       return;
     }
@@ -65,6 +66,7 @@ class Summation {
                  [&](const char* run, int64_t length) {
                    for (int64_t done = 0; done < length; done += kTileWidth) {
                      const int64_t count = lesser(kTileWidth, length - done);
+                     heed_signals(count);
                      widen_(run + done * size, space.values, count);
                      add(space.sums[0], space.values, count, 1);
                    }

@@ -100,6 +100,7 @@ class Interpolator {
     Backoff in_float, in_double, sized;
     for (int64_t row = begin; row < end;) {
       const int64_t stop = lesser(row + table_.batch, end);
+      heed_signals((stop - row) * count_of(strip));
       // Each stage stores what rows it can, and returns the first that it left.
       const auto attempt = [&](Backoff& backoff, auto stage) {
         if (row == stop || !backoff.should_try()) return;
@@ -128,6 +129,7 @@ class Interpolator {
 
   void settle(Strip strip, int64_t row, int64_t i) const {
     const int64_t channels = grid_.images.channels;
+    heed_signals(1024);  // An element in integers costs about as much as that many.
     settle_element(grid_, row, strip.begin + i / channels, i % channels);
   }
 

@@ -75,6 +75,7 @@ void max_pool(const Images& images, PoolAxis height, PoolAxis width, int64_t* in
   parallel_for(ceil_div(rows, band), threads, [&](int64_t task) {
     with_word(size_of(images.type), [&](auto word) {
       for (int64_t row = task * band; row < lesser(rows, (task + 1) * band); ++row) {
+        heed_signals(width.inputs * images.channels);
         pool_row<decltype(word)>(images, height, width, indices, row);
       }
     });

@@ -75,7 +75,8 @@ void copy_nearest(const Images& images, const AxisPlan (&axes)[3], int max_threa
 
   const int64_t rows = images.planes * depth.outputs * height.outputs;
   const int threads = threads_for(rows * out_bytes, max_threads);
-  const int64_t band = ceil_div<int64_t>(rows, 4 * threads);
+  const int64_t band =
+      ceil_div(rows, greater<int64_t>(4 * threads, rows * out_bytes / kLongestShare));
   parallel_for(ceil_div(rows, band), threads, [&](int64_t task) {
     int64_t row = task * band, previous = -1;
     for (const int64_t end = lesser(rows, row + band); row < end;) {

@@ -40,17 +40,35 @@ struct Job {
   const std::function<void(int64_t)>& task;
   const int64_t tasks;
   const size_t helpers;  // how many workers may join the caller
-  std::atomic<int64_t> next{0};
+  // Task i waits in queue i % queues, and `claimed` counts what has left each queue.
+  static constexpr size_t kMostQueues = 32;
+  const size_t queues = lesser(helpers + 1, kMostQueues);
+  std::atomic<int64_t> claimed[kMostQueues] = {};
   std::atomic<bool> failed{false};
   std::exception_ptr failure{};
 
-  // Tasks are claimed, not dealt out, so nobody waits for a thread that is slow to wake.
-  void work() {
+  // A thread empties its own queue first, so a repeated call finds its data in that core's cache.
+  // It then takes from the others, so nobody waits for a thread that is slow to wake. Returns false
+  // if it was unwound.
+  bool work(size_t thread) {
     IeeeScope scope;
+    return attempt([&] {
+      for (size_t n = 0; n < queues; ++n) {
+        const size_t queue = (thread + n) % queues;
+        const auto claim = [&] { return int64_t(queue) + claimed[queue]++ * int64_t(queues); };
+        for (int64_t i = claim(); i < tasks && !failed; i = claim()) task(i), heed_signals();
+      }
+    });
+  }
+
+  // Runs `step`, and keeps the job's first exception.
+  template <class Step>
+  bool attempt(Step step) {
     try {
-      for (int64_t i = next++; i < tasks; i = next++) task(i);
+      return step(), true;
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
+      return false;
     }
   }
 };
@@ -58,23 +76,27 @@ struct Job {
 class Pool {
  public:
   void run(Job& job) {
-    // One job has the workers at a time, and another thread's job runs on that thread alone. No
-    // task may come back here, as try_lock is undefined on a mutex that the thread holds.
-    const std::unique_lock<std::mutex> turn(turn_, std::try_to_lock);
-    if (!turn) return job.work();
+    // One job has the workers at a time. That of another thread, or of a signal handler, runs on
+    // its own thread alone.
+    if (is_taken_.exchange(true)) return void(job.work(0));
     follow_affinity();
-    grow(job.helpers);
+    job.attempt([&] { grow(job.helpers); });
     job_ = &job;
     {
       const std::lock_guard<std::mutex> lock(sleep_);
       ++epoch_;
     }
     wake_.notify_all();
-    job.work();
+    job.work(0);
     // Every task is claimed, unless one threw. Workers may still be using the job, so wait for
     // them.
     job_ = nullptr;
-    while (!spin_until([&] { return inside_ == 0; })) std::this_thread::yield();
+    while (true) {
+      if (!job.failed) job.attempt([] { heed_signals(); });
+      if (spin_until([&] { return inside_ == 0; })) break;
+      std::this_thread::yield();
+    }
+    is_taken_ = false;
   }
 
  private:
@@ -110,7 +132,10 @@ class Pool {
       ++inside_;
       if (Job* job = job_) {
         wanted = index < job->helpers;
-        if (wanted) job->work();
+        stop_when(&job->failed);
+        // A task that was unwound has not left its scratch as the next one expects it.
+        if (wanted && !job->work(index + 1)) thread_scratch().clear();
+        stop_when(nullptr);
       }
       --inside_;
     }
@@ -127,7 +152,8 @@ class Pool {
 #endif
   }
 
-  std::mutex turn_, sleep_;
+  std::atomic<bool> is_taken_{false};
+  std::mutex sleep_;
   std::condition_variable wake_;
   std::vector<std::thread> workers_;
   std::atomic<Job*> job_{nullptr};
