@@ -1,10 +1,12 @@
 // Computes matrix products, a block of results to a thread. Operands have at most 24 significant
 // bits, so in double each term is exact, and the sums have an error bound. A result whose bound
 // allows two roundings is undecided, or open. It is summed again in two doubles, or in integers.
+// Where many are open, as in a product of orthogonal matrices, the whole block takes two doubles.
 //
 // The vector kernel makes a tile of results from a few rows of a and a sliver of b: a packed band
 // of columns, a few vectors wide. It takes the depth, a's columns, in parts of kDepth.
 #include <algorithm>
+#include <numeric>
 
 #include "cast.h"
 #include "layers/layers.h"
@@ -25,15 +27,32 @@ constexpr int64_t kFewRows = 3;
 // in its part, and once for each part. Up to this depth, that leaves two roundings to spare.
 constexpr int64_t kDeepestFast = (510 - kDepth) * kDepth;
 
+// The distance between the packed rows of a.
+constexpr int64_t kLeftPitch = kDepth + 8;
+
 // Each thread's buffers.
 template <class Number>
 struct Space {
-  Buffer<Number> left, right, sums, sizes;
+  Buffer<Number> left, right, sums, sizes, highs, lows;
 };
 
 struct Place {
   int32_t row, column;
 };
+
+// The least magnitude of an element that is not zero.
+double least_magnitude(Matrix matrix) {
+  if (llabs(matrix.row_stride) < llabs(matrix.column_stride)) matrix = matrix.transposed();
+  std::vector<float> row(size_t(matrix.columns), 0), least(row.size(), HUGE_VALF);
+  for (int64_t i = 0; i < matrix.rows; ++i) {
+    read_rows(matrix.rows_from(i, 1), row.data(), 0);
+    for (size_t j = 0; j < row.size(); ++j) {
+      const float size = row[j] == 0 ? HUGE_VALF : fabsf(row[j]);
+      least[j] = size < least[j] ? size : least[j];
+    }
+  }
+  return std::accumulate(least.begin(), least.end(), HUGE_VALF, lesser<float>);
+}
 
 // A block of the results a @ b + biases, on one thread. A pitch is the distance from one row to the
 // next: out_pitch in bytes, and pitch_, that of the sums, in numbers and with some padding.
@@ -58,32 +77,35 @@ class Block {
     std::vector<double> row_norms(size_t(a_.rows), 0), column_norms(size_t(pitch_), 0),
         sizes(size_t(pitch_), 0);
     const int64_t depth = a_.columns;
-    // How often a term may be rounded. The dot kernel promises depth / 8 + 8, and tiles take one
-    // for each step of a part and one for each part. The few more cover the bias and the bound's
-    // ends, and 1.01 covers the terms of second order.
+    // How often a term may be rounded. The dot kernel promises depth / 8 + 8. The few more cover
+    // the bias and the bound's ends, and 1.01 covers the terms of second order.
     int64_t roundings = depth / 8 + 10;
     if (is_thin()) {
       take_dots(sums, row_norms.data(), column_norms.data());
     } else {
       const bool is_rounded = multiply<double>(sums, false, row_norms.data(), column_norms.data());
-      roundings = is_rounded ? lesser(depth, kDepth) + depth / kDepth + 4 : 0;
+      roundings = is_rounded ? roundings_in_tiles() : 0;
     }
     const double error = 1.01 * double(roundings) * kUnitRoundoff;
     // By Cauchy and Schwarz, the product of the norms bounds the sum of the terms' magnitudes.
     for (double& norm : column_norms) norm = sqrt(norm);
-    std::vector<Place> open = store_bounded(sums, error, [&](int64_t row) {
+    const double* magnitudes = nullptr;
+    const auto sizes_of = [&](int64_t row) -> const double* {
+      if (magnitudes) return magnitudes + row * pitch_;
       const double norm = sqrt(row_norms[size_t(row)]);
       for (size_t j = 0; j < size_t(b_.columns); ++j)
         sizes[j] = norm * column_norms[j] + fabs(biases_[j]);
       return sizes.data();
-    });
-    // That is loose where the magnitudes vary widely, or where zeros keep the operands apart. So if
-    // over an eighth is open (a rough choice), a second product sums the magnitudes themselves.
-    if (int64_t(open.size()) > a_.rows * b_.columns / 8 && !is_thin()) {
-      double* const magnitudes = reserve(space.sizes);
-      multiply<double>(magnitudes, true, nullptr, nullptr);
-      open = store_bounded(sums, error, [&](int64_t row) { return magnitudes + row * pitch_; });
+    };
+    std::vector<Place> open = store_bounded(sums, error, sizes_of);
+    // That is loose where the magnitudes vary widely, or where zeros keep the operands apart. Then
+    // a second product sums the magnitudes themselves.
+    if (is_many(open) && is_loose(open, sizes_of)) {
+      multiply<double>(reserve(space.sizes), true, nullptr, nullptr);
+      magnitudes = reserve(space.sizes);
+      open = store_bounded(sums, error, sizes_of);
     }
+    if (is_many(open) && type_ != kFloat64) open = store_twofold(sums, sizes_of);
     settle(open);
   }
 
@@ -127,48 +149,143 @@ class Block {
     return buffer.reserve(round_up<int64_t>(a_.rows, 8) * pitch_ + kLongestStep);
   }
 
+  // Whether another product of the whole block is quicker than settling. The share is rough.
+  bool is_many(const std::vector<Place>& open) const {
+    return int64_t(open.size()) > a_.rows * b_.columns / 16 && !is_thin();
+  }
+
+  // Whether most of a few open results have terms far smaller than their sizes say. It only chooses
+  // the next stage.
+  template <class Sizes>
+  bool is_loose(const std::vector<Place>& open, const Sizes& sizes_of) const {
+    const int64_t depth = a_.columns;
+    Space<double>& space = scratch<Space<double>>();
+    double *const left = space.left.reserve(depth), *const right = space.right.reserve(depth);
+    int loose = 0;
+    for (size_t sample = 0; sample < 7; ++sample) {
+      const auto [row, column] = open[open.size() * sample / 7];
+      read_rows(a_.rows_from(row, 1), left, 0);
+      read_rows(b_.columns_from(column, 1).transposed(), right, 0);
+      double size = fabs(biases_[size_t(column)]);
+      for (int64_t k = 0; k < depth; ++k) size += fabs(left[k] * right[k]);
+      loose += 16 * size < sizes_of(row)[column];
+    }
+    return loose > 3;
+  }
+
+  // Packs the operands, or with `absolute` their magnitudes, a part of the depth at a time. Calls
+  // on_rows(left, depth) on each part of a, whose rows are kLeftPitch apart, and then
+  // on_sliver(left, sliver, depth, column) on each sliver of b.
+  template <class Number, class OnRows, class OnSliver>
+  void for_each_sliver(bool absolute, const OnRows& on_rows, const OnSliver& on_sliver) const {
+    const ProductKernels<Number>& table = product_kernels<Number>();
+    Space<Number>& space = scratch<Space<Number>>();
+    const int64_t rows = round_up(a_.rows, table.height), width = table.width;
+    Number* const left = space.left.reserve(rows * kLeftPitch);
+    Number* const right = space.right.reserve(kDepth * kPackedColumns);
+    const auto drop_signs = [=](Number* x, int64_t count) {
+      for (int64_t i = 0; absolute && i < count; ++i) x[i] = std::abs(x[i]);
+    };
+    for (int64_t first = 0; first < a_.columns; first += kDepth) {
+      const int64_t depth = lesser(kDepth, a_.columns - first), size = sliver_size<Number>(depth);
+      read_rows(a_.columns_from(first, depth), left, kLeftPitch, table.height);
+      drop_signs(left, rows * kLeftPitch);
+      on_rows(left, depth);
+      for (int64_t start = 0; start < b_.columns; start += kPackedColumns) {
+        const Matrix part = b_.rows_from(first, depth).columns_from(start, kPackedColumns);
+        read_slivers(part, right);
+        drop_signs(right, kDepth * kPackedColumns);
+        for (int64_t column = start; column < start + part.columns; column += width)
+          on_sliver(left, right + (column - start) / width * size, depth, column);
+      }
+    }
+  }
+
   // Sets sums to a @ b + biases, or with `absolute` to the same of their magnitudes. Also adds up
   // the squares of a's rows and of b's columns, if asked. Returns whether any sum was rounded, by
   // the processor's inexact flag, which was_rounded() reads and clears.
   template <class Number>
   bool multiply(Number* sums, bool absolute, Number* row_squares, Number* column_squares) const {
     const ProductKernels<Number>& table = product_kernels<Number>();
-    Space<Number>& space = scratch<Space<Number>>();
-    const int64_t rows = round_up(a_.rows, table.height), width = table.width, pitch = kDepth + 8;
-    Number* const left = space.left.reserve(rows * pitch);
-    Number* const right = space.right.reserve(kDepth * kPackedColumns);
-    const auto drop_signs = [=](Number* x, int64_t count) {
-      for (int64_t i = 0; absolute && i < count; ++i) x[i] = std::abs(x[i]);
-    };
+    const int64_t rows = round_up(a_.rows, table.height);
     // Every row of sums starts from the biases. Adding 0 turns -0 into +0.
-    std::transform(biases_.begin(), biases_.end(), sums, [](double x) { return Number(x) + 0; });
-    drop_signs(sums, pitch_);
+    std::transform(biases_.begin(), biases_.end(), sums,
+                   [=](double x) { return Number(absolute ? fabs(x) : x) + 0; });
     for (int64_t row = 1; row < rows; ++row) std::copy_n(sums, pitch_, sums + row * pitch_);
     bool is_rounded = !row_squares;  // Only the caller that asks for squares needs the flag read.
-    for (int64_t first = 0; first < a_.columns; first += kDepth) {
-      const int64_t depth = lesser(kDepth, a_.columns - first), size = sliver_size<Number>(depth);
-      read_rows(a_.columns_from(first, depth), left, pitch, table.height);
-      drop_signs(left, rows * pitch);
+    const auto on_rows = [&](const Number* left, int64_t depth) {
       for (int64_t row = 0; row_squares && row < a_.rows; ++row)
-        row_squares[row] += table.sum_of_squares(left + row * pitch, depth);
-      for (int64_t start = 0; start < b_.columns; start += kPackedColumns) {
-        const Matrix part = b_.rows_from(first, depth).columns_from(start, kPackedColumns);
-        read_slivers(part, right);
-        drop_signs(right, kDepth * kPackedColumns);
-        for (int64_t column = start; column < start + part.columns; column += width) {
-          const Number* const sliver = right + (column - start) / width * size;
-          if (column_squares) table.measure(sliver, depth, column_squares + column, nullptr);
-          // Rounding in the squares must not count against the sums.
-          if (!is_rounded) was_rounded(column_squares);
-          for (int64_t row = 0; row < rows; row += table.height) {
-            table.multiply(left + row * pitch, pitch, 1, sliver, depth,
-                           sums + row * pitch_ + column, pitch_, true);
-          }
-          is_rounded = is_rounded || was_rounded(sums);
-        }
+        row_squares[row] += table.sum_of_squares(left + row * kLeftPitch, depth);
+    };
+    const auto on_sliver = [&](const Number* left, const Number* sliver, int64_t depth,
+                               int64_t column) {
+      if (column_squares) table.measure(sliver, depth, column_squares + column, nullptr);
+      // Rounding in the squares must not count against the sums.
+      if (!is_rounded) was_rounded(column_squares);
+      for (int64_t row = 0; row < rows; row += table.height) {
+        table.multiply(left + row * kLeftPitch, kLeftPitch, 1, sliver, depth,
+                       sums + row * pitch_ + column, pitch_, true);
+      }
+      is_rounded = is_rounded || was_rounded(sums);
+    };
+    for_each_sliver<Number>(absolute, on_rows, on_sliver);
+    return is_rounded;
+  }
+
+  // Sums the block again in two doubles, rounds it, and returns the open places. A result's size
+  // bounds the sum of its terms' magnitudes. Its high part starts from four times that, and so
+  // stays within three to five sizes. Each of the depth + 1 additions then loses at most 5 unit
+  // roundoffs of the size, which the low part gathers with as many roundings as a plain sum has.
+  template <class Sizes>
+  std::vector<Place> store_twofold(double* sums, const Sizes& sizes_of) const {
+    Space<double>& space = scratch<Space<double>>();
+    double *const highs = reserve(space.highs), *const lows = reserve(space.lows);
+    const int64_t height = product_kernels<double>().height, rows = round_up(a_.rows, height);
+    std::fill_n(highs, rows * pitch_, 0), std::fill_n(lows, rows * pitch_, 0);
+    for (int64_t row = 0; row < a_.rows; ++row) {
+      const double* const sizes = sizes_of(row);
+      for (int64_t j = 0, at = row * pitch_; j < b_.columns; ++j, ++at) {
+        double high = 4 * sizes[j];
+        lows[at] = add_with_error(high, biases_[size_t(j)]), highs[at] = high;
       }
     }
-    return is_rounded;
+    const auto on_sliver = [&](const double* left, const double* sliver, int64_t depth,
+                               int64_t column) {
+      for (int64_t row = 0, at = column; row < rows; row += height, at += height * pitch_) {
+        kernels().layers.twofold_multiply(left + row * kLeftPitch, kLeftPitch, sliver, depth,
+                                          highs + at, lows + at, pitch_);
+      }
+    };
+    for_each_sliver<double>(false, [](const double*, int64_t) {}, on_sliver);
+
+    // 6 in place of 5 covers the terms of second order, and the roundings in the sizes.
+    const double error =
+        6 * kUnitRoundoff * double(a_.columns + 1) * kUnitRoundoff * double(roundings_in_tiles());
+    std::vector<double> reaches(size_t(pitch_), 0);
+    double grain = -1;
+    return store_bounded(sums, 1, [&](int64_t row) {
+      const double* const sizes = sizes_of(row);
+      for (size_t j = 0, at = size_t(row * pitch_); j < size_t(b_.columns); ++j, ++at) {
+        // A size that is not finite comes from such a term, and the first sum stands.
+        reaches[j] = sizes[j];
+        if (!(sizes[j] < HUGE_VAL)) continue;
+        // The difference is exact. The sum rounds once, and so does each end of its interval.
+        sums[at] = (highs[at] - 4 * sizes[j]) + lows[at];
+        reaches[j] = error * sizes[j] + 3 * kUnitRoundoff * fabs(sums[at]);
+        if (fabs(sums[at]) > reaches[j] || biases_[j] != 0) continue;
+        // No interval decides a zero, as Hadamard matrices have. But a number of 24 bits is a
+        // multiple of a power of two above 2^-24 of it, so any other sum is above this grain.
+        if (grain < 0) grain = 0x1p-48 * least_magnitude(a_) * least_magnitude(b_);
+        if (2 * reaches[j] < grain) sums[at] = reaches[j] = 0;
+      }
+      return reaches.data();
+    });
+  }
+
+  // How often tiles may round a term: once for each step of a part, and once for each part. The few
+  // more cover the bias and the bound's ends.
+  int64_t roundings_in_tiles() const {
+    return lesser(a_.columns, kDepth) + a_.columns / kDepth + 4;
   }
 
   // Does the work of `multiply` for a thin block, by one dot product for each result.
@@ -182,6 +299,7 @@ class Block {
     }
     const auto dot = kernels().layers.dot[b_.type];
     for (int64_t column = 0; column < b_.columns; ++column) {
+      heed_signals(depth);
       for (int64_t row = 0; row < a_.rows; ++row) {
         const TwoSums dots = dot(left + row * pitch, b_.start + column * b_.column_stride, depth);
         sums[row * pitch_ + column] = dots.first.high + biases_[size_t(column)];

@@ -145,6 +145,11 @@ struct LayerKernels {
   TwoSums (*dot[kLayerTypes])(const double* a, const char* b, int64_t count);
   // For doubles whose products are exact.
   Estimate<double> (*twofold_dot)(const double* a, const double* b, int64_t count);
+  // Adds a times the sliver b to a tile of sums high + low, as in_double.multiply does to a plain
+  // one. Products must be exact, and at most half of `high` throughout. Then `low` gains just what
+  // `high` loses, and only its own additions round: `depth` of them, and one into the tile.
+  void (*twofold_multiply)(const double* a, int64_t row_step, const double* b, int64_t depth,
+                           double* high, double* low, int64_t pitch);
   // Replaces each high + low, from -kDeepest to 1, with e^(high + low) in two doubles.
   void (*twofold_powers)(double* high, double* low, int64_t count);
   // The fast softmax of float32, or null without a fused multiply-add. The powers are

@@ -56,6 +56,33 @@ void multiply(const Number* a, int64_t row_step, int64_t depth_step, const Numbe
   }
 }
 
+// Each half of the tile's rows fills the registers. `taken` is exact because the two sums are
+// within a factor of two, and so is what it lacks of the product, which is a rounding's error.
+void twofold_multiply(const double* a, int64_t row_step, const double* b, int64_t depth,
+                      double* high, double* low, int64_t pitch) {
+  constexpr int height = kHeight / 2, width = kDoubleLanes;
+  for (int first = 0; first < kHeight; first += height) {
+    const auto place = [=](int n) { return (first + n / 3) * pitch + n % 3 * width; };
+    F64 sums[3 * height], lost[3 * height];
+#pragma GCC unroll 12
+    for (int n = 0; n < 3 * height; ++n) sums[n] = load<F64>(high + place(n)), lost[n] = F64{};
+    for (int64_t k = 0; k < depth; ++k) {
+#pragma GCC unroll 12
+      for (int n = 0; n < 3 * height; ++n) {
+        const F64 x = splat<F64>(a[(first + n / 3) * row_step + k]);
+        const F64 y = load<F64>(b + (3 * k + n % 3) * width);
+        const F64 sum = multiply_add(x, y, sums[n]), taken = sum - sums[n];
+        sums[n] = sum, lost[n] += multiply_add(x, y, -taken);
+      }
+    }
+#pragma GCC unroll 12
+    for (int n = 0; n < 3 * height; ++n) {
+      store(high + place(n), sums[n]);
+      store(low + place(n), load<F64>(low + place(n)) + lost[n]);
+    }
+  }
+}
+
 // Deals one row out to `count` slivers, `pitch` apart.
 template <class Number>
 void spread(const Number* row, int64_t count, Number* slivers, int64_t pitch) {
@@ -175,7 +202,7 @@ void fill_products(LayerKernels& table) {
   static_assert(kSliver<float> <= kWidestSliver && kStep <= kLongestStep);
   table.in_float = kProducts<float>, table.in_double = kProducts<double>;
   for_each_type(LayerTypes(), [&](auto type) { table.dot[type] = dot<type>; });
-  table.twofold_dot = twofold_dot;
+  table.twofold_dot = twofold_dot, table.twofold_multiply = twofold_multiply;
 }
 
 }  // namespace lowp::LOWP_ISA
