@@ -37,7 +37,9 @@ def _cases(count: int) -> Iterator[str]:
         yield f"{op}/{dtype}/{size}x64x32x32/axis=2,3/normal/{conditions}"
 
 
-def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str, str]]:
+def write_history(
+    folder: Path, commits: int, cases: int, backends: int = 1
+) -> set[tuple[str, str, str]]:
     """Store the history, and return its planted steps as (commit, case, speed or error)."""
     from lowp_kernels.cases.label import read_label
     from lowp_kernels.records.record import Commit, Run
@@ -45,7 +47,9 @@ def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str,
 
     chance, template, store = random.Random(0), _template(), StoreWriter(folder, print)
     records = [
-        replace(template, case=read_label(case), backend="invented") for case in _cases(cases)
+        replace(template, case=read_label(case), backend=f"invented-{number + 1}")
+        for case in _cases(cases)
+        for number in range(backends)
     ]
     levels = [chance.uniform(1e-4, 1e-3) for _ in records]
     planted = set()
@@ -69,7 +73,7 @@ def write_history(folder: Path, commits: int, cases: int) -> set[tuple[str, str,
 
 
 def open_page(page: Path) -> tuple[float, float, set[tuple[str, str, str]]]:
-    """Return the seconds until the page has loaded, those until its plot shows, and its steps."""
+    """Return the seconds until the summary is drawn, those that Plots takes, and the steps."""
     import shutil
 
     from playwright.sync_api import sync_playwright
@@ -78,9 +82,10 @@ def open_page(page: Path) -> tuple[float, float, set[tuple[str, str, str]]]:
         tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         begin = time.monotonic()
         tab.goto(page.resolve().as_uri())
-        tab.wait_for_selector(".changes details:not([hidden])")
+        tab.wait_for_selector(".picture .row .track")
+        tab.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
         loaded = time.monotonic() - begin
-        tab.locator("div.scatter").scroll_into_view_if_needed()
+        tab.click("[data-tab=plots]")
         tab.wait_for_selector(".scatterlayer .point")
         drawn = time.monotonic() - begin - loaded
         listed = tab.eval_on_selector_all(
@@ -97,20 +102,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--commits", type=int, default=1000)
     parser.add_argument("--cases", type=int, default=500)
+    parser.add_argument("--backends", type=int, default=1)
     parser.add_argument("--keep", type=Path, help="A new folder for the results and the site.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
-        steps = write_history(folder / "results", arguments.commits, arguments.cases)
+        sizes = arguments.commits, arguments.cases, arguments.backends
+        steps = write_history(folder / "results", *sizes)
         command = [sys.executable, "-m", "lowp_kernels", "report", "results", "--output", "site"]
         begin = time.monotonic()
         subprocess.run(command, cwd=folder, check=True)
         seconds = time.monotonic() - begin
         loaded, drawn, listed = open_page(folder / "site/index.html")
     planted = {(name[:8], case, topic) for name, case, topic in steps}
-    size, right = f"{arguments.commits} commits by {arguments.cases} cases", len(planted & listed)
-    print(f"synthetic, {size}: published in {seconds:.0f} s")
-    print(f"first page loaded in {loaded:.2f} s, and its plot {drawn:.2f} s after scrolling to it")
+    size, right = "{} commits, {} cases and {} backends".format(*sizes), len(planted & listed)
+    print(f"{math.prod(sizes):,} records, of {size}: published in {seconds:.0f} s")
+    print(f"the summary opens in {loaded:.2f} s, and Plots in {drawn:.2f} s more")
     print(f"{right} of {len(planted)} steps at their commit, and {len(listed) - right} others")
 
 

@@ -133,7 +133,7 @@ def report(
     from lowp_kernels.report.outputs import validate_output
     from lowp_kernels.report.own_files import PAGE, validate_site_folder
     from lowp_kernels.report.privacy import publishable_table
-    from lowp_kernels.report.reports import read_report
+    from lowp_kernels.report.reports import ReportFile, read_report
     from lowp_kernels.report.site import write_site
     from lowp_kernels.report.spreadsheet import as_csv
 
@@ -142,7 +142,7 @@ def report(
 
     def takes_as_report(path: Path) -> bool:
         if found := read_report(path):
-            reports.append(found)
+            reports.append(ReportFile(str(path), found))
         return bool(found)
 
     validate_output("--csv", csv)

@@ -66,8 +66,11 @@ class AuditReport:
         fields = asdict(self, dict_factory=lambda pairs: {key: strict(x) for key, x in pairs})
         return json.dumps({"format": FORMAT_VERSION, **fields}) + "\n"
 
-    def page(self, *, is_in_site: bool = False) -> str:
-        """Render the page. Outside a site it includes plotly, and so needs no other file."""
-        plotly = None if is_in_site else get_plotlyjs()
+    def page(self, *, file: str = "") -> str:
+        """Render the page, for a site if the audit's `file` is named.
+
+        Outside a site it includes plotly, and so needs no other file.
+        """
+        plotly = None if file else get_plotlyjs()
         rows = [asdict(row) | {"name": row.name} for row in self.audit]
-        return render("audit.html", report=self, rows=rows, plotly=plotly)
+        return render("audit.html", report=self, rows=rows, plotly=plotly, file=file)

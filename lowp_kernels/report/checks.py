@@ -23,6 +23,7 @@ from lowp_kernels.report.terminal import make_table
 from lowp_kernels.support.console import make_console
 from lowp_kernels.support.files import write_atomically
 from lowp_kernels.support.names import (
+    format_number,
     format_percent,
     format_ratio,
     format_seconds,
@@ -67,14 +68,12 @@ class SolutionCheck(Check):
         """The cells under `CheckReport.headings`, after the solution and its verdict."""
         errors = [result.error for result in self.results.values() if result.error]
         cells = [format_seconds(self.seconds) if self.seconds else "", format_ratio(self.speedup)]
-        if (gain := self.sensitivity) is None:
-            cells.append("")
-        else:
-            cells.append(format_percent(gain) if gain < math.inf else "inf")
+        cells.append("" if self.sensitivity is None else format_percent(self.sensitivity))
         if not errors:
             return [*cells, "", "", ""]
         worst = worst_of(errors)
-        return [*cells, f"{worst.largest:.3g}", f"{worst.rms:.2f}", f"{worst.bias:+.2f}"]
+        bias = format_number(worst.bias, signed=True)
+        return [*cells, format_number(worst.largest), format_number(worst.rms), bias]
 
     @property
     def account(self) -> str:

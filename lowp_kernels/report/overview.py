@@ -1,4 +1,4 @@
-"""Work out what the site's first page shows for one machine: its table, and what changed when.
+"""Work out what the site shows for one machine: its latest results, and what changed when.
 
 A timeline has *points*, which are commits or files of results, and a *series* for each kernel and
 case. Variables named `at`, `before` or `after` are indices of points. A point's `rank` is
@@ -17,6 +17,7 @@ from lowp_kernels.records.record import Record
 from lowp_kernels.records.store import Point
 from lowp_kernels.regression.steps import Step
 from lowp_kernels.regression.timeline import Series, Timeline
+from lowp_kernels.report.case_names import name_case
 from lowp_kernels.report.conclusion import Conclusion, is_ahead
 from lowp_kernels.report.rows import Row, row_among, unavailable
 from lowp_kernels.support.names import plain, short_paths
@@ -50,15 +51,13 @@ class Cell:
 
     series: Series
     row: Row
-    is_on_front: bool
-    """Whether it is on the Pareto front of time, max ULP and misrounded count."""
     is_best: bool
     """Whether it is exact, with no exact rival clearly faster. If the case has no exact kernel,
-    this is `is_on_front`. A kernel with no rival is never the best."""
+    whether no other beats it on time, max ULP and misrounded count. With no rival it is false."""
 
 
 def commonest_first(cells: Iterable[Cell]) -> list[str]:
-    """List the cells' kernels, so that the sparse columns are the ones to scroll to."""
+    """List the cells' kernels, so that the commonest get the clearest colours."""
     return [kernel for kernel, _ in Counter(x.row.record.kernel for x in cells).most_common()]
 
 
@@ -69,20 +68,20 @@ def _costs(record: Record) -> tuple[float, ...] | None:
     return None
 
 
-def _cells(group: Sequence[Series]) -> Iterator[Cell]:
+def _cells(group: Sequence[Series], points: Sequence[Point]) -> Iterator[Cell]:
     """Rank the kernels of one case by their latest results."""
     # A speed-up is only ever between two times from one run.
     runs = {x.latest_at: [y.latest for y in group if y.latest_at == x.latest_at] for x in group}
-    rows = [row_among(series.latest, runs[series.latest_at]) for series in group]
+    rows = [row_among(x.latest, runs[x.latest_at], points[x.latest_at].baseline) for x in group]
     all_costs = [costs for row in rows if (costs := _costs(row.record))]
     exact = [row.record for row in rows if row.is_exact and _costs(row.record)]
     for series, row in zip(group, rows, strict=True):
-        is_on_front = is_best = False
+        is_best = False
         if costs := _costs(row.record):
             is_on_front = not any(x != costs and all(map(le, x, costs)) for x in all_costs)
             is_beaten = any(is_ahead([(rival, row.record)]) for rival in exact)
             is_best = row.is_exact and not is_beaten if exact else is_on_front
-        yield Cell(series, row, is_on_front, is_best and len(all_costs) > 1)
+        yield Cell(series, row, is_best and len(all_costs) > 1)
 
 
 @dataclass
@@ -123,11 +122,18 @@ class Overview:
             # A backend that has never loaded gets a note, and no cells.
             if series.latest.status != "unavailable" or series.steps:
                 groups.setdefault(series.latest.case, []).append(series)
-        self.cases = {case: list(_cells(group)) for case, group in groups.items()}
+        self.cases = {case: list(_cells(group, timeline.points)) for case, group in groups.items()}
         self.cells = [cell for cells in self.cases.values() for cell in cells]
+        self.names = {case: name_case(case) for case in self.cases}
+        self.by_op: dict[str, list[Cell]] = {}
+        """The cells of each op, or of each test."""
+        for case, cells in self.cases.items():
+            self.by_op.setdefault(self.names[case].op, []).extend(cells)
         records = [cell.row.record for cell in self.cells]
         self.timed_only = sum(record.is_measured and not record.error for record in records)
         self.backend_of = {record.kernel: record.backend for record in records}
+        self.names_kernels = len(self.backend_of) > 1 or any(case.op for case in self.cases)
+        """False if all results are of tests, or all of asv, and so have the same kernel's name."""
         names = [point.file or point.commit.name for point in timeline.points]
         self.point_names = distinct(map(plain, short_paths(names)))  # Without private folders.
         commits = [at for at, point in enumerate(timeline.points) if not point.file]
@@ -143,6 +149,11 @@ class Overview:
         rivals = self.cases[cell.row.record.case]
         return any(rival.series.latest_at > cell.series.latest_at for rival in rivals)
 
+    def rows_of(self, op: str, kernel: str | None = None) -> list[Row]:
+        """List the results on an op or a test that the summary covers, of one kernel or of all."""
+        rows = (cell.row for cell in self.by_op[op] if not self._has_newer_rival(cell))
+        return [row for row in rows if kernel in (None, row.record.kernel)]
+
     def older_run(self, cell: Cell) -> str:
         """Name the point that the cell's result is from, if it is not current. Else give ""."""
         at = cell.series.latest_at
@@ -150,7 +161,7 @@ class Overview:
 
     def file_of(self, case: Label) -> str:
         """Name the file of the case's page, which is the same for any layout and threads."""
-        return hashlib.sha256(ascii((self.name, case.data)).encode()).hexdigest()[:16]
+        return hashlib.sha256(ascii((self.name, self.names[case].page)).encode()).hexdigest()[:16]
 
     def changes(self, effect: str) -> list[Change]:
         """Group the steps whose effect is `worse`, `better` or `note` by point, newest first."""

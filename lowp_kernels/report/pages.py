@@ -1,16 +1,17 @@
 """Fill in the Jinja templates in templates/, which make the site and an audit's page."""
 
-import math
-
 import jinja2
 
-from lowp_kernels.support.names import counted, plain
+from lowp_kernels.support import names
 
-
-def _percent(share: float) -> str:
-    if not math.isfinite(share):
-        return "unknown" if math.isnan(share) else "infinite"
-    return f"{100 * share:.3g}%"
+_FILTERS = {
+    "plain": names.plain,
+    "counted": names.counted,
+    "listing": names.listing,
+    "number": names.format_number,
+    "percent": names.format_percent,
+    "ratio": names.format_ratio,
+}
 
 
 def render(template: str, **values: object) -> str:
@@ -21,5 +22,5 @@ def render(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"plain": plain, "counted": counted, "percent": _percent}
+    environment.filters |= _FILTERS
     return environment.get_template(template).render(values)

@@ -1,6 +1,7 @@
 """The files of `lowp check`, `audit` and `pytest --lowp-tolerances`, which the site shows too."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,14 @@ from lowp_kernels.report.tolerances import ToleranceReport
 from lowp_kernels.support.files import read_json
 
 Report = CheckReport | AuditReport | ToleranceReport
+
+
+@dataclass(frozen=True)
+class ReportFile:
+    """A report, with the path by which the site tells it from others of its kind."""
+
+    path: str
+    report: Report
 
 
 def read_report(path: Path) -> Report | None:

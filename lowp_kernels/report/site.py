@@ -1,72 +1,109 @@
-"""Write the static site of `lowp report` and `--html`, which opens from disk with no network."""
+"""Write the static site of `lowp report` and `--html`, which opens from disk with no network.
+
+It is one page with several *views*, each of which has a tab. The summary and the checks are written
+here as HTML. The page's scripts make the other views from `DATA`, and a case's page from its file.
+"""
 
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from plotly.offline import get_plotlyjs
 
 from lowp_kernels.accuracy.distribution import ROUNDED_BINS
+from lowp_kernels.accuracy.scores import LARGEST_SCORE
 from lowp_kernels.numbers.formats import SPELLINGS
 from lowp_kernels.records.record import Run
 from lowp_kernels.records.results import Results
 from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.timeline import timelines
-from lowp_kernels.report import conclusion, overview, own_files, rows
+from lowp_kernels.report import dot_plots, lanes, overview, own_files, rows
 from lowp_kernels.report.audit import AuditReport
-from lowp_kernels.report.case_files import case_files
+from lowp_kernels.report.case_files import case_files, case_list
 from lowp_kernels.report.checks import CheckReport
+from lowp_kernels.report.conclusion import LEVEL
 from lowp_kernels.report.detail import BIN_NAMES
+from lowp_kernels.report.figures import error_in_brief
 from lowp_kernels.report.overview import Overview
 from lowp_kernels.report.pages import render
 from lowp_kernels.report.privacy import publishable
-from lowp_kernels.report.reports import Report
+from lowp_kernels.report.reports import ReportFile
+from lowp_kernels.report.styles import SHAPES, styles_of
 from lowp_kernels.report.tolerances import ToleranceReport
-from lowp_kernels.support.names import plain
+from lowp_kernels.support.names import plain, short_paths
 from lowp_kernels.support.parallel import in_parallel
 
-_FILTERS = "op", "dtype", "threads", "layout", "input"
-_COLOURS = "#2b8fd0", "#009e73", "#d55e00", "#a55fe0", "#b08a00", "#e0458f", "#7d8590", "#9c6644"
-"""Colours that can be seen on white and on black. A plot also gives each a shape."""
+_FOR_TEMPLATES = {
+    "speedup_plot": dot_plots.speedup_plot,
+    "time_plot": dot_plots.time_plot,
+    "sweep_plot": dot_plots.sweep_plot,
+    "lanes": lanes.lanes,
+    "place_of": lanes.place_of,
+    "most_lines": lanes.MOST_LINES,
+    "error_in_brief": error_in_brief,
+    "point_date": overview.point_date,
+    "versus": rows.versus,
+    "describe_configuration": rows.describe_configuration,
+    "level": LEVEL,
+    "largest_score": round(LARGEST_SCORE),
+    "shapes": SHAPES,
+}
 
 
-def _colours(kernels: Sequence[str]) -> list[str]:
-    """List a colour for each kernel, and some to spare. The peer's is always the third, orange."""
-    # Steps of the golden angle, 137.5°, keep the hues apart. The other numbers are by eye.
-    more = (f"hsl({(80 + 137.5 * n) % 360:g}, 60%, 45%)" for n in range(len(kernels)))
-    colours = [*_COLOURS, *more]
-    if rows.PEER in kernels:
-        colours.insert(kernels.index(rows.PEER), colours.pop(2))
-    return colours
+class _Audit(NamedTuple):
+    file: str
+    report: AuditReport
+    page: str
+    """The name of its own page in the site."""
 
 
-def _page(views: Sequence[Overview], **values: object) -> str:
-    """Render index.html, with an overview for each machine and the data that its scripts need."""
-    cases = [case for view in views for case in view.cases]
-    cells = [cell for view in views for cell in view.cells]
-    filters = {key: sorted({getattr(case, key) for case in cases} - {""}) for key in _FILTERS}
-    filters["backend"] = sorted({cell.row.record.backend for cell in cells})
-    kernels = overview.commonest_first(cells)
-    colours = _colours(kernels)
-    data = {  # The page's scripts get this as DATA.
+def _tabs(view: Overview) -> list[str]:
+    """Name the views that would have something in them for this machine."""
+    records = [cell.row.record for cell in view.cells]
+    is_used = {
+        "summary": True,
+        "cases": any(not case.is_sweep for case in view.cases),
+        "plots": any(x.seconds and (x.error or x.traffic) for x in records),
+        "sweeps": any(case.is_sweep for case in view.cases),
+    }
+    return [tab for tab in is_used if is_used[tab]]
+
+
+def _machine_data(view: Overview) -> dict[str, object]:
+    points = zip(view.point_names, view.timeline.points, strict=True)
+    return {
+        "name": view.name,
+        "views": _tabs(view),
+        "namesKernels": view.names_kernels,
+        "points": [[name, overview.point_date(x), plain(x.commit.subject)] for name, x in points],
+        "cases": case_list(view),
+    }
+
+
+def _page(views: Sequence[Overview], has_checks: bool, **values: object) -> str:
+    """Render index.html, with a summary for each machine and the data that its scripts need."""
+    kernels = overview.commonest_first(cell for view in views for cell in view.cells)
+    styles = styles_of(kernels)
+    data = {
         "kernels": kernels,
-        "colours": colours,
-        "peer": rows.PEER,
+        "colours": [style.colour for style in styles],
+        "shapes": list(SHAPES),
         "formats": SPELLINGS,
-        "headings": [*rows.HEADINGS, *rows.STATISTICS_HEADINGS],
         "bins": BIN_NAMES,
         "roundedBins": ROUNDED_BINS,
-        "axes": {
-            view.name: [
-                [name, overview.point_date(point), plain(point.commit.subject)]
-                for name, point in zip(view.point_names, view.timeline.points, strict=True)
-            ]
-            for view in views
-        },
+        "machines": list(map(_machine_data, views)),
     }
-    values |= {"words": rows, "overview": overview, "summary_headings": conclusion.HEADINGS}
-    values["colour_of"] = dict(zip(kernels, colours, strict=False))
-    return render("index.html", views=views, filters=filters, data=data, **values)
+    used = {tab for view in views for tab in _tabs(view)}
+    # With no results and no checks there is still a first tab, with nothing in it.
+    tabs: list[str] = [tab for tab in ("summary", "cases", "plots", "sweeps") if tab in used]
+    if has_checks or not tabs:
+        tabs.append("checks")
+    cases = [case for view in views for case in view.cases]
+    words = {"op" if x.op else "test" if "::" in x.id else "benchmark" for x in cases}
+    values |= {"styles": dict(zip(kernels, styles, strict=False)), **_FOR_TEMPLATES}
+    op_word = " or ".join(sorted(words))
+    return render("index.html", views=views, tabs=tabs, data=data, op_word=op_word, **values)
 
 
 def write_site(
@@ -74,7 +111,7 @@ def write_site(
     settings: Settings,
     folder: Path,
     unreadable: int = 0,
-    reports: Sequence[Report] = (),
+    reports: Sequence[ReportFile] = (),
     *,
     with_data_values: bool = False,
 ) -> None:
@@ -82,21 +119,29 @@ def write_site(
     machines = list(timelines(results, settings, in_parallel))
     machines, reports = publishable((machines, reports), with_data_values=with_data_values)
     views = list(map(Overview, machines, overview.distinct(map(overview.machine_name, machines))))
+    views.sort(key=lambda view: "cases" not in _tabs(view))  # One with only sweeps goes last.
     cases = folder / own_files.CASES
     parts = {cases / name: text for view in views for name, text in case_files(view)}
-    audits = {}
-    for audit in (report for report in reports if isinstance(report, AuditReport)):
-        text = audit.page(is_in_site=True)
-        name = f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.html"
-        audits[name] = audit
-        parts[cases / name] = text
+    names = overview.distinct(map(plain, short_paths([file.path for file in reports])))
+    named = list(zip(names, (file.report for file in reports), strict=True))
+    audits = []
+    for name, report in named:
+        if isinstance(report, AuditReport):
+            text = report.page(file=name)
+            page = f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.html"
+            audits.append(_Audit(name, report, page))
+            parts[cases / page] = text
     parts[folder / own_files.PLOTLY] = own_files.PLOTLY_FIRST_LINE + get_plotlyjs()
-    off_branch = len({point.commit.hash for point in results.points if not point.is_on_branch})
-    checks = [report for report in reports if isinstance(report, CheckReport)]
-    tolerances = [report for report in reports if isinstance(report, ToleranceReport)]
-    sections = {"checks": checks, "audits": audits, "tolerances": tolerances}
-    page = _page(views, unreadable=unreadable, off_branch=off_branch, **sections)
-    own_files.replace_site(folder, page, parts)
+    index = _page(
+        views,
+        has_checks=bool(reports),
+        unreadable=unreadable,
+        off_branch=len({point.commit.hash for point in results.points if not point.is_on_branch}),
+        checks=[(name, x) for name, x in named if isinstance(x, CheckReport)],
+        tolerances=[(name, x) for name, x in named if isinstance(x, ToleranceReport)],
+        audits=audits,
+    )
+    own_files.replace_site(folder, index, parts)
 
 
 def write_run(run: Run, folder: Path, *, with_data_values: bool = False) -> None:

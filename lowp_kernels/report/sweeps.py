@@ -12,8 +12,9 @@ from lowp_kernels.ops import OPS
 from lowp_kernels.records.record import Record
 from lowp_kernels.report import rows as words
 from lowp_kernels.report.detail import DAMAGED, Lines, worst_lines
-from lowp_kernels.report.rows import Row, format_ulp
+from lowp_kernels.report.rows import Row
 from lowp_kernels.report.terminal import make_table, print_failures, print_notes, row_style
+from lowp_kernels.support.names import format_number
 
 _BINS_SHOWN = 3  # The terminal names this many of a kernel's worst ranges.
 
@@ -74,7 +75,7 @@ def _print_worst(console: Console, row: Row, sweep: SweepDetail) -> None:
     inexact = sorted((x for x in sweep.bins if x.misrounded), key=lambda x: -x.max_ulp)
     for _, name, count, ulp, misrounded in inexact[:_BINS_SHOWN]:
         place = f"{sweep.axis} from {name}" if " to " in name else f"{sweep.axis} {name}"
-        errors = f"max ULP {format_ulp(ulp)}, {misrounded:,} of {count:,} misrounded"
+        errors = f"max ULP {format_number(ulp)}, {misrounded:,} of {count:,} misrounded"
         console.print(f"  {place}: {errors}")
     if len(inexact) > _BINS_SHOWN:
         unit = "degrees" if sweep.axis == "angle" else "binades"

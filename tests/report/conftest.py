@@ -18,6 +18,9 @@ SIZES = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 360, "hei
 IMAGE = "interpolate/uint8/1x1x8x8/mode=bicubic/size=29,29/checker/contiguous/threads=1"
 THREADED, LAST = case(threads="all"), case(layout="channels_last")
 CAST = case(op="cast", dtype="bfloat16")
+TEST, EXACT_TEST = "tests/test_norm.py::test_rms[64]", "tests/test_cast.py::test_cast[fp16]"
+STATISTICS = {"rms_ulp": 1.25, "bias_ulp": -0.75, "rms_ratio": 4, "max_ratio": 6, "elements": 16}
+STATISTICS |= dict.fromkeys(("rms_ulp_se", "bias_ulp_se", "rms_ratio_se"), 0.01)
 TASK = """\
 import torch
 class Model(torch.nn.Module):
@@ -82,9 +85,9 @@ def visit(launch, engine, screen, tmp_path):
     """Opens site/index.html. Any script error, dialog or request to elsewhere fails the test."""
     browser, troubles, pages = launch(engine), [], []
 
-    def open_page(address=None, context=(), **state):
+    def open_page(address=None, context=(), size=screen, **state):
         address = address or (tmp_path / "site/index.html").as_uri()
-        page = browser.new_page(viewport=SIZES[screen], **dict(context))
+        page = browser.new_page(viewport=SIZES[size], **dict(context))
         own = address.removesuffix("index.html"), "data:"
         for event in ("pageerror", "dialog"):
             page.on(event, lambda trouble: troubles.append(trouble))
@@ -145,6 +148,22 @@ def wide_site(publish):
 
 
 @pytest.fixture
+def site_of_tests(publish):
+    """Four runs of pytest tests alone. One is slower from the third, and one takes more memory."""
+
+    def run(number):
+        test = {"backend": "test", "peak_bytes": 4096}
+        noisy = {"max_ulp": 16568.0, "misrounded": 9, "largest": 1.85, "rms": 0.58, "bias": 0.01}
+        return [
+            record(1e-3 if number < 3 else 3e-3, case=TEST, **test, **noisy),
+            record(5e-4, case=f"{TEST}/channels_last/threads=all", **test, **noisy),
+            record(2e-5, case=EXACT_TEST, **test | {"peak_bytes": 2**20 if number < 4 else 2**23}),
+        ]
+
+    publish(*map(run, (1, 2, 3, 4)))
+
+
+@pytest.fixture
 def checks_and_audit(cli):
     Path("task.py").write_text(TASK)
     Path("solutions").mkdir()
@@ -165,18 +184,23 @@ def plotted(page, selector):
 
 
 def shown_cases(page):
-    return page.locator(".backends tbody tr:visible").evaluate_all(
-        "rows => rows.map(r => r.dataset.case)"
+    return page.locator("#cases tbody:visible").evaluate_all("all => all.map(x => x.dataset.place)")
+
+
+def rows_of(page, case_id):
+    """A case's rows in the table, as their cells' texts by kernel and column."""
+    return page.locator(f"#cases tbody[data-place='{case_id}'] tr").evaluate_all(
+        """rows => Object.fromEntries(rows.map(row => [row.dataset.kernel, Object.fromEntries(
+            [...row.querySelectorAll("td")].map(cell => [
+                cell.className,
+                [...cell.childNodes].map(x => x.textContent.trim()).join(" ").trim()]))]))"""
     )
 
 
-def sort_by(page, key):
-    """A phone has a list in place of the headings."""
-    if page.locator("[name=sort]").is_visible():
-        control = page.locator("[name=sort]")
-        control.focus()
-        control.select_option(key)
-    else:
-        control = page.locator(f"[data-sort='{key.removeprefix('-')}']")
-        control.click()
-    return control
+def words(locator):
+    return [" ".join(text.split()) for text in locator.all_text_contents()]
+
+
+def open_tab(page, name):
+    page.click(f"nav >> text={name}")
+    expect(page.locator("nav [aria-current]")).to_have_text(name)

@@ -11,16 +11,28 @@ from playwright.sync_api import expect
 
 from benchmarks.synthetic import write_history
 from tests.harness.conftest import SMALL
-from tests.report.conftest import CAST, SIZES, everywhere, plotted
+from tests.report.conftest import (
+    CAST,
+    LAST,
+    STATISTICS,
+    THREADED,
+    everywhere,
+    open_tab,
+    plotted,
+    rows_of,
+    shown_cases,
+)
 from tests.results import MACHINE, NASTY, case, record, write
 
 SHOWN = NASTY.replace("\x1b", "\\x1b")
+REASON = "error: " + re.sub(r"\b\d\b|2", "…", SHOWN)
+"""A case that is not the catalogue's may hold the user's data, so its numbers are masked."""
 
 
 def test_changes_come_first_with_their_place(site, visit):
     page = visit()
     headings = page.locator("h2:visible").all_inner_texts()
-    assert headings[:3] == ["Failing", "▲ Regressed", "▼ Improved"]
+    assert headings[:4] == ["History, by benchmark or op", "Failing", "▲ Regressed", "▼ Improved"]
     newest, older = page.locator("[data-effect=worse] details").all_inner_texts()
     assert ("3.json" in newest, "max ULP 0.500 → 3.00; misrounded 0 → 7" in newest) == (True, True)
     assert ("2.json" in older, "2.00× as slow" in older) == (True, True)
@@ -35,16 +47,16 @@ def test_a_regression_says_if_it_improved_again(publish, visit):
         )
     )
     page = visit()
-    expect(page.locator(".lead")).to_contain_text("in 2 results. 1 of them improved again later.")
+    expect(page.locator(".lanes .lead")).to_contain_text(
+        "in 2 results. 1 of them improved again later."
+    )
     marked = page.locator("[data-effect=worse] li", has_text="improved again")
     expect(marked).to_have_text([re.compile(r"max ULP 1.00 → 3.00.*again at 4.json", re.DOTALL)])
     expect(marked).to_have_attribute("data-case", case())
 
 
 def starred(page, case_id):
-    return page.locator(f"tr[data-case='{case_id}'] td", has_text="★").evaluate_all(
-        "cells => cells.map(cell => cell.dataset.kernel)"
-    )
+    return [kernel for kernel, cells in rows_of(page, case_id).items() if "★" in cells["seconds"]]
 
 
 @everywhere
@@ -61,57 +73,54 @@ def test_the_star_counts_misrounded_results(publish, visit):
             record(3e-4, case=case(9), backend="slow", misrounded=3),
         ]
     )
-    page = visit()
+    page = visit(view="cases")
     assert starred(page, case()) == ["mine", "noisy"]
     assert starred(page, case(9)) == ["torch", "mine"]
 
 
-@everywhere
-def test_the_scatter_says_what_torch_lacks_and_can_draw_it(publish, visit):
-    publish([record(2e-3), record(4e-3, backend="torch"), record(9e-3, case=CAST)])
-    page = visit()
-    speeds = "box => box.data.flatMap(trace => trace.x).filter(Boolean)"
-    assert plotted(page, "div.scatter").evaluate(speeds) == pytest.approx([2, 1])
-    expect(page.locator(".left-out")).to_contain_text("Not drawn: 1 case that torch did not run.")
-    page.click("text=Draw every case by its time")
-    expect(page.locator("div.scatter .scatterlayer .point")).to_have_count(3)
-    assert page.locator("div.scatter").evaluate(speeds) == pytest.approx([2e-3, 9e-3, 4e-3])
-    expect(page.locator(".left-out")).not_to_contain_text("Not drawn")
-
-
-@everywhere
-def test_a_comparison_opens_with_its_conclusion(publish, visit, screen, tmp_path):
-    times = {
-        ("contiguous", 1): (1, 2),
-        ("contiguous", "all"): (1, 8),
-        ("channels_last", 1): (3, 1),
-    }
+def test_the_table_names_the_baseline_of_each_speed_up(publish, visit):
+    quantize = case(op="quantize")
     publish(
-        record(seconds * 1e-3, case=case(layout=layout, threads=threads), **more)
-        for (layout, threads), pair in times.items()
-        for seconds, more in zip(
-            pair, ({}, {"backend": "torch", "max_ulp": 20.0, "misrounded": 3}), strict=True
-        )
+        [
+            *(record(1e-3), record(2e-3, backend="torch"), record(case=CAST)),
+            *(record(1e-3, case=quantize), record(3e-3, case=quantize, backend="torchao")),
+        ]
     )
-    page = visit()
-    assert page.locator(".lead p").all_inner_texts() == [
-        "On sum, mine is the fastest, at 1.75× torch.",  # The cube root of 2 · 8 / 3.
-        "mine is exact on every case measured. torch misrounds some results.",
-    ]
-    cells = page.locator(".conclusion td").evaluate_all(
-        "cells => cells.map(cell => [cell.dataset.label, cell.textContent])"
+    page = visit(view="cases")
+    heading = page.locator("th.speedup")
+    expect(heading).to_have_text("speed-up")
+    assert rows_of(page, case())["mine"]["speedup"] == "2.00× vs torch"
+    assert rows_of(page, quantize)["mine"]["speedup"] == "3.00× vs torchao"
+    page.select_option("[name=op]", "quantize")
+    expect(heading).to_have_text("vs torchao")
+    page.select_option("[name=op]", "cast")
+    expect(heading).to_be_hidden()
+
+
+def test_an_inexact_kernel_leads_with_the_best_measure_of_its_error(publish, visit):
+    cancels = {"max_ulp": 16568.0, "misrounded": 9}
+    whole = STATISTICS | {"max_ratio": 1.02}
+    noise = {"largest": 1.85, "rms": 0.58, "bias": 0.01}
+    publish(
+        [
+            record(backend="exact", peak_bytes=3 * 2**19),
+            record(backend="sound", **cancels, **whole, **noise, check={"status": "passed"}),
+            record(backend="biased", **cancels, **noise, check={"status": "failed"}),
+            record(backend="unchecked", **cancels, **whole),
+            record(backend="old", **cancels),
+            record(backend="nan", **noise, max_ulp="inf", misrounded=1, special_mismatches=1),
+        ]
     )
-    assert dict([" ".join(text.split()) for text in cell] for cell in cells) == {
-        "1 thread": "mine 2.00×",
-        "all threads": "mine 8.00×",
-        "1 thread channels-last": "torch 3.00× mine exact: mine 0.333×",
-        "exact": "mine",
-        "not exact, with max ULP": "torch 20.0",
+    rows = rows_of(visit(view="cases"), case())
+    assert {kernel: cells["error"] for kernel, cells in rows.items()} == {
+        "exact": "exact",
+        "sound": "1.85 noise",
+        "biased": "1.85 noise fails the check",
+        "unchecked": "1.02× rounding",
+        "old": "16,568 ULP",
+        "nan": "wrong NaN or ∞",
     }
-    box = page.locator(".conclusion").bounding_box()
-    assert box["y"] + box["height"] < SIZES[screen]["height"]
-    pages = [path for path in Path("site").rglob("*") if path.is_file()]
-    assert [path for path in pages if str(tmp_path) in path.read_text()] == []
+    assert (rows["sound"]["ulp"], rows["exact"]["memory"]) == ("16,568", "1.50 MiB")
 
 
 @everywhere
@@ -120,40 +129,38 @@ def test_a_comparison_and_a_sweep_are_no_history(cli, visit):
     sweep = "sweep", "exp", "--dtype", "e4m3", "--backend", "numpy", "--json", "sweep.json"
     assert cli(*sweep).returncode == 0
     assert cli("report", "compare.json", "sweep.json", "--output", "site").returncode == 0
-    page = visit()
-    expect(page.locator(".shown")).to_contain_text("2 of 2")
-    assert ".json" not in page.inner_text(".backends")
+    page = visit(view="cases")
+    expect(page.locator("#shown")).to_have_text("2 cases.")
+    assert ".json" not in page.inner_text("#cases")
     assert page.locator(".changes").count() == 0
-    page.click(".backends tbody a")
+    page.click("#cases tbody a")
     expect(page.locator("#latest h3")).to_have_text("Results")
     expect(page.locator("#history")).to_be_hidden()
 
 
-def test_a_case_has_time_and_error_on_one_axis_for_every_thread_count_and_layout(site, visit):
-    page = visit(case=case(), backend="mine")
-    expect(plotted(page, "#history-plot").locator(".legendtext")).to_have_text(
-        ["mine, 1 thread", "mine, all threads", "mine, 1 thread, channels-last"]
-    )
-    traces = page.evaluate("document.getElementById('history-plot').data")
-    assert traces[0]["y"] == [1e-3, 2e-3, 2e-3]
-    assert (traces[1]["x"], traces[1]["y"], traces[1]["yaxis"]) == ([0, 1, 2], [0.5] * 3, "y2")
-    steps = {(t["x"][0], t["yaxis"], t["marker"]["symbol"]) for t in traces if t.get("meta")}
-    assert steps == {(1, "y", "triangle-up"), (2, "y2", "triangle-up"), (2, "y", "triangle-down")}
-    page.click("#history-values summary")
-    rows = page.locator("#history-values tbody tr")
-    expect(rows).to_have_count(9)
-    assert rows.nth(2).locator("td").all_inner_texts()[1:] == ["100 µs", "3.000", "7"]
+@everywhere
+def test_a_page_opens_on_the_case_that_was_asked_for(site, visit):
+    page = visit(case=THREADED)
+    expect(page.locator("#case-title")).to_contain_text("all threads")
+    expect(page.locator("#latest tbody tr")).to_have_text([re.compile("^mine500 µs")])
+    expect(page.locator("#latest tbody tr")).to_be_in_viewport()
+    page.click("#variants a:text('1 thread, channels-last')")
+    expect(page.locator("#case-id")).to_have_text(LAST)
+    expect(page.locator("#case-title")).to_be_focused()
 
 
 def test_users_text_stays_text(site, visit):
     assert "<img" not in Path("site/index.html").read_text()
     page = visit()
-    expect(page.locator(".failing li")).to_contain_text(f"error: {SHOWN}")
-    expect(
-        plotted(page, "div.scatter").locator(".legendtext", has_text="</script><img src=x")
-    ).to_have_count(1)
+    expect(page.locator(".failing li")).to_contain_text(REASON)
+    open_tab(page, "Plots")
+    legend = plotted(page, "#scatter").locator(".legendtext", has_text="</script><img src=x")
+    expect(legend).to_have_count(1)
+    open_tab(page, "Cases")
+    assert NASTY in shown_cases(page)
+    open_tab(page, "Summary")
     page.click(".failing a")
-    expect(page.locator("#where-note")).to_have_text(f"error: {SHOWN}")
+    expect(page.locator("#where-note")).to_contain_text(REASON)
     linked = visit(case="<img src=x onerror=alert(1)>")
     expect(linked.locator("#case-title")).to_contain_text("no results")
     assert [one.locator("img").count() for one in (page, linked)] == [0, 0]
@@ -162,11 +169,23 @@ def test_users_text_stays_text(site, visit):
 def test_machines_are_never_drawn_together(cli, visit):
     write("a.json", record()), write("b.json", record(9.0), machine=MACHINE | {"cpu": "Slow CPU"})
     cli("report", "a.json", "b.json", "--output", "site")
-    page = visit()
+    page = visit(view="cases")
     assert "slow<" not in page.content()
-    expect(page.locator(".backends td:visible").first).to_contain_text("9.00 s")
+    expect(page.locator("td.seconds")).to_have_text("9.00 s")
     page.select_option("[name=machine]", index=1)
-    expect(page.locator(".backends td:visible").first).to_contain_text("1.00 ms")
+    expect(page.locator("td.seconds")).to_have_text("1.00 ms")
+
+
+def test_a_view_opens_on_a_machine_that_has_it(cli, visit):
+    swept = record(case="exp/float16/65536/every/contiguous/threads=all", samples=[])
+    write("a.json", record()), write("b.json", swept, machine=MACHINE | {"name": "two"})
+    cli("report", "a.json", "b.json", "--output", "site")
+    page = visit(view="sweeps")
+    expect(page.locator("[name=machine]")).to_have_value(re.compile("^two"))
+    page.select_option("[name=machine]", index=0)
+    expect(page.locator("h2:visible")).to_have_text("This machine has no sweeps")
+    page.click("#elsewhere a")
+    assert shown_cases(page) == [swept["case"]]
 
 
 def test_a_history_is_served_from_a_subfolder_with_each_step_at_its_commit(cli, visit, tmp_path):
@@ -195,8 +214,8 @@ def test_compare_writes_the_same_site(cli, visit):
         ).returncode
         == 0
     )
-    page = visit()
-    expect(plotted(page, "div.scatter").locator(".scatterlayer .point")).to_have_count(2)
+    page = visit(view="plots")
+    expect(plotted(page, "#scatter").locator(".scatterlayer .point")).to_have_count(2)
     assert page.locator(".changes").count() == 0
 
 
@@ -219,7 +238,9 @@ def test_a_sweep_is_plotted_and_listed_by_range(cli, visit, tmp_path, op, wrong,
     flags = "--dtype", "e4m3", "--backend", "mine.py", "--backend", "numpy", "--html", "site"
     assert cli("sweep", op, *flags).returncode == 0
     page = visit()
-    page.locator(".backends tbody a").click()
+    expect(page.locator("nav a")).to_have_text(["Summary", "Sweeps"])
+    page.click(".sweeps a.row")
+    page.click("#cases th a")
     expect(plotted(page, "#sweep-plot").locator(".xtitle")).to_contain_text(label)
     expect(page.locator("#worst")).to_contain_text("worst input")
     traces = page.evaluate("document.getElementById('sweep-plot').data")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.report.conftest import IMAGE, everywhere
+from tests.report.conftest import IMAGE, STATISTICS, everywhere
 from tests.results import NASTY, case, record, write
 
 ADD = "add/float16/64x96/normal/contiguous/threads=1"
@@ -47,8 +47,8 @@ def test_a_step_shows_its_own_error_beside_that_before_it(faulty_runs, visit):
     expect(page.locator("#where-title")).to_contain_text("What changed at 2.json")
     expect(page.locator("#where-title")).to_be_in_viewport()
     expect(page.locator(".side")).to_have_text(["Before: 1.json", "After: 2.json"])
-    expect(page.locator("#before-evidence .figures")).to_contain_text("misrounded 0,")
-    expect(page.locator("#evidence .figures")).to_contain_text(f"misrounded {64 * 3},")
+    expect(page.locator("#before-evidence .figures")).to_contain_text("misrounded 0")
+    expect(page.locator("#evidence .figures")).to_contain_text(f"misrounded {64 * 3}")
     expect(page.locator("#worst dd").first).to_have_text(re.compile(r"^\[\d+, 9[345]\]"))
     assert bad_cells(page.locator("#picture")) == {(row, 31) for row in range(32)}
     assert page.locator("#before-picture .map").count() == 0
@@ -74,12 +74,10 @@ def test_the_page_and_the_terminal_show_the_same_worst_element(site, visit, cli)
 
 
 def test_a_case_shows_the_figures_of_each_result(publish, visit):
-    whole = {"rms_ulp": 1.25, "bias_ulp": -0.75, "rms_ratio": 4, "max_ratio": 6, "elements": 16}
-    whole |= dict.fromkeys(("rms_ulp_se", "bias_ulp_se", "rms_ratio_se"), 0.01)
-    bad = {"max_ulp": 3.0, "misrounded": 7, **whole}
+    bad = {"max_ulp": 3.0, "misrounded": 7, **STATISTICS}
     publish([record(**bad, results={"y": record(max_ulp=0.25), NASTY: record(**bad)})])
     page = visit(case=case())
-    rows = [r"^y0\.2500$", r"^=</script>.*3\.0071\.25-0\.750 ± 0\.010$"]
+    rows = [r"^yexact0\.2500$", r"^=</script>.*6\.00× rounding3\.0071\.25-0\.750 ± 0\.010$"]
     expect(page.locator("#latest .result")).to_have_text(list(map(re.compile, rows)))
 
 
@@ -88,7 +86,7 @@ def test_checks_and_audits_are_published(checks_and_audit, cli, visit, tmp_path)
     assert cli("report", "checks.json", "audit.json", "--output", "site").returncode == 0
     assert str(tmp_path) not in Path("site/index.html").read_text()
     page = visit()
-    expect(page.locator(".checks h2")).to_have_text("Checks in bfloat16: 1 passed, 1 failed")
+    expect(page.locator(".checks h2")).to_contain_text("Checks in bfloat16: 1 passed, 1 failed")
     expect(page.locator(".checks tbody .text")).to_have_text(
         ["edge.py", "failed", "right.py", "passed"]
     )
@@ -97,8 +95,26 @@ def test_checks_and_audits_are_published(checks_and_audit, cli, visit, tmp_path)
     page.click("text=Every module, with a plot")
     expect(page.locator("tbody th")).to_have_count(3)
     expect(page.locator("#plot .scatterlayer .point").first).to_be_visible()
-    page.click("text=← The report")
+    page.click("text=← Checks")
     expect(page.locator(".checks")).to_be_visible()
+
+
+def test_two_audits_or_check_files_are_told_apart_by_their_names(cli, visit, tmp_path):
+    whole = {"module": "", "own_error": 0.1, "total_error": 0.1, "type": "Net", "is_leaf": True}
+    documents = {
+        "audit.json": {"audit": [whole | {"calls": 1}], "notes": []},
+        "checks.json": {"checks": [], "dtype": "bfloat16", "set": {}},
+    }
+    paths = [tmp_path / folder / name for name in documents for folder in ("old", "new")]
+    for path in paths:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps({"format": 1} | documents[path.name]))
+    assert cli("report", *paths, "--output", "site").returncode == 0
+    page = visit()
+    names = ["old/checks.json", "new/checks.json", "old/audit.json", "new/audit.json"]
+    expect(page.locator("#checks h2 small")).to_have_text(names)
+    page.locator("text=Every module, with a plot").last.click()
+    expect(page).to_have_title("Where Net in new/audit.json loses accuracy")
 
 
 @pytest.mark.parametrize(

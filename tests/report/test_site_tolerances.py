@@ -22,7 +22,7 @@ FILE = {
 def test_blind_lines_are_in_sight_and_their_names_stay_text(cli, visit):
     Path("found.json").write_text(json.dumps(FILE))
     assert cli("report", "found.json", "--output", "site").returncode == 0
-    section = visit().locator("#tolerances")
+    section = visit().locator(".tolerances")
     expect(section.locator("h2")).to_contain_text("2 lines examined: 1 blind, 0 loose")
     expect(section.locator("tbody th:visible")).to_have_text([MARKUP])
     expect(section.locator("img")).to_have_count(0)

@@ -3,18 +3,25 @@
 // counts of its `inputs` and of its misrounded (`wrong`) results. `rivals` has one series of
 // results for each kernel on the case, and the `latest` of a series may hold a sweep.
 const RANGES_SHOWN = 5;
+const DASHES = ["solid", "dash", "dot", "dashdot", "longdash", "longdashdot"];
 
 const rangesOf = (sweep) => (sweep?.bins ?? []).map(([start, name, inputs, ulp, wrong]) => ({ start, name, inputs, ulp, wrong }));
 const misrounding = (sweep) => rangesOf(sweep).filter((range) => range.wrong);
 
-// Return plotly's x axis, and a function from the start of a range to its place on that axis.
-function sweepAxis(sweeps) {
-  const { axis } = sweeps[0];
-  if (axis === "angle") {
-    const tickvals = [-180, -135, -90, -45, 0, 45, 90, 135, 180];
-    const xaxis = { title: { text: "the exact angle" }, tickvals, ticksuffix: "°", range: [-183, 183] };
-    return { xaxis, placeOf: (start) => (Number.isFinite(start) ? start + 0.5 : null) };
-  }
+// The whole numbers from `low` to `high`: first the multiples of the first of `steps`, and so on.
+function roundestFirst(low, high, steps) {
+  const numbers = Array.from({ length: high - low + 1 }, (_, i) => low + i);
+  return steps.flatMap((step) => numbers.filter((number) => number % step === 0));
+}
+
+// A *scale* has the axis's title and whole range, a function from the start of a range of inputs to
+// its place on the axis, and every possible tick as [place, text], the roundest first.
+function angleScale() {
+  const ticks = roundestFirst(-180, 180, [90, 45, 15, 5, 1]).map((angle) => [angle, `${angle}°`]);
+  return { title: "the exact angle", whole: [-183, 183], ticks, placeOf: (start) => (Number.isFinite(start) ? start + 0.5 : null) };
+}
+
+function binadeScale(sweeps) {
   const starts = sweeps.flatMap(rangesOf).map(({ start }) => Math.abs(start));
   const exponents = starts.map(Math.log2).filter(Number.isFinite).map(Math.round);
   const [low, high] = [Math.min(0, ...exponents), Math.max(0, ...exponents)];
@@ -26,29 +33,30 @@ function sweepAxis(sweeps) {
     return start === 0 ? 0 : Math.sign(start) * (exponent - low + gap);
   };
   const raised = (n) => [...String(n)].map((c) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[c] ?? "⁻").join("");
-  const marks = [...new Set([Math.round(low / 2), 0, Math.round(high / 2)])]
-    .map((e) => [2 ** e, e ? `2${raised(e)}` : "1"])
-    .concat([[Infinity, "∞"]]);
-  const ticks = [[0, "0"], ...marks, ...marks.map(([value, text]) => [-value, `−${text}`])];
-  const xaxis = {
-    title: { text: `${asLabel(axis)}, by binade` },
-    tickvals: ticks.map(([value]) => placeOf(value)),
-    ticktext: ticks.map(([, text]) => text),
-  };
-  return { xaxis, placeOf };
+  const powers = roundestFirst(low, high, [64, 32, 16, 8, 4, 2, 1]).map((e) => [2 ** e, e ? `2${raised(e)}` : "1"]);
+  const signed = [[Infinity, "∞"], [1, "1"], ...powers].flatMap(([value, text]) => [[placeOf(value), text], [placeOf(-value), `−${text}`]]);
+  const end = 1.03 * placeOf(Infinity);
+  return { title: `${asLabel(sweeps[0].axis)}, by binade`, whole: [-end, end], ticks: [[0, "0"], ...signed], placeOf };
 }
 
-function sentenceOn({ kernel, latest: { sweep } }) {
+// The ticks are chosen for the range in sight, so that a zoomed plot has as many as a whole one.
+function sweepAxis({ title, whole, ticks }, box) {
+  const range = zoomedRange("range", whole);
+  const texts = new Map(ticks);
+  const tickvals = spacedTicks(texts.keys(), range, box, Math.max(box.clientWidth / 16, 40));
+  return { title: { text: title }, range, tickvals, ticktext: tickvals.map((place) => texts.get(place)), tickangle: 0 };
+}
+
+function sentenceOn({ latest: { kernel, sweep } }) {
   const count = misrounding(sweep).length;
   if (count) return `${kernel} misrounds results in ${count} of ${sweep.bins.length} ranges.`;
   return `${kernel} ${sweep ? "misrounds no result" : "has no sweep"}.`;
 }
 
-function showRanges({ kernel, latest: { sweep } }, rivals) {
+function showRanges({ latest: { kernel, sweep } }, rivals) {
   const table = (ranges) => makeTable(
-    `Ranges of ${kernel}`,
     [sweep.axis, "max ULP", "misrounded", "inputs"],
-    ranges.map(({ name, inputs, ulp, wrong }) => [name, formatUlp(ulp), formatCount(wrong), formatCount(inputs)]),
+    ranges.map(({ name, inputs, ulp, wrong }) => [name, formatNumber(ulp), formatCount(wrong), formatCount(inputs)]),
   );
   const worst = misrounding(sweep).sort((a, b) => b.ulp - a.ulp || 0);
   const title = rivals.map(sentenceOn).join(" ") + (worst.length ? ` The worst ranges of ${kernel}:` : "");
@@ -65,21 +73,21 @@ function showSweep(rivals, chosen) {
   if (!swept.length) return;
   showRanges(chosen, rivals);
   const sweeps = swept.map((series) => series.latest.sweep);
-  const { xaxis, placeOf } = sweepAxis(sweeps);
+  const scale = sweeps[0].axis === "angle" ? angleScale() : binadeScale(sweeps);
   const errors = sweeps.flatMap(rangesOf).map((range) => range.ulp);
   // Past 10 ULP, a rough choice, errorAxis and heightOf give a scale that is logarithmic above 1.
   const isLinear = errors.every((ulp) => ulp <= 10);
-  const yaxis = isLinear ? { title: { text: "max ULP" }, rangemode: "tozero" } : errorAxis(errors);
-  const traces = swept.flatMap(({ kernel, latest }, index) => {
-    const ranges = rangesOf(latest.sweep);
+  const yaxis = isLinear ? { title: { text: "max ULP" }, rangemode: "tozero" } : errorAxis(errors, "max ULP");
+  const traces = swept.flatMap(({ latest: { kernel, sweep } }, index) => {
+    const ranges = rangesOf(sweep);
     const { color, symbol } = styleOf(kernel);
     const shared = {
       name: asLabel(kernel),
       legendgroup: kernel,
-      x: ranges.map(({ start }) => placeOf(start)),
+      x: ranges.map(({ start }) => scale.placeOf(start)),
       hoverinfo: "text",
       hovertext: ranges.map(({ name, inputs, ulp, wrong }) =>
-        asLines(kernel, name, `${ulp} ULP`, `${formatCount(wrong)} of ${formatCount(inputs)} misrounded`)),
+        asLines(kernel, name, `${formatNumber(ulp)} ULP`, `${formatCount(wrong)} of ${formatCount(inputs)} misrounded`)),
       mode: "lines+markers",
       line: { color, width: 1.5, shape: "hvh", dash: DASHES[index % DASHES.length] },
       marker: { color, symbol, size: 6, maxdisplayed: 9 + 2 * index },
@@ -90,8 +98,8 @@ function showSweep(rivals, chosen) {
     ];
   });
   draw(byId("sweep-plot"), traces, {
-    xaxis: { ...xaxis, anchor: "y2" },
+    xaxis: { ...sweepAxis(scale, byId("sweep-plot")), anchor: "y2" },
     yaxis: { ...yaxis, domain: [0.42, 1] },
     yaxis2: { title: { text: "misrounded" }, ticksuffix: "%", rangemode: "nonnegative", domain: [0, 0.36] },
-  }, { zooms: true });
+  }, "range");
 }

@@ -8,7 +8,7 @@ const IN_NOISE = { unit: "units of rounding noise", fine: DATA.bins.indexOf("≤
 
 function colourOf(bin, { fine, last }) {
   if (bin < fine) return "var(--fine)";
-  const share = last > fine ? (bin - fine) / (last - fine) : 1;
+  const share = (bin - fine) / Math.max(last - fine, 3); // A slight error gets a mild colour.
   return `color-mix(in oklab, var(--far) ${Math.round(100 * share)}%, var(--near))`;
 }
 
@@ -56,18 +56,19 @@ function showPicture(box, picture, units, others = []) {
   box.replaceChildren(histogramOf(picture.histogram, scale), picture.map ? mapOf(picture, scale) : "");
 }
 
+// Word a record's figures in a line, and those of each of its results in a line of their own.
 function figuresOf(record) {
-  const isShown = (i) => i === 0 || i >= DATA.headings.indexOf("max ULP"); // The time and the errors.
-  const named = (cells) => cells.flatMap((text, i) => (text && isShown(i) ? [`${DATA.headings[i]} ${text}`] : [])).join(", ");
-  const each = record.results.map(([name, ...cells]) => element("small", {}, `${name}: ${named(cells)}`));
-  return [cellUnder("max ULP", record) ? named(record.cells) : cellUnder("time", record), ...each];
+  const named = ({ texts }) => ["seconds", "memory", "error", "ulp", "misrounded", "rms", "bias"]
+    .filter((column) => texts[column])
+    .map((column) => element("span", { className: "figure" }, element("span", { className: "faint" }, COLUMNS[column]), ` ${texts[column]}`));
+  return [...named(record), ...record.results.map((result) => element("small", {}, `${result.name}: `, ...named(result)))];
 }
 
 // Fill the panel whose ids start with `prefix`. At a step it has a `title`, and `other` is beside it.
 function showEvidence(prefix, record, title, other) {
   const { where, sweep } = record;
   const panel = byId(`${prefix}evidence`);
-  const absent = record.reason ?? "This result was stored with no detail. `lowp explain` measures it.";
+  const absent = record.reason ?? "This result was stored with no detail of its error.";
   const varies = record.varies ? "Its bits vary from call to call, and this is the worst call." : "";
   const note = byId(`${prefix}where-note`);
   note.textContent = record.problem || (where || sweep ? varies : absent);
@@ -85,27 +86,27 @@ function showEvidence(prefix, record, title, other) {
 }
 
 // Show the error of the latest record, or of those on both sides of the step that the address
-// names. `series` is one kernel's history on a case, and `axis` has each commit's [name, date,
-// subject].
-function showWhere(series, axis, stepName) {
-  const steps = series.steps.filter((step) => axis[step.after][0] === stepName);
+// names. `series` is the history of the kernel with this `name`, and `points` has each commit's
+// [name, date, subject].
+function showWhere(series, name, points, stepName) {
+  const steps = series.steps.filter((step) => points[step.after][0] === stepName);
   const [before, after] = ["before", "after"].map((side) => series.aroundSteps[steps[0]?.[side]]);
   const isStep = Boolean(before && after);
   const record = isStep ? after : series.latest;
   const section = byId("where");
   if (isStep) byId("for-step").append(section);
-  else byId("front").before(section);
+  else byId("variants").before(section);
   byId("before-evidence").hidden = !isStep;
   const texts = steps.map((step, i) => element("b", { className: step.effect }, `${i ? "; " : ""}${step.text}`));
   const absent = stepName && !isStep ? `This result has no step at ${stepName}, so this is the latest.` : "";
   byId("step-text").replaceChildren(...texts, absent);
-  const describe = (at) => [axis[at][0], axis[at][2]].filter(Boolean).join(", ");
+  const describe = (at) => [points[at][0], points[at][2]].filter(Boolean).join(", ");
   if (isStep) {
-    byId("where-title").textContent = `What changed at ${stepName}: ${nameOf(series)}`;
+    byId("where-title").textContent = `What changed at ${stepName}${name && `: ${name}`}`;
     showEvidence("before-", before, `Before: ${describe(steps[0].before)}`, after);
     showEvidence("", after, `After: ${describe(steps[0].after)}`, before);
   } else {
-    byId("where-title").textContent = `Where the error is: ${nameOf(series)}${olderRunOf(series)}`;
+    byId("where-title").textContent = [`Where the error is${name && `: ${name}`}`, record.texts.olderRun].filter(Boolean).join(", ");
     showEvidence("", record);
   }
   byId("two-inputs").hidden = byId("again").hidden = !record.where?.command;
