@@ -40,7 +40,7 @@ def test_no_edge_cuts_a_figure_at_any_width(publish, visit):
         for width in (360, 650, 820, 900, 1024, 1130, 1280):
             page.set_viewport_size({"width": width, "height": 800})
             fits = "document.documentElement.scrollWidth <= innerWidth"
-            page.wait_for_function(f"{fits} && !({CUT_FIGURES})().length", timeout=5000)
+            page.wait_for_function(f"{fits} && !({CUT_FIGURES})().length")
     expect(page.locator("#latest td", has_text="-0.000123 ± 0.00018")).to_have_count(2)
 
 

@@ -68,6 +68,21 @@ def test_with_no_torch_the_picture_is_over_the_baseline_or_the_slowest(
         assert "torch" not in page.inner_text("body")
 
 
+@pytest.mark.parametrize("status", ["unavailable", "unsupported", "crash"])
+@pytest.mark.sampled(3)
+def test_a_run_that_measured_nothing_still_opens(publish, visit, status):
+    publish([record(status=status, reason="no luck")])
+    page = visit()
+    expect(page.locator("h2:visible").last).to_have_text("About these results")
+    if status == "unavailable":
+        expect(page.locator("#summary")).to_contain_text("mine is unavailable: no luck")
+    else:
+        open_tab(page, "Cases")
+        assert rows_of(page, case())["mine"]["error"] == status
+        page.click("#cases th a")
+        expect(page.locator("#where-note")).to_have_text(f"{status}: no luck")
+
+
 @everywhere
 def test_a_history_of_tests_alone_fills_every_view(site_of_tests, visit):
     page = visit()
