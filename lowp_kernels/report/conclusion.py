@@ -3,57 +3,34 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from lowp_kernels.cases.kinds import KINDS
 from lowp_kernels.cases.label import Label
-from lowp_kernels.records.record import Record
-from lowp_kernels.report.rows import PEER, SPEEDUP, Row, baselines_of, speedup_text, versus
+from lowp_kernels.report.ranking import Quote, Ranking
+from lowp_kernels.report.rows import (
+    SPEEDUP,
+    Row,
+    baselines_of,
+    speedup_text,
+    usual_baseline,
+    versus,
+)
 from lowp_kernels.support.names import (
     format_bytes,
     format_number,
     format_ratio,
-    format_seconds,
     listing,
     plain,
     some_of,
 )
-
-LEVEL = 1.05
-"""Times within this ratio of each other count as level, which is a tie. It is a rough choice."""
-HEADINGS = "op", "backend", "cases", f"vs {PEER}", "slowest", "max ULP", "inexact cases", "check"
-Quote = Callable[[str], str]
-"""Makes a name that a user chose safe to put in a sentence."""
-
-
-def is_ahead(pairs: Sequence[tuple[Record, Record]]) -> bool:
-    """Say whether the first of each pair is faster on average, by more than noise explains."""
-    leads, doubts = [], []
-    for first, second in pairs:
-        if first.seconds and second.seconds:
-            leads.append(math.log(second.seconds / first.seconds))
-            # The noise is taken from the two ends of the 95% intervals that face each other.
-            if first.interval:
-                doubts.append(math.log(first.interval[1] / first.seconds))
-            if second.interval:
-                doubts.append(math.log(second.interval[0] / second.seconds))
-    return sum(leads) > max(len(leads) * math.log(LEVEL), math.hypot(*doubts))
-
-
-def _time(record: Record) -> float:
-    return record.seconds or math.nan
 
 
 def _timed(rows: Iterable[Row]) -> list[Row]:
     """Pick the rows to rank by: on normally distributed inputs if any, as the rest are small."""
     timed = [row for row in rows if row.record.seconds and not row.record.failed]
     return [row for row in timed if row.record.case.input == "normal"] or timed
-
-
-def _usual_baseline(rows: Iterable[Row]) -> str | None:
-    counts = Counter(row.baseline for row in rows if row.baseline)
-    return max(counts, key=counts.__getitem__, default=None)
 
 
 def _is_hard(case: Label) -> bool:
@@ -67,7 +44,7 @@ class KernelSummary:
 
     def __init__(self, rows: Sequence[Row]) -> None:
         errors = [row.record.error for row in rows if row.record.error]
-        self.baseline = _usual_baseline(timed := _timed(rows))
+        self.baseline = usual_baseline(timed := _timed(rows))
         """The kernel that its speed-ups are over. Those over any other are left out of the mean."""
         ratios = [row.speedup for row in timed if row.speedup and row.baseline == self.baseline]
         peaks = (row.record.peak_bytes for row in rows)
@@ -108,62 +85,6 @@ class KernelSummary:
             "inexact cases": str(self.inexact),
             "check": ", ".join(others) or "".join(self.verdicts),
         }
-
-    @property
-    def cells(self) -> list[str]:
-        """The cells under `HEADINGS`, after the op and the backend."""
-        return [text for name, text in self.figures.items() if name != "max memory"]
-
-
-class Ranking:
-    """Kernels by speed on some cases. Two are compared on the cases that both ran."""
-
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self._records: dict[str, dict[Label, Record]] = {}
-        for record in (row.record for row in rows):
-            self._records.setdefault(record.kernel, {})[record.case] = record
-        self.cases = {row.record.case for row in rows}
-        self.baselines = {
-            name: _usual_baseline(row for row in rows if row.record.kernel == name)
-            for name in self._records
-        }
-        """For each kernel, the one that its speed-ups are over."""
-        # A kernel with half the cases or fewer is not ranked: it could win on its best ones alone.
-        # The others are ordered by how many rivals beat them.
-        most = max(map(len, self._records.values()))
-        ranked = [name for name, by_case in self._records.items() if 2 * len(by_case) > most]
-        self.order = sorted(ranked, key=lambda a: sum(self.lead(b, a) > 1 for b in ranked))
-        self.fastest = self.order[0]
-        self.level = [x for x in self.order[1:] if not is_ahead(self._pairs(self.fastest, x))]
-        """The kernels that tie with the fastest."""
-
-    def _pairs(self, kernel: str, rival: str) -> list[tuple[Record, Record]]:
-        rivals = self._records.get(rival, {})
-        return [(x, rivals[case]) for case, x in self._records[kernel].items() if case in rivals]
-
-    def lead(self, kernel: str, rival: str) -> float:
-        """Give how many times as fast as the rival a kernel is, or zero if they share no case."""
-        ratios = [_time(second) / _time(first) for first, second in self._pairs(kernel, rival)]
-        return statistics.geometric_mean(ratios) if ratios else 0
-
-    def is_ahead_of_baseline(self, kernel: str) -> bool:
-        return is_ahead(self._pairs(kernel, self.baselines[kernel] or kernel))
-
-    def speed_of(self, kernel: str, *, unnamed: str = "", quote: Quote = plain) -> str:
-        """Word a kernel's lead over its baseline or best rival, naming any rival but `unnamed`."""
-        for rival in (self.baselines[kernel], *self.order):
-            if rival and rival != kernel and (lead := self.lead(kernel, rival)):
-                ratio = format_ratio(lead)
-                return ratio if rival == unnamed else f"{ratio} {quote(rival)}"
-        return format_seconds(statistics.geometric_mean(map(_time, self._records[kernel].values())))
-
-    def upsets(self) -> Counter[str]:
-        """Count the cases on which another kernel wins, and is clearly ahead of `fastest`."""
-        wins = Counter[str]()
-        for case, record in self._records[self.fastest].items():
-            best = min((x[case] for x in self._records.values() if case in x), key=_time)
-            wins[best.kernel] += is_ahead([(best, record)])
-        return +wins  # The plus drops the counts of zero.
 
 
 class OpConclusion:

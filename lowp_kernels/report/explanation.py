@@ -60,10 +60,10 @@ def _figure_lines(figures: Figures) -> Iterator[str]:
 
 def print_explanation(console: Console, record: Record, commit: str | None = None) -> None:
     """Print all that is known of a record's error. Its snippet runs `commit`, if one is given."""
-    row = Row(record, None)  # A table's row with no speed-up. Its first cell is the time.
+    row = Row(record, None)  # A table's row with no speed-up.
     console.print(f"{row.kernel} on {record.case.id}", style="bold", soft_wrap=True)
     if record.error:
-        console.print(f"{row.cells[0]} a call, " + "\n".join(_figure_lines(record)))
+        console.print(f"{row.figures['time']} a call, " + "\n".join(_figure_lines(record)))
     for name, figures in (record.results or {}).items():
         console.print(f"  {plain(name)}: " + "\n    ".join(_figure_lines(figures)))
     for remark in row.remarks:

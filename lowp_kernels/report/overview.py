@@ -18,7 +18,8 @@ from lowp_kernels.records.store import Point
 from lowp_kernels.regression.steps import Step
 from lowp_kernels.regression.timeline import Series, Timeline
 from lowp_kernels.report.case_names import name_case
-from lowp_kernels.report.conclusion import Conclusion, is_ahead
+from lowp_kernels.report.conclusion import Conclusion
+from lowp_kernels.report.ranking import is_ahead
 from lowp_kernels.report.rows import Row, row_among, unavailable
 from lowp_kernels.support.names import plain, short_paths
 

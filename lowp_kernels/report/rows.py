@@ -23,22 +23,16 @@ from lowp_kernels.support.names import (
     plain,
 )
 
-PEER = PEERS["cpu"]
 _PEER_OF_QUANTIZERS = "torchao"
 """Speed-ups of the ops that torch lacks are over this backend, which has only those ops."""
 SPEEDUP = "speed-up"
 COLUMNS = "time", "95%", SPEEDUP, "% of bandwidth", "memory", "max ULP", "misrounded", "check"
 """`95%` is the confidence interval of the time. The bandwidth is that of a plain copy."""
-HEADINGS = "time", "95%", f"vs {PEER}", "% of bandwidth", "max ULP", "misrounded"
-STATISTICS_HEADINGS = "RMS ULP", "bias"
 _CHECK_WORDS = {
     "passed": "it passes the check",
     "failed": "it fails the check",
     "unjudged": "the check cannot judge it",
 }
-
-
-format_ulp = format_number
 
 
 def _describe_operands(options: Mapping[str, object]) -> list[str]:
@@ -62,7 +56,7 @@ def error_figures(error: ErrorFigures | None) -> dict[str, str]:
 
 
 def statistics_cells(figures: Figures) -> list[str]:
-    """Give the cells under `STATISTICS_HEADINGS`."""
+    """Give the texts of the RMS and the bias in ULPs, which are empty if they are unknown."""
     error = figures.error
     if not (error and error.has_statistics):
         return ["", ""]
@@ -133,17 +127,6 @@ class Row:
         }
 
     @property
-    def cells(self) -> list[str]:
-        """The cells under `HEADINGS`."""
-        return [text for name, text in self.figures.items() if name not in ("memory", "check")]
-
-    @property
-    def result_cells(self) -> dict[str, list[str]]:
-        """The cells under `HEADINGS` for each of several results, with only the errors filled."""
-        results = (self.record.results or {}).items()
-        return {plain(name): [""] * 4 + [*error_figures(x.error).values()] for name, x in results}
-
-    @property
     def remarks(self) -> list[str]:
         """The check's verdict, a quantizer's noise, the state of the GPU, and then `notes`."""
         texts, review, state = [], self.record.review, self.record.gpu_state
@@ -185,7 +168,7 @@ class Row:
 
 def row_among(record: Record, rivals: Sequence[Record], baseline: str | None = None) -> Row:
     """Make a record's row. With no `baseline`, that is the peer on the record's kind of device."""
-    peers = [PEERS["cuda"]] if record.gpu else [PEER, _PEER_OF_QUANTIZERS]
+    peers = [PEERS["cuda"]] if record.gpu else [PEERS["cpu"], _PEER_OF_QUANTIZERS]
     names = [baseline] if baseline else peers
     base = next((x for name in names for x in timed_records_of(name, rivals)), None)
     if not (base and base.seconds and record.seconds):
@@ -206,6 +189,12 @@ def baselines_of(rows: Iterable[Row]) -> list[str]:
     """List the kernels that another kernel has a speed-up over, the commonest first."""
     counts = Counter(x.baseline for x in rows if x.baseline and x.baseline != x.record.kernel)
     return [name for name, _ in counts.most_common()]
+
+
+def usual_baseline(rows: Iterable[Row]) -> str | None:
+    """Name the kernel that most of these rows' speed-ups are over."""
+    counts = Counter(row.baseline for row in rows if row.baseline)
+    return max(counts, key=counts.__getitem__, default=None)
 
 
 def versus(baselines: Sequence[str]) -> str:

@@ -22,12 +22,12 @@ from lowp_kernels.report import dot_plots, lanes, overview, own_files, rows
 from lowp_kernels.report.audit import AuditReport
 from lowp_kernels.report.case_files import case_files, case_list
 from lowp_kernels.report.checks import CheckReport
-from lowp_kernels.report.conclusion import LEVEL
 from lowp_kernels.report.detail import BIN_NAMES
 from lowp_kernels.report.figures import error_in_brief
 from lowp_kernels.report.overview import Overview
 from lowp_kernels.report.pages import render
 from lowp_kernels.report.privacy import publishable
+from lowp_kernels.report.ranking import LEVEL
 from lowp_kernels.report.reports import ReportFile
 from lowp_kernels.report.styles import SHAPES, styles_of
 from lowp_kernels.report.tolerances import ToleranceReport

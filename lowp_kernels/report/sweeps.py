@@ -14,7 +14,7 @@ from lowp_kernels.report import rows as words
 from lowp_kernels.report.detail import DAMAGED, Lines, worst_lines
 from lowp_kernels.report.rows import Row
 from lowp_kernels.report.terminal import make_table, print_failures, print_notes, row_style
-from lowp_kernels.support.names import format_number
+from lowp_kernels.support.names import format_number, plain
 
 _BINS_SHOWN = 3  # The terminal names this many of a kernel's worst ranges.
 
@@ -92,13 +92,14 @@ def print_sweeps(console: Console, records: Sequence[Record]) -> None:
             cells = [row.record.status, "", "", ""]
             sweep, error = describe_sweep(row.record), row.record.error
             if sweep and error:
-                # The worst input's text, and a row's last cells: max ULP and the misrounded count.
-                cells = [sweep.worst[0][1], *row.cells[-2:], f"{error.special_mismatches:,}"]
+                worst_input, figures = sweep.worst[0][1], words.error_figures(error).values()
+                cells = [worst_input, *figures, f"{error.special_mismatches:,}"]
                 if error.misrounded:
                     inexact.append((row, sweep))
             table.add_row(row.kernel, *cells, style=row_style(row))
-            for name, result_cells in row.result_cells.items():
-                table.add_row(f"  {name}", "", *result_cells[-2:], "", style="dim")
+            for name, result in (row.record.results or {}).items():
+                figures = words.error_figures(result.error).values()
+                table.add_row(f"  {plain(name)}", "", *figures, "", style="dim")
         console.print(", on ".join(words.describe_case(case)[:2]), style="bold")
         console.print(table)
         for row, sweep in inexact:

@@ -115,3 +115,13 @@ def test_the_gate_tells_more_memory_from_the_luck_of_threads(cli, change):
     assert result.returncode == 1
     assert [name == "regressed" for name, _ in found] == [True, True, False, False]
     assert re.search(r"peak memory 1\.0\d MiB → 2\.0\d MiB", found[1][1])
+
+
+@pytest.mark.in_turn(seconds=6)
+def test_bisect_finds_the_commit_that_took_more_memory(cli, change):
+    more = "np.empty(1 << 17)\n"
+    commits = [change(body) for body in ("", conftest.BARELY, conftest.BARELY + more, more)]
+    result = cli("bisect", commits[0], commits[-1], *conftest.choose(), "--metric", "memory")
+    assert re.search(
+        rf"→ {commits[2][:8]}.*peak memory [^\n]* → 1\.0\d MiB", result.stdout, re.DOTALL
+    )
