@@ -19,6 +19,7 @@ struct Bounds {
   double relative_error;               // of a sum in double, relative to the terms' magnitudes
   double gain;                         // the largest sum of an output's absolute weights
   double divisor, divisor_limit;       // the largest that there is, and the largest that is exact
+  double unfolded;                     // the largest divisor before folding
   bool whole_terms_fit, expects_ties;  // whole weights can settle ties, and ties are common
 
   explicit Bounds(const Grid& grid) {
@@ -32,7 +33,7 @@ struct Bounds {
     // if the true one does. A midpoint has two bits more than the format's fraction, or 9 in uint8.
     divisor = d.largest_divisor * h.largest_divisor * w.largest_divisor;
     divisor_limit = ldexp(1, 52 - (type == kUint8 ? 9 : format_of(type).fraction_bits + 2));
-    const double unfolded = d.largest_unfolded * h.largest_unfolded * w.largest_unfolded;
+    unfolded = d.largest_unfolded * h.largest_unfolded * w.largest_unfolded;
     // Whole weights decide ties, if their products with the inputs are exact in double. Ties are
     // common where the divisor is small, for which 4096 is a rough choice.
     whole_terms_fit = unfolded * greater(gain, 1.0) <= divisor_limit;
@@ -54,7 +55,9 @@ struct Bounds {
     const bool suits_double = type == kFloat16 && exact_in_float;
     bounds_float = narrow && down + across < 200 && !suits_double;
     constexpr double unit = 0x1p-24 * 1.001;
-    const double others = 2 * !exact_in_float + 2 * !kernels().resample.fuses_multiply_add + 1;
+    // The product of a depth's weight and a height's may round, even if floats hold both.
+    const int of_weights = exact_in_float ? d.most_taps > 1 : 2;
+    const double others = of_weights + 2 * !kernels().resample.fuses_multiply_add + 1;
     // With several depth taps, each height tap's running sum is bounded by its slice's last one.
     const double partials_down =
         d.most_taps == 1 ? d.largest_gain * h.largest_partial_gains

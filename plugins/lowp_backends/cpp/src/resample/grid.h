@@ -21,6 +21,7 @@ struct Grid {
   int64_t rows_in() const { return images.planes * depth.inputs * height.inputs; }
   int64_t rows_out() const { return images.planes * depth.outputs * height.outputs; }
   int64_t most_sources() const { return depth.most_taps * height.most_taps; }
+  bool has_gaps() const { return depth.has_gaps || height.has_gaps || width.has_gaps; }
   const char* input(int64_t row, int64_t column) const {
     return images.in + (row * width.inputs + column) * images.channels * size_of(images.type);
   }

@@ -1,5 +1,6 @@
 // Computes correctly rounded interpolation, in strips of columns. Each batch of a strip's rows
 // takes the first of these that serves:
+//   0. A fused stage, for shrinking uint8 and for bfloat16 with many channels (fused.h).
 //   1. Sums in float, for 8- and 16-bit formats. A row is exact if float holds its weights and the
 //      inexact flag stays clear. Otherwise a bound from its largest input must decide most of it.
 //   2. Sums in double with whole weights. If the flag stays clear, one division gives the result.
@@ -15,6 +16,7 @@
 #include <utility>
 
 #include "resample/bounds.h"
+#include "resample/fused.h"
 #include "resample/pipeline.h"
 #include "resample/refine.h"
 #include "resample/shuffles.h"
@@ -32,6 +34,8 @@ constexpr int64_t kWidestSupport = 1 << 15;
 
 // Each thread's storage. `largest` is a cache, indexed by the input row modulo its size.
 struct Workspace {
+  ByteStage bytes;
+  PixelStage pixels;
   Pipeline<float> narrow, narrow_magnitude;
   Pipeline<double> whole, rounded, magnitude;
   Buffer<double> divisors;
@@ -70,7 +74,12 @@ std::vector<Strip> cut_into_strips(const Grid& grid) {
 class Interpolator {
  public:
   explicit Interpolator(const Grid& grid)
-      : grid_(grid), table_(kernels().resample), type_(grid.images.type), bounds_(grid) {
+      : grid_(grid),
+        table_(kernels().resample),
+        type_(grid.images.type),
+        bounds_(grid),
+        fuses_bytes_(ByteStage::suits(grid, bounds_)),
+        fuses_pixels_(PixelStage::suits(grid, bounds_)) {
     // Refining costs a step for each term, and a row in double one for each tap of a pass. The
     // constants are rough costs, which only choose the quicker way.
     const double down = double(grid.most_sources()), across = double(grid.width.most_taps);
@@ -78,6 +87,8 @@ class Interpolator {
   }
 
   bool tries_float() const { return bounds_.exact_in_float || bounds_.bounds_float; }
+  bool fuses_bytes() const { return fuses_bytes_; }
+  bool fuses() const { return fuses_bytes_ || fuses_pixels_; }
 
   // Computes output rows [begin, end) of a strip. Each Pipeline is started only once it is needed.
   void run(Strip strip, int64_t begin, int64_t end) const {
@@ -91,13 +102,11 @@ class Interpolator {
     Workspace& space = scratch<Workspace>();
     space.undecided.resize(size_t(count_of(strip)));
     space.refiner.start(grid_, bounds_.relative_error);
-    if (tries_float()) {
-      space.narrow.start(grid_, strip, bounds_.exact_in_float ? Pass::kWhole : Pass::kRounded);
-      for (auto& known : space.largest) known.source = -1;
-    }
+    if (fuses_bytes_) space.bytes.start(grid_, bounds_, strip);
+    if (fuses_pixels_) space.pixels.start(grid_, bounds_, strip);
     space.whole_started = false, space.cursor = {};
-    bool sizing = false, bounding = false;
-    Backoff in_float, in_double, sized;
+    bool narrowing = false, sizing = false, bounding = false;
+    Backoff fused, in_float, in_double, sized;
     for (int64_t row = begin; row < end;) {
       const int64_t stop = lesser(row + table_.batch, end);
       heed_signals((stop - row) * count_of(strip));
@@ -107,7 +116,11 @@ class Interpolator {
         row = (this->*stage)(space, strip, row, stop);
         backoff.note(row == stop);
       };
-      if (tries_float()) attempt(in_float, &Interpolator::try_float);
+      if (fuses()) attempt(fused, &Interpolator::try_fused);
+      if (row < stop && tries_float()) {
+        if (!std::exchange(narrowing, true)) start_float(space, strip);
+        attempt(in_float, &Interpolator::try_float);
+      }
       if (tries_whole()) attempt(in_double, &Interpolator::try_whole);
       if (row < stop && bounds_.sizes_float && tries_float()) {
         if (!std::exchange(sizing, true))
@@ -131,6 +144,16 @@ class Interpolator {
     const int64_t channels = grid_.images.channels;
     heed_signals(1024);  // An element in integers costs about as much as that many.
     settle_element(grid_, row, strip.begin + i / channels, i % channels);
+  }
+
+  int64_t try_fused(Workspace& space, Strip strip, int64_t row, int64_t end) const {
+    return fuses_bytes_ ? space.bytes.store_rows(row, end, most_refined(strip), space.refiner)
+                        : space.pixels.store_rows(row, end, most_refined(strip), space.refiner);
+  }
+
+  void start_float(Workspace& space, Strip strip) const {
+    space.narrow.start(grid_, strip, bounds_.exact_in_float ? Pass::kWhole : Pass::kRounded);
+    for (auto& known : space.largest) known.source = -1;
   }
 
   // Prepares stage 2. The kernels may read 32 divisors past the end, so those are ones.
@@ -168,7 +191,7 @@ class Interpolator {
   // they are zero, so they are stored here.
   void refine(Workspace& space, Strip strip, int64_t row, int64_t open, bool whole) const {
     int32_t* const elements = space.undecided.data();
-    if (grid_.depth.has_gaps || grid_.height.has_gaps || grid_.width.has_gaps) {
+    if (grid_.has_gaps()) {
       const Grid::Position at = space.cursor.locate(grid_, row);
       const bool has_sources = grid_.depth.count(at.z) && grid_.height.count(at.y);
       const int64_t size = size_of(type_);
@@ -182,10 +205,11 @@ class Interpolator {
     space.refiner.add(row, strip.begin, elements, open, whole);
   }
 
-  // Whether redoing the row in double is likely to be quicker than refining this many elements.
-  bool is_many(Strip strip, int64_t undecided) const {
-    return double(undecided) > 3 + most_refined_ * double(count_of(strip));
+  // Redoing a row in double is likely to be quicker than refining more elements than this.
+  int64_t most_refined(Strip strip) const {
+    return 3 + int64_t(most_refined_ * double(count_of(strip)));
   }
+  bool is_many(Strip strip, int64_t undecided) const { return undecided > most_refined(strip); }
 
   // Stage 1 for a row that was rounded. Returns false if the row is left to a later stage.
   bool bound_float(Workspace& space, Strip strip, int64_t row, const RowTerms<float>& terms) const {
@@ -294,6 +318,7 @@ class Interpolator {
   // says that whole weights times inputs are exact in double, and expects_ties adds that ties are
   // common.
   const Bounds bounds_;
+  const bool fuses_bytes_, fuses_pixels_;  // which fused stage suits, if any
   double most_refined_;  // the share of a row above which redoing it is quicker than refining
 };
 
@@ -309,10 +334,11 @@ void interpolate(const Images& images, const AxisPlan (&axes)[3], bool backward,
   // A plan lays out a strip's taps along the width as vector shuffles, of bytes or of floats. It
   // costs about as much as it saves on 32 rows.
   const bool repays = interpolator.tries_float() && lesser(grid.rows_in(), grid.rows_out()) >= 32;
-  const bool from_bytes = repays && BytePlan::suits(grid);
+  const bool from_bytes = repays && interpolator.fuses_bytes() && BytePlan::suits(grid);
+  const bool from_floats = repays && !interpolator.fuses();
   std::vector<BytePlan> byte_plans(from_bytes ? strips.size() : 0);
-  std::vector<ShufflePlan> plans(repays && !from_bytes ? strips.size() : 0);
-  for (size_t i = 0; repays && i < strips.size(); ++i) {
+  std::vector<ShufflePlan> plans(from_floats ? strips.size() : 0);
+  for (size_t i = 0; (from_bytes || from_floats) && i < strips.size(); ++i) {
     Strip& strip = strips[i];
     const auto build = [&](auto& plan) {
       return plan.build(grid.width, images.channels, strip.begin, strip.end, strip.source_begin);

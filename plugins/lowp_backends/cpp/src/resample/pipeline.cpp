@@ -32,8 +32,8 @@ int64_t power_of_two_from(int64_t least) {
 }  // namespace
 
 // Chooses the order of the passes and how many rows each takes at once, and lays out the buffers.
-// If set, strip_.shuffles is a plan for the width by vector shuffles, and strip_.bytes one for both
-// passes at once, straight from uint8. A batch is the rows that pass along the width together.
+// If set, strip_.shuffles is a plan for the width by vector shuffles. A batch is the rows that pass
+// along the width together.
 template <class Number>
 void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   grid_ = &grid, strip_ = strip, pass_ = pass, batch_ = kernels().resample.batch, cursor_ = {};
@@ -41,7 +41,7 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
     kernels_ = &kernels().resample.in_float;
   else
     kernels_ = &kernels().resample.in_double;
-  if (sizeof(Number) == 8) strip_.shuffles = nullptr, strip_.bytes = nullptr;
+  if (sizeof(Number) == 8) strip_.shuffles = nullptr;
   const Taps &depth = grid.depth, &height = grid.height;
   deep_ = depth.view<double>(pass == Pass::kWhole).weight;
   high_ = height.view<double>(pass == Pass::kWhole).weight;
@@ -50,21 +50,19 @@ void Pipeline<Number>::start(const Grid& grid, Strip strip, Pass pass) {
   out_count_ = (strip.end - strip.begin) * channels;
   in_pitch_ = pitch_for(in_count_), out_pitch_ = pitch_for(out_count_);
 
-  // If each output row is one input row, there is nothing to sum before the width, unless the plan
-  // for bytes does both at once. With the width first, an output's rows must fit in RowTerms.
+  // If each output row is one input row, there is nothing to sum before the width. With the width
+  // first, an output's rows must fit in RowTerms.
   const bool keeps_rows = grid.rows_out() == grid.rows_in() && grid.most_sources() == 1;
-  width_first_ = (grid.rows_out() > grid.rows_in() || (keeps_rows && !strip_.bytes)) &&
-                 grid.most_sources() <= kMostTerms;
+  width_first_ =
+      (grid.rows_out() > grid.rows_in() || keeps_rows) && grid.most_sources() <= kMostTerms;
   // Output rows are summed in groups if an input row feeds 1.4 of them or more on average.
   const bool rows_overlap = 5 * int64_t(height.index.size()) >= 7 * height.inputs;
-  group_ = rows_overlap && !strip_.bytes && kGroupRows * grid.most_sources() <= kMostSources
-               ? kGroupRows
-               : 1;
+  group_ = rows_overlap && kGroupRows * grid.most_sources() <= kMostSources ? kGroupRows : 1;
   // A batch is a vector's lanes, where rows become lanes, or the rows that shuffles take. With many
-  // channels or bytes each row passes alone, so only a group's rows are made together. Every batch
+  // channels each row passes alone, so only a group's rows are made together. Every batch
   // is a power of two.
   if (strip_.shuffles) batch_ = kShuffledRows;
-  if (strip_.bytes || channels >= kernels().resample.batch) batch_ = width_first_ ? 1 : group_;
+  if (channels >= kernels().resample.batch) batch_ = width_first_ ? 1 : group_;
   const int64_t batch = batch_;
   ways_ = way_rows_ = batch_begin_ = batch_end_ = 0;
   if (width_first_) {
@@ -170,24 +168,12 @@ const Number* Pipeline<Number>::cached(int64_t source, int64_t way) {
   return cache_ + place(source) * out_pitch_;
 }
 
-// The pass down the rows, for one group of output rows. Their sources are merged into one sorted
-// list, so that each is read once. A list over kMostSources, which only a group of one row can
-// have, is summed in parts, with turned_in_ as scratch.
+// The pass down the rows, for one group of output rows. A list of sources over kMostSources, which
+// only a group of one row can have, is summed in parts, with turned_in_ as scratch.
 template <class Number>
 void Pipeline<Number>::sum_inputs(int64_t row, int count, Number* out) {
-  sources_.clear();
-  for (int r = 0; r < count; ++r) {
-    size_t next = 0;
-    grid_->for_each_source(
-        cursor_.locate(*grid_, row + r), [&](int64_t source, int64_t d, int64_t h) {
-          const char* start = grid_->input(source, strip_.source_begin);
-          while (next < sources_.size() && sources_[next].start < start) ++next;
-          if (next == sources_.size() || sources_[next].start != start) {
-            sources_.emplace(sources_.begin() + ptrdiff_t(next))->start = start;
-          }
-          sources_[next].users |= 1u << r, sources_[next].weights[r] = weight(d, h);
-        });
-  }
+  list_sources(*grid_, cursor_, row, count, strip_.source_begin, sources_,
+               [&](int64_t d, int64_t h) { return weight(d, h); });
   const int64_t sources = int64_t(sources_.size()), size = size_of(grid_->images.type);
   const auto combine =
       kernels_->combine_inputs[grid_->images.type][pass_ == Pass::kMagnitude][group_ > 1];
@@ -209,33 +195,13 @@ void Pipeline<Number>::sum_inputs(int64_t row, int count, Number* out) {
   } while ((done += kMostSources) < sources);
 }
 
-// Makes both passes for a uint8 row of at most two sources. A lone source is given twice, the
-// second time with no weight.
-template <class Number>
-void Pipeline<Number>::sum_bytes(int64_t row, Number* out) {
-  if constexpr (sizeof(Number) == 4) {
-    const char* rows[2] = {};
-    float weights[2] = {};
-    int count = 0;
-    grid_->for_each_source(cursor_.locate(*grid_, row), [&](int64_t source, int64_t d, int64_t h) {
-      rows[count] = rows[1] = grid_->input(source, strip_.source_begin);
-      weights[count++] = float(deep_[d] * high_[h] / strip_.bytes->divisor);
-    });
-    kernels().resample.mix_bytes(rows, weights, *strip_.bytes, ahead_, out);
-  }
-}
-
 template <class Number>
 void Pipeline<Number>::make_batch(int64_t row, int count) {
   batch_begin_ = row, batch_end_ = row + count;
-  if (strip_.bytes) {
-    for (int r = 0; r < count; ++r) sum_bytes(row + r, rows_out_ + r * out_pitch_);
-  } else {
-    for (int r = 0; r < count; r += group_) {
-      sum_inputs(row + r, lesser(group_, count - r), rows_in_ + r * in_pitch_);
-    }
-    resample_width(rows_out_, count);
+  for (int r = 0; r < count; r += group_) {
+    sum_inputs(row + r, lesser(group_, count - r), rows_in_ + r * in_pitch_);
   }
+  resample_width(rows_out_, count);
   rounded_ = pass_ != Pass::kWhole || was_rounded(rows_out_);
 }
 

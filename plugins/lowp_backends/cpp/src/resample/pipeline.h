@@ -5,6 +5,8 @@
 // input row, and rows are numbered through all the depth slices of a volume.
 #pragma once
 
+#include <algorithm>
+
 #include "resample/grid.h"
 #include "runtime/pool.h"
 
@@ -13,10 +15,34 @@ namespace lowp {
 // Output columns [begin, end), and the input columns [source_begin, source_end) that they read.
 struct Strip {
   int64_t begin, end, source_begin, source_end;
-  // Plans for a quicker pass along the width (shuffles.h), or null. Only sums in float use them.
+  // Plans for a quicker pass along the width (shuffles.h), or null. Sums in float use the first,
+  // and a ByteStage the second.
   const ShuffledTaps* shuffles;
   const ByteTaps* bytes;
 };
+
+// Merges the sources of `count` output rows into one sorted list, so that each is read once, from
+// input column `origin` on. weight(d, h) is that of depth tap d and height tap h together.
+template <class Number, class Weight>
+void list_sources(const Grid& grid, RowCursor& cursor, int64_t row, int count, int64_t origin,
+                  std::vector<SourceRow<Number>>& sources, Weight weight) {
+  sources.resize(size_t(count * grid.most_sources()));
+  SourceRow<Number>*const begin = sources.data(), *end = begin;
+  for (int r = 0; r < count; ++r) {
+    SourceRow<Number>* next = begin;
+    grid.for_each_source(cursor.locate(grid, row + r), [&](int64_t source, int64_t d, int64_t h) {
+      const char* start = grid.input(source, origin);
+      while (next != end && next->start < start) ++next;
+      if (next == end || next->start != start) {
+        std::copy_backward(next, end, end + 1);
+        next->start = start, next->users = 0, ++end;
+      }
+      next->users |= 1u << r, next->weights[r] = weight(d, h);
+      ++next;
+    });
+  }
+  sources.resize(size_t(end - begin));
+}
 
 // Which weights both passes use.
 enum class Pass {
@@ -43,7 +69,6 @@ class Pipeline {
   Number weight(int64_t d, int64_t h) const;
   void make_batch(int64_t row, int count);
   void sum_inputs(int64_t row, int count, Number* out);
-  void sum_bytes(int64_t row, Number* out);
   const Number* cached(int64_t source, int64_t way);
   void resample_width(Number* out, int count);
 

@@ -15,8 +15,6 @@
 namespace lowp {
 namespace {
 
-constexpr int kMostLanes = 16;  // floats in an AVX-512 vector
-
 // The taps that one vector of outputs has yet to take.
 class Block {
  public:
@@ -77,7 +75,7 @@ class Block {
   int64_t channels_;
   int lanes_;
   int64_t lowest_ = kNone;
-  int64_t next_[kMostLanes], end_[kMostLanes], channel_[kMostLanes], source_[kMostLanes];
+  int64_t next_[kMostBatch], end_[kMostBatch], channel_[kMostBatch], source_[kMostBatch];
 };
 
 }  // namespace
@@ -137,18 +135,14 @@ bool ShufflePlan::build(const Taps& width, int64_t channels, int64_t begin, int6
 // Whether uint8 pixels can be mixed as integers. The kernel takes two taps from each of two rows.
 // The weights must be 16-bit integers over one divisor: `largest_unfolded`, the largest of their
 // denominators. Their absolute sum (the gain) must be 1 but for rounding, so that none is negative.
-// A row must fill a window, and its offsets fit 32 bits.
+// A row's offsets must fit 32 bits. ByteStage::suits() has seen to it that a row fills a window.
 bool BytePlan::suits(const Grid& grid) {
-  // With more output rows than input rows, it is quicker to resample each input row once and keep
-  // it.
   const Taps& width = grid.width;
   const auto divides = [&](double divisor) {
     return int(width.largest_unfolded) % int(divisor) == 0;
   };
-  return kernels().resample.mix_bytes && grid.images.type == kUint8 &&
-         grid.rows_out() <= grid.rows_in() && grid.most_sources() <= 2 && width.most_taps <= 2 &&
+  return kernels().resample.fused.blend_bytes && grid.most_sources() <= 2 && width.most_taps <= 2 &&
          width.largest_gain <= 1 + 0x1p-50 && width.largest_unfolded <= INT16_MAX &&
-         width.inputs * grid.images.channels >= kShuffleBytes &&
          width.inputs * grid.images.channels <= INT32_MAX &&
          std::all_of(width.divisor.begin(), width.divisor.end(), divides);
 }
@@ -186,8 +180,7 @@ void BytePlan::build(const Taps& width, int64_t channels, int64_t begin, int64_t
     }
     counts_.push_back(int32_t(terms));
   }
-  view_ = {int64_t(counts_.size()), counts_.data(),  starts_.data(),
-           picks_.data(),           weights_.data(), divisor};
+  view_ = {counts_.data(), starts_.data(), picks_.data(), weights_.data(), divisor};
 }
 
 }  // namespace lowp

@@ -153,6 +153,8 @@ void Taps::derive_doubles() {
   // Under this divisor, the whole weights are exact in double with bits to spare.
   constexpr int64_t limit = int64_t{1} << 44;
   weight.resize(index.size()), whole.resize(index.size()), divisor.resize(size_t(outputs));
+  const Int128* const numerators = numerator.data();
+  double *const weights = weight.data(), *const wholes = whole.data();
   bool small = true, dyadic = true;
   for (int64_t i = 0; i < outputs; ++i) {
     const int64_t begin = first[size_t(i)], end = first[size_t(i) + 1];
@@ -166,17 +168,19 @@ void Taps::derive_doubles() {
     }
     small = small && common < limit;
     double gain = 0, partial_gains = 0;
+    const double shared = to_double(common);
     for (int64_t t = begin; t < end; ++t) {
-      const double above = to_double(numerator[size_t(t)]), below = to_double(denominator(i, t));
-      gain += fabs(weight[size_t(t)] = above / below);
+      const double above = to_double(numerators[t]);
+      const double below = transposed ? to_double(denominator(i, t)) : shared;
+      gain += fabs(weights[t] = above / below);
       partial_gains += gain;
-      whole[size_t(t)] = transposed ? above * (to_double(common) / below) : above;
+      wholes[t] = transposed ? above * (shared / below) : above;
     }
     largest_gain = greater(largest_gain, gain), most_taps = greater(most_taps, end - begin);
     largest_partial_gains = greater(largest_partial_gains, partial_gains);
     has_gaps |= begin == end;
     if (begin < end) widest = greater(widest, index[size_t(end) - 1] - index[size_t(begin)] + 1);
-    largest_divisor = greater(largest_divisor, divisor[size_t(i)] = to_double(common));
+    largest_divisor = greater(largest_divisor, divisor[size_t(i)] = shared);
     dyadic = dyadic && (common & (common - 1)) == 0;
   }
   float_weight.assign(weight.begin(), weight.end());

@@ -177,7 +177,6 @@ constexpr int kShuffledRows = 4;
 // As ShuffledTaps, but straight from bytes, two taps to a term, with whole weights. Each four lanes
 // have a window of kShuffleBytes to themselves.
 struct ByteTaps {
-  int64_t vectors;
   const int32_t *counts, *starts;
   const uint8_t* picks;  // each followed by 0x80, which picks a zero
   const int16_t* weights;
@@ -232,11 +231,71 @@ struct PassKernels {
   void (*lanes_to_rows)(const Number* lanes, int64_t length, Number* rows, int64_t pitch);
 };
 
+// The two input rows of an output row, with their weights, and those of the next, to prefetch.
+struct RowPair {
+  const char *start[2], *next[2];
+  float weight[2];
+};
+
+// The input rows of a group of output rows.
+struct SourceGroup {
+  const SourceRow<float>*begin, *end;
+};
+
+// The places of undecided elements. Those past the capacity are only counted.
+struct OpenList {
+  int32_t* places;
+  int64_t capacity, count = 0;
+
+  LOWP_INLINE void add(int64_t place) {
+    if (count < capacity) places[count] = int32_t(place);
+    ++count;
+  }
+  LOWP_INLINE bool has_overflowed() const { return count > capacity; }
+};
+
+struct ByteRounding {
+  int reach;           // more than the error of a sum in fixed point, in its units of 2^-16
+  bool open_are_ties;  // every undecided element is on a midpoint, so none need be listed
+};
+
+// Two vectors of one output pixel's channels.
+struct PixelStep {
+  int32_t from[2];  // the byte offsets of its two taps in an input row
+  float weight[2];
+  int32_t to;      // its first element in the output row
+  uint32_t lanes;  // bit i is set if element i belongs to this pixel
+};
+
+constexpr int kMostBatch = 16;      // the rows in the lanes of the widest vector
+constexpr int64_t kByteBlock = 64;  // the most bytes of a row that are summed at once
+
+// Interpolation's loops that round as they sum. "In lanes" means that each element takes a vector,
+// with a lane for each row of a batch. Undecided bytes are listed by their places in lanes.
+struct FusedResampleKernels {
+  // Sums elements [begin, end) of a batch's rows of `length` bytes, which is kByteBlock or more.
+  // `lanes` takes element `begin`, and has room for kByteBlock more before it and after the end.
+  // [groups of kGroupRows rows, and not of one]
+  void (*sum_bytes_to_lanes[2])(const SourceGroup*, int64_t begin, int64_t end, int64_t length,
+                                float* lanes);
+  // Rounds elements [begin, end) of rows that are `pitch` apart. `lanes` starts at `begin`.
+  void (*store_bytes_from_lanes)(const float* lanes, int64_t begin, int64_t end, int rows,
+                                 int64_t pitch, const ByteRounding&, char* out, OpenList&);
+  // One output row of `count` bytes. Null where there is no such shuffle.
+  void (*blend_bytes)(const RowPair&, const ByteTaps&, int64_t count, const ByteRounding&,
+                      char* out, OpenList&);
+  // One output row of `length` bfloat16 elements, in `count` steps. `error` is relative to each
+  // element's largest input. Returns false if an input is too large or too small for that bound.
+  bool (*blend_pixels)(const RowPair&, const PixelStep*, int64_t count, int64_t length, float error,
+                       char* out, OpenList&);
+};
+
 struct ResampleKernels {
   int batch;  // how many rows become the lanes
   bool fuses_multiply_add;
   PassKernels<float> in_float;
   PassKernels<double> in_double;
+  FusedResampleKernels fused;
   // Rounds sums[i] / (divisors[i] * divisor), or sums[i] if there are no divisors.
   void (*store_exact[kResultTypes])(const double* sums, int64_t count, const double* divisors,
                                     double divisor, char* out);
@@ -254,9 +313,6 @@ struct ResampleKernels {
   // kShuffledRows rows at once. Null where there is no such shuffle. [absolute][is_wide]
   void (*mix_shuffled[2][2])(const float* in, int64_t in_pitch, const ShuffledTaps&, float* out,
                              int64_t out_pitch);
-  // One output row from two input rows. Null where there is no such shuffle.
-  void (*mix_bytes)(const char* const rows[2], const float weights[2], const ByteTaps&,
-                    int64_t ahead, float* out);
   // Adds each lane's terms to the tile. Its `error` gains the magnitudes of the terms, or with
   // whole weights those of what went to `low`. [type][whole weights]
   void (*add_taps[kResultTypes][2])(const LaneTaps&, Tile&);

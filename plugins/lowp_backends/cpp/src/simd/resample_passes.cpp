@@ -132,43 +132,6 @@ void mix_shuffled(const float* in, int64_t in_pitch, const ShuffledTaps& given, 
     for (int r = 0; r < kShuffledRows; ++r) store(out + r * out_pitch, sums[r]);
   }
 }
-
-// Picks two bytes for each lane, from a window of 16 for each four lanes, and adds their products
-// with 16-bit weights.
-LOWP_INLINE I32 pair_products(const char* row, const int32_t* starts, I32 picks, I32 weights) {
-  const auto window = [=](int n) { return load<__m128i>(row + starts[n]); };
-#if LOWP_AVX512
-  __m512i bytes = _mm512_broadcast_i32x4(window(0));
-  bytes = _mm512_mask_broadcast_i32x4(bytes, 0x00f0, window(1));
-  bytes = _mm512_mask_broadcast_i32x4(bytes, 0x0f00, window(2));
-  bytes = _mm512_mask_broadcast_i32x4(bytes, 0xf000, window(3));
-  return I32(_mm512_madd_epi16(_mm512_shuffle_epi8(bytes, __m512i(picks)), __m512i(weights)));
-#else
-  const __m256i bytes = _mm256_set_m128i(window(1), window(0));
-  return I32(_mm256_madd_epi16(_mm256_shuffle_epi8(bytes, __m256i(picks)), __m256i(weights)));
-#endif
-}
-
-// Makes one output row from two rows of uint8, with integer weights along the width. Those sums are
-// exact: the weights total at most 32767, and a float holds 255 times that.
-void mix_bytes(const char* const rows[2], const float weights[2], const ByteTaps& given,
-               int64_t ahead, float* out) {
-  ByteTaps taps = given;
-  const char *upper = rows[0], *lower = rows[1];
-  const F32 upper_weight = splat<F32>(weights[0]), lower_weight = splat<F32>(weights[1]);
-  for (int64_t i = 0; i < taps.vectors; ++i, out += kLanes) {
-    I32 above{}, below{};
-    for (int32_t n = taps.counts[i]; n; --n) {
-      const I32 picks = load<I32>(taps.picks), factors = load<I32>(taps.weights);
-      prefetch<1>(upper + *taps.starts, ahead), prefetch<1>(lower + *taps.starts, ahead);
-      above += pair_products(upper, taps.starts, picks, factors);
-      below += pair_products(lower, taps.starts, picks, factors);
-      taps.starts += kLanes / 4, taps.picks += 4 * kLanes, taps.weights += 2 * kLanes;
-    }
-    store(out, multiply_add(__builtin_convertvector(below, F32), lower_weight,
-                            __builtin_convertvector(above, F32) * upper_weight));
-  }
-}
 #endif
 
 // Transposes kBatch rows into one row of pixels with kBatch channels, which fill mix's vectors.
@@ -219,9 +182,8 @@ void fill_resample_passes(ResampleKernels& table) {
   table.mix_shuffled[0][1] = mix_shuffled<false, true>;
   table.mix_shuffled[1][0] = mix_shuffled<true, false>;
   table.mix_shuffled[1][1] = mix_shuffled<true, true>;
-  table.mix_bytes = mix_bytes;
 #else
-  table.mix_shuffled[0][0] = nullptr, table.mix_bytes = nullptr;
+  table.mix_shuffled[0][0] = nullptr;
 #endif
 }
 

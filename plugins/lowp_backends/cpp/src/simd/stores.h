@@ -24,6 +24,15 @@ LOWP_INLINE void round_step(At at, int64_t i, char* out) {
   }
 }
 
+// Stores a vector, but no more than `bytes` of it.
+template <class V>
+LOWP_INLINE void store_up_to(char* out, V v, int64_t bytes) {
+  if (__builtin_expect(bytes >= int64_t{sizeof v}, true)) return store(out, v);
+  char whole[sizeof v];
+  store(whole, v);
+  memcpy(out, whole, size_t(bytes));
+}
+
 // Calls step(i, out) to fill the row. A last, partial step overlaps the one before. In a row
 // shorter than a step, `step` still reads kStep inputs, so those must exist.
 template <Type T, class Step>

@@ -16,6 +16,8 @@ void fill(Kernels& table) {
   fill_resample_inputs(table.resample);
   fill_resample_rows(table.resample);
   fill_resample_places(table.resample);
+  fill_resample_bytes(table.resample.fused);
+  fill_resample_pixels(table.resample.fused);
   fill_functions(table.elementwise);
   fill_arithmetic(table.elementwise);
   fill_softmax(table.layers);

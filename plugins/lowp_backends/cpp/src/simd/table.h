@@ -28,6 +28,8 @@ void fill_resample_passes(ResampleKernels&);
 void fill_resample_inputs(ResampleKernels&);
 void fill_resample_rows(ResampleKernels&);
 void fill_resample_places(ResampleKernels&);
+void fill_resample_bytes(FusedResampleKernels&);
+void fill_resample_pixels(FusedResampleKernels&);
 void fill_functions(ElementwiseKernels&);
 void fill_arithmetic(ElementwiseKernels&);
 void fill_softmax(LayerKernels&);

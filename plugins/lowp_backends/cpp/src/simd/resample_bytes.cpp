@@ -1,0 +1,167 @@
+// The vector loops that shrink uint8 images and round them, which resample/bytes.cpp drives. A tap
+// is one input with its weight, and a step is kStep elements. An element is open if its error bound
+// leaves its rounding undecided. "In lanes" means that an element takes a whole vector, with a lane
+// for each of kLanes rows.
+#include "simd/codec.h"
+#include "simd/stores.h"
+#include "simd/table.h"
+#include "simd/turn.h"
+
+namespace lowp::LOWP_ISA {
+namespace {
+
+// Rounds sums to bytes, and lists the open ones. A sum becomes an integer t in units of 2^-16, with
+// a half and `reach` added. The true value plus a half is then strictly between t - 2 reach and t.
+// Unless t's lower half is under 2 reach, no whole number lies there, and t's upper half is the
+// result. Otherwise the true value is within 2 reach of the midpoint below that upper half.
+class ByteRounder {
+ public:
+  explicit ByteRounder(const ByteRounding& rounding)
+      : bias_(splat<F32>(float(0x8000 + rounding.reach))),
+        window_(splat<U16>(uint16_t(2 * rounding.reach))),
+        open_are_ties_(rounding.open_are_ties) {}
+
+  // Stores the first `count` elements of a step, or all. `place` is the first one's, in lanes.
+  LOWP_INLINE void store_step(F32 a, F32 b, int64_t count, char* out, int64_t place,
+                              OpenList& open) const {
+    using I16 = Vector<int16_t>;
+    const I32 first = to_fixed_point(a), second = to_fixed_point(b);
+    const U16 fractions = halves<false>(first, second);
+    I16 wholes = I16(halves<true>(first, second));
+    if (open_are_ties_) {
+      wholes &= ~((fractions < window_) & 1);
+    } else if (uint32_t lanes = differing_lanes(min(fractions, window_), window_)) {
+      for (; lanes && __builtin_ctz(lanes) < count; lanes &= lanes - 1) {
+        open.add(place + kLanes * __builtin_ctz(lanes));
+      }
+    }
+    wholes = min(max(wholes, I16{}), splat<I16>(int16_t{255}));
+    store_up_to(out, __builtin_convertvector(wholes, Vector<uint8_t, kStep>), count);
+  }
+
+ private:
+  LOWP_INLINE I32 to_fixed_point(F32 sum) const {
+    return __builtin_convertvector(multiply_add(sum, splat<F32>(0x1p16f), bias_), I32);
+  }
+
+  F32 bias_;
+  U16 window_;
+  bool open_are_ties_;
+};
+
+// The pass down the rows, for groups of Rows output rows, in blocks whose sums fill up to half the
+// registers. A block is transposed while it is still in the first-level cache.
+template <int Rows>
+void sum_bytes_to_lanes(const SourceGroup* groups, int64_t begin, int64_t end, int64_t length,
+                        float* lanes) {
+  constexpr int vectors = kLanes == 16 ? 4 : 8 / Rows, block = vectors * kLanes;
+  static_assert(kByteBlock % block == 0);
+  for (int64_t next = begin; next < end; next += block) {
+    const int64_t i = lesser(next, length - block);
+    alignas(64) float rows[kLanes][block];
+    for (int g = 0; g < kLanes / Rows; ++g) {
+      F32 sums[Rows][vectors];
+#pragma GCC unroll 16
+      for (int n = 0; n < Rows * vectors; ++n) sums[n / vectors][n % vectors] = F32{};
+      for (const SourceRow<float>* source = groups[g].begin; source != groups[g].end; ++source) {
+        const char* in = source->start + i;
+        prefetch<block>(in, 256);
+        F32 x[vectors];
+#pragma GCC unroll 8
+        for (int v = 0; v < vectors; ++v) x[v] = load_floats<kUint8>(in + v * kLanes);
+#pragma GCC unroll 4
+        for (int r = 0; r < Rows; ++r) {
+          if (Rows > 1 && !(source->users >> r & 1)) continue;
+          const F32 factor = splat<F32>(source->weights[r]);
+#pragma GCC unroll 8
+          for (int v = 0; v < vectors; ++v) sums[r][v] = multiply_add(x[v], factor, sums[r][v]);
+        }
+      }
+#pragma GCC unroll 16
+      for (int n = 0; n < Rows * vectors; ++n) {
+        const int r = n / vectors, v = n % vectors;
+        store(&rows[g * Rows + r][v * kLanes], sums[r][v]);
+      }
+    }
+#pragma GCC unroll 1
+    for (int e = 0; e < block; e += kLanes) {
+      turn(&rows[0][e], block, lanes + (i - begin + e) * kLanes, kLanes);
+    }
+  }
+}
+
+void store_bytes_from_lanes(const float* lanes, int64_t begin, int64_t end, int rows, int64_t pitch,
+                            const ByteRounding& rounding, char* out, OpenList& open) {
+  const ByteRounder rounder(rounding);
+  for (int64_t i = begin; i < end; i += kStep) {
+    alignas(64) float sums[kLanes][kStep];
+#pragma GCC unroll 1
+    for (int e = 0; e < kStep; e += kLanes) {
+      turn(lanes + (i - begin + e) * kLanes, kLanes, &sums[0][e], kStep);
+    }
+    for (int r = 0; r < rows; ++r) {
+      rounder.store_step(load<F32>(sums[r]), load<F32>(sums[r] + kLanes), end - i,
+                         out + r * pitch + i, i * kLanes + r, open);
+    }
+  }
+}
+
+#if LOWP_AVX512 || LOWP_AVX2
+// Picks two bytes for each lane, from a window of 16 for each four lanes, and adds their products
+// with 16-bit weights.
+LOWP_INLINE I32 pair_products(const char* row, const int32_t* starts, I32 picks, I32 weights) {
+  const auto window = [=](int n) { return load<__m128i>(row + starts[n]); };
+#if LOWP_AVX512
+  __m512i bytes = _mm512_broadcast_i32x4(window(0));
+  bytes = _mm512_mask_broadcast_i32x4(bytes, 0x00f0, window(1));
+  bytes = _mm512_mask_broadcast_i32x4(bytes, 0x0f00, window(2));
+  bytes = _mm512_mask_broadcast_i32x4(bytes, 0xf000, window(3));
+  return I32(_mm512_madd_epi16(_mm512_shuffle_epi8(bytes, __m512i(picks)), __m512i(weights)));
+#else
+  const __m256i bytes = _mm256_set_m128i(window(1), window(0));
+  return I32(_mm256_madd_epi16(_mm256_shuffle_epi8(bytes, __m256i(picks)), __m256i(weights)));
+#endif
+}
+
+// The weights along the width are integers, and those sums are exact: the weights total at most
+// 32767, and a float holds 255 times that.
+void blend_bytes(const RowPair& given_rows, const ByteTaps& given_taps, int64_t count,
+                 const ByteRounding& rounding, char* out, OpenList& open) {
+  const ByteRounder rounder(rounding);
+  const RowPair rows = given_rows;
+  ByteTaps taps = given_taps;
+  const auto next_vector = [&]() LOWP_LAMBDA {
+    I32 above{}, below{};
+    for (int32_t n = *taps.counts++; n; --n) {
+      const I32 picks = load<I32>(taps.picks), factors = load<I32>(taps.weights);
+      for (int w = 0; w < kLanes / 4; w += 2) {
+        for (const char* row : rows.next) prefetch<1>(row, taps.starts[w]);
+      }
+      above += pair_products(rows.start[0], taps.starts, picks, factors);
+      below += pair_products(rows.start[1], taps.starts, picks, factors);
+      taps.starts += kLanes / 4, taps.picks += 4 * kLanes, taps.weights += 2 * kLanes;
+    }
+    return multiply_add(__builtin_convertvector(below, F32), splat<F32>(rows.weight[1]),
+                        __builtin_convertvector(above, F32) * rows.weight[0]);
+  };
+  for (int64_t i = 0; i < count; i += kStep) {
+    const F32 first = next_vector(), second = i + kLanes < count ? next_vector() : F32{};
+    rounder.store_step(first, second, count - i, out + i, i * kLanes, open);
+  }
+}
+#endif
+
+}  // namespace
+
+void fill_resample_bytes(FusedResampleKernels& table) {
+  table.sum_bytes_to_lanes[0] = sum_bytes_to_lanes<1>;
+  table.sum_bytes_to_lanes[1] = sum_bytes_to_lanes<kGroupRows>;
+  table.store_bytes_from_lanes = store_bytes_from_lanes;
+#if LOWP_AVX512 || LOWP_AVX2
+  table.blend_bytes = blend_bytes;
+#else
+  table.blend_bytes = nullptr;
+#endif
+}
+
+}  // namespace lowp::LOWP_ISA
