@@ -7,11 +7,12 @@ from tools.targets.casts_and_sums import hard_data, overhead, speed
 from tools.targets.elementwise import first_call, math_functions
 from tools.targets.layers import layers, products
 from tools.targets.quantization import quantization, stochastic_rounding
-from tools.targets.resampling import hard_images, page_faults, resampling
+from tools.targets.resampling import doubling, hard_images, odd_ratios, page_faults, photos
 
 
 def main() -> None:
-    every = [bench, speed, overhead, hard_data, resampling, hard_images, page_faults]
+    every = [bench, speed, overhead, hard_data]
+    every += [doubling, odd_ratios, photos, hard_images, page_faults]
     every += [math_functions, first_call, layers, products, quantization, stochastic_rounding]
     tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,110 +1,159 @@
 """The speed tables of interpolation."""
 
 import resource
+import statistics
 import timeit
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
+import torch
+from torch.nn import functional
 
 import lowp_kernels as lk
 from lowp_backends.fast_image_resize import prepare
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.inputs import make_input
-from lowp_kernels.cases.selection import Choice, select_cases
 from lowp_kernels.ops.interpolate.cases import DOUBLED
-from tools.targets.timing import (
-    BOTH_LAYOUTS,
-    HEADER,
-    Ratio,
-    in_turns,
-    measure_ratios,
-    select,
-    speedup_row,
-    table_row,
-)
+from tools.targets.timing import in_turns
 
-_UINT8 = {False: "uint8", True: "uint8 antialiased"}  # A row's title, by the option `antialias`.
+_Shape = tuple[int, ...]
+_Call = Callable[[], object]
 
-
-def resampling() -> Iterator[str]:
-    """Compare interpolation with torch, OpenCV, Pillow and fast_image_resize."""
-    catalogue = select_cases(Choice(["interpolate", "interpolate_backward"], ["bf16", "uint8"]))
-    doubled, odd, photos = [], [], []
-    for case in catalogue:
-        small = case.options.get("input_size", case.shape)
-        size = case.options.get("size")
-        if small == DOUBLED.get(case.options.get("mode", "nearest")):
-            doubled.append(case)
-        elif small == (1, 3, 540, 540):
-            odd.append(case)
-        elif size == (224, 224):
-            photos.append(case)
-
-    yield HEADER
-    ratios = measure_ratios(doubled)
-    for mode in DOUBLED:
-        chosen = [r for r in ratios if r.case.options.get("mode", "nearest") == mode]
-        yield table_row(f"{mode} ×2", chosen)
-    yield table_row("**all of these**", ratios)
-    yield table_row("**the same on other sizes**", measure_ratios(list(_doubled_elsewhere())))
-    ratios = measure_ratios(odd)
-    for op in ("interpolate", "interpolate_backward"):
-        yield table_row(f"no simple ratio, `{op}`", [r for r in ratios if r.case.op == op])
-    yield speedup_row(
-        "no simple ratio, 8 and 19 channels, channels_last",
-        ops=["interpolate"],
-        dtypes=["bf16"],
-        shapes=["1x8x240x240", "1x19x240x240"],
-        settings=["mode=bilinear", "mode=bicubic", "size=377x401", "size=133x201"],
-        layouts=["channels_last"],
-    )
-    ratios = measure_ratios(photos, ("torch", "opencv", "pillow"))
-    for peer, antialias in (("torch", False), ("opencv", False), ("torch", True), ("pillow", True)):
-        for layout in BOTH_LAYOUTS:
-            chosen = [r for r in ratios if (r.case.layout, r.peer) == (layout, peer)]
-            chosen = [r for r in chosen if r.case.options.get("antialias", False) == antialias]
-            yield table_row(f"{_UINT8[antialias]}, {layout}, beside {peer}", chosen)
-    for peer, antialias in (("opencv", False), ("torch", True)):
-        cases = select(
-            ops=["interpolate"],
-            dtypes=["uint8"],
-            shapes=["1x3x853x1280", "1x3x427x640"],
-            settings=["mode=bilinear", "mode=bicubic", "size=299x331", f"antialias={antialias:d}"],
-            layouts=["channels_last"],
-        )
-        title = f"{_UINT8[antialias]}, channels_last, other sizes, beside {peer}"
-        yield table_row(title, measure_ratios(cases, (peer,)))
-    yield _beside_fast_image_resize([case for case in photos if case.options.get("antialias")])
+_HEADER = """| geometric mean (slowest) | peer | one thread | of a copy | all threads | of a copy |
+|---|---|---|---|---|---|"""
+_DOUBLED_ELSEWHERE = {
+    "nearest": (4, 6, 171, 263),
+    "linear": (5, 131, 347),
+    "bilinear": (2, 7, 157, 229),
+    "trilinear": (2, 4, 5, 61, 83),
+    "bicubic": (2, 4, 149, 251),
+}
+_PHOTOS = {
+    "": [((1080, 1920), (224, 224)), ((375, 500), (224, 224))],
+    ", other sizes": [((853, 1280), (299, 331)), ((427, 640), (299, 331))],
+}
+"""The sizes before and after, by the end of a row's title."""
+_SMOOTH_MODES = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
+"""The modes that are timed on odd sizes, with OpenCV's number for each."""
 
 
-def _doubled_elsewhere() -> Iterator[Case]:
-    """Yield cases that double an image's size, on shapes that the catalogue lacks."""
-    shapes = {"nearest": (4, 6, 171, 263), "linear": (5, 131, 347), "bilinear": (2, 7, 157, 229)}
-    shapes |= {"trilinear": (2, 4, 5, 61, 83), "bicubic": (2, 4, 149, 251)}
-    for (mode, shape), layout, threads in product(shapes.items(), BOTH_LAYOUTS, ("1", "all")):
-        if len(shape) > 3 or layout == "contiguous":
-            create = partial(Case.create, dtype="bfloat16", layout=layout, threads=threads)
-            yield create("interpolate", shape=shape, options={"mode": mode, "scale_factor": 2})
-            large = (*shape[:2], *(2 * n for n in shape[2:]))
-            options = {"mode": mode, "input_size": shape}
-            yield create("interpolate_backward", shape=large, options=options)
+class _Race(NamedTuple):
+    """One resampling: our call, a copy of its larger side, and the peers' calls by name."""
+
+    ours: _Call
+    copy: _Call
+    peers: dict[str, _Call]
 
 
-def _beside_fast_image_resize(cases: Sequence[Case]) -> str:
-    """Time its resize alone, since as a backend it would also be charged for three copies."""
-    lk.set_num_threads(1)
-    ratios = []
-    for case in cases:
-        if (case.layout, case.threads) == ("channels_last", "1"):
-            x, options = make_input(case, 0)[0], case.options
-            peer_call = prepare(x[0].transpose(1, 2, 0), options["size"], options["mode"])
-            peer, ours = in_turns(peer_call, partial(lk.interpolate, x, **options), number=3)
-            ratios.append(Ratio(case, "fast_image_resize", peer / ours, None))
-    lk.set_num_threads(None)
-    return table_row("uint8 antialiased, channels_last, beside fast_image_resize", ratios)
+def _images(shape: _Shape, dtype: str, channels_last: bool) -> tuple[np.ndarray, torch.Tensor]:
+    """Draw random images, and return them as an array and as a tensor in the same memory."""
+    rng = np.random.default_rng(0)
+    stored = (shape[0], *shape[2:], shape[1]) if channels_last else shape
+    x: np.ndarray
+    if dtype == "uint8":
+        x = rng.integers(0, 256, stored, np.uint8)
+    else:
+        x = rng.standard_normal(stored, np.float32).astype(dtype)
+    tensor = torch.from_numpy(x.view(np.uint8)).view(getattr(torch, dtype))
+    return (np.moveaxis(x, -1, 1), tensor.movedim(-1, 1)) if channels_last else (x, tensor)
+
+
+def _copy_of(*sides: torch.Tensor) -> _Call:
+    larger = max(sides, key=torch.numel)
+    return partial(torch.empty_like(larger).copy_, larger)
+
+
+def _forward(shape: _Shape, dtype: str, channels_last: bool, **options: Any) -> _Race:
+    x, tensor = _images(shape, dtype, channels_last)
+    peer = partial(functional.interpolate, tensor, **options)
+    ours = partial(lk.interpolate, x, **options, backend="cpp")
+    return _Race(ours, _copy_of(tensor, peer()), {"torch": peer})
+
+
+def _both_ways(shape: _Shape, channels_last: bool, size: _Shape, mode: str) -> list[_Race]:
+    """Return the bfloat16 forward pass and its backward pass."""
+    grad, tensor = _images((*shape[:2], *size), "bfloat16", channels_last)
+    kernel = getattr(torch.ops.aten, f"upsample_{mode}{len(size)}d_backward")
+    peer = partial(kernel, tensor, size, shape, *([] if mode == "nearest" else [False]))
+    ours = partial(lk.interpolate_backward, grad, shape, mode=mode, backend="cpp")
+    backward = _Race(ours, _copy_of(tensor, peer()), {"torch": peer})
+    return [_forward(shape, "bfloat16", channels_last, size=size, mode=mode), backward]
+
+
+def _photo(before: _Shape, size: _Shape, mode: str, antialias: bool) -> _Race:
+    race = _forward((1, 3, *before), "uint8", True, size=size, mode=mode, antialias=antialias)
+    pixels = _images((1, 3, *before), "uint8", True)[0][0].transpose(1, 2, 0)
+    if antialias:
+        # Its resize is timed alone, without the copies to and from its own images.
+        race.peers["fast_image_resize"] = prepare(pixels, size, mode)
+    else:
+        flag = _SMOOTH_MODES[mode]
+        race.peers["OpenCV"] = partial(cv2.resize, pixels, size[::-1], interpolation=flag)
+    return race
+
+
+def _least_time(call: _Call) -> float:
+    """Call twice, and on for about 10 ms, and return the least time."""
+    first = timeit.timeit(call, number=1)
+    return min(first, *timeit.repeat(call, number=1, repeat=1 + int(0.01 / first)))
+
+
+def _row(title: str, races: Sequence[_Race]) -> str:
+    """Time the races, and compare each of our calls with its quickest peer and with its copy."""
+    cells = [title, ", ".join(races[0].peers)]
+    for threads in (1, None):
+        lk.set_num_threads(threads)
+        torch.set_num_threads(lk.get_num_threads())
+        cv2.setNumThreads(lk.get_num_threads())
+        speedups, shares = [], []
+        for race in races:
+            # Ours runs before and after the others, and the mean of the two counts.
+            calls = race.ours, race.copy, *race.peers.values(), race.ours
+            before, copy, *peers, after = map(_least_time, calls)
+            ours = (before + after) / 2
+            speedups.append(min(peers) / ours)
+            shares.append(copy / ours)
+        cells.append(f"{statistics.geometric_mean(speedups):.2f}× ({min(speedups):.2f}×)")
+        cells.append(f"{statistics.geometric_mean(shares):.0%}")
+    return f"| {' | '.join(cells)} |"
+
+
+def doubling() -> Iterator[str]:
+    """Compare bfloat16 interpolation to twice the size, and its backward pass, with torch."""
+    yield _HEADER
+    for title, shapes in (("×2", DOUBLED), ("×2, other sizes", _DOUBLED_ELSEWHERE)):
+        races = []
+        for (mode, shape), channels_last in product(shapes.items(), (False, True)):
+            if len(shape) > 3 or not channels_last:
+                races += _both_ways(shape, channels_last, tuple(2 * n for n in shape[2:]), mode)
+        yield _row(title, races)
+
+
+def odd_ratios() -> Iterator[str]:
+    """Compare bfloat16 interpolation by no simple ratio with torch."""
+    yield _HEADER
+    races = []
+    for last, size, mode in product((False, True), ((777, 1001), (333, 401)), _SMOOTH_MODES):
+        races += _both_ways((1, 3, 540, 540), last, size, mode)
+    yield _row("3 channels, forward and backward", races)
+    for mode in _SMOOTH_MODES:
+        races = [
+            _forward((1, channels, 240, 240), "bfloat16", True, size=size, mode=mode)
+            for channels, size in product((4, 8, 13, 19), ((377, 401), (133, 201)))
+        ]
+        yield _row(f"4 to 19 channels, {mode}", races)
+
+
+def photos() -> Iterator[str]:
+    """Compare shrinking channels-last uint8 with torch, OpenCV and fast_image_resize."""
+    yield _HEADER
+    for antialias, (suffix, sizes) in product((False, True), _PHOTOS.items()):
+        races = [_photo(*pair, mode, antialias) for pair, mode in product(sizes, _SMOOTH_MODES)]
+        yield _row(("antialiased" if antialias else "plain") + suffix, races)
 
 
 def page_faults() -> Iterator[str]:
