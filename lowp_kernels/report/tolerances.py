@@ -5,12 +5,11 @@ it. A *gain* of 0.05 multiplies one side of the comparison by 1.05 or 0.95.
 """
 
 import json
-import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 
 from lowp_kernels.records.lowp_format import FORMAT_VERSION, strict
-from lowp_kernels.support.names import counted, format_percent, plain
+from lowp_kernels.support.names import counted, format_number, format_percent, plain
 
 LOOSE_GAIN = 0.05
 """A line is called loose if this gain passes. It is over six ULPs even in bfloat16."""
@@ -83,13 +82,9 @@ class Line:
     @property
     def cells(self) -> list[str]:
         """The cells under `ToleranceReport.headings`."""
-        gain = self.sensitivity
-        if gain is None:
-            sensitivity = "none"
-        else:
-            sensitivity = format_percent(gain) if 1e-6 <= gain < math.inf else f"{gain:g}"
+        sensitivity = "none" if self.sensitivity is None else format_percent(self.sensitivity)
         tolerances = "; ".join(f"{name}: {x}" for name, x in self.suggested.items())
-        figures = f"{self.calls:,}", f"{self.max_ulp:.3g}", sensitivity
+        figures = f"{self.calls:,}", format_number(self.max_ulp), sensitivity
         return [plain(self.site), self.finding, *figures, plain(tolerances)]
 
 
