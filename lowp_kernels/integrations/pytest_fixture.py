@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -10,7 +11,14 @@ import pytest
 from lowp_kernels.api.error import assert_ulp, pair_results
 from lowp_kernels.cases.case import Case
 from lowp_kernels.cases.label import Label
-from lowp_kernels.checking.announcements import LISTENERS, CaseCall, CheckCall, Ending, ExactCall
+from lowp_kernels.checking.announcements import (
+    LISTENERS,
+    Call,
+    CaseCall,
+    CheckCall,
+    Ending,
+    ExactCall,
+)
 from lowp_kernels.checking.check import check_once
 from lowp_kernels.checking.declared import declare
 from lowp_kernels.checking.holdings import Function, Inputs
@@ -19,8 +27,10 @@ from lowp_kernels.checking.repeats import Repeats
 from lowp_kernels.checking.search.run import check_announced
 from lowp_kernels.checking.verdict import Check
 from lowp_kernels.integrations.pytest_bounds import fail_if_plainly_wrong
+from lowp_kernels.integrations.pytest_worker.benchmarks import gpu_of
 from lowp_kernels.measure.guards import written_to
 from lowp_kernels.measure.measurement import Measurement, measure_outputs
+from lowp_kernels.measure.peak_memory import Peak, measure_peak, record_peaks
 from lowp_kernels.measure.suite import Benchmark
 from lowp_kernels.numbers import devices
 from lowp_kernels.numbers.arrays import as_numpy, is_array
@@ -130,6 +140,12 @@ class Recorder:
         self, item: pytest.Item, benchmark: "BenchmarkFixture", users: Sequence[pytest.Item]
     ) -> None:
         self._item, self._benchmark, self._users = item, benchmark, users
+        self._peak: Peak | None = None
+
+    def _measure_memory(self, call: Call, timed: Function, reset: Function = lambda: None) -> None:
+        """Find the peak of one more call. A run that takes no times makes no extra call either."""
+        if not self._benchmark.disabled:
+            self._peak = measure_peak(timed, gpu=gpu_of(call), reset=reset)
 
     def _keep(self, record: Record) -> None:
         """Put a record where pytest-benchmark saves it, and where pytest_gate.py compares it."""
@@ -140,6 +156,8 @@ class Recorder:
     def _keep_measurement(self, measurement: Measurement) -> None:
         record = Record(Label(self._item.nodeid), TEST, "unspecified")
         record.detail, record.review = measurement.detail, measurement.review
+        if self._peak:
+            record_peaks(record, [self._peak])
         results = {name: Figures(error=error) for name, error in measurement.errors.items()}
         self._keep(record.with_results(results))
 
@@ -181,6 +199,7 @@ class Recorder:
         ending = LISTENERS.announce(call)
         with _left_unchanged(args):
             result = self._benchmark(_to_its_end(function), *args, **kwargs)
+            self._measure_memory(call, partial(function, *args, **kwargs))
         return self._record(call, result, bounds, ending)
 
     def pedantic(
@@ -250,6 +269,7 @@ class Recorder:
             program = Program(inputs, grad=grad, declared=declared)
             with Repeats(kernel, reference, program) as repeats:
                 self._time(repeats, check.seconds)
+                self._measure_memory(call, repeats.call, repeats.reset)
             afterwards, raised, _ = check_once(kernel, reference, program.with_inputs(inputs))
             if not afterwards.passed:
                 check = afterwards

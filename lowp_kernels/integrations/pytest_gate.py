@@ -127,6 +127,7 @@ class Gate:
         verdicts = [verdict_on(pair, None, self._settings) for pair in pairs]
         comparison = Comparison(saved.name, "this run", verdicts)
         comparison.note_unknown_errors()
+        comparison.note_unknown_peaks()
         return comparison
 
     def _why_nothing_was_compared(self, comparison: Comparison) -> str:
