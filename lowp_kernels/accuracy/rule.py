@@ -249,6 +249,11 @@ def _is_final(truth: Truth, check: ResultCheck) -> bool:
         return check.fault == "unjudged"
     if _has_too_few_runs(truth):
         return False
+    # Eager's largest error raises the limit only once the noise is known, and may yet excuse this.
+    if not is_complete and (eager := check.eager_error):
+        limits = Limits(truth.exact.size, eager=eager).given(error.rms, 0)
+        if error.largest <= limits["largest"] and error.rms <= limits["rms"]:
+            return False
     if abs(error.bias) > _CLEAR_BIAS:
         return True
     worst_slice = (check.detail or {}).get("worst_slice", 0)

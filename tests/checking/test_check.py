@@ -336,3 +336,11 @@ def test_mistakes_of_use_are_named():
     check = judged(nn.Linear(200, 8), nn.Linear(200, 8), X.float())
     assert (check.results["result"].fault, "load_state_dict" in check.notes[0]) == ("noise", True)
     assert "by 100% at" in str(judged(lambda x: 2 * x, torch.clone, X))
+
+
+def test_a_large_result_may_be_as_far_off_as_its_reference():
+    def shifted(x):
+        return (x + 16) - 16
+
+    x = torch.randn(600, 512, generator=torch.Generator().manual_seed(0)).bfloat16()
+    assert "which widened the limits" in str(lk.check(shifted, shifted, x))

@@ -227,6 +227,13 @@ def test_a_bound_or_a_changed_input_fails_the_test(bench, call, failure):
     assert (status, (failure or "1 passed") in text) == (bool(failure), True)
 
 
+def test_a_rise_in_memory_fails_the_comparison(bench):
+    call = "lowp(lambda x: (np.ones({}), lk.sum(x, 0))[1], X, exact=EXACT)"
+    bench(call.format(1), SAVE)
+    status, text = bench(call.format(1 << 20), COMPARE)
+    assert (status, bool(re.search(r"peak memory .* → 8.\d+ MiB", text))) == (1, True)
+
+
 def test_pedantic_takes_its_rounds_and_records_the_error(bench, pytester):
     call = "lowp.pedantic(np.sum, setup=lambda: ((X, 0), {}), rounds=3, exact=EXACT, max_ulp=500)"
     assert bench(call, "--benchmark-json=out.json")[0] == 0
