@@ -128,6 +128,12 @@ inline __m512 _mm512_maskz_permutex2var_ps(int mask, __m512 a, __m512i picks, __
     return mask >> i & 1 ? (pick & 16 ? b : a)[pick & 15] : 0;
   });
 }
+inline __m512d _mm512_permutex2var_pd(__m512d a, __m512i picks, __m512d b) {
+  return build<__m512d, double>([&](int i) {
+    const int64_t pick = lane<int64_t>(picks, i);
+    return (pick & 8 ? b : a)[pick & 7];
+  });
+}
 inline __m512 _mm512_maskz_permutexvar_ps(int mask, __m512i picks, __m512 v) {
   return _mm512_maskz_permutex2var_ps(mask, v, picks, v);
 }

@@ -77,9 +77,9 @@ def test_attention_ever_nearer_a_midpoint(exact_backend, dtype, cancelled):
 
 
 @cache
-def norm_near_midpoints(dtype, mean, size):
+def norm_near_midpoints(dtype, mean, size, count=1500):
     """Each bias, of about this size, moves its result to a midpoint as well as a float32 can."""
-    rng, count = np.random.default_rng(1), 1500
+    rng = np.random.default_rng(1)
     x, weight = (
         array(rng.standard_normal((1, count)) + mean, dtype),
         array(rng.standard_normal(count), "float32"),

@@ -8,12 +8,14 @@ from tools.targets.elementwise import first_call, math_functions
 from tools.targets.layers import layers, products
 from tools.targets.quantization import quantization, stochastic_rounding
 from tools.targets.resampling import doubling, hard_images, odd_ratios, page_faults, photos
+from tools.targets.rows import cliffs, short_rows
 
 
 def main() -> None:
     every = [bench, speed, overhead, hard_data]
     every += [doubling, odd_ratios, photos, hard_images, page_faults]
     every += [math_functions, first_call, layers, products, quantization, stochastic_rounding]
+    every += [short_rows, cliffs]
     tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", choices=tables, action="append", help="default: all")

@@ -1,7 +1,7 @@
 """The cpp backend's softmax, variance and norms.
 
-Each C++ kernel returns its open rows: the indices of the rare rows that it could not round, because
-they are not finite or too near a tie. Python computes those, with code that it imports only then.
+Each C++ kernel returns its open rows: the indices of the rare rows that it could not round, mostly
+because they are too near a tie. Python computes those, with code that it imports only then.
 With `fast`, a function runs the kernel that promises a bound, and not the exact one.
 """
 
@@ -18,6 +18,8 @@ from lowp_kernels.plugin import BUILT_IN, Backend, empty_result
 
 _SOFTMAX_OPS = ("softmax", "log_softmax", "logsumexp")
 """In the order in which the compiled library numbers them."""
+_FEWEST_NEIGHBOURS = 16
+"""With fewer rows side by side, most lanes would be idle, and copying the rows is quicker."""
 
 
 def _softmax_rows(op: str, fast: bool, x: Array, width: int, out: Array) -> Array:
@@ -31,14 +33,43 @@ def _softmax_rows(op: str, fast: bool, x: Array, width: int, out: Array) -> Arra
     return out
 
 
+def _suits_lanes(x: Array, axis: int) -> bool:
+    """Tell whether enough rows along this axis are neighbours to be worth a vector's lanes."""
+    run = math.prod(x.shape[axis + 1 :])
+    return run >= _FEWEST_NEIGHBOURS and x.size > 0 and x.shape[axis] <= native.WIDEST_PANEL
+
+
+def _softmax_across(op: str, x: Array, axis: int, out: Array) -> Array:
+    """Fill and return `out`, which is in C order, with neighbouring rows in a vector's lanes."""
+    order = *range(axis), *range(axis + 1, x.ndim), axis
+    # Where the axis is the last in memory, as in a channels-last image, x is read as it is too.
+    is_across = x.flags.c_contiguous or not x.transpose(order).flags.c_contiguous
+    x = contiguous(x) if is_across else x
+    layout = x.shape[axis], math.prod(x.shape[axis + 1 :]), is_across
+    number, threads = _SOFTMAX_OPS.index(op), threads_for(x.size)
+    if open_rows := native.softmax_across(number, x, out, TYPES[x.dtype], *layout, threads):
+        from lowp_backends.shared.softmax import softmax_of_rows
+
+        rows = x.transpose(order)
+        places = np.unravel_index(open_rows, rows.shape[:-1])
+        results = out[..., None] if op == "logsumexp" else out.transpose(order)
+        results[places] = softmax_of_rows(op, rows[places])
+    return out
+
+
 def _softmax(op: str, fast: bool, x: Array, *, axis: int) -> Array:
     if axis != -1:
+        if _suits_lanes(x, axis):
+            return _softmax_across(op, x, x.ndim + axis, np.empty(x.shape, x.dtype))
         return contiguous(_softmax(op, fast, x.swapaxes(axis, -1), axis=-1).swapaxes(axis, -1))
     out, width = np.empty(x.shape, x.dtype), x.shape[-1] if x.ndim else 1
     return _softmax_rows(op, fast, contiguous(x), width, out) if x.size else out
 
 
 def _logsumexp(fast: bool, x: Array, *, axis: Shape) -> Array:
+    if len(axis) == 1 and x.flags.c_contiguous and _suits_lanes(x, axis[0]):
+        out = np.empty(x.shape[: axis[0]] + x.shape[axis[0] + 1 :], x.dtype)
+        return _softmax_across("logsumexp", x, axis[0], out)
     rows, shape = as_rows(x, axis, contiguous)
     if not x.size:
         return np.full(shape, -np.inf, x.dtype)

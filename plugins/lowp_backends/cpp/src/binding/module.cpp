@@ -132,6 +132,14 @@ NB_MODULE(_native, module) {
     return softmax(Softmax(op), rows_of(in, out, width), fast, threads);
   });
 
+  module.attr("WIDEST_PANEL") = kWidestPanel;
+  module.def("softmax_across", [](int op, nb::handle x, nb::handle result, int type, int64_t width,
+                                  int64_t run, bool is_across, int threads) {
+    const Borrowed in(x, type), out(result, type);
+    const Unlocked unlocked(in.count);
+    return softmax_across(Softmax(op), rows_of(in, out, width), run, is_across, threads);
+  });
+
   module.def("variance", [](nb::handle x, nb::handle result, int type, int64_t width,
                             double correction, int threads) {
     const Borrowed in(x, type), out(result, type);

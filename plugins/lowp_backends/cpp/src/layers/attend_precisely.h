@@ -96,7 +96,8 @@ class KeyWeights {
 };
 
 // Stores these columns of the result, each a weighted mean of a column of `values`. Returns whether
-// the error bounds let it round them all. Every operand is finite.
+// the error bounds let it round them all. A key that takes part is finite, as are its values in
+// these columns.
 inline bool attend_precisely(const Query& query, const Matrix& values, const int32_t* columns,
                              int64_t count, char* out) {
   KeyWeights weights(query);
@@ -114,6 +115,7 @@ inline bool attend_precisely(const Query& query, const Matrix& values, const int
               column.data(), 0);
     sum = {};
     for (size_t k = 0; k < keys; ++k) {
+      if (!isfinite(column[k])) continue;
       add_product(sum, weights.high[k], column[k]), sum.add_low(weights.low[k] * column[k]);
       // Just over half, because bounded() doubles the error.
       sum.error += 0.51 * weights.errors[k] * fabs(column[k]);

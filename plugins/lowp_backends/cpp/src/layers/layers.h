@@ -1,13 +1,15 @@
 // Softmax, the norms, matrix products and attention.
 //
 // Each result is tried in vector lanes with an error bound, and then in two doubles. A function
-// returns its open rows, which it could not round and leaves to Python: those that are not finite,
-// and a few ties. `fast` picks the kernel that promises a bound, and not the exact one.
+// returns its open rows, which it could not round and leaves to Python: a few ties, and those with
+// odd options such as an infinite weight. `fast` picks the kernel that promises a bound, and not
+// the exact one.
 #pragma once
 
 #include <vector>
 
 #include "runtime/array.h"
+#include "simd/layer_kernels.h"
 
 namespace lowp {
 
@@ -21,9 +23,11 @@ struct Rows {
   int64_t count, width;
 };
 
-// softmax, log_softmax and logsumexp.
-enum class Softmax { kShares, kLogarithms, kLogSumExp };
 OpenRows softmax(Softmax, const Rows&, bool fast, int max_threads);
+
+// The same along the middle axis of a result whose shape is (blocks, width, run), with a width of
+// at most kWidestPanel. The input has that shape too if `is_across`, and else (blocks, run, width).
+OpenRows softmax_across(Softmax, const Rows&, int64_t run, bool is_across, int max_threads);
 
 // Divides each row's squared deviations by width - correction.
 OpenRows variance(const Rows&, double correction, int max_threads);

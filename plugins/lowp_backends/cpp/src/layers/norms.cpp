@@ -10,7 +10,9 @@
 #include <numeric>
 
 #include "cast.h"
+#include "layers/panels.h"
 #include "layers/rows.h"
+#include "layers/specials.h"
 #include "layers/spread.h"
 
 namespace lowp {
@@ -66,21 +68,28 @@ bool normalise_plane(const char* in, char* out, Type type, int64_t begin, int64_
          });
 }
 
-// Calls work(row, in, out, begin, end, spread) on shares of each row.
+// Normalises one row, by calling work(in, out, begin, end, spread) on shares of it. One that is not
+// finite gives NaN. But in an RMS norm an infinity leaves zeros elsewhere, given finite weights.
 template <class Work>
-OpenRows with_spreads(const Rows& rows, const Norm& norm, int max_threads, const Work& work) {
-  return for_each_row(rows.count, rows.width, max_threads, [&](int64_t row, int threads) {
-    const int64_t at = row * rows.width * size_of(rows.type);
-    // `1, 0` means one run of elements, with no pitch. Each share gets a copy of the Spread, as
-    // settling an element may refine it.
-    const Spread whole_row({rows.in + at, rows.type, rows.width, 1, 0}, norm.centres, norm.eps,
-                           threads);
-    return whole_row.is_usable() &&
-           on_all_shares(rows.width, kChunk, threads, [&](int64_t begin, int64_t end) {
-             Spread spread = whole_row;
-             return work(row, rows.in + at, rows.out + at, begin, end, spread);
-           });
-  });
+bool with_spread(const Rows& rows, int64_t row, const Norm& norm, bool has_finite_weights,
+                 int threads, const Work& work) {
+  const int64_t at = row * rows.width * size_of(rows.type);
+  const char* const in = rows.in + at;
+  char* const out = rows.out + at;
+  // `1, 0` means one run of elements, with no pitch. Each share gets a copy of the Spread, as
+  // settling an element may refine it.
+  const Spread whole_row({in, rows.type, rows.width, 1, 0}, norm.centres, norm.eps, threads);
+  if (!whole_row.is_finite()) {
+    if (norm.centres || find_specials(in, rows.type, rows.width).has_nan)
+      return fill_with(NAN, out, rows.type, rows.width), true;
+    store_by_infinity(in, true, NAN, 0, out, rows.type, rows.width);
+    return has_finite_weights;
+  }
+  return whole_row.is_usable() &&
+         on_all_shares(rows.width, kChunk, threads, [&](int64_t begin, int64_t end) {
+           Spread spread = whole_row;
+           return work(in, out, begin, end, spread);
+         });
 }
 
 // An image whose channels come last, with members_ channels in each group. It is read as lines of
@@ -107,8 +116,18 @@ class Pixels {
     // scale of 1, with the worst channel's error. The fast kernel can fold only a small mean.
     Scaling plain{0, 0, 1, 0, 0, 0};
     bool fast = norm.fast;
+    // A group that is not finite is first given results of 1, which are quick, and then NaN.
+    std::vector<uint8_t> is_nan;
     for (int64_t c = 0; c < channels_; ++c) {
       const Spread& spread = by_group[size_t(c / members_)];
+      if (!spread.is_finite()) {
+        is_nan.resize(size_t(line));
+        for (int64_t i = c; i < line; i += channels_) {
+          folded_in.weights[i] = folded_in.slacks[i] = 0;
+          folded_in.biases[i] = is_nan[size_t(i)] = 1;
+        }
+        continue;
+      }
       if (!spread.is_usable()) return false;
       const Folded folded(spread.scaling(), given.weights[c], given.biases[c]);
       for (int64_t i = c; i < line; i += channels_)
@@ -128,14 +147,17 @@ class Pixels {
                                                                 fast);
                };
                const auto settle = [&](int64_t i) {
-                 if (precise.empty()) precise = by_group;
                  const int64_t c = i % channels_;
+                 if (!is_nan.empty() && is_nan[size_t(c)]) return true;
+                 if (precise.empty()) precise = by_group;
                  return precise[size_t(c / members_)].store_normalised(
                      element_at(in_, type_, i), given.weights[c], given.biases[c],
                      out_ + i * size_);
                };
-               if (!store_chunks(in_, out_, type_, begin, lesser(end, begin + line), store, settle))
-                 return false;
+               const int64_t stop = lesser(end, begin + line);
+               if (!store_chunks(in_, out_, type_, begin, stop, store, settle)) return false;
+               if (!is_nan.empty())
+                 store_nans(is_nan.data(), out_ + begin * size_, type_, stop - begin);
              }
              return true;
            });
@@ -205,6 +227,7 @@ OpenRows variance(const Rows& rows, double correction, int max_threads) {
     // `true` subtracts the mean. The last 1 is eps, which takes no part in a variance.
     Spread spread({rows.in + row * rows.width * size, rows.type, rows.width, 1, 0}, true, 1,
                   threads);
+    if (!spread.is_finite()) return fill_with(NAN, rows.out + row * size, rows.type, 1), true;
     // Python takes a divisor that is not positive, or so large that the quotient might underflow.
     return divisor.high > 0 && divisor.high < 0x1p200 &&
            spread.store_variance(divisor, rows.out + row * size, threads);
@@ -213,29 +236,38 @@ OpenRows variance(const Rows& rows, double correction, int max_threads) {
 
 OpenRows normalise_rows(const Rows& rows, const Norm& norm, int max_threads) {
   const Type type = rows.type;
-  if (!norm.weights && !norm.biases) {
-    return with_spreads(
-        rows, norm, max_threads,
-        [&](int64_t, const char* in, char* out, int64_t begin, int64_t end, Spread& spread) {
-          return normalise_plane(in, out, type, begin, end, spread, 1, 0, norm.fast);
-        });
-  }
+  const bool is_plain = !norm.weights && !norm.biases;
+  // Up to about this width, turning the rows costs less than setting each one up.
+  const PanelKernels& panels = kernels().layers.panels[type];
+  const bool is_short = rows.count >= kFewestPanelRows && rows.width <= 4 * panels.lanes;
   const IeeeScope scope;
   Parameters& given = scratch<Parameters>();
-  given.read(norm, rows.width);
-  const Affine affine = given.prepare(type);
-  return with_spreads(
-      rows, norm, max_threads,
-      [&](int64_t, const char* in, char* out, int64_t begin, int64_t end, Spread& spread) {
-        const auto store = [&](const Chunk& chunk, int64_t first) {
-          return kernels().layers.norms[type].normalise(chunk, spread.scaling(), affine, first,
-                                                        norm.fast);
-        };
-        return affine.is_finite && store_chunks(in, out, type, begin, end, store, [&](int64_t i) {
-                 return spread.store_normalised(element_at(in, type, i), given.weights[i],
-                                                given.biases[i], out + i * size_of(type));
-               });
-      });
+  Affine affine{};
+  if (!is_plain || is_short) given.read(norm, rows.width), affine = given.prepare(type);
+  const auto work = [&](const char* in, char* out, int64_t begin, int64_t end, Spread& spread) {
+    if (is_plain) return normalise_plane(in, out, type, begin, end, spread, 1, 0, norm.fast);
+    const auto store = [&](const Chunk& chunk, int64_t first) {
+      return kernels().layers.norms[type].normalise(chunk, spread.scaling(), affine, first,
+                                                    norm.fast);
+    };
+    return affine.is_finite && store_chunks(in, out, type, begin, end, store, [&](int64_t i) {
+             return spread.store_normalised(element_at(in, type, i), given.weights[i],
+                                            given.biases[i], out + i * size_of(type));
+           });
+  };
+  if (is_short && affine.is_finite) {
+    return for_each_panel(
+        rows, {rows.count, false, false}, rows.width, max_threads,
+        [&](const Panel& panel) {
+          return panels.normalise(panel, given.weights, given.biases, norm.eps, norm.centres);
+        },
+        [&](const char* in, char* out) {
+          return with_spread({in, out, type, 1, rows.width}, 0, norm, true, 1, work);
+        });
+  }
+  return for_each_row(rows.count, rows.width, max_threads, [&](int64_t row, int threads) {
+    return with_spread(rows, row, norm, is_plain || affine.is_finite, threads, work);
+  });
 }
 
 // Group norm. Each of the Rows is an image, but an open row is numbered image * groups + group.
@@ -256,20 +288,21 @@ OpenRows normalise_groups(const Rows& rows, int64_t channels, int64_t groups, bo
   }
   const int64_t planes = channels / groups, pixels = rows.width / channels;
   const Rows each{rows.in, rows.out, rows.type, rows.count * groups, planes * pixels};
-  return with_spreads(
-      each, norm, max_threads,
-      [&](int64_t row, const char* in, char* out, int64_t begin, int64_t end, Spread& spread) {
-        const int64_t first = row % groups * planes;
-        for (int64_t plane = begin / pixels; plane * pixels < end; ++plane) {
-          if (!normalise_plane(in, out, rows.type, greater(begin, plane * pixels),
-                               lesser(end, (plane + 1) * pixels), spread,
-                               given.weights[first + plane], given.biases[first + plane],
-                               norm.fast)) {
-            return false;
-          }
+  return for_each_row(each.count, each.width, max_threads, [&](int64_t row, int threads) {
+    const int64_t first = row % groups * planes;
+    const auto work = [&](const char* in, char* out, int64_t begin, int64_t end, Spread& spread) {
+      for (int64_t plane = begin / pixels; plane * pixels < end; ++plane) {
+        if (!normalise_plane(in, out, rows.type, greater(begin, plane * pixels),
+                             lesser(end, (plane + 1) * pixels), spread,
+                             given.weights[first + plane], given.biases[first + plane],
+                             norm.fast)) {
+          return false;
         }
-        return true;
-      });
+      }
+      return true;
+    };
+    return with_spread(each, row, norm, false, threads, work);
+  });
 }
 
 }  // namespace lowp

@@ -2,13 +2,16 @@
 // summed in up to three stages: looked up (16-bit formats only), computed in double, and in two
 // doubles (a Twofold). A later stage runs only if a result is undecided, as its error bound allows
 // two roundings. The rows that are still undecided are returned, for Python to settle.
+// Short rows and those along an inner axis are first tried in panels, and come here if undecided.
 //
 // Exponents below -kDeepest (-600) are raised to that, so that every power is a normal double.
 // kPowerError and kTwofoldPowerError bound the relative error of a power, and of a sum of powers.
 #include "lowp/softmax.h"
 
+#include "layers/panels.h"
 #include "layers/rows.h"
 #include "layers/scalar.h"
+#include "layers/specials.h"
 
 namespace lowp {
 namespace {
@@ -58,9 +61,11 @@ class Row : PowerSum {
     const bool keeps = op_ == Softmax::kShares && width_ <= kLongestKept;
     double* const powers = keeps ? scratch<Powers>().reserve(width_ + kLongestStep) : nullptr;
     if (!(size_ == 2 && add_from_table(powers, threads)) && !add_doubles(powers, threads))
-      return false;
+      return store_limits(), true;
     if (op_ == Softmax::kLogSumExp) return settle(0, threads);
     const auto store = [&](const Chunk& chunk, int64_t first) {
+      if (op_ == Softmax::kLogarithms && stage_ == kTable)
+        return table_.store_unshifted_logarithms(chunk, logarithm.value.high, logarithm.error);
       if (op_ == Softmax::kLogarithms)
         return table_.store_logarithms(chunk, top, logarithm.value.high, logarithm.error);
       double* const chunk_powers = keeps ? powers + first : scratch<Powers>().reserve(kChunk);
@@ -153,20 +158,38 @@ class Row : PowerSum {
       const double value = log(total.high);
       logarithm = {value, kPowerError + kLibraryError * fabs(value)};
     }
-    return total.high > 0x1p-700 && total.high < 0x1p900;
+    return total.high > 0x1p-700 && total.high < 0x1p900 &&
+           !(op_ == Softmax::kLogarithms && is_peaked(threads));
   }
 
-  // False for a row whose largest value is not finite.
+  // Whether the unshifted logarithm is hardly above the top. Many results are then beside a
+  // midpoint, and need the shifted one. This is only a matter of speed, so the limits are rough.
+  // The top is sought only if the logarithm is within 64 float ULP of a number of 11 bits.
+  bool is_peaked(int threads) const {
+    const double value = logarithm.value.high;
+    return (math::bits_of(float(value)) + 64) % 0x2000 < 128 && value - largest(threads) < 0x1p-8;
+  }
+
+  // False for a row with a NaN, or whose largest value is not finite.
   bool add_doubles(double* powers, int threads) {
     stage_ = kDouble, top = largest(threads);
+    if (!isfinite(top)) return false;
     if (op_ == Softmax::kShares) {
       total = add_all(powers, threads);
     } else {
       set_rest(add_rest(table_.add_lesser_powers, threads).high, kPowerError);
-      // This covers up to 2^64 powers that were raised to e^-600, as those of minus infinity are.
-      logarithm.error += 0x1p-800;
     }
-    return isfinite(top + total.high);
+    return isfinite(total.high);
+  }
+
+  // Stores the results of such a row: limits, or else NaN.
+  void store_limits() const {
+    const auto [has_nan, infinities] = find_specials(in_, type_, width_);
+    if (op_ == Softmax::kLogSumExp) return fill_with(has_nan ? NAN : top, out_, type_, 1);
+    if (has_nan || infinities == 0) return fill_with(NAN, out_, type_, width_);
+    const bool shares = op_ == Softmax::kShares;
+    store_by_infinity(in_, false, infinities == 1 ? double(shares) : NAN, shares ? 0 : -INFINITY,
+                      out_, type_, width_);
   }
 
   void add_twofolds(int threads) {
@@ -206,9 +229,29 @@ class Row : PowerSum {
   Stage stage_ = kTable;
 };
 
+OpenRows in_panels(Softmax op, const Rows& rows, Arrangement arrangement, int max_threads) {
+  const auto kernel = kernels().layers.panels[rows.type].softmax;
+  return for_each_panel(
+      rows, arrangement, op == Softmax::kLogSumExp ? 1 : rows.width, max_threads,
+      [=](const Panel& panel) { return kernel(op, panel); },
+      [&](const char* in, char* out) {
+        return Row(op, {in, out, rows.type, 1, rows.width}, 0).store_exactly(1);
+      });
+}
+
 }  // namespace
 
+OpenRows softmax_across(Softmax op, const Rows& rows, int64_t run, bool is_across,
+                        int max_threads) {
+  return in_panels(op, rows, {run, is_across, true}, max_threads);
+}
+
 OpenRows softmax(Softmax op, const Rows& rows, bool fast, int max_threads) {
+  // Up to about these widths, turning the rows costs less than setting each one up.
+  const int64_t lanes = kernels().layers.panels[rows.type].lanes;
+  const int64_t widest = (rows.type == kFloat32 && !fast ? 8 : 4) * lanes;
+  if (rows.count >= kFewestPanelRows && rows.width <= widest)
+    return in_panels(op, rows, {rows.count, false, op == Softmax::kLogSumExp}, max_threads);
   return for_each_row(rows.count, rows.width, max_threads, [&](int64_t index, int threads) {
     Row row(op, rows, index);
     return (fast && row.store_fast(threads)) || row.store_exactly(threads);

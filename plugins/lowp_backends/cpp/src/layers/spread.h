@@ -35,6 +35,7 @@ class Spread {
 
   // False if an element is not finite, or if the results would be 0 / 0.
   bool is_usable() const { return known_.is_usable; }
+  bool is_finite() const { return is_finite_; }
   const Scaling& scaling() const { return scaling_; }
   // A bound on every element's magnitude: the root of the sum of squares.
   double largest_element() const { return largest_element_; }
@@ -77,7 +78,8 @@ class Spread {
 
   void estimate(const TwoSums& moments, int threads) {
     const double squares = moments.second.high + moments.second.low, whole = known_.count * squares;
-    if (!isfinite(whole)) return;
+    is_finite_ = isfinite(whole);
+    if (!is_finite_) return;
     largest_element_ = sqrt(squares);
     known_.estimate(moments.first.high + moments.first.low, squares, kMomentError);
     // `whole` is count^2 times the mean square, and known_.squares is count^2 times the variance.
@@ -106,6 +108,7 @@ class Spread {
 
   Members members_;
   Deviations known_;
+  bool is_finite_ = false;
   double largest_element_ = 0;
   Scaling scaling_{};
 };

@@ -41,6 +41,9 @@ constexpr double kPowerError = 0x1p-43;
 // The same in two doubles. It comes from five roundings in terms under 2^-6.5 of the whole.
 constexpr double kTwofoldPowerError = 0x1p-56;
 
+// softmax, log_softmax and logsumexp.
+enum class Softmax { kShares, kLogarithms, kLogSumExp };
+
 // `powers` may be null. Within a step they may be shuffled, so only these kernels can read them.
 struct SoftmaxKernels {
   float (*largest)(const char* in, int64_t count);
@@ -48,14 +51,17 @@ struct SoftmaxKernels {
   // for each bit pattern.
   double (*add_from_table)(const char* in, int64_t count, const double* table, double* powers);
   double (*add_powers)(const char* in, int64_t count, double top, double* powers);
-  // The sum of the powers of the elements below `top`, and the number of the others.
+  // The sum of the powers of the elements below `top`, and the number of the others. Here and
+  // in the next, the power of minus infinity is zero.
   TwoSums (*add_lesser_powers)(const char* in, int64_t count, double top);
-  // The same in two doubles. Here the power of minus infinity is zero.
+  // The same in two doubles.
   TwoSums (*add_twofold_powers)(const char* in, int64_t count, double top);
   // Rounds power * factor, which has this relative error.
   int64_t (*store_shares)(const Chunk&, const double* powers, double factor, double error);
-  // Rounds x - top - logarithm, which is not positive. The logarithm has this absolute error.
+  // Rounds x - top - logarithm, where the logarithm has this absolute error.
   int64_t (*store_logarithms)(const Chunk&, double top, double logarithm, double error);
+  // For 16-bit types: the same with no top, from the logarithm of a sum of the table's powers.
+  int64_t (*store_unshifted_logarithms)(const Chunk&, double logarithm, double error);
 };
 
 // An element x becomes t = (x - mean - mean_low) * scale, which errs by at most relative * |t| +
@@ -112,6 +118,29 @@ struct NormKernels {
 constexpr double kMomentError = 80 * kUnitRoundoff;  // at most 64 roundings, and a margin
 constexpr int64_t kColumnRows = 1024;
 
+// Neighbouring rows of `width` elements, one to a lane. Element i of every row is one step, which
+// lies i pitches (in bytes) from the start. Each scratch array has room for `width` steps.
+struct Panel {
+  const char* in;
+  char* out;
+  int64_t width, in_pitch, out_pitch;
+  float* elements;
+  double* powers;
+};
+constexpr int64_t kWidestPanel = 4096;
+
+struct PanelKernels {
+  int64_t lanes;
+  // These two return a bit for each row that has an undecided result. The weights and the biases
+  // are finite, and no bias is -0.
+  uint32_t (*softmax)(Softmax, const Panel&);
+  uint32_t (*normalise)(const Panel&, const double* weights, const double* biases, double eps,
+                        bool centres);
+  // Transposes a contiguous matrix in whole squares, whose side is a vector. So it reads and writes
+  // as far as if both sizes were rounded up to that, with the pitches as they are.
+  void (*transpose)(const char* in, int64_t rows, int64_t columns, char* out);
+};
+
 // A sliver is a matrix of `width` columns, stored row after row.
 template <class Number>
 struct ProductKernels {
@@ -139,6 +168,7 @@ constexpr int64_t kWidestSliver = 48;  // three AVX-512 vectors of floats
 struct LayerKernels {
   SoftmaxKernels softmax[kLayerTypes];
   NormKernels norms[kLayerTypes];
+  PanelKernels panels[kLayerTypes];
   ProductKernels<float> in_float;
   ProductKernels<double> in_double;
   // The sums of a * b and of b * b. Each term is rounded at most count / 8 + 8 times.

@@ -5,8 +5,7 @@
 // the caller. store_between marks by the two ends, and store_near marks floats within three ULP of
 // a 16-bit midpoint. map_steps runs a step over a chunk, and then a second function on the marks.
 // Its flag lets the last step overlap the one before, and load_doubles's keeps elements in order.
-#include "simd/chunks.h"
-#include "simd/lanes.h"
+#include "simd/powers.h"
 #include "simd/table.h"
 
 namespace lowp::LOWP_ISA {
@@ -59,15 +58,10 @@ double add_from_table(const char* in, int64_t count, const double* table, double
   return (powers ? look_up_and_add<T, true> : look_up_and_add<T, false>)(in, count, table, powers);
 }
 
-template <Type T>
+template <Type T, bool InOrder = false>
 LOWP_INLINE DoubleLanes load_exponents(const char* in, double top) {
-  Doubles x = load_doubles<T, false>(in);
+  Doubles x = load_doubles<T, InOrder>(in);
   return DoubleLanes(x.v[0], x.v[1], x.v[2], x.v[3]) - top;
-}
-
-// Raising the exponent to -kDeepest keeps the power normal, yet far too small to show in a float.
-LOWP_INLINE DoubleLanes power_of(DoubleLanes exponent) {
-  return math::Exponential<DoubleLanes>(greater(DoubleLanes(-kDeepest<double>), exponent)).value();
 }
 
 LOWP_INLINE double sum_all(DoubleLanes x) {
@@ -87,7 +81,7 @@ double add_powers(const char* in, int64_t count, double top, double* powers) {
 }
 
 // Sums the powers of the elements below the top, and counts the others apart, so that the logarithm
-// of a sum near 1 keeps its digits.
+// of a sum near 1 keeps its digits. Minus infinity adds nothing.
 template <Type T>
 TwoSums add_lesser_powers(const char* in, int64_t count, double top) {
   DoubleLanes sum = 0;
@@ -97,7 +91,8 @@ TwoSums add_lesser_powers(const char* in, int64_t count, double top) {
     DoubleLanes exponent = load_exponents<T>(from, top), power = power_of(exponent);
     four_times([&](int n) LOWP_LAMBDA {
       const I64 is_top = I64(exponent.v[n] == 0);
-      sum.v[n] += F64(I64(power.v[n]) & ~is_top), tops -= is_top;
+      const F64 live = exponent.v[n] == -__builtin_inf() ? F64{} : power.v[n];
+      sum.v[n] += F64(I64(live) & ~is_top), tops -= is_top;
     });
   });
   return {{sum_all(sum), 0, 0}, {sum_lanes(__builtin_convertvector(tops, F64)), 0, 0}};
@@ -186,36 +181,11 @@ int64_t store_shares(const Chunk& chunk, const double* powers, double factor, do
   return open;
 }
 
-// Rounds x - top - logarithm, where the logarithm has the absolute error `error`. Returns how many
-// are open. The 2^-51 covers the roundings in double.
-template <Type T>
-int64_t store_logarithms(const Chunk& chunk, double top, double logarithm, double error) {
-  const F64 less = splat<F64>(-logarithm - error), more = splat<F64>(error - logarithm);
-  // 16-bit formats take x - most - rest in float. Either x - most and -rest have one sign, or the
-  // top is 0 and `rest`, the logarithm's low part, is under 2^-14. So for results from -2^-8 down,
-  // neither cancellation nor `error` counts, and all others are marked.
-  const float most = float(top != 0 ? top : logarithm);
-  const float rest = float(top != 0 ? logarithm : logarithm - most);
-  const auto step = [=](const char* in, int64_t, char* out) LOWP_LAMBDA {
-    if constexpr (T == kFloat32) {
-      Doubles lower = load_doubles<T, true>(in), upper;
-      four_times([&](int n) LOWP_LAMBDA {
-        const F64 x = lower.v[n] - top;
-        lower.v[n] = multiply_add(x, splat<F64>(1 + 0x1p-51), less);
-        upper.v[n] = multiply_add(x, splat<F64>(1 - 0x1p-51), more);
-      });
-      return store_between<T>(out, lower, upper);
-    } else {
-      Pair<F32> x = load_shuffled<T>(in);
-      const F32 a = x.first - most - rest, b = x.second - most - rest;
-      const uint32_t marked = store_near<T>(out, a, b);
-      constexpr int16_t limit = int16_t(T == kBfloat16 ? 0xbb80 : 0x9c00);  // -2^-8
-      const auto codes = load<Vector<int16_t>>(out);
-      // As signed integers, the codes of the values below the limit lie between it and zero.
-      return marked | marks(U16(codes), U16(min(max(codes, Vector<int16_t>{} + int16_t(limit + 1)),
-                                                Vector<int16_t>{} - 1)));
-    }
-  };
+// Rounds x - top - logarithm by `step`, and tries its marks again in double, where 2^-51 covers the
+// roundings. The logarithm has the absolute error `error`. Returns how many are open.
+template <Type T, class Step>
+LOWP_INLINE int64_t map_logarithms(const Chunk& chunk, double top, double logarithm, double error,
+                                   Step step) {
   int64_t open = 0;
   map_steps<T, true>(chunk, step, [&](int64_t first, uint32_t marked) {
     for_each_mark<T>(first, marked, [&](int64_t i) {
@@ -224,6 +194,32 @@ int64_t store_logarithms(const Chunk& chunk, double top, double logarithm, doubl
     });
   });
   return open;
+}
+
+template <Type T>
+int64_t store_logarithms(const Chunk& chunk, double top, double logarithm, double error) {
+  const auto step = [=](const char* in, int64_t, char* out) LOWP_LAMBDA {
+    return store_log_shares<T>(out, load_exponents<T, true>(in, top), -logarithm - error,
+                               error - logarithm);
+  };
+  return map_logarithms<T>(chunk, top, logarithm, error, step);
+}
+
+// Takes x - most - rest in float. `rest`, the logarithm's low part, is under 2^-14. So for results
+// from -2^-8 down, neither cancellation nor `error` counts, and all others are marked.
+template <Type T>
+int64_t store_unshifted_logarithms(const Chunk& chunk, double logarithm, double error) {
+  const float most = float(logarithm), rest = float(logarithm - most);
+  const auto step = [=](const char* in, int64_t, char* out) LOWP_LAMBDA {
+    Pair<F32> x = load_shuffled<T>(in);
+    const uint32_t marked = store_near<T>(out, x.first - most - rest, x.second - most - rest);
+    constexpr int16_t limit = int16_t(T == kBfloat16 ? 0xbb80 : 0x9c00);  // -2^-8
+    const auto codes = load<Vector<int16_t>>(out);
+    // As signed integers, the codes of the values below the limit lie between it and zero.
+    return marked | marks(U16(codes), U16(min(max(codes, Vector<int16_t>{} + int16_t(limit + 1)),
+                                              Vector<int16_t>{} - 1)));
+  };
+  return map_logarithms<T>(chunk, 0, logarithm, error, step);
 }
 
 // The fast float32 kernel: sums e^x / 2^octaves, and stores these if the chunk has an output. It
@@ -272,7 +268,10 @@ void fill_softmax(LayerKernels& table) {
   for_each_type(LayerTypes(), [&](auto type) {
     SoftmaxKernels& softmax = table.softmax[type];
     softmax.largest = largest<type>, softmax.add_powers = add_powers<type>;
-    if constexpr (size_of(type) == 2) softmax.add_from_table = add_from_table<type>;
+    if constexpr (size_of(type) == 2) {
+      softmax.add_from_table = add_from_table<type>;
+      softmax.store_unshifted_logarithms = store_unshifted_logarithms<type>;
+    }
     softmax.add_lesser_powers = add_lesser_powers<type>;
     softmax.add_twofold_powers = add_twofold_powers<type>;
     softmax.store_shares = store_shares<type>, softmax.store_logarithms = store_logarithms<type>;

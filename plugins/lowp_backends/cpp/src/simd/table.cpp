@@ -22,6 +22,7 @@ void fill(Kernels& table) {
   fill_arithmetic(table.elementwise);
   fill_softmax(table.layers);
   fill_norms(table.layers);
+  fill_panels(table.layers);
   fill_products(table.layers);
 }
 

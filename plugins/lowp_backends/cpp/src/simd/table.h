@@ -34,6 +34,7 @@ void fill_functions(ElementwiseKernels&);
 void fill_arithmetic(ElementwiseKernels&);
 void fill_softmax(LayerKernels&);
 void fill_norms(LayerKernels&);
+void fill_panels(LayerKernels&);
 void fill_products(LayerKernels&);
 
 }  // namespace lowp::LOWP_ISA

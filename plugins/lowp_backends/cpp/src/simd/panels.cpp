@@ -1,0 +1,309 @@
+// The vector loops of softmax and the norms on a panel: kStep rows side by side, one to a lane. No
+// sum then crosses lanes, and what a row costs but once, such as its logarithm, is a vector
+// operation too. A step is element i of every row. All arithmetic is in double, with an error
+// bound. A result whose interval has ends that round differently is marked, and its row is open.
+#include "simd/powers.h"
+#include "simd/table.h"
+#include "simd/turn.h"
+
+namespace lowp::LOWP_ISA {
+namespace {
+
+// Sums of powers start again after this many terms. So none is rounded more than 128 times, which
+// is half of what kPowerError allows.
+constexpr int64_t kBlock = 64;
+static_assert(kWidestPanel <= kBlock * kBlock);
+
+LOWP_INLINE Doubles as_step(DoubleLanes x) { return {x.v[0], x.v[1], x.v[2], x.v[3]}; }
+
+LOWP_INLINE DoubleLanes widened(const float* step) {
+  return DoubleLanes::read_floats(reinterpret_cast<const char*>(step));
+}
+
+LOWP_INLINE Pair<F32> narrowed(DoubleLanes x) {
+  return {to_floats(x.v[0], x.v[1]), to_floats(x.v[2], x.v[3])};
+}
+
+// Bit i is set if lane i of x is below `limit`, and so is not NaN.
+LOWP_INLINE uint32_t lanes_below(DoubleLanes x, double limit) {
+  Pair<F32> is_below = narrowed(select(x < limit, DoubleLanes(-1), DoubleLanes(0)));
+  return lane_bits(is_below.first < 0) | lane_bits(is_below.second < 0) << kLanes;
+}
+
+constexpr uint32_t kAllLanes = uint32_t((uint64_t{1} << kStep) - 1);
+
+template <Type T>
+LOWP_INLINE uint32_t marked_lanes(uint32_t marked) {
+  if (kMarkBits<T> == 1) return marked;
+  uint32_t lanes = 0;
+  for_each_mark<T>(0, marked, [&](int64_t lane) { lanes |= 1u << lane; });
+  return lanes;
+}
+
+// Copies the panel to panel.elements. Its steps may be a power of two apart, and would then evict
+// each other from the cache before a second reading. visit(i, half, x) is shown each vector.
+template <Type T, class Visit>
+LOWP_INLINE void read(const Panel& panel, Visit visit) {
+  for (int64_t i = 0; i < panel.width; ++i) {
+    const char* const from = panel.in + i * panel.in_pitch;
+    prefetch<kStep * size_of(T)>(from, 2 * kStep * size_of(T));
+    for (int half = 0; half < 2; ++half) {
+      const F32 x = load_floats<T>(from + half * kLanes * size_of(T));
+      store(panel.elements + i * kStep + half * kLanes, x), visit(i, half, x);
+    }
+  }
+}
+
+// Reads the panel, and sets each row's top and then its second largest element. With Others, each
+// element also leaves the lesser of itself and the top so far in panel.powers, as a float. From
+// step 1 on, those are the row's elements but for one top. A NaN is among them, or is the top.
+template <Type T, bool Others>
+void read_tops(const Panel panel, float* tops) {
+  F32 top[2] = {load_floats<T>(panel.in), load_floats<T>(panel.in + kLanes * size_of(T))};
+  F32 second[2] = {splat<F32>(-__builtin_inff()), splat<F32>(-__builtin_inff())};
+  float* const others = reinterpret_cast<float*>(panel.powers);
+  read<T>(panel, [&](int64_t i, int half, F32 x) LOWP_LAMBDA {
+    if (Others && i > 0) {
+      const F32 other = min(top[half], x);
+      store(others + i * kStep + half * kLanes, other), second[half] = max(other, second[half]);
+    }
+    top[half] = max(x, top[half]);
+  });
+  for (int half = 0; half < 2; ++half)
+    store(tops + half * kLanes, top[half]), store(tops + kStep + half * kLanes, second[half]);
+}
+
+// The sum of the powers of `count` steps. With Keeps they are stored.
+template <bool Keeps>
+LOWP_INLINE DoubleLanes add_powers(const float* steps, int64_t count, DoubleLanes top,
+                                   double* powers) {
+  DoubleLanes total = 0;
+  for (int64_t first = 0; first < count; first += kBlock) {
+    DoubleLanes sum = 0;
+    for (int64_t i = first; i < lesser(count, first + kBlock); ++i) {
+      DoubleLanes power = power_of(widened(steps + i * kStep) - top);
+      if (Keeps) power.write(reinterpret_cast<char*>(powers + i * kStep));
+      sum = sum + power;
+    }
+    total = total + sum;
+  }
+  return total;
+}
+
+// Sets each row's sum of powers, and keeps the powers.
+void find_totals(const Panel panel, const float* tops, DoubleLanes& total) {
+  total = add_powers<true>(panel.elements, panel.width, widened(tops), panel.powers);
+}
+
+// The relative error of find_logarithms. log1p(rest) is at least rest / (1 + rest), so it takes on
+// no more than the relative error of `rest`, and its estimate adds 2^-41.
+constexpr double kLogarithmError = kPowerError + 0x1p-41;
+
+// Sets the logarithm of each row's sum of powers, from the `rest` without one top, so that it keeps
+// its digits near zero. One that is positive is at least about 2^-200, which changes no result, as
+// power_of explains, and keeps its square from underflowing.
+void find_logarithms(const Panel panel, const float* tops, DoubleLanes& logarithm) {
+  const float* const others = reinterpret_cast<const float*>(panel.powers) + kStep;
+  DoubleLanes rest = add_powers<false>(others, panel.width - 1, widened(tops), nullptr);
+  // This is zero, or NaN if the row has a NaN or its top is infinite.
+  DoubleLanes spoilt = (rest + widened(tops)) - (rest + widened(tops));
+  logarithm = select(widened(tops + kStep) == -__builtin_inf(), DoubleLanes(0),
+                     math::Log1p::estimate(greater(rest, DoubleLanes(0x1p-200)))) +
+              spoilt;
+}
+
+// Stores the results of the rows that have a NaN, or whose top is infinite: limits, or else NaN.
+template <Type T>
+void store_limits(Softmax op, const Panel panel, const float* tops) {
+  constexpr float infinity = __builtin_inff();
+  F32 top[2], at_infinity[2];
+  for (int half = 0; half < 2; ++half) {
+    F32 most = load<F32>(tops + half * kLanes), infinities{};
+    for (int64_t i = 0; i < panel.width; ++i) {
+      const F32 x = load<F32>(panel.elements + i * kStep + half * kLanes);
+      most = x != x ? x : most, infinities = x == infinity ? infinities + 1 : infinities;
+    }
+    top[half] = most;
+    at_infinity[half] = (infinities == 1) & (most == infinity) ? F32{} : most - most;
+  }
+  for (int64_t i = 0; i < (op == Softmax::kLogSumExp ? 1 : panel.width); ++i) {
+    char* const out = panel.out + i * panel.out_pitch;
+    const auto result = [&](int half) LOWP_LAMBDA {
+      const F32 x = load<F32>(panel.elements + i * kStep + half * kLanes);
+      F32 y = x == infinity ? at_infinity[half] : x - top[half];
+      if (op == Softmax::kShares) y = y < 0 ? F32{} : y + 1;  // e^y, for 0, -infinity and NaN
+      if (op == Softmax::kLogSumExp) y = top[half];
+      return absolute(top[half]) < infinity ? load_floats<T>(out + half * kLanes * size_of(T)) : y;
+    };
+    store_floats<T>(out, result(0), result(1));
+  }
+}
+
+// store_near, for floats in their order.
+template <Type T>
+LOWP_INLINE uint32_t try_floats(char* out, F32 a, F32 b) {
+  if (T != kBfloat16) return store_near<T>(out, a, b);
+  return store_near<T>(out, shuffle<even_lane>(a, b), shuffle<odd_lane>(a, b));
+}
+
+template <Type T>
+uint32_t store_shares(const Panel panel, const DoubleLanes& total) {
+  DoubleLanes factor = DoubleLanes(1) / total;
+  DoubleLanes less = factor * (1 - 2 * kPowerError), more = factor * (1 + 2 * kPowerError);
+  uint32_t marked = 0;
+  for (int64_t i = 0; i < panel.width; ++i) {
+    char* const out = panel.out + i * panel.out_pitch;
+    DoubleLanes power = DoubleLanes::read(reinterpret_cast<const char*>(panel.powers + i * kStep));
+    if constexpr (T != kFloat32) {
+      Pair<F32> y = narrowed(power * factor);
+      if (__builtin_expect(!try_floats<T>(out, y.first, y.second), true)) continue;
+    }
+    marked |= store_between<T>(out, as_step(power * less), as_step(power * more));
+  }
+  return marked;
+}
+
+// 16-bit results are first tried in float, where x - top and minus the logarithm have one sign, and
+// each of them and their sum is rounded once. A positive logarithm stays so, to give -0 at the top.
+template <Type T>
+uint32_t store_logarithms(const Panel panel, const float* tops, const DoubleLanes& logarithm) {
+  constexpr double least = T == kFloat16 ? 0x1p-100 : 0x1p-149;
+  DoubleLanes less = logarithm * -(1 + kLogarithmError), more = logarithm * (kLogarithmError - 1);
+  [[maybe_unused]] Pair<F32> rounded =
+      narrowed(select(logarithm > 0, greater(logarithm, DoubleLanes(least)), logarithm));
+  uint32_t marked = 0;
+  for (int64_t i = 0; i < panel.width; ++i) {
+    char* const out = panel.out + i * panel.out_pitch;
+    const float* const x = panel.elements + i * kStep;
+    if constexpr (T != kFloat32) {
+      const F32 a = load<F32>(x) - load<F32>(tops) - rounded.first;
+      const F32 b = load<F32>(x + kLanes) - load<F32>(tops + kLanes) - rounded.second;
+      if (__builtin_expect(!try_floats<T>(out, a, b), true)) continue;
+    }
+    marked |= store_log_shares<T>(out, widened(x) - widened(tops), less, more);
+  }
+  return marked;
+}
+
+template <Type T>
+uint32_t softmax(Softmax op, const Panel& panel) {
+  alignas(LOWP_VECTOR_BYTES) float tops[2 * kStep];
+  (op == Softmax::kShares ? read_tops<T, false> : read_tops<T, true>)(panel, tops);
+  DoubleLanes sum;  // or its logarithm. It is NaN in the rows that store_limits takes.
+  (op == Softmax::kShares ? find_totals : find_logarithms)(panel, tops, sum);
+  uint32_t marked;
+  if (op == Softmax::kShares) {
+    marked = store_shares<T>(panel, sum);
+  } else if (op == Softmax::kLogarithms) {
+    marked = store_logarithms<T>(panel, tops, sum);
+  } else {
+    DoubleLanes y = widened(tops) + sum;
+    DoubleLanes reach = sum * kLogarithmError + math::absolute(y) * 0x1p-51;
+    marked = store_between<T>(panel.out, as_step(y - reach), as_step(y + reach));
+  }
+  const uint32_t finite = lanes_below(sum, __builtin_inf());
+  if (finite != kAllLanes) store_limits<T>(op, panel, tops);
+  return marked_lanes<T>(marked) & finite;
+}
+
+// Each row's Scaling. Without centring, `mean` and `shared` are zero.
+struct Scalings {
+  DoubleLanes mean, scale, shared;
+  uint32_t finite, sound;  // the lanes whose elements are finite, and those where the bound holds
+};
+
+// With n elements and u = 2^-53, the mean errs by (n + 1) u times the elements' mean magnitude,
+// which is at most |mean| + sqrt(variance). Times the scale, that is `shared`. As the true
+// deviations sum to zero, it adds only its square to the relative error of variance + eps, and that
+// is under u while `shared` is under 2^-30. The roundings add (n + 5) u.
+void find_scalings(const Panel panel, double eps, bool centres, Scalings& rows) {
+  const double count = double(panel.width);
+  DoubleLanes sum = 0, squares = 0;
+  for (int64_t i = 0; centres && i < panel.width; ++i)
+    sum = sum + widened(panel.elements + i * kStep);
+  DoubleLanes mean = sum / count;
+  for (int64_t i = 0; i < panel.width; ++i) {
+    DoubleLanes deviation = widened(panel.elements + i * kStep) - mean;
+    squares = multiply_add(deviation, deviation, squares);
+  }
+  DoubleLanes square = squares / count + eps, root;
+  four_times([&](int n) LOWP_LAMBDA { root.v[n] = square_root(square.v[n]); });
+  rows.mean = mean, rows.scale = DoubleLanes(1) / root, rows.shared = 0;
+  if (centres) {
+    // The variance is at most `square`. A row of zeros has no error.
+    DoubleLanes size = math::absolute(mean) * rows.scale;
+    rows.shared = select(squares > 0, size + 1, size) * (1.01 * (count + 1) * kUnitRoundoff);
+  }
+  rows.finite = lanes_below(squares, __builtin_inf());
+  // 2^900 keeps clear of overflow and underflow, as in Deviations.
+  rows.sound = lanes_below(rows.shared, 0x1p-30) & lanes_below(square, 0x1p900) &
+               lanes_below(-square, -0x1p-900);
+}
+
+// The scale errs by (n / 2 + 5) u. The deviation, two products, the sum and the interval's ends add
+// a rounding each, and three are spare. In a row that is not finite, IEEE arithmetic gives NaN, or
+// in an RMS norm a scale of zero, as it should.
+template <Type T>
+uint32_t normalise(const Panel& given, const double* weights, const double* biases, double eps,
+                   bool centres) {
+  const Panel panel = given;
+  read<T>(panel, [](int64_t, int, F32) {});
+  Scalings rows;
+  find_scalings(panel, eps, centres, rows);
+  DoubleLanes mean = rows.mean, scale = rows.scale, shared = rows.shared;
+  const double relative = (0.5 * double(panel.width) + 13) * kUnitRoundoff;
+  uint32_t marked = 0;
+  for (int64_t i = 0; i < panel.width; ++i) {
+    DoubleLanes product = (widened(panel.elements + i * kStep) - mean) * scale * weights[i];
+    DoubleLanes y = product + biases[i];
+    DoubleLanes reach = multiply_add(math::absolute(product), DoubleLanes(relative),
+                                     multiply_add(shared, DoubleLanes(fabs(weights[i])),
+                                                  DoubleLanes(fabs(biases[i]) * 0x1p-51)));
+    marked |=
+        store_between<T>(panel.out + i * panel.out_pitch, as_step(y - reach), as_step(y + reach));
+  }
+  return (marked_lanes<T>(marked) | ~rows.sound) & rows.finite;
+}
+
+// Transposes a square whose side is one vector. Pitches are in elements.
+template <int Size>
+LOWP_INLINE void turn_square(const char* in, int64_t in_pitch, char* out, int64_t out_pitch) {
+  const auto words = [](const char* from) { return reinterpret_cast<const float*>(from); };
+  if constexpr (Size == 4) {
+    turn(words(in), in_pitch, reinterpret_cast<float*>(out), out_pitch);
+  } else {
+    // The even rows and the odd ones are turned apart, two elements to a word, and then woven.
+    alignas(LOWP_VECTOR_BYTES) float turned[2][kLanes * kLanes];
+#pragma GCC unroll 1
+    for (int odd = 0; odd < 2; ++odd)
+      turn(words(in + 2 * odd * in_pitch), in_pitch, turned[odd], kLanes);
+    for (int n = 0; n < kLanes; ++n) {
+      const U32 even = load<U32>(turned[0] + n * kLanes), odd = load<U32>(turned[1] + n * kLanes);
+      store(out + 4 * n * out_pitch, alternate(even, odd << 16));
+      store(out + (4 * n + 2) * out_pitch, alternate(even >> 16, odd));
+    }
+  }
+}
+
+// A square may write past the end of an output row, and into the next. So rows are written from the
+// first to the last, and each from its end to its start.
+template <int Size>
+void transpose(const char* in, int64_t rows, int64_t columns, char* out) {
+  constexpr int64_t side = LOWP_VECTOR_BYTES / Size;
+  for (int64_t column = 0; column < columns; column += side) {
+    for (int64_t row = (rows - 1) / side * side; row >= 0; row -= side) {
+      turn_square<Size>(in + (row * columns + column) * Size, columns,
+                        out + (column * rows + row) * Size, rows);
+    }
+  }
+}
+
+}  // namespace
+
+void fill_panels(LayerKernels& table) {
+  for_each_type(LayerTypes(), [&](auto type) {
+    table.panels[type] = {kStep, softmax<type>, normalise<type>, transpose<size_of(type)>};
+  });
+}
+
+}  // namespace lowp::LOWP_ISA
