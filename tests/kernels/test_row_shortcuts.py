@@ -104,6 +104,28 @@ def test_panels_of_softmax_ever_nearer_a_midpoint(cpp, op, dtype):
         assert_same(getattr(lk, op)(y, 1, backend=cpp)[1].reshape(-1, len(x))[0], expected)
 
 
+@cache
+def rows_that_floats_could_misround(op):
+    """Every 16th row has a result within two float ULP of a bfloat16 midpoint."""
+    rng = np.random.default_rng(3)
+    shifts = rng.choice([0, 0, -9, 80, -800], (100_000, 1))
+    x = array(rng.standard_normal((100_000, 21)) * 3 + shifts, "bfloat16")
+    shifted = wide(x) - wide(x).max(1, keepdims=True)
+    y = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    bits = (np.exp(y) if op == "softmax" else y).astype("float32").view("int32")
+    near = x[(abs(bits % 0x10000 - 0x8000) <= 2).any(1) & (np.sort(shifted)[:, -2] > -12)][:200]
+    assert len(near) > 100
+    x = np.zeros((16 * len(near), 21), "bfloat16")
+    x[::16] = near
+    return x, getattr(lk, op)(near, backend="numpy")
+
+
+@pytest.mark.parametrize("op", ["softmax", "log_softmax"])
+def test_panels_in_float_beside_a_midpoint(cpp, op):
+    x, expected = rows_that_floats_could_misround(op)
+    assert_same(getattr(lk, op)(x, backend=cpp)[::16], expected)
+
+
 @pytest.mark.parametrize("dtype", FORMATS)
 @pytest.mark.parametrize("mean", [0, 5, 100])
 def test_panels_of_norms_beside_their_midpoints(cpp, dtype, mean):

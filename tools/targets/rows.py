@@ -93,7 +93,7 @@ def _hard_heads(dtype: torch.dtype) -> Iterator[tuple[str, Calls]]:
     for name, call in {
         "NaN in masked keys and values": partial(attend, q, *stale, mask=is_written),
         "NaN everywhere": partial(attend, q * torch.nan, k * torch.nan, v * torch.nan),
-        "+∞ in one key's values": partial(attend, q, k, _with_column(v, torch.inf)),
+        "+∞ in a column of the values": partial(attend, q, k, _with_column(v, torch.inf)),
         "fully masked rows": partial(attend, q, k, v, mask=~is_padding),
         "left padding with `finfo.min`": partial(attend, q, k, v, mask=padded),
         "peaked scores": partial(attend, q * 30, k, v),

@@ -116,6 +116,7 @@ OpenRows for_each_panel(const Rows& rows, Arrangement arrangement, int64_t resul
     const int64_t end = first_row(stop);
     for (int64_t row = first_row(begin), count; row < end; row += count) {
       count = lesser(lanes, run - row % run);
+      heed_signals(count * rows.width);
       for (uint32_t left = panels.compute(row, count, end, kernel); left; left &= left - 1) {
         const int64_t undecided = row + __builtin_ctz(left);
         if (!panels.settle(undecided, redo)) open.add(undecided);

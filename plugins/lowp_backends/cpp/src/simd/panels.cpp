@@ -1,7 +1,8 @@
 // The vector loops of softmax and the norms on a panel: kStep rows side by side, one to a lane. No
 // sum then crosses lanes, and what a row costs but once, such as its logarithm, is a vector
-// operation too. A step is element i of every row. All arithmetic is in double, with an error
-// bound. A result whose interval has ends that round differently is marked, and its row is open.
+// operation too. A step is element i of every row. Results are computed in double, and some
+// first in float, with an error bound. One whose interval has ends that round differently is
+// marked, and its row is open.
 #include "simd/powers.h"
 #include "simd/table.h"
 #include "simd/turn.h"
@@ -185,10 +186,75 @@ uint32_t store_logarithms(const Panel panel, const float* tops, const DoubleLane
   return marked;
 }
 
+using FloatStep = Interleaved<float, 0, 1>;
+
+LOWP_INLINE FloatStep step_at(const float* steps, int64_t i) {
+  return FloatStep::read(reinterpret_cast<const char*>(steps + i * kStep));
+}
+
+// Whether every lane of x is below `limit`, and so is not NaN.
+LOWP_INLINE bool all_below(FloatStep x, float limit) {
+  return !any(~((x.v[0] < limit) & (x.v[1] < limit)));
+}
+
+// Tries softmax or log_softmax of bfloat16 in float, and returns the lanes that are in doubt.
+//
+// Subtracting the top would round. So as in the fast kernel, the powers are e^x over a power of
+// two, which puts the largest term of the sum near 2^64. With u = 2^-24 each errs by 2.1u, for |x|
+// up to 900. The sum starts at 2^66, above every term, so what each addition loses is known, and
+// the total errs by 1.03u more. A share then errs by 7.3u. For a logarithm the sum leaves out the
+// top, and its quotient by the top's power errs by 6.3u. log1p adds 1.8 ULP, and two differences a
+// half each. Either result is within 10 float ULP, with the errors of second order.
+template <bool Shares>
+uint32_t try_bfloat16(const Panel panel, const float* tops) {
+  constexpr uint16_t distance = 10;
+  constexpr float start = 0x1p66f;
+  FloatStep top = step_at(tops, 0), largest = step_at(tops, Shares ? 0 : 1);
+  // In a row that is more peaked, the logarithm could not lift x - top off a midpoint.
+  if (!all_below(math::absolute(top), 880) || !all_below(top - largest, 12)) return kAllLanes;
+  FloatStep deepest = largest - 120;  // From there down, a share is below every float.
+  auto octaves = bits_of(math::Exponential<FloatStep>(largest).scale) - math::bits_of(0x1p64f);
+  const auto scaled_power = [=](FloatStep x) LOWP_LAMBDA {
+    math::Exponential<FloatStep> power(greater(deepest, x));
+    // The exponent field wraps around, and this brings it back.
+    power.scale = with_bits(bits_of(power.scale) - octaves);
+    return power.value();
+  };
+  float* const kept = reinterpret_cast<float*>(panel.powers);
+  FloatStep high = start, low = 0;
+  for (int64_t i = Shares ? 0 : 1; i < panel.width; ++i) {
+    FloatStep power = scaled_power(step_at(Shares ? panel.elements : kept, i)), before = high;
+    high = high + power, low = low + (power - (high - before));
+    // A share under 2^-153 is made zero here, as underflow stalls some processors.
+    if (Shares)
+      select(power < 0x1p-90f, FloatStep(0), power)
+          .write(reinterpret_cast<char*>(kept + i * kStep));
+  }
+  FloatStep total = (high - start) + low;
+  if (!all_below(total, __builtin_inff())) return kAllLanes;
+  FloatStep common = Shares ? 1 / total : math::Log1p::fast(total / scaled_power(top));
+  uint32_t marked = 0;
+  for (int64_t i = 0; i < panel.width; ++i) {
+    FloatStep y = Shares ? step_at(kept, i) * common : step_at(panel.elements, i) - top - common;
+    // As in store_near, the dropped bits are then at most twice the distance beside a midpoint.
+    const U32 a = U32(y.v[0]) + (0x8000 + distance), b = U32(y.v[1]) + (0x8000 + distance);
+    store(panel.out + i * panel.out_pitch, halves<true>(a, b));
+    const U16 dropped = halves<false>(a, b);
+    marked |= marks(dropped, max(dropped, U16{} + uint16_t{2 * distance + 1}));
+  }
+  return marked_lanes<kBfloat16>(marked);
+}
+
 template <Type T>
 uint32_t softmax(Softmax op, const Panel& panel) {
   alignas(LOWP_VECTOR_BYTES) float tops[2 * kStep];
   (op == Softmax::kShares ? read_tops<T, false> : read_tops<T, true>)(panel, tops);
+  // Over 256 elements, the float sum's bound would not hold, and too many rows would be in doubt.
+  if (T == kBfloat16 && kFusesMultiplyAdd && op != Softmax::kLogSumExp && panel.width <= 256) {
+    const uint32_t lanes =
+        (op == Softmax::kShares ? try_bfloat16<true> : try_bfloat16<false>)(panel, tops);
+    if (__builtin_popcount(lanes) <= kStep / 8) return lanes;  // A few are quicker one by one.
+  }
   DoubleLanes sum;  // or its logarithm. It is NaN in the rows that store_limits takes.
   (op == Softmax::kShares ? find_totals : find_logarithms)(panel, tops, sum);
   uint32_t marked;
