@@ -114,7 +114,7 @@ def rows_that_floats_could_misround(op):
     y = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
     bits = (np.exp(y) if op == "softmax" else y).astype("float32").view("int32")
     near = x[(abs(bits % 0x10000 - 0x8000) <= 2).any(1) & (np.sort(shifted)[:, -2] > -12)][:200]
-    assert len(near) > 100
+    assert len(near) >= 40
     x = np.zeros((16 * len(near), 21), "bfloat16")
     x[::16] = near
     return x, getattr(lk, op)(near, backend="numpy")

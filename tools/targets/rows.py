@@ -1,6 +1,8 @@
 """The speed tables of short rows and inner axes, and of the hard inputs that real models make."""
 
 import statistics
+import time
+import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
@@ -8,7 +10,7 @@ from itertools import product
 import torch
 
 import lowp_kernels as lk
-from tools.targets.timing import in_turns, on_threads
+from tools.targets.timing import in_turns
 
 _FORMATS = torch.bfloat16, torch.float16, torch.float32
 _SOFTMAXES = "softmax", "log_softmax", "logsumexp"
@@ -28,6 +30,15 @@ def _calls(op: str, x: torch.Tensor) -> Calls:
     return [partial(getattr(lk, op), *arguments, backend="cpp"), partial(peer, *arguments), x.clone]
 
 
+def _times(cases: list[Calls], threads: int | None) -> Iterator[list[float]]:
+    """Yield our times, torch's and the copies'. A pause lets spinning threads stop."""
+    lk.set_num_threads(threads)
+    torch.set_num_threads(lk.get_num_threads())
+    for calls in zip(*cases, strict=True):
+        time.sleep(0.05)
+        yield [statistics.median(timeit.repeat(call, number=1, repeat=21)) for call in calls]
+
+
 def short_rows() -> Iterator[str]:
     """Compare softmax, its kin and the norms with torch, where neighbouring rows share a vector."""
     images = [torch.randn(shape) for shape in _IMAGES]
@@ -45,13 +56,13 @@ def short_rows() -> Iterator[str]:
     yield "| geometric mean (slowest) | one thread | all threads | % of a copy, one | all |"
     yield "|---|---|---|---|---|"
     for (title, ops, inputs), dtypes in product(groups, (_FORMATS[:2], _FORMATS[2:])):
-        cases = product(ops, inputs, dtypes)
-        times = [list(on_threads(_calls(op, x.to(dtype)), 2)) for op, x, dtype in cases]
+        cases = [_calls(op, x.to(dtype)) for op, x, dtype in product(ops, inputs, dtypes)]
         speedups, shares = [], []
-        for column in zip(*times, strict=True):
-            ratios = [peer / ours for ours, peer, _ in column]
-            speedups.append(f"{statistics.geometric_mean(ratios):.2f}× ({min(ratios):.2f}×)")
-            shares.append(f"{statistics.geometric_mean(c / ours for ours, _, c in column):.0%}")
+        for threads in (1, None):
+            ours, *others = _times(cases, threads)
+            peer, copy = ([a / b for a, b in zip(t, ours, strict=True)] for t in others)
+            speedups.append(f"{statistics.geometric_mean(peer):.2f}× ({min(peer):.2f}×)")
+            shares.append(f"{statistics.geometric_mean(copy):.0%}")
         name = "16 bits" if len(dtypes) == 2 else "float32"
         yield f"| {title}, {name} | {' | '.join(speedups + shares)} |"
 
