@@ -56,3 +56,17 @@ def test_a_term_that_one_try_loses_still_breaks_a_tie(cpp, dtype, tiny, order):
     x[np.arange(terms - 2), np.arange(2, terms)] = 2.0**tiny
     got = lk.sum(np.asarray(array(x, dtype), order=order), 1, backend=cpp)
     assert_same(got, array(np.full(terms - 2, 32 + step), dtype))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+@pytest.mark.parametrize("channels", [3, 64, 96])
+def test_lanes_that_are_exact_apart_may_round_when_they_are_joined(cpp, dtype, channels):
+    """Neighbouring pixels go to different lanes. The third breaks the tie of the first two."""
+    digits, least = {"bfloat16": (8, -80), "float16": (11, -24), "float32": (24, -80)}[dtype]
+    x = np.zeros((2, 1031, channels))
+    x[0, :3] = np.array([1, 2.0**-digits, 2.0**least])[:, None]
+    x[1] = np.random.default_rng(channels).standard_normal(x[1].shape)
+    x = x.astype(dtype)
+    got = lk.sum(x, 1, backend=cpp)
+    assert (got[0] == 1 + 2.0 ** (1 - digits)).all()
+    assert_same(got, lk.sum(x, 1, backend="numpy"))

@@ -83,11 +83,25 @@ class Estimator {
 
   // Adds the lanes to the total. Lane i belongs to output i % total.width.
   void fold(Tile& lanes, Tile& total) const {
+    if (lanes.plain && total.plain && fold_exactly(lanes, total)) return;
     if (lanes.width == total.width) return table_.merge(total, lanes);
     total.expand();
     for (int64_t i = 0; i < total.width; ++i) {
       total.set(i, join(total.get(i), lanes, {i, lanes.width}, total.width));
     }
+  }
+
+  // The same in plain doubles, into the total's spare array, which is kept if nothing rounded.
+  static bool fold_exactly(Tile& lanes, Tile& total) {
+    const int64_t width = total.width;
+    double* const sums = total.sums[total.current ^ 1];
+    memcpy(sums, total.high(), total.padded_bytes());
+    for (const double* row = lanes.high(); row < lanes.high() + lanes.width; row += width) {
+      for (int64_t i = 0; i < width; ++i) sums[i] += row[i];
+    }
+    if (was_rounded(sums)) return false;
+    total.current ^= 1;
+    return true;
   }
 
   static Estimate<double> join(Estimate<double> sum, const Tile& tile, Range lanes, int64_t step) {

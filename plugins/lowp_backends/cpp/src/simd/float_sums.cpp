@@ -171,10 +171,15 @@ void sum_runs(Runs runs, Tile& tile, int64_t lane, Backoff& backoff) {
 template <Type T, bool Squares, bool Grouped>
 LOWP_INLINE void add_group(const char* const source[kTileRows], int64_t begin, int64_t end,
                            const double* before, double* after) {
+  // The processor does not foresee rows that share a page, so the next ones are fetched early. Rows
+  // that lie further apart would push each other out of the cache.
+  const uintptr_t pitch = uintptr_t(source[1]) - uintptr_t(source[0]);
+  const int64_t ahead = pitch < 2048 ? kTileRows * int64_t(pitch) : 0;
   for_each_step<kStep, size_of(T)>(
       source, begin, end, [=](const char* const* rows, int64_t offset, int64_t lane) LOWP_LAMBDA {
         Lanes sums;
         sums.load_from(before + lane);
+        for (int r = 0; r < kTileRows; ++r) prefetch<kStep * size_of(T)>(rows[r] + offset, ahead);
         if constexpr (Grouped) {
           sums.add<false, false>(
               in_order<T>(group<T, kTileRows>([=](int r) { return rows[r] + offset; })));
@@ -216,7 +221,7 @@ void add_rows(const char* const rows[kTileRows], Tile& tile, Backoff& backoff) {
   tile.current ^= 1;
   double* after = tile.high();
   constexpr int64_t span =
-      (kGroupsInFloat<T, Squares> ? (T == kFloat16 ? 1 : 2) * kTry<T> : kChunk) / kTileRows;
+      (kGroupsInFloat<T, Squares> ? (T == kFloat16 ? 4 : 2) * kTry<T> : kChunk) / kTileRows;
   for (int64_t begin = 0; begin < tile.width; begin += span) {
     const int64_t end = lesser(tile.width, begin + span);
     if (kGroupsInFloat<T, Squares> && backoff.should_try()) {
