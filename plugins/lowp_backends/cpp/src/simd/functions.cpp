@@ -12,6 +12,11 @@
 namespace lowp::LOWP_ISA {
 namespace {
 
+// An estimate is one long chain of steps. Eight at a time keep both multipliers busy, where there
+// are 32 registers to hold them.
+using Chains = std::conditional_t<LOWP_VECTOR_BYTES == 64,
+                                  Interleaved<double, 0, 1, 2, 3, 4, 5, 6, 7>, DoubleLanes>;
+
 // The lanes whose estimate may be too near a midpoint, in a quick test. A float drops a double's
 // last 29 bits, and `past` is at most 2 * reach if those are within `reach`, the error in double
 // ULP, of a half. A subnormal result drops more, so it is always suspect.
@@ -25,21 +30,28 @@ LOWP_INLINE I32 may_be_open(F64 a, F64 b, F32 result) {
 // is written for operands `in[N]...`, so that one source serves one and two of them.
 template <class Math, int... N>
 void round_correctly(Operands in, char* out, int64_t count) {
-  constexpr int step = DoubleLanes::kCount;
+  constexpr int step = Chains::kCount, vectors = step / kDoubleLanes;
   for (int64_t at = 0; at < 4 * count; at += 4 * step) {
     (prefetch<4 * step>(in[N] + at), ...);
-    DoubleLanes y = Math::estimate(DoubleLanes::read_floats(in[N] + at)...);
-    const F32 first = to_floats(y.v[0], y.v[1]), second = to_floats(y.v[2], y.v[3]);
-    store(out + at, first), store(out + at + sizeof first, second);
-    const I32 suspects = may_be_open(y.v[0], y.v[1], first) | may_be_open(y.v[2], y.v[3], second);
+    Chains y = Math::estimate(Chains::read_floats(in[N] + at)...);
+    I32 suspects{};
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; v += 2) {
+      const F32 result = to_floats(y.v[v], y.v[v + 1]);
+      store(out + at + 4 * v * kDoubleLanes, result);
+      suspects |= may_be_open(y.v[v], y.v[v + 1], result);
+    }
     if (__builtin_expect(!any(suspects), true)) continue;
-    DoubleLanes inner = y * (1 - math::kEstimateError), outer = y * (1 + math::kEstimateError);
-    const auto open_lanes = [&](int v) LOWP_LAMBDA {
-      return lane_bits(I32(to_floats(inner.v[v], inner.v[v + 1])) !=
-                       I32(to_floats(outer.v[v], outer.v[v + 1])));
-    };
-    for (uint32_t open = open_lanes(0) | open_lanes(2) << kLanes; open; open &= open - 1) {
-      const int64_t place = at + 4 * __builtin_ctz(open);
+    Chains inner = y * (1 - math::kEstimateError), outer = y * (1 + math::kEstimateError);
+    uint64_t open = 0;
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; v += 2) {
+      const I32 differ =
+          I32(to_floats(inner.v[v], inner.v[v + 1])) != I32(to_floats(outer.v[v], outer.v[v + 1]));
+      open |= uint64_t{lane_bits(differ)} << v * kDoubleLanes;
+    }
+    for (; open; open &= open - 1) {
+      const int64_t place = at + 4 * __builtin_ctzll(open);
       store(out + place, float(settle_slowly(kFunctionOf<Math>, load<float>(in[N] + place)...)));
     }
   }
