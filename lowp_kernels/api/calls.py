@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from lowp_kernels.api.tensors import are_plain_tensors, is_traced
+from lowp_kernels.api.tensors import are_plain_tensors, is_plain_tensor, is_traced
 from lowp_kernels.numbers.arrays import is_tensor
 from lowp_kernels.numbers.quantized import parts_of
 from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.ops.arguments import has_quantized
 from lowp_kernels.ops.op import Op
-from lowp_kernels.plugin._dispatch import BackendChoice, run, run_checked
+from lowp_kernels.plugin._dispatch import BackendChoice, cached_plan, run, run_checked
 
 
 def _concerns_torch(op: Op, operands: Sequence[object]) -> bool:
@@ -56,3 +56,21 @@ def apply(
     from lowp_kernels.api.in_torch.routing import route
 
     return route(name, operands, backend, accuracy, *values)
+
+
+def apply_to_one(
+    name: str, x: Any, backend: BackendChoice, accuracy: str | None, *values: object
+) -> Any:
+    """Run an op whose one operand is an array. It is `apply`, with a short way for a plain one."""
+    torch = sys.modules.get("torch")
+    if not (torch and torch.compiler.is_dynamo_compiling()) and (
+        x.dtype.isnative if type(x) is np.ndarray else torch and is_plain_tensor(x, torch)
+    ):
+        described = ((x.dtype, x.shape),)
+        try:
+            plan = cached_plan(BUILT_IN[name], described, None, backend, accuracy, *values)  # type: ignore[arg-type]
+        except TypeError:
+            pass  # An argument cannot be hashed, or is wrong and raises again below.
+        else:
+            return plan(x)
+    return apply(name, [x], backend, accuracy, *values)

@@ -8,21 +8,26 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-def are_plain_tensors(operands: Sequence[Any]) -> bool:
-    """Tell whether each operand is None or a CPU tensor whose use torch does not record."""
-    torch = sys.modules["torch"]  # The caller must know that torch is imported.
-    for x in operands:
-        if x is None:
-            continue
-        if type(x) is not torch.Tensor or not x.is_cpu or x.requires_grad or x.is_neg():
-            return False  # The memory of an `is_neg` view holds the negatives of its values.
-        if x.layout is not torch.strided or x.is_nested:
-            return False
-    return not (
-        torch.autograd.forward_ad._current_level >= 0
-        or torch._C._are_functorch_transforms_active()
-        or torch.jit.is_tracing()
+def is_plain_tensor(x: Any, torch: Any) -> bool:
+    """Tell whether x is a CPU tensor whose use the module `torch` does not record."""
+    return (
+        type(x) is torch.Tensor
+        and x.is_cpu
+        and x.layout is torch.strided
+        # The memory of an `is_neg` view holds the negatives of its values.
+        and not (x.requires_grad or x.is_neg() or x.is_nested)
+        and torch.autograd.forward_ad._current_level < 0
+        and not (torch._C._are_functorch_transforms_active() or torch._C._is_tracing())
     )
+
+
+def are_plain_tensors(operands: Sequence[Any]) -> bool:
+    """Tell whether each operand is None or a plain tensor. torch must have been imported."""
+    torch = sys.modules["torch"]
+    for x in operands:  # noqa: SIM110, as a generator would slow a small call.
+        if x is not None and not is_plain_tensor(x, torch):
+            return False
+    return True
 
 
 def is_dispatched(x: "Tensor") -> bool:

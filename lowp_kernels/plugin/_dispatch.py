@@ -73,7 +73,7 @@ def set_default_backends(backends: Iterable[str | Backend] | None) -> None:
     if not chosen:
         raise ValueError("backends must name at least one backend")
     _defaults = chosen
-    _cached_plan.cache_clear()
+    cached_plan.cache_clear()
 
 
 def _first_default(op: Op, call: Call, accuracy: str, on_gpu: bool) -> BoundKernel:
@@ -182,7 +182,7 @@ def _plan(
 
 # Validating arguments costs several times what a small kernel does, so it is done once per shape.
 # `typed` keeps the options 1, 1.0 and True apart. The size is a rough choice.
-_cached_plan = lru_cache(maxsize=1024, typed=True)(_plan)
+cached_plan = lru_cache(maxsize=1024, typed=True)(_plan)
 
 
 def _plain_tensor(op: Op, name: str, x: "torch.Tensor") -> "torch.Tensor":
@@ -278,7 +278,7 @@ def run_checked(
     for x in operands:
         described += ((x.dtype, x.shape),)
     try:
-        plan = _cached_plan(op, described, gpu, backend, accuracy, *values)  # type: ignore[arg-type]
+        plan = cached_plan(op, described, gpu, backend, accuracy, *values)  # type: ignore[arg-type]
     except TypeError:
         plan = None  # An argument cannot be hashed, or is wrong and raises again below.
     return (plan or _plan(op, described, gpu, backend, accuracy, *values))(*operands)

@@ -3,7 +3,7 @@
 With `fast`, a function runs the kernel that promises a bound, and not the exact one.
 """
 
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -12,21 +12,17 @@ from lowp_backends.shared import Array, Shape
 from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend
 
 
-@lru_cache(maxsize=256)
-def _describe(shape: Shape, axis: Shape) -> tuple[Shape, int]:
-    """Return the result's shape with its reduced axes kept, and those axes as a mask of bits."""
-    kept = tuple(1 if index in axis else size for index, size in enumerate(shape))
-    return kept, sum(1 << index for index in axis)
-
-
 def _reduce(reduction: int, fast: bool, x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
     """Reduce x over `axis`, by the op at position `reduction` in `native.REDUCTIONS`."""
-    shape, axes = _describe(x.shape, axis)
-    has_order = x.ndim - len(axis) > 1  # Then the result keeps the memory order of x.
-    # The positional arguments are `order`, `subok` and `shape`.
-    out = np.empty_like(x, dtype, "K", False, shape) if has_order else np.empty(shape, dtype)
-    native.reduce(reduction, x, TYPES[x.dtype], out, TYPES[dtype], axes, fast, threads_for(x.size))
-    return out.squeeze(axis)
+    kept = x.ndim - len(axis)
+    if kept > 1:  # The result keeps the memory order of x. The arguments are `order` and `subok`.
+        shape = [1 if index in axis else size for index, size in enumerate(x.shape)]
+        out = np.empty_like(x, dtype, "K", False, shape).squeeze(axis)
+    else:
+        # The one axis that is left, if any, is the number that `axis` lacks of 0 + 1 + 2 + ...
+        out = np.empty(x.shape[sum(range(x.ndim)) - sum(axis)] if kept else (), dtype)
+    native.reduce(reduction, x, TYPES[x.dtype], out, TYPES[dtype], axis, fast, threads_for(x.size))
+    return out
 
 
 def register(backend: Backend) -> None:

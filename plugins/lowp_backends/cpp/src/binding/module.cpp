@@ -100,12 +100,20 @@ NB_MODULE(_native, module) {
     dequantize(blocks, out.array.data, out.array.type, threads);
   });
 
-  // `reduction` is an index into REDUCTIONS, and bit d of `axes` is set if axis d is reduced.
+  // `reduction` is an index into REDUCTIONS. `result` has the axes of x that are not `reduced`.
   module.def("reduce", [](int reduction, nb::handle x, int from, nb::handle result, int to,
-                          uint64_t axes, bool fast, int threads) {
-    const Borrowed in(x, from), out(result, to);
+                          nb::tuple reduced, bool fast, int threads) {
+    const Borrowed in(x, from), kept(result, to);
+    uint64_t axes = 0;
+    for (nb::handle axis : reduced) axes |= uint64_t{1} << nb::cast<int>(axis);
+    int64_t shape[kMaxRank], strides[kMaxRank];
+    for (int d = 0, next = 0; d < in.array.rank; ++d) {
+      shape[d] = axes >> d & 1 ? 1 : kept.array.shape[next];
+      strides[d] = axes >> d & 1 ? 0 : kept.array.strides[next++];
+    }
+    const Array out{kept.array.data, Type(to), in.array.rank, shape, strides};
     const Unlocked unlocked(in.count);
-    reduce(Reduction(reduction), in.array, out.array, axes, fast, threads);
+    reduce(Reduction(reduction), in.array, out, axes, fast, threads);
   });
 
   // A function of one argument does not read the second.

@@ -41,7 +41,20 @@ class TensorCall {
     if (!exchange_) throw nb::python_error();
   }
 
-  nb::object operator()(nb::args tensors) const {
+  // The type's own slot for calls, which takes a fraction of the time of a method `__call__`.
+  static PyObject* call_slot(PyObject* self, PyObject* tensors, PyObject* /*keywords*/) {
+    try {
+      return nb::inst_ptr<TensorCall>(self)->run(nb::borrow<nb::tuple>(tensors)).release().ptr();
+    } catch (nb::python_error& error) {
+      error.restore();
+    } catch (const std::exception& error) {
+      PyErr_SetString(PyExc_RuntimeError, error.what());
+    }
+    return nullptr;
+  }
+
+ private:
+  nb::object run(const nb::tuple& tensors) const {
     const nb::tuple arrays = nb::steal<nb::tuple>(PyTuple_New(Py_ssize_t(tensors.size())));
     Py_ssize_t filled = 0;
     for (nb::handle tensor : tensors) {
@@ -52,7 +65,6 @@ class TensorCall {
     return to_tensor(call(function_, arrays));
   }
 
- private:
   static nb::object call(nb::handle function, nb::handle arguments) {
     PyObject* const result = PyObject_Call(function.ptr(), arguments.ptr(), nullptr);
     if (!result) throw nb::python_error();
@@ -115,9 +127,10 @@ class TensorCall {
 void define_tensor_call(nb::module_& module) {
   // Python caches TensorCall objects until the interpreter ends, which nanobind would call a leak.
   nb::set_leak_warnings(false);
-  nb::class_<TensorCall>(module, "TensorCall")
-      .def(nb::init<nb::handle, nb::dict, nb::object, nb::object>())
-      .def("__call__", &TensorCall::operator());
+  static const PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(TensorCall::call_slot)},
+                                      {}};
+  nb::class_<TensorCall>(module, "TensorCall", nb::type_slots(slots))
+      .def(nb::init<nb::handle, nb::dict, nb::object, nb::object>());
 }
 
 }  // namespace lowp
