@@ -157,3 +157,10 @@ def test_numpy_native_has_the_faults_of_numpy():
     assert lk.sum(np.ones(1000, "bfloat16"), backend="numpy-native") == 256
     assert lk.sum(np.ones((3000, 2), np.float16), 0, backend="numpy-native")[0] == 2048
     assert np.isnan(lk.cast(np.float32([500]), "e4m3", backend="numpy-native")[0])
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_numpy_as_a_peer_multiplies_in_float32(dtype):
+    a = np.ones((2, 4096), dtype)
+    got = lk.matmul(a, a.T, backend="numpy-native")
+    assert (got.dtype, got.tolist()) == (a.dtype, [[4096, 4096]] * 2)

@@ -3,9 +3,11 @@
 import argparse
 
 from tools.targets.bench import bench
-from tools.targets.casts_and_sums import hard_data, overhead, speed
+from tools.targets.casts_and_sums import hard_data, image_sums, overhead, speed
+from tools.targets.compiled import compiled
 from tools.targets.elementwise import first_call, math_functions
-from tools.targets.layers import layers, products
+from tools.targets.layers import layers
+from tools.targets.products import orthogonal, products
 from tools.targets.quantization import quantization, stochastic_rounding
 from tools.targets.resampling import doubling, hard_images, odd_ratios, page_faults, photos
 from tools.targets.rows import cliffs, short_rows
@@ -16,6 +18,7 @@ def main() -> None:
     every += [doubling, odd_ratios, photos, hard_images, page_faults]
     every += [math_functions, first_call, layers, products, quantization, stochastic_rounding]
     every += [short_rows, cliffs]
+    every += [image_sums, orthogonal, compiled]
     tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", choices=tables, action="append", help="default: all")

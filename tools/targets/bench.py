@@ -8,6 +8,7 @@ from lowp_kernels.records.files import read_run
 from tools.targets.timing import HEADER, Ratio, table_row
 
 _STORED_RUN = Path("reports/default.json")
+_OURS = "cpp", "cuda", "numpy", "faulty"
 _HALVES = "bfloat16", "float16"
 _ARITHMETIC = "add", "subtract", "multiply", "divide"
 _ACTIVATIONS = "gelu", "silu"
@@ -36,13 +37,13 @@ _GROUPS = (
 
 
 def bench() -> Iterator[str]:
-    """Pool the speed-ups of cpp's exact kernels over torch, on normal data."""
+    """Pool the speed-ups of cpp's exact kernels over each case's fastest peer, on normal data."""
     timed = [x for x in read_run(_STORED_RUN).records if x.case.input == "normal"]
-    torch_seconds = {x.case.id: x.seconds for x in timed if x.backend == "torch"}
+    ours = {x.case.id: x for x in timed if x.kernel == "cpp"}
     ratios = [
-        Ratio(x.case, "torch", seconds / x.seconds, x.bandwidth_share)
+        Ratio(x.case, x.backend, x.seconds / cpp.seconds, cpp.bandwidth_share)
         for x in timed
-        if x.kernel == "cpp" and x.seconds and (seconds := torch_seconds.get(x.case.id))
+        if x.backend not in _OURS and x.seconds and (cpp := ours.get(x.case.id)) and cpp.seconds
     ]
     yield HEADER
     for title, ops, dtypes in _GROUPS:

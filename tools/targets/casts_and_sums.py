@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from statistics import geometric_mean
 
 import numpy as np
 import torch
@@ -15,37 +16,50 @@ from tools.targets.timing import (
     SIZES,
     in_turns,
     measure_ratios,
+    on_threads,
     select,
-    speedup_row,
     table_row,
 )
 
+_FORMATS = "bfloat16", "float16", "float32"
+_IMAGES = (16, 64, 32, 32), (8, 96, 37, 29), (32, 512, 7, 7), (8, 3, 224, 224)
+
 
 def speed() -> Iterator[str]:
-    """Compare casts and sums with torch's, and sums with NumKong's too."""
+    """Compare casts and sums with the faster of torch's and, for sums, NumKong's."""
     yield HEADER
     for size in SIZES:
         for title, targets in (("16 bits", ("bf16", "f16")), ("float8", ("e4m3", "e5m2"))):
-            yield speedup_row(
-                f"float32 to {title}, {size}",
-                ops=["cast"],
-                dtypes=["f32"],
-                shapes=[size],
-                settings=[*(f"dtype={t}" for t in targets), "rounding=nearest_even", "saturate=0"],
-            )
+            settings = [*(f"dtype={t}" for t in targets), "rounding=nearest_even", "saturate=0"]
+            cases = select(ops=["cast"], dtypes=["f32"], shapes=[size], settings=settings)
+            yield table_row(f"float32 to {title}, {size}", measure_ratios(cases))
     for size in (SIZES[0], "777x1291", SIZES[1]):
         axes = ["axis=none", "axis=0", "axis=1"]
-        cases = select(ops=["sum"], dtypes=["bf16", "f16", "f32"], shapes=[size], settings=axes)
-        ratios = measure_ratios(cases, ("torch", "numkong") if size == SIZES[0] else ("torch",))
-        beside_torch = [r for r in ratios if r.peer == "torch"]
-        yield table_row(f"sums, {size}", beside_torch)
-        if size == SIZES[0]:
-            chosen = [r for r in beside_torch if r.case.dtype == "float32"]
-            yield table_row("the float32 ones of those", chosen)
-            # NumKong has one thread, and takes fifty times as long over the first axis.
-            along_rows = [r for r in ratios if r.case.options.get("axis") not in (0, (0,))]
-            chosen = [r for r in along_rows if (r.peer, r.case.threads) == ("numkong", "1")]
-            yield table_row(f"sums, {size}, all and the last axis, beside NumKong", chosen)
+        cases = select(ops=["sum"], dtypes=_FORMATS, shapes=[size], settings=axes)
+        # NumKong takes fifty times as long over the first axis, so it skips the largest size.
+        peers = ("torch",) if size == SIZES[1] else ("torch", "numkong")
+        yield table_row(f"sums, {size}", measure_ratios(cases, peers))
+
+
+def image_sums() -> Iterator[str]:
+    """Compare sums over the pixels of channels-last images with torch's, and with a copy."""
+    yield "| geometric mean (slowest) | one thread | all threads | % of a copy | on all |"
+    yield "|---|---|---|---|---|"
+    for dtype in _FORMATS:
+        timed = []
+        for shape in _IMAGES:
+            x = torch.randn(shape, dtype=getattr(torch, dtype))
+            x = x.contiguous(memory_format=torch.channels_last)
+            copy = partial(torch.empty_like(x).copy_, x)
+            calls = partial(lk.sum, x, (2, 3)), partial(x.sum, (2, 3)), copy
+            timed.append(list(on_threads(calls, number=10)))
+        cells, shares = [], []
+        for times in zip(*timed, strict=True):
+            speedups = [peer / ours for ours, peer, _ in times]
+            cells.append(f"{geometric_mean(speedups):.2f}× ({min(speedups):.2f}×)")
+            # A copy moves each byte twice, and a sum once.
+            shares.append(f"{geometric_mean(copied / 2 / ours for ours, _, copied in times):.0%}")
+        yield f"| {dtype} | {' | '.join(cells + shares)} |"
 
 
 def overhead() -> Iterator[str]:

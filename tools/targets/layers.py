@@ -1,17 +1,9 @@
-"""The speed tables of softmax, the norms, the activations, matrix products and attention."""
+"""The speed tables of softmax, the norms and the activations."""
 
-import statistics
-import time
-import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
-from typing import Any
 
-import torch
-from threadpoolctl import threadpool_limits
-
-import lowp_kernels as lk
 from lowp_kernels.cases.case import Case
 from tools.targets.timing import BOTH_LAYOUTS, HEADER, Ratio, measure_ratios, table_row
 
@@ -46,49 +38,3 @@ def layers() -> Iterator[str]:
     for peer in ("torch", "onnxruntime"):
         fast = [Ratio(r.case, peer, r.fast_speedup or 0, None) for r in ratios if r.peer == peer]
         yield table_row(f"float32 fast, beside {peer}", fast)
-
-
-def _in_bursts(*calls: Callable[[], object]) -> list[float]:
-    """Time the calls with a pause between, in which the last library's threads stop spinning."""
-
-    def burst(call: Callable[[], object]) -> float:
-        time.sleep(0.2)
-        return min(timeit.repeat(call, number=1, repeat=4))
-
-    rounds = [list(map(burst, calls)) for _ in range(5)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
-
-
-def products() -> Iterator[str]:
-    """Compare matrix products and attention with torch's, in bfloat16 and in float64."""
-    cores, attend = lk.get_num_threads(), torch.nn.functional.scaled_dot_product_attention
-    yield "| bfloat16 | threads | time | beside float64 | beside torch | fast, beside torch |"
-    yield "|---|---|---|---|---|---|"
-    for title, ours, peer_call, shapes in (
-        ("`matmul`, 701×689×713", lk.matmul, torch.matmul, [(701, 689), (689, 713)]),
-        ("`attention`, 8 heads of 512×64", lk.attention, attend, [(1, 8, 512, 64)] * 3),
-        (
-            "`linear`, one row by 4096×4096",
-            lk.linear,
-            torch.nn.functional.linear,
-            [(1, 4096), (4096, 4096)],
-        ),
-    ):
-        x: list[Any] = [torch.randn(shape).bfloat16() for shape in shapes]
-        wide = [one.double() for one in x]
-        in_double = partial(peer_call, *wide)
-        if ours is lk.matmul:
-            in_double = partial(wide[0].numpy().dot, wide[1].numpy())
-        for threads in (1, cores):
-            lk.set_num_threads(threads)
-            torch.set_num_threads(threads)
-            with threadpool_limits(threads):
-                exact, fast, double, peer = _in_bursts(
-                    partial(ours, *x),
-                    partial(ours, *x, accuracy="fast"),
-                    in_double,
-                    partial(peer_call, *x),
-                )
-            ratios = " | ".join(f"{r:.2f}×" for r in (double / exact, peer / exact, peer / fast))
-            yield f"| {title} | {threads} | {exact * 1e3:.1f} ms | {ratios} |"
-    lk.set_num_threads(None)

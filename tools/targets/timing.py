@@ -43,7 +43,7 @@ def measure_ratios(
     """Time each case on cpp and on the peers, and return a Ratio for each peer that ran it."""
     ratios = []
     truth = CaseTruth()
-    with BackendWorkers.here(["cpp", *peers], timeout=60) as workers:
+    with BackendWorkers.here(["cpp", *peers], timeout=300) as workers:
         for case in cases:
             records = compare(workers, truth, case, [])
             ours = next(record for record in records if record.accuracy == accuracy)
@@ -66,18 +66,24 @@ def measure_ratios(
     return ratios
 
 
+def beside_fastest(ratios: Sequence[Ratio]) -> list[Ratio]:
+    """Keep each case's ratio to the fastest of its peers."""
+    slowest_first = sorted(ratios, key=lambda r: r.speedup, reverse=True)
+    return list({r.case.id: r for r in slowest_first}.values())
+
+
 def table_row(title: str, ratios: Sequence[Ratio]) -> str:
-    """Format a row under HEADER: the mean and least speed-ups, and the share of bandwidth."""
+    """Format a row under HEADER: the mean and least speed-ups, and the share of bandwidth.
+
+    Each case counts once, beside its fastest peer.
+    """
+    ratios = beside_fastest(ratios)
     alone, shared = ([r for r in ratios if r.case.threads == n] for n in ("1", "all"))
     speedups = ([r.speedup for r in column] for column in (alone, shared))
     cells = [f"{statistics.geometric_mean(c):.2f}× ({min(c):.2f}×)" if c else "" for c in speedups]
     shares = [r.bandwidth_share for r in alone if r.bandwidth_share]
     cells.append(f"{statistics.geometric_mean(shares):.0%}" if shares else "")
     return f"| {title} | {' | '.join(cells)} |"
-
-
-def speedup_row(title: str, **choice: Sequence[str]) -> str:
-    return table_row(title, measure_ratios(select(**choice)))
 
 
 def in_turns(*calls: Callable[[], object], number: int) -> list[float]:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from lowp_backends.shared import Array, Shape
+from lowp_backends.shared import LAYER_FORMATS, Array, Shape
 from lowp_kernels.plugin import BUILT_IN, FLOATS, Backend, Format
 
 _versions = f"NumPy {np.__version__}, ml_dtypes {ml_dtypes.__version__}"
@@ -59,6 +59,13 @@ def _norm(x: Array, *, axis: Shape, dtype: np.dtype) -> Array:
     front = np.moveaxis(x.astype(dtype, copy=False), axis, range(len(axis)))
     terms = front.reshape(math.prod(front.shape[: len(axis)]), *front.shape[len(axis) :])
     return np.asarray(np.linalg.norm(terms, axis=0), dtype)
+
+
+@backend.kernel(BUILT_IN["matmul"], dtypes=LAYER_FORMATS)
+@_quietly
+def _matmul(a: Array, b: Array, *, dtype: np.dtype) -> Array:
+    # BLAS has no 16-bit product, so whoever wants speed widens to float32.
+    return np.asarray(np.asarray(a, np.float32) @ np.asarray(b, np.float32), dtype)
 
 
 def _erf(x: Array) -> Array:
