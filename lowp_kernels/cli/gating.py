@@ -21,7 +21,7 @@ def init(
 ) -> int:
     """Set this repository up for asv and the gate. Nothing is overwritten.
 
-    With no backend, the gate measures the tests that call lk.check or use the lowp fixture.
+    The gate measures your backends, and the tests that call lk.check or use the lowp fixture.
     """
     from lowp_kernels.cases.selection import Choice
     from lowp_kernels.commits.init.scaffold import Scaffold
@@ -43,7 +43,8 @@ def init(
     place = os.path.relpath(scaffold.folder)
     where = "this folder" if place == "." else plain(place)
     if scaffold.tests:
-        print(plain(f"The gate measures the tests in {listing(scaffold.tests)}."))
+        places = listing("this folder" if x == "." else x for x in scaffold.tests)
+        print(plain(f"The gate measures the tests in {places} that use lk.check or lowp."))
     print(f"Commit these. In {where}, `asv continuous HEAD~1 HEAD` then gates a commit.")
     return 0
 

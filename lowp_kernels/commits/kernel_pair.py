@@ -25,6 +25,9 @@ _PROCESSES = 2
 """In how many processes a change of error is measured, as bits may be steady only within one."""
 _PROCESSES_IF_VARYING = 8
 """How many processes measure a changed error if the kernel's bits vary. It is a rough choice."""
+_PASSES_IF_FAILED = 7
+"""Enough to show a clear slowdown. A test's retest must start pytest and import its libraries, so
+one that fails anyway gets no more."""
 _NOT_REACHED = not_compared("the run ended before it was measured")
 
 
@@ -115,6 +118,14 @@ class KernelPair:
             self.passes.append(changes)
             least = settings.least_slowdown(self.both[1].record)
             self.timing, self.is_settled = speed.from_turns(self.passes, least, kernels)
+            self.is_settled |= len(self.passes) >= _PASSES_IF_FAILED and self._test_fails(settings)
+
+    def _test_fails(self, settings: Settings) -> bool:
+        """Say whether this is a pytest test that fails the gate, whatever its time and its luck."""
+        if not self.both[1].record.test:
+            return False
+        findings = verdict_on(self.records, None, settings, same_reference=True).findings
+        return any(x.fails and (x.topic != "error" or settings.error == "any") for x in findings)
 
     def _doubt_about_the_base(self) -> Finding | None:
         """Find a failure of the base that may be an accident, and must not pass for a bug fixed."""

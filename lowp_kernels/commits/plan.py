@@ -26,7 +26,7 @@ from lowp_kernels.records.record import Record
 from lowp_kernels.regression.finding import not_compared
 from lowp_kernels.regression.settings import Settings
 from lowp_kernels.regression.verdict import Comparison, Verdict, pair_up
-from lowp_kernels.support.names import some_of
+from lowp_kernels.support.names import counted, some_of
 
 
 class Plan:
@@ -84,6 +84,9 @@ class Plan:
                 raise HistoryError(f"neither commit has these cases: {no_call_at(place)}")
         for side in (self.old, self.new):
             self._comparison.notes += side.tests.notes()
+        if skipped := [case.id for case in after if not self.pairs[case][0].has_kernel]:
+            count = counted(len(skipped), "test")
+            self._comparison.notes.append(f"pytest skips {count}: {some_of(skipped, 2)}.")
 
     def _require_chosen_cases(self) -> None:
         """Raise HistoryError if the flags ask for cases that neither commit has."""

@@ -5,12 +5,13 @@ commits, so the gate would pass anything. A backend's `source` is its installed 
 """
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from lowp_kernels.commits.builds import Build
-from lowp_kernels.commits.git import HistoryError
+from lowp_kernels.commits.git import HistoryError, git
 from lowp_kernels.commits.project import Project
 from lowp_kernels.measure.backends import BackendInfo
 from lowp_kernels.measure.loaded import is_installed
@@ -60,6 +61,29 @@ class Provenance:
             bool(_CODE_SUFFIXES & set(path.suffixes)) or project.repository.tracks(path)
         )
 
+    @cached_property
+    def _packages_in_commit(self) -> dict[str, Path]:
+        """Find the Python packages that the commit has the source of, with each one's project."""
+        checkout, packages = self._build.checkout, {}
+        patterns = ":(glob)**/pyproject.toml", ":(glob)**/setup.py"
+        for name in filter(None, git(checkout, "ls-files", "-z", "--", *patterns).split("\0")):
+            folder = Path(name).parent
+            for top in (checkout / folder, checkout / folder / "src"):
+                packages |= {x.parent.name: folder for x in top.glob("*/__init__.py")}
+        packages.pop(_HARNESS.name, None)
+        return packages
+
+    def _refuse_installed_copies(self, backend: BackendInfo, paths: Iterable[Path]) -> None:
+        """Raise HistoryError for a package of the repository that comes from site-packages."""
+        installed = (x for x in paths if x.name == "__init__.py" and not self._is_of_commit(x))
+        for path in (x.parent for x in installed if x.parent.parent.name == "site-packages"):
+            if folder := self._packages_in_commit.get(path.name):
+                raise HistoryError(
+                    f"backend {backend.name!r} uses the installed {path}, and not the commit's: "
+                    f'set "repo_subdir" to "{folder}" in asv.conf.json, so that each commit builds '
+                    "it, or for tests, add its folder to pytest's `pythonpath`"
+                )
+
     def _uses_own_folder(self, file: Path) -> bool:
         """Guess whether a backend finds its files by `__file__`, and not in the working tree.
 
@@ -73,6 +97,7 @@ class Provenance:
         paths = [_source_of(Path(path)) for path in accesses["paths"]]
         if any(map(self._is_of_commit, paths)):
             self.using_commit.add(backend.source)
+        self._refuse_installed_copies(backend, paths)
         file = file_of(backend.source)
         if accesses.get("runs_programs") and self._uses_own_folder(Path(file)):
             self.compiling_own_folder.add(backend.source)

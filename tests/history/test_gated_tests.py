@@ -12,7 +12,8 @@ import pytest
 from asv.commands.continuous import Continuous
 
 import lowp_kernels as lk
-from tests.history.conftest import verdicts
+from lowp_kernels.commits.gated_tests.files import files_at
+from tests.history.conftest import KERNEL, verdicts
 from tests.project.conftest import asv_command, commit, run
 
 LIBRARY = """
@@ -93,7 +94,7 @@ def test_init_and_asv_gate_both_kinds_of_test_and_store_them(cli, change, tmp_pa
     change("", FIXTURE, CHECK, "def test_plain(): assert lib.total(X).size", message=None)
     Path("pyproject.toml").unlink()
     Path("tests/test_other.py").write_text("raise SystemExit('this file is never loaded')")
-    assert "measures the tests in tests." in cli("init").stdout
+    assert "measures the tests in tests that" in cli("init").stdout
     assert Path("pyproject.toml").read_text() == '[tool.lowp]\ntests = ["tests"]\n'
     assert "pytest-benchmark" in Path(".github/workflows/lowp.yml").read_text()
     conf = Path("asv.conf.json")
@@ -157,7 +158,7 @@ def test_every_test_that_fails_is_skipped_or_is_gone_is_accounted_for(change, ga
     good = "lk.check(lib.total, eager, X[:4])"
     names = "wrong", "raises", "early", "late", "skips", "gone", "unchecked", "crashes", "same"
     change("", *tests(**dict.fromkeys(names, good), mended="1 / 0", never="pytest.skip('no GPU')"))
-    Path("tests/test_broken.py").write_text("import lowp_kernels, no_such_module")
+    Path("tests/test_broken.py").write_text("from lowp_kernels import check; import no_such_module")
     change(
         "",
         *tests(
@@ -181,6 +182,7 @@ def test_every_test_that_fails_is_skipped_or_is_gone_is_accounted_for(change, ga
         "test_never": "skipped",
         "tests/test_broken.py": "regressed",
     }
+    assert "pytest skips 1 test: tests/test_sum.py::test_never." in output
     texts = {name.rpartition("test_")[2]: text for name, (_, text) in found.items()}
     for name, words in {
         "wrong": "the test fails: AssertionError: Failed.*max ULP",
@@ -379,6 +381,50 @@ def test_a_choice_of_nothing_does_not_pass(change, gate, setting, flags, message
     assert (status, message in " ".join(output.split())) == (2, True), output
 
 
+def test_helpers_skips_and_odd_ids_neither_hide_a_test_nor_fail_one(change, gate):
+    calls = "import no_such_module\ndef test_gpu(lowp): ..."
+    Path("tests/gpu").mkdir()
+    for name, text in {
+        "helper.py": HEADER + "def judge(): lk.check(lib.total, eager, X[:2])",
+        "test_helped.py": "from helper import judge\ndef test_helped(): judge()",
+        "conftest.py": "collect_ignore = ['test_ignored.py']",
+        "test_ignored.py": calls,
+        "gpu/conftest.py": "import pytest; pytest.importorskip('no_such_module')",
+        "gpu/test_gpu.py": calls,
+    }.items():
+        Path("tests", name).write_text(text)
+    tests = """
+        @pytest.mark.parametrize("given", [__file__, lambda: 1, lambda: 2], ids=str)
+        def test_odd(given): lk.check(lib.total, eager, X[:2])
+        def test_half(): lk.check(lib.total, eager, X[:2]); pytest.skip("no GPU")
+    """
+    change("", tests), change("# A comment")
+    status, found, output = gate()
+    odd = "[tests/test_sum.py]", "[<function <lambda>>]", "[<function <lambda>>][2]"
+    measured = "test_helped", "test_half", *(f"test_odd{x}" for x in odd)
+    expected = dict.fromkeys(measured, "unchanged") | {"tests/gpu": "skipped"}
+    assert (status, outcomes(found)) == (0, expected), output
+
+
+def test_an_installed_copy_of_the_repositorys_package_is_refused(change, gate):
+    """gfloat is installed here, so it stands for a package that its developer has installed."""
+    Path("python/gfloat").mkdir(parents=True)
+    Path("python/gfloat/__init__.py").touch(), Path("python/setup.py").touch()
+    change("", "import gfloat", CHECK), change()
+    status, _, output = gate()
+    assert (status, "uses the installed" in output, '"python"' in output) == (2, True, True)
+
+
+def test_init_with_a_backend_takes_the_tests_too_but_not_its_own(cli, change):
+    change("", CHECK, message=None)
+    Path("pyproject.toml").unlink()
+    Path("mine.py").write_text(KERNEL.format(body=""))
+    assert cli("init", "--backend", "mine.py").returncode == 0
+    settings = '[tool.lowp]\nbackends = ["mine.py"]\ntests = ["tests"]\n'
+    assert Path("pyproject.toml").read_text() == settings
+    assert files_at(["."], Path.cwd()) == ["tests/test_sum.py"]
+
+
 def test_a_conftest_that_fails_is_named(change, gate):
     change("", CHECK)
     Path("tests/conftest.py").write_text("import no_such_module")
@@ -397,5 +443,5 @@ def test_init_says_what_to_do_with_no_backend_and_no_test(cli, change):
     Path(".gitignore").write_text("*.json")
     assert "git ignores asv.conf.json: add it with" in cli("init").stderr
     assert Path("pyproject.toml").read_bytes() == (
-        b'[tool.lowp]  # Ours\r\ntests = ["test_top.py"]\r\nerror = "significant"\r\n'
+        b'[tool.lowp]  # Ours\r\ntests = ["."]\r\nerror = "significant"\r\n'
     )

@@ -10,10 +10,17 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from lowp_kernels.commits.gated_tests.ids import is_within
 from lowp_kernels.commits.git import HistoryError, git
 from lowp_kernels.commits.project import Project
 from lowp_kernels.records.record import Commit
 
+_MAKES_A_CALL = re.compile(
+    rb"""(?s)\blowp_kernels\b.*\bcheck\b|\blk\.check\b|def \w+\([^)]*\blowp\b|\(["']lowp["']\)"""
+)
+"""Matches a file that uses `check`, or asks for the fixture."""
+_OF_INIT = b'"""The pytest-benchmark suite."""'
+"""Marks the tests that `lowp init` writes. They repeat the backends' cases, which are gated."""
 _CONFTEST = ["conftest.py"]
 _SETTINGS = "pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg"
 """The files in which pytest looks for its settings."""
@@ -25,25 +32,37 @@ def normal(place: str) -> str:
     return os.path.normpath(path) + colons + test
 
 
-def files_that_mention(pattern: bytes, source: Path, folder: str = ".") -> list[str]:
-    """List a folder's test files whose text has the pattern, but for those that git ignores."""
-    listing = "--literal-pathspecs", "ls-files", "-z", "--cached", "--others", "--exclude-standard"
-    names = sorted(set(git(source, *listing, "--", folder).split("\0")))
-    tests = (x for x in names if re.fullmatch(r"test_.*\.py|.*_test\.py", Path(x).name))
-    return [
-        x for x in tests if (source / x).is_file() and re.search(pattern, (source / x).read_bytes())
-    ]
+def _is_test_file(name: str) -> bool:
+    return bool(re.fullmatch(r"test_.*\.py|.*_test\.py", Path(name).name))
+
+
+def files_with_calls(source: Path) -> list[str]:
+    """List the test files whose text suggests a call, of their own or through a helper.
+
+    A helper counts for the files that name it, and a conftest.py for all those below it.
+    """
+    listing = "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", "*.py"
+    names = sorted(x for x in set(git(source, *listing).split("\0")) if (source / x).is_file())
+    texts = {name: (source / name).read_bytes() for name in names}
+    found = [x for x in names if _MAKES_A_CALL.search(texts[x]) and _OF_INIT not in texts[x]]
+    for path in map(Path, found):  # The list grows as it is read.
+        module = os.fsencode(path.parent.name if path.stem == "__init__" else path.stem)
+        if path.name in _CONFTEST:
+            users = [x for x in names if Path(x).is_relative_to(path.parent) and _is_test_file(x)]
+        else:
+            imports = re.compile(rb"(?m)^\s*(from|import) .*\b%s\b" % re.escape(module))
+            users = [x for x in names if module in texts[x] and imports.search(texts[x])]
+        found += [x for x in users if x not in found and _OF_INIT not in texts[x]]
+    return sorted(filter(_is_test_file, found))
 
 
 def files_at(places: Iterable[str], source: Path) -> list[str]:
-    """List the files of these places. Of a folder, only those that mention us can have a call."""
-    files = []
-    for path in (place.partition("::")[0] for place in places):
-        if (source / path).is_dir():
-            files += files_that_mention(rb"\blowp(_kernels)?\b", source, path)
-        elif (source / path).is_file():
-            files.append(path)
-    return list(dict.fromkeys(files))
+    """List the files of these places. Of a folder, those are the ones that may make a call."""
+    paths = [place.partition("::")[0] for place in places]
+    folders = [path for path in paths if (source / path).is_dir()]
+    found = files_with_calls(source) if folders else []
+    inside = (x for x in found if any(is_within(x, folder) for folder in folders))
+    return list(dict.fromkeys([*(path for path in paths if (source / path).is_file()), *inside]))
 
 
 def validate_places(project: Project, commits: Sequence[Commit]) -> None:

@@ -39,7 +39,10 @@ class Session:
         provenance: Provenance,
     ) -> None:
         installed = build.packages and str(build.packages)
-        worker.setup = [("hand_over", _PROGRAM, str(top), list(files), installed)]
+        # pytest is given folders as such, since a file that is named escapes `collect_ignore`.
+        paths = dict.fromkeys(place.partition("::")[0] for place in places)
+        used = [path for path in paths if any(is_within(file, path) for file in files)]
+        worker.setup = [("hand_over", _PROGRAM, str(top), used, list(files), installed)]
         self.worker, self.files, self._places = worker, files, places
         self._provenance = provenance
         self._examined: dict[str, Examined] = {}
@@ -92,9 +95,10 @@ class Session:
     def calls(self, test: str) -> dict[str, SeenCall]:
         """Give the calls of a test that are benchmarks, by their ids.
 
-        A check that fails while its test goes on was meant to fail, and so is none.
+        A check that fails while its test goes on was meant to fail, and so is none. Those before
+        a skip count, as a test may skip only its part for a GPU.
         """
-        if not (examined := self.examine(test)) or examined.outcome.status == "unsupported":
+        if not (examined := self.examine(test)):
             return {}
         last_failed = len(examined.calls) if examined.outcome.status == "error" else None
         return {

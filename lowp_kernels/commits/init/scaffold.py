@@ -16,7 +16,7 @@ import json5
 
 from lowp_kernels.commits import configuration
 from lowp_kernels.commits.case_list import LISTING, SPARE_LISTING
-from lowp_kernels.commits.gated_tests.files import files_that_mention
+from lowp_kernels.commits.gated_tests.files import files_with_calls
 from lowp_kernels.commits.git import HistoryError, Repository
 from lowp_kernels.commits.init import workflow
 from lowp_kernels.commits.project import (
@@ -34,8 +34,6 @@ from lowp_kernels.support.names import listing
 
 _PLUGIN = "_lowp_asv"
 """The plugin's module. With the underscore, setuptools leaves it out of the project's package."""
-_MAKES_A_CALL = rb"(?s)\blowp_kernels\b.*\bcheck\b|def test\w*\([^)]*\blowp\b"
-"""Matches the text of a test file that imports `check` or asks for the fixture."""
 
 
 def _kernel_suffixes(backend: BackendInfo) -> list[str]:
@@ -81,6 +79,7 @@ class Scaffold:
         self.root = Repository(folder).root
         self.notes: list[str] = []
         self.tests: list[str] = []
+        self._has_backends = False
         self.folder = self.source = folder
         """Where asv's configuration is, and where the settings are."""
         self._conf_path, self._suite = folder / configuration.NAMES[0], folder / "benchmarks"
@@ -95,22 +94,24 @@ class Scaffold:
         """List the tests of the settings, or else the folders of those that could be measured."""
         if listed := load_settings(self.source).tests:
             return list(listed)
-        if not (files := files_that_mention(_MAKES_A_CALL, self.source)):
-            raise ValueError(
-                "no test here calls lk.check or uses the lowp fixture. Write one, or name this "
-                "project's backend, as in `lowp init --backend ./mine.py`"
-            )
-        folders = dict.fromkeys(os.path.dirname(file) or file for file in files)  # noqa: PTH120
-        return [x for x in folders if not any(x.startswith(f"{other}/") for other in folders)]
+        # The top folder, so that tests which are written later are gated too.
+        files = files_with_calls(self.source)
+        folders = list(dict.fromkeys(x.partition("/")[0] if "/" in x else "." for x in files))
+        return ["."] if "." in folders else folders
 
     def backends(self, named: Sequence[str]) -> list[str]:
         """Validate the named backends, or else those of the settings or of the entry points.
 
-        With none at all, the project's pytest tests are what is measured, and this fills `tests`.
+        This also fills `tests`. With some of those, a project needs no backend.
         """
         points = entry_points(self.source)
-        if not (names := list(named or listed_backends(self.source) or points)):
-            self.tests = self._find_tests()
+        names = list(named or listed_backends(self.source) or points)
+        self.tests, self._has_backends = self._find_tests(), bool(names)
+        if not (names or self.tests):
+            raise ValueError(
+                "no test here calls lk.check or uses the lowp fixture. Write one, or name this "
+                "project's backend, as in `lowp init --backend ./mine.py`"
+            )
         for name in names:
             if is_file_name(name) and not Path(name).resolve().is_relative_to(self.root):
                 raise ValueError(f"backend file {name!r} is outside this repository")
@@ -136,7 +137,7 @@ class Scaffold:
             "matrix": {"req": {"pytest": [""]}},
             "launch_method": "forkserver",
             # asv imports every file there, so it must not be where the tests may be.
-            "benchmark_dir": "asv_benchmarks" if self.tests else "benchmarks",
+            "benchmark_dir": "benchmarks" if self._has_backends else "asv_benchmarks",
             **{f"{name}_dir": f".asv/{name}" for name in ("env", "results", "html")},
         }
         return json.dumps(settings, indent=4) + "\n"
@@ -156,28 +157,29 @@ class Scaffold:
         return "kept"
 
     def _add_settings(self, named: Sequence[str]) -> str:
-        path, key = self.source / "pyproject.toml", "backends" if named else "tests"
-        table = self.pyproject.get("tool", {}).get("lowp")
-        # A table that names neither gets the backends of the entry points without our help.
-        if table is not None and (key in table or (named and "tests" not in table)):
+        path, table = self.source / "pyproject.toml", self.pyproject.get("tool", {}).get("lowp")
+        backends = _relative(dict.fromkeys(map(locate, named)), self.source)
+        # A table that names nothing to measure has meant the backends of the entry points.
+        if table is not None and "tests" not in table:
+            backends = []
+        wanted = {"backends": backends, "tests": self.tests}
+        if not (added := {key: x for key, x in wanted.items() if x and key not in (table or {})}):
             return "kept"
-        values = _relative(dict.fromkeys(map(locate, named)), self.source) or self.tests
-        line = f"{key} = {json.dumps(values, ensure_ascii=False)}"
+        lines = [f"{key} = {json.dumps(x, ensure_ascii=False)}" for key, x in added.items()]
         before = path.read_bytes() if path.exists() else b""
         if table is None:
-            lines = "[tool.lowp]", line
-            content = _with_lines(before, ("", *lines) if before.endswith(b"\n") else lines)
+            gap = [""] if before.endswith(b"\n") else []
+            content = _with_lines(before, [*gap, "[tool.lowp]", *lines])
         else:
-            header = re.compile(rb"^\[tool\.lowp\].*?(\r?\n)", re.MULTILINE)
-            content = header.sub(lambda x: x[0] + line.encode() + x[1], before, count=1)
-        try:
-            parse_toml(content.decode())["tool"]["lowp"][key]
-        except (KeyError, ValueError):
-            self.notes.append(f"add `{line}` under [tool.lowp] in {path.name} yourself")
-            return "kept"
-        write_atomically(path, content)
-        added = "[tool.lowp]" if table is None else f"`{key}`"
-        return f"added {added} to" if before else "wrote"
+            header = re.compile(rb"^\[tool\.lowp\].*\n", re.MULTILINE)
+            content = header.sub(lambda x: _with_lines(x[0], lines), before, count=1)
+        with contextlib.suppress(KeyError, ValueError):
+            if parse_toml(content.decode())["tool"]["lowp"].keys() >= added.keys():
+                write_atomically(path, content)
+                what = "[tool.lowp]" if table is None else listing(f"`{key}`" for key in added)
+                return f"added {what} to" if before else "wrote"
+        self.notes += [f"add `{line}` under [tool.lowp] in {path.name} yourself" for line in lines]
+        return "kept"
 
     def _ignore_outputs(self) -> str:
         """Keep builds and results out of `git add --all`, and out of the working tree's commit."""
@@ -225,7 +227,7 @@ class Scaffold:
             # How many folders the suite lies below the repository's root.
             "up": len(self._suite.relative_to(self.root).parts),
             "is_package": is_package(self.source),
-            "has_tests": bool(self.tests or load_settings(self.source).tests),
+            "has_tests": bool(self.tests),
             "address": address or workflow.own_address(),
             "python": self._python(),
             "folder": os.path.relpath(self.folder, self.root),

@@ -11,6 +11,7 @@ import contextlib
 import io
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from multiprocessing.connection import Connection
@@ -61,6 +62,16 @@ def _outcome_of(report: pytest.CollectReport | pytest.TestReport) -> Outcome:
     return Outcome("error", f"{words}: {text[:_LONGEST_REASON]}{cut}")
 
 
+def _by_steady_id(tests: Sequence[pytest.Item], top: str) -> dict[str, pytest.Item]:
+    """Key tests by their ids, less a parameter's checkout or address, which differ by commit."""
+    by_id, repeats = {}, Counter[str]()
+    for test in tests:
+        name = re.sub(" at 0x[0-9a-f]+", "", test.nodeid.replace(f"{top}/", ""))
+        repeats[name] += 1
+        by_id[name if repeats[name] == 1 else f"{name}[{repeats[name]}]"] = test
+    return by_id
+
+
 class _InstalledFirst:
     """A finder for `sys.meta_path`. The checkout's copy of a package lacks what its build made."""
 
@@ -79,8 +90,12 @@ class _InstalledFirst:
 
 
 class _Plugin:
-    def __init__(self, connection: Connection, on_start: Callable[[], None]) -> None:
+    def __init__(
+        self, connection: Connection, top: str, files: Sequence[str], on_start: Callable[[], None]
+    ) -> None:
         self._connection, self._on_start, self._accesses = connection, on_start, Accesses()
+        paths = [Path.cwd() / file for file in files]
+        self._top, self._wanted = top, {*paths, *(x for path in paths for x in path.parents)}
         self._tests: dict[str, pytest.Item] = {}
         self._unread: dict[str, Outcome] = {}
         self._rewinds: list[Callable[[], object]] = []
@@ -115,6 +130,9 @@ class _Plugin:
     def pytest_sessionstart(self) -> None:
         self._on_start()
 
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        return None if collection_path in self._wanted else True
+
     def pytest_collectstart(self) -> None:
         seeds.seed_everything()
 
@@ -128,7 +146,7 @@ class _Plugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
-        self._tests = {test.nodeid: test for test in session.items}
+        self._tests = _by_steady_id(session.items, self._top)
         plugins = session.config.pluginmanager.get_plugins()
         holders = [
             getattr(test, name, None) for test in session.items for name in ("module", "cls")
@@ -224,8 +242,14 @@ class _Plugin:
             self._go_to((request, *arguments))
 
 
-def serve(connection: Connection, top: str, files: Sequence[str], installed: str | None) -> None:
-    """Collect these files of the current folder, and answer requests until the harness is done.
+def serve(
+    connection: Connection,
+    top: str,
+    places: Sequence[str],
+    files: Sequence[str],
+    installed: str | None,
+) -> None:
+    """Collect these `files` at these `places`, and answer requests until the harness is done.
 
     `top` is the root of the commit's checkout, and `installed` the folder of its built package.
     """
@@ -237,7 +261,7 @@ def serve(connection: Connection, top: str, files: Sequence[str], installed: str
     flags = f"--rootdir={Path.cwd()}", f"--confcutdir={top}", "--capture=no", "--tb=line", "-qq"
     with contextlib.ExitStack() as until_start:
         errors = until_start.enter_context(contextlib.redirect_stderr(io.StringIO()))
-        paths = [str(Path.cwd() / file) for file in files]
-        pytest.main([*flags, *paths], [_Plugin(connection, until_start.close)])
+        paths = [str(Path.cwd() / place) for place in places]
+        pytest.main([*flags, *paths], [_Plugin(connection, top, files, until_start.close)])
     if errors.getvalue():
         connection.send(("error", f"pytest does not start: {_telling_line(errors.getvalue())}"))
