@@ -175,6 +175,8 @@ class Op:
     """The domain's lower end. Inputs at or below it become abs(x), except in the kind `special`."""
     precision: str | None = None
     """What the reference computes in, if it is not exact: `float64` or `mpfr`."""
+    steps: Callable[..., Sequence[Any]] | None = None
+    """Defines a backward op's bits. It takes an `ExactMath` (ops/steps.py), then the arguments."""
     eager: Callable[..., Any] | None = None
     """A user's torch code that defines the op. It also serves as the `torch` backend's kernel."""
     quantized: Literal["may take", "takes", "gives"] | None = None

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from lowp_kernels.numbers.arrays import torch_dtype
+from lowp_kernels.numbers.arrays import as_tuple, torch_dtype
 from lowp_kernels.numbers.formats import DTYPES, FormatLike, format_of, result_format
 from lowp_kernels.numbers.quantized import parts_of
+from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.ops.op import Op
+from lowp_kernels.ops.steps import ExactMath
 
 Terms = Sequence[Callable[[], Tensor]]
 """For each operand, a function that gives its gradient before `summed_like` sums and rounds it."""
@@ -230,6 +232,39 @@ def summed_like(run: Run, terms: Tensor, operand: Tensor) -> Tensor:
     elif terms.dtype != operand.dtype:
         terms = run("cast", terms, operand.dtype)
     return terms.reshape(operand.shape).to(operand.device)
+
+
+def by_backward_op(call: Invocation, grad: Tensor, **changed_options: object) -> Terms:
+    """Give the gradients of x and of any weight, by the op that is named as this one's backward.
+
+    Its kernels run on the CPU, and have no derivative or batching. Where those may be needed, torch
+    runs the op's steps, which have the same bits.
+    """
+    op, (x, *parameters) = BUILT_IN[f"{call.op.name}_backward"], call.operands
+    operands, options = [x, grad, *parameters[:1]], {**call.options, **changed_options}
+    is_recorded = torch.is_grad_enabled() or torch._C._are_functorch_transforms_active()
+    if x.is_cpu and format_of(x.dtype).name in op.dtypes and not is_recorded:
+        # Detached operands take the quick way. `grad` keeps any tangent, which is then refused.
+        operands = [y if y is grad or y is None else y.detach() for y in operands]
+        results = as_tuple(call.run(op.name, *operands, **options, accuracy="fast"))
+    else:
+        assert op.steps
+        results = tuple(op.steps(ExactMath(torch, call.run), *operands, **options))
+    return [lambda: results[0], lambda: results[1]]
+
+
+def backward_rules(name: str, options: Mapping[str, OptionType]) -> Rules:
+    """Make the rules that let a graph hold the backward op of the op with this name."""
+
+    def empty_results(call: Invocation) -> list[Tensor]:
+        x, _, *weight = call.operands
+        return [call.empty(y.shape, y.dtype) for y in (x, *weight) if y is not None]
+
+    def arrange(call: Invocation, of_x: Tensor, *of_weight: Tensor) -> list[Tensor]:
+        return [*keep_channels_last(call, of_x), *(y.contiguous() for y in of_weight)]
+
+    op = BUILT_IN[f"{name}_backward"]
+    return Rules(op, options, "Tensor[]", empty_results=empty_results, arrange=arrange)
 
 
 def rounded_number(apply: Callable[..., Tensor], number: float, dtype: torch.dtype) -> Tensor:

@@ -12,6 +12,7 @@ from lowp_kernels.plugin._backend import Backend
 from lowp_kernels.plugin._checkout import checkout
 from lowp_kernels.plugin._define import define_op
 from lowp_kernels.plugin._formats import define_format
+from lowp_kernels.plugin._steps import compute_in_steps
 from lowp_kernels.plugin._threads import get_num_threads
 from lowp_kernels.support.fpenv import ieee_arithmetic
 
@@ -25,6 +26,7 @@ __all__ = [
     "Quantized",
     "Taps",
     "checkout",
+    "compute_in_steps",
     "define_format",
     "define_op",
     "empty_result",

@@ -43,8 +43,8 @@ def _program(record: Record, detail: Detail, *, is_at_commit: bool) -> str:
     # The operands' names are taken from a text such as "x[3, 0:8], weight[0:8]".
     operands = ", ".join(re.findall(r"(\w+)(?:\[[^\]]*\])?", detail["source"]))
     # Where an operand may be absent, those after the first go by name, through `lk.call`. The op's
-    # own function may have options before them.
-    by_name = built_in and built_in.optional
+    # own function may have options before them, and a backward op has no function of its own.
+    by_name = built_in and (built_in.optional or built_in.steps)
     arguments = re.sub(r", (\w+)", r", \1=\1", operands) if by_name else operands
     for name, value in case.arguments.items():
         arguments += f", {name}={tuple(value) if isinstance(value, list) else value!r}"

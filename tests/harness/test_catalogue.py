@@ -53,7 +53,9 @@ def test_spellings_of_a_shape(text):
 @pytest.mark.parametrize("op", OPS)
 def test_a_named_op_runs_every_kind_of_input(op):
     found = {case.input for case in select_cases(Choice(ops=[op], dtypes=["bf16"]))}
-    assert found == set(KINDS if op in (*LAYERS, "quantize") else COMMON_KINDS)
+    assert found == set(
+        KINDS if op.removesuffix("_backward") in (*LAYERS, "quantize") else COMMON_KINDS
+    )
 
 
 def test_overrides_replace_the_catalogue():

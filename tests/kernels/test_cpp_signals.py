@@ -17,6 +17,7 @@ from tests.oracle import assert_same
 pytestmark = pytest.mark.skipif(not CPP, reason="the cpp backend is not built")
 
 X = np.random.default_rng(0).standard_normal((1024, 512)).astype("float32")
+HALVES = X.astype("float16")
 IMAGES = X.reshape(1, 2, 512, 512)
 # Terms that cancel but for a far smaller one, which only the last stage of a sum finds.
 CANCELLING = np.concatenate([X[:256] * 2.0**60, X[256:512], X[:256] * -(2.0**60), -X[256:512]])
@@ -35,6 +36,8 @@ CALLS = {
     "var": lambda: lk.var(X, 1),
     "layer_norm": lambda: lk.layer_norm(X, (512,)),
     "group_norm": lambda: lk.group_norm(IMAGES, 2),
+    "softmax_backward": lambda: lk.call("softmax_backward", HALVES, HALVES, accuracy="fast"),
+    "rms_norm_backward": lambda: lk.call("rms_norm_backward", X, X, accuracy="fast"),
     "matmul": lambda: lk.matmul(X[:8], X[:512]),
     "linear of one row": lambda: lk.linear(X[:1], X),
     "attention": lambda: lk.attention(X[:64], X[:256], X[:256]),

@@ -20,7 +20,7 @@ def gradients(function, operands, cotangent=None, **options):
 
 
 def test_every_op_has_a_sample():
-    assert set(IDS) == {name for name, op in BUILT_IN.items() if not op.quantized}
+    assert set(IDS) == {name for name, op in BUILT_IN.items() if not (op.quantized or op.steps)}
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])

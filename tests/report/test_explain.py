@@ -36,6 +36,10 @@ CASES = [
     f"matmul/float32/2x9x7/b.shape=7,5/{END}",
     f"linear/bfloat16/2x9x7/{END}",
     f"attention/float32/2x9x7/is_causal=true/{END}",
+    *(f"{op}_backward/float16/9x7/{END}" for op in ("gelu", "silu", "softmax", "log_softmax")),
+    f"layer_norm_backward/float32/9x7/weight.shape=none/{END}",
+    f"rms_norm_backward/bfloat16/9x7/{END}",
+    f"group_norm_backward/float32/2x6x5/num_groups=3/{END}",
 ]
 
 
@@ -75,7 +79,10 @@ def test_the_snippet_repeats_the_worst_element_and_its_inputs_alone_decide_it(ca
     exec(f"{detail['source']} = source", {"source": source}, others)
     options = {} if case.op in BINARY else case.arguments
     first, *rest = others.values()
-    again = lk.call(case.op, first, **dict(zip(operands[1:], rest, strict=True)), **options)
+    named = dict(zip(operands[1:], rest, strict=True))
+    again = lk.call(case.op, first, **named, **options, backend="numpy")
+    if record.results:
+        again = again[list(record.results).index(detail["result"])]
     assert float(again[tuple(detail["index"])]) == float(detail["got"])
 
 

@@ -4,6 +4,7 @@ A *row* is a call's arguments as one flat list of *entries*: operands, options, 
 An op's *rules* (ops/torch_rules.py) give its gradient, and say which values that reads.
 """
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -84,3 +85,7 @@ class Differentiable(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, in_dims: Row, op: FlatOp, *row: object) -> tuple[Sequence[Tensor], int]:
         return batched(op, info.batch_size, in_dims[1:], row), 0
+
+
+# torch asks for this on every call, and working it out takes longer than a small kernel does.
+Differentiable.forward.__signature__ = inspect.signature(Differentiable.forward)  # type: ignore[attr-defined]

@@ -1,15 +1,27 @@
 """Defines the activations: what arguments are valid, and what results they give."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from lowp_kernels.accuracy.exact import Exact
 from lowp_kernels.numbers.formats import Array
+from lowp_kernels.ops.activations import backward
 from lowp_kernels.ops.activations.functions import GELU, SILU
 from lowp_kernels.ops.arguments import differing
 from lowp_kernels.ops.elementwise.functions import MEDIUM, SMALL
 from lowp_kernels.ops.elementwise.reference import evaluate_exactly
-from lowp_kernels.ops.op import LAYER_FORMATS, ONE_AND_ALL, Call, Elementwise, Entry, Op, Operand
+from lowp_kernels.ops.op import (
+    LAYER_FORMATS,
+    ONE_AND_ALL,
+    Call,
+    Elementwise,
+    Entry,
+    Op,
+    Operand,
+    box_at,
+)
+from lowp_kernels.ops.steps import backward_op, gradients_of
 from lowp_kernels.support.names import choose
 
 _FORMS = [{}, {"approximate": "tanh"}]
@@ -26,6 +38,14 @@ def _validate_gelu(x: Operand, approximate: str | None = "none") -> Call:
     # serves "none". With `gives_scalar`, a result with no axes is a scalar, as in NumPy.
     required = differing(options, approximate="none")
     return Call([x.result()], options, required, gives_scalar=True)
+
+
+def _validate_gelu_backward(x: Operand, grad: Operand, approximate: str | None = "none") -> Call:
+    return replace(_validate_gelu(x, approximate), results=gradients_of(x, grad))
+
+
+def _validate_silu_backward(x: Operand, grad: Operand) -> Call:
+    return Call(gradients_of(x, grad), gives_scalar=True)
 
 
 def _gelu(call: Call, x: Array) -> Exact:
@@ -61,4 +81,19 @@ FAMILY = [
         # `octaves` makes a sweep also sample near the multiples of log(2) / 2, where exp is hard.
         elementwise=Elementwise(["octaves"]),
     ),
+]
+FAMILY += [
+    backward_op(
+        forward,
+        Entry("bfloat16", (4, 32, 32, 32)),
+        ("bfloat16", "float16"),  # Only these have so few values that the slopes fit a table.
+        validate=validate,
+        steps=steps,
+        reference=backward.reference,
+        sources=lambda call, name, shape, index: box_at(index),
+    )
+    for forward, validate, steps in (
+        (FAMILY[0], _validate_gelu_backward, backward.gelu_steps),
+        (FAMILY[1], _validate_silu_backward, backward.silu_steps),
+    )
 ]

@@ -1,4 +1,4 @@
-"""The torch rules of the elementwise ops, with the parts that activations and softmax share.
+"""The torch rules of the elementwise ops.
 
 `Rules` tell autograd, vmap and graphs about an op, and which functions of torch it `replaces` under
 `lk.exact()`. A *slope* is a derivative. A gradient rule gives `Terms`: for each operand, a function
@@ -7,7 +7,6 @@ that computes its gradient, which the caller then sums over broadcast axes and r
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -15,46 +14,19 @@ from torch import Tensor
 
 from lowp_kernels.ops import BUILT_IN
 from lowp_kernels.ops import torch_rules as shared
-from lowp_kernels.ops.torch_rules import Invocation, OurOp, Rules, Run, Terms
+from lowp_kernels.ops.steps import ExactMath
+from lowp_kernels.ops.torch_rules import Invocation, OurOp, Rules, Terms
 
-EXP_LIMIT = 800
-"""Beyond this, e^x is zero or infinite even in float64."""
-
-
-@dataclass(frozen=True)
-class SlopeMath:
-    """Math on float64 tensors by our exact ops, whose bits are the same on every machine."""
-
-    run: Run
-    dtype: torch.dtype = torch.float32
-    """The format in which a transcendental function is evaluated."""
-
-    def of(self, name: str, x: Tensor) -> Tensor:
-        """Evaluate our op of this name at an x that `dtype` holds exactly."""
-        return self.run(name, x.to(self.dtype)).double()
-
-    def exp(self, x: Tensor) -> Tensor:
-        """Evaluate e^x to the precision of `dtype`, even where x has more digits than that."""
-        x = x.clamp(-EXP_LIMIT, EXP_LIMIT)
-        high = x.to(self.dtype)
-        return self.of("exp", high) * (1 + (x - high))  # e^d is 1 + d for so small a rest.
-
-    def logistic(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Evaluate the logistic function and its slope, with no cancellation in either tail."""
-        small = self.exp(torch.where(x < 0, x, -x))
-        return torch.where(x < 0, small, 1) / (1 + small), small / ((1 + small) * (1 + small))
-
-
-Slope = Callable[[Tensor, SlopeMath], Tensor]
+Slope = Callable[[Tensor, ExactMath], Tensor]
 """The derivative of a function of one operand, at x in float64."""
 _Partial = int | Callable[[Tensor, Tensor, Tensor], Tensor]
 """A constant slope, or one operand's gradient from that of the result and from both operands."""
 
 
-def gradient_by_slope(slope: Slope, call: Invocation, grad: Tensor) -> Terms:
+def _gradient_by_slope(slope: Slope, call: Invocation, grad: Tensor) -> Terms:
     """Give the gradient of a function of one operand: the result's gradient times the slope."""
     (x,) = call.operands
-    exactly = SlopeMath(call.run, torch.float64 if x.dtype == torch.float64 else torch.float32)
+    exactly = ExactMath(torch, call.run, "float64" if x.dtype == torch.float64 else "float32")
     return [lambda: grad.double() * slope(x.double(), exactly)]
 
 
@@ -67,7 +39,7 @@ def _gradient_by_partials(partials: Sequence[_Partial], call: Invocation, grad: 
     return [partial(terms, derivative) for derivative in partials]
 
 
-def _tan_slope(x: Tensor, exactly: SlopeMath) -> Tensor:
+def _tan_slope(x: Tensor, exactly: ExactMath) -> Tensor:
     tangent = exactly.of("tan", x)
     return 1 + tangent * tangent
 
@@ -97,7 +69,7 @@ def _of_one(name: str, slope: Slope, *aliases: str, saves_result: bool = False) 
     """
     return _elementwise(
         BUILT_IN[name],
-        gradient=partial(gradient_by_slope, slope),
+        gradient=partial(_gradient_by_slope, slope),
         replaces=dict.fromkeys([name, *aliases], shared.with_same_arguments),
         # These are the functions of torch.nn.functional whose Python code calls a replaced one.
         composites=[name] if hasattr(torch.nn.functional, name) else [],

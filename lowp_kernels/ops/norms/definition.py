@@ -16,9 +16,10 @@ from lowp_kernels.ops.arguments import (
     validate_real,
     validate_shape,
 )
-from lowp_kernels.ops.norms import cases, reference
-from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Op, Operand, Shape, box_at
+from lowp_kernels.ops.norms import backward, cases, reference
+from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Entry, Op, Operand, Shape, box_at
 from lowp_kernels.ops.reductions.definition import reduced_sources, validate_reduction
+from lowp_kernels.ops.steps import backward_op, gradients_of
 
 _EPS = 1e-5
 """torch's default for layer and group norm."""
@@ -87,6 +88,35 @@ def _validate_group_norm(
     return Call([x.result()], options, required, combined_axes=axes)
 
 
+def _validate_layer_norm_backward(
+    x: Operand,
+    grad: Operand,
+    weight: Operand | None,
+    normalized_shape: object = None,
+    eps: float = _EPS,
+) -> Call:
+    call = _validate_layer_norm(x, weight, None, normalized_shape, eps)
+    return replace(call, results=gradients_of(x, grad, weight))
+
+
+def _validate_rms_norm_backward(
+    x: Operand,
+    grad: Operand,
+    weight: Operand | None,
+    normalized_shape: object = None,
+    eps: float | None = None,
+) -> Call:
+    call = _validate_rms_norm(x, weight, normalized_shape, eps)
+    return replace(call, results=gradients_of(x, grad, weight))
+
+
+def _validate_group_norm_backward(
+    x: Operand, grad: Operand, weight: Operand | None, num_groups: int = 1, eps: float = _EPS
+) -> Call:
+    call = _validate_group_norm(x, weight, None, num_groups, eps)
+    return replace(call, results=gradients_of(x, grad, weight))
+
+
 def _trailing_shape(name: str, shapes: Mapping[str, Shape], options: Mapping[str, object]) -> Shape:
     """Give the shape of the weight or the bias in a case of layer or RMS norm."""
     return _normalized(shapes["x"], options.get("normalized_shape"))
@@ -151,4 +181,22 @@ FAMILY = [
         reference=reference.group_norm,
         sources=_group_sources,
     ),
+]
+FAMILY += [
+    backward_op(
+        forward,
+        usual,
+        validate=validate,
+        steps=partial(backward.steps, forward.name != "rms_norm"),
+        reference=partial(backward.reference, forward.name != "rms_norm"),
+    )
+    for forward, usual, validate in (
+        (FAMILY[1], Entry("bfloat16", (128, 768)), _validate_layer_norm_backward),
+        (FAMILY[2], Entry("bfloat16", (128, 768)), _validate_rms_norm_backward),
+        (
+            FAMILY[3],
+            Entry("bfloat16", (2, 64, 32, 32), {"num_groups": 32}),
+            _validate_group_norm_backward,
+        ),
+    )
 ]

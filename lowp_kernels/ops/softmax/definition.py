@@ -1,12 +1,14 @@
 """Defines softmax and its relatives: what arguments are valid, and what results they give."""
 
+from dataclasses import replace
 from functools import partial
 
 from lowp_kernels.ops.arguments import differing, is_integer, validate_axes
-from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Op, Operand, Shape, box_at
+from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Entry, Op, Operand, Shape, box_at
 from lowp_kernels.ops.reductions.definition import reduced_sources, validate_reduction
-from lowp_kernels.ops.softmax import cases
+from lowp_kernels.ops.softmax import backward, cases
 from lowp_kernels.ops.softmax.reference import logsumexp_exactly, softmax_exactly
+from lowp_kernels.ops.steps import backward_op, gradients_of
 
 
 def _validate(x: Operand, axis: int = -1) -> Call:
@@ -18,6 +20,10 @@ def _validate(x: Operand, axis: int = -1) -> Call:
     # `differing` makes a kernel need the option only if it is not -1. `combined_axes` are those
     # along which elements meet in one result.
     return Call([x.result()], options, differing(options, axis=-1), combined_axes=axes)
+
+
+def _validate_backward(x: Operand, grad: Operand, axis: int = -1) -> Call:
+    return replace(_validate(x, axis), results=gradients_of(x, grad))
 
 
 def _validate_logsumexp(x: Operand, axis: object = None, keepdims: bool = False) -> Call:
@@ -46,4 +52,15 @@ FAMILY = [
         ("log_softmax", _validate, partial(softmax_exactly, True), _sources),
         ("logsumexp", _validate_logsumexp, logsumexp_exactly, reduced_sources),
     )
+]
+FAMILY += [
+    backward_op(
+        forward,
+        Entry("bfloat16", (64, 1024)),
+        validate=_validate_backward,
+        steps=partial(backward.steps, is_log),
+        reference=partial(backward.reference, is_log),
+        sources=_sources,
+    )
+    for forward, is_log in zip(FAMILY[:2], (False, True), strict=True)
 ]

@@ -102,6 +102,11 @@ def _log_softmax(rows: _Rows) -> Estimate:
     return _estimate("log_softmax", rows.x, value, margin + np.abs(value) * EPSILON)
 
 
+def shares_in_float64(rows: Array) -> Array:
+    """Estimate the softmax of each row, to about 2^-43 for the shares that a float32 can hold."""
+    return _softmax(_Rows(rows)).value.reshape(rows.shape)
+
+
 def softmax_exactly(is_log: bool, call: Call, x: Array) -> Exact:
     exact = Exact(call.format, x.shape, signed_zeros=False, scaled=False)
     axis = call.options["axis"]

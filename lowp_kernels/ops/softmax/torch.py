@@ -1,8 +1,8 @@
 """The torch rules of softmax, log-softmax and log-sum-exp.
 
 Gradients use our exact ops and float64 arithmetic, so that their bits are the same on any machine.
-The caller rounds them once to the format of x. `Terms` is a list with one function for each
-operand, which gives its gradient. `replaces` names the torch functions that `lk.exact()` redirects.
+The caller rounds them once to the format of x. `replaces` names the torch functions that
+`lk.exact()` redirects.
 """
 
 from functools import partial
@@ -11,35 +11,18 @@ import torch
 from torch import Tensor
 
 from lowp_kernels.ops import BUILT_IN
-from lowp_kernels.ops.elementwise.torch import SlopeMath
+from lowp_kernels.ops import torch_rules as shared
 from lowp_kernels.ops.reductions import torch as reductions
-from lowp_kernels.ops.torch_rules import INTEGERS, Invocation, OurOp, Rules, Terms
-
-
-def _row_sum(call: Invocation, x: Tensor) -> Tensor:
-    return reductions.in_float64(call.run, "sum", x, reductions.reduced_axes(call))
-
-
-def _shares(call: Invocation) -> Tensor:
-    """Recompute the softmax in float32, the widest format that the op takes, and widen it."""
-    return call.run("softmax", call.operands[0].float(), call.options["axis"]).double()
-
-
-def _softmax_gradient(call: Invocation, grad: Tensor) -> Terms:
-    shares, wide = _shares(call), grad.double()
-    return [lambda: shares * (wide - _row_sum(call, shares * wide))]
-
-
-def _log_softmax_gradient(call: Invocation, grad: Tensor) -> Terms:
-    return [lambda: grad.double() - _shares(call) * _row_sum(call, grad)]
+from lowp_kernels.ops.steps import ExactMath
+from lowp_kernels.ops.torch_rules import INTEGERS, Invocation, OurOp, Rules
 
 
 def _logsumexp_terms(call: Invocation, x: Tensor, grad: Tensor) -> Tensor:
     axes = reductions.reduced_axes(call)
     largest = x.amax(axes, keepdim=True) if axes else x
-    # The shift cancels in the quotient, so it needs no gradient. `SlopeMath` uses our own exp.
-    powers = SlopeMath(call.run).exp(x.double() - largest.detach())
-    return grad / _row_sum(call, powers) * powers
+    # The shift cancels in the quotient, so it needs no gradient. `ExactMath` uses our own exp.
+    powers = ExactMath(torch, call.run).exp(x.double() - largest.detach())
+    return grad / reductions.in_float64(call.run, "sum", powers, axes) * powers
 
 
 def _as_torch(
@@ -58,12 +41,12 @@ _along_one_axis = partial(
 RULES = [
     _along_one_axis(
         BUILT_IN["softmax"],
-        gradient=_softmax_gradient,
+        gradient=shared.by_backward_op,
         replaces={"softmax": _as_torch},
         composites=["softmin"],  # Its Python code calls softmax, which is redirected there too.
     ),
     _along_one_axis(
-        BUILT_IN["log_softmax"], gradient=_log_softmax_gradient, replaces={"log_softmax": _as_torch}
+        BUILT_IN["log_softmax"], gradient=shared.by_backward_op, replaces={"log_softmax": _as_torch}
     ),
     Rules(
         BUILT_IN["logsumexp"],
@@ -72,4 +55,5 @@ RULES = [
         batch=reductions.batch_along_axes,
         replaces={"logsumexp": reductions.reduce_as_torch},
     ),
+    *(shared.backward_rules(name, {"axis": INTEGERS}) for name in ("softmax", "log_softmax")),
 ]

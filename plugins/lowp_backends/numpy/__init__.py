@@ -2,9 +2,18 @@
 
 import numpy as np
 
-from lowp_backends.numpy import cast, elementwise, layers, products, quantize, reductions, resample
+from lowp_backends.numpy import (
+    cast,
+    elementwise,
+    gradients,
+    layers,
+    products,
+    quantize,
+    reductions,
+    resample,
+)
 from lowp_kernels.plugin import Backend
 
 backend = Backend("numpy", description=f"Our exact kernels, on NumPy {np.__version__}")
-for family in (cast, reductions, resample, elementwise, layers, products, quantize):
+for family in (cast, reductions, resample, elementwise, layers, gradients, products, quantize):
     family.register(backend)

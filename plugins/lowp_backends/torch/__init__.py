@@ -12,9 +12,10 @@ def make_backend(name: str, device: str) -> Backend:
     """Make the backend whose kernels are torch's functions on this kind of device."""
     import torch
 
-    from lowp_backends.torch.kernels import register
+    from lowp_backends.torch import gradients, kernels
 
     about = f"PyTorch {torch.__version__}"
     backend = Backend(name, arrays="torch", device=device, description=about)
-    register(backend)
+    kernels.register(backend)
+    gradients.register(backend)
     return backend

@@ -22,6 +22,7 @@ namespace nb = nanobind;
 namespace lowp {
 
 void define_tensor_call(nb::module_&);  // in tensors.cpp
+void define_gradients(nb::module_&);    // in gradients.cpp
 
 namespace {
 
@@ -63,6 +64,7 @@ NB_MODULE(_native, module) {
     return std::exchange(signal_interval, std::chrono::duration<double>(seconds)).count();
   });
   define_tensor_call(module);
+  define_gradients(module);
 
   module.def("cast", [](nb::handle x, int from, nb::handle result, int to, bool toward_zero,
                         bool saturate, int threads) {

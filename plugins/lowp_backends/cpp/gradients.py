@@ -1,0 +1,148 @@
+"""The cpp backend's backward passes, which give the bits of each op's steps.
+
+A *share* is an element of a softmax, and a *slope* is an activation's derivative.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from lowp_backends.cpp import layers
+from lowp_backends.cpp.library import TYPES, contiguous, native, threads_for, typed
+from lowp_backends.shared import Array, Shape
+from lowp_backends.shared.gradients import register_backward
+from lowp_kernels.plugin import Backend, compute_in_steps, empty_result, ieee_arithmetic
+
+_BLOCK = 1 << 17
+"""About this many float32 shares are made at once for a 16-bit x, which bounds their memory."""
+_FEWEST_ACROSS = 8
+"""With fewer neighbouring rows than this, copying them is quicker than giving each a lane."""
+
+
+def _copy(x: Array, out: Array) -> Array:
+    # The two flags are `toward_zero` and `saturate`.
+    native.cast(x, TYPES[x.dtype], out, TYPES[out.dtype], False, False, threads_for(x.size))
+    return out
+
+
+def _every_value(dtype: np.dtype) -> Array:
+    return np.arange(1 << 16, dtype=np.uint16).view(dtype)
+
+
+def _memory_order(x: Array) -> Sequence[int]:
+    """List the axes of a dense array, from the outermost in memory to the innermost."""
+    if x.flags.c_contiguous:
+        return range(x.ndim)
+    return sorted(range(x.ndim), key=lambda axis: -x.strides[axis])
+
+
+@cache
+def _slopes(backend: Backend, op: str, dtype: np.dtype, **options: str) -> Array:
+    """Tabulate the steps' slope for each bit pattern: their result for a `grad` of 1 in float64."""
+    return compute_in_steps(op, backend, _every_value(dtype), np.ones(1 << 16), **options)
+
+
+def _activation(slopes: Array, x: Array, grad: Array) -> Array:
+    out = empty_result(x)
+    if x.size:
+        order = _memory_order(out)
+        x, grad = (contiguous(y.transpose(order)) for y in (x, grad))
+        native.activation_backward(x, grad, out, TYPES[x.dtype], slopes, threads_for(x.size))
+    return out
+
+
+def _gelu(backend: Backend, x: Array, grad: Array, *, approximate: str) -> Array:
+    return _activation(_slopes(backend, "gelu_backward", x.dtype, approximate=approximate), x, grad)
+
+
+def _silu(backend: Backend, x: Array, grad: Array) -> Array:
+    return _activation(_slopes(backend, "silu_backward", x.dtype), x, grad)
+
+
+@cache
+@ieee_arithmetic()
+def _powers(dtype: np.dtype) -> Array:
+    """Tabulate e^x for each bit pattern, as find_shares in src/simd/gradients.cpp needs it."""
+    return np.exp(np.maximum(_every_value(dtype).astype(np.float64), -600))
+
+
+def _from_shares(is_log: bool, x: Array, grad: Array, out: Array) -> Array:
+    """Fill and return `out`, with the forward kernel's shares. Rows go along the middle axis."""
+    wide = x if x.itemsize == 4 else _copy(x, np.empty(x.shape, np.float32))
+    rows, axis = (wide, -2) if x.shape[-1] > 1 else (wide[..., 0], -1)
+    shares = contiguous(layers._softmax("softmax", False, rows, axis=axis))
+    kind, threads = TYPES[x.dtype], threads_for(x.size)
+    native.softmax_backward(x, grad, out, kind, x.shape, is_log, shares, True, threads)
+    return out
+
+
+def _softmax(is_log: bool, x: Array, grad: Array, *, axis: int) -> Array:
+    result = empty_result(x)
+    if not x.size:
+        return result
+    x, grad, out = np.atleast_1d(x, grad, result)
+    order = _memory_order(out)
+    place = order.index(axis + x.ndim)
+    inner = math.prod(x.shape[other] for other in order[place + 1 :])
+    if 1 < inner < _FEWEST_ACROSS:
+        x, grad = (contiguous(y.swapaxes(axis, -1)) for y in (x, grad))
+        return _copy(_softmax(is_log, x, grad, axis=-1).swapaxes(axis, -1), result)
+    shape = x.size // x.shape[axis] // inner, x.shape[axis], inner
+    x, grad, out = (contiguous(y.transpose(order)).reshape(shape) for y in (x, grad, out))
+    if x.itemsize == 4:
+        _from_shares(is_log, x, grad, out)
+        return result
+    options = TYPES[x.dtype], shape, is_log, _powers(x.dtype), False, threads_for(x.size)
+    # A row is open if its powers overflow or underflow, or a share is too near a tie.
+    open_rows, count = native.softmax_backward(x, grad, out, *options), _BLOCK // shape[1] + 1
+    for start in range(0, len(open_rows), count):
+        outer, column = np.divmod(open_rows[start : start + count], inner)
+        rows, grads = (contiguous(y[outer, :, column, None]) for y in (x, grad))
+        out[outer, :, column, None] = _from_shares(is_log, rows, grads, np.empty_like(rows))
+    return result
+
+
+def _norm(
+    centres: bool, x: Array, grad: Array, weight: Array | None, shape: Shape, eps: float
+) -> Array | tuple[Array, Array]:
+    """Compute the gradients. `shape` is (images, groups, members of a group, plane)."""
+    out = np.empty(x.shape, x.dtype)
+    weight = None if weight is None else contiguous(weight)
+    of_weight = None if weight is None else np.zeros(weight.shape, weight.dtype)
+    if x.size:
+        options = shape, centres, eps, typed(weight), typed(of_weight), threads_for(x.size)
+        native.norm_backward(contiguous(x), contiguous(grad), out, TYPES[x.dtype], *options)
+    return out if of_weight is None else (out, of_weight)
+
+
+def _layer_norm(
+    centres: bool,
+    x: Array,
+    grad: Array,
+    weight: Array | None,
+    *,
+    normalized_shape: Shape,
+    eps: float,
+) -> object:
+    """Serve layer norm, or RMS norm if it does not centre the rows."""
+    shape = math.prod(x.shape[: -len(normalized_shape)]), 1, math.prod(normalized_shape), 1
+    return _norm(centres, x, grad, weight, shape, eps)
+
+
+def _group_norm(
+    x: Array, grad: Array, weight: Array | None, *, num_groups: int, eps: float
+) -> object:
+    shape = x.shape[0], num_groups, x.shape[1] // num_groups, math.prod(x.shape[2:])
+    return _norm(True, x, grad, weight, shape, eps)
+
+
+def register(backend: Backend) -> None:
+    register_backward(backend, "gelu_backward", partial(_gelu, backend))
+    register_backward(backend, "silu_backward", partial(_silu, backend))
+    register_backward(backend, "softmax_backward", partial(_softmax, False))
+    register_backward(backend, "log_softmax_backward", partial(_softmax, True))
+    register_backward(backend, "layer_norm_backward", partial(_layer_norm, True))
+    register_backward(backend, "rms_norm_backward", partial(_layer_norm, False))
+    register_backward(backend, "group_norm_backward", _group_norm)

@@ -1,0 +1,41 @@
+// The backward passes of the activations, softmax and the norms.
+#pragma once
+
+#include <vector>
+
+#include "runtime/array.h"
+
+namespace lowp {
+
+// x, the gradient of the op's result, and room for that of x. All are contiguous, and not empty.
+struct Backward {
+  const char *x, *grad;
+  char* out;
+  Type type;
+};
+
+// `slopes` has the derivative for each bit pattern of a 16-bit type.
+void activation_backward(const Backward&, int64_t count, const double* slopes, int max_threads);
+
+// The arrays have the shape (outer, width, inner), and the rows go along the middle axis. `shares`
+// is their softmax in float32. For a 16-bit type it may be null, if `powers` has e^x for each bit
+// pattern. The rows that then need `shares` after all are returned, each as outer * inner + index.
+struct SoftmaxBackward : Backward {
+  int64_t outer, width, inner;
+  bool is_log;
+  const char* shares;
+  const double* powers;
+};
+std::vector<int64_t> softmax_backward(const SoftmaxBackward&, int max_threads);
+
+// The arrays have the shape (images, groups, members, plane), and each group of an image is a row.
+// The weights and their gradients are contiguous, with one for each member of each group, or null.
+struct NormBackward : Backward {
+  int64_t images, groups, members, plane;
+  bool centres;
+  double eps;
+  const Array *weights, *weight_gradients;
+};
+void norm_backward(const NormBackward&, int max_threads);
+
+}  // namespace lowp

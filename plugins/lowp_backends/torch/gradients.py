@@ -1,0 +1,74 @@
+"""The torch peer's backward passes, for the CPU and for CUDA alike.
+
+Our backward ops start from x. torch's start from what its forward pass has saved, such as the
+softmax or the rows' statistics, so those kernels run the forward pass too.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from lowp_backends.shared import Shape
+from lowp_kernels.plugin import BUILT_IN, Backend
+
+
+def _through(
+    forward: Callable[..., Tensor], x: Tensor, grad: Tensor, weight: Tensor | None = None
+) -> object:
+    """Give the gradient of x, and of the weight if there is one, by torch's autograd."""
+    leaves = [y.detach().requires_grad_() for y in (x, weight) if y is not None]
+    with torch.enable_grad():
+        gradients = torch.autograd.grad(forward(*leaves), leaves, grad)
+    return gradients if len(gradients) > 1 else gradients[0]
+
+
+def _gelu(x: Tensor, grad: Tensor, *, approximate: str) -> object:
+    return torch.ops.aten.gelu_backward(grad, x, approximate=approximate)
+
+
+def _silu(x: Tensor, grad: Tensor) -> object:
+    return torch.ops.aten.silu_backward(grad, x)
+
+
+def _softmax(forward: Callable[..., Tensor], x: Tensor, grad: Tensor, *, axis: int) -> object:
+    return _through(partial(forward, dim=axis), x, grad)
+
+
+def _norm(
+    forward: Callable[..., Tensor],
+    x: Tensor,
+    grad: Tensor,
+    weight: Tensor | None,
+    *,
+    normalized_shape: Shape,
+    eps: float,
+) -> object:
+    return _through(lambda x, *w: forward(x, normalized_shape, *w, eps=eps), x, grad, weight)
+
+
+def _group_norm(
+    x: Tensor, grad: Tensor, weight: Tensor | None, *, num_groups: int, eps: float
+) -> object:
+    def forward(x: Tensor, weight: Tensor | None = None) -> Tensor:
+        # torch's backward pass fails if there is a weight and no bias.
+        bias = None if weight is None else torch.zeros_like(weight)
+        return functional.group_norm(x, num_groups, weight, bias, eps)
+
+    return _through(forward, x, grad, weight)
+
+
+def register(backend: Backend) -> None:
+    kernels: dict[str, Callable[..., object]] = {
+        "gelu_backward": _gelu,
+        "silu_backward": _silu,
+        "softmax_backward": partial(_softmax, torch.softmax),
+        "log_softmax_backward": partial(_softmax, torch.log_softmax),
+        "layer_norm_backward": partial(_norm, functional.layer_norm),
+        "rms_norm_backward": partial(_norm, functional.rms_norm),
+        "group_norm_backward": _group_norm,
+    }
+    for name, kernel in kernels.items():
+        backend.kernel(BUILT_IN[name], dtypes=BUILT_IN[name].dtypes)(kernel)
