@@ -21,8 +21,10 @@ def _enlarged(case: Case) -> Case:
         return case
     *_, result_elements = case.sizes
     factor = math.ceil(_ELEMENTS / max(math.prod(case.shape), result_elements, 1))
-    # An op that sums along an axis, and has two operands of several axes, is taken for a product.
-    if case.call.combined_axes and sum(len(x.shape) > 1 for x in case.operands) > 1:
+    # An op that sums along an axis, and has two operands of several axes, is taken for a product,
+    # unless it is a backward op.
+    matrices = sum(len(x.shape) > 1 for x in case.operands)
+    if case.call.combined_axes and matrices > 1 and not case.definition.steps:
         factor = min(factor, _MOST_FOR_A_PRODUCT)
     shape = case.shape[0] * factor, *case.shape[1:]
     lengthened = {

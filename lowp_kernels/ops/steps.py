@@ -6,7 +6,7 @@ so does torch on a GPU or where a second derivative may be wanted. cpp has loops
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -76,7 +76,9 @@ def gradient_in_float64(values: Array, sizes: Array, fmt: Format) -> Exact:
 
 
 def _extra_cases(forward: Op, dtypes: Sequence[str]) -> Iterator[Entry]:
-    return (entry for entry in forward.extra_cases() if entry.dtype in dtypes)
+    for entry in forward.extra_cases():
+        if entry.dtype in dtypes:  # An activation walks through memory alike in either layout.
+            yield replace(entry, layouts=("contiguous",)) if forward.elementwise else entry
 
 
 def backward_op(
@@ -84,7 +86,7 @@ def backward_op(
 ) -> Op:
     """Define the op that gives the gradients of x and of any weight, from that of the result.
 
-    `usual` is its one default case. Its other cases and its options are the forward op's.
+    `usual` gives its default cases. Its other cases and its options are the forward op's.
     """
     parameters = [name for name in forward.operands if name == "weight"]
     shape_of_weight = forward.operand_shape

@@ -17,7 +17,17 @@ from lowp_kernels.ops.arguments import (
     validate_shape,
 )
 from lowp_kernels.ops.norms import backward, cases, reference
-from lowp_kernels.ops.op import LAYER_FORMATS, Box, Call, Entry, Op, Operand, Shape, box_at
+from lowp_kernels.ops.op import (
+    LAYER_FORMATS,
+    ONE_AND_ALL,
+    Box,
+    Call,
+    Entry,
+    Op,
+    Operand,
+    Shape,
+    box_at,
+)
 from lowp_kernels.ops.reductions.definition import reduced_sources, validate_reduction
 from lowp_kernels.ops.steps import backward_op, gradients_of
 
@@ -191,11 +201,19 @@ FAMILY += [
         reference=partial(backward.reference, forward.name != "rms_norm"),
     )
     for forward, usual, validate in (
-        (FAMILY[1], Entry("bfloat16", (128, 768)), _validate_layer_norm_backward),
-        (FAMILY[2], Entry("bfloat16", (128, 768)), _validate_rms_norm_backward),
+        (
+            FAMILY[1],
+            Entry("bfloat16", (128, 768), threads=ONE_AND_ALL),
+            _validate_layer_norm_backward,
+        ),
+        (
+            FAMILY[2],
+            Entry("bfloat16", (128, 768), threads=ONE_AND_ALL),
+            _validate_rms_norm_backward,
+        ),
         (
             FAMILY[3],
-            Entry("bfloat16", (2, 64, 32, 32), {"num_groups": 32}),
+            Entry("bfloat16", (2, 64, 32, 32), {"num_groups": 32}).in_every_configuration(),
             _validate_group_norm_backward,
         ),
     )

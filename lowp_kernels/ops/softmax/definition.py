@@ -56,11 +56,14 @@ FAMILY = [
 FAMILY += [
     backward_op(
         forward,
-        Entry("bfloat16", (64, 1024)),
+        Entry("bfloat16", shape, {"axis": 1}).in_every_configuration(),
         validate=_validate_backward,
         steps=partial(backward.steps, is_log),
         reference=partial(backward.reference, is_log),
         sources=_sources,
     )
-    for forward, is_log in zip(FAMILY[:2], (False, True), strict=True)
+    for forward, is_log, shape in (
+        (FAMILY[0], False, (2, 256, 16, 16)),
+        (FAMILY[1], True, (2, 21, 32, 32)),
+    )
 ]

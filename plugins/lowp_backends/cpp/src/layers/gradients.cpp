@@ -27,8 +27,8 @@ void for_each_part(int64_t count, int64_t size, int threads, const Task& work) {
                [&](int64_t task) { work(task * part, lesser(count, (task + 1) * part)); });
 }
 
-Strip strip_from(const Backward& arrays, int64_t first, int64_t runs, int64_t length, int64_t pitch,
-                 bool is_across = false) {
+Portion portion_from(const Backward& arrays, int64_t first, int64_t runs, int64_t length,
+                     int64_t pitch, bool is_across = false) {
   const int64_t at = first * size_of(arrays.type);
   return {arrays.x + at, arrays.grad + at, arrays.out + at, runs, length, pitch, is_across};
 }
@@ -94,7 +94,7 @@ void reduce_columns(Reduction reduction, const double* terms, int64_t rows, int6
 void activation_backward(const Backward& call, int64_t count, const double* slopes,
                          int max_threads) {
   for_each_part(count, 1, threads_for(6 * count, max_threads), [&](int64_t begin, int64_t end) {
-    gradient_kernels().activation[call.type](strip_from(call, begin, 1, end - begin, 0), slopes);
+    gradient_kernels().activation[call.type](portion_from(call, begin, 1, end - begin, 0), slopes);
   });
 }
 
@@ -112,12 +112,12 @@ std::vector<int64_t> softmax_backward(const SoftmaxBackward& call, int max_threa
       const int64_t outer = n / strips, column = n % strips * loops.step;
       const int64_t first = outer * width * inner + column,
                     rows = lesser(loops.step, inner - column);
-      const Strip strip = inner > 1 ? strip_from(call, first, width, rows, inner, true)
-                                    : strip_from(call, first, 1, width, 0);
+      const Portion portion = inner > 1 ? portion_from(call, first, width, rows, inner, true)
+                                        : portion_from(call, first, 1, width, 0);
       const char* const shares = call.shares ? call.shares + 4 * first : nullptr;
       uint64_t open = (uint64_t{1} << rows) - 1;
       if (shares || kept)
-        open = loops.softmax[call.type]({strip, call.is_log, shares, call.powers, kept});
+        open = loops.softmax[call.type]({portion, call.is_log, shares, call.powers, kept});
       for (; open; open &= open - 1) {
         const std::lock_guard<std::mutex> lock(mutex);
         open_rows.push_back(outer * inner + column + __builtin_ctzll(open));
@@ -156,8 +156,8 @@ void norm_backward(const NormBackward& call, int max_threads) {
       const int64_t row = image * groups + group;
       heed_signals(width);
       scales[size_t(row)] = gradient_kernels().norm[call.type](
-          {strip_from(call, row * width, runs, length, length), call.centres, call.eps, weighs_runs,
-           weights.data() + group * members, partial, partial + room});
+          {portion_from(call, row * width, runs, length, length), call.centres, call.eps,
+           weighs_runs, weights.data() + group * members, partial, partial + room});
     }
     const std::lock_guard<std::mutex> lock(mutex);
     double *const sum = sums.data() + group * members, *const size = sizes.data() + group * members;

@@ -9,7 +9,7 @@ namespace lowp {
 
 // The elements of x that one call takes, those of the result's gradient, and where the gradient of
 // x goes: `runs` contiguous runs of `length` elements each, whose starts are `pitch` apart.
-struct Strip {
+struct Portion {
   const char *x, *grad;
   char* out;
   int64_t runs, length, pitch;
@@ -18,7 +18,7 @@ struct Strip {
   bool is_across;
 };
 
-struct SoftmaxStrip : Strip {
+struct SoftmaxPortion : Portion {
   bool is_log;
   // The softmax of x in float32, laid out as x is. If it is null, x has 16 bits, `powers` has e^x
   // for each bit pattern, and `scratch` has room for every run in whole steps.
@@ -27,7 +27,7 @@ struct SoftmaxStrip : Strip {
   double* scratch;
 };
 
-struct NormStrip : Strip {
+struct NormPortion : Portion {
   bool centres;
   double eps;
   bool weighs_runs;  // whether there is one weight for each run, and not one for each element
@@ -45,10 +45,10 @@ struct RowScale {
 struct GradientKernels {
   int64_t step;  // the elements that a loop takes at once
   // For a 16-bit x, whose slope for each bit pattern is in the table.
-  void (*activation[kLayerTypes])(const Strip&, const double* slopes);
+  void (*activation[kLayerTypes])(const Portion&, const double* slopes);
   // Returns a bit for each row whose shares it could not round. Those results are wrong.
-  uint32_t (*softmax[kLayerTypes])(const SoftmaxStrip&);
-  RowScale (*norm[kLayerTypes])(const NormStrip&);
+  uint32_t (*softmax[kLayerTypes])(const SoftmaxPortion&);
+  RowScale (*norm[kLayerTypes])(const NormPortion&);
 };
 
 // Those of the chosen instruction set.

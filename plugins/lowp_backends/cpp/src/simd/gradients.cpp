@@ -15,7 +15,7 @@ struct Step {
 };
 
 template <class Body>
-LOWP_INLINE void for_each_step(const Strip& given, Body body) {
+LOWP_INLINE void for_each_step(const Portion& given, Body body) {
   const int64_t runs = given.runs, length = given.length, pitch = given.pitch;
   for (int64_t run = 0; run < runs; ++run) {
     int64_t i = 0;
@@ -24,8 +24,8 @@ LOWP_INLINE void for_each_step(const Strip& given, Body body) {
   }
 }
 
-LOWP_INLINE int64_t steps_in(const Strip& strip) {
-  return strip.runs * ceil_div<int64_t>(strip.length, kStep);
+LOWP_INLINE int64_t steps_in(const Portion& portion) {
+  return portion.runs * ceil_div<int64_t>(portion.length, kStep);
 }
 
 // Gives use(bytes) for the step's elements. A partial step is padded with zeros.
@@ -63,13 +63,13 @@ LOWP_INLINE DoubleLanes look_up(const double* table, const char* x, Step step) {
 
 // Rounds the step's results once. It also fetches the operands of the next row, or rows.
 template <Type T>
-LOWP_INLINE void write(const Strip& strip, Step step, DoubleLanes y) {
+LOWP_INLINE void write(const Portion& portion, Step step, DoubleLanes y) {
   constexpr int size = size_of(T);
-  const int64_t ahead = strip.is_across ? 128 : lesser<int64_t>(strip.length * size, 16384);
-  prefetch<kStep * size>(strip.x + step.at * size, ahead);
-  prefetch<kStep * size>(strip.grad + step.at * size, ahead);
+  const int64_t ahead = portion.is_across ? 128 : lesser<int64_t>(portion.length * size, 16384);
+  prefetch<kStep * size>(portion.x + step.at * size, ahead);
+  prefetch<kStep * size>(portion.grad + step.at * size, ahead);
   char last[kStep * size];
-  char* const to = strip.out + step.at * size;
+  char* const to = portion.out + step.at * size;
   round_step<T>(Doubles{y.v[0], y.v[1], y.v[2], y.v[3]}, 0, step.count == kStep ? to : last);
   if (step.count < kStep) memcpy(to, last, size_t(step.count * size));
 }
@@ -92,8 +92,8 @@ LOWP_INLINE DoubleLanes doubles_at(const double* from) {
 LOWP_INLINE void store_doubles(double* to, DoubleLanes x) { x.write(reinterpret_cast<char*>(to)); }
 
 // Turns the plain sum of each lane into that of the lane's row.
-LOWP_INLINE DoubleLanes row_totals(const Strip& strip, DoubleLanes x) {
-  return strip.is_across ? x : DoubleLanes(sum_lanes((x.v[0] + x.v[1]) + (x.v[2] + x.v[3])));
+LOWP_INLINE DoubleLanes row_totals(const Portion& portion, DoubleLanes x) {
+  return portion.is_across ? x : DoubleLanes(sum_lanes((x.v[0] + x.v[1]) + (x.v[2] + x.v[3])));
 }
 
 // Adds the lanes in a tree, and leaves the total in each. Distance counts 32-bit lanes.
@@ -154,23 +154,23 @@ LOWP_INLINE F64 add_on_all_ports(F64& sum, F64 x) {
 // often is a tie, so then the error of its low part is tracked. For other terms that error is only
 // bounded: each of the `steps` additions loses at most 2^-53 of the low terms' magnitudes.
 template <bool AreNarrow, class Term>
-LOWP_INLINE DoubleLanes reduce_rows(Reduction reduction, const Strip& strip, Term term) {
-  const int64_t count = strip.is_across ? strip.runs : strip.runs * strip.length;
+LOWP_INLINE DoubleLanes reduce_rows(Reduction reduction, const Portion& portion, Term term) {
+  const int64_t count = portion.is_across ? portion.runs : portion.runs * portion.length;
   const double divisor = reduction == Reduction::kMean ? double(count) : 1;
   DoubleLanes results = 0;
   if constexpr (AreNarrow) {
     clear_inexact_flag();
     DoubleLanes sum = 0;
-    for_each_step(strip, [&](Step step) LOWP_LAMBDA { sum = sum + trimmed(term(step), step); });
-    results = row_totals(strip, sum);
+    for_each_step(portion, [&](Step step) LOWP_LAMBDA { sum = sum + trimmed(term(step), step); });
+    results = row_totals(portion, sum);
     if (!was_rounded(&results)) return results / divisor;
   }
   // The second turn, which is rare, only keeps the terms.
-  for (double* kept = nullptr;; kept = spare_terms(strip.runs * strip.length + kStep)) {
+  for (double* kept = nullptr;; kept = spare_terms(portion.runs * portion.length + kStep)) {
     Estimate<F64> sums[4] = {};
-    for_each_step(strip, [&](Step step) LOWP_LAMBDA {
+    for_each_step(portion, [&](Step step) LOWP_LAMBDA {
       DoubleLanes terms = trimmed(term(step), step);
-      if (kept) return store_doubles(kept + step.run * strip.length + step.first, terms);
+      if (kept) return store_doubles(kept + step.run * portion.length + step.first, terms);
       four_times([&](int n) LOWP_LAMBDA {
         const F64 lost = add_on_all_ports(sums[n].high, terms.v[n]);
         if (AreNarrow) return sums[n].add_low(lost);
@@ -179,22 +179,22 @@ LOWP_INLINE DoubleLanes reduce_rows(Reduction reduction, const Strip& strip, Ter
       });
     });
     if (kept) {
-      reduce_columns(reduction, kept, count, strip.is_across ? strip.length : 1, &results);
-      return strip.is_across ? results : DoubleLanes(results.v[0][0]);
+      reduce_columns(reduction, kept, count, portion.is_across ? portion.length : 1, &results);
+      return portion.is_across ? results : DoubleLanes(results.v[0][0]);
     }
-    const double factor = AreNarrow ? 1 : double(steps_in(strip)) * kUnitRoundoff;
+    const double factor = AreNarrow ? 1 : double(steps_in(portion)) * kUnitRoundoff;
     Estimate<F64> lanes[4];  // A copy, so that `sums` can stay in registers.
     four_times([&](int n)
                    LOWP_LAMBDA { lanes[n] = {sums[n].high, sums[n].low, sums[n].error * factor}; });
-    if (round_rows(lanes, strip.is_across, divisor, results)) return results;
+    if (round_rows(lanes, portion.is_across, divisor, results)) return results;
   }
 }
 
 template <Type T>
-void activation(const Strip& given, const double* slopes) {
-  const Strip strip = given;
-  for_each_step(strip, [&](Step step) LOWP_LAMBDA {
-    write<T>(strip, step, read<T>(strip.grad, step) * look_up(slopes, strip.x, step));
+void activation(const Portion& given, const double* slopes) {
+  const Portion portion = given;
+  for_each_step(portion, [&](Step step) LOWP_LAMBDA {
+    write<T>(portion, step, read<T>(portion.grad, step) * look_up(slopes, portion.x, step));
   });
 }
 
@@ -204,17 +204,17 @@ void activation(const Strip& given, const double* slopes) {
 // A power is within 2^-48, and so is their sum, which also rounds at most `steps` + 5 times. With
 // the three roundings after that, `error` has a factor to spare. From a sum of 2^-700 on, the share
 // of a power that the table raised to e^-600 is below every float.
-__attribute__((noinline)) uint32_t find_shares(const SoftmaxStrip& strip) {
-  const int64_t steps = steps_in(strip);
-  const double* const table = strip.powers;
-  const char* const x = strip.x;
-  double *const scratch = strip.scratch, *next = scratch;
+__attribute__((noinline)) uint32_t find_shares(const SoftmaxPortion& portion) {
+  const int64_t steps = steps_in(portion);
+  const double* const table = portion.powers;
+  const char* const x = portion.x;
+  double *const scratch = portion.scratch, *next = scratch;
   DoubleLanes sum = 0;
-  for_each_step(strip, [&](Step step) LOWP_LAMBDA {
+  for_each_step(portion, [&](Step step) LOWP_LAMBDA {
     DoubleLanes powers = trimmed(look_up(table, x, step), step);
     store_doubles(next, powers), next += kStep, sum = sum + powers;
   });
-  sum = row_totals(strip, sum);
+  sum = row_totals(portion, sum);
   const double error = 0x1p-47 + double(steps + 16) * kUnitRoundoff * (1 + 0x1p-20);
   DoubleLanes less = (1 - error) / sum, more = (1 + error) / sum;
   I32 differs[2] = {};
@@ -233,60 +233,60 @@ __attribute__((noinline)) uint32_t find_shares(const SoftmaxStrip& strip) {
     return lane_bits((differs[n] != 0) | extreme);
   };
   const uint32_t open = open_lanes(0) | open_lanes(1) << kLanes;
-  return strip.is_across ? uint32_t(open & ((uint64_t{1} << strip.length) - 1)) : open != 0;
+  return portion.is_across ? uint32_t(open & ((uint64_t{1} << portion.length) - 1)) : open != 0;
 }
 
 template <Type T>
-uint32_t softmax(const SoftmaxStrip& given) {
+uint32_t softmax(const SoftmaxPortion& given) {
   const uint32_t open = given.shares ? 0 : find_shares(given);
-  const SoftmaxStrip strip = given;
-  if (open && !strip.is_across) return open;
-  const void* const shares = strip.shares ? strip.shares : static_cast<void*>(strip.scratch);
-  const int64_t pitch = strip.shares ? strip.pitch : kStep;
+  const SoftmaxPortion portion = given;
+  if (open && !portion.is_across) return open;
+  const void* const shares = portion.shares ? portion.shares : static_cast<void*>(portion.scratch);
+  const int64_t pitch = portion.shares ? portion.pitch : kStep;
   const auto share = [&](Step step) LOWP_LAMBDA {
     step.at = step.run * pitch + step.first;
     return read<kFloat32>(shares, step);
   };
-  DoubleLanes total = reduce_rows<true>(Reduction::kSum, strip, [&](Step step) LOWP_LAMBDA {
-    DoubleLanes grad = read<T>(strip.grad, step);
-    return strip.is_log ? grad : share(step) * grad;
+  DoubleLanes total = reduce_rows<true>(Reduction::kSum, portion, [&](Step step) LOWP_LAMBDA {
+    DoubleLanes grad = read<T>(portion.grad, step);
+    return portion.is_log ? grad : share(step) * grad;
   });
-  for_each_step(strip, [&](Step step) LOWP_LAMBDA {
-    DoubleLanes grad = read<T>(strip.grad, step), p = share(step);
-    write<T>(strip, step, strip.is_log ? grad - p * total : p * (grad - total));
+  for_each_step(portion, [&](Step step) LOWP_LAMBDA {
+    DoubleLanes grad = read<T>(portion.grad, step), p = share(step);
+    write<T>(portion, step, portion.is_log ? grad - p * total : p * (grad - total));
   });
   return open;
 }
 
 template <Type T>
-RowScale norm(const NormStrip& given) {
-  const NormStrip strip = given;
+RowScale norm(const NormPortion& given) {
+  const NormPortion portion = given;
   constexpr Reduction mean_of = Reduction::kMean;
-  const auto x = [&](Step step) LOWP_LAMBDA { return read<T>(strip.x, step); };
+  const auto x = [&](Step step) LOWP_LAMBDA { return read<T>(portion.x, step); };
   const auto weight = [&](Step step) LOWP_LAMBDA {
-    return strip.weighs_runs ? DoubleLanes(strip.weights[step.run])
-                             : read<kFloat32>(strip.weights, step);
+    return portion.weighs_runs ? DoubleLanes(portion.weights[step.run])
+                               : read<kFloat32>(portion.weights, step);
   };
   const auto weighted = [&](Step step)
-                            LOWP_LAMBDA { return read<T>(strip.grad, step) * weight(step); };
+                            LOWP_LAMBDA { return read<T>(portion.grad, step) * weight(step); };
   // Subtracting +0 changes nothing, so RMS norm runs the same loops.
-  const double mean = strip.centres ? reduce_rows<true>(mean_of, strip, x).v[0][0] : 0;
-  const double shift = strip.centres ? reduce_rows<true>(mean_of, strip, weighted).v[0][0] : 0;
-  const double variance = reduce_rows<false>(mean_of, strip, [&](Step step) LOWP_LAMBDA {
+  const double mean = portion.centres ? reduce_rows<true>(mean_of, portion, x).v[0][0] : 0;
+  const double shift = portion.centres ? reduce_rows<true>(mean_of, portion, weighted).v[0][0] : 0;
+  const double variance = reduce_rows<false>(mean_of, portion, [&](Step step) LOWP_LAMBDA {
                             DoubleLanes deviation = x(step) - mean;
                             return deviation * deviation;
                           }).v[0][0];
-  const double scale = 1 / __builtin_sqrt(variance + strip.eps);
-  const double slope = reduce_rows<false>(mean_of, strip, [&](Step step) LOWP_LAMBDA {
+  const double scale = 1 / __builtin_sqrt(variance + portion.eps);
+  const double slope = reduce_rows<false>(mean_of, portion, [&](Step step) LOWP_LAMBDA {
                          return weighted(step) * ((x(step) - mean) * scale);
                        }).v[0][0];
-  for_each_step(strip, [&](Step step) LOWP_LAMBDA {
-    DoubleLanes grad = read<T>(strip.grad, step), normal = (x(step) - mean) * scale;
-    write<T>(strip, step, (grad * weight(step) - normal * slope - shift) * scale);
+  for_each_step(portion, [&](Step step) LOWP_LAMBDA {
+    DoubleLanes grad = read<T>(portion.grad, step), normal = (x(step) - mean) * scale;
+    write<T>(portion, step, (grad * weight(step) - normal * slope - shift) * scale);
     DoubleLanes terms = trimmed(grad * normal, step);
-    const int64_t place = strip.weighs_runs ? step.run * kLongestStep : step.at;
-    store_doubles(strip.sums + place, doubles_at(strip.sums + place) + terms);
-    store_doubles(strip.sizes + place, doubles_at(strip.sizes + place) + math::absolute(terms));
+    const int64_t place = portion.weighs_runs ? step.run * kLongestStep : step.at;
+    store_doubles(portion.sums + place, doubles_at(portion.sums + place) + terms);
+    store_doubles(portion.sizes + place, doubles_at(portion.sizes + place) + math::absolute(terms));
   });
   return {mean, scale};
 }
