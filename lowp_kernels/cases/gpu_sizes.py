@@ -19,7 +19,8 @@ def _enlarged(case: Case) -> Case:
     """
     if not case.shape or any(x.input.startswith(FILE) for x in case.operands):
         return case
-    *_, result_elements = case.sizes
+    # A backward op's `dx` is as large as x, and its `dweight` does not grow.
+    result_elements = 0 if case.definition.steps else case.sizes[2]
     factor = math.ceil(_ELEMENTS / max(math.prod(case.shape), result_elements, 1))
     # An op that sums along an axis, and has two operands of several axes, is taken for a product,
     # unless it is a backward op.
