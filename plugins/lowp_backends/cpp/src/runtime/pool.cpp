@@ -19,7 +19,9 @@
 namespace lowp {
 namespace {
 
-// Long enough to bridge two calls from Python, short enough to leave the core to other pools.
+// Long enough to bridge two calls from Python, short enough to leave the core to other pools. On a
+// virtual Zen 5, a job starts in 1 us while a worker spins. Waking one costs the caller 30 us, and
+// the worker joins after 46.
 constexpr std::chrono::microseconds kSpinTime{100};
 
 template <class Done>
