@@ -353,9 +353,11 @@ void interpolate(const Images& images, const AxisPlan (&axes)[3], bool backward,
   const int64_t rows = grid.rows_out(), across = int64_t(strips.size());
   const int64_t elements = grid.rows_in() * grid.width.inputs + rows * grid.width.outputs;
   const int threads = threads_for(elements * images.channels * 4, max_threads);
-  // A band of rows repeats some work at its top, so there are only as many as balance needs.
+  // A band of rows repeats some work at its top, so there are only as many as balance needs. A
+  // ByteStage repeats none, and shorter bands leave a thread less to wait for at the end.
+  const int shares = interpolator.fuses_bytes() ? 12 : 4;
   const int64_t wanted =
-      threads == 1 ? 1 : ceil_div<int64_t>(4 * threads, lesser<int64_t>(across, 2));
+      threads == 1 ? 1 : ceil_div<int64_t>(shares * threads, lesser<int64_t>(across, 2));
   const int64_t band = round_up<int64_t>(ceil_div(rows, wanted), kernels().resample.batch);
   parallel_for(ceil_div(rows, band) * across, threads, [&](int64_t task) {
     const int64_t begin = task / across * band;
