@@ -3,10 +3,11 @@
 import statistics
 import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
 
+import numpy as np
 import torch
 
 import lowp_kernels as lk
@@ -30,13 +31,19 @@ def _calls(op: str, x: torch.Tensor) -> Calls:
     return [partial(getattr(lk, op), *arguments, backend="cpp"), partial(peer, *arguments), x.clone]
 
 
-def _times(cases: list[Calls], threads: int | None) -> Iterator[list[float]]:
-    """Yield our times, torch's and the copies'. A pause lets spinning threads stop."""
+def _burst(calls: Sequence[Callable[[], object]]) -> list[float]:
+    """Time one library's calls, after a pause in which the last one's threads stop spinning."""
+    time.sleep(0.02)
+    return [min(timeit.repeat(call, number=1, repeat=5)) for call in calls]
+
+
+def _times(cases: list[Calls], threads: int | None) -> list[list[float]]:
+    """Return our times, torch's and the copies', each the median of five rounds."""
     lk.set_num_threads(threads)
     torch.set_num_threads(lk.get_num_threads())
-    for calls in zip(*cases, strict=True):
-        time.sleep(0.05)
-        yield [statistics.median(timeit.repeat(call, number=1, repeat=21)) for call in calls]
+    rounds = [list(map(_burst, zip(*cases, strict=True))) for _ in range(5)]
+    medians: list[list[float]] = np.median(rounds, axis=0).tolist()
+    return medians
 
 
 def short_rows() -> Iterator[str]:
