@@ -178,11 +178,11 @@ class Record(Figures):
             self.status in FAILURES
             or self.promise_kept is False
             or bool(self.review and self.review.fault)
-            or self._has_failed_test
+            or self.has_failed_test
         )
 
     @property
-    def _has_failed_test(self) -> bool:
+    def has_failed_test(self) -> bool:
         return bool(self.test and self.check and self.check.status == "failed")
 
     @property
@@ -192,7 +192,7 @@ class Record(Figures):
             return None
         if self.review and self.review.fault:
             return self.review.fault
-        if self.check and self._has_failed_test:
+        if self.check and self.has_failed_test:
             return self.check.reason
         if self.error is None or self.promise is None:
             return ": ".join(filter(None, (self.status, self.reason)))

@@ -86,8 +86,11 @@ def _row(record: Record) -> tuple[object, ...]:
         scatter = math.log(high / low)
     reason = "its error is unknown" if times and not record.error else record.reason
     counts = *attrgetter(*_COSTS)(record), record.least_peak_bytes or record.peak_bytes
+    status, reason = (
+        ("error", record.problem) if record.has_failed_test else (record.status, reason)
+    )
     return (
-        *(record.case.id, record.backend, record.accuracy, record.kernel, record.status, reason),
+        *(record.case.id, record.backend, record.accuracy, record.kernel, status, reason),
         *(record.seconds or math.nan, record.promise_kept, record.least is not None),
         *(record.fingerprint, scatter, control, *_numbers(record)),
         *(math.nan if count is None else count for count in counts),

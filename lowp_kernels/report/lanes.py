@@ -1,7 +1,7 @@
 """Lay out the picture that a history opens with: a *lane* for each op or test, along the commits.
 
-A lane has the time of a few of its cases as lines, and a mark at each commit that changed any of
-them. Places are in per cent of the lane's width and height. templates/lanes.html draws it.
+A lane has a few of its cases' times and errors as lines, and a mark at each commit that changed any
+of them. Places are in per cent of the lane's width and height. templates/lanes.html draws it.
 """
 
 import math
@@ -34,6 +34,8 @@ class Lane:
     op: str
     lines: list[tuple[str, str]]
     """Each line's kernel, and its vertices as SVG writes them."""
+    error_lines: list[tuple[str, str]]
+    """The same for max ULP, of the cases whose error has changed."""
     marks: list[Mark]
 
     def count(self, effect: str) -> int:
@@ -49,29 +51,40 @@ def _last_change(series: Series) -> int:
     return max((int(step.after) for step in series.steps), default=-1)
 
 
-def _line(series: Series) -> tuple[Array, Array]:
-    """Give a line's points, and the logarithms of their times about the middle of their range."""
-    at = np.flatnonzero(series.seconds > 0)
+def _curve(values: Array) -> tuple[Array, Array]:
+    """Give a line's points, and the logarithms of their values about the middle of their range."""
+    at = np.flatnonzero(_can_be_drawn(values))
     at = at[np.linspace(0, at.size - 1, min(at.size, _MOST_VERTICES)).round().astype(int)]
-    logs = np.log(series.seconds[at])
+    logs = np.log(values[at])
     return at, logs - (logs.min() + logs.max()) / 2
 
 
-def _lane(op: str, all_series: list[Series], count: int) -> Lane:
-    timed = [series for series in all_series if np.count_nonzero(series.seconds > 0) > 1]
-    drawn = sorted(timed, key=_last_change, reverse=True)[:MOST_LINES]
-    curves = list(map(_line, drawn))
+def _can_be_drawn(values: Array) -> Array:
+    return np.isfinite(values) & (values > 0)
+
+
+def _lines(all_series: list[Series], figure: str, count: int) -> list[tuple[str, str]]:
+    """Draw one figure of the series that changed last, all to the same scale."""
+    known = [x for x in all_series if np.count_nonzero(_can_be_drawn(getattr(x, figure))) > 1]
+    drawn = sorted(known, key=_last_change, reverse=True)[:MOST_LINES]
+    curves = [_curve(getattr(series, figure)) for series in drawn]
     span = max([_LEAST_RANGE, *(2 * logs.max() for _, logs in curves)])
     lines = []
     for series, (points, logs) in zip(drawn, curves, strict=True):
         pairs = zip(points, 50 - 90 * logs / span, strict=True)
         vertices = " ".join(f"{place_of(at, count)},{height:.0f}" for at, height in pairs)
         lines.append((series.latest.kernel, vertices))
+    return lines
+
+
+def _lane(op: str, all_series: list[Series], count: int) -> Lane:
+    with_errors = [x for x in all_series if any(step.topic == "error" for step in x.steps)]
+    lines = _lines(all_series, "seconds", count), _lines(with_errors, "max_ulp", count)
     changed: dict[tuple[str, int], list[Series]] = {}
     for series in all_series:
         for key in {(x.effect, int(x.after)) for x in series.steps if x.effect != "note"}:
             changed.setdefault(key, []).append(series)
-    return Lane(op, lines, [Mark(*key, changed[key]) for key in sorted(changed)])
+    return Lane(op, *lines, [Mark(*key, changed[key]) for key in sorted(changed)])
 
 
 def lanes(view: Overview) -> list[Lane]:

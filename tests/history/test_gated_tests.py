@@ -258,8 +258,8 @@ def test_a_failing_test_keeps_its_figures_in_the_history(cli, change):
     change("out = x.cumsum(-1)[:, -1]", CHECK)
     result = cli("run")
     assert (result.returncode, "the test fails: AssertionError" in result.stdout) == (1, True)
-    (count,) = lk.load_results()["misrounded"]
-    assert count == misrounded(lambda x: x.cumsum(-1)[:, -1])
+    stored = lk.load_results()[["status", "misrounded"]].to_numpy().tolist()
+    assert stored == [["error", misrounded(lambda x: x.cumsum(-1)[:, -1])]]
 
 
 def test_a_test_that_uses_nothing_of_a_commit_gives_it_no_figures(cli, change):
