@@ -64,7 +64,7 @@ class Provenance:
     @cached_property
     def _packages_in_commit(self) -> dict[str, Path]:
         """Find the Python packages that the commit has the source of, with each one's project."""
-        checkout, packages = self._build.checkout, {}
+        checkout, packages = self._build.checkout, dict[str, Path]()
         patterns = ":(glob)**/pyproject.toml", ":(glob)**/setup.py"
         for name in filter(None, git(checkout, "ls-files", "-z", "--", *patterns).split("\0")):
             folder = Path(name).parent

@@ -90,6 +90,9 @@ def test_a_history_of_tests_alone_fills_every_view(site_of_tests, visit):
         "test_cast ▲ 1 worse",
         "test_rms ▲ 1 worse",
     ]
+    (error_line,) = page.locator(".lanes polyline[stroke-dasharray]").all()
+    heights = [int(x.partition(",")[2]) for x in error_line.get_attribute("points").split()]
+    assert heights[-1] < heights[0], "the error that rose is drawn higher"
     assert words(page.locator(".times a.row > :not(.track)")) == [
         *("test_rms", "1.85 noise", "test_cast", "exact")
     ]
