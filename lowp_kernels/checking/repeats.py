@@ -12,7 +12,8 @@ from lowp_kernels.checking.pairing import counterparts
 from lowp_kernels.checking.program import Program, is_variable, map_operands, operands
 from lowp_kernels.checking.reference import Reference
 from lowp_kernels.checking.state import Snapshot, Undo
-from lowp_kernels.numbers.trees import copy_of
+from lowp_kernels.numbers import devices
+from lowp_kernels.numbers.trees import copy_of, leaves
 
 
 class Repeats:
@@ -51,7 +52,13 @@ class Repeats:
         self._inputs = map_operands(copy_of, self._program.inputs)
         self._cotangents = self._program.converted_cotangents()
 
-    def call(self) -> object:
+    def call(self) -> None:
+        """Call the kernel, and return once its GPU is idle."""
+        results = self.launch()
+        if devices.is_in_use():
+            devices.wait_for(x for _, x in leaves((self._inputs, results), ""))
+
+    def launch(self) -> object:
         """Call the kernel, and its backward pass if wanted. A GPU may still be at work after."""
         if not self._program.has_gradients:  # Nothing of ours is to add to a small kernel's time.
             return self._kernel(*self._inputs[0], **self._inputs[1])

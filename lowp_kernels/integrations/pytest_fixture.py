@@ -237,13 +237,13 @@ class Recorder:
     def _time(self, repeats: Repeats, seconds: float | None) -> None:
         """Time calls that take about this long each."""
         if not repeats.needs_reset:
-            self._benchmark(_to_its_end(repeats.call))
+            self._benchmark(repeats.call)
             return
         option = self._item.config.getoption
         affordable = int(float(option("benchmark_max_time")) / seconds) if seconds else 0
         rounds = max(min(affordable, _MOST_ROUNDS_WITH_RESET), option("benchmark_min_rounds"))
         pedantic: Function = self._benchmark.pedantic
-        pedantic(_to_its_end(repeats.call), setup=repeats.reset, rounds=rounds)
+        pedantic(repeats.call, setup=repeats.reset, rounds=rounds)
 
     def check(
         self,

@@ -104,7 +104,7 @@ def test_everything_is_put_back_after_an_exception(guilty):
         def call(x, cache):
             in_place(cache, norm(x))
             cache.extra = x
-            if guilty in (name, str(x.dtype).removeprefix("torch.")):
+            if guilty in (name, f"float{8 * x.element_size()}"):
                 raise ValueError("on purpose")
 
         return call

@@ -108,7 +108,7 @@ def test_the_fixture_waits_for_the_device(state):
         assert state.now == before + 5
         return result
 
-    x, benchmark.extra_info = on_gpu(X), {}
+    x, benchmark.extra_info, benchmark.disabled = on_gpu(X), {}, True
     stand_in._synchronize()
     item = SimpleNamespace(nodeid="test", config=SimpleNamespace(stash={}))
     Recorder(item, benchmark, [item])(lambda: (stand_in.occupy(5.0), x)[1], exact=X.astype(float))

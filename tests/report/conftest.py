@@ -149,13 +149,14 @@ def wide_site(publish):
 
 @pytest.fixture
 def site_of_tests(publish):
-    """Four runs of pytest tests alone. One is slower from the third, and one takes more memory."""
+    """Four runs of pytest tests alone. One is worse from the third, and one takes more memory."""
 
     def run(number):
         test = {"backend": "test", "peak_bytes": 4096}
         noisy = {"max_ulp": 16568.0, "misrounded": 9, "largest": 1.85, "rms": 0.58, "bias": 0.01}
+        before = {"max_ulp": 100.0} if number < 3 else {}
         return [
-            record(1e-3 if number < 3 else 3e-3, case=TEST, **test, **noisy),
+            record(1e-3 if number < 3 else 3e-3, case=TEST, **test, **noisy | before),
             record(5e-4, case=f"{TEST}/channels_last/threads=all", **test, **noisy),
             record(2e-5, case=EXACT_TEST, **test | {"peak_bytes": 2**20 if number < 4 else 2**23}),
         ]

@@ -139,7 +139,7 @@ def test_the_command_adds_the_baseline_and_writes_its_files(cli):
     ("flags", "message"),
     [
         (["--baseline", "nunpy"], "unknown baseline 'nunpy'"),
-        (["--baseline", "numpy:fast"], "'numpy' has no fast kernel"),
+        (["--baseline", "numpy-native:fast"], "'numpy-native' has no fast kernel"),
         (["--baseline", "./broken.py"], "unavailable as the baseline"),
         (["--markdown", "broken.py"], "looks like one of yours"),
         (["--markdown", "out", "--json", "out"], "another use for it"),

@@ -147,7 +147,7 @@ class _Check(Benchmark):
             repeats = Repeats(call.kernel, call.reference, self._program)
             self._repeats = self._stack.enter_context(repeats)
         reset = self._repeats.reset if self._repeats.needs_reset else None
-        return _timed(call, self._repeats.call, self._outputs, reset, is_guarded)
+        return _timed(call, self._repeats.launch, self._outputs, reset, is_guarded)
 
     def measure(self, variant: int, outputs: Sequence[Array]) -> Measurement:
         self._undo_timed_calls()
