@@ -53,6 +53,8 @@ EXACT = CHOSEN or ["numpy", *CPP, CUDA]
 
 SECONDS_IN_TURN = 90
 """How much of the tests that are marked `in_turn` one commit runs."""
+MOST_UNSAMPLED = 12
+"""Of a test with more sets of parameters than this and no marker, one commit runs half."""
 
 
 @functools.cache
@@ -68,7 +70,7 @@ def pytest_report_header():
 
 
 def pytest_collection_modifyitems(items):
-    groups, in_turn = {}, []
+    groups, unmarked, in_turn = {}, {}, []
     for item in (item for item in items if not item.get_closest_marker("slow")):
         if marker := item.get_closest_marker("in_turn"):
             in_turn.append((item, marker.kwargs["seconds"]))
@@ -76,6 +78,9 @@ def pytest_collection_modifyitems(items):
             groups.setdefault(("heavy", 7), []).append(item)
         if (marker := item.get_closest_marker("sampled")) and not CHOSEN:
             groups.setdefault((item.nodeid.partition("[")[0], *marker.args), []).append(item)
+        elif not CHOSEN and hasattr(item, "callspec") and not item.get_closest_marker("heavy"):
+            unmarked.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    groups |= {(name, 2): x for name, x in unmarked.items() if len(x) > MOST_UNSAMPLED}
     for (name, share), group in groups.items():
         chance = random.Random(f"{sample_seed()} {name}")
         for item in chance.sample(group, len(group) - math.ceil(len(group) / share)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 
 from rich.console import Console
 from rich.table import Table
@@ -17,7 +18,7 @@ from lowp_kernels.support.names import format_ratio, plain, some_of
 _MOST_LINES = 20
 """With more pairs of op and kernel than this, the table has a column for each kernel instead."""
 _MOST_FAILURES = 4  # How many failures fit under the summary on one screen.
-_OP_WIDTH = 22
+_GAP = 2  # Between two columns.
 _CELL_WIDTH = 15
 
 
@@ -45,7 +46,13 @@ def _wide_table(conclusion: Conclusion, width: int) -> Iterator[Table | str]:
     """Yield a table with a column for each kernel that fits, and a line for each of the others."""
     kernels = [name for name, _ in conclusion.kernels.most_common()]
     cell = partial(_cell, baselines=conclusion.baselines)
-    columns = kernels[: max((width - _OP_WIDTH) // _CELL_WIDTH, 1)]
+
+    def width_of(kernel: str) -> int:
+        cells = (cell(of_op.kernels.get(kernel)) for of_op in conclusion.ops.values())
+        return max(_CELL_WIDTH, *(len(text) + _GAP for text in cells))
+
+    ends = accumulate(map(width_of, kernels), initial=max(map(len, conclusion.ops)))
+    columns = kernels[: max(sum(end <= width for end in ends) - 1, 1)]
     headings = "op", *(f" {terminal.shortened(plain(name), _CELL_WIDTH - 2)}" for name in columns)
     table = terminal.make_table(headings, len(headings))
     for op, of_op in conclusion.ops.items():

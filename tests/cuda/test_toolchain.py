@@ -19,7 +19,7 @@ needs_cupy = pytest.mark.skipif(find_spec("cupy") is None, reason="CuPy is not i
 @pytest.mark.parametrize(
     "architecture", [90, *(pytest.param(n, marks=pytest.mark.slow) for n in (80, 89, 100))]
 )
-@pytest.mark.in_turn(seconds=75)
+@pytest.mark.in_turn(seconds=90)
 def test_every_variant_compiles_with_no_spill(architecture):
     compiled = run(sys.executable, "tests/cuda/compile_all.py", architecture, cwd=ROOT).stdout
     assert compiled.splitlines() == [variant.struct for variant in VARIANTS.values()]

@@ -337,6 +337,7 @@ def gate(cli, *flags, settings=""):
     return cli("continuous", "HEAD~1", "HEAD", *flags, "--junit", "gate.xml")
 
 
+@pytest.mark.in_turn(seconds=15)
 def test_one_result_cannot_hide_behind_another_in_the_gate_or_the_history(cli, tmp_path):
     run("git", "init", cwd=tmp_path)
     for steps in (1, 3):

@@ -142,6 +142,7 @@ def test_a_listed_case_that_the_kernel_declines_is_named(cli, change, listed):
     assert f"No kernel runs 1 of the listed cases: {case(41)}." in cli(*GATE).stdout
 
 
+@pytest.mark.in_turn(seconds=12)
 def test_every_command_reads_the_list_however_it_is_saved(cli, change, listed):
     spellings = case(67), case(67), case(67).replace("float32", "f32")
     listed.write_text("\r\n".join(spellings), encoding="utf-16")

@@ -47,6 +47,7 @@ def library(change, tmp_path):
         commit(tmp_path, f"Times {factor}")
 
 
+@pytest.mark.in_turn(seconds=15)
 def test_each_commit_is_built_and_each_backend_of_its_file_is_measured(cli, library):
     result = cli(*GATE, "--op", "twice")
     assert (result.returncode, result.stderr.count("building")) == (1, 2)

@@ -280,6 +280,7 @@ def test_a_test_that_imports_the_working_tree_is_refused(change, gate, tmp_path)
     assert (status, "lib.py from the working tree" in output) == (2, True)
 
 
+@pytest.mark.in_turn(seconds=11)
 def test_the_marker_gives_configurations_and_the_flags_choose_among_them(change, gate):
     marked = """
         @pytest.mark.lowp

@@ -6,8 +6,10 @@ import sys
 from pathlib import Path
 
 import grimp
+import pytest
 
 
+@pytest.mark.in_turn(seconds=14)
 def test_a_new_family_gets_a_gradient_vmap_and_a_full_graph_from_its_folder():
     command = [sys.executable, "-m", "tests.kernels.new_family"]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

@@ -75,6 +75,7 @@ GUIDES = [page for page in PAGES if "```console" in page.read_text()]
 
 
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+@pytest.mark.in_turn(seconds=15)
 def test_the_guides_work_as_they_are_written(page, cli, tmp_path, monkeypatch):
     """A `py` block is a file, named in its first line. A `console` one has commands and output.
 
