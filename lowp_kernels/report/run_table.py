@@ -15,7 +15,7 @@ from lowp_kernels.report.rows import (
     speedup_text,
     versus,
 )
-from lowp_kernels.support.names import format_number, format_seconds, plain
+from lowp_kernels.support.names import format_number, format_seconds, listing, plain
 
 _SECONDS_TO_FILL_A_GPU = 1e-5  # A rough limit, under which `_TOO_SMALL` is printed.
 _TOO_SMALL = "A kernel of a few microseconds does not fill a GPU: --fill-gpu enlarges the cases."
@@ -79,13 +79,19 @@ def notes_on(rows: Sequence[Row], *, unsupported: bool = True) -> list[str]:
     records = [row.record for row in rows]
     # `reference` is set only where a user's inexact reference names what it computes in, and
     # `least`, the lowest of each error figure, only where a kernel's bits vary between calls.
-    references = [(record.case.op, record.reference) for record in records]
+    ops_by_reference: dict[str, dict[str, None]] = {}
+    for record in records:
+        if record.reference:
+            ops_by_reference.setdefault(record.reference, {})[record.case.op] = None
     reasons = [r.reason for r in records if unsupported and r.status == "unsupported"]
     notes = [
         *(f"{r.backend} ran on {r.gpu}" for r in records if r.gpu),
         *(_UNKNOWN_CLOCK for r in records if r.gpu_state and not r.gpu_state.megahertz),
         *(_TOO_SMALL for r in records if r.gpu and (r.seconds or 1) < _SECONDS_TO_FILL_A_GPU),
-        *(f"The reference of {op} is in {kind}, and not exact." for op, kind in references if kind),
+        *(
+            f"The reference of {listing(ops)} is in {kind}, and not exact."
+            for kind, ops in ops_by_reference.items()
+        ),
         *(f"unsupported: {reason}" for reason in reasons if reason),
         *(f"{kernel_name(r)} varies from call to call on {r.case.id}" for r in records if r.least),
         *(f"{row.kernel} on {row.record.case.id}: {note}" for row in rows for note in row.notes),
