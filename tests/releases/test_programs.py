@@ -18,7 +18,7 @@ from lowp_kernels.regression.settings import Settings, parse_settings
 from tests.project.conftest import ROOT, commit, run
 from tests.releases.kept import LATEST
 
-BROKEN = {}
+BROKEN = {'worst["numpy"] == 0': "keep a bound and are not always correctly rounded"}
 """A text in each program that no longer runs, and words of the row that has its upgrade step."""
 
 PROGRAMS = (LATEST / "programs.md").read_text()
