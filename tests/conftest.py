@@ -51,10 +51,12 @@ CUDA = "stand_in" if NO_GPU else "cuda"
 EXACT = CHOSEN or ["numpy", *CPP, CUDA]
 
 
-SECONDS_IN_TURN = 90
+SECONDS_IN_TURN = 60
 """How much of the tests that are marked `in_turn` one commit runs."""
 MOST_UNSAMPLED = 12
 """Of a test with more sets of parameters than this and no marker, one commit runs half."""
+HALVED_FOLDERS = "harness", "history", "report"
+"""Their tests start workers or a browser, so one commit runs half of each file's."""
 
 
 @functools.cache
@@ -69,7 +71,8 @@ def pytest_report_header():
     return f"the sample of slow tests: LOWP_TEST_SEED={sample_seed()}"
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    is_whole_suite = config.args_source == pytest.Config.ArgsSource.TESTPATHS
     groups, unmarked, in_turn = {}, {}, []
     for item in (item for item in items if not item.get_closest_marker("slow")):
         if marker := item.get_closest_marker("in_turn"):
@@ -78,6 +81,8 @@ def pytest_collection_modifyitems(items):
             groups.setdefault(("heavy", 7), []).append(item)
         if (marker := item.get_closest_marker("sampled")) and not CHOSEN:
             groups.setdefault((item.nodeid.partition("[")[0], *marker.args), []).append(item)
+        elif is_whole_suite and item.path.parent.name in HALVED_FOLDERS:
+            groups.setdefault((item.nodeid.partition("::")[0], 2), []).append(item)
         elif not CHOSEN and hasattr(item, "callspec") and not item.get_closest_marker("heavy"):
             unmarked.setdefault(item.nodeid.partition("[")[0], []).append(item)
     groups |= {(name, 2): x for name, x in unmarked.items() if len(x) > MOST_UNSAMPLED}
