@@ -35,7 +35,7 @@ class Configuration(NamedTuple):
 
     @property
     def id(self) -> Any:
-        """Its part of a test's id. The default has none, so a marker renames no earlier test."""
+        """The configuration's part of a test's id. The default has none, to keep the test's id."""
         parts = [self.layout] if self.layout != _AS_GIVEN else []
         if self.threads != "1":
             parts.append(f"threads={self.threads}")

@@ -40,7 +40,7 @@ class KernelRunner:
     def __post_init__(self) -> None:
         self.tally = ErrorTally(self.record)
         self.peaks: list[Peak] = []
-        """Its peak memory, in each process that has measured that."""
+        """The kernel's peak memory, once for each process that has measured it."""
         self._controls: list[float] = []
         self._gpu_states: list[GpuState] = []
 

@@ -35,7 +35,7 @@ class Lane:
     lines: list[tuple[str, str]]
     """Each line's kernel, and its vertices as SVG writes them."""
     error_lines: list[tuple[str, str]]
-    """The same for max ULP, of the cases whose error has changed."""
+    """The lines of max ULP, laid out as `lines` are, for the cases whose error has changed."""
     marks: list[Mark]
 
     def count(self, effect: str) -> int:

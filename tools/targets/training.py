@@ -14,7 +14,7 @@ import lowp_kernels as lk
 from lowp_kernels.measure.peak_memory import measure_peak
 
 _Layer = Callable[..., Tensor]
-"""It takes the library, which is ours or torch.nn.functional, and then the operands."""
+"""A layer's forward pass, given a library (ours or torch.nn.functional) and the operands."""
 
 _ROWS = (819, 640), (210, 2500), (64, 8192)
 _IMAGES = (2, 320, 24, 32), (2, 1280, 16, 16)

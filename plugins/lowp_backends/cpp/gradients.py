@@ -18,7 +18,7 @@ from lowp_kernels.plugin import Backend, compute_in_steps, empty_result, ieee_ar
 _BLOCK = 1 << 17
 """About this many float32 shares are made at once for a 16-bit x, which bounds their memory."""
 _FEWEST_ACROSS = 8
-"""With fewer neighbouring rows than this, copying them is quicker than giving each a lane."""
+"""The fewest neighbouring rows that get a vector lane each. Fewer are quicker to copy."""
 
 
 def _copy(x: Array, out: Array) -> Array:

@@ -19,7 +19,7 @@ from lowp_kernels.plugin import BUILT_IN, Backend, empty_result
 _SOFTMAX_OPS = ("softmax", "log_softmax", "logsumexp")
 """In the order in which the compiled library numbers them."""
 _FEWEST_NEIGHBOURS = 16
-"""With fewer rows side by side, most lanes would be idle, and copying the rows is quicker."""
+"""The fewest rows side by side that get a vector lane each. Fewer are quicker to copy."""
 
 
 def _softmax_rows(op: str, fast: bool, x: Array, width: int, out: Array) -> Array:
